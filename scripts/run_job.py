@@ -1,0 +1,14 @@
+"""What every rule calls: run one job of a frozen plan."""
+
+import argparse
+from pathlib import Path
+
+from fairsure.stages.runner import main
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("plan", type=Path)
+parser.add_argument("job")
+parser.add_argument("--gpu", type=int, default=0)
+parser.add_argument("--pick-card", type=int, default=0)
+arguments = parser.parse_args()
+main(arguments.plan, arguments.job, bool(arguments.gpu), bool(arguments.pick_card))

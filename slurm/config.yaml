@@ -1,0 +1,22 @@
+# `snakemake --profile slurm`. Set your cluster's account and partitions here.
+default-resources:
+  # slurm_account: my_project
+  slurm_partition: cpu # for the jobs that load no network
+set-resources:
+  encode: &gpu
+    slurm_partition: gpu # for the jobs that do
+  train: *gpu
+  predict: *gpu
+
+executor: slurm
+jobs: 50
+retries: 3 # memory and time double with each, up to `cluster` in the study's config
+latency-wait: 60
+# With sacct, the default, a cancelled job hangs Snakemake.
+slurm-status-command: squeue
+# A run's scores and metrics take seconds, so several runs share one cluster job.
+groups:
+  score: measure
+  evaluate: measure
+group-components:
+  measure: 4

@@ -1,0 +1,3 @@
+from fairsure.cli import main
+
+main()

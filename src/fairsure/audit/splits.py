@@ -1,0 +1,74 @@
+"""Which of an audited model's rows may be used for what."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fairsure.audit.predictions import Predictions
+from fairsure.data import splits
+from fairsure.errors import FairsureError
+
+# With a target and nothing but test rows: the shares that choose and that calibrate.
+CHOOSE, CALIBRATE = 0.25, 0.35
+
+
+def same_rows(models: list[Predictions], split: str | None = None) -> bool:
+    """Whether the models list the same labels and groups in the same order."""
+    parts = [
+        m.rows.loc[m.rows["split"] == split if split else slice(None), ["label", "group"]]
+        for m in models
+    ]
+    return all(
+        part.reset_index(drop=True).equals(parts[0].reset_index(drop=True)) for part in parts
+    )
+
+
+def assign_splits(models: list[Predictions], target: bool) -> tuple[list[Predictions], list[str]]:
+    """Rows with no split are test rows. A target also needs validation and calibration rows."""
+    names = pd.Index(sorted({g for model in models for g in model.rows["group"].cat.categories}))
+    models = [
+        replace(m, rows=m.rows.assign(group=m.rows["group"].cat.set_categories(names)))
+        for m in models
+    ]
+    done, notes = [], []
+    for model in models:
+        split = model.rows["split"].to_numpy(object, copy=True)
+        split[split == "all"] = "test"
+        if "test" not in split:
+            raise FairsureError(f"The model {model.model!r} has no test rows.")
+        if target and (note := _hold_out(split)):
+            if not same_rows(models):
+                raise FairsureError(
+                    "The models' rows differ, so the same ones cannot be held out from each. "
+                    "Mark validation and calibration rows in a split column."
+                )
+            notes = [note]
+        rows = model.rows.assign(split=pd.Categorical(split), imbalanced=True)
+        done.append(replace(model, rows=rows.assign(balanced=splits.balanced(rows, seed=0))))
+    return done, notes
+
+
+def _hold_out(split: np.ndarray) -> str | None:
+    """Draw the missing splits at random, by position, and say what was done."""
+    if "validation" in split and "calibration" in split:
+        return None
+    source, shares = "test", {"validation": CHOOSE, "calibration": CALIBRATE}
+    if "validation" in split:
+        source, shares = "validation", {"calibration": 0.5}
+    elif "calibration" in split:
+        del shares["calibration"]
+    pool = np.random.default_rng(0).permutation(np.flatnonzero(split == source))
+    *pieces, _ = np.split(pool, np.cumsum([round(share * len(pool)) for share in shares.values()]))
+    if not all(map(len, pieces)):
+        raise FairsureError(
+            f"{len(pool)} {source} rows are too few to hold any out for the target."
+        )
+    for name, piece in zip(shares, pieces, strict=True):
+        split[piece] = name
+    taken = " and ".join(
+        f"{len(piece):,} for {name}" for name, piece in zip(shares, pieces, strict=True)
+    )
+    return (
+        f"For the target, some of the {len(pool):,} {source} rows were held out at random: {taken}."
+    )

@@ -1,0 +1,1 @@
+"""A study's settings: their schema, and how files and overrides become one valid study."""

@@ -1,0 +1,161 @@
+"""Layers of settings, merged and checked before any job starts."""
+
+import dataclasses
+import typing
+from collections.abc import Iterable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from fairsure.config.schema import Setup, Study, Training
+from fairsure.debiasing.base import Method
+from fairsure.errors import FairsureError, unknown
+from fairsure.paths import PIPELINE
+from fairsure.registry import Registered, load_plugin
+from fairsure.uncertainty.base import Score
+
+GENERATED = "generated_"  # starts the name of every setup whose data is not real
+Raw = dict[str, Any]
+
+
+def load_study(given: Raw) -> Study:
+    """A study from a user's settings. Those that name no data change the default study."""
+    layers = [given]
+    if "base" not in given and not brings_data(given):
+        layers.insert(0, _read(PIPELINE / "config.yaml"))
+    base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
+    while parent := layers[0].get("base"):
+        known = [path.stem for path in sorted((PIPELINE / "workflow/studies").glob("*.yaml"))]
+        if parent not in known:
+            raise FairsureError(unknown("base", str(parent), known))
+        layers.insert(0, _read(PIPELINE / f"workflow/studies/{parent}.yaml"))
+    try:
+        study = Study.model_validate(_flatten(layers) | {"base": base})
+    except ValidationError as faults:
+        raise FairsureError(_explain(faults, Study)) from None
+    for plugin in study.plugins:
+        load_plugin(plugin.resolve())
+    for setup in study.setups.values():
+        _check_names(setup)
+    generated = {n for n, s in study.setups.items() if study.stand_in or s.data.source == "demo"}
+    study.stand_in = bool(generated)
+    study.setups = {
+        GENERATED + name.removeprefix(GENERATED) if name in generated else name: setup
+        for name, setup in study.setups.items()
+    }
+    return study
+
+
+def brings_data(given: Raw) -> bool:
+    data = given.get("data")
+    return "setups" in given or (
+        isinstance(data, dict) and bool({"file", "files", "source"} & {*data})
+    )
+
+
+def _read(path: Path) -> Raw:
+    return yaml.safe_load(path.read_bytes())
+
+
+def merge(old: Any, new: Any) -> Any:
+    """Mappings merge key by key; anything else, lists too, is replaced."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: merge(old.get(key), value) for key, value in new.items()}
+
+
+def _flatten(layers: list[Raw]) -> Raw:
+    """Give every setup the keys that stand at the top level. Later layers win."""
+    valid = [*Study.model_fields, *Setup.model_fields]
+    for layer in layers:
+        _known("key", layer, valid)
+        if not isinstance(layer.get("setups", {}), dict):
+            raise FairsureError("setups must map each setup's name to its settings.")
+    study = reduce(merge, ({k: v for k, v in x.items() if k in Study.model_fields} for x in layers))
+    setups = {}
+    for name in study.get("setups") or ["main"]:
+        settings: Raw = {}
+        for layer in layers:
+            settings = merge(settings, {k: v for k, v in layer.items() if k in Setup.model_fields})
+            settings = merge(settings, layer.get("setups", {}).get(name) or {})
+        setups[name] = settings
+    return study | {"setups": setups}
+
+
+def _known(kind: str, names: Iterable[str], valid: Iterable[str]) -> None:
+    for name in names:
+        if name not in valid:
+            raise FairsureError(unknown(kind, str(name), valid))
+
+
+def _explain(faults: ValidationError, model: Any, prefix: str = "") -> str:
+    lines = []
+    for fault in faults.errors():
+        *parents, last = [str(part) for part in fault["loc"] if part != "[key]"] or [""]
+        where = prefix + ".".join([*parents, last]).removeprefix("setups.main").lstrip(".")
+        if fault["type"] == "extra_forbidden":
+            lines.append(f"{where}: {unknown('key', last, _fields(model, parents))}")
+        elif fault["type"] in ("value_error", "missing"):
+            lines.append(f"{where or 'config'}: {fault['msg'].removeprefix('Value error, ')}.")
+        else:
+            lines.append(f"{where}: {fault['msg']}, but is {fault['input']!r}.")
+    return "\n".join(lines)
+
+
+def _fields(model: Any, path: list[str]) -> list[str]:
+    for part in path:
+        is_model = isinstance(model, type) and issubclass(model, BaseModel)
+        model = model.model_fields[part].annotation if is_model else typing.get_args(model)[1]
+    return list(model.model_fields)
+
+
+def training_with(training: Training, *changes: Raw) -> Raw:
+    try:
+        return Training(**reduce(merge, changes, training.model_dump())).model_dump()
+    except ValidationError as faults:
+        raise FairsureError(_explain(faults, Training, "training.")) from None
+
+
+def options_of(kind: type[Registered], *given: Raw) -> Raw:
+    """A method's or score's options in full, each of its declared type."""
+    chosen = reduce(merge, given, {})
+    _known(f"option of {kind.name}", chosen, [f.name for f in dataclasses.fields(kind)])  # type: ignore[arg-type]
+    try:
+        return dataclasses.asdict(TypeAdapter(kind).validate_python(chosen))  # type: ignore[call-overload]
+    except ValidationError as faults:
+        raise FairsureError(_explain(faults, kind, f"{kind.name}.")) from None
+
+
+def _check_names(setup: Setup) -> None:
+    methods, scores = Method.known(), Score.known()
+    if setup.methods == ["all"]:
+        setup.methods = list(methods)
+    if setup.scores == ["all"]:
+        setup.scores = list(scores)
+    _known("method", [*setup.methods, *setup.method_training, *setup.grid.methods], methods)
+    _known("score", [*setup.scores, *(setup.ood_scores or [])], scores)
+    setup.methods = [name for name in methods if name in setup.methods]
+    setup.scores = [name for name in scores if name in setup.scores]
+    if all(scores[name].across_seeds for name in setup.scores):
+        raise FairsureError("scores needs one that a single model has, such as sr.")
+    for name, options in [*setup.method_options.items(), *setup.balanced.method_options.items()]:
+        options_of(Method.named(name), options)
+    for name, points in setup.grid.methods.items():
+        for point in points:
+            options_of(methods[name], point)
+    for name, options in setup.score_options.items():
+        options_of(Score.named(name), options)
+    points = [{key: value} for key, values in setup.grid.training.items() for value in values]
+    for changes in [setup.balanced.training, *setup.method_training.values(), *points]:
+        training_with(setup.training, changes)
+
+
+def json_schema() -> Raw:
+    """The schema of a config file, in which every key is optional and a setup's may be on top."""
+    schema = Study.model_json_schema()
+    schema["properties"] |= schema["$defs"]["Setup"]["properties"]
+    del schema["required"], schema["$defs"]["Setup"]["required"]
+    return schema

@@ -1,0 +1,198 @@
+"""Every key of a study, with its default. `docs/config.md` explains them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from fairsure.storage import FORMAT_VERSION
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+METHODS = ["standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "btj", "inlp"]
+SCORES = ["sr", "smp", "pv", "bald", "md", "ddu", "deepfool", "huq"]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_]*$")]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Options = dict[str, dict[str, Any]]
+EvalSplit = Literal["imbalanced", "balanced"]
+OodSource = Literal["imdb", "20newsgroups", "trec", "sst2", "wmt16"]
+Source = Literal["bios", "moji", "deepmoji"] | OodSource
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Data(Section):
+    source: Literal["file", "demo", "bios", "moji", "deepmoji"] = "file"
+    file: Path | None = None
+    files: dict[Literal["train", "validation", "calibration", "test"], Path] = {}
+    text: str | None = None
+    features: Names = []
+    categorical: Names = []
+    label: str = "label"
+    group: Names = Field(["group"], min_length=1)
+    split: str | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] = "."
+    ood: dict[str, Path] = {}
+    ood_sources: list[OodSource] = []
+    split_seed: int = Field(0, ge=0)
+    sample: float = Field(1.0, gt=0, le=1)
+
+    @field_validator("ood", mode="before")
+    @classmethod
+    def _name_by_file(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return given
+        named = {Path(str(path).removesuffix(".gz")).stem: path for path in _listed(given)}
+        if len(named) < len(_listed(given)):
+            raise ValueError("two OOD files have the same name")
+        return named
+
+    @model_validator(mode="after")
+    def _one_kind_of_input(self) -> Self:
+        if self.source != "file":
+            if self.file or self.files or self.features:
+                raise ValueError(f"source {self.source} takes no file or features")
+            return self
+        if bool(self.file) == bool(self.files):
+            raise ValueError("give either one file, or files with one for each split")
+        if self.text and self.features:
+            raise ValueError("give text or features, not both")
+        if self.sample < 1:
+            raise ValueError("sample applies to the built-in sources only")
+        if not self.features:
+            self.text = self.text or "text"
+        return self
+
+    @property
+    def is_text(self) -> bool:
+        return not self.features and self.source != "deepmoji"
+
+    @property
+    def has_ood(self) -> bool:
+        return bool(self.ood or self.ood_sources or self.source == "demo")
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """The labelled files by split; a single file's split is "all"."""
+        return {"all": self.file} if self.file else dict(sorted(self.files.items()))
+
+
+class Model(Section):
+    encoder: str = MINILM
+    revision: str | None = None
+    fine_tune: bool = False
+    pooling: Literal["auto", "pooler", "first", "mean"] = "auto"
+    max_tokens: int = Field(128, ge=4)
+
+
+class Training(Section):
+    batch_size: int = Field(128, ge=1)
+    learning_rate: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    max_epochs: int = Field(20, ge=1)
+    patience: int = Field(5, ge=1)
+    criterion: Literal["balanced_dto", "loss", "accuracy"] = "balanced_dto"
+
+
+FINE_TUNING = {"batch_size": 32, "learning_rate": 3e-5}
+
+
+class Changes(Section):
+    """What differs for the balanced evaluation split."""
+
+    training: dict[str, Any] = {}
+    method_options: Options = {}
+
+
+class Grid(Section):
+    training: dict[str, list[Any]] = {}
+    methods: dict[str, list[dict[str, Any]]] = {}
+
+
+class Setup(Section):
+    """One data set and model, with all that is run on them."""
+
+    title: str | None = None
+    data: Data
+    model: Model = Model()
+    training: Training = Training()
+    methods: Names = Field(METHODS, min_length=1)
+    scores: Names = Field(SCORES, min_length=1)
+    ood_scores: Names | None = None
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], BeforeValidator(_listed)] = Field(
+        [1, 2, 3], min_length=1
+    )
+    eval_splits: list[EvalSplit] = Field(["imbalanced", "balanced"], min_length=1)
+    method_options: Options = {}
+    method_training: Options = {}
+    score_options: Options = {}
+    balanced: Changes = Changes()
+    share_runs: bool = True
+    mc_passes: int = Field(20, ge=2)
+    mc_dropout: float = Field(0.1, gt=0, lt=1)
+    search: bool = False
+    sweep: bool = False
+    grid: Grid = Grid()
+    engine: Literal["fairsure", "fairlib"] = "fairsure"
+    fast: bool = True
+    extra_metrics: bool = True
+    bootstrap: int = Field(1000, ge=0)
+    recommend: bool = True
+    target_risk: float | None = Field(None, gt=0, lt=1)
+    confidence: float = Field(0.95, gt=0, lt=1)
+    calibration_share: float = Field(0.25, gt=0, lt=1)
+
+    @field_validator("methods", "scores", "seeds", "eval_splits")
+    @classmethod
+    def _no_repeats(cls, values: list[Any]) -> list[Any]:
+        if len(set(values)) < len(values):
+            raise ValueError("a value is given twice")
+        return values
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        self.eval_splits = sorted(self.eval_splits, reverse=True)
+        if self.model.fine_tune:
+            given = self.training.model_dump(exclude_unset=True)
+            self.training = Training(**FINE_TUNING | given)
+        if not self.data.is_text and (self.model.fine_tune or self.data.ood_sources):
+            raise ValueError("fine_tune and ood_sources need text")
+        if self.engine == "fairlib" and self.model.fine_tune:
+            raise ValueError("the fairlib engine trains on fixed features only")
+        if self.target_risk and not (self.recommend and "imbalanced" in self.eval_splits):
+            raise ValueError("target_risk needs recommend, and the imbalanced evaluation split")
+        return self
+
+
+class Cluster(Section):
+    max_memory_mb: int = Field(64_000, ge=500)
+    max_minutes: int = Field(1440, ge=1)
+
+
+class Study(Section):
+    format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    name: Name = "study"
+    out: Annotated[str, Field(pattern=r"^[^{}]+$")] | None = None
+    base: Literal["paper", "miniature", "laptop"] | None = None
+    plugins: Annotated[list[Path], BeforeValidator(_listed)] = []
+    stand_in: bool = False
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: int = Field(4, ge=1)
+    cluster: Cluster = Cluster()
+    sources: dict[Source, Path] = {}
+    checksums: dict[str, str] = {}
+    trained_with: Annotated[str, Field(pattern=r"^code-[0-9a-f]+$")] | None = None
+    setups: dict[Name, Setup]
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.out or f"results/{self.name}")

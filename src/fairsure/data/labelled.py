@@ -1,0 +1,181 @@
+"""A user's labelled file, or one file per split, as checked rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fairsure.data.formats import fold
+from fairsure.data.sheet import Sheet
+from fairsure.data.splits import SPLIT_NAMES, fill_splits
+from fairsure.data.tabular import TableEncoder
+from fairsure.errors import FairsureError, listing
+
+MAX_CLASSES = MAX_GROUPS = 500
+MAX_CELLS = 20_000
+CROSS = " × "
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which columns hold what, and how the file is written."""
+
+    label: str
+    group: Sequence[str]
+    text: str | None
+    features: Sequence[str]
+    categorical: Sequence[str]
+    split: str | None
+    encoding: str
+    decimal: str
+
+    def open(self, path: Path, limit: int | None = None) -> Sheet:
+        wanted = [self.label, *self.group, *([self.text] if self.text else self.features)]
+        return Sheet.read(path, wanted, self.encoding, self.decimal, limit)
+
+    def check(self, sheet: Sheet) -> None:
+        """Refuse names that the file lacks."""
+        named = [self.label, *self.group, *self.categorical, *self.inputs(sheet)]
+        for name in named + ([self.split] if self.split else []):
+            sheet.column(name)
+        if fold(self.label) in map(fold, [*self.group, *self.inputs(sheet)]):
+            raise FairsureError(f"The label column {self.label!r} cannot be a group or input too.")
+
+    def inputs(self, sheet: Sheet) -> list[str]:
+        """The model's input columns. A pattern never takes in the label, groups or split."""
+        if self.text:
+            return [self.text]
+        reserved = {"", *map(fold, [self.label, *self.group, self.split or "split"])}
+        free = [name for name in sheet.columns if fold(name) not in reserved]
+        matches = (
+            [name] if name in sheet else [c for c in free if fnmatchcase(c, name)] or [name]
+            for name in self.features
+        )
+        return list(dict.fromkeys(name for names in matches for name in names))
+
+
+@dataclass
+class Labelled:
+    rows: pd.DataFrame  # split, label, group
+    inputs: np.ndarray | pa.ChunkedArray  # feature vectors or texts
+    notes: list[str]
+    table_encoder: TableEncoder | None = None
+
+    def take(self, rows: np.ndarray) -> np.ndarray | pa.ChunkedArray:
+        return self.inputs[rows] if isinstance(self.inputs, np.ndarray) else self.inputs.take(rows)
+
+
+def read_labelled(
+    files: dict[str, Path], columns: Columns, seed: int, calibration_share: float
+) -> Labelled:
+    """Read `files`, keyed by split, or by "all" for a single one."""
+    sheets = {split: columns.open(path) for split, path in files.items()}
+    for sheet in sheets.values():
+        columns.check(sheet)
+    parts = [_rows(sheet, columns, split) for split, sheet in sheets.items()]
+    places = np.split(np.arange(sum(map(len, parts))), np.cumsum([len(p) for p in parts])[:-1])
+    located = list(zip(sheets.values(), places, strict=True))
+    rows = pd.concat(parts, ignore_index=True)
+    if len(sheets) > 1:  # each file may be consistent in itself and differ from the others
+        together = Sheet(listing(map(str, files.values())), pa.table(rows), _lines(located))
+        rows["label"], rows["group"] = together.names("label"), together.names("group")
+    rows = rows.astype({"label": "category", "group": "category"})
+    check_sizes(rows, columns.label, CROSS.join(columns.group))
+    rows["split"] = fill_splits(rows, seed, calibration_share)
+    train = (rows.split == "train").to_numpy()
+
+    def describe(column: str, bad: np.ndarray, problem: str) -> list[str]:
+        return [s.describe(column, bad[at], problem) for s, at in located if bad[at].any()]
+
+    def unseen(name: str) -> np.ndarray:
+        return ~rows[name].isin(rows[name][train]).to_numpy()
+
+    if absent := describe(columns.label, unseen("label"), "a class with no training rows"):
+        raise FairsureError(f"{absent[0]} Add training rows of it, or remove it.")
+    notes = describe(columns.group[0], unseen("group"), "a group with no training rows")
+    if columns.text:
+        chunks = [c for sheet in sheets.values() for c in sheet.texts(columns.text).chunks]
+        texts = pa.chunked_array(chunks)
+        series = texts.to_pandas()
+        repeated = series.isin(series[train]).to_numpy() & ~train
+        notes += [
+            f"{message} Results on such rows are too good."
+            for message in describe(columns.text, repeated, "a training text repeated outside it")
+        ]
+        return Labelled(rows, texts, notes)
+    first, at = max(located, key=lambda pair: train[pair[1]].sum())
+    encoder = TableEncoder.fit(first[train[at]], columns.inputs(first), columns.categorical)
+    encoded = [encoder.transform(sheet) for sheet in sheets.values()]
+    notes += [note for _, found in encoded for note in found]
+    return Labelled(rows, np.concatenate([values for values, _ in encoded]), notes, encoder)
+
+
+def _lines(located: list[tuple[Sheet, np.ndarray]]) -> np.ndarray:
+    return np.concatenate([sheet.lines for sheet, _ in located])
+
+
+def _rows(sheet: Sheet, columns: Columns, split: str) -> pd.DataFrame:
+    rows = pd.DataFrame(
+        {"label": sheet.names(columns.label), "group": groups(sheet, columns.group)}
+    )
+    name = columns.split or "split"
+    if split == "all" and name in sheet:
+        splits = sheet.texts(name).to_pandas().str.casefold().map(SPLIT_NAMES)
+        sheet.refuse(name, splits.isna().to_numpy(), "an unknown split", f"Use {_SPLIT_HELP}.")
+        return rows.assign(split=splits)
+    return rows.assign(split=split)
+
+
+_SPLIT_HELP = "train, validation (or dev), calibration and test"
+
+
+def groups(sheet: Sheet, columns: Sequence[str]) -> pd.Categorical:
+    """The group of each row; several attributes are crossed."""
+    first, *others = (sheet.names(name) for name in columns)
+    if not others:
+        return first
+    return pd.Categorical(pd.Series(first).astype(str).str.cat(map(pd.Series, others), sep=CROSS))
+
+
+def check_sizes(rows: pd.DataFrame, label: str, group: str) -> None:
+    """Refuse too few classes or groups, and too many."""
+    for name, column, kind, most in (
+        ("label", label, "classes", MAX_CLASSES),
+        ("group", group, "groups", MAX_GROUPS),
+    ):
+        found = rows[name].cat.categories
+        if len(found) < 2:
+            raise FairsureError(
+                f"Column {column!r} has the one value {found[0]!r} in all {len(rows):,} rows, "
+                f"from the first on; two or more {kind} are needed."
+            )
+        if len(found) > most or len(found) > max(len(rows) / 2, 10):
+            raise FairsureError(
+                f"Column {column!r} has {len(found):,} different values in {len(rows):,} rows "
+                f"({listing(found, 3)}). Is it an id or a measurement? The limit is {most} "
+                f"{kind}, with several rows each."
+            )
+    if (cells := rows.label.nunique() * rows.group.nunique()) > MAX_CELLS:
+        raise FairsureError(f"Classes × groups is {cells:,}, above the limit of {MAX_CELLS:,}.")
+
+
+def read_unlabelled(
+    path: Path, text: str | None, table: TableEncoder | None, encoding: str, decimal: str
+) -> tuple[Sheet, np.ndarray | pa.ChunkedArray, list[str]]:
+    """An OOD file or new rows: the sheet, the model's inputs, and any warnings."""
+    wanted = [column.name for column in table.columns] if table else [text or "text", "text"]
+    sheet = Sheet.read(path, wanted, encoding, decimal)
+    return sheet, *model_inputs(sheet, text, table)
+
+
+def model_inputs(
+    sheet: Sheet, text: str | None, table: TableEncoder | None
+) -> tuple[np.ndarray | pa.ChunkedArray, list[str]]:
+    if table:
+        return table.transform(sheet)
+    name = text or "text"
+    return sheet.texts("text" if name not in sheet and "text" in sheet else name), []

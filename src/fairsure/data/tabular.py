@@ -1,0 +1,100 @@
+"""Numbers, categories and vectors as features. Everything is learnt from the training rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairsure.data.formats import fold
+from fairsure.data.sheet import NO_NUMBER, Sheet
+from fairsure.errors import FairsureError, listing
+
+MAX_CATEGORIES = 2000
+# Numbers as people write them: grouped, with a comma, a currency or a percent sign.
+NUMBER_LIKE = r"^[-+(−'\p{Sc}\s]*\.?\d[\d.,'’\p{Zs}]*([eE][-+]?\d+)?[-%)\p{Sc}\p{Zs}]*$"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str  # "number", "category" or "vector"
+    mean: float = 0.0
+    spread: float = 1.0
+    has_gaps: bool = False  # a number that was missing in training gets an indicator
+    categories: list[str] = field(default_factory=list)
+    width: int = 0
+
+
+@dataclass(frozen=True)
+class TableEncoder:
+    columns: list[Column]
+
+    @classmethod
+    def fit(cls, train: Sheet, names: Sequence[str], categorical: Sequence[str]) -> "TableEncoder":
+        forced = set(map(fold, categorical))
+        return cls([_fit(train, name, fold(name) in forced) for name in names])
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any] | None) -> "TableEncoder | None":
+        return cls([Column(**column) for column in saved["columns"]]) if saved else None
+
+    def transform(self, sheet: Sheet) -> tuple[np.ndarray, list[str]]:
+        """The features, and a warning for each kind of value that training never saw."""
+        blocks, notes = [], []
+        for column in self.columns:
+            block, novel, problem = _transform(sheet, column)
+            blocks.append(block.astype(np.float32, copy=False))
+            if novel.any():
+                notes.append(sheet.describe(column.name, novel, problem))
+        return np.hstack(blocks), notes
+
+
+def _fit(train: Sheet, name: str, categorical: bool) -> Column:
+    if pa.types.is_nested(train.column(name).type):
+        return Column(name, "vector", width=train.vectors(name).shape[1])
+    if not categorical and _holds_numbers(train, name):
+        values = _numbers(train, name)
+        known = values[~np.isnan(values)]
+        spread = float(known.std()) if np.ptp(known) else 1.0
+        return Column(name, "number", float(known.mean()), spread, len(known) < len(values))
+    categories = sorted(train.strings(name).unique().to_pylist())
+    if len(categories) > min(MAX_CATEGORIES, max(0.9 * len(train), 20)):
+        raise FairsureError(
+            f"{train.source}, column {name!r}: {len(categories):,} categories in {len(train):,} "
+            f"training rows ({listing(categories, 3)}); the limit is {MAX_CATEGORIES:,}, with "
+            "several rows each. Leave out an id or a date, and give free text as --text."
+        )
+    return Column(name, "category", categories=categories)
+
+
+def _holds_numbers(train: Sheet, name: str) -> bool:
+    values = train.strings(name)
+    values = values.filter(pc.invert(pc.is_in(pc.utf8_lower(values), pa.array(NO_NUMBER))))
+    if not len(values) or pc.any(pc.match_substring_regex(values, r"^0\d+$")).as_py():
+        return False  # 007 is a code
+    return pc.mean(pc.match_substring_regex(values, NUMBER_LIKE)).as_py() > 0.5
+
+
+def _numbers(sheet: Sheet, name: str) -> np.ndarray:
+    values = sheet.numbers(name, "(or name the column in --categorical).")
+    sheet.refuse(name, np.isinf(values), "an infinite value")
+    return values
+
+
+def _transform(sheet: Sheet, column: Column) -> tuple[np.ndarray, np.ndarray, str]:
+    if column.kind == "vector":
+        vectors = sheet.vectors(column.name)
+        wrong = np.full(len(sheet), vectors.shape[1] != column.width)
+        sheet.refuse(column.name, wrong, f"a vector whose length is not {column.width}")
+        return vectors, wrong, ""
+    if column.kind == "number":
+        scaled = (_numbers(sheet, column.name) - column.mean) / column.spread
+        gaps = np.isnan(scaled)
+        block = np.column_stack([np.nan_to_num(scaled), *([gaps] if column.has_gaps else [])])
+        return block, gaps, "no number, so the training mean is used,"
+    known = pa.array(column.categories, pa.large_string())
+    codes = pc.index_in(sheet.strings(column.name), known).fill_null(-1).to_numpy()
+    return codes[:, None] == np.arange(len(known)), codes < 0, "a category not seen in training"

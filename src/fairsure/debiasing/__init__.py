@@ -1,0 +1,6 @@
+"""Debiasing methods: a file each. Importing them does not import torch."""
+
+from fairsure.cells import Cells
+from fairsure.debiasing.base import Batch, Epoch, Layer, Method, PostHoc, States
+
+__all__ = ["Batch", "Cells", "Epoch", "Layer", "Method", "PostHoc", "States"]

@@ -1,0 +1,106 @@
+"""The hooks through which a method changes training. The defaults change nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from fairsure.cells import Cells
+from fairsure.registry import Registered
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Epoch:
+    cells: Cells  # of the training set
+    rows: np.ndarray  # what `Method.rows` chose
+    batch_size: int
+    rng: np.random.Generator
+    losses: Callable[[], np.ndarray]  # the present loss of every training row
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step's tensors, a row per example."""
+
+    hidden: torch.Tensor
+    logits: torch.Tensor
+    losses: torch.Tensor  # cross-entropy, unweighted
+    weights: torch.Tensor
+    labels: torch.Tensor
+    groups: torch.Tensor
+    n_classes: int
+    n_groups: int
+
+    def cell_totals(self, values: torch.Tensor) -> torch.Tensor:
+        """The sum of a per-row value in each cell, as classes × groups."""
+        sums = values.new_zeros(self.n_classes * self.n_groups)
+        sums = sums.index_add(0, self.labels * self.n_groups + self.groups, values)
+        return sums.view(self.n_classes, self.n_groups)
+
+    def cell_sizes(self) -> torch.Tensor:
+        return self.cell_totals(self.losses.new_ones(len(self.losses)))
+
+
+class Method(Registered):
+    """A way to train. Arrays, numbers, modules and optimisers kept on `self` are checkpointed."""
+
+    _kind = "method"
+    _package = "fairsure.debiasing"
+    _members: ClassVar[dict[str, Any]] = {}
+
+    # The options that a search tries.
+    grid: ClassVar[tuple[dict[str, Any], ...]] = ()
+    # True if `loss` never reads a tensor's value and changes state only in place,
+    # so that the step can be replayed as a CUDA graph.
+    replayable: ClassVar[bool] = False
+
+    def start(self, cells: Cells, device: torch.device) -> None:
+        """Create whatever the method keeps while training."""
+
+    def rows(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
+        """The training rows to use, repeats allowed. Called once."""
+        return np.arange(len(cells))
+
+    def weights(self, cells: Cells) -> np.ndarray:
+        """The weight of each training row's loss. Called once."""
+        return np.ones(len(cells))
+
+    def batches(self, epoch: Epoch) -> list[np.ndarray]:
+        shuffled = epoch.rng.permutation(epoch.rows)
+        return np.split(shuffled, range(epoch.batch_size, len(shuffled), epoch.batch_size))
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        return (batch.losses * batch.weights).mean()
+
+
+@dataclass(frozen=True)
+class States:
+    """Standard's hidden states on some rows."""
+
+    hidden: np.ndarray
+    cells: Cells
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A linear layer from the hidden state to the logits."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ self.weight.T.astype(rows.dtype) + self.bias
+
+
+class PostHoc(Method):
+    """A method that starts from Standard's trained model and replaces its last layer."""
+
+    def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
+        """Candidate layers. The one with the best balanced DTO on validation is kept."""
+        raise NotImplementedError

@@ -1,0 +1,8 @@
+from fairsure.debiasing.base import Method
+
+
+class Standard(Method):
+    name = "standard"
+    title = "Standard"
+    description = "No debiasing"
+    order = 0

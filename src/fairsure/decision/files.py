@@ -1,0 +1,35 @@
+"""`fairsure predict`: a file of new rows to the same file with three more columns."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from fairsure.data.sheet import Sheet
+from fairsure.decision.model import ADDED, Model
+from fairsure.errors import FairsureError
+from fairsure.results.files import write_csv
+from fairsure.storage import write_table
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: str) -> int:
+    """Returns the number of rows written."""
+    if out.suffix not in (*SEPARATORS, ".parquet"):
+        raise FairsureError(f"{out} must end in .csv, .tsv or .parquet.")
+    if out.resolve() == source.resolve():
+        raise FairsureError(f"{out} is the input file: write the decisions to another.")
+    sheet = Sheet.read(source, model._wanted, encoding, decimal)
+    if taken := [name for name in ADDED if name in sheet]:
+        raise FairsureError(f"{source} already has a column {taken[0]!r}: rename or remove it.")
+    table, generated = sheet.table, model._about["generated_data"]
+    decisions = model._decide(sheet)
+    if generated:
+        decisions["note"] = "model trained on generated data"
+    for name, values in decisions.items():
+        table = table.append_column(name, pa.array(values))
+    if out.suffix == ".parquet":
+        write_table(out, table, {"produced_by": "fairsure predict", "generated_data": generated})
+    else:
+        write_csv(out, table.to_pandas(integer_object_nulls=True), SEPARATORS[out.suffix])
+    return len(table)

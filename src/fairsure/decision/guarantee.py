@@ -1,0 +1,76 @@
+"""Learn then Test with exact binomial tails: one threshold that bounds every group's errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+THRESHOLDS = 20
+MOST_ROWS = 10**7
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Accepted rows and the errors among them, as thresholds × groups."""
+
+    accepted: np.ndarray
+    errors: np.ndarray
+    rows: int
+
+    @classmethod
+    def of(
+        cls,
+        thresholds: np.ndarray,
+        uncertainty: np.ndarray,
+        errors: np.ndarray,
+        groups: np.ndarray,
+        n_groups: int,
+    ) -> "Counts":
+        """A row is accepted if its uncertainty is at most the threshold. Thresholds ascend."""
+        slots = np.searchsorted(thresholds, uncertainty) * n_groups + groups
+        size = (len(thresholds) + 1) * n_groups
+        accepted, wrong = (
+            np.bincount(some, minlength=size).reshape(-1, n_groups).cumsum(axis=0)[:-1]
+            for some in (slots, slots[errors])
+        )
+        return cls(accepted, wrong, len(errors))
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.accepted + other.accepted, self.errors + other.errors, self.rows + other.rows
+        )
+
+    def scaled(self, rows: int) -> "Counts":
+        """What the same rates would give on another number of rows."""
+        accepted, errors = (
+            np.rint(c * (rows / self.rows)).astype(int) for c in (self.accepted, self.errors)
+        )
+        return Counts(accepted, errors, rows)
+
+    def p_values(self, target: float) -> np.ndarray:
+        """By threshold, for "some group's risk exceeds the target": the largest over groups."""
+        return bdtr(self.errors, self.accepted, target).max(axis=1)
+
+    def best_passing(self, target: float, confidence: float) -> int | None:
+        """The most generous threshold that passes. Risk is not monotone, so all share the level."""
+        passing = np.flatnonzero(self.p_values(target) <= (1 - confidence) / len(self.accepted))
+        return int(passing[-1]) if len(passing) else None
+
+    def rows_needed(self, target: float, confidence: float, more_than: int) -> int | None:
+        """Roughly how many rows would pass if these rates held; None if no number would."""
+        for rows in np.geomspace(1.2 * more_than + 10, MOST_ROWS, 80):
+            if self.scaled(int(rows)).best_passing(target, confidence) is not None:
+                return int(float(f"{rows:.2g}"))
+        return None
+
+
+def candidate_thresholds(uncertainty: np.ndarray) -> np.ndarray:
+    """Thresholds that accept 5%, 10%, … 100% of the validation rows.
+
+    Each lies between two scores, so that rounding cannot move a repeated row across it.
+    """
+    values = np.unique(uncertainty)
+    shares = np.arange(1, THRESHOLDS + 1) / THRESHOLDS
+    places = np.searchsorted(values, np.quantile(uncertainty, shares, method="inverted_cdf"))
+    beyond = values[-1] + 1e-3 * (np.ptp(values) or 1)
+    return np.unique((values[places] + np.append(values, beyond)[places + 1]) / 2)

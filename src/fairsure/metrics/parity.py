@@ -1,0 +1,52 @@
+"""Fairness as equal true-positive rates, and its trade-off with accuracy."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairsure.cells import Cells, ratio
+from fairsure.errors import listing
+
+
+def fairness(y_true: Iterable[Any], y_pred: Iterable[Any], *, groups: Iterable[Any]) -> float:
+    """100 × (1 − the RMS over classes of the groups' summed TPR deviations).
+
+    Empty cells are left out, with a warning. NaN if no class has two groups.
+    """
+    true, predicted, group = (
+        pd.Series(list(values), dtype=object) for values in (y_true, y_pred, groups)
+    )
+    if not 0 < len(true) == len(predicted) == len(group):
+        raise ValueError("y_true, y_pred and groups must have the same length, above 0.")
+    if true.isna().any() or predicted.isna().any() or group.isna().any():
+        raise ValueError("y_true, y_pred and groups must have no missing values.")
+    codes = pd.factorize(pd.concat([true, predicted]))[0].reshape(2, -1)
+    if codes[1].min() > codes[0].max():
+        raise ValueError("No prediction is one of the labels: do y_true and y_pred share a type?")
+    group_codes, group_names = pd.factorize(group)
+    cells = Cells(codes[0], group_codes, codes[0].max() + 1, len(group_names))
+    classes = true.unique()
+    if empty := [f"{classes[c]} / {group_names[g]}" for c, g in np.argwhere(cells.sizes == 0)]:
+        warnings.warn(f"Cells with no rows are left out: {listing(empty)}.", stacklevel=2)
+    return fairness_of(true_positive_rates(cells, codes[0] == codes[1]))
+
+
+def true_positive_rates(cells: Cells, correct: np.ndarray) -> np.ndarray:
+    """Classes × groups, as fractions; NaN where a cell has no rows."""
+    return ratio(cells.totals(correct), cells.sizes)
+
+
+def fairness_of(rates: np.ndarray) -> float:
+    comparable = rates[np.isfinite(rates).sum(axis=1) >= 2]
+    if not len(comparable):
+        return float("nan")
+    gaps = np.nansum(abs(comparable - np.nanmean(comparable, axis=1, keepdims=True)), axis=1)
+    return float(100 * (1 - np.sqrt(np.mean(gaps**2))))
+
+
+def dto(accuracy: float, fairness: float) -> float:
+    """The distance to 100% accuracy and fairness; all three are in percent."""
+    return float(np.hypot(100 - accuracy, 100 - fairness))

@@ -1,0 +1,34 @@
+"""Areas under the risk–coverage curve."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def rc_auc(errors: ArrayLike, uncertainty: ArrayLike) -> float:
+    """The sum over k of the error rate among the k most certain rows. Lower is better."""
+    return float(risks(errors, uncertainty).sum())
+
+
+def aurc(errors: ArrayLike, uncertainty: ArrayLike) -> float:
+    """RC-AUC divided by the number of rows, which makes test sets comparable."""
+    return float(risks(errors, uncertainty).mean())
+
+
+def risks(errors: ArrayLike, uncertainty: ArrayLike) -> np.ndarray:
+    """The error rate of the k most certain rows, for k = 1…n. Ties share their mean error."""
+    wrong, scores = np.asarray(errors, dtype=float), np.asarray(uncertainty, dtype=float)
+    if wrong.ndim != 1 or wrong.shape != scores.shape or not len(wrong):
+        raise ValueError("errors and uncertainty must be flat and have the same length, above 0.")
+    if np.isnan(scores).any() or not ((wrong >= 0) & (wrong <= 1)).all():
+        raise ValueError("errors must lie between 0 and 1, and uncertainty must not be NaN.")
+    order, edges = sorted_ties(scores)
+    sizes = np.diff(edges)
+    shared = np.repeat(np.add.reduceat(wrong[order], edges[:-1]) / sizes, sizes)
+    return shared.cumsum() / np.arange(1, len(wrong) + 1)
+
+
+def sorted_ties(uncertainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows from most to least certain, and the edges (0 … n) of their runs of equal score."""
+    order = np.argsort(uncertainty)
+    ascending = uncertainty[order]
+    return order, np.flatnonzero(np.r_[True, ascending[1:] != ascending[:-1], True])

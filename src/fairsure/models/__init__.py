@@ -1,0 +1,1 @@
+"""Encoders, the head, and running them."""

@@ -1,0 +1,144 @@
+"""The paper's splits, from the downloaded files."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fairsure.data.labelled import Labelled
+from fairsure.errors import FairsureError
+from fairsure.paper.layouts import MOJI_CELLS, SOURCES
+from fairsure.storage import checksum, read_json, reading
+
+PROFESSIONS = {
+    2: "attorney",
+    6: "dentist",
+    11: "journalist",
+    13: "nurse",
+    18: "photographer",
+    19: "physician",
+    22: "psychologist",
+    25: "surgeon",
+    26: "teacher",
+}
+# Each Moji cell gives 20 units to training, then one each to validation and test.
+MOJI_UNIT, MADE_UP_UNIT = 2000, 40
+MOJI_MAJORITY = ("pos_pos", "neg_neg")
+PUBLISHED_TOLERANCE = 0.5  # percentage points
+
+
+def _contents(download: Path) -> tuple[str, dict[str, list[Any]]]:
+    """The source's name, and what is in the files of each of its patterns."""
+    record = read_json(download / "record.json")
+    name, folder = record["settings"]["source"], download / "files"
+    for file, expected in record["checksums"].items():
+        with reading(folder / file):
+            if checksum(folder / file) != expected:
+                raise ValueError("it changed after the download")
+    source = SOURCES[name]
+    return name, {p: [source.read(file) for file in source.files(folder, p)] for p in source.rows}
+
+
+def labelled(download: Path, sample: float, made_up: bool) -> Labelled:
+    name, contents = _contents(download)
+    if name == "bios":
+        data = _bios(list(contents.values()))
+    else:
+        cells = {
+            cell: content for cell, (content,) in zip(MOJI_CELLS, contents.values(), strict=True)
+        }
+        data = _moji(cells, MADE_UP_UNIT if made_up else MOJI_UNIT)
+    if sample < 1:
+        keep = _sample(len(data.rows), sample)
+        data = Labelled(data.rows[keep].reset_index(drop=True), data.take(np.flatnonzero(keep)), [])
+    return data
+
+
+def _sample(size: int, share: float) -> np.ndarray:
+    return np.random.default_rng(0).permutation(size) < max(share * size, 1)
+
+
+def _bios(tables: list[list[pa.Table]]) -> Labelled:
+    parts = []
+    for split, pieces in zip(("train", "validation", "test"), tables, strict=True):
+        frame = pa.concat_tables(pieces).to_pandas()
+        frame = frame[frame["profession"].isin(PROFESSIONS)]
+        parts.append(frame[: len(frame) // 2].assign(split=split))
+    frame = pd.concat(parts, ignore_index=True)
+    rows = frame[["split"]].assign(
+        label=frame["profession"].map(PROFESSIONS),
+        group=frame["gender"].map({0: "male", 1: "female"}),
+    )
+    return Labelled(rows, pa.chunked_array([frame["hard_text"].tolist()]), [])
+
+
+def _moji(cells: dict[str, Any], unit: int) -> Labelled:
+    parts, inputs = [], []
+    for cell, content in cells.items():
+        is_text = isinstance(content, list)
+        if is_text:
+            content = np.array(_valid_texts(content), object)
+        # The authors shuffle the encodings with this seed, and leave the texts in file order.
+        order = (
+            np.arange(len(content))
+            if is_text
+            else np.random.RandomState(2020).permutation(len(content))
+        )
+        if len(order) < 21.9 * unit:
+            raise FairsureError(f"Moji's {cell} has {len(order):,} usable rows, not {22 * unit:,}.")
+        share = unit if cell in MOJI_MAJORITY else unit // 4
+        label, group = MOJI_CELLS[cell]
+        pools = order[: 20 * share], order[20 * unit : 21 * unit], order[21 * unit : 22 * unit]
+        for split, pool in zip(("train", "validation", "test"), pools, strict=True):
+            natural = (np.arange(len(pool)) < share) | (split == "train")
+            parts.append(
+                pd.DataFrame(
+                    {"split": split, "label": label, "group": group, "imbalanced": natural}
+                )
+            )
+            inputs.append(content[pool])
+    values = np.concatenate(inputs)
+    ready = (
+        pa.chunked_array([values.tolist()]) if is_text else values.astype(np.float32, copy=False)
+    )
+    return Labelled(pd.concat(parts, ignore_index=True), ready, [])
+
+
+def _valid_texts(lines: list[bytes]) -> list[str]:
+    texts = []
+    for line in lines:
+        try:
+            texts.append(line.decode().strip())
+        except UnicodeDecodeError:
+            continue  # the authors drop these before they split
+    return texts
+
+
+def ood_texts(download: Path, sample: float) -> list[str]:
+    ((texts,),) = _contents(download)[1].values()
+    return [text for text, keep in zip(texts, _sample(len(texts), sample), strict=True) if keep]
+
+
+def published(name: str) -> pd.DataFrame:
+    with (files("fairsure.paper") / "published" / f"{name}.csv").open("rb") as file:
+        return pd.read_csv(file)
+
+
+def against_published(source: str, cells: pd.DataFrame) -> str:
+    """How far the prepared splits are from the distributions in Tables 7 to 10."""
+    theirs = published("distributions")
+    theirs = theirs[theirs["dataset"] == ("bios" if source == "bios" else "moji")]
+    names = {"Female": "female", "Male": "male", "AA": "AAE", "SA": "SAE", "val": "validation"}
+    keys = ["eval_split", "split", "label", "group"]
+    both = theirs.replace(names).merge(cells, on=keys, how="left").fillna({"rows": 0})
+    ours = 100 * both["rows"] / both.groupby(keys[:2])["rows"].transform("sum")
+    gaps = (ours - both["percent"]).abs().fillna(100)
+    worst = both.loc[gaps.idxmax()]
+    verdict = "agree with" if gaps.max() <= PUBLISHED_TOLERANCE else "DIFFER from"
+    return (
+        f"The prepared splits {verdict} the published distributions: the largest difference is "
+        f"{gaps.max():.2f} points ({', '.join(worst[keys])})."
+    )

@@ -1,0 +1,37 @@
+"""The memory and time that a job asks a scheduler for."""
+
+from fairsure.plan.job import Job
+from fairsure.storage import Json
+
+# Megabytes and minutes: a base, and an amount per megabyte of the setup's data.
+MEMORY = {
+    "prepare": (1500, 8),
+    "encode": (2500, 30),
+    "train": (3000, 30),
+    "fairlib": (3000, 30),
+    "predict": (3000, 30),
+    "refit": (1500, 20),
+    "score": (1500, 20),
+    "deploy": (3000, 20),
+}
+MINUTES = {"encode": (15, 0.5), "train": (20, 1), "fairlib": (30, 3), "refit": (15, 0.5)}
+MINUTES["predict"] = (15, 0.5)
+# Feature vectors take far more bytes a row than text, so size stops being a guide to work here.
+MOST_MEGABYTES = 200
+ENCODER_MEMORY = 5000
+ENCODER_SLOWDOWN = 3
+
+
+def memory_mb(job: Job, attempt: int, caps: Json) -> int:
+    base, rate = MEMORY.get(job.stage, (1500, 2))
+    size = job.context.get("megabytes", 0)
+    need = base + rate * min(size, MOST_MEGABYTES) + 3 * size
+    need += ENCODER_MEMORY * job.context.get("encoder", False)
+    return min(round(need) * 2 ** (attempt - 1), caps["max_memory_mb"])
+
+
+def minutes(job: Job, attempt: int, caps: Json) -> int:
+    base, rate = MINUTES.get(job.stage, (10, 0.05))
+    need = base + rate * min(job.context.get("megabytes", 0), MOST_MEGABYTES)
+    need *= ENCODER_SLOWDOWN if job.context.get("encoder") else 1
+    return min(round(need) * 2 ** (attempt - 1), caps["max_minutes"])

@@ -1,0 +1,171 @@
+"""Figures with a point per method. Bars show the spread over seeds."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fairsure.report.figures.style import add_key, canvas, look, say_if_empty, window
+from fairsure.report.views import Legend, Panel
+from fairsure.report.wording import method_titles, number
+from fairsure.results.comparisons import pareto
+from fairsure.results.gather import Results, select
+
+
+def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
+    """Fairness against RC-AUC and against accuracy."""
+    figure, grid = canvas(len(panels), 2)
+    for panel, row in zip(panels, grid, strict=True):
+        metrics, score = results.where("metrics", **panel.where), panel.scope.main_score
+        titles = method_titles(results, legend, panel)
+        across = {
+            f"RC-AUC of {legend.score(score)} (lower is better)": ("rc_auc", score),
+            "Accuracy, %": ("accuracy", None),
+        }
+        for axes, (label, metric) in zip(row, across.items(), strict=True):
+            _scatter(
+                axes, _summary(metrics, *metric), _summary(metrics, "fairness"), titles, legend
+            )
+            axes.set(xlabel=label, ylabel="Fairness, %")
+            axes.set_title(legend.panel(panel), wrap=True)
+    one_seed = panels[0].scope.seeds == 1
+    bars = (
+        "95% bootstrap intervals over test rows"
+        if one_seed
+        else "one standard deviation over seeds"
+    )
+    if panels[0].scope.bootstrap or not one_seed:
+        figure.suptitle(f"Bars: {bars}", fontsize=8, color="#555555")
+    return figure
+
+
+def _summary(metrics: pd.DataFrame, metric: str, score: str | None = None) -> pd.DataFrame:
+    """By method, the mean and its bar: the spread over seeds, or a single seed's interval."""
+    by_method = select(metrics, metric=metric, score=score).groupby("debiasing")
+    mean, spread = by_method["value"].mean(), by_method["value"].std()
+    below, above = mean - by_method["low"].mean(), by_method["high"].mean() - mean
+    bars = {"below": spread.fillna(below), "above": spread.fillna(above)}
+    return pd.DataFrame(
+        {"mean": mean, **{k: v.fillna(0).clip(lower=0) for k, v in bars.items()}}
+    ).dropna()
+
+
+def _scatter(
+    axes: Axes, x: pd.DataFrame, y: pd.DataFrame, titles: dict[str, str], legend: Legend
+) -> None:
+    ranges = [window(frame["mean"].to_numpy()) for frame in (x, y)]
+    for method in (m for m in titles if m in x.index and m in y.index):
+        true = x.loc[method, "mean"], y.loc[method, "mean"]
+        shown = tuple(
+            float(np.clip(value, *limits)) for value, limits in zip(true, ranges, strict=True)
+        )
+        style, title = look(method, legend), titles[method]
+        if shown == true:
+            xerr, yerr = (
+                frame.loc[method, ["below", "above"]].to_numpy()[:, None] for frame in (x, y)
+            )
+            axes.errorbar(
+                *shown,
+                xerr=xerr,
+                yerr=yerr,
+                fmt="none",
+                ecolor=style["color"],
+                alpha=0.4,
+                linewidth=1,
+            )
+        else:
+            style["markerfacecolor"] = "white"
+            title += f" (off scale: {number(true[0])}, {number(true[1])})"
+        axes.plot(*shown, markersize=6, zorder=3, **style)
+        axes.annotate(
+            title,
+            (shown[0], shown[1]),
+            (0, 0),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize=8,
+            in_layout=False,
+            arrowprops={
+                "arrowstyle": "-",
+                "color": "#999999",
+                "linewidth": 0.5,
+                "shrinkA": 0,
+                "shrinkB": 3,
+            },
+        )
+    axes.margins(0.12)
+    # One huge bar must not flatten the points either.
+    for (low, high), get, put in zip(
+        ranges, (axes.get_xlim, axes.get_ylim), (axes.set_xlim, axes.set_ylim), strict=True
+    ):
+        if high > low:
+            put(max(get()[0], 2 * low - high), min(get()[1], 2 * high - low))
+    say_if_empty(axes)
+
+
+def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
+    """Each method's Pareto-optimal grid points."""
+    panel = panels[0]
+    figure, grid = canvas(1, 1, height=3.6)
+    axes, score = grid[0, 0], panel.scope.main_score
+    rows = results.where("sweep", **panel.where, flagged=False)
+    area, fairness = (
+        select(rows, metric=metric, score=of).set_index(["debiasing", "point"])["value"]
+        for metric, of in (("rc_auc", score), ("fairness", None))
+    )
+    drawn = {}
+    for method in (m for m in panel.scope.methods if m in set(rows["debiasing"])):
+        x = area[method].sort_values()
+        y = fairness[method][x.index]
+        front = pareto(x.to_numpy(), y.to_numpy())
+        drawn[legend.method(method)] = look(method, legend)
+        axes.plot(x[front], y[front], linewidth=1, **look(method, legend))
+    if len(area) and area.min() > 0 and axes.dataLim.x1 > 5 * axes.dataLim.x0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+    axes.set(xlabel=f"RC-AUC of {legend.score(score)} (lower is better)", ylabel="Fairness, %")
+    axes.set_title(f"{legend.panel(panel)}\nPareto-optimal grid points, one seed")
+    say_if_empty(axes)
+    add_key(figure, drawn)
+    return figure
+
+
+def ood_difference(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
+    """Each method's OOD ROC-AUC minus Standard's with the same seed."""
+    available = panels[0].scope.ood_scores
+    scores = [name for name in ("sr", "ddu") if name in available] or available[:2]
+    figure, grid = canvas(len(panels), len(scores), height=2.5)
+    for panel, row in zip(panels, grid, strict=True):
+        titles = method_titles(results, legend, panel)
+        methods = [method for method in titles if method != "standard"]
+        for axes, score in zip(row, scores, strict=True):
+            rows = results.where(
+                "metrics", **panel.where, metric="roc_auc", score=score, ood_set=None
+            )
+            table = rows.pivot(index="seed", columns="debiasing", values="value").reindex(
+                columns=list(titles)
+            )
+            changes = table[methods].sub(table["standard"], axis=0)
+            for place, method in enumerate(methods):
+                mean, spread = changes[method].mean(), np.nan_to_num(changes[method].std())
+                axes.errorbar(mean, place, xerr=spread, linewidth=1, **look(method, legend))
+            axes.axvline(0, color="black", linewidth=0.8)
+            axes.set_yticks(range(len(methods)), [titles[method] for method in methods])
+            axes.set(
+                ylim=(len(methods) - 0.5, -0.5),
+                xlabel=f"OOD ROC-AUC of {legend.score(score)} minus Standard's",
+            )
+            axes.set_title(legend.panel(panel), wrap=True)
+            if axes is not row[0]:
+                axes.sharex(row[0])
+        row[0].set_xlim(*_span(row))
+    return figure
+
+
+def _span(row: np.ndarray) -> tuple[float, float]:
+    ends = np.array([[0.0, 0.0], *(axes.dataLim.intervalx for axes in row)])
+    low, high = ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()
+    margin = 0.06 * (high - low) or 1.0
+    return low - margin, high + margin

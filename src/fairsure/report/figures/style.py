@@ -1,0 +1,64 @@
+"""What all figures share: type, grid, legend, and axes that an outlier does not flatten."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from fairsure.report import palette
+from fairsure.report.views import Legend
+
+STYLE: Any = {
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a class named $x_1$ is a name
+}
+OUTLIER = 8  # a point that stretches an axis this many times is drawn at its edge
+
+
+def canvas(rows: int, columns: int, height: float = 3.1) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(max(3.9 * columns, 5.6), height * rows + 0.4), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def look(method: str, legend: Legend) -> dict[str, Any]:
+    return look_at(palette.place_of(method, legend))
+
+
+def look_at(place: int) -> dict[str, Any]:
+    return {"color": palette.colour(place), "marker": palette.marker(place)[0]}
+
+
+def add_key(figure: Figure, looks: dict[str, dict[str, Any]]) -> None:
+    handles = [Line2D([], [], markersize=5, **style) for style in looks.values()]
+    longest = max(map(len, looks), default=1)
+    columns = max(1, min(5, int(figure.get_figwidth() * 12 / (longest + 7))))
+    figure.set_figheight(figure.get_figheight() + 0.17 * (len(looks) // columns))
+    figure.legend(handles, list(looks), loc="outside upper center", ncols=columns)
+
+
+def window(values: np.ndarray) -> tuple[float, float]:
+    """The range of the values, less one far outlier at either end."""
+    ordered = np.sort(values[np.isfinite(values)])
+    if not len(ordered):
+        return 0.0, 1.0
+    for rest in (ordered[1:], ordered[:-1], ordered[1:-1]):
+        if len(rest) >= 4 and 0 < OUTLIER * np.ptp(rest) < np.ptp(ordered):
+            margin = 0.3 * np.ptp(rest)
+            return max(rest[0] - margin, ordered[0]), min(rest[-1] + margin, ordered[-1])
+    return ordered[0], ordered[-1]
+
+
+def say_if_empty(axes: Axes) -> None:
+    if not axes.has_data():
+        axes.text(0.5, 0.5, "No results", ha="center", transform=axes.transAxes)

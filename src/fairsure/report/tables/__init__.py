@@ -1,0 +1,43 @@
+"""Every table, by the name that views use."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fairsure.paper.comparison import reproduction
+from fairsure.report.tables import by_method, decisions, setting
+from fairsure.report.tables.formats import Table, write_formats
+from fairsure.report.views import GENERATED, Legend, View
+from fairsure.results.gather import Results
+
+TABLES: dict[str, Callable[..., Table]] = {
+    draw.__name__: draw
+    for draw in (
+        by_method.selective,
+        by_method.ood,
+        by_method.tpr,
+        by_method.more_metrics,
+        decisions.differences,
+        decisions.abstention,
+        decisions.decision,
+        decisions.findings,
+        setting.acronyms,
+        setting.hyperparameters,
+        setting.grid,
+        setting.cost,
+        setting.distribution,
+        setting.sizes,
+        setting.ood_sizes,
+        reproduction,
+    )
+}
+
+
+def build_table(view: View, results: Results, legend: Legend) -> Table:
+    table = TABLES[view.draw](results, legend, view.panels, **view.options)
+    if legend.stand_in:
+        table.warnings.insert(0, GENERATED)
+    return table
+
+
+def write_table(view: View, results: Results, legend: Legend, folder: Path) -> None:
+    write_formats(build_table(view, results, legend), folder / "tables" / view.name)

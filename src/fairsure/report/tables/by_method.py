@@ -1,0 +1,150 @@
+"""Tables with a column per method and a row per metric, as mean ± spread over seeds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fairsure.report.tables.formats import Table
+from fairsure.report.views import ENSEMBLE, Legend, Panel
+from fairsure.report.wording import caveats, digits_for, mean_and_spread, method_titles, number
+from fairsure.results.gather import Results, select
+from fairsure.results.measure import COVERAGE
+from fairsure.storage import Json
+
+
+@dataclass(frozen=True)
+class Line:
+    title: str
+    metric: str
+    score: str | None = None
+    group: str | None = None
+    label: str | None = None
+    competes: bool = False  # for the bold of its column
+
+    @property
+    def where(self) -> Json:
+        named = {"metric": self.metric, "score": self.score, "group": self.group}
+        return named | {"label": self.label, "ood_set": None}
+
+
+HEADLINE = [Line("Fairness", "fairness"), Line("Accuracy", "accuracy"), Line("DTO", "dto")]
+PERCENT = {"fairness", "accuracy", "dto", "tpr", "roc_auc"}
+
+
+def selective(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    scores = panels[0].scope.scores
+    lines = [
+        Line(f"RC-AUC {legend.score(s)}", "rc_auc", s, competes=True)
+        for s in scores
+        if s != ENSEMBLE
+    ]
+    blocks = [HEADLINE, lines]
+    if ENSEMBLE in scores:
+        own = {"fairness": "fairness", "accuracy": "accuracy", "RC-AUC": "rc_auc"}
+        blocks.append(
+            [Line(f"Ensemble {title}", metric, ENSEMBLE) for title, metric in own.items()]
+        )
+    caption = "Selective classification. Lower DTO and RC-AUC are better; each method's best score is bold."
+    return _by_method(results, legend, panels[0], caption, blocks, min)
+
+
+def ood(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    scope = panels[0].scope
+    lines = [
+        Line(f"ROC-AUC {legend.score(s)}", "roc_auc", s, competes=s != ENSEMBLE)
+        for s in scope.ood_scores
+    ]
+    blocks = [HEADLINE, lines]
+    if scope.extra_metrics:
+        blocks.append(
+            [Line(f"FPR at 95% TPR {legend.score(s)}", "fpr_at_95", s) for s in scope.ood_scores]
+        )
+    caption = (
+        "Out-of-distribution detection, averaged over the OOD sets. Higher ROC-AUC is better; each "
+        "method's best score is bold. Mean Δ is the debiased methods' mean minus Standard."
+    )
+    table = _by_method(results, legend, panels[0], caption, blocks, max)
+    if "standard" in scope.methods[:-1]:
+        metrics = results.where("metrics", **panels[0].where)
+        table.columns.append("Mean Δ")
+        for row, line in zip(table.rows, (line for block in blocks for line in block), strict=True):
+            means = select(metrics, **line.where).groupby("debiasing")["value"].mean()
+            means = means.reindex(scope.methods)
+            change = means.drop("standard").mean(skipna=False) - means["standard"]
+            row.append(number(change, signed=True))
+    return table
+
+
+def tpr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    rates = results.where("metrics", **panels[0].where, metric="tpr", score=None)
+    cells = rates[["label", "group"]].dropna().drop_duplicates().sort_values(["label", "group"])
+    overall = [Line(f"{g}, mean of classes", "tpr", group=g) for g in sorted(set(cells["group"]))]
+    each = [Line(f"{g}, {label}", "tpr", None, g, label) for label, g in cells.to_numpy()]
+    caption = "True-positive rate in percent, by group and class."
+    return _by_method(results, legend, panels[0], caption, [overall, each])
+
+
+def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    groups = sorted(
+        set(results.where("metrics", **panels[0].where, metric="ece")["group"].dropna())
+    )
+    blocks = [
+        [
+            Line("Equalised-odds gap", "equalised_odds_gap"),
+            Line("Demographic-parity gap", "demographic_parity_gap"),
+            Line("Calibration error", "ece"),
+            *(Line(f"Calibration error, {group}", "ece", group=group) for group in groups),
+        ]
+    ]
+    titles = {"AURC": "aurc", "Excess AURC": "excess_aurc", "AUGRC": "augrc"}
+    titles[f"Risk at {COVERAGE}% coverage"] = f"risk_at_{COVERAGE}"
+    for title, metric in titles.items():
+        blocks.append(
+            [Line(f"{title}, {legend.score(s)}", metric, s) for s in panels[0].scope.scores]
+        )
+    caption = "Further metrics; lower is better. Areas are fractions, the rest percent."
+    return _by_method(results, legend, panels[0], caption, blocks)
+
+
+def _by_method(
+    results: Results,
+    legend: Legend,
+    panel: Panel,
+    caption: str,
+    blocks: list[list[Line]],
+    best: Callable[[list[float]], float] = min,
+) -> Table:
+    scope, titles = panel.scope, method_titles(results, legend, panel)
+    lines = [line for block in blocks for line in block]
+    metrics = results.where(
+        "metrics", **panel.where, ood_set=None, metric=list({x.metric for x in lines})
+    )
+    keys = ["metric", "score", "group", "label", "debiasing"]
+    values = dict(iter(metrics.fillna(dict.fromkeys(keys, "")).groupby(keys)["value"]))
+    digits = {
+        m: 1 if m in PERCENT else digits_for(v) for m, v in metrics.groupby("metric")["value"]
+    }
+    seeds = f"Mean ± spread over {scope.seeds} seeds." if scope.seeds > 1 else "One seed."
+    table = Table(
+        f"{legend.panel(panel)}. {caption} {seeds}",
+        ["", *titles.values()],
+        [[x.title] for x in lines],
+    )
+    table.columns[0] = "Metric"
+    table.rules = {lines.index(block[0]) for block in blocks[1:] if block}
+    table.warnings = caveats(results, legend, panel)
+    flagged = results.flagged(**panel.where)
+    for column, method in enumerate(scope.methods, 1):
+        rivals = {}
+        for row, line in enumerate(lines):
+            key = line.metric, line.score or "", line.group or "", line.label or "", method
+            found, places = values.get(key, pd.Series(dtype=float)), digits.get(line.metric, 1)
+            expected = 1 if line.score == ENSEMBLE else scope.seeds
+            table.rows[row].append(mean_and_spread(found, expected, places))
+            if line.competes and len(found) and method not in flagged:
+                rivals[row] = round(found.mean(), places)
+        table.bold |= {
+            (row, column) for row, x in rivals.items() if x == best(list(rivals.values()))
+        }
+    return table

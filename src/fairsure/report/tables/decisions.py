@@ -1,0 +1,106 @@
+"""Tables to act on: what differs, who is abstained on, what to deploy, which findings hold."""
+
+from fairsure.decision.explain import decision_of, explain
+from fairsure.report.tables.formats import Table
+from fairsure.report.views import ENSEMBLE, Legend, Panel
+from fairsure.report.wording import caveats, digits_for, method_titles, number, with_interval
+from fairsure.results.comparisons import verdict, widening
+from fairsure.results.findings import test_findings
+from fairsure.results.gather import Results, select
+from fairsure.results.measure import COVERAGE
+
+
+def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    panel = panels[0]
+    metrics, score = results.where("metrics", **panel.where), panel.scope.main_score
+    wanted = {"Fairness": ("fairness", None), "Accuracy": ("accuracy", None), "DTO": ("dto", None)}
+    wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
+    table = Table(
+        f"{legend.panel(panel)}. Means over seeds with 95% bootstrap intervals over test rows. A "
+        "difference whose interval holds 0 is a tie. The intervals leave out the spread over seeds.",
+        ["Metric", "Method", "Verdict", "Value", "Minus Standard"],
+        [],
+        stubs=3,
+        warnings=caveats(results, legend, panel),
+    )
+    flagged = results.flagged(**panel.where)
+    for title, (metric, its_score) in wanted.items():
+        table.rules |= {len(table.rows)} - {0}
+        means = select(metrics, metric=f"{metric}_mean", score=its_score)
+        gaps = select(metrics, metric=f"{metric}_vs_standard", score=its_score)
+        digits = digits_for(means["value"]) if metric == "rc_auc" else 1
+        for method, name in method_titles(results, legend, panel).items():
+            for mean in select(means, debiasing=method).itertuples():
+                row = [title, name, "", with_interval(mean.value, mean.low, mean.high, digits), ""]
+                for gap in select(gaps, debiasing=method).itertuples():
+                    row[2] = "flagged" if method in flagged else verdict(metric, gap.low, gap.high)
+                    row[4] = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
+                table.rows.append(row)
+    return table
+
+
+def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    panel = panels[0]
+    curves = results.where("curves", **panel.where, group=None)
+    columns = ["risk", "worst_risk", "risk_gap", "worst_accepted"]
+    means = curves.groupby(["debiasing", "score", "coverage"])[columns].mean()
+    table = Table(
+        f"{legend.panel(panel)}. Who is abstained on: percent errors among accepted rows, with all "
+        f"rows accepted and then with the most certain {COVERAGE}%. The gap lies between the best "
+        "and the worst group. The flag gives a coverage at which abstention lowers the overall error "
+        "but widens the gap. Means over seeds.",
+        ["Method", "Score", "Flag", "Errors", "Worst group", "Gap", "Least accepted group"],
+        [],
+        stubs=3,
+        warnings=caveats(results, legend, panel),
+    )
+    for method, name in method_titles(results, legend, panel).items():
+        table.rules |= {len(table.rows)} - {0}
+        for score in panel.scope.scores:
+            if (method, score, 100) not in means.index:
+                continue
+            curve = means.loc[method, score]
+            full, cut = curve.loc[100], curve.loc[COVERAGE]
+            at = widening(curve)
+            moves = [f"{number(full[c])} to {number(cut[c])}" for c in columns[:3]]
+            flag = f"widens the gap at {at}%" if at else ""
+            title = legend.score(score) + " (own errors)" * (score == ENSEMBLE)
+            table.rows.append([name, title, flag, *moves, number(cut["worst_accepted"])])
+    return table
+
+
+def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    chosen = decision_of(results, panels[0].scope.setup)
+    rows = [
+        [
+            group["group"] or "All groups",
+            f"{group['rows']:,}",
+            number(100 * group["errors"] / group["rows"]),
+            number(100 * group["accepted"] / group["rows"]),
+            number(100 * group["accepted_errors"] / (group["accepted"] or float("nan"))),
+        ]
+        for group in chosen.get("test", [])
+    ]
+    columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
+    keep = 5 if chosen.get("threshold") is not None else 3
+    caption = " ".join(explain(chosen, legend))
+    return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
+
+
+def findings(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    scopes = {panel.scope.setup: panel.scope for panel in panels}
+    table = Table(
+        "The six findings of Kuzmin et al. (2023), tested on this study by differences paired over "
+        "seeds, with 95% t intervals. Methods with a diverged or collapsed run are left out.",
+        ["Setup", "Finding", "Verdict", "Evidence"],
+        [],
+        stubs=4,
+    )
+    for setup, scope in scopes.items():
+        table.rules |= {len(table.rows)} - {0}
+        table.rows += [
+            [legend.setups[setup], *row] for row in test_findings(results, scope, legend)
+        ]
+    if len(scopes) == 1:
+        table.columns, table.rows = table.columns[1:], [row[1:] for row in table.rows]
+    return table

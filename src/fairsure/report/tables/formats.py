@@ -1,0 +1,106 @@
+"""A table of text, as CSV, Markdown and LaTeX. Whatever a cell holds is shown as typed."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from fairsure.results.files import write_csv
+from fairsure.storage import atomic
+
+LONG = 45  # rows that fit on a page
+WORDY = 45  # characters beyond which a column wraps
+LATEX = str.maketrans(
+    {c: f"\\{c}" for c in "&%$#_{}"}
+    | {c: f"{{{c}}}" for c in "[]*-"}  # after \\ or a rule these are arguments; -- is a dash
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "−": "$-$",
+        "Δ": r"$\Delta$",
+        "†": r"\dag{}",
+    }
+)
+
+
+@dataclass
+class Table:
+    caption: str
+    columns: list[str]
+    rows: list[list[str]]
+    stubs: int = 1  # the columns at the left that hold words, not numbers
+    bold: set[tuple[int, int]] = field(default_factory=set)
+    rules: set[int] = field(default_factory=set)  # the rows with a line above
+    warnings: list[str] = field(default_factory=list)
+
+
+def write_formats(table: Table, stem: Path) -> None:
+    frame = pd.DataFrame(table.rows or [[""] * len(table.columns)], columns=table.columns)
+    if table.warnings:
+        notes = [" ".join(table.warnings)] + [""] * (len(frame) - 1)
+        frame.insert(len(table.columns), "Warnings", notes, allow_duplicates=True)
+    write_csv(stem.with_suffix(".csv"), frame)
+    for suffix, text in ((".md", markdown(table)), (".tex", latex(table))):
+        with atomic(stem.with_suffix(suffix)) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.splitlines()))
+
+
+def markdown(table: Table) -> str:
+    aligns = ["---" if c < table.stubs else "---:" for c in range(len(table.columns))]
+    body = [
+        [f"**{_markdown(x)}**" if (r, c) in table.bold else _markdown(x) for c, x in enumerate(row)]
+        for r, row in enumerate(table.rows)
+    ]
+    grid = "\n".join(
+        f"| {' | '.join(row)} |" for row in [map(_markdown, table.columns), aligns, *body]
+    )
+    return "\n\n".join([_markdown(table.caption), grid, *map(_markdown, table.warnings)]) + "\n"
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.splitlines()).translate(LATEX)
+
+
+def latex(table: Table) -> str:
+    """A fragment that needs the packages booktabs, graphicx and longtable."""
+    widths = [max(map(len, column)) for column in zip(table.columns, *table.rows, strict=True)]
+    spec = "".join(
+        r"p{0.33\linewidth}" if width > WORDY else "l" if c < table.stubs else "r"
+        for c, width in enumerate(widths)
+    )
+    head = [r"\toprule", " & ".join(map(_latex, table.columns)) + r" \\", r"\midrule"]
+    body = []
+    for r, row in enumerate(table.rows):
+        cells = (
+            rf"\textbf{{{_latex(x)}}}" if (r, c) in table.bold else _latex(x)
+            for c, x in enumerate(row)
+        )
+        body += [r"\midrule"] * (r in table.rules) + [" & ".join(cells) + r" \\"]
+    caption = rf"\caption[]{{{_latex(' '.join([table.caption, *table.warnings]))}}}"
+    if len(table.rows) > LONG:
+        lines = [
+            rf"{{\tiny\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{spec}}}",
+            *(caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead", *body),
+            r"\bottomrule\end{longtable}}",
+        ]
+    else:
+        lines = [
+            r"\begin{table}\centering\small",
+            caption,
+            r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *(rf"\begin{{tabular}}{{{spec}}}", *head, *body),
+            r"\bottomrule\end{tabular}}\end{table}",
+        ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,124 @@
+"""Tables of what was run, and on which rows."""
+
+import json
+
+import pandas as pd
+
+from fairsure.report.tables.formats import Table
+from fairsure.report.views import Legend, Panel
+from fairsure.report.wording import MISSING, number
+from fairsure.results.gather import Results
+from fairsure.storage import Json
+
+
+def acronyms(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    entries = [*legend.methods.values(), *legend.scores.values()]
+    rows = [[entry["title"], entry["description"]] for entry in entries]
+    caption = "The debiasing methods, then the uncertainty scores."
+    return Table(caption, ["Name", "Meaning"], rows, stubs=2, rules={len(legend.methods)})
+
+
+def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    scope = panels[0].scope
+    columns: dict[str, dict[tuple[str, str], str]] = {}
+    for panel in panels:
+        given = scope.settings[panel.eval_split]
+        chosen: dict[str, Json] = {"": given["training"], **given["options"]}
+        for winner in results.where("search", **panel.where, chosen=True).itertuples():
+            owner = "" if winner.part == "training" else winner.debiasing
+            chosen[owner] = chosen[owner] | json.loads(winner.point)
+        for method, changes in given["method_training"].items():
+            chosen[method] = chosen.get(method, {}) | changes
+        columns[panel.eval_split.capitalize()] = {
+            (legend.method(owner) or "All", key.replace("_", " ")): _setting(value)
+            for owner, settings in chosen.items()
+            for key, value in settings.items()
+        }
+    keys = next(iter(columns.values()))
+    rows = [[*key, *(column[key] for column in columns.values())] for key in keys]
+    origin = "with the winners of the search" if scope.search else "as configured, with no search"
+    caption = f"{legend.setups[scope.setup]}. Hyperparameters, {origin}."
+    return Table(caption, ["Method", "Setting", *columns], rows, stubs=2)
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def grid(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    rows = [
+        [
+            legend.method(method),
+            key.replace("_", " "),
+            ", ".join(dict.fromkeys(_setting(p[key]) for p in points if key in p)),
+        ]
+        for method, points in panels[0].scope.grids.items()
+        for key in dict.fromkeys(key for point in points for key in point)
+    ]
+    return Table("The values that a search tries.", ["Method", "Option", "Values"], rows, stubs=3)
+
+
+def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    rows = []
+    for panel in panels:
+        jobs = [job for job in results.jobs.values() if job.get("setup") == panel.scope.setup]
+        hours = [
+            sum(
+                j["seconds"] + j.get("earlier_seconds", 0)
+                for j in jobs
+                if (j["device"] != "cpu") == on_gpu
+            )
+            / 3600
+            for on_gpu in (True, False)
+        ]
+        cards = ", ".join(sorted({job["device"] for job in jobs} - {"cpu"})) or "none"
+        parameters = max((job.get("parameters", 0) for job in jobs), default=0)
+        numbers = [*(number(h, 3) for h in hours), f"{parameters:,}" if parameters else MISSING]
+        rows.append([legend.setups[panel.scope.setup], cards, str(len(jobs)), *numbers])
+    columns = ["Setup", "GPU", "Jobs", "GPU hours", "Other job hours", "Parameters"]
+    return Table(
+        "Cost, measured from the jobs, any search or sweep included.", columns, rows, stubs=2
+    )
+
+
+def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    panel = panels[0]
+    cells = results.where("cells", **panel.where)
+    caption = f"{legend.setups[panel.scope.setup]}, {panel.eval_split} splits. Percent of each split's rows."
+    notes = [note["text"] for note in results.notes_on(**panel.where, kinds=["data"])]
+    classes = list(dict.fromkeys(cells["label"]))
+    table = Table(caption, ["Split", "Group", *classes, "Total"], [], stubs=2, warnings=notes)
+    for split, part in cells.groupby("split", sort=False):
+        table.rules |= {len(table.rows)} - {0}
+        sizes = part.pivot(index="group", columns="label", values="rows")[classes]
+        total = sizes.to_numpy().sum()
+        for group, counts in [*sizes.iterrows(), ("Total", sizes.sum())]:
+            shares = (number(100 * count / total, 2) for count in [*counts, counts.sum()])
+            table.rows.append([f"{split} ({total:,})", group, *shares])
+    return table
+
+
+def sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    splits, rows = ["train", "validation", "test"], []
+    for panel in panels:
+        cells = results.where("cells", **panel.where)
+        totals: pd.Series = cells.groupby("split")["rows"].sum()
+        counts = (f"{totals.get(split, 0):,}" for split in splits)
+        rows.append(
+            [
+                legend.setups[panel.scope.setup],
+                panel.eval_split,
+                str(cells["label"].nunique()),
+                *counts,
+            ]
+        )
+    columns = ["Setup", "Evaluation", "Classes", *map(str.capitalize, splits)]
+    return Table("Rows in the main sets.", columns, rows, stubs=2)
+
+
+def ood_sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    sets = results.where("ood_sets", setup=panels[0].scope.setup)
+    rows = [[name, f"{size:,}"] for name, size in zip(sets["ood_set"], sets["rows"], strict=True)]
+    return Table("Rows in the out-of-distribution sets.", ["Set", "Rows"], rows)

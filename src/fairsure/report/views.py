@@ -1,0 +1,143 @@
+"""Which tables and figures a study has. A view names a drawing function and what it shows."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairsure.registry import Registered
+from fairsure.storage import Json
+
+GENERATED = "Generated data: these numbers say nothing about real people or models."
+ENSEMBLE = "ensemble"
+
+
+@dataclass(frozen=True)
+class Legend:
+    """How things are named and ordered, the same in every view."""
+
+    methods: dict[str, Json]
+    scores: dict[str, Json]
+    setups: dict[str, str]
+    stand_in: bool
+
+    @classmethod
+    def of(
+        cls,
+        methods: Iterable[type[Registered]],
+        scores: Iterable[type[Registered]],
+        setups: dict[str, str],
+        stand_in: bool,
+    ) -> "Legend":
+        def entries(kinds: Iterable[type[Registered]]) -> dict[str, Json]:
+            return {
+                k.name: {"title": k.title, "description": k.description, "order": k.order}
+                for k in kinds
+            }
+
+        return cls(entries(methods), entries(scores), setups, stand_in)
+
+    def method(self, name: str) -> str:
+        return self.methods.get(name, {}).get("title", name)
+
+    def score(self, name: str) -> str:
+        return self.scores.get(name, {}).get("title", name)
+
+    def panel(self, panel: "Panel") -> str:
+        return f"{self.setups[panel.scope.setup]}, {panel.eval_split} test set"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a setup is meant to have, whether or not its runs have finished."""
+
+    setup: str
+    source: str
+    eval_splits: list[str]
+    methods: list[str]
+    scores: list[str]
+    ood_scores: list[str]
+    seeds: int
+    extra_metrics: bool
+    bootstrap: bool
+    recommend: bool
+    search: bool = False
+    sweep: bool = False
+    settings: Json = field(default_factory=dict)  # by evaluation split, as configured
+    grids: Json = field(default_factory=dict)
+
+    @property
+    def main_score(self) -> str:
+        """The score of figures that show only one."""
+        return next((name for name in ("huq", "sr") if name in self.scores), self.scores[0])
+
+
+@dataclass(frozen=True)
+class Panel:
+    scope: Scope
+    eval_split: str
+
+    @property
+    def where(self) -> Json:
+        return {"setup": self.scope.setup, "eval_split": self.eval_split}
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    kind: str  # "tables" or "figures"
+    draw: str
+    panels: list[Panel]
+    options: Json = field(default_factory=dict)
+    needs: list[Json] = field(default_factory=lambda: [{"what": "everything"}])
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "View":
+        panels = [Panel(Scope(**p["scope"]), p["eval_split"]) for p in saved["panels"]]
+        return cls(**saved | {"panels": panels})
+
+    @property
+    def files(self) -> list[str]:
+        suffixes = ("csv", "md", "tex") if self.kind == "tables" else ("pdf", "png")
+        return [f"{self.kind}/{self.name}.{suffix}" for suffix in suffixes]
+
+
+def study_views(scopes: list[Scope]) -> list[View]:
+    views = [
+        v for scope in scopes for v in _setup_views(scope, f"{scope.setup}_" * (len(scopes) > 1))
+    ]
+    panels = [Panel(scope, split) for scope in scopes for split in scope.eval_splits]
+    return [*views, View("findings", "tables", "findings", panels)]
+
+
+def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
+    panels = [Panel(scope, split) for split in scope.eval_splits]
+
+    def view(kind: str, draw: str, panel: Panel | None = None, **options: Any) -> View:
+        name = prefix + draw + (f"_{panel.eval_split}" if panel else "")
+        return View(name, kind, draw, [panel] if panel else panels, options)
+
+    tables = {
+        "selective": True,
+        "differences": scope.bootstrap,
+        "abstention": True,
+        "ood": scope.ood_scores,
+        "tpr": True,
+        "more_metrics": scope.extra_metrics,
+        "distribution": True,
+    }
+    yield from (
+        view("tables", draw, p) for draw, wanted in tables.items() if wanted for p in panels
+    )
+    if scope.recommend:
+        yield view("tables", "decision")
+    if scope.settings:
+        yield view("tables", "hyperparameters")
+    figures = {
+        "tradeoff": True,
+        "rejection": True,
+        "risk_coverage": True,
+        "group_abstention": True,
+        "ood_difference": scope.ood_scores and "standard" in scope.methods[:-1],
+        "sweep": scope.sweep,
+    }
+    yield from (view("figures", draw) for draw, wanted in figures.items() if wanted)

@@ -1,0 +1,20 @@
+"""All of a study's outputs in one go, for an audit or an unfinished study."""
+
+from pathlib import Path
+
+from fairsure.report.figures import write_figure
+from fairsure.report.page import write_page
+from fairsure.report.tables import write_table
+from fairsure.report.views import Legend, View
+from fairsure.results.files import write_results
+from fairsure.results.gather import Results
+from fairsure.storage import Json
+
+
+def write_everything(
+    views: list[View], results: Results, legend: Legend, about: Json, folder: Path
+) -> None:
+    write_results(results, about, folder)
+    for view in views:
+        (write_table if view.kind == "tables" else write_figure)(view, results, legend, folder)
+    write_page(views, results, legend, about, folder, folder / "report.html")

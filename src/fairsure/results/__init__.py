@@ -1,0 +1,1 @@
+"""From scored rows to the long tables that every view reads."""

@@ -1,0 +1,46 @@
+"""Scored rows: a prediction and a column per score, from a study's cache or an audited file."""
+
+import numpy as np
+import pandas as pd
+
+from fairsure.errors import FairsureError
+from fairsure.uncertainty.base import Outputs, Score, State
+from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp, softmax
+
+PREFIX = "uncertainty_"
+
+
+def scored_frame(rows: pd.DataFrame, logits: np.ndarray) -> pd.DataFrame:
+    classes = rows["label"].cat.categories
+    return rows[["id", "label", "group"]].assign(
+        prediction=pd.Categorical.from_codes(logits.argmax(axis=1), classes),
+        confidence=softmax(logits).max(axis=1),
+    )
+
+
+def apply_scores(
+    scores: dict[str, Score], states: dict[str, State], rows: Outputs
+) -> dict[str, np.ndarray]:
+    columns = {}
+    for name, score in scores.items():
+        values = np.asarray(score.score(rows, states[name]), dtype=np.float64)
+        if values.shape != (len(rows.logits),) or not np.isfinite(values).all():
+            raise FairsureError(f"The score {name!r} must give one finite number for each row.")
+        columns[PREFIX + name] = values
+    return columns
+
+
+def pool_seeds(logits: list[np.ndarray]) -> Outputs:
+    """An ensemble's outputs: the log of its members' mean probability, and their own logits."""
+    members = np.stack(logits, axis=1)
+    mean = log_sum_exp(log_softmax(members).swapaxes(1, 2)) - np.log(len(logits))
+    return Outputs(logits=mean, mc_logits=members)
+
+
+def score_columns(frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    names = [name for name in frame.columns if name.startswith(PREFIX)]
+    return {name.removeprefix(PREFIX): frame[name].to_numpy() for name in names}
+
+
+def errors_of(frame: pd.DataFrame) -> np.ndarray:
+    return frame["label"].cat.codes.to_numpy() != frame["prediction"].cat.codes.to_numpy()

@@ -1,0 +1,129 @@
+"""Versioned parquet and JSON files, written atomically."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fairsure.errors import FairsureError
+
+FORMAT_VERSION = 1
+Json = dict[str, Any]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read one of our own files into an error that names it."""
+    try:
+        yield
+    except FairsureError:
+        raise
+    except (OSError, ValueError, KeyError, *faults) as fault:
+        job = next((p for p in path.parents if p.parent.parent.name == "cache"), None)
+        remedy = f"the folder {job}" if job else "it"
+        raise FairsureError(
+            f"{path} is missing, truncated or damaged ({fault}). Delete {remedy} and run again."
+        ) from fault
+
+
+def check_version(path: Path, meta: Json) -> Json:
+    if int(meta["format_version"]) > FORMAT_VERSION:
+        raise FairsureError(
+            f"{path} has format {meta['format_version']}, and this fairsure reads up to "
+            f"{FORMAT_VERSION}. Upgrade fairsure to open it."
+        )
+    return meta
+
+
+def write_json(path: Path, content: Json) -> None:
+    with atomic(path) as scratch:
+        text = json.dumps({**content, "format_version": FORMAT_VERSION}, indent=1)
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Json:
+    with reading(path):
+        return check_version(path, json.loads(path.read_bytes()))
+
+
+def write_table(path: Path, table: pa.Table, meta: Json) -> None:
+    stamp = json.dumps({**meta, "format_version": FORMAT_VERSION})
+    table = table.replace_schema_metadata({**(table.schema.metadata or {}), b"fairsure": stamp})
+    # Dictionaries cost time and save nothing on vectors.
+    scalars = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    with atomic(path) as scratch:
+        pq.write_table(
+            table, scratch, use_dictionary=scalars, write_page_checksum=True, row_group_size=16384
+        )
+
+
+def read_meta(path: Path) -> Json:
+    with reading(path):
+        return check_version(path, json.loads((pq.read_schema(path).metadata or {})[b"fairsure"]))
+
+
+def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
+    read_meta(path)
+    with reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        return file.read(columns)
+
+
+def read_vectors(path: Path, column: str) -> np.ndarray:
+    """One column of vectors, read piecewise so that it is held in memory once."""
+    read_meta(path)
+    with reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        shape = from_vectors(file.schema_arrow.empty_table()[column]).shape[1:]
+        values = np.empty((file.metadata.num_rows, *shape), np.float32)
+        start = 0
+        for batch in file.iter_batches(4096, columns=[column]):
+            values[start : start + len(batch)] = from_vectors(batch[column])
+            start += len(batch)
+        return values
+
+
+def to_vectors(values: np.ndarray) -> pa.Array:
+    """An array of two or more dimensions as nested fixed-size lists."""
+    column = pa.array(values.reshape(-1))
+    for width in reversed(values.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, width)
+    return column
+
+
+def from_vectors(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    shape = [len(column)]
+    while pa.types.is_fixed_size_list(column.type):
+        shape.append(column.type.list_size)
+        column = column.flatten()
+    return column.to_numpy(zero_copy_only=False).reshape(shape)
+
+
+def checksum(path: Path) -> str:
+    """The SHA-256 of a file, or one over the visible files of a folder."""
+    if path.is_dir():
+        names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
+        visible = [name for name in names if not any(p.startswith(".") for p in name.parts)]
+        lines = "".join(f"{name.as_posix()} {checksum(path / name)}\n" for name in visible)
+        return hashlib.sha256(lines.encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

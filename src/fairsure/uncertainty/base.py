@@ -1,0 +1,52 @@
+"""What a score is, and what it can read."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fairsure.registry import Registered
+
+State = dict[str, np.ndarray]
+
+
+def _absent() -> Any:
+    return field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A model's outputs on some rows. What was not asked for, or does not exist, is empty."""
+
+    logits: np.ndarray = _absent()  # rows × classes
+    hidden: np.ndarray = _absent()  # rows × units
+    mc_logits: np.ndarray = _absent()  # rows × passes × classes
+    head_distance: np.ndarray = _absent()  # rows: DeepFool's attack on the whole head
+    output_weights: np.ndarray = _absent()  # classes × units: the last layer
+    labels: np.ndarray = _absent()  # rows: class codes, given to `fit` only
+
+
+class Score(Registered):
+    """Turns a model's outputs into one number per row."""
+
+    _kind = "score"
+    _package = "fairsure.uncertainty"
+    _members: ClassVar[dict[str, Any]] = {}
+
+    # Which of "train" and "validation" `fit` looks at.
+    fits_on: ClassVar[tuple[str, ...]] = ()
+    # False where log-probabilities cannot stand in for the logits.
+    takes_probabilities: ClassVar[bool] = True
+    # True for a score whose `mc_logits` are the logits of the study's seeds.
+    across_seeds: ClassVar[bool] = False
+
+    def reads(self) -> set[str]:
+        """The fields of `Outputs` that the score needs."""
+        return {"logits"}
+
+    def fit(self, train: Outputs, validation: Outputs) -> State:
+        """The arrays that `score` needs; they are saved with a deployed model."""
+        return {}
+
+    def score(self, rows: Outputs, state: State) -> np.ndarray:
+        raise NotImplementedError

@@ -1,0 +1,38 @@
+import numpy as np
+
+from fairsure.uncertainty.base import Outputs, State
+from fairsure.uncertainty.gaussians import Estimator, FittedOnHidden, Moments, squared_distances
+from fairsure.uncertainty.probabilities import log_sum_exp
+
+
+class DeepDeterministicUncertainty(FittedOnHidden):
+    name = "ddu"
+    title = "DDU"
+    description = "Deep deterministic uncertainty"
+    order = 5
+
+    def fit(self, train: Outputs, validation: Outputs) -> State:
+        moments = Moments(train.hidden, train.labels)
+        covariances = moments.scatters / np.maximum(moments.sizes - 1, 1)[:, None, None]
+        whitenings, log_determinants = zip(*map(moments.whitening, covariances), strict=True)
+        return {
+            "means": moments.means,
+            "whitenings": np.array(whitenings),
+            "log_determinants": np.array(log_determinants),
+        }
+
+    def score(self, rows: Outputs, state: State) -> np.ndarray:
+        distances = np.hstack(
+            [
+                squared_distances(rows.hidden, mean[None], whitening)
+                for mean, whitening in zip(state["means"], state["whitenings"], strict=True)
+            ]
+        )
+        constant = state["log_determinants"] + rows.hidden.shape[1] * np.log(2 * np.pi)
+        return -log_sum_exp(-(distances + constant) / 2)
+
+
+class DDU(Estimator):
+    """Minus the log of the summed class densities, each a Gaussian with its own covariance."""
+
+    _score = DeepDeterministicUncertainty()

@@ -1,0 +1,23 @@
+import numpy as np
+
+from fairsure.uncertainty.base import Outputs, State
+from fairsure.uncertainty.gaussians import FittedOnHidden, Moments, squared_distances
+from fairsure.uncertainty.md import MahalanobisDistance, pooled_gaussians
+
+
+class RelativeMahalanobis(FittedOnHidden):
+    """MD less the distance under one Gaussian fitted to all training rows."""
+
+    name = "rmd"
+    title = "RMD"
+    description = "Relative Mahalanobis distance"
+    order = 11
+
+    def fit(self, train: Outputs, validation: Outputs) -> State:
+        moments = Moments(train.hidden, train.labels)
+        background, _ = moments.whitening(moments.scatter / len(train.hidden))
+        return pooled_gaussians(moments) | {"mean": moments.mean[None], "background": background}
+
+    def score(self, rows: Outputs, state: State) -> np.ndarray:
+        background = squared_distances(rows.hidden, state["mean"], state["background"])[:, 0]
+        return MahalanobisDistance().score(rows, state) - background
