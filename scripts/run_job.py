@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fairsure.stages.runner import main
+from fairsure.warm import hand_over
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("plan", type=Path)
@@ -11,4 +11,9 @@ parser.add_argument("job")
 parser.add_argument("--gpu", type=int, default=0)
 parser.add_argument("--pick-card", type=int, default=0)
 arguments = parser.parse_args()
+if not arguments.gpu:
+    hand_over(stage=arguments.job.split("/")[0])
+
+from fairsure.stages.runner import main  # noqa: E402  (slow, and not needed after a hand-over)
+
 main(arguments.plan, arguments.job, bool(arguments.gpu), bool(arguments.pick_card))

@@ -16,6 +16,7 @@ from fairsure.errors import FairsureError
 from fairsure.gpus import visible_cards
 from fairsure.plan import resources
 from fairsure.plan.job import Job, Plan
+from fairsure.warm import start_servers
 
 FROZEN = "FAIRSURE_PLANS"
 # These give the same bytes every time, so their age says nothing about what was built on them.
@@ -135,6 +136,7 @@ class Pipeline:
                     sys.exit(f"Error: another run is at work in {Path(out).resolve()}.")
             self.files[out] = str(plan.save().resolve())
         os.environ[FROZEN] = json.dumps(self.files)
+        self.servers = [] if self._on_cluster() else start_servers()
 
     def finish(self) -> None:
         for out in self.used:

@@ -51,7 +51,7 @@ def run_study(
         )
         scratch.write_text(HEADER + yaml.safe_dump(written, sort_keys=False), encoding="utf-8")
     where = ["--profile", profile] if profile else ["--cores", str(cores or "all")]
-    quiet = ["--quiet", "rules", "host", "reason"]
+    quiet = ["--quiet", "all"]  # the jobs show their own progress
     launch([*where, *quiet, "--directory", str(out), "--configfile", str(path.resolve())])
 
 

@@ -40,10 +40,12 @@ def true_positive_rates(cells: Cells, correct: np.ndarray) -> np.ndarray:
 
 
 def fairness_of(rates: np.ndarray) -> float:
-    comparable = rates[np.isfinite(rates).sum(axis=1) >= 2]
-    if not len(comparable):
+    known = ~np.isnan(rates)
+    groups = known.sum(axis=1)
+    if groups.max() < 2:
         return float("nan")
-    gaps = np.nansum(abs(comparable - np.nanmean(comparable, axis=1, keepdims=True)), axis=1)
+    means = rates.sum(axis=1, where=known) / np.maximum(groups, 1)
+    gaps = abs(rates - means[:, None]).sum(axis=1, where=known)[groups >= 2]
     return float(100 * (1 - np.sqrt(np.mean(gaps**2))))
 
 

@@ -1,6 +1,5 @@
 """Texts to tokens, or through a frozen encoder to features: once, for all methods and seeds."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from fairsure.storage import Json, checksum, read_table, to_vectors
 def run(task: Task) -> Json:
     if not task.settings["model"]:
         return {"kind": "given"}  # `prepare` has already made the features
-    os.environ["HF_HUB_OFFLINE"] = "1"
     return _encode_texts(task)
 
 

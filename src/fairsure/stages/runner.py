@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import platform
+import re
 import shutil
 import sys
 import time
@@ -23,22 +24,26 @@ from fairsure.stages.start import prune, start
 from fairsure.stages.task import Task, record_of
 from fairsure.storage import Json, write_json
 
+log = logging.getLogger(__name__)
 CHORES = {"start": start, "prune": prune}
 PACKAGES = ("numpy", "pandas", "pyarrow", "scipy", "torch", "transformers", "concept_erasure")
 
 
 def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
     """An expected error ends the process with its message and no traceback."""
-    name = job_id.rsplit("-", 1)[0]
+    name = re.sub(r"-[0-9a-f]{12}$", "", job_id)
     logging.basicConfig(format=f"{name}: %(message)s")
     logging.getLogger("fairsure").setLevel(logging.INFO)
     try:
         plan = Plan.load(plan_file)
         root = plan_file.parents[2]
+        jobs = [job for job in plan.jobs.values() if job.stage != "partial"]
         if job_id in CHORES:
             CHORES[job_id](plan, root)
         else:
             run_job(plan, plan.jobs[job_id], root, gpu, pick_card)
+            done = sum((root / job.outputs[0]).exists() for job in jobs)
+            log.info("done (%d of %d)", done, len(jobs))
     except FairsureError as fault:
         sys.exit(f"Error: {fault}")
     except OSError as fault:

@@ -1,0 +1,117 @@
+"""Local jobs as forks of a process that has already imported the big libraries.
+
+Most jobs need less time for their work than for importing pandas or torch. The job's own process
+hands its arguments, environment and output to such a fork, and waits. Only other people's
+libraries are preloaded, never our code. This module imports nothing heavy itself.
+"""
+
+import importlib
+import json
+import os
+import runpy
+import select
+import socket
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+PLACE = "FAIRSURE_WARM"
+TABLES = ["filelock", "pandas", "pyarrow.parquet", "pyarrow.pandas_compat", "safetensors.numpy"]
+PLOTS = [f"matplotlib.{name}" for name in ("figure", "backends.backend_agg", "backends.backend_pdf")]
+PRELOADS = {
+    "plain": [*TABLES, *PLOTS, "scipy.optimize", "jinja2"],
+    "torch": [*TABLES, "torch"],
+    "transformers": [*TABLES, "transformers.models.auto.modeling_auto", "transformers.modeling_utils"],
+}
+KINDS = {"train": "torch", "predict": "torch", "encode": "transformers"}
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def start_servers() -> list[object]:
+    """Start a server of each kind. They end with this process, or when the result is dropped."""
+    import subprocess
+    import tempfile
+
+    folder = tempfile.TemporaryDirectory(prefix="fairsure-")  # readable by this user alone
+    if sys.platform != "linux" or len(folder.name) > 80:  # fork is unsafe; socket paths are short
+        return []
+    held: list[object] = [folder]
+    for kind in PRELOADS:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"{folder.name}/{kind}")
+            listener.listen(1024)
+            command = [sys.executable, "-P", "-m", __name__, kind, str(listener.fileno())]
+            options = {"env": os.environ | ONE_THREAD, "pass_fds": [listener.fileno()]}
+            held.append(subprocess.Popen(command, stdin=subprocess.PIPE, **options))  # type: ignore[call-overload]
+    os.environ[PLACE] = folder.name
+    return held
+
+
+def hand_over(stage: str) -> None:
+    """Have a server run this script, and exit as it does. Returns if none suits the job."""
+    # A library fixes its number of threads when it is imported.
+    if PLACE not in os.environ or os.environ.get("OMP_NUM_THREADS") != "1":
+        return
+    with socket.socket(socket.AF_UNIX) as server:
+        if server.connect_ex(f"{os.environ[PLACE]}/{KINDS.get(stage, 'plain')}"):
+            return
+        request = {"argv": sys.argv, "cwd": str(Path.cwd()), "env": dict(os.environ)}
+        socket.send_fds(server, [b"\n"], [1, 2])
+        server.sendall(json.dumps(request).encode() + b"\n")
+        status = server.recv(1)
+    sys.exit(status[0] if status else "Error: the job was killed, perhaps for lack of memory.")
+
+
+def _serve(kind: str, listener: socket.socket) -> None:
+    # Standard input closes when the workflow ends, however it ends.
+    while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
+        for module in PRELOADS[kind]:  # not before the first job, which may never come
+            importlib.import_module(module)
+        client, _ = listener.accept()
+        if child := os.fork():
+            client.close()
+            os.waitpid(child, 0)
+        else:
+            try:
+                listener.close()
+                if not os.fork():  # a grandchild, so that the server need not wait for it
+                    _run(client)
+            finally:
+                os._exit(0)
+
+
+def _run(client: socket.socket) -> None:
+    for number, stream in enumerate(socket.recv_fds(client, 1, 2)[1], 1):
+        os.dup2(stream, number)
+    request = json.loads(client.makefile().readline())
+    sys.argv = request["argv"]
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update({key: value for key, value in request["env"].items() if key != PLACE})
+
+    def die_with_client() -> None:
+        try:
+            client.recv(1)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=die_with_client, daemon=True).start()
+    status = 1
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+        status = 0
+    except SystemExit as stop:
+        print(stop.code, file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    client.send(bytes([status]))
+
+
+if __name__ == "__main__":
+    import contextlib
+
+    with contextlib.suppress(KeyboardInterrupt):
+        _serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
