@@ -18,11 +18,17 @@ from pathlib import Path
 
 PLACE = "FAIRSURE_WARM"
 TABLES = ["filelock", "pandas", "pyarrow.parquet", "pyarrow.pandas_compat", "safetensors.numpy"]
-PLOTS = [f"matplotlib.{name}" for name in ("figure", "backends.backend_agg", "backends.backend_pdf")]
+PLOTS = [
+    f"matplotlib.{name}" for name in ("figure", "backends.backend_agg", "backends.backend_pdf")
+]
 PRELOADS = {
     "plain": [*TABLES, *PLOTS, "scipy.optimize", "jinja2"],
     "torch": [*TABLES, "torch"],
-    "transformers": [*TABLES, "transformers.models.auto.modeling_auto", "transformers.modeling_utils"],
+    "transformers": [
+        *TABLES,
+        "transformers.models.auto.modeling_auto",
+        "transformers.modeling_utils",
+    ],
 }
 KINDS = {"train": "torch", "predict": "torch", "encode": "transformers"}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -36,7 +36,9 @@ def resample(
         for name, area in areas.items():
             parts["rc_auc", name].extend(area(counts))
     samples = {(metric, score or None): np.array(part) for (metric, score), part in parts.items()}
-    samples["dto", None] = np.hypot(100 - samples["accuracy", None], 100 - samples["fairness", None])
+    samples["dto", None] = np.hypot(
+        100 - samples["accuracy", None], 100 - samples["fairness", None]
+    )
     return samples | {("aurc", name): samples["rc_auc", name] / n for name in scores}
 
 

@@ -164,7 +164,7 @@ def _both(*verdicts: str) -> str:
     return FAILS if FAILS in verdicts else UNCLEAR if UNCLEAR in verdicts else HOLDS
 
 
-def test_findings(results: Results, scope: Scope, legend: Legend) -> Iterator[tuple[str, str, str]]:
+def judge(results: Results, scope: Scope, legend: Legend) -> Iterator[tuple[str, str, str]]:
     """The claim, the verdict and the evidence of each finding."""
     study = Findings(results, scope, legend)
     sixth = "HUQ scarcely beats SR" if study.on_moji else "HUQ beats SR"

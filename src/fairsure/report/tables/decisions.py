@@ -5,7 +5,7 @@ from fairsure.report.tables.formats import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import caveats, digits_for, method_titles, number, with_interval
 from fairsure.results.comparisons import verdict, widening
-from fairsure.results.findings import test_findings
+from fairsure.results.findings import judge
 from fairsure.results.gather import Results, select
 from fairsure.results.measure import COVERAGE
 
@@ -98,9 +98,7 @@ def findings(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     )
     for setup, scope in scopes.items():
         table.rules |= {len(table.rows)} - {0}
-        table.rows += [
-            [legend.setups[setup], *row] for row in test_findings(results, scope, legend)
-        ]
+        table.rows += [[legend.setups[setup], *row] for row in judge(results, scope, legend)]
     if len(scopes) == 1:
         table.columns, table.rows = table.columns[1:], [row[1:] for row in table.rows]
     return table

@@ -1,0 +1,175 @@
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from support import command, metrics_of, predictions
+
+from fairsure.audit.run import Audit, Auditor, _read
+from fairsure.errors import FairsureError
+from fairsure.metrics import fairness, rc_auc
+from fairsure.uncertainty import Mahalanobis
+
+
+def audit(folder, frame, target=None):
+    frame.to_csv(folder / "model.csv", index=False)
+    settings = Audit(
+        [folder / "model.csv"], "label", ["group"], target, 0.95, [], "utf-8", ".", True
+    )
+    return Auditor(settings, _read(settings)).results()
+
+
+def value(results, **where):
+    return results.where("metrics", eval_split="imbalanced", **where)["value"].item()
+
+
+def as_probabilities(frame):
+    chances = softmax(frame.filter(like="logit_").to_numpy(), axis=1)
+    return frame[["label", "group"]].assign(prob_yes=chances[:, 1], prob_no=chances[:, 0])
+
+
+def notes(results):
+    return " ".join(note["text"] for note in results.notes)
+
+
+def test_logits_and_probabilities_give_the_librarys_numbers(tmp_path):
+    frame = predictions()
+    predicted = np.where(frame.logit_yes > frame.logit_no, "yes", "no")
+    for given in (frame, as_probabilities(frame)):
+        results = audit(
+            tmp_path, given.assign(uncertainty_Mine=-abs(frame.logit_yes - frame.logit_no))
+        )
+        assert value(results, metric="fairness") == pytest.approx(
+            fairness(frame.label, predicted, groups=frame.group)
+        )
+        area = rc_auc(predicted != frame.label, -abs(frame.logit_yes - frame.logit_no))
+        assert value(results, metric="rc_auc", score="sr") == pytest.approx(area)
+        assert value(results, metric="rc_auc", score="Mine") == pytest.approx(area)
+    assert "needs logits, not probabilities: Energy" in notes(results)
+
+
+def test_fitted_scores_need_separate_rows(tmp_path):
+    frame = predictions().assign(hidden_0=lambda f: f.logit_no, hidden_1=lambda f: f.logit_yes)
+    results = audit(tmp_path, frame)
+    assert results.where("metrics", score=["md", "huq", "pnorm"]).empty
+    assert "fitted on separate rows, and none has the split train: MD" in notes(results)
+    frame["split"] = np.repeat(["train", "dev", "test", "ood_far"], 150)
+    frame.loc[450:, ["label", "group", "hidden_0"]] = None, None, 50.0
+    results, train, test = audit(tmp_path, frame), frame[:150], frame[300:450]
+    distance = (
+        Mahalanobis()
+        .fit(train.filter(like="hidden"), train.label)
+        .score(test.filter(like="hidden"))
+    )
+    errors = (test.logit_yes > test.logit_no) != (test.label == "yes")
+    assert value(results, metric="rc_auc", score="md") == pytest.approx(rc_auc(errors, distance))
+    assert value(results, metric="roc_auc", score="md", ood_set="far") == 100
+    assert value(results, metric="rc_auc", score="huq") > 0
+
+
+def test_models_are_paired_and_a_tie_is_a_tie(tmp_path):
+    base = predictions()
+    models = {"Standard": base, "same": base, "worse": base.assign(logit_yes=base.logit_yes - 2)}
+    results = audit(tmp_path, pd.concat(frame.assign(model=name) for name, frame in models.items()))
+    gaps = results.where(
+        "metrics", metric="accuracy_vs_standard", eval_split="imbalanced"
+    ).set_index("debiasing")
+    assert gaps.loc["same", ["low", "high"]].tolist() == [0, 0] and gaps.loc["worse", "high"] < 0
+    own = results.where(
+        "metrics", metric="accuracy", debiasing="same", eval_split="imbalanced"
+    ).iloc[0]
+    assert own.high - own.low == pytest.approx(
+        2 * 1.96 * np.sqrt(own.value * (100 - own.value) / 600), rel=0.15
+    )
+    shuffled = pd.concat([base.assign(model="Standard"), base[::-1].assign(model="other")])
+    assert audit(tmp_path, shuffled).where("metrics", metric="accuracy_vs_standard").empty
+
+
+def test_a_target_holds_rows_out_of_the_test_set(tmp_path):
+    results = audit(tmp_path, predictions(6000), target=0.05)
+    decision = json.loads(results["decisions"]["decision"].item())
+    assert (decision["state"], decision["calibration_rows"], decision["test"][0]["rows"]) == (
+        "met",
+        2100,
+        2400,
+    )
+    assert "held out at random" in notes(results)
+
+
+def spoiled(frame, column, value):
+    frame = frame.astype(object)
+    frame.loc[[3, 7], column] = value
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (spoiled(predictions(), "logit_no", np.nan), "'logit_no': NaN.* in 2 rows, such as row 5"),
+        (
+            spoiled(predictions(), "label", "maybe"),
+            "'label': a label with no column in 2 rows, such as row 5",
+        ),
+        (
+            spoiled(as_probabilities(predictions()), ["prob_no", "prob_yes"], 0.3),
+            "do not sum to 1 in 2 rows, such as row 5",
+        ),
+        (spoiled(as_probabilities(predictions()), "prob_no", 55), "outside 0 to 1"),
+        (predictions().drop(columns="logit_no"), "needs a prob_<class> or logit_<class> column"),
+        (predictions().assign(group=lambda f: f.label), "No class has rows of two groups"),
+    ],
+)
+def test_bad_predictions_are_refused(frame, message, tmp_path):
+    with pytest.raises(FairsureError, match=message):
+        audit(tmp_path, frame)
+
+
+def test_the_command_loads_no_torch_and_shows_no_traceback(tmp_path):
+    pd.concat(predictions(seed=s).assign(seed=s) for s in (1, 2)).to_parquet(
+        tmp_path / "my model.parquet"
+    )
+    output = command(
+        "audit",
+        "my model.parquet",
+        "--out",
+        "my audit",
+        cwd=tmp_path,
+        env={"PYTHONPROFILEIMPORTTIME": "1"},
+    )
+    assert " numpy\n" in output and " torch\n" not in output
+    assert set(metrics_of(tmp_path / "my audit").query("score == 'ensemble'")["debiasing"]) == {
+        "my model"
+    }
+    output = command(
+        "audit", "my model.parquet", "--group", "grup", "--out", "x", cwd=tmp_path, ok=False
+    )
+    assert (
+        "Did you mean 'group'" in output
+        and "Traceback" not in output
+        and not (tmp_path / "x").exists()
+    )
+
+
+@pytest.mark.parametrize(
+    ("statement", "absent"),
+    [
+        ("import fairsure.metrics, fairsure.uncertainty, fairsure.debiasing", "torch"),
+        ("import fairsure.cli", "numpy"),
+        (
+            "from fairsure.stages import prepare, score, evaluate, refit, collect, report, figures, deploy",
+            "torch",
+        ),
+        (
+            "from fairsure.config.load import load_study; import fairsure.plan.study; load_study({})",
+            "torch",
+        ),
+        ("from fairsure.stages import runner, train, predict", "pydantic snakemake transformers"),
+    ],
+)
+def test_light_code_stays_light(statement, absent):
+    import subprocess
+
+    check = f"import sys; {statement}; print(set({absent.split()}) & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"

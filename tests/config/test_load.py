@@ -1,0 +1,68 @@
+import json
+
+import pytest
+from support import ROOT
+
+from fairsure.config.load import json_schema, load_study
+from fairsure.config.schema import Setup, Study
+from fairsure.errors import FairsureError
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"seed": [1]}, "Did you mean 'seeds'"),
+        ({"training": {"learning_rat": 1}}, "Did you mean 'learning_rate'"),
+        (
+            {"setups": {"a": {"data": {"source": "demo", "lable": "x"}}}},
+            "setups.a.data.lable.*'label'",
+        ),
+        ({"methods": ["BTJ"]}, "Did you mean 'btj'"),
+        ({"scores": ["hug"]}, "Did you mean 'huq'"),
+        ({"method_options": {"adv": {"strenght": 1}}}, "Did you mean 'strength'"),
+        ({"balanced": {"training": {"batch": 1}}}, "Did you mean 'batch_size'"),
+        ({"score_options": {"huq": {"aleatoric": "md"}}}, "'sr' or 'deepfool'"),
+        ({"grid": {"training": {"dropout": [2]}}}, "less than 1"),
+        ({"seeds": [1, 1]}, "twice"),
+        ({"target_risk": 5}, "less than 1"),
+        ({"base": "papers"}, "Did you mean 'paper'"),
+        ({"format_version": 2}, "format_version"),
+    ],
+)
+def test_a_mistake_is_named(given, message):
+    with pytest.raises(FairsureError, match=message):
+        load_study(given)
+
+
+def test_yaml_strings_become_numbers():
+    (setup,) = load_study({"training": {"learning_rate": "1e-5"}, "seeds": "4"}).setups.values()
+    assert (setup.training.learning_rate, setup.seeds) == (1e-5, [4])
+
+
+def test_a_study_with_its_own_data_inherits_nothing_from_the_demo():
+    study = load_study({"data": {"file": "a.csv"}})
+    assert (
+        study.stand_in,
+        study.setups["main"].target_risk,
+        len(study.setups["main"].methods),
+    ) == (False, None, 8)
+
+
+def test_a_users_key_beats_the_same_key_in_a_setup_of_the_base():
+    assert load_study({"base": "paper"}).setups["mlp"].seeds == [1, 2, 3, 4, 5]
+    assert load_study({"base": "paper", "seeds": [7]}).setups["mlp"].seeds == [7]
+
+
+def test_the_exported_schema_is_current():
+    assert json.loads((ROOT / "workflow/schemas/config.schema.json").read_text()) == json_schema()
+
+
+def test_every_key_is_documented():
+    page = (ROOT / "docs/config.md").read_text()
+    sections = json_schema()["$defs"].values()
+    keys = {
+        *Study.model_fields,
+        *Setup.model_fields,
+        *(k for s in sections for k in s["properties"]),
+    }
+    assert {key for key in keys if f"{key}`" not in page} == set()

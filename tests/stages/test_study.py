@@ -1,0 +1,299 @@
+"""Whole small studies, with the jobs run in this process."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import accuracy_score, recall_score, roc_auc_score
+from support import ROOT, metrics_of, run_here, skewed_rows, small_study
+
+from fairsure.decision import load_model
+from fairsure.errors import FairsureError
+from fairsure.results.gather import select
+from fairsure.storage import read_meta, read_table, read_vectors, write_table
+from fairsure.training.loop import Trainer
+
+EVERYTHING = {"methods": "all", "scores": "all", "method_options": {"inlp": {"rounds": 4}}}
+
+
+def cached(plan, stage, method, seed=1, ood=False):
+    jobs = (j for j in plan.jobs.values() if j.stage == stage and j.name.endswith("-ood") == ood)
+    return next(
+        f"{plan.folder}/{j.outputs[0]}"
+        for j in jobs
+        if (j.tags["debiasing"], j.tags.get("seed")) == (method, seed)
+    )
+
+
+def test_the_long_table_agrees_with_scikit_learn_on_the_cache(tmp_path):
+    skewed_rows(80).assign(x0=9.0).to_csv(tmp_path / "far.csv")
+    settings = small_study(
+        tmp_path,
+        seeds=[1, 2],
+        scores=["sr", "md", "ensemble"],
+        data={"ood": [str(tmp_path / "far.csv")]},
+    )
+    plan, out = run_here(settings)
+    metrics = select(metrics_of(out), eval_split="balanced", debiasing="btj")
+    test = pd.read_parquet(cached(plan, "score", "btj") + "/balanced/test.parquet")
+    far = pd.read_parquet(cached(plan, "score", "btj", ood=True) + "/balanced/ood.parquet")
+    given = skewed_rows().loc[test["id"]]
+    assert list(given["label"]) == list(test["label"]) and set(given["split"]) == {"test"}
+
+    def value(**where):
+        return select(metrics, **{"seed": 1} | where)["value"].item()
+
+    assert value(metric="accuracy") == pytest.approx(
+        100 * accuracy_score(test.label, test.prediction)
+    )
+    own = test[test.group == "b"]
+    assert value(metric="tpr", group="b", label=None) == pytest.approx(
+        100 * recall_score(own.label, own.prediction, average="macro")
+    )
+    truth = np.r_[np.zeros(len(test)), np.ones(80)]
+    assert value(metric="roc_auc", score="md", ood_set="far") == pytest.approx(
+        100 * roc_auc_score(truth, np.r_[test.uncertainty_md, far.uncertainty_md])
+    )
+    both = (
+        select(metrics_of(out), eval_split="balanced", metric="accuracy", score=None)
+        .groupby("debiasing")["value"]
+        .mean()
+    )
+    assert value(metric="accuracy_vs_standard", seed=None, score=None) == pytest.approx(
+        both["btj"] - both["standard"]
+    )
+    assert 50 < value(metric="accuracy", seed=None, score="ensemble") <= 100
+    assert (
+        list(metrics)
+        == ["setup", "eval_split", "debiasing", "seed", "score", "ood_set", "group", "label", "metric", "value", "low", "high"]
+    )
+    assert set(metrics["setup"]) == {"generated_main"}
+
+
+def test_test_labels_change_no_weight_choice_or_score(tmp_path):
+    rows = skewed_rows()
+    flipped = rows.assign(
+        label=rows.label.mask(rows.split == "test", np.resize(["yes", "no", "no"], len(rows)))
+    )
+    (one, first), (two, second) = (
+        run_here(small_study(tmp_path / name, r, **EVERYTHING, target_risk=0.3))
+        for name, r in (("a", rows), ("b", flipped))
+    )
+    for a, b in zip(one.jobs.values(), two.jobs.values(), strict=True):
+        if a.stage in ("train", "refit", "deploy"):
+            for weights in (first / a.outputs[0]).glob("*.safetensors"):
+                assert weights.read_bytes() == (second / b.outputs[0] / weights.name).read_bytes()
+        for split in ("imbalanced", "balanced") if a.stage == "score" else ():
+            x, y = (
+                pd.read_parquet(f / j.outputs[0] / split / "test.parquet")
+                .set_index("id")
+                .drop(columns="label")
+                for f, j in ((first, a), (second, b))
+            )
+            shared = x.index.intersection(y.index)
+            assert len(shared) > 20
+            pd.testing.assert_frame_equal(x.loc[shared], y.loc[shared], rtol=1e-9)
+    assert {**load_model(first).decision, "test": 0} == {**load_model(second).decision, "test": 0}
+    assert not metrics_of(first).equals(metrics_of(second))
+
+
+def test_every_method_runs_with_a_tuned_encoder_and_an_empty_cell(tmp_path, encoders):
+    rows = skewed_rows(500)
+    rows = rows[~((rows.label == "yes") & (rows.group == "a") & (rows.split == "train"))]
+    model = {"encoder": str(encoders / "roberta"), "fine_tune": True}
+    settings = small_study(
+        tmp_path,
+        rows,
+        **EVERYTHING,
+        model=model,
+        data={"features": []},
+        training={"learning_rate": 2e-3},
+    )
+    plan, out = run_here(settings)
+    accuracy = select(metrics_of(out), metric="accuracy", eval_split="imbalanced")
+    assert len(accuracy) == 10 and accuracy["value"].max() > 70
+    assert "No training rows for yes / a" in (out / "provenance.json").read_text()
+    # INLP's logits come from its own last layer, and its hidden states are Standard's.
+    standard, inlp = (
+        next((tmp_path / cached(plan, "predict", m)).glob("imbalanced*/test.parquet"))
+        for m in ("standard", "inlp")
+    )
+    hidden, meta = read_vectors(inlp, "hidden"), read_meta(inlp)
+    np.testing.assert_array_equal(hidden, read_vectors(standard, "hidden"))
+    np.testing.assert_allclose(
+        hidden @ np.array(meta["output_weights"]).T + meta["output_bias"],
+        read_vectors(inlp, "logits"),
+        atol=1e-4,
+    )
+    assert read_vectors(inlp, "mc_logits").shape == (len(hidden), 3, 2) and meta["classes"] == [
+        "no",
+        "yes",
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:This model was trained on generated data")
+@pytest.mark.parametrize(
+    ("kind", "method", "score"),
+    [
+        ("table", "inlp", "huq"),
+        ("table", "leace", "knn"),
+        ("frozen", "btj", "deepfool"),
+        ("tuned", "standard", "sr"),
+    ],
+)
+def test_predict_reproduces_the_cached_decisions_row_by_row(
+    kind, method, score, tmp_path, encoders
+):
+    rows = skewed_rows(2000)
+    changes = {
+        "methods": [method],
+        "scores": [score],
+        "target_risk": 0.25,
+        "method_options": {"inlp": {"rounds": 3}},
+    }
+    if kind != "table":
+        changes |= {
+            "model": {"encoder": str(encoders / "bert"), "fine_tune": kind == "tuned"},
+            "data": {"features": []},
+        }
+        changes |= {
+            "training": {"learning_rate": 2e-3},
+            "score_options": {"deepfool": {"form": "head"}},
+        }
+    plan, out = run_here(small_study(tmp_path, rows, **changes))
+    expected = pd.read_parquet(cached(plan, "score", method) + "/imbalanced/test.parquet")
+    shutil.move(out / "model", tmp_path / "moved")
+    shutil.rmtree(out)
+    model, new = (
+        load_model(tmp_path / "moved"),
+        rows.loc[expected["id"]].drop(columns=["label", "group"]),
+    )
+    found, uncertainty = model.predict(new), expected[f"uncertainty_{score}"]
+    assert model.decision["state"] == "met"
+    assert list(found["prediction"]) == list(expected["prediction"])
+    assert list(found["abstain"]) == list(uncertainty > model.decision["threshold"])
+    np.testing.assert_allclose(found["uncertainty"], uncertainty, rtol=1e-3, atol=1e-3)
+    pd.testing.assert_frame_equal(model.predict(new[5:6]), found[5:6], rtol=1e-3, atol=1e-3)
+    assert {path.suffix for path in (tmp_path / "moved").rglob("*.*")} == {".json", ".safetensors"}
+
+
+def test_without_a_target_predict_leaves_abstain_empty(tmp_path):
+    _, out = run_here(small_study(tmp_path))
+    with pytest.warns(UserWarning) as notes:
+        assert load_model(out).predict(skewed_rows(5))["abstain"].isna().all()
+    assert "set no target" in str(notes[0].message)
+
+
+def test_bad_runs_are_flagged_and_never_recommended(tmp_path):
+    plugin = ROOT / "tests/stages/bad_methods.py"
+    settings = small_study(
+        tmp_path,
+        methods=["standard", "explodes", "collapses"],
+        plugins=[str(plugin)],
+        seeds=[1, 2],
+        scores=["sr", "ensemble"],
+    )
+    _, out = run_here(settings, views=True)
+    table = pd.read_csv(out / "tables/selective_imbalanced.csv", index_col=0)
+    assert (table.loc["Fairness", "collapses†"], table.loc["Fairness", "explodes†"]) == (
+        "100.0 ± 0.0",
+        "–",
+    )
+    assert "explodes seed 1 diverged" in table["Warnings"].iloc[0]
+    assert (out / "tables/selective_imbalanced.md").read_text().count("**") == 2
+    assert load_model(out).decision["debiasing"] == "standard"
+    assert "The loss turned NaN" in (out / "report.html").read_text()
+
+
+def test_a_search_uses_validation_and_survives_bad_points(tmp_path, monkeypatch):
+    def fit(self, checkpoint, real=Trainer.fit):
+        if self.recipe.learning_rate == 0.5:
+            raise MemoryError
+        real(self, checkpoint)
+
+    monkeypatch.setattr(Trainer, "fit", fit)
+    grid = {
+        "training": {"learning_rate": [1e-9, 0.5, "1e-3", 1e38]},
+        "methods": {"gddiff": [{"strength": 1e-4}, {"strength": 0.5}]},
+    }
+    settings = small_study(
+        tmp_path,
+        methods=["gddiff", "inlp"],
+        search=True,
+        sweep=True,
+        grid=grid,
+        method_options={"inlp": {"rounds": 2}},
+        eval_splits=["imbalanced"],
+    )
+    plan, out = run_here(settings, views=True)
+    points = pd.read_parquet(out / "search.parquet")
+    assert list(select(points, part="training")["state"])[1:] == ["failed", "ok", "diverged"]
+    own = select(points, debiasing="gddiff")
+    distance = np.hypot(*(1 - own[c] / own[c].max() for c in ("accuracy", "fairness")))
+    winner = json.loads(own.loc[distance.idxmin(), "point"])
+    final = next(
+        j
+        for j in plan.jobs.values()
+        if j.stage == "train" and j.tags.get("debiasing") == "gddiff" and "point" not in j.tags
+    )
+    used = json.loads((out / final.outputs[0] / "record.json").read_text())["used"]
+    assert (used["training"]["learning_rate"], used["options"]) == (1e-3, winner)
+    assert (
+        f"| GDdiff | strength | {winner['strength']:g} |"
+        in (out / "tables/hyperparameters.md").read_text()
+    )
+    assert pd.read_parquet(out / "sweep.parquet")["point"].nunique() == 6
+
+
+def test_the_fairlib_engine_fills_the_same_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRLIB_PYTHON", sys.executable)
+    shared = {"data": {"file": str(tmp_path / "rows.csv")}}
+    setups = {"ours": shared, "theirs": shared | {"engine": "fairlib"}}
+    _, out = run_here(
+        small_study(
+            tmp_path,
+            skewed_rows(2000),
+            setups=setups,
+            methods=["btj"],
+            scores="all",
+            eval_splits=["imbalanced"],
+        )
+    )
+    metrics = metrics_of(out)
+    assert np.ptp(select(metrics, metric="accuracy")["value"]) < 4
+    assert list(select(metrics, metric="rc_auc").groupby("setup").size()) == [13, 13]
+
+
+def test_a_file_edited_after_planning_is_not_used(tmp_path, monkeypatch):
+    settings = small_study(tmp_path)
+    from fairsure.stages import prepare
+
+    def read(task, files, real=prepare._read):
+        skewed_rows(seed=1).to_csv(tmp_path / "rows.csv", index=False)
+        return real(task, files)
+
+    monkeypatch.setattr(prepare, "_read", read)
+    with pytest.raises(FairsureError, match="rows.csv changed after the run began"):
+        run_here(settings)
+
+
+def test_damaged_and_newer_files_are_named(tmp_path, monkeypatch):
+    import pyarrow as pa
+
+    path = tmp_path / "cache/predict/job/test.parquet"
+    write_table(path, pa.table({"x": np.random.default_rng(0).random(5000)}), {})
+    whole = path.read_bytes()
+    for damaged in (whole[:-100], whole[:2000] + bytes(8) + whole[2008:], b""):
+        path.write_bytes(damaged)
+        with pytest.raises(
+            FairsureError, match="test.parquet is missing, truncated.*folder .*predict/job"
+        ):
+            read_table(path)
+    with monkeypatch.context() as future:
+        future.setattr("fairsure.storage.FORMAT_VERSION", 2)
+        write_table(path, pa.table({"x": [1]}), {})
+    with pytest.raises(FairsureError, match="test.parquet has format 2"):
+        read_table(path)

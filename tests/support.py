@@ -1,0 +1,130 @@
+"""Generated rows, and ways to run a study."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from fairsure.cells import Cells
+from fairsure.config.load import load_study, merge
+from fairsure.plan.study import plan_study
+from fairsure.stages.runner import run_job
+
+ROOT = Path(__file__).parents[1]
+
+
+def skewed_rows(size=900, seed=0):
+    """x0 tells the class, x1 the group, and the two go together 80% of the time."""
+    rng = np.random.default_rng(seed)
+    label = rng.integers(2, size=size)
+    group = np.where(rng.random(size) < 0.8, label, 1 - label)
+    clues = np.where(rng.random((size, 3)) < 0.8, label[:, None], 1 - label[:, None])
+    return pd.DataFrame(
+        {
+            "x0": (2 * label + rng.normal(size=size)).round(4),
+            "x1": (3 * group + rng.normal(size=size)).round(4),
+            "x2": rng.choice(["red", "green"], size),
+            "text": [
+                " ".join(
+                    [["he", "she"][g], *(f"topic{c}" for c in row), *[f"word{i % 30}"] * (i % 4)]
+                )
+                for i, (g, row) in enumerate(zip(group, clues, strict=True))
+            ],
+            "label": np.array(["no", "yes"])[label],
+            "group": np.array(["a", "b"])[group],
+            "split": np.resize(["train", "train", "train", "dev", "test"], size),
+        }
+    )
+
+
+def predictions(size=600, seed=0, classes=("no", "yes"), groups=("a", "b")):
+    rng = np.random.default_rng(seed)
+    label = np.random.default_rng(0).integers(len(classes), size=size)
+    logits = 2.5 * np.eye(len(classes))[label] + rng.normal(size=(size, len(classes))) * 1.3
+    frame = pd.DataFrame({"label": np.array(classes)[label], "group": np.resize(groups, size)})
+    return frame.assign(**{f"logit_{c}": logits[:, i].round(5) for i, c in enumerate(classes)})
+
+
+def cells_with(sizes):
+    sizes = np.array(sizes)
+    labels, groups = np.divmod(np.repeat(np.arange(sizes.size), sizes.ravel()), sizes.shape[1])
+    return Cells(labels, groups, *sizes.shape)
+
+
+def small_study(folder, rows=None, **changes):
+    folder.mkdir(parents=True, exist_ok=True)
+    (skewed_rows() if rows is None else rows).to_csv(folder / "rows.csv", index=False)
+    study = {
+        "out": str(folder / "out"),
+        "data": {"file": str(folder / "rows.csv"), "features": ["x*"]},
+        "training": {"max_epochs": 3, "batch_size": 32},
+        "methods": ["standard", "btj"],
+        "scores": ["sr", "md"],
+        "seeds": [1],
+        "bootstrap": 50,
+        "mc_passes": 3,
+        "threads": 1,
+        "device": "cpu",
+        "stand_in": True,
+    }
+    return merge(study, changes)
+
+
+def run_here(settings, views=False):
+    """Run a study's jobs in this process, in order. Returns the plan and its folder."""
+    plan = plan_study(load_study(settings))
+    skipped = {"partial"} | (set() if views else {"tables", "figures", "report"})
+    for job in plan.jobs.values():
+        if job.stage not in skipped:
+            run_job(plan, job, Path(plan.folder))
+    return plan, Path(plan.folder)
+
+
+def metrics_of(folder):
+    return pd.read_parquet(Path(folder) / "metrics.parquet")
+
+
+def command(*words, cwd=None, ok=True, env=None, prefix=()):
+    full = [*map(str, prefix), sys.executable, "-m", "fairsure", *map(str, words)]
+    done = subprocess.run(
+        full, cwd=cwd, env=os.environ | (env or {}), text=True, capture_output=True, timeout=1200
+    )
+    output = done.stdout + done.stderr
+    assert (done.returncode == 0) == ok, output[-6000:]
+    return output
+
+
+def snakemake(folder, settings, *words, **options):
+    (folder / "study.yaml").write_text(yaml.safe_dump(settings))
+    return command(
+        "snakemake", *words, "--cores", 2, "--configfile", "study.yaml", cwd=folder, **options
+    )
+
+
+def jobs_in(output):
+    """How many jobs of each rule Snakemake listed."""
+    rules = Counter(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))
+    return {rule: count for rule, count in rules.items() if rule not in ("all", "start")}
+
+
+def compile_tables(tables, folder):
+    """All the LaTeX tables of a study as one PDF."""
+    packages = r"\usepackage[T1]{fontenc}\usepackage{lmodern,booktabs,graphicx,longtable}"
+    body = "\\clearpage\n".join(path.read_text() for path in sorted(tables.glob("*.tex")))
+    (folder / "all.tex").write_text(
+        rf"\documentclass{{article}}{packages}\begin{{document}}{body}\end{{document}}"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "all.tex"],
+        cwd=folder,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert done.returncode == 0, done.stdout[-2000:]
+    return folder / "all.pdf"

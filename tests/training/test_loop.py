@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+from support import cells_with
+
+from fairsure.debiasing import Method, PostHoc
+from fairsure.metrics.selection import Candidate
+from fairsure.models.head import Head
+from fairsure.models.inputs import Features
+from fairsure.models.network import Network
+from fairsure.training.checkpoint import Checkpoint
+from fairsure.training.history import History, halvings
+from fairsure.training.logistic import Logistic
+from fairsure.training.loop import Data, Recipe, Trainer
+from fairsure.training.optimiser import Adam
+
+TRAINED = [n for n, k in Method.known().items() if not issubclass(k, PostHoc)]
+
+
+def trainer(method="standard", seed=1, splits=("imbalanced", "balanced"), epochs=6, patience=5):
+    train, validation = cells_with([[40, 10, 0], [10, 40, 9]]), cells_with([[20, 8, 0], [8, 20, 4]])
+    labels = np.r_[train.labels, validation.labels]
+    values = (
+        np.random.default_rng(0).normal(labels[:, None], 1.5, (len(labels), 6)).astype(np.float32)
+    )
+    masks = {
+        "imbalanced": np.ones(len(validation), bool),
+        "balanced": np.arange(len(validation)) % 3 > 0,
+    }
+    data = Data(
+        Features(values, torch.device("cpu")), train, validation, {s: masks[s] for s in splits}
+    )
+    torch.manual_seed(seed)
+    recipe = Recipe(32, 1e-2, 0.0, epochs, patience, "balanced_dto")
+    return Trainer(
+        Network(Head(6, 2, 0.1)),
+        Method.named(method)() if isinstance(method, str) else method,
+        data,
+        recipe,
+        seed,
+    )
+
+
+def fitted(*arguments, checkpoint=None, **options):
+    made = trainer(*arguments, **options)
+    made.fit(checkpoint)
+    return made
+
+
+class Fatal(Checkpoint):
+    def save(self, state):
+        super().save(state)
+        if len(state["losses"]) == 3:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("method", TRAINED)
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(method, tmp_path, caplog):
+    with pytest.raises(KeyboardInterrupt):
+        fitted(method, checkpoint=Fatal(tmp_path / "state", "key"))
+    with caplog.at_level("INFO"):
+        resumed = fitted(method, checkpoint=Checkpoint(tmp_path / "state", "key"))
+    unbroken = fitted(method)
+    assert "resuming after epoch 3" in caplog.text
+    assert (resumed.losses, resumed.histories) == (unbroken.losses, unbroken.histories)
+    torch.testing.assert_close(resumed.kept, unbroken.kept, rtol=0, atol=0)
+
+
+def test_a_foreign_or_damaged_checkpoint_is_not_used(tmp_path):
+    path: Path = tmp_path / "state"
+    fitted("btj", checkpoint=Checkpoint(path, "other settings"))
+    assert fitted(checkpoint=Checkpoint(path, "key")).losses == fitted().losses
+    path.write_bytes(path.read_bytes()[:5000])
+    assert fitted(checkpoint=Checkpoint(path, "key")).losses == fitted().losses
+
+
+def test_the_seed_decides_the_numbers():
+    assert fitted(seed=1).losses == fitted(seed=1).losses != fitted(seed=2).losses
+
+
+def test_a_shared_run_chooses_for_the_imbalanced_split_as_its_own_run_would():
+    shared, alone = (
+        fitted(epochs=30, patience=2),
+        fitted(splits=["imbalanced"], epochs=30, patience=2),
+    )
+    assert shared.histories["imbalanced"] == alone.histories["imbalanced"]
+    assert all(len(h.epochs) == h.best + 2 for h in shared.histories.values())
+    assert len(shared.losses) == max(len(h.epochs) for h in shared.histories.values())
+
+
+def test_a_nan_loss_stops_training_and_keeps_the_earlier_best():
+    class Explodes(Method):
+        steps: int = 0
+
+        def loss(self, batch):
+            self.steps += 1
+            return super().loss(batch) * (float("nan") if self.steps > 8 else 1)
+
+    made = fitted(Explodes())
+    assert made.diverged and len(made.losses) == 2
+    assert all(t.isfinite().all() for weights in made.kept.values() for t in weights.values())
+
+
+def test_the_best_epoch_is_judged_by_the_maxima_so_far():
+    history = History("balanced_dto", patience=2)
+    bests = []
+    for epoch in [
+        (50, 100, True),
+        (90, 80, False),
+        (85, 95, False),
+        (50, 100, True),
+        (91, 70, False),
+    ]:
+        history.add(Candidate(*epoch))
+        bests.append(history.best)
+    assert bests == [1, 2, 3, 3, 3] and history.stopped
+
+
+@given(st.lists(st.sampled_from([0.5, 0.6, 0.59999, 0.4, 0.9]), max_size=20))
+def test_the_schedule_agrees_with_reduce_lr_on_plateau(losses):
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=2)
+    for loss in losses:
+        schedule.step(loss)
+    assert 0.5 ** halvings(losses) == optimiser.param_groups[0]["lr"]
+
+
+def test_adam_agrees_with_torch():
+    layers = [torch.nn.Linear(3, 2) for _ in range(2)]
+    layers[1].load_state_dict(layers[0].state_dict())
+    ours, theirs = (
+        Adam(layers[0], 0.1, 0.01),
+        torch.optim.Adam(layers[1].parameters(), 0.1, weight_decay=0.01),
+    )
+    for rows in torch.randn(5, 4, 3):
+        ours.minimise(layers[0](rows).square().sum())
+        theirs.zero_grad()
+        layers[1](rows).square().sum().backward()
+        theirs.step()
+    torch.testing.assert_close(layers[0].state_dict(), layers[1].state_dict())
+
+
+@pytest.mark.parametrize(("classes", "balanced"), [(2, False), (2, True), (4, False), (4, True)])
+def test_logistic_regression_agrees_with_scikit_learn(classes, balanced):
+    rng = np.random.default_rng(0)
+    targets = rng.integers(classes, size=(2, 800)).min(axis=0)
+    rows = np.tanh((rng.normal(size=(800, 6)) + np.eye(6)[targets]) @ rng.normal(size=(6, 20)) / 2)
+    theirs = LogisticRegression(
+        C=0.1, class_weight="balanced" if balanced else None, tol=1e-9, max_iter=2000
+    )
+    ours = Logistic(rows, targets, balanced).fit(np.eye(20), c=0.1)
+    found = torch.tensor(ours.logits(rows)).softmax(1)
+    np.testing.assert_allclose(found, theirs.fit(rows, targets).predict_proba(rows), atol=3e-3)

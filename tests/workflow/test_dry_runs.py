@@ -1,0 +1,67 @@
+"""What each of the paper's targets selects, with no data and no network."""
+
+import re
+
+import pytest
+from support import command, jobs_in
+
+
+def dry_run(folder, *words):
+    output = command(
+        "snakemake", "--dry-run", "--cores", 1, *words, cwd=folder, env={"HF_HUB_OFFLINE": "1"}
+    )
+    assert not (folder / "results").exists()
+    return jobs_in(output), set(re.findall(r"output: results/paper/cache/(\S+)-\w{12}", output))
+
+
+def test_the_paper_shares_what_it_can(tmp_path):
+    jobs, names = dry_run(tmp_path, "paper")
+    final = [name for name in names if name.startswith("train/") and not name.endswith("point")]
+    # 7 methods × 5 seeds for each transformer, and twice that for the MLP, whose splits differ.
+    assert [
+        sum(name.startswith(f"train/{s}-") for name in final) for s in ("bert", "bertweet", "mlp")
+    ] == [35, 35, 70]
+    # Also the MLP under INLP, which stops differently, and 4 methods × 7 points for Figure 3.
+    assert jobs["train"] == 140 + 10 + 28
+    assert (jobs["tables"], jobs["figures"], jobs["download"]) == (26 + 2, 8, 3 + 5 + 2)
+
+
+def test_the_search_shows_its_whole_graph(tmp_path):
+    jobs, _ = dry_run(tmp_path, "paper", "--config", "search=true")
+    points = 2 * (20 + 20 + 120) + 6 * 28
+    assert jobs["train"] == points + 6 * 35 + 10
+    assert (jobs["select"], jobs["tables"]) == (6 * 6, 28)
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("table_1", {}),
+        ("table_2", {}),
+        ("table_7", {"download": 1, "prepare": 1}),
+        ("table_12", {"download": 5, "prepare": 1}),
+    ],
+)
+def test_some_tables_train_nothing(target, expected, tmp_path):
+    assert dry_run(tmp_path, target)[0] == expected | {"tables": 1, target: 1}
+
+
+@pytest.mark.parametrize(
+    ("target", "trained", "absent"),
+    [
+        ("table_13", 35, "moji|tweet|mlp|ood|imdb|point"),
+        ("table_15", 40, "bert|bios|-balanced"),
+        ("table_19", 35, "bios|mlp|/bert-"),
+        ("figure_3", 28 + 3, "moji|tweet|mlp|ood|-77"),
+        ("figure_6", 5, "moji|btj|inlp"),
+    ],
+)
+def test_a_target_needs_only_its_own_jobs(target, trained, absent, tmp_path):
+    jobs, names = dry_run(tmp_path, target)
+    assert jobs["train"] == trained
+    assert [name for name in names if re.search(absent, name)] == []
+
+
+def test_the_laptop_study_encodes_once(tmp_path):
+    jobs = jobs_in(command("snakemake", "-n", "--config", "base=laptop", cwd=tmp_path))
+    assert (jobs["encode"], jobs["train"], jobs["refit"]) == (2, 21, 3)

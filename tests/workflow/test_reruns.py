@@ -1,0 +1,171 @@
+"""What runs again after each kind of change, through Snakemake itself."""
+
+import os
+import shutil
+
+import pandas as pd
+import pytest
+from support import ROOT, command, jobs_in, metrics_of, skewed_rows, small_study, snakemake
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    settings = small_study(
+        folder, out="my results", data={"file": "rows.csv"}, eval_splits=["imbalanced"]
+    )
+    snakemake(folder, settings)
+    return folder, settings
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    """A copy in another place, without Snakemake's records, as if from another machine."""
+    shutil.copytree(finished[0], tmp_path / "copy", ignore=shutil.ignore_patterns(".snakemake"))
+    folder, settings = tmp_path / "copy", finished[1]
+
+    def would_run(*words, env=None, **changes):
+        return jobs_in(snakemake(folder, settings | changes, *words, "--dry-run", env=env))
+
+    return folder, settings, would_run
+
+
+def edited_code(folder, file):
+    shutil.copytree(ROOT / "src", folder / "clone/src")
+    for name in ("Snakefile", "config.yaml", "workflow", "scripts", "profiles", "envs"):
+        (folder / "clone" / name).symlink_to(ROOT / name)
+    with (folder / "clone/src/fairsure" / file).open("a") as source:
+        source.write("\nEDITED = True\n")
+    return {"PYTHONPATH": str(folder / "clone/src")}
+
+
+def test_running_again_does_nothing_and_a_deleted_table_alone_is_remade(study):
+    folder, settings, would_run = study
+    (folder / "rows.csv").touch()
+    assert would_run() == {}
+    (folder / "my results/tables/tpr_imbalanced.tex").unlink()
+    assert jobs_in(snakemake(folder, settings)) == {"tables": 1}
+    assert (folder / "my results/tables/tpr_imbalanced.tex").exists()
+
+
+def test_a_new_seed_trains_only_itself_and_a_new_score_nothing(study):
+    *_, would_run = study
+    assert would_run(seeds=[1, 2])["train"] == 2
+    jobs = would_run(scores=["sr", "md", "bald"])
+    assert jobs["score"] == 2 and not {"train", "predict"} & set(jobs)
+
+
+@pytest.mark.parametrize(
+    ("file", "trained", "scored"),
+    [
+        ("debiasing/btj.py", 1, 1),
+        ("debiasing/adv.py", 0, 0),
+        ("uncertainty/md.py", 0, 2),
+        ("report/figures/points.py", 0, 0),
+        ("training/step.py", 2, 2),
+    ],
+)
+def test_edited_code_reruns_what_uses_it(study, file, trained, scored):
+    folder, _, would_run = study
+    jobs = would_run(env=edited_code(folder, file))
+    assert (jobs.get("train", 0), jobs.get("score", 0)) == (trained, scored)
+    assert ("figures" in jobs) == (file != "debiasing/adv.py")
+
+
+def test_trained_models_can_be_kept_across_an_upgrade(study):
+    folder, _, would_run = study
+    (version,) = (path.stem for path in folder.glob("my results/cache/code/*"))
+    jobs = would_run(env=edited_code(folder, "models/head.py"), trained_with=version)
+    assert "train" not in jobs and jobs["predict"] == 2
+
+
+def test_changed_data_reruns_even_for_one_file_that_looks_newer(study):
+    folder, _, would_run = study
+    skewed_rows(seed=1).to_csv(folder / "rows.csv", index=False)
+    os.utime(folder / "rows.csv", (0, 0))
+    assert would_run()["train"] == 2
+    assert would_run("my results/tables/selective_imbalanced.csv")["train"] == 2
+
+
+def test_going_back_to_earlier_settings_restores_their_results(study):
+    folder, settings, _ = study
+    out = folder / "my results"
+    before = metrics_of(out)
+    snakemake(folder, settings | {"methods": ["btj"], "bootstrap": 0}, "my results/metrics.csv")
+    assert set(metrics_of(out)["debiasing"]) == {"btj"}
+    assert not (out / "report.html").exists() and not list(out.glob("tables/*"))
+    assert "train" not in jobs_in(snakemake(folder, settings, "my results/metrics.csv"))
+    pd.testing.assert_frame_equal(metrics_of(out), before)
+
+
+def test_a_partial_report_shows_what_is_missing(study):
+    folder, settings, _ = study
+    assert jobs_in(
+        snakemake(
+            folder, settings | {"seeds": [1, 2], "methods": ["standard", "btj", "adv"]}, "partial"
+        )
+    ) == {"partial": 1}
+    table = pd.read_csv(folder / "my results/partial/tables/selective_imbalanced.csv", index_col=0)
+    assert table.loc["Accuracy", "BTJ"].endswith("(n=1)") and table.loc["Accuracy", "Adv"] == "–"
+    assert (
+        "evaluate generated_main-adv-2" in (folder / "my results/partial/report.html").read_text()
+    )
+
+
+def test_a_truncated_cache_file_is_named_and_the_advice_works(study):
+    folder, settings, _ = study
+    path = next(folder.glob("my results/cache/predict/*btj*/*/test.parquet"))
+    path.write_bytes(path.read_bytes()[:999])
+    settings = settings | {"scores": ["sr"]}
+    output = snakemake(folder, settings, "my results/metrics.csv", ok=False)
+    assert (
+        f"{path.relative_to(folder)} is missing, truncated" in output and "Traceback" not in output
+    )
+    shutil.rmtree(path.parents[1])
+    assert "train" not in jobs_in(snakemake(folder, settings, "my results/metrics.csv"))
+
+
+def test_an_unknown_column_is_refused_before_any_job(study):
+    folder, settings, _ = study
+    output = snakemake(folder, settings | {"data": settings["data"] | {"label": "lable"}}, ok=False)
+    assert "Did you mean 'label'" in output and jobs_in(output) == {} and "Traceback" not in output
+
+
+def test_run_and_predict_with_both_example_plugins_in_an_awkward_folder(tmp_path):
+    skewed_rows(1500).to_excel(tmp_path / "my {data}.xlsx", index=False)
+    (tmp_path / "more.yaml").write_text("training: {max_epochs: 2}\nbootstrap: 20\n")
+    plugins = [word for path in sorted(ROOT.glob("examples/*.py")) for word in ("--plugin", path)]
+    options = [
+        "--methods",
+        "standard,downsample",
+        "--scores",
+        "margin",
+        "--seeds",
+        1,
+        "--target-risk",
+        0.3,
+    ]
+    words = [
+        "run",
+        "my {data}.xlsx",
+        "--features",
+        "x0,x1",
+        *options,
+        *plugins,
+        "--config",
+        "more.yaml",
+        "--out",
+        "a {b} $c",
+    ]
+    output = command(*words, cwd=tmp_path)
+    assert "1,500 rows" in output and "so 2 runs" in output and "epoch 2 of at most 2" in output
+    table = pd.read_csv(tmp_path / "a {b} $c/tables/selective_balanced.csv", index_col=0)
+    assert float(table.loc["RC-AUC Margin", "Downsampling"]) > 0
+    assert "done (" not in command(*words, cwd=tmp_path)
+    skewed_rows(7).assign(note="=1+1").drop(columns="group").to_csv(
+        tmp_path / "new.csv", index=False
+    )
+    command("predict", "a {b} $c", "new.csv", "--out", "decisions.csv", *plugins, cwd=tmp_path)
+    decisions = pd.read_csv(tmp_path / "decisions.csv")
+    assert list(decisions)[-3:] == ["prediction", "uncertainty", "abstain"] and len(decisions) == 7
+    assert decisions["abstain"].dtype == bool and set(decisions["note"]) == {"'=1+1"}
