@@ -5,7 +5,7 @@ from snakemake.utils import min_version
 
 from fairsure.paper.outputs import NAMES
 from fairsure.results.files import PUBLISHED
-from fairsure.workflow import Pipeline
+from fairsure.workflow import Pipeline, own_environment
 
 min_version("9.0")
 
@@ -14,8 +14,9 @@ study = Pipeline(workflow, config)
 PYTHON = shlex.quote(sys.executable)
 SCRIPT = shlex.quote(f"{workflow.basedir}/scripts/run_job.py")
 JOB = f"{PYTHON} {SCRIPT} {{params.plan:q}} {{params.job:q}}"
-RUN = JOB + " 2>&1 | tee {log:q} >&2"
-ON_DEVICE = JOB + " --gpu {resources.gpu} --pick-card {resources.local_gpu} 2>&1 | tee {log:q} >&2"
+LOGGED = "2>&1 | tee {log:q} >&2"
+RUN = f"{JOB} {LOGGED}"
+ON_DEVICE = f"{JOB} --gpu {{resources.gpu}} --pick-card {{resources.local_gpu}} {LOGGED}"
 
 
 wildcard_constraints:

@@ -1,4 +1,4 @@
-"""An example of a debiasing plug-in: fairsure run … --plugin downsample.py --methods standard,downsample"""
+"""A debiasing plug-in: fairsure run … --plugin downsample.py --methods standard,downsample"""
 
 import numpy as np
 

@@ -33,11 +33,12 @@ def atomic(path: Path) -> Iterator[Path]:
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Turn a failure to read one of our own files into an error that names it."""
+    expected: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, *faults)
     try:
         yield
     except FairsureError:
         raise
-    except (OSError, ValueError, KeyError, *faults) as fault:
+    except expected as fault:
         job = next((p for p in path.parents if p.parent.parent.name == "cache"), None)
         remedy = f"the folder {job}" if job else "it"
         raise FairsureError(

@@ -158,11 +158,13 @@ def test_the_command_loads_no_torch_and_shows_no_traceback(tmp_path):
         ("import fairsure.metrics, fairsure.uncertainty, fairsure.debiasing", "torch"),
         ("import fairsure.cli", "numpy"),
         (
-            "from fairsure.stages import prepare, score, evaluate, refit, collect, report, figures, deploy",
+            "from fairsure.stages import prepare, score, evaluate, refit, collect, "
+            "report, figures, deploy",
             "torch",
         ),
         (
-            "from fairsure.config.load import load_study; import fairsure.plan.study; load_study({})",
+            "from fairsure.config.load import load_study; import fairsure.plan.study; "
+            "load_study({})",
             "torch",
         ),
         ("from fairsure.stages import runner, train, predict", "pydantic snakemake transformers"),

@@ -1,4 +1,4 @@
-"""The loaders, on made-up files in the sources' layouts, from folders and from a loopback server."""
+"""The loaders, on made-up files in the right layouts, from folders and a loopback server."""
 
 import base64
 import dataclasses

@@ -102,7 +102,10 @@ def test_the_page_works_offline_wide_and_narrow(out, width):
         page.select_option("#method", label=NAMES[1])
         page.locator("#coverage").fill("50")
         curves = pd.read_parquet(out / "curves.parquet")
-        where = "eval_split == 'balanced' and score == 'energy' and coverage == 50 and debiasing == @NAMES[1]"
+        where = (
+            "eval_split == 'balanced' and score == 'energy' and coverage == 50 and "
+            "debiasing == @NAMES[1]"
+        )
         expected = curves.query(where).dropna(subset="group").sort_values("group")
         assert page.evaluate("byId('errors').data[0].x") == pytest.approx(
             list(expected["risk"]), abs=1e-3

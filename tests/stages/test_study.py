@@ -16,6 +16,7 @@ from fairsure.results.gather import select
 from fairsure.storage import read_meta, read_table, read_vectors, write_table
 from fairsure.training.loop import Trainer
 
+COLUMNS = "setup eval_split debiasing seed score ood_set group label metric value low high"
 EVERYTHING = {"methods": "all", "scores": "all", "method_options": {"inlp": {"rounds": 4}}}
 
 
@@ -66,10 +67,7 @@ def test_the_long_table_agrees_with_scikit_learn_on_the_cache(tmp_path):
         both["btj"] - both["standard"]
     )
     assert 50 < value(metric="accuracy", seed=None, score="ensemble") <= 100
-    assert (
-        list(metrics)
-        == ["setup", "eval_split", "debiasing", "seed", "score", "ood_set", "group", "label", "metric", "value", "low", "high"]
-    )
+    assert list(metrics) == COLUMNS.split()
     assert set(metrics["setup"]) == {"generated_main"}
 
 

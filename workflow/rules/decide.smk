@@ -9,6 +9,8 @@ rule recommend:
     resources:
         mem_mb=study.memory("recommend"),
         runtime=study.minutes("recommend"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("recommend"),
@@ -27,6 +29,8 @@ rule deploy:
     resources:
         mem_mb=study.memory("deploy"),
         runtime=study.minutes("deploy"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("deploy"),
@@ -45,6 +49,8 @@ rule deploy_each:
     resources:
         mem_mb=study.memory("deploy"),
         runtime=study.minutes("deploy"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("deploy"),

@@ -12,6 +12,8 @@ rule encode:
         runtime=study.minutes("encode"),
         gpu=study.gpu("encode"),
         local_gpu=study.local_gpu("encode"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("encode"),

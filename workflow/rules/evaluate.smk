@@ -10,6 +10,8 @@ rule evaluate:
     resources:
         mem_mb=study.memory("evaluate"),
         runtime=study.minutes("evaluate"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("evaluate"),
@@ -28,6 +30,8 @@ rule collect:
     resources:
         mem_mb=study.memory("collect"),
         runtime=study.minutes("collect"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("collect"),

@@ -13,6 +13,8 @@ rule predict:
         runtime=study.minutes("predict"),
         gpu=study.gpu("predict"),
         local_gpu=study.local_gpu("predict"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("predict"),

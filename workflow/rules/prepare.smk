@@ -9,6 +9,8 @@ rule prepare:
     resources:
         mem_mb=study.memory("prepare"),
         runtime=study.minutes("prepare"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("prepare"),

@@ -7,6 +7,8 @@ rule publish:
     log:
         "{out}logs/publish/publish.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("publish"),
@@ -23,6 +25,8 @@ rule tables:
     log:
         "{out}logs/tables/{job}.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("tables"),
@@ -39,6 +43,8 @@ rule figures:
     log:
         "{out}logs/figures/{job}.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("figures"),
@@ -55,6 +61,8 @@ rule report:
     log:
         "{out}logs/report/report.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("report"),

@@ -10,6 +10,8 @@ rule score:
     resources:
         mem_mb=study.memory("score"),
         runtime=study.minutes("score"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("score"),

@@ -7,6 +7,8 @@ rule select:
     log:
         "{out}logs/select/{job}.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("select"),
@@ -23,6 +25,8 @@ rule sweep:
     log:
         "{out}logs/sweep/{job}.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("sweep"),

@@ -8,6 +8,8 @@ rule download:
         "{out}logs/download/{job}.log",
     localrule: True
     retries: 0
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("download"),
@@ -24,6 +26,8 @@ rule generate:
     log:
         "{out}logs/generate/{job}.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("generate"),

@@ -16,6 +16,8 @@ rule start:
         "{out}logs/start/{key}.log",
     localrule: True
     priority: 10
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job="start",
@@ -25,19 +27,27 @@ rule start:
 
 rule partial:
     """A report on the runs that have finished so far, in the study's folder partial/."""
+    log:
+        f"{study.own_folder}logs/partial.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job="partial/report",
     shell:
-        JOB
+        RUN
 
 
 rule prune:
     """Delete cached results that the present settings, data and code no longer lead to."""
+    log:
+        f"{study.own_folder}logs/prune.log",
     localrule: True
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job="prune",
     shell:
-        JOB
+        RUN

@@ -12,6 +12,8 @@ rule train:
         runtime=study.minutes("train"),
         gpu=study.gpu("train"),
         local_gpu=study.local_gpu("train"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("train"),
@@ -30,6 +32,8 @@ rule refit:
     resources:
         mem_mb=study.memory("refit"),
         runtime=study.minutes("refit"),
+    conda:
+        own_environment
     params:
         plan=study.frozen,
         job=study.id("refit"),

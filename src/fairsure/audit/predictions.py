@@ -97,7 +97,10 @@ def _logits(sheet: Sheet) -> tuple[list[str], np.ndarray, bool]:
             columns[name], (column < 0) | (column > 1 + 1e-6), "a probability outside 0 to 1"
         )
     off = abs(values.sum(axis=1) - 1) > min(ROUNDING * len(classes), 0.05) + 1e-9
-    remedy = f"There {listing(columns.values())} sum to {values[off.argmax()].sum():.4g}. Is a class missing?"
+    remedy = (
+        f"There {listing(columns.values())} sum to {values[off.argmax()].sum():.4g}. "
+        "Is a class missing?"
+    )
     sheet.refuse(columns[classes[0]], off, "probabilities that do not sum to 1", remedy)
     return classes, np.log(values.clip(1e-300)), True
 

@@ -116,10 +116,14 @@ def _describe_data(setup: Setup) -> None:
 def _describe_work(setup: Setup) -> None:
     model = "an MLP on the features"
     if setup.data.is_text:
-        model = f"{setup.model.encoder}, {'fine-tuned' if setup.model.fine_tune else 'frozen'}, with an MLP"
+        model = (
+            f"{setup.model.encoder}, "
+            f"{'fine-tuned' if setup.model.fine_tune else 'frozen'}, with an MLP"
+        )
     print(f"Model: {model}")
     print(f"Methods: {', '.join(setup.methods)}")
     print(
-        f"Seeds: {', '.join(map(str, setup.seeds))}, so {len(setup.methods) * len(setup.seeds)} runs"
+        f"Seeds: {', '.join(map(str, setup.seeds))}, so "
+        f"{len(setup.methods) * len(setup.seeds)} runs"
     )
     print(f"Scores: {', '.join(setup.scores)}\n")

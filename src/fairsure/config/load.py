@@ -121,7 +121,7 @@ def training_with(training: Training, *changes: Raw) -> Raw:
 
 def options_of(kind: type[Registered], *given: Raw) -> Raw:
     """A method's or score's options in full, each of its declared type."""
-    chosen = reduce(merge, given, {})
+    chosen: Raw = reduce(merge, given, {})
     _known(f"option of {kind.name}", chosen, [f.name for f in dataclasses.fields(kind)])  # type: ignore[arg-type]
     try:
         return dataclasses.asdict(TypeAdapter(kind).validate_python(chosen))  # type: ignore[call-overload]

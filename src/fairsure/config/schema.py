@@ -36,14 +36,14 @@ class Data(Section):
     features: Names = []
     categorical: Names = []
     label: str = "label"
-    group: Names = Field(["group"], min_length=1)
+    group: Names = Field(default=["group"], min_length=1)
     split: str | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] = "."
     ood: dict[str, Path] = {}
     ood_sources: list[OodSource] = []
-    split_seed: int = Field(0, ge=0)
-    sample: float = Field(1.0, gt=0, le=1)
+    split_seed: int = Field(default=0, ge=0)
+    sample: float = Field(default=1.0, gt=0, le=1)
 
     @field_validator("ood", mode="before")
     @classmethod
@@ -90,16 +90,16 @@ class Model(Section):
     revision: str | None = None
     fine_tune: bool = False
     pooling: Literal["auto", "pooler", "first", "mean"] = "auto"
-    max_tokens: int = Field(128, ge=4)
+    max_tokens: int = Field(default=128, ge=4)
 
 
 class Training(Section):
-    batch_size: int = Field(128, ge=1)
-    learning_rate: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0.0, ge=0)
-    dropout: float = Field(0.1, ge=0, lt=1)
-    max_epochs: int = Field(20, ge=1)
-    patience: int = Field(5, ge=1)
+    batch_size: int = Field(default=128, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    max_epochs: int = Field(default=20, ge=1)
+    patience: int = Field(default=5, ge=1)
     criterion: Literal["balanced_dto", "loss", "accuracy"] = "balanced_dto"
 
 
@@ -125,31 +125,31 @@ class Setup(Section):
     data: Data
     model: Model = Model()
     training: Training = Training()
-    methods: Names = Field(METHODS, min_length=1)
-    scores: Names = Field(SCORES, min_length=1)
+    methods: Names = Field(default=METHODS, min_length=1)
+    scores: Names = Field(default=SCORES, min_length=1)
     ood_scores: Names | None = None
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], BeforeValidator(_listed)] = Field(
-        [1, 2, 3], min_length=1
+        default=[1, 2, 3], min_length=1
     )
-    eval_splits: list[EvalSplit] = Field(["imbalanced", "balanced"], min_length=1)
+    eval_splits: list[EvalSplit] = Field(default=["imbalanced", "balanced"], min_length=1)
     method_options: Options = {}
     method_training: Options = {}
     score_options: Options = {}
     balanced: Changes = Changes()
     share_runs: bool = True
-    mc_passes: int = Field(20, ge=2)
-    mc_dropout: float = Field(0.1, gt=0, lt=1)
+    mc_passes: int = Field(default=20, ge=2)
+    mc_dropout: float = Field(default=0.1, gt=0, lt=1)
     search: bool = False
     sweep: bool = False
     grid: Grid = Grid()
     engine: Literal["fairsure", "fairlib"] = "fairsure"
     fast: bool = True
     extra_metrics: bool = True
-    bootstrap: int = Field(1000, ge=0)
+    bootstrap: int = Field(default=1000, ge=0)
     recommend: bool = True
-    target_risk: float | None = Field(None, gt=0, lt=1)
-    confidence: float = Field(0.95, gt=0, lt=1)
-    calibration_share: float = Field(0.25, gt=0, lt=1)
+    target_risk: float | None = Field(default=None, gt=0, lt=1)
+    confidence: float = Field(default=0.95, gt=0, lt=1)
+    calibration_share: float = Field(default=0.25, gt=0, lt=1)
 
     @field_validator("methods", "scores", "seeds", "eval_splits")
     @classmethod
@@ -163,7 +163,7 @@ class Setup(Section):
         self.eval_splits = sorted(self.eval_splits, reverse=True)
         if self.model.fine_tune:
             given = self.training.model_dump(exclude_unset=True)
-            self.training = Training(**FINE_TUNING | given)
+            self.training = Training.model_validate(FINE_TUNING | given)
         if not self.data.is_text and (self.model.fine_tune or self.data.ood_sources):
             raise ValueError("fine_tune and ood_sources need text")
         if self.engine == "fairlib" and self.model.fine_tune:
@@ -174,19 +174,19 @@ class Setup(Section):
 
 
 class Cluster(Section):
-    max_memory_mb: int = Field(64_000, ge=500)
-    max_minutes: int = Field(1440, ge=1)
+    max_memory_mb: int = Field(default=64_000, ge=500)
+    max_minutes: int = Field(default=1440, ge=1)
 
 
 class Study(Section):
-    format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     name: Name = "study"
     out: Annotated[str, Field(pattern=r"^[^{}]+$")] | None = None
     base: Literal["paper", "miniature", "laptop"] | None = None
     plugins: Annotated[list[Path], BeforeValidator(_listed)] = []
     stand_in: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: int = Field(4, ge=1)
+    threads: int = Field(default=4, ge=1)
     cluster: Cluster = Cluster()
     sources: dict[Source, Path] = {}
     checksums: dict[str, str] = {}

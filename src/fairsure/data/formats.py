@@ -1,4 +1,4 @@
-"""The file formats that users bring. Every value in a text format stays the text it was typed as."""
+"""The file formats that users bring. Values in a text format stay as they were typed."""
 
 import csv
 import gzip

@@ -29,7 +29,7 @@ def recommend(
     calibration_rows: int,
 ) -> Json:
     """The decision. Until the model, score and thresholds are fixed, only validation is read."""
-    asked = {"target_risk": target, "confidence": confidence, "threshold": None}
+    asked: Json = {"target_risk": target, "confidence": confidence, "threshold": None}
     merits = _merits(entrants, scores, target, confidence, calibration_rows)
     if merits.empty:
         reason = (

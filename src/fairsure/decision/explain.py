@@ -30,7 +30,8 @@ def explain(decision: Json, legend: Legend) -> list[str]:
             f"The choice on validation rows is {choice}.",
             "It has the best balance of accuracy and fairness there, and that score ranks its "
             "errors best in the worst-served group.",
-            "No target was set, so there is no threshold for abstaining; --target-risk 0.05 asks for one.",
+            "No target was set, so there is no threshold for abstaining; --target-risk "
+            "0.05 asks for one.",
         ]
     target = f"at most {100 * decision['target_risk']:g}% errors among accepted rows in every group"
     confidence, rows = (
@@ -52,7 +53,8 @@ def explain(decision: Json, legend: Legend) -> list[str]:
     )
     return [
         "The target cannot be guaranteed, so no threshold is set.",
-        f"The {rows} calibration rows ({size:,} in the smallest group, {group}) cannot show {target} "
+        f"The {rows} calibration rows ({size:,} in the smallest group, {group}) "
+        f"cannot show {target} "
         f"with {confidence}, even for the best candidate, {choice}.",
         outlook,
     ]
@@ -70,7 +72,8 @@ def who_pays(decision: Json) -> list[str]:
         worst = max(groups, key=lambda row: rate(row, "errors"))
         return [
             f"The group with the highest error rate is {worst['group']}.",
-            f"That model is wrong on {rate(worst, 'errors'):.1f}% of its {worst['rows']:,} test rows, "
+            f"That model is wrong on {rate(worst, 'errors'):.1f}% of its "
+            f"{worst['rows']:,} test rows, "
             f"against {rate(overall, 'errors'):.1f}% overall.",
         ]
     least = min(groups, key=lambda row: rate(row, "accepted"))
@@ -78,6 +81,7 @@ def who_pays(decision: Json) -> list[str]:
     return [
         f"On the test set it accepts {rate(overall, 'accepted'):.1f}% of rows.",
         f"The group accepted least is {least['group']}, at {rate(least, 'accepted'):.1f}%.",
-        f"Errors among accepted rows are {rate(overall, 'accepted_errors', 'accepted'):.1f}% overall, "
+        "Errors among accepted rows are "
+        f"{rate(overall, 'accepted_errors', 'accepted'):.1f}% overall, "
         f"and highest for {worst['group']}, at {rate(worst, 'accepted_errors', 'accepted'):.1f}%.",
     ]

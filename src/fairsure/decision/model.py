@@ -22,7 +22,7 @@ ADDED = ("prediction", "uncertainty", "abstain")
 
 
 def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Model":
-    """Open a study's chosen model. A plug-in score's file has to be named; the folder runs no code."""
+    """Open a study's chosen model. The folder runs no code, so name a plug-in score's file."""
     folder = Path(folder)
     for plugin in plugins:
         load_plugin(Path(plugin).resolve())

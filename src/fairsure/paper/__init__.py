@@ -1,1 +1,1 @@
-"""Kuzmin et al. (2023), Uncertainty Estimation for Debiased Models: Does Fairness Hurt Reliability?"""
+"""The data, outputs and published figures of Kuzmin et al. (2023)."""

@@ -26,7 +26,7 @@ def fetch(
         _newsgroups(copy, target)
     else:
         _link(source, copy or _download(name, source, pinned), target)
-    sums = {}
+    sums: dict[str, str] = {}
     for pattern, expected in source.rows.items():
         files = source.files(target, pattern)
         where = f"{name}/{pattern} from {copy or source.address}"

@@ -59,7 +59,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
     _check_columns(data)
     encoder, encoder_path = _encoder(graph, setup) if data.is_text else (None, None)
     size = size_of(graph, setup)
-    common = {"source": data.source, "columns": data.model_dump(include=COLUMN_KEYS)}
+    common: Json = {"source": data.source, "columns": data.model_dump(include=COLUMN_KEYS)}
     common |= {"stand_in": graph.study.stand_in, "sample": data.sample}
 
     def rows(part: str, files: dict[str, Path], settings: Json, **inputs: Job | list[Job]) -> Rows:

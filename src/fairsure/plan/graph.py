@@ -41,7 +41,7 @@ class Graph:
         published: Sequence[str] = (),
         **inputs: Job | Sequence[Job] | None,
     ) -> Job:
-        """The job with this content; asking twice gives the same one, which is how work is shared."""
+        """The job with this content. Asking twice gives the same one, so work is shared."""
         roots = [f"fairsure.stages.{stage}", *sorted(set(code))]
         hashed = present = code_digest(roots)
         if stage in TRAINING:

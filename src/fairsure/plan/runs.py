@@ -15,12 +15,12 @@ from fairsure.plan.job import Job
 from fairsure.storage import Json
 from fairsure.uncertainty.base import Score
 
-TRANSFORMER_GRID = {
+TRANSFORMER_GRID: Json = {
     "batch_size": [16, 32],
     "learning_rate": [1e-6, 5e-6, 1e-5, 3e-5, 5e-5],
     "weight_decay": [0, 1e-4],
 }
-MLP_GRID = {
+MLP_GRID: Json = {
     "batch_size": [64, 128, 256, 512, 1024],
     "learning_rate": [1e-2, 5e-3, 3e-3, 1e-3, 5e-4, 1e-4],
     "dropout": [0, 0.1, 0.2, 0.3],

@@ -54,7 +54,8 @@ def _comparison(results: Results, legend: Legend, panels: list[Panel]) -> list[s
         return [
             opening,
             f"Its accuracy is {number(mean('accuracy', best))}% and its fairness "
-            f"{number(fairness[best])}, where 100 means that each class is recognised equally often "
+            f"{number(fairness[best])}, where 100 means that each class is recognised "
+            "equally often "
             "in every group.",
         ]
     fairer = against_standard(panel, "fairness", best)

@@ -1,7 +1,7 @@
 """Which tables and figures a study has. A view names a drawing function and what it shows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fairsure.registry import Registered
@@ -93,7 +93,7 @@ class View:
     @classmethod
     def from_json(cls, saved: Json) -> "View":
         panels = [Panel(Scope(**p["scope"]), p["eval_split"]) for p in saved["panels"]]
-        return cls(**saved | {"panels": panels})
+        return replace(cls(**saved), panels=panels)
 
     @property
     def files(self) -> list[str]:

@@ -30,4 +30,4 @@ def pareto(costs: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Mark the points that no other beats on one axis without losing on the other."""
     no_worse = (costs[:, None] <= costs) & (gains[:, None] >= gains)
     better = (costs[:, None] < costs) | (gains[:, None] > gains)
-    return ~(no_worse & better).any(axis=0)
+    return (no_worse & better).sum(axis=0) == 0

@@ -85,7 +85,10 @@ class Findings:
             self.change("imbalanced", "accuracy"),
         )
         excess = Estimate.of(area + accuracy)
-        evidence = f"RC-AUC {area.mean():+.1f}%, accuracy {accuracy.mean():+.1f}%; extra cost {excess} points."
+        evidence = (
+            f"RC-AUC {area.mean():+.1f}%, accuracy {accuracy.mean():+.1f}%; extra cost "
+            f"{excess} points."
+        )
         # Two gains are no cost, whichever is larger.
         return _both(excess.above(), Estimate.of(area).above()), evidence
 
@@ -143,7 +146,10 @@ class Findings:
         pair = distance[["btj", "bteo"]].mean(axis=1)
         leads = {rival: Estimate.of(distance[rival] - pair, len(rivals)) for rival in rivals}
         nearest = min(leads, key=lambda rival: leads[rival].mean)
-        evidence = f"Their lead over the best of the rest, {self.legend.method(nearest)}, is {leads[nearest]}."
+        evidence = (
+            f"Their lead over the best of the rest, {self.legend.method(nearest)}, is "
+            f"{leads[nearest]}."
+        )
         return _both(*(lead.above() for lead in leads.values())), evidence
 
     def huq_beats_sr(self, split: str) -> Verdict:

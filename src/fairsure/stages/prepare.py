@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from fairsure.stages.task import Task, record_of
 from fairsure.storage import Json, checksum, to_vectors
 
 DEMO_ROWS, DEMO_OOD_ROWS = 4000, 300
-Inputs = np.ndarray | pa.ChunkedArray
+Inputs: TypeAlias = np.ndarray | pa.ChunkedArray
 
 
 def run(task: Task) -> Json:
@@ -77,7 +78,7 @@ def _ood(task: Task, files: dict[str, Path]) -> Json:
     table = None
     if "labelled" in task.job.inputs:
         table = TableEncoder.from_json(task.record("labelled")["table_encoder"])
-    sets: dict[str, Inputs] = {}
+    sets: dict[str, Any] = {}
     if settings["source"] == "demo":
         sets["generated_recipes"] = pa.chunked_array([demo.recipes(DEMO_OOD_ROWS)])
     for folder in task.inputs("download"):
@@ -95,7 +96,7 @@ def _ood(task: Task, files: dict[str, Path]) -> Json:
     else:
         inputs = pa.chunked_array(
             [c for s in sets.values() for c in s.cast(pa.large_string()).chunks]
-        )  # type: ignore[union-attr]
+        )
     task.write("rows", pd.DataFrame({"id": ids, "split": "ood", "ood_set": names}))
     task.write("inputs", _table(ids, inputs))
     task.write_results(ood_sets=sizes.assign(**task.job.tags))

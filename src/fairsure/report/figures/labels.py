@@ -21,7 +21,7 @@ def place_labels(figure: Figure) -> None:
         anchors = [axes.transData.transform(label.xy) for label in labels]
         taken = [Bbox([anchor, anchor]).padded(4 * pixels) for anchor in anchors]
         for label, anchor in zip(labels, anchors, strict=True):
-            size = Text.get_window_extent(label, renderer).size
+            size = np.array(Text.get_window_extent(label, renderer).size)
             spots = [
                 (distance, anchor + direction * distance * pixels + _lean(direction) * size / 2)
                 for distance in DISTANCES

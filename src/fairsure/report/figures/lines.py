@@ -30,7 +30,7 @@ def _by_method(
     results: Results, legend: Legend, panels: list[Panel], column: str, methods: list[str] | None
 ) -> Figure:
     figure, grid = canvas(1, len(panels))
-    key = {}
+    key: dict[str, str] = {}
     for panel, axes in zip(panels, grid[0], strict=True):
         score = panel.scope.main_score
         curves = results.where("curves", **panel.where, score=score, group=None)

@@ -96,11 +96,11 @@ def _scatter(
         )
     axes.margins(0.12)
     # One huge bar must not flatten the points either.
-    for (low, high), get, put in zip(
-        ranges, (axes.get_xlim, axes.get_ylim), (axes.set_xlim, axes.set_ylim), strict=True
-    ):
-        if high > low:
-            put(max(get()[0], 2 * low - high), min(get()[1], 2 * high - low))
+    (left, right), (bottom, top) = ranges
+    if right > left:
+        axes.set_xlim(*np.clip(axes.get_xlim(), 2 * left - right, 2 * right - left))
+    if top > bottom:
+        axes.set_ylim(*np.clip(axes.get_ylim(), 2 * bottom - top, 2 * top - bottom))
     say_if_empty(axes)
 
 

@@ -45,7 +45,10 @@ def selective(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         blocks.append(
             [Line(f"Ensemble {title}", metric, ENSEMBLE) for title, metric in own.items()]
         )
-    caption = "Selective classification. Lower DTO and RC-AUC are better; each method's best score is bold."
+    caption = (
+        "Selective classification. Lower DTO and RC-AUC are better; each method's "
+        "best score is bold."
+    )
     return _by_method(results, legend, panels[0], caption, blocks, min)
 
 

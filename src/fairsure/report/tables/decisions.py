@@ -13,11 +13,16 @@ from fairsure.results.measure import COVERAGE
 def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
     metrics, score = results.where("metrics", **panel.where), panel.scope.main_score
-    wanted = {"Fairness": ("fairness", None), "Accuracy": ("accuracy", None), "DTO": ("dto", None)}
+    wanted: dict[str, tuple[str, str | None]] = {
+        "Fairness": ("fairness", None),
+        "Accuracy": ("accuracy", None),
+        "DTO": ("dto", None),
+    }
     wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
     table = Table(
         f"{legend.panel(panel)}. Means over seeds with 95% bootstrap intervals over test rows. A "
-        "difference whose interval holds 0 is a tie. The intervals leave out the spread over seeds.",
+        "difference whose interval holds 0 is a tie. The intervals leave out the "
+        "spread over seeds.",
         ["Metric", "Method", "Verdict", "Value", "Minus Standard"],
         [],
         stubs=3,
@@ -47,7 +52,8 @@ def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     table = Table(
         f"{legend.panel(panel)}. Who is abstained on: percent errors among accepted rows, with all "
         f"rows accepted and then with the most certain {COVERAGE}%. The gap lies between the best "
-        "and the worst group. The flag gives a coverage at which abstention lowers the overall error "
+        "and the worst group. The flag gives a coverage at which abstention lowers "
+        "the overall error "
         "but widens the gap. Means over seeds.",
         ["Method", "Score", "Flag", "Errors", "Worst group", "Gap", "Least accepted group"],
         [],

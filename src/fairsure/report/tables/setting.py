@@ -86,7 +86,10 @@ def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
     cells = results.where("cells", **panel.where)
-    caption = f"{legend.setups[panel.scope.setup]}, {panel.eval_split} splits. Percent of each split's rows."
+    caption = (
+        f"{legend.setups[panel.scope.setup]}, {panel.eval_split} splits. Percent of "
+        "each split's rows."
+    )
     notes = [note["text"] for note in results.notes_on(**panel.where, kinds=["data"])]
     classes = list(dict.fromkeys(cells["label"]))
     table = Table(caption, ["Split", "Group", *classes, "Total"], [], stubs=2, warnings=notes)

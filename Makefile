@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test test-slow lint bench bench-scale schema
+
+demo: $(READY)
+	$(BIN)/fairsure demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(READY)
+	$(BIN)/pytest -q -m slow -n 2
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow/rules
+	$(BIN)/snakemake --lint
+	$(BIN)/snakemake --dry-run --quiet all
+	$(BIN)/snakemake paper --dry-run --quiet all
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks
+
+bench-scale: $(READY)
+	$(BIN)/python -m benchmarks.scale
+
+schema: $(READY)
+	$(BIN)/python -c "import json; from fairsure.config.load import json_schema as s; \
+		print(json.dumps(s(), indent=1))" > workflow/schemas/config.schema.json
+
+# fairlib is the reference in tests and benchmarks; its declared dependencies do not install.
+$(READY): envs/requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement envs/requirements.lock
+	$(BIN)/pip install --quiet --no-deps --editable . fairlib==0.1.0
+	touch $@
