@@ -24,6 +24,11 @@ REPEATABLE = {"prepare", "encode", "encoder", "download", "made_up", "labelled"}
 OfWildcards = Callable[..., Any]
 
 
+def own_environment(wildcards: Any) -> str | None:
+    """Jobs share Snakemake's environment: its folder, if it is conda's (envs/fairsure.yaml)."""
+    return sys.prefix if Path(sys.prefix, "conda-meta").is_dir() else None
+
+
 def _prefix(plan: Plan) -> str:
     """The study's folder as the `out` wildcard spells it."""
     return "" if plan.folder == "." else f"{plan.folder}/"
@@ -41,6 +46,7 @@ class Pipeline:
             # A cluster job parses the workflow again, but must not see a config edited since.
             self.files = json.loads(os.environ[FROZEN])
             self.used = {out: Plan.load(Path(file)) for out, file in self.files.items()}
+            self.study = next(iter(self.used.values()))
         else:
             self.study = self._plan(config)
             workflow.register_resource(
@@ -75,6 +81,10 @@ class Pipeline:
             return [self._stamp(out), *(out + path for path in plan.targets[name])]
 
         return files
+
+    @property
+    def own_folder(self) -> str:
+        return _prefix(self.study)
 
     def _use(self, plan: Plan) -> str:
         self.used[_prefix(plan)] = plan

@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -50,13 +52,15 @@ def test_a_study_survives_kills_a_failed_write_and_a_truncated_file(tmp_path):
 
 
 @pytest.fixture
-def slurm(tmp_path_factory):
+def slurm():
     if os.geteuid() != 0:
         pytest.skip("starting Slurm needs root")
-    folder = tmp_path_factory.mktemp("s")
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o755)  # munge insists on this for every folder above its socket
     subprocess.run([ROOT / "tests/cluster/up.sh", folder], check=True)
     yield folder / "enter"
     subprocess.run([ROOT / "tests/cluster/down.sh", folder], check=True)
+    shutil.rmtree(folder)
 
 
 def test_slurm_gives_the_local_metrics_despite_a_cancelled_job_and_an_edited_config(

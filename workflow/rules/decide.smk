@@ -6,11 +6,11 @@ rule recommend:
         directory("{out}cache/recommend/{job}"),
     log:
         "{out}logs/recommend/{job}.log",
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("recommend"),
         runtime=study.minutes("recommend"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("recommend"),
@@ -26,11 +26,11 @@ rule deploy:
         directory("{out}model"),
     log:
         "{out}logs/deploy/deploy.log",
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("deploy"),
         runtime=study.minutes("deploy"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("deploy"),
@@ -46,11 +46,11 @@ rule deploy_each:
         directory("{out}models/{job}"),
     log:
         "{out}logs/deploy_each/{job}.log",
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("deploy"),
         runtime=study.minutes("deploy"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("deploy"),

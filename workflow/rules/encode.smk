@@ -6,14 +6,14 @@ rule encode:
         directory("{out}cache/encode/{job}"),
     log:
         "{out}logs/encode/{job}.log",
+    conda:
+        own_environment
     threads: study.threads("encode")
     resources:
         mem_mb=study.memory("encode"),
         runtime=study.minutes("encode"),
         gpu=study.gpu("encode"),
         local_gpu=study.local_gpu("encode"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("encode"),

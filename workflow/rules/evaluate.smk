@@ -7,11 +7,11 @@ rule evaluate:
     log:
         "{out}logs/evaluate/{job}.log",
     priority: 3
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("evaluate"),
         runtime=study.minutes("evaluate"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("evaluate"),
@@ -27,11 +27,11 @@ rule collect:
         directory("{out}cache/collect/{job}"),
     log:
         "{out}logs/collect/{job}.log",
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("collect"),
         runtime=study.minutes("collect"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("collect"),

@@ -7,14 +7,14 @@ rule predict:
     log:
         "{out}logs/predict/{job}.log",
     priority: 1
+    conda:
+        own_environment
     threads: study.threads("predict")
     resources:
         mem_mb=study.memory("predict"),
         runtime=study.minutes("predict"),
         gpu=study.gpu("predict"),
         local_gpu=study.local_gpu("predict"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("predict"),

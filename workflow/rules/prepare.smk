@@ -6,11 +6,11 @@ rule prepare:
         directory("{out}cache/prepare/{job}"),
     log:
         "{out}logs/prepare/{job}.log",
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("prepare"),
         runtime=study.minutes("prepare"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("prepare"),

@@ -7,11 +7,11 @@ rule score:
     log:
         "{out}logs/score/{job}.log",
     priority: 2
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("score"),
         runtime=study.minutes("score"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("score"),

@@ -6,8 +6,8 @@ rule download:
         directory("{out}cache/download/{job}"),
     log:
         "{out}logs/download/{job}.log",
-    localrule: True
     retries: 0
+    localrule: True
     conda:
         own_environment
     params:

@@ -14,8 +14,8 @@ rule start:
         "{out}cache/started/{key}",
     log:
         "{out}logs/start/{key}.log",
-    localrule: True
     priority: 10
+    localrule: True
     conda:
         own_environment
     params:

@@ -6,14 +6,14 @@ rule train:
         directory("{out}cache/train/{job}"),
     log:
         "{out}logs/train/{job}.log",
+    conda:
+        own_environment
     threads: study.threads("train")
     resources:
         mem_mb=study.memory("train"),
         runtime=study.minutes("train"),
         gpu=study.gpu("train"),
         local_gpu=study.local_gpu("train"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("train"),
@@ -29,11 +29,11 @@ rule refit:
         directory("{out}cache/refit/{job}"),
     log:
         "{out}logs/refit/{job}.log",
+    conda:
+        own_environment
     resources:
         mem_mb=study.memory("refit"),
         runtime=study.minutes("refit"),
-    conda:
-        own_environment
     params:
         plan=study.frozen,
         job=study.id("refit"),

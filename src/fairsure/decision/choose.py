@@ -46,7 +46,7 @@ def recommend(
     )
     seeds = merits[(merits["debiasing"] == method) & (merits["score"] == score)]
     winner = entrants[seeds.sort_values(keys, kind="stable")["entrant"].iloc[0]]
-    decision = asked | {
+    decision: Json = asked | {
         "debiasing": method,
         "seed": winner.seed,
         "score": score,

@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock
@@ -94,7 +95,7 @@ def _record(task: Task, facts: Json, seconds: float) -> Json:
     for role in job.inputs:
         for folder in task.inputs(role):
             lineage |= record_of(folder)["lineage"]
-    versions = {name: sys.modules[name].__version__ for name in PACKAGES if name in sys.modules}
+    versions = {name: metadata.version(name) for name in PACKAGES if name in sys.modules}
     lineage[job.id] = {
         "stage": job.stage,
         **job.tags,
