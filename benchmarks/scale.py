@@ -107,7 +107,8 @@ def main() -> None:
                 del run
             (time, memory), (slower, larger) = found[-1], found[-1] / found[0]
             print(
-                f"{name} ×{times}, generated rows: {time:.1f} s ({slower:.1f}×), {memory:.0f} MB ({larger:.1f}×)",
+                f"{name} ×{times}, generated rows: {time:.1f} s ({slower:.1f}×), "
+                f"{memory:.0f} MB ({larger:.1f}×)",
                 flush=True,
             )
 

@@ -50,6 +50,14 @@ def test_logits_and_probabilities_give_the_librarys_numbers(tmp_path):
     assert "needs logits, not probabilities: Energy" in notes(results)
 
 
+def test_class_columns_match_their_labels_in_any_case(tmp_path):
+    frame = predictions(classes=("not sure", "yes"))
+    shouting = frame.rename(columns=lambda name: name.upper().replace(" ", "_"))
+    pd.testing.assert_frame_equal(
+        audit(tmp_path, shouting)["metrics"], audit(tmp_path, frame)["metrics"]
+    )
+
+
 def test_fitted_scores_need_separate_rows(tmp_path):
     frame = predictions().assign(hidden_0=lambda f: f.logit_no, hidden_1=lambda f: f.logit_yes)
     results = audit(tmp_path, frame)

@@ -73,6 +73,11 @@ def test_json_numbers_stay_as_typed_and_a_text_may_be_huge(tmp_path):
     assert len(Sheet.read(tmp_path / "a.csv", ["text"]).texts("text")[0].as_py()) == 200_000
 
 
+def test_text_that_looks_the_same_is_the_same(tmp_path):
+    (tmp_path / "a.csv").write_text("name\nZoe\u0308\xa0B\nZo\u00eb B\n", encoding="utf-8")
+    assert list(Sheet.read(tmp_path / "a.csv", ["name"]).names("name")) == ["Zo\u00eb B"] * 2
+
+
 def test_an_unquoted_tsv_keeps_its_quotes(tmp_path):
     (tmp_path / "a.tsv").write_text('text\tlabel\n"Hi" he said\ta\n5" nail\tb\n')
     assert Sheet.read(tmp_path / "a.tsv", ["text"]).texts("text").to_pylist() == [

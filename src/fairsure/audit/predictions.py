@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fairsure.data.formats import fold
 from fairsure.data.labelled import CROSS, check_sizes, groups
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES
@@ -44,7 +45,7 @@ def read_predictions(
     sheet = Sheet.read(path, [label, *group], encoding, decimal)
     for column in (label, *group):
         sheet.column(column)
-    classes, logits, from_probabilities = _logits(sheet)
+    classes, logits, from_probabilities = _logits(sheet, label)
     rows = _rows(sheet, label, group, classes)
     hidden = _hidden(sheet)
     given = {key: _finite(sheet, column) for key, column in _prefixed(sheet, "uncertainty").items()}
@@ -80,7 +81,20 @@ def _finite(sheet: Sheet, column: str) -> np.ndarray:
     return values
 
 
-def _logits(sheet: Sheet) -> tuple[list[str], np.ndarray, bool]:
+def _as_labelled(columns: dict[str, str], labels: list[str]) -> dict[str, str]:
+    """Class columns under their labels' spelling: PROB_NOT_SURE is for the label "not sure"."""
+
+    def loose(name: str) -> str:
+        return fold(name).replace("_", " ")
+
+    spellings = {loose(label): label for label in labels}
+    renamed = {
+        key if key in labels else spellings.get(loose(key), key): c for key, c in columns.items()
+    }
+    return renamed if len(renamed) == len(columns) else columns
+
+
+def _logits(sheet: Sheet, label: str) -> tuple[list[str], np.ndarray, bool]:
     logit, prob = _prefixed(sheet, "logit"), _prefixed(sheet, "prob")
     columns = logit if len(logit) >= len(prob) else prob
     if len(columns) < 2:
@@ -88,9 +102,11 @@ def _logits(sheet: Sheet) -> tuple[list[str], np.ndarray, bool]:
             f"{sheet.source} needs a prob_<class> or logit_<class> column for each of two or more "
             f"classes. It has {listing(sheet.columns, 12)}."
         )
+    are_logits = columns is logit
+    columns = _as_labelled(columns, sheet.strings(label).unique().to_pylist())
     classes = sorted(columns)
     values = np.column_stack([_finite(sheet, columns[name]) for name in classes])
-    if columns is logit:
+    if are_logits:
         return classes, values, False
     for name, column in zip(classes, values.T, strict=True):
         sheet.refuse(

@@ -232,6 +232,8 @@ def snakemake(context: typer.Context) -> None:
 
 
 def main() -> None:
+    # Users' names are printed, whatever the terminal's encoding.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (FairsureError, OSError) as fault:

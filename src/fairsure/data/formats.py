@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -25,7 +26,7 @@ Numbered = Iterator[tuple[int, list[str]]]
 
 def fold(name: str) -> str:
     """Column names match whatever their case and the spaces around them."""
-    return name.strip().casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def read(

@@ -88,7 +88,11 @@ class Sheet:
             column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_boolean(column.type):
             column = pc.if_else(column, "True", "False")
-        return pc.utf8_trim_whitespace(column.cast(pa.large_string()).fill_null(""))
+        text = column.cast(pa.large_string()).fill_null("")
+        if not pc.all(pc.string_is_ascii(text)).as_py():  # what looks the same must be the same
+            plain = (unicodedata.normalize("NFC", t).replace("\xa0", " ") for t in text.to_pylist())
+            text = pa.chunked_array([pa.array(plain, pa.large_string())])
+        return pc.utf8_trim_whitespace(text)
 
     def texts(self, name: str) -> pa.ChunkedArray:
         values = self.strings(name)

@@ -1,6 +1,7 @@
 """The few plain sentences that a report opens with."""
 
 from fairsure.decision.explain import decision_of, explain, who_pays
+from fairsure.errors import listing
 from fairsure.report.views import Legend, Panel, Scope
 from fairsure.report.wording import number
 from fairsure.results.comparisons import verdict, widening
@@ -74,6 +75,17 @@ def _comparison(results: Results, legend: Legend, panels: list[Panel]) -> list[s
         f"amount of skipping, goes from {number(100 * mean('aurc', base, score), 2)}% to "
         f"{number(100 * mean('aurc', best, score), 2)}%.",
     ]
+    free = [
+        legend.method(method)
+        for method in others.sort_values(ascending=False).index
+        if method != best and against_standard(panel, "fairness", method) == "better"
+        if against_standard(panel, "rc_auc", method, score) in ("tie", "better")
+    ]
+    if free and point == RELIABILITY["worse"]:
+        sentences[0] = "Yes for the fairest model, but not for all."
+        sentences.append(
+            f"Fairer than Standard with no measurable loss of reliability: {listing(free)}."
+        )
     words = {"worse": "less reliable than", "better": "more reliable than", "tie": "tied with"}
     for other in panels[1:]:
         if (found := against_standard(other, "rc_auc", best, score)) in words:
