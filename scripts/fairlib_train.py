@@ -92,7 +92,7 @@ def train(folder: Path) -> None:
         "epochs": training["max_epochs"],
         "epochs_since_improvement": training["patience"],
     }
-    arguments |= method_arguments(request["debiasing"], request["options"])
+    arguments |= method_arguments(request["method"], request["options"])
     model = fairlib.networks.get_main_model(fairlib_state(arguments, splits, folder))
     best = types.SimpleNamespace(epoch=0, epochs=0, state=None)
 

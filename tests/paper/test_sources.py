@@ -14,8 +14,8 @@ import pytest
 from fairsure.data import hub
 from fairsure.errors import FairsureError
 from fairsure.paper import datasets, layouts, sources
-from fairsure.paper.comparison import our_cell, reproduction
 from fairsure.paper.made_up import write_sources
+from fairsure.report.tables.published import our_cell, reproduction
 from fairsure.report.views import Legend, Panel, Scope
 from fairsure.results.gather import Results
 from fairsure.storage import checksum, write_json
@@ -56,6 +56,12 @@ def test_moji_drops_bad_lines_first_and_skews_as_published(made_up, tmp_path):
     lines = (made_up / "moji/pos_neg_text").read_bytes().split(b"\n")[1:]
     held_out = rows.query("split == 'validation' and label == 'happy' and group == 'SAE'")
     assert list(held_out.text) == [line.decode() for line in lines[800:840]]
+
+
+def test_a_moji_cell_that_is_a_little_short_is_refused():
+    cells = {cell: [b"x"] * 44_000 for cell in layouts.MOJI_CELLS} | {"neg_pos": [b"x"] * 43_930}
+    with pytest.raises(FairsureError, match="neg_pos is truncated"):
+        datasets._moji(cells, datasets.MOJI_UNIT)
 
 
 def test_deepmoji_is_shuffled_as_the_authors_did(made_up, tmp_path):

@@ -127,6 +127,7 @@ def test_spread_is_the_sample_deviation_and_missing_seeds_show():
 def test_a_far_outlier_is_left_off_the_axis():
     assert window(np.array([10, 11, 12, 13, 500.0]))[1] < 15
     assert window(np.array([80, 90, 94, 95, 96.0])) == (80, 96)
+    assert window(np.array([26, 74, 77, 78, 78.5, 79, 81]))[1] == 81
 
 
 def test_pareto_front():

@@ -278,6 +278,21 @@ def test_a_file_edited_after_planning_is_not_used(tmp_path, monkeypatch):
         run_here(settings)
 
 
+def test_a_source_that_changed_between_two_downloads_is_not_mixed(tmp_path):
+    plan, out = run_here(small_study(tmp_path))
+    (record,) = out.glob("cache/prepare/*/record.json")
+    saved = json.loads(record.read_text())
+    saved["lineage"][saved["job"]]["revisions"] = {"encoder": "newer"}
+    record.write_text(json.dumps(saved))
+    with pytest.raises(FairsureError, match="gave other files the second time"):
+        run_here(small_study(tmp_path, scores=["sr"]))
+
+
+def test_a_search_may_not_tune_what_a_method_fixes(tmp_path):
+    with pytest.raises(FairsureError, match="learning_rate, which the search tunes"):
+        run_here(small_study(tmp_path, search=True, method_training={"btj": {"learning_rate": 1}}))
+
+
 def test_damaged_and_newer_files_are_named(tmp_path, monkeypatch):
     import pyarrow as pa
 

@@ -16,7 +16,9 @@ def dry_run(folder, *words):
 
 def test_the_paper_shares_what_it_can(tmp_path):
     jobs, names = dry_run(tmp_path, "paper")
-    final = [name for name in names if name.startswith("train/") and not name.endswith("point")]
+    final = [
+        name for name in names if name.startswith("train/") and not name.endswith(("point", "base"))
+    ]
     # 7 methods × 5 seeds for each transformer, and twice that for the MLP, whose splits differ.
     assert [
         sum(name.startswith(f"train/{s}-") for name in final) for s in ("bert", "bertweet", "mlp")

@@ -63,13 +63,14 @@ def test_a_new_seed_trains_only_itself_and_a_new_score_nothing(study):
         ("uncertainty/md.py", 0, 2),
         ("report/figures/points.py", 0, 0),
         ("training/step.py", 2, 2),
+        ("data/demo.py", 0, 0),
     ],
 )
 def test_edited_code_reruns_what_uses_it(study, file, trained, scored):
     folder, _, would_run = study
     jobs = would_run(env=edited_code(folder, file))
     assert (jobs.get("train", 0), jobs.get("score", 0)) == (trained, scored)
-    assert ("figures" in jobs) == (file != "debiasing/adv.py")
+    assert ("figures" in jobs) == (file not in ("debiasing/adv.py", "data/demo.py"))
 
 
 def test_trained_models_can_be_kept_across_an_upgrade(study):

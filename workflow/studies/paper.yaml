@@ -1,7 +1,7 @@
 # Kuzmin et al. (2023), with the published hyperparameters and seeds.
 name: paper
 seeds: [42, 77, 142, 9876, 809765]
-ood_scores: [sr, md, ddu]
+ood_scores: [ddu, md, sr]
 search: false # true finds the hyperparameters below by the two-step grid search
 extra_metrics: false
 bootstrap: 0

@@ -26,8 +26,10 @@ PROFESSIONS = {
 }
 # Each Moji cell gives 20 units to training, then one each to validation and test.
 MOJI_UNIT, MADE_UP_UNIT = 2000, 40
+MOJI_SHORTFALL = 10  # the published shares show that a cell can be a row or two short
 MOJI_MAJORITY = ("pos_pos", "neg_neg")
-PUBLISHED_TOLERANCE = 0.5  # percentage points
+# In percentage points. Moji's shares follow from its recipe; Bios's depend on the row order.
+PUBLISHED_TOLERANCE = {"bios": 0.5, "moji": 0.05, "deepmoji": 0.05}
 
 
 def _contents(download: Path) -> tuple[str, dict[str, list[Any]]]:
@@ -87,8 +89,10 @@ def _moji(cells: dict[str, Any], unit: int) -> Labelled:
             if is_text
             else np.random.RandomState(2020).permutation(len(content))
         )
-        if len(order) < 21.9 * unit:
-            raise FairsureError(f"Moji's {cell} has {len(order):,} usable rows, not {22 * unit:,}.")
+        if len(order) < 22 * unit - MOJI_SHORTFALL:
+            raise FairsureError(
+                f"{cell} is truncated: {len(order):,} usable rows of {22 * unit:,}."
+            )
         share = unit if cell in MOJI_MAJORITY else unit // 4
         label, group = MOJI_CELLS[cell]
         pools = order[: 20 * share], order[20 * unit : 21 * unit], order[21 * unit : 22 * unit]
@@ -137,7 +141,7 @@ def against_published(source: str, cells: pd.DataFrame) -> str:
     ours = 100 * both["rows"] / both.groupby(keys[:2])["rows"].transform("sum")
     gaps = (ours - both["percent"]).abs().fillna(100)
     worst = both.loc[gaps.idxmax()]
-    verdict = "agree with" if gaps.max() <= PUBLISHED_TOLERANCE else "DIFFER from"
+    verdict = "agree with" if gaps.max() <= PUBLISHED_TOLERANCE[source] else "DIFFER from"
     return (
         f"The prepared splits {verdict} the published distributions: the largest difference is "
         f"{gaps.max():.2f} points ({', '.join(worst[keys])})."

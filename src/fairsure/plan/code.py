@@ -14,13 +14,13 @@ IMPORT = re.compile(
 
 
 def code_digest(roots: Iterable[str]) -> str:
-    """`roots` are module names or paths of Python files."""
+    """`roots` are our modules' names, or absolute paths of other files."""
     return _digest(tuple(roots))
 
 
 @cache
 def _digest(roots: tuple[str, ...]) -> str:
-    pending = [Path(root) if root.endswith(".py") else _file(root) for root in roots]
+    pending = [_file(root) if root.split(".")[0] == "fairsure" else Path(root) for root in roots]
     sources: dict[Path, str] = {}
     while pending:
         path = pending.pop()

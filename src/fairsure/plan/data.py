@@ -11,6 +11,7 @@ from fairsure.data.sheet import Sheet
 from fairsure.errors import FairsureError
 from fairsure.plan.graph import Graph
 from fairsure.plan.job import Job
+from fairsure.stages.prepare import BUILT_IN
 from fairsure.storage import Json, checksum
 
 PINNED_ENCODERS = {
@@ -65,11 +66,13 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
     def rows(part: str, files: dict[str, Path], settings: Json, **inputs: Job | list[Job]) -> Rows:
         label = name if part == "labelled" else f"{name}-ood"
         sums = {key: _checksum(path) for key, path in files.items()}
+        used = {"demo": data.source == "demo", "paper": bool(inputs["download"])}
         prepare = graph.add(
             "prepare",
             label,
             common | settings | {"part": part, "checksums": sums},
             tags=tags,
+            code=[BUILT_IN[kind] for kind in used if used[kind]],
             context=size | {"files": {key: str(path.resolve()) for key, path in files.items()}},
             **inputs,  # type: ignore[arg-type]
         )

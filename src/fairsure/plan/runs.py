@@ -50,6 +50,12 @@ class SetupPlan:
         self.rows, self.ood = plan_rows(graph, name, setup)
         self.size = size_of(graph, setup)
         self.network = self.size | {"network": True, "encoder": setup.model.fine_tune}
+        searched = set(self.training_grid()[0]) if setup.search else set()
+        for method, fixed in setup.method_training.items():
+            if both := searched & set(fixed):
+                raise FairsureError(
+                    f"method_training.{method} sets {min(both)}, which the search tunes."
+                )
         self.choices: dict[tuple[str, str], Job] = {}  # the search's, by split and step
         self.runs = [
             self._measured(self._run(method, seed, splits))
@@ -113,7 +119,9 @@ class SetupPlan:
             training = self.training(split, method)
             return self._trained(tags, splits, training, options, [*tuned, *own])
         shared = next(group for group in self._sharing(method, base=True) if split in group)
-        base_tags = {"setup": self.name, "debiasing": "standard", "seed": seed}
+        # Where its settings differ from Standard's, the model under it is its own, troubles too.
+        alike = self.training(split, method) == self.training(split, "standard")
+        base_tags = {"setup": self.name, "debiasing": "standard" if alike else method, "seed": seed}
         base = self._trained(base_tags, shared, self.training(split, method), {}, tuned)
         name = self._label(tags, splits)
         refit = self.graph.add(
@@ -136,10 +144,12 @@ class SetupPlan:
     def _trained(
         self, tags: Json, splits: tuple[str, ...], training: Json, options: Json, tuned: list[Job]
     ) -> Run:
-        setup, method = self.setup, tags["debiasing"]
+        setup, own = self.setup, tags["debiasing"]
+        method = "standard" if issubclass(Method.named(own), PostHoc) else own
         # A grid point needs only its validation results, unless the sweep goes on to test it.
         swept = setup.sweep and splits == (setup.eval_splits[0],) and method != "standard"
         settings = {
+            "method": method,
             "training": training,
             "options": options,
             "eval_splits": splits,
@@ -155,7 +165,7 @@ class SetupPlan:
                 [str(PIPELINE / "scripts/fairlib_train.py")],
                 self.size,
             )
-        name = self._label(tags, splits)
+        name = self._label(tags, splits) + "-base" * (method != own)
         job = self.graph.add(
             stage,
             name,

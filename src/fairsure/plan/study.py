@@ -8,6 +8,7 @@ from fairsure.config.load import options_of
 from fairsure.config.schema import Study
 from fairsure.debiasing.base import Method
 from fairsure.paper.outputs import paper_views
+from fairsure.paths import PACKAGE
 from fairsure.plan.graph import Graph, source_of
 from fairsure.plan.job import Job, Plan, digest
 from fairsure.plan.runs import SetupPlan
@@ -15,6 +16,10 @@ from fairsure.report.views import Legend, Scope, study_views
 from fairsure.results.files import PUBLISHED
 from fairsure.storage import Json
 from fairsure.uncertainty.base import Score
+
+# What the views read beside Python.
+TEMPLATES = [str(path) for path in (PACKAGE / "report/templates").iterdir()]
+FIGURES_OF_THE_PAPER = [str(PACKAGE / "paper/published/results.csv")]
 
 
 def plan_study(study: Study) -> Plan:
@@ -43,6 +48,7 @@ def plan_study(study: Study) -> Plan:
             view.name,
             {"view": asdict(view), "legend": legend},
             published=view.files,
+            code=FIGURES_OF_THE_PAPER * (view.draw == "reproduction"),
             results=[job for need in view.needs for job in _needed(setups, collect, **need)],
         )
         for view in views
@@ -52,7 +58,13 @@ def plan_study(study: Study) -> Plan:
     final = [
         graph.add("publish", "results", {"about": about}, published=PUBLISHED, results=collect),
         graph.add(
-            "report", "report", whole, published=["report.html"], results=collect, figures=figures
+            "report",
+            "report",
+            whole,
+            published=["report.html"],
+            code=TEMPLATES + FIGURES_OF_THE_PAPER,
+            results=collect,
+            figures=figures,
         ),
         *drawn.values(),
         *(deploy for _, deploy in decisions),
@@ -145,7 +157,7 @@ def _scope(plan: SetupPlan) -> Scope:
         eval_splits=list(setup.eval_splits),
         methods=setup.methods,
         scores=scores,
-        ood_scores=[s for s in scores if plan.ood and s in (setup.ood_scores or scores)],
+        ood_scores=[s for s in setup.ood_scores or scores if plan.ood and s in scores],
         seeds=len(setup.seeds),
         extra_metrics=setup.extra_metrics,
         bootstrap=bool(setup.bootstrap),

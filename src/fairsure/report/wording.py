@@ -52,7 +52,9 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         runs = dict.fromkeys(f"{run_name(note, legend)} {note['kind']}" for note in bad)
         found.append(f"{DAGGER} Not to be trusted, and never marked best: {listing(runs)}.")
     if same := results.notes_on(**panel.where, kinds=["unchanged"]):
-        found.append(f"Equal to Standard's model: {listing(run_name(n, legend) for n in same)}.")
+        found.append(
+            f"Unchanged from the model it starts from: {listing(run_name(n, legend) for n in same)}."
+        )
     few = results.notes_on(**panel.where, kinds=["few_rows"])
     return found + [note["text"] for note in few if "validation set" not in note["text"]]
 

@@ -122,12 +122,10 @@ class Findings:
         always_ahead = all(lead.low > 0 for lead in leads.values())
         return HOLDS if reversals else FAILS if always_ahead else UNCLEAR, evidence
 
-    def ood_suffers(self) -> Verdict:
+    def ood_suffers(self, split: str) -> Verdict:
         if not {"sr", "ddu"} <= set(self.scope.ood_scores):
             raise UntestableError("It needs OOD sets, SR and DDU.")
-        sr, ddu = (
-            self.change("imbalanced", "roc_auc", score, relative=False) for score in ("sr", "ddu")
-        )
+        sr, ddu = (self.change(split, "roc_auc", score, relative=False) for score in ("sr", "ddu"))
         drop, excess = Estimate.of(-sr), Estimate.of(ddu - sr)
         evidence = f"SR loses {drop} points of ROC-AUC, which is {excess} more than DDU loses."
         return _both(drop.above(), excess.above()), evidence
@@ -157,9 +155,8 @@ class Findings:
             raise UntestableError("It needs SR and HUQ.")
         sr, huq = (self.metric(split, "rc_auc", score) for score in ("sr", "huq"))
         gain = Estimate.of((100 * (sr - huq) / sr).mean(axis=1, skipna=False))
-        return gain.below(
-            NEGLIGIBLE
-        ) if self.on_moji else gain.above(), f"HUQ lowers RC-AUC by {gain} percent."
+        small = _both(gain.below(NEGLIGIBLE), gain.above(-NEGLIGIBLE))
+        return small if self.on_moji else gain.above(), f"HUQ lowers RC-AUC by {gain} percent."
 
     @property
     def on_moji(self) -> bool:
@@ -185,7 +182,10 @@ def judge(results: Results, scope: Scope, legend: Legend) -> Iterator[tuple[str,
             study.fairest_changes,
             "balanced",
         ),
-        ("4. Debiasing hurts OOD detection by SR, and by DDU less (imbalanced)", study.ood_suffers),
+        *(
+            (f"4. Debiasing hurts OOD detection by SR, and by DDU less ({s})", study.ood_suffers, s)
+            for s in scope.eval_splits
+        ),
         *(
             (f"5. BTJ and BTEO trade off best ({s})", study.balancing_wins, s)
             for s in scope.eval_splits

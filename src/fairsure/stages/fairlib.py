@@ -25,7 +25,15 @@ def run(task: Task) -> Json:
     used = {"training": task.tuned("training"), "options": task.tuned("options")}
     train, validation = (in_split(rows, name, split) for name in ("train", "validation"))
     train_cells, cells = cells_of(rows[train]).without_absent_groups(), cells_of(rows[validation])
-    request = used | task.job.tags | {"classes": cells.n_classes, "groups": train_cells.n_groups}
+    request = (
+        used
+        | task.job.tags
+        | {
+            "method": task.settings["method"],
+            "classes": cells.n_classes,
+            "groups": train_cells.n_groups,
+        }
+    )
     with tempfile.TemporaryDirectory(dir=task.folder) as name:
         work = Path(name)
         (work / "request.json").write_text(json.dumps(request))

@@ -1,6 +1,7 @@
 """Source to splits: `rows.parquet`, and the model's raw input in `inputs.parquet`."""
 
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,15 +9,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.data import demo, splits
+from fairsure.data import splits
 from fairsure.data.labelled import Columns, Labelled, read_labelled, read_unlabelled
 from fairsure.data.tabular import TableEncoder
 from fairsure.errors import FairsureError
-from fairsure.paper import datasets
 from fairsure.stages.task import Task, record_of
 from fairsure.storage import Json, checksum, to_vectors
 
 DEMO_ROWS, DEMO_OOD_ROWS = 4000, 300
+BUILT_IN = {"demo": "fairsure.data.demo", "paper": "fairsure.paper.datasets"}
 Inputs: TypeAlias = np.ndarray | pa.ChunkedArray
 
 
@@ -31,16 +32,25 @@ def run(task: Task) -> Json:
     return facts
 
 
+def _built_in(name: str) -> Any:
+    """Imported by name, so that its code is in the key of only the studies that use it."""
+    return import_module(BUILT_IN[name])
+
+
 def _read(task: Task, files: dict[str, Path]) -> Labelled:
     settings = task.settings
     splitting = settings["split_seed"], settings["calibration_share"]
     if settings["source"] == "file":
         return read_labelled(files, Columns(**settings["columns"]), *splitting)
     if settings["source"] == "demo":
-        frame = demo.biographies(round(DEMO_ROWS * settings["sample"])).assign(split="all")
+        frame = (
+            _built_in("demo").biographies(round(DEMO_ROWS * settings["sample"])).assign(split="all")
+        )
         data = Labelled(frame.drop(columns="text"), pa.chunked_array([frame["text"].tolist()]), [])
     else:
-        data = datasets.labelled(task.input("download"), settings["sample"], task.stand_in)
+        data = _built_in("paper").labelled(
+            task.input("download"), settings["sample"], task.stand_in
+        )
     data.rows = data.rows.astype({"label": "category", "group": "category"})
     data.rows["split"] = splits.fill_splits(data.rows, *splitting)
     return data
@@ -64,7 +74,7 @@ def _labelled(task: Task, files: dict[str, Path]) -> Json:
     for eval_split, text in splits.cell_warnings(cells):
         task.note("few_rows", text, eval_split)
     if "download" in task.job.inputs and not task.stand_in:
-        task.note("data", datasets.against_published(source, cells))
+        task.note("data", _built_in("paper").against_published(source, cells))
     names = splits.names_of(rows)
     order = rows["id"].to_numpy()
     task.write("rows", rows[["id", "split", "label", "group", *splits.EVAL_SPLITS]], **names)
@@ -80,9 +90,9 @@ def _ood(task: Task, files: dict[str, Path]) -> Json:
         table = TableEncoder.from_json(task.record("labelled")["table_encoder"])
     sets: dict[str, Any] = {}
     if settings["source"] == "demo":
-        sets["generated_recipes"] = pa.chunked_array([demo.recipes(DEMO_OOD_ROWS)])
+        sets["generated_recipes"] = pa.chunked_array([_built_in("demo").recipes(DEMO_OOD_ROWS)])
     for folder in task.inputs("download"):
-        texts = datasets.ood_texts(folder, settings["sample"])
+        texts = _built_in("paper").ood_texts(folder, settings["sample"])
         sets[record_of(folder)["settings"]["source"]] = pa.chunked_array([texts])
     for name, path in files.items():
         sets[name] = read_unlabelled(path, columns.text, table, columns.encoding, columns.decimal)[

@@ -48,7 +48,9 @@ def _refit(task: Task) -> Json:
         ]
         if all(candidate.collapsed for candidate in candidates):
             task.note(
-                "unchanged", "It found no usable layer, so it is Standard's model.", eval_split
+                "unchanged",
+                "It found no usable layer, so it equals the model it starts from.",
+                eval_split,
             )
             results[eval_split] = Candidate.of(cells, validation.logits.argmax(axis=1))
             chosen[eval_split] = 0

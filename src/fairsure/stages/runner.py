@@ -94,7 +94,13 @@ def _record(task: Task, facts: Json, seconds: float) -> Json:
     lineage: Json = {}
     for role in job.inputs:
         for folder in task.inputs(role):
-            lineage |= record_of(folder)["lineage"]
+            for name, summary in record_of(folder)["lineage"].items():
+                first = lineage.setdefault(name, summary)
+                if any(first.get(key) != summary.get(key) for key in ("revisions", "checksums")):
+                    raise FairsureError(
+                        f"{name} gave other files the second time it ran, and {job.id} would mix "
+                        "the two. Pin model.revision or checksums, or delete the study's cache."
+                    )
     versions = {name: metadata.version(name) for name in PACKAGES if name in sys.modules}
     lineage[job.id] = {
         "stage": job.stage,

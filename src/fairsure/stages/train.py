@@ -61,6 +61,6 @@ def _trainer(task: Task, training: Json) -> Trainer:
         assert isinstance(inputs, Features)
         encoder, width = None, inputs.values.shape[1]
     network = Network(Head(width, data.train.n_classes, training.pop("dropout")), encoder)
-    method = Method.named(task.job.tags["debiasing"])(**task.tuned("options"))
+    method = Method.named(task.settings["method"])(**task.tuned("options"))
     network.place(device, task.settings["fast"])
     return Trainer(network, method, data, Recipe(**training), seed)

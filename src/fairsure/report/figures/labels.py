@@ -27,7 +27,10 @@ def place_labels(figure: Figure) -> None:
                 for distance in DISTANCES
                 for direction in np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
             ]
-            boxes = [Bbox([centre - size / 2, centre + size / 2]).padded(1) for _, centre in spots]
+            boxes = [
+                Bbox([centre - size / 2, centre + size / 2]).padded(1.5 * pixels)
+                for _, centre in spots
+            ]
             clashes = [
                 box.count_overlaps(taken) + 2 * (axes.bbox.count_contains(box.corners()) < 4)
                 for box in boxes

@@ -23,7 +23,7 @@ STYLE: Any = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a class named $x_1$ is a name
 }
-OUTLIER = 8  # a point that stretches an axis this many times is drawn at its edge
+OUTLIER = 5  # a point this many times the others' range away from them is drawn at the edge
 
 
 def canvas(rows: int, columns: int, height: float = 3.1) -> tuple[Figure, np.ndarray]:
@@ -52,10 +52,12 @@ def window(values: np.ndarray) -> tuple[float, float]:
     ordered = np.sort(values[np.isfinite(values)])
     if not len(ordered):
         return 0.0, 1.0
-    for rest in (ordered[1:], ordered[:-1], ordered[1:-1]):
-        if len(rest) >= 4 and 0 < OUTLIER * np.ptp(rest) < np.ptp(ordered):
-            margin = 0.3 * np.ptp(rest)
-            return max(rest[0] - margin, ordered[0]), min(rest[-1] + margin, ordered[-1])
+    for low, high in ((1, 1), (1, 0), (0, 1)):  # how many to leave out at each end
+        rest = ordered[low : len(ordered) - high]
+        if len(rest) >= 4 and (span := np.ptp(rest)):
+            gaps = [rest[0] - ordered[0]] * low + [ordered[-1] - rest[-1]] * high
+            if min(gaps) > OUTLIER * span:
+                return rest[0] - 0.3 * span * low, rest[-1] + 0.3 * span * high
     return ordered[0], ordered[-1]
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fairsure.paper.comparison import reproduction
 from fairsure.report.tables import by_method, decisions, setting
 from fairsure.report.tables.formats import Table, write_formats
+from fairsure.report.tables.published import reproduction
 from fairsure.report.views import GENERATED, Legend, View
 from fairsure.results.gather import Results
 

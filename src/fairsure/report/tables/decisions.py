@@ -97,7 +97,8 @@ def findings(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     scopes = {panel.scope.setup: panel.scope for panel in panels}
     table = Table(
         "The six findings of Kuzmin et al. (2023), tested on this study by differences paired over "
-        "seeds, with 95% t intervals. Methods with a diverged or collapsed run are left out.",
+        "seeds, with 95% t intervals; those of findings 3 and 5 hold for all their comparisons "
+        "together. Methods with a diverged or collapsed run are left out.",
         ["Setup", "Finding", "Verdict", "Evidence"],
         [],
         stubs=4,
