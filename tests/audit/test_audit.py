@@ -8,6 +8,7 @@ from scipy.special import softmax
 from support import command, metrics_of, predictions
 
 from fairsure.audit.run import Audit, Auditor, _read
+from fairsure.decision.explain import doubts
 from fairsure.errors import FairsureError
 from fairsure.metrics import fairness, rc_auc
 from fairsure.uncertainty import Mahalanobis
@@ -98,12 +99,67 @@ def test_models_are_paired_and_a_tie_is_a_tie(tmp_path):
 def test_a_target_holds_rows_out_of_the_test_set(tmp_path):
     results = audit(tmp_path, predictions(6000), target=0.05)
     decision = json.loads(results["decisions"]["decision"].item())
-    assert (decision["state"], decision["calibration_rows"], decision["test"][0]["rows"]) == (
+    assert (
+        decision["state"],
+        decision["calibration_rows"],
+        decision["test"]["groups"][0]["rows"],
+    ) == (
         "met",
         2100,
         2400,
     )
     assert "held out at random" in notes(results)
+
+
+def decision_in(results):
+    return json.loads(results["decisions"]["decision"].item())
+
+
+def test_test_rows_that_refute_the_guarantee_are_said_to(tmp_path):
+    frame = predictions(6000).assign(split=np.repeat(["dev", "calibration", "test"], 2000))
+    assert not doubts(decision_in(audit(tmp_path, frame, target=0.05)))
+    frame.loc[4000:, "label"] = np.resize(["no", "no", "yes"], 2000)
+    assert (
+        "Do not rely on the guarantee"
+        in doubts(decision_in(audit(tmp_path, frame, target=0.05)))[0]
+    )
+
+
+def test_seeds_with_different_splits_form_no_ensemble_and_get_no_guarantee(tmp_path):
+    folds = [["train", "test", "dev"], ["test", "train", "dev"]]
+    frame = pd.concat(
+        predictions(seed=s).assign(seed=s, split=np.resize(folds[s], 600)) for s in (0, 1)
+    )
+    assert audit(tmp_path, frame).where("metrics", score="ensemble").empty
+    with pytest.raises(FairsureError, match="same splits"):
+        audit(tmp_path, frame, target=0.1)
+
+
+def test_rounded_probabilities_keep_their_ties(tmp_path):
+    votes = np.random.default_rng(0).multinomial(10, [0.6, 0.2, 0.2], 600)
+    frame = predictions(classes=list("abc"))[["label", "group"]]
+    frame[["prob_a", "prob_b", "prob_c"]] = votes / 10
+    errors = np.array(list("abc"))[votes.argmax(axis=1)] != frame.label
+    assert value(audit(tmp_path, frame), metric="rc_auc", score="sr") == pytest.approx(
+        rc_auc(errors, -votes.max(axis=1)), rel=1e-12
+    )
+
+
+def test_a_method_with_one_collapsed_seed_is_not_recommended(tmp_path):
+    base = predictions().assign(split=np.resize(["dev", "dev", "test"], 600))
+    perfect = base.assign(logit_yes=99.0 * (base.label == "yes") - 50)
+    runs = [
+        base.assign(model="plain", seed=0),
+        perfect.assign(model="lucky", seed=0),
+        base.assign(logit_yes=99.0, model="lucky", seed=1),
+    ]
+    assert decision_in(audit(tmp_path, pd.concat(runs)))["debiasing"] == "plain"
+
+
+def test_a_stray_logit_column_is_questioned(tmp_path):
+    assert "predicts margin, which is never a label" in notes(
+        audit(tmp_path, predictions().assign(logit_margin=2.0))
+    )
 
 
 def spoiled(frame, column, value):

@@ -148,6 +148,36 @@ def test_doubtful_rows_are_kept_and_reported(tmp_path):
     assert "'text': a training text repeated outside it" in found.notes[1]
 
 
+def test_oversampled_rows_and_row_counters_are_reported(tmp_path):
+    rows = pd.concat([skewed_rows(100)] * 8).drop(columns="split")
+    found = read(tmp_path, rows, calibration=0.25, features=["x*"])
+    assert found.repeated_calibration_rows > 100 and "repeated outside it" in found.notes[0]
+    rows = skewed_rows().assign(x_id=range(900), __index_level_0__=range(900)).drop(columns="text")
+    found = read(tmp_path, rows, features=["*"])
+    assert [c.name for c in found.table_encoder.columns] == ["x0", "x1", "x2", "x_id"]
+    assert found.notes == ["The feature 'x_id' looks like an id, which can leak the label."]
+
+
+def test_a_split_column_counts_beside_a_test_file(tmp_path):
+    rows = skewed_rows()
+    data = Data(files={"train": tmp_path / "a.csv", "test": tmp_path / "b.csv"})
+    rows[rows.split == "test"].to_csv(tmp_path / "b.csv")
+    rows[rows.split != "test"].to_csv(tmp_path / "a.csv")
+    assert list(read_labelled(data.paths, columns_of(data), 0, 0).rows.split.value_counts()) == [
+        540,
+        180,
+        180,
+    ]
+    rows.to_csv(tmp_path / "a.csv")
+    with pytest.raises(FairsureError, match="at odds with the train file in 180 rows"):
+        read_labelled(data.paths, columns_of(data), 0, 0)
+
+
+def test_two_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
+    (tmp_path / "a.tsv").write_text('text\tlabel\n"open\ta\nplain\tb\nshut"\tc\n')
+    assert list(Sheet.read(tmp_path / "a.tsv", ["text"]).names("label")) == ["a", "b", "c"]
+
+
 def test_each_cell_is_split_70_15_15(tmp_path):
     rows = read(tmp_path, skewed_rows(4000).drop(columns="split")).rows
     shares = pd.crosstab([rows.label, rows.group], rows.split, normalize="index")

@@ -288,6 +288,12 @@ def test_a_source_that_changed_between_two_downloads_is_not_mixed(tmp_path):
         run_here(small_study(tmp_path, scores=["sr"]))
 
 
+def test_a_users_own_model_folder_is_not_replaced(tmp_path):
+    (tmp_path / "out/model").mkdir(parents=True)
+    with pytest.raises(FairsureError, match="model is not fairsure's"):
+        run_here(small_study(tmp_path))
+
+
 def test_a_search_may_not_tune_what_a_method_fixes(tmp_path):
     with pytest.raises(FairsureError, match="learning_rate, which the search tunes"):
         run_here(small_study(tmp_path, search=True, method_training={"btj": {"learning_rate": 1}}))

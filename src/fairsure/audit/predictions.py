@@ -48,7 +48,11 @@ def read_predictions(
     classes, logits, from_probabilities = _logits(sheet, label)
     rows = _rows(sheet, label, group, classes)
     hidden = _hidden(sheet)
-    given = {key: _finite(sheet, column) for key, column in _prefixed(sheet, "uncertainty").items()}
+    # The name "ensemble" stands for a predictor of its own in every table.
+    given = {
+        key + " (given)" * (key == "ensemble"): _finite(sheet, column)
+        for key, column in _prefixed(sheet, "uncertainty").items()
+    }
     owners = pd.DataFrame(
         {"model": sheet.names("model") if "model" in sheet else name}, index=rows.index
     )

@@ -83,8 +83,7 @@ def _check(audit: Audit, out: Path) -> None:
             raise FairsureError(
                 f"{name} must lie between 0 and 1, as in 0.05 for 5%, but is {value:g}."
             )
-    if audit.decimal not in (".", ","):
-        raise FairsureError("--decimal must be . or ,")
+
     if (out / "cache" / "started").exists():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
     if any(
@@ -155,12 +154,26 @@ class Auditor:
                     entrants.append(Entrant(scorer.model.model, scorer.model.seed, scorer))
             for name in self._names():
                 self._ensemble([scorer for scorer in scorers if scorer.model.model == name])
+        if absent := [
+            n for n in self._names() if n not in {entrant.debiasing for entrant in entrants}
+        ]:
+            self.note(
+                "left_out",
+                f"No recommendation considers {listing(absent)}: "
+                "that needs validation rows, or --target-risk.",
+            )
         if entrants:
             size = int(np.sum(self.models[0].rows["split"] == "calibration"))
             target = self.audit.target_risk, self.audit.confidence
-            decision = recommend(entrants, self._scores("rc_auc"), *target, size)
+            # A fitted score lives only in this process, so nobody could apply a threshold on it.
+            fitted = {name for name, score in single_scores() if score.fits_on} - self._given()
+            usable = [name for name in self._scores("rc_auc") if name not in fitted]
+            decision = recommend(entrants, usable, *target, size)
             self.parts["decisions"].append(decision_frame(self.setup, decision))
         return Results.of(self.parts, {}, self.notes).summarised()
+
+    def _given(self) -> set[str]:
+        return set.intersection(*(set(model.given) for model in self.models))
 
     def _names(self) -> list[str]:
         return sorted(
@@ -193,6 +206,13 @@ class Auditor:
 
     def _measure(self, scorer: Scorer) -> None:
         test, model = scorer("test"), scorer.model
+        strays = ~test["prediction"].isin(model.rows["label"].dropna())
+        if strays.any():
+            names = listing(test["prediction"][strays].unique())
+            text = (
+                f"{model.model} predicts {names}, which is never a label, {strays.sum():,} times."
+            )
+            self.note("few_rows", f"{text} Is that column a class?", eval_split=scorer.eval_split)
         tags = {"eval_split": scorer.eval_split, "debiasing": model.model, "seed": model.seed}
         self.add(measure(test, extra=True, draws=DRAWS), **tags)
         if scorer.keep("ood").any():
@@ -206,7 +226,7 @@ class Auditor:
 
     def _ensemble(self, seeds: list[Scorer]) -> None:
         models = [scorer.model for scorer in seeds]
-        if len(seeds) < 2 or not same_rows(models) or ENSEMBLE in models[0].given:
+        if len(seeds) < 2 or not same_rows(models):
             return
         keep = seeds[0].keep("test")
         pooled = pool_seeds([model.logits[keep] for model in models])
@@ -231,4 +251,7 @@ class Auditor:
             extra_metrics=True,
             bootstrap=True,
             recommend="decisions" in self.parts,
+            headline="huq"
+            if all(not obstacle(Score.named("huq")(), m) for m in self.models)
+            else "sr",
         )

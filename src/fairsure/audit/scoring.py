@@ -65,7 +65,14 @@ class Scorer:
         rows, outputs = self.model.rows[keep], self.model.outputs(keep)
         frame = rows[["ood_set"]] if split == "ood" else scored_frame(rows, outputs.logits)
         given = {PREFIX + name: values[keep] for name, values in self.model.given.items()}
-        return frame.assign(**apply_scores(self.scores, self.states, outputs), **given)
+        ours = {k: _rounded(v) for k, v in apply_scores(self.scores, self.states, outputs).items()}
+        return frame.assign(**ours, **given)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To 40 bits: a file's rounded numbers make true ties, which noise must not split."""
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.round(mantissas * 2**40), exponents - 40)
 
 
 def single_scores() -> list[tuple[str, Score]]:

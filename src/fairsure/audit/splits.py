@@ -14,9 +14,11 @@ CHOOSE, CALIBRATE = 0.25, 0.35
 
 
 def same_rows(models: list[Predictions], split: str | None = None) -> bool:
-    """Whether the models list the same labels and groups in the same order."""
+    """Whether the models list the same splits, labels and groups in the same order."""
     parts = [
-        m.rows.loc[m.rows["split"] == split if split else slice(None), ["label", "group"]]
+        m.rows.loc[
+            m.rows["split"] == split if split else slice(None), ["split", "label", "group"]
+        ].astype(object)
         for m in models
     ]
     return all(
@@ -31,6 +33,11 @@ def assign_splits(models: list[Predictions], target: bool) -> tuple[list[Predict
         replace(m, rows=m.rows.assign(group=m.rows["group"].cat.set_categories(names)))
         for m in models
     ]
+    if target and not same_rows(models):
+        raise FairsureError(
+            "For a target every model must list the same rows, with the same splits, in the same "
+            "order. Otherwise rows that choose one model could calibrate another."
+        )
     done, notes = [], []
     for model in models:
         split = model.rows["split"].to_numpy(object, copy=True)
@@ -38,11 +45,6 @@ def assign_splits(models: list[Predictions], target: bool) -> tuple[list[Predict
         if "test" not in split:
             raise FairsureError(f"The model {model.model!r} has no test rows.")
         if target and (note := _hold_out(split)):
-            if not same_rows(models):
-                raise FairsureError(
-                    "The models' rows differ, so the same ones cannot be held out from each. "
-                    "Mark validation and calibration rows in a split column."
-                )
             notes = [note]
         rows = model.rows.assign(split=pd.Categorical(split), imbalanced=True)
         done.append(replace(model, rows=rows.assign(balanced=splits.balanced(rows, seed=0))))

@@ -164,8 +164,8 @@ class Setup(Section):
         if self.model.fine_tune:
             given = self.training.model_dump(exclude_unset=True)
             self.training = Training.model_validate(FINE_TUNING | given)
-        if not self.data.is_text and (self.model.fine_tune or self.data.ood_sources):
-            raise ValueError("fine_tune and ood_sources need text")
+        if not self.data.is_text and (self.model != Model() or self.data.ood_sources):
+            raise ValueError("an encoder, fine_tune and ood_sources need text, not features")
         if self.engine == "fairlib" and self.model.fine_tune:
             raise ValueError("the fairlib engine trains on fixed features only")
         if self.target_risk and not (self.recommend and "imbalanced" in self.eval_splits):

@@ -6,7 +6,9 @@ import io
 import json
 import unicodedata
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -58,7 +60,14 @@ def read(
             f"{path} is not {encoding} text ({fault}). Save it as UTF-8, or name its encoding, "
             "as in --encoding cp1252 or --encoding utf-16."
         ) from fault
-    except (OSError, EOFError, LookupError, pa.ArrowException, zipfile.BadZipFile) as fault:
+    except (
+        OSError,
+        EOFError,
+        LookupError,
+        pa.ArrowException,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as fault:
         raise FairsureError(f"{path} cannot be read as {suffix[1:]}: {fault}") from fault
 
 
@@ -97,6 +106,10 @@ def _delimited(
         line = 1
         try:
             for row in reader:
+                if reader.line_num > line and any(
+                    map(partial(_holds_rows, delimiter, len(row)), row)
+                ):
+                    raise csv.Error
                 yield line, row
                 line = reader.line_num + 1
         except csv.Error as fault:
@@ -109,6 +122,15 @@ def _delimited(
             raise FairsureError(str(fault)) from fault
         # Tab-separated files are often written with no quoting at all.
         return _tabulate(path, rows(quoting=csv.QUOTE_NONE), wanted, limit)
+
+
+def _holds_rows(delimiter: str, width: int, value: str) -> bool:
+    """Whether a stray quote has made one value of several tab-separated rows."""
+    return (
+        delimiter == "\t"
+        and "\n" in value
+        and value.count("\t") == (width - 1) * value.count("\n") > 0
+    )
 
 
 def _worksheet(path: Path, file: BinaryIO, wanted: Sequence[str]) -> Numbered:

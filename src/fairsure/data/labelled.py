@@ -1,5 +1,6 @@
 """A user's labelled file, or one file per split, as checked rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,12 +13,13 @@ import pyarrow as pa
 from fairsure.data.formats import fold
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES, fill_splits
-from fairsure.data.tabular import TableEncoder
+from fairsure.data.tabular import TableEncoder, identifiers
 from fairsure.errors import FairsureError, listing
 
 MAX_CLASSES = MAX_GROUPS = 500
 MAX_CELLS = 20_000
 CROSS = " × "
+ROW_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+")  # as pandas leaves it in a file
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Columns:
         if self.text:
             return [self.text]
         reserved = {"", *map(fold, [self.label, *self.group, self.split or "split"])}
-        free = [name for name in sheet.columns if fold(name) not in reserved]
+        free = [c for c in sheet.columns if fold(c) not in reserved and not ROW_INDEX.fullmatch(c)]
         matches = (
             [name] if name in sheet else [c for c in free if fnmatchcase(c, name)] or [name]
             for name in self.features
@@ -64,6 +66,7 @@ class Labelled:
     inputs: np.ndarray | pa.ChunkedArray  # feature vectors or texts
     notes: list[str]
     table_encoder: TableEncoder | None = None
+    repeated_calibration_rows: int = 0  # those whose input is also a training row's
 
     def take(self, rows: np.ndarray) -> np.ndarray | pa.ChunkedArray:
         return self.inputs[rows] if isinstance(self.inputs, np.ndarray) else self.inputs.take(rows)
@@ -99,19 +102,27 @@ def read_labelled(
     notes = describe(columns.group[0], unseen("group"), "a group with no training rows")
     if columns.text:
         chunks = [c for sheet in sheets.values() for c in sheet.texts(columns.text).chunks]
-        texts = pa.chunked_array(chunks)
-        series = texts.to_pandas()
-        repeated = series.isin(series[train]).to_numpy() & ~train
-        notes += [
-            f"{message} Results on such rows are too good."
-            for message in describe(columns.text, repeated, "a training text repeated outside it")
-        ]
-        return Labelled(rows, texts, notes)
-    first, at = max(located, key=lambda pair: train[pair[1]].sum())
-    encoder = TableEncoder.fit(first[train[at]], columns.inputs(first), columns.categorical)
-    encoded = [encoder.transform(sheet) for sheet in sheets.values()]
-    notes += [note for _, found in encoded for note in found]
-    return Labelled(rows, np.concatenate([values for values, _ in encoded]), notes, encoder)
+        found = Labelled(rows, pa.chunked_array(chunks), notes)
+        column, inputs = columns.text, found.inputs.to_pandas()  # type: ignore[union-attr]
+    else:
+        first, at = max(located, key=lambda pair: train[pair[1]].sum())
+        encoder = TableEncoder.fit(first[train[at]], columns.inputs(first), columns.categorical)
+        encoded = [encoder.transform(sheet) for sheet in sheets.values()]
+        notes += [note for _, some in encoded for note in some]
+        notes += identifiers(first, encoder)
+        found = Labelled(rows, np.concatenate([values for values, _ in encoded]), notes, encoder)
+        if all(c.kind == "category" for c in encoder.columns):
+            return found  # with categories alone, equal rows are to be expected
+        column, inputs = (
+            encoder.columns[0].name,
+            pd.Series([hash(r.tobytes()) for r in found.inputs]),
+        )
+    repeated = inputs.isin(inputs[train]).to_numpy() & ~train
+    kind = "text" if columns.text else "row (all features)"
+    for message in describe(column, repeated, f"a training {kind} repeated outside it"):
+        notes.append(f"{message} If they are copies, results on them are too good.")
+    found.repeated_calibration_rows = int(np.sum(repeated & (rows.split == "calibration")))
+    return found
 
 
 def _lines(located: list[tuple[Sheet, np.ndarray]]) -> np.ndarray:
@@ -123,9 +134,17 @@ def _rows(sheet: Sheet, columns: Columns, split: str) -> pd.DataFrame:
         {"label": sheet.names(columns.label), "group": groups(sheet, columns.group)}
     )
     name = columns.split or "split"
-    if split == "all" and name in sheet:
+    if name in sheet:
         splits = sheet.texts(name).to_pandas().str.casefold().map(SPLIT_NAMES)
         sheet.refuse(name, splits.isna().to_numpy(), "an unknown split", f"Use {_SPLIT_HELP}.")
+        if split != "all":
+            remedy = "Remove those rows, or give just the one file."
+            sheet.refuse(
+                name,
+                ((splits == "test") if split == "train" else (splits != split)).to_numpy(),
+                f"a split at odds with the {split} file",
+                remedy,
+            )
         return rows.assign(split=splits)
     return rows.assign(split=split)
 

@@ -35,6 +35,8 @@ class Sheet:
         limit: int | None = None,
     ) -> "Sheet":
         """Read a file. The `wanted` column names tell which row is its header."""
+        if decimal not in (".", ","):
+            raise FairsureError(f"--decimal must be . or , but is {decimal!r}.")
         table, lines = formats.read(path, wanted, encoding, limit)
         if not len(table):
             raise FairsureError(f"{path} has no rows.")

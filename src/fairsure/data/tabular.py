@@ -52,6 +52,19 @@ class TableEncoder:
         return np.hstack(blocks), notes
 
 
+def identifiers(sheet: Sheet, encoder: TableEncoder) -> list[str]:
+    """A warning for each number that counts the rows: in a sorted file it gives the label away."""
+    counters = [
+        column.name
+        for column in encoder.columns
+        if column.kind == "number"
+        and np.mean(np.diff(np.sort(sheet.numbers(column.name))) == 1) > 0.5
+    ]
+    return [
+        f"The feature {name!r} looks like an id, which can leak the label." for name in counters
+    ]
+
+
 def _fit(train: Sheet, name: str, categorical: bool) -> Column:
     if pa.types.is_nested(train.column(name).type):
         return Column(name, "vector", width=train.vectors(name).shape[1])

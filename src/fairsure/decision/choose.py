@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.splits import cells_of
-from fairsure.decision.guarantee import Counts, candidate_thresholds
-from fairsure.metrics.selection import Candidate, balanced_dto
+from fairsure.decision.guarantee import Counts, candidate_thresholds, contradicts
+from fairsure.metrics.selection import Candidate, balanced_dto, has_collapsed
 from fairsure.metrics.selective import aurc
 from fairsure.results.scored import PREFIX, errors_of, score_columns
 from fairsure.storage import Json
@@ -32,9 +32,7 @@ def recommend(
     asked: Json = {"target_risk": target, "confidence": confidence, "threshold": None}
     merits = _merits(entrants, scores, target, confidence, calibration_rows)
     if merits.empty:
-        reason = (
-            "every model collapsed or diverged" if scores else "no score is the same on every call"
-        )
+        reason = "every method has a collapsed or diverged run"
         return asked | {"state": "none", "reason": reason}
     keys = ["shortfall", "aurc"]
     # The mean over seeds picks the method and score, so that one lucky seed does not.
@@ -52,10 +50,10 @@ def recommend(
         "score": score,
         "state": "no_target",
     }
-    decision["rivals"] = len(merits)
+
     if target:
         decision |= _calibrate(winner, score, target, confidence)
-    return decision | {"test": _outcome(winner.rows("test"), score, decision["threshold"])}
+    return decision | {"test": _outcome(winner.rows("test"), decision)}
 
 
 def _merits(
@@ -75,7 +73,7 @@ def _merits(
         )
         members = [cells.groups == group for group in np.unique(cells.groups)]
         for score, uncertainty in score_columns(validation).items():
-            if score not in scores or candidates[-1].collapsed:
+            if score not in scores:
                 continue
             merit = {"entrant": place, "debiasing": entrant.debiasing, "score": score}
             merit["aurc"] = max(aurc(errors[own], uncertainty[own]) for own in members)
@@ -85,8 +83,10 @@ def _merits(
                 served = 0 if best is None else (counts.accepted[best] / counts.accepted[-1]).min()
                 merit["shortfall"] = 1 - served
             found.append(merit)
-    merits = pd.DataFrame(found)
-    if found and not target:
+    # One collapsed seed rules a method out: its other seeds would compete on luck.
+    unsound = {e.debiasing for e, c in zip(entrants, candidates, strict=True) if c.collapsed}
+    merits = pd.DataFrame([merit for merit in found if merit["debiasing"] not in unsound])
+    if len(merits) and not target:
         merits["shortfall"] = balanced_dto(candidates)[merits["entrant"]]
     return merits
 
@@ -114,10 +114,12 @@ def _calibrate(winner: Entrant, score: str, target: float, confidence: float) ->
     }
 
 
-def _outcome(test: pd.DataFrame, score: str, threshold: float | None) -> list[Json]:
-    """What all the test rows get, then each group."""
-    errors = errors_of(test)
-    accepted = test[PREFIX + score].to_numpy() <= (np.inf if threshold is None else threshold)
+def _outcome(test: pd.DataFrame, decision: Json) -> Json:
+    """What all the test rows get, then each group. This reports, and changes no choice."""
+    errors, threshold = errors_of(test), decision["threshold"]
+    accepted = test[PREFIX + decision["score"]].to_numpy() <= (
+        np.inf if threshold is None else threshold
+    )
     columns = {
         "rows": 1,
         "errors": errors,
@@ -126,4 +128,12 @@ def _outcome(test: pd.DataFrame, score: str, threshold: float | None) -> list[Js
     }
     sums = test[["group"]].assign(**columns).groupby("group", observed=True).sum()
     parts = [(None, sums.sum()), *sums.iterrows()]
-    return [{"group": group, **{k: int(v) for k, v in row.items()}} for group, row in parts]
+    counts = sums["accepted"].to_numpy(), sums["accepted_errors"].to_numpy()
+    return {
+        "groups": [{"group": group, **{k: int(v) for k, v in row.items()}} for group, row in parts],
+        "collapsed": has_collapsed(
+            cells_of(test).labels, test["prediction"].cat.codes.to_numpy(np.int64)
+        ),
+        "contradicts": threshold is not None
+        and contradicts(*counts, decision["target_risk"], decision["confidence"]),
+    }

@@ -21,7 +21,29 @@ def decision_of(results: Results, setup: str) -> Json:
     )
 
 
+def doubts(decision: Json) -> list[str]:
+    """Reasons not to act on a decision."""
+    test, found = decision.get("test", {}), []
+    if test.get("contradicts"):
+        found.append(
+            "Do not rely on the guarantee: a group has more test errors than chance explains,  "
+            "so they are not like the calibration rows."
+        )
+    if test.get("collapsed"):
+        found.append("Do not rely on this model: it predicts one class for nearly all test rows.")
+    if decision["state"] == "met" and (repeated := decision.get("repeated_rows")):
+        found.append(
+            f"{repeated:,} of the calibration rows repeat a training row; if they are copies, "
+            "as after oversampling, the guarantee is void."
+        )
+    return found
+
+
 def explain(decision: Json, legend: Legend) -> list[str]:
+    return doubts(decision) + _recommendation(decision, legend)
+
+
+def _recommendation(decision: Json, legend: Legend) -> list[str]:
     if decision["state"] == "none":
         return ["No model is recommended.", f"The reason: {decision['reason']}."]
     choice = f"{run_name(decision, legend)} with the score {legend.score(decision['score'])}"
@@ -40,7 +62,7 @@ def explain(decision: Json, legend: Legend) -> list[str]:
     )
     if decision["state"] == "met":
         return [
-            f"Deploy {choice}, and abstain above {decision['threshold']:.6g}.",
+            f"Deploy {choice}, and abstain above {decision['threshold']}.",
             f"That gives {target}, with {confidence}.",
             f"The guarantee covers data like the {rows} calibration rows, and no other.",
         ]
@@ -63,7 +85,7 @@ def explain(decision: Json, legend: Legend) -> list[str]:
 def who_pays(decision: Json) -> list[str]:
     if "test" not in decision:
         return []
-    overall, *groups = decision["test"]
+    overall, *groups = decision["test"]["groups"]
 
     def rate(row: Json, part: str, whole: str = "rows") -> float:
         return 100 * row[part] / max(row[whole], 1)

@@ -1,5 +1,6 @@
 """`fairsure predict`: a file of new rows to the same file with three more columns."""
 
+import warnings
 from pathlib import Path
 
 import pyarrow as pa
@@ -31,5 +32,12 @@ def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: s
     if out.suffix == ".parquet":
         write_table(out, table, {"produced_by": "fairsure predict", "generated_data": generated})
     else:
-        write_csv(out, table.to_pandas(integer_object_nulls=True), SEPARATORS[out.suffix])
+        if guarded := write_csv(
+            out, table.to_pandas(integer_object_nulls=True), SEPARATORS[out.suffix]
+        ):
+            warnings.warn(
+                f"{guarded:,} values that a spreadsheet would run as formulas got a leading "
+                "apostrophe. A .parquet file keeps them unchanged.",
+                stacklevel=2,
+            )
     return len(table)

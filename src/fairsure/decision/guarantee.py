@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, bdtrc
 
 THRESHOLDS = 20
 MOST_ROWS = 10**7
@@ -73,4 +73,17 @@ def candidate_thresholds(uncertainty: np.ndarray) -> np.ndarray:
     shares = np.arange(1, THRESHOLDS + 1) / THRESHOLDS
     places = np.searchsorted(values, np.quantile(uncertainty, shares, method="inverted_cdf"))
     beyond = values[-1] + 1e-3 * (np.ptp(values) or 1)
-    return np.unique((values[places] + np.append(values, beyond)[places + 1]) / 2)
+    pairs = zip(values[places], np.append(values, beyond)[places + 1], strict=True)
+    return np.unique([_between(low, high) for low, high in pairs])
+
+
+def _between(low: float, high: float) -> float:
+    """A short decimal in the middle half of the gap, so that what is printed is what is tested."""
+    middle = (low + high) / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
+    return next(value for value in rounded if abs(value - middle) <= (high - low) / 4)
+
+
+def contradicts(accepted: np.ndarray, errors: np.ndarray, target: float, confidence: float) -> bool:
+    """Whether some group has more errors on new rows than chance could explain."""
+    return bool((bdtrc(errors - 1, accepted, target) <= (1 - confidence) / len(accepted)).any())

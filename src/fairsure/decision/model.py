@@ -11,6 +11,7 @@ import pyarrow as pa
 from fairsure.data.labelled import model_inputs
 from fairsure.data.sheet import Sheet
 from fairsure.data.tabular import TableEncoder
+from fairsure.decision.explain import doubts
 from fairsure.errors import FairsureError, listing
 from fairsure.models.weights import read_weights
 from fairsure.registry import load_plugin
@@ -92,6 +93,7 @@ class Model:
                 else "could not meet its target risk"
             )
             notes.append(f"The study {why}, so there is no threshold and `abstain` is empty.")
+        notes += doubts(self.decision)
         if self._about["generated_data"]:
             notes.append("This model was trained on generated data.")
         for note in notes:

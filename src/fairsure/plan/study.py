@@ -7,6 +7,7 @@ from fairsure import __version__
 from fairsure.config.load import options_of
 from fairsure.config.schema import Study
 from fairsure.debiasing.base import Method
+from fairsure.errors import FairsureError
 from fairsure.paper.outputs import paper_views
 from fairsure.paths import PACKAGE
 from fairsure.plan.graph import Graph, source_of
@@ -114,6 +115,15 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     scores = {name: Score.named(name)(**given) for name, given in options.items()}
     # Sampled scores change from call to call, so no threshold on them could be kept.
     steady = [name for name, score in scores.items() if "mc_logits" not in score.reads()]
+    if not steady:
+        raise FairsureError(
+            "A recommendation needs a score with no MC passes: add sr, or set recommend: false."
+        )
+    folder = "model" if setups == 1 else f"models/{plan.name}"
+    if (place := graph.study.folder / folder).exists() and not (place / "model.json").exists():
+        raise FairsureError(
+            f"{place} is not fairsure's and would be replaced. Choose another --out."
+        )
     tags = {"setup": plan.name, "eval_split": split}
     recommend = graph.add(
         "recommend",
@@ -122,6 +132,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         tags=tags,
         context=plan.size,
         score=[run.jobs["score"] for run in runs],
+        prepare=plan.rows.prepare,
     )
     deploy = graph.add(
         "deploy",
@@ -130,7 +141,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         tags=tags,
         code=[source_of(Score.named(name)) for name in steady],
         context=plan.size,
-        published=["model" if setups == 1 else f"models/{plan.name}"],
+        published=[folder],
         recommend=recommend,
         prepare=plan.rows.prepare,
         encode=plan.rows.encode,

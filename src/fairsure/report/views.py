@@ -61,6 +61,7 @@ class Scope:
     bootstrap: bool
     recommend: bool
     search: bool = False
+    headline: str = "huq"  # the score to show where there is room for one, if the setup has it
     sweep: bool = False
     settings: Json = field(default_factory=dict)  # by evaluation split, as configured
     grids: Json = field(default_factory=dict)
@@ -68,7 +69,7 @@ class Scope:
     @property
     def main_score(self) -> str:
         """The score of figures that show only one."""
-        return next((name for name in ("huq", "sr") if name in self.scores), self.scores[0])
+        return next((name for name in (self.headline, "sr") if name in self.scores), self.scores[0])
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         found.append(f"{DAGGER} Not to be trusted, and never marked best: {listing(runs)}.")
     if same := results.notes_on(**panel.where, kinds=["unchanged"]):
         found.append(
-            f"Unchanged from the model it starts from: {listing(run_name(n, legend) for n in same)}."
+            f"No usable layer, so unchanged: {listing(run_name(n, legend) for n in same)}."
         )
     few = results.notes_on(**panel.where, kinds=["few_rows"])
     return found + [note["text"] for note in few if "validation set" not in note["text"]]

@@ -1,5 +1,6 @@
 """The long tables and the provenance that a study or an audit ends with."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,13 @@ from fairsure.results.gather import Results
 from fairsure.storage import Json, atomic, write_json, write_table
 
 LONG_TABLES = ("metrics", "curves", "search", "sweep")
-PUBLISHED = [*(f"{name}.parquet" for name in LONG_TABLES), "metrics.csv", "provenance.json"]
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+PUBLISHED = [
+    *(f"{name}.parquet" for name in LONG_TABLES),
+    "metrics.csv",
+    "provenance.json",
+    "decision.json",
+]
+FORMULA = re.compile(r"\s*[=+\-@]\s*\S|[\t\r]")
 NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -22,15 +28,21 @@ def inert(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
-def write_csv(path: Path, frame: pd.DataFrame, separator: str = ",") -> None:
-    safe = frame.copy()
+def write_csv(path: Path, frame: pd.DataFrame, separator: str = ",") -> int:
+    """Returns how many values had to be made inert."""
+    safe, guarded = frame.copy(), 0
     for place, kind in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(kind):
-            safe.isetitem(place, frame.iloc[:, place].map(inert))
+            values = frame.iloc[:, place].tolist()
+            changed = [inert(value) for value in values]
+            guarded += sum(new is not old for new, old in zip(changed, values, strict=True))
+            safe.isetitem(place, pd.Series(changed, frame.index, object))
     with atomic(path) as scratch:
         safe.rename(columns=inert).to_csv(
             scratch, index=False, sep=separator, lineterminator="\r\n"
         )
+
+    return guarded
 
 
 def write_results(results: Results, about: Json, folder: Path) -> None:
@@ -42,6 +54,10 @@ def write_results(results: Results, about: Json, folder: Path) -> None:
         table = pa.Table.from_pandas(results[name], preserve_index=False)
         write_table(folder / f"{name}.parquet", table, meta)
     write_csv(folder / "metrics.csv", results["metrics"])
+    decisions = {setup: json.loads(text) for setup, text in results["decisions"].to_numpy()}
+    write_json(
+        folder / "decision.json", {"setups": decisions, "generated_data": meta["generated_data"]}
+    )
     write_json(folder / "provenance.json", provenance(results, about))
 
 

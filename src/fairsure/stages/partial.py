@@ -1,6 +1,6 @@
 """Everything that can be shown from the runs that have finished so far."""
 
-from fairsure.errors import listing
+from fairsure.errors import FairsureError, listing
 from fairsure.report.views import Legend, View
 from fairsure.report.whole import write_everything
 from fairsure.results.gather import Results
@@ -8,7 +8,9 @@ from fairsure.stages.task import Task
 
 
 def run(task: Task) -> None:
-    settings = task.settings
+    settings, place = task.settings, task.root / "partial"
+    if place.exists() and not (place / "provenance.json").exists():
+        raise FairsureError(f"{place} is not fairsure's and would be replaced.")
     folders = [task.root / path for path in settings["results"]]
     missing = [f for f in folders if not (f / "record.json").exists()]
     results = Results.load([f for f in folders if f not in missing]).summarised()

@@ -80,7 +80,10 @@ def _labelled(task: Task, files: dict[str, Path]) -> Json:
     task.write("rows", rows[["id", "split", "label", "group", *splits.EVAL_SPLITS]], **names)
     task.write("inputs", _table(order, data.take(order)))
     task.write_results(cells=cells.assign(**task.job.tags))
-    return names | {"table_encoder": data.table_encoder and asdict(data.table_encoder)}
+    return names | {
+        "repeated_calibration_rows": data.repeated_calibration_rows,
+        "table_encoder": data.table_encoder and asdict(data.table_encoder),
+    }
 
 
 def _ood(task: Task, files: dict[str, Path]) -> Json:

@@ -13,14 +13,17 @@ from fairsure.storage import Json, read_table
 
 def run(task: Task) -> Json:
     split, settings = task.job.tags["eval_split"], task.settings
+    records = {folder: record_of(folder) for folder in task.inputs("score")}
+    unsound = {r["tags"]["debiasing"] for r in records.values() if r["diverged"]}
     entrants = [
         Entrant(record["tags"]["debiasing"], record["tags"]["seed"], partial(_rows, folder / split))
-        for folder in task.inputs("score")
-        if split in (record := record_of(folder))["eval_splits"] and not record["diverged"]
+        for folder, record in records.items()
+        if record["tags"]["debiasing"] not in unsound
     ]
     target = settings["target_risk"]
     size = len(entrants[0].rows("calibration")) if target and entrants else 0
     decision = recommend(entrants, settings["scores"], target, settings["confidence"], size)
+    decision["repeated_rows"] = task.record("prepare")["repeated_calibration_rows"]
     task.write_results(decisions=decision_frame(task.job.tags["setup"], decision))
     return {"decision": decision}
 

@@ -10,6 +10,10 @@ from fairsure.storage import read_json, write_json
 def start(plan: Plan, root: Path) -> None:
     cache = root / "cache"
     keys = {path: job.key for job in plan.jobs.values() for path in job.published}
+    if (earlier := root / "provenance.json").exists():  # it lists an audit's outputs
+        for path in read_json(earlier).get("published", []):
+            if root.resolve() in (root / path).resolve().parents:
+                _remove(root / path)
     for stamp in (cache / "started").glob("[!.]*"):
         for path, key in read_json(stamp)["published"].items():
             if keys.get(path) != key and root.resolve() in (root / path).resolve().parents:

@@ -6,7 +6,7 @@ from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import caveats, digits_for, method_titles, number, with_interval
 from fairsure.results.comparisons import verdict, widening
 from fairsure.results.findings import judge
-from fairsure.results.gather import Results, select
+from fairsure.results.gather import Results, baseline_of, select
 from fairsure.results.measure import COVERAGE
 
 
@@ -38,7 +38,11 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             for mean in select(means, debiasing=method).itertuples():
                 row = [title, name, "", with_interval(mean.value, mean.low, mean.high, digits), ""]
                 for gap in select(gaps, debiasing=method).itertuples():
-                    row[2] = "flagged" if method in flagged else verdict(metric, gap.low, gap.high)
+                    row[2] = (
+                        "flagged"
+                        if flagged & {method, baseline_of(panel.scope.methods, "")}
+                        else verdict(metric, gap.low, gap.high)
+                    )
                     row[4] = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
                 table.rows.append(row)
     return table
@@ -85,7 +89,7 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             number(100 * group["accepted"] / group["rows"]),
             number(100 * group["accepted_errors"] / (group["accepted"] or float("nan"))),
         ]
-        for group in chosen.get("test", [])
+        for group in chosen.get("test", {}).get("groups", [])
     ]
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
     keep = 5 if chosen.get("threshold") is not None else 3
