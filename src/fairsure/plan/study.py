@@ -80,7 +80,7 @@ def plan_study(study: Study) -> Plan:
 
 def _results(plan: SetupPlan) -> list[Job]:
     prepared = [rows.prepare for rows in (plan.rows, plan.ood) if rows]
-    return [*prepared, *plan.choices.values(), *plan.evaluations(ood=True), *plan.sweep]
+    return [*prepared, *plan.training.choices.values(), *plan.evaluations(ood=True), *plan.sweep]
 
 
 def _needed(
@@ -99,7 +99,7 @@ def _needed(
     jobs = {
         "rows": prepared,
         "ood_rows": [plan.ood.prepare] if plan.ood else [],
-        "choices": list(plan.choices.values()),
+        "choices": list(plan.training.choices.values()),
         "runs": prepared + plan.evaluations(eval_split),
         "ood_runs": prepared + plan.evaluations(eval_split, ood=True),
         "sweep": plan.sweep,
@@ -130,7 +130,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         plan.name,
         {"scores": steady, "target_risk": setup.target_risk, "confidence": setup.confidence},
         tags=tags,
-        context=plan.size,
+        context=plan.measuring.size,
         score=[run.jobs["score"] for run in runs],
         prepare=plan.rows.prepare,
     )
@@ -140,7 +140,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         {"scores": options, "text": setup.data.text, "stand_in": graph.study.stand_in},
         tags=tags,
         code=[source_of(Score.named(name)) for name in steady],
-        context=plan.size,
+        context=plan.measuring.size,
         published=[folder],
         recommend=recommend,
         prepare=plan.rows.prepare,
@@ -156,9 +156,9 @@ def _scope(plan: SetupPlan) -> Scope:
     scores = [s for s in setup.scores if len(setup.seeds) > 1 or not Score.named(s).across_seeds]
     settings: Json = {
         split: {
-            "training": plan.training(split, ""),
+            "training": plan.settings.training(split, ""),
             "method_training": setup.method_training,
-            "options": {method: plan.options(split, method) for method in setup.methods},
+            "options": {method: plan.settings.options(split, method) for method in setup.methods},
         }
         for split in setup.eval_splits
     }
@@ -176,7 +176,7 @@ def _scope(plan: SetupPlan) -> Scope:
         sweep=setup.sweep,
         recommend=setup.recommend,
         settings=settings,
-        grids={method: plan.grid(method) for method in setup.methods},
+        grids={method: plan.settings.grid(method) for method in setup.methods},
     )
 
 

@@ -1,0 +1,107 @@
+"""The jobs that follow a trained model: predict, score, evaluate."""
+
+from dataclasses import dataclass, field
+
+from fairsure.config.load import options_of
+from fairsure.config.schema import Setup
+from fairsure.plan.data import Rows, size_of
+from fairsure.plan.graph import Graph, source_of
+from fairsure.plan.job import Job
+from fairsure.storage import Json
+from fairsure.uncertainty.base import Score
+
+
+@dataclass
+class Run:
+    """One trained model, serving one or both evaluation splits."""
+
+    name: str
+    tags: Json
+    splits: tuple[str, ...]
+    train: Job
+    refit: Job | None = None  # a post-hoc method's new last layer
+    jobs: dict[str, Job] = field(default_factory=dict)  # "predict", "score", "ood_score", …
+
+    @property
+    def final(self) -> Job:
+        return self.refit or self.train
+
+
+class Measuring:
+    def __init__(self, graph: Graph, setup: Setup, rows: Rows, ood: Rows | None) -> None:
+        self.graph, self.setup, self.rows, self.ood = graph, setup, rows, ood
+        self.size = size_of(graph, setup)
+        self.network = self.size | {"network": True, "encoder": setup.model.fine_tune}
+
+    def scores(self, ood: bool = False, across_seeds: bool = False) -> dict[str, Json]:
+        setup = self.setup
+        names = [s for s in setup.scores if not ood or s in (setup.ood_scores or setup.scores)]
+        return {
+            name: options_of(Score.named(name), setup.score_options.get(name, {}))
+            for name in names
+            if Score.named(name).across_seeds == across_seeds
+        }
+
+    def predict(self, run: Run, ood: bool = False) -> Job:
+        setup, rows = self.setup, self.ood if ood and self.ood else self.rows
+        # The labelled rows always get everything, so that a new score needs no network.
+        reads = {"mc_logits", "head_distance"}
+        if ood:
+            scores = self.scores(ood).items()
+            reads &= {read for name, given in scores for read in Score.named(name)(**given).reads()}
+        settings = {
+            "reads": sorted(reads),
+            "mc_passes": setup.mc_passes,
+            "mc_dropout": setup.mc_dropout,
+            "fast": setup.fast,
+            # A deployed model runs in float32, so its threshold must be set in float32.
+            "float32": setup.recommend,
+        }
+        return self.graph.add(
+            "predict",
+            run.name + "-ood" * ood,
+            settings,
+            tags=run.tags,
+            context=self.network,
+            prepare=rows.prepare,
+            encode=rows.encode,
+            train=run.train,
+            refit=run.refit,
+        )
+
+    def measured(self, run: Run) -> Run:
+        run.jobs["predict"] = self.predict(run)
+        ood = self.ood and "point" not in run.tags and self.scores(ood=True)
+        if ood:
+            run.jobs["ood_predict"] = self.predict(run, ood=True)
+        self.score(run, [run])
+        return run
+
+    def score(self, run: Run, members: list[Run]) -> None:
+        """Score and evaluate the predictions of `members`: one run, or an ensemble's seeds."""
+        setup, across = self.setup, run is not members[0]
+        for prefix in ("", "ood_"):
+            scores = self.scores(bool(prefix), across)
+            if not scores or f"{prefix}predict" not in members[0].jobs:
+                continue
+            name = run.name + "-ood" * bool(prefix)
+            run.jobs[f"{prefix}score"] = self.graph.add(
+                "score",
+                name,
+                {"scores": scores, "eval_splits": run.splits},
+                tags=run.tags,
+                code=[source_of(Score.named(score)) for score in scores],
+                context=self.size,
+                prepare=self.rows.prepare,
+                predict=[member.jobs["predict"] for member in members],
+                ood=[member.jobs["ood_predict"] for member in members] if prefix else None,
+            )
+            run.jobs[f"{prefix}evaluate"] = self.graph.add(
+                "evaluate",
+                name,
+                {"extra_metrics": setup.extra_metrics, "bootstrap": setup.bootstrap},
+                tags=run.tags,
+                context=self.size,
+                score=run.jobs["score"],
+                ood=run.jobs["ood_score"] if prefix else None,
+            )
