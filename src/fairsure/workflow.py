@@ -160,7 +160,11 @@ class Pipeline:
         return self.plan(wildcards.out).about["config"]
 
     def _on_cluster(self) -> bool:
-        return self.workflow.non_local_exec or self.workflow.remote_exec
+        workflow = self.workflow
+        # A dry run has no executor, so there the profile's partition tells.
+        defaults = dict((workflow.resource_settings.default_resources or {}).items())
+        rehearsal = workflow.dryrun and "slurm_partition" in defaults
+        return workflow.non_local_exec or workflow.remote_exec or rehearsal
 
     def _wants_gpu(self, stage: str, wildcards: Any) -> bool:
         device = self._settings(wildcards)["device"]

@@ -64,6 +64,12 @@ def test_a_target_needs_only_its_own_jobs(target, trained, absent, tmp_path):
     assert [name for name in names if re.search(absent, name)] == []
 
 
+def test_on_slurm_only_network_jobs_ask_for_a_gpu(tmp_path):
+    output = command("snakemake", "table_13", "--profile", "slurm", "--dry-run", cwd=tmp_path)
+    blocks = re.findall(r"^rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE)
+    assert {rule for rule, text in blocks if " gpu=1" in text} == {"train", "predict"}
+
+
 def test_the_laptop_study_encodes_once(tmp_path):
     jobs = jobs_in(command("snakemake", "-n", "--config", "base=laptop", cwd=tmp_path))
     assert (jobs["encode"], jobs["train"], jobs["refit"]) == (2, 21, 3)

@@ -126,6 +126,22 @@ def test_a_truncated_cache_file_is_named_and_the_advice_works(study):
     assert "train" not in jobs_in(snakemake(folder, settings, "my results/metrics.csv"))
 
 
+def test_a_search_runs_and_prune_removes_what_it_replaced(study):
+    folder, settings, _ = study
+    grid = {"training": {"learning_rate": [1e-3, 1e-2]}}
+    settings = settings | {"search": True, "grid": grid, "methods": ["btj"]}
+    jobs = jobs_in(snakemake(folder, settings, "my results/metrics.csv"))
+    assert (jobs["train"], jobs["select"]) == (3, 1)
+    assert len(list(folder.glob("my results/cache/train/*"))) == 5
+    snakemake(folder, settings, "prune")
+    assert len(list(folder.glob("my results/cache/train/*"))) == 3
+
+
+def test_a_partial_report_can_be_made_before_anything_has_run(tmp_path):
+    snakemake(tmp_path, small_study(tmp_path), "partial")
+    assert "There is no sound result" in (tmp_path / "out/partial/report.html").read_text()
+
+
 def test_an_unknown_column_is_refused_before_any_job(study):
     folder, settings, _ = study
     output = snakemake(folder, settings | {"data": settings["data"] | {"label": "lable"}}, ok=False)

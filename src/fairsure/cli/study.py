@@ -1,6 +1,7 @@
 """`fairsure run`: check the data, say what will run, write a config, start the workflow."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ def run_study(
         )
         scratch.write_text(HEADER + yaml.safe_dump(written, sort_keys=False), encoding="utf-8")
     where = ["--profile", profile] if profile else ["--cores", str(cores or "all")]
+    if setup.engine == "fairlib" and "FAIRLIB_PYTHON" not in os.environ:
+        where += ["--software-deployment-method", "conda"]
     quiet = ["--quiet", "all"]  # the jobs show their own progress
     launch([*where, *quiet, "--directory", str(out), "--configfile", str(path.resolve())])
 

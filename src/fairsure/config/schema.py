@@ -143,7 +143,7 @@ class Setup(Section):
     sweep: bool = False
     grid: Grid = Grid()
     engine: Literal["fairsure", "fairlib"] = "fairsure"
-    fast: bool = True
+    fast: bool = False
     extra_metrics: bool = True
     bootstrap: int = Field(default=1000, ge=0)
     recommend: bool = True
