@@ -235,7 +235,7 @@ def test_scalers_and_categories_come_from_training_rows_alone(tmp_path):
     assert found.inputs.shape == (900, 4)  # the number, its gap, and two categories
     assert (train[1:, 0].mean(), train[1:, 0].std()) == pytest.approx((0, 1), abs=1e-5)
     assert found.inputs[0, :2].tolist() == [0, 1] and found.inputs[4, 2:].tolist() == [0, 0]
-    assert "a category not seen in training in 1 row, row 6" in found.notes[-1]
+    assert "a category not seen in training in 1 row, row 6" in found.notes[1]
 
 
 def test_ambiguous_numbers_are_not_guessed(tmp_path):

@@ -9,6 +9,8 @@ from fairsure.report.wording import run_name
 from fairsure.results.gather import Results
 from fairsure.storage import Json
 
+STRAY_REPEATS = 0.001  # of the calibration rows; so few cannot move an error rate visibly
+
 
 def decision_frame(setup: str, decision: Json) -> pd.DataFrame:
     return pd.DataFrame({"setup": [setup], "decision": [json.dumps(decision)]})
@@ -31,7 +33,8 @@ def doubts(decision: Json) -> list[str]:
         )
     if test.get("collapsed"):
         found.append("Do not rely on this model: it predicts one class for nearly all test rows.")
-    if decision["state"] == "met" and (repeated := decision.get("repeated_rows")):
+    repeated = decision.get("repeated_rows", 0)
+    if decision["state"] == "met" and repeated > STRAY_REPEATS * decision["calibration_rows"]:
         found.append(
             f"{repeated:,} of the calibration rows repeat a training row; if they are copies, "
             "as after oversampling, the guarantee is void."
