@@ -1,7 +1,6 @@
 # The paper's trainer, for `engine: fairlib`. fairlib.post-deploy.sh adds fairlib itself.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - nomkl
