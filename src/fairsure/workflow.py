@@ -115,10 +115,13 @@ class Pipeline:
     def inputs(self, stage: str) -> OfWildcards:
         def paths(wildcards: Any) -> list[str]:
             job, out = self.job(stage, wildcards), wildcards.out
+            # A finished job must not run again just because a repeatable input is made anew.
+            finished = not job.published and Path(out + job.outputs[0], "record.json").exists()
             found = [
                 ancient(out + path) if role in REPEATABLE else out + path
                 for role, paths in job.inputs.items()
                 for path in paths
+                if not (finished and role in REPEATABLE)
             ]
             return found + ([self._stamp(out)] if job.published else [])
 

@@ -73,6 +73,13 @@ def test_edited_code_reruns_what_uses_it(study, file, trained, scored):
     assert ("figures" in jobs) == (file not in ("debiasing/adv.py", "data/demo.py"))
 
 
+def test_remaking_the_prepared_rows_loses_no_trained_model(study):
+    folder, _, would_run = study
+    shutil.rmtree(folder / "my results/cache/prepare")
+    jobs = would_run(scores=["sr"])
+    assert jobs["prepare"] == 1 and not {"train", "predict"} & set(jobs)
+
+
 def test_trained_models_can_be_kept_across_an_upgrade(study):
     folder, _, would_run = study
     (version,) = (path.stem for path in folder.glob("my results/cache/code/*"))
