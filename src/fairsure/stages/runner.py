@@ -95,7 +95,7 @@ def _record(task: Task, facts: Json, seconds: float) -> Json:
     for role in job.inputs:
         for folder in task.inputs(role):
             for name, summary in record_of(folder)["lineage"].items():
-                first: Json = lineage.setdefault(name, summary)
+                first = lineage[name] = lineage.get(name) or summary
                 if any(first.get(key) != summary.get(key) for key in ("revisions", "checksums")):
                     raise FairsureError(
                         f"{name} gave other files the second time it ran, and {job.id} would mix "
