@@ -20,7 +20,8 @@ import pandas as pd
 SETTINGS = """
 stand_in: true
 eval_splits: [imbalanced]
-bootstrap: 20
+bootstrap: 0
+extra_metrics: false
 training: {max_epochs: 8, batch_size: 32}
 method_options: {inlp: {rounds: 3}}
 """
