@@ -27,8 +27,8 @@ CASES = {
 Pass = Callable[[], object]
 
 
-def ours(work: Workload, size: int, device: torch.device, predict: bool) -> Pass:
-    stepper = work.stepper(size, device)
+def ours(work: Workload, size: int, device: torch.device, predict: bool, fast: bool) -> Pass:
+    stepper = work.stepper(size, device, fast)
     if predict:
         return lambda: outputs_of(stepper.network, stepper.inputs, np.arange(size), attack=False)
     return lambda: (list(stepper.run(work.batches(size))), stepper.total.item())
@@ -48,10 +48,10 @@ def warmed(build: Callable[[], Pass], device: torch.device) -> tuple[Pass, float
     return run, (torch.cuda.max_memory_reserved() - before) / 2**20
 
 
-def compare(case: str, device: torch.device, rounds: int) -> dict[str, object]:
+def compare(case: str, device: torch.device, rounds: int, fast: bool) -> dict[str, object]:
     work, *sizes = CASES[case]
     size, predict = sizes[device.type == "cuda"], case.endswith("predict")
-    mine, my_memory = warmed(lambda: ours(work, size, device, predict), device)
+    mine, my_memory = warmed(lambda: ours(work, size, device, predict, fast), device)
     theirs, their_memory = warmed(lambda: peer(work, size, device, predict), device)
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     times = [[measuring.seconds(run, wait) for run in (mine, theirs)] for _ in range(rounds)]
@@ -68,6 +68,7 @@ def compare(case: str, device: torch.device, rounds: int) -> dict[str, object]:
         "peer": round(value(their_time), 2),
         "ratio": round(their_time / my_time, 2),
         "unit": unit,
+        "fast": fast,
         "ours_peak_mb": round(my_memory),
         "peer_peak_mb": round(their_memory),
         "data": "generated",
@@ -78,21 +79,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--plain", action="store_true", help="on a GPU, time the default path")
     parser.add_argument("--out", type=Path, default=Path("results/bench.csv"))
     arguments = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if device.type == "cuda":
+    fast = device.type == "cuda" and not arguments.plain
+    if fast:
         for line in agreement.checks(device):
             print(line, flush=True)
     rows = []
     for case in arguments.cases or CASES:
-        rows.append(compare(case, device, arguments.rounds))
+        rows.append(compare(case, device, arguments.rounds, fast))
         print(f"{case}: {rows[-1]['ratio']}×", flush=True)
     table = pd.DataFrame(rows)
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     table.to_csv(arguments.out, index=False)
     print(table.to_string(index=False))
-    if device.type == "cuda" and not arguments.cases:
+    if fast and not arguments.cases:
         print(projection.project(device).round(2).to_string())
 
 

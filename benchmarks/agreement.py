@@ -47,6 +47,8 @@ def _moved(stepper: Stepper, batches: list[np.ndarray]) -> Tensor:
 def checks(device: torch.device) -> Iterator[str]:
     work, every = Workload("standard", 16, 9, 78), np.arange(ROWS)
     fast, plain = (work.stepper(ROWS, device, is_fast, dropout=0.0) for is_fast in (True, False))
+    if not fast.network.flash:
+        yield "This card has no bfloat16, so the encoder stays on the plain path."
     found, exact = (outputs_of(s.network, s.inputs, every, attack=False) for s in (fast, plain))
     for name in ("logits", "hidden"):
         yield _require(f"BERT-base {name}, relative error", _gap(found[name], exact[name]), 0.03)

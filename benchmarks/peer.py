@@ -20,7 +20,8 @@ def peer(work: Workload, size: int, device: torch.device, predict: bool) -> Call
         "device_id": 0 if device.type == "cuda" else -1,
         "num_classes": work.classes,
         "batch_size": work.batch_size,
-        "test_batch_size": work.batch_size,
+        # Small batches would starve a GPU; a CPU does not care.
+        "test_batch_size": 256 if device.type == "cuda" else work.batch_size,
         "dropout": 0.1,
         "lr": 1e-5,
         "emb_size": FEATURES,
