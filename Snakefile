@@ -1,26 +1,18 @@
-import shlex
-import sys
-
 from snakemake.utils import min_version
 
-from fairsure.paper.outputs import NAMES
-from fairsure.results.files import PUBLISHED
-from fairsure.workflow import Pipeline, own_environment
+from fairsure.report.files import PUBLISHED
+from fairsure.report.paper import NAMES
+from fairsure.workflow.pipeline import Pipeline
+from fairsure.workflow.stage import RUN, Stage, chore, own_environment
 
 min_version("9.0")
 
 # The pipeline layers config.yaml and the studies itself: Snakemake's merge cannot remove a key.
 study = Pipeline(workflow, config)
-PYTHON = shlex.quote(sys.executable)
-SCRIPT = shlex.quote(f"{workflow.basedir}/scripts/run_job.py")
-JOB = f"{PYTHON} {SCRIPT} {{params.plan:q}} {{params.job:q}}"
-LOGGED = "2>&1 | tee {log:q} >&2"
-RUN = f"{JOB} {LOGGED}"
-ON_DEVICE = f"{JOB} --gpu {{resources.gpu}} --pick-card {{resources.local_gpu}} {LOGGED}"
 
 
 wildcard_constraints:
-    out="(.+/)?",
+    out=study.folders,
     job="[^/]+",
 
 

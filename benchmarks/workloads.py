@@ -12,8 +12,8 @@ from fairsure.debiasing.base import Method
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features, Inputs, Tokens
 from fairsure.models.network import Network
+from fairsure.models.optimiser import Adam
 from fairsure.models.pretrained import convert
-from fairsure.training.optimiser import Adam
 from fairsure.training.step import Stepper
 
 VOCABULARY, MAX_TOKENS, FEATURES = 28996, 128, 2304

@@ -10,6 +10,7 @@ import importlib.util
 import io
 import json
 import sys
+import traceback
 import types
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from unittest import mock
 
 import numpy as np
 
-NOT_INSTALLED = 3
+NOT_INSTALLED, OUT_OF_MEMORY, MACHINE_FAULT = 3, 4, 5  # exit statuses
 
 
 def import_fairlib() -> Any:
@@ -122,4 +123,10 @@ def train(folder: Path) -> None:
 if __name__ == "__main__":
     if not importlib.util.find_spec("fairlib"):
         sys.exit(NOT_INSTALLED)
-    train(Path(sys.argv[1]))
+    try:
+        train(Path(sys.argv[1]))
+    except Exception as fault:
+        traceback.print_exc()
+        if isinstance(fault, MemoryError) or "can't allocate memory" in str(fault):
+            sys.exit(OUT_OF_MEMORY)
+        sys.exit(MACHINE_FAULT if isinstance(fault, OSError) else 1)

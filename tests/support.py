@@ -12,9 +12,12 @@ import pandas as pd
 import yaml
 
 from fairsure.cells import Cells
+from fairsure.config.defaults import origin_of
 from fairsure.config.load import load_study, merge
 from fairsure.plan.study import plan_study
 from fairsure.stages.runner import run_job
+from fairsure.stages.start import start
+from fairsure.workflow.claim import check
 
 ROOT = Path(__file__).parents[1]
 
@@ -79,6 +82,9 @@ def small_study(folder, rows=None, **changes):
 def run_here(settings, views=False):
     """Run a study's jobs in this process, in order. Returns the plan and its folder."""
     plan = plan_study(load_study(settings))
+    check(plan)
+    origin_of(Path(plan.folder)).save(Path(plan.folder))
+    start(plan, Path(plan.folder))
     skipped = {"partial"} | (set() if views else {"tables", "figures", "report"})
     for job in plan.jobs.values():
         if job.stage not in skipped:

@@ -8,6 +8,15 @@ class FairsureError(ValueError):
     """Bad input, bad settings or a damaged file. The message names the cause."""
 
 
+def is_out_of_memory(fault: Exception) -> bool:
+    """Whether the machine or its card ran out of memory, which says nothing about the job."""
+    # Only torch's CUDA allocator has an error class; its CPU allocator, cuBLAS and cuDNN have none.
+    untyped = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "ALLOCATION_FAILED")
+    if isinstance(fault, MemoryError) or type(fault).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(fault, RuntimeError) and any(words in str(fault) for words in untyped)
+
+
 def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
     """The message for a name that does not exist, with the nearest one that does."""
     by_folded = {choice.casefold(): choice for choice in valid}

@@ -3,17 +3,16 @@
 import os
 import shutil
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fairsure.errors import FairsureError
+from fairsure.locks import locked
 
 NO_GPU = "This job asked for a GPU, but {}. To run on the CPU, set `device: cpu` (--device cpu)."
+LONGEST_WAIT = 24 * 3600  # seconds; the jobs ahead may train for hours
 
 
 @cache
@@ -33,17 +32,8 @@ def own_card(locks: Path) -> Iterator[None]:
     """Wait for a card that no other job of the study holds, and hide the rest from CUDA."""
     if not visible_cards():
         raise FairsureError(NO_GPU.format("this machine shows none"))
-    while True:
-        for card in visible_cards():
-            lock = FileLock(locks / f"gpu-{card.replace('/', '-')}")
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                continue
-            os.environ["CUDA_VISIBLE_DEVICES"] = card
-            try:
-                yield
-            finally:
-                lock.release()
-            return
-        time.sleep(0.5)
+    cards = {locks / f"gpu-{card.replace('/', '-')}": card for card in visible_cards()}
+    busy = "No GPU came free for a day. Is a job of an earlier run still holding one?"
+    with locked(list(cards), LONGEST_WAIT, busy) as held:
+        os.environ["CUDA_VISIBLE_DEVICES"] = cards[held]
+        yield

@@ -21,6 +21,8 @@ class Registered:
     title: ClassVar[str]
     description: ClassVar[str] = ""
     order: ClassVar[int] = 100  # place in tables; also fixes a method's colour and marker
+    # Ours only: raise it when a change moves the numbers. A plug-in is known by its content.
+    revision: ClassVar[int] = 1
 
     _kind: ClassVar[str]
     _package: ClassVar[str]
@@ -36,6 +38,12 @@ class Registered:
             raise FairsureError(f"There is already a {cls._kind} named {cls.name!r}.")
         if "title" not in vars(cls):
             cls.title = cls.name
+
+    @classmethod
+    def plugin_file(cls) -> str | None:
+        """The user's file that defines it; None for one of ours."""
+        ours = cls.__module__.startswith("fairsure.")
+        return None if ours else str(sys.modules[cls.__module__].__file__)
 
     @classmethod
     def known(cls) -> dict[str, type[Self]]:

@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairsure.errors import FairsureError
+from fairsure.records import Record, from_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Json = dict[str, Any]
 
 
@@ -64,6 +65,11 @@ def write_json(path: Path, content: Json) -> None:
 def read_json(path: Path) -> Json:
     with reading(path):
         return check_version(path, json.loads(path.read_bytes()))
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    with reading(path, TypeError):
+        return from_json(kind, read_json(path))
 
 
 def write_table(path: Path, table: pa.Table, meta: Json) -> None:
@@ -119,12 +125,21 @@ def from_vectors(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False).reshape(shape)
 
 
+def files_in(folder: Path) -> list[str]:
+    """The names of the visible files under a folder, relative to it."""
+    names = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return [name.as_posix() for name in names if not any(p.startswith(".") for p in name.parts)]
+
+
+def digest(value: Any) -> str:
+    """A short hash of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
 def checksum(path: Path) -> str:
     """The SHA-256 of a file, or one over the visible files of a folder."""
     if path.is_dir():
-        names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
-        visible = [name for name in names if not any(p.startswith(".") for p in name.parts)]
-        lines = "".join(f"{name.as_posix()} {checksum(path / name)}\n" for name in visible)
+        lines = "".join(f"{name} {checksum(path / name)}\n" for name in files_in(path))
         return hashlib.sha256(lines.encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

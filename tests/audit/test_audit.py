@@ -7,8 +7,7 @@ import pytest
 from scipy.special import softmax
 from support import command, metrics_of, predictions
 
-from fairsure.audit.run import Audit, Auditor, _read
-from fairsure.decision.explain import doubts
+from fairsure.audit.run import Audit
 from fairsure.errors import FairsureError
 from fairsure.metrics import fairness, rc_auc
 from fairsure.uncertainty import Mahalanobis
@@ -19,7 +18,7 @@ def audit(folder, frame, target=None):
     settings = Audit(
         [folder / "model.csv"], "label", ["group"], target, 0.95, [], "utf-8", ".", True
     )
-    return Auditor(settings, _read(settings)).results()
+    return auditor_of(settings).results()
 
 
 def value(results, **where):
@@ -32,7 +31,7 @@ def as_probabilities(frame):
 
 
 def notes(results):
-    return " ".join(note["text"] for note in results.notes)
+    return " ".join(note.text for note in results.notes)
 
 
 def test_logits_and_probabilities_give_the_librarys_numbers(tmp_path):
@@ -112,16 +111,16 @@ def test_a_target_holds_rows_out_of_the_test_set(tmp_path):
 
 
 def decision_in(results):
-    return json.loads(results["decisions"]["decision"].item())
+    return decision_of(results, "generated_audit")
 
 
 def test_test_rows_that_refute_the_guarantee_are_said_to(tmp_path):
     frame = predictions(6000).assign(split=np.repeat(["dev", "calibration", "test"], 2000))
-    assert not doubts(decision_in(audit(tmp_path, frame, target=0.05)))
+    assert not decision_in(audit(tmp_path, frame, target=0.05)).doubts()
     frame.loc[4000:, "label"] = np.resize(["no", "no", "yes"], 2000)
     assert (
         "Do not rely on the guarantee"
-        in doubts(decision_in(audit(tmp_path, frame, target=0.05)))[0]
+        in decision_in(audit(tmp_path, frame, target=0.05)).doubts()[0]
     )
 
 

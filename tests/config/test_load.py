@@ -26,7 +26,7 @@ from fairsure.errors import FairsureError
         ({"seeds": [1, 1]}, "twice"),
         ({"target_risk": 5}, "less than 1"),
         ({"base": "papers"}, "Did you mean 'paper'"),
-        ({"format_version": 2}, "format_version"),
+        ({"format_version": 99}, "format_version"),
     ],
 )
 def test_a_mistake_is_named(given, message):

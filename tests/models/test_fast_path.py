@@ -54,7 +54,7 @@ def test_a_step_stays_on_its_device_and_reads_no_value(method, flash, monkeypatc
     """Tensors on the meta device have no values, and refuse to mix with the CPU's."""
     updates = []
     monkeypatch.setattr(
-        "fairsure.training.optimiser.adam_update",
+        "fairsure.models.optimiser.adam_update",
         lambda p, gradients, *a, **k: updates.append(gradients),
     )
     work = Workload(method, 8, 3, 30, vocabulary=100)

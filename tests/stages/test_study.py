@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ def cached(plan, stage, method, seed=1, ood=False):
     return next(
         f"{plan.folder}/{j.outputs[0]}"
         for j in jobs
-        if (j.tags["debiasing"], j.tags.get("seed")) == (method, seed)
+        if (j.tags.debiasing, j.tags.seed) == (method, seed)
     )
 
 
@@ -71,31 +72,85 @@ def test_the_long_table_agrees_with_scikit_learn_on_the_cache(tmp_path):
     assert set(metrics["setup"]) == {"generated_main"}
 
 
-def test_test_labels_change_no_weight_choice_or_score(tmp_path):
-    rows = skewed_rows()
-    flipped = rows.assign(
-        label=rows.label.mask(rows.split == "test", np.resize(["yes", "no", "no"], len(rows)))
+def shuffled_labels(rows, split):
+    return rows.assign(
+        label=rows.label.mask(rows.split == split, np.resize(["yes", "no", "no"], len(rows)))
     )
-    (one, first), (two, second) = (
-        run_here(small_study(tmp_path / name, r, **EVERYTHING, target_risk=0.3))
-        for name, r in (("a", rows), ("b", flipped))
+
+
+@pytest.fixture(scope="module")
+def leak_free(tmp_path_factory):
+    """Runs the same study on changed rows, and checks that no weight moved."""
+    rows = skewed_rows(1500).assign(
+        split=np.resize(["train", "train", "calibration", "dev", "test"], 1500)
     )
-    for a, b in zip(one.jobs.values(), two.jobs.values(), strict=True):
-        if a.stage in ("train", "refit", "deploy"):
-            for weights in (first / a.outputs[0]).glob("*.safetensors"):
-                assert weights.read_bytes() == (second / b.outputs[0] / weights.name).read_bytes()
-        for split in ("imbalanced", "balanced") if a.stage == "score" else ():
+
+    def run(rows):
+        return run_here(
+            small_study(tmp_path_factory.mktemp("leak"), rows, **EVERYTHING, target_risk=0.3)
+        )
+
+    one, first = run(rows)
+
+    def compare(change):
+        two, second = run(change(rows))
+        pairs = [
+            (a.stage, first / a.folder, second / b.folder)
+            for a, b in zip(one.jobs.values(), two.jobs.values(), strict=True)
+        ]
+        fitted = [
+            (weights, b / weights.name)
+            for stage, a, b in pairs
+            if stage in ("train", "refit")
+            for weights in a.glob("*.safetensors")
+        ]
+        assert len(fitted) >= 10 and all(a.read_bytes() == b.read_bytes() for a, b in fitted)
+        scores = [(a, b) for stage, a, b in pairs if stage == "score"]
+        return scores, load_model(first), load_model(second)
+
+    return compare
+
+
+def assert_same_scores(scores, *files):
+    """On the rows that both have: a changed label changes the balanced split."""
+    for folders in scores:
+        for file in files:
             x, y = (
-                pd.read_parquet(f / j.outputs[0] / split / "test.parquet")
-                .set_index("id")
-                .drop(columns="label")
-                for f, j in ((first, a), (second, b))
+                pd.read_parquet(f / f"{file}.parquet").set_index("id").drop(columns="label")
+                for f in folders
             )
             shared = x.index.intersection(y.index)
             assert len(shared) > 20
             pd.testing.assert_frame_equal(x.loc[shared], y.loc[shared], rtol=1e-9)
-    assert {**load_model(first).decision, "test": 0} == {**load_model(second).decision, "test": 0}
-    assert not metrics_of(first).equals(metrics_of(second))
+
+
+def assert_same_model(one, two):
+    assert replace(one.decision, test=None) == replace(two.decision, test=None)
+    assert one._about.checksums == two._about.checksums and one.decision.test != two.decision.test
+    assert one._about.table_encoder == two._about.table_encoder
+
+
+def test_test_labels_change_no_weight_choice_or_score(leak_free):
+    scores, *models = leak_free(lambda rows: shuffled_labels(rows, "test"))
+    assert_same_scores(scores, "imbalanced/test", "balanced/test")
+    assert_same_model(*models)
+
+
+def test_test_inputs_change_no_weight_choice_or_other_rows_score(leak_free):
+    def change(rows):
+        test = rows.split == "test"
+        return rows.assign(x0=rows.x0.mask(test, 5 - 3 * rows.x0), x2=rows.x2.mask(test, "blue"))
+
+    scores, *models = leak_free(change)
+    assert_same_scores(scores, "imbalanced/validation", "imbalanced/calibration")
+    assert_same_model(*models)
+
+
+def test_calibration_labels_change_nothing_but_the_threshold(leak_free):
+    scores, one, two = leak_free(lambda rows: shuffled_labels(rows, "calibration"))
+    assert_same_scores(scores, "imbalanced/validation", "imbalanced/calibration", "imbalanced/test")
+    assert one._about.checksums == two._about.checksums  # the same method, seed and score
+    assert (one.decision.state, two.decision.state) == ("met", "unmet")
 
 
 def test_every_method_runs_with_a_tuned_encoder_and_an_empty_cell(tmp_path, encoders):
@@ -209,7 +264,7 @@ def test_bad_runs_are_flagged_and_never_recommended(tmp_path):
 def test_a_search_uses_validation_and_survives_bad_points(tmp_path, monkeypatch):
     def fit(self, checkpoint, real=Trainer.fit):
         if self.recipe.learning_rate == 0.5:
-            raise MemoryError
+            raise ValueError("bad point")
         real(self, checkpoint)
 
     monkeypatch.setattr(Trainer, "fit", fit)
@@ -235,7 +290,7 @@ def test_a_search_uses_validation_and_survives_bad_points(tmp_path, monkeypatch)
     final = next(
         j
         for j in plan.jobs.values()
-        if j.stage == "train" and j.tags.get("debiasing") == "gddiff" and "point" not in j.tags
+        if j.stage == "train" and j.tags.debiasing == "gddiff" and j.tags.point is None
     )
     used = json.loads((out / final.outputs[0] / "record.json").read_text())["used"]
     assert (used["training"]["learning_rate"], used["options"]) == (1e-3, winner)
@@ -269,9 +324,9 @@ def test_a_file_edited_after_planning_is_not_used(tmp_path, monkeypatch):
     settings = small_study(tmp_path)
     from fairsure.stages import prepare
 
-    def read(task, files, real=prepare._read):
+    def read(*arguments, real=prepare._read):
         skewed_rows(seed=1).to_csv(tmp_path / "rows.csv", index=False)
-        return real(task, files)
+        return real(*arguments)
 
     monkeypatch.setattr(prepare, "_read", read)
     with pytest.raises(FairsureError, match="rows.csv changed after the run began"):
@@ -286,12 +341,6 @@ def test_a_source_that_changed_between_two_downloads_is_not_mixed(tmp_path):
     record.write_text(json.dumps(saved))
     with pytest.raises(FairsureError, match="gave other files the second time"):
         run_here(small_study(tmp_path, scores=["sr"]))
-
-
-def test_a_users_own_model_folder_is_not_replaced(tmp_path):
-    (tmp_path / "out/model").mkdir(parents=True)
-    with pytest.raises(FairsureError, match="model is not fairsure's"):
-        run_here(small_study(tmp_path))
 
 
 def test_a_search_may_not_tune_what_a_method_fixes(tmp_path):
@@ -312,7 +361,7 @@ def test_damaged_and_newer_files_are_named(tmp_path, monkeypatch):
         ):
             read_table(path)
     with monkeypatch.context() as future:
-        future.setattr("fairsure.storage.FORMAT_VERSION", 2)
+        future.setattr("fairsure.storage.FORMAT_VERSION", 99)
         write_table(path, pa.table({"x": [1]}), {})
-    with pytest.raises(FairsureError, match="test.parquet has format 2"):
+    with pytest.raises(FairsureError, match="test.parquet has format 99"):
         read_table(path)

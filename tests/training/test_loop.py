@@ -12,12 +12,12 @@ from fairsure.debiasing import Method, PostHoc
 from fairsure.metrics.selection import Candidate
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features
+from fairsure.models.logistic import Logistic
 from fairsure.models.network import Network
+from fairsure.models.optimiser import Adam
 from fairsure.training.checkpoint import Checkpoint
 from fairsure.training.history import History, halvings
-from fairsure.training.logistic import Logistic
 from fairsure.training.loop import Data, Recipe, Trainer
-from fairsure.training.optimiser import Adam
 
 TRAINED = [n for n, k in Method.known().items() if not issubclass(k, PostHoc)]
 

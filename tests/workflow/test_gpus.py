@@ -9,7 +9,7 @@ import torch
 from support import small_study, snakemake
 
 from fairsure.plan import resources
-from fairsure.plan.job import Job
+from fairsure.plan.job import Job, Load, Machine
 
 
 @pytest.fixture
@@ -52,9 +52,9 @@ def test_a_job_that_asked_for_a_gpu_fails_at_once_without_one(cards, tmp_path):
 
 
 def test_memory_and_time_fit_the_job_and_grow_up_to_the_cap():
-    caps = {"max_memory_mb": 20_000, "max_minutes": 500}
+    caps = Machine("auto", 1, max_memory_mb=20_000, max_minutes=500)
     tuned, score = (
-        Job(s, "", "", {}, {}, {}, [], "", {"megabytes": 30, "encoder": s == "train"})
+        Job(s, "", "", None, None, {}, None, Load(30, encoder=s == "train"))
         for s in ("train", "score")
     )
     for estimate, cap in ((resources.memory_mb, 20_000), (resources.minutes, 500)):

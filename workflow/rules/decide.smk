@@ -1,7 +1,11 @@
+RECOMMEND = Stage(study, "recommend")
+
+
 rule recommend:
     """The method, seed, score and threshold to deploy."""
     input:
-        study.inputs("recommend"),
+        score=RECOMMEND.input("score"),
+        prepare=RECOMMEND.input("prepare"),
     output:
         directory("{out}cache/recommend/{job}"),
     log:
@@ -9,50 +13,87 @@ rule recommend:
     conda:
         own_environment
     resources:
-        mem_mb=study.memory("recommend"),
-        runtime=study.minutes("recommend"),
+        mem_mb=RECOMMEND.memory,
+        runtime=RECOMMEND.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("recommend"),
+        command=RECOMMEND.command,
     shell:
         RUN
+
+
+DEPLOY = Stage(study, "deploy")
 
 
 rule deploy:
-    """The chosen model as a self-contained folder."""
+    """The chosen model as a self-contained folder in the cache."""
     input:
-        study.inputs("deploy"),
+        recommend=DEPLOY.input("recommend"),
+        prepare=DEPLOY.input("prepare"),
+        encode=DEPLOY.input("encode"),
+        predict=DEPLOY.input("predict"),
+        train=DEPLOY.input("train"),
     output:
-        directory("{out}model"),
+        directory("{out}cache/deploy/{job}"),
     log:
-        "{out}logs/deploy/deploy.log",
+        "{out}logs/deploy/{job}.log",
     conda:
         own_environment
     resources:
-        mem_mb=study.memory("deploy"),
-        runtime=study.minutes("deploy"),
+        mem_mb=DEPLOY.memory,
+        runtime=DEPLOY.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("deploy"),
+        command=DEPLOY.command,
     shell:
         RUN
+
+
+INSTALL = Stage(study, "install")
+
+
+rule install:
+    """That folder to model/, which as an output Snakemake would delete beforehand."""
+    input:
+        deploy=INSTALL.input("deploy"),
+        started=study.started,
+        missing=INSTALL.if_not_installed,
+    output:
+        directory("{out}cache/install/{job}"),
+    log:
+        "{out}logs/install/{job}.log",
+    localrule: True
+    conda:
+        own_environment
+    params:
+        command=INSTALL.command,
+    shell:
+        RUN
+
+
+rule model:
+    """Lets model/ be asked for by name."""
+    input:
+        install=INSTALL.output,
+    output:
+        update(directory("{out}model")),
+    log:
+        "{out}logs/model/model.log",
+    localrule: True
+    conda:
+        own_environment
+    shell:
+        "true"
 
 
 rule deploy_each:
     """The same, in a study of several setups."""
     input:
-        study.inputs("deploy"),
+        install=INSTALL.output,
     output:
-        directory("{out}models/{job}"),
+        update(directory("{out}models/{job}")),
     log:
-        "{out}logs/deploy_each/{job}.log",
+        "{out}logs/model/{job}.log",
+    localrule: True
     conda:
         own_environment
-    resources:
-        mem_mb=study.memory("deploy"),
-        runtime=study.minutes("deploy"),
-    params:
-        plan=study.frozen,
-        job=study.id("deploy"),
     shell:
-        RUN
+        "true"

@@ -1,21 +1,24 @@
+ENCODE = Stage(study, "encode")
+
+
 rule encode:
     """Texts to tokens or frozen features, once for all methods and seeds."""
     input:
-        study.inputs("encode"),
+        prepare=ENCODE.input("prepare"),
+        encoder=ENCODE.input("encoder"),
     output:
         directory("{out}cache/encode/{job}"),
     log:
         "{out}logs/encode/{job}.log",
     conda:
         own_environment
-    threads: study.threads("encode")
+    threads: ENCODE.threads
     resources:
-        mem_mb=study.memory("encode"),
-        runtime=study.minutes("encode"),
-        gpu=study.gpu("encode"),
-        local_gpu=study.local_gpu("encode"),
+        mem_mb=ENCODE.memory,
+        runtime=ENCODE.minutes,
+        gpu=ENCODE.gpu,
+        local_gpu=ENCODE.local_gpu,
     params:
-        plan=study.frozen,
-        job=study.id("encode"),
+        command=ENCODE.command,
     shell:
-        ON_DEVICE
+        RUN

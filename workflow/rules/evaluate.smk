@@ -1,7 +1,11 @@
+EVALUATE = Stage(study, "evaluate")
+
+
 rule evaluate:
     """One run's metrics and curves."""
     input:
-        study.inputs("evaluate"),
+        score=EVALUATE.input("score"),
+        ood=EVALUATE.input("ood"),
     output:
         directory("{out}cache/evaluate/{job}"),
     log:
@@ -10,19 +14,21 @@ rule evaluate:
     conda:
         own_environment
     resources:
-        mem_mb=study.memory("evaluate"),
-        runtime=study.minutes("evaluate"),
+        mem_mb=EVALUATE.memory,
+        runtime=EVALUATE.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("evaluate"),
+        command=EVALUATE.command,
     shell:
         RUN
+
+
+COLLECT = Stage(study, "collect")
 
 
 rule collect:
     """Every run's results together, with intervals."""
     input:
-        study.inputs("collect"),
+        results=COLLECT.input("results"),
     output:
         directory("{out}cache/collect/{job}"),
     log:
@@ -30,10 +36,9 @@ rule collect:
     conda:
         own_environment
     resources:
-        mem_mb=study.memory("collect"),
-        runtime=study.minutes("collect"),
+        mem_mb=COLLECT.memory,
+        runtime=COLLECT.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("collect"),
+        command=COLLECT.command,
     shell:
         RUN

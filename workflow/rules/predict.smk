@@ -1,7 +1,13 @@
+PREDICT = Stage(study, "predict")
+
+
 rule predict:
     """Logits, MC logits and hidden states, cached as parquet."""
     input:
-        study.inputs("predict"),
+        prepare=PREDICT.input("prepare"),
+        encode=PREDICT.input("encode"),
+        train=PREDICT.input("train"),
+        refit=PREDICT.input("refit"),
     output:
         directory("{out}cache/predict/{job}"),
     log:
@@ -9,14 +15,13 @@ rule predict:
     priority: 1
     conda:
         own_environment
-    threads: study.threads("predict")
+    threads: PREDICT.threads
     resources:
-        mem_mb=study.memory("predict"),
-        runtime=study.minutes("predict"),
-        gpu=study.gpu("predict"),
-        local_gpu=study.local_gpu("predict"),
+        mem_mb=PREDICT.memory,
+        runtime=PREDICT.minutes,
+        gpu=PREDICT.gpu,
+        local_gpu=PREDICT.local_gpu,
     params:
-        plan=study.frozen,
-        job=study.id("predict"),
+        command=PREDICT.command,
     shell:
-        ON_DEVICE
+        RUN

@@ -1,7 +1,11 @@
+PREPARE = Stage(study, "prepare")
+
+
 rule prepare:
     """A source to checked rows in splits."""
     input:
-        study.inputs("prepare"),
+        download=PREPARE.input("download"),
+        labelled=PREPARE.input("labelled"),
     output:
         directory("{out}cache/prepare/{job}"),
     log:
@@ -9,10 +13,9 @@ rule prepare:
     conda:
         own_environment
     resources:
-        mem_mb=study.memory("prepare"),
-        runtime=study.minutes("prepare"),
+        mem_mb=PREPARE.memory,
+        runtime=PREPARE.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("prepare"),
+        command=PREPARE.command,
     shell:
         RUN

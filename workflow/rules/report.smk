@@ -1,7 +1,11 @@
+PUBLISH = Stage(study, "publish")
+
+
 rule publish:
     """The long tables and the provenance."""
     input:
-        study.inputs("publish"),
+        results=PUBLISH.input("results"),
+        started=study.started,
     output:
         [f"{{out}}{name}" for name in PUBLISHED],
     log:
@@ -10,52 +14,77 @@ rule publish:
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("publish"),
+        command=PUBLISH.command,
     shell:
         RUN
+
+
+TABLES = Stage(study, "tables")
 
 
 rule tables:
     """One table in three formats."""
     input:
-        study.inputs("tables"),
+        results=TABLES.input("results"),
+        started=study.started,
     output:
-        multiext("{out}tables/{job}", ".csv", ".md", ".tex"),
+        report(
+            "{out}tables/{job}.csv",
+            caption="../report/caption.rst",
+            category="Tables",
+            labels={"name": "{job}"},
+        ),
+        "{out}tables/{job}.md",
+        "{out}tables/{job}.tex",
     log:
         "{out}logs/tables/{job}.log",
     localrule: True
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("tables"),
+        command=TABLES.command,
+        caption=TABLES.caption,
     shell:
         RUN
+
+
+FIGURES = Stage(study, "figures")
 
 
 rule figures:
     """One figure in two formats."""
     input:
-        study.inputs("figures"),
+        results=FIGURES.input("results"),
+        started=study.started,
     output:
-        multiext("{out}figures/{job}", ".pdf", ".png"),
+        "{out}figures/{job}.pdf",
+        report(
+            "{out}figures/{job}.png",
+            caption="../report/caption.rst",
+            category="Figures",
+            labels={"name": "{job}"},
+        ),
     log:
         "{out}logs/figures/{job}.log",
     localrule: True
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("figures"),
+        command=FIGURES.command,
+        caption=FIGURES.caption,
     shell:
         RUN
+
+
+REPORT = Stage(study, "report")
 
 
 rule report:
     """The page that holds it all."""
     input:
-        study.inputs("report"),
+        results=REPORT.input("results"),
+        figures=REPORT.input("figures"),
+        started=study.started,
     output:
         "{out}report.html",
     log:
@@ -64,7 +93,6 @@ rule report:
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("report"),
+        command=REPORT.command,
     shell:
         RUN

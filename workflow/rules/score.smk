@@ -1,7 +1,12 @@
+SCORE = Stage(study, "score")
+
+
 rule score:
     """A column per uncertainty score, from the cache."""
     input:
-        study.inputs("score"),
+        prepare=SCORE.input("prepare"),
+        predict=SCORE.input("predict"),
+        ood=SCORE.input("ood"),
     output:
         directory("{out}cache/score/{job}"),
     log:
@@ -10,10 +15,9 @@ rule score:
     conda:
         own_environment
     resources:
-        mem_mb=study.memory("score"),
-        runtime=study.minutes("score"),
+        mem_mb=SCORE.memory,
+        runtime=SCORE.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("score"),
+        command=SCORE.command,
     shell:
         RUN

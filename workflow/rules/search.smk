@@ -1,7 +1,10 @@
+SELECT = Stage(study, "select")
+
+
 rule select:
     """The winner of one step of the search."""
     input:
-        study.inputs("select"),
+        points=SELECT.input("points"),
     output:
         directory("{out}cache/select/{job}"),
     log:
@@ -10,16 +13,18 @@ rule select:
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("select"),
+        command=SELECT.command,
     shell:
         RUN
+
+
+SWEEP = Stage(study, "sweep")
 
 
 rule sweep:
     """The test results of every grid point."""
     input:
-        study.inputs("sweep"),
+        points=SWEEP.input("points"),
     output:
         directory("{out}cache/sweep/{job}"),
     log:
@@ -28,7 +33,6 @@ rule sweep:
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("sweep"),
+        command=SWEEP.command,
     shell:
         RUN

@@ -1,7 +1,10 @@
+DOWNLOAD = Stage(study, "download")
+
+
 rule download:
     """Runs on the submitting host, since compute nodes are often offline."""
     input:
-        study.inputs("download"),
+        made_up=DOWNLOAD.input("made_up"),
     output:
         directory("{out}cache/download/{job}"),
     log:
@@ -11,16 +14,16 @@ rule download:
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("download"),
+        command=DOWNLOAD.command,
     shell:
         RUN
 
 
+GENERATE = Stage(study, "generate")
+
+
 rule generate:
     """The miniature's made-up sources and encoders."""
-    input:
-        study.inputs("generate"),
     output:
         directory("{out}cache/generate/{job}"),
     log:
@@ -29,7 +32,6 @@ rule generate:
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job=study.id("generate"),
+        command=GENERATE.command,
     shell:
         RUN

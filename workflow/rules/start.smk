@@ -1,7 +1,3 @@
-onstart:
-    study.start()
-
-
 onsuccess:
     study.finish()
 
@@ -9,7 +5,7 @@ onsuccess:
 rule start:
     """When the plan has changed, withdraw the tables and figures that it outdates."""
     input:
-        study.if_changed,
+        changed=study.if_changed,
     output:
         "{out}cache/started/{key}",
     log:
@@ -19,8 +15,7 @@ rule start:
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job="start",
+        command=chore(study, "start"),
     shell:
         RUN
 
@@ -28,13 +23,12 @@ rule start:
 rule partial:
     """A report on the runs that have finished so far, in the study's folder partial/."""
     log:
-        f"{study.own_folder}logs/partial.log",
+        f"{study.own_folder}logs/partial/partial.log",
     localrule: True
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job="partial/report",
+        command=chore(study, "partial/report"),
     shell:
         RUN
 
@@ -42,12 +36,11 @@ rule partial:
 rule prune:
     """Delete cached results that the present settings, data and code no longer lead to."""
     log:
-        f"{study.own_folder}logs/prune.log",
+        f"{study.own_folder}logs/prune/prune.log",
     localrule: True
     conda:
         own_environment
     params:
-        plan=study.frozen,
-        job="prune",
+        command=chore(study, "prune"),
     shell:
         RUN

@@ -1,30 +1,39 @@
+TRAIN = Stage(study, "train")
+
+
 rule train:
     """One method and seed. A killed job resumes from its last epoch."""
     input:
-        study.inputs("train"),
+        prepare=TRAIN.input("prepare"),
+        encode=TRAIN.input("encode"),
+        tuned=TRAIN.input("tuned"),
     output:
         directory("{out}cache/train/{job}"),
     log:
         "{out}logs/train/{job}.log",
     conda:
         own_environment
-    threads: study.threads("train")
+    threads: TRAIN.threads
     resources:
-        mem_mb=study.memory("train"),
-        runtime=study.minutes("train"),
-        gpu=study.gpu("train"),
-        local_gpu=study.local_gpu("train"),
+        mem_mb=TRAIN.memory,
+        runtime=TRAIN.minutes,
+        gpu=TRAIN.gpu,
+        local_gpu=TRAIN.local_gpu,
     params:
-        plan=study.frozen,
-        job=study.id("train"),
+        command=TRAIN.command,
     shell:
-        ON_DEVICE
+        RUN
+
+
+REFIT = Stage(study, "refit")
 
 
 rule refit:
     """A post-hoc method, on Standard's cached hidden states."""
     input:
-        study.inputs("refit"),
+        prepare=REFIT.input("prepare"),
+        predict=REFIT.input("predict"),
+        tuned=REFIT.input("tuned"),
     output:
         directory("{out}cache/refit/{job}"),
     log:
@@ -32,19 +41,23 @@ rule refit:
     conda:
         own_environment
     resources:
-        mem_mb=study.memory("refit"),
-        runtime=study.minutes("refit"),
+        mem_mb=REFIT.memory,
+        runtime=REFIT.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("refit"),
+        command=REFIT.command,
     shell:
         RUN
+
+
+FAIRLIB = Stage(study, "fairlib")
 
 
 rule fairlib:
     """`train` by the paper's own trainer, for `engine: fairlib`."""
     input:
-        study.inputs("fairlib"),
+        prepare=FAIRLIB.input("prepare"),
+        encode=FAIRLIB.input("encode"),
+        tuned=FAIRLIB.input("tuned"),
     output:
         directory("{out}cache/fairlib/{job}"),
     log:
@@ -52,10 +65,9 @@ rule fairlib:
     conda:
         "../../envs/fairlib.yaml"
     resources:
-        mem_mb=study.memory("fairlib"),
-        runtime=study.minutes("fairlib"),
+        mem_mb=FAIRLIB.memory,
+        runtime=FAIRLIB.minutes,
     params:
-        plan=study.frozen,
-        job=study.id("fairlib"),
+        command=FAIRLIB.command,
     shell:
         RUN

@@ -30,12 +30,12 @@ class Predictions:
     given: dict[str, np.ndarray]  # the user's own scores
     from_probabilities: bool
 
-    def outputs(self, keep: np.ndarray, labelled: bool = False) -> Outputs:
+    def has(self, split: str) -> bool:
+        return bool((self.rows["split"] == split).any())
+
+    def outputs(self, keep: np.ndarray) -> Outputs:
         found = Outputs(logits=self.logits[keep])
-        if self.hidden is not None:
-            found = replace(found, hidden=self.hidden[keep])
-        labels = self.rows["label"].cat.codes.to_numpy(np.int64)[keep]
-        return replace(found, labels=labels) if labelled else found
+        return found if self.hidden is None else replace(found, hidden=self.hidden[keep])
 
 
 def read_predictions(

@@ -1,15 +1,15 @@
 """Starting Snakemake on our workflow, wherever it is installed."""
 
-import os
 import sys
 from pathlib import Path
-from typing import NoReturn
+
+import snakemake.cli
 
 from fairsure.paths import PIPELINE
 
 
-def launch(arguments: list[str]) -> NoReturn:
-    """Become Snakemake, so that a signal reaches it and nothing is left behind."""
+def launch(arguments: list[str]) -> None:
+    """Run Snakemake in this process, so that a signal reaches it and our lock stays held."""
     # A user's own ./slurm profile comes before ours.
     ours = str((Path.cwd() if Path("slurm/config.yaml").exists() else PIPELINE) / "slurm")
     words = [
@@ -19,13 +19,6 @@ def launch(arguments: list[str]) -> NoReturn:
         ours if pair == ("--profile", "slurm") else pair[1]
         for pair in zip(["", *words], words, strict=False)
     ]
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        *words,
-        "--snakefile",
-        str(PIPELINE / "Snakefile"),
-    ]
     sys.stdout.flush()
-    os.execv(sys.executable, command)
+    sys.argv = ["snakemake", *words, "--snakefile", str(PIPELINE / "Snakefile")]
+    snakemake.cli.main()

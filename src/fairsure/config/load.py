@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Iterable
+from copy import deepcopy
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -10,43 +11,67 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from fairsure.config.defaults import keep_defaults, origin_of
 from fairsure.config.schema import Setup, Study, Training
 from fairsure.debiasing.base import Method
 from fairsure.errors import FairsureError, unknown
+from fairsure.notes import Tags
 from fairsure.paths import PIPELINE
 from fairsure.registry import Registered, load_plugin
 from fairsure.uncertainty.base import Score
 
 GENERATED = "generated_"  # starts the name of every setup whose data is not real
-Raw = dict[str, Any]
+Raw = dict[str, Any]  # settings as typed, before they are checked
 
 
-def load_study(given: Raw) -> Study:
-    """A study from a user's settings. Those that name no data change the default study."""
+def load_study(given: Raw, folder: Path | None = None) -> Study:
+    """A study from a user's settings. Those that name no data change the default study.
+
+    `folder` takes the place of the settings' own.
+    """
+    layers = _layers(given)
+    base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
+    raw: Raw = _flatten(layers) | {"base": base}
+    folder = folder or folder_of(given)
+    defaults = origin_of(folder).defaults
+    kept = {name: keep_defaults(setup, defaults) for name, setup in raw["setups"].items()}
+    try:
+        study = Study.model_validate(raw)
+    except ValidationError as faults:
+        raise FairsureError(_explain(faults, Study)) from None
+    if folder != study.folder:
+        study.out = str(folder)
+    for plugin in study.plugins:
+        load_plugin(plugin.resolve())
+    setups = {}
+    for (name, setup), texts in zip(study.setups.items(), kept.values(), strict=True):
+        _check_names(setup)
+        if study.stand_in or setup.data.source == "demo":
+            name = GENERATED + name.removeprefix(GENERATED)
+        setups[name] = setup
+        study.kept_defaults.extend(Tags(setup=name).note("kept_default", text) for text in texts)
+    study.stand_in = study.stand_in or any(s.data.source == "demo" for s in setups.values())
+    study.setups = setups
+    return study
+
+
+def folder_of(given: Raw) -> Path:
+    """Where a study's results go, which is known before its settings are checked."""
+    merged = reduce(merge, _layers(given))
+    named = {key: str(merged[key]) for key in ("name", "out") if merged.get(key) is not None}
+    return Study.model_construct(None, **named).folder
+
+
+def _layers(given: Raw) -> list[Raw]:
     layers = [given]
     if "base" not in given and not brings_data(given):
         layers.insert(0, _read(PIPELINE / "config.yaml"))
-    base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
     while parent := layers[0].get("base"):
         known = [path.stem for path in sorted((PIPELINE / "workflow/studies").glob("*.yaml"))]
         if parent not in known:
             raise FairsureError(unknown("base", str(parent), known))
         layers.insert(0, _read(PIPELINE / f"workflow/studies/{parent}.yaml"))
-    try:
-        study = Study.model_validate(_flatten(layers) | {"base": base})
-    except ValidationError as faults:
-        raise FairsureError(_explain(faults, Study)) from None
-    for plugin in study.plugins:
-        load_plugin(plugin.resolve())
-    for setup in study.setups.values():
-        _check_names(setup)
-    generated = {n for n, s in study.setups.items() if study.stand_in or s.data.source == "demo"}
-    study.stand_in = bool(generated)
-    study.setups = {
-        GENERATED + name.removeprefix(GENERATED) if name in generated else name: setup
-        for name, setup in study.setups.items()
-    }
-    return study
+    return layers
 
 
 def brings_data(given: Raw) -> bool:
@@ -81,7 +106,7 @@ def _flatten(layers: list[Raw]) -> Raw:
         for layer in layers:
             settings = merge(settings, {k: v for k, v in layer.items() if k in Setup.model_fields})
             settings = merge(settings, layer.get("setups", {}).get(name) or {})
-        setups[name] = settings
+        setups[name] = deepcopy(settings)
     return study | {"setups": setups}
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from fairsure.notes import Note
 from fairsure.storage import FORMAT_VERSION
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -104,6 +105,16 @@ class Training(Section):
 
 
 FINE_TUNING = {"batch_size": 32, "learning_rate": 3e-5}
+FINE_TUNING_GRID = {
+    "batch_size": [16, 32],
+    "learning_rate": [1e-6, 5e-6, 1e-5, 3e-5, 5e-5],
+    "weight_decay": [0, 1e-4],
+}
+MLP_GRID = {
+    "batch_size": [64, 128, 256, 512, 1024],
+    "learning_rate": [1e-2, 5e-3, 3e-3, 1e-3, 5e-4, 1e-4],
+    "dropout": [0, 0.1, 0.2, 0.3],
+}
 
 
 class Changes(Section):
@@ -172,6 +183,11 @@ class Setup(Section):
             raise ValueError("target_risk needs recommend, and the imbalanced evaluation split")
         return self
 
+    @property
+    def main_split(self) -> str:
+        """The evaluation split on which a model is chosen."""
+        return "imbalanced" if "imbalanced" in self.eval_splits else "balanced"
+
 
 class Cluster(Section):
     max_memory_mb: int = Field(default=64_000, ge=500)
@@ -192,6 +208,11 @@ class Study(Section):
     checksums: dict[str, str] = {}
     trained_with: Annotated[str, Field(pattern=r"^code-[0-9a-f]+$")] | None = None
     setups: dict[Name, Setup]
+    _kept_defaults: list[Note] = []  # which of its values are no longer the default
+
+    @property
+    def kept_defaults(self) -> list[Note]:
+        return self._kept_defaults
 
     @property
     def folder(self) -> Path:

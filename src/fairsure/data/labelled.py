@@ -27,10 +27,10 @@ class Columns:
     """Which columns hold what, and how the file is written."""
 
     label: str
-    group: Sequence[str]
+    group: list[str]
     text: str | None
-    features: Sequence[str]
-    categorical: Sequence[str]
+    features: list[str]
+    categorical: list[str]
     split: str | None
     encoding: str
     decimal: str

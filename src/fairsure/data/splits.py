@@ -1,10 +1,13 @@
 """Which rows train, validate, calibrate and test. The training seed plays no part."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from fairsure.cells import Cells
 from fairsure.errors import FairsureError, listing
+from fairsure.notes import Note, Tags
 
 SPLITS = ("train", "validation", "calibration", "test")
 SPLIT_NAMES = (
@@ -93,32 +96,29 @@ def count_cells(rows: pd.DataFrame, eval_splits: tuple[str, ...] = EVAL_SPLITS) 
     return pd.concat(counts, ignore_index=True)
 
 
-def cell_warnings(cells: pd.DataFrame) -> list[tuple[str | None, str]]:
-    """Where figures rest on few rows or none, as (evaluation split, text)."""
-    found: list[tuple[str | None, str]] = []
+def cell_warnings(cells: pd.DataFrame, owner: Tags) -> Iterator[Note]:
+    """Where figures rest on few rows or none."""
     for (eval_split, split), part in cells.groupby(["eval_split", "split"], sort=False):
         names = part["label"] + " / " + part["group"]
         sized = names + " (" + part["rows"].astype(str) + ")"
         empty, small = part["rows"] == 0, part["rows"].between(1, SMALL_CELL - 1)
-        where = f"the {eval_split} {split} set"
-        if split == "train":
-            if empty.any() and eval_split == "imbalanced":
-                text = f"No training rows for {listing(names[empty])}; methods use the other cells."
-                found.append((None, text))
+        if split == "train" and empty.any() and eval_split == "imbalanced":
+            text = f"No training rows for {listing(names[empty])}; methods use the other cells."
+            yield owner.note("few_rows", text, split=split)
+        if split not in ("validation", "test"):
             continue
-        if split == "calibration":
-            continue
+        where, texts = f"the {eval_split} {split} set", []
         if empty.any():
-            text = f"Fairness on {where} leaves out the empty cells {listing(names[empty])}."
-            found.append((eval_split, text))
+            texts.append(f"Fairness on {where} leaves out the empty cells {listing(names[empty])}.")
         if small.any():
-            text = f"Fairness on {where} rests on a handful of rows: {listing(sized[small])}."
-            found.append((eval_split, text))
+            texts.append(
+                f"Fairness on {where} rests on a handful of rows: {listing(sized[small])}."
+            )
         classes = part.groupby("label")["rows"].sum()
         if eval_split == "balanced" and len(few := classes[classes < SMALL_CLASS]):
             shown = listing(f"{label} ({size})" for label, size in few.items())
-            found.append((eval_split, f"Balancing leaves under 100 rows in {where} of {shown}."))
-    return found
+            texts.append(f"Balancing leaves under 100 rows in {where} of {shown}.")
+        yield from (owner.note("few_rows", text, eval_split, split) for text in texts)
 
 
 def require_comparable(cells: pd.DataFrame, splits: tuple[str, ...]) -> None:

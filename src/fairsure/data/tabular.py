@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,10 +35,6 @@ class TableEncoder:
     def fit(cls, train: Sheet, names: Sequence[str], categorical: Sequence[str]) -> "TableEncoder":
         forced = set(map(fold, categorical))
         return cls([_fit(train, name, fold(name) in forced) for name in names])
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any] | None) -> "TableEncoder | None":
-        return cls([Column(**column) for column in saved["columns"]]) if saved else None
 
     def transform(self, sheet: Sheet) -> tuple[np.ndarray, list[str]]:
         """The features, and a warning for each kind of value that training never saw."""

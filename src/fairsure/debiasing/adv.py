@@ -29,7 +29,7 @@ class Adv(Method):
 
     def start(self, cells: Cells, device: torch.device) -> None:
         from fairsure.models.discriminators import Discriminators
-        from fairsure.training.optimiser import Adam
+        from fairsure.models.optimiser import Adam
 
         self.discriminators = Discriminators(*self._ensemble(), cells.n_groups).to(device)
         self.optimiser = Adam(self.discriminators, learning_rate=1e-3)

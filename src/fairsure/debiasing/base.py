@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from fairsure.cells import Cells
+from fairsure.models.layer import Layer
 from fairsure.registry import Registered
 
 if TYPE_CHECKING:
@@ -85,17 +86,6 @@ class States:
 
     hidden: np.ndarray
     cells: Cells
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A linear layer from the hidden state to the logits."""
-
-    weight: np.ndarray
-    bias: np.ndarray
-
-    def logits(self, rows: np.ndarray) -> np.ndarray:
-        return rows @ self.weight.T.astype(rows.dtype) + self.bias
 
 
 class PostHoc(Method):

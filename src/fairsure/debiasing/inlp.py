@@ -1,6 +1,7 @@
 import numpy as np
 
-from fairsure.debiasing.base import Layer, PostHoc, States
+from fairsure.debiasing.base import PostHoc, States
+from fairsure.models.layer import Layer
 
 DISCRIMINATOR_C = 0.1
 
@@ -19,7 +20,7 @@ class Inlp(PostHoc):
     rounds: int = 190
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
-        from fairsure.training.logistic import Logistic
+        from fairsure.models.logistic import Logistic
 
         head = Logistic(train.hidden, train.cells.labels)
         probes = [

@@ -1,6 +1,7 @@
 import numpy as np
 
-from fairsure.debiasing.base import Layer, PostHoc, States
+from fairsure.debiasing.base import PostHoc, States
+from fairsure.models.layer import Layer
 
 CHUNK = 8192
 
@@ -14,7 +15,7 @@ class Leace(PostHoc):
     order = 8
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
-        from fairsure.training.logistic import Logistic
+        from fairsure.models.logistic import Logistic
 
         eraser = erasure(train)
         erased = eraser.logits(train.hidden).astype(np.float32)

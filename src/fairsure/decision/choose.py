@@ -1,17 +1,17 @@
 """Which model and score to deploy, by validation rows; then its threshold, by calibration rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from fairsure.data.splits import cells_of
 from fairsure.decision.guarantee import Counts, candidate_thresholds, contradicts
-from fairsure.metrics.selection import Candidate, balanced_dto, has_collapsed
+from fairsure.decision.record import Decision, GroupOutcome, Outcome
+from fairsure.metrics.selection import Candidate, balanced_dto
 from fairsure.metrics.selective import aurc
-from fairsure.results.scored import PREFIX, errors_of, score_columns
-from fairsure.storage import Json
+from fairsure.results.scored import PREFIX, errors_of, is_collapsed, score_columns
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,12 @@ def recommend(
     target: float | None,
     confidence: float,
     calibration_rows: int,
-) -> Json:
+) -> Decision:
     """The decision. Until the model, score and thresholds are fixed, only validation is read."""
-    asked: Json = {"target_risk": target, "confidence": confidence, "threshold": None}
     merits = _merits(entrants, scores, target, confidence, calibration_rows)
     if merits.empty:
         reason = "every method has a collapsed or diverged run"
-        return asked | {"state": "none", "reason": reason}
+        return Decision("none", target, confidence, None, reason)
     keys = ["shortfall", "aurc"]
     # The mean over seeds picks the method and score, so that one lucky seed does not.
     method, score = (
@@ -44,16 +43,12 @@ def recommend(
     )
     seeds = merits[(merits["debiasing"] == method) & (merits["score"] == score)]
     winner = entrants[seeds.sort_values(keys, kind="stable")["entrant"].iloc[0]]
-    decision: Json = asked | {
-        "debiasing": method,
-        "seed": winner.seed,
-        "score": score,
-        "state": "no_target",
-    }
-
+    decision = Decision(
+        "no_target", target, confidence, None, debiasing=method, seed=winner.seed, score=score
+    )
     if target:
-        decision |= _calibrate(winner, score, target, confidence)
-    return decision | {"test": _outcome(winner.rows("test"), decision)}
+        decision = _calibrated(decision, winner, target)
+    return replace(decision, test=_outcome(winner.rows("test"), decision))
 
 
 def _merits(
@@ -96,44 +91,42 @@ def _counts(thresholds: np.ndarray, rows: pd.DataFrame, score: str) -> Counts:
     return Counts.of(thresholds, uncertainty, errors_of(rows), cells.groups, cells.n_groups)
 
 
-def _calibrate(winner: Entrant, score: str, target: float, confidence: float) -> Json:
-    validation = winner.rows("validation")
+def _calibrated(decision: Decision, winner: Entrant, target: float) -> Decision:
+    validation, score, confidence = winner.rows("validation"), decision.score, decision.confidence
     thresholds = candidate_thresholds(validation[PREFIX + score].to_numpy())
     calibration = winner.rows("calibration")
     counts = _counts(thresholds, calibration, score)
-    tested = {"calibration_rows": len(calibration), "thresholds_tested": len(thresholds)}
+    tested = replace(decision, calibration_rows=len(calibration), thresholds_tested=len(thresholds))
     if (best := counts.best_passing(target, confidence)) is not None:
         p_value = float(counts.p_values(target)[best])
-        return tested | {"state": "met", "threshold": float(thresholds[best]), "p_value": p_value}
+        return replace(tested, state="met", threshold=float(thresholds[best]), p_value=p_value)
     seen = counts + _counts(thresholds, validation, score)
     sizes = calibration["group"].value_counts()
-    return tested | {
-        "state": "unmet",
-        "rows_needed": seen.rows_needed(target, confidence, len(calibration)),
-        "smallest_group": [sizes.idxmin(), int(sizes.min())],
-    }
+    return replace(
+        tested,
+        state="unmet",
+        rows_needed=seen.rows_needed(target, confidence, len(calibration)),
+        smallest_group=[sizes.idxmin(), int(sizes.min())],
+    )
 
 
-def _outcome(test: pd.DataFrame, decision: Json) -> Json:
-    """What all the test rows get, then each group. This reports, and changes no choice."""
-    errors, threshold = errors_of(test), decision["threshold"]
-    accepted = test[PREFIX + decision["score"]].to_numpy() <= (
+def _outcome(test: pd.DataFrame, decision: Decision) -> Outcome:
+    """What all the test rows get, and each group. This reports, and changes no choice."""
+    errors, threshold = errors_of(test), decision.threshold
+    accepted = test[PREFIX + decision.score].to_numpy() <= (
         np.inf if threshold is None else threshold
     )
-    columns = {
-        "rows": 1,
-        "errors": errors,
-        "accepted": accepted,
-        "accepted_errors": errors & accepted,
-    }
-    sums = test[["group"]].assign(**columns).groupby("group", observed=True).sum()
+    sums = (
+        test[["group"]]
+        .assign(rows=1, errors=errors, accepted=accepted, accepted_errors=errors & accepted)
+        .groupby("group", observed=True)
+        .sum()
+    )
     parts = [(None, sums.sum()), *sums.iterrows()]
     counts = sums["accepted"].to_numpy(), sums["accepted_errors"].to_numpy()
-    return {
-        "groups": [{"group": group, **{k: int(v) for k, v in row.items()}} for group, row in parts],
-        "collapsed": has_collapsed(
-            cells_of(test).labels, test["prediction"].cat.codes.to_numpy(np.int64)
-        ),
-        "contradicts": threshold is not None
-        and contradicts(*counts, decision["target_risk"], decision["confidence"]),
-    }
+    target = decision.target_risk if threshold is not None else None
+    return Outcome(
+        groups=[GroupOutcome(group, **row.astype(int).to_dict()) for group, row in parts],
+        collapsed=is_collapsed(test),
+        contradicts=target is not None and contradicts(*counts, target, decision.confidence),
+    )

@@ -6,9 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from fairsure.data.sheet import Sheet
+from fairsure.data.writing import write_csv
 from fairsure.decision.model import ADDED, Model
 from fairsure.errors import FairsureError
-from fairsure.results.files import write_csv
 from fairsure.storage import write_table
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -20,10 +20,15 @@ def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: s
         raise FairsureError(f"{out} must end in .csv, .tsv or .parquet.")
     if out.resolve() == source.resolve():
         raise FairsureError(f"{out} is the input file: write the decisions to another.")
+    if out.exists() and out.stat().st_size and not _holds_decisions(out):
+        raise FairsureError(
+            f"{out} is in the way: only an earlier file of decisions is replaced. Move it away, or "
+            "choose another --out."
+        )
     sheet = Sheet.read(source, model._wanted, encoding, decimal)
     if taken := [name for name in ADDED if name in sheet]:
         raise FairsureError(f"{source} already has a column {taken[0]!r}: rename or remove it.")
-    table, generated = sheet.table, model._about["generated_data"]
+    table, generated = sheet.table, model._about.generated_data
     decisions = model._decide(sheet)
     if generated:
         decisions["note"] = "model trained on generated data"
@@ -41,3 +46,12 @@ def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: s
                 stacklevel=2,
             )
     return len(table)
+
+
+def _holds_decisions(path: Path) -> bool:
+    """Whether `predict` wrote this file, and nobody has added a column since."""
+    try:
+        columns = Sheet.read(path, ADDED, limit=1).columns
+    except FairsureError:
+        return False
+    return any(columns[-len(ours) :] == ours for ours in ([*ADDED], [*ADDED, "note"]))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,31 @@ import pyarrow as pa
 from fairsure.data.labelled import model_inputs
 from fairsure.data.sheet import Sheet
 from fairsure.data.tabular import TableEncoder
-from fairsure.decision.explain import doubts
+from fairsure.decision.record import Decision
 from fairsure.errors import FairsureError, listing
 from fairsure.models.weights import read_weights
+from fairsure.ownership import is_outdated
+from fairsure.records import from_json
 from fairsure.registry import load_plugin
 from fairsure.results.scored import apply_scores
-from fairsure.storage import read_json
+from fairsure.storage import Json, checksum, read_record
 from fairsure.uncertainty.base import Outputs, Score
 
 ADDED = ("prediction", "uncertainty", "abstain")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`model.json`. Where no model was chosen it holds only the first two."""
+
+    decision: Decision
+    generated_data: bool
+    classes: list[str] = field(default_factory=list)
+    text: str | None = None  # the column
+    table_encoder: TableEncoder | None = None
+    architecture: Json | None = None
+    score_options: Json = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)  # of the other files; none in format 1
 
 
 def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Model":
@@ -39,18 +56,32 @@ def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Model
 
 class Model:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._about = folder, read_json(folder / "model.json")
-        self.decision = self._about["decision"]
-        if self.decision["state"] == "none":
-            raise FairsureError(f"The study chose no model: {self.decision['reason']}.")
-        if (name := self.decision["score"]) not in Score.known():
+        self._folder, self._about = folder, read_record(folder / "model.json", Manifest)
+        self.decision = self._about.decision
+        if self.decision.state == "none":
+            raise FairsureError(f"The study chose no model: {self.decision.reason}.")
+        if (name := self.decision.score) not in Score.known():
             raise FairsureError(
                 f"The model's score {name!r} is a plug-in: give its file as --plugin."
             )
-        self._score = Score.named(name)(**self._about["score_options"])
-        self._table = TableEncoder.from_json(self._about["table_encoder"])
+        self._score = Score.named(name)(**self._about.score_options)
+        self._table, self._outdated = self._about.table_encoder, is_outdated(folder / "model.json")
+        # All is read now, so that a successor in the same folder cannot be mixed in later.
+        self._check_files()
         self._state = read_weights(folder / "score.safetensors")
         self._weights = read_weights(folder / "network.safetensors")
+        if self._about.architecture:
+            from fairsure.models.pretrained import load_tokenizer
+
+            self._tokenizer = load_tokenizer(folder / "tokenizer")
+
+    def _check_files(self) -> None:
+        for name, expected in self._about.checksums.items():
+            if not (path := self._folder / name).is_file() or checksum(path) != expected:
+                raise FairsureError(
+                    f"{path} is missing, damaged or another model's: its checksum is not the one "
+                    "in model.json. Copy the model again, or delete that file and rerun its study."
+                )
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
         """The prediction, uncertainty and abstain of each text, or of each row of a data frame."""
@@ -62,7 +93,7 @@ class Model:
                 if isinstance(rows, pd.Series)
                 else list(rows)
             )
-            rows = pd.DataFrame({self._about["text"] or "text": texts})
+            rows = pd.DataFrame({self._about.text or "text": texts})
         if rows.empty:
             return pd.DataFrame(columns=ADDED)
         table = pa.Table.from_pandas(
@@ -77,29 +108,33 @@ class Model:
         return (
             [c.name for c in self._table.columns]
             if self._table
-            else [self._about["text"] or "text", "text"]
+            else [self._about.text or "text", "text"]
         )
 
     def _decide(self, sheet: Sheet) -> pd.DataFrame:
-        inputs, notes = model_inputs(sheet, self._about["text"], self._table)
-        outputs, threshold = self._outputs(inputs), self.decision["threshold"]
+        inputs, notes = model_inputs(sheet, self._about.text, self._table)
+        outputs, threshold = self._outputs(inputs), self.decision.threshold
         (uncertainty,) = apply_scores(
             {"chosen": self._score}, {"chosen": self._state}, outputs
         ).values()
         if threshold is None:
             why = (
                 "set no target risk"
-                if self.decision["state"] == "no_target"
+                if self.decision.state == "no_target"
                 else "could not meet its target risk"
             )
             notes.append(f"The study {why}, so there is no threshold and `abstain` is empty.")
-        notes += doubts(self.decision)
-        if self._about["generated_data"]:
+        notes += self.decision.doubts()
+        if self._outdated:
+            notes.append(
+                "This model is from earlier settings: its study has no successor to it yet."
+            )
+        if self._about.generated_data:
             notes.append("This model was trained on generated data.")
         for note in notes:
             warnings.warn(note, stacklevel=3)
         abstain = [None] * len(sheet) if threshold is None else uncertainty > threshold
-        predictions = np.array(self._about["classes"], object)[outputs.logits.argmax(axis=1)]
+        predictions = np.array(self._about.classes, object)[outputs.logits.argmax(axis=1)]
         return pd.DataFrame(
             dict(zip(ADDED, (predictions, uncertainty, pd.array(abstain, "boolean")), strict=True))
         )
@@ -117,13 +152,11 @@ class Model:
         if isinstance(values, np.ndarray):
             inputs = Features(values, device)
         else:
-            from fairsure.models.pretrained import load_tokenizer, tokenise
+            from fairsure.models.pretrained import tokenise
 
-            architecture = Architecture(**self._about["architecture"])
-            tokenizer = load_tokenizer(self._folder / "tokenizer")
-            inputs = Tokens(
-                *tokenise(tokenizer, values.to_pylist(), architecture.max_tokens), device
-            )
+            architecture = from_json(Architecture, self._about.architecture)
+            tokens = tokenise(self._tokenizer, values.to_pylist(), architecture.max_tokens)
+            inputs = Tokens(*tokens, device)
         network, attack = (
             Network.restore(self._weights, architecture),
             "head_distance" in self._score.reads(),

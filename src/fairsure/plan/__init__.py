@@ -1,1 +1,1 @@
-"""A study as a graph of jobs, each named by a hash of all that decides its result."""
+"""A study as a graph of jobs, each named by a hash of what decides its result."""

@@ -1,40 +1,89 @@
-"""A hash of the code that a job runs: its modules, and all of ours that they import."""
+"""What stands for the code in a job's key: our declared revisions, and a plug-in's content."""
 
-import re
 from collections.abc import Iterable
-from functools import cache
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from fairsure.paths import PACKAGE
-from fairsure.plan.job import digest
+from fairsure.debiasing.base import Method
+from fairsure.registry import Registered, load_plugin
+from fairsure.storage import checksum, digest
+from fairsure.uncertainty.base import Score
 
-IMPORT = re.compile(
-    r"^\s*(?:from (fairsure[\w.]*) import (\([^)]*\)|.*)|import (fairsure[\w.]*))", re.MULTILINE
-)
+# Raise a stage's revision when a change moves what it writes: it then runs again, as does all that
+# follows it. A method or score has a `revision` of its own. tests/stored guards them all.
+REVISIONS = {
+    "generate": 1,
+    "download": 1,
+    "demo": 1,  # the demo's rows
+    "datasets": 1,  # the splits of the paper's data
+    "prepare": 1,
+    "encode": 1,
+    "train": 1,
+    "fairlib": 1,
+    "refit": 1,
+    "select": 1,
+    "predict": 1,
+    "score": 2,
+    "evaluate": 1,
+    "sweep": 1,
+    "recommend": 1,
+    "deploy": 1,
+    "install": 1,
+    "collect": 1,
+    "publish": 1,
+    "tables": 1,
+    "figures": 1,
+    "report": 1,
+    "partial": 1,
+}
 
 
-def code_digest(roots: Iterable[str]) -> str:
-    """`roots` are our modules' names, or absolute paths of other files."""
-    return _digest(tuple(roots))
+@dataclass(frozen=True)
+class Code:
+    """What a job runs."""
+
+    stage: str
+    parts: tuple[str, ...]  # our methods, scores or data sets, by name
+    revisions: dict[str, int]  # of the stage, its parts and what those extend, where not 1
+    plugins: dict[str, str]  # the checksum of each file
+
+    @classmethod
+    def of(cls, stage: str, uses: Iterable[str | type[Registered]] = ()) -> Self:
+        parts, plugins, revisions = [], {}, {stage: REVISIONS[stage]}
+        for used in uses:
+            if isinstance(used, str):
+                parts.append(used)
+                revisions[used] = REVISIONS[used]
+                continue
+            if file := used.plugin_file():
+                plugins[file] = checksum(Path(file))
+            else:
+                parts.append(used.name)
+            ours = (kind for kind in used.__mro__ if vars(kind).get("name") in _built_in())
+            revisions |= {vars(kind)["name"]: vars(kind).get("revision", 1) for kind in ours}
+        raised = {name: revision for name, revision in revisions.items() if revision != 1}
+        return cls(stage, tuple(parts), raised, plugins)
+
+    @property
+    def digest(self) -> str:
+        return digest([self.revisions, sorted(self.plugins.values())])
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.stage, *self.parts, *(Path(file).name for file in self.plugins)])
+
+    def load(self) -> bool:
+        """Load the plug-ins. False if they, or fairsure, have changed since the job was planned."""
+        for file in self.plugins:
+            load_plugin(Path(file))
+        ours = {name: vars(kind).get("revision", 1) for name, kind in _built_in().items()}
+        installed, used = ours | REVISIONS, {self.stage, *self.parts, *self.revisions}
+        return all(installed.get(name) == self.revisions.get(name, 1) for name in used) and all(
+            checksum(Path(file)) == expected for file, expected in self.plugins.items()
+        )
 
 
-@cache
-def _digest(roots: tuple[str, ...]) -> str:
-    pending = [_file(root) if root.split(".")[0] == "fairsure" else Path(root) for root in roots]
-    sources: dict[Path, str] = {}
-    while pending:
-        path = pending.pop()
-        if path in sources or not path.is_file():
-            continue
-        sources[path] = path.read_text(encoding="utf-8")
-        for package, names, module in IMPORT.findall(sources[path]):
-            parts = [_file(f"{package}.{name}") for name in re.findall(r"\w+", names)]
-            # `from package import module` does not run what the package re-exports.
-            only_modules = parts and all(part.is_file() for part in parts)
-            pending += parts if only_modules else [_file(package or module), *parts]
-    return digest(sorted(sources.values()))
-
-
-def _file(module: str) -> Path:
-    path = PACKAGE.joinpath(*module.split(".")[1:])
-    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+def _built_in() -> dict[str, type[Registered]]:
+    known: list[type[Registered]] = [*Method.known().values(), *Score.known().values()]
+    return {kind.name: kind for kind in known if not kind.plugin_file()}

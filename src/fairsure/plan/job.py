@@ -1,17 +1,33 @@
 """One job, with everything it needs to know, and a study's worth of them."""
 
-import hashlib
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from fairsure.storage import Json, read_json, write_json
+from fairsure.notes import Tags
+from fairsure.plan import settings
+from fairsure.plan.code import Code
+from fairsure.records import from_json, to_json
+from fairsure.storage import Json, digest, read_json, write_json
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+@dataclass(frozen=True)
+class Load:
+    """What a job's memory, time and device are worked out from."""
+
+    megabytes: int = 0  # of the setup's data
+    network: bool = False
+    encoder: bool = False
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The study's settings that decide where and how jobs run, and never what they give."""
+
+    device: str
+    threads: int
+    max_memory_mb: int
+    max_minutes: int
 
 
 @dataclass(frozen=True)
@@ -20,13 +36,12 @@ class Job:
 
     stage: str
     name: str
-    key: str  # a hash of the settings, the code and the keys of the inputs
-    tags: Json  # setup, debiasing, seed: whose job this is
-    settings: Json
+    key: str
+    tags: Tags
+    settings: settings.Settings
     inputs: dict[str, list[str]]  # by role
-    code: list[str]  # the modules and plug-in files that it runs
-    code_digest: str
-    context: Json = field(default_factory=dict)  # what cannot change the result, such as paths
+    code: Code
+    load: Load = Load()
     published: list[str] = field(default_factory=list)  # outputs with fixed names, if any
 
     @property
@@ -34,33 +49,47 @@ class Job:
         return f"{self.stage}/{self.name}" + ("" if self.published else f"-{self.key}")
 
     @property
+    def folder(self) -> str:
+        return f"cache/{self.id}"
+
+    @property
     def outputs(self) -> list[str]:
-        return self.published or [f"cache/{self.id}"]
+        """What Snakemake is told. It deletes those before a job, so a model is not among them."""
+        return [self.folder] if self.stage == "install" else self.published or [self.folder]
 
 
 @dataclass
 class Plan:
     folder: str
     jobs: dict[str, Job]
-    targets: dict[str, list[str]]  # by name, the outputs that each stands for
-    about: Json  # the resolved config and the code's versions
+    machine: Machine
+    stand_in: bool
+    targets: dict[str, list[str]] = field(default_factory=dict)  # the outputs of each, by name
 
     @cached_property
     def key(self) -> str:
-        return digest([sorted((job.id, job.key) for job in self.jobs.values()), self.about])
+        return digest(sorted((job.id, job.key) for job in self.jobs.values()))
 
     @property
     def file(self) -> Path:
         return Path(self.folder, "cache", "plans", f"{self.key}.json")
 
+    @property
+    def published(self) -> dict[str, Job]:
+        """The job behind each file or folder with a fixed name."""
+        return {name: job for job in self.jobs.values() for name in job.published}
+
     def save(self) -> Path:
-        """Freeze the plan, so that its jobs are deaf to later edits of the config."""
-        jobs = {name: vars(job) for name, job in self.jobs.items()}
-        write_json(self.file, {"folder": self.folder, "jobs": jobs, "about": self.about})
+        """Freeze the plan. Jobs read this file, so a later edit of the config cannot reach them."""
+        kinds = {name: type(job.settings).__name__ for name, job in self.jobs.items()}
+        write_json(self.file, to_json(self) | {"settings_types": kinds})
         return self.file
 
     @classmethod
     def load(cls, path: Path) -> "Plan":
-        saved = read_json(path)
-        jobs = {name: Job(**job) for name, job in saved["jobs"].items()}
-        return cls(saved["folder"], jobs, {}, saved["about"])
+        saved: Json = read_json(path)
+        plan = from_json(cls, saved)
+        for name, kind in saved["settings_types"].items():
+            typed = from_json(getattr(settings, kind), saved["jobs"][name]["settings"])
+            plan.jobs[name] = replace(plan.jobs[name], settings=typed)
+        return plan

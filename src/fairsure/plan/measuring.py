@@ -1,13 +1,14 @@
 """The jobs that follow a trained model: predict, score, evaluate."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairsure.config.load import options_of
 from fairsure.config.schema import Setup
-from fairsure.plan.data import Rows, size_of
-from fairsure.plan.graph import Graph, source_of
+from fairsure.notes import Tags
+from fairsure.plan.data import Rows, load_of
+from fairsure.plan.graph import Graph
 from fairsure.plan.job import Job
-from fairsure.storage import Json
+from fairsure.plan.settings import Evaluate, Options, Predict, Scoring
 from fairsure.uncertainty.base import Score
 
 
@@ -16,7 +17,7 @@ class Run:
     """One trained model, serving one or both evaluation splits."""
 
     name: str
-    tags: Json
+    tags: Tags
     splits: tuple[str, ...]
     train: Job
     refit: Job | None = None  # a post-hoc method's new last layer
@@ -30,10 +31,10 @@ class Run:
 class Measuring:
     def __init__(self, graph: Graph, setup: Setup, rows: Rows, ood: Rows | None) -> None:
         self.graph, self.setup, self.rows, self.ood = graph, setup, rows, ood
-        self.size = size_of(graph, setup)
-        self.network = self.size | {"network": True, "encoder": setup.model.fine_tune}
+        self.load = load_of(graph, setup)
+        self.network = replace(self.load, network=True, encoder=setup.model.fine_tune)
 
-    def scores(self, ood: bool = False, across_seeds: bool = False) -> dict[str, Json]:
+    def scores(self, ood: bool = False, across_seeds: bool = False) -> dict[str, Options]:
         setup = self.setup
         names = [s for s in setup.scores if not ood or s in (setup.ood_scores or setup.scores)]
         return {
@@ -49,20 +50,16 @@ class Measuring:
         if ood:
             scores = self.scores(ood).items()
             reads &= {read for name, given in scores for read in Score.named(name)(**given).reads()}
-        settings = {
-            "reads": sorted(reads),
-            "mc_passes": setup.mc_passes,
-            "mc_dropout": setup.mc_dropout,
-            "fast": setup.fast,
-            # A deployed model runs in float32, so its threshold must be set in float32.
-            "float32": setup.recommend,
-        }
+        # A deployed model runs in float32, so its threshold must be set in float32.
+        settings = Predict(
+            sorted(reads), setup.mc_passes, setup.mc_dropout, setup.fast, float32=setup.recommend
+        )
         return self.graph.add(
             "predict",
             run.name + "-ood" * ood,
             settings,
             tags=run.tags,
-            context=self.network,
+            load=self.network,
             prepare=rows.prepare,
             encode=rows.encode,
             train=run.train,
@@ -71,7 +68,7 @@ class Measuring:
 
     def measured(self, run: Run) -> Run:
         run.jobs["predict"] = self.predict(run)
-        ood = self.ood and "point" not in run.tags and self.scores(ood=True)
+        ood = self.ood and run.tags.point is None and self.scores(ood=True)
         if ood:
             run.jobs["ood_predict"] = self.predict(run, ood=True)
         self.score(run, [run])
@@ -79,7 +76,7 @@ class Measuring:
 
     def score(self, run: Run, members: list[Run]) -> None:
         """Score and evaluate the predictions of `members`: one run, or an ensemble's seeds."""
-        setup, across = self.setup, run is not members[0]
+        setup, across = self.setup, run.tags.seed is None
         for prefix in ("", "ood_"):
             scores = self.scores(bool(prefix), across)
             if not scores or f"{prefix}predict" not in members[0].jobs:
@@ -88,10 +85,10 @@ class Measuring:
             run.jobs[f"{prefix}score"] = self.graph.add(
                 "score",
                 name,
-                {"scores": scores, "eval_splits": run.splits},
+                Scoring(scores, run.splits),
                 tags=run.tags,
-                code=[source_of(Score.named(score)) for score in scores],
-                context=self.size,
+                uses=[Score.named(score) for score in scores],
+                load=self.load,
                 prepare=self.rows.prepare,
                 predict=[member.jobs["predict"] for member in members],
                 ood=[member.jobs["ood_predict"] for member in members] if prefix else None,
@@ -99,9 +96,9 @@ class Measuring:
             run.jobs[f"{prefix}evaluate"] = self.graph.add(
                 "evaluate",
                 name,
-                {"extra_metrics": setup.extra_metrics, "bootstrap": setup.bootstrap},
+                Evaluate(setup.extra_metrics, setup.bootstrap),
                 tags=run.tags,
-                context=self.size,
+                load=self.load,
                 score=run.jobs["score"],
                 ood=run.jobs["ood_score"] if prefix else None,
             )

@@ -1,7 +1,6 @@
 """The memory and time that a job asks a scheduler for."""
 
-from fairsure.plan.job import Job
-from fairsure.storage import Json
+from fairsure.plan.job import Job, Machine
 
 # Megabytes and minutes: a base, and an amount per megabyte of the setup's data.
 MEMORY = {
@@ -22,16 +21,16 @@ ENCODER_MEMORY = 5000
 ENCODER_SLOWDOWN = 3
 
 
-def memory_mb(job: Job, attempt: int, caps: Json) -> int:
+def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
     base, rate = MEMORY.get(job.stage, (1500, 2))
-    size = job.context.get("megabytes", 0)
+    size = job.load.megabytes
     need = base + rate * min(size, MOST_MEGABYTES) + 3 * size
-    need += ENCODER_MEMORY * job.context.get("encoder", False)
-    return min(round(need) * 2 ** (attempt - 1), caps["max_memory_mb"])
+    need += ENCODER_MEMORY * job.load.encoder
+    return min(round(need) * 2 ** (attempt - 1), machine.max_memory_mb)
 
 
-def minutes(job: Job, attempt: int, caps: Json) -> int:
+def minutes(job: Job, attempt: int, machine: Machine) -> int:
     base, rate = MINUTES.get(job.stage, (10, 0.05))
-    need = base + rate * min(job.context.get("megabytes", 0), MOST_MEGABYTES)
-    need *= ENCODER_SLOWDOWN if job.context.get("encoder") else 1
-    return min(round(need) * 2 ** (attempt - 1), caps["max_minutes"])
+    need = base + rate * min(job.load.megabytes, MOST_MEGABYTES)
+    need *= ENCODER_SLOWDOWN if job.load.encoder else 1
+    return min(round(need) * 2 ** (attempt - 1), machine.max_minutes)

@@ -1,26 +1,28 @@
 """All the runs of one setup."""
 
 from fairsure.config.schema import Setup
+from fairsure.notes import Tags
 from fairsure.plan.data import plan_rows
 from fairsure.plan.graph import Graph
+from fairsure.plan.hyperparameters import Hyperparameters
 from fairsure.plan.job import Job
 from fairsure.plan.measuring import Measuring, Run
 from fairsure.plan.settings import Settings
-from fairsure.plan.training import Training
+from fairsure.plan.training import Training, label
 
 
 class SetupPlan:
     def __init__(self, graph: Graph, name: str, setup: Setup) -> None:
         self.graph, self.name, self.setup = graph, name, setup
-        self.settings = Settings(setup)
+        self.hyperparameters = Hyperparameters(setup)
         self.rows, self.ood = plan_rows(graph, name, setup)
         self.measuring = Measuring(graph, setup, self.rows, self.ood)
-        self.training = Training(name, self.settings, self.measuring)
+        self.training = Training(name, self.hyperparameters, self.measuring)
         self.runs = [
             self.measuring.measured(self.training.run(method, seed, splits))
             for method in setup.methods
             for seed in setup.seeds
-            for splits in self.settings.sharing(method)
+            for splits in self.hyperparameters.sharing(method)
         ]
         self.runs += self._ensembles()
         self.sweep = self._sweep() if setup.sweep else []
@@ -35,29 +37,21 @@ class SetupPlan:
             return []
         ensembles = []
         for method in self.setup.methods:
-            for splits in self.settings.sharing(method):
-                members = [
-                    r for r in self.runs if (r.tags["debiasing"], r.splits) == (method, splits)
-                ]
-                name = self.training.label({"debiasing": method, "seed": "ensemble"}, splits)
-                run = Run(name, {"setup": self.name, "debiasing": method}, splits, members[0].train)
+            for splits in self.hyperparameters.sharing(method):
+                members = [r for r in self.runs if (r.tags.debiasing, r.splits) == (method, splits)]
+                tags = Tags(setup=self.name, debiasing=method)
+                run = Run(label(tags, splits), tags, splits, members[0].train)
                 self.measuring.score(run, members)
                 ensembles.append(run)
         return ensembles
 
     def _sweep(self) -> list[Job]:
-        """Every point of every method's grid, on the first split's test set, with one seed."""
-        split, seed = self.setup.eval_splits[0], self.setup.seeds[0]
-        evaluations = []
+        """Every point of every method's grid, on the main split's test set, with one seed."""
+        split, runs = self.setup.main_split, []
         for method in self.setup.methods:
-            if points := self.training.points(split, method):
-                evaluations += [self.measuring.measured(run).jobs["evaluate"] for run in points]
-            else:
-                splits = next(group for group in self.settings.sharing(method) if split in group)
-                evaluations.append(
-                    self.measuring.measured(self.training.run(method, seed, splits)).jobs[
-                        "evaluate"
-                    ]
-                )
-        tags = {"setup": self.name, "eval_split": split}
-        return [self.graph.add("sweep", self.name, {}, tags=tags, points=evaluations)]
+            splits = next(group for group in self.hyperparameters.sharing(method) if split in group)
+            points = self.training.points(split, method)
+            runs += points or [self.training.run(method, self.setup.seeds[0], splits)]
+        evaluations = [self.measuring.measured(run).jobs["evaluate"] for run in runs]
+        tags = Tags(setup=self.name, eval_split=split)
+        return [self.graph.add("sweep", self.name, Settings(), tags=tags, points=evaluations)]

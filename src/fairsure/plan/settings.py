@@ -1,63 +1,160 @@
-"""The hyperparameters and grids that a setup gives each method and evaluation split."""
+"""What each stage is told. All of it enters the job's key, but for fields marked `compare=False`.
 
-from itertools import product
+A field at its default stays out of the key. So a field that is added later must default to what
+was done before it existed, and that default must never change.
+"""
 
-from fairsure.config.load import options_of, training_with
-from fairsure.config.schema import Setup
-from fairsure.debiasing.base import Method
-from fairsure.errors import FairsureError
+from dataclasses import dataclass, field
+
+from fairsure.data.labelled import Columns
+from fairsure.notes import Note
+from fairsure.report.views import Legend, View
+from fairsure.results.lineage import About
 from fairsure.storage import Json
+from fairsure.training.recipe import Recipe
 
-TRANSFORMER_GRID: Json = {
-    "batch_size": [16, 32],
-    "learning_rate": [1e-6, 5e-6, 1e-5, 3e-5, 5e-5],
-    "weight_decay": [0, 1e-4],
-}
-MLP_GRID: Json = {
-    "batch_size": [64, 128, 256, 512, 1024],
-    "learning_rate": [1e-2, 5e-3, 3e-3, 1e-3, 5e-4, 1e-4],
-    "dropout": [0, 0.1, 0.2, 0.3],
-}
+Options = Json  # of a method or score, which declares their names and types itself
 
 
+@dataclass(frozen=True)
 class Settings:
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        searched = set(self.training_grid()[0]) if setup.search else set()
-        for method, fixed in setup.method_training.items():
-            if both := searched & set(fixed):
-                raise FairsureError(
-                    f"method_training.{method} sets {min(both)}, which the search tunes."
-                )
+    """Also the settings of a stage that has none."""
 
-    def training(self, split: str, method: str) -> Json:
-        balanced = self.setup.balanced.training if split == "balanced" else {}
-        own = self.setup.method_training.get(method, {})
-        return training_with(self.setup.training, balanced, own)
 
-    def options(self, split: str, method: str, point: Json | None = None) -> Json:
-        balanced = self.setup.balanced.method_options if split == "balanced" else {}
-        given = self.setup.method_options.get(method, {}), balanced.get(method, {})
-        return options_of(Method.named(method), *given, point or {})
+@dataclass(frozen=True)
+class Generate(Settings):
+    what: str  # "sources" or "encoders"
 
-    def grid(self, method: str) -> list[Json]:
-        return self.setup.grid.methods.get(method, list(Method.named(method).grid))
 
-    def training_grid(self) -> list[Json]:
-        usual = TRANSFORMER_GRID if self.setup.model.fine_tune else MLP_GRID
-        values = self.setup.grid.training or usual
-        points = (dict(zip(values, point, strict=True)) for point in product(*values.values()))
-        typed = (training_with(self.setup.training, point) for point in points)
-        return [{key: point[key] for key in values} for point in typed]
+@dataclass(frozen=True)
+class DownloadEncoder(Settings):
+    encoder: str
+    revision: str | None
 
-    def sharing(self, method: str, base: bool = False) -> list[tuple[str, ...]]:
-        """The evaluation splits, together where one run can serve them all."""
-        setup, splits = self.setup, self.setup.eval_splits
-        alike = all(
-            self.training(split, method) == self.training(splits[0], method)
-            and self.options(split, "standard" if base else method)
-            == self.options(splits[0], "standard" if base else method)
-            for split in splits
-        )
-        together = alike and setup.share_runs and not setup.search and setup.engine == "fairsure"
-        return [tuple(splits)] if together else [(split,) for split in splits]
+
+@dataclass(frozen=True)
+class DownloadSource(Settings):
+    source: str
+    copy: str | None  # the checksum of the user's own copy
+    checksums: dict[str, str]
+    stand_in: bool
+    copy_path: str | None = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Prepare(Settings):
+    part: str  # "labelled" or "ood"
+    source: str
+    columns: Columns
+    stand_in: bool
+    sample: float
+    checksums: dict[str, str]
+    files: dict[str, str] = field(compare=False)  # by split, or by OOD set
+
+
+@dataclass(frozen=True)
+class PrepareLabelled(Prepare):
+    split_seed: int
+    calibration_share: float
+
+
+@dataclass(frozen=True)
+class TextModel:
+    fine_tune: bool
+    pooling: str
+    max_tokens: int
+    checksum: str | None = None  # of the user's folder
+
+
+@dataclass(frozen=True)
+class Encode(Settings):
+    part: str
+    model: TextModel | None  # None where the rows come with features
+    made_up: str | None
+    folder: str | None = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Train(Settings):
+    method: str
+    training: Recipe
+    options: Options
+    eval_splits: tuple[str, ...]
+    fast: bool
+    keep_weights: bool
+
+
+@dataclass(frozen=True)
+class Refit(Settings):
+    options: Options
+    eval_splits: tuple[str, ...]
+    method: str = field(compare=False)  # the job's tags hold it too
+
+
+@dataclass(frozen=True)
+class Select(Settings):
+    part: str  # "training" or "options"
+    criterion: str
+
+
+@dataclass(frozen=True)
+class Predict(Settings):
+    reads: list[str]
+    mc_passes: int
+    mc_dropout: float
+    fast: bool
+    float32: bool
+
+
+@dataclass(frozen=True)
+class Scoring(Settings):
+    scores: dict[str, Options]
+    eval_splits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Evaluate(Settings):
+    extra_metrics: bool
+    bootstrap: int
+
+
+@dataclass(frozen=True)
+class Recommend(Settings):
+    scores: list[str]
+    target_risk: float | None
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Deploy(Settings):
+    scores: dict[str, Options]
+    text: str | None
+    stand_in: bool
+
+
+@dataclass(frozen=True)
+class Collect(Settings):
+    notes: list[Note]
+
+
+@dataclass(frozen=True)
+class Publish(Settings):
+    about: About
+
+
+@dataclass(frozen=True)
+class Draw(Settings):
+    view: View
+    legend: Legend
+
+
+@dataclass(frozen=True)
+class Report(Settings):
+    views: list[View]
+    legend: Legend
+    about: About
+
+
+@dataclass(frozen=True)
+class Partial(Report):
+    results: list[str]  # the folders that a finished study has

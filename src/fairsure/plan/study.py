@@ -1,6 +1,5 @@
 """A whole study as a plan: its setups' jobs, then what is published from them."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 from fairsure import __version__
@@ -8,19 +7,26 @@ from fairsure.config.load import options_of
 from fairsure.config.schema import Study
 from fairsure.debiasing.base import Method
 from fairsure.errors import FairsureError
-from fairsure.paper.outputs import paper_views
-from fairsure.paths import PACKAGE
-from fairsure.plan.graph import Graph, source_of
-from fairsure.plan.job import Job, Plan, digest
+from fairsure.notes import Tags
+from fairsure.plan.graph import Graph
+from fairsure.plan.job import Job, Machine, Plan
 from fairsure.plan.runs import SetupPlan
-from fairsure.report.views import Legend, Scope, study_views
-from fairsure.results.files import PUBLISHED
-from fairsure.storage import Json
+from fairsure.plan.settings import (
+    Collect,
+    Deploy,
+    Draw,
+    Partial,
+    Publish,
+    Recommend,
+    Report,
+    Settings,
+)
+from fairsure.report.files import PUBLISHED
+from fairsure.report.paper import paper_views
+from fairsure.report.views import Configured, Legend, Need, Scope, study_views
+from fairsure.results.lineage import About
+from fairsure.storage import digest
 from fairsure.uncertainty.base import Score
-
-# What the views read beside Python.
-TEMPLATES = [str(path) for path in (PACKAGE / "report/templates").iterdir()]
-FIGURES_OF_THE_PAPER = [str(PACKAGE / "paper/published/results.csv")]
 
 
 def plan_study(study: Study) -> Plan:
@@ -31,14 +37,8 @@ def plan_study(study: Study) -> Plan:
     ]
     everything = [job for plan in setups.values() for job in _results(plan)]
     everything += [recommend for recommend, _ in decisions]
-    collect = graph.add("collect", study.name, {}, results=everything)
-    legend = asdict(_legend(study, setups))
-    about = {
-        "config": study.model_dump(mode="json"),
-        "fairsure": __version__,
-        "code": study.trained_with or f"code-{digest(graph.training_code)}",
-        "training_code": graph.training_code,
-    }
+    collect = graph.add("collect", study.name, Collect(study.kept_defaults), results=everything)
+    legend, about = _legend(study, setups), _about(graph)
     scopes = [_scope(plan) for plan in setups.values()]
     views = study_views(scopes)
     if study.base in ("paper", "miniature"):
@@ -47,35 +47,45 @@ def plan_study(study: Study) -> Plan:
         view.name: graph.add(
             view.kind,
             view.name,
-            {"view": asdict(view), "legend": legend},
+            Draw(view, legend),
             published=view.files,
-            code=FIGURES_OF_THE_PAPER * (view.draw == "reproduction"),
-            results=[job for need in view.needs for job in _needed(setups, collect, **need)],
+            results=[job for need in view.needs for job in _needed(setups, collect, need)],
         )
         for view in views
     }
-    whole = {"views": [asdict(view) for view in views], "legend": legend, "about": about}
-    figures = [job for job in drawn.values() if job.stage == "figures"]
     final = [
-        graph.add("publish", "results", {"about": about}, published=PUBLISHED, results=collect),
+        graph.add("publish", "results", Publish(about), published=PUBLISHED, results=collect),
         graph.add(
             "report",
             "report",
-            whole,
+            Report(views, legend, about),
             published=["report.html"],
-            code=TEMPLATES + FIGURES_OF_THE_PAPER,
             results=collect,
-            figures=figures,
+            figures=[job for job in drawn.values() if job.stage == "figures"],
         ),
         *drawn.values(),
-        *(deploy for _, deploy in decisions),
+        *(install for _, install in decisions),
     ]
     # The finished folders are looked up when this job runs, so they are not its inputs.
-    expected = whole | {"results": [job.outputs[0] for job in everything]}
+    expected = Partial(views, legend, about, [job.folder for job in everything])
     graph.add("partial", "report", expected, published=["partial"])
     targets = {name: job.outputs for name, job in drawn.items()}
     targets["all"] = [path for job in final for path in job.outputs]
-    return Plan(study.folder.as_posix(), graph.jobs, targets, about)
+    machine = Machine(
+        study.device, study.threads, study.cluster.max_memory_mb, study.cluster.max_minutes
+    )
+    return Plan(study.folder.as_posix(), graph.jobs, machine, study.stand_in, targets)
+
+
+def _about(graph: Graph) -> About:
+    study, training_code = graph.study, graph.keys.training_code
+    return About(
+        fairsure=__version__,
+        config=study.model_dump(mode="json"),
+        config_digest=digest(study.model_dump(mode="json", exclude_defaults=True)),
+        code=study.trained_with or f"code-{digest(training_code)}",
+        training_code=training_code,
+    )
 
 
 def _results(plan: SetupPlan) -> list[Job]:
@@ -83,34 +93,27 @@ def _results(plan: SetupPlan) -> list[Job]:
     return [*prepared, *plan.training.choices.values(), *plan.evaluations(ood=True), *plan.sweep]
 
 
-def _needed(
-    setups: dict[str, SetupPlan],
-    collect: Job,
-    what: str,
-    setup: str = "",
-    eval_split: str | None = None,
-    methods: list[str] | None = None,
-) -> list[Job]:
+def _needed(setups: dict[str, SetupPlan], collect: Job, need: Need) -> list[Job]:
     """The jobs behind one of a view's needs."""
-    if what == "everything":
+    if need.what == "everything":
         return [collect]
-    plan = setups[setup]
+    plan = setups[need.setup]
     prepared = [plan.rows.prepare]
     jobs = {
         "rows": prepared,
         "ood_rows": [plan.ood.prepare] if plan.ood else [],
         "choices": list(plan.training.choices.values()),
-        "runs": prepared + plan.evaluations(eval_split),
-        "ood_runs": prepared + plan.evaluations(eval_split, ood=True),
+        "runs": prepared + plan.evaluations(need.eval_split),
+        "ood_runs": prepared + plan.evaluations(need.eval_split, ood=True),
         "sweep": plan.sweep,
-    }[what]
-    return [job for job in jobs if not methods or job.tags.get("debiasing") in (None, *methods)]
+    }[need.what]
+    return [job for job in jobs if not need.methods or job.tags.debiasing in (None, *need.methods)]
 
 
 def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
-    """The jobs that choose a model and threshold, and that pack them for `fairsure predict`."""
-    setup, split = plan.setup, plan.setup.eval_splits[0]
-    runs = [run for run in plan.runs if split in run.splits and "seed" in run.tags]
+    """The jobs that choose a model and threshold, and that put them in the study's folder."""
+    setup, split = plan.setup, plan.setup.main_split
+    runs = [run for run in plan.runs if split in run.splits and run.tags.seed is not None]
     options = {n: options_of(Score.named(n), setup.score_options.get(n, {})) for n in setup.scores}
     scores = {name: Score.named(name)(**given) for name, given in options.items()}
     # Sampled scores change from call to call, so no threshold on them could be kept.
@@ -119,47 +122,43 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         raise FairsureError(
             "A recommendation needs a score with no MC passes: add sr, or set recommend: false."
         )
-    folder = "model" if setups == 1 else f"models/{plan.name}"
-    if (place := graph.study.folder / folder).exists() and not (place / "model.json").exists():
-        raise FairsureError(
-            f"{place} is not fairsure's and would be replaced. Choose another --out."
-        )
-    tags = {"setup": plan.name, "eval_split": split}
+    tags = Tags(setup=plan.name, eval_split=split)
     recommend = graph.add(
         "recommend",
         plan.name,
-        {"scores": steady, "target_risk": setup.target_risk, "confidence": setup.confidence},
+        Recommend(steady, setup.target_risk, setup.confidence),
         tags=tags,
-        context=plan.measuring.size,
+        load=plan.measuring.load,
         score=[run.jobs["score"] for run in runs],
         prepare=plan.rows.prepare,
     )
     deploy = graph.add(
         "deploy",
         plan.name,
-        {"scores": options, "text": setup.data.text, "stand_in": graph.study.stand_in},
+        Deploy(options, setup.data.text, graph.study.stand_in),
         tags=tags,
-        code=[source_of(Score.named(name)) for name in steady],
-        context=plan.measuring.size,
-        published=[folder],
+        uses=[Score.named(name) for name in steady],
+        load=plan.measuring.load,
         recommend=recommend,
         prepare=plan.rows.prepare,
         encode=plan.rows.encode,
         predict=[run.jobs["predict"] for run in runs],
         train=[run.train for run in runs],
     )
-    return recommend, deploy
+    place = "model" if setups == 1 else f"models/{plan.name}"
+    return recommend, graph.add("install", plan.name, Settings(), published=[place], deploy=deploy)
 
 
 def _scope(plan: SetupPlan) -> Scope:
     setup = plan.setup
     scores = [s for s in setup.scores if len(setup.seeds) > 1 or not Score.named(s).across_seeds]
-    settings: Json = {
-        split: {
-            "training": plan.settings.training(split, ""),
-            "method_training": setup.method_training,
-            "options": {method: plan.settings.options(split, method) for method in setup.methods},
-        }
+    given = plan.hyperparameters
+    settings: dict[str, Configured] = {
+        split: Configured(
+            given.training(split, ""),
+            setup.method_training,
+            {method: given.options(split, method) for method in setup.methods},
+        )
         for split in setup.eval_splits
     }
     return Scope(
@@ -176,7 +175,7 @@ def _scope(plan: SetupPlan) -> Scope:
         sweep=setup.sweep,
         recommend=setup.recommend,
         settings=settings,
-        grids={method: plan.settings.grid(method) for method in setup.methods},
+        grids={method: given.grid(method) for method in setup.methods},
     )
 
 

@@ -1,133 +1,130 @@
 """The jobs that train one setup's models, and the search that tunes them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fairsure.debiasing.base import Method, PostHoc
 from fairsure.errors import FairsureError
-from fairsure.paths import PIPELINE
-from fairsure.plan.graph import source_of
+from fairsure.notes import Tags
+from fairsure.plan.hyperparameters import Hyperparameters
 from fairsure.plan.job import Job
 from fairsure.plan.measuring import Measuring, Run
-from fairsure.plan.settings import Settings
-from fairsure.storage import Json
+from fairsure.plan.settings import Options, Refit, Select, Train
+from fairsure.training.recipe import Recipe
 
 FAIRLIB_METHODS = {"standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "btj"}
 
 
+def label(tags: Tags, splits: Sequence[str]) -> str:
+    parts = [tags.setup, tags.debiasing, "ensemble" if tags.seed is None else tags.seed]
+    parts += list(splits) * (len(splits) == 1) + ["point"] * (tags.point is not None)
+    return "-".join(map(str, parts))
+
+
 class Training:
-    def __init__(self, name: str, settings: Settings, measuring: Measuring) -> None:
-        self.name, self.settings, self.measuring = name, settings, measuring
+    def __init__(self, name: str, hyperparameters: Hyperparameters, measuring: Measuring) -> None:
+        self.name, self.hyperparameters, self.measuring = name, hyperparameters, measuring
         self.graph, self.setup, self.rows = measuring.graph, measuring.setup, measuring.rows
-        self.choices: dict[tuple[str, str], Job] = {}  # the search's, by split and step
+        self.choices: dict[tuple[str, str, str], Job] = {}  # the search's, by split, part, method
 
     def run(
-        self, method: str, seed: int, splits: tuple[str, ...], point: Json | None = None
+        self, method: str, seed: int, splits: tuple[str, ...], point: Options | None = None
     ) -> Run:
         """A method's final run, or its run at one `point` of its grid."""
-        split, kind = splits[0], Method.named(method)
+        given, kind = self.hyperparameters, Method.named(method)
+        split = splits[0]  # splits that share a run have the same settings
         tuned = [self._choose_training(split)] if self.setup.search else []
         own = []
-        if self.setup.search and point is None and self.settings.grid(method):
+        if self.setup.search and point is None and given.grid(method):
             own = [self._choose_options(split, method)]
-        tags = {"setup": self.name, "debiasing": method, "seed": seed}
-        tags |= {"point": point} if point is not None else {}
-        options = self.settings.options(split, method, point)
+        tags = Tags(setup=self.name, debiasing=method, seed=seed, point=point)
+        training, options = given.training(split, method), given.options(split, method, point)
         if not issubclass(kind, PostHoc):
-            training = self.settings.training(split, method)
-            return self._trained(tags, splits, training, options, [*tuned, *own])
-        shared = next(group for group in self.settings.sharing(method, base=True) if split in group)
-        # Where its settings differ from Standard's, the model under it is its own, troubles too.
-        alike = self.settings.training(split, method) == self.settings.training(split, "standard")
-        base_tags = {"setup": self.name, "debiasing": "standard" if alike else method, "seed": seed}
-        base = self._trained(base_tags, shared, self.settings.training(split, method), {}, tuned)
-        name = self.label(tags, splits)
+            return self._trained(method, tags, splits, training, options, [*tuned, *own])
+        # A post-hoc method starts from Standard's model. With other training settings it needs
+        # its own copy, tagged with its name, so that a collapse there counts against it.
+        owner = "standard" if training == given.training(split, "standard") else method
+        shared = next(group for group in given.sharing(method, base=True) if split in group)
+        base_tags = Tags(setup=self.name, debiasing=owner, seed=seed)
+        base = self._trained("standard", base_tags, shared, training, {}, tuned)
         refit = self.graph.add(
             "refit",
-            name,
-            {"options": options, "eval_splits": splits},
+            label(tags, splits),
+            Refit(options, splits, method),
             tags=tags,
-            code=[source_of(kind)],
-            context=self.measuring.size,
+            uses=[kind],
+            load=self.measuring.load,
             prepare=self.rows.prepare,
             predict=self.measuring.predict(base),
             tuned=own,
         )
-        return Run(name, tags, splits, base.train, refit)
-
-    def label(self, tags: Json, splits: Sequence[str]) -> str:
-        parts = [self.name, tags["debiasing"], str(tags["seed"])]
-        return "-".join(parts + list(splits) * (len(splits) == 1) + ["point"] * ("point" in tags))
+        return Run(refit.name, tags, splits, base.train, refit)
 
     def _trained(
-        self, tags: Json, splits: tuple[str, ...], training: Json, options: Json, tuned: list[Job]
+        self,
+        method: str,
+        tags: Tags,
+        splits: tuple[str, ...],
+        training: Recipe,
+        options: Options,
+        tuned: list[Job],
     ) -> Run:
-        setup, own = self.setup, tags["debiasing"]
-        method = "standard" if issubclass(Method.named(own), PostHoc) else own
+        setup, ours = self.setup, self.setup.engine == "fairsure"
+        if not ours and method not in FAIRLIB_METHODS:
+            raise FairsureError(f"The fairlib engine has no method {method!r}.")
         # A grid point needs only its validation results, unless the sweep goes on to test it.
-        swept = setup.sweep and splits == (setup.eval_splits[0],) and method != "standard"
-        settings = {
-            "method": method,
-            "training": training,
-            "options": options,
-            "eval_splits": splits,
-            "fast": setup.fast,
-            "keep_weights": "point" not in tags or swept,
-        }
-        stage, code, context = "train", [source_of(Method.named(method))], self.measuring.network
-        if setup.engine == "fairlib":
-            if method not in FAIRLIB_METHODS:
-                raise FairsureError(f"The fairlib engine has no method {method!r}.")
-            stage, code, context = (
-                "fairlib",
-                [str(PIPELINE / "scripts/fairlib_train.py")],
-                self.measuring.size,
-            )
-        name = self.label(tags, splits) + "-base" * (method != own)
+        swept = setup.sweep and splits == (setup.main_split,) and method != "standard"
         job = self.graph.add(
-            stage,
-            name,
-            settings,
+            "train" if ours else "fairlib",
+            label(tags, splits) + "-base" * (method != tags.debiasing),
+            Train(method, training, options, splits, setup.fast, tags.point is None or swept),
             tags=tags,
-            code=code,
-            context=context,
+            uses=[Method.named(method)] if ours else [],
+            load=self.measuring.network if ours else self.measuring.load,
             prepare=self.rows.prepare,
             encode=self.rows.encode,
             tuned=tuned,
         )
-        return Run(name, tags, splits, job)
+        return Run(job.name, tags, splits, job)
 
     def _choose_training(self, split: str) -> Job:
         """Step 1 of the search: the Standard model with the best validation accuracy."""
-        if (split, "training") not in self.choices:
-            tags = {"setup": self.name, "debiasing": "standard", "seed": self.setup.seeds[0]}
-            training = self.settings.training(split, "standard")
+        if (split, "training", "standard") not in self.choices:
+            tags = Tags(setup=self.name, debiasing="standard", seed=self.setup.seeds[0])
+            usual = self.hyperparameters.training(split, "standard")
             points = [
-                self._trained(tags | {"point": point}, (split,), training | point, {}, [])
-                for point in self.settings.training_grid()
+                self._trained(
+                    "standard",
+                    replace(tags, point=point),
+                    (split,),
+                    replace(usual, **point),
+                    {},
+                    [],
+                )
+                for point in self.hyperparameters.training_grid()
             ]
-            self._select(split, "training", "standard", "accuracy", points)
-        return self.choices[split, "training"]
+            self._select(split, "standard", Select("training", "accuracy"), points)
+        return self.choices[split, "training", "standard"]
 
     def _choose_options(self, split: str, method: str) -> Job:
         """Step 2: each method's options with the best balanced DTO on validation."""
-        if (split, f"options of {method}") not in self.choices:
-            self._select(split, "options", method, "balanced_dto", self.points(split, method))
-        return self.choices[split, f"options of {method}"]
+        if (split, "options", method) not in self.choices:
+            points = self.points(split, method)
+            self._select(split, method, Select("options", "balanced_dto"), points)
+        return self.choices[split, "options", method]
 
     def points(self, split: str, method: str) -> list[Run]:
         typed = [
-            {key: self.settings.options(split, method, point)[key] for key in point}
-            for point in self.settings.grid(method)
+            {key: self.hyperparameters.options(split, method, point)[key] for key in point}
+            for point in self.hyperparameters.grid(method)
         ]
         return [self.run(method, self.setup.seeds[0], (split,), point) for point in typed]
 
-    def _select(self, split: str, part: str, method: str, criterion: str, runs: list[Run]) -> None:
-        self.choices[split, part if part == "training" else f"options of {method}"] = (
-            self.graph.add(
-                "select",
-                f"{self.name}-{method}-{split}",
-                {"part": part, "criterion": criterion},
-                tags={"setup": self.name, "debiasing": method, "eval_split": split},
-                points=[run.final for run in runs],
-            )
+    def _select(self, split: str, method: str, settings: Select, runs: list[Run]) -> None:
+        self.choices[split, settings.part, method] = self.graph.add(
+            "select",
+            f"{self.name}-{method}-{split}",
+            settings,
+            tags=Tags(setup=self.name, debiasing=method, eval_split=split),
+            points=[run.final for run in runs],
         )

@@ -1,7 +1,8 @@
 """The few plain sentences that a report opens with."""
 
-from fairsure.decision.explain import decision_of, explain, who_pays
+from fairsure.decision.record import Decision, decision_of
 from fairsure.errors import listing
+from fairsure.report.explain import explain, who_pays
 from fairsure.report.views import Legend, Panel, Scope
 from fairsure.report.wording import number
 from fairsure.results.comparisons import verdict, widening
@@ -59,13 +60,12 @@ def _comparison(results: Results, legend: Legend, panels: list[Panel]) -> list[s
             "equally often "
             "in every group.",
         ]
-    fairer = against_standard(panel, "fairness", best)
+    fairer, reliability = against_standard(panel, "fairness", best), ""
     if fairness[best] <= fairness[base] or fairer == "tie":
         point = "The fairest debiased model is not clearly fairer than Standard, the plain model."
     else:
-        point = RELIABILITY.get(
-            against_standard(panel, "rc_auc", best, score), f"{name} is the fairest."
-        )
+        reliability = against_standard(panel, "rc_auc", best, score)
+        point = RELIABILITY.get(reliability, f"{name} is the fairest.")
     sentences = [
         point,
         f"On the {panel.eval_split} test set, {name}, the fairest debiased model, takes fairness "
@@ -81,7 +81,7 @@ def _comparison(results: Results, legend: Legend, panels: list[Panel]) -> list[s
         if method != best and against_standard(panel, "fairness", method) == "better"
         if against_standard(panel, "rc_auc", method, score) in ("tie", "better")
     ]
-    if free and point == RELIABILITY["worse"]:
+    if free and reliability == "worse":
         sentences[0] = "Yes for the fairest model, but not for all."
         sentences.append(
             f"Fairer than Standard with no measurable loss of reliability: {listing(free)}."
@@ -93,10 +93,10 @@ def _comparison(results: Results, legend: Legend, panels: list[Panel]) -> list[s
     return sentences
 
 
-def _widening(results: Results, panel: Panel, chosen: dict) -> list[str]:
-    if "debiasing" not in chosen:
+def _widening(results: Results, panel: Panel, chosen: Decision) -> list[str]:
+    if chosen.state == "none":
         return []
-    run = {key: chosen[key] for key in ("debiasing", "seed", "score")}
+    run = {"debiasing": chosen.debiasing, "seed": chosen.seed, "score": chosen.score}
     curve = results.where("curves", **panel.where, **run, group=None).set_index("coverage")
     if curve.empty or not (at := widening(curve)):
         return []

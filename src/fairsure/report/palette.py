@@ -18,8 +18,8 @@ BUILT_IN = 10
 
 def place_of(method: str, legend: Legend) -> int:
     """Our methods have fixed places; a user's follow in turn."""
-    added = [name for name, entry in legend.methods.items() if entry["order"] >= BUILT_IN]
-    return BUILT_IN + added.index(method) if method in added else legend.methods[method]["order"]
+    added = [name for name, entry in legend.methods.items() if entry.order >= BUILT_IN]
+    return BUILT_IN + added.index(method) if method in added else legend.methods[method].order
 
 
 def colour(place: int) -> str:

@@ -1,22 +1,31 @@
 """Which tables and figures a study has. A view names a drawing function and what it shows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 from fairsure.registry import Registered
 from fairsure.storage import Json
+from fairsure.training.recipe import Recipe
 
 GENERATED = "Generated data: these numbers say nothing about real people or models."
 ENSEMBLE = "ensemble"
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A method or score."""
+
+    title: str
+    description: str = ""
+    order: int = Registered.order
+
+
+@dataclass(frozen=True)
 class Legend:
     """How things are named and ordered, the same in every view."""
 
-    methods: dict[str, Json]
-    scores: dict[str, Json]
+    methods: dict[str, Entry]
+    scores: dict[str, Entry]
     setups: dict[str, str]
     stand_in: bool
 
@@ -28,22 +37,28 @@ class Legend:
         setups: dict[str, str],
         stand_in: bool,
     ) -> "Legend":
-        def entries(kinds: Iterable[type[Registered]]) -> dict[str, Json]:
-            return {
-                k.name: {"title": k.title, "description": k.description, "order": k.order}
-                for k in kinds
-            }
+        def entries(kinds: Iterable[type[Registered]]) -> dict[str, Entry]:
+            return {kind.name: Entry(kind.title, kind.description, kind.order) for kind in kinds}
 
         return cls(entries(methods), entries(scores), setups, stand_in)
 
     def method(self, name: str) -> str:
-        return self.methods.get(name, {}).get("title", name)
+        return self.methods.get(name, Entry(name)).title
 
     def score(self, name: str) -> str:
-        return self.scores.get(name, {}).get("title", name)
+        return self.scores.get(name, Entry(name)).title
 
     def panel(self, panel: "Panel") -> str:
         return f"{self.setups[panel.scope.setup]}, {panel.eval_split} test set"
+
+
+@dataclass(frozen=True)
+class Configured:
+    """The hyperparameters of one evaluation split, before any search."""
+
+    training: Recipe
+    method_training: dict[str, Json]
+    options: dict[str, Json]
 
 
 @dataclass(frozen=True)
@@ -63,8 +78,12 @@ class Scope:
     search: bool = False
     headline: str = "huq"  # the score to show where there is room for one, if the setup has it
     sweep: bool = False
-    settings: Json = field(default_factory=dict)  # by evaluation split, as configured
-    grids: Json = field(default_factory=dict)
+    settings: dict[str, Configured] = field(default_factory=dict)  # by evaluation split
+    grids: dict[str, list[Json]] = field(default_factory=dict)  # by method
+
+    @property
+    def compares_with_standard(self) -> bool:
+        return "standard" in self.methods and len(self.methods) > 1
 
     @property
     def main_score(self) -> str:
@@ -83,18 +102,23 @@ class Panel:
 
 
 @dataclass(frozen=True)
+class Need:
+    """Results that a view reads, so that a single table runs only the jobs behind it."""
+
+    what: str = "everything"
+    setup: str = ""
+    eval_split: str | None = None
+    methods: list[str] | None = None
+
+
+@dataclass(frozen=True)
 class View:
     name: str
     kind: str  # "tables" or "figures"
     draw: str
     panels: list[Panel]
     options: Json = field(default_factory=dict)
-    needs: list[Json] = field(default_factory=lambda: [{"what": "everything"}])
-
-    @classmethod
-    def from_json(cls, saved: Json) -> "View":
-        panels = [Panel(Scope(**p["scope"]), p["eval_split"]) for p in saved["panels"]]
-        return replace(cls(**saved), panels=panels)
+    needs: list[Need] = field(default_factory=lambda: [Need()])
 
     @property
     def files(self) -> list[str]:
@@ -113,9 +137,9 @@ def study_views(scopes: list[Scope]) -> list[View]:
 def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     panels = [Panel(scope, split) for split in scope.eval_splits]
 
-    def view(kind: str, draw: str, panel: Panel | None = None, **options: Any) -> View:
+    def view(kind: str, draw: str, panel: Panel | None = None) -> View:
         name = prefix + draw + (f"_{panel.eval_split}" if panel else "")
-        return View(name, kind, draw, [panel] if panel else panels, options)
+        return View(name, kind, draw, [panel] if panel else panels)
 
     tables = {
         "selective": True,
@@ -138,7 +162,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
         "rejection": True,
         "risk_coverage": True,
         "group_abstention": True,
-        "ood_difference": scope.ood_scores and "standard" in scope.methods[:-1],
+        "ood_difference": scope.ood_scores and scope.compares_with_standard,
         "sweep": scope.sweep,
     }
     yield from (view("figures", draw) for draw, wanted in figures.items() if wanted)

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from fairsure.report.figures import write_figure
+from fairsure.report.files import write_results
 from fairsure.report.page import write_page
 from fairsure.report.tables import write_table
 from fairsure.report.views import Legend, View
-from fairsure.results.files import write_results
 from fairsure.results.gather import Results
-from fairsure.storage import Json
+from fairsure.results.lineage import About
 
 
 def write_everything(
-    views: list[View], results: Results, legend: Legend, about: Json, folder: Path
+    views: list[View], results: Results, legend: Legend, about: About, folder: Path
 ) -> None:
     write_results(results, about, folder)
     for view in views:

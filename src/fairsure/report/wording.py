@@ -5,8 +5,9 @@ import math
 import pandas as pd
 
 from fairsure.errors import listing
+from fairsure.notes import UNSOUND, Note
 from fairsure.report.views import Legend, Panel
-from fairsure.results.gather import BAD, Results
+from fairsure.results.gather import Results
 
 MISSING = "–"
 DAGGER = "†"
@@ -48,17 +49,33 @@ def method_titles(results: Results, legend: Legend, panel: Panel) -> dict[str, s
 def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
     """What a reader must know before trusting this panel's numbers."""
     found = []
-    if bad := results.notes_on(**panel.where, kinds=BAD):
-        runs = dict.fromkeys(f"{run_name(note, legend)} {note['kind']}" for note in bad)
+    if bad := results.notes_on(**panel.where, kinds=UNSOUND):
+        runs = dict.fromkeys(
+            f"{run_name(note.debiasing, note.seed, legend)} {note.kind}" for note in bad
+        )
         found.append(f"{DAGGER} Not to be trusted, and never marked best: {listing(runs)}.")
     if same := results.notes_on(**panel.where, kinds=["unchanged"]):
-        found.append(
-            f"No usable layer, so unchanged: {listing(run_name(n, legend) for n in same)}."
-        )
+        names = listing(run_name(note.debiasing, note.seed, legend) for note in same)
+        found.append(f"No usable layer, so unchanged: {names}.")
     few = results.notes_on(**panel.where, kinds=["few_rows"])
-    return found + [note["text"] for note in few if "validation set" not in note["text"]]
+    return found + [
+        f"{legend.method(note.debiasing)}: {note.text}" if note.debiasing else note.text
+        for note in few
+        if note.split != "validation"
+    ]
 
 
-def run_name(note: dict, legend: Legend) -> str:
-    seed = f" seed {note['seed']}" if note.get("seed") is not None else ""
-    return legend.method(note["debiasing"]) + seed
+def run_name(method: str | None, seed: int | None, legend: Legend) -> str:
+    return legend.method(method or "") + (f" seed {seed}" if seed is not None else "")
+
+
+def warnings_of(results: Results, legend: Legend) -> list[str]:
+    """Every note once, led by whose it is."""
+
+    def worded(note: Note) -> str:
+        about = [legend.setups[note.setup]] if len(legend.setups) > 1 and note.setup else []
+        if note.debiasing:
+            about += [run_name(note.debiasing, note.seed, legend), *filter(None, [note.eval_split])]
+        return f"{', '.join(about)}: {note.text}" if about else note.text
+
+    return list(dict.fromkeys(map(worded, results.notes)))

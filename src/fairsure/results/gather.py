@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fairsure.metrics.bootstrap import interval
-from fairsure.storage import Json, read_json, read_table
+from fairsure.notes import UNSOUND, Kind, Note
+from fairsure.results.lineage import Summary, record_of
+from fairsure.storage import Json, read_table
 
 RUN = ["setup", "eval_split", "debiasing", "seed"]
 COLUMNS = {
@@ -27,39 +29,37 @@ COLUMNS = {
     "decisions": ["setup", "decision"],
 }
 TEXT = {*RUN[:3], "score", "ood_set", "group", "label", "metric", "split", "point"}
-BAD = ("diverged", "collapsed")
 
 
 @dataclass
 class Results:
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)
-    jobs: dict[str, Json] = field(default_factory=dict)  # the lineage, by job
-    notes: list[Json] = field(default_factory=list)
+    jobs: dict[str, Summary] = field(default_factory=dict)  # the lineage, by job
+    notes: list[Note] = field(default_factory=list)
 
     @classmethod
     def load(cls, folders: Iterable[Path]) -> "Results":
         parts: dict[str, list[pd.DataFrame]] = {}
-        jobs: dict[str, Json] = {}
+        jobs: dict[str, Summary] = {}
         for folder in dict.fromkeys(folders):
-            record = read_json(folder / "record.json")
-            jobs |= record["lineage"]
-            for name in record["frames"]:
+            record = record_of(folder)
+            jobs |= record.lineage
+            for name in record.frames:
                 parts.setdefault(name, []).append(
                     read_table(folder / f"{name}.parquet").to_pandas()
                 )
         # A grid point's troubles are summed up by its search.
-        notes = [note for job in jobs.values() for note in job["notes"] if "point" not in note]
+        notes = [note for job in jobs.values() for note in job.notes if note.point is None]
         return cls.of(parts, jobs, notes)
 
     @classmethod
     def of(
-        cls, parts: dict[str, list[pd.DataFrame]], jobs: dict[str, Json], notes: list[Json]
+        cls, parts: dict[str, list[pd.DataFrame]], jobs: dict[str, Summary], notes: list[Note]
     ) -> "Results":
         frames = {
             name: _typed(name, pd.concat(some, ignore_index=True)) for name, some in parts.items()
         }
-        unique = {tuple(sorted(map(str, note.items()))): note for note in notes}
-        return cls(frames, jobs, list(unique.values()))
+        return cls(frames, jobs, list(dict.fromkeys(notes)))
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.frames[name] if name in self.frames else _typed(name, pd.DataFrame())
@@ -67,17 +67,19 @@ class Results:
     def where(self, name: str, **wanted: Any) -> pd.DataFrame:
         return select(self[name], **wanted)
 
-    def notes_on(self, setup: str, eval_split: str | None, kinds: Iterable[str]) -> list[Json]:
+    def notes_on(self, setup: str, eval_split: str | None, kinds: Iterable[Kind]) -> list[Note]:
         return [
             note
             for note in self.notes
-            if note["kind"] in kinds and note.get("setup") == setup
-            if eval_split is None or note.get("eval_split") in (None, eval_split)
+            if note.kind in kinds and note.setup == setup
+            if eval_split is None or note.eval_split in (None, eval_split)
         ]
 
     def flagged(self, setup: str, eval_split: str) -> set[str]:
         """The methods with a run that diverged or collapsed."""
-        return {note["debiasing"] for note in self.notes_on(setup, eval_split, BAD)}
+        return {
+            note.debiasing for note in self.notes_on(setup, eval_split, UNSOUND) if note.debiasing
+        }
 
     def summarised(self) -> "Results":
         """With each method's mean over seeds, and its difference from Standard, in "metrics"."""

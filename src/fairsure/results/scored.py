@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.errors import FairsureError
+from fairsure.metrics.selection import has_collapsed
 from fairsure.uncertainty.base import Outputs, Score, State
 from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp, softmax
 
@@ -12,7 +13,7 @@ PREFIX = "uncertainty_"
 
 def scored_frame(rows: pd.DataFrame, logits: np.ndarray) -> pd.DataFrame:
     classes = rows["label"].cat.categories
-    return rows[["id", "label", "group"]].assign(
+    return rows.assign(
         prediction=pd.Categorical.from_codes(logits.argmax(axis=1), classes),
         confidence=softmax(logits).max(axis=1),
     )
@@ -26,8 +27,14 @@ def apply_scores(
         values = np.asarray(score.score(rows, states[name]), dtype=np.float64)
         if values.shape != (len(rows.logits),) or not np.isfinite(values).all():
             raise FairsureError(f"The score {name!r} must give one finite number for each row.")
-        columns[PREFIX + name] = values
+        columns[PREFIX + name] = _rounded(values)
     return columns
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To 40 bits: equal outputs are true ties, which floating-point noise must not split."""
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.round(mantissas * 2**40), exponents - 40)
 
 
 def pool_seeds(logits: list[np.ndarray]) -> Outputs:
@@ -44,3 +51,7 @@ def score_columns(frame: pd.DataFrame) -> dict[str, np.ndarray]:
 
 def errors_of(frame: pd.DataFrame) -> np.ndarray:
     return frame["label"].cat.codes.to_numpy() != frame["prediction"].cat.codes.to_numpy()
+
+
+def is_collapsed(frame: pd.DataFrame) -> bool:
+    return has_collapsed(*(frame[c].cat.codes.to_numpy(np.int64) for c in ("label", "prediction")))

@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.splits import in_split
-from fairsure.stages.task import Task, record_of, variant_for
+from fairsure.notes import Tags
+from fairsure.results.analysis import Predictor
+from fairsure.stages.facts import Chosen, Encoded
+from fairsure.stages.task import Task, facts_of
 from fairsure.storage import read_meta, read_table, read_vectors
 from fairsure.uncertainty.base import Outputs
 
@@ -16,33 +19,38 @@ def prepared_rows(task: Task) -> pd.DataFrame:
 
 
 def features(task: Task) -> np.ndarray:
-    given = task.record("encode")["kind"] == "given"
+    given = task.facts("encode", Encoded).kind == "given"
     return read_vectors(task.input("prepare" if given else "encode") / "inputs.parquet", "features")
 
 
 def chosen_folder(predict: Path, eval_split: str) -> Path | None:
     """Where the outputs are of the weights that an evaluation split chose."""
-    variant = variant_for(record_of(predict), eval_split)
+    variant = facts_of(predict, Chosen).variant_for(eval_split)
     return predict / variant if variant else None
 
 
-def read_outputs(
-    path: Path, reads: set[str], keep: np.ndarray | None = None, labels: np.ndarray | None = None
-) -> Outputs:
-    """The wanted fields of one cached file, for the rows in `keep`."""
-    meta = read_meta(path)
-    fields = {name: read_vectors(path, name) for name in reads & set(meta["columns"])}
-    if keep is not None and not keep.all():
-        fields = {name: values[keep] for name, values in fields.items()}
-    if labels is not None:
-        fields["labels"] = labels
-    return Outputs(**fields, output_weights=np.array(meta["output_weights"]))
+def cached_predictor(
+    tags: Tags, rows: pd.DataFrame, folder: Path, reads: set[str], ood_folder: Path | None = None
+) -> Predictor:
+    """The model whose outputs are in these chosen folders. It loads only the fields in `reads`."""
+    eval_split = tags.eval_split
+    assert eval_split is not None
 
+    def path_of(split: str) -> Path:
+        return (ood_folder if split == "ood" and ood_folder else folder) / f"{split}.parquet"
 
-def split_outputs(
-    folder: Path, rows: pd.DataFrame, split: str, eval_split: str, reads: set[str], labelled: bool
-) -> Outputs:
-    """One split's outputs within an evaluation split. Only what `fit` sees has labels."""
-    chosen = in_split(rows, split, eval_split)
-    labels = rows["label"].cat.codes.to_numpy(np.int64)[chosen] if labelled else None
-    return read_outputs(folder / f"{split}.parquet", reads, chosen[rows["split"] == split], labels)
+    def rows_of(split: str) -> pd.DataFrame:
+        if split == "ood":
+            return read_table(path_of(split), ["id", "ood_set"]).to_pandas()
+        return rows.loc[in_split(rows, split, eval_split), ["id", "label", "group"]]
+
+    def outputs_of(split: str) -> Outputs:
+        path = path_of(split)
+        meta = read_meta(path)
+        fields = {name: read_vectors(path, name) for name in reads & set(meta["columns"])}
+        keep = in_split(rows, split, eval_split)[rows["split"] == split]
+        if not keep.all():
+            fields = {name: values[keep] for name, values in fields.items()}
+        return Outputs(**fields, output_weights=np.array(meta["output_weights"]))
+
+    return Predictor(tags, rows_of, outputs_of)

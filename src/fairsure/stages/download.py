@@ -4,20 +4,20 @@ from pathlib import Path
 
 from fairsure.data.hub import fetch_encoder
 from fairsure.paper.sources import fetch
+from fairsure.plan.settings import DownloadEncoder, DownloadSource
+from fairsure.stages.facts import Downloaded
 from fairsure.stages.task import Task
-from fairsure.storage import Json
 
 
-def run(task: Task) -> Json:
-    settings = task.settings
-    if "encoder" in settings:
-        revision = fetch_encoder(settings["encoder"], settings["revision"], task.folder / "files")
-        task.provenance["revisions"] = {settings["encoder"]: revision}
-        return {}
-    source = settings["source"]
-    copy = task.job.context["copy"] and Path(task.job.context["copy"])
+def run(task: Task[DownloadEncoder | DownloadSource]) -> Downloaded | None:
+    settings, files = task.settings, task.folder / "files"
+    if isinstance(settings, DownloadEncoder):
+        revision = fetch_encoder(settings.encoder, settings.revision, files)
+        task.provenance.revisions = {settings.encoder: revision}
+        return None
+    source, copy = settings.source, Path(settings.copy_path) if settings.copy_path else None
     if "made_up" in task.job.inputs:
         copy = task.input("made_up") / source
-    sums = fetch(source, task.folder / "files", copy, settings["checksums"], settings["stand_in"])
-    task.provenance["checksums"] = {f"{source}/{name}": value for name, value in sums.items()}
-    return {"checksums": sums}
+    sums = fetch(source, files, copy, settings.checksums, settings.stand_in)
+    task.provenance.checksums = {f"{source}/{name}": value for name, value in sums.items()}
+    return Downloaded(sums)

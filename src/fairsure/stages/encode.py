@@ -7,27 +7,28 @@ import numpy as np
 import pyarrow as pa
 
 from fairsure.errors import FairsureError
+from fairsure.plan.settings import Encode, TextModel
+from fairsure.stages.facts import Encoded
 from fairsure.stages.task import Task
-from fairsure.storage import Json, checksum, read_table, to_vectors
+from fairsure.storage import checksum, read_table, to_vectors
 
 
-def run(task: Task) -> Json:
-    if not task.settings["model"]:
-        return {"kind": "given"}  # `prepare` has already made the features
-    return _encode_texts(task)
+def run(task: Task[Encode]) -> Encoded:
+    model = task.settings.model
+    return _encode_texts(task, model) if model else Encoded("given")
 
 
-def _encoder_folder(task: Task) -> Path:
-    if "encoder" in task.job.inputs:
-        return task.input("encoder") / (task.settings["made_up"] or "files")
-    folder, expected = Path(task.job.context["folder"]), task.settings["model"]["checksum"]
-    if checksum(folder) != expected:
+def _encoder_folder(task: Task[Encode], model: TextModel) -> Path:
+    if not task.settings.folder:
+        return task.input("encoder") / (task.settings.made_up or "files")
+    folder = Path(task.settings.folder)
+    if (found := checksum(folder)) != model.checksum:
         raise FairsureError(f"{folder} changed after the run began. Run it again.")
-    task.provenance["checksums"] = {folder.name: expected}
+    task.provenance.checksums = {folder.name: found}
     return folder
 
 
-def _encode_texts(task: Task) -> Json:
+def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
     from fairsure.models.inference import embed
     from fairsure.models.inputs import Tokens
     from fairsure.models.network import arrays
@@ -35,18 +36,18 @@ def _encode_texts(task: Task) -> Json:
     from fairsure.models.weights import write_weights
     from fairsure.stages.networks import device_of
 
-    model, folder, device = task.settings["model"], _encoder_folder(task), device_of(task)
-    architecture, weights = load_pretrained(folder, model["pooling"], model["max_tokens"])
+    folder, device = _encoder_folder(task, model), device_of(task)
+    architecture, weights = load_pretrained(folder, model.pooling, model.max_tokens)
     tokenizer = load_tokenizer(folder)
-    if task.settings["part"] == "labelled":
+    if task.settings.part == "labelled":
         write_weights(task.folder / "encoder.safetensors", arrays(weights))
         tokenizer.save_pretrained(task.folder / "tokenizer")
     texts = read_table(task.input("prepare") / "inputs.parquet")
-    ids, lengths = tokenise(tokenizer, texts["text"].to_pylist(), model["max_tokens"])
-    if model["fine_tune"]:
+    ids, lengths = tokenise(tokenizer, texts["text"].to_pylist(), model.max_tokens)
+    if model.fine_tune:
         column = {"tokens": pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], ids)}
     else:
         features = embed(architecture.build(weights), Tokens(ids, lengths, device))
         column = {"features": to_vectors(features)}
     task.write("inputs", pa.table({"id": texts["id"], **column}))
-    return {"kind": next(iter(column)), "architecture": asdict(architecture)}
+    return Encoded("tokens" if model.fine_tune else "features", asdict(architecture))

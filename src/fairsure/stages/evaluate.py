@@ -1,23 +1,31 @@
 """Scores and labels to metrics and curves."""
 
+from dataclasses import replace
+
 import pandas as pd
 
-from fairsure.results.measure import measure, measure_ood
+from fairsure.plan.settings import Evaluate
+from fairsure.results.analysis import Scored, evaluate, evaluate_ood
+from fairsure.stages.facts import ScoredSplits
 from fairsure.stages.task import Task
 from fairsure.storage import read_table
 
 
-def run(task: Task) -> None:
+def run(task: Task[Evaluate]) -> None:
     frames: dict[str, list[pd.DataFrame]] = {}
-    tags = {key: value for key, value in task.job.tags.items() if key != "point"}
-    extra = task.settings["extra_metrics"]
-    for eval_split in task.record("score")["eval_splits"]:
-        test = read_table(task.input("score") / eval_split / "test.parquet").to_pandas()
-        if "ood" in task.job.inputs:
-            ood = read_table(task.input("ood") / eval_split / "ood.parquet").to_pandas()
-            found = {"metrics": measure_ood(test, ood, extra)}
-        else:
-            found = measure(test, extra, task.settings["bootstrap"], own_errors="seed" not in tags)
+    extra, has_ood = task.settings.extra_metrics, "ood" in task.job.inputs
+    folders = {"test": task.input("score")} | ({"ood": task.input("ood")} if has_ood else {})
+    for eval_split in task.facts("score", ScoredSplits).eval_splits:
+        splits = {
+            split: read_table(folder / eval_split / f"{split}.parquet").to_pandas()
+            for split, folder in folders.items()
+        }
+        scored = Scored(replace(task.tags, eval_split=eval_split), splits, task.tags.seed is None)
+        found = (
+            evaluate_ood(scored, extra)
+            if has_ood
+            else evaluate(scored, extra, task.settings.bootstrap)
+        )
         for name, frame in found.items():
-            frames.setdefault(name, []).append(frame.assign(**tags, eval_split=eval_split))
+            frames.setdefault(name, []).append(frame)
     task.write_results(**{name: pd.concat(parts) for name, parts in frames.items()})

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,28 +13,25 @@ from fairsure.data.splits import cells_of, in_split
 from fairsure.errors import FairsureError
 from fairsure.metrics.selection import Candidate
 from fairsure.models.weights import write_weights
+from fairsure.paths import PIPELINE
+from fairsure.plan.settings import Train
+from fairsure.records import to_json
 from fairsure.stages.cached import features, prepared_rows
+from fairsure.stages.facts import Trained
+from fairsure.stages.outcome import failed_point, outcome, tuned_options, tuned_recipe
 from fairsure.stages.task import Task
-from fairsure.stages.variants import failed_point, outcome
-from fairsure.storage import Json
 
-NOT_INSTALLED = 3  # the script's exit status
+SCRIPT = PIPELINE / "scripts" / "fairlib_train.py"
+NOT_INSTALLED, OUT_OF_MEMORY, MACHINE_FAULT = 3, 4, 5  # the script's exit statuses
 
 
-def run(task: Task) -> Json:
-    (split,), rows, values = task.settings["eval_splits"], prepared_rows(task), features(task)
-    used = {"training": task.tuned("training"), "options": task.tuned("options")}
+def run(task: Task[Train]) -> Trained:
+    (split,), rows, values = task.settings.eval_splits, prepared_rows(task), features(task)
+    used = {"training": to_json(tuned_recipe(task)), "options": tuned_options(task)}
     train, validation = (in_split(rows, name, split) for name in ("train", "validation"))
     train_cells, cells = cells_of(rows[train]).without_absent_groups(), cells_of(rows[validation])
-    request = (
-        used
-        | task.job.tags
-        | {
-            "method": task.settings["method"],
-            "classes": cells.n_classes,
-            "groups": train_cells.n_groups,
-        }
-    )
+    sizes = {"classes": cells.n_classes, "groups": train_cells.n_groups}
+    request = used | sizes | {"method": task.settings.method, "seed": task.seed}
     with tempfile.TemporaryDirectory(dir=task.folder) as name:
         work = Path(name)
         (work / "request.json").write_text(json.dumps(request))
@@ -41,26 +39,26 @@ def run(task: Task) -> Json:
         np.savez(work / "validation.npz", x=values[validation], y=cells.labels, g=cells.groups)
         # Snakemake has put the conda environment first on the PATH.
         python = os.environ.get("FAIRLIB_PYTHON", "python")
-        status = subprocess.run([python, task.job.code[-1], work]).returncode
+        status = subprocess.run([python, SCRIPT, work]).returncode
         if status == NOT_INSTALLED:
             raise FairsureError(
                 f"`{python}` has no fairlib. Add --software-deployment-method conda, or set "
                 "FAIRLIB_PYTHON to a Python that has it."
             )
+        if status == OUT_OF_MEMORY:
+            raise MemoryError("in fairlib")
         if status:
             fault = FairsureError(f"fairlib failed on {task.job.name}; its message is above.")
-            if "point" in task.job.tags and status > 0:
+            if task.tags.point is not None and status > 0 and status != MACHINE_FAULT:
                 return failed_point(task, fault)
             raise fault
         weights = dict(np.load(work / "result.npz"))
         facts = json.loads((work / "result.json").read_text())
     logits = weights.pop("validation_logits")
-    task.provenance |= facts | {"parameters": sum(array.size for array in weights.values())}
+    task.provenance = replace(task.provenance, **facts)
+    task.provenance.parameters = sum(array.size for array in weights.values())
     if not np.isfinite(logits).all():
-        return outcome(task, {}, diverged=True) | {"variants": {}, "used": used}
+        return outcome(task, {}, {}, diverged=True, used=used)
     write_weights(task.folder / f"{split}.safetensors", weights)
     results = {split: Candidate.of(cells, logits.argmax(axis=1))}
-    return outcome(task, results, diverged=False) | {
-        "variants": {split: facts["epoch"]},
-        "used": used,
-    }
+    return outcome(task, {split: facts["epoch"]}, results, diverged=False, used=used)

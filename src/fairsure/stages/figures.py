@@ -1,11 +1,11 @@
 """One figure, as PDF and PNG."""
 
+from fairsure.plan.settings import Draw
 from fairsure.report.figures import write_figure
-from fairsure.report.views import Legend, View
 from fairsure.results.gather import Results
 from fairsure.stages.task import Task
 
 
-def run(task: Task) -> None:
-    view, legend = View.from_json(task.settings["view"]), Legend(**task.settings["legend"])
-    write_figure(view, Results.load(task.inputs("results")), legend, task.folder)
+def run(task: Task[Draw]) -> None:
+    results = Results.load(task.inputs("results"))
+    write_figure(task.settings.view, results, task.settings.legend, task.folder)

@@ -1,31 +1,36 @@
 """The method, seed, score and threshold to deploy."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from fairsure.decision.choose import Entrant, recommend
-from fairsure.decision.explain import decision_frame
-from fairsure.stages.task import Task, record_of
-from fairsure.storage import Json, read_table
+from fairsure.decision.record import decision_frame
+from fairsure.plan.settings import Recommend
+from fairsure.results.lineage import record_of
+from fairsure.stages.facts import Prepared, Recommended, ScoredSplits
+from fairsure.stages.task import Task, facts_of
+from fairsure.storage import read_table
 
 
-def run(task: Task) -> Json:
-    split, settings = task.job.tags["eval_split"], task.settings
-    records = {folder: record_of(folder) for folder in task.inputs("score")}
-    unsound = {r["tags"]["debiasing"] for r in records.values() if r["diverged"]}
+def run(task: Task[Recommend]) -> Recommended:
+    settings = task.settings
+    runs = {folder: record_of(folder).tags for folder in task.inputs("score")}
+    unsound = {tags.debiasing for f, tags in runs.items() if facts_of(f, ScoredSplits).diverged}
     entrants = [
-        Entrant(record["tags"]["debiasing"], record["tags"]["seed"], partial(_rows, folder / split))
-        for folder, record in records.items()
-        if record["tags"]["debiasing"] not in unsound
+        Entrant(tags.debiasing, tags.seed, partial(_rows, folder / task.eval_split))
+        for folder, tags in runs.items()
+        if tags.debiasing and tags.debiasing not in unsound
     ]
-    target = settings["target_risk"]
-    size = len(entrants[0].rows("calibration")) if target and entrants else 0
-    decision = recommend(entrants, settings["scores"], target, settings["confidence"], size)
-    decision["repeated_rows"] = task.record("prepare")["repeated_calibration_rows"]
-    task.write_results(decisions=decision_frame(task.job.tags["setup"], decision))
-    return {"decision": decision}
+    size = len(entrants[0].rows("calibration")) if settings.target_risk and entrants else 0
+    decision = replace(
+        recommend(entrants, settings.scores, settings.target_risk, settings.confidence, size),
+        repeated_rows=task.facts("prepare", Prepared).repeated_calibration_rows,
+    )
+    task.write_results(decisions=decision_frame(task.tags.setup, decision))
+    return Recommended(decision)
 
 
 def _rows(folder: Path, split: str) -> pd.DataFrame:

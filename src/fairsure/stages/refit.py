@@ -1,44 +1,42 @@
 """A post-hoc method: a new last layer for Standard's model, from its cached hidden states."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from fairsure.data.splits import cells_of, in_split
-from fairsure.debiasing.base import Layer, Method, PostHoc, States
-from fairsure.errors import FairsureError
+from fairsure.data.splits import cells_of
+from fairsure.debiasing.base import Method, PostHoc, States
 from fairsure.metrics.selection import Candidate, balanced_dto
+from fairsure.models.layer import Layer
 from fairsure.models.weights import write_weights
-from fairsure.stages.cached import chosen_folder, prepared_rows, split_outputs
+from fairsure.plan.settings import Refit
+from fairsure.stages.cached import cached_predictor, chosen_folder, prepared_rows
+from fairsure.stages.facts import Chosen, Trained
+from fairsure.stages.outcome import failed_point, is_points_fault, outcome, tuned_options
 from fairsure.stages.task import Task
-from fairsure.stages.variants import failed_point, outcome
-from fairsure.storage import Json
 
 
-def run(task: Task) -> Json:
+def run(task: Task[Refit]) -> Trained:
     try:
         return _refit(task)
-    except (FairsureError, OSError):
-        raise
     except Exception as fault:
-        if "point" not in task.job.tags:
-            raise
-        return failed_point(task, fault)
+        if is_points_fault(task, fault):
+            return failed_point(task, fault)
+        raise
 
 
-def _refit(task: Task) -> Json:
-    method = Method.named(task.job.tags["debiasing"])(**task.tuned("options"))
+def _refit(task: Task[Refit]) -> Trained:
+    method = Method.named(task.settings.method)(**tuned_options(task))
     assert isinstance(method, PostHoc)
     rows, results, chosen = prepared_rows(task), {}, {}
-    for eval_split in task.settings["eval_splits"]:
+    for eval_split in task.settings.eval_splits:
         if not (folder := chosen_folder(task.input("predict"), eval_split)):
             continue
-        train, validation = (
-            split_outputs(folder, rows, split, eval_split, {"hidden", "logits"}, labelled=False)
-            for split in ("train", "validation")
-        )
-        train_cells, cells = (
-            cells_of(rows[in_split(rows, s, eval_split)]) for s in ("train", "validation")
-        )
-        rng = np.random.default_rng(task.job.tags["seed"])
+        tags = replace(task.tags, eval_split=eval_split)
+        base = cached_predictor(tags, rows, folder, {"hidden", "logits"})
+        train, validation = base.outputs("train"), base.outputs("validation")
+        train_cells, cells = cells_of(base.rows("train")), cells_of(base.rows("validation"))
+        rng = np.random.default_rng(task.seed)
         layers = method.layers(
             States(train.hidden, train_cells), States(validation.hidden, cells), rng
         )
@@ -59,8 +57,8 @@ def _refit(task: Task) -> Json:
         results[eval_split], chosen[eval_split] = candidates[best], best + 1
         layer = {f"head.output.{k}": v.astype(np.float32) for k, v in vars(layers[best]).items()}
         write_weights(task.folder / f"{eval_split}.safetensors", layer)
-    facts = outcome(task, results, task.record("predict")["diverged"])
-    return facts | {"variants": chosen, "used": {"options": task.tuned("options")}}
+    diverged = task.facts("predict", Chosen).diverged
+    return outcome(task, chosen, results, diverged, {"options": tuned_options(task)})
 
 
 def _is_finite(layer: Layer) -> bool:

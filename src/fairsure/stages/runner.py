@@ -1,5 +1,6 @@
 """Running one job of a frozen plan, so that its outputs appear whole or not at all."""
 
+import gc
 import importlib
 import logging
 import os
@@ -13,21 +14,24 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
-from filelock import FileLock
-
 from fairsure import __version__
-from fairsure.errors import FairsureError
+from fairsure.errors import FairsureError, is_out_of_memory
 from fairsure.gpus import own_card
-from fairsure.plan.code import code_digest
+from fairsure.locks import locked
+from fairsure.ownership import OutputFolder
+from fairsure.paths import PACKAGE
 from fairsure.plan.job import Job, Plan
-from fairsure.registry import load_plugin
+from fairsure.records import to_json
+from fairsure.results.lineage import JobRecord, Summary, record_of
 from fairsure.stages.start import prune, start
-from fairsure.stages.task import Task, record_of
-from fairsure.storage import Json, write_json
+from fairsure.stages.task import Task
+from fairsure.storage import checksum, digest, write_json
 
 log = logging.getLogger(__name__)
 CHORES = {"start": start, "prune": prune}
 PACKAGES = ("numpy", "pandas", "pyarrow", "scipy", "torch", "transformers", "concept_erasure")
+LOCK_SECONDS = 600
+PAUSES = (5, 30)  # seconds before each new try of a job that ran out of memory
 
 
 def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
@@ -43,7 +47,7 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
             CHORES[job_id](plan, root)
         else:
             run_job(plan, plan.jobs[job_id], root, gpu, pick_card)
-            done = sum((root / job.outputs[0]).exists() for job in jobs)
+            done = sum(all((root / path).exists() for path in job.outputs) for job in jobs)
             log.info("done (%d of %d)", done, len(jobs))
     except FairsureError as fault:
         sys.exit(f"Error: {fault}")
@@ -52,32 +56,49 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
 
 
 def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool = False) -> None:
-    if code_digest(job.code) != job.code_digest:
+    if not job.code.load():
         raise FairsureError(f"The code of {job.id} changed after the run began. Run it again.")
-    for path in job.code:
-        if path.endswith(".py") and job.stage != "fairlib":
-            load_plugin(Path(path))
-    scratch = root / "cache" / "scratch" / job.id
+    cache = root / "cache"
+    scratch = cache / "scratch" / job.id
     with ExitStack() as stack:
-        # A job of a killed run may still be alive and at this same work.
-        stack.enter_context(FileLock(root / "cache" / "locks" / job.id))
-        if not job.published and (root / job.outputs[0] / "record.json").exists():
+        busy = f"A job of an earlier run is still at work on {job.id}. Run again when it has ended."
+        stack.enter_context(locked([cache / "locks" / job.id], LOCK_SECONDS, busy))
+        if not job.published and (root / job.folder / "record.json").exists():
             return
         if pick_card:  # on a cluster the scheduler has picked it
-            stack.enter_context(own_card(root / "cache" / "locks"))
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
+            stack.enter_context(own_card(cache / "locks"))
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        task = Task(job, root, scratch, gpu, plan.about["config"]["stand_in"])
-        started = time.monotonic()
-        facts = importlib.import_module(f"fairsure.stages.{job.stage}").run(task) or {}
-        if job.published:
-            for path in job.published:
-                _put(scratch / path, root / path)
-        else:
-            write_json(scratch / "record.json", _record(task, facts, time.monotonic() - started))
-            _put(scratch, root / job.outputs[0])
-        shutil.rmtree(root / "cache" / "checkpoints" / job.id, ignore_errors=True)
+        for pause in (*PAUSES, None):
+            try:
+                _attempt(Task(job, root, scratch, gpu, plan.stand_in))
+                break
+            except Exception as fault:
+                if not is_out_of_memory(fault):
+                    raise
+                if pause is None:
+                    raise FairsureError(
+                        f"{job.id} ran out of memory {len(PAUSES) + 1} times, and nothing was "
+                        f"cached. Free some, or lower training.batch_size, and run again. ({fault})"
+                    ) from fault
+            log.warning("out of memory; trying again in %d s", pause)
+            gc.collect()
+            time.sleep(pause)
+        shutil.rmtree(cache / "checkpoints" / job.id, ignore_errors=True)
+
+
+def _attempt(task: Task) -> None:
+    job, scratch = task.job, task.folder
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    task.provenance.code = digest([checksum(path) for path in sorted(PACKAGE.rglob("*.py"))])
+    started = time.monotonic()
+    facts = importlib.import_module(f"fairsure.stages.{job.stage}").run(task)
+    if not job.published:
+        record = _record(task, time.monotonic() - started)
+        write_json(scratch / "record.json", (to_json(facts) or {}) | to_json(record))
+        _put(scratch, task.root / job.folder)
+    elif files := {name: scratch / name for name in job.published if (scratch / name).is_file()}:
+        OutputFolder(task.root).put(files, job.key)
 
 
 def _put(made: Path, place: Path) -> None:
@@ -88,30 +109,30 @@ def _put(made: Path, place: Path) -> None:
     made.replace(place)
 
 
-def _record(task: Task, facts: Json, seconds: float) -> Json:
-    """The stage's facts, and the lineage: a summary of this job and of every job behind it."""
-    job = task.job
-    lineage: Json = {}
-    for role in job.inputs:
-        for folder in task.inputs(role):
-            for name, summary in record_of(folder)["lineage"].items():
-                first = lineage[name] = lineage.get(name) or summary
-                if any(first.get(key) != summary.get(key) for key in ("revisions", "checksums")):
-                    raise FairsureError(
-                        f"{name} gave other files the second time it ran, and {job.id} would mix "
-                        "the two. Pin model.revision or checksums, or delete the study's cache."
-                    )
+def _record(task: Task, seconds: float) -> JobRecord:
+    job, lineage = task.job, _lineage(task)
     versions = {name: metadata.version(name) for name in PACKAGES if name in sys.modules}
-    lineage[job.id] = {
-        "stage": job.stage,
-        **job.tags,
-        "seconds": round(seconds, 2),
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "device": "cpu",
-        "code": job.code_digest,
-        "versions": {"fairsure": __version__, "python": platform.python_version(), **versions},
-        "notes": task.notes,
-        **task.provenance,
-    }
-    own = {"job": job.id, "tags": job.tags, "settings": job.settings, "frames": task.frames}
-    return facts | own | {"generated_data": task.stand_in, "lineage": lineage}
+    lineage[job.id] = Summary(
+        **job.tags.tags,
+        **vars(task.provenance),
+        stage=job.stage,
+        seconds=round(seconds, 2),
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={"fairsure": __version__, "python": platform.python_version(), **versions},
+        notes=task.notes,
+    )
+    return JobRecord(job.id, job.tags, to_json(job.settings), task.frames, task.stand_in, lineage)
+
+
+def _lineage(task: Task) -> dict[str, Summary]:
+    """A summary of every job behind this one."""
+    lineage: dict[str, Summary] = {}
+    for folder in (folder for role in task.job.inputs for folder in task.inputs(role)):
+        for name, summary in record_of(folder).lineage.items():
+            first = lineage.setdefault(name, summary)
+            if (first.revisions, first.checksums) != (summary.revisions, summary.checksums):
+                raise FairsureError(
+                    f"{name} gave other files the second time it ran, and {task.job.id} would mix "
+                    "the two. Pin model.revision or checksums, or delete the study's cache."
+                )
+    return lineage

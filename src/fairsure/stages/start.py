@@ -1,42 +1,51 @@
-"""Before a changed plan runs: withdraw what the last one published that is no longer true."""
+"""Housekeeping: withdraw what a changed plan outdates, and delete what no plan leads to."""
 
 import shutil
 from pathlib import Path
 
+from fairsure.ownership import OutputFolder
+from fairsure.plan.code import REVISIONS
 from fairsure.plan.job import Plan
-from fairsure.storage import read_json, write_json
+from fairsure.plan.keys import code_file
+from fairsure.plan.settings import Publish
+from fairsure.storage import write_json
+
+CONFIG = "config.yaml"  # written by `fairsure run`, and by no job
 
 
 def start(plan: Plan, root: Path) -> None:
     cache = root / "cache"
-    keys = {path: job.key for job in plan.jobs.values() for path in job.published}
-    if (earlier := root / "provenance.json").exists():  # it lists an audit's outputs
-        for path in read_json(earlier).get("published", []):
-            if root.resolve() in (root / path).resolve().parents:
-                _remove(root / path)
-    for stamp in (cache / "started").glob("[!.]*"):
-        for path, key in read_json(stamp)["published"].items():
-            if keys.get(path) != key and root.resolve() in (root / path).resolve().parents:
-                _remove(root / path)
-        stamp.unlink()
-    for folder in cache.glob("checkpoints/*/*"):
-        if folder.relative_to(cache / "checkpoints").as_posix() not in plan.jobs:
-            _remove(folder)
-    for frozen in (cache / "plans").glob("*.json"):
-        if frozen.stem != plan.key:
-            frozen.unlink()
-    write_json(cache / "code" / f"{plan.about['code']}.json", plan.about["training_code"])
-    write_json(cache / "started" / plan.key, {"published": keys})
+    _withdraw(plan, OutputFolder(root))
+    for state in cache.glob("checkpoints/*/*/state.pt"):
+        if state.parent.relative_to(cache / "checkpoints").as_posix() not in plan.jobs:
+            shutil.rmtree(state.parent)
+    for stale in (*cache.glob("started/[!.]*"), *cache.glob("plans/*.json")):
+        if stale.stem != plan.key:
+            stale.unlink()
+    about = next(j.settings.about for j in plan.jobs.values() if isinstance(j.settings, Publish))
+    if about.code and not code_file(root, about.code).exists():
+        write_json(code_file(root, about.code), about.training_code)
+    write_json(cache / "started" / plan.key, {})
+
+
+def _withdraw(plan: Plan, outputs: OutputFolder) -> None:
+    """An outdated table goes. An outdated model is marked, and serves until it has a successor."""
+    outputs.adopt()
+    keys = {
+        name: job.key for place, job in plan.published.items() for name in outputs.written(place)
+    }
+    for name in outputs.written():
+        receipt = outputs.receipt(name)
+        if name == CONFIG or (receipt and receipt.key == keys.get(name)):
+            continue
+        if Path(name).parts[0] in ("model", "models"):
+            outputs.mark_outdated(name)
+        else:
+            outputs.remove([name])
 
 
 def prune(plan: Plan, root: Path) -> None:
     """Delete the cached results of settings, data and code that the study no longer has."""
-    for record in root.glob("cache/*/*/record.json"):
+    for record in (path for s in REVISIONS for path in root.glob(f"cache/{s}/*/record.json")):
         if record.parent.relative_to(root / "cache").as_posix() not in plan.jobs:
-            _remove(record.parent)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
+            shutil.rmtree(record.parent)

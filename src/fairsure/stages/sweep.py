@@ -4,19 +4,24 @@ import json
 
 import pandas as pd
 
+from fairsure.notes import UNSOUND
 from fairsure.results.gather import Results
-from fairsure.stages.task import Task, record_of
+from fairsure.results.lineage import record_of
+from fairsure.stages.task import Task
 
 
 def run(task: Task) -> None:
-    parts = []
+    parts, split = [], task.eval_split
     for folder in task.inputs("points"):
-        record, split = record_of(folder), task.job.tags["eval_split"]
-        tags, metrics = record["tags"], Results.load([folder])["metrics"]
-        notes = [note for job in record["lineage"].values() for note in job["notes"]]
-        own = [n for n in notes if n["eval_split"] in (None, split) and tags.items() <= n.items()]
-        flagged = any(note["kind"] in ("diverged", "collapsed") for note in own)
+        record, metrics = record_of(folder), Results.load([folder])["metrics"]
+        flagged = any(
+            note.kind in UNSOUND
+            and note.eval_split in (None, split)
+            and record.tags.tags.items() <= note.tags.items()
+            for job in record.lineage.values()
+            for note in job.notes
+        )
         headline = metrics["metric"].isin(["accuracy", "fairness", "rc_auc"])
         part = metrics[headline & (metrics["eval_split"] == split)]
-        parts.append(part.assign(point=json.dumps(tags.get("point", {})), flagged=flagged))
+        parts.append(part.assign(point=json.dumps(record.tags.point or {}), flagged=flagged))
     task.write_results(sweep=pd.concat(parts).drop(columns=["ood_set", "group", "label"]))

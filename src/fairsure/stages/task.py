@@ -2,29 +2,49 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import pandas as pd
 import pyarrow as pa
 
+from fairsure.notes import Kind, Note, Tags
 from fairsure.plan.job import Job
-from fairsure.storage import Json, read_json, write_table
+from fairsure.plan.settings import Settings
+from fairsure.records import Record, to_json
+from fairsure.results.lineage import Provenance
+from fairsure.storage import read_record, write_table
+
+Own = TypeVar("Own", bound=Settings, covariant=True)
 
 
 @dataclass
-class Task:
+class Task(Generic[Own]):
     job: Job
     root: Path  # the study's folder
     folder: Path  # a scratch folder, put in place once the stage has succeeded
     gpu: bool = False
     stand_in: bool = False
-    notes: list[Json] = field(default_factory=list)
-    provenance: Json = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    provenance: Provenance = field(default_factory=Provenance)
     frames: list[str] = field(default_factory=list)
 
     @property
-    def settings(self) -> Json:
-        return self.job.settings
+    def settings(self) -> Own:
+        return cast(Own, self.job.settings)
+
+    @property
+    def tags(self) -> Tags:
+        return self.job.tags
+
+    @property
+    def seed(self) -> int:
+        assert self.tags.seed is not None
+        return self.tags.seed
+
+    @property
+    def eval_split(self) -> str:
+        assert self.tags.eval_split is not None
+        return self.tags.eval_split
 
     def inputs(self, role: str) -> list[Path]:
         return [self.root / path for path in self.job.inputs.get(role, [])]
@@ -32,25 +52,17 @@ class Task:
     def input(self, role: str) -> Path:
         return self.inputs(role)[0]
 
-    def record(self, role: str) -> Json:
-        return record_of(self.input(role))
+    def facts(self, role: str, kind: type[Record]) -> Record:
+        return facts_of(self.input(role), kind)
 
-    def tuned(self, part: str) -> Json:
-        """The "training" or "options" settings, with the search's winners in place."""
-        settings = self.settings[part]
-        for folder in self.inputs("tuned"):
-            settings = settings | record_of(folder).get(part, {})
-        return settings
-
-    def note(self, kind: str, text: str, eval_split: str | None = None) -> None:
-        """A warning that follows the result into the tables and the report."""
-        self.notes.append({"eval_split": eval_split, **self.job.tags, "kind": kind, "text": text})
+    def note(self, kind: Kind, text: str, eval_split: str | None = None) -> None:
+        self.notes.append(self.tags.note(kind, text, eval_split))
 
     def write(self, name: str, table: pa.Table | pd.DataFrame, **meta: Any) -> None:
         if isinstance(table, pd.DataFrame):
             table = pa.Table.from_pandas(table, preserve_index=False)
-        job = self.job
-        producer = {"job": job.id, **job.tags, "settings": job.settings, "code": job.code_digest}
+        producer = {"job": self.job.id, **self.tags.tags, "settings": to_json(self.settings)}
+        producer["code"] = self.provenance.code
         meta |= {"produced_by": producer, "generated_data": self.stand_in}
         write_table(self.folder / f"{name}.parquet", table, meta)
 
@@ -62,11 +74,6 @@ class Task:
                 self.frames.append(name)
 
 
-def record_of(folder: Path) -> Json:
-    """What a finished job says about itself."""
-    return read_json(folder / "record.json")
-
-
-def variant_for(record: Json, eval_split: str) -> str | None:
-    """The name of the weights that an evaluation split chose; None if training gave none."""
-    return next((name for name in record["variants"] if eval_split in name.split("+")), None)
+def facts_of(folder: Path, kind: type[Record]) -> Record:
+    """What the finished job in this folder returned."""
+    return read_record(folder / "record.json", kind)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from fairsure.debiasing.base import Method
-from fairsure.storage import FORMAT_VERSION, atomic
+from fairsure.storage import FORMAT_VERSION, atomic, check_version
 
 log = logging.getLogger(__name__)
 
@@ -18,12 +18,14 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    key: str  # of the settings, data and code that the state belongs to
+    key: str  # of the job that the state belongs to
+    details: str = ""  # what that key leaves open, such as the winners of a search
 
     def save(self, state: dict[str, Any]) -> None:
         with atomic(self.path) as scratch, scratch.open("wb") as file:
             try:
-                torch.save({"format_version": FORMAT_VERSION, "key": self.key, **state}, file)
+                owner = {"key": self.key, "details": self.details}
+                torch.save({"format_version": FORMAT_VERSION, **owner, **state}, file)
             except RuntimeError as fault:  # how torch reports a full disk
                 raise OSError(f"cannot write {self.path}: {fault.__context__ or fault}") from fault
 
@@ -35,7 +37,9 @@ class Checkpoint:
         except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
             log.warning("%s is damaged, so training starts again", self.path)
             return None
-        if (saved.get("format_version"), saved.get("key")) != (FORMAT_VERSION, self.key):
+        if check_version(self.path, saved)["format_version"] == 1:  # both were in one string
+            saved |= {"key": saved["key"].split()[0], "details": self.details}
+        if (saved["key"], saved["details"]) != (self.key, self.details):
             log.warning("%s has other settings, data or code, so training starts again", self.path)
             return None
         return saved

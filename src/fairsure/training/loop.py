@@ -16,23 +16,14 @@ from fairsure.metrics.selection import Candidate
 from fairsure.models.inference import logits_of
 from fairsure.models.inputs import Inputs
 from fairsure.models.network import Network
+from fairsure.models.optimiser import Adam
 from fairsure.training.checkpoint import Checkpoint, method_state, restore_method
 from fairsure.training.history import History, halvings
-from fairsure.training.optimiser import Adam
+from fairsure.training.recipe import Recipe
 from fairsure.training.step import Stepper
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class Recipe:
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
-    max_epochs: int
-    patience: int
-    criterion: str
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fairsure.cells import Cells
 from fairsure.debiasing.base import Batch, Method
 from fairsure.models.inputs import Inputs, Shape
 from fairsure.models.network import Network
-from fairsure.training.optimiser import Adam
+from fairsure.models.optimiser import Adam
 
 
 class Stepper:

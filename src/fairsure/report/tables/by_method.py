@@ -68,7 +68,7 @@ def ood(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         "method's best score is bold. Mean Δ is the debiased methods' mean minus Standard."
     )
     table = _by_method(results, legend, panels[0], caption, blocks, max)
-    if "standard" in scope.methods[:-1]:
+    if scope.compares_with_standard:
         metrics = results.where("metrics", **panels[0].where)
         table.columns.append("Mean Δ")
         for row, line in zip(table.rows, (line for block in blocks for line in block), strict=True):

@@ -1,11 +1,12 @@
 """Tables to act on: what differs, who is abstained on, what to deploy, which findings hold."""
 
-from fairsure.decision.explain import decision_of, explain
+from fairsure.decision.record import decision_of
+from fairsure.report.explain import explain
+from fairsure.report.findings import judge
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import caveats, digits_for, method_titles, number, with_interval
 from fairsure.results.comparisons import verdict, widening
-from fairsure.results.findings import judge
 from fairsure.results.gather import Results, baseline_of, select
 from fairsure.results.measure import COVERAGE
 
@@ -83,16 +84,14 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     chosen = decision_of(results, panels[0].scope.setup)
     rows = [
         [
-            group["group"] or "All groups",
-            f"{group['rows']:,}",
-            number(100 * group["errors"] / group["rows"]),
-            number(100 * group["accepted"] / group["rows"]),
-            number(100 * group["accepted_errors"] / (group["accepted"] or float("nan"))),
+            group.group or "All groups",
+            f"{group.rows:,}",
+            *map(number, (group.error_rate, group.coverage, group.risk)),
         ]
-        for group in chosen.get("test", {}).get("groups", [])
+        for group in (chosen.test.groups if chosen.test else [])
     ]
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
-    keep = 5 if chosen.get("threshold") is not None else 3
+    keep = 5 if chosen.threshold is not None else 3
     caption = " ".join(explain(chosen, legend))
     return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
 

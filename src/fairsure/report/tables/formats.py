@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairsure.results.files import write_csv
+from fairsure.data.writing import write_csv
 from fairsure.storage import atomic
 
 LONG = 45  # rows that fit on a page

@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 
+from fairsure.records import to_json
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import MISSING, number
@@ -13,7 +14,7 @@ from fairsure.storage import Json
 
 def acronyms(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     entries = [*legend.methods.values(), *legend.scores.values()]
-    rows = [[entry["title"], entry["description"]] for entry in entries]
+    rows = [[entry.title, entry.description] for entry in entries]
     caption = "The debiasing methods, then the uncertainty scores."
     return Table(caption, ["Name", "Meaning"], rows, stubs=2, rules={len(legend.methods)})
 
@@ -23,11 +24,11 @@ def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Ta
     columns: dict[str, dict[tuple[str, str], str]] = {}
     for panel in panels:
         given = scope.settings[panel.eval_split]
-        chosen: dict[str, Json] = {"": given["training"], **given["options"]}
+        chosen: dict[str, Json] = {"": to_json(given.training), **given.options}
         for winner in results.where("search", **panel.where, chosen=True).itertuples():
             owner = "" if winner.part == "training" else winner.debiasing
             chosen[owner] = chosen[owner] | json.loads(winner.point)
-        for method, changes in given["method_training"].items():
+        for method, changes in given.method_training.items():
             chosen[method] = chosen.get(method, {}) | changes
         columns[panel.eval_split.capitalize()] = {
             (legend.method(owner) or "All", key.replace("_", " ")): _setting(value)
@@ -63,18 +64,10 @@ def grid(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     rows = []
     for panel in panels:
-        jobs = [job for job in results.jobs.values() if job.get("setup") == panel.scope.setup]
-        hours = [
-            sum(
-                j["seconds"] + j.get("earlier_seconds", 0)
-                for j in jobs
-                if (j["device"] != "cpu") == on_gpu
-            )
-            / 3600
-            for on_gpu in (True, False)
-        ]
-        cards = ", ".join(sorted({job["device"] for job in jobs} - {"cpu"})) or "none"
-        parameters = max((job.get("parameters", 0) for job in jobs), default=0)
+        jobs = [job for job in results.jobs.values() if job.setup == panel.scope.setup]
+        hours = [sum(j.hours for j in jobs if (j.device != "cpu") == gpu) for gpu in (True, False)]
+        cards = ", ".join(sorted({job.device for job in jobs} - {"cpu"})) or "none"
+        parameters = max((job.parameters or 0 for job in jobs), default=0)
         numbers = [*(number(h, 3) for h in hours), f"{parameters:,}" if parameters else MISSING]
         rows.append([legend.setups[panel.scope.setup], cards, str(len(jobs)), *numbers])
     columns = ["Setup", "GPU", "Jobs", "GPU hours", "Other job hours", "Parameters"]
@@ -90,7 +83,7 @@ def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table
         f"{legend.setups[panel.scope.setup]}, {panel.eval_split} splits. Percent of "
         "each split's rows."
     )
-    notes = [note["text"] for note in results.notes_on(**panel.where, kinds=["data"])]
+    notes = [note.text for note in results.notes_on(**panel.where, kinds=["data"])]
     classes = list(dict.fromkeys(cells["label"]))
     table = Table(caption, ["Split", "Group", *classes, "Total"], [], stubs=2, warnings=notes)
     for split, part in cells.groupby("split", sort=False):

@@ -7,7 +7,7 @@ L-BFGS works in whitened coordinates, where it needs a tenth of the steps.
 import numpy as np
 from scipy.optimize import minimize
 
-from fairsure.debiasing.base import Layer
+from fairsure.models.layer import Layer
 
 BLOCK = 512  # rows that stay in the processor's cache between the two products
 

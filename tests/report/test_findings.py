@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from fairsure.report import findings
 from fairsure.report.views import Legend, Scope
-from fairsure.results import findings
 from fairsure.results.gather import Results
 
 METHODS, SPLITS = ["standard", "bteo", "adv", "btj"], ["imbalanced", "balanced"]

@@ -1,6 +1,7 @@
 """The paper's 26 tables and 8 figures, as selections of the general views."""
 
-from fairsure.report.views import Panel, Scope, View
+from fairsure.report.captions import FIGURE_CAPTIONS
+from fairsure.report.views import Need, Panel, Scope, View
 from fairsure.storage import Json
 
 IMBALANCED, BALANCED = "imbalanced", "balanced"
@@ -51,8 +52,9 @@ def paper_views(scopes: list[Scope], stand_in: bool) -> list[View]:
         panels = [Panel(by_name[s], split) for s, split in pairs if split in by_name[s].eval_splits]
         options = OPTIONS.get(name, {})
         if len(panels) == len(pairs) and all(_has(p.scope, draw, options) for p in panels):
-            needs = [{"what": need, **panel.where, **options} for panel in panels if need]
-            views.append(View(name, name.split("_")[0] + "s", draw, panels, options, needs))
+            needs = [Need(need, **panel.where, **options) for panel in panels if need]
+            kind = "figures" if draw in FIGURE_CAPTIONS else "tables"
+            views.append(View(name, kind, draw, panels, options, needs))
     if not stand_in:
         panels = [Panel(by_name[s], split) for s in SETUPS for split in by_name[s].eval_splits]
         views.append(View("reproduction", "tables", "reproduction", panels))
@@ -62,7 +64,7 @@ def paper_views(scopes: list[Scope], stand_in: bool) -> list[View]:
 def _has(scope: Scope, draw: str, options: Json) -> bool:
     conditions = {
         "ood": bool(scope.ood_scores),
-        "ood_difference": bool(scope.ood_scores) and "standard" in scope.methods[:-1],
+        "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,
         "sweep": scope.sweep,
     }
     return conditions.get(draw, True) and set(options.get("methods", [])) <= set(scope.methods)

@@ -1,0 +1,113 @@
+"""What was decided: a model, a score and perhaps a threshold, and what the test rows then got."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pandas as pd
+
+from fairsure.records import from_json, to_json
+from fairsure.results.gather import Results
+
+STRAY_REPEATS = 0.001  # of the calibration rows; so few cannot move an error rate visibly
+
+
+@dataclass(frozen=True)
+class GroupOutcome:
+    """Counts of test rows. The rates are in percent."""
+
+    group: str | None  # None for all rows
+    rows: int
+    errors: int
+    accepted: int
+    accepted_errors: int
+
+    @property
+    def error_rate(self) -> float:
+        return 100 * self.errors / self.rows
+
+    @property
+    def coverage(self) -> float:
+        return 100 * self.accepted / self.rows
+
+    @property
+    def risk(self) -> float:
+        return 100 * self.accepted_errors / self.accepted if self.accepted else math.nan
+
+
+@dataclass(frozen=True)
+class Outcome:
+    groups: list[GroupOutcome]
+    collapsed: bool
+    contradicts: bool  # whether some group has more errors than the guarantee allows
+
+    @property
+    def overall(self) -> GroupOutcome:
+        return next(outcome for outcome in self.groups if outcome.group is None)
+
+    @property
+    def by_group(self) -> list[GroupOutcome]:
+        return [outcome for outcome in self.groups if outcome.group is not None]
+
+
+@dataclass(eq=False)
+class Decision(dict):
+    """A typed record that is also the dict in `decision.json`: `decision["threshold"]` works."""
+
+    state: Literal["none", "no_target", "met", "unmet"]
+    target_risk: float | None
+    confidence: float
+    threshold: float | None
+    reason: str = ""  # why there is no model
+    debiasing: str = ""
+    seed: int | None = None
+    score: str = ""
+    calibration_rows: int = 0
+    thresholds_tested: int = 0
+    p_value: float | None = None
+    rows_needed: int | None = None  # to meet the target; None if no number would
+    smallest_group: list[str | int] = field(default_factory=list)  # its name and calibration rows
+    repeated_rows: int | None = None  # calibration rows that repeat a training row
+    test: Outcome | None = None
+
+    def __post_init__(self) -> None:
+        # These two keys are there even when they are null.
+        nulls = ["seed"] * (self.state != "none") + ["rows_needed"] * (self.state == "unmet")
+        self.update(dict.fromkeys(nulls) | to_json(self))
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        if not isinstance(value, dict):
+            setattr(self, key, value)
+
+    def doubts(self) -> list[str]:
+        """Reasons not to act on it."""
+        found = []
+        if self.test and self.test.contradicts:
+            found.append(
+                "Do not rely on the guarantee: a group has more test errors than chance explains, "
+                "so they are not like the calibration rows."
+            )
+        if self.test and self.test.collapsed:
+            found.append(
+                "Do not rely on this model: it predicts one class for nearly all test rows."
+            )
+        repeated = self.repeated_rows or 0
+        if self.state == "met" and repeated > STRAY_REPEATS * self.calibration_rows:
+            found.append(
+                f"{repeated:,} of the calibration rows repeat a training row; if they are copies, "
+                "as after oversampling, the guarantee is void."
+            )
+        return found
+
+
+def decision_frame(setup: str | None, decision: Decision) -> pd.DataFrame:
+    return pd.DataFrame({"setup": [setup], "decision": [json.dumps(decision)]})
+
+
+def decision_of(results: Results, setup: str) -> Decision:
+    saved = results.where("decisions", setup=setup)["decision"]
+    if saved.empty:
+        return Decision("none", None, 0.0, None, reason="runs are missing")
+    return from_json(Decision, json.loads(saved.item()))

@@ -1,0 +1,1 @@
+"""Opening what earlier releases stored. Nothing here ever changes, since they do not."""

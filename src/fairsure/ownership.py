@@ -1,0 +1,135 @@
+"""The one rule for an output folder: fairsure replaces or deletes only what it recorded writing.
+
+A file's receipt is `.fairsure/receipts/<its name>.json`. It is written before the file is, so a
+kill leaves no file without one, and jobs need no lock to write theirs side by side.
+"""
+
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairsure.errors import FairsureError, listing
+from fairsure.migration import format1
+from fairsure.records import to_json
+from fairsure.storage import atomic, checksum, files_in, read_record, write_json
+
+RECEIPTS = ".fairsure/receipts"
+OUTDATED = "outdated"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    key: str  # of the job that wrote it, or OUTDATED
+    checksums: list[str]  # of its content, and of what that replaced
+
+
+class OutputFolder:
+    """Names are relative to `root`. A folder's name stands for the files that we wrote in it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.receipts = root, root / RECEIPTS
+        # Format 1 wrote no receipts, but it listed its outputs.
+        self.inherited = [] if self.receipts.exists() else format1.outputs_in(root)
+
+    def check(self, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
+        """Refuse if writing these would replace an input, or anything that is not ours."""
+        names, inputs = list(names), list(inputs)
+        at_risk = {(self.root / n).resolve() for n in (*names, *self.written())} if inputs else ()
+        if lost := [str(path) for path in inputs if path.resolve() in at_risk]:
+            raise FairsureError(
+                f"The results would replace the input {listing(lost)}. Choose another --out."
+            )
+        if found := dict.fromkeys(filter(None, map(self._obstacle, names))):
+            raise FairsureError(
+                f"In the way: {listing(map(str, found))}. fairsure replaces only what it wrote "
+                "itself and nobody has changed since. Move that away, or choose another --out."
+            )
+
+    def _obstacle(self, name: str) -> Path | None:
+        place = self.root / name
+        if not place.exists() and not place.is_symlink():
+            parents = (self.root / parent for parent in Path(name).parents)
+            return next((parent for parent in parents if parent.is_file()), None)
+        if not place.is_dir():
+            return None if self._is_ours(name) else place
+        ours = any((self.root / file).exists() for file in self.written(name))
+        return None if ours or not files_in(place) else place
+
+    def _is_ours(self, name: str) -> bool:
+        place, receipt = self.root / name, self.receipt(name)
+        if not place.is_file() or place.is_symlink():
+            return False
+        return checksum(place) in receipt.checksums if receipt else name in self.inherited
+
+    def _receipt_file(self, name: str) -> Path:
+        return self.receipts / f"{name}.json"
+
+    def receipt(self, name: str) -> Receipt | None:
+        return _receipt(self.root, name)
+
+    def written(self, folder: str = "") -> list[str]:
+        """The files that we recorded writing, whether or not they are still there."""
+        saved = (Path(folder, file).with_suffix("") for file in files_in(self.receipts / folder))
+        inherited = (name for name in self.inherited if Path(name).is_relative_to(folder))
+        return [*(name.as_posix() for name in saved), *inherited]
+
+    def adopt(self) -> None:
+        """Give receipts to the files that format 1 wrote: to all of them, or to none."""
+        if self.inherited and not self.receipts.exists():
+            draft = self.receipts.with_name("draft")
+            for name in self.inherited:
+                write_json(
+                    draft / f"{name}.json", to_json(Receipt("", [checksum(self.root / name)]))
+                )
+            draft.replace(self.receipts)
+        self.inherited = []
+
+    def _record(self, name: str, receipt: Receipt) -> None:
+        write_json(self._receipt_file(name), to_json(receipt))
+
+    def put(self, sources: Mapping[str, Path], key: str) -> None:
+        """Copy files in. None replaces its predecessor until all the copies are complete."""
+        self.check(sources)
+        self.adopt()
+        with ExitStack() as renames:
+            for name, source in sources.items():
+                place = self.root / name
+                shutil.copyfile(source, renames.enter_context(atomic(place)))
+                sums = [checksum(path) for path in (source, place) if path.is_file()]
+                self._record(name, Receipt(key, sums))
+
+    def mirror(self, source: Path, folder: str, key: str) -> None:
+        """Make our files in `folder` those of `source`. A user's files there stay."""
+        sources = {Path(folder, name).as_posix(): source / name for name in files_in(source)}
+        self.put(sources, key)
+        self.remove(set(self.written(folder)) - set(sources))
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Delete those that are still ours. One that the user has changed is theirs from now on."""
+        for name in names:
+            if self._is_ours(name):
+                (self.root / name).unlink(missing_ok=True)
+            self._receipt_file(name).unlink(missing_ok=True)
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):  # not empty
+                    (self.root / parent).rmdir()
+
+    def mark_outdated(self, name: str) -> None:
+        if receipt := self.receipt(name):
+            self._record(name, replace(receipt, key=OUTDATED))
+
+
+def is_outdated(path: Path) -> bool:
+    """Whether the study that wrote this file has moved on to other settings."""
+    for root in path.resolve().parents[:3]:  # as deep as models/<setup>/model.json
+        receipt = _receipt(root, path.resolve().relative_to(root).as_posix())
+        if receipt and checksum(path) in receipt.checksums:
+            return receipt.key == OUTDATED
+    return False
+
+
+def _receipt(root: Path, name: str) -> Receipt | None:
+    path = root / RECEIPTS / f"{name}.json"
+    return read_record(path, Receipt) if path.exists() else None

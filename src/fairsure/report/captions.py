@@ -1,0 +1,38 @@
+"""A sentence on each kind of table and figure, for `snakemake --report`."""
+
+from fairsure.report.views import GENERATED, Legend, View
+
+TABLE_CAPTIONS = {
+    "selective": "Fairness, accuracy, DTO and each score's RC-AUC, by method.",
+    "differences": "Each method against Standard, with 95% intervals over test rows.",
+    "abstention": "Errors overall and in the worst group, before and after abstaining.",
+    "ood": "How well each score detects out-of-distribution rows, by method.",
+    "tpr": "The true-positive rate of each class and group, by method.",
+    "more_metrics": "Other fairness gaps, calibration, and other areas under the risk curve.",
+    "distribution": "The share of each class and group in each split.",
+    "decision": "What the recommended model gives each group on the test rows.",
+    "hyperparameters": "The settings that the models were trained with.",
+    "findings": "The six findings of Kuzmin et al. (2023), tested on this study.",
+    "acronyms": "The debiasing methods and uncertainty scores.",
+    "grid": "The values that a search tries.",
+    "cost": "The time that the jobs took, and the size of the models.",
+    "sizes": "The number of rows in each split.",
+    "ood_sizes": "The number of rows in each out-of-distribution set.",
+    "reproduction": "Our results beside those published by Kuzmin et al. (2023).",
+}
+FIGURE_CAPTIONS = {
+    "tradeoff": "Fairness against RC-AUC and against accuracy, a point per method.",
+    "sweep": "Fairness against RC-AUC at each method's Pareto-optimal grid points.",
+    "ood_difference": "Each method's out-of-distribution ROC-AUC minus Standard's.",
+    "rejection": "Fairness when a reviewer corrects the most uncertain rows.",
+    "risk_coverage": "Errors among accepted rows, against the share of rows accepted.",
+    "group_abstention": "Each group's acceptance and errors as the model abstains more.",
+}
+
+
+def caption(view: View, legend: Legend) -> str:
+    """It holds none of the user's text, which reStructuredText would read as markup."""
+    splits = " and ".join(dict.fromkeys(panel.eval_split for panel in view.panels))
+    sentences = [(TABLE_CAPTIONS | FIGURE_CAPTIONS)[view.draw]]
+    sentences += [f"Evaluation: {splits}."] * bool(splits) + [GENERATED] * legend.stand_in
+    return " ".join(sentences)

@@ -1,0 +1,48 @@
+"""The long tables, the decision and the provenance that a study or an audit ends with."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from fairsure.data.writing import write_csv
+from fairsure.decision.record import decision_of
+from fairsure.records import to_json
+from fairsure.results.gather import Results
+from fairsure.results.lineage import About
+from fairsure.storage import Json, write_json, write_table
+
+LONG_TABLES = ("metrics", "curves", "search", "sweep")
+PUBLISHED = [
+    *(f"{name}.parquet" for name in LONG_TABLES),
+    "metrics.csv",
+    "provenance.json",
+    "decision.json",
+]
+
+
+def write_results(results: Results, about: About, folder: Path) -> None:
+    meta = {"produced_by": f"fairsure {about.fairsure}", "generated_data": about.stand_in}
+    for name in LONG_TABLES:
+        table = pa.Table.from_pandas(results[name], preserve_index=False)
+        write_table(folder / f"{name}.parquet", table, meta)
+    write_csv(folder / "metrics.csv", results["metrics"])
+    decisions = {setup: decision_of(results, setup) for setup in results["decisions"]["setup"]}
+    write_json(folder / "decision.json", {"setups": decisions, "generated_data": about.stand_in})
+    write_json(folder / "provenance.json", provenance(results, about))
+
+
+def provenance(results: Results, about: About) -> Json:
+    jobs = results.jobs.values()
+    versions: dict[str, set[str]] = {}
+    for job in jobs:
+        for package, version in job.versions.items():
+            versions.setdefault(package, set()).add(version)
+    return {
+        **to_json(about),
+        "versions": {package: sorted(found) for package, found in sorted(versions.items())},
+        "checksums": about.checksums | {k: v for job in jobs for k, v in job.checksums.items()},
+        "revisions": {k: v for job in jobs for k, v in job.revisions.items()},
+        "devices": sorted({job.device for job in jobs}),
+        "warnings": [{"eval_split": None} | to_json(note) for note in results.notes],
+        "jobs": to_json(results.jobs),
+    }

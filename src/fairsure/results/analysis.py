@@ -1,0 +1,98 @@
+"""From a model's outputs to its results, in memory. Studies and audits both come this way."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from fairsure.notes import Note, Tags
+from fairsure.results.measure import measure, measure_ood
+from fairsure.results.scored import PREFIX, apply_scores, is_collapsed, pool_seeds, scored_frame
+from fairsure.uncertainty.base import Outputs, Score, State
+
+LABELLED = ("validation", "calibration", "test")
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One model within one evaluation split. Its two functions take the name of a split.
+
+    `rows` has id, label and group, or for "ood" id and ood_set; and any scores of the user's own.
+    """
+
+    tags: Tags
+    rows: Callable[[str], pd.DataFrame]
+    outputs: Callable[[str], Outputs]
+    is_ensemble: bool = False
+
+
+@dataclass
+class Scored:
+    """A predictor's rows with a prediction and a column per score, by split."""
+
+    tags: Tags
+    splits: dict[str, pd.DataFrame]
+    is_ensemble: bool = False
+    notes: list[Note] = field(default_factory=list)
+
+
+def ensemble_of(seeds: Sequence[Predictor]) -> Predictor:
+    """The predictor that averages these seeds' probabilities. They must have the same rows."""
+    first = seeds[0]
+    return Predictor(
+        replace(first.tags, seed=None),
+        lambda split: first.rows(split).filter(["id", "label", "group", "ood_set"]),
+        lambda split: pool_seeds([seed.outputs(split).logits for seed in seeds]),
+        is_ensemble=True,
+    )
+
+
+def fit_scores(predictor: Predictor, scores: dict[str, Score]) -> dict[str, State]:
+    """Only here does a score see labels, and only those of the splits that it declares."""
+    known = {}
+    for split in {split for score in scores.values() for split in score.fits_on}:
+        labels = predictor.rows(split)["label"].cat.codes.to_numpy("int64")
+        known[split] = replace(predictor.outputs(split), labels=labels)
+    return {
+        name: score.fit(
+            *(known[s] if s in score.fits_on else Outputs() for s in ("train", "validation"))
+        )
+        for name, score in scores.items()
+    }
+
+
+def score(predictor: Predictor, scores: dict[str, Score], splits: Iterable[str]) -> Scored:
+    """Fit the scores and apply them to those of these splits that have rows."""
+    states = fit_scores(predictor, scores)
+    scored = Scored(predictor.tags, {}, predictor.is_ensemble)
+    for split in splits:
+        if (rows := predictor.rows(split)).empty:
+            continue
+        outputs = predictor.outputs(split)
+        frame = rows if split == "ood" else scored_frame(rows, outputs.logits)
+        given = frame.filter(regex=f"^{PREFIX}")  # the user's own scores are listed after ours
+        ours = apply_scores(scores, states, outputs)
+        scored.splits[split] = frame.drop(columns=given.columns).assign(**ours).join(given)
+        if split in ("validation", "test") and is_collapsed(frame):
+            scored.notes.append(collapse_note(predictor.tags, split))
+    return scored
+
+
+def collapse_note(tags: Tags, split: str) -> Note:
+    return tags.note("collapsed", f"It predicts one class for nearly all {split} rows.")
+
+
+def evaluate(scored: Scored, extra: bool, draws: int) -> dict[str, pd.DataFrame]:
+    """The frames "metrics", "curves" and, with a bootstrap, "draws", from the test rows."""
+    frames = measure(scored.splits["test"], extra, draws, own_errors=scored.is_ensemble)
+    return {name: _tagged(frame, scored.tags) for name, frame in frames.items()}
+
+
+def evaluate_ood(scored: Scored, extra: bool) -> dict[str, pd.DataFrame]:
+    """The frame "metrics", from the test rows against the OOD rows."""
+    metrics = measure_ood(scored.splits["test"], scored.splits["ood"], extra)
+    return {"metrics": _tagged(metrics, scored.tags)}
+
+
+def _tagged(frame: pd.DataFrame, tags: Tags) -> pd.DataFrame:
+    return frame.assign(**replace(tags, point=None).tags)

@@ -1,0 +1,85 @@
+"""What a study says about itself, and what each finished job says about those behind it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fairsure.migration import format1
+from fairsure.notes import Note, Tags
+from fairsure.records import from_json
+from fairsure.storage import Json, read_json, reading
+
+
+@dataclass(frozen=True)
+class About:
+    """The head of `provenance.json`."""
+
+    fairsure: str
+    config: Json = field(compare=False)  # resolved; a key at its default must redraw nothing
+    config_digest: str = ""  # of the keys that are not at their default
+    code: str | None = None  # a study's: what `trained_with` takes
+    training_code: dict[str, str] = field(default_factory=dict)
+    audit: bool = False
+    checksums: dict[str, str] = field(default_factory=dict)  # of an audit's files
+    published: list[str] = field(default_factory=list)  # an audit's tables and figures
+
+    @property
+    def stand_in(self) -> bool:
+        return self.config["stand_in"]
+
+
+@dataclass
+class Provenance:
+    """What a stage says about its own run. It ends up in the `Summary`."""
+
+    code: str = ""
+    device: str = "cpu"
+    revisions: dict[str, str] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)
+    parameters: int | None = None
+    epochs: int | None = None
+    epoch: int | None = None
+    earlier_seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(Tags):
+    """How one job went."""
+
+    stage: str
+    seconds: float
+    finished: str
+    device: str
+    code: str  # a digest of the source files
+    versions: dict[str, str]
+    notes: list[Note]
+    revisions: dict[str, str] = field(default_factory=dict)  # of what it downloaded or ran
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files that it read
+    parameters: int | None = None
+    epochs: int | None = None
+    epoch: int | None = None  # the one that fairlib kept
+    earlier_seconds: float | None = None  # spent before an interruption
+
+    @property
+    def hours(self) -> float:
+        return (self.seconds + (self.earlier_seconds or 0)) / 3600
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """The part of a `record.json` that every stage has."""
+
+    job: str
+    tags: Tags
+    settings: Json
+    frames: list[str]  # its tables of results
+    generated_data: bool
+    lineage: dict[str, Summary]  # this job and all behind it, by id
+
+
+def record_of(folder: Path) -> JobRecord:
+    with reading(folder / "record.json", TypeError):
+        saved = read_json(folder / "record.json")
+        for job in saved["lineage"].values():
+            if saved["format_version"] == 1:
+                job["notes"] = [format1.upgrade_note(note) for note in job["notes"]]
+        return from_json(JobRecord, saved)

@@ -1,0 +1,14 @@
+"""How a network is trained. This module needs no torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    dropout: float
+    max_epochs: int
+    patience: int
+    criterion: str

@@ -1,0 +1,161 @@
+"""The plans behind a run of Snakemake: the user's study and the paper's."""
+
+import json
+import os
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from snakemake.io import ancient
+from snakemake.settings.types import RerunTrigger
+
+from fairsure.config.defaults import origin_of
+from fairsure.config.load import Raw, brings_data, folder_of, load_study
+from fairsure.errors import FairsureError
+from fairsure.gpus import visible_cards
+from fairsure.plan.job import Plan
+from fairsure.plan.study import plan_study
+from fairsure.warm import start_servers
+from fairsure.workflow.claim import claim
+
+FROZEN = "FAIRSURE_PLANS"  # the plan files of a run, by module and folder
+NOW = ".snakemake/fairsure-now"  # newer than any output
+OfWildcards = Callable[..., Any]
+_servers = cache(start_servers)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Snakemake would show a traceback."""
+    try:
+        yield
+    except FairsureError as fault:
+        sys.exit(f"Error: {fault}")
+
+
+def _prefix(folder: str | Path) -> str:
+    """A study's folder as the `out` wildcard spells it."""
+    return "" if Path(folder) == Path() else f"{Path(folder).as_posix()}/"
+
+
+class Pipeline:
+    def __init__(self, workflow: Any, config: Raw) -> None:
+        self.workflow, self.config, self.module = workflow, config, str(workflow.modifier.namespace)
+        frozen = json.loads(os.environ.get(FROZEN, "{}")).get(self.module)
+        self.used: dict[str, Plan] = {}  # by the `out` wildcard
+        if frozen and not workflow.is_main_process:
+            # A cluster job reads the workflow again, but must not see a config edited since.
+            self.used = {out: Plan.load(Path(file)) for out, file in frozen.items()}
+            self.own_folder = self.paper_folder = next(iter(self.used))
+            return
+        with _plain_errors():
+            self.study = self._planned(config)
+            self.own_folder = _prefix(self.study.folder)
+            self.paper_folder = _prefix(folder_of(self._paper_config))
+        cards = workflow.global_resources.get("local_gpu") or len(visible_cards()) or 1
+        workflow.register_resource("local_gpu", cards)
+        Path(NOW).parent.mkdir(exist_ok=True)
+        Path(NOW).write_text(uuid.uuid4().hex)  # Snakemake would see through the same content
+
+    @staticmethod
+    def _planned(config: Raw) -> Plan:
+        study = load_study(config)
+        for note in study.kept_defaults:
+            print(note.text, file=sys.stderr)
+        return plan_study(study)
+
+    @property
+    def _paper_config(self) -> Raw:
+        if "table_1" in self.study.targets:
+            return self.config
+        keeps = not brings_data(self.config) and "base" not in self.config
+        return (self.config if keeps else {}) | {"base": "paper"}
+
+    @cached_property
+    def paper(self) -> Plan:
+        return self.study if "table_1" in self.study.targets else self._planned(self._paper_config)
+
+    @property
+    def folders(self) -> str:
+        """The pattern of the `out` wildcard. The rules claim no file of an importing workflow."""
+        return "|".join(map(re.escape, sorted({self.own_folder, self.paper_folder, *self.used})))
+
+    def plan(self, out: str, paper: bool = False) -> Plan:
+        """The plan for this folder. Its first use in a real run claims the folder."""
+        if out not in self.used:
+            with _plain_errors():
+                self.used[out] = self.paper if paper or out != self.own_folder else self.study
+                if origin_of(Path(out)).format == 1:
+                    self.ignore_snakemakes_records()  # they hold the rules as they were then
+                if self._executes:
+                    self._begin(out)
+        return self.used[out]
+
+    @property
+    def _executes(self) -> bool:
+        workflow = self.workflow
+        rehearses = self.only_shows or workflow.dryrun or workflow.touch
+        return workflow.is_main_process and not rehearses
+
+    @property
+    def only_shows(self) -> bool:
+        """Whether Snakemake was asked for a graph, a summary or a report."""
+        return self.workflow.executor_plugin is None
+
+    @property
+    def on_cluster(self) -> bool:
+        workflow = self.workflow
+        # A dry run has no executor, so there the profile's partition tells.
+        defaults = dict((workflow.resource_settings.default_resources or {}).items())
+        rehearsal = workflow.dryrun and "slurm_partition" in defaults
+        return workflow.non_local_exec or workflow.remote_exec or rehearsal
+
+    def _begin(self, out: str) -> None:
+        """This is no `onstart` hook, because Snakemake runs none for a module."""
+        targets = self.workflow.dag_settings.targets
+        claim(self.used[out], partial=bool(targets) and all(t.endswith("partial") for t in targets))
+        frozen = json.loads(os.environ.get(FROZEN, "{}"))
+        frozen.setdefault(self.module, {})[out] = str(self.used[out].save().resolve())
+        os.environ[FROZEN] = json.dumps(frozen)
+        if not self.on_cluster:
+            _servers()
+
+    def ignore_snakemakes_records(self) -> None:
+        """Rerun by file times alone, whatever the profile says. The keys cover all the rest."""
+        self.workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
+
+    def target(self, name: str, paper: bool = False) -> OfWildcards:
+        def files(wildcards: Any) -> list[str]:
+            out = self.paper_folder if paper else self.own_folder
+            targets = self.plan(out, paper).targets
+            if name not in targets:
+                sys.exit(f"Error: with these settings the study has no {name}.")
+            return [self._stamp(out), *(out + path for path in targets[name])]
+
+        return files
+
+    def _stamp(self, out: str) -> str:
+        return f"{out}cache/started/{self.plan(out).key}"
+
+    def started(self, wildcards: Any) -> str:
+        """The output of `start`, which comes before any file with a fixed name."""
+        return self._stamp(wildcards.out)
+
+    def if_changed(self, wildcards: Any) -> str:
+        """Without this, Snakemake would take an old table for current when its inputs are new."""
+        return rerun_if(not Path(self.started(wildcards)).exists())
+
+    def finish(self) -> None:
+        for out in self.used:
+            if (report := Path(out, "report.html")).exists():
+                print(f"Report: {report.resolve()}", file=sys.stderr)
+
+
+def rerun_if(needed: bool) -> str:
+    """An input that makes its job run again, or the same input with no such effect."""
+    return NOW if needed else ancient(NOW)

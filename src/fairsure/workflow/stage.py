@@ -1,0 +1,131 @@
+"""What one rule needs to know about its jobs. Snakemake calls these with a job's wildcards."""
+
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snakemake.io import ancient
+
+from fairsure.gpus import visible_cards
+from fairsure.ownership import OutputFolder
+from fairsure.paths import PIPELINE
+from fairsure.plan import resources
+from fairsure.plan.job import Job, Machine, Plan
+from fairsure.plan.settings import Draw
+from fairsure.report.captions import caption
+from fairsure.workflow.pipeline import OfWildcards, Pipeline, rerun_if
+
+# These give the same bytes every time, so their age says nothing about what was built on them.
+REPEATABLE = {"generate", "download", "prepare", "encode"}
+RUN = "{params.command} 2>&1 | tee {log:q} >&2"
+
+
+def own_environment(wildcards: Any) -> str | None:
+    """Jobs share Snakemake's environment: its folder, if it is conda's (envs/fairsure.yaml)."""
+    return sys.prefix if Path(sys.prefix, "conda-meta").is_dir() else None
+
+
+def chore(study: Pipeline, job_id: str) -> OfWildcards:
+    """The command of a rule that has no job of its own in the graph."""
+    return lambda wildcards, resources: _command(
+        study.plan(wildcards.get("out", study.own_folder)), job_id
+    )
+
+
+def _command(plan: Plan, *words: object) -> str:
+    script = PIPELINE / "scripts" / "run_job.py"
+    return shlex.join(map(str, [sys.executable, script, plan.file, *words]))
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    study: Pipeline
+    name: str
+
+    def job(self, wildcards: Any) -> Job:
+        jobs, name = self.study.plan(wildcards.out).jobs, wildcards.get("job")
+        only = (job for job in jobs.values() if job.stage == self.name)
+        if not (job := jobs.get(f"{self.name}/{name}") if name else next(only, None)):
+            wanted = f"{self.name} {name or ''}".strip()
+            sys.exit(f"Error: with these settings the study has no such output: {wanted}.")
+        return job
+
+    def output(self, wildcards: Any) -> list[str]:
+        return [wildcards.out + path for path in self.job(wildcards).outputs]
+
+    def input(self, role: str) -> OfWildcards:
+        def paths(wildcards: Any) -> list[str]:
+            job, out = self.job(wildcards), wildcards.out
+            return [
+                edge for path in job.inputs.get(role, []) for edge in self._edge(out, job, path)
+            ]
+
+        return paths
+
+    def _edge(self, out: str, job: Job, path: str) -> list[str]:
+        """An input as Snakemake is told of it. Remaking a repeatable one must retrain nothing."""
+        asked = self.study.workflow.dag_settings
+        if not _is_repeatable(path) or job.published or REPEATABLE & set(asked.forcerun):
+            return [out + path]
+        forced = asked.forceall or asked.forcetargets or asked.forcerun
+        if Path(out + path).exists() or forced or self.study.only_shows:
+            return [ancient(out + path)]
+        if not _is_settled(self.study.plan(out), job):
+            return [ancient(out + path)]
+        # Snakemake reruns all that follows a missing file, even an ancient one.
+        self.study.ignore_snakemakes_records()
+        return []
+
+    def if_not_installed(self, wildcards: Any) -> str:
+        """A model's files are no outputs of Snakemake's, so it cannot see that one is missing."""
+        (place,), root = self.job(wildcards).published, Path(wildcards.out)
+        files = [f"{place}/model.json", *OutputFolder(root).written(place)]
+        return rerun_if(not all((root / name).exists() for name in files))
+
+    def command(self, wildcards: Any, resources: Any) -> str:
+        """Snakemake reruns a job if a param changes, unless that param takes `resources`."""
+        job, device = self.job(wildcards), []
+        if job.load.network:
+            device = ["--gpu", resources.gpu, "--pick-card", resources.local_gpu]
+        return _command(self.study.plan(wildcards.out), job.id, *device)
+
+    def caption(self, wildcards: Any) -> str:
+        settings = self.job(wildcards).settings
+        assert isinstance(settings, Draw)
+        return caption(settings.view, settings.legend)
+
+    def _machine(self, wildcards: Any) -> Machine:
+        return self.study.plan(wildcards.out).machine
+
+    def gpu(self, wildcards: Any) -> int:
+        device = self._machine(wildcards).device
+        available = device == "cuda" or self.study.on_cluster or bool(visible_cards())
+        return int(device != "cpu" and available and self.job(wildcards).load.network)
+
+    def local_gpu(self, wildcards: Any) -> int:
+        """As `gpu`, but counted against this machine's cards, which a cluster's jobs are not."""
+        return int(self.gpu(wildcards) and not self.study.on_cluster)
+
+    def threads(self, wildcards: Any) -> int:
+        on_cpu = self.job(wildcards).load.encoder and not self.gpu(wildcards)
+        return self._machine(wildcards).threads if on_cpu else 1
+
+    def memory(self, wildcards: Any, attempt: int) -> int:
+        return resources.memory_mb(self.job(wildcards), attempt, self._machine(wildcards))
+
+    def minutes(self, wildcards: Any, attempt: int) -> int:
+        return resources.minutes(self.job(wildcards), attempt, self._machine(wildcards))
+
+
+def _is_repeatable(path: str) -> bool:
+    return any(path.startswith(f"cache/{stage}/") for stage in REPEATABLE)
+
+
+def _is_settled(plan: Plan, job: Job) -> bool:
+    """Whether the job has finished, and so has all behind it that could make it run again."""
+    behind = (path for paths in job.inputs.values() for path in paths if not _is_repeatable(path))
+    return Path(plan.folder, job.folder, "record.json").exists() and all(
+        _is_settled(plan, plan.jobs[path.removeprefix("cache/")]) for path in behind
+    )
