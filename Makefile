@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint bench bench-scale schema
+.PHONY: demo test test-slow lint bench bench-scale schema fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -31,6 +31,9 @@ bench-scale: $(READY)
 schema: $(READY)
 	$(BIN)/python -c "import json; from fairsure.config.load import json_schema as s; \
 		print(json.dumps(s(), indent=1))" > workflow/schemas/config.schema.json
+
+fingerprints: $(READY)
+	cd tests && ../$(BIN)/python -m stored.guard
 
 # fairlib is the reference in tests and benchmarks; its declared dependencies do not install.
 $(READY): envs/requirements.lock pyproject.toml

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -79,7 +80,7 @@ def small_study(folder, rows=None, **changes):
     return merge(study, changes)
 
 
-def run_here(settings, views=False):
+def run_here(settings, views=False, only=None):
     """Run a study's jobs in this process, in order. Returns the plan and its folder."""
     plan = plan_study(load_study(settings))
     check(plan)
@@ -87,7 +88,7 @@ def run_here(settings, views=False):
     start(plan, Path(plan.folder))
     skipped = {"partial"} | (set() if views else {"tables", "figures", "report"})
     for job in plan.jobs.values():
-        if job.stage not in skipped:
+        if job.stage not in skipped and (only is None or job.stage in only):
             run_job(plan, job, Path(plan.folder))
     return plan, Path(plan.folder)
 
@@ -134,3 +135,22 @@ def compile_tables(tables, folder):
     )
     assert done.returncode == 0, done.stdout[-2000:]
     return folder / "all.pdf"
+
+
+def contents(folder):
+    """Every file under a folder but Snakemake's own, with its bytes."""
+    files = (
+        path for path in folder.rglob("*") if path.is_file() and ".snakemake" not in path.parts
+    )
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def edited_code(folder, file, old, new):
+    """The environment of a copy of fairsure in which one file is changed."""
+    shutil.copytree(ROOT / "src", folder / "clone/src")
+    for name in ("Snakefile", "config.yaml", "workflow", "scripts", "profiles", "envs"):
+        (folder / "clone" / name).symlink_to(ROOT / name)
+    for path in (folder / "clone/src/fairsure").glob(file):
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new, 1))
+    return {"PYTHONPATH": str(folder / "clone/src")}

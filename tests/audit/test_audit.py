@@ -1,15 +1,16 @@
 import json
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
-from support import command, metrics_of, predictions
+from support import command, metrics_of, predictions, run_here, skewed_rows, small_study
 
-from fairsure.audit.run import Audit
+from fairsure.audit.run import Audit, auditor_of
+from fairsure.decision.record import decision_of
 from fairsure.errors import FairsureError
 from fairsure.metrics import fairness, rc_auc
+from fairsure.storage import read_meta, read_vectors
 from fairsure.uncertainty import Mahalanobis
 
 
@@ -155,6 +156,32 @@ def test_a_method_with_one_collapsed_seed_is_not_recommended(tmp_path):
     assert decision_in(audit(tmp_path, pd.concat(runs)))["debiasing"] == "plain"
 
 
+def test_an_audit_of_a_studys_outputs_gives_the_studys_numbers(tmp_path):
+    skewed_rows(80).assign(x0=9.0).to_csv(tmp_path / "far.csv")
+    changes = {"methods": ["btj"], "seeds": [1, 2], "scores": ["sr", "md", "ensemble"]}
+    _, out = run_here(
+        small_study(
+            tmp_path,
+            **changes,
+            eval_splits=["imbalanced"],
+            data={"ood": [str(tmp_path / "far.csv")]},
+        )
+    )
+    parts = []
+    for path in sorted(out.glob("cache/predict/*/*/*.parquet")):
+        logits, hidden = (read_vectors(path, name).astype(float) for name in ("logits", "hidden"))
+        columns = {"logit_no": logits[:, 0], "logit_yes": logits[:, 1]}
+        columns |= {f"hidden_{i}": column for i, column in enumerate(hidden.T)}
+        part = pd.read_parquet(path).filter(["label", "group"]).join(pd.DataFrame(columns))
+        seed = read_meta(path)["produced_by"]["seed"]
+        parts.append(part.assign(split=path.stem.replace("ood", "ood_far"), seed=seed))
+    keys = ["seed", "score", "ood_set", "group", "label", "metric"]
+    audited = audit(tmp_path, pd.concat(parts)).where("metrics", eval_split="imbalanced")
+    both = metrics_of(out).merge(audited, "left", on=keys)
+    assert len(both.query("score == 'ensemble' and metric == 'roc_auc'")) == 2
+    np.testing.assert_allclose(both["value_x"], both["value_y"], rtol=1e-6)
+
+
 def test_a_stray_logit_column_is_questioned(tmp_path):
     assert "predicts margin, which is never a label" in notes(
         audit(tmp_path, predictions().assign(logit_margin=2.0))
@@ -213,28 +240,3 @@ def test_the_command_loads_no_torch_and_shows_no_traceback(tmp_path):
         and "Traceback" not in output
         and not (tmp_path / "x").exists()
     )
-
-
-@pytest.mark.parametrize(
-    ("statement", "absent"),
-    [
-        ("import fairsure.metrics, fairsure.uncertainty, fairsure.debiasing", "torch"),
-        ("import fairsure.cli", "numpy"),
-        (
-            "from fairsure.stages import prepare, score, evaluate, refit, collect, "
-            "report, figures, deploy",
-            "torch",
-        ),
-        (
-            "from fairsure.config.load import load_study; import fairsure.plan.study; "
-            "load_study({})",
-            "torch",
-        ),
-        ("from fairsure.stages import runner, train, predict", "pydantic snakemake transformers"),
-    ],
-)
-def test_light_code_stays_light(statement, absent):
-    import subprocess
-
-    check = f"import sys; {statement}; print(set({absent.split()}) & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"

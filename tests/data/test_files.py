@@ -13,6 +13,7 @@ from fairsure.data import splits
 from fairsure.data.labelled import read_labelled
 from fairsure.data.sheet import Sheet
 from fairsure.errors import FairsureError
+from fairsure.notes import Tags
 from fairsure.plan.data import columns_of
 
 NAMES = ["NA", "None", "007", "7", "1", "nan", "=SUM(A1)x"]
@@ -206,7 +207,7 @@ def test_balancing_uses_the_cells_that_exist(tmp_path):
         for s in splits.EVAL_SPLITS
     )
     assert list(even["rows"]) == list(natural.groupby("label")["rows"].transform("min"))
-    warnings = " ".join(text for _, text in splits.cell_warnings(cells))
+    warnings = " ".join(note.text for note in splits.cell_warnings(cells, Tags()))
     assert all(
         part in warnings for part in ("No training rows for no / c", "handful", "under 100 rows")
     )

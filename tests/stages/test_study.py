@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import accuracy_score, recall_score, roc_auc_score
 from support import ROOT, metrics_of, run_here, skewed_rows, small_study
 
@@ -299,6 +300,37 @@ def test_a_search_uses_validation_and_survives_bad_points(tmp_path, monkeypatch)
         in (out / "tables/hyperparameters.md").read_text()
     )
     assert pd.read_parquet(out / "sweep.parquet")["point"].nunique() == 6
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        torch.OutOfMemoryError("CUDA out of memory"),
+        MemoryError(),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+    ],
+)
+def test_running_out_of_memory_is_retried_and_never_cached(fault, tmp_path, monkeypatch):
+    failures = [fault] * 4
+
+    def fit(self, checkpoint, real=Trainer.fit):
+        if self.recipe.learning_rate == 1e-3 and failures:
+            raise failures.pop()
+        real(self, checkpoint)
+
+    monkeypatch.setattr(Trainer, "fit", fit)
+    monkeypatch.setattr("fairsure.stages.runner.PAUSES", (0, 0))
+    grid = {"training": {"learning_rate": [1e-3, 1e-9]}}
+    settings = small_study(
+        tmp_path, methods=["btj"], search=True, grid=grid, eval_splits=["imbalanced"]
+    )
+    with pytest.raises(FairsureError, match="ran out of memory 3 times"):
+        run_here(settings)
+    assert not list(tmp_path.glob("out/cache/train/*"))
+    points = pd.read_parquet(run_here(settings)[1] / "search.parquet")
+    assert (
+        not failures and points.loc[points["chosen"], "point"].item() == '{"learning_rate": 0.001}'
+    )
 
 
 def test_the_fairlib_engine_fills_the_same_cache(tmp_path, monkeypatch):

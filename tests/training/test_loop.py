@@ -36,7 +36,7 @@ def trainer(method="standard", seed=1, splits=("imbalanced", "balanced"), epochs
         Features(values, torch.device("cpu")), train, validation, {s: masks[s] for s in splits}
     )
     torch.manual_seed(seed)
-    recipe = Recipe(32, 1e-2, 0.0, epochs, patience, "balanced_dto")
+    recipe = Recipe(32, 1e-2, 0.0, 0.1, epochs, patience, "balanced_dto")
     return Trainer(
         Network(Head(6, 2, 0.1)),
         Method.named(method)() if isinstance(method, str) else method,

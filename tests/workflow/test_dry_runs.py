@@ -3,7 +3,10 @@
 import re
 
 import pytest
-from support import command, jobs_in
+from support import ROOT, command, jobs_in
+
+from fairsure.config.load import load_study
+from fairsure.plan.study import plan_study
 
 
 def dry_run(folder, *words):
@@ -73,3 +76,14 @@ def test_on_slurm_only_network_jobs_ask_for_a_gpu(tmp_path):
 def test_the_laptop_study_encodes_once(tmp_path):
     jobs = jobs_in(command("snakemake", "-n", "--config", "base=laptop", cwd=tmp_path))
     assert (jobs["encode"], jobs["train"], jobs["refit"]) == (2, 21, 3)
+
+
+def test_the_rules_name_every_input_that_the_planner_gives():
+    text = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
+    named = {(s.lower(), role) for role, s in re.findall(r'(\w+)=(\w+)\.input\("\1"\)', text)}
+    studies = [
+        {"base": "miniature", "search": True, "recommend": True},
+        {"engine": "fairlib", "search": True, "methods": ["btj"]},
+    ]
+    jobs = [job for given in studies for job in plan_study(load_study(given)).jobs.values()]
+    assert {(job.stage, role) for job in jobs for role in job.inputs} == named

@@ -1,11 +1,28 @@
 """What runs again after each kind of change, through Snakemake itself."""
 
+import json
 import os
+import re
 import shutil
+import subprocess
+import sys
+import zipfile
 
 import pandas as pd
 import pytest
-from support import ROOT, command, jobs_in, metrics_of, skewed_rows, small_study, snakemake
+from support import (
+    ROOT,
+    command,
+    contents,
+    edited_code,
+    jobs_in,
+    metrics_of,
+    skewed_rows,
+    small_study,
+    snakemake,
+)
+
+from fairsure.decision import load_model
 
 
 @pytest.fixture(scope="module")
@@ -30,15 +47,6 @@ def study(finished, tmp_path):
     return folder, settings, would_run
 
 
-def edited_code(folder, file):
-    shutil.copytree(ROOT / "src", folder / "clone/src")
-    for name in ("Snakefile", "config.yaml", "workflow", "scripts", "profiles", "envs"):
-        (folder / "clone" / name).symlink_to(ROOT / name)
-    with (folder / "clone/src/fairsure" / file).open("a") as source:
-        source.write("\nEDITED = True\n")
-    return {"PYTHONPATH": str(folder / "clone/src")}
-
-
 def test_running_again_does_nothing_and_a_deleted_table_alone_is_remade(study):
     folder, settings, would_run = study
     (folder / "rows.csv").touch()
@@ -56,21 +64,37 @@ def test_a_new_seed_trains_only_itself_and_a_new_score_nothing(study):
 
 
 @pytest.mark.parametrize(
-    ("file", "trained", "scored"),
+    ("file", "old", "new", "trained", "scored"),
     [
-        ("debiasing/btj.py", 1, 1),
-        ("debiasing/adv.py", 0, 0),
-        ("uncertainty/md.py", 0, 2),
-        ("report/figures/points.py", 0, 0),
-        ("training/step.py", 2, 2),
-        ("data/demo.py", 0, 0),
+        ("**/*.py", "", "# a comment\n", 0, 0),
+        ("config/schema.py", "    mc_passes:", "    novel: int = 3\n    mc_passes:", 0, 0),
+        ("debiasing/btj.py", "    name =", "    novel: int = 3\n    name =", 0, 0),
+        ("debiasing/btj.py", "    name =", "    revision = 99\n    name =", 1, 1),
+        ("debiasing/adv.py", "    name =", "    revision = 99\n    name =", 0, 0),
+        ("uncertainty/md.py", "    name =", "    revision = 99\n    name =", 0, 2),
+        ("plan/code.py", '"train": ', '"train": 99 + ', 2, 2),
     ],
 )
-def test_edited_code_reruns_what_uses_it(study, file, trained, scored):
+def test_only_a_raised_revision_reruns_a_job(study, file, old, new, trained, scored):
     folder, _, would_run = study
-    jobs = would_run(env=edited_code(folder, file))
+    jobs = would_run(env=edited_code(folder, file, old, new))
     assert (jobs.get("train", 0), jobs.get("score", 0)) == (trained, scored)
-    assert ("figures" in jobs) == (file not in ("debiasing/adv.py", "data/demo.py"))
+    assert scored or jobs == {}
+
+
+def test_a_study_keeps_a_default_that_a_release_changes_and_says_so(study):
+    folder, settings, _ = study
+    env = edited_code(
+        folder,
+        "config/schema.py",
+        "patience: int = Field(default=5",
+        "patience: int = Field(default=1",
+    )
+    output = snakemake(folder, settings, "my results/metrics.csv", env=env)
+    assert "train" not in jobs_in(output) and "keeps training.patience: 5" in output
+    provenance = json.loads((folder / "my results/provenance.json").read_text())
+    assert any("keeps training.patience: 5" in note["text"] for note in provenance["warnings"])
+    assert "keeps" not in snakemake(folder, settings | {"out": "new"}, "--dry-run", env=env)
 
 
 def test_remaking_the_prepared_rows_loses_no_trained_model(study):
@@ -83,8 +107,10 @@ def test_remaking_the_prepared_rows_loses_no_trained_model(study):
 def test_trained_models_can_be_kept_across_an_upgrade(study):
     folder, _, would_run = study
     (version,) = (path.stem for path in folder.glob("my results/cache/code/*"))
-    jobs = would_run(env=edited_code(folder, "models/head.py"), trained_with=version)
-    assert "train" not in jobs and jobs["predict"] == 2
+    jobs = would_run(
+        env=edited_code(folder, "plan/code.py", '"train": ', '"train": 99 + '), trained_with=version
+    )
+    assert "train" not in jobs
 
 
 def test_changed_data_reruns_even_for_one_file_that_looks_newer(study):
@@ -102,6 +128,9 @@ def test_going_back_to_earlier_settings_restores_their_results(study):
     snakemake(folder, settings | {"methods": ["btj"], "bootstrap": 0}, "my results/metrics.csv")
     assert set(metrics_of(out)["debiasing"]) == {"btj"}
     assert not (out / "report.html").exists() and not list(out.glob("tables/*"))
+    with pytest.warns(UserWarning) as notes:  # the model outlives the tables, and says what it is
+        assert len(load_model(out).predict(skewed_rows(5))) == 5
+    assert any("from earlier settings" in str(note.message) for note in notes)
     assert "train" not in jobs_in(snakemake(folder, settings, "my results/metrics.csv"))
     pd.testing.assert_frame_equal(metrics_of(out), before)
 
@@ -142,6 +171,97 @@ def test_a_search_runs_and_prune_removes_what_it_replaced(study):
     assert len(list(folder.glob("my results/cache/train/*"))) == 5
     snakemake(folder, settings, "prune")
     assert len(list(folder.glob("my results/cache/train/*"))) == 3
+
+
+def test_forceall_remakes_a_finished_study(study):
+    folder, settings, _ = study
+    before = metrics_of(folder / "my results")
+    jobs = jobs_in(
+        snakemake(folder, settings, "my results/metrics.csv", "my results/model", "--forceall")
+    )
+    assert (jobs["prepare"], jobs["train"], jobs["install"]) == (1, 2, 1)
+    pd.testing.assert_frame_equal(metrics_of(folder / "my results"), before)
+    assert load_model(folder / "my results").decision.score
+
+
+def test_forcing_an_early_rule_reruns_all_that_follows(study):
+    *_, would_run = study
+    assert would_run("--forcerun", "prepare")["train"] == 2
+    assert "train" not in would_run("--forcerun", "score")
+
+
+def test_a_deleted_model_is_put_back_from_the_cache(study):
+    folder, settings, _ = study
+    before = contents(folder / "my results/model")
+    (folder / "my results/model/network.safetensors").unlink()
+    assert jobs_in(snakemake(folder, settings)) == {"install": 1}
+    assert contents(folder / "my results/model") == before
+
+
+def test_the_rule_graph_of_a_finished_study_is_whole_and_is_the_one_in_the_docs(study):
+    folder, settings, _ = study
+    shutil.rmtree(folder / "my results/cache/encode")
+    graph = snakemake(folder, settings, "--rulegraph")
+    names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
+    edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", graph)}
+    assert {("prepare", "train"), ("encode", "train"), ("train", "predict")} <= edges
+    drawn = re.findall(
+        r"^ +([\w &]+) --> (\w+)$", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
+    )
+    assert {edge for edge in edges if not {"all", "start"} & {*edge}} == {
+        (source, rule) for sources, rule in drawn for source in sources.split(" & ")
+    }
+
+
+def test_under_snakemakes_own_triggers_a_new_seed_trains_only_itself(finished):
+    """In the original folder, where Snakemake has its records of each job's params and inputs."""
+    folder, settings = finished
+    words = ["--workflow-profile", "none", "--dry-run"]
+    assert jobs_in(snakemake(folder, settings, *words)) == {}
+    assert jobs_in(snakemake(folder, settings | {"seeds": [1, 2]}, *words))["train"] == 2
+
+
+def test_snakemakes_report_holds_the_tables_and_figures_with_captions(finished, tmp_path):
+    folder, settings = finished
+    snakemake(folder, settings, "--report", tmp_path / "report.zip")
+    with zipfile.ZipFile(tmp_path / "report.zip") as archive:
+        names, page = archive.namelist(), archive.read("report/report.html").decode()
+    for path in (*folder.glob("my results/tables/*.csv"), *folder.glob("my results/figures/*.png")):
+        assert any(name.endswith(f"/{path.name}") for name in names)
+    assert "Fairness against RC-AUC" in page and "Generated data" in page
+
+
+HOST = """
+module fairness:
+    snakefile: {snakefile!r}
+    config: config["study"]
+
+use rule * from fairness as fairness_*
+
+rule mine:
+    input: "my results/metrics.csv"
+    output: "elsewhere/metrics.csv"
+    shell: "cp {{input:q}} {{output:q}}"
+"""
+
+
+def test_another_workflow_can_import_this_one(study):
+    folder, settings, _ = study
+    (folder / "Snakefile").write_text(HOST.format(snakefile=str(ROOT / "Snakefile")))
+
+    def run(seeds, *words):
+        (folder / "host.json").write_text(
+            json.dumps({"study": settings | {"methods": ["btj"], "seeds": seeds}})
+        )
+        start = [sys.executable, "-m", "snakemake", "mine", "-c2", "--configfile", "host.json"]
+        done = subprocess.run([*start, *words], cwd=folder, text=True, capture_output=True)
+        assert done.returncode == 0, done.stderr[-5000:]
+        return jobs_in(done.stdout + done.stderr)
+
+    assert run([1, 2])["fairness_train"] == 1
+    assert set(pd.read_csv(folder / "elsewhere/metrics.csv")["seed"].dropna()) == {1, 2}
+    assert run([1, 2], "--dry-run") == {}
+    assert run([1, 2, 3], "--dry-run")["fairness_train"] == 1
 
 
 def test_a_partial_report_can_be_made_before_anything_has_run(tmp_path):

@@ -84,6 +84,11 @@ class Code:
         )
 
 
+def code_file(folder: Path, name: str) -> Path:
+    """Where the training code that `trained_with` can name is recorded."""
+    return folder / "cache" / "code" / f"{name}.json"
+
+
 def _built_in() -> dict[str, type[Registered]]:
     known: list[type[Registered]] = [*Method.known().values(), *Score.known().values()]
     return {kind.name: kind for kind in known if not kind.plugin_file()}

@@ -6,7 +6,7 @@ from fairsure.config.defaults import first_defaults, origin_of
 from fairsure.errors import FairsureError
 from fairsure.migration import format1
 from fairsure.notes import Tags
-from fairsure.plan.code import Code
+from fairsure.plan.code import Code, code_file
 from fairsure.plan.settings import Deploy, Encode, Refit, Scoring, Settings, Train
 from fairsure.records import to_json
 from fairsure.storage import Json, digest, read_json
@@ -51,11 +51,6 @@ class Keys:
             return path in format1.DEFAULTS or self.first_defaults.get(path, ...) != value
 
         return {key: value for key, value in options.items() if counts(f"{owner}.{key}", value)}
-
-
-def code_file(folder: Path, name: str) -> Path:
-    """Where the training code that `trained_with` can name is recorded."""
-    return folder / "cache" / "code" / f"{name}.json"
 
 
 def _kept_code(folder: Path, name: str) -> dict[str, str]:

@@ -4,9 +4,8 @@ import shutil
 from pathlib import Path
 
 from fairsure.ownership import OutputFolder
-from fairsure.plan.code import REVISIONS
+from fairsure.plan.code import REVISIONS, code_file
 from fairsure.plan.job import Plan
-from fairsure.plan.keys import code_file
 from fairsure.plan.settings import Publish
 from fairsure.storage import write_json
 

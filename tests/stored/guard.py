@@ -1,0 +1,141 @@
+"""A small study whose numbers are stored under their jobs' keys. `make fingerprints` updates them.
+
+Users' caches are trusted for as long as their keys stay, so numbers must not move under a key.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from safetensors.numpy import load_file
+from support import run_here, skewed_rows, small_study
+
+STORED = Path(__file__).with_name("fingerprints.json")
+TOLERANCE = {"rtol": 2e-3, "atol": 1e-6}  # processors round differently
+
+
+def fingerprints(folder):
+    """By job, a number for each column, metric and file of weights."""
+    os.environ["FAIRLIB_PYTHON"] = sys.executable
+    skewed_rows(40, seed=1).assign(x0=6.0).to_csv(folder / "far.csv", index=False)
+    table = {"file": str(folder / "rows.csv"), "features": ["x*"]}
+    grid = {"training": {"learning_rate": [1e-3, 1e-5]}, "methods": {"gddiff": [{"strength": 0.1}]}}
+    setups = {
+        "methods": {"data": table, "methods": "all", "method_options": {"inlp": {"rounds": 2}}},
+        "scores": {
+            "data": table | {"ood": [str(folder / "far.csv")]},
+            "scores": "all",
+            "seeds": [1, 2],
+            "target_risk": 0.3,
+        },
+        "search": {
+            "data": table,
+            "methods": ["gddiff"],
+            "search": True,
+            "sweep": True,
+            "grid": grid,
+        },
+        "fairlib": {"data": table, "engine": "fairlib"},
+        "tuned": {
+            "data": {"file": table["file"]},
+            "model": {"encoder": "made-up:bert", "fine_tune": True},
+            "training": {"learning_rate": 1e-3},
+        },
+        "demo": {
+            "data": {"source": "demo", "sample": 0.1},
+            "model": {"encoder": "made-up:roberta"},
+        },
+    }
+    settings = small_study(
+        folder,
+        skewed_rows(1500),
+        setups=setups,
+        methods=["standard"],
+        scores=["sr"],
+        training={"max_epochs": 2},
+        eval_splits=["imbalanced"],
+    )
+    del settings["data"]
+    studies = [
+        run_here(settings),
+        run_here(
+            {"base": "miniature", "out": str(folder / "paper")},
+            only={"generate", "download", "prepare"},
+        ),
+    ]
+    return {
+        job.id: found
+        for plan, out in studies
+        for job in plan.jobs.values()
+        if job.stage
+        not in ("collect", "generate", "download")  # the next stage shows their numbers
+        if (found := _of_folder(out / job.folder))
+    }
+
+
+def _of_folder(folder):
+    found = {}
+    for path in sorted(folder.rglob("*.safetensors")):
+        if weights := load_file(path):
+            found[path.stem] = _summary(
+                np.concatenate([weights[k].ravel() for k in sorted(weights)])
+            )
+    for path in sorted(folder.rglob("*.parquet")):
+        frame = pd.read_parquet(path)
+        if "decision" in frame:
+            decision = json.loads(frame["decision"].item())
+            frame = pd.DataFrame(
+                [{k: decision[k] for k in ("debiasing", "seed", "score", "threshold")}]
+            )
+        parts = dict(list(frame.groupby("metric")["value"])) if "metric" in frame else frame
+        if "low" in frame:
+            parts |= {"low": frame["low"], "high": frame["high"]}
+        for name in parts:
+            found[f"{path.stem} {name}"] = found.get(f"{path.stem} {name}", 0) + _of_column(
+                parts[name]
+            )
+    return {name: float(f"{value:.6g}") for name, value in found.items()}
+
+
+def _of_column(column):
+    if isinstance(column.iloc[0], np.ndarray):
+        return _summary(np.concatenate([np.hstack(value) for value in column]))
+    if pd.api.types.is_numeric_dtype(column):
+        return _summary(column.to_numpy(float, na_value=0))
+    return _summary([sum(str(value).encode()) for value in column])
+
+
+def _summary(values):
+    """Weighted by position, so that the order counts too."""
+    values = np.abs(np.nan_to_num(np.asarray(values, float), posinf=0, neginf=0))
+    return float(np.mean(values * np.random.default_rng(0).exponential(size=len(values)) ** 2))
+
+
+def moved(stored, found):
+    return [
+        f"{job}: {name} was {value}, and is {found[job].get(name)}"
+        for job in stored.keys() & found.keys()
+        for name, value in stored[job].items()
+        if not np.isclose(found[job].get(name, np.nan), value, **TOLERANCE)
+    ]
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        found = fingerprints(Path(folder))
+    stored = json.loads(STORED.read_text()) if STORED.exists() else {}
+    if changes := moved(stored, found):
+        sys.exit("\n".join([*sorted(changes), "Raise the revision of what moved them."]))
+    lines = (
+        f"{json.dumps(job)}: {json.dumps(found[job] | stored.get(job, {}))}"
+        for job in sorted(found)
+    )
+    STORED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""What commit 08837bb wrote opens whole. make_format1.py says how the archive was made."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from stored.make_format1 import COMMANDS
+from support import command, contents, jobs_in, metrics_of
+
+from fairsure.decision import load_model
+
+TRAINING = {"generate", "prepare", "encode", "train", "refit", "select", "predict"}
+
+
+@pytest.fixture
+def old(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def rerun(folder, name):
+    output = command(*COMMANDS[name].split(), cwd=folder)
+    return output, set(re.findall(r"^(\w+)/\S+: done", output, re.MULTILINE))
+
+
+def assert_same_metrics(before, after):
+    """Later releases may add rows and columns, and mend the intervals."""
+    keys = [column for column in before if column not in ("value", "low", "high")]
+    found = before.merge(after, "left", on=keys, suffixes=("", "_now"))
+    pd.testing.assert_series_equal(found["value"], found["value_now"], check_names=False, rtol=1e-4)
+
+
+def assert_decides_as_before(folder):
+    before = pd.read_parquet(folder / "decisions.parquet")
+    command("predict", "finished", "rows.csv", "--out", "now.parquet", cwd=folder)
+    now = pd.read_parquet(folder / "now.parquet")
+    assert before["abstain"].notna().all()
+    pd.testing.assert_frame_equal(now[before.columns], before, rtol=1e-4, atol=1e-6)
+
+
+def test_its_model_decides_as_before(old):
+    assert_decides_as_before(old)
+    saved = json.loads((old / "finished/model/model.json").read_text())["decision"]
+    assert load_model(old / "finished").decision["threshold"] == saved["threshold"]
+
+
+def test_the_same_command_trains_nothing_and_ends_the_same(old):
+    out = old / "finished"
+    (out / "model/mine.txt").write_text("mine")
+    before, cache = metrics_of(out), contents(out / "cache/train")
+    assert not rerun(old, "finished")[1] & TRAINING
+    assert_same_metrics(before, metrics_of(out))
+    assert_decides_as_before(old)
+    assert contents(out / "cache/train") == cache and (out / "model/mine.txt").exists()
+    assert rerun(old, "finished")[1] == set()
+
+
+def would_run(old, *words, **changes):
+    config = (old / "finished/config.yaml").read_text()
+    config = re.sub(r"/tmp/\w+/", f"{old}/", config) + "".join(
+        f"{k}: {v}\n" for k, v in changes.items()
+    )
+    (old / "moved.yaml").write_text(config)
+    places = ["--directory", "finished", "--configfile", old / "moved.yaml"]
+    return jobs_in(command("snakemake", "--dry-run", "-c1", *words, *places, cwd=old))
+
+
+def test_it_retrains_nothing_under_any_profile_or_with_trained_with(old):
+    code = json.loads((old / "finished/provenance.json").read_text())["code"]
+    for jobs in (would_run(old, "--workflow-profile", "none"), would_run(old, trained_with=code)):
+        assert "score" in jobs and not TRAINING & jobs.keys()
+
+
+def test_an_edited_plugin_retrains_only_its_own_method(old):
+    (old / "halved.py").write_text((old / "halved.py").read_text().replace("0.5", "0.6"))
+    assert would_run(old)["train"] == 1
+
+
+def test_a_killed_run_resumes_from_its_checkpoint(old):
+    output, stages = rerun(old, "killed")
+    assert "resuming after epoch 2" in output and "prepare" not in stages
+
+
+def test_an_audit_replaces_its_own_files(old):
+    before = metrics_of(old / "audit")
+    rerun(old, "audit")
+    assert_same_metrics(before, metrics_of(old / "audit"))

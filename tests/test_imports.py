@@ -1,0 +1,53 @@
+"""Imports run one way, and light code stays light."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+# A part may import those before it, and itself.
+ORDER = """
+    __init__ errors paths records storage cells registry notes locks gpus warm migration ownership
+    metrics data uncertainty models debiasing training config results decision paper report plan
+    stages audit workflow cli __main__
+""".split()  # noqa: SIM905
+
+
+def test_imports_run_one_way():
+    package, backwards = ROOT / "src/fairsure", []
+    for path in package.rglob("*.py"):
+        own = ORDER.index(path.relative_to(package).parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for root, part, *_ in (f"{prefix}{alias.name}.".split(".") for alias in node.names):
+                if root == "fairsure" and part in ORDER[own + 1 :]:
+                    backwards.append(f"{path.relative_to(package)} imports {part}")
+    assert backwards == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "absent"),
+    [
+        ("import fairsure.metrics, fairsure.uncertainty, fairsure.debiasing", "torch"),
+        ("import fairsure.cli", "numpy"),
+        (
+            "from fairsure.stages import prepare, score, evaluate, refit, collect, "
+            "report, figures, deploy",
+            "torch",
+        ),
+        (
+            "from fairsure.config.load import load_study; import fairsure.plan.study; "
+            "load_study({})",
+            "torch",
+        ),
+        ("from fairsure.stages import runner, train, predict", "pydantic snakemake transformers"),
+    ],
+)
+def test_light_code_stays_light(statement, absent):
+
+    check = f"import sys; {statement}; print(set({absent.split()}) & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
