@@ -33,7 +33,7 @@ schema: $(READY)
 		print(json.dumps(s(), indent=1))" > workflow/schemas/config.schema.json
 
 fingerprints: $(READY)
-	cd tests && ../$(BIN)/python -m stored.guard
+	cd tests && OMP_NUM_THREADS=1 ../$(BIN)/python -m stored.guard
 
 # fairlib is the reference in tests and benchmarks; its declared dependencies do not install.
 $(READY): envs/requirements.lock pyproject.toml

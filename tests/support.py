@@ -15,12 +15,18 @@ import yaml
 from fairsure.cells import Cells
 from fairsure.config.defaults import origin_of
 from fairsure.config.load import load_study, merge
+from fairsure.debiasing import Method
 from fairsure.plan.study import plan_study
 from fairsure.stages.runner import run_job
 from fairsure.stages.start import start
+from fairsure.uncertainty import Score
 from fairsure.workflow.claim import check
 
 ROOT = Path(__file__).parents[1]
+# "all" would take in the plug-ins that earlier tests have loaded.
+METHODS, SCORES = (
+    [n for n, k in base.known().items() if not k.plugin_file()] for base in (Method, Score)
+)
 
 
 def skewed_rows(size=900, seed=0):

@@ -22,7 +22,11 @@ OUTDATED = "outdated"
 @dataclass(frozen=True)
 class Receipt:
     key: str  # of the job that wrote it, or OUTDATED
-    checksums: list[str]  # of its content, and of what that replaced
+    checksum: str
+    replaces: str | None = None  # the checksum of what is there until the copy is complete
+
+    def covers(self, path: Path) -> bool:
+        return checksum(path) in (self.checksum, self.replaces)
 
 
 class OutputFolder:
@@ -37,31 +41,31 @@ class OutputFolder:
         """Refuse if writing these would replace an input, or anything that is not ours."""
         names, inputs = list(names), list(inputs)
         at_risk = {(self.root / n).resolve() for n in (*names, *self.written())} if inputs else ()
-        if lost := [str(path) for path in inputs if path.resolve() in at_risk]:
+        if lost := [path.name for path in inputs if path.resolve() in at_risk]:
             raise FairsureError(
                 f"The results would replace the input {listing(lost)}. Choose another --out."
             )
         if found := dict.fromkeys(filter(None, map(self._obstacle, names))):
             raise FairsureError(
-                f"In the way: {listing(map(str, found))}. fairsure replaces only what it wrote "
-                "itself and nobody has changed since. Move that away, or choose another --out."
+                f"In the way in {self.root.absolute()}: {listing(found)}. fairsure replaces only "
+                "what it wrote itself and nobody has changed since. Move that away, or choose "
+                "another --out."
             )
 
-    def _obstacle(self, name: str) -> Path | None:
+    def _obstacle(self, name: str) -> str | None:
         place = self.root / name
         if not place.exists() and not place.is_symlink():
-            parents = (self.root / parent for parent in Path(name).parents)
-            return next((parent for parent in parents if parent.is_file()), None)
+            return next((str(p) for p in Path(name).parents if (self.root / p).is_file()), None)
         if not place.is_dir():
-            return None if self._is_ours(name) else place
+            return None if self._is_ours(name) else name
         ours = any((self.root / file).exists() for file in self.written(name))
-        return None if ours or not files_in(place) else place
+        return None if ours or not files_in(place) else name
 
     def _is_ours(self, name: str) -> bool:
         place, receipt = self.root / name, self.receipt(name)
         if not place.is_file() or place.is_symlink():
             return False
-        return checksum(place) in receipt.checksums if receipt else name in self.inherited
+        return receipt.covers(place) if receipt else name in self.inherited
 
     def _receipt_file(self, name: str) -> Path:
         return self.receipts / f"{name}.json"
@@ -80,9 +84,7 @@ class OutputFolder:
         if self.inherited and not self.receipts.exists():
             draft = self.receipts.with_name("draft")
             for name in self.inherited:
-                write_json(
-                    draft / f"{name}.json", to_json(Receipt("", [checksum(self.root / name)]))
-                )
+                write_json(draft / f"{name}.json", to_json(Receipt("", checksum(self.root / name))))
             draft.replace(self.receipts)
         self.inherited = []
 
@@ -97,8 +99,8 @@ class OutputFolder:
             for name, source in sources.items():
                 place = self.root / name
                 shutil.copyfile(source, renames.enter_context(atomic(place)))
-                sums = [checksum(path) for path in (source, place) if path.is_file()]
-                self._record(name, Receipt(key, sums))
+                replaces = checksum(place) if place.is_file() else None
+                self._record(name, Receipt(key, checksum(source), replaces))
 
     def mirror(self, source: Path, folder: str, key: str) -> None:
         """Make our files in `folder` those of `source`. A user's files there stay."""
@@ -125,8 +127,8 @@ def is_outdated(path: Path) -> bool:
     """Whether the study that wrote this file has moved on to other settings."""
     for root in path.resolve().parents[:3]:  # as deep as models/<setup>/model.json
         receipt = _receipt(root, path.resolve().relative_to(root).as_posix())
-        if receipt and checksum(path) in receipt.checksums:
-            return receipt.key == OUTDATED
+        if receipt and receipt.covers(path):
+            return receipt.key == OUTDATED or checksum(path) != receipt.checksum
     return False
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import accuracy_score, recall_score, roc_auc_score
-from support import ROOT, metrics_of, run_here, skewed_rows, small_study
+from support import METHODS, ROOT, SCORES, metrics_of, run_here, skewed_rows, small_study
 
 from fairsure.decision import load_model
 from fairsure.errors import FairsureError
@@ -19,7 +19,7 @@ from fairsure.storage import read_meta, read_table, read_vectors, write_table
 from fairsure.training.loop import Trainer
 
 COLUMNS = "setup eval_split debiasing seed score ood_set group label metric value low high"
-EVERYTHING = {"methods": "all", "scores": "all", "method_options": {"inlp": {"rounds": 4}}}
+EVERYTHING = {"methods": METHODS, "scores": SCORES, "method_options": {"inlp": {"rounds": 4}}}
 
 
 def cached(plan, stage, method, seed=1, ood=False):
@@ -343,7 +343,7 @@ def test_the_fairlib_engine_fills_the_same_cache(tmp_path, monkeypatch):
             skewed_rows(2000),
             setups=setups,
             methods=["btj"],
-            scores="all",
+            scores=SCORES,
             eval_splits=["imbalanced"],
         )
     )

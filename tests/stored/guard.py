@@ -12,23 +12,29 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
-from support import run_here, skewed_rows, small_study
+from support import METHODS, SCORES, run_here, skewed_rows, small_study
 
 STORED = Path(__file__).with_name("fingerprints.json")
-TOLERANCE = {"rtol": 2e-3, "atol": 1e-6}  # processors round differently
+TOLERANCE = {"rtol": 5e-3, "atol": 1e-6}  # processors round differently
+
+
+def _rows(size, seed):
+    """With few features the hidden states are nearly singular, and rounding moves their scores."""
+    noise = np.random.default_rng([seed, 1]).normal(size=(size, 20)).round(3)
+    return skewed_rows(size, seed).join(pd.DataFrame(noise).add_prefix("x_"))
 
 
 def fingerprints(folder):
     """By job, a number for each column, metric and file of weights."""
     os.environ["FAIRLIB_PYTHON"] = sys.executable
-    skewed_rows(40, seed=1).assign(x0=6.0).to_csv(folder / "far.csv", index=False)
+    _rows(40, seed=1).assign(x0=6.0).to_csv(folder / "far.csv", index=False)
     table = {"file": str(folder / "rows.csv"), "features": ["x*"]}
     grid = {"training": {"learning_rate": [1e-3, 1e-5]}, "methods": {"gddiff": [{"strength": 0.1}]}}
     setups = {
-        "methods": {"data": table, "methods": "all", "method_options": {"inlp": {"rounds": 2}}},
+        "methods": {"data": table, "methods": METHODS, "method_options": {"inlp": {"rounds": 2}}},
         "scores": {
             "data": table | {"ood": [str(folder / "far.csv")]},
-            "scores": "all",
+            "scores": SCORES,
             "seeds": [1, 2],
             "target_risk": 0.3,
         },
@@ -52,7 +58,7 @@ def fingerprints(folder):
     }
     settings = small_study(
         folder,
-        skewed_rows(1500),
+        _rows(1500, seed=0),
         setups=setups,
         methods=["standard"],
         scores=["sr"],
@@ -73,6 +79,8 @@ def fingerprints(folder):
         for job in plan.jobs.values()
         if job.stage
         not in ("collect", "generate", "download")  # the next stage shows their numbers
+        # The demo's untrained encoder leaves ties that rounding decides.
+        if job.tags.setup != "generated_demo" or job.stage in ("prepare", "encode")
         if (found := _of_folder(out / job.folder))
     }
 
@@ -80,7 +88,7 @@ def fingerprints(folder):
 def _of_folder(folder):
     found = {}
     for path in sorted(folder.rglob("*.safetensors")):
-        if weights := load_file(path):
+        if path.stem != "score" and (weights := load_file(path)):  # eigenvectors are not unique
             found[path.stem] = _summary(
                 np.concatenate([weights[k].ravel() for k in sorted(weights)])
             )

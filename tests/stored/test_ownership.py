@@ -62,7 +62,7 @@ def test_a_study_is_refused_if_a_users_file_is_in_the_way(name, tmp_path):
     settings = small_study(tmp_path)
     write(tmp_path / "out" / name, "{}")
     before = contents(tmp_path)
-    with pytest.raises(FairsureError, match=f"In the way: .*{name.split('/')[0]}"):
+    with pytest.raises(FairsureError, match=f"In the way in .*: .*{name.split('/')[0]}"):
         run_here(settings)
     assert contents(tmp_path) == before
 
@@ -75,13 +75,13 @@ def test_an_audit_is_refused_if_a_users_file_or_its_input_is_in_the_way(name, tm
     write(tmp_path / name)
     predictions().to_parquet(source)
     before = contents(tmp_path)
-    with pytest.raises(FairsureError, match=f"(In the way:|replace the input) .*{name}"):
+    with pytest.raises(FairsureError, match=f"(In the way in|replace the input) .*{name}"):
         audit(source, tmp_path)
     assert contents(tmp_path) == before
 
 
 def test_a_second_audit_removes_the_first_ones_tables_and_no_others(tmp_path):
-    predictions().assign(split=["dev", "test"] * 300).to_csv(tmp_path / "a.csv")
+    predictions().assign(split=["dev", "test", "test"] * 200).to_csv(tmp_path / "a.csv")
     predictions().to_csv(tmp_path / "b.csv")
     audit(tmp_path / "a.csv", tmp_path)
     write(tmp_path / "tables/mine.md")
@@ -97,7 +97,7 @@ def test_files_added_to_our_folders_stay_and_an_edited_output_is_the_users(out, 
     assert load_model(out).decision.score == "sr"
     assert (out / "model/card.md").exists() and (out / "tables/mine.md").exists()
     write(out / "metrics.csv", "edited")
-    with pytest.raises(FairsureError, match="In the way: .*metrics.csv"):
+    with pytest.raises(FairsureError, match="In the way in .*: .*metrics.csv"):
         run_here(small_study(tmp_path))
 
 

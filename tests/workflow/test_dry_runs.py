@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT, command, jobs_in
+from support import ROOT, command, jobs_in, small_study
 
 from fairsure.config.load import load_study
 from fairsure.plan.study import plan_study
@@ -78,12 +78,18 @@ def test_the_laptop_study_encodes_once(tmp_path):
     assert (jobs["encode"], jobs["train"], jobs["refit"]) == (2, 21, 3)
 
 
-def test_the_rules_name_every_input_that_the_planner_gives():
+def test_the_rules_name_every_input_that_the_planner_gives(tmp_path):
+    rows = small_study(tmp_path)["data"]
     text = "".join(path.read_text() for path in ROOT.glob("workflow/rules/*.smk"))
     named = {(s.lower(), role) for role, s in re.findall(r'(\w+)=(\w+)\.input\("\1"\)', text)}
     studies = [
         {"base": "miniature", "search": True, "recommend": True},
-        {"engine": "fairlib", "search": True, "methods": ["btj"]},
+        {
+            "data": rows | {"ood": [rows["file"]]},
+            "engine": "fairlib",
+            "search": True,
+            "methods": ["btj"],
+        },
     ]
     jobs = [job for given in studies for job in plan_study(load_study(given)).jobs.values()]
     assert {(job.stage, role) for job in jobs for role in job.inputs} == named

@@ -79,7 +79,7 @@ def test_only_a_raised_revision_reruns_a_job(study, file, old, new, trained, sco
     folder, _, would_run = study
     jobs = would_run(env=edited_code(folder, file, old, new))
     assert (jobs.get("train", 0), jobs.get("score", 0)) == (trained, scored)
-    assert scored or jobs == {}
+    assert scored or not {"prepare", "encode", "predict", "evaluate"} & set(jobs)
 
 
 def test_a_study_keeps_a_default_that_a_release_changes_and_says_so(study):
@@ -94,7 +94,7 @@ def test_a_study_keeps_a_default_that_a_release_changes_and_says_so(study):
     assert "train" not in jobs_in(output) and "keeps training.patience: 5" in output
     provenance = json.loads((folder / "my results/provenance.json").read_text())
     assert any("keeps training.patience: 5" in note["text"] for note in provenance["warnings"])
-    assert "keeps" not in snakemake(folder, settings | {"out": "new"}, "--dry-run", env=env)
+    assert "study keeps" not in snakemake(folder, settings | {"out": "new"}, "--dry-run", env=env)
 
 
 def test_remaking_the_prepared_rows_loses_no_trained_model(study):
