@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from support import METHODS, SCORES, run_here, skewed_rows, small_study
 
 STORED = Path(__file__).with_name("fingerprints.json")
-TOLERANCE = {"rtol": 5e-3, "atol": 1e-6}  # processors round differently
+TOLERANCE = {"rtol": 2e-3, "atol": 1e-6}  # processors round differently
 
 
 def _rows(size, seed):
