@@ -66,13 +66,18 @@ def would_run(old, *words, **changes):
     )
     (old / "moved.yaml").write_text(config)
     places = ["--directory", "finished", "--configfile", old / "moved.yaml"]
-    return jobs_in(command("snakemake", "--dry-run", "-c1", *words, *places, cwd=old))
+    return jobs_in(command("snakemake", *words, "--dry-run", "-c1", *places, cwd=old))
 
 
 def test_it_retrains_nothing_under_any_profile_or_with_trained_with(old):
     code = json.loads((old / "finished/provenance.json").read_text())["code"]
     for jobs in (would_run(old, "--workflow-profile", "none"), would_run(old, trained_with=code)):
         assert "score" in jobs and not TRAINING & jobs.keys()
+
+
+def test_its_target_model_still_works(old):
+    (old / "finished/model").rename(old / "elsewhere")
+    assert would_run(old, "model")["install"] == 1
 
 
 def test_an_edited_plugin_retrains_only_its_own_method(old):

@@ -101,6 +101,15 @@ def test_files_added_to_our_folders_stay_and_an_edited_output_is_the_users(out, 
         run_here(small_study(tmp_path))
 
 
+def test_a_study_whose_cache_is_deleted_runs_again_and_is_no_place_for_an_audit(out, tmp_path):
+    write(out / "logs/train/job.log")
+    shutil.rmtree(out / "cache")
+    predictions().to_csv(tmp_path / "model.csv")
+    with pytest.raises(FairsureError, match="holds a study"):
+        audit(tmp_path / "model.csv", out)
+    assert load_model(run_here(small_study(tmp_path, scores=["sr"]))[1]).decision.score == "sr"
+
+
 def test_a_model_serves_until_its_successor_is_complete(out, tmp_path, monkeypatch):
     before, copied = contents(out / "model"), []
 

@@ -221,6 +221,16 @@ def test_under_snakemakes_own_triggers_a_new_seed_trains_only_itself(finished):
     assert jobs_in(snakemake(folder, settings | {"seeds": [1, 2]}, *words))["train"] == 2
 
 
+def test_under_those_triggers_remade_rows_retrain_nothing(finished, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "copy")
+    assert list(folder.glob(".snakemake/metadata/*"))
+    shutil.rmtree(folder / "my results/cache/prepare")
+    jobs = jobs_in(
+        snakemake(folder, finished[1] | {"scores": ["sr"]}, "--workflow-profile", "none", "-n")
+    )
+    assert jobs["prepare"] == 1 and "train" not in jobs
+
+
 def test_snakemakes_report_holds_the_tables_and_figures_with_captions(finished, tmp_path):
     folder, settings = finished
     snakemake(folder, settings, "--report", tmp_path / "report.zip")

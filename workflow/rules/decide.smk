@@ -51,7 +51,7 @@ INSTALL = Stage(study, "install")
 
 
 rule install:
-    """That folder to model/, which as an output Snakemake would delete beforehand."""
+    """Copies it to model/. That is no output here, or Snakemake would delete the old one first."""
     input:
         deploy=INSTALL.input("deploy"),
         started=study.started,
@@ -69,7 +69,7 @@ rule install:
         RUN
 
 
-rule model:
+rule model_folder:
     """Lets model/ be asked for by name."""
     input:
         install=INSTALL.output,

@@ -84,7 +84,7 @@ def _check(audit: Audit, out: Path) -> None:
             raise FairsureError(
                 f"{name} must lie between 0 and 1, as in 0.05 for 5%, but is {value:g}."
             )
-    if has_begun(out):
+    if has_begun(out) or "config.yaml" in OutputFolder(out).written():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
 
 

@@ -19,7 +19,7 @@ from fairsure.stages.start import CONFIG
 from fairsure.storage import FORMAT_VERSION
 from fairsure.workflow.claim import check, claim
 
-HEADER = "# Written by `fairsure run`, which rewrites it. To change settings, edit a copy.\n"
+HEADER = "# Written by `fairsure run`. Change settings by its options or --config, not here.\n"
 
 
 def run_study(

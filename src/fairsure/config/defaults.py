@@ -14,7 +14,7 @@ from fairsure.records import to_json
 from fairsure.storage import FORMAT_VERSION, Json, read_record, write_json
 from fairsure.uncertainty.base import Score
 
-ORIGIN = "cache/fairsure.json"
+ORIGIN = ".fairsure/study.json"
 TUNED = "fine_tuning."  # starts the path of a default that holds only where the encoder is trained
 # Each setting that format 1 lacked, with the value that does what was done before it existed.
 ADDED: Json = {}

@@ -1,1 +1,1 @@
-"""Opening what earlier releases stored. Nothing here ever changes, since they do not."""
+"""Opening what earlier releases stored: a module for each earlier format."""

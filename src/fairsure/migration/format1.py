@@ -44,6 +44,10 @@ def began(folder: Path) -> bool:
     return any(_format1(path).get("jobs") for path in folder.glob("cache/plans/*.json"))
 
 
+def wrote(job_folder: Path) -> bool:
+    return bool(_format1(job_folder / "record.json"))
+
+
 def _format1(path: Path) -> Json:
     """The content of one of its JSON files; nothing for any other file."""
     try:

@@ -14,7 +14,7 @@ class About:
     """The head of `provenance.json`."""
 
     fairsure: str
-    config: Json = field(compare=False)  # resolved; a key at its default must redraw nothing
+    config: Json = field(compare=False)  # in full; `config_digest` stands for it in keys
     config_digest: str = ""  # of the keys that are not at their default
     code: str | None = None  # a study's: what `trained_with` takes
     training_code: dict[str, str] = field(default_factory=dict)

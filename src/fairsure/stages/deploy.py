@@ -1,6 +1,7 @@
 """The chosen model as a folder that needs nothing else."""
 
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ from fairsure.decision.model import Manifest
 from fairsure.decision.record import Decision
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.plan.settings import Deploy
-from fairsure.records import to_json
 from fairsure.results.analysis import fit_scores
 from fairsure.results.lineage import record_of
 from fairsure.stages.cached import cached_predictor, chosen_folder, prepared_rows
@@ -24,7 +24,7 @@ def run(task: Task[Deploy]) -> None:
     manifest = Manifest(decision, task.stand_in)
     if decision.state != "none":
         manifest = _pack(task, decision, folder)
-    write_json(folder / "model.json", to_json(manifest) | {"decision": decision})
+    write_json(folder / "model.json", asdict(manifest) | {"decision": decision})
 
 
 def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:

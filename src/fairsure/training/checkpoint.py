@@ -37,7 +37,9 @@ class Checkpoint:
         except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
             log.warning("%s is damaged, so training starts again", self.path)
             return None
-        if check_version(self.path, saved)["format_version"] == 1:  # both were in one string
+        if (
+            check_version(self.path, saved)["format_version"] == 1
+        ):  # it stored key and details together
             saved |= {"key": saved["key"].split()[0], "details": self.details}
         if (saved["key"], saved["details"]) != (self.key, self.details):
             log.warning("%s has other settings, data or code, so training starts again", self.path)

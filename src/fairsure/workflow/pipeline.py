@@ -11,13 +11,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from snakemake.io import ancient
+from snakemake.io import IOFile, ancient
 from snakemake.settings.types import RerunTrigger
 
-from fairsure.config.defaults import origin_of
 from fairsure.config.load import Raw, brings_data, folder_of, load_study
 from fairsure.errors import FairsureError
 from fairsure.gpus import visible_cards
+from fairsure.migration import format1
 from fairsure.plan.job import Plan
 from fairsure.plan.study import plan_study
 from fairsure.warm import start_servers
@@ -60,7 +60,7 @@ class Pipeline:
         cards = workflow.global_resources.get("local_gpu") or len(visible_cards()) or 1
         workflow.register_resource("local_gpu", cards)
         Path(NOW).parent.mkdir(exist_ok=True)
-        Path(NOW).write_text(uuid.uuid4().hex)  # Snakemake would see through the same content
+        Path(NOW).write_text(uuid.uuid4().hex)  # with unchanged content it would not count as newer
 
     @staticmethod
     def _planned(config: Raw) -> Plan:
@@ -90,10 +90,11 @@ class Pipeline:
         if out not in self.used:
             with _plain_errors():
                 self.used[out] = self.paper if paper or out != self.own_folder else self.study
-                if origin_of(Path(out)).format == 1:
-                    self.ignore_snakemakes_records()  # they hold the rules as they were then
                 if self._executes:
                     self._begin(out)
+                for job in self.used[out].jobs.values():
+                    if self._heeds_records and format1.wrote(Path(out, job.folder)):
+                        self.forget(out + job.folder)  # it ran under other rules than these
         return self.used[out]
 
     @property
@@ -125,9 +126,15 @@ class Pipeline:
         if not self.on_cluster:
             _servers()
 
-    def ignore_snakemakes_records(self) -> None:
-        """Rerun by file times alone, whatever the profile says. The keys cover all the rest."""
-        self.workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
+    @property
+    def _heeds_records(self) -> bool:
+        """Whether Snakemake reruns jobs whose rule has changed. Our own profile tells it not to."""
+        return self.workflow.rerun_triggers != {RerunTrigger.MTIME} and not self.only_shows
+
+    def forget(self, output: str) -> None:
+        """Drop Snakemake's record of a job, so that no change in its rule can make it run again."""
+        if self._heeds_records:
+            self.workflow.persistence.cleanup_metadata(IOFile(output))
 
     def target(self, name: str, paper: bool = False) -> OfWildcards:
         def files(wildcards: Any) -> list[str]:
@@ -157,5 +164,5 @@ class Pipeline:
 
 
 def rerun_if(needed: bool) -> str:
-    """An input that makes its job run again, or the same input with no such effect."""
+    """A file just written, which makes a job run again unless it is marked `ancient`."""
     return NOW if needed else ancient(NOW)

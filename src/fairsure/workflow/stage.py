@@ -75,7 +75,7 @@ class Stage:
         if not _is_settled(self.study.plan(out), job):
             return [ancient(out + path)]
         # Snakemake reruns all that follows a missing file, even an ancient one.
-        self.study.ignore_snakemakes_records()
+        self.study.forget(out + job.folder)
         return []
 
     def if_not_installed(self, wildcards: Any) -> str:
