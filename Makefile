@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint bench bench-scale schema fingerprints
+.PHONY: demo test test-slow lint bench bench-scale bench-intervals schema fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -27,6 +27,9 @@ bench: $(READY)
 
 bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale
+
+bench-intervals: $(READY)
+	$(BIN)/python -m benchmarks.intervals
 
 schema: $(READY)
 	$(BIN)/python -c "import json; from fairsure.config.load import json_schema as s; \

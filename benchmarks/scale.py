@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import reset_peak, resident_mb, seconds
-from fairsure.audit.run import Audit, run_audit
+from fairsure.audit.run import run_audit
+from fairsure.audit.settings import Audit
 from fairsure.config.schema import SCORES
-from fairsure.data.splits import cells_of
+from fairsure.data.groups import attribute_of
 from fairsure.debiasing import Method, States
-from fairsure.results.measure import measure, measure_ood
+from fairsure.results.measure import Measures, measure, measure_ood
 from fairsure.results.scored import apply_scores, scored_frame
 from fairsure.uncertainty import Outputs, Score
 
@@ -64,7 +65,7 @@ def scores(times: int, folder: Path) -> Callable[[], object]:
         states = {name: scorer.fit(train, validation) for name, scorer in scorers.items()}
         apply_scores(scorers, states, validation)
         scored = scored_frame(rows, test.logits).assign(**apply_scores(scorers, states, test))
-        measure(scored, extra=True, draws=1000)
+        measure(scored, Measures(extra_metrics=True, bootstrap=1000, coverages=(0.8,)))
         measure_ood(
             scored, pd.DataFrame(apply_scores(scorers, states, ood)).assign(ood_set="x"), True
         )
@@ -74,7 +75,9 @@ def scores(times: int, folder: Path) -> Callable[[], object]:
 
 def inlp(times: int, folder: Path) -> Callable[[], object]:
     parts = (generated(times * n, n, passes=0) for n in (TRAIN, VALIDATION))
-    train, validation = (States(outputs.hidden, cells_of(rows)) for rows, outputs in parts)
+    train, validation = (
+        States(outputs.hidden, attribute_of(rows).counted_cells()) for rows, outputs in parts
+    )
     # By class, some discriminator always has something to remove, so all 190 rounds are run.
     method, rng = Method.named("inlp")(by_class=True, reweight=True), np.random.default_rng(0)
     return lambda: print(f"{len(method.layers(train, validation, rng))} projections")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 
-from fairsure.cells import Cells
+from fairsure.cells import Attribute, Cells
 from fairsure.debiasing.base import Method
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features, Inputs, Tokens
@@ -65,7 +65,7 @@ class Workload:
         network = Network(Head(width, self.classes, dropout), encoder).place(device, fast)
         method = Method.named(self.method)()
         method.start(cells, device)
-        return Stepper(network, Adam(network, 1e-5), method, inputs, cells)
+        return Stepper(network, Adam(network, 1e-5), method, inputs, Attribute.whole(cells))
 
     def batches(self, size: int) -> list[np.ndarray]:
         return np.split(np.arange(size), range(self.batch_size, size, self.batch_size))

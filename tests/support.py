@@ -53,6 +53,16 @@ def skewed_rows(size=900, seed=0):
     )
 
 
+def untidy_rows(size=900, seed=0):
+    """Groups unknown for a third of the rows, a second attribute with a tiny group, an identity."""
+    rng, rows = np.random.default_rng([seed, 2]), skewed_rows(size, seed)
+    return rows.assign(
+        group=rows["group"].mask(rng.random(size) < 1 / 3),
+        region=rng.choice(["north", "south", "isles"], size, p=[0.6, 0.38, 0.02]),
+        member=rng.choice([0, 0.2, 0.5, 1, np.nan], size),
+    )
+
+
 def predictions(size=600, seed=0, classes=("no", "yes"), groups=("a", "b")):
     rng = np.random.default_rng(seed)
     label = np.random.default_rng(0).integers(len(classes), size=size)
@@ -73,11 +83,12 @@ def small_study(folder, rows=None, **changes):
     study = {
         "out": str(folder / "out"),
         "data": {"file": str(folder / "rows.csv"), "features": ["x*"]},
-        "training": {"max_epochs": 3, "batch_size": 32},
+        "training": {"max_epochs": 3, "batch_size": 32, "min_steps": 0},
         "methods": ["standard", "btj"],
         "scores": ["sr", "md"],
         "seeds": [1],
         "bootstrap": 50,
+        "baseline": False,
         "mc_passes": 3,
         "threads": 1,
         "device": "cpu",

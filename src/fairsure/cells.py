@@ -46,6 +46,51 @@ class Cells:
         return Cells(self.labels, groups, self.n_classes, len(present))
 
 
+@dataclass(frozen=True)
+class Attribute:
+    """One way to group the rows, such as by sex.
+
+    Rows of unknown group make up one more group, the last, so that no code is ever −1.
+    """
+
+    name: str
+    groups: list[str]
+    cells: Cells
+    counted: np.ndarray  # by code: the groups that are known and not tiny
+
+    @classmethod
+    def whole(cls, cells: Cells) -> "Attribute":
+        """Of rows whose groups are all known and all count."""
+        padded = Cells(cells.labels, cells.groups, cells.n_classes, cells.n_groups + 1)
+        codes = np.arange(padded.n_groups)
+        return cls("group", list(map(str, codes[:-1])), padded, codes < cells.n_groups)
+
+    def __getitem__(self, rows: np.ndarray) -> "Attribute":
+        return Attribute(self.name, self.groups, self.cells[rows], self.counted)
+
+    @property
+    def present(self) -> np.ndarray:
+        """The codes of the known groups that have rows, tiny ones too."""
+        return np.flatnonzero(self.cells.sizes.sum(axis=0)[:-1])
+
+    @property
+    def counted_rows(self) -> np.ndarray:
+        return self.counted[self.cells.groups]
+
+    @property
+    def has_two_groups(self) -> bool:
+        """Whether two groups that count have rows, without which there is nothing to debias."""
+        return bool(np.count_nonzero(self.cells.sizes.sum(axis=0) * self.counted) > 1)
+
+    def counted_cells(self) -> Cells:
+        """The cells of the counted rows alone, with the groups that have any."""
+        return self.cells[self.counted_rows].without_absent_groups()
+
+    def rates(self, hits: np.ndarray) -> np.ndarray:
+        """The share of hits in each cell, as classes × counted groups; NaN with no rows."""
+        return ratio(self.cells.totals(hits), self.cells.sizes)[:, self.counted]
+
+
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """Division in which a share of no rows is NaN."""
     return numerator / np.where(denominator > 0, denominator, np.nan)

@@ -11,10 +11,11 @@ Kind = Literal[
     "left_out",  # a score or model that could not be used
     "diverged",
     "collapsed",
-    "unchanged",  # a post-hoc method found no usable layer
+    "unchanged",  # a method had no two groups, or found no usable layer
     "failed",  # a grid point raised an error
     "search",
     "ensemble",
+    "baseline",  # a plain classifier beats the study's models
     "kept_default",
     "unfinished",
     "missing",

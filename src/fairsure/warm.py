@@ -22,7 +22,7 @@ PLOTS = [
     f"matplotlib.{name}" for name in ("figure", "backends.backend_agg", "backends.backend_pdf")
 ]
 PRELOADS = {
-    "plain": [*TABLES, *PLOTS, "scipy.optimize", "jinja2"],
+    "plain": [*TABLES, *PLOTS, "scipy.stats", "jinja2"],
     "torch": [*TABLES, "torch"],
     "transformers": [
         *TABLES,

@@ -9,7 +9,7 @@ import pytest
 from support import skewed_rows
 
 from fairsure.config.schema import Data
-from fairsure.data import splits
+from fairsure.data import census, splits
 from fairsure.data.labelled import read_labelled
 from fairsure.data.sheet import Sheet
 from fairsure.errors import FairsureError
@@ -124,7 +124,7 @@ def changed(column, rows, value):
     ("rows", "message"),
     [
         (changed("label", [3, 8], None), "'label': no value in 2 rows, such as row 5"),
-        (changed("group", [0], " "), "'group': no value in 1 row, row 2"),
+        (changed("group", slice(None), " "), "'group' is empty in all 900 rows"),
         (changed("text", [1], ""), "'text': no value in 1 row, row 3"),
         (changed("group", [5], "A"), "'group': a name that differs from 'a' only in case.* row 7"),
         (
@@ -200,14 +200,14 @@ def test_balancing_uses_the_cells_that_exist(tmp_path):
     rows = read(
         tmp_path, changed("group", skewed_rows().query("label == 'yes'").index[:150], "c")
     ).rows
-    rows = rows.assign(imbalanced=True, balanced=splits.balanced(rows, 0))
-    cells = splits.count_cells(rows)
+    rows = splits.with_eval_splits(rows, 0, 0)
+    cells = census.count_cells(rows)
     natural, even = (
         cells.query(f"split == 'test' and eval_split == '{s}' and rows > 0")
         for s in splits.EVAL_SPLITS
     )
     assert list(even["rows"]) == list(natural.groupby("label")["rows"].transform("min"))
-    warnings = " ".join(note.text for note in splits.cell_warnings(cells, Tags()))
+    warnings = " ".join(note.text for note in census.cell_warnings(cells, Tags()))
     assert all(
         part in warnings for part in ("No training rows for no / c", "handful", "under 100 rows")
     )

@@ -27,7 +27,10 @@ def test_the_guarantee_holds_in_a_thousand_draws(floor, size, accepts):
     rng, broken, coverage = np.random.default_rng(0), 0, []
     for _ in range(1000):
         thresholds = candidate_thresholds(rng.random(200))
-        best = Counts.of(thresholds, *draw(rng, size, floor), 2).best_passing(TARGET, 0.95)
+        uncertainty, errors, group = draw(rng, size, floor)
+        best = Counts.of(thresholds, uncertainty, errors, [group == 0, group == 1]).best_passing(
+            TARGET, 0.95
+        )
         coverage.append(0 if best is None else thresholds[best])
         broken += best is not None and true_risks(thresholds[best], floor).max() > TARGET
     assert broken <= 50

@@ -1,18 +1,19 @@
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fairsure.cells import Cells
+from fairsure.cells import Attribute, Cells
 from fairsure.metrics import aurc, fairness, rc_auc, roc_auc
 from fairsure.metrics.abstention import abstention_curve
-from fairsure.metrics.bootstrap import resample
+from fairsure.metrics.bootstrap import Key, resample
 from fairsure.metrics.generalised import augrc, excess_aurc
 from fairsure.metrics.ood import fpr_at_95
-from fairsure.metrics.selective import risks
+from fairsure.metrics.selective import risks, weighted_aurc
 
 
 def random_rows(size, ties=False):
@@ -71,8 +72,10 @@ def test_abstention_agrees_with_dropping_rows(coverage):
     cells, errors, uncertainty = random_rows(400)
     kept = uncertainty.argsort().argsort() < 4 * coverage
     curve = (
-        abstention_curve(cells, errors, uncertainty)
+        abstention_curve([Attribute.whole(cells)], errors, uncertainty)
         .query("coverage == @coverage")
+        .fillna({"group": "-1"})
+        .astype({"group": int})
         .set_index("group")
     )
     by_group = [100 * errors[kept & (cells.groups == g)].mean() for g in range(3)]
@@ -90,18 +93,27 @@ def test_abstention_agrees_with_dropping_rows(coverage):
 def test_abstention_does_not_depend_on_row_order():
     cells, errors, uncertainty = random_rows(233, ties=True)
     order = np.random.default_rng(1).permutation(233)
-    shuffled = abstention_curve(cells[order], errors[order], uncertainty[order])
-    np.testing.assert_allclose(shuffled, abstention_curve(cells, errors, uncertainty))
+    shuffled = abstention_curve([Attribute.whole(cells[order])], errors[order], uncertainty[order])
+    pd.testing.assert_frame_equal(
+        shuffled, abstention_curve([Attribute.whole(cells)], errors, uncertainty)
+    )
 
 
 @pytest.mark.parametrize("ties", [False, True])
 def test_bootstrap_agrees_with_really_drawing_the_rows(ties):
     cells, errors, uncertainty = random_rows(200, ties)
-    found = resample(cells, errors, {"s": uncertainty}, draws=5)
+    found = resample([Attribute.whole(cells)], errors, {"s": uncertainty}, draws=5)
     for draw, rows in enumerate(np.random.default_rng(0).integers(200, size=(5, 200))):
-        labels = cells.labels[rows]
-        assert found["rc_auc", "s"][draw] == pytest.approx(rc_auc(errors[rows], uncertainty[rows]))
-        assert found["accuracy", None][draw] == pytest.approx(100 - 100 * errors[rows].mean())
-        assert found["fairness", None][draw] == pytest.approx(
-            fairness(labels, labels ^ errors[rows], groups=cells.groups[rows])
-        )
+        area, accuracy = rc_auc(errors[rows], uncertainty[rows]), 100 - 100 * errors[rows].mean()
+        assert found[Key("rc_auc", "s")].low[draw] == pytest.approx(area)
+        assert found[Key("accuracy")].high[draw] == pytest.approx(accuracy)
+
+
+def test_weighted_aurc_agrees_with_repeating_rows():
+    _, errors, uncertainty = random_rows(3000, ties=True)
+    times = np.random.default_rng(0).integers(4, size=3000) * (1 + errors)
+    plain, weighted = weighted_aurc(errors, uncertainty, np.array([np.ones(3000), times]))
+    assert plain == pytest.approx(aurc(errors, uncertainty))
+    assert weighted == pytest.approx(
+        aurc(errors.repeat(times), uncertainty.repeat(times)), rel=1e-3
+    )

@@ -95,3 +95,8 @@ def test_intervals_agree_with_scipy():
     assert (found.low, found.high) == pytest.approx(
         stats.ttest_1samp(differences, 0).confidence_interval(0.99)
     )
+
+
+def test_an_interval_that_rules_nothing_out_is_not_printed():
+    assert str(findings.Estimate(-92, -17572, 17388)) == "−92.0 (too few seeds)"
+    assert str(findings.Estimate(150, 40, 260)) == "+150.0 [+40.0, +260.0]"

@@ -18,7 +18,9 @@ from fairsure.results.gather import select
 from fairsure.storage import read_meta, read_table, read_vectors, write_table
 from fairsure.training.loop import Trainer
 
-COLUMNS = "setup eval_split debiasing seed score ood_set group label metric value low high"
+COLUMNS = (
+    "setup eval_split debiasing seed score ood_set group label metric value low high attribute"
+)
 EVERYTHING = {"methods": METHODS, "scores": SCORES, "method_options": {"inlp": {"rounds": 4}}}
 
 

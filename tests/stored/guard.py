@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file
-from support import METHODS, SCORES, run_here, skewed_rows, small_study
+from support import METHODS, SCORES, run_here, skewed_rows, small_study, untidy_rows
 
 STORED = Path(__file__).with_name("fingerprints.json")
 TOLERANCE = {"rtol": 2e-3, "atol": 1e-6}  # processors round differently
@@ -55,6 +55,19 @@ def fingerprints(folder):
             "data": {"source": "demo", "sample": 0.1},
             "model": {"encoder": "made-up:roberta"},
         },
+    }
+    # Those setups have format 1's defaults, as stored studies do. This one has the present ones.
+    for setup in setups.values():
+        setup["data"] = setup["data"] | {"min_group": 0}
+        setup["training"] = setup.get("training", {}) | {"min_skill": 0}
+    untidy_rows(1500).to_csv(folder / "untidy.csv", index=False)
+    setups["untidy"] = {
+        "data": table
+        | {"file": str(folder / "untidy.csv"), "by": ["group", "region"], "identities": ["member"]},
+        "methods": ["btj", "adv", "inlp"],
+        "method_options": {"inlp": {"rounds": 2}},
+        "training": {"min_steps": 40},
+        "baseline": True,
     }
     settings = small_study(
         folder,

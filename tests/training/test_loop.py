@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from support import cells_with
 
+from fairsure.cells import Attribute
 from fairsure.debiasing import Method, PostHoc
 from fairsure.metrics.selection import Candidate
 from fairsure.models.head import Head
@@ -33,7 +34,10 @@ def trainer(method="standard", seed=1, splits=("imbalanced", "balanced"), epochs
         "balanced": np.arange(len(validation)) % 3 > 0,
     }
     data = Data(
-        Features(values, torch.device("cpu")), train, validation, {s: masks[s] for s in splits}
+        Features(values, torch.device("cpu")),
+        Attribute.whole(train),
+        [Attribute.whole(validation)],
+        {s: masks[s] for s in splits},
     )
     torch.manual_seed(seed)
     recipe = Recipe(32, 1e-2, 0.0, 0.1, epochs, patience, "balanced_dto")
@@ -119,6 +123,15 @@ def test_the_best_epoch_is_judged_by_the_maxima_so_far():
         history.add(Candidate(*epoch))
         bests.append(history.best)
     assert bests == [1, 2, 3, 3, 3] and history.stopped
+
+
+def test_a_barely_trained_epoch_does_not_win_on_fairness():
+    epochs = [Candidate(8, 100, False, skill=4), Candidate(70, 2, False, skill=66)]
+    for min_skill, best in ((0, 1), (0.75, 2)):
+        history = History("balanced_dto", 5, min_skill=min_skill)
+        for epoch in epochs:
+            history.add(epoch)
+        assert history.best == best
 
 
 @given(st.lists(st.sampled_from([0.5, 0.6, 0.59999, 0.4, 0.9]), max_size=20))

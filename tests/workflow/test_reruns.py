@@ -201,7 +201,7 @@ def test_a_deleted_model_is_put_back_from_the_cache(study):
 def test_the_rule_graph_of_a_finished_study_is_whole_and_is_the_one_in_the_docs(study):
     folder, settings, _ = study
     shutil.rmtree(folder / "my results/cache/encode")
-    graph = snakemake(folder, settings, "--rulegraph")
+    graph = snakemake(folder, settings | {"baseline": True}, "--rulegraph")
     names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
     edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", graph)}
     assert {("prepare", "train"), ("encode", "train"), ("train", "predict")} <= edges

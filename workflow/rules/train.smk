@@ -71,3 +71,26 @@ rule fairlib:
         command=FAIRLIB.command,
     shell:
         RUN
+
+
+BASELINE = Stage(study, "baseline")
+
+
+rule baseline:
+    """A plain scikit-learn classifier on the same features, to compare with."""
+    input:
+        prepare=BASELINE.input("prepare"),
+        encode=BASELINE.input("encode"),
+    output:
+        directory("{out}cache/baseline/{job}"),
+    log:
+        "{out}logs/baseline/{job}.log",
+    conda:
+        own_environment
+    resources:
+        mem_mb=BASELINE.memory,
+        runtime=BASELINE.minutes,
+    params:
+        command=BASELINE.command,
+    shell:
+        RUN

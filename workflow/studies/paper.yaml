@@ -6,6 +6,11 @@ search: false # true finds the hyperparameters below by the two-step grid search
 extra_metrics: false
 bootstrap: 0
 recommend: false
+# The study had none of these.
+data: {min_group: 0}
+training: {min_steps: 0, min_skill: 0}
+coverages: []
+baseline: false
 
 setups:
   bert:

@@ -6,8 +6,9 @@ import pandas as pd
 
 from fairsure.audit.predictions import Predictions
 from fairsure.audit.scoring import obstacle, possible_scores, predictor_of, single_scores
+from fairsure.audit.settings import Audit
 from fairsure.audit.splits import assign_splits, same_rows
-from fairsure.data import splits
+from fairsure.data import census, splits
 from fairsure.decision.choose import Entrant, recommend
 from fairsure.decision.record import decision_frame
 from fairsure.errors import listing
@@ -15,18 +16,17 @@ from fairsure.notes import Note, Tags
 from fairsure.report.views import ENSEMBLE, Scope
 from fairsure.results import analysis
 from fairsure.results.gather import Results
+from fairsure.results.measure import Measures
 from fairsure.uncertainty.base import Score
 
 DRAWS = 1000
 
 
 class Auditor:
-    def __init__(
-        self, models: list[Predictions], setup: str, target_risk: float | None, confidence: float
-    ) -> None:
-        self.setup, self.tags = setup, Tags(setup=setup)
-        self.target_risk, self.confidence = target_risk, confidence
-        self.models, held_out = assign_splits(models, bool(target_risk))
+    def __init__(self, models: list[Predictions], audit: Audit) -> None:
+        self.audit, self.setup, self.tags = audit, audit.setup, Tags(setup=audit.setup)
+        self.measures = Measures(True, DRAWS, tuple(dict.fromkeys(audit.coverages)))
+        self.models, held_out = assign_splits(models, bool(audit.target_risk), audit.min_group)
         names = sorted({m.model for m in models}, key=lambda n: (n.casefold() != "standard", n))
         self.seeds = {name: [m for m in self.models if m.model == name] for name in names}
         self.ensembles = {n: ms for n, ms in self.seeds.items() if len(ms) > 1 and same_rows(ms)}
@@ -51,6 +51,7 @@ class Auditor:
             seeds=max(Counter(model.model for model in self.models).values()),
             extra_metrics=True,
             bootstrap=True,
+            coverages=list(self.measures.coverages),
             recommend=any(model.has("validation") for model in self.models),
             headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
         )
@@ -81,7 +82,7 @@ class Auditor:
         self, predictor: analysis.Predictor, scores: dict[str, Score], wanted: list[str]
     ) -> analysis.Scored:
         scored = analysis.score(predictor, scores, wanted)
-        found = [analysis.evaluate(scored, extra=True, draws=DRAWS)]
+        found = [analysis.evaluate(scored, self.measures)]
         if "ood" in scored.splits:
             found.append(analysis.evaluate_ood(scored, extra=True))
         for name, frame in (item for frames in found for item in frames.items()):
@@ -100,18 +101,20 @@ class Auditor:
         fitted = {name for name, score in single_scores().items() if score.fits_on} - given
         usable = [name for name in self.scope().scores if name not in fitted]
         size = int((self.models[0].rows["split"] == "calibration").sum())
-        decision = recommend(entrants, usable, self.target_risk, self.confidence, size)
+        decision = recommend(entrants, usable, self.audit.target_risk, self.audit.confidence, size)
         self.parts["decisions"].append(decision_frame(self.setup, decision))
 
     def _describe_rows(self) -> None:
         alike, shown = same_rows(self.models, "test"), self.models[0]
         for model in [shown] if alike else self.models:
-            cells = splits.count_cells(model.rows)
-            splits.require_comparable(cells, ("test",))
+            cells = census.count_cells(model.rows)
+            census.require_comparable(cells, ("test",))
             if model is shown:
                 self.parts["cells"].append(cells.assign(setup=self.setup))
             owner = self.tags if alike else Tags(setup=self.setup, debiasing=model.model)
-            self.notes += splits.cell_warnings(cells[cells["split"] != "train"], owner)
+            self.notes += census.cell_warnings(
+                cells[cells["split"] != "train"], owner, self.audit.min_group
+            )
         if not alike:
             text = "The models' test rows differ, in content or order, so they are not paired, and "
             text += f"the distribution shown is that of {shown.model}."

@@ -1,7 +1,6 @@
 """A predictions file as checked rows, one set per model and seed."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.formats import fold
-from fairsure.data.labelled import CROSS, check_sizes, groups
+from fairsure.data.groups import GroupColumns
+from fairsure.data.labelled import check_sizes
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES
 from fairsure.errors import FairsureError, listing
@@ -24,7 +24,7 @@ class Predictions:
 
     model: str
     seed: int | None
-    rows: pd.DataFrame  # id, split, label, group, ood_set
+    rows: pd.DataFrame  # id, split, label, the groups, ood_set
     logits: np.ndarray
     hidden: np.ndarray | None
     given: dict[str, np.ndarray]  # the user's own scores
@@ -39,14 +39,14 @@ class Predictions:
 
 
 def read_predictions(
-    path: Path, label: str, group: Sequence[str], encoding: str, decimal: str, name: str
+    path: Path, label: str, groups: GroupColumns, encoding: str, decimal: str, name: str
 ) -> list[Predictions]:
     """`name` is the model's where the file has no `model` column."""
-    sheet = Sheet.read(path, [label, *group], encoding, decimal)
-    for column in (label, *group):
+    sheet = Sheet.read(path, [label, *groups.columns], encoding, decimal)
+    for column in (label, *groups.columns):
         sheet.column(column)
     classes, logits, from_probabilities = _logits(sheet, label)
-    rows = _rows(sheet, label, group, classes)
+    rows = _rows(sheet, label, groups, classes)
     hidden = _hidden(sheet)
     # The name "ensemble" stands for a predictor of its own in every table.
     given = {
@@ -125,7 +125,7 @@ def _logits(sheet: Sheet, label: str) -> tuple[list[str], np.ndarray, bool]:
     return classes, np.log(values.clip(1e-300)), True
 
 
-def _rows(sheet: Sheet, label: str, group: Sequence[str], classes: list[str]) -> pd.DataFrame:
+def _rows(sheet: Sheet, label: str, groups: GroupColumns, classes: list[str]) -> pd.DataFrame:
     rows = pd.DataFrame(
         {"split": "all", "ood_set": pd.Series(dtype="str")}, index=range(len(sheet))
     )
@@ -144,13 +144,11 @@ def _rows(sheet: Sheet, label: str, group: Sequence[str], classes: list[str]) ->
     if not labelled.any():
         raise FairsureError(f"{sheet.source} has only out-of-distribution rows.")
     part = sheet[labelled]
-    named = pd.DataFrame(
-        {"label": part.names(label), "group": groups(part, group)}, rows.index[labelled]
-    )
-    check_sizes(named, label, CROSS.join(group))
+    named = pd.DataFrame({"label": part.names(label), **groups.read(part)}, rows.index[labelled])
+    check_sizes(named, label)
     remedy = f"The columns are for {listing(classes)}."
     part.refuse(label, ~named["label"].isin(classes).to_numpy(), "a label with no column", remedy)
-    return rows.assign(label=named["label"].cat.set_categories(classes), group=named["group"])
+    return rows.join(named.assign(label=named["label"].cat.set_categories(classes)))
 
 
 def _hidden(sheet: Sheet) -> np.ndarray | None:

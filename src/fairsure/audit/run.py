@@ -3,12 +3,13 @@
 import json
 import tempfile
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from fairsure import __version__
 from fairsure.audit.auditor import Auditor
 from fairsure.audit.predictions import Predictions, read_predictions
+from fairsure.audit.settings import Audit
 from fairsure.config.defaults import has_begun
 from fairsure.errors import FairsureError, listing
 from fairsure.locks import locked
@@ -27,22 +28,10 @@ MAX_MODELS = 500
 LOCK = ".fairsure/lock"
 
 
-@dataclass(frozen=True)
-class Audit:
-    files: list[Path]
-    label: str
-    group: list[str]
-    target_risk: float | None
-    confidence: float
-    plugins: list[Path]
-    encoding: str
-    decimal: str
-    stand_in: bool
-
-
 def run_audit(audit: Audit, out: Path) -> list[str]:
     """Write the outputs, and return the warnings and the answer as lines of text."""
-    _check(audit, out)
+    if has_begun(out) or "config.yaml" in OutputFolder(out).written():
+        raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
     auditor = auditor_of(audit)
     scope = auditor.scope()
     views, legend = study_views([scope]), _legend(audit, scope)
@@ -67,8 +56,7 @@ def run_audit(audit: Audit, out: Path) -> list[str]:
 def auditor_of(audit: Audit) -> Auditor:
     for plugin in audit.plugins:
         load_plugin(plugin.resolve())
-    setup = "generated_audit" if audit.stand_in else "audit"
-    return Auditor(_read(audit), setup, audit.target_risk, audit.confidence)
+    return Auditor(_read(audit), audit)
 
 
 def _legend(audit: Audit, scope: Scope) -> Legend:
@@ -78,16 +66,6 @@ def _legend(audit: Audit, scope: Scope) -> Legend:
     return replace(Legend.of([], scores, setups, audit.stand_in), methods=methods)
 
 
-def _check(audit: Audit, out: Path) -> None:
-    for name, value in (("--target-risk", audit.target_risk), ("--confidence", audit.confidence)):
-        if value is not None and not 0 < value < 1:
-            raise FairsureError(
-                f"{name} must lie between 0 and 1, as in 0.05 for 5%, but is {value:g}."
-            )
-    if has_begun(out) or "config.yaml" in OutputFolder(out).written():
-        raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
-
-
 def _read(audit: Audit) -> list[Predictions]:
     models = [
         model
@@ -95,7 +73,7 @@ def _read(audit: Audit) -> list[Predictions]:
         for model in read_predictions(
             path,
             audit.label,
-            audit.group,
+            audit.groups,
             audit.encoding,
             audit.decimal,
             Path(path.name.removesuffix(".gz")).stem,

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.audit.predictions import Predictions
+from fairsure.data.groups import grouping_columns
 from fairsure.data.splits import in_split
 from fairsure.notes import Tags
 from fairsure.results.analysis import Predictor
@@ -50,7 +51,9 @@ def predictor_of(model: Predictions, setup: str, eval_split: str) -> Predictor:
         return in_split(model.rows, split, "imbalanced" if split == "ood" else eval_split)
 
     def rows(split: str) -> pd.DataFrame:
-        columns = ["id", "ood_set"] if split == "ood" else ["id", "label", "group"]
+        columns = (
+            ["id", "ood_set"] if split == "ood" else ["id", "label", *grouping_columns(model.rows)]
+        )
         given = {PREFIX + name: values[keep(split)] for name, values in model.given.items()}
         return model.rows.loc[keep(split), columns].assign(**given)
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairsure.audit.predictions import Predictions
 from fairsure.data import splits
+from fairsure.data.groups import attribute_columns, joint_groups
 from fairsure.errors import FairsureError
 
 # With a target and nothing but test rows: the shares that choose and that calibrate.
@@ -15,10 +16,9 @@ CHOOSE, CALIBRATE = 0.25, 0.35
 
 def same_rows(models: list[Predictions], split: str | None = None) -> bool:
     """Whether the models list the same splits, labels and groups in the same order."""
+    columns = ["split", "label", *attribute_columns(models[0].rows)]
     parts = [
-        m.rows.loc[
-            m.rows["split"] == split if split else slice(None), ["split", "label", "group"]
-        ].astype(object)
+        m.rows.loc[m.rows["split"] == split if split else slice(None), columns].astype(object)
         for m in models
     ]
     return all(
@@ -26,13 +26,17 @@ def same_rows(models: list[Predictions], split: str | None = None) -> bool:
     )
 
 
-def assign_splits(models: list[Predictions], target: bool) -> tuple[list[Predictions], list[str]]:
+def assign_splits(
+    models: list[Predictions], target: bool, min_group: int
+) -> tuple[list[Predictions], list[str]]:
     """Rows with no split are test rows. A target also needs validation and calibration rows."""
-    names = pd.Index(sorted({g for model in models for g in model.rows["group"].cat.categories}))
-    models = [
-        replace(m, rows=m.rows.assign(group=m.rows["group"].cat.set_categories(names)))
-        for m in models
-    ]
+    types = {
+        column: pd.CategoricalDtype(
+            sorted({g for m in models for g in m.rows[column].cat.categories})
+        )
+        for column in attribute_columns(models[0].rows)
+    }
+    models = [replace(model, rows=model.rows.astype(types)) for model in models]
     if target and not same_rows(models):
         raise FairsureError(
             "For a target every model must list the same rows, with the same splits, in the same "
@@ -46,8 +50,9 @@ def assign_splits(models: list[Predictions], target: bool) -> tuple[list[Predict
             raise FairsureError(f"The model {model.model!r} has no test rows.")
         if target and (note := _hold_out(split)):
             notes = [note]
-        rows = model.rows.assign(split=pd.Categorical(split), imbalanced=True)
-        done.append(replace(model, rows=rows.assign(balanced=splits.balanced(rows, seed=0))))
+        rows = model.rows.assign(split=pd.Categorical(split))
+        rows["group"] = joint_groups(rows, min_group)
+        done.append(replace(model, rows=splits.with_eval_splits(rows, min_group, seed=0)))
     return done, notes
 
 

@@ -26,9 +26,33 @@ Label = Annotated[str, option("The column with the true class.", metavar="COLUMN
 Groups = Annotated[
     list[str] | None,
     option(
-        "The column with the group [default: group]; give it twice to cross two.",
+        "The column with the group, empty if unknown [default: group]; twice crosses two.",
         "--group",
         metavar="COLUMN",
+    ),
+]
+By = Annotated[
+    list[str] | None,
+    option("A column whose groups are measured on their own; may be repeated.", metavar="COLUMN"),
+]
+Identities = Annotated[
+    str | None,
+    option("Membership columns that may overlap, as in black,muslim,lgbtq.", metavar="COLUMNS"),
+]
+MinGroup = Annotated[
+    int | None,
+    option(
+        "A group with fewer rows in a split is shown, but sets no figure [default: 30].",
+        metavar="ROWS",
+        min=0,
+    ),
+]
+Coverages = Annotated[
+    list[float] | None,
+    option(
+        "Also report each cell with this share of rows accepted [default: 0.8]; repeatable.",
+        "--coverage",
+        metavar="SHARE",
     ),
 ]
 Encoding = Annotated[str, option("The encoding of a text file.", metavar="NAME")]
@@ -72,6 +96,10 @@ def run(
     ] = None,
     label: Label = "label",
     group: Groups = None,
+    by: By = None,
+    identities: Identities = None,
+    min_group: MinGroup = None,
+    coverage: Coverages = None,
     split: Annotated[
         str | None,
         option("The column with the split [default: split, if there is one].", metavar="COLUMN"),
@@ -135,6 +163,9 @@ def run(
         "categorical": _list(categorical),
         "label": None if label == "label" else label,
         "group": group,
+        "by": by,
+        "identities": _list(identities),
+        "min_group": min_group,
         "split": split,
         "ood": ood,
         "encoding": encoding,
@@ -146,6 +177,7 @@ def run(
         "methods": _list(methods),
         "scores": _list(scores),
         "seeds": _list(seeds),
+        "coverages": coverage,
         "target_risk": target_risk,
         "confidence": confidence,
         "plugins": plugin,
@@ -172,6 +204,10 @@ def audit(
     out: Out,
     label: Label = "label",
     group: Groups = None,
+    by: By = None,
+    identities: Identities = None,
+    min_group: MinGroup = None,
+    coverage: Coverages = None,
     target_risk: TargetRisk = None,
     confidence: Confidence = 0.95,
     plugin: Plugins = None,
@@ -180,18 +216,23 @@ def audit(
     stand_in: StandIn = False,
 ) -> None:
     """Report on the predictions of models that you already have."""
-    from fairsure.audit.run import Audit, run_audit
+    from fairsure.audit.run import run_audit
+    from fairsure.audit.settings import Audit
 
     settings = Audit(
         files,
         label,
-        group or ["group"],
+        group or [],
         target_risk,
         confidence,
         plugin or [],
         encoding,
         decimal,
         stand_in,
+        by or [],
+        _list(identities) or [],
+        Audit.min_group if min_group is None else min_group,
+        tuple(coverage or Audit.coverages),
     )
     for line in run_audit(settings, out):
         print(line)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from fairsure.config.schema import Setup
+from fairsure.data.census import with_titles
 from fairsure.errors import listing
 from fairsure.plan.job import Job, Plan
 from fairsure.plan.settings import Prepare, PrepareLabelled
@@ -45,11 +46,13 @@ def keep_prepared(plan: Plan, jobs: list[Job], aside: Path) -> None:
 
 def describe_data(setup: Setup, jobs: list[Job], aside: Path) -> None:
     results = Results.load(aside / job.folder for job in jobs)
-    cells = results["cells"]
+    cells = with_titles(results["cells"].fillna({"attribute": ""}))
     natural = cells["eval_split"] == "imbalanced"
     sets = cells["split"].where(natural | (cells["split"] == "train"), "balanced " + cells["split"])
-    table = cells.assign(set=sets).pivot_table("rows", ["label", "group"], "set", "max", sort=False)
-    print(f"{cells.loc[natural, 'rows'].sum():,} rows, by class and group:\n")
+    cells = cells.assign(set=sets, group=cells["title"])
+    table = cells.pivot_table("rows", ["label", "group"], "set", "max", 0, sort=False)
+    size = cells.loc[natural, "rows"].sum() // cells["attribute"].nunique()
+    print(f"{size:,} rows, by class and group:\n")
     print(table.rename_axis(columns=None).to_string(max_rows=MOST_CELLS_SHOWN), end="\n\n")
     labelled = next(job for job in jobs if isinstance(job.settings, PrepareLabelled))
     encoder = facts_of(aside / labelled.folder, Prepared).table_encoder

@@ -17,7 +17,15 @@ from fairsure.uncertainty.base import Score
 ORIGIN = ".fairsure/study.json"
 TUNED = "fine_tuning."  # starts the path of a default that holds only where the encoder is trained
 # Each setting that format 1 lacked, with the value that does what was done before it existed.
-ADDED: Json = {}
+ADDED: Json = {
+    "data.by": [],
+    "data.identities": [],
+    "data.min_group": 0,
+    "training.min_steps": 0,
+    "training.min_skill": 0.0,
+    "coverages": [0.8],  # it adds results, and changes none
+    "baseline": False,
+}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from fairsure.data.groups import MIN_GROUP
+from fairsure.metrics.selection import MIN_SKILL
 from fairsure.notes import Note
 from fairsure.storage import FORMAT_VERSION
 
@@ -37,7 +39,10 @@ class Data(Section):
     features: Names = []
     categorical: Names = []
     label: str = "label"
-    group: Names = Field(default=["group"], min_length=1)
+    group: Names = ["group"]
+    by: Names = []
+    identities: Names = []
+    min_group: int = Field(default=MIN_GROUP, ge=0)
     split: str | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] = "."
@@ -58,9 +63,11 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _one_kind_of_input(self) -> Self:
+        if (self.by or self.identities) and "group" not in self.model_fields_set:
+            self.group = []
         if self.source != "file":
-            if self.file or self.files or self.features:
-                raise ValueError(f"source {self.source} takes no file or features")
+            if self.file or self.files or self.features or self.by or self.identities:
+                raise ValueError(f"source {self.source} takes no file, features, by or identities")
             return self
         if bool(self.file) == bool(self.files):
             raise ValueError("give either one file, or files with one for each split")
@@ -102,6 +109,8 @@ class Training(Section):
     max_epochs: int = Field(default=20, ge=1)
     patience: int = Field(default=5, ge=1)
     criterion: Literal["balanced_dto", "loss", "accuracy"] = "balanced_dto"
+    min_steps: int = Field(default=25, ge=0)
+    min_skill: float = Field(default=MIN_SKILL, ge=0, le=1)
 
 
 FINE_TUNING = {"batch_size": 32, "learning_rate": 3e-5}
@@ -157,12 +166,16 @@ class Setup(Section):
     fast: bool = False
     extra_metrics: bool = True
     bootstrap: int = Field(default=1000, ge=0)
+    coverages: Annotated[list[Annotated[float, Field(gt=0, le=1)]], BeforeValidator(_listed)] = [
+        0.8
+    ]
+    baseline: bool = True
     recommend: bool = True
     target_risk: float | None = Field(default=None, gt=0, lt=1)
     confidence: float = Field(default=0.95, gt=0, lt=1)
     calibration_share: float = Field(default=0.25, gt=0, lt=1)
 
-    @field_validator("methods", "scores", "seeds", "eval_splits")
+    @field_validator("methods", "scores", "seeds", "eval_splits", "coverages")
     @classmethod
     def _no_repeats(cls, values: list[Any]) -> list[Any]:
         if len(set(values)) < len(values):

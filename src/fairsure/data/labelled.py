@@ -1,8 +1,7 @@
 """A user's labelled file, or one file per split, as checked rows."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.data.formats import fold
+from fairsure.data.groups import GROUP, GroupColumns, attribute_columns, joint_groups
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES, fill_splits
 from fairsure.data.tabular import TableEncoder, identifiers
@@ -18,7 +18,6 @@ from fairsure.errors import FairsureError, listing
 
 MAX_CLASSES = MAX_GROUPS = 500
 MAX_CELLS = 20_000
-CROSS = " × "
 ROW_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+")  # as pandas leaves it in a file
 
 
@@ -34,24 +33,30 @@ class Columns:
     split: str | None
     encoding: str
     decimal: str
+    by: list[str] = field(default_factory=list)
+    identities: list[str] = field(default_factory=list)
+
+    @property
+    def groups(self) -> GroupColumns:
+        return GroupColumns(self.group, self.by, self.identities)
 
     def open(self, path: Path, limit: int | None = None) -> Sheet:
-        wanted = [self.label, *self.group, *([self.text] if self.text else self.features)]
+        wanted = [self.label, *self.groups.columns, *([self.text] if self.text else self.features)]
         return Sheet.read(path, wanted, self.encoding, self.decimal, limit)
 
     def check(self, sheet: Sheet) -> None:
         """Refuse names that the file lacks."""
-        named = [self.label, *self.group, *self.categorical, *self.inputs(sheet)]
+        named = [self.label, *self.groups.columns, *self.categorical, *self.inputs(sheet)]
         for name in named + ([self.split] if self.split else []):
             sheet.column(name)
-        if fold(self.label) in map(fold, [*self.group, *self.inputs(sheet)]):
+        if fold(self.label) in map(fold, [*self.groups.columns, *self.inputs(sheet)]):
             raise FairsureError(f"The label column {self.label!r} cannot be a group or input too.")
 
     def inputs(self, sheet: Sheet) -> list[str]:
         """The model's input columns. A pattern never takes in the label, groups or split."""
         if self.text:
             return [self.text]
-        reserved = {"", *map(fold, [self.label, *self.group, self.split or "split"])}
+        reserved = {"", *map(fold, [self.label, *self.groups.columns, self.split or "split"])}
         free = [c for c in sheet.columns if fold(c) not in reserved and not ROW_INDEX.fullmatch(c)]
         matches = (
             [name] if name in sheet else [c for c in free if fnmatchcase(c, name)] or [name]
@@ -73,7 +78,11 @@ class Labelled:
 
 
 def read_labelled(
-    files: dict[str, Path], columns: Columns, seed: int, calibration_share: float
+    files: dict[str, Path],
+    columns: Columns,
+    seed: int,
+    calibration_share: float,
+    min_group: int = 0,
 ) -> Labelled:
     """Read `files`, keyed by split, or by "all" for a single one."""
     sheets = {split: columns.open(path) for split, path in files.items()}
@@ -83,11 +92,13 @@ def read_labelled(
     places = np.split(np.arange(sum(map(len, parts))), np.cumsum([len(p) for p in parts])[:-1])
     located = list(zip(sheets.values(), places, strict=True))
     rows = pd.concat(parts, ignore_index=True)
+    named = ["label", *attribute_columns(rows)]
     if len(sheets) > 1:  # each file may be consistent in itself and differ from the others
         together = Sheet(listing(map(str, files.values())), pa.table(rows), _lines(located))
-        rows["label"], rows["group"] = together.names("label"), together.names("group")
-    rows = rows.astype({"label": "category", "group": "category"})
-    check_sizes(rows, columns.label, CROSS.join(columns.group))
+        rows = rows.assign(**{name: together.names(name, optional=True) for name in named})
+    rows = rows.astype(dict.fromkeys(named, "category"))
+    check_sizes(rows, columns.label)
+    rows["group"] = joint_groups(rows, min_group)
     rows["split"] = fill_splits(rows, seed, calibration_share)
     train = (rows.split == "train").to_numpy()
 
@@ -95,11 +106,17 @@ def read_labelled(
         return [s.describe(column, bad[at], problem) for s, at in located if bad[at].any()]
 
     def unseen(name: str) -> np.ndarray:
-        return ~rows[name].isin(rows[name][train]).to_numpy()
+        return (rows[name].notna() & ~rows[name].isin(rows[name][train])).to_numpy()
 
     if absent := describe(columns.label, unseen("label"), "a class with no training rows"):
         raise FairsureError(f"{absent[0]} Add training rows of it, or remove it.")
-    notes = describe(columns.group[0], unseen("group"), "a group with no training rows")
+    notes = [
+        note
+        for name in attribute_columns(rows)
+        for note in describe(
+            name.removeprefix(GROUP), unseen(name), "a group with no training rows"
+        )
+    ]
     if columns.text:
         chunks = [c for sheet in sheets.values() for c in sheet.texts(columns.text).chunks]
         found = Labelled(rows, pa.chunked_array(chunks), notes)
@@ -130,9 +147,7 @@ def _lines(located: list[tuple[Sheet, np.ndarray]]) -> np.ndarray:
 
 
 def _rows(sheet: Sheet, columns: Columns, split: str) -> pd.DataFrame:
-    rows = pd.DataFrame(
-        {"label": sheet.names(columns.label), "group": groups(sheet, columns.group)}
-    )
+    rows = pd.DataFrame({"label": sheet.names(columns.label), **columns.groups.read(sheet)})
     name = columns.split or "split"
     if name in sheet:
         splits = sheet.texts(name).to_pandas().str.casefold().map(SPLIT_NAMES)
@@ -152,33 +167,25 @@ def _rows(sheet: Sheet, columns: Columns, split: str) -> pd.DataFrame:
 _SPLIT_HELP = "train, validation (or dev), calibration and test"
 
 
-def groups(sheet: Sheet, columns: Sequence[str]) -> pd.Categorical:
-    """The group of each row; several attributes are crossed."""
-    first, *others = (sheet.names(name) for name in columns)
-    if not others:
-        return first
-    return pd.Categorical(pd.Series(first).astype(str).str.cat(map(pd.Series, others), sep=CROSS))
-
-
-def check_sizes(rows: pd.DataFrame, label: str, group: str) -> None:
+def check_sizes(rows: pd.DataFrame, label: str) -> None:
     """Refuse too few classes or groups, and too many."""
-    for name, column, kind, most in (
-        ("label", label, "classes", MAX_CLASSES),
-        ("group", group, "groups", MAX_GROUPS),
-    ):
-        found = rows[name].cat.categories
+    attributes = [(c, c.removeprefix(GROUP), "groups", MAX_GROUPS) for c in attribute_columns(rows)]
+    for name, column, kind, most in [("label", label, "classes", MAX_CLASSES), *attributes]:
+        found, size = rows[name].cat.categories, rows[name].count()
+        if not size:
+            raise FairsureError(f"Column {column!r} is empty in all {len(rows):,} rows.")
         if len(found) < 2:
             raise FairsureError(
-                f"Column {column!r} has the one value {found[0]!r} in all {len(rows):,} rows, "
-                f"from the first on; two or more {kind} are needed."
+                f"Column {column!r} has the one value {found[0]!r} in all {size:,} rows "
+                f"that have any; two or more {kind} are needed."
             )
-        if len(found) > most or len(found) > max(len(rows) / 2, 10):
+        if len(found) > most or len(found) > max(size / 2, 10):
             raise FairsureError(
-                f"Column {column!r} has {len(found):,} different values in {len(rows):,} rows "
+                f"Column {column!r} has {len(found):,} different values in {size:,} rows "
                 f"({listing(found, 3)}). Is it an id or a measurement? The limit is {most} "
                 f"{kind}, with several rows each."
             )
-    if (cells := rows.label.nunique() * rows.group.nunique()) > MAX_CELLS:
+    if (cells := rows.label.nunique() * rows[attribute_columns(rows)].nunique().sum()) > MAX_CELLS:
         raise FairsureError(f"Classes × groups is {cells:,}, above the limit of {MAX_CELLS:,}.")
 
 

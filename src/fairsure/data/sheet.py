@@ -101,15 +101,16 @@ class Sheet:
         self.refuse(name, _mask(pc.equal(values, "")), "no value", "Fill in or remove them.")
         return values
 
-    def names(self, name: str) -> pd.Categorical:
+    def names(self, name: str, optional: bool = False) -> pd.Categorical:
         """A column of labels, groups or the like: names as typed, in sorted order."""
-        codes, found = pd.factorize(self.texts(name).to_pandas(), sort=True)
+        texts = (self.strings if optional else self.texts)(name).to_pandas()
+        codes, found = pd.factorize(texts.mask(texts == ""), sort=True)
         values = pd.Categorical.from_codes(codes, found)
         self.refuse(name, values.isin(SPREADSHEET_ERRORS), "a spreadsheet's error code")
         if np.sum(values == name) and all(self._repeats_header(values == name)):
             self.refuse(name, values == name, "the header again", "Remove the repeated header.")
         spellings: dict[str, str] = {}
-        for code in np.argsort(-np.bincount(codes), kind="stable"):
+        for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
             plain = "".join(unicodedata.normalize("NFKC", found[code]).casefold().split())
             if (usual := spellings.setdefault(plain.translate(_INVISIBLE), found[code])) != found[
                 code

@@ -82,10 +82,16 @@ class Method(Registered):
 
 @dataclass(frozen=True)
 class States:
-    """Standard's hidden states on some rows."""
+    """Standard's hidden states on the rows whose group counts."""
 
     hidden: np.ndarray
     cells: Cells
+    with_ungrouped: tuple[np.ndarray, np.ndarray] | None = None
+
+    @property
+    def labelled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The hidden states and labels of all rows, those of unknown group too."""
+        return self.with_ungrouped or (self.hidden, self.cells.labels)
 
 
 class PostHoc(Method):

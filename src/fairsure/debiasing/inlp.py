@@ -22,7 +22,7 @@ class Inlp(PostHoc):
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
         from fairsure.models.logistic import Logistic
 
-        head = Logistic(train.hidden, train.cells.labels)
+        head = Logistic(*train.labelled)
         probes = [
             (Logistic(train.hidden[rows], train.cells.groups[rows], self.reweight), held_out)
             for rows, held_out in self._subsets(train, validation)

@@ -17,9 +17,9 @@ class Leace(PostHoc):
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
         from fairsure.models.logistic import Logistic
 
-        eraser = erasure(train)
-        erased = eraser.logits(train.hidden).astype(np.float32)
-        head = Logistic(erased, train.cells.labels).fit(np.eye(erased.shape[1]))
+        eraser, (hidden, labels) = erasure(train), train.labelled
+        erased = eraser.logits(hidden).astype(np.float32)
+        head = Logistic(erased, labels).fit(np.eye(erased.shape[1]))
         return [Layer(head.weight @ eraser.weight, head.weight @ eraser.bias + head.bias)]
 
 

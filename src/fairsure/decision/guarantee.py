@@ -23,16 +23,16 @@ class Counts:
         thresholds: np.ndarray,
         uncertainty: np.ndarray,
         errors: np.ndarray,
-        groups: np.ndarray,
-        n_groups: int,
+        groups: list[np.ndarray],
     ) -> "Counts":
-        """A row is accepted if its uncertainty is at most the threshold. Thresholds ascend."""
-        slots = np.searchsorted(thresholds, uncertainty) * n_groups + groups
-        size = (len(thresholds) + 1) * n_groups
-        accepted, wrong = (
-            np.bincount(some, minlength=size).reshape(-1, n_groups).cumsum(axis=0)[:-1]
-            for some in (slots, slots[errors])
-        )
+        """A row is accepted if its uncertainty is at most the threshold. A group is a mask."""
+        slots = np.searchsorted(thresholds, uncertainty)
+
+        def below(keep: np.ndarray) -> np.ndarray:
+            return np.bincount(slots[keep], minlength=len(thresholds) + 1).cumsum()[:-1]
+
+        accepted = np.column_stack([below(own) for own in groups])
+        wrong = np.column_stack([below(own & errors) for own in groups])
         return cls(accepted, wrong, len(errors))
 
     def __add__(self, other: "Counts") -> "Counts":

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from fairsure.data.groups import titles
 from fairsure.records import from_json, to_json
 from fairsure.results.gather import Results
 
@@ -22,6 +23,8 @@ class GroupOutcome:
     errors: int
     accepted: int
     accepted_errors: int
+    attribute: str | None = None
+    tiny: bool = False
 
     @property
     def error_rate(self) -> float:
@@ -48,7 +51,18 @@ class Outcome:
 
     @property
     def by_group(self) -> list[GroupOutcome]:
-        return [outcome for outcome in self.groups if outcome.group is not None]
+        """Of the groups that are large enough to count."""
+        return [o for o in self.groups if o.group is not None and not o.tiny]
+
+    def title(self, outcome: GroupOutcome) -> str:
+        several = len({o.attribute for o in self.groups if o.group is not None}) > 1
+        return next(
+            titles(
+                [outcome.attribute or ""],
+                [outcome.group or "All rows"],
+                several and bool(outcome.group),
+            )
+        )
 
 
 @dataclass(eq=False)
@@ -68,6 +82,7 @@ class Decision(dict):
     p_value: float | None = None
     rows_needed: int | None = None  # to meet the target; None if no number would
     smallest_group: list[str | int] = field(default_factory=list)  # its name and calibration rows
+    not_covered: list[str] = field(default_factory=list)  # groups that the guarantee leaves out
     repeated_rows: int | None = None  # calibration rows that repeat a training row
     test: Outcome | None = None
 

@@ -1,45 +1,59 @@
 """What each group gets as the least certain rows are set aside."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from fairsure.cells import Cells, ratio
-from fairsure.metrics.parity import fairness_of
+from fairsure.cells import Attribute, Cells, ratio
+from fairsure.metrics.parity import unfairness, worst
 from fairsure.metrics.selective import sorted_ties
 
 COVERAGES = np.arange(1, 101)
 
 
-def abstention_curve(cells: Cells, errors: np.ndarray, uncertainty: np.ndarray) -> pd.DataFrame:
-    """A row per whole percent of coverage, overall (group −1) and per group. All in percent."""
-    accepted, wrong = _accepted(cells, errors, uncertainty)
-    present = np.flatnonzero(cells.sizes.sum(axis=0))
-    group_coverage = 100 * ratio(accepted.sum(axis=1), cells.sizes.sum(axis=0))[:, present]
-    group_risk = 100 * ratio(wrong.sum(axis=1), accepted.sum(axis=1))[:, present]
+def abstention_curve(
+    attributes: Sequence[Attribute], errors: np.ndarray, uncertainty: np.ndarray
+) -> pd.DataFrame:
+    """A row per whole percent of coverage: first of all rows, then of each group. In percent."""
+    groups, coverages, risks, after_review = [], [], [], []
+    for attribute in attributes:
+        sizes, present = attribute.cells.sizes, attribute.present
+        accepted, wrong = _accepted(attribute.cells, errors, uncertainty)
+        coverage = 100 * ratio(accepted.sum(axis=1), sizes.sum(axis=0))
+        risk = 100 * ratio(wrong.sum(axis=1), accepted.sum(axis=1))
+        along = {
+            "coverage": np.repeat(COVERAGES, len(present)),
+            "attribute": attribute.name,
+            "group": np.tile(np.array(attribute.groups, object)[present], len(COVERAGES)),
+            "accepted": coverage[:, present].ravel(),
+            "risk": risk[:, present].ravel(),
+        }
+        groups.append(pd.DataFrame(along))
+        if len(counted := present[attribute.counted[present]]):
+            coverages.append(coverage[:, counted])
+            risks.append(risk[:, counted])
+        # A reviewer corrects every rejected row, so only accepted errors remain.
+        after_review.append((1 - ratio(wrong, sizes))[..., attribute.counted])
     overall = pd.DataFrame(
         {
             "coverage": COVERAGES,
-            "group": -1,
             "accepted": COVERAGES.astype(float),
             "risk": 100 * wrong.sum(axis=(1, 2)) / accepted.sum(axis=(1, 2)),
-            # A reviewer corrects every rejected row, so only accepted errors remain.
-            "fairness": [fairness_of(1 - ratio(left, cells.sizes)) for left in wrong],
-            "worst_risk": np.nanmax(group_risk, axis=1),
-            # Undefined while some group has no accepted row.
-            "risk_gap": np.ptp(group_risk, axis=1),
-            "worst_accepted": group_coverage.min(axis=1),
-            "accepted_gap": np.ptp(group_coverage, axis=1),
+            "fairness": 100 * (1 - worst(unfairness, after_review)),
+            "worst_risk": np.fmax.reduce(np.hstack(risks), axis=1) if risks else np.nan,
+            "risk_gap": _widest(risks),
+            "worst_accepted": np.hstack(coverages).min(axis=1) if risks else np.nan,
+            "accepted_gap": _widest(coverages),
         }
     )
-    groups = pd.DataFrame(
-        {
-            "coverage": np.repeat(COVERAGES, len(present)),
-            "group": np.tile(present, len(COVERAGES)),
-            "accepted": group_coverage.ravel(),
-            "risk": group_risk.ravel(),
-        }
-    )
-    return pd.concat([overall, groups], ignore_index=True)
+    return pd.concat([overall, *groups], ignore_index=True)
+
+
+def _widest(by_attribute: list[np.ndarray]) -> np.ndarray | float:
+    """By coverage, the largest range within an attribute. NaN while a group has no value."""
+    ranges = [np.ptp(values, axis=1) for values in by_attribute if values.shape[1] > 1]
+    return np.max(ranges, axis=0) if ranges else np.nan
 
 
 def _accepted(

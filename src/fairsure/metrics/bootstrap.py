@@ -1,45 +1,124 @@
 """How much the headline metrics would move on another test set of the same size."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fairsure.cells import Cells, ratio
-from fairsure.metrics.parity import fairness_of
+from fairsure.cells import Attribute, ratio
+from fairsure.metrics.parity import largest_gap, unfairness, worst
 from fairsure.metrics.selective import sorted_ties
 
 # Large test sets get fewer draws, which keeps the time in bounds where intervals are narrow anyway.
 ROW_DRAWS, FEWEST_DRAWS = 10_000_000, 100
 ROW_DRAWS_AT_ONCE = 200_000
+PRIOR_ROWS = 0.5  # of right and of wrong ones in each cell, as in Jeffreys' interval
+BISECTIONS = 12
+
+
+class Key(NamedTuple):
+    metric: str
+    score: str | None = None
+    attribute: str | None = None
+
+
+@dataclass(frozen=True)
+class Draws:
+    """On each draw of the test rows, a low and a high value that the true one could have.
+
+    The two differ where resampling alone would mislead: in small cells, and with few errors.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        return Draws(self.low - other.high, self.high - other.low)
+
+    def interval(self, comparisons: int = 1) -> tuple[float, float]:
+        """At 95%, for that many comparisons together."""
+        tail = 2.5 / comparisons
+        return float(np.percentile(self.low, tail)), float(np.percentile(self.high, 100 - tail))
 
 
 def resample(
-    cells: Cells, errors: np.ndarray, scores: dict[str, np.ndarray], draws: int
-) -> dict[tuple[str, str | None], np.ndarray]:
-    """Each (metric, score) on every draw. Test sets of one size draw the same rows."""
+    attributes: Sequence[Attribute],
+    errors: np.ndarray,
+    scores: dict[str, np.ndarray],
+    draws: int,
+    model: str = "",
+) -> dict[Key, Draws]:
+    """Test sets of one size draw the same rows. The rows of the prior are drawn by `model`."""
     n = len(errors)
-    rng = np.random.default_rng(0)
+    rng, own = np.random.default_rng(0), np.random.default_rng(list(model.encode()))
     harmonic = np.r_[0, np.cumsum(1 / np.arange(1, n + 1))]
     tails = np.r_[0, np.cumsum(harmonic[-1] - harmonic[:-1])]
     areas = {name: _Area(errors, uncertainty, tails) for name, uncertainty in scores.items()}
-    outcomes = 2 * cells.index + errors
+    seen = [attribute.rates(~errors) for attribute in attributes]
     draws, block = min(draws, max(ROW_DRAWS // n, FEWEST_DRAWS)), max(ROW_DRAWS_AT_ONCE // n, 1)
-    parts = defaultdict(list)
+    parts: dict[Key, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
     for start in range(0, draws, block):
         picks = rng.integers(n, size=(min(block, draws - start), n))
         counts = np.array([np.bincount(rows, minlength=n) for rows in picks], np.uint8)
-        for drawn in counts:
-            table = np.bincount(outcomes, drawn, 2 * cells.sizes.size)
-            right, wrong = table.reshape(*cells.sizes.shape, 2).transpose(2, 0, 1)
-            parts["accuracy", ""].append(100 * right.sum() / n)
-            parts["fairness", ""].append(fairness_of(ratio(right, right + wrong)))
+        # No draw shows an error that the test set happened to miss, so the worse value adds one.
+        unseen = own.exponential(size=len(counts))
+        right = counts[:, ~errors].sum(axis=1)
+        parts[Key("accuracy")].append((100 * right / (n + unseen), 100 * right / n))
         for name, area in areas.items():
-            parts["rc_auc", name].extend(area(counts))
-    samples = {(metric, score or None): np.array(part) for (metric, score), part in parts.items()}
-    samples["dto", None] = np.hypot(
-        100 - samples["accuracy", None], 100 - samples["fairness", None]
+            drawn, place = area(counts), own.integers(n, size=len(counts))
+            parts[Key("rc_auc", name)].append((drawn, drawn + unseen * np.diff(tails)[place]))
+        rates = [_plausible_rates(a, errors, counts, own) for a in attributes]
+        scopes = {None: slice(None)} | {
+            a.name: slice(at, at + 1) for at, a in enumerate(attributes) if len(attributes) > 1
+        }
+        for attribute, at in scopes.items():
+            least, most = _disparities(unfairness, seen[at], rates[at])
+            parts[Key("fairness", None, attribute)].append((100 - most, 100 - least))
+            parts[Key("tpr_gap", None, attribute)].append(
+                _disparities(largest_gap, seen[at], rates[at])
+            )
+    found = {key: Draws(*np.hstack(pairs)) for key, pairs in parts.items()}
+    accuracy, fairness = found[Key("accuracy")], found[Key("fairness")]
+    found[Key("dto")] = Draws(
+        np.hypot(100 - accuracy.high, 100 - fairness.high),
+        np.hypot(100 - accuracy.low, 100 - fairness.low),
     )
-    return samples | {("aurc", name): samples["rc_auc", name] / n for name in scores}
+    for name in scores:
+        total = found[Key("rc_auc", name)]
+        found[Key("aurc", name)] = Draws(total.low / n, total.high / n)
+    return found
+
+
+def _plausible_rates(
+    attribute: Attribute, errors: np.ndarray, counts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """TPRs, as draws × classes × counted groups. The prior keeps a cell that a draw has missed."""
+    cells = attribute.cells
+    outcomes = 2 * cells.index + errors
+    tables = np.array([np.bincount(outcomes, drawn, 2 * cells.sizes.size) for drawn in counts])
+    tables = (tables + rng.gamma(PRIOR_ROWS, size=tables.shape)).reshape(-1, *cells.sizes.shape, 2)
+    rates = ratio(tables[..., 0], tables.sum(axis=-1) * (cells.sizes > 0))
+    return rates[..., attribute.counted]
+
+
+def _disparities(
+    disparity: Callable[[np.ndarray], np.ndarray], seen: list[np.ndarray], drawn: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The low and the high value of each draw, in percent.
+
+    Noise in the rates counts as disparity, so that of the drawn rates is too high. For the low
+    value, the gaps that were seen shrink until, with the draw's noise on top, they look as seen.
+    """
+    estimate, high = worst(disparity, seen), worst(disparity, drawn)
+    scale, step = np.zeros(len(high)), np.nan_to_num(ratio(high, estimate)) + 1e-12
+    for _ in range(BISECTIONS):
+        step /= 2
+        tried = (scale + step)[:, None, None]
+        noisy = (tried * rates + rates - draw for rates, draw in zip(seen, drawn, strict=True))
+        scale += step * (worst(disparity, noisy) <= estimate)
+    return 100 * np.minimum(scale * estimate, high), 100 * high
 
 
 class _Area:
@@ -63,16 +142,3 @@ class _Area:
         start, end = before[:, self.start], before[:, self.end]
         shares = (self.tails[end] - self.tails[start]) / np.maximum(end - start, 1)
         return (shares * counts[:, self.wrong]).sum(axis=1)
-
-
-def interval(value: float, sample: np.ndarray) -> tuple[float, float]:
-    """The 95% percentile interval, widened where need be to hold the estimate itself.
-
-    Resampling adds noise to every TPR, which fairness counts as unfairness, so near 100 all the
-    draws can lie below the estimate.
-    """
-    sample = sample[np.isfinite(sample)]
-    if not len(sample):
-        return np.nan, np.nan
-    low, high = np.percentile(sample, [2.5, 97.5])
-    return float(min(low, value)), float(max(high, value))

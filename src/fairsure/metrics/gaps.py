@@ -2,29 +2,28 @@
 
 import numpy as np
 
-from fairsure.cells import Cells, ratio
+from fairsure.cells import Attribute, Cells, ratio
+from fairsure.metrics.parity import largest_gap
 
 
-def demographic_parity_gap(cells: Cells, predictions: np.ndarray) -> float:
+def demographic_parity_gap(attribute: Attribute, predictions: np.ndarray) -> float:
     """The largest difference between groups in how often a class is predicted."""
-    return _widest(ratio(_predicted(cells, predictions), cells.sizes.sum(axis=0)))
+    cells = attribute.cells
+    rates = ratio(predicted(cells, predictions), cells.sizes.sum(axis=0))
+    return float(100 * largest_gap(rates[:, attribute.counted]))
 
 
-def equalised_odds_gap(cells: Cells, predictions: np.ndarray) -> float:
+def equalised_odds_gap(attribute: Attribute, predictions: np.ndarray) -> float:
     """The largest difference between groups in a class's true- or false-positive rate."""
-    hits = cells.totals(predictions == cells.labels)
-    false_rates = ratio(
-        _predicted(cells, predictions) - hits, cells.sizes.sum(axis=0) - cells.sizes
+    cells = attribute.cells
+    hits, negatives = (
+        cells.totals(predictions == cells.labels),
+        cells.sizes.sum(axis=0) - cells.sizes,
     )
-    return _widest(np.vstack([ratio(hits, cells.sizes), false_rates]))
+    rates = [ratio(hits, cells.sizes), ratio(predicted(cells, predictions) - hits, negatives)]
+    return float(100 * largest_gap(np.vstack(rates)[:, attribute.counted]))
 
 
-def _predicted(cells: Cells, predictions: np.ndarray) -> np.ndarray:
+def predicted(cells: Cells, predictions: np.ndarray) -> np.ndarray:
+    """How often each class is predicted in each group."""
     return Cells(predictions, cells.groups, cells.n_classes, cells.n_groups).sizes
-
-
-def _widest(rates: np.ndarray) -> float:
-    rates = rates[np.isfinite(rates).sum(axis=1) >= 2]
-    if not len(rates):
-        return float("nan")
-    return float(100 * (np.nanmax(rates, axis=1) - np.nanmin(rates, axis=1)).max())

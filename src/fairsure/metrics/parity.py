@@ -1,7 +1,7 @@
 """Fairness as equal true-positive rates, and its trade-off with accuracy."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -40,13 +40,28 @@ def true_positive_rates(cells: Cells, correct: np.ndarray) -> np.ndarray:
 
 
 def fairness_of(rates: np.ndarray) -> float:
+    return float(100 * (1 - unfairness(rates)))
+
+
+def unfairness(rates: np.ndarray) -> np.ndarray:
+    """The paper's δ, from rates of … × classes × groups. NaN if no class has two groups."""
     known = ~np.isnan(rates)
-    groups = known.sum(axis=1)
-    if groups.max() < 2:
-        return float("nan")
-    means = rates.sum(axis=1, where=known) / np.maximum(groups, 1)
-    gaps = abs(rates - means[:, None]).sum(axis=1, where=known)[groups >= 2]
-    return float(100 * (1 - np.sqrt(np.mean(gaps**2))))
+    groups = known.sum(axis=-1)
+    means = rates.sum(axis=-1, where=known) / np.maximum(groups, 1)
+    gaps = abs(rates - means[..., None]).sum(axis=-1, where=known)
+    return np.sqrt(ratio((gaps**2).sum(axis=-1), (groups >= 2).sum(axis=-1)))
+
+
+def largest_gap(rates: np.ndarray) -> np.ndarray:
+    """The widest range of a class's rates over groups. Shapes and NaN are as above."""
+    highest, lowest = (f.reduce(rates, axis=-1, initial=np.nan) for f in (np.fmax, np.fmin))
+    compared = (~np.isnan(rates)).sum(axis=-1) >= 2
+    return np.fmax.reduce(np.where(compared, highest - lowest, np.nan), axis=-1)
+
+
+def worst(disparity: Callable[[np.ndarray], np.ndarray], rates: Iterable[np.ndarray]) -> np.ndarray:
+    """The greatest disparity among the attributes that have one."""
+    return np.fmax.reduce([disparity(of_attribute) for of_attribute in rates])
 
 
 def dto(accuracy: float, fairness: float) -> float:

@@ -5,25 +5,50 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairsure.cells import Cells
-from fairsure.metrics.parity import fairness_of, true_positive_rates
+from fairsure.cells import Attribute, ratio
+from fairsure.metrics.parity import unfairness, worst
 
 COLLAPSE_SHARE = 0.05
+MIN_SKILL = 0.75
 
 
 @dataclass(frozen=True)
 class Candidate:
     accuracy: float
-    fairness: float
+    fairness: float  # by the least fair attribute
     collapsed: bool
     loss: float = 0.0
+    skill: float = 0.0
 
     @classmethod
-    def of(cls, cells: Cells, predictions: np.ndarray, loss: float = 0.0) -> "Candidate":
-        correct = predictions == cells.labels
-        fairness = fairness_of(true_positive_rates(cells, correct))
-        collapsed = has_collapsed(cells.labels, predictions)
-        return cls(100 * float(correct.mean()), fairness, collapsed, loss)
+    def of(
+        cls, attributes: Sequence[Attribute], predictions: np.ndarray, loss: float = 0.0
+    ) -> "Candidate":
+        labels = attributes[0].cells.labels
+        correct = predictions == labels
+        fairness = 100 * (1 - worst(unfairness, (a.rates(correct) for a in attributes)))
+        collapsed, above_chance = has_collapsed(labels, predictions), skill(attributes, correct)
+        return cls(100 * float(correct.mean()), float(fairness), collapsed, loss, above_chance)
+
+
+def skill(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
+    """Points of accuracy above chance, with classes and the groups within them weighing alike.
+
+    Predicting the usual class, or the class from the group, earns none, so debiasing loses none.
+    """
+    found = []
+    for attribute in attributes:
+        cells, rates = attribute.cells, attribute.rates(correct)
+        recalls = ratio(np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1))
+        pooled = ratio(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
+        found.append(np.nanmean(np.where(np.isnan(recalls), pooled, recalls)) - 1 / cells.n_classes)
+    return 100 * float(np.mean(found))
+
+
+def skilled(skills: np.ndarray, min_skill: float) -> np.ndarray:
+    """Mark those with this share of the best skill. A model near chance looks perfectly fair."""
+    best = skills.max(initial=0)
+    return skills >= min_skill * best if min_skill * best else np.ones(len(skills), bool)
 
 
 def has_collapsed(labels: np.ndarray, predictions: np.ndarray) -> bool:
@@ -32,9 +57,10 @@ def has_collapsed(labels: np.ndarray, predictions: np.ndarray) -> bool:
     return bool(np.sum(predictions != favourite) < COLLAPSE_SHARE * np.sum(labels != favourite))
 
 
-def balanced_dto(candidates: Sequence[Candidate]) -> np.ndarray:
-    """DTO with both axes divided by their maximum; infinite for a collapsed candidate."""
+def balanced_dto(candidates: Sequence[Candidate], min_skill: float = 0.0) -> np.ndarray:
+    """DTO with both axes divided by their maximum; infinite if collapsed or barely trained."""
     sound = np.array([not candidate.collapsed for candidate in candidates])
+    sound[sound] = skilled(np.array([c.skill for c in candidates])[sound], min_skill)
     if not sound.any():
         return np.full(len(candidates), np.inf)
     # Undefined fairness is the same for every candidate, so accuracy alone decides.
@@ -45,9 +71,9 @@ def balanced_dto(candidates: Sequence[Candidate]) -> np.ndarray:
     return np.where(sound, 100 * np.hypot(*shortfall.T), np.inf)
 
 
-def costs(candidates: Sequence[Candidate], criterion: str) -> np.ndarray:
+def costs(candidates: Sequence[Candidate], criterion: str, min_skill: float = 0.0) -> np.ndarray:
     """Each candidate's cost under "balanced_dto", "loss" or "accuracy". Lower is better."""
     if criterion == "balanced_dto":
-        return balanced_dto(candidates)
+        return balanced_dto(candidates, min_skill)
     plain = [c.loss if criterion == "loss" else -c.accuracy for c in candidates]
     return np.where([c.collapsed for c in candidates], np.inf, plain)

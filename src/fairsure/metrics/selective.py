@@ -27,6 +27,18 @@ def risks(errors: ArrayLike, uncertainty: ArrayLike) -> np.ndarray:
     return shared.cumsum() / np.arange(1, len(wrong) + 1)
 
 
+def weighted_aurc(errors: np.ndarray, uncertainty: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """AURC under each row of `weights`, in which a test row counts as that many."""
+    order, edges = sorted_ties(uncertainty)
+    sizes = np.diff(edges)
+    mass, wrong = (
+        np.repeat(np.add.reduceat(values[:, order], edges[:-1], axis=1) / sizes, sizes, axis=1)
+        for values in (weights, weights * errors)
+    )
+    along = wrong.cumsum(axis=1) / np.maximum(mass.cumsum(axis=1), 1e-300)
+    return (mass * along).sum(axis=1) / mass.sum(axis=1)
+
+
 def sorted_ties(uncertainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows from most to least certain, and the edges (0 … n) of their runs of equal score."""
     order = np.argsort(uncertainty)

@@ -16,6 +16,14 @@ class Head(nn.Module):
         self.output = nn.Linear(WIDTH, n_classes)
         self.dropout = dropout
 
+    def start_linear(self) -> None:
+        """Start as nearly a linear model, which on few rows generalises far better.
+
+        Orthogonal layers pass every direction alike, and a small first one adds little noise.
+        """
+        for layer, gain in ((self.first, 0.1), (self.second, 1.0), (self.output, 2.0)):
+            nn.init.orthogonal_(layer.weight, gain)
+
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The hidden state and the logits."""
         return self.rest(self.first(features), self.dropout if self.training else 0.0)

@@ -9,6 +9,7 @@ from fairsure.plan.data import Rows, load_of
 from fairsure.plan.graph import Graph
 from fairsure.plan.job import Job
 from fairsure.plan.settings import Evaluate, Options, Predict, Scoring
+from fairsure.results.measure import Measures
 from fairsure.uncertainty.base import Score
 
 
@@ -96,7 +97,7 @@ class Measuring:
             run.jobs[f"{prefix}evaluate"] = self.graph.add(
                 "evaluate",
                 name,
-                Evaluate(setup.extra_metrics, setup.bootstrap),
+                Evaluate(Measures(setup.extra_metrics, setup.bootstrap, tuple(setup.coverages))),
                 tags=run.tags,
                 load=self.load,
                 score=run.jobs["score"],

@@ -7,7 +7,7 @@ from fairsure.plan.graph import Graph
 from fairsure.plan.hyperparameters import Hyperparameters
 from fairsure.plan.job import Job
 from fairsure.plan.measuring import Measuring, Run
-from fairsure.plan.settings import Settings
+from fairsure.plan.settings import Baseline, Settings
 from fairsure.plan.training import Training, label
 
 
@@ -26,6 +26,7 @@ class SetupPlan:
         ]
         self.runs += self._ensembles()
         self.sweep = self._sweep() if setup.sweep else []
+        self.baseline = [self._baseline()] if setup.baseline else []
 
     def evaluations(self, eval_split: str | None = None, ood: bool = False) -> list[Job]:
         keys = ["evaluate", "ood_evaluate"] if ood and self.ood else ["evaluate"]
@@ -44,6 +45,17 @@ class SetupPlan:
                 self.measuring.score(run, members)
                 ensembles.append(run)
         return ensembles
+
+    def _baseline(self) -> Job:
+        return self.graph.add(
+            "baseline",
+            self.name,
+            Baseline(tuple(self.setup.eval_splits)),
+            tags=Tags(setup=self.name),
+            load=self.measuring.load,
+            prepare=self.rows.prepare,
+            encode=self.rows.encode,
+        )
 
     def _sweep(self) -> list[Job]:
         """Every point of every method's grid, on the main split's test set, with one seed."""

@@ -10,6 +10,7 @@ from fairsure.data.labelled import Columns
 from fairsure.notes import Note
 from fairsure.report.views import Legend, View
 from fairsure.results.lineage import About
+from fairsure.results.measure import Measures
 from fairsure.storage import Json
 from fairsure.training.recipe import Recipe
 
@@ -56,6 +57,7 @@ class Prepare(Settings):
 class PrepareLabelled(Prepare):
     split_seed: int
     calibration_share: float
+    min_group: int = 0
 
 
 @dataclass(frozen=True)
@@ -89,12 +91,14 @@ class Refit(Settings):
     options: Options
     eval_splits: tuple[str, ...]
     method: str = field(compare=False)  # the job's tags hold it too
+    min_skill: float = 0.0
 
 
 @dataclass(frozen=True)
 class Select(Settings):
     part: str  # "training" or "options"
     criterion: str
+    min_skill: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -114,8 +118,12 @@ class Scoring(Settings):
 
 @dataclass(frozen=True)
 class Evaluate(Settings):
-    extra_metrics: bool
-    bootstrap: int
+    measures: Measures
+
+
+@dataclass(frozen=True)
+class Baseline(Settings):
+    eval_splits: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,7 @@ class Recommend(Settings):
     scores: list[str]
     target_risk: float | None
     confidence: float
+    min_skill: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,13 @@ def _about(graph: Graph) -> About:
 
 def _results(plan: SetupPlan) -> list[Job]:
     prepared = [rows.prepare for rows in (plan.rows, plan.ood) if rows]
-    return [*prepared, *plan.training.choices.values(), *plan.evaluations(ood=True), *plan.sweep]
+    return [
+        *prepared,
+        *plan.training.choices.values(),
+        *plan.evaluations(ood=True),
+        *plan.sweep,
+        *plan.baseline,
+    ]
 
 
 def _needed(setups: dict[str, SetupPlan], collect: Job, need: Need) -> list[Job]:
@@ -126,7 +132,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     recommend = graph.add(
         "recommend",
         plan.name,
-        Recommend(steady, setup.target_risk, setup.confidence),
+        Recommend(steady, setup.target_risk, setup.confidence, setup.training.min_skill),
         tags=tags,
         load=plan.measuring.load,
         score=[run.jobs["score"] for run in runs],
@@ -174,6 +180,8 @@ def _scope(plan: SetupPlan) -> Scope:
         search=setup.search,
         sweep=setup.sweep,
         recommend=setup.recommend,
+        baseline=setup.baseline,
+        coverages=setup.coverages,
         settings=settings,
         grids={method: given.grid(method) for method in setup.methods},
     )

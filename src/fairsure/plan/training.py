@@ -50,7 +50,7 @@ class Training:
         refit = self.graph.add(
             "refit",
             label(tags, splits),
-            Refit(options, splits, method),
+            Refit(options, splits, method, training.min_skill),
             tags=tags,
             uses=[kind],
             load=self.measuring.load,
@@ -110,7 +110,12 @@ class Training:
         """Step 2: each method's options with the best balanced DTO on validation."""
         if (split, "options", method) not in self.choices:
             points = self.points(split, method)
-            self._select(split, method, Select("options", "balanced_dto"), points)
+            self._select(
+                split,
+                method,
+                Select("options", "balanced_dto", self.setup.training.min_skill),
+                points,
+            )
         return self.choices[split, "options", method]
 
     def points(self, split: str, method: str) -> list[Run]:

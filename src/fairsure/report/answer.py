@@ -1,12 +1,19 @@
 """The few plain sentences that a report opens with."""
 
+from dataclasses import dataclass
+
+import pandas as pd
+
 from fairsure.decision.record import Decision, decision_of
 from fairsure.errors import listing
+from fairsure.metrics.selection import MIN_SKILL, skilled
+from fairsure.report.cells import shown_models
 from fairsure.report.explain import explain, who_pays
+from fairsure.report.harm import harm
 from fairsure.report.views import Legend, Panel, Scope
 from fairsure.report.wording import number
-from fairsure.results.comparisons import verdict, widening
-from fairsure.results.gather import Results, baseline_of, select
+from fairsure.results.comparisons import has_many_groups, verdict, widening
+from fairsure.results.gather import Results, select, standard_of
 
 RELIABILITY = {
     "worse": "Yes: here the fairer model is less reliable.",
@@ -18,79 +25,122 @@ RELIABILITY = {
 def answer(results: Results, legend: Legend, scope: Scope) -> list[list[str]]:
     """Paragraphs, each a list of sentences of which the first is the point."""
     panels = [Panel(scope, split) for split in scope.eval_splits]
-    paragraphs = [_comparison(results, legend, panels)]
+    many = has_many_groups(results, scope.setup)
+    # The paper's fairness sums over groups, so with many it says little.
+    paragraphs = [
+        Comparison(results, legend, panels, "tpr_gap" if many else "fairness").sentences()
+    ]
+    for model in shown_models(results, legend, panels[0])[:1]:
+        paragraphs.insert(0 if many else 1, harm(model))
     if scope.recommend:
         chosen = decision_of(results, scope.setup)
         paragraphs.append(explain(chosen, legend))
         paragraphs.append(who_pays(chosen) + _widening(results, panels[0], chosen))
+    paragraphs += [
+        ["Take care.", note.text] for note in results.notes_on(scope.setup, None, ["baseline"])
+    ]
     return [paragraph for paragraph in paragraphs if paragraph]
 
 
-def _comparison(results: Results, legend: Legend, panels: list[Panel]) -> list[str]:
-    panel, score = panels[0], panels[0].scope.main_score
+@dataclass(frozen=True)
+class Comparison:
+    """The fairest debiased model against Standard, by means over seeds."""
 
-    def mean(metric: str, method: str, of: str | None = None) -> float:
-        where = {"metric": metric, "debiasing": method, "score": of}
-        return results.where("metrics", **panel.where, **where)["value"].mean()
+    results: Results
+    legend: Legend
+    panels: list[Panel]
+    measure: str  # of fairness
 
-    def against_standard(at: Panel, metric: str, method: str, of: str | None = None) -> str:
-        rows = results.where("metrics", **at.where, metric=f"{metric}_vs_standard")
-        found = select(rows, debiasing=method, score=of)
+    def means(self, metric: str, score: str | None = None) -> pd.Series:
+        where = {"metric": metric, "score": score, "attribute": None, **self.panels[0].where}
+        return self.results.where("metrics", **where).groupby("debiasing")["value"].mean()
+
+    def against_standard(self, method: str, metric: str, panel: Panel | None = None) -> str:
+        """The fairest method is picked on these same rows, so its fairness is tested with all."""
+        panel = panel or self.panels[0]
+        joint, score = ("_joint", None) if metric == self.measure else ("", panel.scope.main_score)
+        rows = self.results.where("metrics", **panel.where, metric=f"{metric}_vs_standard{joint}")
+        found = select(rows, debiasing=method, score=score, attribute=None)
         return next((verdict(metric, row.low, row.high) for row in found.itertuples()), "")
 
-    rows = results.where("metrics", **panel.where, metric="fairness", score=None)
-    sound = rows[~rows["debiasing"].isin(results.flagged(**panel.where))].dropna(subset="value")
-    if sound.empty:
-        return ["There is no sound result to report.", "See the warnings."]
-    fairness = sound.groupby("debiasing")["value"].mean()
-    base = baseline_of(list(fairness.index), "")
-    others = fairness.drop(base, errors="ignore")
-    best = others.idxmax() if len(others) else base
-    name = legend.method(best)
-    if not base or best == base:
+    def sentences(self) -> list[str]:
+        skills = self.means("skill").drop(
+            self.results.flagged(**self.panels[0].where), errors="ignore"
+        )
+        if skills.empty:
+            return ["There is no sound result to report.", "See the warnings."]
+        standard = standard_of(list(skills.index), "")
+        rivals = skills.index[skilled(skills.to_numpy(), MIN_SKILL)].drop(standard, errors="ignore")
+        fairest_first = self.means(self.measure).sort_values(ascending=self.measure == "tpr_gap")
+        others = [method for method in fairest_first.dropna().index if method in rivals]
+        if standard and others:
+            return self._contrast(standard, others[0], others[1:])
+        best = next(iter(others), standard or self.means("accuracy")[skills.index].idxmax())
+        name, accuracy = self.legend.method(best), number(self.means("accuracy")[best])
+        if pd.isna(value := fairest_first[best]):
+            return [f"{name} gets {accuracy}% of the test rows right."]
+        meaning = {
+            "fairness": f"fairness {number(value)}, where 100 means that each class is recognised "
+            "equally often in every group",
+            "tpr_gap": f"largest gap {number(value)} points",
+        }
         opening = (
-            f"{name} is the fairest sound model here."
-            if len(fairness) > 1
-            else f"One sound model: {name}."
+            f"{name} is the fairest model here." if len(others) > 1 else f"The model is {name}."
         )
-        return [
-            opening,
-            f"Its accuracy is {number(mean('accuracy', best))}% and its fairness "
-            f"{number(fairness[best])}, where 100 means that each class is recognised "
-            "equally often "
-            "in every group.",
+        return [opening, f"Its accuracy is {accuracy}% and its {meaning[self.measure]}."]
+
+    def _contrast(self, standard: str, best: str, rest: list[str]) -> list[str]:
+        panel, name = self.panels[0], self.legend.method(best)
+        values, accuracy = self.means(self.measure), self.means("accuracy")
+        area = 100 * self.means("aurc", panel.scope.main_score)
+        fairer, reliability = self.against_standard(best, self.measure), ""
+        if fairer == "better":
+            reliability = self.against_standard(best, "rc_auc")
+            point = RELIABILITY.get(reliability, f"{name} is the fairest.")
+        elif fairer:
+            point = (
+                "The fairest debiased model is not clearly fairer than Standard, the plain model."
+            )
+        else:
+            point = "With no paired intervals, no model can be called fairer than Standard."
+        what, unit = (
+            ("fairness", "out of 100")
+            if self.measure == "fairness"
+            else ("the largest gap", "points")
+        )
+        sentences = [
+            point,
+            f"On the {panel.eval_split} test set, {name}, the fairest debiased model, takes {what} "
+            f"from Standard's {number(values[standard])} to {number(values[best])} {unit}, and "
+            f"accuracy from {number(accuracy[standard])}% to {number(accuracy[best])}%"
+            + ", as means over seeds" * (panel.scope.seeds > 1)
+            + ".",
         ]
-    fairer, reliability = against_standard(panel, "fairness", best), ""
-    if fairness[best] <= fairness[base] or fairer == "tie":
-        point = "The fairest debiased model is not clearly fairer than Standard, the plain model."
-    else:
-        reliability = against_standard(panel, "rc_auc", best, score)
-        point = RELIABILITY.get(reliability, f"{name} is the fairest.")
-    sentences = [
-        point,
-        f"On the {panel.eval_split} test set, {name}, the fairest debiased model, takes fairness "
-        f"from Standard's {number(fairness[base])} to {number(fairness[best])} out of 100, and "
-        f"accuracy from {number(mean('accuracy', base))}% to {number(mean('accuracy', best))}%.",
-        "When a model may skip the rows it is least sure of, its error rate, averaged over every "
-        f"amount of skipping, goes from {number(100 * mean('aurc', base, score), 2)}% to "
-        f"{number(100 * mean('aurc', best, score), 2)}%.",
-    ]
-    free = [
-        legend.method(method)
-        for method in others.sort_values(ascending=False).index
-        if method != best and against_standard(panel, "fairness", method) == "better"
-        if against_standard(panel, "rc_auc", method, score) in ("tie", "better")
-    ]
-    if free and reliability == "worse":
-        sentences[0] = "Yes for the fairest model, but not for all."
-        sentences.append(
-            f"Fairer than Standard with no measurable loss of reliability: {listing(free)}."
-        )
-    words = {"worse": "less reliable than", "better": "more reliable than", "tie": "tied with"}
-    for other in panels[1:]:
-        if (found := against_standard(other, "rc_auc", best, score)) in words:
-            sentences.append(f"On the {other.eval_split} test set it is {words[found]} Standard.")
-    return sentences
+        if {standard, best} <= set(area.index):
+            sentences.append(
+                "When a model may skip the rows it is least sure of, its error rate, averaged over "
+                f"every amount of skipping, goes from {number(area[standard], 2)}% to "
+                f"{number(area[best], 2)}%."
+            )
+        free = [
+            self.legend.method(method)
+            for method in rest
+            if self.against_standard(method, self.measure) == "better"
+            if self.against_standard(method, "rc_auc") in ("tie", "better")
+        ]
+        if free and reliability == "worse":
+            sentences[0] = "Yes for the fairest model, but not for all."
+        if free and (reliability == "worse" or fairer != "better"):
+            sentences.append(
+                f"Fairer than Standard with no measurable loss of reliability: {listing(free)}."
+            )
+        words = {"worse": "less reliable than", "better": "more reliable than", "tie": "tied with"}
+        for other in self.panels[1:]:
+            if (found := self.against_standard(best, "rc_auc", other)) in words:
+                sentences.append(
+                    f"On the {other.eval_split} test set {name} is {words[found]} Standard."
+                )
+        return sentences
 
 
 def _widening(results: Results, panel: Panel, chosen: Decision) -> list[str]:

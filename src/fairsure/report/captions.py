@@ -5,6 +5,9 @@ from fairsure.report.views import GENERATED, Legend, View
 TABLE_CAPTIONS = {
     "selective": "Fairness, accuracy, DTO and each score's RC-AUC, by method.",
     "differences": "Each method against Standard, with 95% intervals over test rows.",
+    "cells": "Rates and counts by group and class, with exact intervals.",
+    "cells_at": "Results by group and class among accepted rows, and the share abstained on.",
+    "baseline": "A plain scikit-learn classifier beside the study's models.",
     "abstention": "Errors overall and in the worst group, before and after abstaining.",
     "ood": "How well each score detects out-of-distribution rows, by method.",
     "tpr": "The true-positive rate of each class and group, by method.",
@@ -24,6 +27,7 @@ FIGURE_CAPTIONS = {
     "tradeoff": "Fairness against RC-AUC and against accuracy, a point per method.",
     "sweep": "Fairness against RC-AUC at each method's Pareto-optimal grid points.",
     "ood_difference": "Each method's out-of-distribution ROC-AUC minus Standard's.",
+    "balance": "AURC and accuracy as the test rows are reweighted toward balance.",
     "rejection": "Fairness when a reviewer corrects the most uncertain rows.",
     "risk_coverage": "Errors among accepted rows, against the share of rows accepted.",
     "group_abstention": "Each group's acceptance and errors as the model abstains more.",

@@ -1,6 +1,7 @@
 """A decision in plain words."""
 
 from fairsure.decision.record import Decision
+from fairsure.errors import listing
 from fairsure.report.views import Legend
 from fairsure.report.wording import number, run_name
 
@@ -30,6 +31,8 @@ def _recommendation(decision: Decision, legend: Legend) -> list[str]:
             f"Deploy {choice}, and abstain above {decision.threshold}.",
             f"That gives {target}, with {confidence}.",
             f"The guarantee covers data like the {rows}, and no other.",
+            *[f"It leaves out groups with too few of them: {listing(decision.not_covered, 30)}."]
+            * bool(decision.not_covered),
         ]
     group, size = decision.smallest_group
     outlook = (
@@ -47,13 +50,13 @@ def _recommendation(decision: Decision, legend: Legend) -> list[str]:
 
 
 def who_pays(decision: Decision) -> list[str]:
-    if not decision.test:
+    if not decision.test or not decision.test.by_group:
         return []
-    overall, groups = decision.test.overall, decision.test.by_group
+    overall, groups, title = decision.test.overall, decision.test.by_group, decision.test.title
     if decision.threshold is None:
         worst = max(groups, key=lambda group: group.error_rate)
         return [
-            f"The group with the highest error rate is {worst.group}.",
+            f"The group with the highest error rate is {title(worst)}.",
             f"That model is wrong on {worst.error_rate:.1f}% of its {worst.rows:,} test rows, "
             f"against {overall.error_rate:.1f}% overall.",
         ]
@@ -61,7 +64,7 @@ def who_pays(decision: Decision) -> list[str]:
     worst = max(groups, key=lambda group: group.risk if group.accepted else -1)
     return [
         f"On the test set it accepts {overall.coverage:.1f}% of rows.",
-        f"The group accepted least is {least.group}, at {least.coverage:.1f}%.",
+        f"The group accepted least is {title(least)}, at {least.coverage:.1f}%.",
         f"Errors among accepted rows are {number(overall.risk)}% overall, "
-        f"and highest for {worst.group}, at {number(worst.risk)}%.",
+        f"and highest for {title(worst)}, at {number(worst.risk)}%.",
     ]

@@ -5,7 +5,7 @@ import pandas as pd
 
 from fairsure.report import palette
 from fairsure.report.views import ENSEMBLE, Legend, Panel, Scope
-from fairsure.report.wording import method_titles
+from fairsure.report.wording import group_titles, method_titles
 from fairsure.results.comparisons import pareto
 from fairsure.results.gather import Results, select
 from fairsure.storage import Json
@@ -26,8 +26,11 @@ def explorer(results: Results, legend: Legend, scope: Scope) -> Json:
 
 
 def _split(results: Results, legend: Legend, panel: Panel) -> Json:
-    metrics = results.where("metrics", **panel.where, metric=["fairness", "accuracy", "aurc"])
-    curves = results.where("curves", **panel.where, coverage=COVERAGES).fillna({"group": ""})
+    metrics = results.where(
+        "metrics", **panel.where, metric=["fairness", "accuracy", "aurc"], attribute=None
+    )
+    curves = results.where("curves", **panel.where, coverage=COVERAGES)
+    curves = curves.assign(group=group_titles(results, panel, curves).fillna(""))
     risks = select(curves, coverage=100).groupby("group")["risk"].mean().drop("", errors="ignore")
     groups = ["", *sorted(risks.nlargest(MOST_GROUPS).index)]
     titles, flagged = method_titles(results, legend, panel), results.flagged(**panel.where)

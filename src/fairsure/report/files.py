@@ -11,7 +11,7 @@ from fairsure.results.gather import Results
 from fairsure.results.lineage import About
 from fairsure.storage import Json, write_json, write_table
 
-LONG_TABLES = ("metrics", "curves", "search", "sweep")
+LONG_TABLES = ("metrics", "curves", "balance", "search", "sweep")
 PUBLISHED = [
     *(f"{name}.parquet" for name in LONG_TABLES),
     "metrics.csv",

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from fairsure.report.views import Legend, Scope
-from fairsure.report.wording import with_interval
+from fairsure.report.wording import number, with_interval
 from fairsure.results.gather import Results, select
 
 HOLDS, FAILS, UNCLEAR = "holds", "does not hold", "cannot tell"
 NEGLIGIBLE = 5.0  # percent of RC-AUC: what "vanishes" and "scarcely" allow
+USELESS_WIDTH = 100  # points or percent: an interval so wide around 0 rules nothing out
 COVERAGES = (90, 80, 70, 60, 50)
 Verdict = tuple[str, str]
 
@@ -45,6 +46,8 @@ class Estimate:
         return HOLDS if self.high < bound else FAILS if self.low >= bound else UNCLEAR
 
     def __str__(self) -> str:
+        if self.low < 0 < self.high and self.high - self.low > USELESS_WIDTH:
+            return f"{number(self.mean, signed=True)} (too few seeds)"
         return with_interval(self.mean, self.low, self.high, signed=True)
 
 
@@ -57,7 +60,7 @@ class Findings:
         """Seeds × methods, with only the sound methods and the seeds that they all have."""
         if split not in self.scope.eval_splits:
             raise UntestableError(f"It needs the {split} test set.")
-        rows = select(rows, setup=self.scope.setup, eval_split=split, group=None)
+        rows = select(rows, setup=self.scope.setup, eval_split=split, group=None, attribute=None)
         rows = rows[~rows["debiasing"].isin(self.results.flagged(self.scope.setup, split))]
         table = rows.dropna(subset="seed").pivot(index="seed", columns="debiasing", values=column)
         if len(table.dropna()) < 2:

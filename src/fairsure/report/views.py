@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fairsure.registry import Registered
+from fairsure.results.by_cell import suffix
 from fairsure.storage import Json
 from fairsure.training.recipe import Recipe
 
@@ -78,6 +79,8 @@ class Scope:
     search: bool = False
     headline: str = "huq"  # the score to show where there is room for one, if the setup has it
     sweep: bool = False
+    baseline: bool = False
+    coverages: list[float] = field(default_factory=list)
     settings: dict[str, Configured] = field(default_factory=dict)  # by evaluation split
     grids: dict[str, list[Json]] = field(default_factory=dict)  # by method
 
@@ -144,6 +147,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     tables = {
         "selective": True,
         "differences": scope.bootstrap,
+        "cells": True,
         "abstention": True,
         "ood": scope.ood_scores,
         "tpr": True,
@@ -153,6 +157,11 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     yield from (
         view("tables", draw, p) for draw, wanted in tables.items() if wanted for p in panels
     )
+    for coverage in scope.coverages:
+        name = f"{prefix}cells{suffix(coverage)}".replace(".", "_")
+        yield View(name, "tables", "cells_at", panels[:1], {"coverage": coverage})
+    if scope.baseline:
+        yield view("tables", "baseline")
     if scope.recommend:
         yield view("tables", "decision")
     if scope.settings:
@@ -162,6 +171,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
         "rejection": True,
         "risk_coverage": True,
         "group_abstention": True,
+        "balance": "imbalanced" in scope.eval_splits,
         "ood_difference": scope.ood_scores and scope.compares_with_standard,
         "sweep": scope.sweep,
     }

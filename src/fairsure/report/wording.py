@@ -4,6 +4,7 @@ import math
 
 import pandas as pd
 
+from fairsure.data.census import with_titles
 from fairsure.errors import listing
 from fairsure.notes import UNSOUND, Note
 from fairsure.report.views import Legend, Panel
@@ -46,6 +47,14 @@ def method_titles(results: Results, legend: Legend, panel: Panel) -> dict[str, s
     return {m: legend.method(m) + DAGGER * (m in flagged) for m in panel.scope.methods}
 
 
+def group_titles(results: Results, panel: Panel, rows: pd.DataFrame) -> pd.Series:
+    """What to call the group of each row. A tiny group's title says that it is."""
+    groups = results.where("metrics", **panel.where, metric="counted")
+    groups = with_titles(groups.drop_duplicates(["attribute", "group"]))
+    groups.loc[groups["value"] == 0, "title"] += " (too few rows)"
+    return rows[["attribute", "group"]].merge(groups, "left")["title"].set_axis(rows.index)
+
+
 def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
     """What a reader must know before trusting this panel's numbers."""
     found = []
@@ -56,12 +65,12 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         found.append(f"{DAGGER} Not to be trusted, and never marked best: {listing(runs)}.")
     if same := results.notes_on(**panel.where, kinds=["unchanged"]):
         names = listing(run_name(note.debiasing, note.seed, legend) for note in same)
-        found.append(f"No usable layer, so unchanged: {names}.")
+        found.append(f"Not debiased, for lack of groups or of a usable layer: {names}.")
     few = results.notes_on(**panel.where, kinds=["few_rows"])
     return found + [
         f"{legend.method(note.debiasing)}: {note.text}" if note.debiasing else note.text
         for note in few
-        if note.split != "validation"
+        if note.split not in ("validation", "calibration")
     ]
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from fairsure.data.groups import grouping_columns
 from fairsure.notes import Note, Tags
-from fairsure.results.measure import measure, measure_ood
+from fairsure.results.measure import Measures, measure, measure_ood
 from fairsure.results.scored import PREFIX, apply_scores, is_collapsed, pool_seeds, scored_frame
 from fairsure.uncertainty.base import Outputs, Score, State
 
@@ -17,7 +18,7 @@ LABELLED = ("validation", "calibration", "test")
 class Predictor:
     """One model within one evaluation split. Its two functions take the name of a split.
 
-    `rows` has id, label and group, or for "ood" id and ood_set; and any scores of the user's own.
+    `rows` has id, label and the groups, or for "ood" id and ood_set; and any scores of the user's.
     """
 
     tags: Tags
@@ -39,9 +40,14 @@ class Scored:
 def ensemble_of(seeds: Sequence[Predictor]) -> Predictor:
     """The predictor that averages these seeds' probabilities. They must have the same rows."""
     first = seeds[0]
+
+    def rows_of(split: str) -> pd.DataFrame:
+        rows = first.rows(split)
+        return rows.filter(["id", "label", "ood_set", *grouping_columns(rows)])
+
     return Predictor(
         replace(first.tags, seed=None),
-        lambda split: first.rows(split).filter(["id", "label", "group", "ood_set"]),
+        rows_of,
         lambda split: pool_seeds([seed.outputs(split).logits for seed in seeds]),
         is_ensemble=True,
     )
@@ -82,9 +88,11 @@ def collapse_note(tags: Tags, split: str) -> Note:
     return tags.note("collapsed", f"It predicts one class for nearly all {split} rows.")
 
 
-def evaluate(scored: Scored, extra: bool, draws: int) -> dict[str, pd.DataFrame]:
-    """The frames "metrics", "curves" and, with a bootstrap, "draws", from the test rows."""
-    frames = measure(scored.splits["test"], extra, draws, own_errors=scored.is_ensemble)
+def evaluate(scored: Scored, wanted: Measures) -> dict[str, pd.DataFrame]:
+    """The frames of results from the test rows."""
+    frames = measure(scored.splits["test"], wanted, scored.tags.debiasing or "", scored.is_ensemble)
+    if scored.tags.eval_split != "imbalanced":
+        del frames["balance"]
     return {name: _tagged(frame, scored.tags) for name, frame in frames.items()}
 
 

@@ -1,12 +1,17 @@
 """Verdicts that the tables, the figures and the page share."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from fairsure.notes import Note, Tags
+from fairsure.results.gather import Results
+
 HIGHER_IS_BETTER = {"accuracy", "fairness"}
 WIDER_BY = 1.0  # percentage points; less is not worth a flag
+BEATEN_BY = 0.5  # points of accuracy
 LEAST_COVERAGE = 50  # below this, groups have too few accepted rows to compare
 
 
@@ -24,6 +29,31 @@ def widening(curve: pd.DataFrame) -> int | None:
     full, part = curve.loc[100], curve.loc[LEAST_COVERAGE:]
     growth = (part["risk_gap"] - full["risk_gap"])[part["risk"] < full["risk"]]
     return int(growth.idxmax()) if (growth >= WIDER_BY).any() else None
+
+
+def pays_from(gain: pd.Series) -> int | None:
+    """The first point of the index from which the gain stays above 0."""
+    ahead = (gain > 0)[::-1].cummin()
+    return int(ahead.index[ahead][-1]) if ahead.any() else None
+
+
+def has_many_groups(results: Results, setup: str) -> bool:
+    groups = results.where("metrics", setup=setup, metric="counted")[["attribute", "group"]]
+    return len(groups.drop_duplicates()) > 2
+
+
+def beaten_by_baseline(results: Results) -> Iterator[Note]:
+    """A warning for each setup whose plain baseline is more accurate than all its methods."""
+    for plain in results["baseline"].drop_duplicates("setup").itertuples():
+        where = {"setup": plain.setup, "eval_split": plain.eval_split}
+        ours = results.where("metrics", **where, metric="accuracy", score=None)
+        best = ours.groupby("debiasing")["value"].mean().max()
+        if plain.accuracy - best >= BEATEN_BY:
+            text = (
+                f"A plain baseline beats all of this study's models. {plain.model}, with no "
+                f"debiasing, gets {plain.accuracy:.1f}% right, and the best of them {best:.1f}%."
+            )
+            yield Tags(**where).note("baseline", text)
 
 
 def pareto(costs: np.ndarray, gains: np.ndarray) -> np.ndarray:

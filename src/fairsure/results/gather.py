@@ -8,27 +8,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairsure.metrics.bootstrap import interval
+from fairsure.metrics.bootstrap import Draws
 from fairsure.notes import UNSOUND, Kind, Note
 from fairsure.results.lineage import Summary, record_of
 from fairsure.storage import Json, read_table
 
 RUN = ["setup", "eval_split", "debiasing", "seed"]
 COLUMNS = {
-    "metrics": [*RUN, "score", "ood_set", "group", "label", "metric", "value", "low", "high"],
+    "metrics": [
+        *RUN,
+        *("score", "ood_set", "group", "label", "metric", "value", "low", "high", "attribute"),
+    ],
     "curves": [
         *RUN,
         *("score", "group", "coverage", "accepted", "risk", "fairness"),
-        *("worst_risk", "risk_gap", "worst_accepted", "accepted_gap"),
+        *("worst_risk", "risk_gap", "worst_accepted", "accepted_gap", "attribute"),
     ],
-    "draws": [*RUN, "score", "metric", "rows", "value", "draws"],
-    "cells": ["setup", "eval_split", "split", "label", "group", "rows"],
+    "balance": [*RUN, "score", "balance", "accuracy", "aurc"],
+    "baseline": [*RUN[:2], "model", "accuracy", "fairness", "aurc"],
+    "draws": [*RUN, "score", "attribute", "metric", "rows", "value", "low_draws", "high_draws"],
+    "cells": ["setup", "eval_split", "split", "attribute", "label", "group", "rows", "counted"],
     "ood_sets": ["setup", "ood_set", "rows"],
     "search": [*RUN[:3], "part", "point", "state", "accuracy", "fairness", "chosen"],
     "sweep": [*RUN, "point", "score", "metric", "value", "flagged"],
     "decisions": ["setup", "decision"],
 }
-TEXT = {*RUN[:3], "score", "ood_set", "group", "label", "metric", "split", "point"}
+TEXT = {*RUN[:3], "score", "ood_set", "attribute", "group", "label", "metric", "split", "point"}
 
 
 @dataclass
@@ -85,9 +90,10 @@ class Results:
         """With each method's mean over seeds, and its difference from Standard, in "metrics"."""
         frames = {name: frame for name, frame in self.frames.items() if name != "draws"}
         summary = pd.DataFrame(_over_seeds(self["draws"]))
-        frames["metrics"] = _typed(
-            "metrics", pd.concat([self["metrics"], summary], ignore_index=True)
-        )
+        baseline = self["baseline"].drop(columns="model").melt(RUN[:2], var_name="metric")
+        baseline["metric"] = "baseline_" + baseline["metric"].astype("str")
+        parts = [self["metrics"], summary, baseline]
+        frames["metrics"] = _typed("metrics", pd.concat(parts, ignore_index=True))
         return Results(frames, self.jobs, self.notes)
 
 
@@ -113,29 +119,29 @@ def _typed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 def _over_seeds(draws: pd.DataFrame) -> list[Json]:
     """Intervals over test rows. Every run drew the same rows, so their draws add and subtract."""
-    rows = []
-    keys = ["setup", "eval_split", "metric", "score"]
+    rows, standard = [], standard_of(list(draws["debiasing"].unique()), "")
+    keys = ["setup", "eval_split", "metric", "score", "attribute"]
     for values, part in draws.groupby(keys, dropna=False, sort=False):
-        means = {
-            method: (
-                runs["rows"].iloc[0],
-                runs["value"].mean(),
-                np.mean(list(runs["draws"]), axis=0),
-            )
-            for method, runs in part.groupby("debiasing", sort=False)
-            if runs["rows"].nunique() == 1
-        }
-        baseline = baseline_of(list(draws["debiasing"].unique()), "")
-        for method, (fingerprint, value, sample) in means.items():
-            estimates = {"mean": (value, sample)}
-            if method != baseline and means.get(baseline, [None])[0] == fingerprint:
-                estimates["vs_standard"] = value - means[baseline][1], sample - means[baseline][2]
-            for suffix, (centre, spread) in estimates.items():
-                low, high = interval(centre, spread)
-                row = dict(zip(keys, values, strict=True), debiasing=method, low=low, high=high)
-                rows.append(row | {"metric": f"{row['metric']}_{suffix}", "value": centre})
+        by_method = dict(iter(part.groupby("debiasing", sort=False)))
+        paired = {m: runs for m, runs in by_method.items() if runs["rows"].nunique() == 1}
+        for method, runs in paired.items():
+            value, drawn = _mean(runs)
+            found = {"mean": (value, *drawn.interval())}
+            base = paired.get(standard) if method != standard else None
+            if base is not None and base["rows"].iloc[0] == runs["rows"].iloc[0]:
+                change, changes = value - _mean(base)[0], drawn - _mean(base)[1]
+                found["vs_standard"] = change, *changes.interval()
+                found["vs_standard_joint"] = change, *changes.interval(len(paired) - 1)
+            for suffix, numbers in found.items():
+                row = dict(zip([*keys, "value", "low", "high"], [*values, *numbers], strict=True))
+                rows.append(row | {"debiasing": method, "metric": f"{row['metric']}_{suffix}"})
     return rows
 
 
-def baseline_of(methods: list[str], otherwise: str) -> str:
+def _mean(runs: pd.DataFrame) -> tuple[float, Draws]:
+    sides = (np.mean(list(runs[side]), axis=0) for side in ("low_draws", "high_draws"))
+    return runs["value"].mean(), Draws(*sides)
+
+
+def standard_of(methods: list[str], otherwise: str) -> str:
     return next((name for name in methods if name.casefold() == "standard"), otherwise)

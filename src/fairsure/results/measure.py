@@ -1,89 +1,121 @@
 """Every metric of one model on one test set, as rows of the long table."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fairsure.cells import Cells
-from fairsure.data.splits import cells_of
+from fairsure.cells import Attribute, ratio
+from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.metrics import calibration, gaps, generalised
 from fairsure.metrics.abstention import abstention_curve
-from fairsure.metrics.bootstrap import interval, resample
+from fairsure.metrics.bootstrap import Key, resample
+from fairsure.metrics.confusion import Share
 from fairsure.metrics.ood import fpr_at_95, roc_auc
-from fairsure.metrics.parity import dto, fairness_of, true_positive_rates
-from fairsure.metrics.selective import risks
-from fairsure.results.scored import errors_of, score_columns
+from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive_rates
+from fairsure.metrics.selection import Candidate
+from fairsure.metrics.selective import risks, weighted_aurc
+from fairsure.results.by_cell import ByCell
+from fairsure.results.scored import errors_of, predictions_of, score_columns
 
 COVERAGE = 80  # where the single-number abstention metrics are read off
-Row = dict[str, Any]
+BALANCES = np.arange(0, 101, 5)
+
+
+@dataclass(frozen=True)
+class Row:
+    metric: str
+    value: float
+    score: str | None = None
+    attribute: str | None = None
+    group: str | None = None
+    low: float = np.nan
+    high: float = np.nan
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Which of the optional results are wanted."""
+
+    extra_metrics: bool
+    bootstrap: int
+    coverages: tuple[float, ...] = ()
 
 
 def measure(
-    test: pd.DataFrame, extra: bool, draws: int, own_errors: bool = False
+    test: pd.DataFrame, wanted: Measures, model: str = "", own_errors: bool = False
 ) -> dict[str, pd.DataFrame]:
-    """The frames "metrics", "curves" and, with a bootstrap, "draws".
+    """The frames "metrics", "curves", "balance" and, with a bootstrap, "draws".
 
     `own_errors` marks an ensemble, whose accuracy and fairness carry its score's name.
     """
-    cells, errors, scores = cells_of(test), errors_of(test), score_columns(test)
-    groups = test["group"].cat.categories
+    attributes, errors, scores = attributes_of(test), errors_of(test), score_columns(test)
     whose = next(iter(scores)) if own_errors else None
-    rows = [{"score": whose, **row} for row in _of_predictions(test, cells, errors, extra)]
-    curves = []
+    by_cell = ByCell(attributes, test["label"].cat.categories, predictions_of(test))
+    own = pd.DataFrame(_of_predictions(test, attributes, wanted.extra_metrics))
+    parts, curves = [own.assign(score=whose), by_cell.of_all_rows().assign(score=whose)], []
     for name, uncertainty in scores.items():
-        curve = abstention_curve(cells, errors, uncertainty)
-        curve["group"] = pd.Categorical.from_codes(curve["group"], groups).astype("str")
+        curve = abstention_curve(attributes, errors, uncertainty)
         curves.append(curve.assign(score=name))
-        rows += [{"score": name, **row} for row in _of_score(errors, uncertainty, curve, extra)]
-    frames = {"metrics": pd.DataFrame(rows), "curves": pd.concat(curves)}
-    if draws:
-        samples = resample(cells, errors, scores, draws)
-        for row in rows:
-            key = row["metric"], row["score"] if row["metric"] in ("rc_auc", "aurc") else None
-            if key in samples:
-                row["low"], row["high"] = interval(row["value"], samples[key])
-                row["draws"] = samples[key]
-        metrics = pd.DataFrame(rows)
-        resampled = metrics.loc[metrics["draws"].notna(), ["metric", "score", "value", "draws"]]
-        # Only draws of the same test rows can be paired.
-        fingerprint = str(
-            pd.util.hash_array(cells.index + cells.sizes.size * np.arange(len(cells))).sum()
-        )
-        frames |= {
-            "metrics": metrics.drop(columns="draws"),
-            "draws": resampled.assign(rows=fingerprint),
-        }
+        found = [pd.DataFrame(_of_score(errors, uncertainty, curve, wanted.extra_metrics))]
+        found += [by_cell.at_coverage(uncertainty, coverage) for coverage in wanted.coverages]
+        parts += [part.assign(score=name) for part in found]
+    metrics = pd.concat(parts, ignore_index=True)
+    frames = {"metrics": metrics, "curves": pd.concat(curves), "balance": _toward_balance(test)}
+    if wanted.bootstrap:
+        frames["draws"] = _add_intervals(metrics, test, wanted.bootstrap, model)
     return frames
 
 
-def _of_predictions(
-    test: pd.DataFrame, cells: Cells, errors: np.ndarray, extra: bool
-) -> Iterator[Row]:
-    classes, groups = test["label"].cat.categories, test["group"].cat.categories
-    rates = true_positive_rates(cells, ~errors)
-    accuracy, fairness = 100 * float(np.mean(~errors)), fairness_of(rates)
-    values = {"accuracy": accuracy, "fairness": fairness, "dto": dto(accuracy, fairness)}
-    confidence = test["confidence"].to_numpy()
+def _add_intervals(
+    metrics: pd.DataFrame, test: pd.DataFrame, draws: int, model: str
+) -> pd.DataFrame:
+    """Fill in `low` and `high`, and return the draws behind them."""
+    attributes, drawn = attributes_of(test), []
+    samples = resample(attributes, errors_of(test), score_columns(test), draws, model)
+    for row in metrics[metrics["metric"].isin([key.metric for key in samples])].itertuples():
+        score = row.score if row.metric in ("rc_auc", "aurc") else None
+        sample = samples[Key(row.metric, score, row.attribute if pd.notna(row.attribute) else None)]
+        if np.isnan(row.low):  # accuracy has an exact interval
+            metrics.loc[row.Index, ["low", "high"]] = sample.interval()
+        drawn.append((row.metric, row.score, row.attribute, row.value, sample.low, sample.high))
+    # Only draws of the same test rows can be paired.
+    fingerprint = pd.util.hash_pandas_object(pd.DataFrame([a.cells.index for a in attributes]).T)
+    columns = ["metric", "score", "attribute", "value", "low_draws", "high_draws"]
+    return pd.DataFrame(drawn, columns=columns).assign(rows=str(fingerprint.sum()))
+
+
+def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool) -> Iterator[Row]:
+    errors, predictions = errors_of(test), predictions_of(test)
+    confidence, whole = test["confidence"].to_numpy(), Candidate.of(attributes, predictions)
+    low, high = Share(np.sum(~errors), np.array(len(errors))).interval()
+    yield Row("accuracy", whole.accuracy, low=float(low), high=float(high))
+    yield Row("fairness", whole.fairness)
+    yield Row("dto", dto(whole.accuracy, whole.fairness))
+    yield Row("skill", whole.skill)
+    disparities = {"tpr_gap": [float(100 * largest_gap(a.rates(~errors))) for a in attributes]}
     if extra:
-        predictions = test["prediction"].cat.codes.to_numpy(np.int64)
-        values["equalised_odds_gap"] = gaps.equalised_odds_gap(cells, predictions)
-        values["demographic_parity_gap"] = gaps.demographic_parity_gap(cells, predictions)
-        values["ece"] = calibration.ece(errors, confidence)
-    yield from ({"metric": metric, "value": value} for metric, value in values.items())
-    for group in np.flatnonzero(cells.sizes.sum(axis=0)):
-        name, own = groups[group], cells.groups == group
-        yield {"metric": "tpr", "group": name, "value": 100 * np.nanmean(rates[:, group])}
-        for label in np.flatnonzero(cells.sizes[:, group]):
-            value = 100 * rates[label, group]
-            yield {"metric": "tpr", "group": name, "label": classes[label], "value": value}
-        if extra:
-            yield {
-                "metric": "ece",
-                "group": name,
-                "value": calibration.ece(errors[own], confidence[own]),
+        for gap in (gaps.equalised_odds_gap, gaps.demographic_parity_gap):
+            disparities[gap.__name__] = [gap(attribute, predictions) for attribute in attributes]
+        yield Row("ece", calibration.ece(errors, confidence))
+    yield from (Row(metric, np.fmax.reduce(values)) for metric, values in disparities.items())
+    for place, attribute in enumerate(attributes):
+        if len(attributes) > 1:
+            yield Row("fairness", fairness_of(attribute.rates(~errors)), attribute=attribute.name)
+            for metric, values in disparities.items():
+                yield Row(metric, values[place], attribute=attribute.name)
+        rates = true_positive_rates(attribute.cells, ~errors)
+        for code in attribute.present:
+            own, group = attribute.cells.groups == code, attribute.groups[code]
+            values_of = {
+                "tpr": 100 * np.nanmean(rates[:, code]),
+                "counted": attribute.counted[code],
             }
+            if extra:
+                values_of["ece"] = calibration.ece(errors[own], confidence[own])
+            for metric, value in values_of.items():
+                yield Row(metric, float(value), attribute=attribute.name, group=group)
 
 
 def _of_score(
@@ -94,14 +126,35 @@ def _of_score(
     if extra:
         values |= {"augrc": generalised.augrc(along), "excess_aurc": generalised.excess_aurc(along)}
         for point in curve[curve["coverage"] == COVERAGE].itertuples():
-            group = {"group": point.group} if pd.notna(point.group) else {}
-            yield {"metric": f"risk_at_{COVERAGE}", **group, "value": point.risk}
-            if group:
-                yield {"metric": f"accepted_at_{COVERAGE}", **group, "value": point.accepted}
-            else:
+            if pd.isna(point.group):
+                values[f"risk_at_{COVERAGE}"] = point.risk
                 values[f"worst_risk_at_{COVERAGE}"] = point.worst_risk
                 values[f"risk_gap_at_{COVERAGE}"] = point.risk_gap
-    yield from ({"metric": metric, "value": float(value)} for metric, value in values.items())
+            else:
+                whose = {"attribute": point.attribute, "group": point.group}
+                yield Row(f"risk_at_{COVERAGE}", point.risk, **whose)
+                yield Row(f"accepted_at_{COVERAGE}", point.accepted, **whose)
+    yield from (Row(metric, float(value)) for metric, value in values.items())
+
+
+def _toward_balance(test: pd.DataFrame) -> pd.DataFrame:
+    """Accuracy and AURC as the rows' weights go from equal to those that balance each class."""
+    joint, errors = attribute_of(test), errors_of(test)
+    cells, sizes = joint.cells, joint.cells.sizes * joint.counted
+    if not sizes.any():
+        return pd.DataFrame()
+    even = ratio(cells.sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
+    by_cell = ratio(even[:, None], sizes)
+    # A class with no counted group cannot be balanced, and stays as it is.
+    balanced = np.where(np.isnan(even[:, None]), 1, np.nan_to_num(by_cell))[
+        cells.labels, cells.groups
+    ]
+    weights = 1 + BALANCES[:, None] / 100 * (balanced - 1)
+    along = pd.DataFrame({"balance": BALANCES, "accuracy": 100 * weights @ ~errors / len(errors)})
+    return pd.concat(
+        along.assign(score=name, aurc=weighted_aurc(errors, uncertainty, weights))
+        for name, uncertainty in score_columns(test).items()
+    )
 
 
 def measure_ood(test: pd.DataFrame, ood: pd.DataFrame, extra: bool) -> pd.DataFrame:

@@ -49,6 +49,10 @@ def score_columns(frame: pd.DataFrame) -> dict[str, np.ndarray]:
     return {name.removeprefix(PREFIX): frame[name].to_numpy() for name in names}
 
 
+def predictions_of(frame: pd.DataFrame) -> np.ndarray:
+    return frame["prediction"].cat.codes.to_numpy(np.int64)
+
+
 def errors_of(frame: pd.DataFrame) -> np.ndarray:
     return frame["label"].cat.codes.to_numpy() != frame["prediction"].cat.codes.to_numpy()
 

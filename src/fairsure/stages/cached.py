@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fairsure.data.groups import CROSS, GROUP, attribute_columns, grouping_columns
 from fairsure.data.splits import in_split
 from fairsure.notes import Tags
 from fairsure.results.analysis import Predictor
+from fairsure.results.lineage import record_of
 from fairsure.stages.facts import Chosen, Encoded
 from fairsure.stages.task import Task, facts_of
 from fairsure.storage import read_meta, read_table, read_vectors
@@ -15,7 +17,13 @@ from fairsure.uncertainty.base import Outputs
 
 
 def prepared_rows(task: Task) -> pd.DataFrame:
-    return read_table(task.input("prepare") / "rows.parquet").to_pandas()
+    rows = read_table(task.input("prepare") / "rows.parquet").to_pandas()
+    if "group" in rows and not attribute_columns(
+        rows
+    ):  # format 1 had one attribute, and did not name it
+        name = CROSS.join(record_of(task.input("prepare")).settings["columns"]["group"])
+        rows[GROUP + name] = rows["group"]
+    return rows
 
 
 def features(task: Task) -> np.ndarray:
@@ -42,7 +50,7 @@ def cached_predictor(
     def rows_of(split: str) -> pd.DataFrame:
         if split == "ood":
             return read_table(path_of(split), ["id", "ood_set"]).to_pandas()
-        return rows.loc[in_split(rows, split, eval_split), ["id", "label", "group"]]
+        return rows.loc[in_split(rows, split, eval_split), ["id", "label", *grouping_columns(rows)]]
 
     def outputs_of(split: str) -> Outputs:
         path = path_of(split)

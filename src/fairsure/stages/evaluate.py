@@ -13,7 +13,7 @@ from fairsure.storage import read_table
 
 def run(task: Task[Evaluate]) -> None:
     frames: dict[str, list[pd.DataFrame]] = {}
-    extra, has_ood = task.settings.extra_metrics, "ood" in task.job.inputs
+    wanted, has_ood = task.settings.measures, "ood" in task.job.inputs
     folders = {"test": task.input("score")} | ({"ood": task.input("ood")} if has_ood else {})
     for eval_split in task.facts("score", ScoredSplits).eval_splits:
         splits = {
@@ -21,11 +21,7 @@ def run(task: Task[Evaluate]) -> None:
             for split, folder in folders.items()
         }
         scored = Scored(replace(task.tags, eval_split=eval_split), splits, task.tags.seed is None)
-        found = (
-            evaluate_ood(scored, extra)
-            if has_ood
-            else evaluate(scored, extra, task.settings.bootstrap)
-        )
+        found = evaluate_ood(scored, wanted.extra_metrics) if has_ood else evaluate(scored, wanted)
         for name, frame in found.items():
             frames.setdefault(name, []).append(frame)
     task.write_results(**{name: pd.concat(parts) for name, parts in frames.items()})

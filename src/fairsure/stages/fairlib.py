@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fairsure.data.splits import cells_of, in_split
+from fairsure.data.groups import attribute_of, attributes_of
+from fairsure.data.splits import in_split
 from fairsure.errors import FairsureError
 from fairsure.metrics.selection import Candidate
 from fairsure.models.weights import write_weights
@@ -29,7 +30,10 @@ def run(task: Task[Train]) -> Trained:
     (split,), rows, values = task.settings.eval_splits, prepared_rows(task), features(task)
     used = {"training": to_json(tuned_recipe(task)), "options": tuned_options(task)}
     train, validation = (in_split(rows, name, split) for name in ("train", "validation"))
-    train_cells, cells = cells_of(rows[train]).without_absent_groups(), cells_of(rows[validation])
+    if rows["group"].isna().any():
+        raise FairsureError("The fairlib engine needs the group of every row.")
+    train_cells = attribute_of(rows[train]).cells.without_absent_groups()
+    cells = attribute_of(rows[validation]).cells
     sizes = {"classes": cells.n_classes, "groups": train_cells.n_groups}
     request = used | sizes | {"method": task.settings.method, "seed": task.seed}
     with tempfile.TemporaryDirectory(dir=task.folder) as name:
@@ -60,5 +64,5 @@ def run(task: Task[Train]) -> Trained:
     if not np.isfinite(logits).all():
         return outcome(task, {}, {}, diverged=True, used=used)
     write_weights(task.folder / f"{split}.safetensors", weights)
-    results = {split: Candidate.of(cells, logits.argmax(axis=1))}
+    results = {split: Candidate.of(attributes_of(rows[validation]), logits.argmax(axis=1))}
     return outcome(task, {split: facts["epoch"]}, results, diverged=False, used=used)

@@ -15,6 +15,8 @@ from fairsure.stages.networks import device_of, load_inputs
 from fairsure.stages.task import Task
 from fairsure.storage import to_vectors
 
+ROW_COLUMNS = ["id", "label", "group", "imbalanced", "balanced", "ood_set"]
+
 
 def run(task: Task[Predict]) -> Chosen:
     settings, device, rows = task.settings, device_of(task), prepared_rows(task)
@@ -42,7 +44,7 @@ def run(task: Task[Predict]) -> Chosen:
                 raise FairsureError(
                     f"{task.job.name} gives NaN on {split} rows: are features huge?"
                 )
-            table = pa.Table.from_pandas(part.drop(columns="split"), preserve_index=False)
+            table = pa.Table.from_pandas(part.filter(ROW_COLUMNS), preserve_index=False)
             for name, values in outputs.items():
                 table = table.append_column(name, to_vectors(values))
             task.write(

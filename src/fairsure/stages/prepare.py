@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.data import demo, splits
+from fairsure.data import census, demo, splits
+from fairsure.data.groups import GROUP, grouping_columns
 from fairsure.data.labelled import Labelled, read_labelled, read_unlabelled
 from fairsure.errors import FairsureError
 from fairsure.paper import datasets
@@ -38,38 +39,39 @@ def run(task: Task[Prepare]) -> Prepared | None:
 def _read(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Labelled:
     splitting = settings.split_seed, settings.calibration_share
     if settings.source == "file":
-        return read_labelled(files, settings.columns, *splitting)
+        return read_labelled(files, settings.columns, *splitting, settings.min_group)
     if settings.source == "demo":
         frame = demo.biographies(round(DEMO_ROWS * settings.sample)).assign(split="all")
         data = Labelled(frame.drop(columns="text"), pa.chunked_array([frame["text"].tolist()]), [])
     else:
         data = datasets.labelled(task.input("download"), settings.sample, task.stand_in)
     data.rows = data.rows.astype({"label": "category", "group": "category"})
+    data.rows[GROUP + settings.columns.groups.attributes[0]] = data.rows["group"]
     data.rows["split"] = splits.fill_splits(data.rows, *splitting)
     return data
 
 
 def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Prepared:
     data = _read(task, settings, files)
-    rows = data.rows
-    if "imbalanced" not in rows:
-        rows["imbalanced"] = True
-    rows["balanced"] = splits.balanced(
-        rows, None if "download" in task.job.inputs else settings.split_seed
-    )
+    seed = None if "download" in task.job.inputs else settings.split_seed
+    rows = splits.with_eval_splits(data.rows, settings.min_group, seed)
     rows.insert(0, "id", np.arange(len(rows)))
     rows["split"] = pd.Categorical(rows["split"], splits.SPLITS)
     rows = rows.sort_values("split", kind="stable")
-    cells = splits.count_cells(rows)
-    splits.require_comparable(cells, ("train", "validation", "test"))
+    cells = census.count_cells(rows)
+    census.require_comparable(cells, ("train", "test"))
     for text in data.notes:
         task.note("data", text)
-    task.notes += splits.cell_warnings(cells, task.tags)
+    task.notes += census.cell_warnings(cells, task.tags, settings.min_group)
     if "download" in task.job.inputs and not task.stand_in:
         task.note("data", datasets.against_published(settings.source, cells))
     names = splits.names_of(rows)
     order = rows["id"].to_numpy()
-    task.write("rows", rows[["id", "split", "label", "group", *splits.EVAL_SPLITS]], **names)
+    task.write(
+        "rows",
+        rows[["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]],
+        **names,
+    )
     task.write("inputs", _table(order, data.take(order)))
     task.write_results(cells=cells.assign(**task.tags.tags))
     return Prepared(

@@ -26,7 +26,14 @@ def run(task: Task[Recommend]) -> Recommended:
     ]
     size = len(entrants[0].rows("calibration")) if settings.target_risk and entrants else 0
     decision = replace(
-        recommend(entrants, settings.scores, settings.target_risk, settings.confidence, size),
+        recommend(
+            entrants,
+            settings.scores,
+            settings.target_risk,
+            settings.confidence,
+            size,
+            settings.min_skill,
+        ),
         repeated_rows=task.facts("prepare", Prepared).repeated_calibration_rows,
     )
     task.write_results(decisions=decision_frame(task.tags.setup, decision))

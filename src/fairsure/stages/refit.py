@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairsure.data.splits import cells_of
+from fairsure.cells import Attribute
+from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.debiasing.base import Method, PostHoc, States
 from fairsure.metrics.selection import Candidate, balanced_dto
 from fairsure.models.layer import Layer
@@ -35,14 +36,18 @@ def _refit(task: Task[Refit]) -> Trained:
         tags = replace(task.tags, eval_split=eval_split)
         base = cached_predictor(tags, rows, folder, {"hidden", "logits"})
         train, validation = base.outputs("train"), base.outputs("validation")
-        train_cells, cells = cells_of(base.rows("train")), cells_of(base.rows("validation"))
-        rng = np.random.default_rng(task.seed)
-        layers = method.layers(
-            States(train.hidden, train_cells), States(validation.hidden, cells), rng
-        )
+        joint = [attribute_of(base.rows(split)) for split in ("train", "validation")]
+        attributes, layers = attributes_of(base.rows("validation")), []
+        if joint[0].has_two_groups:
+            # The groups that count in training are those to erase, in validation too.
+            states = (
+                _states(outputs.hidden, replace(groups, counted=joint[0].counted))
+                for outputs, groups in zip((train, validation), joint, strict=True)
+            )
+            layers = method.layers(next(states), next(states), np.random.default_rng(task.seed))
         layers = [layer for layer in layers if _is_finite(layer)]
         candidates = [
-            Candidate.of(cells, x.logits(validation.hidden).argmax(axis=1)) for x in layers
+            Candidate.of(attributes, x.logits(validation.hidden).argmax(axis=1)) for x in layers
         ]
         if all(candidate.collapsed for candidate in candidates):
             task.note(
@@ -50,15 +55,23 @@ def _refit(task: Task[Refit]) -> Trained:
                 "It found no usable layer, so it equals the model it starts from.",
                 eval_split,
             )
-            results[eval_split] = Candidate.of(cells, validation.logits.argmax(axis=1))
+            results[eval_split] = Candidate.of(attributes, validation.logits.argmax(axis=1))
             chosen[eval_split] = 0
             continue
-        best = int(balanced_dto(candidates).argmin())
+        best = int(balanced_dto(candidates, task.settings.min_skill).argmin())
         results[eval_split], chosen[eval_split] = candidates[best], best + 1
         layer = {f"head.output.{k}": v.astype(np.float32) for k, v in vars(layers[best]).items()}
         write_weights(task.folder / f"{eval_split}.safetensors", layer)
     diverged = task.facts("predict", Chosen).diverged
     return outcome(task, chosen, results, diverged, {"options": tuned_options(task)})
+
+
+def _states(hidden: np.ndarray, joint: Attribute) -> States:
+    counted, labels = joint.counted_rows, joint.cells.labels
+    cells = replace(joint.cells[counted], n_groups=len(joint.groups))
+    return (
+        States(hidden, cells) if counted.all() else States(hidden[counted], cells, (hidden, labels))
+    )
 
 
 def _is_finite(layer: Layer) -> bool:

@@ -25,7 +25,7 @@ def run(task: Task[Select]) -> Winner:
             f"({', '.join(states)}). Change its grid."
         )
     candidates = [runs[place].validation[split] for place in sound]
-    best = sound[int(costs(candidates, task.settings.criterion).argmin())]
+    best = sound[int(costs(candidates, task.settings.criterion, task.settings.min_skill).argmin())]
     if len(sound) < len(runs):
         left_out = f"{len(runs) - len(sound)} of its {len(runs)} grid points"
         task.note("search", f"The search left out {left_out}: they failed, diverged or collapsed.")

@@ -22,6 +22,9 @@ def run(task: Task) -> None:
             for note in job.notes
         )
         headline = metrics["metric"].isin(["accuracy", "fairness", "rc_auc"])
+        headline &= metrics["attribute"].isna()
         part = metrics[headline & (metrics["eval_split"] == split)]
         parts.append(part.assign(point=json.dumps(record.tags.point or {}), flagged=flagged))
-    task.write_results(sweep=pd.concat(parts).drop(columns=["ood_set", "group", "label"]))
+    task.write_results(
+        sweep=pd.concat(parts).drop(columns=["ood_set", "attribute", "group", "label"])
+    )

@@ -2,7 +2,7 @@
 
 import torch
 
-from fairsure.data.splits import cells_of
+from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.debiasing.base import Method
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features
@@ -26,6 +26,7 @@ from fairsure.stages.task import Task
 from fairsure.storage import digest
 from fairsure.training.checkpoint import Checkpoint
 from fairsure.training.loop import Data, Trainer
+from fairsure.training.ungrouped import ignores_groups
 
 
 def run(task: Task[Train]) -> Trained:
@@ -56,7 +57,7 @@ def _trainer(task: Task[Train]) -> Trainer:
     train, validation = (rows[rows["split"] == split] for split in ("train", "validation"))
     inputs, architecture = load_inputs(task, device, len(train) + len(validation))
     masks = {split: validation[split].to_numpy() for split in task.settings.eval_splits}
-    data = Data(inputs, cells_of(train), cells_of(validation), masks)
+    data = Data(inputs, attribute_of(train), attributes_of(validation), masks)
     torch.manual_seed(task.seed)
     if architecture:
         pretrained = tensors(read_weights(task.input("encode") / "encoder.safetensors"))
@@ -64,7 +65,12 @@ def _trainer(task: Task[Train]) -> Trainer:
     else:
         assert isinstance(inputs, Features)
         encoder, width = None, inputs.values.shape[1]
-    network = Network(Head(width, data.train.n_classes, recipe.dropout), encoder)
+    network = Network(Head(width, data.train.cells.n_classes, recipe.dropout), encoder)
+    if encoder is None and len(train) < recipe.min_steps * recipe.batch_size:
+        network.head.start_linear()
     method = Method.named(task.settings.method)(**tuned_options(task))
+    if not data.train.has_two_groups and not ignores_groups(method):
+        task.note("unchanged", "No two groups have enough training rows, so it is not debiased.")
+        method = Method()
     network.place(device, task.settings.fast)
     return Trainer(network, method, data, recipe, task.seed)

@@ -17,6 +17,7 @@ class History:
     patience: int
     epochs: list[Candidate] = field(default_factory=list)
     best: int = 0  # counted from 1; 0 before the first epoch
+    min_skill: float = 0.0
 
     @property
     def stopped(self) -> bool:
@@ -31,7 +32,7 @@ class History:
         new, best = self.epochs[-1], self.epochs[self.best - 1]
         if new.collapsed and best.collapsed:  # a falling loss may yet lead out of the collapse
             return new.loss < best.loss
-        cost = costs(self.epochs, self.criterion)
+        cost = costs(self.epochs, self.criterion, self.min_skill)
         return bool(cost[-1] < cost[self.best - 1])
 
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from dataclasses import asdict, dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairsure.cells import Cells
+from fairsure.cells import Attribute, Cells
 from fairsure.debiasing.base import Epoch, Method
 from fairsure.metrics.selection import Candidate
 from fairsure.models.inference import logits_of
@@ -21,6 +22,7 @@ from fairsure.training.checkpoint import Checkpoint, method_state, restore_metho
 from fairsure.training.history import History, halvings
 from fairsure.training.recipe import Recipe
 from fairsure.training.step import Stepper
+from fairsure.training.ungrouped import Mixture, ignores_groups
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 20
@@ -31,8 +33,8 @@ class Data:
     """The training rows, then the validation rows. The test set never reaches the trainer."""
 
     inputs: Inputs
-    train: Cells
-    validation: Cells
+    train: Attribute  # the joint groups
+    validation: list[Attribute]
     eval_splits: dict[str, np.ndarray]  # masks of the validation rows; the first sets the schedule
 
 
@@ -42,13 +44,21 @@ class Trainer:
     ) -> None:
         self.network, self.method, self.data = network, method, data
         self.recipe, self.seed = recipe, seed
-        self.cells = data.train.without_absent_groups()
+        train = data.train
+        if ignores_groups(method):
+            train = Attribute.whole(train.cells)
+        self.mixture, self.cells = Mixture.of(train, recipe.batch_size), train.counted_cells()
         rng = self._reseed(0)
         method.start(self.cells, data.inputs.device)
         self.rows = method.rows(self.cells, rng)
         self.optimiser = Adam(network, recipe.learning_rate, recipe.weight_decay)
-        self.stepper = Stepper(network, self.optimiser, method, data.inputs, self.cells)
-        self.histories = {s: History(recipe.criterion, recipe.patience) for s in data.eval_splits}
+        self.stepper = Stepper(
+            network, self.optimiser, method, data.inputs, train, self.mixture.ungrouped_size
+        )
+        self.histories = {
+            split: History(recipe.criterion, recipe.patience, min_skill=recipe.min_skill)
+            for split in data.eval_splits
+        }
         self.losses: list[float] = []  # on the validation set that sets the schedule
         self.kept: dict[int, dict[str, Tensor]] = {}  # the weights of the best epochs
         self.diverged = False
@@ -77,23 +87,25 @@ class Trainer:
     def _epoch(self, number: int) -> None:
         rng = self._reseed(number)
         self.optimiser.learning_rate.fill_(self.recipe.learning_rate / 2 ** halvings(self.losses))
-        epoch = Epoch(
-            self.cells, self.rows, self.recipe.batch_size, rng, lambda: self._test(0, self.cells)[0]
-        )
-        batches = self.method.batches(epoch)
+        batches = self._batches(rng)
         shown = time.monotonic()
         for done in self.stepper.run(batches):
             if time.monotonic() - shown > PROGRESS_SECONDS:
                 log.info("epoch %d: %d of %d batches", number, done, len(batches))
                 shown = time.monotonic()
-        losses, predictions = self._test(len(self.cells), self.data.validation)
+        held_out = self.data.validation[0].cells
+        losses, predictions = self._test(
+            len(self.data.train.cells) + np.arange(len(held_out)), held_out
+        )
         if not (self.stepper.total.isfinite() and np.isfinite(losses).all()):
             log.info("epoch %d: the loss is no longer a number", number)
             self.diverged = True
             return
         results = {
             split: Candidate.of(
-                self.data.validation[rows], predictions[rows], float(losses[rows].mean())
+                [a[rows] for a in self.data.validation],
+                predictions[rows],
+                float(losses[rows].mean()),
             )
             for split, rows in self.data.eval_splits.items()
         }
@@ -105,6 +117,20 @@ class Trainer:
         )
         self._keep_best(number, results)
 
+    def _batches(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """One pass over the rows, or on small data as many as `min_steps` takes."""
+        size = self.recipe.batch_size - self.mixture.ungrouped_size
+        epoch = Epoch(
+            self.cells,
+            self.rows,
+            size,
+            rng,
+            lambda: self._test(self.mixture.grouped, self.cells)[0],
+        )
+        batches = self.mixture.batches(self.method.batches(epoch), rng)
+        # The method is asked once an epoch, since it may adapt each time.
+        return batches * ceil(max(self.recipe.min_steps, 1) / len(batches))
+
     def _keep_best(self, number: int, results: dict[str, Candidate]) -> None:
         for split, history in self.histories.items():
             if not history.stopped:
@@ -114,9 +140,9 @@ class Trainer:
         if number in best:
             self.kept[number] = {k: v.clone() for k, v in self.network.state_dict().items()}
 
-    def _test(self, first_row: int, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    def _test(self, places: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """The loss and the prediction of each of these rows."""
-        logits = logits_of(self.network, self.data.inputs, first_row + np.arange(len(cells)))
+        logits = logits_of(self.network, self.data.inputs, places)
         labels = torch.tensor(cells.labels, dtype=torch.long)
         losses = F.cross_entropy(logits.double(), labels, reduction="none")
         return losses.numpy(), logits.argmax(dim=1).numpy()

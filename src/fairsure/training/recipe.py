@@ -12,3 +12,5 @@ class Recipe:
     max_epochs: int
     patience: int
     criterion: str
+    min_steps: int = 0
+    min_skill: float = 0.0

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairsure.cells import Cells
+from fairsure.cells import Attribute
 from fairsure.debiasing.base import Batch, Method
 from fairsure.models.inputs import Inputs, Shape
 from fairsure.models.network import Network
@@ -15,17 +15,28 @@ from fairsure.models.optimiser import Adam
 
 
 class Stepper:
-    """Trains a network on batches of row numbers. The training rows come first in `inputs`."""
+    """Trains a network on batches of row numbers. The training rows come first in `inputs`.
+
+    The last `ungrouped` rows of a batch have no group, and get the plain loss.
+    """
 
     def __init__(
-        self, network: Network, optimiser: Adam, method: Method, inputs: Inputs, cells: Cells
+        self,
+        network: Network,
+        optimiser: Adam,
+        method: Method,
+        inputs: Inputs,
+        train: Attribute,
+        ungrouped: int = 0,
     ) -> None:
         self.network, self.optimiser, self.method = network, optimiser, method
-        self.inputs, self.cells = inputs, cells
-        device = inputs.device
-        self.labels = torch.tensor(cells.labels, dtype=torch.long, device=device)
-        self.groups = torch.tensor(cells.groups, dtype=torch.long, device=device)
-        self.weights = torch.tensor(method.weights(cells), dtype=torch.float32, device=device)
+        self.inputs, self.cells, self.ungrouped = inputs, train.counted_cells(), ungrouped
+        device, counted = inputs.device, train.counted_rows
+        groups, weights = np.zeros((2, len(counted)))
+        groups[counted], weights[counted] = self.cells.groups, method.weights(self.cells)
+        self.labels = torch.tensor(train.cells.labels, dtype=torch.long, device=device)
+        self.groups = torch.tensor(groups, dtype=torch.long, device=device)
+        self.weights = torch.tensor(weights, dtype=torch.float32, device=device)
         self.total = torch.zeros((), device=device)  # of the epoch's losses
         replayable = method.replayable or type(method).loss is Method.loss
         self.replays = replayable and network.replayable
@@ -45,18 +56,21 @@ class Stepper:
 
     def _step(self, rows: Tensor, shape: Shape) -> None:
         hidden, logits = self.network.head(self.network.features(self.inputs, rows, shape))
-        labels = self.labels[rows]
+        labels, own = self.labels[rows], len(rows) - self.ungrouped
+        losses = F.cross_entropy(logits, labels, reduction="none")
         batch = Batch(
-            hidden=hidden,
-            logits=logits,
-            losses=F.cross_entropy(logits, labels, reduction="none"),
-            weights=self.weights[rows],
-            labels=labels,
-            groups=self.groups[rows],
+            hidden=hidden[:own],
+            logits=logits[:own],
+            losses=losses[:own],
+            weights=self.weights[rows[:own]],
+            labels=labels[:own],
+            groups=self.groups[rows[:own]],
             n_classes=self.cells.n_classes,
             n_groups=self.cells.n_groups,
         )
         loss = self.method.loss(batch)
+        if self.ungrouped:
+            loss = (own * loss + losses[own:].sum()) / len(rows)
         self.optimiser.minimise(loss)
         self.total += loss.detach()
 

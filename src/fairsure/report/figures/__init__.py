@@ -22,6 +22,7 @@ FIGURES: dict[str, Callable[..., Figure]] = {
         points.tradeoff,
         points.sweep,
         points.ood_difference,
+        lines.balance,
         lines.rejection,
         lines.risk_coverage,
         lines.group_abstention,

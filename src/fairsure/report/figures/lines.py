@@ -1,4 +1,4 @@
-"""Figures along the coverage axis. Bands show the spread over seeds."""
+"""Figures along an axis of coverage or of balance. Bands show the spread over seeds."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty, window
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import method_titles
-from fairsure.results.gather import Results, baseline_of, select
+from fairsure.report.wording import group_titles, method_titles
+from fairsure.results.comparisons import pays_from
+from fairsure.results.gather import Results, select, standard_of
 
 MOST_GROUPS = 12
 MOST_REJECTED = 80
@@ -58,6 +59,37 @@ def _by_method(
     return figure
 
 
+def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
+    """AURC and accuracy between the test set's own skew and balance."""
+    panel = next(panel for panel in panels if panel.eval_split == "imbalanced")
+    score, titles = panel.scope.main_score, method_titles(results, legend, panel)
+    rows = results.where("balance", **panel.where, score=score)
+    rows = rows.assign(aurc=100 * rows["aurc"], accuracy=rows["accuracy"].astype(float))
+    figure, grid = canvas(1, 2)
+    standard = standard_of(panel.scope.methods, "")
+    labels = {
+        "aurc": f"AURC of {legend.score(score)}, % (lower is better)",
+        "accuracy": "Accuracy, %",
+    }
+    for axes, (column, label) in zip(grid[0], labels.items(), strict=True):
+        means = rows.pivot_table(column, "balance", "debiasing")
+        for turn, method in enumerate(m for m in titles if m in means):
+            style = look(method, legend)
+            axes.plot(means[method], linewidth=1.2, markersize=4, markevery=(turn % 5, 5), **style)
+            if standard in means and method != standard:
+                gain = (means[method] - means[standard]) * (-1 if column == "aurc" else 1)
+                if (start := pays_from(gain)) is not None:
+                    ring = {"facecolors": "none", "edgecolors": style["color"], "zorder": 3}
+                    axes.scatter(start, means.loc[start, method], 130, **ring)
+        axes.set(xlabel="From the test set's own skew (0) to balance (100)", ylabel=label)
+        axes.set_title(legend.setups[panel.scope.setup], wrap=True)
+        say_if_empty(axes)
+    if standard and len(titles) > 1:
+        grid[0, 1].set_title("A ring: from here on it beats Standard")
+    add_key(figure, {title: look(method, legend) for method, title in titles.items()})
+    return figure
+
+
 def _trim(axes: Axes, curves: pd.DataFrame, column: str) -> None:
     """Keep to the range that is possible, and let one stray method run off it."""
     means = curves.groupby(["debiasing", "coverage"])[column].mean().groupby("debiasing")
@@ -92,11 +124,16 @@ def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> F
         panel.scope.main_score,
         method_titles(results, legend, panel),
     )
-    first = baseline_of(scope.methods, scope.methods[0])
-    fairness = results.where("metrics", **panel.where, metric="fairness", score=None)
+    first = standard_of(scope.methods, scope.methods[0])
+    fairness = results.where(
+        "metrics", **panel.where, metric="fairness", score=None, attribute=None
+    )
     others = fairness[~fairness["debiasing"].isin({first, *results.flagged(**panel.where)})]
-    methods = [first, *others.groupby("debiasing")["value"].mean().nlargest(1).index]
+    methods = [first, *others.groupby("debiasing")["value"].mean().dropna().nlargest(1).index]
     curves = results.where("curves", **panel.where, score=score).dropna(subset="group")
+    counted = results.where("metrics", **panel.where, metric="counted", value=1)
+    curves = curves.merge(counted[["attribute", "group"]].drop_duplicates())
+    curves["group"] = group_titles(results, panel, curves)
     risks = select(curves, coverage=100, debiasing=methods).groupby("group")["risk"].mean()
     looks = {
         group: look_at(place + 1)

@@ -16,7 +16,10 @@ def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Fairness against RC-AUC and against accuracy."""
     figure, grid = canvas(len(panels), 2)
     for panel, row in zip(panels, grid, strict=True):
-        metrics, score = results.where("metrics", **panel.where), panel.scope.main_score
+        metrics, score = (
+            results.where("metrics", **panel.where, attribute=None),
+            panel.scope.main_score,
+        )
         titles = method_titles(results, legend, panel)
         across = {
             f"RC-AUC of {legend.score(score)} (lower is better)": ("rc_auc", score),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fairsure.report.tables import by_method, decisions, setting
+from fairsure.report.tables import by_cell, by_method, decisions, setting
 from fairsure.report.tables.formats import Table, write_formats
 from fairsure.report.tables.published import reproduction
 from fairsure.report.views import GENERATED, Legend, View
@@ -16,6 +16,9 @@ TABLES: dict[str, Callable[..., Table]] = {
         by_method.ood,
         by_method.tpr,
         by_method.more_metrics,
+        by_cell.cells,
+        by_cell.cells_at,
+        decisions.baseline,
         decisions.differences,
         decisions.abstention,
         decisions.decision,

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fairsure.data.census import with_titles
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import caveats, digits_for, mean_and_spread, method_titles, number
+from fairsure.results.comparisons import has_many_groups
 from fairsure.results.gather import Results, select
 from fairsure.results.measure import COVERAGE
 from fairsure.storage import Json
@@ -21,15 +23,16 @@ class Line:
     group: str | None = None
     label: str | None = None
     competes: bool = False  # for the bold of its column
+    attribute: str | None = None
 
     @property
     def where(self) -> Json:
         named = {"metric": self.metric, "score": self.score, "group": self.group}
-        return named | {"label": self.label, "ood_set": None}
+        return named | {"label": self.label, "ood_set": None, "attribute": self.attribute}
 
 
 HEADLINE = [Line("Fairness", "fairness"), Line("Accuracy", "accuracy"), Line("DTO", "dto")]
-PERCENT = {"fairness", "accuracy", "dto", "tpr", "roc_auc"}
+PERCENT = {"fairness", "accuracy", "dto", "tpr", "tpr_gap", "roc_auc"}
 
 
 def selective(results: Results, legend: Legend, panels: list[Panel]) -> Table:
@@ -40,6 +43,10 @@ def selective(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         if s != ENSEMBLE
     ]
     blocks = [HEADLINE, lines]
+    if has_many_groups(results, panels[0].scope.setup):
+        gaps = _by_attribute(results, panels[0], "Largest TPR gap", "tpr_gap")
+        fairness = _by_attribute(results, panels[0], "Fairness", "fairness")
+        blocks[:1] = [gaps, [*fairness, *HEADLINE[1:]]]
     if ENSEMBLE in scores:
         own = {"fairness": "fairness", "accuracy": "accuracy", "RC-AUC": "rc_auc"}
         blocks.append(
@@ -80,24 +87,35 @@ def ood(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 
 def tpr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    rates = results.where("metrics", **panels[0].where, metric="tpr", score=None)
-    cells = rates[["label", "group"]].dropna().drop_duplicates().sort_values(["label", "group"])
-    overall = [Line(f"{g}, mean of classes", "tpr", group=g) for g in sorted(set(cells["group"]))]
-    each = [Line(f"{g}, {label}", "tpr", None, g, label) for label, g in cells.to_numpy()]
+    rates = _by_group(results, panels[0], "tpr")
+    overall, each = (
+        [
+            Line(
+                f"{r.title}, {r.label or 'mean of classes'}",
+                "tpr",
+                None,
+                r.group,
+                r.label,
+                attribute=r.attribute,
+            )
+            for r in part.itertuples()
+        ]
+        for part in (rates[rates["label"] == ""], rates[rates["label"] != ""])
+    )
     caption = "True-positive rate in percent, by group and class."
     return _by_method(results, legend, panels[0], caption, [overall, each])
 
 
 def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    groups = sorted(
-        set(results.where("metrics", **panels[0].where, metric="ece")["group"].dropna())
-    )
     blocks = [
         [
-            Line("Equalised-odds gap", "equalised_odds_gap"),
-            Line("Demographic-parity gap", "demographic_parity_gap"),
+            *_by_attribute(results, panels[0], "Equalised-odds gap", "equalised_odds_gap"),
+            *_by_attribute(results, panels[0], "Demographic-parity gap", "demographic_parity_gap"),
             Line("Calibration error", "ece"),
-            *(Line(f"Calibration error, {group}", "ece", group=group) for group in groups),
+            *(
+                Line(f"Calibration error, {r.title}", "ece", group=r.group, attribute=r.attribute)
+                for r in _by_group(results, panels[0], "ece").itertuples()
+            ),
         ]
     ]
     titles = {"AURC": "aurc", "Excess AURC": "excess_aurc", "AUGRC": "augrc"}
@@ -108,6 +126,20 @@ def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table
         )
     caption = "Further metrics; lower is better. Areas are fractions, the rest percent."
     return _by_method(results, legend, panels[0], caption, blocks)
+
+
+def _by_attribute(results: Results, panel: Panel, title: str, metric: str) -> list[Line]:
+    """The metric, and where there are several attributes, its value for each."""
+    names = results.where("metrics", **panel.where, metric=metric)["attribute"].dropna().unique()
+    each = [Line(f"{title}, by {name}", metric, attribute=name) for name in names]
+    return [Line(title + ", at worst" * bool(each), metric), *each]
+
+
+def _by_group(results: Results, panel: Panel, metric: str) -> pd.DataFrame:
+    """The groups and classes that have the metric, with titles."""
+    rows = results.where("metrics", **panel.where, metric=metric).dropna(subset="group")
+    keys = ["label", "attribute", "group"]
+    return with_titles(rows[keys].fillna("").drop_duplicates().sort_values(keys))
 
 
 def _by_method(
@@ -123,7 +155,8 @@ def _by_method(
     metrics = results.where(
         "metrics", **panel.where, ood_set=None, metric=list({x.metric for x in lines})
     )
-    keys = ["metric", "score", "group", "label", "debiasing"]
+    named = ["metric", "score", "attribute", "group", "label"]
+    keys = [*named, "debiasing"]
     values = dict(iter(metrics.fillna(dict.fromkeys(keys, "")).groupby(keys)["value"]))
     digits = {
         m: 1 if m in PERCENT else digits_for(v) for m, v in metrics.groupby("metric")["value"]
@@ -141,7 +174,7 @@ def _by_method(
     for column, method in enumerate(scope.methods, 1):
         rivals = {}
         for row, line in enumerate(lines):
-            key = line.metric, line.score or "", line.group or "", line.label or "", method
+            key = (*(line.where[name] or "" for name in named), method)
             found, places = values.get(key, pd.Series(dtype=float)), digits.get(line.metric, 1)
             expected = 1 if line.score == ENSEMBLE else scope.seeds
             table.rows[row].append(mean_and_spread(found, expected, places))

@@ -6,24 +6,27 @@ from fairsure.report.findings import judge
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import caveats, digits_for, method_titles, number, with_interval
-from fairsure.results.comparisons import verdict, widening
-from fairsure.results.gather import Results, baseline_of, select
+from fairsure.results.comparisons import has_many_groups, verdict, widening
+from fairsure.results.gather import Results, select, standard_of
 from fairsure.results.measure import COVERAGE
 
 
 def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
-    metrics, score = results.where("metrics", **panel.where), panel.scope.main_score
+    metrics, score = results.where("metrics", **panel.where, attribute=None), panel.scope.main_score
     wanted: dict[str, tuple[str, str | None]] = {
         "Fairness": ("fairness", None),
         "Accuracy": ("accuracy", None),
         "DTO": ("dto", None),
     }
+    if has_many_groups(results, panel.scope.setup):
+        wanted = {"Largest TPR gap": ("tpr_gap", None), **wanted}
     wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
     table = Table(
         f"{legend.panel(panel)}. Means over seeds with 95% bootstrap intervals over test rows. A "
         "difference whose interval holds 0 is a tie. The intervals leave out the "
-        "spread over seeds.",
+        "spread over seeds. Noise in small cells counts as unfairness, and the intervals allow for "
+        "it, so they can lie to the fairer side of the value.",
         ["Metric", "Method", "Verdict", "Value", "Minus Standard"],
         [],
         stubs=3,
@@ -41,7 +44,7 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
                 for gap in select(gaps, debiasing=method).itertuples():
                     row[2] = (
                         "flagged"
-                        if flagged & {method, baseline_of(panel.scope.methods, "")}
+                        if flagged & {method, standard_of(panel.scope.methods, "")}
                         else verdict(metric, gap.low, gap.high)
                     )
                     row[4] = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
@@ -84,16 +87,45 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     chosen = decision_of(results, panels[0].scope.setup)
     rows = [
         [
-            group.group or "All groups",
+            test.title(group) + " (too few rows)" * group.tiny,
             f"{group.rows:,}",
             *map(number, (group.error_rate, group.coverage, group.risk)),
         ]
-        for group in (chosen.test.groups if chosen.test else [])
+        for test in filter(None, [chosen.test])
+        for group in test.groups
     ]
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
     keep = 5 if chosen.threshold is not None else 3
     caption = " ".join(explain(chosen, legend))
     return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
+
+
+def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    table = Table(
+        "A plain scikit-learn classifier on the same features, with no debiasing, beside the means "
+        "of the study's models. AURC is that of the top probability, in percent.",
+        ["Test set", "Model", "Accuracy", "Fairness", "AURC"],
+        [],
+        stubs=2,
+        warnings=[
+            note.text for note in results.notes_on(panels[0].scope.setup, None, ["baseline"])
+        ],
+    )
+    for panel in panels:
+        table.rules |= {len(table.rows)} - {0}
+        models = results.where("baseline", **panel.where).set_index("model")
+        found = {name: [row.accuracy, row.fairness, row.aurc] for name, row in models.iterrows()}
+        metrics = results.where("metrics", **panel.where, attribute=None)
+        for method, title in method_titles(results, legend, panel).items():
+            found[title] = [
+                select(metrics, debiasing=method, metric=metric, score=score)["value"].mean()
+                for metric, score in (("accuracy", None), ("fairness", None), ("aurc", "sr"))
+            ]
+        table.rows += [
+            [panel.eval_split, name, number(accuracy), number(fairness), number(100 * area, 2)]
+            for name, (accuracy, fairness, area) in found.items()
+        ]
+    return table
 
 
 def findings(results: Results, legend: Legend, panels: list[Panel]) -> Table:

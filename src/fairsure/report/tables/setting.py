@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 
+from fairsure.data.census import with_titles
 from fairsure.records import to_json
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, Panel
@@ -78,7 +79,7 @@ def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
-    cells = results.where("cells", **panel.where)
+    cells = with_titles(results.where("cells", **panel.where).fillna({"attribute": ""}))
     caption = (
         f"{legend.setups[panel.scope.setup]}, {panel.eval_split} splits. Percent of "
         "each split's rows."
@@ -88,9 +89,10 @@ def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table
     table = Table(caption, ["Split", "Group", *classes, "Total"], [], stubs=2, warnings=notes)
     for split, part in cells.groupby("split", sort=False):
         table.rules |= {len(table.rows)} - {0}
-        sizes = part.pivot(index="group", columns="label", values="rows")[classes]
-        total = sizes.to_numpy().sum()
-        for group, counts in [*sizes.iterrows(), ("Total", sizes.sum())]:
+        sizes = part.pivot_table("rows", "title", "label", "sum", 0, sort=False)[classes]
+        whole = sizes.sum() // part["attribute"].nunique()  # each attribute counts every row
+        total = whole.sum()
+        for group, counts in [*sizes.iterrows(), ("Total", whole)]:
             shares = (number(100 * count / total, 2) for count in [*counts, counts.sum()])
             table.rows.append([f"{split} ({total:,})", group, *shares])
     return table

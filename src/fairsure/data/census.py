@@ -1,0 +1,116 @@
+"""How many rows each cell has, and the warnings that follow from that."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fairsure.data.groups import attributes_of, titles
+from fairsure.data.sheet import NO_NUMBER
+from fairsure.data.splits import EVAL_SPLITS, SPLITS, in_split
+from fairsure.errors import FairsureError, listing
+from fairsure.notes import Note, Tags
+
+SMALL_CLASS = 100
+SMALL_CELL = 20
+
+
+def count_cells(rows: pd.DataFrame) -> pd.DataFrame:
+    """The size of every cell, empty ones too, in every split. An empty group is the unknown one."""
+    counts = []
+    for eval_split in EVAL_SPLITS:
+        for split in SPLITS:
+            if not (chosen := in_split(rows, split, eval_split)).any():
+                continue
+            for attribute in attributes_of(rows[chosen]):
+                labels, groups = np.indices(attribute.cells.sizes.shape).reshape(2, -1)
+                cells = {
+                    "attribute": attribute.name,
+                    "label": rows["label"].cat.categories[labels],
+                    "group": pd.array([*attribute.groups, None], "str")[groups],
+                    "rows": attribute.cells.sizes.ravel(),
+                    "counted": attribute.counted[groups],
+                }
+                counts.append(pd.DataFrame(cells).assign(eval_split=eval_split, split=split))
+    found = pd.concat(counts, ignore_index=True)
+    return found[found["group"].notna() | (found["rows"] > 0)].reset_index(drop=True)
+
+
+def with_titles(frame: pd.DataFrame) -> pd.DataFrame:
+    """With a column `title` that tells the groups of several attributes apart."""
+    several = frame["attribute"].nunique() > 1
+    groups = frame["group"].fillna("(unknown)")
+    return frame.assign(title=pd.array(list(titles(frame["attribute"], groups, several)), "str"))
+
+
+def cell_warnings(cells: pd.DataFrame, owner: Tags, minimum: int = 0) -> Iterator[Note]:
+    """Where figures rest on few rows or none."""
+    cells = with_titles(cells)
+    yield from (
+        owner.note("data", text) for text in _unknown(cells[cells["eval_split"] == "imbalanced"])
+    )
+    known = cells.dropna(subset="group")
+    for (eval_split, split), part in known.groupby(["eval_split", "split"], sort=False):
+        if eval_split == "imbalanced" and (text := _tiny(part, split, minimum)):
+            yield owner.note("few_rows", text, split=split)
+        if split == "train" and eval_split == "imbalanced":
+            empty = part[(part["rows"] == 0) & part["counted"]]
+            if len(empty):
+                names = listing(empty["label"] + " / " + empty["title"])
+                text = f"No training rows for {names}; methods use the other cells."
+                yield owner.note("few_rows", text, split=split)
+        if split in ("validation", "test"):
+            texts = _small_cells(part, f"the {eval_split} {split} set", eval_split == "balanced")
+            yield from (owner.note("few_rows", text, eval_split, split) for text in texts)
+
+
+def _unknown(cells: pd.DataFrame) -> Iterator[str]:
+    for name, part in cells.groupby("attribute", sort=False):
+        if count := part.loc[part["group"].isna(), "rows"].sum():
+            yield (
+                f"{count:,} of {part['rows'].sum():,} rows have no value for {name}. They count in "
+                "the overall results, and in none by its groups."
+            )
+        if odd := sorted({g for g in part["group"].dropna() if g.casefold() in NO_NUMBER}):
+            yield f"{listing(odd)} is read as a group of {name}. If it means unknown, empty it."
+
+
+def _tiny(cells: pd.DataFrame, split: str, minimum: int) -> str:
+    sizes = cells[~cells["counted"]].groupby("title", sort=False)["rows"].sum()
+    effect = {
+        "train": "The debiasing methods take them for rows of unknown group",
+        "validation": "They do not count in the fairness by which a model is chosen",
+        "calibration": "The guarantee does not cover them",
+        "test": "They are shown, but set no fairness figure or headline",
+    }[split]
+    if sizes.empty or (split == "train" and cells["attribute"].nunique() > 1):
+        return ""
+    names = listing((f"{title} ({size})" for title, size in sizes.items()), 20)
+    return f"Groups with under {minimum} {split} rows: {names}. {effect}."
+
+
+def _small_cells(cells: pd.DataFrame, where: str, balanced: bool) -> Iterator[str]:
+    counted = cells[cells["counted"]]
+    names = counted["label"] + " / " + counted["title"]
+    if (empty := counted["rows"] == 0).any():
+        yield f"Fairness on {where} leaves out the empty cells {listing(names[empty])}."
+    if (small := counted["rows"].between(1, SMALL_CELL - 1)).any():
+        sized = names + " (" + counted["rows"].astype(str) + ")"
+        yield f"Fairness on {where} rests on a handful of rows: {listing(sized[small])}."
+    classes = cells.groupby(["label", "attribute"])["rows"].sum().groupby("label").max()
+    if balanced and len(few := classes[classes < SMALL_CLASS]):
+        shown = listing(f"{label} ({size})" for label, size in few.items())
+        yield f"Balancing leaves under {SMALL_CLASS} rows in {where} of {shown}."
+
+
+def require_comparable(cells: pd.DataFrame, splits: tuple[str, ...]) -> None:
+    """Fairness compares groups within a class, so some class needs two in each split."""
+    natural = cells[(cells["eval_split"] == "imbalanced") & (cells["rows"] > 0)]
+    for split in splits:
+        part = natural[natural["split"] == split]
+        if not part.dropna(subset="group").duplicated(["attribute", "label"]).any():
+            size = part["rows"].sum() // cells["attribute"].nunique()
+            raise FairsureError(
+                f"No class has rows of two groups among the {size:,} {split} rows, "
+                "so fairness cannot be measured."
+            )

@@ -1,0 +1,132 @@
+"""Groups as they come: by several attributes, unknown for some rows, and some of them tiny.
+
+A frame of rows has a column `group:<attribute>` for each attribute, empty where the group is
+unknown, and `group`, the joint group that training and balancing go by. With a least size, each
+has a twin, `tiny:<attribute>` and `tiny`, that marks the groups with too few rows in their split.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairsure.cells import Attribute, Cells
+from fairsure.data.formats import fold
+from fairsure.data.sheet import Sheet
+from fairsure.errors import FairsureError
+
+GROUP, TINY = "group:", "tiny:"
+CROSS = " × "
+MIN_GROUP = 30
+RARE_SHARE, RARE = 0.01, "rarer combinations"
+MAX_ATTRIBUTES = 50
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+@dataclass(frozen=True)
+class GroupColumns:
+    crossed: Sequence[str] = ()
+    by: Sequence[str] = ()
+    identities: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        names = [fold(name) for name in self.attributes]
+        if repeated := [name for name in self.attributes if names.count(fold(name)) > 1]:
+            raise FairsureError(f"The attribute {repeated[0]!r} is given twice.")
+        if not 0 < len(names) <= MAX_ATTRIBUTES:
+            raise FairsureError(
+                f"Give 1 to {MAX_ATTRIBUTES} attributes, as group, by or identities."
+            )
+
+    @property
+    def attributes(self) -> list[str]:
+        return [CROSS.join(self.crossed)] * bool(self.crossed) + [*self.by, *self.identities]
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.crossed, *self.by, *self.identities]
+
+    def read(self, sheet: Sheet) -> dict[str, pd.Categorical]:
+        """A column `group:<attribute>` for each attribute."""
+        found = [_crossed(sheet, self.crossed)] if self.crossed else []
+        found += [sheet.names(name, optional=True) for name in self.by]
+        found += [_membership(sheet, name) for name in self.identities]
+        return {GROUP + name: groups for name, groups in zip(self.attributes, found, strict=True)}
+
+
+def _crossed(sheet: Sheet, columns: Sequence[str]) -> pd.Categorical:
+    """Unknown where any of the columns is."""
+    first, *others = (pd.Series(sheet.names(name, optional=True)).astype("str") for name in columns)
+    return pd.Categorical(first.str.cat([*others], sep=CROSS) if others else first)
+
+
+def _membership(sheet: Sheet, name: str) -> pd.Categorical:
+    numbers, not_numbers = sheet.parse_numbers(name)
+    words = sheet.strings(name).to_pandas().str.casefold().map(TRUTH).to_numpy(float)
+    shares = np.where(not_numbers, words, numbers)
+    bad = (not_numbers & np.isnan(words)) | (shares < 0) | (shares > 1)
+    remedy = "Use 0 or 1, true or false, or a share from 0 to 1; for a column of names, --by."
+    sheet.refuse(name, bad, "no membership", remedy)
+    names = pd.Series(np.where(shares >= 0.5, name, f"not {name}"))
+    return pd.Categorical(names.mask(np.isnan(shares)))
+
+
+def attribute_columns(rows: pd.DataFrame) -> list[str]:
+    return [column for column in rows if column.startswith(GROUP)]
+
+
+def grouping_columns(rows: pd.DataFrame) -> list[str]:
+    """All that this module adds to a frame."""
+    return [c for c in rows if c in ("group", "tiny") or c.startswith((GROUP, TINY))]
+
+
+def joint_groups(rows: pd.DataFrame, minimum: int) -> pd.Categorical:
+    """The one attribute, or the combinations of several, of which the rare ones share a group."""
+    first, *others = (rows[column] for column in attribute_columns(rows))
+    if not others:
+        return pd.Categorical(first)
+    first, *others = (column.astype("str").fillna("?") for column in (first, *others))
+    joint = first.str.cat([*others], sep=CROSS).where(
+        rows[attribute_columns(rows)].notna().any(axis=1)
+    )
+    training = joint[rows["split"].isin(["train", "all"])]
+    sizes = (training if len(training) else joint).value_counts()
+    common = sizes.index[sizes >= max(minimum, RARE_SHARE * sizes.sum())]
+    return pd.Categorical(joint.where(joint.isin(common) | joint.isna(), RARE))
+
+
+def mark_tiny(rows: pd.DataFrame, minimum: int) -> pd.DataFrame:
+    def tiny(column: str) -> pd.Series:
+        return rows.groupby(["split", column], observed=True)[column].transform("size") < minimum
+
+    columns = ["group", *attribute_columns(rows)] if minimum else []
+    return rows.assign(**{_twin(column): tiny(column) for column in columns})
+
+
+def _twin(column: str) -> str:
+    return "tiny" + column.removeprefix("group")
+
+
+def attribute_of(rows: pd.DataFrame, column: str = "group") -> Attribute:
+    """Of the rows of one split."""
+    labels, groups = rows["label"].cat, rows[column].cat
+    unknown, codes = len(groups.categories), groups.codes.to_numpy(np.int64)
+    codes = np.where(codes < 0, unknown, codes)
+    counted = np.ones(unknown + 1, bool)
+    if _twin(column) in rows:
+        counted = np.isin(np.arange(unknown + 1), codes[~rows[_twin(column)].to_numpy()])
+    counted[unknown] = False
+    cells = Cells(labels.codes.to_numpy(np.int64), codes, len(labels.categories), unknown + 1)
+    return Attribute(column.removeprefix(GROUP), list(groups.categories), cells, counted)
+
+
+def attributes_of(rows: pd.DataFrame) -> list[Attribute]:
+    return [attribute_of(rows, column) for column in attribute_columns(rows) or ["group"]]
+
+
+def titles(attributes: Sequence[str], groups: Sequence[str], several: bool) -> Iterator[str]:
+    """What to call groups: by their attribute too, where there are several and it is not plain."""
+    for attribute, group in zip(attributes, groups, strict=True):
+        plain = not several or group in (attribute, f"not {attribute}")
+        yield group if plain else f"{attribute}: {group}"

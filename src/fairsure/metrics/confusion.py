@@ -1,0 +1,82 @@
+"""Each class against the rest, within each group: counts, rates with exact intervals, and tests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv
+
+from fairsure.cells import Cells, ratio
+from fairsure.metrics.gaps import predicted
+
+
+@dataclass(frozen=True)
+class Share:
+    """So many `hits` out of so many `rows`; both may be arrays."""
+
+    hits: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def percent(self) -> np.ndarray:
+        return 100 * ratio(self.hits, self.rows)
+
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """Clopper and Pearson's, at 95%, in percent. NaN with no rows."""
+        hits, misses = self.hits, self.rows - self.hits
+        low = np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, 0.025), 0)
+        high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1), 0.975), 1)
+        return np.where(self.rows > 0, 100 * low, np.nan), np.where(
+            self.rows > 0, 100 * high, np.nan
+        )
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Counts, as classes × groups."""
+
+    true_positives: np.ndarray
+    false_negatives: np.ndarray
+    false_positives: np.ndarray
+    true_negatives: np.ndarray
+
+    @classmethod
+    def of(cls, cells: Cells, predictions: np.ndarray) -> "Confusion":
+        hits = cells[predictions == cells.labels].sizes
+        false_alarms = predicted(cells, predictions) - hits
+        others = cells.sizes.sum(axis=0) - cells.sizes
+        return cls(hits, cells.sizes - hits, false_alarms, others - false_alarms)
+
+    def rates(self) -> dict[str, Share]:
+        positives = self.true_positives + self.false_negatives
+        negatives = self.false_positives + self.true_negatives
+        selected = self.true_positives + self.false_positives
+        return {
+            "tpr": Share(self.true_positives, positives),
+            "fpr": Share(self.false_positives, negatives),
+            "precision": Share(self.true_positives, selected),
+            "selection_rate": Share(selected, positives + negatives),
+        }
+
+
+def chance_of_gaps(rates: list[Share]) -> list[np.ndarray]:
+    """By attribute, class and group, the p-value of "this cell is like the rest of its class".
+
+    Fisher's exact test, with Holm's correction over all the cells. NaN where there is no rest.
+    """
+    from scipy.stats import hypergeom
+
+    raw, tests = [], []
+    for share in rates:
+        hits, rows = (counts.sum(axis=1, keepdims=True) for counts in (share.hits, share.rows))
+        law = (np.maximum(rows, 1), hits, share.rows)
+        tail = np.minimum(hypergeom.cdf(share.hits, *law), hypergeom.sf(share.hits - 1, *law))
+        tested = (share.rows > 0) & (share.rows < rows)
+        raw.append(np.where(tested, np.minimum(2 * tail, 1), np.nan))
+        # The two cells of a class with two groups are one test.
+        for row in raw[-1]:
+            found = row[~np.isnan(row)]
+            tests += [found.min()] if len(found) == 2 else list(found)
+    ordered = np.sort(tests)
+    adjusted = np.minimum(np.maximum.accumulate(ordered * np.arange(len(tests), 0, -1)), 1)
+    places = (np.searchsorted(ordered, p * (1 - 1e-9)) for p in raw)  # NaN goes last
+    return [np.append(adjusted, np.nan)[place] for place in places]
