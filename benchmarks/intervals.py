@@ -81,7 +81,7 @@ def coverage(case: Case, trials: int, draws: int = 400) -> dict[str, float]:
 
 
 def false_winners(case: Case, trials: int, models: int = 7) -> float:
-    """The percent of trials in which one of several equal models is called fairer than the first."""
+    """The percent of trials in which one of some equal models is called fairer than the first."""
     rng, rates, found = np.random.default_rng(0), np.array(case.rates), 0
     for _ in range(trials):
         cells, *_ = _draw(case, np.sum(case.rows), rng)
@@ -105,6 +105,4 @@ if __name__ == "__main__":
     table = pd.DataFrame({name: coverage(case, trials) for name, case in CASES.items()}).T
     print(f"Generated data. Percent of {trials:,} trials:\n{table.round(1).to_string()}")
     wrongly = false_winners(CASES["2 × 2, as Bios"], trials // 5)
-    print(
-        f"Among seven equal models one is called fairer in {wrongly:.1f}% of {trials // 5} trials."
-    )
+    print(f"Of seven equal models one is called fairer in {wrongly:.1f}% of {trials // 5} trials.")
