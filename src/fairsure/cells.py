@@ -57,16 +57,20 @@ class Attribute:
     groups: list[str]
     cells: Cells
     counted: np.ndarray  # by code: the groups that are known and not tiny
+    compared: np.ndarray  # classes × groups: the cells of those groups that are not tiny either
 
     @classmethod
     def whole(cls, cells: Cells) -> "Attribute":
         """Of rows whose groups are all known and all count."""
         padded = Cells(cells.labels, cells.groups, cells.n_classes, cells.n_groups + 1)
         codes = np.arange(padded.n_groups)
-        return cls("group", list(map(str, codes[:-1])), padded, codes < cells.n_groups)
+        known = codes < cells.n_groups
+        return cls(
+            "group", list(map(str, codes[:-1])), padded, known, np.tile(known, (cells.n_classes, 1))
+        )
 
     def __getitem__(self, rows: np.ndarray) -> "Attribute":
-        return Attribute(self.name, self.groups, self.cells[rows], self.counted)
+        return Attribute(self.name, self.groups, self.cells[rows], self.counted, self.compared)
 
     @property
     def present(self) -> np.ndarray:
@@ -87,8 +91,12 @@ class Attribute:
         return self.cells[self.counted_rows].without_absent_groups()
 
     def rates(self, hits: np.ndarray) -> np.ndarray:
-        """The share of hits in each cell, as classes × counted groups; NaN with no rows."""
-        return ratio(self.cells.totals(hits), self.cells.sizes)[:, self.counted]
+        """The share of hits in each cell, as classes × groups. NaN where it is not compared."""
+        return ratio(self.cells.totals(hits), self.compared_sizes)
+
+    @property
+    def compared_sizes(self) -> np.ndarray:
+        return self.cells.sizes * self.compared
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

@@ -124,6 +124,41 @@ def test_two_wrong_rows_set_no_headline_figure_or_balanced_split(tmp_path):
     assert select(counted, metric="tpr_gap")["value"].item() > 80
 
 
+def test_a_cell_of_one_row_sets_no_gap_or_balanced_split(tmp_path):
+    plain = predictions()
+    third = plain.query("label == 'no'")[:40].assign(group="c")
+    stray = third[:1].assign(label="yes", logit_no=9.0)
+    (before, was, _), (after, now, _) = (
+        audited(tmp_path, pd.concat([plain, third, *more])) for more in ([], [stray])
+    )
+    assert (
+        select(now, metric="tpr_gap")["value"].item()
+        == select(was, metric="tpr_gap")["value"].item()
+    )
+    sizes = [r.where("cells", eval_split="balanced")["rows"].sum() for r in (before, after)]
+    assert sizes[1] == sizes[0] + 1 and any("tiny cells yes / c (1)" in n.text for n in after.notes)
+
+
+def test_pooled_tiny_groups_do_not_cut_the_balanced_split(tmp_path):
+    frame = predictions(1200).assign(race=["large"] * 1164 + ["p", "q", "r"] * 12)
+    results, *_ = audited(tmp_path, frame, by=["group", "race"])
+    assert results.where("cells", eval_split="balanced", attribute="group")["rows"].sum() > 1000
+
+
+def test_an_identity_that_nobody_has_is_only_tiny(tmp_path):
+    results, *_ = audited(tmp_path, untidy().assign(nobody=0.2), identities=["member", "nobody"])
+    assert any("nobody (0)" in note.text for note in results.notes)
+
+
+def test_a_model_near_chance_is_named_and_never_the_fairest(tmp_path):
+    plain = predictions().assign(model="standard")
+    noise = np.random.default_rng(0).normal(size=len(plain))
+    said = audited(
+        tmp_path, pd.concat([plain, plain.assign(model="coin", logit_no=0, logit_yes=noise)])
+    )[2]
+    assert said.startswith("The model is standard") and "any model looks fair: coin" in said
+
+
 def test_with_no_two_groups_large_enough_the_report_says_so(tmp_path):
     predictions(60).assign(split=np.resize(["dev", "test", "test"], 60)).to_csv(
         tmp_path / "few.csv"

@@ -1,6 +1,7 @@
 """Whole studies on untidy groups and on few rows."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ def value(out, metric, **where):
 
 def test_a_method_never_sees_a_row_of_unknown_group_but_the_network_does():
     labels, groups = np.arange(120) % 2, np.arange(120) // 40
-    train = Attribute("a", ["x", "y"], Cells(labels, groups, 2, 3), np.array([True, True, False]))
+    train = replace(Attribute.whole(Cells(labels, groups, 2, 2)), cells=Cells(labels, groups, 2, 3))
     seen, fed = [], []
 
     class Spy(Method):

@@ -30,6 +30,7 @@ def count_cells(rows: pd.DataFrame) -> pd.DataFrame:
                     "group": pd.array([*attribute.groups, None], "str")[groups],
                     "rows": attribute.cells.sizes.ravel(),
                     "counted": attribute.counted[groups],
+                    "compared": attribute.compared_sizes.ravel() > 0,
                 }
                 counts.append(pd.DataFrame(cells).assign(eval_split=eval_split, split=split))
     found = pd.concat(counts, ignore_index=True)
@@ -92,10 +93,12 @@ def _tiny(cells: pd.DataFrame, split: str, minimum: int) -> str:
 def _small_cells(cells: pd.DataFrame, where: str, balanced: bool) -> Iterator[str]:
     counted = cells[cells["counted"]]
     names = counted["label"] + " / " + counted["title"]
-    if (empty := counted["rows"] == 0).any():
+    sized, empty = names + " (" + counted["rows"].astype(str) + ")", counted["rows"] == 0
+    if empty.any():
         yield f"Fairness on {where} leaves out the empty cells {listing(names[empty])}."
-    if (small := counted["rows"].between(1, SMALL_CELL - 1)).any():
-        sized = names + " (" + counted["rows"].astype(str) + ")"
+    if (tiny := ~counted["compared"] & ~empty).any():
+        yield f"Fairness on {where} leaves out the tiny cells {listing(sized[tiny])}."
+    if (small := counted["compared"] & (counted["rows"] < SMALL_CELL)).any():
         yield f"Fairness on {where} rests on a handful of rows: {listing(sized[small])}."
     classes = cells.groupby(["label", "attribute"])["rows"].sum().groupby("label").max()
     if balanced and len(few := classes[classes < SMALL_CLASS]):

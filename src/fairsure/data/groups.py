@@ -2,7 +2,8 @@
 
 A frame of rows has a column `group:<attribute>` for each attribute, empty where the group is
 unknown, and `group`, the joint group that training and balancing go by. With a least size, each
-has a twin, `tiny:<attribute>` and `tiny`, that marks the groups with too few rows in their split.
+has a twin, `tiny:<attribute>` and `tiny`, that says "group" or "cell" where the row's has too few
+rows in its split.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from fairsure.errors import FairsureError
 
 GROUP, TINY = "group:", "tiny:"
 CROSS = " × "
-MIN_GROUP = 30
+MIN_GROUP, MIN_CELL = 30, 5
 RARE_SHARE, RARE = 0.01, "rarer combinations"
 MAX_ATTRIBUTES = 50
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -69,7 +70,7 @@ def _membership(sheet: Sheet, name: str) -> pd.Categorical:
     remedy = "Use 0 or 1, true or false, or a share from 0 to 1; for a column of names, --by."
     sheet.refuse(name, bad, "no membership", remedy)
     names = pd.Series(np.where(shares >= 0.5, name, f"not {name}"))
-    return pd.Categorical(names.mask(np.isnan(shares)))
+    return pd.Categorical(names.mask(np.isnan(shares)), sorted([name, f"not {name}"]))
 
 
 def attribute_columns(rows: pd.DataFrame) -> list[str]:
@@ -97,8 +98,16 @@ def joint_groups(rows: pd.DataFrame, minimum: int) -> pd.Categorical:
 
 
 def mark_tiny(rows: pd.DataFrame, minimum: int) -> pd.DataFrame:
-    def tiny(column: str) -> pd.Series:
-        return rows.groupby(["split", column], observed=True)[column].transform("size") < minimum
+    def tiny(column: str) -> pd.Categorical:
+        group, cell = (
+            rows.groupby(["split", column, *more], observed=True)[column].transform("size")
+            for more in ([], ["label"])
+        )
+        # Rare combinations share a group for training, but are no group to balance the others to.
+        few = (cell < min(minimum, MIN_CELL)) | ((rows[column] == RARE) & (column == "group"))
+        return pd.Categorical(
+            np.select([group < minimum, few], ["group", "cell"], ""), ["", "cell", "group"]
+        )
 
     columns = ["group", *attribute_columns(rows)] if minimum else []
     return rows.assign(**{_twin(column): tiny(column) for column in columns})
@@ -113,12 +122,13 @@ def attribute_of(rows: pd.DataFrame, column: str = "group") -> Attribute:
     labels, groups = rows["label"].cat, rows[column].cat
     unknown, codes = len(groups.categories), groups.codes.to_numpy(np.int64)
     codes = np.where(codes < 0, unknown, codes)
-    counted = np.ones(unknown + 1, bool)
-    if _twin(column) in rows:
-        counted = np.isin(np.arange(unknown + 1), codes[~rows[_twin(column)].to_numpy()])
-    counted[unknown] = False
     cells = Cells(labels.codes.to_numpy(np.int64), codes, len(labels.categories), unknown + 1)
-    return Attribute(column.removeprefix(GROUP), list(groups.categories), cells, counted)
+    counted, compared = np.ones(unknown + 1, bool), np.ones(cells.sizes.shape, bool)
+    if (tiny := rows.get(_twin(column))) is not None:
+        counted = cells[(tiny != "group").to_numpy()].sizes.sum(axis=0) > 0
+        compared = cells[(tiny == "").to_numpy()].sizes > 0
+    counted[unknown] = compared[:, unknown] = False
+    return Attribute(column.removeprefix(GROUP), list(groups.categories), cells, counted, compared)
 
 
 def attributes_of(rows: pd.DataFrame) -> list[Attribute]:

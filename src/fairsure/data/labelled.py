@@ -94,8 +94,9 @@ def read_labelled(
     rows = pd.concat(parts, ignore_index=True)
     named = ["label", *attribute_columns(rows)]
     if len(sheets) > 1:  # each file may be consistent in itself and differ from the others
+        typed = [name for name in named if name.removeprefix(GROUP) not in columns.identities]
         together = Sheet(listing(map(str, files.values())), pa.table(rows), _lines(located))
-        rows = rows.assign(**{name: together.names(name, optional=True) for name in named})
+        rows = rows.assign(**{name: together.names(name, optional=True) for name in typed})
     rows = rows.astype(dict.fromkeys(named, "category"))
     check_sizes(rows, columns.label)
     rows["group"] = joint_groups(rows, min_group)

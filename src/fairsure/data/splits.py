@@ -57,7 +57,7 @@ def _balanced(rows: pd.DataFrame, seed: int | None) -> np.ndarray:
     """Mark, in each class of the validation and test sets, equally many rows of each group.
 
     With no seed they are the first rows; a user's file may be sorted, so there they are drawn.
-    A tiny group gives up to as many rows as the others, and the unknown one none.
+    A tiny group or cell gives up to as many rows as the others, and the unknown one none.
     """
     keep = np.zeros(len(rows), bool)
     for number, name in enumerate(("validation", "test")):
@@ -66,7 +66,7 @@ def _balanced(rows: pd.DataFrame, seed: int | None) -> np.ndarray:
             pool = np.random.default_rng([seed, number]).permutation(pool)
         joint = attribute_of(rows.iloc[pool])
         for (label, group), members in joint.cells.members().items():
-            sizes = joint.cells.sizes[label, joint.counted]
+            sizes = joint.compared_sizes[label]
             if not sizes.any():  # nothing to balance the class by
                 keep[pool[members]] = True
             elif group < len(joint.groups):

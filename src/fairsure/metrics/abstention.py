@@ -34,7 +34,7 @@ def abstention_curve(
             coverages.append(coverage[:, counted])
             risks.append(risk[:, counted])
         # A reviewer corrects every rejected row, so only accepted errors remain.
-        after_review.append((1 - ratio(wrong, sizes))[..., attribute.counted])
+        after_review.append(1 - ratio(wrong, attribute.compared_sizes))
     overall = pd.DataFrame(
         {
             "coverage": COVERAGES,

@@ -94,13 +94,12 @@ def resample(
 def _plausible_rates(
     attribute: Attribute, errors: np.ndarray, counts: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """TPRs, as draws × classes × counted groups. The prior keeps a cell that a draw has missed."""
+    """TPRs, as draws × classes × groups. The prior keeps a cell that a draw has missed."""
     cells = attribute.cells
     outcomes = 2 * cells.index + errors
     tables = np.array([np.bincount(outcomes, drawn, 2 * cells.sizes.size) for drawn in counts])
     tables = (tables + rng.gamma(PRIOR_ROWS, size=tables.shape)).reshape(-1, *cells.sizes.shape, 2)
-    rates = ratio(tables[..., 0], tables.sum(axis=-1) * (cells.sizes > 0))
-    return rates[..., attribute.counted]
+    return ratio(tables[..., 0], tables.sum(axis=-1) * (attribute.compared_sizes > 0))
 
 
 def _disparities(

@@ -20,8 +20,10 @@ def equalised_odds_gap(attribute: Attribute, predictions: np.ndarray) -> float:
         cells.totals(predictions == cells.labels),
         cells.sizes.sum(axis=0) - cells.sizes,
     )
-    rates = [ratio(hits, cells.sizes), ratio(predicted(cells, predictions) - hits, negatives)]
-    return float(100 * largest_gap(np.vstack(rates)[:, attribute.counted]))
+    false_rates = ratio(predicted(cells, predictions) - hits, negatives * attribute.counted)
+    return float(
+        100 * largest_gap(np.vstack([attribute.rates(predictions == cells.labels), false_rates]))
+    )
 
 
 def predicted(cells: Cells, predictions: np.ndarray) -> np.ndarray:

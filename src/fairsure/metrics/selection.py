@@ -9,7 +9,7 @@ from fairsure.cells import Attribute, ratio
 from fairsure.metrics.parity import unfairness, worst
 
 COLLAPSE_SHARE = 0.05
-MIN_SKILL = 0.75
+MIN_SKILL = 0.6
 
 
 @dataclass(frozen=True)

@@ -181,6 +181,7 @@ def _scope(plan: SetupPlan) -> Scope:
         sweep=setup.sweep,
         recommend=setup.recommend,
         baseline=setup.baseline,
+        min_skill=setup.training.min_skill,
         coverages=setup.coverages,
         settings=settings,
         grids={method: given.grid(method) for method in setup.methods},

@@ -6,7 +6,7 @@ import pandas as pd
 
 from fairsure.decision.record import Decision, decision_of
 from fairsure.errors import listing
-from fairsure.metrics.selection import MIN_SKILL, skilled
+from fairsure.metrics.selection import skilled
 from fairsure.report.cells import shown_models
 from fairsure.report.explain import explain, who_pays
 from fairsure.report.harm import harm
@@ -69,13 +69,18 @@ class Comparison:
         )
         if skills.empty:
             return ["There is no sound result to report.", "See the warnings."]
-        standard = standard_of(list(skills.index), "")
-        rivals = skills.index[skilled(skills.to_numpy(), MIN_SKILL)].drop(standard, errors="ignore")
+        trained = skills.index[skilled(skills.to_numpy(), self.panels[0].scope.min_skill)]
+        weak = listing(self.legend.method(method) for method in skills.index.difference(trained))
+        left_out = f"Left out as too near chance, where any model looks fair: {weak}."
+        return self._among(standard_of(list(skills.index), ""), trained) + [left_out] * bool(weak)
+
+    def _among(self, standard: str, trained: pd.Index) -> list[str]:
+        rivals = trained.drop(standard, errors="ignore")
         fairest_first = self.means(self.measure).sort_values(ascending=self.measure == "tpr_gap")
         others = [method for method in fairest_first.dropna().index if method in rivals]
         if standard and others:
             return self._contrast(standard, others[0], others[1:])
-        best = next(iter(others), standard or self.means("accuracy")[skills.index].idxmax())
+        best = next(iter(others), standard or self.means("accuracy")[trained].idxmax())
         name, accuracy = self.legend.method(best), number(self.means("accuracy")[best])
         if pd.isna(value := fairest_first[best]):
             return [f"{name} gets {accuracy}% of the test rows right."]
@@ -134,7 +139,11 @@ class Comparison:
             sentences.append(
                 f"Fairer than Standard with no measurable loss of reliability: {listing(free)}."
             )
-        words = {"worse": "less reliable than", "better": "more reliable than", "tie": "tied with"}
+        words = {
+            "worse": "less reliable than",
+            "better": "more reliable than",
+            "tie": "about as reliable as",
+        }
         for other in self.panels[1:]:
             if (found := self.against_standard(best, "rc_auc", other)) in words:
                 sentences.append(

@@ -75,4 +75,5 @@ def gap_verdicts(wide: pd.DataFrame) -> pd.Series:
     verdicts = lower.map({True: "lower", False: "higher"}).where(
         p_values <= LEVEL, "could be chance"
     )
-    return verdicts.where(p_values.notna(), "").where(wide["counted"] == 1, "too few rows")
+    too_few = (wide["counted"] == 0) | (wide["compared"] == 0)
+    return verdicts.where(p_values.notna(), "").mask(too_few, "too few rows")

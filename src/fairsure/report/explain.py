@@ -18,8 +18,8 @@ def _recommendation(decision: Decision, legend: Legend) -> list[str]:
     if decision.target_risk is None:
         return [
             f"The choice on validation rows is {choice}.",
-            "It has the best balance of accuracy and fairness there, and that score ranks its "
-            "errors best in the worst-served group.",
+            "It has the best balance there of accuracy and, where that can be measured, fairness. "
+            "That score ranks its errors best in the worst-served group.",
             "No target was set, so there is no threshold for abstaining; --target-risk "
             "0.05 asks for one.",
         ]

@@ -13,7 +13,7 @@ def harm(model: Shown) -> list[str]:
     by_class = wide[wide["label"] != ""].dropna(subset="tpr")
     whole, cells = by_class[by_class["group"] == ""], by_class[by_class["group"] != ""]
     missed = whole.loc[whole["tpr"].idxmin()]
-    sentences = _largest_gap(cells[cells["counted"] == 1], model.name)
+    sentences = _largest_gap(cells[cells["compared"] == 1], model.name)
     sentences.append(
         f"Over all groups it misses {number(100 - missed['tpr'])}% of the {missed['rows']:,.0f} "
         f"rows of “{missed['label']}”, the class that it misses most."
@@ -36,13 +36,13 @@ def _largest_gap(cells: pd.DataFrame, model: str) -> list[str]:
         "tpr"
     )
     worst, best = widest.iloc[0], widest.iloc[-1]
-    real = worst["verdict"] == "lower" or best["verdict"] == "higher"
+    real = worst["verdict"] == "lower"
     sentences = [
         f"The largest gap of {model} is {number(best['tpr'] - worst['tpr'])} points, on the class "
         f"“{worst['label']}” in the group “{worst['title']}”.",
         f"It recognises {number(worst['tpr'])}% of those {worst['rows']:,.0f} rows (95% interval "
         f"{number(worst['tpr_low'])} to {number(worst['tpr_high'])}), against "
-        f"{number(best['tpr'])}% in the group “{best['title']}”.",
+        f"{number(best['tpr'])}% of {best['rows']:,.0f} in the group “{best['title']}”.",
         f"Allowing for the number of groups, that {'is more than' if real else 'could be'} chance.",
     ]
     others = cells[(cells["verdict"] == "lower") & (cells.index != worst.name)].sort_values("tpr")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from fairsure.metrics.selection import MIN_SKILL
 from fairsure.registry import Registered
 from fairsure.results.by_cell import suffix
 from fairsure.storage import Json
@@ -80,6 +81,7 @@ class Scope:
     headline: str = "huq"  # the score to show where there is room for one, if the setup has it
     sweep: bool = False
     baseline: bool = False
+    min_skill: float = MIN_SKILL
     coverages: list[float] = field(default_factory=list)
     settings: dict[str, Configured] = field(default_factory=dict)  # by evaluation split
     grids: dict[str, list[Json]] = field(default_factory=dict)  # by method
@@ -171,8 +173,9 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
         "rejection": True,
         "risk_coverage": True,
         "group_abstention": True,
-        "balance": "imbalanced" in scope.eval_splits,
         "ood_difference": scope.ood_scores and scope.compares_with_standard,
         "sweep": scope.sweep,
     }
     yield from (view("figures", draw) for draw, wanted in figures.items() if wanted)
+    if "imbalanced" in scope.eval_splits:
+        yield View(f"{prefix}balance", "figures", "balance", [Panel(scope, "imbalanced")])

@@ -1,7 +1,7 @@
 """What each group and each cell gets, as rows of the long table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ class ByCell:
     def of_all_rows(self) -> pd.DataFrame:
         everything = np.ones(len(self.predictions), bool)
         parts = [part for a in self.attributes for part in self._of(a, everything)]
+        parts += [self._frame(a, "compared", 1 * (a.compared_sizes > 0)) for a in self.attributes]
         parts += [*self._p_values(), *self._whole(everything)]
         return pd.concat(parts, ignore_index=True)
 
@@ -48,8 +49,8 @@ class ByCell:
     @property
     def _everyone(self) -> Attribute:
         labels = self.attributes[0].cells.labels
-        cells = Cells(labels, np.zeros_like(labels), len(self.classes), 2)
-        return Attribute("", [""], cells, np.array([True, False]))
+        cells = Cells(labels, np.zeros_like(labels), len(self.classes), 1)
+        return replace(Attribute.whole(cells), name="")
 
     def _whole(self, keep: np.ndarray) -> Iterator[pd.DataFrame]:
         """The same of all rows. There the TPR is `recall`, so that `tpr` always has a group."""
@@ -59,8 +60,7 @@ class ByCell:
     def _p_values(self) -> Iterator[pd.DataFrame]:
         correct = self.predictions == self.attributes[0].cells.labels
         rates = [
-            Share(a.cells[correct].sizes * a.counted, a.cells.sizes * a.counted)
-            for a in self.attributes
+            Share(a.cells[correct].sizes * a.compared, a.compared_sizes) for a in self.attributes
         ]
         for attribute, p_values in zip(self.attributes, chance_of_gaps(rates), strict=True):
             yield self._frame(attribute, "tpr_p_value", p_values)

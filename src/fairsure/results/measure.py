@@ -140,12 +140,12 @@ def _of_score(
 def _toward_balance(test: pd.DataFrame) -> pd.DataFrame:
     """Accuracy and AURC as the rows' weights go from equal to those that balance each class."""
     joint, errors = attribute_of(test), errors_of(test)
-    cells, sizes = joint.cells, joint.cells.sizes * joint.counted
+    cells, sizes = joint.cells, joint.compared_sizes
     if not sizes.any():
         return pd.DataFrame()
     even = ratio(cells.sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
     by_cell = ratio(even[:, None], sizes)
-    # A class with no counted group cannot be balanced, and stays as it is.
+    # A class with no compared cell cannot be balanced, and stays as it is.
     balanced = np.where(np.isnan(even[:, None]), 1, np.nan_to_num(by_cell))[
         cells.labels, cells.groups
     ]

@@ -61,7 +61,7 @@ def _by_method(
 
 def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """AURC and accuracy between the test set's own skew and balance."""
-    panel = next(panel for panel in panels if panel.eval_split == "imbalanced")
+    panel = panels[0]
     score, titles = panel.scope.main_score, method_titles(results, legend, panel)
     rows = results.where("balance", **panel.where, score=score)
     rows = rows.assign(aurc=100 * rows["aurc"], accuracy=rows["accuracy"].astype(float))

@@ -100,9 +100,9 @@ def _scatter(
     axes.margins(0.12)
     # One huge bar must not flatten the points either.
     (left, right), (bottom, top) = ranges
-    if right > left:
+    if right > left and axes.has_data():
         axes.set_xlim(*np.clip(axes.get_xlim(), 2 * left - right, 2 * right - left))
-    if top > bottom:
+    if top > bottom and axes.has_data():
         axes.set_ylim(*np.clip(axes.get_ylim(), 2 * bottom - top, 2 * top - bottom))
     say_if_empty(axes)
 
