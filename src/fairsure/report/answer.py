@@ -70,9 +70,10 @@ class Comparison:
         if skills.empty:
             return ["There is no sound result to report.", "See the warnings."]
         trained = skills.index[skilled(skills.to_numpy(), self.panels[0].scope.min_skill)]
-        weak = listing(self.legend.method(method) for method in skills.index.difference(trained))
+        standard = standard_of(list(skills.index), "")
+        weak = listing(map(self.legend.method, skills.index.difference([*trained, standard])))
         left_out = f"Left out as too near chance, where any model looks fair: {weak}."
-        return self._among(standard_of(list(skills.index), ""), trained) + [left_out] * bool(weak)
+        return self._among(standard, trained) + [left_out] * bool(weak)
 
     def _among(self, standard: str, trained: pd.Index) -> list[str]:
         rivals = trained.drop(standard, errors="ignore")
