@@ -120,7 +120,7 @@ def test_two_wrong_rows_set_no_headline_figure_or_balanced_split(tmp_path):
     assert sizes[1] == sizes[0] + 2 and "100.0" not in said and "pair (2)" in said
     shown = select(now, metric="error_rate", group="pair")[["value", "low", "high"]].iloc[0]
     assert list(shown) == pytest.approx([100, 100 * 0.025**0.5, 100])
-    counted = audited(tmp_path, pd.concat([plain, pair]), min_group=2)[1]
+    counted = audited(tmp_path, pd.concat([plain, pair]), min_group=1)[1]
     assert select(counted, metric="tpr_gap")["value"].item() > 80
 
 

@@ -133,12 +133,14 @@ def assert_same_model(one, two):
     assert one._about.table_encoder == two._about.table_encoder
 
 
+@pytest.mark.slow
 def test_test_labels_change_no_weight_choice_or_score(leak_free):
     scores, *models = leak_free(lambda rows: shuffled_labels(rows, "test"))
     assert_same_scores(scores, "imbalanced/test", "balanced/test")
     assert_same_model(*models)
 
 
+@pytest.mark.slow
 def test_test_inputs_change_no_weight_choice_or_other_rows_score(leak_free):
     def change(rows):
         test = rows.split == "test"
@@ -149,6 +151,7 @@ def test_test_inputs_change_no_weight_choice_or_other_rows_score(leak_free):
     assert_same_model(*models)
 
 
+@pytest.mark.slow
 def test_calibration_labels_change_nothing_but_the_threshold(leak_free):
     scores, one, two = leak_free(lambda rows: shuffled_labels(rows, "calibration"))
     assert_same_scores(scores, "imbalanced/validation", "imbalanced/calibration", "imbalanced/test")
