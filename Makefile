@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint bench bench-scale bench-intervals schema fingerprints
+.PHONY: demo test test-slow lint bench bench-scale bench-intervals bench-guarantee bench-peers schema fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -30,6 +30,14 @@ bench-scale: $(READY)
 
 bench-intervals: $(READY)
 	$(BIN)/python -m benchmarks.intervals
+
+bench-guarantee: $(READY)
+	$(BIN)/python -m benchmarks.guarantee
+
+# make bench-peers ADULT=adult.parquet
+bench-peers: $(READY)
+	$(BIN)/pip install --quiet --no-deps mapie==1.6.0 oxonfair==0.3
+	$(BIN)/python -m benchmarks.peers "$(ADULT)"
 
 schema: $(READY)
 	$(BIN)/python -c "import json; from fairsure.config.load import json_schema as s; \

@@ -62,8 +62,9 @@ class Workload:
             architecture, weights = convert(self.bert(**bert), "pooler", MAX_TOKENS)
             encoder, width = architecture.with_dropout(dropout).build(weights), architecture.width
         torch.manual_seed(0)
-        network = Network(Head(width, self.classes, dropout), encoder).place(device, fast)
         method = Method.named(self.method)()
+        n_groups = cells.n_groups * bool(method.cell_weights(cells))
+        network = Network(Head(width, self.classes, dropout, n_groups), encoder).place(device, fast)
         method.start(cells, device)
         return Stepper(network, Adam(network, 1e-5), method, inputs, Attribute.whole(cells))
 

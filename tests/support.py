@@ -114,13 +114,13 @@ def metrics_of(folder):
     return pd.read_parquet(Path(folder) / "metrics.parquet")
 
 
-def command(*words, cwd=None, ok=True, env=None, prefix=()):
+def command(*words, cwd=None, ok=True, env=None, prefix=(), status=None):
     full = [*map(str, prefix), sys.executable, "-m", "fairsure", *map(str, words)]
     done = subprocess.run(
         full, cwd=cwd, env=os.environ | (env or {}), text=True, capture_output=True, timeout=1200
     )
     output = done.stdout + done.stderr
-    assert (done.returncode == 0) == ok, output[-6000:]
+    assert done.returncode == status if status else (done.returncode == 0) == ok, output[-6000:]
     return output
 
 

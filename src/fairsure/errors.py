@@ -25,7 +25,7 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
     return f"Unknown {kind} {name!r}.{hint} Valid: {listing(by_folded.values(), 30)}."
 
 
-def listing(names: Iterable[str], most: int = 8) -> str:
-    shown = [name if len(name) <= 80 else f"{name[:80]}…" for name in names]
+def listing(names: Iterable[str], most: int = 8, width: int = 80) -> str:
+    shown = [name if len(name) <= width else f"{name[:width]}…" for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest

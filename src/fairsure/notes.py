@@ -16,6 +16,7 @@ Kind = Literal[
     "search",
     "ensemble",
     "baseline",  # a plain classifier beats the study's models
+    "goals",  # the sizes of the cells rule one out
     "kept_default",
     "unfinished",
     "missing",

@@ -172,7 +172,7 @@ def test_a_guarantee_names_the_groups_that_it_does_not_cover(tmp_path):
     results, _, said = audited(tmp_path, untidy(3000), **SEVERAL, target_risk=0.15)
     decision = decision_of(results, "generated_audit")
     assert (decision.state, decision.not_covered) == ("met", ["region: isles"])
-    assert "too few of them: region: isles" in said
+    assert "it leaves out region: isles" in said
     assert {g.attribute for g in decision.test.by_group} == {"group", "region", "member"}
 
 

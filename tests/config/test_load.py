@@ -45,7 +45,7 @@ def test_a_study_with_its_own_data_inherits_nothing_from_the_demo():
         study.stand_in,
         study.setups["main"].target_risk,
         len(study.setups["main"].methods),
-    ) == (False, None, 8)
+    ) == (False, None, 9)
 
 
 def test_a_users_key_beats_the_same_key_in_a_setup_of_the_base():

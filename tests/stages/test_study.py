@@ -173,7 +173,7 @@ def test_every_method_runs_with_a_tuned_encoder_and_an_empty_cell(tmp_path, enco
     )
     plan, out = run_here(settings)
     accuracy = select(metrics_of(out), metric="accuracy", eval_split="imbalanced")
-    assert len(accuracy) == 10 and accuracy["value"].max() > 70
+    assert len(accuracy) == len(METHODS) and accuracy["value"].max() > 70
     assert "No training rows for yes / a" in (out / "provenance.json").read_text()
     # INLP's logits come from its own last layer, and its hidden states are Standard's.
     standard, inlp = (
@@ -201,6 +201,8 @@ def test_every_method_runs_with_a_tuned_encoder_and_an_empty_cell(tmp_path, enco
         ("table", "leace", "knn"),
         ("frozen", "btj", "deepfool"),
         ("tuned", "standard", "sr"),
+        ("tuned", "joint", "posterior"),
+        ("frozen", "joint", "deepfool"),
     ],
 )
 def test_predict_reproduces_the_cached_decisions_row_by_row(
@@ -233,7 +235,9 @@ def test_predict_reproduces_the_cached_decisions_row_by_row(
     found, uncertainty = model.predict(new), expected[f"uncertainty_{score}"]
     assert model.decision["state"] == "met"
     assert list(found["prediction"]) == list(expected["prediction"])
-    assert list(found["abstain"]) == list(uncertainty > model.decision["threshold"])
+    unfamiliar = (found["reason"] == "unfamiliar").to_numpy()
+    assert list(found["abstain"]) == list((uncertainty > model.decision["threshold"]) | unfamiliar)
+    assert (~found["abstain"]).sum() == model.decision.test.overall.accepted
     np.testing.assert_allclose(found["uncertainty"], uncertainty, rtol=1e-3, atol=1e-3)
     pd.testing.assert_frame_equal(model.predict(new[5:6]), found[5:6], rtol=1e-3, atol=1e-3)
     assert {path.suffix for path in (tmp_path / "moved").rglob("*.*")} == {".json", ".safetensors"}
@@ -354,7 +358,7 @@ def test_the_fairlib_engine_fills_the_same_cache(tmp_path, monkeypatch):
     )
     metrics = metrics_of(out)
     assert np.ptp(select(metrics, metric="accuracy")["value"]) < 4
-    assert list(select(metrics, metric="rc_auc").groupby("setup").size()) == [13, 13]
+    assert list(select(metrics, metric="rc_auc").groupby("setup").size()) == [len(SCORES) - 1] * 2
 
 
 def test_a_file_edited_after_planning_is_not_used(tmp_path, monkeypatch):

@@ -64,10 +64,11 @@ def fingerprints(folder):
     setups["untidy"] = {
         "data": table
         | {"file": str(folder / "untidy.csv"), "by": ["group", "region"], "identities": ["member"]},
-        "methods": ["btj", "adv", "inlp"],
+        "methods": ["btj", "adv", "inlp", "joint"],
         "method_options": {"inlp": {"rounds": 2}},
         "training": {"min_steps": 40},
         "baseline": True,
+        "max_miss": 0.4,
     }
     settings = small_study(
         folder,

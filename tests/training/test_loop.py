@@ -42,7 +42,7 @@ def trainer(method="standard", seed=1, splits=("imbalanced", "balanced"), epochs
     torch.manual_seed(seed)
     recipe = Recipe(32, 1e-2, 0.0, 0.1, epochs, patience, "balanced_dto")
     return Trainer(
-        Network(Head(6, 2, 0.1)),
+        Network(Head(6, 2, 0.1, n_groups=3 * (method == "joint"))),
         Method.named(method)() if isinstance(method, str) else method,
         data,
         recipe,

@@ -87,6 +87,7 @@ def test_the_rules_name_every_input_that_the_planner_gives(tmp_path):
         {
             "data": rows | {"ood": [rows["file"]]},
             "engine": "fairlib",
+            "max_miss": 0.1,
             "search": True,
             "methods": ["btj"],
         },

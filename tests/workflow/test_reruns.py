@@ -321,5 +321,7 @@ def test_run_and_predict_with_both_example_plugins_in_an_awkward_folder(tmp_path
     )
     command("predict", "a {b} $c", "new.csv", "--out", "decisions.csv", *plugins, cwd=tmp_path)
     decisions = pd.read_csv(tmp_path / "decisions.csv")
-    assert list(decisions)[-3:] == ["prediction", "uncertainty", "abstain"] and len(decisions) == 7
+    assert (
+        list(decisions)[-6:-3] == ["prediction", "uncertainty", "abstain"] and len(decisions) == 7
+    )
     assert decisions["abstain"].dtype == bool and set(decisions["note"]) == {"'=1+1"}

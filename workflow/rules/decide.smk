@@ -1,10 +1,32 @@
+VET = Stage(study, "vet")
+
+
+rule vet:
+    """Says, ahead of training, which goals the sizes of the cells already rule out."""
+    input:
+        prepare=VET.input("prepare"),
+    output:
+        directory("{out}cache/vet/{job}"),
+    log:
+        "{out}logs/vet/{job}.log",
+    priority: 10
+    localrule: True
+    conda:
+        own_environment
+    params:
+        command=VET.command,
+    shell:
+        RUN
+
+
 RECOMMEND = Stage(study, "recommend")
 
 
 rule recommend:
-    """The method, seed, score and threshold to deploy."""
+    """The policy to deploy: a model, class offsets, a score, a threshold and a gate."""
     input:
         score=RECOMMEND.input("score"),
+        predict=RECOMMEND.input("predict"),
         prepare=RECOMMEND.input("prepare"),
     output:
         directory("{out}cache/recommend/{job}"),

@@ -5,3 +5,5 @@ data:
   source: bios
   ood_sources: [imdb, 20newsgroups, trec, sst2, wmt16]
   sample: 0.2
+methods: [standard, bteo, adv, dadv, fairbatch, gddiff, btj, inlp]
+scores: [sr, smp, pv, bald, md, ddu, deepfool, huq]

@@ -1,6 +1,8 @@
 # Kuzmin et al. (2023), with the published hyperparameters and seeds.
 name: paper
 seeds: [42, 77, 142, 9876, 809765]
+methods: [standard, bteo, adv, dadv, fairbatch, gddiff, btj, inlp]
+scores: [sr, smp, pv, bald, md, ddu, deepfool, huq]
 ood_scores: [ddu, md, sr]
 search: false # true finds the hyperparameters below by the two-step grid search
 extra_metrics: false

@@ -9,9 +9,12 @@ from fairsure.audit.scoring import obstacle, possible_scores, predictor_of, sing
 from fairsure.audit.settings import Audit
 from fairsure.audit.splits import assign_splits, same_rows
 from fairsure.data import census, splits
-from fairsure.decision.choose import Entrant, recommend
+from fairsure.decision.candidates import Entrant, can_shift
+from fairsure.decision.choose import recommend
 from fairsure.decision.record import decision_frame
+from fairsure.decision.search import Search
 from fairsure.errors import listing
+from fairsure.metrics.selection import MIN_SKILL
 from fairsure.notes import Note, Tags
 from fairsure.report.views import ENSEMBLE, Scope
 from fairsure.results import analysis
@@ -26,7 +29,9 @@ class Auditor:
     def __init__(self, models: list[Predictions], audit: Audit) -> None:
         self.audit, self.setup, self.tags = audit, audit.setup, Tags(setup=audit.setup)
         self.measures = Measures(True, DRAWS, tuple(dict.fromkeys(audit.coverages)))
-        self.models, held_out = assign_splits(models, bool(audit.target_risk), audit.min_group)
+        self.models, held_out = assign_splits(models, bool(audit.goals), audit.min_group)
+        for model in models:
+            audit.goals.check_classes(model.rows["label"].cat.categories)
         names = sorted({m.model for m in models}, key=lambda n: (n.casefold() != "standard", n))
         self.seeds = {name: [m for m in self.models if m.model == name] for name in names}
         self.ensembles = {n: ms for n, ms in self.seeds.items() if len(ms) > 1 and same_rows(ms)}
@@ -68,7 +73,7 @@ class Auditor:
                 )
                 self.notes += _stray_classes(model, scored)
                 if chooses and model.has("validation"):
-                    entrants.append(Entrant(model.model, model.seed, scored.splits.__getitem__))
+                    entrants.append(_entrant(predictor, scored))
             for models in self.ensembles.values():
                 pooled = analysis.ensemble_of(
                     [predictor_of(m, self.setup, eval_split) for m in models]
@@ -93,7 +98,7 @@ class Auditor:
     def _recommend(self, entrants: list[Entrant]) -> None:
         if absent := [n for n in self.seeds if all(e.debiasing != n for e in entrants)]:
             text = f"No recommendation considers {listing(absent)}: that needs validation rows"
-            self.notes.append(self.tags.note("left_out", f"{text}, or --target-risk."))
+            self.notes.append(self.tags.note("left_out", f"{text}, or a goal."))
         if not entrants:
             return
         # A fitted score lives only in this process, so nobody could apply a threshold on it.
@@ -101,7 +106,9 @@ class Auditor:
         fitted = {name for name, score in single_scores().items() if score.fits_on} - given
         usable = [name for name in self.scope().scores if name not in fitted]
         size = int((self.models[0].rows["split"] == "calibration").sum())
-        decision = recommend(entrants, usable, self.audit.target_risk, self.audit.confidence, size)
+        own = {name for model in self.models for name in model.given}
+        shiftable = [n for n, s in single_scores().items() if n not in own and can_shift(n, s)]
+        decision = recommend(entrants, Search(self.audit.goals, usable, shiftable, size, MIN_SKILL))
         self.parts["decisions"].append(decision_frame(self.setup, decision))
 
     def _describe_rows(self) -> None:
@@ -127,6 +134,13 @@ class Auditor:
         for reason, titles in reasons.items():
             text = f"Left out, because {reason}: {listing(dict.fromkeys(titles), 20)}."
             self.notes.append(self.tags.note("left_out", text))
+
+
+def _entrant(predictor: analysis.Predictor, scored: analysis.Scored) -> Entrant:
+    name, seed = predictor.tags.debiasing or "", predictor.tags.seed
+    return Entrant(
+        name, seed, scored.splits.__getitem__, lambda split: predictor.outputs(split).logits
+    )
 
 
 def _share_ood_rows(models: list[Predictions]) -> bool:

@@ -13,6 +13,7 @@ from fairsure.uncertainty.base import Score
 
 NEEDS = {
     "hidden": "hidden_<i> columns",
+    "plain_logits": "a model trained by the method joint",
     "mc_logits": "dropout passes of the network",
     "output_weights": "the network's weights",
     "head_distance": "the network's weights",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairsure.data.groups import MIN_GROUP, GroupColumns
+from fairsure.decision.goals import Goals
 from fairsure.errors import FairsureError
 
 
@@ -22,15 +23,22 @@ class Audit:
     identities: list[str] = field(default_factory=list)
     min_group: int = MIN_GROUP
     coverages: tuple[float, ...] = (0.8,)
+    max_miss: dict[str, float] = field(default_factory=dict)
+    review_budget: float | None = None
+    costs: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        shares = [("--target-risk", self.target_risk), ("--confidence", self.confidence)]
-        shares += [("--coverage", share) for share in self.coverages if share != 1]
-        for name, value in shares:
-            if value is not None and not 0 < value < 1:
+        for share in self.coverages:
+            if not 0 < share <= 1:
                 raise FairsureError(
-                    f"{name} must lie between 0 and 1, as in 0.05 for 5%, but is {value:g}."
+                    f"--coverage must lie between 0 and 1, as in 0.8, but is {share:g}."
                 )
+
+    @property
+    def goals(self) -> Goals:
+        return Goals(
+            self.target_risk, self.max_miss, self.review_budget, self.costs, self.confidence
+        )
 
     @property
     def groups(self) -> GroupColumns:

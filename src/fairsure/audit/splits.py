@@ -39,7 +39,7 @@ def assign_splits(
     models = [replace(model, rows=model.rows.astype(types)) for model in models]
     if target and not same_rows(models):
         raise FairsureError(
-            "For a target every model must list the same rows, with the same splits, in the same "
+            "For a goal every model must list the same rows, with the same splits, in the same "
             "order. Otherwise rows that choose one model could calibrate another."
         )
     done, notes = [], []
@@ -68,14 +68,12 @@ def _hold_out(split: np.ndarray) -> str | None:
     pool = np.random.default_rng(0).permutation(np.flatnonzero(split == source))
     *pieces, _ = np.split(pool, np.cumsum([round(share * len(pool)) for share in shares.values()]))
     if not all(map(len, pieces)):
-        raise FairsureError(
-            f"{len(pool)} {source} rows are too few to hold any out for the target."
-        )
+        raise FairsureError(f"{len(pool)} {source} rows are too few to hold any out for the goals.")
     for name, piece in zip(shares, pieces, strict=True):
         split[piece] = name
     taken = " and ".join(
         f"{len(piece):,} for {name}" for name, piece in zip(shares, pieces, strict=True)
     )
     return (
-        f"For the target, some of the {len(pool):,} {source} rows were held out at random: {taken}."
+        f"For the goals, some of the {len(pool):,} {source} rows were held out at random: {taken}."
     )

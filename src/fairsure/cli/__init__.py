@@ -1,12 +1,17 @@
 """The `fairsure` command. Heavy imports wait until a command runs, so that --help is instant."""
 
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fairsure.errors import FairsureError
+
+BROKEN = 3  # an exit status; 1 is an error, and 2 a wrong command line
 
 app = typer.Typer(
     help="Does making a classifier fair make it less reliable?",
@@ -61,13 +66,41 @@ TargetRisk = Annotated[
     float | None,
     option("Guarantee at most this error rate among accepted rows in every group, as in 0.05."),
 ]
-Confidence = Annotated[float, option("The confidence of that guarantee.")]
+MaxMiss = Annotated[
+    list[str] | None,
+    option(
+        "Guarantee at most this share of wrong automatic decisions in every class of every group, "
+        "as in 0.1, or for one class toxic=0.1; repeatable.",
+        metavar="[CLASS=]SHARE",
+    ),
+]
+ReviewBudget = Annotated[
+    float | None,
+    option("Guarantee that at most this share of rows goes to review.", metavar="SHARE"),
+]
+Costs = Annotated[
+    list[str] | None,
+    option(
+        "Count an error on a class so many times, as in toxic=5; repeatable.",
+        "--cost",
+        metavar="CLASS=TIMES",
+    ),
+]
+Confidence = Annotated[float, option("The confidence of the guarantees.")]
 Plugins = Annotated[
     list[Path] | None,
     option("A Python file with a method or score of your own.", "--plugin", metavar="FILE"),
 ]
 Cores = Annotated[int | None, option("How many cores to use [default: all].", min=1)]
 StandIn = Annotated[bool, option("Mark every output as made from generated data.", "--stand-in")]
+
+
+@contextmanager
+def _printed_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as notes:
+        yield
+    for note in notes:
+        print(f"Warning: {note.message}", file=sys.stderr)
 
 
 def _list(text: str | None) -> list[str] | None:
@@ -120,15 +153,21 @@ def run(
     fine_tune: Annotated[bool, option("Train the encoder too.", "--fine-tune")] = False,
     methods: Annotated[
         str | None,
-        option("As in standard,btj, or all [default: the paper's eight].", metavar="NAMES"),
+        option(
+            "As in standard,btj, or all [default: the paper's eight, and joint].", metavar="NAMES"
+        ),
     ] = None,
     scores: Annotated[
-        str | None, option("As in sr,md, or all [default: the paper's eight].", metavar="NAMES")
+        str | None,
+        option("As in sr,md, or all [default: the paper's eight, and posterior].", metavar="NAMES"),
     ] = None,
     seeds: Annotated[str | None, option("[default: 1,2,3]", metavar="SEEDS")] = None,
+    max_miss: MaxMiss = None,
     target_risk: TargetRisk = None,
+    review_budget: ReviewBudget = None,
+    cost: Costs = None,
     confidence: Annotated[
-        float | None, option("The confidence of that guarantee [default: 0.95].")
+        float | None, option("The confidence of the guarantees [default: 0.95].")
     ] = None,
     plugin: Plugins = None,
     config: Annotated[
@@ -152,6 +191,7 @@ def run(
 ) -> None:
     """Train debiased models on a labelled file, and report on their reliability."""
     from fairsure.cli.study import run_study
+    from fairsure.decision.goals import by_class
 
     if validation and not test:
         raise FairsureError("--validation needs --test.")
@@ -178,7 +218,10 @@ def run(
         "scores": _list(scores),
         "seeds": _list(seeds),
         "coverages": coverage,
+        "max_miss": by_class(max_miss or [], "--max-miss", bare=True),
         "target_risk": target_risk,
+        "review_budget": review_budget,
+        "costs": by_class(cost or [], "--cost", bare=False),
         "confidence": confidence,
         "plugins": plugin,
         "device": device,
@@ -208,7 +251,10 @@ def audit(
     identities: Identities = None,
     min_group: MinGroup = None,
     coverage: Coverages = None,
+    max_miss: MaxMiss = None,
     target_risk: TargetRisk = None,
+    review_budget: ReviewBudget = None,
+    cost: Costs = None,
     confidence: Confidence = 0.95,
     plugin: Plugins = None,
     encoding: Encoding = "utf-8",
@@ -218,6 +264,7 @@ def audit(
     """Report on the predictions of models that you already have."""
     from fairsure.audit.run import run_audit
     from fairsure.audit.settings import Audit
+    from fairsure.decision.goals import by_class
 
     settings = Audit(
         files,
@@ -233,6 +280,9 @@ def audit(
         _list(identities) or [],
         Audit.min_group if min_group is None else min_group,
         tuple(coverage or Audit.coverages),
+        by_class(max_miss or [], "--max-miss", bare=True),
+        review_budget,
+        by_class(cost or [], "--cost", bare=False),
     )
     for line in run_audit(settings, out):
         print(line)
@@ -248,17 +298,47 @@ def predict(
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
 ) -> None:
-    """Add a prediction, its uncertainty, and whether to abstain, to each new row."""
-    import warnings
-
+    """Add to each new row a prediction, whether and why to abstain, and class probabilities."""
     from fairsure.decision.files import decide_file
     from fairsure.decision.model import load_model
+    from fairsure.decision.review import review_line
 
-    with warnings.catch_warnings(record=True) as notes:
-        rows = decide_file(load_model(folder, plugin or []), file, out, encoding, decimal)
-    for note in notes:
-        print(f"Warning: {note.message}", file=sys.stderr)
-    print(f"Wrote {rows:,} rows to {out}")
+    with _printed_warnings():
+        model = load_model(folder, plugin or [])
+        decided = decide_file(model, file, out, encoding, decimal)
+    print(f"Wrote {len(decided):,} rows to {out}")
+    if model.decision.threshold is not None:
+        print(review_line(model.decision, decided))
+
+
+@app.command()
+def monitor(
+    folder: Annotated[Path, typer.Argument(help="A finished study, or its model folder.")],
+    file: Annotated[
+        Path, typer.Argument(help="All later rows so far, with labels and groups where known.")
+    ],
+    label: Annotated[
+        str | None,
+        option("The column with the true class [default: the study's].", metavar="COLUMN"),
+    ] = None,
+    group: Annotated[
+        list[str] | None,
+        option("The column with the group [default: the study's].", "--group", metavar="COLUMN"),
+    ] = None,
+    plugin: Plugins = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = ".",
+) -> None:
+    """Say whether each goal still holds. The exit status is 3 if one is broken."""
+    from fairsure.data.groups import GroupColumns
+    from fairsure.decision import monitor
+    from fairsure.decision.model import load_model
+
+    with _printed_warnings():
+        model, groups = load_model(folder, plugin or []), GroupColumns(group) if group else None
+        checkup = monitor.monitor(model, file, label, groups, encoding, decimal)
+    print("\n".join(checkup.lines()))
+    raise typer.Exit(BROKEN if checkup.broken else 0)
 
 
 @app.command(

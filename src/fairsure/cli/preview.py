@@ -5,8 +5,10 @@ from pathlib import Path
 
 from fairsure.config.schema import Setup
 from fairsure.data.census import with_titles
+from fairsure.decision.unmet import ruled_out
 from fairsure.errors import listing
 from fairsure.plan.job import Job, Plan
+from fairsure.plan.runs import goals_of
 from fairsure.plan.settings import Prepare, PrepareLabelled
 from fairsure.results.gather import Results
 from fairsure.stages.facts import Prepared
@@ -68,6 +70,8 @@ def describe_data(setup: Setup, jobs: list[Job], aside: Path) -> None:
     for note in results.notes:
         if note.eval_split in (None, *setup.eval_splits):
             print(f"Warning: {note.text}")
+    for text in ruled_out(goals_of(setup), results["cells"]) if setup.has_goals else []:
+        print(f"Warning: {text}")
 
 
 def describe_work(setup: Setup) -> None:

@@ -25,6 +25,9 @@ ADDED: Json = {
     "training.min_skill": 0.0,
     "coverages": [0.8],  # it adds results, and changes none
     "baseline": False,
+    "max_miss": None,
+    "review_budget": None,
+    "method_options.joint.dial": None,
 }
 
 

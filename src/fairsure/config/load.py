@@ -15,6 +15,7 @@ from fairsure.config.defaults import keep_defaults, origin_of
 from fairsure.config.schema import Setup, Study, Training
 from fairsure.debiasing.base import Method
 from fairsure.errors import FairsureError, unknown
+from fairsure.migration import format1
 from fairsure.notes import Tags
 from fairsure.paths import PIPELINE
 from fairsure.registry import Registered, load_plugin
@@ -33,8 +34,8 @@ def load_study(given: Raw, folder: Path | None = None) -> Study:
     base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
     raw: Raw = _flatten(layers) | {"base": base}
     folder = folder or folder_of(given)
-    defaults = origin_of(folder).defaults
-    kept = {name: keep_defaults(setup, defaults) for name, setup in raw["setups"].items()}
+    origin = origin_of(folder)
+    kept = {name: keep_defaults(setup, origin.defaults) for name, setup in raw["setups"].items()}
     try:
         study = Study.model_validate(raw)
     except ValidationError as faults:
@@ -45,7 +46,7 @@ def load_study(given: Raw, folder: Path | None = None) -> Study:
         load_plugin(plugin.resolve())
     setups = {}
     for (name, setup), texts in zip(study.setups.items(), kept.values(), strict=True):
-        _check_names(setup)
+        _check_names(setup, format1.LATER if origin.format == 1 else set())
         if study.stand_in or setup.data.source == "demo":
             name = GENERATED + name.removeprefix(GENERATED)
         setups[name] = setup
@@ -154,12 +155,13 @@ def options_of(kind: type[Registered], *given: Raw) -> Raw:
         raise FairsureError(_explain(faults, kind, f"{kind.name}.")) from None
 
 
-def _check_names(setup: Setup) -> None:
+def _check_names(setup: Setup, newer: set[str]) -> None:
+    """`all` leaves out the methods and scores that are `newer` than the study."""
     methods, scores = Method.known(), Score.known()
     if setup.methods == ["all"]:
-        setup.methods = list(methods)
+        setup.methods = [name for name in methods if name not in newer]
     if setup.scores == ["all"]:
-        setup.scores = list(scores)
+        setup.scores = [name for name in scores if name not in newer]
     _known("method", [*setup.methods, *setup.method_training, *setup.grid.methods], methods)
     _known("score", [*setup.scores, *(setup.ood_scores or [])], scores)
     setup.methods = [name for name in methods if name in setup.methods]

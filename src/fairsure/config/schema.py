@@ -11,8 +11,8 @@ from fairsure.notes import Note
 from fairsure.storage import FORMAT_VERSION
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-METHODS = ["standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "btj", "inlp"]
-SCORES = ["sr", "smp", "pv", "bald", "md", "ddu", "deepfool", "huq"]
+METHODS = ["standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "btj", "inlp", "joint"]
+SCORES = ["sr", "smp", "pv", "bald", "md", "ddu", "deepfool", "huq", "posterior"]
 
 
 def _listed(value: Any) -> Any:
@@ -21,6 +21,7 @@ def _listed(value: Any) -> Any:
 
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_]*$")]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 Options = dict[str, dict[str, Any]]
 EvalSplit = Literal["imbalanced", "balanced"]
 OodSource = Literal["imdb", "20newsgroups", "trec", "sst2", "wmt16"]
@@ -172,6 +173,9 @@ class Setup(Section):
     baseline: bool = True
     recommend: bool = True
     target_risk: float | None = Field(default=None, gt=0, lt=1)
+    max_miss: Share | dict[str, Share] | None = None
+    review_budget: Share | None = None
+    costs: dict[str, Annotated[float, Field(gt=0)]] = {}
     confidence: float = Field(default=0.95, gt=0, lt=1)
     calibration_share: float = Field(default=0.25, gt=0, lt=1)
 
@@ -192,9 +196,13 @@ class Setup(Section):
             raise ValueError("an encoder, fine_tune and ood_sources need text, not features")
         if self.engine == "fairlib" and self.model.fine_tune:
             raise ValueError("the fairlib engine trains on fixed features only")
-        if self.target_risk and not (self.recommend and "imbalanced" in self.eval_splits):
-            raise ValueError("target_risk needs recommend, and the imbalanced evaluation split")
+        if self.has_goals and not (self.recommend and "imbalanced" in self.eval_splits):
+            raise ValueError("a goal needs recommend, and the imbalanced evaluation split")
         return self
+
+    @property
+    def has_goals(self) -> bool:
+        return bool(self.target_risk or self.max_miss or self.review_budget or self.costs)
 
     @property
     def main_split(self) -> str:

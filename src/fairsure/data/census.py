@@ -80,11 +80,10 @@ def _tiny(cells: pd.DataFrame, split: str, minimum: int) -> str:
     sizes = cells[~cells["counted"]].groupby("title", sort=False)["rows"].sum()
     effect = {
         "train": "The debiasing methods take them for rows of unknown group",
-        "validation": "They do not count in the fairness by which a model is chosen",
-        "calibration": "The guarantee does not cover them",
+        "validation": "They do not count in the choice of a model, and no guarantee covers them",
         "test": "They are shown, but set no fairness figure or headline",
-    }[split]
-    if sizes.empty or (split == "train" and cells["attribute"].nunique() > 1):
+    }.get(split)
+    if sizes.empty or not effect or (split == "train" and cells["attribute"].nunique() > 1):
         return ""
     names = listing((f"{title} ({size})" for title, size in sizes.items()), 20)
     return f"Groups with under {minimum} {split} rows: {names}. {effect}."

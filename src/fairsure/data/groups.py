@@ -48,12 +48,20 @@ class GroupColumns:
     def columns(self) -> list[str]:
         return [*self.crossed, *self.by, *self.identities]
 
-    def read(self, sheet: Sheet) -> dict[str, pd.Categorical]:
+    def read(self, sheet: Sheet, skip_absent: bool = False) -> dict[str, pd.Categorical]:
         """A column `group:<attribute>` for each attribute."""
-        found = [_crossed(sheet, self.crossed)] if self.crossed else []
-        found += [sheet.names(name, optional=True) for name in self.by]
-        found += [_membership(sheet, name) for name in self.identities]
-        return {GROUP + name: groups for name, groups in zip(self.attributes, found, strict=True)}
+
+        def wanted(*columns: str) -> bool:
+            return bool(columns) and (not skip_absent or all(name in sheet for name in columns))
+
+        found = (
+            {CROSS.join(self.crossed): _crossed(sheet, self.crossed)}
+            if wanted(*self.crossed)
+            else {}
+        )
+        found |= {name: sheet.names(name, optional=True) for name in self.by if wanted(name)}
+        found |= {name: _membership(sheet, name) for name in self.identities if wanted(name)}
+        return {GROUP + name: groups for name, groups in found.items()}
 
 
 def _crossed(sheet: Sheet, columns: Sequence[str]) -> pd.Categorical:

@@ -37,6 +37,8 @@ class Batch:
     groups: torch.Tensor
     n_classes: int
     n_groups: int
+    # The last layer's: the logits, or for a method with `cell_weights` one for each cell.
+    outputs: torch.Tensor = None  # type: ignore[assignment]
 
     def cell_totals(self, values: torch.Tensor) -> torch.Tensor:
         """The sum of a per-row value in each cell, as classes × groups."""
@@ -71,6 +73,10 @@ class Method(Registered):
     def weights(self, cells: Cells) -> np.ndarray:
         """The weight of each training row's loss. Called once."""
         return np.ones(len(cells))
+
+    def cell_weights(self, cells: Cells) -> dict[float, np.ndarray]:
+        """For a head with an output per cell: by dial, log-weights that sum cells to classes."""
+        return {}
 
     def batches(self, epoch: Epoch) -> list[np.ndarray]:
         shuffled = epoch.rng.permutation(epoch.rows)

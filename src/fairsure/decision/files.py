@@ -1,8 +1,10 @@
-"""`fairsure predict`: a file of new rows to the same file with three more columns."""
+"""`fairsure predict`: a file of new rows to the same file with the model's decisions."""
 
+import re
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 
 from fairsure.data.sheet import Sheet
@@ -14,8 +16,8 @@ from fairsure.storage import write_table
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
-def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: str) -> int:
-    """Returns the number of rows written."""
+def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: str) -> pd.DataFrame:
+    """Returns the decisions."""
     if out.suffix not in (*SEPARATORS, ".parquet"):
         raise FairsureError(f"{out} must end in .csv, .tsv or .parquet.")
     if out.resolve() == source.resolve():
@@ -33,7 +35,8 @@ def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: s
     if generated:
         decisions["note"] = "model trained on generated data"
     for name, values in decisions.items():
-        table = table.append_column(name, pa.array(values))
+        own = f"fairsure_{name}" if name in sheet else name  # the file's own column keeps its name
+        table = table.append_column(own, pa.array(values))
     if out.suffix == ".parquet":
         write_table(out, table, {"produced_by": "fairsure predict", "generated_data": generated})
     else:
@@ -45,7 +48,7 @@ def decide_file(model: Model, source: Path, out: Path, encoding: str, decimal: s
                 "apostrophe. A .parquet file keeps them unchanged.",
                 stacklevel=2,
             )
-    return len(table)
+    return decisions
 
 
 def _holds_decisions(path: Path) -> bool:
@@ -54,4 +57,5 @@ def _holds_decisions(path: Path) -> bool:
         columns = Sheet.read(path, ADDED, limit=1).columns
     except FairsureError:
         return False
-    return any(columns[-len(ours) :] == ours for ours in ([*ADDED], [*ADDED, "note"]))
+    theirs = [c for c in columns if not re.fullmatch(r"(fairsure_)?(reason|note|prob_.+)", c)]
+    return theirs[-len(ADDED) :] == [*ADDED]

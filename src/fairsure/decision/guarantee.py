@@ -1,76 +1,88 @@
-"""Learn then Test with exact binomial tails: one threshold that bounds every group's errors."""
+"""Learn then Test as a fixed sequence: validation rows order the thresholds, calibration rows test.
+
+Each threshold is tested at the whole level, and the first failure ends the sequence. Any order is
+valid if the calibration rows had no part in it.
+"""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from scipy.special import bdtr, bdtrc
+from scipy.special import log_ndtr
 
-THRESHOLDS = 20
-MOST_ROWS = 10**7
+from fairsure.decision.goals import Goals
+from fairsure.decision.tally import Tally
+
+THRESHOLDS = 100
+SHARES = np.arange(1, THRESHOLDS + 1) / THRESHOLDS
 
 
 @dataclass(frozen=True)
-class Counts:
-    """Accepted rows and the errors among them, as thresholds × groups."""
+class Sequence:
+    """The thresholds' places in the order of testing, with the chance of getting past each."""
 
-    accepted: np.ndarray
-    errors: np.ndarray
-    rows: int
+    order: np.ndarray
+    reach: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        thresholds: np.ndarray,
-        uncertainty: np.ndarray,
-        errors: np.ndarray,
-        groups: list[np.ndarray],
-    ) -> "Counts":
-        """A row is accepted if its uncertainty is at most the threshold. A group is a mask."""
-        slots = np.searchsorted(thresholds, uncertainty)
+    def planned(cls, validation: Tally, factor: float, goals: Goals) -> "Sequence":
+        """From the safest threshold toward less review, for `factor` times the validation rows.
 
-        def below(keep: np.ndarray) -> np.ndarray:
-            return np.bincount(slots[keep], minlength=len(thresholds) + 1).cumsum()[:-1]
+        With a budget alone, review is what is wanted, so the sequence runs the other way.
+        """
+        chances = _log_chances(validation, factor, 1 - goals.confidence)
+        start = int(chances.argmax())
+        order = np.arange(start, len(chances)) if goals.bounds_errors else np.arange(start, -1, -1)
+        return cls(order, np.exp(np.minimum.accumulate(chances[order])))
 
-        accepted = np.column_stack([below(own) for own in groups])
-        wrong = np.column_stack([below(own & errors) for own in groups])
-        return cls(accepted, wrong, len(errors))
+    @property
+    def likely_end(self) -> int:
+        """Where it is as likely as not to have stopped, given that it got going."""
+        return int(self.order[self.reach >= self.reach[0] / 2][-1])
 
-    def __add__(self, other: "Counts") -> "Counts":
-        return Counts(
-            self.accepted + other.accepted, self.errors + other.errors, self.rows + other.rows
-        )
+    def expected(self, values: np.ndarray) -> float:
+        """The mean of a value by threshold at the sequence's end, where a failure counts as 0."""
+        return float(self.reach @ np.diff(values[self.order], prepend=0))
 
-    def scaled(self, rows: int) -> "Counts":
-        """What the same rates would give on another number of rows."""
-        accepted, errors = (
-            np.rint(c * (rows / self.rows)).astype(int) for c in (self.accepted, self.errors)
-        )
-        return Counts(accepted, errors, rows)
-
-    def p_values(self, target: float) -> np.ndarray:
-        """By threshold, for "some group's risk exceeds the target": the largest over groups."""
-        return bdtr(self.errors, self.accepted, target).max(axis=1)
-
-    def best_passing(self, target: float, confidence: float) -> int | None:
-        """The most generous threshold that passes. Risk is not monotone, so all share the level."""
-        passing = np.flatnonzero(self.p_values(target) <= (1 - confidence) / len(self.accepted))
-        return int(passing[-1]) if len(passing) else None
-
-    def rows_needed(self, target: float, confidence: float, more_than: int) -> int | None:
-        """Roughly how many rows would pass if these rates held; None if no number would."""
-        for rows in np.geomspace(1.2 * more_than + 10, MOST_ROWS, 80):
-            if self.scaled(int(rows)).best_passing(target, confidence) is not None:
-                return int(float(f"{rows:.2g}"))
-        return None
+    def certify(self, calibration: Tally, confidence: float) -> int | None:
+        """The last threshold before the first failure. Its p-value is that of its worst bound."""
+        passes = calibration.p_values().max(axis=1)[self.order] <= 1 - confidence
+        passed = self.order[np.logical_and.accumulate(passes)]
+        return int(passed[-1]) if len(passed) else None
 
 
-def candidate_thresholds(uncertainty: np.ndarray) -> np.ndarray:
-    """Thresholds that accept 5%, 10%, … 100% of the validation rows.
+def _log_chances(validation: Tally, factor: float, level: float) -> np.ndarray:
+    """By threshold, of passing every bound, with the noise of both sets of rows allowed for."""
+    trials = validation.scaled(factor).trials
+    allowed = np.empty_like(trials)
+    for limit in np.unique(validation.limits):
+        own = validation.limits == limit
+        allowed[:, own] = _most_events(limit, level, int(trials.max()).bit_length())[trials[:, own]]
+
+    def angle(events: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Anscombe's transform: a rate becomes near normal, with variance 1 / (4 rows + 2)."""
+        return np.arcsin(np.sqrt(((events + 3 / 8) / (rows + 3 / 4)).clip(0, 1)))
+
+    margin = angle(allowed + 0.5, trials) - angle(validation.events, validation.trials)
+    z = margin / np.sqrt(1 / (4 * trials + 2) + 1 / (4 * validation.trials + 2))
+    # With too few rows even no event fails, unless the rows turn out more than expected.
+    return log_ndtr(np.where(allowed < 0, z - 2, z)).sum(axis=1)
+
+
+@lru_cache(64)
+def _most_events(limit: float, level: float, bits: int) -> np.ndarray:
+    """By number of trials up to 2^bits, the most events that pass; −1 if not even none do."""
+    from scipy.stats import binom
+
+    return binom.ppf(level, np.arange(2**bits), limit).astype(int) - 1
+
+
+def thresholds_at(uncertainty: np.ndarray, shares: np.ndarray = SHARES) -> np.ndarray:
+    """Thresholds that accept these shares of the rows.
 
     Each lies between two scores, so that rounding cannot move a repeated row across it.
     """
     values = np.unique(uncertainty)
-    shares = np.arange(1, THRESHOLDS + 1) / THRESHOLDS
     places = np.searchsorted(values, np.quantile(uncertainty, shares, method="inverted_cdf"))
     beyond = values[-1] + 1e-3 * (np.ptp(values) or 1)
     pairs = zip(values[places], np.append(values, beyond)[places + 1], strict=True)
@@ -82,8 +94,3 @@ def _between(low: float, high: float) -> float:
     middle = (low + high) / 2
     rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
     return next(value for value in rounded if abs(value - middle) <= (high - low) / 4)
-
-
-def contradicts(accepted: np.ndarray, errors: np.ndarray, target: float, confidence: float) -> bool:
-    """Whether some group has more errors on new rows than chance could explain."""
-    return bool((bdtrc(errors - 1, accepted, target) <= (1 - confidence) / len(accepted)).any())

@@ -2,25 +2,29 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fairsure.data.groups import GroupColumns
 from fairsure.data.labelled import model_inputs
 from fairsure.data.sheet import Sheet
 from fairsure.data.tabular import TableEncoder
+from fairsure.decision.choose import GATE_SCORE
 from fairsure.decision.record import Decision
+from fairsure.decision.review import drift_warnings
 from fairsure.errors import FairsureError, listing
-from fairsure.models.weights import read_weights
+from fairsure.models.weights import class_weights, read_weights
 from fairsure.ownership import is_outdated
 from fairsure.records import from_json
 from fairsure.registry import load_plugin
 from fairsure.results.scored import apply_scores
 from fairsure.storage import Json, checksum, read_record
 from fairsure.uncertainty.base import Outputs, Score
+from fairsure.uncertainty.probabilities import softmax
 
 ADDED = ("prediction", "uncertainty", "abstain")
 
@@ -37,6 +41,8 @@ class Manifest:
     architecture: Json | None = None
     score_options: Json = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)  # of the other files; none in format 1
+    label: str = "label"  # the study's columns, for `monitor`
+    groups: GroupColumns | None = None
 
 
 def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Model":
@@ -69,6 +75,8 @@ class Model:
         # All is read now, so that a successor in the same folder cannot be mixed in later.
         self._check_files()
         self._state = read_weights(folder / "score.safetensors")
+        gated = self.decision.gate is not None
+        self._gate = read_weights(folder / "gate.safetensors") if gated else None
         self._weights = read_weights(folder / "network.safetensors")
         if self._about.architecture:
             from fairsure.models.pretrained import load_tokenizer
@@ -84,7 +92,7 @@ class Model:
                 )
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
-        """The prediction, uncertainty and abstain of each text, or of each row of a data frame."""
+        """For each text or row: prediction, uncertainty, abstain, reason and prob_<class>."""
         if not isinstance(rows, pd.DataFrame):
             texts = (
                 [rows]
@@ -95,7 +103,7 @@ class Model:
             )
             rows = pd.DataFrame({self._about.text or "text": texts})
         if rows.empty:
-            return pd.DataFrame(columns=ADDED)
+            return pd.DataFrame(columns=self._columns)
         table = pa.Table.from_pandas(
             rows[[c for c in rows if _is_wanted(c, self._wanted)]], preserve_index=False
         )
@@ -111,33 +119,49 @@ class Model:
             else [self._about.text or "text", "text"]
         )
 
+    @property
+    def _columns(self) -> list[str]:
+        return [*ADDED, "reason", *(f"prob_{name}" for name in self._about.classes)]
+
     def _decide(self, sheet: Sheet) -> pd.DataFrame:
         inputs, notes = model_inputs(sheet, self._about.text, self._table)
-        outputs, threshold = self._outputs(inputs), self.decision.threshold
-        (uncertainty,) = apply_scores(
-            {"chosen": self._score}, {"chosen": self._state}, outputs
-        ).values()
-        if threshold is None:
-            why = (
-                "set no target risk"
-                if self.decision.state == "no_target"
-                else "could not meet its target risk"
-            )
-            notes.append(f"The study {why}, so there is no threshold and `abstain` is empty.")
-        notes += self.decision.doubts()
-        if self._outdated:
-            notes.append(
-                "This model is from earlier settings: its study has no successor to it yet."
-            )
-        if self._about.generated_data:
-            notes.append("This model was trained on generated data.")
-        for note in notes:
-            warnings.warn(note, stacklevel=3)
-        abstain = [None] * len(sheet) if threshold is None else uncertainty > threshold
+        outputs, decision = self._outputs(inputs), self.decision
+        if decision.offsets:
+            outputs = replace(outputs, logits=outputs.logits + np.array(decision.offsets))
+        (uncertainty,) = apply_scores({"": self._score}, {"": self._state}, outputs).values()
+        reasons = np.full(len(sheet), "", object)
+        if decision.threshold is not None:
+            reasons[uncertainty > decision.threshold] = "uncertain"
+        if self._gate is not None:
+            (novelty,) = apply_scores(
+                {"": Score.named(GATE_SCORE)()}, {"": self._gate}, outputs
+            ).values()
+            reasons[novelty > decision.gate] = "unfamiliar"
+        abstain = [None] * len(sheet) if decision.threshold is None else reasons != ""
         predictions = np.array(self._about.classes, object)[outputs.logits.argmax(axis=1)]
-        return pd.DataFrame(
-            dict(zip(ADDED, (predictions, uncertainty, pd.array(abstain, "boolean")), strict=True))
+        columns = (
+            predictions,
+            uncertainty,
+            pd.array(abstain, "boolean"),
+            reasons,
+            *softmax(outputs.logits).T,
         )
+        decided = pd.DataFrame(dict(zip(self._columns, columns, strict=True)))
+        for note in notes + self._warnings(decided):
+            warnings.warn(note, stacklevel=3)
+        return decided
+
+    def _warnings(self, decided: pd.DataFrame) -> list[str]:
+        decision = self.decision
+        if decision.threshold is None:
+            why = "set no target" if decision.state == "no_target" else "could not meet its goals"
+            notes = [f"The study {why}, so there is no threshold and `abstain` is empty."]
+        else:
+            notes = drift_warnings(decision, decided)
+        notes += decision.doubts()
+        if self._outdated:
+            notes.append("This model is from earlier settings: its study has no successor yet.")
+        return notes + ["This model was trained on generated data."] * self._about.generated_data
 
     def _outputs(self, values: np.ndarray | pa.ChunkedArray) -> Outputs:
         import torch
@@ -162,7 +186,7 @@ class Model:
             "head_distance" in self._score.reads(),
         )
         found = outputs_of(network, inputs, np.arange(len(inputs)), attack)
-        return Outputs(**found, output_weights=self._weights["head.output.weight"])
+        return Outputs(**found, output_weights=class_weights(self._weights)[0])
 
 
 def _is_wanted(column: object, wanted: list[str]) -> bool:

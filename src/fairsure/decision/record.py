@@ -8,8 +8,10 @@ from typing import Any, Literal
 import pandas as pd
 
 from fairsure.data.groups import titles
+from fairsure.decision.goals import Bound, Goals
 from fairsure.records import from_json, to_json
 from fairsure.results.gather import Results
+from fairsure.uncertainty.base import unit_of
 
 STRAY_REPEATS = 0.001  # of the calibration rows; so few cannot move an error rate visibly
 
@@ -25,6 +27,7 @@ class GroupOutcome:
     accepted_errors: int
     attribute: str | None = None
     tiny: bool = False
+    label: str | None = None  # for a cell
 
     @property
     def error_rate(self) -> float:
@@ -35,6 +38,11 @@ class GroupOutcome:
         return 100 * self.accepted / self.rows
 
     @property
+    def missed(self) -> float:
+        """The rows with a wrong automatic decision."""
+        return 100 * self.accepted_errors / self.rows
+
+    @property
     def risk(self) -> float:
         return 100 * self.accepted_errors / self.accepted if self.accepted else math.nan
 
@@ -43,7 +51,9 @@ class GroupOutcome:
 class Outcome:
     groups: list[GroupOutcome]
     collapsed: bool
-    contradicts: bool  # whether some group has more errors than the guarantee allows
+    contradicts: bool  # whether some rate is higher than the guarantee allows
+    cells: list[GroupOutcome] = field(default_factory=list)
+    fairness: float | None = None  # after review
 
     @property
     def overall(self) -> GroupOutcome:
@@ -65,6 +75,37 @@ class Outcome:
         )
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """What the validation rows expect of a policy. The shares are fractions."""
+
+    kind: str  # "chosen", "fairest" or "least review"
+    debiasing: str
+    seed: int | None
+    score: str
+    offsets: list[float]
+    review: float
+    errors: float  # automatic and wrong, of all rows
+    fairness: float  # after review
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A bound that the calibration rows could not show."""
+
+    bound: Bound
+    events: int
+    trials: int
+
+
+@dataclass(frozen=True)
+class Attainable:
+    """Looser goals that the calibration rows suggest could be met. It is an estimate."""
+
+    goals: Goals
+    review: float
+
+
 @dataclass(eq=False)
 class Decision(dict):
     """A typed record that is also the dict in `decision.json`: `decision["threshold"]` works."""
@@ -77,6 +118,16 @@ class Decision(dict):
     debiasing: str = ""
     seed: int | None = None
     score: str = ""
+    max_miss: dict[str, float] = field(default_factory=dict)
+    review_budget: float | None = None
+    costs: dict[str, float] = field(default_factory=dict)
+    offsets: list[float] = field(default_factory=list)  # added to the logits
+    gate: float | None = None  # the DDU above which a row is unfamiliar
+    review: float | None = None  # the share of the calibration rows that it abstains on
+    bounds: list[Bound] = field(default_factory=list)
+    estimates: list[Estimate] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    attainable: list[Attainable] = field(default_factory=list)
     calibration_rows: int = 0
     thresholds_tested: int = 0
     p_value: float | None = None
@@ -90,18 +141,31 @@ class Decision(dict):
         # These two keys are there even when they are null.
         nulls = ["seed"] * (self.state != "none") + ["rows_needed"] * (self.state == "unmet")
         self.update(dict.fromkeys(nulls) | to_json(self))
+        if self.threshold is not None:
+            self.update(unit=self.unit)
 
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, value)
         if not isinstance(value, dict):
             setattr(self, key, value)
 
+    @property
+    def goals(self) -> Goals:
+        return Goals(
+            self.target_risk, self.max_miss, self.review_budget, self.costs, self.confidence
+        )
+
+    @property
+    def unit(self) -> str:
+        """Of the threshold."""
+        return unit_of(self.score)
+
     def doubts(self) -> list[str]:
         """Reasons not to act on it."""
         found = []
         if self.test and self.test.contradicts:
             found.append(
-                "Do not rely on the guarantee: a group has more test errors than chance explains, "
+                "Do not rely on the guarantee: the test rows break it by more than chance, "
                 "so they are not like the calibration rows."
             )
         if self.test and self.test.collapsed:
@@ -124,5 +188,5 @@ def decision_frame(setup: str | None, decision: Decision) -> pd.DataFrame:
 def decision_of(results: Results, setup: str) -> Decision:
     saved = results.where("decisions", setup=setup)["decision"]
     if saved.empty:
-        return Decision("none", None, 0.0, None, reason="runs are missing")
+        return Decision("none", None, 0.95, None, reason="runs are missing")
     return from_json(Decision, json.loads(saved.item()))

@@ -30,6 +30,7 @@ KEPT = {
     "refit",
     "select",
 }
+LATER = {"joint", "posterior"}  # methods and scores that its `all` did not take in
 ROOTS = {"demo": "fairsure.data.demo", "datasets": "fairsure.paper.datasets"}
 IMPORT = re.compile(
     r"^\s*(?:from (fairsure[\w.]*) import (\([^)]*\)|.*)|import (fairsure[\w.]*))", re.MULTILINE
@@ -91,6 +92,17 @@ def code_label(label: str) -> str:
     """A label of its `trained_with` files as it is spelt now: "train btj"."""
     words = (word for word in label.split(" ") if word != "fairlib_train.py")
     return " ".join(re.sub(r"^fairsure\.\w+\.", "", word) for word in words)
+
+
+def decision_for(folder: Path, settings: Json, predictions: list[str], scores: Json) -> Json:
+    """What it certified with these settings, `predict` jobs and options of scores, if it did."""
+    for record in map(_format1, sorted(folder.glob("cache/recommend/*/record.json"))):
+        scored = [job for job in record.get("lineage", {}) if job.startswith("score/")]
+        if record.get("settings") == settings and len(scored) == len(predictions):
+            used = _format1(folder / "cache" / scored[0] / "record.json").get("settings", {})
+            if used.get("scores") == scores and set(predictions) <= set(record["lineage"]):
+                return record["decision"]
+    return {}
 
 
 def upgrade_note(note: Json) -> Json:

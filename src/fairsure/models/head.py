@@ -1,5 +1,6 @@
 """The classifier on top of the features. It always runs in float32."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -7,13 +8,19 @@ WIDTH = 300
 
 
 class Head(nn.Module):
-    """Two blocks of Linear, Dropout, Tanh, then a Linear layer."""
+    """Two blocks of Linear, Dropout, Tanh, then a Linear layer.
 
-    def __init__(self, n_features: int, n_classes: int, dropout: float) -> None:
+    With `n_groups` the last has an output per cell, which a weighted sum turns into classes.
+    """
+
+    log_weights: Tensor | None  # classes × groups
+
+    def __init__(self, n_features: int, n_classes: int, dropout: float, n_groups: int = 0) -> None:
         super().__init__()
         self.first = nn.Linear(n_features, WIDTH)
         self.second = nn.Linear(WIDTH, WIDTH)
-        self.output = nn.Linear(WIDTH, n_classes)
+        self.output = nn.Linear(WIDTH, n_classes * max(n_groups, 1))
+        self.register_buffer("log_weights", torch.zeros(n_classes, n_groups) if n_groups else None)
         self.dropout = dropout
 
     def start_linear(self) -> None:
@@ -31,4 +38,11 @@ class Head(nn.Module):
     def rest(self, first: Tensor, dropout: float) -> tuple[Tensor, Tensor]:
         """Everything after the first product, which dropout does not touch."""
         hidden = F.dropout(self.second(F.dropout(first, dropout).tanh()), dropout).tanh()
-        return hidden, self.output(hidden)
+        return hidden, pooled(self.output(hidden), self.log_weights)
+
+
+def pooled(outputs: Tensor, log_weights: Tensor | None) -> Tensor:
+    """The classes' logits from the last layer's outputs."""
+    if log_weights is None:
+        return outputs
+    return (outputs.unflatten(-1, log_weights.shape) + log_weights).logsumexp(-1)

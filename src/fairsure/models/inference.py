@@ -7,8 +7,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fairsure.models.attack import boundary_distance
+from fairsure.models.head import pooled
 from fairsure.models.inputs import Inputs, Shape, Tokens
 from fairsure.models.network import Network
 
@@ -66,6 +68,10 @@ def outputs_of(
 
     hidden, logits, *first = in_chunks(inputs, rows, network.flash, run)
     outputs = {"logits": logits.numpy(), "hidden": hidden.numpy()}
+    if (log_weights := network.head.log_weights) is not None:
+        weight, bias = (p.detach().cpu() for p in network.head.output.parameters())
+        plain = pooled(F.linear(hidden, weight, bias), torch.zeros(log_weights.shape))
+        outputs["plain_logits"] = plain.numpy()
     if attack:
         outputs["head_distance"] = boundary_distance(network.head, first[0]).numpy()
     return outputs

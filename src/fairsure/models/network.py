@@ -23,7 +23,10 @@ class Network(nn.Module):
     @classmethod
     def restore(cls, weights: dict[str, np.ndarray], architecture: Architecture | None) -> Self:
         first, output = weights["head.first.weight"], weights["head.output.weight"]
-        head = Head(first.shape[1], len(output), dropout=0.0)
+        cells = (
+            weights["head.log_weights"].shape if "head.log_weights" in weights else (len(output), 0)
+        )
+        head = Head(first.shape[1], cells[0], dropout=0.0, n_groups=cells[1])
         head.load_state_dict(tensors(weights, "head."))
         return cls(head, architecture.build(tensors(weights, "encoder.")) if architecture else None)
 

@@ -22,3 +22,14 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
     with reading(path, SafetensorError), safe_open(path, "numpy") as file:
         check_version(path, file.metadata())
         return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
+def class_weights(weights: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The last layer's weight and bias by class. With a head on the cells, their means."""
+    weight, bias = weights["head.output.weight"], weights["head.output.bias"]
+    if (cells := weights.get("head.log_weights")) is None:
+        return weight, bias
+    shares = np.ones(cells.shape, np.float32) * (cells > cells.max() - 100)  # not the empty cells
+    shares /= shares.sum(axis=1, keepdims=True)
+    weight, bias = weight.reshape(*cells.shape, -1), bias.reshape(cells.shape)
+    return np.einsum("cg,cgu->cu", shares, weight), (shares * bias).sum(axis=1)

@@ -108,7 +108,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
     splitting = PrepareLabelled(
         **vars(reading("labelled", data.paths)),
         split_seed=data.split_seed,
-        calibration_share=setup.calibration_share if setup.target_risk else 0.0,
+        calibration_share=setup.calibration_share if setup.has_goals else 0.0,
         min_group=data.min_group,
     )
     downloads = [] if data.source in ("file", "demo") else [_download(graph, data.source)]

@@ -1,14 +1,22 @@
 """All the runs of one setup."""
 
 from fairsure.config.schema import Setup
+from fairsure.decision.goals import EVERY_CLASS, Goals
 from fairsure.notes import Tags
 from fairsure.plan.data import plan_rows
 from fairsure.plan.graph import Graph
 from fairsure.plan.hyperparameters import Hyperparameters
 from fairsure.plan.job import Job
 from fairsure.plan.measuring import Measuring, Run
-from fairsure.plan.settings import Baseline, Settings
+from fairsure.plan.settings import Baseline, Settings, Vet
 from fairsure.plan.training import Training, label
+
+
+def goals_of(setup: Setup) -> Goals:
+    misses = {EVERY_CLASS: setup.max_miss} if isinstance(setup.max_miss, float) else setup.max_miss
+    return Goals(
+        setup.target_risk, misses or {}, setup.review_budget, setup.costs, setup.confidence
+    )
 
 
 class SetupPlan:
@@ -16,6 +24,7 @@ class SetupPlan:
         self.graph, self.name, self.setup = graph, name, setup
         self.hyperparameters = Hyperparameters(setup)
         self.rows, self.ood = plan_rows(graph, name, setup)
+        self.vet = [self._vet()] if setup.has_goals else []
         self.measuring = Measuring(graph, setup, self.rows, self.ood)
         self.training = Training(name, self.hyperparameters, self.measuring)
         self.runs = [
@@ -45,6 +54,10 @@ class SetupPlan:
                 self.measuring.score(run, members)
                 ensembles.append(run)
         return ensembles
+
+    def _vet(self) -> Job:
+        settings, tags = Vet(goals_of(self.setup)), Tags(setup=self.name)
+        return self.graph.add("vet", self.name, settings, tags=tags, prepare=self.rows.prepare)
 
     def _baseline(self) -> Job:
         return self.graph.add(

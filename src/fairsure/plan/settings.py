@@ -7,6 +7,7 @@ was done before it existed, and that default must never change.
 from dataclasses import dataclass, field
 
 from fairsure.data.labelled import Columns
+from fairsure.decision.goals import Goals
 from fairsure.notes import Note
 from fairsure.report.views import Legend, View
 from fairsure.results.lineage import About
@@ -127,17 +128,23 @@ class Baseline(Settings):
 
 
 @dataclass(frozen=True)
+class Vet(Settings):
+    goals: Goals
+
+
+@dataclass(frozen=True)
 class Recommend(Settings):
+    goals: Goals
     scores: list[str]
-    target_risk: float | None
-    confidence: float
-    min_skill: float = 0.0
+    shiftable: list[str]  # those of them that can follow class offsets
+    min_skill: float
+    kept: Json  # the decision of an earlier release, if the study has one for these settings
 
 
 @dataclass(frozen=True)
 class Deploy(Settings):
     scores: dict[str, Options]
-    text: str | None
+    columns: Columns
     stand_in: bool
 
 

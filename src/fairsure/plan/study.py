@@ -6,11 +6,16 @@ from fairsure import __version__
 from fairsure.config.load import options_of
 from fairsure.config.schema import Study
 from fairsure.debiasing.base import Method
+from fairsure.decision.candidates import can_shift
+from fairsure.decision.choose import GATE_SCORE
+from fairsure.decision.goals import Goals
 from fairsure.errors import FairsureError
+from fairsure.migration import format1
 from fairsure.notes import Tags
+from fairsure.plan.data import columns_of
 from fairsure.plan.graph import Graph
 from fairsure.plan.job import Job, Machine, Plan
-from fairsure.plan.runs import SetupPlan
+from fairsure.plan.runs import SetupPlan, goals_of
 from fairsure.plan.settings import (
     Collect,
     Deploy,
@@ -96,6 +101,7 @@ def _results(plan: SetupPlan) -> list[Job]:
         *plan.evaluations(ood=True),
         *plan.sweep,
         *plan.baseline,
+        *plan.vet,
     ]
 
 
@@ -129,26 +135,34 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
             "A recommendation needs a score with no MC passes: add sr, or set recommend: false."
         )
     tags = Tags(setup=plan.name, eval_split=split)
+    goals, predictions, kept = goals_of(setup), [run.jobs["predict"] for run in runs], {}
+    if setup.target_risk and goals == Goals(setup.target_risk, confidence=setup.confidence):
+        then = {"scores": steady, "target_risk": setup.target_risk, "confidence": setup.confidence}
+        ids = [job.id for job in predictions]
+        kept = format1.decision_for(graph.study.folder, then, ids, plan.measuring.scores())
+    shiftable = [name for name in steady if can_shift(name, scores[name])]
     recommend = graph.add(
         "recommend",
         plan.name,
-        Recommend(steady, setup.target_risk, setup.confidence, setup.training.min_skill),
+        Recommend(goals, steady, shiftable, setup.training.min_skill, kept),
         tags=tags,
+        uses=[Score.named(GATE_SCORE)],
         load=plan.measuring.load,
         score=[run.jobs["score"] for run in runs],
+        predict=predictions,
         prepare=plan.rows.prepare,
     )
     deploy = graph.add(
         "deploy",
         plan.name,
-        Deploy(options, setup.data.text, graph.study.stand_in),
+        Deploy(options, columns_of(setup.data), graph.study.stand_in),
         tags=tags,
         uses=[Score.named(name) for name in steady],
         load=plan.measuring.load,
         recommend=recommend,
         prepare=plan.rows.prepare,
         encode=plan.rows.encode,
-        predict=[run.jobs["predict"] for run in runs],
+        predict=predictions,
         train=[run.train for run in runs],
     )
     place = "model" if setups == 1 else f"models/{plan.name}"

@@ -8,7 +8,7 @@ from fairsure.decision.record import Decision, decision_of
 from fairsure.errors import listing
 from fairsure.metrics.selection import skilled
 from fairsure.report.cells import shown_models
-from fairsure.report.explain import explain, who_pays
+from fairsure.report.explain import alternatives, explain, who_pays
 from fairsure.report.harm import harm
 from fairsure.report.views import Legend, Panel, Scope
 from fairsure.report.wording import number
@@ -36,6 +36,7 @@ def answer(results: Results, legend: Legend, scope: Scope) -> list[list[str]]:
         chosen = decision_of(results, scope.setup)
         paragraphs.append(explain(chosen, legend))
         paragraphs.append(who_pays(chosen) + _widening(results, panels[0], chosen))
+        paragraphs.append(alternatives(chosen, legend))
     paragraphs += [
         ["Take care.", note.text] for note in results.notes_on(scope.setup, None, ["baseline"])
     ]
@@ -154,7 +155,7 @@ class Comparison:
 
 
 def _widening(results: Results, panel: Panel, chosen: Decision) -> list[str]:
-    if chosen.state == "none":
+    if chosen.state == "none" or chosen.goals:  # the curves are of no policy with goals
         return []
     run = {"debiasing": chosen.debiasing, "seed": chosen.seed, "score": chosen.score}
     curve = results.where("curves", **panel.where, **run, group=None).set_index("coverage")

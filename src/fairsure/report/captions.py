@@ -14,6 +14,8 @@ TABLE_CAPTIONS = {
     "more_metrics": "Other fairness gaps, calibration, and other areas under the risk curve.",
     "distribution": "The share of each class and group in each split.",
     "decision": "What the recommended model gives each group on the test rows.",
+    "policy_cells": "The reviews and misses of the recommended policy, by group and class.",
+    "alternatives": "The recommended policy beside the fairest and the one with least review.",
     "hyperparameters": "The settings that the models were trained with.",
     "findings": "The six findings of Kuzmin et al. (2023), tested on this study.",
     "acronyms": "The debiasing methods and uncertainty scores.",

@@ -1,70 +1,176 @@
 """A decision in plain words."""
 
-from fairsure.decision.record import Decision
+from fairsure.decision.goals import EVERY_CLASS, Goals
+from fairsure.decision.record import Decision, Estimate, Obstacle
+from fairsure.decision.unmet import rows_for
 from fairsure.errors import listing
 from fairsure.report.views import Legend
 from fairsure.report.wording import number, run_name
+
+EVENTS = {"target_risk": "errors", "max_miss": "misses", "review_budget": "reviews"}
 
 
 def explain(decision: Decision, legend: Legend) -> list[str]:
     return decision.doubts() + _recommendation(decision, legend)
 
 
+def policy_name(policy: Decision | Estimate, legend: Legend) -> str:
+    offsets = "class offsets and " * bool(policy.offsets)
+    model = run_name(policy.debiasing, policy.seed, legend)
+    return f"{model} with {offsets}the score {legend.score(policy.score)}"
+
+
 def _recommendation(decision: Decision, legend: Legend) -> list[str]:
     if decision.state == "none":
         return ["No model is recommended.", f"The reason: {decision.reason}."]
-    model = run_name(decision.debiasing, decision.seed, legend)
-    choice = f"{model} with the score {legend.score(decision.score)}"
-    if decision.target_risk is None:
+    choice = policy_name(decision, legend)
+    if not decision.goals.promises:
         return [
             f"The choice on validation rows is {choice}.",
-            "It has the best balance there of accuracy and, where that can be measured, fairness. "
-            "That score ranks its errors best in the worst-served group.",
-            "No target was set, so there is no threshold for abstaining; --target-risk "
-            "0.05 asks for one.",
+            f"It has the best balance there of {'cost' if decision.costs else 'accuracy'} and, "
+            "where that can be measured, fairness. That score ranks its errors best in the "
+            "worst-served group.",
+            "Nothing is guaranteed, and there is no threshold for abstaining; a goal such as "
+            "--max-miss 0.15 asks for both.",
         ]
-    target = f"at most {100 * decision.target_risk:g}% errors among accepted rows in every group"
-    confidence = f"{100 * decision.confidence:g}% confidence"
     rows = f"{decision.calibration_rows:,} calibration rows"
-    if decision.state == "met":
-        return [
-            f"Deploy {choice}, and abstain above {decision.threshold}.",
-            f"That gives {target}, with {confidence}.",
-            f"The guarantee covers data like the {rows}, and no other.",
-            *[f"It leaves out groups with too few of them: {listing(decision.not_covered, 30)}."]
-            * bool(decision.not_covered),
-        ]
-    group, size = decision.smallest_group
-    outlook = (
-        f"Roughly {decision.rows_needed:,} would, if the error rates seen so far hold."
-        if decision.rows_needed
-        else "At the error rates seen so far no number of rows would: it takes a looser target, a "
-        "better model, or rows of every group."
-    )
-    return [
-        "The target cannot be guaranteed, so no threshold is set.",
-        f"The {rows} ({size:,} in the smallest group, {group}) cannot show {target} "
-        f"with {confidence}, even for the best candidate, {choice}.",
-        outlook,
+    if decision.state == "unmet":
+        return _unmet(decision, choice, rows)
+    share = decision.review
+    if share is None and decision.test:  # format 1 kept only the test rows' counts
+        share = 1 - decision.test.overall.coverage / 100
+    sentences = [
+        f"Deploy {choice}, and send about {100 * (share or 0):.0f}% of rows to review.",
+        f"With {100 * decision.confidence:g}% confidence, {'; '.join(_promises(decision.goals))}.",
+        f"The guarantee covers data like the {rows}, and no other.",
     ]
+    if decision.not_covered:
+        sentences.append(f"For too few rows it leaves out {listing(decision.not_covered, 30)}.")
+    return sentences
+
+
+def _promises(goals: Goals) -> list[str]:
+    found = []
+    for name, limit in goals.max_miss.items():
+        rest = "each other class" if len(goals.max_miss) > 1 else "each class"
+        rows = rest if name == EVERY_CLASS else f"the class “{name}”"
+        found.append(
+            f"in every group at most {100 * limit:g}% of {rows} gets a wrong automatic decision"
+        )
+    if goals.target_risk:
+        found.append(
+            f"in every group at most {100 * goals.target_risk:g}% of accepted rows are errors"
+        )
+    if goals.review_budget:
+        found.append(f"at most {100 * goals.review_budget:g}% of all rows go to review")
+    return found
+
+
+def _unmet(decision: Decision, choice: str, rows: str) -> list[str]:
+    sentences = [
+        "The goals cannot be guaranteed, so no threshold is set.",
+        f"The best candidate, {choice}, fails on the {rows}.",
+    ]
+    if decision.obstacles:
+        causes = listing(
+            (_obstacle(o, decision.confidence) for o in decision.obstacles), 4, width=200
+        )
+        sentences.append(f"In the way: {causes}.")
+    for option in decision.attainable:
+        sentences.append(
+            f"As an estimate, {as_options(option.goals)} could be met, with about "
+            f"{100 * option.review:.0f}% review."
+        )
+    needed = f"roughly {decision.rows_needed:,}" if decision.rows_needed else "no number of"
+    outlook = f"At the rates seen, {needed} calibration rows would meet the goals as they are."
+    return [*sentences, outlook]
+
+
+def _obstacle(obstacle: Obstacle, confidence: float) -> str:
+    bound, need = obstacle.bound, rows_for(obstacle.bound.limit, confidence)
+    seen = f"{obstacle.events:,} {EVENTS[bound.goal]} in {obstacle.trials:,} rows"
+    if obstacle.trials < need:
+        seen = (
+            f"{obstacle.trials:,} rows, where it takes {need:,} even with no {EVENTS[bound.goal]}"
+        )
+    return f"--{bound.goal.replace('_', '-')} {bound.limit:g} for {bound.title} ({seen})"
+
+
+def as_options(goals: Goals) -> str:
+    words = [
+        f"--max-miss {f'{name}=' * (name != EVERY_CLASS)}{v:g}"
+        for name, v in goals.max_miss.items()
+    ]
+    others = {"target-risk": goals.target_risk, "review-budget": goals.review_budget}
+    return " ".join(words + [f"--{option} {value:g}" for option, value in others.items() if value])
+
+
+def details(decision: Decision, legend: Legend) -> list[str]:
+    """The numbers that make up the policy, for whoever applies it by hand."""
+    found = []
+    if decision.offsets:
+        added = ", ".join(f"{offset:g}" for offset in decision.offsets)
+        found.append(f"It adds {added} to the logits, in the sorted order of the classes.")
+    if decision.threshold is not None:
+        found.append(
+            f"It abstains where {legend.score(decision.score)} is above {decision.threshold} "
+            f"(unit: {decision.unit})."
+        )
+        if decision.gate is not None:
+            found.append(f"It also abstains, as unfamiliar, where DDU is above {decision.gate}.")
+    return found
 
 
 def who_pays(decision: Decision) -> list[str]:
-    if not decision.test or not decision.test.by_group:
+    """What the policy gives the test rows, and the worst-served among them."""
+    if not (test := decision.test) or not test.by_group:
         return []
-    overall, groups, title = decision.test.overall, decision.test.by_group, decision.test.title
-    if decision.threshold is None:
-        worst = max(groups, key=lambda group: group.error_rate)
-        return [
-            f"The group with the highest error rate is {title(worst)}.",
-            f"That model is wrong on {worst.error_rate:.1f}% of its {worst.rows:,} test rows, "
-            f"against {overall.error_rate:.1f}% overall.",
-        ]
-    least = min(groups, key=lambda group: group.coverage)
-    worst = max(groups, key=lambda group: group.risk if group.accepted else -1)
-    return [
-        f"On the test set it accepts {overall.coverage:.1f}% of rows.",
-        f"The group accepted least is {title(least)}, at {least.coverage:.1f}%.",
-        f"Errors among accepted rows are {number(overall.risk)}% overall, "
-        f"and highest for {title(worst)}, at {number(worst.risk)}%.",
+    overall, title, reviews = test.overall, test.title, decision.threshold is not None
+    if not (cells := [cell for cell in test.cells if not cell.tiny]):  # format 1 kept no cells
+        worst = max(test.by_group, key=lambda group: group.missed)
+        return [f"On the test set it errs most in {title(worst)}: {number(worst.missed)}% of rows."]
+    worst = max(cells, key=lambda cell: cell.missed)
+    sentences = [
+        f"On the test set its worst cell is “{worst.label}” in the group “{title(worst)}”.",
+        f"Of those {worst.rows:,} rows {number(worst.missed)}% get a wrong automatic decision, "
+        f"against {number(overall.missed)}% of all rows.",
     ]
+    if test.fairness is not None:
+        sentences.append(
+            f"Its fairness {'after' if reviews else 'with no'} review is {number(test.fairness)}."
+        )
+    if reviews:
+        most = min(test.by_group, key=lambda group: group.coverage)
+        sentences.append(
+            f"It sends {number(100 - overall.coverage)}% of rows to review, and most of the group "
+            f"“{title(most)}”, {number(100 - most.coverage)}%."
+        )
+    return sentences
+
+
+def alternatives(decision: Decision, legend: Legend) -> list[str]:
+    chosen = next((e for e in decision.estimates if e.kind == "chosen"), None)
+    if decision.state == "unmet" or not chosen:
+        return []
+
+    def figures(estimate: Estimate) -> str:
+        review = f"{100 * estimate.review:.0f}% review, " * decision.goals.promises
+        errors = f"{100 * estimate.errors:.1f}% wrong automatic decisions"
+        return f"{review}{errors} and fairness {number(estimate.fairness)}"
+
+    sentences = [
+        "The alternatives, as estimates from validation rows.",
+        f"There this policy has {figures(chosen)}.",
+    ]
+    for other in (e for e in decision.estimates if e is not chosen):
+        role = "The fairest" if other.kind == "fairest" else "The one with the least review"
+        same = (
+            policy_name(other, legend) == policy_name(chosen, legend)
+            and other.offsets == chosen.offsets
+        )
+        sentences.append(
+            f"{role} is this one."
+            if same
+            else f"{role} is {policy_name(other, legend)}: {figures(other)}."
+        )
+    return sentences

@@ -13,7 +13,7 @@ MARKERS = [
     *(("D", "diamond"), ("P", "cross"), ("X", "x"), ("<", "triangle-left")),
     *((">", "triangle-right"), ("p", "pentagon"), ("*", "star"), ("h", "hexagon")),
 ]
-BUILT_IN = 10
+BUILT_IN = 11
 
 
 def place_of(method: str, legend: Legend) -> int:

@@ -165,7 +165,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     if scope.baseline:
         yield view("tables", "baseline")
     if scope.recommend:
-        yield view("tables", "decision")
+        yield from (view("tables", draw) for draw in ("decision", "policy_cells", "alternatives"))
     if scope.settings:
         yield view("tables", "hyperparameters")
     figures = {

@@ -39,6 +39,7 @@ class Provenance:
     epochs: int | None = None
     epoch: int | None = None
     earlier_seconds: float | None = None
+    dials: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,7 @@ class Summary(Tags):
     epochs: int | None = None
     epoch: int | None = None  # the one that fairlib kept
     earlier_seconds: float | None = None  # spent before an interruption
+    dials: dict[str, float] = field(default_factory=dict)  # `joint`'s, by evaluation split
 
     @property
     def hours(self) -> float:

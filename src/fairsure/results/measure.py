@@ -9,7 +9,7 @@ import pandas as pd
 from fairsure.cells import Attribute, ratio
 from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.metrics import calibration, gaps, generalised
-from fairsure.metrics.abstention import abstention_curve
+from fairsure.metrics.abstention import COVERAGES, abstention_curve
 from fairsure.metrics.bootstrap import Key, resample
 from fairsure.metrics.confusion import Share
 from fairsure.metrics.ood import fpr_at_95, roc_auc
@@ -18,6 +18,7 @@ from fairsure.metrics.selection import Candidate
 from fairsure.metrics.selective import risks, weighted_aurc
 from fairsure.results.by_cell import ByCell
 from fairsure.results.scored import errors_of, predictions_of, score_columns
+from fairsure.uncertainty.base import unit_of
 
 COVERAGE = 80  # where the single-number abstention metrics are read off
 BALANCES = np.arange(0, 101, 5)
@@ -57,7 +58,10 @@ def measure(
     parts, curves = [own.assign(score=whose), by_cell.of_all_rows().assign(score=whose)], []
     for name, uncertainty in scores.items():
         curve = abstention_curve(attributes, errors, uncertainty)
-        curves.append(curve.assign(score=name))
+        cuts = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")[
+            curve["coverage"] - 1
+        ]
+        curves.append(curve.assign(score=name, threshold=cuts, unit=unit_of(name)))
         found = [pd.DataFrame(_of_score(errors, uncertainty, curve, wanted.extra_metrics))]
         found += [by_cell.at_coverage(uncertainty, coverage) for coverage in wanted.coverages]
         parts += [part.assign(score=name) for part in found]

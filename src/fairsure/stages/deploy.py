@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fairsure.decision.choose import GATE_SCORE
 from fairsure.decision.model import Manifest
 from fairsure.decision.record import Decision
 from fairsure.models.weights import read_weights, write_weights
@@ -39,26 +40,32 @@ def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:
     assert cached is not None
     weights = read_weights(train / f"{facts_of(train, Chosen).variant_for(split)}.safetensors")
     # The cache has the last layer as it was used, a post-hoc method's included.
-    last = read_meta(cached / "test.parquet")
-    weights["head.output.weight"] = np.array(last["output_weights"], np.float32)
-    weights["head.output.bias"] = np.array(last["output_bias"], np.float32)
+    if "head.log_weights" not in weights:
+        last = read_meta(cached / "test.parquet")
+        weights["head.output.weight"] = np.array(last["output_weights"], np.float32)
+        weights["head.output.bias"] = np.array(last["output_bias"], np.float32)
     encoded, prepared = task.facts("encode", Encoded), task.facts("prepare", Prepared)
     if encoded.kind == "features":
         frozen = read_weights(task.input("encode") / "encoder.safetensors")
         weights |= {f"encoder.{key}": value for key, value in frozen.items()}
     if encoded.kind != "given":
         shutil.copytree(task.input("encode") / "tokenizer", folder / "tokenizer")
-    score = Score.named(name)(**task.settings.scores[name])
-    predictor = cached_predictor(task.tags, prepared_rows(task), cached, {"logits"} | score.reads())
-    write_weights(folder / "network.safetensors", weights)
-    write_weights(folder / "score.safetensors", fit_scores(predictor, {name: score})[name])
+    scores = {"score": Score.named(name)(**task.settings.scores[name])}
+    if decision.gate is not None:
+        scores["gate"] = Score.named(GATE_SCORE)()
+    reads = {"logits"}.union(*(score.reads() for score in scores.values()))
+    states = fit_scores(cached_predictor(task.tags, prepared_rows(task), cached, reads), scores)
+    for file, arrays in {"network": weights, **states}.items():
+        write_weights(folder / f"{file}.safetensors", arrays)
     return Manifest(
         decision,
         task.stand_in,
         prepared.classes,
-        task.settings.text,
+        task.settings.columns.text,
         prepared.table_encoder,
         encoded.architecture,
         task.settings.scores[name],
+        label=task.settings.columns.label,
+        groups=task.settings.columns.groups,
         checksums={file: checksum(folder / file) for file in files_in(folder)},
     )

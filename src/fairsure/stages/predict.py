@@ -7,7 +7,7 @@ import torch
 from fairsure.errors import FairsureError
 from fairsure.models.inference import outputs_of, sampled_logits
 from fairsure.models.network import Network
-from fairsure.models.weights import read_weights
+from fairsure.models.weights import class_weights, read_weights
 from fairsure.plan.settings import Predict
 from fairsure.stages.cached import prepared_rows
 from fairsure.stages.facts import Chosen, Trained
@@ -53,8 +53,8 @@ def run(task: Task[Predict]) -> Chosen:
                 columns=list(outputs),
                 classes=trained.classes,
                 groups=trained.groups,
-                output_weights=weights["head.output.weight"].tolist(),
-                output_bias=weights["head.output.bias"].tolist(),
+                output_weights=class_weights(weights)[0].tolist(),
+                output_bias=class_weights(weights)[1].tolist(),
             )
     return Chosen(final.variants, final.diverged)
 

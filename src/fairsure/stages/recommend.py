@@ -1,44 +1,71 @@
-"""The method, seed, score and threshold to deploy."""
+"""The policy to deploy: a model, its class offsets, a score, a threshold and a gate."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from fairsure.decision.choose import Entrant, recommend
-from fairsure.decision.record import decision_frame
+from fairsure.decision.candidates import Entrant
+from fairsure.decision.choose import GATE_SCORE, recommend
+from fairsure.decision.record import Decision, decision_frame
+from fairsure.decision.search import Search
 from fairsure.plan.settings import Recommend
+from fairsure.records import from_json
+from fairsure.results import analysis
 from fairsure.results.lineage import record_of
+from fairsure.results.scored import PREFIX
+from fairsure.stages.cached import cached_predictor, chosen_folder, prepared_rows
 from fairsure.stages.facts import Prepared, Recommended, ScoredSplits
 from fairsure.stages.task import Task, facts_of
 from fairsure.storage import read_table
+from fairsure.uncertainty.base import Score
 
 
 def run(task: Task[Recommend]) -> Recommended:
-    settings = task.settings
-    runs = {folder: record_of(folder).tags for folder in task.inputs("score")}
-    unsound = {tags.debiasing for f, tags in runs.items() if facts_of(f, ScoredSplits).diverged}
-    entrants = [
-        Entrant(tags.debiasing, tags.seed, partial(_rows, folder / task.eval_split))
-        for folder, tags in runs.items()
-        if tags.debiasing and tags.debiasing not in unsound
-    ]
-    size = len(entrants[0].rows("calibration")) if settings.target_risk and entrants else 0
-    decision = replace(
-        recommend(
-            entrants,
-            settings.scores,
-            settings.target_risk,
-            settings.confidence,
-            size,
-            settings.min_skill,
-        ),
-        repeated_rows=task.facts("prepare", Prepared).repeated_calibration_rows,
-    )
+    if task.settings.kept:
+        decision = from_json(Decision, task.settings.kept)
+        text = "This study keeps the policy that an earlier release certified, which has no gate."
+        task.note(
+            "kept_default", f"{text} To decide anew, change a goal or delete cache/recommend."
+        )
+    else:
+        decision = _decide(task)
     task.write_results(decisions=decision_frame(task.tags.setup, decision))
     return Recommended(decision)
 
 
-def _rows(folder: Path, split: str) -> pd.DataFrame:
-    return read_table(folder / f"{split}.parquet").to_pandas()
+def _decide(task: Task[Recommend]) -> Decision:
+    settings, prepared, rows = task.settings, task.facts("prepare", Prepared), prepared_rows(task)
+    settings.goals.check_classes(prepared.classes)
+    runs = list(zip(task.inputs("score"), task.inputs("predict"), strict=True))
+    unsound = {record_of(s).tags.debiasing for s, _ in runs if facts_of(s, ScoredSplits).diverged}
+    entrants = [
+        _entrant(task, rows, *run)
+        for run in runs
+        if record_of(run[0]).tags.debiasing not in unsound
+    ]
+    size = int((rows["split"] == "calibration").sum())
+    search = Search(settings.goals, settings.scores, settings.shiftable, size, settings.min_skill)
+    return replace(recommend(entrants, search), repeated_rows=prepared.repeated_calibration_rows)
+
+
+def _entrant(task: Task, rows: pd.DataFrame, scored: Path, predicted: Path) -> Entrant:
+    tags, folder = record_of(scored).tags, chosen_folder(predicted, task.eval_split)
+    assert tags.debiasing and folder
+
+    @cache
+    def scored_rows(split: str) -> pd.DataFrame:
+        return read_table(scored / task.eval_split / f"{split}.parquet").to_pandas()
+
+    def logits(split: str) -> np.ndarray:
+        return cached_predictor(task.tags, rows, folder, {"logits"}).outputs(split).logits
+
+    def novelty() -> dict[str, np.ndarray]:
+        gate = Score.named(GATE_SCORE)()
+        predictor = cached_predictor(task.tags, rows, folder, {"logits"} | gate.reads())
+        splits = analysis.score(predictor, {"gate": gate}, analysis.LABELLED).splits
+        return {split: frame[PREFIX + "gate"].to_numpy() for split, frame in splits.items()}
+
+    return Entrant(tags.debiasing, tags.seed, scored_rows, logits, novelty)

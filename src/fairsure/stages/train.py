@@ -1,5 +1,7 @@
 """One method and seed: the weights that each evaluation split chose."""
 
+from dataclasses import replace
+
 import torch
 
 from fairsure.data.groups import attribute_of, attributes_of
@@ -25,6 +27,7 @@ from fairsure.stages.outcome import (
 from fairsure.stages.task import Task
 from fairsure.storage import digest
 from fairsure.training.checkpoint import Checkpoint
+from fairsure.training.dial import choose_dial
 from fairsure.training.loop import Data, Trainer
 from fairsure.training.ungrouped import ignores_groups
 
@@ -40,15 +43,21 @@ def run(task: Task[Train]) -> Trained:
         if is_points_fault(task, fault):
             return failed_point(task, fault)
         raise
-    histories = {split: history for split, history in trainer.histories.items() if history.best}
-    chosen = variants({split: history.best for split, history in histories.items()})
+    epochs = {split: history.best for split, history in trainer.histories.items() if history.best}
+    results = {split: trainer.histories[split].epochs[best - 1] for split, best in epochs.items()}
+    chosen = variants(epochs)
+    weights = {name: trainer.kept[epoch] for name, epoch in chosen.items()}
+    if trainer.network.head.log_weights is not None:
+        dialled = {split: choose_dial(trainer, split) for split in epochs}
+        chosen, weights = epochs, {split: found.weights for split, found in dialled.items()}
+        results = {split: found.result for split, found in dialled.items()}
+        task.provenance.dials = {split: found.dial for split, found in dialled.items()}
     if task.settings.keep_weights:
-        for name, epoch in chosen.items():
-            write_weights(task.folder / f"{name}.safetensors", arrays(trainer.kept[epoch]))
+        for name, kept in weights.items():
+            write_weights(task.folder / f"{name}.safetensors", arrays(kept))
     task.provenance.parameters = sum(p.numel() for p in trainer.network.parameters())
     task.provenance.epochs = len(trainer.losses)
     task.provenance.earlier_seconds = round(trainer.earlier_seconds, 2)
-    results = {split: history.epochs[history.best - 1] for split, history in histories.items()}
     return outcome(task, chosen, results, trainer.diverged, used | {"losses": trainer.losses})
 
 
@@ -65,12 +74,16 @@ def _trainer(task: Task[Train]) -> Trainer:
     else:
         assert isinstance(inputs, Features)
         encoder, width = None, inputs.values.shape[1]
-    network = Network(Head(width, data.train.cells.n_classes, recipe.dropout), encoder)
-    if encoder is None and len(train) < recipe.min_steps * recipe.batch_size:
-        network.head.start_linear()
     method = Method.named(task.settings.method)(**tuned_options(task))
     if not data.train.has_two_groups and not ignores_groups(method):
         task.note("unchanged", "No two groups have enough training rows, so it is not debiased.")
         method = Method()
+    cells, n_groups = data.train.counted_cells(), 0
+    if method.cell_weights(cells):
+        # The dial comes after training, which only has to get the probabilities right.
+        n_groups, recipe = cells.n_groups, replace(recipe, criterion="loss")
+    network = Network(Head(width, cells.n_classes, recipe.dropout, n_groups), encoder)
+    if encoder is None and len(train) < recipe.min_steps * recipe.batch_size:
+        network.head.start_linear()
     network.place(device, task.settings.fast)
     return Trainer(network, method, data, recipe, task.seed)

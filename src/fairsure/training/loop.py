@@ -3,7 +3,7 @@
 import logging
 import time
 from dataclasses import asdict, dataclass
-from math import ceil
+from math import ceil, isfinite
 from typing import Any
 
 import numpy as np
@@ -93,22 +93,11 @@ class Trainer:
             if time.monotonic() - shown > PROGRESS_SECONDS:
                 log.info("epoch %d: %d of %d batches", number, done, len(batches))
                 shown = time.monotonic()
-        held_out = self.data.validation[0].cells
-        losses, predictions = self._test(
-            len(self.data.train.cells) + np.arange(len(held_out)), held_out
-        )
-        if not (self.stepper.total.isfinite() and np.isfinite(losses).all()):
+        results = self.validate()
+        if not (self.stepper.total.isfinite() and all(isfinite(r.loss) for r in results.values())):
             log.info("epoch %d: the loss is no longer a number", number)
             self.diverged = True
             return
-        results = {
-            split: Candidate.of(
-                [a[rows] for a in self.data.validation],
-                predictions[rows],
-                float(losses[rows].mean()),
-            )
-            for split, rows in self.data.eval_splits.items()
-        }
         first = next(iter(results.values()))
         self.losses.append(first.loss)
         log.info(
@@ -116,6 +105,17 @@ class Trainer:
             *(number, self.recipe.max_epochs, first.loss, first.accuracy, first.fairness),
         )
         self._keep_best(number, results)
+
+    def validate(self) -> dict[str, Candidate]:
+        """The network as it is now, on each evaluation split's validation rows."""
+        attributes, cells = self.data.validation, self.data.validation[0].cells
+        losses, predictions = self._test(len(self.data.train.cells) + np.arange(len(cells)), cells)
+        return {
+            split: Candidate.of(
+                [a[rows] for a in attributes], predictions[rows], float(losses[rows].mean())
+            )
+            for split, rows in self.data.eval_splits.items()
+        }
 
     def _batches(self, rng: np.random.Generator) -> list[np.ndarray]:
         """One pass over the rows, or on small data as many as `min_steps` takes."""

@@ -55,7 +55,8 @@ class Stepper:
             yield done
 
     def _step(self, rows: Tensor, shape: Shape) -> None:
-        hidden, logits = self.network.head(self.network.features(self.inputs, rows, shape))
+        head = self.network.head
+        hidden, logits = head(self.network.features(self.inputs, rows, shape))
         labels, own = self.labels[rows], len(rows) - self.ungrouped
         losses = F.cross_entropy(logits, labels, reduction="none")
         batch = Batch(
@@ -67,6 +68,7 @@ class Stepper:
             groups=self.groups[rows[:own]],
             n_classes=self.cells.n_classes,
             n_groups=self.cells.n_groups,
+            outputs=logits[:own] if head.log_weights is None else head.output(hidden[:own]),
         )
         loss = self.method.loss(batch)
         if self.ungrouped:

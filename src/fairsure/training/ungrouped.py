@@ -10,7 +10,7 @@ from fairsure.debiasing.base import Method
 
 # Of a batch. With less, the rows of unknown group would bring back the skew that a method removes.
 LEAST_GROUPED_SHARE = 0.5
-HOOKS = ("start", "rows", "weights", "batches", "loss")
+HOOKS = ("start", "rows", "weights", "cell_weights", "batches", "loss")
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Outputs:
     head_distance: np.ndarray = _absent()  # rows: DeepFool's attack on the whole head
     output_weights: np.ndarray = _absent()  # classes × units: the last layer
     labels: np.ndarray = _absent()  # rows: class codes, given to `fit` only
+    plain_logits: np.ndarray = _absent()  # rows × classes: `joint`'s, before its dial
 
 
 class Score(Registered):
@@ -33,6 +34,7 @@ class Score(Registered):
     _package = "fairsure.uncertainty"
     _members: ClassVar[dict[str, Any]] = {}
 
+    unit: ClassVar[str] = "the score's own"  # shown beside a threshold
     # Which of "train" and "validation" `fit` looks at.
     fits_on: ClassVar[tuple[str, ...]] = ()
     # False where log-probabilities cannot stand in for the logits.
@@ -50,3 +52,8 @@ class Score(Registered):
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
         raise NotImplementedError
+
+
+def unit_of(name: str) -> str:
+    """Also for a column of the user's, which is no `Score`."""
+    return Score.known().get(name, Score).unit

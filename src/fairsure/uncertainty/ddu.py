@@ -9,6 +9,7 @@ class DeepDeterministicUncertainty(FittedOnHidden):
     name = "ddu"
     title = "DDU"
     description = "Deep deterministic uncertainty"
+    unit = "minus log density"
     order = 5
 
     def fit(self, train: Outputs, validation: Outputs) -> State:

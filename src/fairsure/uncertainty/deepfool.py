@@ -13,6 +13,7 @@ class DeepFool(Score):
     name = "deepfool"
     title = "DeepFool"
     description = "Distance to the decision boundary"
+    unit = "minus a distance"
     order = 6
 
     form: Form = "last_layer"

@@ -8,6 +8,7 @@ class Energy(Score):
     name = "energy"
     title = "Energy"
     description = "Minus the log of the summed exponentials of the logits"
+    unit = "logits"
     order = 9
     takes_probabilities = False
 

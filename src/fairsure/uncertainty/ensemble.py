@@ -7,5 +7,6 @@ class Ensemble(SampledMaximumProbability):
     name = "ensemble"
     title = "Ensemble"
     description = "Softmax response of the seeds' mean probabilities"
+    unit = "probability"
     order = 13
     across_seeds = True

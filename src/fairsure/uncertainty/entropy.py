@@ -8,6 +8,7 @@ class Entropy(Score):
     name = "entropy"
     title = "Entropy"
     description = "Entropy of the predicted probabilities"
+    unit = "nats"
     order = 8
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:

@@ -20,6 +20,7 @@ class Huq(Score):
     name = "huq"
     title = "HUQ"
     description = "Hybrid uncertainty quantification"
+    unit = "rank among the validation rows"
     order = 7
     fits_on = ("train", "validation")
 

@@ -10,6 +10,7 @@ class NearestNeighbours(FittedOnHidden):
     name = "knn"
     title = "kNN"
     description = "Distance to the k-th nearest training row, with hidden states at unit length"
+    unit = "distance at unit length"
     order = 12
 
     k: int = 10

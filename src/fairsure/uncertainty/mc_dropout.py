@@ -15,6 +15,7 @@ class SampledMaximumProbability(Sampled):
     name = "smp"
     title = "SMP"
     description = "Sampled maximum probability, with Monte Carlo dropout"
+    unit = "probability"
     order = 1
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
@@ -25,6 +26,7 @@ class ProbabilityVariance(Sampled):
     name = "pv"
     title = "PV"
     description = "Probability variance, with Monte Carlo dropout"
+    unit = "variance of a probability"
     order = 2
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
@@ -35,6 +37,7 @@ class Bald(Sampled):
     name = "bald"
     title = "BALD"
     description = "Bayesian active learning by disagreement, with Monte Carlo dropout"
+    unit = "nats"
     order = 3
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:

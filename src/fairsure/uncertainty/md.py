@@ -8,6 +8,7 @@ class MahalanobisDistance(FittedOnHidden):
     name = "md"
     title = "MD"
     description = "Mahalanobis distance"
+    unit = "squared standard deviations"
     order = 4
 
     def fit(self, train: Outputs, validation: Outputs) -> State:

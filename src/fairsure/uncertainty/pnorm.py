@@ -14,6 +14,7 @@ class PNormMaxLogit(Score):
     name = "pnorm"
     title = "p-norm"
     description = "Largest logit, after centring the logits and dividing by their p-norm"
+    unit = "minus a normalised logit, or as SR"
     order = 10
     fits_on = ("validation",)
 

@@ -11,6 +11,7 @@ class RelativeMahalanobis(FittedOnHidden):
     name = "rmd"
     title = "RMD"
     description = "Relative Mahalanobis distance"
+    unit = "squared standard deviations"
     order = 11
 
     def fit(self, train: Outputs, validation: Outputs) -> State:

@@ -17,6 +17,7 @@ class SoftmaxResponse(Score):
     name = "sr"
     title = "SR"
     description = "Softmax response"
+    unit = "probability"
     order = 0
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:

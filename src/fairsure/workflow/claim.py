@@ -12,7 +12,7 @@ from fairsure.plan.code import REVISIONS
 from fairsure.plan.job import Plan
 from fairsure.plan.settings import Prepare
 
-MODEL_FILES = ("model.json", "network.safetensors", "score.safetensors")
+MODEL_FILES = ("model.json", "network.safetensors", "score.safetensors", "gate.safetensors")
 # Inside these, fairsure and Snakemake replace files without asking.
 WORKSPACES = [
     *(

@@ -22,6 +22,8 @@ TABLES: dict[str, Callable[..., Table]] = {
         decisions.differences,
         decisions.abstention,
         decisions.decision,
+        decisions.policy_cells,
+        decisions.alternatives,
         decisions.findings,
         setting.acronyms,
         setting.hyperparameters,

@@ -1,7 +1,10 @@
 """Tables to act on: what differs, who is abstained on, what to deploy, which findings hold."""
 
+import numpy as np
+
 from fairsure.decision.record import decision_of
-from fairsure.report.explain import explain
+from fairsure.metrics.confusion import Share
+from fairsure.report.explain import details, explain, policy_name
 from fairsure.report.findings import judge
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
@@ -96,8 +99,48 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     ]
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
     keep = 5 if chosen.threshold is not None else 3
-    caption = " ".join(explain(chosen, legend))
+    caption = " ".join([*explain(chosen, legend), *details(chosen, legend)])
     return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
+
+
+def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    chosen = decision_of(results, panels[0].scope.setup)
+    table = Table(
+        "What the recommended policy gives each cell of the test set, in percent of its rows, with "
+        "exact 95% intervals. A miss is a wrong automatic decision.",
+        ["Group", "Class", "Test rows", "To review", "Missed"],
+        [],
+        stubs=2,
+    )
+    for test in filter(None, [chosen.test]):
+        for cell in test.cells:
+            shares = Share(
+                np.array([cell.rows - cell.accepted, cell.accepted_errors]), np.array(cell.rows)
+            )
+            rates = map(with_interval, shares.percent, *shares.interval())
+            title = test.title(cell) + " (too few rows)" * cell.tiny
+            table.rows.append([title, cell.label or "", f"{cell.rows:,}", *rates])
+    return table
+
+
+def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    rows = [
+        [
+            e.kind.capitalize(),
+            policy_name(e, legend),
+            *map(number, (100 * e.review, 100 * e.errors, e.fairness)),
+        ]
+        for e in decision_of(results, panels[0].scope.setup).estimates
+    ]
+    caption = "The chosen policy beside others for the same goals: estimates from validation rows."
+    columns = [
+        "Role",
+        "Policy",
+        "To review, %",
+        "Wrong automatic decisions, %",
+        "Fairness after review",
+    ]
+    return Table(caption, columns, rows, stubs=2)
 
 
 def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:

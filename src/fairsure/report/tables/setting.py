@@ -29,6 +29,10 @@ def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Ta
         for winner in results.where("search", **panel.where, chosen=True).itertuples():
             owner = "" if winner.part == "training" else winner.debiasing
             chosen[owner] = chosen[owner] | json.loads(winner.point)
+        for job in results.jobs.values():
+            if job.setup == scope.setup and job.point is None and panel.eval_split in job.dials:
+                dial = {f"dial of seed {job.seed}": job.dials[panel.eval_split]}
+                chosen[job.debiasing or ""] = chosen[job.debiasing or ""] | dial
         for method, changes in given.method_training.items():
             chosen[method] = chosen.get(method, {}) | changes
         columns[panel.eval_split.capitalize()] = {
@@ -37,13 +41,15 @@ def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Ta
             for key, value in settings.items()
         }
     keys = next(iter(columns.values()))
-    rows = [[*key, *(column[key] for column in columns.values())] for key in keys]
+    rows = [[*key, *(column.get(key, MISSING) for column in columns.values())] for key in keys]
     origin = "with the winners of the search" if scope.search else "as configured, with no search"
     caption = f"{legend.setups[scope.setup]}. Hyperparameters, {origin}."
     return Table(caption, ["Method", "Setting", *columns], rows, stubs=2)
 
 
 def _setting(value: object) -> str:
+    if value is None:
+        return "chosen on validation"
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,141 @@
+"""fairsure beside OxonFair, fairlearn and MAPIE, on one model and the same rows of Adult.
+
+Boosted trees train on half of the rows. Each tool gets the same 30% to fit or certify on, and all
+are measured on the last 20%. The figures are means over five such deals.
+"""
+
+import argparse
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from fairlearn.postprocessing import ThresholdOptimizer
+from mapie.risk_control import BinaryClassificationController, BinaryRisk, abstention_rate
+from oxonfair import DataDict, FairPredictor, group_metrics
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from fairsure.decision.candidates import Entrant, Rule
+from fairsure.decision.choose import recommend
+from fairsure.decision.goals import Goals
+from fairsure.decision.search import Search
+from fairsure.metrics import fairness
+from fairsure.metrics.selection import MIN_SKILL
+from fairsure.results.scored import scored_frame
+from fairsure.uncertainty import softmax_response
+
+SHARES = {"train": 0.5, "validation": 0.15, "calibration": 0.15, "test": 0.2}
+RISK = 0.05
+
+
+@dataclass
+class Deal:
+    x: np.ndarray
+    y: np.ndarray
+    sex: np.ndarray
+    split: np.ndarray
+
+    def __post_init__(self) -> None:
+        train, self.test = self.split == "train", self.split == "test"
+        self.held = ~train & ~self.test
+        self.model = HistGradientBoostingClassifier(random_state=0).fit(
+            self.x[train], self.y[train]
+        )
+
+    def answers(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each tool's classes for the test rows, NaN where it abstains."""
+        x, y, sex, held, test = self.x, self.y, self.sex, self.held, self.test
+        yield "The model alone", self.model.predict(x[test])
+        optimiser = ThresholdOptimizer(
+            estimator=self.model, constraints="equalized_odds", prefit=True
+        )
+        optimiser.fit(x[held], y[held], sensitive_features=sex[held])
+        yield (
+            "fairlearn, equalised odds",
+            optimiser.predict(x[test], sensitive_features=sex[test], random_state=0),
+        )
+        oxon = FairPredictor(self.model, DataDict(y[held], x[held], sex[held]))
+        oxon.fit(group_metrics.accuracy, group_metrics.equalized_odds, 0.03)
+        yield "OxonFair, equalised odds 3%", oxon.predict(DataDict(y[test], x[test], sex[test]))
+        oxon.fit(group_metrics.accuracy, group_metrics.equal_opportunity, 0.02)
+        yield "OxonFair, equal opportunity 2%", oxon.predict(DataDict(y[test], x[test], sex[test]))
+        yield "fairsure, budget 5%", self._fairsure(Goals(review_budget=0.05))
+        yield "fairsure, miss 15%", self._fairsure(Goals(max_miss={"*": 0.15}))
+        for method in ("bonferroni_holm", "split_fixed_sequence"):
+            yield f"MAPIE, risk 5% overall, {method}", self._mapie(method)
+        yield "fairsure, risk 5% overall", self._fairsure(Goals(RISK), by_group=False)
+        yield "fairsure, risk 5% by sex", self._fairsure(Goals(RISK))
+
+    def _mapie(self, method: str) -> np.ndarray:
+        def selective(chances: np.ndarray, threshold: float) -> np.ndarray:
+            return np.where(chances.min(axis=1) <= threshold, chances.argmax(axis=1), np.nan)
+
+        risk = BinaryRisk(
+            lambda y, said: said != y, lambda y, said: said == said, higher_is_better=False
+        )
+        thresholds = np.linspace(0.005, 0.5, 100)[:, None]
+        controller = BinaryClassificationController(
+            selective, risk, RISK, 0.95, abstention_rate, thresholds, method
+        )
+        chances, rows = self.model.predict_proba(self.x), self.held
+        if method == "split_fixed_sequence":
+            ordering, rows = self.split == "validation", self.split == "calibration"
+            controller.learn_fixed_sequence_order(chances[ordering], self.y[ordering])
+        controller.calibrate(chances[rows], self.y[rows])
+        return selective(chances[self.test], *controller.best_predict_param)
+
+    def _fairsure(self, goals: Goals, by_group: bool = True) -> np.ndarray:
+        logits = np.log(self.model.predict_proba(self.x))
+        rows = (
+            pd.DataFrame({"label": self.y, "group": self.sex if by_group else 0})
+            .astype(str)
+            .astype("category")
+        )
+        rows = scored_frame(rows, logits).assign(uncertainty_sr=softmax_response(logits))
+        entrant = Entrant(
+            "trees", None, lambda s: rows[self.split == s], lambda s: logits[self.split == s]
+        )
+        size = int(np.sum(self.split == "calibration"))
+        decision = recommend([entrant], Search(goals, ["sr"], ["sr"], size, MIN_SKILL))
+        classes, uncertainty = Rule("sr", tuple(decision.offsets)).apply(
+            rows[self.test], logits[self.test]
+        )
+        return np.where(uncertainty <= (decision.threshold or -1), classes, np.nan)
+
+    def figures(self, said: np.ndarray) -> dict[str, float]:
+        y, sex, taken = self.y[self.test], self.sex[self.test], ~np.isnan(said)
+        wrong = pd.Series(taken & (said != y))
+        return {
+            "review": 100 * np.mean(~taken),
+            "accuracy after review": 100 - 100 * wrong.mean(),
+            "fairness after review": fairness(y, np.where(taken, said, y).astype(int), groups=sex),
+            "worst cell's misses": 100 * wrong.groupby([y, sex]).mean().max(),
+            "risk": 100 * wrong[taken].mean(),
+            "worst group's risk": 100 * wrong[taken].groupby(sex[taken]).mean().max(),
+        }
+
+
+def main(file: Path, deals: int) -> None:
+    adult = pd.read_parquet(file)
+    x = pd.get_dummies(adult.drop(columns=["income", "sex", "split"], errors="ignore")).to_numpy(
+        float
+    )
+    y, sex = (pd.factorize(adult[column], sort=True)[0] for column in ("income", "sex"))
+    found = []
+    for seed in range(deals):
+        split = np.random.default_rng(seed).choice(list(SHARES), len(y), p=list(SHARES.values()))
+        deal = Deal(x, y, sex, split)
+        found += [
+            {"tool": tool, **deal.figures(np.asarray(said, float))} for tool, said in deal.answers()
+        ]
+    print(pd.DataFrame(found).groupby("tool", sort=False).mean().round(1).to_string())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="Adult as parquet, with the columns income and sex")
+    parser.add_argument("--deals", type=int, default=5)
+    with warnings.catch_warnings(action="ignore"):
+        main(**vars(parser.parse_args()))

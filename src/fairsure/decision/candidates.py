@@ -1,0 +1,62 @@
+"""The policies to choose from: each model, with a few class offsets, and each usable score."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairsure.decision.goals import Goals
+from fairsure.results.scored import PREFIX, apply_scores
+from fairsure.uncertainty.base import Outputs, Score
+
+BALANCING = (0, 0.25, 0.5, 0.75, 1)  # of the way from the classes' own shares to equal ones
+ALIKE = 0.1  # offsets that differ by less are not worth trying twice
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A model. Its functions take the name of a split."""
+
+    debiasing: str
+    seed: int | None
+    rows: Callable[[str], pd.DataFrame]  # scored
+    logits: Callable[[str], np.ndarray]
+    novelty: Callable[[], dict[str, np.ndarray]] | None = None  # the gate's score, by split
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How a model's outputs become a prediction and an uncertainty."""
+
+    score: str
+    offsets: tuple[float, ...] = ()  # added to the logits
+
+    def apply(self, rows: pd.DataFrame, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self.offsets:
+            return logits.argmax(axis=1), rows[PREFIX + self.score].to_numpy()
+        shifted = Outputs(logits=logits + np.array(self.offsets))
+        (uncertainty,) = apply_scores({"": Score.named(self.score)()}, {"": {}}, shifted).values()
+        return shifted.logits.argmax(axis=1), uncertainty
+
+
+def rules(
+    scores: Sequence[str], shiftable: Sequence[str], goals: Goals, labels: pd.Series
+) -> Iterator[Rule]:
+    """Offsets go only with the `shiftable` scores, which can be worked out anew from the logits."""
+    yield from (Rule(score) for score in scores)
+    shares = labels.value_counts(sort=False).to_numpy() + 1.0
+    rarity, costs = -np.log(shares), np.log(goals.class_costs(labels.cat.categories))
+    wanted = [t * rarity for t in BALANCING if goals.promises] + [costs / 2, costs]
+    tried = [np.zeros(len(shares))]
+    for offsets in wanted:
+        if all(np.ptp(offsets - other) > ALIKE for other in tried):
+            tried.append(offsets)
+            rounded = tuple((offsets - offsets.min()).round(2).tolist())
+            yield from (Rule(score, rounded) for score in shiftable)
+
+
+def can_shift(name: str, score: Score) -> bool:
+    """Whether a score follows class offsets: it reads only logits, and is as it comes."""
+    plain = vars(score) == vars(Score.named(name)())
+    return plain and score.reads() == {"logits"} and not score.fits_on and score.takes_probabilities

@@ -1,0 +1,124 @@
+"""What a policy is asked for, and the bounds on rates that this comes to."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from fairsure.data.groups import attributes_of, titles
+from fairsure.errors import FairsureError, unknown
+
+EVERY_CLASS = "*"
+Goal = Literal["target_risk", "max_miss", "review_budget"]
+
+
+@dataclass(frozen=True)
+class Goals:
+    target_risk: float | None = None
+    max_miss: dict[str, float] = field(default_factory=dict)  # by class, or for EVERY_CLASS
+    review_budget: float | None = None
+    costs: dict[str, float] = field(default_factory=dict)  # of an error on a row of that class
+    confidence: float = 0.95
+
+    def __post_init__(self) -> None:
+        shares = [("target-risk", self.target_risk), ("review-budget", self.review_budget)]
+        shares += [
+            ("confidence", self.confidence),
+            *(("max-miss", v) for v in self.max_miss.values()),
+        ]
+        for option, value in shares:
+            if value is not None and not 0 < value < 1:
+                raise FairsureError(
+                    f"--{option} must lie between 0 and 1, as in 0.05 for 5%, but is {value:g}."
+                )
+        if not all(0 < cost < np.inf for cost in self.costs.values()):
+            raise FairsureError("--cost must be above 0, as in toxic=5.")
+
+    def __bool__(self) -> bool:
+        return self.promises or bool(self.costs)
+
+    @property
+    def bounds_errors(self) -> bool:
+        return bool(self.target_risk or self.max_miss)
+
+    @property
+    def promises(self) -> bool:
+        return self.bounds_errors or bool(self.review_budget)
+
+    def check_classes(self, classes: Iterable[str]) -> None:
+        for name in sorted({*self.max_miss, *self.costs} - {*classes, EVERY_CLASS}):
+            raise FairsureError(f"In the goals: {unknown('class', name, classes)}")
+
+    def miss_limit(self, label: str) -> float | None:
+        return self.max_miss.get(label, self.max_miss.get(EVERY_CLASS))
+
+    def class_costs(self, classes: Sequence[str]) -> np.ndarray:
+        return np.array([self.costs.get(name, 1.0) for name in classes])
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A limit on one rate among the rows of a group, a class, both, or neither."""
+
+    goal: Goal
+    limit: float
+    attribute: str | None = None
+    group: str | None = None
+    label: str | None = None
+    title: str = "all rows"
+
+
+def bounds_of(goals: Goals, validation: pd.DataFrame) -> tuple[list[Bound], list[str]]:
+    """The bounds to certify, and the titles of the groups and cells that they leave out.
+
+    Validation rows decide which those are, so that the calibration rows decide nothing.
+    """
+    bounds: list[Bound] = []
+    left_out, covered = [], np.zeros(len(validation), bool)
+    attributes, classes = attributes_of(validation), validation["label"].cat.categories
+    for a in attributes if goals.bounds_errors else []:
+        covered |= a.compared[a.cells.labels, a.cells.groups]
+        names = titles([a.name] * len(a.groups), a.groups, several=len(attributes) > 1)
+        for code, (group, title) in enumerate(zip(a.groups, names, strict=True)):
+            seen = dict(zip(classes, a.compared_sizes[:, code] > 0, strict=True))
+            if not a.counted[code]:
+                left_out.append(title)
+                continue
+            for bound in _error_bounds(goals, classes, a.name, group, title):
+                if bound.label is None or seen[bound.label]:
+                    bounds.append(bound)
+                else:
+                    left_out.append(bound.title)
+    if not covered.all():  # rows of unknown groups or tiny cells are bounded with all the others
+        bounds += _error_bounds(goals, classes, None, None, "all rows")
+    if goals.review_budget:
+        bounds.append(Bound("review_budget", goals.review_budget))
+    return bounds, left_out
+
+
+def _error_bounds(
+    goals: Goals, classes: Iterable[str], attribute: str | None, group: str | None, title: str
+) -> Iterator[Bound]:
+    if goals.target_risk:
+        yield Bound("target_risk", goals.target_risk, attribute, group, title=title)
+    for label in classes:
+        if limit := goals.miss_limit(label):
+            yield Bound("max_miss", limit, attribute, group, label, f"{label} / {title}")
+
+
+def by_class(words: Sequence[str], option: str, bare: bool) -> dict[str, float]:
+    """From the command line's toxic=0.1; with `bare`, also from 0.1 for every class."""
+    found = {}
+    for word in words:
+        name, _, number = word.rpartition("=")
+        try:
+            found[name.strip() or EVERY_CLASS] = float(number)
+        except ValueError:
+            name, bare = "", False
+        if not (name.strip() or bare):
+            raise FairsureError(
+                f"{option} takes a class and a number, as in toxic=0.1, not {word!r}."
+            )
+    return found

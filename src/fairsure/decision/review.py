@@ -1,0 +1,42 @@
+"""How many new rows went to review, beside how many were expected to."""
+
+import pandas as pd
+
+from fairsure.decision.record import Decision
+
+LEVEL = 0.01
+
+
+def differs(events: int, rows: int, other_events: int, other_rows: int) -> bool:
+    """Whether two shares differ by more than chance, by Fisher's exact test."""
+    from scipy.stats import fisher_exact
+
+    table = [[events, rows - events], [other_events, other_rows - other_events]]
+    return bool(fisher_exact(table).pvalue <= LEVEL)
+
+
+def _expected(decision: Decision) -> tuple[int, int]:
+    """The rows that went to review in the study, and out of how many."""
+    if decision.review is not None:
+        return round(decision.review * decision.calibration_rows), decision.calibration_rows
+    assert decision.test  # format 1 kept only the test rows' counts
+    return decision.test.overall.rows - decision.test.overall.accepted, decision.test.overall.rows
+
+
+def review_line(decision: Decision, decided: pd.DataFrame) -> str:
+    (reviewed, rows), count = _expected(decision), int(decided["abstain"].sum())
+    unfamiliar = int((decided["reason"] == "unfamiliar").sum())
+    return (
+        f"Abstained on {count:,} of {len(decided):,} rows ({100 * count / len(decided):.1f}%)"
+        + f", {unfamiliar:,} of them as unfamiliar" * (decision.gate is not None)
+        + f"; expected about {len(decided) * reviewed / rows:,.0f} ({100 * reviewed / rows:.1f}%)."
+    )
+
+
+def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
+    if not differs(int(decided["abstain"].sum()), len(decided), *_expected(decision)):
+        return []
+    return [
+        "The share of rows abstained on differs from the study's by more than chance. These rows "
+        "are not like the calibration rows, so the guarantee may not cover them."
+    ]

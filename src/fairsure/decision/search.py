@@ -1,0 +1,133 @@
+"""Which model and rule to certify, by validation rows alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fairsure.data.groups import attributes_of
+from fairsure.decision import guarantee
+from fairsure.decision.candidates import Entrant, Rule, rules
+from fairsure.decision.goals import Goals, bounds_of
+from fairsure.decision.record import Estimate
+from fairsure.decision.tally import Cohorts
+from fairsure.metrics.selection import Candidate, balanced_dto, skilled
+from fairsure.metrics.selective import aurc
+from fairsure.results.scored import PREFIX, is_collapsed
+from fairsure.uncertainty.base import Score
+
+NEAR_BEST = 0.9  # of the best policy's accepted share; a policy further off is never level with it
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """What validation expects of one model under one rule. Shares are fractions."""
+
+    entrant: Entrant
+    rule: Rule
+    after_review: Candidate  # its accuracy weighs errors by their costs
+    errors: float  # automatic and wrong, of all rows
+    review: float  # where the test is likely to stop
+    accepted: float  # the mean over what the test may do, failing included
+    chance: float  # of certifying anything
+    aurc: float  # in the worst group
+
+    def estimate(self, kind: str) -> Estimate:
+        model = self.entrant.debiasing, self.entrant.seed, self.rule.score, list(self.rule.offsets)
+        return Estimate(kind, *model, self.review, self.errors, self.after_review.fairness)
+
+
+@dataclass(frozen=True)
+class Search:
+    goals: Goals
+    scores: Sequence[str]
+    shiftable: Sequence[str]
+    calibration_rows: int
+    min_skill: float
+
+    def prospects(self, entrants: Sequence[Entrant]) -> list[Prospect]:
+        """Of the sound policies. One collapsed seed rules a method out: the others were lucky."""
+        unsound = {e.debiasing for e in entrants if is_collapsed(e.rows("validation"))}
+        found = [p for e in entrants if e.debiasing not in unsound for p in self._of(e)]
+        found = [prospect for prospect in found if not prospect.after_review.collapsed]
+        keep = skilled(np.array([p.after_review.skill for p in found]), self.min_skill)
+        return [prospect for prospect, is_skilled in zip(found, keep, strict=True) if is_skilled]
+
+    def _of(self, entrant: Entrant) -> Iterator[Prospect]:
+        rows, logits, goals = entrant.rows("validation"), entrant.logits("validation"), self.goals
+        attributes, labels = attributes_of(rows), rows["label"].cat.codes.to_numpy()
+        costs = goals.class_costs(rows["label"].cat.categories)[labels]
+        groups = [a.cells.groups == g for a in attributes for g in a.present if a.counted[g]]
+        cohorts = Cohorts(bounds_of(goals, rows)[0], rows) if goals.promises else None
+        scores, shiftable = (
+            [s for s in names if PREFIX + s in rows] for names in (self.scores, self.shiftable)
+        )
+        for rule in rules(scores, shiftable, goals, rows["label"]):
+            predictions, uncertainty = rule.apply(rows, logits)
+            errors, taken, accepted, chance = (
+                predictions != labels,
+                np.ones(len(rows), bool),
+                1.0,
+                1.0,
+            )
+            if cohorts:
+                thresholds = np.unique(
+                    np.quantile(uncertainty, guarantee.SHARES, method="inverted_cdf")
+                )
+                tally = cohorts.tally(thresholds, uncertainty, errors)
+                sequence = guarantee.Sequence.planned(
+                    tally, self.calibration_rows / len(rows), goals
+                )
+                shares = np.searchsorted(np.sort(uncertainty), thresholds, "right") / len(rows)
+                taken = uncertainty <= thresholds[sequence.likely_end]
+                accepted, chance = sequence.expected(shares), sequence.reach[0]
+            after_review = replace(
+                Candidate.of(attributes, predictions),  # it is sound, or not, without a reviewer
+                accuracy=100 * (1 - np.average(errors & taken, weights=costs)),
+                fairness=Candidate.of(attributes, np.where(taken, predictions, labels)).fairness,
+            )
+            area = max(aurc(errors[own], uncertainty[own]) for own in groups or [slice(None)])
+            shares_of_rows = float(np.mean(errors & taken)), float(np.mean(~taken))
+            yield Prospect(entrant, rule, after_review, *shares_of_rows, accepted, chance, area)
+
+    def choose(self, prospects: list[Prospect], rows: int) -> Prospect:
+        """The mean over seeds picks the method and rule, so that one lucky seed does not."""
+        merits = pd.DataFrame(
+            {
+                "family": pd.factorize(pd.Series((p.entrant.debiasing, p.rule) for p in prospects))[
+                    0
+                ],
+                "accepted": [p.accepted * (1 - _optimism(p.rule, rows)) for p in prospects],
+                "unfairness": [-p.after_review.fairness for p in prospects],
+                "dto": balanced_dto([p.after_review for p in prospects]),
+                "aurc": [p.aurc for p in prospects],
+            }
+        )
+        family = self._best(merits.groupby("family").mean(), rows)
+        return prospects[self._best(merits[merits["family"] == family], rows)]
+
+    def _best(self, merits: pd.DataFrame, rows: int) -> int:
+        if not self.goals.bounds_errors:
+            return merits.sort_values(["dto", "aurc"], kind="stable").index[0]
+        most = merits["accepted"].max()
+        noise = 2 * np.sqrt(most * (1 - most) / rows)
+        level = merits[merits["accepted"] >= max(most - noise, NEAR_BEST * most)]
+        keys = ["dto" if self.goals.costs else "unfairness", "accepted"]
+        return level.sort_values(keys, ascending=[True, False], kind="stable").index[0]
+
+    def alternatives(self, prospects: list[Prospect], chosen: Prospect) -> list[Estimate]:
+        """The chosen policy, and those at the two ends among the ones as likely to be certified."""
+        likely = [p for p in prospects if p.chance >= min(chosen.chance, 0.8)]
+        ends = {"chosen": chosen}
+        if not np.isnan(chosen.after_review.fairness):
+            ends["fairest"] = max([chosen, *likely], key=lambda p: p.after_review.fairness)
+        if self.goals.promises:
+            ends["least review"] = min([chosen, *likely], key=lambda p: p.review)
+        return [prospect.estimate(kind) for kind, prospect in ends.items()]
+
+
+def _optimism(rule: Rule, rows: int) -> float:
+    """A score tuned on the validation rows looks better there, so it gives up a standard error."""
+    tuned = rule.score in Score.known() and "validation" in Score.named(rule.score).fits_on
+    return 0.5 / np.sqrt(rows) * tuned

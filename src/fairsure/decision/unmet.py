@@ -1,0 +1,133 @@
+"""When goals cannot be met: what stood in the way, and what could be had."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fairsure.data.census import with_titles
+from fairsure.decision.goals import Bound, Goals
+from fairsure.decision.record import Attainable, Decision, Obstacle
+from fairsure.decision.tally import Tally
+from fairsure.errors import listing
+
+MOST_TIMES_THE_ROWS = 10_000
+SLACK = 0.1  # added to an attainable limit, as a share of it: the next test has its own noise
+
+
+def explained(
+    decision: Decision, calibration: Tally, validation: Tally, start: int, reviews: np.ndarray
+) -> Decision:
+    """For a sequence that failed at its `start`. `reviews` is the share reviewed by threshold."""
+    bounds, level = decision.bounds, 1 - decision.confidence
+    p_values = calibration.p_values()[start]
+    obstacles = [
+        Obstacle(bounds[b], int(calibration.events[start, b]), int(calibration.trials[start, b]))
+        for b in np.argsort(-p_values, kind="stable")
+        if p_values[b] > level
+    ]
+    sizes = {
+        bound.title: int(rows) for bound, rows in zip(bounds, calibration.trials[-1], strict=True)
+    }
+    smallest = min(sizes, key=sizes.__getitem__)
+    return replace(
+        decision,
+        state="unmet",
+        thresholds_tested=1,
+        obstacles=obstacles,
+        attainable=_attainable(decision, calibration, reviews),
+        rows_needed=_rows_needed(decision, calibration, validation),
+        smallest_group=[smallest, sizes[smallest]],
+    )
+
+
+def _rows_needed(decision: Decision, calibration: Tally, validation: Tally) -> int | None:
+    """Roughly how many calibration rows would pass if the rates seen held; None if none would."""
+    seen = calibration + validation
+    share = calibration.trials[-1].sum() / max(seen.trials[-1].sum(), 1)
+    for times in np.geomspace(1.2, MOST_TIMES_THE_ROWS, 60):
+        if seen.scaled(times * share).p_values().max(axis=1).min() <= (1 - decision.confidence) / 4:
+            return int(float(f"{times * decision.calibration_rows:.2g}"))
+    return None
+
+
+def _attainable(decision: Decision, calibration: Tally, reviews: np.ndarray) -> list[Attainable]:
+    """For each goal, the least loosening of it alone that would do; failing that, of them all."""
+    ends = calibration.upper_ends(decision.confidence)
+    loosened = np.where(
+        ends > calibration.limits, np.ceil(100 * ends * (1 + SLACK)) / 100, calibration.limits
+    )
+    excess = loosened / calibration.limits
+    goals = np.array([bound.goal for bound in decision.bounds])
+    found: list[Attainable] = []
+    for free in [*(goals == goal for goal in dict.fromkeys(goals)), np.ones(len(goals), bool)]:
+        fits = (excess[:, ~free] == 1).all(axis=1) & (loosened < 1).all(axis=1)
+        if fits.any() and not (found and free.all()):
+            cost = np.where(fits, excess.max(axis=1), np.inf)
+            place = np.flatnonzero(cost == cost.min())[-1]  # of those, the least review
+            found.append(Attainable(_with_limits(decision, loosened[place]), float(reviews[place])))
+    return [option for option in found if option.goals != decision.goals]
+
+
+def _with_limits(decision: Decision, limits: np.ndarray) -> Goals:
+    goals = decision.goals
+    for bound, limit in zip(decision.bounds, limits.tolist(), strict=True):
+        if bound.goal == "max_miss":
+            key = bound.label if bound.label in goals.max_miss else "*"
+            assert key is not None
+            goals = replace(goals, max_miss=goals.max_miss | {key: max(limit, goals.max_miss[key])})
+        else:
+            goals = replace(goals, **{bound.goal: max(limit, getattr(goals, bound.goal))})
+    return goals
+
+
+def rows_for(limit: float, confidence: float) -> int:
+    """The fewest rows that can certify a limit, which they do only with no event among them."""
+    return math.ceil(math.log(1 - confidence) / math.log(1 - limit))
+
+
+def ruled_out(goals: Goals, cells: pd.DataFrame) -> Iterator[str]:
+    """The goals that no model could meet with calibration cells of these sizes."""
+    goals.check_classes(cells["label"].unique())
+    natural = with_titles(
+        cells[cells["eval_split"] == "imbalanced"].fillna({"attribute": "", "compared": True})
+    )
+    keys = ["title", "label"]
+    covered = natural.query("split == 'validation' and rows > 0")
+    covered = covered.loc[covered["compared"].astype(bool), keys]
+    calibration = natural[natural["split"] == "calibration"]
+    sizes = covered.merge(calibration, "left").fillna({"rows": 0}).groupby(keys)["rows"].sum()
+    bounds = [
+        (Bound("max_miss", limit, title=f"{label} / {title}"), rows)
+        for (title, label), rows in sizes.items()
+        if (limit := goals.miss_limit(label))
+    ]
+    if goals.target_risk:
+        groups = (
+            calibration.groupby("title")["rows"]
+            .sum()
+            .reindex(covered["title"].unique(), fill_value=0)
+        )
+        bounds += [
+            (Bound("target_risk", goals.target_risk, title=t), rows) for t, rows in groups.items()
+        ]
+    if goals.review_budget:
+        whole = calibration["rows"].sum() // natural["attribute"].nunique()
+        bounds.append((Bound("review_budget", goals.review_budget), whole))
+    for goal, limit in dict.fromkeys((bound.goal, bound.limit) for bound, _ in bounds):
+        need = rows_for(limit, goals.confidence)
+        short = {
+            b.title: int(rows)
+            for b, rows in bounds
+            if (b.goal, b.limit) == (goal, limit) and rows < need
+        }
+        if short:
+            least = 1 - (1 - goals.confidence) ** (1 / max(min(short.values()), 1))
+            yield (
+                f"--{goal.replace('_', '-')} {limit:g} cannot be certified, whatever the model: it "
+                f"takes {need:,} calibration rows, and there are fewer of "
+                f"{listing(f'{title} ({rows})' for title, rows in short.items())}. "
+                f"Those allow {math.ceil(100 * least) / 100:g} at best."
+            )
