@@ -42,7 +42,7 @@ class World:
             return 1 - accepted
         labels = np.array([int(bound.label)] if bound.label else [0, 1])
         risk = (
-            self.floor
+            self.floors[int(bound.group or 0)]
             + self.slope(labels, np.array(int(bound.group or 0))).mean() * accepted**3 / 4
         )
         return risk * accepted if bound.goal == "max_miss" else risk
