@@ -48,6 +48,11 @@ def test_a_study_with_its_own_data_inherits_nothing_from_the_demo():
     ) == (False, None, 9)
 
 
+def test_joint_is_off_in_the_paper_and_for_the_fairlib_engine():
+    studies = load_study({"base": "paper"}), load_study({"data": {"file": "a.csv"}, "engine": "fairlib"})
+    assert {len(setup.methods) for study in studies for setup in study.setups.values()} == {8}
+
+
 def test_a_users_key_beats_the_same_key_in_a_setup_of_the_base():
     assert load_study({"base": "paper"}).setups["mlp"].seeds == [1, 2, 3, 4, 5]
     assert load_study({"base": "paper", "seeds": [7]}).setups["mlp"].seeds == [7]

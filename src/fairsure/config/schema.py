@@ -194,6 +194,8 @@ class Setup(Section):
             self.training = Training.model_validate(FINE_TUNING | given)
         if not self.data.is_text and (self.model != Model() or self.data.ood_sources):
             raise ValueError("an encoder, fine_tune and ood_sources need text, not features")
+        if self.engine == "fairlib" and "methods" not in self.model_fields_set:
+            self.methods = [name for name in self.methods if name != "joint"]
         if self.engine == "fairlib" and self.model.fine_tune:
             raise ValueError("the fairlib engine trains on fixed features only")
         if self.has_goals and not (self.recommend and "imbalanced" in self.eval_splits):
