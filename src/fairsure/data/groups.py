@@ -75,7 +75,7 @@ def _membership(sheet: Sheet, name: str) -> pd.Categorical:
     words = sheet.strings(name).to_pandas().str.casefold().map(TRUTH).to_numpy(float)
     shares = np.where(not_numbers, words, numbers)
     bad = (not_numbers & np.isnan(words)) | (shares < 0) | (shares > 1)
-    remedy = "Use 0 or 1, true or false, or a share from 0 to 1; for a column of names, --by."
+    remedy = "Use 0 or 1, true or false, or a share from 0 to 1 (see --decimal); for names, --by."
     sheet.refuse(name, bad, "no membership", remedy)
     names = pd.Series(np.where(shares >= 0.5, name, f"not {name}"))
     return pd.Categorical(names.mask(np.isnan(shares)), sorted([name, f"not {name}"]))
