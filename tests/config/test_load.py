@@ -49,7 +49,10 @@ def test_a_study_with_its_own_data_inherits_nothing_from_the_demo():
 
 
 def test_joint_is_off_in_the_paper_and_for_the_fairlib_engine():
-    studies = load_study({"base": "paper"}), load_study({"data": {"file": "a.csv"}, "engine": "fairlib"})
+    studies = (
+        load_study({"base": "paper"}),
+        load_study({"data": {"file": "a.csv"}, "engine": "fairlib"}),
+    )
     assert {len(setup.methods) for study in studies for setup in study.setups.values()} == {8}
 
 

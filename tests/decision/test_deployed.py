@@ -25,9 +25,9 @@ def study(tmp_path_factory):
     return settings, run_here(settings, views=True)[1]
 
 
-def checked(study, rows, folder):
+def checked(study, rows, folder, groups=()):
     rows.to_csv(folder / "later.csv", index=False)
-    checkup = monitor(load_model(study[1]), folder / "later.csv", None, None, "utf-8", ".")
+    checkup = monitor(load_model(study[1]), folder / "later.csv", None, groups, "utf-8", ".")
     return checkup, "\n".join(checkup.lines())
 
 
@@ -160,10 +160,22 @@ def test_monitor_works_with_what_the_file_has(study, tmp_path):
         checked(study, later.assign(label="maybe"), tmp_path)
 
 
-def test_labels_from_the_review_queue_show_nothing(study, tmp_path):
+@pytest.mark.filterwarnings("ignore:The share of rows abstained on")
+@pytest.mark.parametrize("side", [True, False])
+def test_labels_of_only_reviewed_or_only_accepted_rows_show_nothing(side, study, tmp_path):
     later = skewed_rows(10_000, seed=5)
-    reviewed = load_model(study[1]).predict(later)["abstain"].to_numpy(bool)
-    for rows in (later[reviewed], later.assign(label=later.label.where(reviewed))):
-        with pytest.warns(UserWarning):
-            _, text = checked(study, rows, tmp_path)
+    chosen = load_model(study[1]).predict(later)["abstain"].to_numpy(bool) == side
+    for rows in (later[chosen], later.assign(label=later.label.where(chosen))):
+        _, text = checked(study, rows, tmp_path)
         assert "--max-miss 0.2: too few rows" in text and "no random sample" in text
+
+
+def test_monitor_takes_other_column_names_but_not_other_spellings(study, tmp_path):
+    later = skewed_rows(2000, seed=5)
+    renamed = checked(study, later.rename(columns={"group": "sex"}), tmp_path, ["sex"])
+    assert renamed[1] == checked(study, later, tmp_path)[1]
+    assert (
+        "has no c in 'group'" in checked(study, later.replace({"group": {"b": "c"}}), tmp_path)[1]
+    )
+    with pytest.raises(FairsureError, match="Spell the groups as it does"):
+        checked(study, later.assign(group=later.group.str.upper()), tmp_path)

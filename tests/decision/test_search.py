@@ -117,3 +117,14 @@ def test_too_few_rows_are_told_from_an_impossible_goal():
     assert "where it takes 149 even with no misses" in " ".join(
         explain(few, Legend({}, {}, {}, True))
     )
+
+
+def test_offsets_rescue_a_model_that_never_predicts_the_rare_class():
+    rare = model("m", rare=0.04, strength=0.4)
+    assert decide(Goals(), rare).state == "none"
+    assert decide(Goals(max_miss={"*": 0.3}), rare).state == "met"
+
+
+def test_a_goal_for_a_class_with_no_rows_is_unmet():
+    decision = decide(Goals(max_miss={"yes": 0.2}), model("m", rare=1e-9))
+    assert (decision.state, decision.obstacles[0].trials) == ("unmet", 0)

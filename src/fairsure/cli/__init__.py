@@ -323,20 +323,23 @@ def monitor(
     ] = None,
     group: Annotated[
         list[str] | None,
-        option("The column with the group [default: the study's].", "--group", metavar="COLUMN"),
+        option(
+            "Once for each of the study's group columns, if named otherwise.",
+            "--group",
+            metavar="COLUMN",
+        ),
     ] = None,
     plugin: Plugins = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
 ) -> None:
     """Say whether each goal still holds. The exit status is 3 if one is broken."""
-    from fairsure.data.groups import GroupColumns
     from fairsure.decision import monitor
     from fairsure.decision.model import load_model
 
     with _printed_warnings():
-        model, groups = load_model(folder, plugin or []), GroupColumns(group) if group else None
-        checkup = monitor.monitor(model, file, label, groups, encoding, decimal)
+        model = load_model(folder, plugin or [])
+        checkup = monitor.monitor(model, file, label, group or [], encoding, decimal)
     print("\n".join(checkup.lines()))
     raise typer.Exit(BROKEN if checkup.broken else 0)
 

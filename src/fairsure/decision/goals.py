@@ -91,8 +91,10 @@ def bounds_of(goals: Goals, validation: pd.DataFrame) -> tuple[list[Bound], list
                     bounds.append(bound)
                 else:
                     left_out.append(bound.title)
-    if not covered.all():  # rows of unknown groups or tiny cells are bounded with all the others
-        bounds += _error_bounds(goals, classes, None, None, "all rows")
+    # Rows outside the covered cells, and a class with no such cell, are bounded over all rows.
+    bounded = {bound.label for bound in bounds}
+    whole = _error_bounds(goals, classes, None, None, "all rows")
+    bounds += [bound for bound in whole if not covered.all() or bound.label not in bounded]
     if goals.review_budget:
         bounds.append(Bound("review_budget", goals.review_budget))
     return bounds, left_out

@@ -7,17 +7,19 @@ that grows.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.special import betainc, betaln, xlogy
 
 from fairsure.data.groups import GROUP, GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.decision.goals import Bound
 from fairsure.decision.model import Model
-from fairsure.decision.review import differs, review_line
+from fairsure.decision.record import Decision
+from fairsure.decision.review import differs, expected_reviews, review_line
 from fairsure.decision.tally import Cohorts
 from fairsure.errors import FairsureError, listing
 
@@ -81,7 +83,7 @@ def monitor(
     model: Model,
     path: Path,
     label: str | None,
-    groups: GroupColumns | None,
+    groups: list[str],
     encoding: str,
     decimal: str,
 ) -> Checkup:
@@ -90,7 +92,9 @@ def monitor(
         raise FairsureError("The model has no certified goal, so there is nothing to monitor.")
     sheet = Sheet.read(path, model._wanted, encoding, decimal)
     decided, notes = model._decide(sheet), list[str]()
-    rows = _truth(sheet, model, label, groups, notes)
+    rows = pd.DataFrame(
+        {"label": _labels(sheet, model, label, notes), **_groups(sheet, model, groups, notes)}
+    )
     abstained, known = decided["abstain"].to_numpy(bool), rows["label"].notna().to_numpy()
     errors = (decided["prediction"] != rows["label"].astype(object)).to_numpy()
     bounds, tallies = _bounds(model, rows), []
@@ -109,43 +113,61 @@ def monitor(
         Finding(*parts)
         for parts in zip(bounds, events.tolist(), trials.tolist(), states.tolist(), strict=True)
     ]
-    # Reviewed rows are never misses, so labels that favour them make a policy look good.
-    reviewed = abstained[known].sum(), known.sum(), abstained[~known].sum(), (~known).sum()
-    if known.any() and (abstained[known].all() or differs(*reviewed)):
-        notes.append("The labelled rows are no random sample: their share of reviewed rows is off.")
+    if known.any() and not _is_random_sample(known, abstained, decision):
+        notes.append(
+            "The labelled rows are no random sample, by their share of reviewed rows. Misses cannot "
+            "be judged from them, however many there are."
+        )
         findings = [
-            replace(f, state="too few rows")
-            if f.bound.goal == "max_miss" and f.state == "holds"
-            else f
-            for f in findings
+            replace(f, state="too few rows") if f.bound.goal == "max_miss" else f for f in findings
         ]
     notes += [review_line(decision, decided), *[QUEUE] * decision.goals.bounds_errors]
     return Checkup(findings, notes)
 
 
-def _truth(
-    sheet: Sheet, model: Model, label: str | None, groups: GroupColumns | None, notes: list[str]
-) -> pd.DataFrame:
-    """The labels and groups that the file has. A column that the user named must be there."""
-    about, rows = model._about, pd.DataFrame(index=range(len(sheet)))
-    name, usual = label or about.label, about.groups or GroupColumns(["group"])
-    rows["label"] = sheet.names(name, optional=True) if label or name in sheet else None
-    new = rows["label"].notna() & ~rows["label"].isin(about.classes)
-    sheet.refuse(
-        name, new.to_numpy(), "a class that the model lacks", f"It has {listing(about.classes)}."
-    )
-    if rows["label"].isna().all():
-        notes.append(
-            f"No row has a label in a column {name!r}, so only a review budget can be tested."
-        )
-    found = (groups or usual).read(sheet, skip_absent=not groups)
-    if groups and len(found) == len(usual.attributes):  # other names for the same attributes
-        found = dict(zip((GROUP + a for a in usual.attributes), found.values(), strict=True))
-    for attribute in usual.attributes:
-        rows[GROUP + attribute] = found.get(GROUP + attribute)
-        if GROUP + attribute not in found:
+def _is_random_sample(known: np.ndarray, abstained: np.ndarray, decision: Decision) -> bool:
+    """A reviewed row is never a miss, so too many or too few of them bias the share of misses."""
+    own = int(abstained[known].sum()), int(known.sum())
+    if own[0] in (0, own[1]) and differs(*own, *expected_reviews(decision)):
+        return False
+    return not differs(*own, int(abstained[~known].sum()), int((~known).sum()))
+
+
+def _labels(sheet: Sheet, model: Model, label: str | None, notes: list[str]) -> pd.Series:
+    name, classes = label or model._about.label, model._about.classes
+    given = sheet.names(name, optional=True) if label or name in sheet else [None] * len(sheet)
+    labels = pd.Series(given, dtype=object)
+    new = (labels.notna() & ~labels.isin(classes)).to_numpy()
+    sheet.refuse(name, new, "a class that the model lacks", f"It has {listing(classes)}.")
+    if labels.isna().all():
+        notes.append(f"No row has a label in {name!r}, so only a review budget can be tested.")
+    return labels
+
+
+def _groups(sheet: Sheet, model: Model, names: list[str], notes: list[str]) -> dict[str, Any]:
+    """The study's attributes, as far as the file has them. `names` are its columns for them."""
+    study = model._about.groups or GroupColumns(names or ["group"])
+    if names:
+        if len(names) != len(study.columns):
+            raise FairsureError(
+                f"Give --group once for each of {listing(study.columns)}, in order."
+            )
+        sheet = replace(sheet, table=pa.table(list(map(sheet.column, names)), study.columns))
+    found, test = study.read(sheet, skip_absent=True), model.decision.test
+    for attribute in study.attributes:
+        if (groups := found.get(GROUP + attribute)) is None:
             notes.append(f"The file has no {attribute!r}, so its groups cannot be tested.")
-    return rows
+            continue
+        seen = [*(test.groups if test else []), *model.decision.bounds]
+        known = {str(g.group) for g in seen if g.group and g.attribute in (attribute, None)}
+        if new := sorted(set(groups.categories) - known):
+            text = (
+                f"The study has no {listing(new)} in {attribute!r}, but {listing(sorted(known))}."
+            )
+            if len(new) == len(groups.categories):
+                raise FairsureError(f"{text} Spell the groups as it does.")
+            notes.append(f"{text} No goal covers the new groups.")
+    return {GROUP + attribute: found.get(GROUP + attribute) for attribute in study.attributes}
 
 
 def _bounds(model: Model, rows: pd.DataFrame) -> list[Bound]:

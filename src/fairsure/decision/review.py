@@ -15,7 +15,7 @@ def differs(events: int, rows: int, other_events: int, other_rows: int) -> bool:
     return bool(fisher_exact(table).pvalue <= LEVEL)
 
 
-def _expected(decision: Decision) -> tuple[int, int]:
+def expected_reviews(decision: Decision) -> tuple[int, int]:
     """The rows that went to review in the study, and out of how many."""
     if decision.review is not None:
         return round(decision.review * decision.calibration_rows), decision.calibration_rows
@@ -24,7 +24,7 @@ def _expected(decision: Decision) -> tuple[int, int]:
 
 
 def review_line(decision: Decision, decided: pd.DataFrame) -> str:
-    (reviewed, rows), count = _expected(decision), int(decided["abstain"].sum())
+    (reviewed, rows), count = expected_reviews(decision), int(decided["abstain"].sum())
     unfamiliar = int((decided["reason"] == "unfamiliar").sum())
     return (
         f"Abstained on {count:,} of {len(decided):,} rows ({100 * count / len(decided):.1f}%)"
@@ -34,7 +34,7 @@ def review_line(decision: Decision, decided: pd.DataFrame) -> str:
 
 
 def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
-    if not differs(int(decided["abstain"].sum()), len(decided), *_expected(decision)):
+    if not differs(int(decided["abstain"].sum()), len(decided), *expected_reviews(decision)):
         return []
     return [
         "The share of rows abstained on differs from the study's by more than chance. These rows "

@@ -47,8 +47,13 @@ class Search:
     min_skill: float
 
     def prospects(self, entrants: Sequence[Entrant]) -> list[Prospect]:
-        """Of the sound policies. One collapsed seed rules a method out: the others were lucky."""
-        unsound = {e.debiasing for e in entrants if is_collapsed(e.rows("validation"))}
+        """Of the sound policies. With no goal, and so no offsets to mend a collapse, one collapsed
+        seed rules a method out: the others were lucky.
+        """
+        mendable = bool(self.goals)
+        unsound = {
+            e.debiasing for e in entrants if not mendable and is_collapsed(e.rows("validation"))
+        }
         found = [p for e in entrants if e.debiasing not in unsound for p in self._of(e)]
         found = [prospect for prospect in found if not prospect.after_review.collapsed]
         keep = skilled(np.array([p.after_review.skill for p in found]), self.min_skill)

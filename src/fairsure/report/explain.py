@@ -81,6 +81,8 @@ def _unmet(decision: Decision, choice: str, rows: str) -> list[str]:
             f"As an estimate, {as_options(option.goals)} could be met, with about "
             f"{100 * option.review:.0f}% review."
         )
+    if decision.attainable:
+        sentences.append("That draws on the calibration rows, so a second try on them proves less.")
     needed = f"roughly {decision.rows_needed:,}" if decision.rows_needed else "no number of"
     outlook = f"At the rates seen, {needed} calibration rows would meet the goals as they are."
     return [*sentences, outlook]
@@ -141,10 +143,11 @@ def who_pays(decision: Decision) -> list[str]:
         )
     if reviews:
         most = min(test.by_group, key=lambda group: group.coverage)
-        sentences.append(
-            f"It sends {number(100 - overall.coverage)}% of rows to review, and most of the group "
-            f"“{title(most)}”, {number(100 - most.coverage)}%."
+        share = f"It sends {number(100 - overall.coverage)}% of rows to review"
+        highest = (
+            f"; the group “{title(most)}” has the highest share, {number(100 - most.coverage)}%"
         )
+        sentences.append(share + highest * (overall.coverage < 100) + ".")
     return sentences
 
 
