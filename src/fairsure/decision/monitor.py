@@ -18,7 +18,7 @@ from fairsure.data.groups import GROUP, GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.decision.goals import Bound
 from fairsure.decision.model import Model
-from fairsure.decision.record import Decision
+from fairsure.decision.record import Decision, GroupOutcome
 from fairsure.decision.review import differs, expected_reviews, review_line
 from fairsure.decision.tally import Cohorts
 from fairsure.errors import FairsureError, listing
@@ -115,8 +115,8 @@ def monitor(
     ]
     if known.any() and not _is_random_sample(known, abstained, decision):
         notes.append(
-            "The labelled rows are no random sample, by their share of reviewed rows. Misses cannot "
-            "be judged from them, however many there are."
+            "The labelled rows are no random sample, by their share of reviewed rows. Misses "
+            "cannot be judged from them, however many there are."
         )
         findings = [
             replace(f, state="too few rows") if f.bound.goal == "max_miss" else f for f in findings
@@ -158,7 +158,7 @@ def _groups(sheet: Sheet, model: Model, names: list[str], notes: list[str]) -> d
         if (groups := found.get(GROUP + attribute)) is None:
             notes.append(f"The file has no {attribute!r}, so its groups cannot be tested.")
             continue
-        seen = [*(test.groups if test else []), *model.decision.bounds]
+        seen: list[GroupOutcome | Bound] = [*(test.groups if test else []), *model.decision.bounds]
         known = {str(g.group) for g in seen if g.group and g.attribute in (attribute, None)}
         if new := sorted(set(groups.categories) - known):
             text = (
