@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import reset_peak, resident_mb, seconds
-from fairsure.audit.run import run_audit
-from fairsure.audit.settings import Audit
+from fairsure.auditing.run import run_audit
+from fairsure.auditing.settings import Audit
 from fairsure.config.schema import SCORES
 from fairsure.data.groups import attribute_of
 from fairsure.debiasing import Method, States

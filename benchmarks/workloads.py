@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import transformers
 
+from fairsure.data.coded import Coded
 from fairsure.cells import Attribute, Cells
 from fairsure.debiasing.base import Method
 from fairsure.models.head import Head
@@ -55,7 +56,7 @@ class Workload:
         inputs: Inputs = (
             Tokens(values[values > 0], lengths, device)
             if self.mean_tokens
-            else Features(values, device)
+            else Features(Coded(values), device)
         )
         encoder, width = None, FEATURES
         if self.mean_tokens:

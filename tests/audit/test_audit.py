@@ -6,8 +6,8 @@ import pytest
 from scipy.special import softmax
 from support import command, metrics_of, predictions, run_here, skewed_rows, small_study
 
-from fairsure.audit.run import auditor_of
-from fairsure.audit.settings import Audit
+from fairsure.auditing.run import auditor_of
+from fairsure.auditing.settings import Audit
 from fairsure.decision.record import decision_of
 from fairsure.errors import FairsureError
 from fairsure.metrics import fairness, rc_auc

@@ -7,8 +7,8 @@ from fairlearn import metrics as fairlearn
 from sklearn.metrics import accuracy_score, confusion_matrix, precision_score
 from support import predictions, untidy_rows
 
-from fairsure.audit.run import _legend, auditor_of, run_audit
-from fairsure.audit.settings import Audit
+from fairsure.auditing.run import _legend, auditor_of, run_audit
+from fairsure.auditing.settings import Audit
 from fairsure.decision.record import decision_of
 from fairsure.errors import FairsureError
 from fairsure.metrics import aurc, fairness

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from support import compile_tables, predictions
 
-from fairsure.audit.run import run_audit
-from fairsure.audit.settings import Audit
+from fairsure.auditing.run import run_audit
+from fairsure.auditing.settings import Audit
 from fairsure.report.figures.style import window
 from fairsure.report.wording import mean_and_spread
 from fairsure.results.comparisons import pareto, widening

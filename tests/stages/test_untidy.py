@@ -11,6 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from support import METHODS, metrics_of, run_here, skewed_rows, small_study, untidy_rows
 
+from fairsure.data.coded import Coded
 from fairsure.cells import Attribute, Cells
 from fairsure.debiasing import Method
 from fairsure.models.head import Head
@@ -42,7 +43,7 @@ def test_a_method_never_sees_a_row_of_unknown_group_but_the_network_does():
     network.head.register_forward_pre_hook(
         lambda head, x: fed.extend(x[0][:, 0].tolist() * head.training)
     )
-    inputs = Features(np.arange(240, dtype=np.float32)[:, None], torch.device("cpu"))
+    inputs = Features(Coded(np.arange(240, dtype=np.float32)[:, None]), torch.device("cpu"))
     data = Data(inputs, train, [train], {"imbalanced": np.ones(120, bool)})
     Trainer(network, Spy(), data, Recipe(12, 1e-3, 0, 0, 1, 1, "loss"), 0).fit()
     assert sorted(seen) == [(row, row // 40) for row in range(80)]

@@ -10,8 +10,8 @@ import pytest
 from support import command, contents, predictions, run_here, skewed_rows, small_study
 
 from fairsure import locks
-from fairsure.audit.run import run_audit
-from fairsure.audit.settings import Audit
+from fairsure.auditing.run import run_audit
+from fairsure.auditing.settings import Audit
 from fairsure.decision import load_model
 from fairsure.errors import FairsureError
 from fairsure.ownership import OutputFolder

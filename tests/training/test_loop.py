@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from support import cells_with
 
+from fairsure.data.coded import Coded
 from fairsure.cells import Attribute
 from fairsure.debiasing import Method, PostHoc
 from fairsure.metrics.selection import Candidate
@@ -34,7 +35,7 @@ def trainer(method="standard", seed=1, splits=("imbalanced", "balanced"), epochs
         "balanced": np.arange(len(validation)) % 3 > 0,
     }
     data = Data(
-        Features(values, torch.device("cpu")),
+        Features(Coded(values), torch.device("cpu")),
         Attribute.whole(train),
         [Attribute.whole(validation)],
         {s: masks[s] for s in splits},

@@ -262,8 +262,8 @@ def audit(
     stand_in: StandIn = False,
 ) -> None:
     """Report on the predictions of models that you already have."""
-    from fairsure.audit.run import run_audit
-    from fairsure.audit.settings import Audit
+    from fairsure.auditing.run import run_audit
+    from fairsure.auditing.settings import Audit
     from fairsure.decision.goals import by_class
 
     settings = Audit(

@@ -21,6 +21,10 @@ ADDED: Json = {
     "data.by": [],
     "data.identities": [],
     "data.min_group": 0,
+    "data.columns": [],
+    "data.cut": None,
+    "model.as_declared": False,
+    "model.prompt": None,
     "training.min_steps": 0,
     "training.min_skill": 0.0,
     "coverages": [0.8],  # it adds results, and changes none

@@ -47,6 +47,8 @@ class Data(Section):
     split: str | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] = "."
+    columns: Names = []
+    cut: float | None = None
     ood: dict[str, Path] = {}
     ood_sources: list[OodSource] = []
     split_seed: int = Field(default=0, ge=0)
@@ -98,7 +100,9 @@ class Model(Section):
     encoder: str = MINILM
     revision: str | None = None
     fine_tune: bool = False
-    pooling: Literal["auto", "pooler", "first", "mean"] = "auto"
+    pooling: Literal["auto", "pooler", "first", "mean", "max", "last"] = "auto"
+    as_declared: bool = True
+    prompt: str | None = None
     max_tokens: int = Field(default=128, ge=4)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.cells import Attribute, Cells
-from fairsure.data.formats import fold
+from fairsure.data.names import fold
 from fairsure.data.sheet import Sheet
 from fairsure.errors import FairsureError
 
@@ -71,11 +71,11 @@ def _crossed(sheet: Sheet, columns: Sequence[str]) -> pd.Categorical:
 
 
 def _membership(sheet: Sheet, name: str) -> pd.Categorical:
-    numbers, not_numbers = sheet.parse_numbers(name)
+    numbers, not_numbers = sheet.with_shares_in([name]).parse_numbers(name)
     words = sheet.strings(name).to_pandas().str.casefold().map(TRUTH).to_numpy(float)
     shares = np.where(not_numbers, words, numbers)
     bad = (not_numbers & np.isnan(words)) | (shares < 0) | (shares > 1)
-    remedy = "Use 0 or 1, true or false, or a share from 0 to 1 (see --decimal); for names, --by."
+    remedy = "Use 0 or 1, true or false, or a share from 0 to 1; for names, --by."
     sheet.refuse(name, bad, "no membership", remedy)
     names = pd.Series(np.where(shares >= 0.5, name, f"not {name}"))
     return pd.Categorical(names.mask(np.isnan(shares)), sorted([name, f"not {name}"]))

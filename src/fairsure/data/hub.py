@@ -1,6 +1,7 @@
 """Files from the Hugging Face Hub, checked against the hashes that it stores them under."""
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from fairsure.storage import checksum
 
 # Settings and vocabularies; never a model's Python files.
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
+DENSE_LAYERS = ["*_Dense*/model.safetensors", "*_Dense*/pytorch_model.bin"]
 OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*"]
 
 
@@ -31,7 +33,8 @@ def snapshot(repo: str, revision: str | None, patterns: list[str], kind: str = "
 
 def verify(file: Path) -> None:
     """The cache names a file by its SHA-256 if it is large, and else by its git hash."""
-    blob = file.resolve()
+    # One link only: the blob may link on into a store that names files by another kind of hash.
+    blob = Path(os.path.normpath(file.parent / file.readlink())) if file.is_symlink() else file
     hashes: dict[int, Callable[[], str]] = {
         64: lambda: checksum(blob),
         40: lambda: hashlib.sha1(
@@ -41,23 +44,36 @@ def verify(file: Path) -> None:
     named_by_hash = blob.parent.name == "blobs" and re.fullmatch(r"\w{40}|\w{64}", blob.name)
     if named_by_hash and hashes[len(blob.name)]() != blob.name:
         raise FairsureError(
-            f"The download {file} is truncated or altered. Delete {blob} and retry."
+            f"The download {file} is truncated or altered. Delete {blob.resolve()} and retry."
         )
 
 
-def fetch_encoder(name: str, revision: str | None, target: Path) -> str:
-    """Copy an encoder into `target`, where offline jobs can read it, and return its commit."""
+def fetch_model(name: str, revision: str | None) -> Path:
+    """A model's checked files in the Hub's cache. The folder is named for its commit."""
+    from huggingface_hub.errors import GatedRepoError
+
     try:
-        folder = snapshot(name, revision, [*SMALL_FILES, "model*.safetensors"])
+        folder = snapshot(name, revision, [*SMALL_FILES, "model*.safetensors", *DENSE_LAYERS])
         if not any(folder.glob("*.safetensors")):
             folder = snapshot(name, folder.name, [*SMALL_FILES, "pytorch_model*.bin"])
+    except GatedRepoError as fault:
+        raise FairsureError(
+            f"The model {name} is gated. Accept its terms on its page at huggingface.co, then log "
+            "in with `hf auth login` or set HF_TOKEN."
+        ) from fault
     except Exception as fault:  # the client and its HTTP library raise many kinds
         raise FairsureError(
-            f"The encoder {name} could not be downloaded from huggingface.co "
+            f"The model {name} could not be downloaded from huggingface.co "
             f"({str(fault).strip().splitlines()[0]}). Check the name, or give a folder that holds "
             "a copy as model.encoder (--model)."
         ) from fault
     for file in folder.rglob("*"):
         verify(file)
+    return folder
+
+
+def fetch_encoder(name: str, revision: str | None, target: Path) -> str:
+    """Copy an encoder into `target`, where offline jobs can read it, and return its commit."""
+    folder = fetch_model(name, revision)
     shutil.copytree(folder, target, ignore=shutil.ignore_patterns("*.py", "onnx", "openvino"))
     return folder.name

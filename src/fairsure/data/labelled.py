@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.data.formats import fold
+from fairsure.data.names import fold
+from fairsure.data.formats import Layout
+from fairsure.data.labels import read_labels
 from fairsure.data.groups import GROUP, GroupColumns, attribute_columns, joint_groups
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES, fill_splits
@@ -35,6 +37,12 @@ class Columns:
     decimal: str
     by: list[str] = field(default_factory=list)
     identities: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)  # where the file has no header
+    cut: float | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.encoding, self.decimal, self.columns)
 
     @property
     def groups(self) -> GroupColumns:
@@ -42,7 +50,7 @@ class Columns:
 
     def open(self, path: Path, limit: int | None = None) -> Sheet:
         wanted = [self.label, *self.groups.columns, *([self.text] if self.text else self.features)]
-        return Sheet.read(path, wanted, self.encoding, self.decimal, limit)
+        return Sheet.read(path, wanted, self.layout, limit)
 
     def check(self, sheet: Sheet) -> None:
         """Refuse names that the file lacks."""
@@ -148,7 +156,9 @@ def _lines(located: list[tuple[Sheet, np.ndarray]]) -> np.ndarray:
 
 
 def _rows(sheet: Sheet, columns: Columns, split: str) -> pd.DataFrame:
-    rows = pd.DataFrame({"label": sheet.names(columns.label), **columns.groups.read(sheet)})
+    are_classes = fold(columns.label) in map(fold, columns.categorical)
+    labels = read_labels(sheet, columns.label, columns.cut, are_classes)
+    rows = pd.DataFrame({"label": labels, **columns.groups.read(sheet)})
     name = columns.split or "split"
     if name in sheet:
         splits = sheet.texts(name).to_pandas().str.casefold().map(SPLIT_NAMES)
@@ -190,18 +200,14 @@ def check_sizes(rows: pd.DataFrame, label: str) -> None:
         raise FairsureError(f"Classes × groups is {cells:,}, above the limit of {MAX_CELLS:,}.")
 
 
-def read_unlabelled(
-    path: Path, text: str | None, table: TableEncoder | None, encoding: str, decimal: str
-) -> tuple[Sheet, np.ndarray | pa.ChunkedArray, list[str]]:
-    """An OOD file or new rows: the sheet, the model's inputs, and any warnings."""
-    wanted = [column.name for column in table.columns] if table else [text or "text", "text"]
-    sheet = Sheet.read(path, wanted, encoding, decimal)
-    return sheet, *model_inputs(sheet, text, table)
+def input_columns(text: str | None, table: TableEncoder | None) -> list[str]:
+    return [column.name for column in table.columns] if table else [text or "text", "text"]
 
 
 def model_inputs(
     sheet: Sheet, text: str | None, table: TableEncoder | None
 ) -> tuple[np.ndarray | pa.ChunkedArray, list[str]]:
+    """Of OOD or new rows, with any warnings."""
     if table:
         return table.transform(sheet)
     name = text or "text"

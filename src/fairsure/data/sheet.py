@@ -1,8 +1,12 @@
 """A user's table. Its columns come out as names, texts or numbers, or as a clear error."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairsure.data import formats
+from fairsure.data.formats.grid import NO_HEADER
+from fairsure.data.names import WHOLE, fold, meaning, respelled
 from fairsure.errors import FairsureError, listing, unknown
 
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+SHARE_WITH_COMMA = r"^([01],\d+|\d,\d+[eE]-\d+)$"
 NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 NO_NUMBER = ["", "?", "-", "na", "n/a", "#n/a", "nan", "none", "null"]
 SPREADSHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"]
@@ -30,44 +38,68 @@ class Sheet:
         cls,
         path: Path,
         wanted: Sequence[str],
-        encoding: str = "utf-8",
-        decimal: str = ".",
+        layout: formats.Layout = formats.USUAL,
         limit: int | None = None,
     ) -> "Sheet":
         """Read a file. The `wanted` column names tell which row is its header."""
-        if decimal not in (".", ","):
-            raise FairsureError(f"--decimal must be . or , but is {decimal!r}.")
-        table, lines = formats.read(path, wanted, encoding, limit)
+        table, lines = formats.read(path, wanted, layout, limit)
         if not len(table):
             raise FairsureError(f"{path} has no rows.")
-        return cls(str(path), table, lines, decimal)
+        return cls(str(path), table, lines, layout.decimal)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, source: str = "The rows") -> "Sheet":
+        columns = [_from_pandas(values) for _, values in frame.items()]
+        table = pa.table(columns, names=[str(name) for name in frame.columns])
+        return cls(source, table, np.arange(1, len(frame) + 1))
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __contains__(self, name: str) -> bool:
-        return formats.fold(name) in map(formats.fold, self.columns)
+        return bool(self._places(name))
 
     def __getitem__(self, keep: np.ndarray) -> "Sheet":
         if keep.all():
             return self
         return Sheet(self.source, self.table.filter(keep), self.lines[keep], self.decimal)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return [name.strip() for name in self.table.column_names]
 
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for place, name in enumerate(self.columns):
+            found[fold(name)].append(place)
+        return dict(found)
+
+    def _places(self, name: str) -> list[int]:
+        """Of several columns named age, the second is also age#2."""
+        alike = self._by_folded_name.get(fold(name), [])
+        if not alike and (numbered := re.fullmatch(r"(.+)#([1-9]\d*)", name)):
+            return self._places(numbered[1])[int(numbered[2]) - 1 :][:1]
+        return [place for place in alike if self.columns[place] == name] or alike
+
     def column(self, name: str) -> pa.ChunkedArray:
-        exact = [place for place, have in enumerate(self.columns) if have == name]
-        folded = [
-            p for p, have in enumerate(self.columns) if formats.fold(have) == formats.fold(name)
-        ]
-        places = exact or folded
-        if not places:
-            raise FairsureError(f"{self.source}: {unknown('column', name, self.columns)}")
-        if len(places) > 1:
-            raise FairsureError(f"{self.source} has {len(places)} columns named {name!r}.")
-        return self.table.column(places[0])
+        if not (places := self._places(name)):
+            like_a_row = any(re.match(NUMBER, have) for have in self.columns)
+            hint = f" {NO_HEADER}" * (like_a_row or max(map(len, self.columns), default=0) > 40)
+            raise FairsureError(f"{self.source}: {unknown('column', name, self.columns)}{hint}")
+        first, *others = (self.table.column(place) for place in places)
+        if not all(first.to_pandas().equals(other.to_pandas()) for other in others):
+            raise FairsureError(
+                f"{self.source} has {len(places)} columns named {name!r}, and they differ. Choose "
+                f"one as '{name}#1' or '{name}#2', or rename one in the file."
+            )
+        return first
+
+    def with_shares_in(self, names: Iterable[str]) -> "Sheet":
+        """A comma in a share groups no thousands, so it shows the file's decimal mark."""
+        typed = (self.strings(n) for n in names if not _is_numeric(self.column(n).type))
+        marks = (pc.any(pc.match_substring_regex(t, SHARE_WITH_COMMA)).as_py() for t in typed)
+        return replace(self, decimal=",") if any(marks) else self
 
     def describe(self, name: str, bad: np.ndarray, problem: str) -> str:
         """A message with the column, the count and an example row."""
@@ -85,36 +117,62 @@ class Sheet:
         """The values as text without the spaces around them; a missing one is empty."""
         column = self.column(name)
         if pa.types.is_nested(column.type):
-            raise FairsureError(f"{self.source}, column {name!r}: holds lists, not single values.")
+            raise self._unusable(name, "lists or records, not single values")
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
+            with suppress(pa.ArrowException):  # as text, a long whole number would get an exponent
+                column = column.cast(pa.int64())
         if pa.types.is_boolean(column.type):
             column = pc.if_else(column, "True", "False")
-        text = column.cast(pa.large_string()).fill_null("")
+        try:
+            text = column.cast(pa.large_string()).fill_null("")
+        except pa.ArrowException as fault:
+            raise self._unusable(name, f"{column.type} data that is no text") from fault
         if not pc.all(pc.string_is_ascii(text)).as_py():  # what looks the same must be the same
             plain = (unicodedata.normalize("NFC", t).replace("\xa0", " ") for t in text.to_pylist())
             text = pa.chunked_array([pa.array(plain, pa.large_string())])
         return pc.utf8_trim_whitespace(text)
+
+    def _unusable(self, name: str, content: str) -> FairsureError:
+        return FairsureError(
+            f"{self.source}, column {name!r}: holds {content}. Convert it, or leave it out by "
+            "naming the columns to use."
+        )
 
     def texts(self, name: str) -> pa.ChunkedArray:
         values = self.strings(name)
         self.refuse(name, _mask(pc.equal(values, "")), "no value", "Fill in or remove them.")
         return values
 
-    def names(self, name: str, optional: bool = False) -> pd.Categorical:
-        """A column of labels, groups or the like: names as typed, in sorted order."""
-        texts = (self.strings if optional else self.texts)(name).to_pandas()
-        codes, found = pd.factorize(texts.mask(texts == ""), sort=True)
-        values = pd.Categorical.from_codes(codes, found)
+    def categories(self, name: str, known: Sequence[str] = ()) -> pd.Categorical:
+        """The values, in sorted order. Those that mean the same get one spelling: the `known`
+        one, or else the commonest.
+        """
+        text = self.strings(name)
+        if self.decimal == ",":
+            text = pc.replace_substring_regex(text, WHOLE.replace(r"\.", ","), r"\1")
+        codes, typed = pd.factorize(text.to_pandas())
+        usual: dict[str, str] = {}
+        for value in (*known, *typed[np.argsort(-np.bincount(codes), kind="stable")]):
+            usual.setdefault(meaning(value), value)
+        exact = set(known)  # an earlier release kept 3 and 3.0 apart, and its models still do
+        return pd.Categorical([v if v in exact else usual[meaning(v)] for v in typed])[codes]
+
+    def names(self, name: str, optional: bool = False, known: Sequence[str] = ()) -> pd.Categorical:
+        """A column of labels, groups or the like, in sorted order. 3.0 is called 3."""
+        if not optional:
+            self.texts(name)
+        typed = self.categories(name)
+        plain = respelled((re.sub(WHOLE, r"\1", value) for value in typed.categories), known)
+        values = pd.Categorical([value or None for value in plain])[typed.codes]
+        codes, found = values.codes, values.categories
         self.refuse(name, values.isin(SPREADSHEET_ERRORS), "a spreadsheet's error code")
         if np.sum(values == name) and all(self._repeats_header(values == name)):
             self.refuse(name, values == name, "the header again", "Remove the repeated header.")
         spellings: dict[str, str] = {}
         for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
-            plain = "".join(unicodedata.normalize("NFKC", found[code]).casefold().split())
-            if (usual := spellings.setdefault(plain.translate(_INVISIBLE), found[code])) != found[
-                code
-            ]:
+            bare = "".join(fold(found[code]).split()).translate(_INVISIBLE)
+            if (usual := spellings.setdefault(bare, found[code])) != found[code]:
                 problem = f"a name that differs from {usual!r} only in case, spaces or encoding"
                 self.refuse(name, codes == code, problem, "Spell them alike, or rename one.")
         return values
@@ -126,7 +184,7 @@ class Sheet:
     def parse_numbers(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The values in float64, NaN where there is none, and which of them are no number."""
         column = self.column(name)
-        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        if _is_numeric(column.type):
             return column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
         text = pc.replace_substring(pc.utf8_lower(self.strings(name)), "\N{MINUS SIGN}", "-")
         if self.decimal == ",":  # a point then groups thousands, which is too risky to read
@@ -141,16 +199,22 @@ class Sheet:
         self.refuse(name, bad, "not a number", f"{advice} {remedy}")
         return values
 
+    def refuse_huge(self, name: str, values: np.ndarray) -> None:
+        """Networks and hidden states are float32."""
+        self.refuse(name, abs(values) > FLOAT32_MAX, "a value that is infinite or beyond ±3e38")
+
     def vectors(self, name: str) -> np.ndarray:
         column = self.column(name)
+        if not hasattr(column.type, "value_type") or pa.types.is_dictionary(column.type):
+            raise self._unusable(name, "no lists of numbers")
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
         self.refuse(name, (lengths != np.median(lengths)) | (lengths == 0), "an odd vector length")
         try:
             flat = pc.list_flatten(column).cast(pa.float32(), safe=False)
         except pa.ArrowException as fault:
-            raise FairsureError(f"{self.source}, column {name!r}: not lists of numbers.") from fault
+            raise self._unusable(name, "no lists of numbers") from fault
         values = flat.to_numpy().reshape(len(self), -1)
-        self.refuse(name, ~np.isfinite(values).all(axis=1), "NaN or an infinite value")
+        self.refuse(name, ~np.isfinite(values).all(axis=1), "NaN, or a value beyond ±3e38")
         return values
 
 
@@ -159,3 +223,14 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 def _mask(values: pa.ChunkedArray) -> np.ndarray:
     return values.to_numpy().astype(bool)
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind)
+
+
+def _from_pandas(values: pd.Series) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):  # of mixed types
+        return pa.array(values.astype("str"), from_pandas=True)

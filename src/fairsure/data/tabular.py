@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairsure.data.formats import fold
+from fairsure.data.names import fold
 from fairsure.data.sheet import NO_NUMBER, Sheet
 from fairsure.errors import FairsureError, listing
 
 MAX_CATEGORIES = 2000
 # Numbers as people write them: grouped, with a comma, a currency or a percent sign.
 NUMBER_LIKE = r"^[-+(−'\p{Sc}\s]*\.?\d[\d.,'’\p{Zs}]*([eE][-+]?\d+)?[-%)\p{Sc}\p{Zs}]*$"
+WITH_UNIT = r"^[-+−<>~]?\s*\d[\d.,]*\+?\s*(?P<unit>[\p{L}°][\p{L}°/²³. ]{0,14})$"
+ORDINALS, MOST_UNITS = ["st", "nd", "rd", "th"], 3  # with more endings, they are codes such as 12C
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,17 @@ class TableEncoder:
         forced = set(map(fold, categorical))
         return cls([_fit(train, name, fold(name) in forced) for name in names])
 
+    @property
+    def levels(self) -> list[int]:
+        """For each column of `transform`'s values, as `Coded` takes it."""
+        found = []
+        for column in self.columns:
+            plain = column.width or 1 + column.has_gaps
+            found += [len(column.categories)] if column.kind == "category" else [0] * plain
+        return found
+
     def transform(self, sheet: Sheet) -> tuple[np.ndarray, list[str]]:
-        """The features, and a warning for each kind of value that training never saw."""
+        """The values, with a category as its code, and a warning for what training never saw."""
         blocks, notes = [], []
         for column in self.columns:
             block, novel, problem = _transform(sheet, column)
@@ -68,7 +79,7 @@ def _fit(train: Sheet, name: str, categorical: bool) -> Column:
         known = values[~np.isnan(values)]
         spread = float(known.std()) if np.ptp(known) else 1.0
         return Column(name, "number", float(known.mean()), spread, len(known) < len(values))
-    categories = sorted(train.strings(name).unique().to_pylist())
+    categories = list(train.categories(name).categories)
     if len(categories) > min(MAX_CATEGORIES, max(0.9 * len(train), 20)):
         raise FairsureError(
             f"{train.source}, column {name!r}: {len(categories):,} categories in {len(train):,} "
@@ -83,12 +94,15 @@ def _holds_numbers(train: Sheet, name: str) -> bool:
     values = values.filter(pc.invert(pc.is_in(pc.utf8_lower(values), pa.array(NO_NUMBER))))
     if not len(values) or pc.any(pc.match_substring_regex(values, r"^0\d+$")).as_py():
         return False  # 007 is a code
-    return pc.mean(pc.match_substring_regex(values, NUMBER_LIKE)).as_py() > 0.5
+    units = pc.struct_field(pc.extract_regex(values, WITH_UNIT), "unit").to_pandas().str.casefold()
+    units = units[~units.isin(ORDINALS)].dropna().str.rstrip("s.")
+    measured = len(units) if units.nunique() <= MOST_UNITS else 0
+    return pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py() + measured > len(values) / 2
 
 
 def _numbers(sheet: Sheet, name: str) -> np.ndarray:
     values = sheet.numbers(name, "(or name the column in --categorical).")
-    sheet.refuse(name, np.isinf(values), "an infinite value")
+    sheet.refuse_huge(name, values)
     return values
 
 
@@ -100,9 +114,9 @@ def _transform(sheet: Sheet, column: Column) -> tuple[np.ndarray, np.ndarray, st
         return vectors, wrong, ""
     if column.kind == "number":
         scaled = (_numbers(sheet, column.name) - column.mean) / column.spread
+        sheet.refuse_huge(column.name, scaled)
         gaps = np.isnan(scaled)
         block = np.column_stack([np.nan_to_num(scaled), *([gaps] if column.has_gaps else [])])
         return block, gaps, "no number, so the training mean is used,"
-    known = pa.array(column.categories, pa.large_string())
-    codes = pc.index_in(sheet.strings(column.name), known).fill_null(-1).to_numpy()
-    return codes[:, None] == np.arange(len(known)), codes < 0, "a category not seen in training"
+    codes = sheet.categories(column.name, column.categories).set_categories(column.categories).codes
+    return codes[:, None], codes < 0, "a category not seen in training"

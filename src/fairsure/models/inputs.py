@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairsure.data.coded import Coded
+
 BUCKET = 64  # token counts are rounded up to this, so that a few graphs serve every batch
 
 
@@ -42,8 +44,19 @@ class Packed:
 
 
 class Features:
-    def __init__(self, values: np.ndarray, device: torch.device) -> None:
-        self.values, self.device = torch.from_numpy(values).to(device), device
+    def __init__(self, features: Coded, device: torch.device) -> None:
+        self.values, self.device = torch.from_numpy(features.values).to(device), device
+        self.width = features.width
+        expansion = features.expansion() if any(features.levels) else ()
+        self._expansion = [torch.from_numpy(part).to(device) for part in expansion]
+
+    def take(self, rows: Tensor) -> Tensor:
+        values = self.values.index_select(0, rows)
+        if not self._expansion:
+            return values
+        columns, codes = self._expansion
+        spread = values.index_select(1, columns)
+        return torch.where(codes < 0, spread, spread == codes)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -41,7 +41,7 @@ class Network(nn.Module):
 
     def features(self, inputs: Inputs, rows: Tensor, shape: Shape) -> Tensor:
         if isinstance(inputs, Features):
-            return inputs.values.index_select(0, rows)
+            return inputs.take(rows)
         assert self.encoder is not None
         return self.encoder(inputs.pack(rows, shape))
 

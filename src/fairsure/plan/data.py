@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fairsure.config.schema import MINILM, Data, Setup
+from fairsure.data.formats import size_of
 from fairsure.data.labelled import Columns
 from fairsure.data.sheet import Sheet
 from fairsure.errors import FairsureError
@@ -36,6 +37,7 @@ COLUMN_KEYS = set(Columns.__dataclass_fields__)
 class Rows:
     prepare: Job
     encode: Job
+    encoder: Job | None  # that fetches or makes it
 
 
 @cache
@@ -54,7 +56,7 @@ def load_of(graph: Graph, setup: Setup) -> Load:
     built_in = 1 if graph.study.base == "miniature" else SOURCE_MEGABYTES.get(data.source, 0)
     files = [*data.paths.values(), *data.ood.values()]
     packed = {".parquet", ".gz", ".xlsx"}
-    own = sum(f.stat().st_size * (3 if f.suffix in packed else 1) for f in files) / 1e6
+    own = sum(size_of(f) * (3 if f.suffix in packed or f.is_dir() else 1) for f in files) / 1e6
     return Load(built_in + 40 * bool(data.ood_sources) + round(own))
 
 
@@ -68,6 +70,9 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
         setup.model.pooling,
         setup.model.max_tokens,
         _checksum(folder) if folder else None,
+        # MiniLM declares only its mean pooling and a normalisation, which the reference leaves out.
+        setup.model.as_declared and setup.model.encoder != MINILM,
+        setup.model.prompt,
     )
     frozen = data.is_text and not model.fine_tune
 
@@ -103,7 +108,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
             prepare=prepare,
             encoder=encoder,
         )
-        return Rows(prepare, encode)
+        return Rows(prepare, encode, encoder)
 
     splitting = PrepareLabelled(
         **vars(reading("labelled", data.paths)),
@@ -126,7 +131,7 @@ def _check_columns(data: Data) -> None:
         columns.check(columns.open(path, limit=50))
     for path in data.ood.values():
         wanted = [data.text or "text", "text", *data.features]
-        sheet = Sheet.read(path, wanted, data.encoding, data.decimal, limit=50)
+        sheet = Sheet.read(path, wanted, columns.layout, limit=50)
         for name in columns.inputs(sheet) if "text" not in sheet else []:
             sheet.column(name)
 

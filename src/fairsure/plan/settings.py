@@ -67,6 +67,8 @@ class TextModel:
     pooling: str
     max_tokens: int
     checksum: str | None = None  # of the user's folder
+    as_declared: bool = False
+    prompt: str | None = None
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from fairsure.storage import read_table
 
 # Trees need rows, and grow one for each class over all the features.
 LEAST_ROWS, MOST_CLASSES_BY_FEATURES = 1000, 10_000
+MOST_DENSE_VALUES = 20_000_000
 STRENGTHS = (0.01, 0.1, 1.0, 10.0)  # scikit-learn's C
 
 
@@ -54,7 +55,10 @@ def _candidates(task: Task, train: np.ndarray, classes: int) -> tuple[str, Any, 
         tokens = read_table(task.input("encode") / "inputs.parquet")["tokens"].to_numpy()
         counts = TfidfVectorizer(analyzer=list).fit(tokens[train]).transform(tokens)
         return "Logistic regression on tokens", counts, logistic
-    values, table = features(task), task.facts("prepare", Prepared).table_encoder
+    coded, table = features(task), task.facts("prepare", Prepared).table_encoder
+    if any(coded.levels) and len(train) * coded.width > MOST_DENSE_VALUES:
+        return "Logistic regression", coded.sparse(), logistic
+    values = coded.dense()
     is_table = table and all(column.kind != "vector" for column in table.columns)
     if (
         is_table

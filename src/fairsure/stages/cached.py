@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fairsure.data.coded import Coded
 from fairsure.data.groups import CROSS, GROUP, attribute_columns, grouping_columns
 from fairsure.data.splits import in_split
 from fairsure.notes import Tags
@@ -26,9 +27,10 @@ def prepared_rows(task: Task) -> pd.DataFrame:
     return rows
 
 
-def features(task: Task) -> np.ndarray:
+def features(task: Task) -> Coded:
     given = task.facts("encode", Encoded).kind == "given"
-    return read_vectors(task.input("prepare" if given else "encode") / "inputs.parquet", "features")
+    path = task.input("prepare" if given else "encode") / "inputs.parquet"
+    return Coded(read_vectors(path, "features"), read_meta(path).get("levels", []))
 
 
 def chosen_folder(predict: Path, eval_split: str) -> Path | None:

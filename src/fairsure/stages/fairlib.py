@@ -27,7 +27,7 @@ NOT_INSTALLED, OUT_OF_MEMORY, MACHINE_FAULT = 3, 4, 5  # the script's exit statu
 
 
 def run(task: Task[Train]) -> Trained:
-    (split,), rows, values = task.settings.eval_splits, prepared_rows(task), features(task)
+    (split,), rows, values = task.settings.eval_splits, prepared_rows(task), features(task).dense()
     used = {"training": to_json(tuned_recipe(task)), "options": tuned_options(task)}
     train, validation = (in_split(rows, name, split) for name in ("train", "validation"))
     if rows["group"].isna().any():

@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from fairsure.data import census, demo, splits
 from fairsure.data.groups import GROUP, grouping_columns
-from fairsure.data.labelled import Labelled, read_labelled, read_unlabelled
+from fairsure.data.labelled import Labelled, input_columns, model_inputs, read_labelled
+from fairsure.data.sheet import Sheet
+from fairsure.data.tabular import TableEncoder
 from fairsure.errors import FairsureError
 from fairsure.paper import datasets
 from fairsure.plan.settings import Prepare, PrepareLabelled
@@ -72,7 +74,7 @@ def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> 
         rows[["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]],
         **names,
     )
-    task.write("inputs", _table(order, data.take(order)))
+    _write_inputs(task, order, data.take(order), data.table_encoder)
     task.write_results(cells=cells.assign(**task.tags.tags))
     return Prepared(
         names["classes"], names["groups"], data.repeated_calibration_rows, data.table_encoder
@@ -89,9 +91,8 @@ def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
         texts = datasets.ood_texts(folder, settings.sample)
         sets[record_of(folder).settings["source"]] = pa.chunked_array([texts])
     for name, path in files.items():
-        _, sets[name], _ = read_unlabelled(
-            path, columns.text, table, columns.encoding, columns.decimal
-        )
+        sheet = Sheet.read(path, input_columns(columns.text, table), columns.layout)
+        sets[name], _ = model_inputs(sheet, columns.text, table)
     sizes = pd.DataFrame({"ood_set": list(sets), "rows": [len(part) for part in sets.values()]})
     ids = np.concatenate([np.arange(size) for size in sizes["rows"]])
     names = pd.Categorical(np.repeat(list(sets), sizes["rows"]), list(sets))
@@ -102,11 +103,10 @@ def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
             [c for s in sets.values() for c in pa.chunked_array(s).cast(pa.large_string()).chunks]
         )
     task.write("rows", pd.DataFrame({"id": ids, "split": "ood", "ood_set": names}))
-    task.write("inputs", _table(ids, inputs))
+    _write_inputs(task, ids, inputs, table)
     task.write_results(ood_sets=sizes.assign(**task.tags.tags))
 
 
-def _table(ids: np.ndarray, inputs: Inputs) -> pa.Table:
-    if isinstance(inputs, np.ndarray):
-        return pa.table({"id": ids, "features": to_vectors(inputs)})
-    return pa.table({"id": ids, "text": inputs})
+def _write_inputs(task: Task, ids: np.ndarray, inputs: Inputs, table: TableEncoder | None) -> None:
+    column = {"features": to_vectors(inputs)} if isinstance(inputs, np.ndarray) else {"text": inputs}
+    task.write("inputs", pa.table({"id": ids, **column}), levels=table.levels if table else [])

@@ -73,7 +73,7 @@ def _trainer(task: Task[Train]) -> Trainer:
         encoder, width = architecture.build(pretrained), architecture.width
     else:
         assert isinstance(inputs, Features)
-        encoder, width = None, inputs.values.shape[1]
+        encoder, width = None, inputs.width
     method = Method.named(task.settings.method)(**tuned_options(task))
     if not data.train.has_two_groups and not ignores_groups(method):
         task.note("unchanged", "No two groups have enough training rows, so it is not debiased.")

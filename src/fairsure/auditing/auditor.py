@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 
 import pandas as pd
 
-from fairsure.audit.predictions import Predictions
-from fairsure.audit.scoring import obstacle, possible_scores, predictor_of, single_scores
-from fairsure.audit.settings import Audit
-from fairsure.audit.splits import assign_splits, same_rows
+from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.scoring import obstacle, possible_scores, predictor_of, single_scores
+from fairsure.auditing.settings import Audit
+from fairsure.auditing.splits import assign_splits, same_rows
 from fairsure.data import census, splits
 from fairsure.decision.candidates import Entrant, can_shift
 from fairsure.decision.choose import recommend

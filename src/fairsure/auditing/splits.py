@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fairsure.audit.predictions import Predictions
+from fairsure.auditing.predictions import Predictions
 from fairsure.data import splits
 from fairsure.data.groups import attribute_columns, joint_groups
 from fairsure.errors import FairsureError

@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from fairsure import __version__
-from fairsure.audit.auditor import Auditor
-from fairsure.audit.predictions import Predictions, read_predictions
-from fairsure.audit.settings import Audit
+from fairsure.auditing.auditor import Auditor
+from fairsure.auditing.predictions import Predictions, read_predictions
+from fairsure.auditing.settings import Audit
 from fairsure.config.defaults import has_begun
 from fairsure.errors import FairsureError, listing
 from fairsure.locks import locked

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fairsure.audit.predictions import Predictions
+from fairsure.auditing.predictions import Predictions
 from fairsure.data.groups import grouping_columns
 from fairsure.data.splits import in_split
 from fairsure.notes import Tags

@@ -1,0 +1,44 @@
+"""A label column as classes, where it may be a measurement such as raters' shares."""
+
+import numpy as np
+import pandas as pd
+
+from fairsure.data.sheet import Sheet
+from fairsure.errors import FairsureError, listing
+
+MOST_SHARES, MOST_FRACTIONS = 3, 10  # 0, 0.5 and 1 may well be classes, as may half stars
+
+
+def read_labels(
+    sheet: Sheet, name: str, cut: float | None, are_classes: bool = False
+) -> pd.Categorical:
+    """With a `cut`, the class is 1 from there up and 0 below."""
+    if cut is not None:
+        sheet.texts(name)
+        return cut_labels(sheet, name, cut)
+    labels = sheet.names(name)
+    if len(labels.categories) > MOST_SHARES and not are_classes:
+        _refuse_measurement(sheet, name, labels)
+    return labels
+
+
+def cut_labels(sheet: Sheet, name: str, cut: float) -> pd.Categorical:
+    """A row with no number gets no class."""
+    values = sheet.with_shares_in([name]).numbers(name, "--cut needs them.")
+    sheet.refuse(name, np.isnan(values) & (sheet.strings(name).to_numpy() != ""), "no number")
+    classes = pd.Series(np.where(values >= cut, "1", "0")).mask(np.isnan(values))
+    return pd.Categorical(classes)
+
+
+def _refuse_measurement(sheet: Sheet, name: str, labels: pd.Categorical) -> None:
+    values, not_numbers = sheet.with_shares_in([name]).parse_numbers(name)
+    if not_numbers.any() or not np.isfinite(values).all() or not (values % 1).any():
+        return
+    are_shares, count = values.min() >= 0 and values.max() <= 1, len(labels.categories)
+    if are_shares or count > MOST_FRACTIONS:
+        raise FairsureError(
+            f"{sheet.source}, column {name!r} looks like a measurement, not classes: it has "
+            f"{count:,} values, such as {listing(labels.categories[1:4], width=8)}. "
+            f"--cut {0.5 if are_shares else np.median(values):g} makes two classes of it, 1 from "
+            "there up and 0 below. To train on them as they are, name it in --categorical."
+        )
