@@ -24,7 +24,7 @@ from fairsure.decision.search import Search
 from fairsure.metrics import fairness
 from fairsure.metrics.selection import MIN_SKILL
 from fairsure.results.scored import scored_frame
-from fairsure.uncertainty import softmax_response
+from fairsure.uncertainty import Outputs, softmax_response
 
 SHARES = {"train": 0.5, "validation": 0.15, "calibration": 0.15, "test": 0.2}
 RISK = 0.05
@@ -93,7 +93,7 @@ class Deal:
             .astype(str)
             .astype("category")
         )
-        rows = scored_frame(rows, logits).assign(uncertainty_sr=softmax_response(logits))
+        rows = scored_frame(rows, Outputs(logits)).assign(uncertainty_sr=softmax_response(logits))
         entrant = Entrant(
             "trees", None, lambda s: rows[self.split == s], lambda s: logits[self.split == s]
         )

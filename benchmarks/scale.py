@@ -64,7 +64,7 @@ def scores(times: int, folder: Path) -> Callable[[], object]:
         scorers = {name: Score.named(name)() for name in SCORES}
         states = {name: scorer.fit(train, validation) for name, scorer in scorers.items()}
         apply_scores(scorers, states, validation)
-        scored = scored_frame(rows, test.logits).assign(**apply_scores(scorers, states, test))
+        scored = scored_frame(rows, test).assign(**apply_scores(scorers, states, test))
         measure(scored, Measures(extra_metrics=True, bootstrap=1000, coverages=(0.8,)))
         measure_ood(
             scored, pd.DataFrame(apply_scores(scorers, states, ood)).assign(ood_set="x"), True

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 import transformers
 
-from fairsure.data.coded import Coded
 from fairsure.cells import Attribute, Cells
+from fairsure.data.coded import Coded
 from fairsure.debiasing.base import Method
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features, Inputs, Tokens

@@ -9,9 +9,9 @@ from support import ROOT
 
 # A part may import those before it, and itself.
 ORDER = """
-    __init__ errors paths records storage cells registry notes locks gpus warm migration ownership
+    errors paths progress records storage cells registry notes locks gpus warm migration ownership
     metrics data uncertainty models debiasing training config results decision paper report plan
-    stages audit workflow cli __main__
+    stages auditing api workflow cli __init__ __main__
 """.split()  # noqa: SIM905
 
 
@@ -34,6 +34,7 @@ def test_imports_run_one_way():
     [
         ("import fairsure.metrics, fairsure.uncertainty, fairsure.debiasing", "torch"),
         ("import fairsure.cli", "numpy"),
+        ("from fairsure import SelectiveClassifier, audit, load", "torch"),
         (
             "from fairsure.stages import prepare, score, evaluate, refit, collect, "
             "report, figures, deploy",

@@ -30,7 +30,7 @@ PRELOADS = {
         "transformers.modeling_utils",
     ],
 }
-KINDS = {"train": "torch", "predict": "torch", "encode": "transformers"}
+KINDS = {"train": "torch", "predict": "torch", "deploy": "torch", "encode": "transformers"}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 

@@ -27,7 +27,7 @@ def study(tmp_path_factory):
 
 def checked(study, rows, folder, groups=()):
     rows.to_csv(folder / "later.csv", index=False)
-    checkup = monitor(load_model(study[1]), folder / "later.csv", None, groups, "utf-8", ".")
+    checkup = monitor(load_model(study[1]), folder / "later.csv", None, groups)
     return checkup, "\n".join(checkup.lines())
 
 
@@ -134,7 +134,7 @@ def test_a_dry_run_says_which_goals_the_cells_rule_out(tmp_path):
 def test_a_files_own_reason_column_keeps_its_name(study, tmp_path):
     skewed_rows(5).assign(reason="mine").to_csv(tmp_path / "new.csv", index=False)
     for _ in range(2):
-        decide_file(load_model(study[1]), tmp_path / "new.csv", tmp_path / "out.csv", "utf-8", ".")
+        decide_file(load_model(study[1]), tmp_path / "new.csv", tmp_path / "out.csv")
     assert set(pd.read_csv(tmp_path / "out.csv")["reason"]) == {"mine"}
 
 

@@ -11,7 +11,7 @@ from fairsure.decision.search import Search
 from fairsure.report.explain import explain
 from fairsure.report.views import Legend
 from fairsure.results.scored import scored_frame
-from fairsure.uncertainty import softmax_response
+from fairsure.uncertainty import Outputs, softmax_response
 
 SPLITS = ["validation", "calibration", "test"]
 
@@ -32,7 +32,9 @@ def model(name, bias=0.0, strength=1.5, rare=0.5, size=4000, reads=None):
             }
         )
         logits = np.column_stack([np.zeros(size), margin])
-        return scored_frame(rows, logits).assign(uncertainty_sr=softmax_response(logits)), logits
+        return scored_frame(rows, Outputs(logits)).assign(
+            uncertainty_sr=softmax_response(logits)
+        ), logits
 
     def rows(split):
         (reads if reads is not None else []).append((name, split))

@@ -10,7 +10,8 @@ from fairsure.models.head import Head
 from fairsure.models.inference import embed, outputs_of, sampled_logits
 from fairsure.models.inputs import Tokens
 from fairsure.models.network import Network
-from fairsure.models.pretrained import convert, load_pretrained, load_tokenizer
+from fairsure.models.pretrained import convert, load_pretrained
+from fairsure.models.tokenizer import load_tokenizer
 
 CPU = torch.device("cpu")
 TEXTS = [np.random.default_rng(n).integers(2, 50, n) for n in (5, 1, 17, 9, 17, 2)]

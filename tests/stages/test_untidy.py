@@ -11,8 +11,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from support import METHODS, metrics_of, run_here, skewed_rows, small_study, untidy_rows
 
-from fairsure.data.coded import Coded
 from fairsure.cells import Attribute, Cells
+from fairsure.data.coded import Coded
 from fairsure.debiasing import Method
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from support import cells_with
 
-from fairsure.data.coded import Coded
 from fairsure.cells import Attribute
+from fairsure.data.coded import Coded
 from fairsure.debiasing import Method, PostHoc
 from fairsure.metrics.selection import Candidate
 from fairsure.models.head import Head

@@ -1,42 +1,67 @@
 """Audited models through the analysis, with what is particular to files that others wrote."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import pandas as pd
 
+from fairsure.auditing import cautions
+from fairsure.auditing.columns import OutputColumns
+from fairsure.auditing.pairing import paired, same_rows
+from fairsure.auditing.policy import NO_POLICY, AuditManifest
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.scoring import obstacle, possible_scores, predictor_of, single_scores
+from fairsure.auditing.scoring import possible_scores, predictor_of, repeatable, single_scores
 from fairsure.auditing.settings import Audit
-from fairsure.auditing.splits import assign_splits, same_rows
+from fairsure.auditing.splits import assign_splits
+from fairsure.auditing.ties import precedence, untied
 from fairsure.data import census, splits
 from fairsure.decision.candidates import Entrant, can_shift
 from fairsure.decision.choose import recommend
-from fairsure.decision.record import decision_frame
+from fairsure.decision.record import Decision, decision_frame
 from fairsure.decision.search import Search
 from fairsure.errors import listing
 from fairsure.metrics.selection import MIN_SKILL
-from fairsure.notes import Note, Tags
+from fairsure.notes import Tags
+from fairsure.progress import counted
 from fairsure.report.views import ENSEMBLE, Scope
 from fairsure.results import analysis
 from fairsure.results.gather import Results
 from fairsure.results.measure import Measures
-from fairsure.uncertainty.base import Score
+from fairsure.uncertainty.base import Outputs, Score
 
-DRAWS = 1000
+NO_SCORE = "abstaining needs a probability, a confidence or an uncertainty_<name> column"
 
 
 class Auditor:
-    def __init__(self, models: list[Predictions], audit: Audit) -> None:
+    def __init__(self, models: list[Predictions], audit: Audit, warnings: list[str]) -> None:
         self.audit, self.setup, self.tags = audit, audit.setup, Tags(setup=audit.setup)
-        self.measures = Measures(True, DRAWS, tuple(dict.fromkeys(audit.coverages)))
-        self.models, held_out = assign_splits(models, bool(audit.goals), audit.min_group)
+        self.measures = Measures(True, audit.bootstrap, tuple(dict.fromkeys(audit.coverages)))
         for model in models:
-            audit.goals.check_classes(model.rows["label"].cat.categories)
-        names = sorted({m.model for m in models}, key=lambda n: (n.casefold() != "standard", n))
-        self.seeds = {name: [m for m in self.models if m.model == name] for name in names}
-        self.ensembles = {n: ms for n, ms in self.seeds.items() if len(ms) > 1 and same_rows(ms)}
+            self.goals = audit.goals.for_classes(model.source.classes)
+        can_abstain = any(map(repeatable, models))
+        models, unpaired = paired(models)
+        models, held_out = assign_splits(models, bool(self.goals) and can_abstain, audit.min_group)
+        self.notes = [self.tags.note("data", text) for text in warnings + unpaired + held_out]
+        self.orders = {(m.model, m.seed): _precedence(m) for m in models}
+        self.models = [self._untied(model) for model in models]
+        self.seeds: dict[str, list[Predictions]] = {}
+        for model in sorted(self.models, key=lambda m: (m.model.casefold() != "standard", m.model)):
+            self.seeds.setdefault(model.model, []).append(model)
+        self.ensembles = {name: ms for name, ms in self.seeds.items() if _can_pool(ms)}
         self.parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
-        self.notes = [self.tags.note("data", text) for text in held_out]
+        reason = NO_POLICY if can_abstain else NO_SCORE
+        self.manifest = AuditManifest(Decision("none", None, 0.95, None, reason), audit.stand_in)
+
+    def _untied(self, model: Predictions) -> Predictions:
+        order, owner = self.orders[model.model, model.seed], self._owner(model)
+        self.notes += [owner.note("data", text) for text in cautions.about(model, order)]
+        if model.decides_itself:
+            return model
+        logits = untied(model.outputs.logits, order)
+        return replace(model, outputs=replace(model.outputs, logits=logits))
+
+    def _owner(self, model: Predictions) -> Tags:
+        return Tags(setup=self.setup, debiasing=model.model, seed=model.seed)
 
     def scope(self) -> Scope:
         """What the results will hold, which is known before any is computed."""
@@ -55,50 +80,63 @@ class Auditor:
             ood_scores=scores(with_ood, any(map(_share_ood_rows, self.ensembles.values()))),
             seeds=max(Counter(model.model for model in self.models).values()),
             extra_metrics=True,
-            bootstrap=True,
+            bootstrap=bool(self.audit.bootstrap),
             coverages=list(self.measures.coverages),
-            recommend=any(model.has("validation") for model in self.models),
+            recommend=any(model.has("validation") and repeatable(model) for model in self.models),
             headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
         )
 
     def results(self) -> Results:
+        """It also sets `manifest`."""
         self._describe_rows()
         entrants = []
+        runs = [(eval_split, model) for eval_split in splits.EVAL_SPLITS for model in self.models]
+        for eval_split, model in counted(runs, "Measuring"):
+            predictor = predictor_of(model, self.setup, eval_split)
+            chooses = eval_split == "imbalanced" and model.has("validation") and repeatable(model)
+            wanted = [*(analysis.LABELLED if chooses else ["validation", "test"]), "ood"]
+            scored = analysis.score(predictor, possible_scores(model), wanted)
+            self._evaluate(scored, has_confidence=model.source.kind != "decisions")
+            self.notes += cautions.stray_classes(model, scored)
+            if chooses:
+                entrants.append(entrant_of(predictor, scored, not model.decides_itself))
         for eval_split in splits.EVAL_SPLITS:
-            chooses = eval_split == "imbalanced"
-            for model in self.models:
-                predictor = predictor_of(model, self.setup, eval_split)
-                scored = self._analyse(
-                    predictor, possible_scores(model), [*analysis.LABELLED, "ood"]
-                )
-                self.notes += _stray_classes(model, scored)
-                if chooses and model.has("validation"):
-                    entrants.append(_entrant(predictor, scored))
             for models in self.ensembles.values():
-                pooled = analysis.ensemble_of(
-                    [predictor_of(m, self.setup, eval_split) for m in models]
-                )
-                wanted = ["test", "ood"] if _share_ood_rows(models) else ["test"]
-                self._analyse(pooled, {ENSEMBLE: Score.named(ENSEMBLE)()}, wanted)
+                self._evaluate(self._pooled(models, eval_split))
         self._recommend(entrants)
         return Results.of(self.parts, {}, self.notes).summarised()
 
-    def _analyse(
-        self, predictor: analysis.Predictor, scores: dict[str, Score], wanted: list[str]
-    ) -> analysis.Scored:
-        scored = analysis.score(predictor, scores, wanted)
-        found = [analysis.evaluate(scored, self.measures)]
-        if "ood" in scored.splits:
-            found.append(analysis.evaluate_ood(scored, extra=True))
-        for name, frame in (item for frames in found for item in frames.items()):
+    def _pooled(self, models: list[Predictions], eval_split: str) -> analysis.Scored:
+        pooled = analysis.ensemble_of([predictor_of(m, self.setup, eval_split) for m in models])
+
+        def outputs(split: str) -> Outputs:
+            found, order = pooled.outputs(split), self.orders[models[0].model, models[0].seed]
+            return replace(found, logits=untied(found.logits, order))
+
+        wanted = ["test", "ood"] if _share_ood_rows(models) else ["test"]
+        scores = {ENSEMBLE: Score.named(ENSEMBLE)()}
+        return analysis.score(replace(pooled, outputs=outputs), scores, wanted)
+
+    def _evaluate(self, scored: analysis.Scored, has_confidence: bool = True) -> None:
+        found = analysis.evaluate(scored, self.measures)
+        if not has_confidence:
+            found["metrics"] = found["metrics"].query("metric != 'ece'")
+        ood = (
+            analysis.evaluate_ood(scored, extra=True)
+            if "curves" in found and "ood" in scored.splits
+            else {}
+        )
+        for name, frame in (*found.items(), *ood.items()):
             self.parts[name].append(frame)
         self.notes += scored.notes
-        return scored
 
     def _recommend(self, entrants: list[Entrant]) -> None:
-        if absent := [n for n in self.seeds if all(e.debiasing != n for e in entrants)]:
-            text = f"No recommendation considers {listing(absent)}: that needs validation rows"
-            self.notes.append(self.tags.note("left_out", f"{text}, or a goal."))
+        absent = defaultdict(list)
+        for name in sorted(set(self.seeds) - {entrant.debiasing for entrant in entrants}):
+            absent[NO_POLICY if repeatable(self.seeds[name][0]) else NO_SCORE].append(name)
+        for reason, names in absent.items():
+            text = f"No recommendation considers {listing(names)}: {reason}."
+            self.notes.append(self.tags.note("left_out", text))
         if not entrants:
             return
         # A fitted score lives only in this process, so nobody could apply a threshold on it.
@@ -108,8 +146,13 @@ class Auditor:
         size = int((self.models[0].rows["split"] == "calibration").sum())
         own = {name for model in self.models for name in model.given}
         shiftable = [n for n, s in single_scores().items() if n not in own and can_shift(n, s)]
-        decision = recommend(entrants, Search(self.audit.goals, usable, shiftable, size, MIN_SKILL))
+        decision = recommend(entrants, Search(self.goals, usable, shiftable, size, MIN_SKILL))
         self.parts["decisions"].append(decision_frame(self.setup, decision))
+        self.manifest = AuditManifest(decision, self.audit.stand_in)
+        for model in self.seeds.get(decision.debiasing, []):
+            if model.seed == decision.seed:
+                order = self.orders[model.model, model.seed]
+                self.manifest = AuditManifest.of(decision, self.audit, model, order)
 
     def _describe_rows(self) -> None:
         alike, shown = same_rows(self.models, "test"), self.models[0]
@@ -126,33 +169,29 @@ class Auditor:
             text = "The models' test rows differ, in content or order, so they are not paired, and "
             text += f"the distribution shown is that of {shown.model}."
             self.notes.append(self.tags.note("data", text))
-        reasons = defaultdict(list)
-        for model in self.models:
-            for score in single_scores().values():
-                if reason := obstacle(score, model):
-                    reasons[reason].append(score.title)
-        for reason, titles in reasons.items():
-            text = f"Left out, because {reason}: {listing(dict.fromkeys(titles), 20)}."
-            self.notes.append(self.tags.note("left_out", text))
+        self.notes += [self.tags.note("left_out", text) for text in cautions.left_out(self.models)]
 
 
-def _entrant(predictor: analysis.Predictor, scored: analysis.Scored) -> Entrant:
-    name, seed = predictor.tags.debiasing or "", predictor.tags.seed
-    return Entrant(
-        name, seed, scored.splits.__getitem__, lambda split: predictor.outputs(split).logits
+def entrant_of(predictor: analysis.Predictor, scored: analysis.Scored, shifts: bool) -> Entrant:
+    name, seed, rows = (
+        predictor.tags.debiasing or "",
+        predictor.tags.seed,
+        scored.splits.__getitem__,
     )
+    return Entrant(name, seed, rows, lambda split: predictor.outputs(split).logits, shifts=shifts)
+
+
+def _precedence(model: Predictions) -> list[int]:
+    """The calibration rows must decide nothing."""
+    source, others = model.source, (model.rows["split"] != "calibration").to_numpy()
+    listed = source.by_class if isinstance(source, OutputColumns) else source.by_output
+    return precedence(model.outputs.logits[others], [source.classes.index(c) for c in listed])
+
+
+def _can_pool(seeds: list[Predictions]) -> bool:
+    return len(seeds) > 1 and not any(m.decides_itself for m in seeds) and same_rows(seeds)
 
 
 def _share_ood_rows(models: list[Predictions]) -> bool:
     sets = [model.rows["ood_set"].astype(object) for model in models]
     return models[0].has("ood") and all(names.equals(sets[0]) for names in sets)
-
-
-def _stray_classes(model: Predictions, scored: analysis.Scored) -> list[Note]:
-    """A column such as logit_margin is easily taken for a class."""
-    predictions = scored.splits["test"]["prediction"]
-    strays = predictions[~predictions.isin(model.rows["label"].dropna())]
-    if strays.empty:
-        return []
-    text = f"It predicts {listing(strays.unique())}, which is never a label, {len(strays):,} times."
-    return [scored.tags.note("few_rows", f"{text} Is that column a class?")]

@@ -1,4 +1,4 @@
-"""A predictions file as checked rows, one set per model and seed."""
+"""A table of predictions as checked rows, one set per model and seed."""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,15 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairsure.data.formats import fold
-from fairsure.data.groups import GroupColumns
+from fairsure.auditing.classifier import Classifier
+from fairsure.auditing.columns import OutputColumns, find_columns, finite, prefixed
+from fairsure.auditing.settings import Audit
 from fairsure.data.labelled import check_sizes
+from fairsure.data.labels import read_labels
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES
 from fairsure.errors import FairsureError, listing
 from fairsure.uncertainty.base import Outputs
 
-ROUNDING = 0.005  # how far each probability may have been rounded
+MAX_MODELS = 500
+Source = OutputColumns | Classifier
 
 
 @dataclass(frozen=True)
@@ -24,108 +27,72 @@ class Predictions:
 
     model: str
     seed: int | None
-    rows: pd.DataFrame  # id, split, label, the groups, ood_set
-    logits: np.ndarray
-    hidden: np.ndarray | None
+    rows: pd.DataFrame  # id, split, label, the groups, ood_set; and "key", the file's own id
+    outputs: Outputs
     given: dict[str, np.ndarray]  # the user's own scores
-    from_probabilities: bool
+    source: Source
+
+    def __getitem__(self, places: np.ndarray) -> "Predictions":
+        rows = self.rows.iloc[places].assign(id=np.arange(len(places))).reset_index(drop=True)
+        given = {name: values[places] for name, values in self.given.items()}
+        return replace(self, rows=rows, outputs=self.outputs[places], given=given)
 
     def has(self, split: str) -> bool:
         return bool((self.rows["split"] == split).any())
 
-    def outputs(self, keep: np.ndarray) -> Outputs:
-        found = Outputs(logits=self.logits[keep])
-        return found if self.hidden is None else replace(found, hidden=self.hidden[keep])
+    @property
+    def decides_itself(self) -> bool:
+        """Whether a column of predictions decides, and not the largest logit."""
+        return bool(self.outputs.decisions.size)
 
 
 def read_predictions(
-    path: Path, label: str, groups: GroupColumns, encoding: str, decimal: str, name: str
-) -> list[Predictions]:
-    """`name` is the model's where the file has no `model` column."""
-    sheet = Sheet.read(path, [label, *groups.columns], encoding, decimal)
-    for column in (label, *groups.columns):
-        sheet.column(column)
-    classes, logits, from_probabilities = _logits(sheet, label)
-    rows = _rows(sheet, label, groups, classes)
-    hidden = _hidden(sheet)
-    # The name "ensemble" stands for a predictor of its own in every table.
-    given = {
-        key + " (given)" * (key == "ensemble"): _finite(sheet, column)
-        for key, column in _prefixed(sheet, "uncertainty").items()
-    }
-    owners = pd.DataFrame(
-        {"model": sheet.names("model") if "model" in sheet else name}, index=rows.index
+    sheet: Sheet, audit: Audit, name: str, room: int
+) -> tuple[list[Predictions], list[str]]:
+    """The models, and any warnings. `name` is the model's where the rows have no `model` column."""
+    rows = _rows(sheet, audit)
+    labels = list(rows["label"].cat.categories)
+    source: Source
+    source, notes = (
+        Classifier.of(audit, labels) if audit.model else find_columns(sheet, labels, audit)
     )
-    owners["seed"] = _seeds(sheet) if "seed" in sheet else -1
+    stray = (rows["label"].notna() & ~rows["label"].isin(source.classes)).to_numpy()
+    remedy = f"The columns are for {listing(source.classes)}."
+    sheet.refuse(audit.label, stray, "a label with no column", remedy)
+    rows["label"] = rows["label"].cat.set_categories(source.classes)
+    owners = pd.DataFrame({"model": name, "seed": -1}, index=rows.index)
+    if isinstance(source, Classifier):
+        owners["model"] = Path(source.name).name
+    else:
+        sheet = source.with_decimal_mark(sheet)
+        owners["model"] = sheet.names("model") if "model" in sheet else name
+        owners["seed"] = _seeds(sheet) if "seed" in sheet else -1
+    parts = owners.groupby(["model", "seed"], sort=False, observed=True)
+    if parts.ngroups > room:
+        count = MAX_MODELS - room + parts.ngroups
+        raise FairsureError(f"There are {count:,} models and seeds; the limit is {MAX_MODELS}.")
+    whole = Predictions(name, None, rows, source.outputs(sheet), source.own_scores(sheet), source)
     return [
-        Predictions(
-            model,
-            seed if seed >= 0 else None,
-            rows.iloc[part.index].assign(id=np.arange(len(part))).reset_index(drop=True),
-            logits[part.index],
-            None if hidden is None else hidden[part.index],
-            {key: values[part.index] for key, values in given.items()},
-            from_probabilities,
-        )
-        for (model, seed), part in owners.groupby(["model", "seed"], sort=False, observed=True)
-    ]
+        _simplified(replace(whole[part.index], model=model, seed=seed if seed >= 0 else None))
+        for (model, seed), part in parts
+    ], notes
 
 
-def _prefixed(sheet: Sheet, prefix: str) -> dict[str, str]:
-    """Columns named `prefix_<key>`, by key."""
-    found = (
-        re.fullmatch(rf"{prefix}[_ ](.+)", c, re.IGNORECASE | re.DOTALL) for c in sheet.columns
-    )
-    return {match[1].strip(): match[0] for match in found if match}
+def _simplified(model: Predictions) -> Predictions:
+    """Predictions that are always the one likeliest class add nothing, and would bar offsets."""
+    source, outputs = model.source, model.outputs
+    if not (isinstance(source, OutputColumns) and source.by_class and model.decides_itself):
+        return model
+    chosen = np.take_along_axis(outputs.logits, outputs.decisions[:, None], axis=1)
+    if ((outputs.logits >= chosen).sum(axis=1) > 1).any():
+        return model
+    outputs = replace(outputs, decisions=np.empty(0))
+    return replace(model, outputs=outputs, source=replace(source, prediction=None))
 
 
-def _finite(sheet: Sheet, column: str) -> np.ndarray:
-    values = sheet.numbers(column)
-    sheet.refuse(column, ~np.isfinite(values), "NaN, an infinite value or none")
-    return values
-
-
-def _as_labelled(columns: dict[str, str], labels: list[str]) -> dict[str, str]:
-    """Class columns under their labels' spelling: PROB_NOT_SURE is for the label "not sure"."""
-
-    def loose(name: str) -> str:
-        return fold(name).replace("_", " ")
-
-    spellings = {loose(label): label for label in labels}
-    renamed = {
-        key if key in labels else spellings.get(loose(key), key): c for key, c in columns.items()
-    }
-    return renamed if len(renamed) == len(columns) else columns
-
-
-def _logits(sheet: Sheet, label: str) -> tuple[list[str], np.ndarray, bool]:
-    logit, prob = _prefixed(sheet, "logit"), _prefixed(sheet, "prob")
-    columns = logit if len(logit) >= len(prob) else prob
-    if len(columns) < 2:
-        raise FairsureError(
-            f"{sheet.source} needs a prob_<class> or logit_<class> column for each of two or more "
-            f"classes. It has {listing(sheet.columns, 12)}."
-        )
-    are_logits = columns is logit
-    columns = _as_labelled(columns, sheet.strings(label).unique().to_pylist())
-    classes = sorted(columns)
-    values = np.column_stack([_finite(sheet, columns[name]) for name in classes])
-    if are_logits:
-        return classes, values, False
-    for name, column in zip(classes, values.T, strict=True):
-        sheet.refuse(
-            columns[name], (column < 0) | (column > 1 + 1e-6), "a probability outside 0 to 1"
-        )
-    off = abs(values.sum(axis=1) - 1) > min(ROUNDING * len(classes), 0.05) + 1e-9
-    remedy = (
-        f"There {listing(columns.values())} sum to {values[off.argmax()].sum():.4g}. "
-        "Is a class missing?"
-    )
-    sheet.refuse(columns[classes[0]], off, "probabilities that do not sum to 1", remedy)
-    return classes, np.log(values.clip(1e-300)), True
-
-
-def _rows(sheet: Sheet, label: str, groups: GroupColumns, classes: list[str]) -> pd.DataFrame:
+def _rows(sheet: Sheet, audit: Audit) -> pd.DataFrame:
+    for column in (audit.label, *audit.groups.columns):
+        sheet.column(column)
     rows = pd.DataFrame(
         {"split": "all", "ood_set": pd.Series(dtype="str")}, index=range(len(sheet))
     )
@@ -140,29 +107,20 @@ def _rows(sheet: Sheet, label: str, groups: GroupColumns, classes: list[str]) ->
         rows["split"], rows["ood_set"] = given.map(known), given.map(ood.get)
         remedy = "Use train, validation (or dev), calibration, test, or ood_<name>."
         sheet.refuse("split", rows["split"].isna().to_numpy(), "an unknown split", remedy)
+    if "id" in sheet:
+        rows["key"] = sheet.categories("id")
     labelled = (rows["split"] != "ood").to_numpy()
     if not labelled.any():
         raise FairsureError(f"{sheet.source} has only out-of-distribution rows.")
-    part = sheet[labelled]
-    named = pd.DataFrame({"label": part.names(label), **groups.read(part)}, rows.index[labelled])
-    check_sizes(named, label)
-    remedy = f"The columns are for {listing(classes)}."
-    part.refuse(label, ~named["label"].isin(classes).to_numpy(), "a label with no column", remedy)
-    return rows.join(named.assign(label=named["label"].cat.set_categories(classes)))
-
-
-def _hidden(sheet: Sheet) -> np.ndarray | None:
-    columns = [column for key, column in _prefixed(sheet, "hidden").items() if key.isdecimal()]
-    if not columns:
-        return None
-    hidden = np.empty((len(sheet), len(columns)), np.float32)
-    for place, column in enumerate(columns):
-        hidden[:, place] = _finite(sheet, column)
-    return hidden
+    part, are_classes = sheet[labelled], max(len(prefixed(sheet, p)) for p in ("prob", "logit")) > 2
+    labels = read_labels(part, audit.label, audit.cut, are_classes)
+    named = pd.DataFrame({"label": labels, **audit.groups.read(part)}, rows.index[labelled])
+    check_sizes(named, audit.label)
+    return rows.join(named)
 
 
 def _seeds(sheet: Sheet) -> np.ndarray:
-    seeds = _finite(sheet, "seed")
+    seeds = finite(sheet, "seed")
     sheet.refuse(
         "seed", (seeds % 1 != 0) | (seeds < 0) | (seeds > 2**53), "not a whole number from 0"
     )

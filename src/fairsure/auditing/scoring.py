@@ -24,10 +24,15 @@ def obstacle(score: Score, model: Predictions) -> str | None:
     """Why the score cannot be had, if it cannot."""
     if score.name in model.given:
         return "the file has its own column of that name"
-    available = {"logits"} | ({"hidden"} if model.hidden is not None else set())
-    if missing := sorted(score.reads() - available):
+    kind, reads = model.source.kind, score.reads()
+    available = {name for name, values in vars(model.outputs).items() if values.size}
+    if missing := sorted(reads - available):
         return f"it needs {NEEDS.get(missing[0], missing[0])}"
-    if model.from_probabilities and not score.takes_probabilities:
+    if kind == "decisions" and "logits" in reads:
+        return "it needs a probability or a confidence"
+    if kind == "confidence" and "logits" in reads and score.name not in ("sr", "huq"):
+        return "it needs the probability of every class"
+    if kind != "logits" and not score.takes_probabilities:
         return "it needs logits, not probabilities"
     # Validation rows are separate from the test rows too, so they may stand in for training rows.
     if score.fits_on == ("train",) and model.has("validation"):
@@ -45,6 +50,11 @@ def possible_scores(model: Predictions) -> dict[str, Score]:
     return {name: score for name, score in single_scores().items() if not obstacle(score, model)}
 
 
+def repeatable(model: Predictions) -> bool:
+    """Whether it has a score that new rows could be given, which is one that needs no fitting."""
+    return bool(model.given) or any(not s.fits_on for s in possible_scores(model).values())
+
+
 def predictor_of(model: Predictions, setup: str, eval_split: str) -> Predictor:
     def keep(split: str) -> np.ndarray:
         if split == "train" and not model.has("train"):
@@ -59,4 +69,4 @@ def predictor_of(model: Predictions, setup: str, eval_split: str) -> Predictor:
         return model.rows.loc[keep(split), columns].assign(**given)
 
     tags = Tags(setup=setup, debiasing=model.model, seed=model.seed, eval_split=eval_split)
-    return Predictor(tags, rows, lambda split: model.outputs(keep(split)))
+    return Predictor(tags, rows, lambda split: model.outputs[keep(split)])

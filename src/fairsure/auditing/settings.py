@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fairsure.data.formats import Layout
 from fairsure.data.groups import MIN_GROUP, GroupColumns
 from fairsure.decision.goals import Goals
 from fairsure.errors import FairsureError
@@ -26,8 +27,26 @@ class Audit:
     max_miss: dict[str, float] = field(default_factory=dict)
     review_budget: float | None = None
     costs: dict[str, float] = field(default_factory=dict)
+    probability: str | None = None
+    positive: str | None = None
+    prediction: str | None = None
+    confidence_column: str | None = None
+    model: str | None = None
+    text: str | None = None
+    classes: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    cut: float | None = None
+    bootstrap: int = 1000
 
     def __post_init__(self) -> None:
+        if self.model and (self.probability or self.prediction or self.confidence_column):
+            raise FairsureError("--model makes the predictions, so it takes no column of them.")
+        if (self.text or self.classes) and not self.model:
+            raise FairsureError("--text and --classes go with --model.")
+        if self.probability and self.confidence_column:
+            raise FairsureError("Give --probability or --confidence-column, not both.")
+        if self.bootstrap < 0:
+            raise FairsureError("--bootstrap is a number of draws, or 0 for no intervals.")
         for share in self.coverages:
             if not 0 < share <= 1:
                 raise FairsureError(
@@ -44,6 +63,10 @@ class Audit:
     def groups(self) -> GroupColumns:
         usual = [] if self.by or self.identities else ["group"]
         return GroupColumns(self.group or usual, self.by, self.identities)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.encoding, self.decimal, self.columns)
 
     @property
     def setup(self) -> str:

@@ -5,42 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fairsure.auditing.pairing import same_rows
 from fairsure.auditing.predictions import Predictions
 from fairsure.data import splits
-from fairsure.data.groups import attribute_columns, joint_groups
+from fairsure.data.groups import joint_groups
 from fairsure.errors import FairsureError
 
 # With a target and nothing but test rows: the shares that choose and that calibrate.
 CHOOSE, CALIBRATE = 0.25, 0.35
 
 
-def same_rows(models: list[Predictions], split: str | None = None) -> bool:
-    """Whether the models list the same splits, labels and groups in the same order."""
-    columns = ["split", "label", *attribute_columns(models[0].rows)]
-    parts = [
-        m.rows.loc[m.rows["split"] == split if split else slice(None), columns].astype(object)
-        for m in models
-    ]
-    return all(
-        part.reset_index(drop=True).equals(parts[0].reset_index(drop=True)) for part in parts
-    )
-
-
 def assign_splits(
     models: list[Predictions], target: bool, min_group: int
 ) -> tuple[list[Predictions], list[str]]:
     """Rows with no split are test rows. A target also needs validation and calibration rows."""
-    types = {
-        column: pd.CategoricalDtype(
-            sorted({g for m in models for g in m.rows[column].cat.categories})
-        )
-        for column in attribute_columns(models[0].rows)
-    }
-    models = [replace(model, rows=model.rows.astype(types)) for model in models]
     if target and not same_rows(models):
         raise FairsureError(
-            "For a goal every model must list the same rows, with the same splits, in the same "
-            "order. Otherwise rows that choose one model could calibrate another."
+            "For a goal every model must list the same rows, with the same splits, by id or in "
+            "the same order. Otherwise rows that choose one model could calibrate another."
         )
     done, notes = [], []
     for model in models:

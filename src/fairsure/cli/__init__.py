@@ -5,10 +5,35 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from fairsure.cli.options import (
+    By,
+    Columns,
+    Confidence,
+    Cores,
+    Costs,
+    Coverages,
+    Cut,
+    Decimal,
+    Encoding,
+    Folder,
+    Groups,
+    Identities,
+    Label,
+    MaxMiss,
+    MinGroup,
+    Out,
+    Plugins,
+    ReviewBudget,
+    StandIn,
+    TargetRisk,
+    column,
+    listed,
+    option,
+)
 from fairsure.errors import FairsureError
 
 BROKEN = 3  # an exit status; 1 is an error, and 2 a wrong command line
@@ -22,79 +47,6 @@ app = typer.Typer(
 )
 
 
-def option(text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, **more)
-
-
-Out = Annotated[Path, option("The folder for the results.", metavar="DIR")]
-Label = Annotated[str, option("The column with the true class.", metavar="COLUMN")]
-Groups = Annotated[
-    list[str] | None,
-    option(
-        "The column with the group, empty if unknown [default: group]; twice crosses two.",
-        "--group",
-        metavar="COLUMN",
-    ),
-]
-By = Annotated[
-    list[str] | None,
-    option("A column whose groups are measured on their own; may be repeated.", metavar="COLUMN"),
-]
-Identities = Annotated[
-    str | None,
-    option("Membership columns that may overlap, as in black,muslim,lgbtq.", metavar="COLUMNS"),
-]
-MinGroup = Annotated[
-    int | None,
-    option(
-        "A group with fewer rows in a split is shown, but sets no figure [default: 30].",
-        metavar="ROWS",
-        min=0,
-    ),
-]
-Coverages = Annotated[
-    list[float] | None,
-    option(
-        "Also report each cell with this share of rows accepted [default: 0.8]; repeatable.",
-        "--coverage",
-        metavar="SHARE",
-    ),
-]
-Encoding = Annotated[str, option("The encoding of a text file.", metavar="NAME")]
-Decimal = Annotated[str, option("The decimal mark in a text file: . or ,", metavar="MARK")]
-TargetRisk = Annotated[
-    float | None,
-    option("Guarantee at most this error rate among accepted rows in every group, as in 0.05."),
-]
-MaxMiss = Annotated[
-    list[str] | None,
-    option(
-        "Guarantee at most this share of wrong automatic decisions in every class of every group, "
-        "as in 0.1, or for one class toxic=0.1; repeatable.",
-        metavar="[CLASS=]SHARE",
-    ),
-]
-ReviewBudget = Annotated[
-    float | None,
-    option("Guarantee that at most this share of rows goes to review.", metavar="SHARE"),
-]
-Costs = Annotated[
-    list[str] | None,
-    option(
-        "Count an error on a class so many times, as in toxic=5; repeatable.",
-        "--cost",
-        metavar="CLASS=TIMES",
-    ),
-]
-Confidence = Annotated[float, option("The confidence of the guarantees.")]
-Plugins = Annotated[
-    list[Path] | None,
-    option("A Python file with a method or score of your own.", "--plugin", metavar="FILE"),
-]
-Cores = Annotated[int | None, option("How many cores to use [default: all].", min=1)]
-StandIn = Annotated[bool, option("Mark every output as made from generated data.", "--stand-in")]
-
-
 @contextmanager
 def _printed_warnings() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as notes:
@@ -103,14 +55,10 @@ def _printed_warnings() -> Iterator[None]:
         print(f"Warning: {note.message}", file=sys.stderr)
 
 
-def _list(text: str | None) -> list[str] | None:
-    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
-
-
 @app.command()
 def run(
     file: Annotated[
-        Path, typer.Argument(help="CSV, TSV, JSON Lines, parquet or xlsx, gzipped or not.")
+        Path, typer.Argument(help="CSV, TSV, JSON, xlsx, or parquet in a file or a folder.")
     ],
     out: Out,
     text: Annotated[
@@ -128,6 +76,7 @@ def run(
         option("Features to read as categories though they look like numbers.", metavar="COLUMNS"),
     ] = None,
     label: Label = "label",
+    cut: Cut = None,
     group: Groups = None,
     by: By = None,
     identities: Identities = None,
@@ -149,6 +98,9 @@ def run(
     ] = None,
     model: Annotated[
         str | None, option("A Hugging Face encoder or a folder [default: MiniLM].", metavar="NAME")
+    ] = None,
+    prompt: Annotated[
+        str | None, option("Put before each text [default: the encoder's own].", metavar="TEXT")
     ] = None,
     fine_tune: Annotated[bool, option("Train the encoder too.", "--fine-tune")] = False,
     methods: Annotated[
@@ -179,6 +131,7 @@ def run(
     decimal: Annotated[
         str | None, option("The decimal mark in a text file [default: .].", metavar="MARK")
     ] = None,
+    columns: Columns = None,
     device: Annotated[
         str | None, option("auto, cpu or cuda [default: auto].", metavar="NAME")
     ] = None,
@@ -199,24 +152,26 @@ def run(
         "file": None if test else file,
         "files": {"train": file, "validation": validation, "test": test} if test else None,
         "text": text,
-        "features": _list(features),
-        "categorical": _list(categorical),
+        "features": listed(features),
+        "categorical": listed(categorical),
         "label": None if label == "label" else label,
         "group": group,
         "by": by,
-        "identities": _list(identities),
+        "identities": listed(identities),
         "min_group": min_group,
         "split": split,
         "ood": ood,
         "encoding": encoding,
         "decimal": decimal,
+        "columns": listed(columns),
+        "cut": cut,
     }
     settings = {
         "data": data,
-        "model": {"encoder": model, "fine_tune": fine_tune or None},
-        "methods": _list(methods),
-        "scores": _list(scores),
-        "seeds": _list(seeds),
+        "model": {"encoder": model, "prompt": prompt, "fine_tune": fine_tune or None},
+        "methods": listed(methods),
+        "scores": listed(scores),
+        "seeds": listed(seeds),
         "coverages": coverage,
         "max_miss": by_class(max_miss or [], "--max-miss", bare=True),
         "target_risk": target_risk,
@@ -242,13 +197,31 @@ def demo(out: Out = Path("results/demo"), cores: Cores = None) -> None:
 def audit(
     files: Annotated[
         list[Path],
-        typer.Argument(help="Predictions: label, group, and prob_<class> or logit_<class>."),
+        typer.Argument(help="Labels and groups, with prob_<class>, logit_<class> or as below."),
     ],
     out: Out,
     label: Label = "label",
+    cut: Cut = None,
     group: Groups = None,
     by: By = None,
     identities: Identities = None,
+    probability: Annotated[str | None, column("The probability of one of two classes.")] = None,
+    positive: Annotated[
+        str | None, option("That class, unless it is 1, true, yes or positive.", metavar="CLASS")
+    ] = None,
+    prediction: Annotated[
+        str | None, column("The model's decisions [default: prediction].")
+    ] = None,
+    confidence_column: Annotated[
+        str | None, column("How sure it is of each, from 0 to 1 [default: confidence].")
+    ] = None,
+    model: Annotated[
+        str | None, option("Instead, run this Hugging Face classifier or folder.", metavar="NAME")
+    ] = None,
+    text: Annotated[str | None, column("The text that --model reads [default: text].")] = None,
+    classes: Annotated[
+        str | None, option("The label for each output of --model, in order.", metavar="NAMES")
+    ] = None,
     min_group: MinGroup = None,
     coverage: Coverages = None,
     max_miss: MaxMiss = None,
@@ -256,90 +229,73 @@ def audit(
     review_budget: ReviewBudget = None,
     cost: Costs = None,
     confidence: Confidence = 0.95,
+    bootstrap: Annotated[int, option("Draws for the intervals; 0 for none.", min=0)] = 1000,
     plugin: Plugins = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
+    columns: Columns = None,
     stand_in: StandIn = False,
 ) -> None:
-    """Report on the predictions of models that you already have."""
+    """Report on a model that you already have, or on its predictions."""
+    keywords = {name: value for name, value in locals().items() if name not in ("files", "out")}
+    from fairsure.api.options import audit_of
     from fairsure.auditing.run import run_audit
-    from fairsure.auditing.settings import Audit
-    from fairsure.decision.goals import by_class
 
-    settings = Audit(
-        files,
-        label,
-        group or [],
-        target_risk,
-        confidence,
-        plugin or [],
-        encoding,
-        decimal,
-        stand_in,
-        by or [],
-        _list(identities) or [],
-        Audit.min_group if min_group is None else min_group,
-        tuple(coverage or Audit.coverages),
-        by_class(max_miss or [], "--max-miss", bare=True),
-        review_budget,
-        by_class(cost or [], "--cost", bare=False),
-    )
-    for line in run_audit(settings, out):
+    for line in run_audit(audit_of(files, keywords), out):
         print(line)
     print(f"Report: {out / 'report.html'}")
 
 
 @app.command()
 def predict(
-    folder: Annotated[Path, typer.Argument(help="A finished study, or its model folder.")],
-    file: Annotated[Path, typer.Argument(help="New rows, with the columns that the model reads.")],
+    folder: Folder,
+    file: Annotated[Path, typer.Argument(help="New rows, with the columns that the policy reads.")],
     out: Annotated[Path, option("A .csv, .tsv or .parquet file.", metavar="FILE")],
     plugin: Plugins = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
+    columns: Columns = None,
 ) -> None:
     """Add to each new row a prediction, whether and why to abstain, and class probabilities."""
+    from fairsure.api.stored import load_policy
+    from fairsure.data.formats import Layout
     from fairsure.decision.files import decide_file
-    from fairsure.decision.model import load_model
     from fairsure.decision.review import review_line
 
     with _printed_warnings():
-        model = load_model(folder, plugin or [])
-        decided = decide_file(model, file, out, encoding, decimal)
+        policy = load_policy(folder, plugin or [])
+        decided = decide_file(policy, file, out, Layout(encoding, decimal, listed(columns) or ()))
     print(f"Wrote {len(decided):,} rows to {out}")
-    if model.decision.threshold is not None:
-        print(review_line(model.decision, decided))
+    if policy.decision.threshold is not None:
+        print(review_line(policy.decision, decided))
 
 
 @app.command()
 def monitor(
-    folder: Annotated[Path, typer.Argument(help="A finished study, or its model folder.")],
+    folder: Folder,
     file: Annotated[
         Path, typer.Argument(help="All later rows so far, with labels and groups where known.")
     ],
-    label: Annotated[
-        str | None,
-        option("The column with the true class [default: the study's].", metavar="COLUMN"),
-    ] = None,
+    label: Annotated[str | None, column("The true class [default: the study's].")] = None,
     group: Annotated[
-        list[str] | None,
-        option(
-            "Once for each of the study's group columns, if named otherwise.",
-            "--group",
-            metavar="COLUMN",
-        ),
+        list[str] | None, column("Once for each of the study's group columns, if named otherwise.")
     ] = None,
     plugin: Plugins = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
+    columns: Columns = None,
 ) -> None:
     """Say whether each goal still holds. The exit status is 3 if one is broken."""
+    from fairsure.api.stored import load_policy
+    from fairsure.data.formats import Layout
     from fairsure.decision import monitor
-    from fairsure.decision.model import load_model
 
     with _printed_warnings():
-        model = load_model(folder, plugin or [])
-        checkup = monitor.monitor(model, file, label, group or [], encoding, decimal)
+        policy, layout = (
+            load_policy(folder, plugin or []),
+            Layout(encoding, decimal, listed(columns) or ()),
+        )
+        checkup = monitor.monitor(policy, file, label, group or [], layout)
     print("\n".join(checkup.lines()))
     raise typer.Exit(BROKEN if checkup.broken else 0)
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.data.names import fold
 from fairsure.data.formats import Layout
-from fairsure.data.labels import read_labels
 from fairsure.data.groups import GROUP, GroupColumns, attribute_columns, joint_groups
+from fairsure.data.labels import read_labels
+from fairsure.data.names import fold
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES, fill_splits
 from fairsure.data.tabular import TableEncoder, identifiers

@@ -97,7 +97,9 @@ def _holds_numbers(train: Sheet, name: str) -> bool:
     units = pc.struct_field(pc.extract_regex(values, WITH_UNIT), "unit").to_pandas().str.casefold()
     units = units[~units.isin(ORDINALS)].dropna().str.rstrip("s.")
     measured = len(units) if units.nunique() <= MOST_UNITS else 0
-    return pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py() + measured > len(values) / 2
+    return (
+        pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py() + measured > len(values) / 2
+    )
 
 
 def _numbers(sheet: Sheet, name: str) -> np.ndarray:

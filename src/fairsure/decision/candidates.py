@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.decision.goals import Goals
-from fairsure.results.scored import PREFIX, apply_scores
+from fairsure.results.scored import PREFIX, apply_score, predictions_of
 from fairsure.uncertainty.base import Outputs, Score
 
 BALANCING = (0, 0.25, 0.5, 0.75, 1)  # of the way from the classes' own shares to equal ones
@@ -23,6 +23,7 @@ class Entrant:
     rows: Callable[[str], pd.DataFrame]  # scored
     logits: Callable[[str], np.ndarray]
     novelty: Callable[[], dict[str, np.ndarray]] | None = None  # the gate's score, by split
+    shifts: bool = True  # False where its predictions do not follow from its logits
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,9 @@ class Rule:
 
     def apply(self, rows: pd.DataFrame, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self.offsets:
-            return logits.argmax(axis=1), rows[PREFIX + self.score].to_numpy()
+            return predictions_of(rows), rows[PREFIX + self.score].to_numpy()
         shifted = Outputs(logits=logits + np.array(self.offsets))
-        (uncertainty,) = apply_scores({"": Score.named(self.score)()}, {"": {}}, shifted).values()
-        return shifted.logits.argmax(axis=1), uncertainty
+        return shifted.predictions, apply_score(Score.named(self.score)(), {}, shifted)
 
 
 def rules(

@@ -37,7 +37,7 @@ class Applied:
         return np.where(self.unfamiliar, np.inf, self.uncertainty)
 
 
-def recommend(entrants: Sequence[Entrant], search: Search) -> Decision:
+def recommend(entrants: Sequence[Entrant], search: Search, tested: bool = True) -> Decision:
     """Until the policy and the order of its thresholds are fixed, only validation is read."""
     goals = search.goals
     decision = Decision("none", threshold=None, **vars(goals))
@@ -64,6 +64,8 @@ def recommend(entrants: Sequence[Entrant], search: Search) -> Decision:
 
     if goals.promises:
         decision = _certified(decision, applied("validation"), applied("calibration"))
+    if not tested:
+        return decision
     test = applied("test")
     return replace(decision, test=outcome_of(decision, test.rows, test.predictions, test.gated))
 

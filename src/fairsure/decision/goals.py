@@ -1,13 +1,14 @@
 """What a policy is asked for, and the bounds on rates that this comes to."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attributes_of, titles
+from fairsure.data.names import respelled
 from fairsure.errors import FairsureError, unknown
 
 EVERY_CLASS = "*"
@@ -47,9 +48,16 @@ class Goals:
     def promises(self) -> bool:
         return self.bounds_errors or bool(self.review_budget)
 
-    def check_classes(self, classes: Iterable[str]) -> None:
-        for name in sorted({*self.max_miss, *self.costs} - {*classes, EVERY_CLASS}):
-            raise FairsureError(f"In the goals: {unknown('class', name, classes)}")
+    def for_classes(self, classes: Iterable[str]) -> "Goals":
+        """With their names spelt as these are. Any other name is refused."""
+        known = list(classes)
+        misses, costs = (
+            dict(zip(respelled(given, known), given.values(), strict=True))
+            for given in (self.max_miss, self.costs)
+        )
+        for name in sorted({*misses, *costs} - {*known, EVERY_CLASS}):
+            raise FairsureError(f"In the goals: {unknown('class', name, known)}")
+        return replace(self, max_miss=misses, costs=costs)
 
     def miss_limit(self, label: str) -> float | None:
         return self.max_miss.get(label, self.max_miss.get(EVERY_CLASS))

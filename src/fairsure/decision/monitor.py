@@ -14,10 +14,13 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import betainc, betaln, xlogy
 
+from fairsure.data.formats import USUAL, Layout
 from fairsure.data.groups import GROUP, GroupColumns
+from fairsure.data.labels import cut_labels
+from fairsure.data.names import respelled
 from fairsure.data.sheet import Sheet
 from fairsure.decision.goals import Bound
-from fairsure.decision.model import Model
+from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, GroupOutcome
 from fairsure.decision.review import differs, expected_reviews, review_line
 from fairsure.decision.tally import Cohorts
@@ -80,18 +83,13 @@ def states_of(
 
 
 def monitor(
-    model: Model,
-    path: Path,
-    label: str | None,
-    groups: list[str],
-    encoding: str,
-    decimal: str,
+    model: Policy, path: Path, label: str | None, groups: list[str], layout: Layout = USUAL
 ) -> Checkup:
     decision = model.decision
     if decision.threshold is None:
         raise FairsureError("The model has no certified goal, so there is nothing to monitor.")
-    sheet = Sheet.read(path, model._wanted, encoding, decimal)
-    decided, notes = model._decide(sheet), list[str]()
+    sheet = Sheet.read(path, model.wanted, layout)
+    decided, notes = model.decide(sheet), list[str]()
     rows = pd.DataFrame(
         {"label": _labels(sheet, model, label, notes), **_groups(sheet, model, groups, notes)}
     )
@@ -133,10 +131,13 @@ def _is_random_sample(known: np.ndarray, abstained: np.ndarray, decision: Decisi
     return not differs(*own, int(abstained[~known].sum()), int((~known).sum()))
 
 
-def _labels(sheet: Sheet, model: Model, label: str | None, notes: list[str]) -> pd.Series:
-    name, classes = label or model._about.label, model._about.classes
-    given = sheet.names(name, optional=True) if label or name in sheet else [None] * len(sheet)
-    labels = pd.Series(given, dtype=object)
+def _labels(sheet: Sheet, model: Policy, label: str | None, notes: list[str]) -> pd.Series:
+    name, classes = label or model.label, model.classes
+    labels = pd.Series([None] * len(sheet), dtype=object)
+    if (label or name in sheet) and model.cut is not None:
+        labels = pd.Series(cut_labels(sheet, name, model.cut), dtype=object)
+    elif label or name in sheet:
+        labels = pd.Series(sheet.names(name, optional=True, known=classes), dtype=object)
     new = (labels.notna() & ~labels.isin(classes)).to_numpy()
     sheet.refuse(name, new, "a class that the model lacks", f"It has {listing(classes)}.")
     if labels.isna().all():
@@ -144,9 +145,9 @@ def _labels(sheet: Sheet, model: Model, label: str | None, notes: list[str]) -> 
     return labels
 
 
-def _groups(sheet: Sheet, model: Model, names: list[str], notes: list[str]) -> dict[str, Any]:
+def _groups(sheet: Sheet, model: Policy, names: list[str], notes: list[str]) -> dict[str, Any]:
     """The study's attributes, as far as the file has them. `names` are its columns for them."""
-    study = model._about.groups or GroupColumns(names or ["group"])
+    study = model.groups or GroupColumns(names or ["group"])
     if names:
         if len(names) != len(study.columns):
             raise FairsureError(
@@ -160,6 +161,8 @@ def _groups(sheet: Sheet, model: Model, names: list[str], notes: list[str]) -> d
             continue
         seen: list[GroupOutcome | Bound] = [*(test.groups if test else []), *model.decision.bounds]
         known = {str(g.group) for g in seen if g.group and g.attribute in (attribute, None)}
+        groups = groups.rename_categories(respelled(groups.categories, known))
+        found[GROUP + attribute] = groups
         if new := sorted(set(groups.categories) - known):
             text = (
                 f"The study has no {listing(new)} in {attribute!r}, but {listing(sorted(known))}."
@@ -170,7 +173,7 @@ def _groups(sheet: Sheet, model: Model, names: list[str], notes: list[str]) -> d
     return {GROUP + attribute: found.get(GROUP + attribute) for attribute in study.attributes}
 
 
-def _bounds(model: Model, rows: pd.DataFrame) -> list[Bound]:
+def _bounds(model: Policy, rows: pd.DataFrame) -> list[Bound]:
     """Those that were certified, the same over all rows, and last the review budget."""
     decision, attribute = model.decision, rows.columns[1].removeprefix(GROUP)
     bounds = decision.bounds

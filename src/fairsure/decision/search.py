@@ -68,7 +68,7 @@ class Search:
         scores, shiftable = (
             [s for s in names if PREFIX + s in rows] for names in (self.scores, self.shiftable)
         )
-        for rule in rules(scores, shiftable, goals, rows["label"]):
+        for rule in rules(scores, shiftable * entrant.shifts, goals, rows["label"]):
             predictions, uncertainty = rule.apply(rows, logits)
             errors, taken, accepted, chance = (
                 predictions != labels,

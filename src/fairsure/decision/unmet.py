@@ -90,7 +90,7 @@ def rows_for(limit: float, confidence: float) -> int:
 
 def ruled_out(goals: Goals, cells: pd.DataFrame) -> Iterator[str]:
     """The goals that no model could meet with calibration cells of these sizes."""
-    goals.check_classes(cells["label"].unique())
+    goals = goals.for_classes(cells["label"].unique())
     natural = with_titles(
         cells[cells["eval_split"] == "imbalanced"].fillna({"attribute": "", "compared": True})
     )

@@ -13,8 +13,11 @@ from torch.nn import functional as F
 
 from fairsure.models.attention import flash_attention, plain_attention
 from fairsure.models.inputs import Packed
+from fairsure.models.pooling import pool
 
 FAMILY = {"bert", "roberta", "xlm-roberta", "camembert"}
+FIRST_ONLY = ("first", "pooler")
+WITH_FILLER = (*FIRST_ONLY, "mean")  # the poolings that the fast path has
 # Our stacked tensors, and the parts of a Hugging Face layer that they are made of.
 PRODUCTS = {
     "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
@@ -66,15 +69,21 @@ def stack_layers(state: dict[str, Tensor], depth: int, pooler: bool) -> dict[str
 
 
 class PackedBert(nn.Module):
-    def __init__(self, config: dict[str, Any], pooling: str, weights: dict[str, Tensor]) -> None:
+    def __init__(
+        self, config: dict[str, Any], pooling: str, weights: dict[str, Tensor], after: nn.Module
+    ) -> None:
         super().__init__()
         self.config, self.pooling = config, pooling
         self.flash = False  # bfloat16 products and the variable-length kernel
         self.tensors = nn.ParameterDict(
             {name.removeprefix("tensors."): tensor.clone() for name, tensor in weights.items()}
         )
+        self.after = after
 
     def forward(self, batch: Packed) -> Tensor:
+        return self.after(self._pooled(batch))
+
+    def _pooled(self, batch: Packed) -> Tensor:
         tensors, rows = self.tensors, batch.shape.rows
         states = F.embedding(batch.ids, tensors["words"]) + tensors["types"][0]
         positions = batch.positions + first_position(self.config)
@@ -83,14 +92,16 @@ class PackedBert(nn.Module):
         layers = self._layers()
         for layer in layers:
             states = self._layer(
-                states, layer, batch, layer is layers[-1] and self.pooling != "mean"
+                states, layer, batch, layer is layers[-1] and self.pooling in FIRST_ONLY
             )
         if self.pooling == "mean":
             sums = states.new_zeros(rows + 1, states.shape[1]).index_add(0, batch.texts, states)
             return sums[:rows] / batch.offsets.diff()[:rows, None]
         if self.pooling == "pooler":
             return F.linear(states, tensors["pooler_weight"], tensors["pooler_bias"]).tanh()
-        return states
+        if self.pooling == "first":
+            return states
+        return pool(batch.padded(states), batch.mask(), self.pooling)
 
     def _layers(self) -> list[dict[str, tuple[Tensor, Tensor]]]:
         pairs = {}

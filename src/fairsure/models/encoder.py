@@ -1,11 +1,12 @@
 """An encoder as fairsure stores it: a description in JSON, and weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor, nn
 
 from fairsure.models.bert import PackedBert, can_pack
+from fairsure.models.pooling import layers_after
 
 
 @dataclass(frozen=True)
@@ -13,17 +14,23 @@ class Architecture:
     config: dict[str, Any]  # Hugging Face's
     pooling: str
     max_tokens: int
+    steps: list[str] = field(default_factory=list)  # after pooling
+    prompt: str = ""
+    lowercase: bool = False
 
-    @property
-    def width(self) -> int:
-        return self.config["hidden_size"]
+    def width(self, weights: dict[str, Tensor]) -> int:
+        dense = [place for place, step in enumerate(self.steps) if step == "Linear"]
+        return len(weights[f"after.{dense[-1]}.weight"]) if dense else self.config["hidden_size"]
 
     def build(self, weights: dict[str, Tensor]) -> nn.Module:
+        own = {name: tensor for name, tensor in weights.items() if not name.startswith("after.")}
+        later = {name.removeprefix("after."): weights[name] for name in weights.keys() - own}
+        after = layers_after(self.steps, later)
         if can_pack(self.config):
-            return PackedBert(self.config, self.pooling, weights)
+            return PackedBert(self.config, self.pooling, own, after)
         from fairsure.models.padded import PaddedEncoder  # transformers takes seconds to import
 
-        return PaddedEncoder(self.config, self.pooling, weights)
+        return PaddedEncoder(self.config, self.pooling, own, after)
 
     def with_dropout(self, rate: float) -> "Architecture":
         """Set in the config, which also reaches dropout that is no module, as in attention."""

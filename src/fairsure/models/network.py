@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fairsure.models.attention import has_flash
-from fairsure.models.bert import PackedBert
+from fairsure.models.bert import WITH_FILLER, PackedBert
 from fairsure.models.encoder import Architecture
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features, Inputs, Shape
@@ -32,7 +32,7 @@ class Network(nn.Module):
 
     def place(self, device: torch.device, fast: bool) -> Self:
         """Move to the device, and take the fast path if it is wanted and can run there."""
-        if isinstance(self.encoder, PackedBert):
+        if isinstance(self.encoder, PackedBert) and self.encoder.pooling in WITH_FILLER:
             config = self.encoder.config
             head_size = config["hidden_size"] // config["num_attention_heads"]
             self.flash = self.encoder.flash = fast and has_flash(device, head_size)

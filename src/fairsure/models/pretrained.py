@@ -1,48 +1,94 @@
 """Reading a Hugging Face model folder, with no remote code and no unpickling."""
 
 import json
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
 from fairsure.errors import FairsureError, listing
 from fairsure.models.bert import can_pack, first_position, stack_layers
+from fairsure.models.declared import Declared, declared_input, declared_layers, plain_pooling
 from fairsure.models.encoder import Architecture
+from fairsure.models.padded import safe_config
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-TEXTS_AT_ONCE = 256
 
 
-def load_pretrained(
-    folder: Path, pooling: str, max_tokens: int
-) -> tuple[Architecture, dict[str, Tensor]]:
+def load_config(folder: Path) -> Any:
     try:
-        model, loading = transformers.AutoModel.from_pretrained(
+        saved = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as fault:  # transformers passes on many kinds
+        raise FairsureError(f"The model in {folder} cannot be loaded: {fault}") from fault
+    return safe_config(saved.to_dict())
+
+
+def load_checkpoint(folder: Path, kind: Any) -> tuple[Any, list[str]]:
+    """The model, and the names of the weights that the folder lacks."""
+    config = load_config(folder)
+    try:
+        model, loading = kind.from_pretrained(
             folder,
+            config=config,
             dtype=torch.float32,
             trust_remote_code=False,
             weights_only=True,
             output_loading_info=True,
         )
-    except Exception as fault:  # transformers passes on many kinds
-        raise FairsureError(f"The encoder in {folder} cannot be loaded: {fault}") from fault
+    except Exception as fault:  # as above
+        raise FairsureError(f"The model in {folder} cannot be loaded: {fault}") from fault
+    return model, sorted(loading["missing_keys"])
+
+
+def load_pretrained(
+    folder: Path, pooling: str, max_tokens: int, as_declared: bool = True, prompt: str | None = None
+) -> tuple[Architecture, dict[str, Tensor]]:
+    """A `pooling` other than auto also leaves out the layers that are declared after pooling."""
+    model, missing = load_checkpoint(folder, transformers.AutoModel)
     if model.config.is_encoder_decoder:
         raise FairsureError(f"{folder} holds an encoder-decoder model; give an encoder.")
-    missing = sorted(loading["missing_keys"])
     if untrained := [key for key in missing if "pooler" not in key]:
         raise FairsureError(f"The checkpoint in {folder} lacks the weights {listing(untrained)}.")
     has_pooler = getattr(model, "pooler", None) is not None and not missing
+    own_prompt, lowercase = declared_input(folder) if as_declared else ("", False)
+    prompt, causal, declared = (
+        own_prompt if prompt is None else prompt,
+        _is_causal(model),
+        Declared(),
+    )
     if pooling == "auto":
-        pooling = _sentence_pooling(folder) or ("pooler" if has_pooler else "first")
+        if as_declared:
+            declared = declared_layers(folder, bool(prompt))
+        usual = "last" if causal and as_declared else "pooler" if has_pooler else "first"
+        pooling = declared.pooling or plain_pooling(folder) or usual
     if pooling == "pooler" and not has_pooler:
         raise FairsureError(f"The checkpoint in {folder} has no pooler: use first or mean pooling.")
-    return convert(model, pooling, max_tokens)
+    if causal and pooling in ("first", "pooler"):
+        raise FairsureError(
+            f"In {folder} the first token sees no other, so texts that start alike would get the "
+            "same features. Set model.pooling to last or mean."
+        )
+    architecture, weights = convert(model, pooling, max_tokens)
+    weights |= {f"after.{name}": tensor for name, tensor in declared.weights.items()}
+    return replace(architecture, steps=declared.steps, prompt=prompt, lowercase=lowercase), weights
+
+
+def has_own_head(folder: Path) -> bool:
+    return any(
+        "ForSequenceClassification" in name for name in load_config(folder).architectures or []
+    )
+
+
+@torch.no_grad()
+def _is_causal(model: Any) -> bool:
+    """By trial, since a config does not reliably say."""
+    ids = torch.tensor([[4, 5, 6, 7, 8], [4, 9, 10, 11, 12]])
+    states = model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
+    return torch.allclose(states[0, 0], states[1, 0], rtol=1e-6, atol=1e-6)
 
 
 def convert(model: Any, pooling: str, max_tokens: int) -> tuple[Architecture, dict[str, Tensor]]:
@@ -58,35 +104,3 @@ def convert(model: Any, pooling: str, max_tokens: int) -> tuple[Architecture, di
     else:
         weights = {f"model.{name}": tensor.clone() for name, tensor in state.items()}
     return Architecture(config, pooling, max_tokens), weights
-
-
-def _sentence_pooling(folder: Path) -> str | None:
-    path = folder / "1_Pooling" / "config.json"
-    if not path.exists():
-        return None
-    config = json.loads(path.read_bytes())
-    first = config.get("pooling_mode_cls_token") or config.get("pooling_mode") == "cls"
-    return "first" if first else "mean"
-
-
-def load_tokenizer(folder: Path) -> Any:
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except Exception as fault:  # as above
-        raise FairsureError(f"The tokenizer in {folder} cannot be loaded: {fault}") from fault
-    # With no vocabulary file, transformers quietly builds one of special tokens alone.
-    if len(tokenizer) <= len(tokenizer.all_special_tokens):
-        raise FairsureError(f"{folder} has no vocabulary: save the tokenizer beside the model.")
-    return tokenizer
-
-
-def tokenise(
-    tokenizer: Any, texts: Sequence[str], max_tokens: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """All token ids end to end, and each text's length."""
-    rows: list[np.ndarray] = []
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        some = list(texts[start : start + TEXTS_AT_ONCE])
-        ids = tokenizer(some, truncation=True, max_length=max_tokens)["input_ids"]
-        rows += [np.array(row or [tokenizer.unk_token_id], np.int32) for row in ids]
-    return np.concatenate(rows), np.array([len(row) for row in rows])

@@ -30,7 +30,7 @@ REVISIONS = {
     "sweep": 1,
     "vet": 1,
     "recommend": 3,
-    "deploy": 2,
+    "deploy": 3,
     "install": 1,
     "collect": 2,
     "publish": 1,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from fairsure.config.schema import MINILM, Data, Setup
+from fairsure.config.schema import MINILM, Data, Model, Setup
 from fairsure.data.formats import size_of
 from fairsure.data.labelled import Columns
 from fairsure.data.sheet import Sheet
@@ -72,7 +72,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
         _checksum(folder) if folder else None,
         # MiniLM declares only its mean pooling and a normalisation, which the reference leaves out.
         setup.model.as_declared and setup.model.encoder != MINILM,
-        setup.model.prompt,
+        _prompt(setup.model),
     )
     frozen = data.is_text and not model.fine_tune
 
@@ -123,6 +123,12 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
     downloads = [_download(graph, source) for source in data.ood_sources]
     fitted = None if data.is_text else labelled.prepare
     return labelled, rows(f"{name}-ood", reading("ood", data.ood), downloads, fitted)
+
+
+def _prompt(model: Model) -> str | None:
+    """E5 was trained with a prompt that only its model card declares."""
+    is_e5 = re.fullmatch(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?", model.encoder)
+    return "query: " if is_e5 and model.as_declared and model.prompt is None else model.prompt
 
 
 def _check_columns(data: Data) -> None:

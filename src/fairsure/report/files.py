@@ -41,7 +41,7 @@ def provenance(results: Results, about: About) -> Json:
         **to_json(about),
         "versions": {package: sorted(found) for package, found in sorted(versions.items())},
         "checksums": about.checksums | {k: v for job in jobs for k, v in job.checksums.items()},
-        "revisions": {k: v for job in jobs for k, v in job.revisions.items()},
+        "revisions": about.revisions | {k: v for job in jobs for k, v in job.revisions.items()},
         "devices": sorted({job.device for job in jobs}),
         "warnings": [{"eval_split": None} | to_json(note) for note in results.notes],
         "jobs": to_json(results.jobs),

@@ -37,6 +37,7 @@ def write_page(
         explorers=[
             explorer(results, legend, scope) | {"title": legend.setups[name], "wider_by": WIDER_BY}
             for name, scope in scopes.items()
+            if scope.scores
         ],
         findings=tables.pop("findings", None),
         tables=tables,

@@ -92,8 +92,10 @@ class Scope:
 
     @property
     def main_score(self) -> str:
-        """The score of figures that show only one."""
-        return next((name for name in (self.headline, "sr") if name in self.scores), self.scores[0])
+        """The score of figures that show only one. Bare predictions have none."""
+        return next(
+            (name for name in (self.headline, "sr", *self.scores) if name in self.scores), ""
+        )
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
         "selective": True,
         "differences": scope.bootstrap,
         "cells": True,
-        "abstention": True,
+        "abstention": scope.scores,
         "ood": scope.ood_scores,
         "tpr": True,
         "more_metrics": scope.extra_metrics,
@@ -159,7 +161,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     yield from (
         view("tables", draw, p) for draw, wanted in tables.items() if wanted for p in panels
     )
-    for coverage in scope.coverages:
+    for coverage in scope.coverages if scope.scores else []:
         name = f"{prefix}cells{suffix(coverage)}".replace(".", "_")
         yield View(name, "tables", "cells_at", panels[:1], {"coverage": coverage})
     if scope.baseline:
@@ -169,13 +171,12 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     if scope.settings:
         yield view("tables", "hyperparameters")
     figures = {
-        "tradeoff": True,
-        "rejection": True,
-        "risk_coverage": True,
-        "group_abstention": True,
+        **dict.fromkeys(
+            ("tradeoff", "rejection", "risk_coverage", "group_abstention"), scope.scores
+        ),
         "ood_difference": scope.ood_scores and scope.compares_with_standard,
         "sweep": scope.sweep,
     }
     yield from (view("figures", draw) for draw, wanted in figures.items() if wanted)
-    if "imbalanced" in scope.eval_splits:
+    if "imbalanced" in scope.eval_splits and scope.scores:
         yield View(f"{prefix}balance", "figures", "balance", [Panel(scope, "imbalanced")])

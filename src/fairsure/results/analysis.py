@@ -75,7 +75,7 @@ def score(predictor: Predictor, scores: dict[str, Score], splits: Iterable[str])
         if (rows := predictor.rows(split)).empty:
             continue
         outputs = predictor.outputs(split)
-        frame = rows if split == "ood" else scored_frame(rows, outputs.logits)
+        frame = rows if split == "ood" else scored_frame(rows, outputs)
         given = frame.filter(regex=f"^{PREFIX}")  # the user's own scores are listed after ours
         ours = apply_scores(scores, states, outputs)
         scored.splits[split] = frame.drop(columns=given.columns).assign(**ours).join(given)
@@ -92,7 +92,7 @@ def evaluate(scored: Scored, wanted: Measures) -> dict[str, pd.DataFrame]:
     """The frames of results from the test rows."""
     frames = measure(scored.splits["test"], wanted, scored.tags.debiasing or "", scored.is_ensemble)
     if scored.tags.eval_split != "imbalanced":
-        del frames["balance"]
+        frames.pop("balance", None)
     return {name: _tagged(frame, scored.tags) for name, frame in frames.items()}
 
 

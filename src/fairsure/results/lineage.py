@@ -21,6 +21,7 @@ class About:
     audit: bool = False
     checksums: dict[str, str] = field(default_factory=dict)  # of an audit's files
     published: list[str] = field(default_factory=list)  # an audit's tables and figures
+    revisions: dict[str, str] = field(default_factory=dict)  # of an audited classifier
 
     @property
     def stand_in(self) -> bool:

@@ -66,7 +66,9 @@ def measure(
         found += [by_cell.at_coverage(uncertainty, coverage) for coverage in wanted.coverages]
         parts += [part.assign(score=name) for part in found]
     metrics = pd.concat(parts, ignore_index=True)
-    frames = {"metrics": metrics, "curves": pd.concat(curves), "balance": _toward_balance(test)}
+    frames = {"metrics": metrics}
+    if scores:
+        frames |= {"curves": pd.concat(curves), "balance": _toward_balance(test)}
     if wanted.bootstrap:
         frames["draws"] = _add_intervals(metrics, test, wanted.bootstrap, model)
     return frames

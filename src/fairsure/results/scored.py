@@ -11,24 +11,25 @@ from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp, softmax
 PREFIX = "uncertainty_"
 
 
-def scored_frame(rows: pd.DataFrame, logits: np.ndarray) -> pd.DataFrame:
-    classes = rows["label"].cat.categories
+def scored_frame(rows: pd.DataFrame, outputs: Outputs) -> pd.DataFrame:
+    classes, predictions = rows["label"].cat.categories, outputs.predictions
     return rows.assign(
-        prediction=pd.Categorical.from_codes(logits.argmax(axis=1), classes),
-        confidence=softmax(logits).max(axis=1),
+        prediction=pd.Categorical.from_codes(predictions, classes),
+        confidence=softmax(outputs.logits)[np.arange(len(rows)), predictions],
     )
 
 
 def apply_scores(
     scores: dict[str, Score], states: dict[str, State], rows: Outputs
 ) -> dict[str, np.ndarray]:
-    columns = {}
-    for name, score in scores.items():
-        values = np.asarray(score.score(rows, states[name]), dtype=np.float64)
-        if values.shape != (len(rows.logits),) or not np.isfinite(values).all():
-            raise FairsureError(f"The score {name!r} must give one finite number for each row.")
-        columns[PREFIX + name] = _rounded(values)
-    return columns
+    return {PREFIX + name: apply_score(score, states[name], rows) for name, score in scores.items()}
+
+
+def apply_score(score: Score, state: State, rows: Outputs) -> np.ndarray:
+    values = np.asarray(score.score(rows, state), dtype=np.float64)
+    if values.shape != (len(rows.logits),) or not np.isfinite(values).all():
+        raise FairsureError(f"The score {score.name!r} must give one finite number for each row.")
+    return _rounded(values)
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -5,10 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from fairsure.decision.choose import GATE_SCORE
-from fairsure.decision.model import Manifest
+from fairsure.decision.model import Manifest, Model
 from fairsure.decision.record import Decision
+from fairsure.errors import FairsureError
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.plan.settings import Deploy
 from fairsure.results.analysis import fit_scores
@@ -16,8 +18,18 @@ from fairsure.results.lineage import record_of
 from fairsure.stages.cached import cached_predictor, chosen_folder, prepared_rows
 from fairsure.stages.facts import Chosen, Encoded, Prepared, Recommended
 from fairsure.stages.task import Task, facts_of
-from fairsure.storage import checksum, files_in, read_meta, write_json
+from fairsure.storage import (
+    checksum,
+    files_in,
+    from_vectors,
+    read_meta,
+    read_table,
+    read_vectors,
+    write_json,
+)
 from fairsure.uncertainty.base import Score
+
+PROOF_ROWS, PROOF_TOLERANCE = 64, 2e-3
 
 
 def run(task: Task[Deploy]) -> None:
@@ -26,19 +38,44 @@ def run(task: Task[Deploy]) -> None:
     if decision.state != "none":
         manifest = _pack(task, decision, folder)
     write_json(folder / "model.json", asdict(manifest) | {"decision": decision})
+    if decision.state != "none":
+        _prove(task, folder, _run_of(task, decision)[0])
 
 
-def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:
-    split, name = task.eval_split, decision.score
+def _run_of(task: Task[Deploy], decision: Decision) -> tuple[Path, Path]:
+    """The chosen run's cached outputs, and its weights."""
     predict, train = next(
         (predict, train)
         for predict, train in zip(task.inputs("predict"), task.inputs("train"), strict=True)
         if (tags := record_of(predict).tags).debiasing == decision.debiasing
         and tags.seed == decision.seed
     )
-    cached = chosen_folder(predict, split)
+    cached = chosen_folder(predict, task.eval_split)
     assert cached is not None
-    weights = read_weights(train / f"{facts_of(train, Chosen).variant_for(split)}.safetensors")
+    return cached, train / f"{facts_of(train, Chosen).variant_for(task.eval_split)}.safetensors"
+
+
+def _prove(task: Task[Deploy], folder: Path, cached: Path) -> None:
+    """The guarantee is about the cached outputs, so the folder alone must give the same."""
+    test = np.flatnonzero(prepared_rows(task)["split"] == "test")
+    places = np.unique(np.linspace(0, len(test) - 1, PROOF_ROWS).astype(int))
+    inputs = read_table(task.input("prepare") / "inputs.parquet").columns[-1].take(test[places])
+    found = Model(folder).outputs(
+        from_vectors(inputs) if pa.types.is_nested(inputs.type) else inputs
+    )
+    for name in ("logits", "hidden"):
+        expected = read_vectors(cached / "test.parquet", name)[places]
+        distance = abs(getattr(found, name) - expected).max()
+        if not distance <= PROOF_TOLERANCE * max(1, abs(expected).max()):
+            raise FairsureError(
+                f"The saved model does not reproduce the study: its {name} differ by "
+                f"{distance:.2g}, so it is not deployed. Has a tokenizer or library changed?"
+            )
+
+
+def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:
+    name, (cached, trained) = decision.score, _run_of(task, decision)
+    weights = read_weights(trained)
     # The cache has the last layer as it was used, a post-hoc method's included.
     if "head.log_weights" not in weights:
         last = read_meta(cached / "test.parquet")
@@ -66,6 +103,7 @@ def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:
         encoded.architecture,
         task.settings.scores[name],
         label=task.settings.columns.label,
+        cut=task.settings.columns.cut,
         groups=task.settings.columns.groups,
         checksums={file: checksum(folder / file) for file in files_in(folder)},
     )

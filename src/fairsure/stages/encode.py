@@ -1,5 +1,6 @@
 """Texts to tokens, or through a frozen encoder to features: once, for all methods and seeds."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,6 +12,12 @@ from fairsure.plan.settings import Encode, TextModel
 from fairsure.stages.facts import Encoded
 from fairsure.stages.task import Task
 from fairsure.storage import checksum, read_table, to_vectors
+
+log = logging.getLogger(__name__)
+DISCARDED = (
+    "The encoder's own classification head is discarded, and new ones are trained. To measure the "
+    "classifier as it is, use `fairsure audit --model`."
+)
 
 
 def run(task: Task[Encode]) -> Encoded:
@@ -32,18 +39,24 @@ def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
     from fairsure.models.inference import embed
     from fairsure.models.inputs import Tokens
     from fairsure.models.network import arrays
-    from fairsure.models.pretrained import load_pretrained, load_tokenizer, tokenise
+    from fairsure.models.pretrained import has_own_head, load_pretrained
+    from fairsure.models.tokenizer import copy_tokenizer, load_tokenizer, tokens_for
     from fairsure.models.weights import write_weights
     from fairsure.stages.networks import device_of
 
     folder, device = _encoder_folder(task, model), device_of(task)
-    architecture, weights = load_pretrained(folder, model.pooling, model.max_tokens)
+    architecture, weights = load_pretrained(
+        folder, model.pooling, model.max_tokens, model.as_declared, model.prompt
+    )
     tokenizer = load_tokenizer(folder)
     if task.settings.part == "labelled":
         write_weights(task.folder / "encoder.safetensors", arrays(weights))
-        tokenizer.save_pretrained(task.folder / "tokenizer")
+        copy_tokenizer(tokenizer, folder, task.folder / "tokenizer")
+        if has_own_head(folder):
+            task.note("data", DISCARDED)
+            log.warning("Warning: %s", DISCARDED)
     texts = read_table(task.input("prepare") / "inputs.parquet")
-    ids, lengths = tokenise(tokenizer, texts["text"].to_pylist(), model.max_tokens)
+    ids, lengths = tokens_for(architecture, tokenizer, texts["text"].to_pylist())
     if model.fine_tune:
         column = {"tokens": pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], ids)}
     else:

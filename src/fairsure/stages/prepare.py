@@ -108,5 +108,7 @@ def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
 
 
 def _write_inputs(task: Task, ids: np.ndarray, inputs: Inputs, table: TableEncoder | None) -> None:
-    column = {"features": to_vectors(inputs)} if isinstance(inputs, np.ndarray) else {"text": inputs}
+    column = (
+        {"features": to_vectors(inputs)} if isinstance(inputs, np.ndarray) else {"text": inputs}
+    )
     task.write("inputs", pa.table({"id": ids, **column}), levels=table.levels if table else [])

@@ -38,7 +38,7 @@ def run(task: Task[Recommend]) -> Recommended:
 
 def _decide(task: Task[Recommend]) -> Decision:
     settings, prepared, rows = task.settings, task.facts("prepare", Prepared), prepared_rows(task)
-    settings.goals.check_classes(prepared.classes)
+    goals = settings.goals.for_classes(prepared.classes)
     runs = list(zip(task.inputs("score"), task.inputs("predict"), strict=True))
     unsound = {record_of(s).tags.debiasing for s, _ in runs if facts_of(s, ScoredSplits).diverged}
     entrants = [
@@ -47,7 +47,7 @@ def _decide(task: Task[Recommend]) -> Decision:
         if record_of(run[0]).tags.debiasing not in unsound
     ]
     size = int((rows["split"] == "calibration").sum())
-    search = Search(settings.goals, settings.scores, settings.shiftable, size, settings.min_skill)
+    search = Search(goals, settings.scores, settings.shiftable, size, settings.min_skill)
     return replace(recommend(entrants, search), repeated_rows=prepared.repeated_calibration_rows)
 
 

@@ -70,7 +70,7 @@ def _trainer(task: Task[Train]) -> Trainer:
     torch.manual_seed(task.seed)
     if architecture:
         pretrained = tensors(read_weights(task.input("encode") / "encoder.safetensors"))
-        encoder, width = architecture.build(pretrained), architecture.width
+        encoder, width = architecture.build(pretrained), architecture.width(pretrained)
     else:
         assert isinstance(inputs, Features)
         encoder, width = None, inputs.width

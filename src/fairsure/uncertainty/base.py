@@ -1,6 +1,6 @@
 """What a score is, and what it can read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,6 +25,15 @@ class Outputs:
     output_weights: np.ndarray = _absent()  # classes × units: the last layer
     labels: np.ndarray = _absent()  # rows: class codes, given to `fit` only
     plain_logits: np.ndarray = _absent()  # rows × classes: `joint`'s, before its dial
+    decisions: np.ndarray = _absent()  # rows: class codes, where an audited file has its own
+
+    def __getitem__(self, rows: np.ndarray) -> "Outputs":
+        by_row = {name: values for name, values in vars(self).items() if name != "output_weights"}
+        return replace(self, **{name: v[rows] for name, v in by_row.items() if v.size})
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.decisions if self.decisions.size else self.logits.argmax(axis=1)
 
 
 class Score(Registered):

@@ -71,6 +71,26 @@ class Estimator:
 
     _score: FittedOnHidden
 
+    # Not inherited from scikit-learn, which every job would then have to import.
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {}
+
+    def set_params(self, **params: Any) -> Self:
+        if params:
+            raise ValueError(f"{self!r} has no parameters.")
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=True))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
     def fit(self, hidden: ArrayLike, labels: Iterable[Any]) -> Self:
         """Fit on hidden states (rows × units) and their true labels."""
         rows, codes = _matrix(hidden), pd.factorize(pd.Series(list(labels), dtype=object))[0]
@@ -80,9 +100,9 @@ class Estimator:
         self._state: State = self._score.fit(Outputs(hidden=rows, labels=codes), Outputs())
         return self
 
-    def score(self, hidden: ArrayLike) -> np.ndarray:
+    def score(self, hidden: ArrayLike, labels: object = None) -> np.ndarray:
         """One value per row; higher means less certain."""
-        if not hasattr(self, "_state"):
+        if not self.__sklearn_is_fitted__():
             raise ValueError("Call fit before score.")
         rows = _matrix(hidden)
         if rows.shape[1] != self._width:

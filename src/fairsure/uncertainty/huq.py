@@ -38,7 +38,7 @@ class Huq(Score):
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
         state = MahalanobisDistance().fit(train, validation)
-        errors = validation.logits.argmax(axis=1) != validation.labels
+        errors = validation.predictions != validation.labels
         return state | tune(*self._parts(validation, state), errors)
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:

@@ -20,7 +20,7 @@ class PNormMaxLogit(Score):
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
         logits = validation.logits
-        errors = logits.argmax(axis=1) != validation.labels
+        errors = validation.predictions != validation.labels
         # Two centred logits always have the same normalised maximum.
         powers = (KEEP_SR, *POWERS) if logits.shape[1] > 2 else (KEEP_SR,)
         return {"p": np.array([min(powers, key=lambda p: rc_auc(errors, _score(logits, p)))])}

@@ -1,7 +1,7 @@
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, Score, State
-from fairsure.uncertainty.probabilities import softmax
+from fairsure.uncertainty.probabilities import chance_of_error
 
 
 class UnweightedPosterior(Score):
@@ -17,6 +17,5 @@ class UnweightedPosterior(Score):
         return {"logits", "plain_logits"}
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
-        chances = softmax(rows.plain_logits if rows.plain_logits.size else rows.logits)
-        chances[np.arange(len(chances)), rows.logits.argmax(axis=1)] = 0
-        return chances.sum(axis=1)
+        logits = rows.plain_logits if rows.plain_logits.size else rows.logits
+        return chance_of_error(logits, rows.predictions)

@@ -23,6 +23,13 @@ def beyond_top(probabilities: np.ndarray) -> np.ndarray:
     return np.sort(probabilities, axis=-1)[..., :-1].sum(axis=-1)
 
 
+def chance_of_error(logits: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """The summed probability of the classes that were not predicted."""
+    chances = softmax(logits)
+    chances[np.arange(len(chances)), predictions] = 0
+    return chances.sum(axis=1)
+
+
 def entropy(probabilities: np.ndarray) -> np.ndarray:
     ascending = np.sort(probabilities, axis=-1)
     rest, top = ascending[..., :-1], ascending[..., -1]

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairsure.uncertainty.base import Outputs, Score, State
-from fairsure.uncertainty.probabilities import beyond_top, softmax
+from fairsure.uncertainty.probabilities import beyond_top, chance_of_error, softmax
 
 
 def softmax_response(logits: ArrayLike) -> np.ndarray:
@@ -21,4 +21,6 @@ class SoftmaxResponse(Score):
     order = 0
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        if rows.decisions.size:
+            return chance_of_error(rows.logits, rows.decisions)
         return softmax_response(rows.logits)

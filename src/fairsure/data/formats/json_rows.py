@@ -54,5 +54,7 @@ def _column(values: list[Any]) -> pa.Array:
     if len(kinds) == 1 and kinds <= {str, int, float, bool}:
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(values)
-    texts = [v if v is None or type(v) is str else json.dumps(v, ensure_ascii=False) for v in values]
+    texts = [
+        v if v is None or type(v) is str else json.dumps(v, ensure_ascii=False) for v in values
+    ]
     return pa.array(texts, pa.large_string())

@@ -40,7 +40,7 @@ def read_folder(folder: Path, limit: int | None) -> tuple[pa.Table, np.ndarray]:
         raise FairsureError(f"The folder {folder} holds no .parquet file.")
     splits = [match[1] for file in files if (match := SPLIT_SHARD.fullmatch(file.name))]
     named_for_splits = len(splits) == len(files) and len(set(splits)) > 1
-    parts = []
+    parts: list[pa.Table] = []
     for place, file in enumerate(files):
         table, _ = read(file, limit)
         implied = dict(p.split("=", 1) for p in file.relative_to(folder).parts[:-1] if "=" in p)

@@ -24,7 +24,8 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     }
     if has_many_groups(results, panel.scope.setup):
         wanted = {"Largest TPR gap": ("tpr_gap", None), **wanted}
-    wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
+    if score:
+        wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
     table = Table(
         f"{legend.panel(panel)}. Means over seeds with 95% bootstrap intervals over test rows. A "
         "difference whose interval holds 0 is a tie. The intervals leave out the "

@@ -1,0 +1,1 @@
+"""fairsure from Python: `fairsure.audit`, `fairsure.load` and `fairsure.SelectiveClassifier`."""

@@ -1,0 +1,69 @@
+"""`fairsure.audit`: the command's audit, in memory."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from fairsure.api.options import audit_of
+from fairsure.api.result import Result
+from fairsure.auditing.policy import AuditPolicy
+from fairsure.auditing.run import Audited
+from fairsure.data.names import respelled
+from fairsure.data.sheet import Sheet
+from fairsure.decision.record import Decision
+from fairsure.errors import FairsureError
+from fairsure.report.glance import Glance
+from fairsure.report.wording import warnings_of
+
+Rows: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame] | str | Path | Sequence[str | Path]
+
+
+def audit(rows: Rows, **options: Any) -> Result:
+    """Audit a data frame of predictions, frames by their model's name, or files.
+
+    The keywords are the command's options, as in group="sex", max_miss=0.1, bootstrap=0. Nothing is
+    written until `save`.
+    """
+    frames = {"model": rows} if isinstance(rows, pd.DataFrame) else rows
+    if isinstance(frames, Mapping):
+        if not all(isinstance(frame, pd.DataFrame) and len(frame) for frame in frames.values()):
+            raise FairsureError(
+                "Give a data frame with rows, or such frames by their model's name."
+            )
+        files: list[Path] = []
+    else:
+        files, frames = [Path(p) for p in ([rows] if isinstance(rows, str | Path) else rows)], {}
+    if not files and not frames:
+        raise FairsureError("There is nothing to audit.")
+    settings = audit_of(files, options)
+    sheets = [(str(name), Sheet.of(frame, f"The frame {name!r}")) for name, frame in frames.items()]
+    typed = [f[settings.label] for f in frames.values() if settings.label in f and not settings.cut]
+    return AuditResult(Audited(settings, sheets), [v for c in typed for v in c.dropna().unique()])
+
+
+class AuditResult(Result):
+    def __init__(self, audited: Audited, labels: list[Any]) -> None:
+        self._audited, self._labels, results = audited, labels, audited.results
+        self.metrics, self.curves = results["metrics"], results["curves"]
+        self.warnings = warnings_of(results, audited.legend)
+
+    @property
+    def decision(self) -> Decision:
+        return self._audited.auditor.manifest.decision
+
+    def _load_policy(self) -> AuditPolicy:
+        return AuditPolicy(self._audited.auditor.manifest)
+
+    def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
+        """Predictions have the type of the frame's labels, so that the two compare."""
+        decided, names = super().predict(rows), (str(label).strip() for label in self._labels)
+        labels = dict(zip(respelled(names, self._policy.classes), self._labels, strict=True))
+        return decided.assign(prediction=[labels.get(name, name) for name in decided["prediction"]])
+
+    def save(self, folder: str | Path) -> None:
+        self._audited.save(Path(folder))
+
+    def _glance(self) -> Glance:
+        return Glance.of(self.metrics, [self.decision], self._audited.legend, self.warnings)

@@ -1,0 +1,54 @@
+"""Getting what a policy needs from any scikit-learn classifier."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import has_fit_parameter
+
+from fairsure.auditing.columns import LEAST_PROBABILITY
+from fairsure.cells import Attribute, ratio
+from fairsure.errors import FairsureError
+
+
+def seeded(estimator: Any, rng: np.random.RandomState) -> Any:
+    """A copy in which no random state is left open."""
+    names = [
+        k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
+    ]
+    return clone(estimator).set_params(**{name: rng.randint(2**31 - 1) for name in names})
+
+
+def balanced_fit(
+    estimator: Any, X: Any, y: np.ndarray, joint: Attribute, rng: np.random.RandomState
+) -> Any:
+    """With equal weight for the groups within each class; by resampling if it takes no weights."""
+    sizes, cells = joint.compared_sizes, joint.cells
+    even = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
+    weights = np.nan_to_num(ratio(even[:, None], sizes), nan=1.0)[cells.labels, cells.groups]
+    last, prefix = estimator, ""
+    while isinstance(last, Pipeline):
+        name, last = last.steps[-1]
+        prefix += f"{name}__"
+    if has_fit_parameter(last, "sample_weight"):
+        return estimator.fit(X, y, **{f"{prefix}sample_weight": weights})
+    rows = rng.choice(len(y), len(y), p=weights / weights.sum())
+    return estimator.fit(_safe_indexing(X, rows), y[rows])
+
+
+def logits_of(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """A column for each of the sorted `classes`, of which the model may know only some."""
+    if hasattr(model, "predict_proba"):
+        known = np.log(np.asarray(model.predict_proba(X), float).clip(LEAST_PROBABILITY))
+    elif hasattr(model, "decision_function"):
+        known = np.asarray(model.decision_function(X), float)
+        known = np.column_stack([np.zeros(len(known)), known]) if known.ndim == 1 else known
+    else:
+        raise FairsureError("Abstaining needs predict_proba or decision_function in the estimator.")
+    logits = np.repeat(
+        known.min(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY), len(classes), 1
+    )
+    logits[:, np.searchsorted(classes, model.classes_)] = known
+    return logits

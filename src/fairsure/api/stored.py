@@ -1,0 +1,142 @@
+"""`fairsure.load`: a finished study or audit, from its folder."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from fairsure.api.result import Result
+from fairsure.auditing.policy import NO_POLICY, POLICY, AuditManifest, AuditPolicy
+from fairsure.data.groups import attribute_columns
+from fairsure.data.splits import EVAL_SPLITS, SPLIT_NAMES
+from fairsure.debiasing.base import Method
+from fairsure.decision.model import load_model
+from fairsure.decision.policy import Policy
+from fairsure.decision.record import Decision
+from fairsure.errors import FairsureError, listing, unknown
+from fairsure.migration import format1
+from fairsure.notes import Note
+from fairsure.ownership import OutputFolder
+from fairsure.records import from_json
+from fairsure.registry import load_plugin
+from fairsure.report.glance import Glance
+from fairsure.report.views import Legend
+from fairsure.report.wording import warnings_of
+from fairsure.results.gather import Results
+from fairsure.stages.cached import chosen_folder
+from fairsure.storage import from_vectors, read_json, read_meta, read_record, read_table
+from fairsure.uncertainty.base import Score
+
+
+def load_policy(folder: Path, plugins: Iterable[str | Path] = ()) -> Policy:
+    """A study's deployed model, or an audit's policy."""
+    if (folder / POLICY).is_file():
+        for plugin in plugins:
+            load_plugin(Path(plugin).resolve())
+        return AuditPolicy(read_record(folder / POLICY, AuditManifest))
+    if (folder / "provenance.json").is_file() and read_json(folder / "provenance.json").get(
+        "audit"
+    ):
+        raise FairsureError(f"The audit in {folder} has no {POLICY}: run it again.")
+    return load_model(folder, plugins)
+
+
+def load(
+    folder: str | Path, setup: str | None = None, plugins: Iterable[str | Path] = ()
+) -> "Stored":
+    """Open a finished study or audit. Of several setups, name the one to decide with."""
+    return Stored(Path(folder), setup, list(plugins))
+
+
+class Stored(Result):
+    def __init__(self, folder: Path, setup: str | None, plugins: list[str | Path]) -> None:
+        if not (folder / "metrics.parquet").is_file():
+            raise FairsureError(f"{folder} holds no finished study or audit.")
+        self._folder, self._plugins = folder.absolute(), plugins
+        self._provenance = provenance = read_json(folder / "provenance.json")
+        frames = {
+            n: [read_table(folder / f"{n}.parquet").to_pandas()] for n in ("metrics", "curves")
+        }
+        notes = provenance["warnings"]
+        notes = map(format1.upgrade_note, notes) if provenance["format_version"] == 1 else notes
+        results = Results.of(frames, {}, [from_json(Note, note) for note in notes])
+        self._all = list(results["metrics"]["setup"].unique())
+        if setup is not None and setup not in self._all:
+            raise FairsureError(unknown("setup", setup, self._all))
+        self._setups = self._all if setup is None else [setup]
+        self.metrics, self.curves = (results.where(name, setup=self._setups) for name in frames)
+        saved = read_json(folder / "decision.json")
+        self._decisions = {name: from_json(Decision, d) for name, d in saved["setups"].items()}
+        methods, scores = Method.known().values(), Score.known().values()
+        legend = Legend.of(methods, scores, {n: n for n in self._all}, saved["generated_data"])
+        self._legend = replace(legend, methods={}) if provenance.get("audit") else legend
+        self.warnings = warnings_of(results, self._legend)
+
+    @property
+    def _setup(self) -> str:
+        if len(self._setups) > 1:
+            raise FairsureError(f"Load one of the setups {listing(self._setups)}, with setup=.")
+        return self._setups[0]
+
+    @property
+    def decision(self) -> Decision:
+        reason = NO_POLICY if self._provenance.get("audit") else "the study has recommend: false"
+        return self._decisions.get(self._setup, Decision("none", None, 0.95, None, reason))
+
+    def _load_policy(self) -> Policy:
+        place = self._folder / "models" / self._setup if len(self._all) > 1 else self._folder
+        return load_policy(place, self._plugins)
+
+    def outputs(
+        self, method: str, seed: int = 1, split: str = "test", eval_split: str = "imbalanced"
+    ) -> pd.DataFrame:
+        """A run's cached rows, with prediction, logits and hidden. `split` may be ood."""
+        if split not in (*SPLIT_NAMES, "ood") or eval_split not in EVAL_SPLITS:
+            raise FairsureError(unknown("split", f"{eval_split} {split}", [*SPLIT_NAMES, "ood"]))
+        split, runs = SPLIT_NAMES.get(split, split), self._jobs("predict")
+        for name in [name for name, owner in runs.items() if owner == (method, seed)]:
+            if not (cached := self._folder / "cache" / name).is_dir():
+                raise FairsureError(f"{cached} is missing: run the study again.")
+            if (chosen := chosen_folder(cached, eval_split)) and (
+                chosen / f"{split}.parquet"
+            ).exists():
+                rows = self._rows(chosen / f"{split}.parquet")
+                keep = rows[eval_split] if split not in ("train", "ood") else slice(None)
+                return rows[keep].reset_index(drop=True)
+        known = listing((f"{m} seed {s}" for m, s in dict.fromkeys(runs.values())), 30) or "none"
+        raise FairsureError(f"No {split} rows of {method} seed {seed} are cached. Runs: {known}.")
+
+    def _jobs(self, stage: str) -> dict[str, tuple[str, int]]:
+        """Without the grid points, and the models that post-hoc methods start from."""
+        return {
+            name: (job.get("debiasing"), job.get("seed"))
+            for name, job in self._provenance["jobs"].items()
+            if (job["stage"], job.get("setup")) == (stage, self._setup)
+            if job.get("point") is None and "-base-" not in name
+        }
+
+    def _rows(self, path: Path) -> pd.DataFrame:
+        meta = read_meta(path)
+        table = read_table(path)
+        rows = table.drop_columns(meta["columns"]).to_pandas()
+        for name in self._jobs("prepare") if "label" in rows else []:
+            prepared = read_table(self._folder / "cache" / name / "rows.parquet").to_pandas()
+            if len(attributes := attribute_columns(prepared)) > 1:
+                rows = rows.merge(prepared[["id", *attributes]], "left", "id")
+        vectors = {name: from_vectors(table[name]) for name in meta["columns"]}
+        rows["prediction"] = pd.Categorical.from_codes(vectors["logits"].argmax(1), meta["classes"])
+        return rows.assign(**{name: list(values) for name, values in vectors.items()})
+
+    def save(self, folder: str | Path) -> None:
+        """Copy the results and the deployed model, without the cache."""
+        written = OutputFolder(self._folder).written()
+        names = [n for n in written if n != "config.yaml" and (self._folder / n).is_file()]
+        target = OutputFolder(Path(folder))
+        if target.written():
+            raise FairsureError(f"{folder} holds results already: choose another folder.")
+        target.put({name: self._folder / name for name in names}, "copy")
+
+    def _glance(self) -> Glance:
+        decisions = [d for name, d in self._decisions.items() if name in self._setups]
+        return Glance.of(self.metrics, decisions, self._legend, self.warnings)

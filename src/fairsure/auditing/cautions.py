@@ -1,0 +1,64 @@
+"""What a reader must know about how an audited model's outputs were understood."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from fairsure.auditing.columns import OutputColumns
+from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.scoring import obstacle, single_scores
+from fairsure.auditing.ties import tied
+from fairsure.errors import listing
+from fairsure.metrics.ood import roc_auc
+from fairsure.notes import Note
+from fairsure.results.analysis import Scored
+
+
+def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
+    source, outputs, size = model.source, model.outputs, len(model.rows)
+    if not model.decides_itself and (ties := int(tied(outputs.logits).sum())):
+        order = listing((source.classes[code] for code in precedence), 5)
+        yield (
+            f"{ties:,} of {size:,} rows are tied between classes. They go to the one with the "
+            f"highest mean probability, in the order {order}. A column of predictions would "
+            "settle them."
+        )
+    if not isinstance(source, OutputColumns) or not source.by_class:
+        return
+    if model.decides_itself:
+        chosen = outputs.logits[np.arange(size), outputs.decisions]
+        departs = int(np.sum(chosen < outputs.logits.max(axis=1)))
+        yield (
+            f"The column {source.prediction!r} decides. In {departs:,} of {size:,} rows it is not "
+            "the likeliest class. No class offsets are tried, and its seeds make no ensemble."
+        )
+    if len(source.by_class) == 1:
+        ((positive, column),) = source.by_class.items()
+        labels, code = model.rows["label"].cat.codes.to_numpy(), source.classes.index(positive)
+        lead = outputs.logits[:, code] - outputs.logits[:, 1 - code]
+        others, own = lead[labels == 1 - code], lead[labels == code]
+        if len(others) and len(own) and roc_auc(others, own) < 45:
+            yield f"{column!r} is read as that of {positive!r}, but is lower in rows of that class."
+
+
+def left_out(models: list[Predictions]) -> Iterator[str]:
+    reasons = defaultdict(list)
+    for model in models:
+        for score in single_scores().values():
+            if reason := obstacle(score, model):
+                reasons[reason].append(score.title)
+        if model.source.kind == "decisions":
+            reasons["it needs a probability or a confidence"].append("calibration error")
+    for reason, titles in reasons.items():
+        yield f"Left out, because {reason}: {listing(dict.fromkeys(titles), 20)}."
+
+
+def stray_classes(model: Predictions, scored: Scored) -> list[Note]:
+    """A column such as logit_margin is easily taken for a class."""
+    predictions = scored.splits["test"]["prediction"]
+    strays = predictions[~predictions.isin(model.rows["label"].dropna().unique())]
+    if strays.empty:
+        return []
+    text = f"It predicts {listing(strays.unique())}, which is never a label, {len(strays):,} times."
+    return [scored.tags.note("few_rows", f"{text} Is that a class?")]

@@ -1,0 +1,95 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, **more)
+
+
+Out = Annotated[Path, option("The folder for the results.", metavar="DIR")]
+Label = Annotated[str, option("The column with the true class.", metavar="COLUMN")]
+Groups = Annotated[
+    list[str] | None,
+    option(
+        "The column with the group, empty if unknown [default: group]; twice crosses two.",
+        "--group",
+        metavar="COLUMN",
+    ),
+]
+By = Annotated[
+    list[str] | None,
+    option("A column whose groups are measured on their own; may be repeated.", metavar="COLUMN"),
+]
+Identities = Annotated[
+    str | None,
+    option("Membership columns that may overlap, as in black,muslim,lgbtq.", metavar="COLUMNS"),
+]
+MinGroup = Annotated[
+    int | None,
+    option(
+        "A group with fewer rows in a split is shown, but sets no figure [default: 30].",
+        metavar="ROWS",
+        min=0,
+    ),
+]
+Coverages = Annotated[
+    list[float] | None,
+    option(
+        "Also report each cell with this share of rows accepted [default: 0.8]; repeatable.",
+        "--coverage",
+        metavar="SHARE",
+    ),
+]
+Encoding = Annotated[str, option("The encoding of a text file.", metavar="NAME")]
+Decimal = Annotated[str, option("The decimal mark in a text file: . or ,", metavar="MARK")]
+TargetRisk = Annotated[
+    float | None,
+    option("Guarantee at most this error rate among accepted rows in every group, as in 0.05."),
+]
+MaxMiss = Annotated[
+    list[str] | None,
+    option(
+        "Guarantee at most this share of wrong automatic decisions in every class of every group, "
+        "as in 0.1, or for one class toxic=0.1; repeatable.",
+        metavar="[CLASS=]SHARE",
+    ),
+]
+ReviewBudget = Annotated[
+    float | None,
+    option("Guarantee that at most this share of rows goes to review.", metavar="SHARE"),
+]
+Costs = Annotated[
+    list[str] | None,
+    option(
+        "Count an error on a class so many times, as in toxic=5; repeatable.",
+        "--cost",
+        metavar="CLASS=TIMES",
+    ),
+]
+Confidence = Annotated[float, option("The confidence of the guarantees.")]
+Plugins = Annotated[
+    list[Path] | None,
+    option("A Python file with a method or score of your own.", "--plugin", metavar="FILE"),
+]
+Cores = Annotated[int | None, option("How many cores to use [default: all].", min=1)]
+StandIn = Annotated[bool, option("Mark every output as made from generated data.", "--stand-in")]
+Columns = Annotated[
+    str | None, option("The names of all columns, if the file has no header.", metavar="NAMES")
+]
+Cut = Annotated[
+    float | None,
+    option("Make two classes of a numeric label: 1 from this value up, else 0.", metavar="VALUE"),
+]
+Folder = Annotated[Path, typer.Argument(help="A finished study, its model folder, or an audit.")]
+
+
+def column(text: str) -> Any:
+    return option(text, metavar="COLUMN")
+
+
+def listed(text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]

@@ -1,0 +1,70 @@
+"""Running a Hugging Face sequence classifier as it is, in float32 on the CPU."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from fairsure.errors import FairsureError, listing
+from fairsure.models.bert import first_position
+from fairsure.models.pretrained import load_checkpoint, load_config
+from fairsure.models.tokenizer import load_tokenizer, tokenise
+from fairsure.progress import counted
+
+TOKENS_AT_ONCE = 2048
+USUAL_TOKENS = 512  # where a model states no limit
+
+
+def class_names(folder: Path) -> list[str]:
+    config = load_config(folder)
+    if config.num_labels < 2 or config.problem_type not in (None, "single_label_classification"):
+        raise FairsureError(
+            f"{folder} holds a regression or multi-label model. fairsure audits one class a row: "
+            "write one label's probability to a column, and give that as --probability."
+        )
+    return [str(config.id2label[place]) for place in range(config.num_labels)]
+
+
+@torch.no_grad()
+def classify(folder: Path, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The logits, the hidden states that the last layer reads, and that layer's weights."""
+    model, missing = load_checkpoint(folder, transformers.AutoModelForSequenceClassification)
+    if missing:
+        raise FairsureError(
+            f"{folder} holds no trained classifier: it lacks {listing(missing)}. To train a head "
+            "on it, use `fairsure run --model`."
+        )
+    config, tokenizer = model.config, load_tokenizer(folder)
+    room = getattr(config, "max_position_embeddings", USUAL_TOKENS)
+    room = min(tokenizer.model_max_length, room - first_position(config.to_dict()))
+    ids, lengths = tokenise(tokenizer, texts, room)
+    if getattr(config, "pad_token_id", None) is None:
+        config.pad_token_id = -1  # causal models ask for one, though nothing is padded here
+    last = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
+    seen: list[Tensor] = []
+    last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    logits = np.empty((len(texts), config.num_labels), np.float32)
+    hidden, starts = (
+        np.empty((len(texts), last.in_features), np.float32),
+        lengths.cumsum() - lengths,
+    )
+    for rows in counted(_batches(lengths), "Classifying"):
+        batch = torch.from_numpy(ids[starts[rows, None] + np.arange(lengths[rows[0]])]).long()
+        logits[rows] = model(input_ids=batch, attention_mask=torch.ones_like(batch)).logits.numpy()
+        states = seen.pop()
+        hidden[rows] = (
+            states[:, -1] if states.ndim == 3 else states
+        ).numpy()  # causal: every token
+    return logits, hidden, last.weight.detach().numpy()
+
+
+def _batches(lengths: np.ndarray) -> list[np.ndarray]:
+    """Of texts of one length, so that none needs padding."""
+    batches = []
+    for length in np.unique(lengths):
+        rows, size = np.flatnonzero(lengths == length), max(1, TOKENS_AT_ONCE // length)
+        batches += np.split(rows, range(size, len(rows), size))
+    return batches
