@@ -10,6 +10,7 @@ from support import skewed_rows
 
 from fairsure.config.schema import Data
 from fairsure.data import census, splits
+from fairsure.data.coded import Coded
 from fairsure.data.labelled import read_labelled
 from fairsure.data.sheet import Sheet
 from fairsure.errors import FairsureError
@@ -37,6 +38,13 @@ def xlsx(frame, path, **options):
                 cell.data_type = "s" if cell.data_type == "f" else cell.data_type
 
 
+def shards(frame, folder):
+    folder.mkdir()
+    (folder / "_SUCCESS").touch()
+    frame[:2].to_parquet(folder / "part-9.parquet")
+    frame[2:].to_parquet(folder / "part-10.parquet")
+
+
 WRITERS = {
     "plain.csv": lambda f, p: f.to_csv(p, index=False),
     "excel.csv": lambda f, p: f.to_csv(
@@ -51,6 +59,11 @@ WRITERS = {
     "a.csv.gz": lambda f, p: f.to_csv(p, index=False),
     "a.jsonl": lambda f, p: f.to_json(p, orient="records", lines=True, force_ascii=False),
     "a.jsonl.gz": lambda f, p: f.to_json(p, orient="records", lines=True),
+    "array.json": lambda f, p: f.to_json(p, orient="records", indent=1),
+    "lines.json": lambda f, p: f.to_json(p, orient="records", lines=True),
+    "a.data": lambda f, p: f.to_csv(p, index=False),
+    "twice.csv": lambda f, p: f[["label", "text", "label"]].to_csv(p, index=False),
+    "shards": shards,
     "a.parquet": lambda f, p: f.astype({"label": "category"}).to_parquet(p),
     "a.parquet.gz": lambda f, p: p.write_bytes(gzip.compress(f.to_parquet())),
     "a.xlsx": xlsx,
@@ -65,11 +78,11 @@ def test_names_and_texts_survive_as_typed(name, tmp_path):
     assert (sheet.texts("text").to_pylist(), list(sheet.names("label"))) == (TEXTS, NAMES)
 
 
-def test_json_numbers_stay_as_typed_and_a_text_may_be_huge(tmp_path):
+def test_json_values_may_differ_in_type_and_a_text_may_be_huge(tmp_path):
     (tmp_path / "a.jsonl").write_text(
         f'{{"label": 1}}\n{{"label": 1.50}}\n{json.dumps({"label": "x"})}\n'
     )
-    assert list(Sheet.read(tmp_path / "a.jsonl", ["label"]).names("label")) == ["1", "1.50", "x"]
+    assert list(Sheet.read(tmp_path / "a.jsonl", ["label"]).names("label")) == ["1", "1.5", "x"]
     (tmp_path / "a.csv").write_text("text\n" + "y" * 200_000)
     assert len(Sheet.read(tmp_path / "a.csv", ["text"]).texts("text")[0].as_py()) == 200_000
 
@@ -232,6 +245,7 @@ def test_scalers_and_categories_come_from_training_rows_alone(tmp_path):
     rows = changed("x0", [0], "?")
     rows.loc[4, ["x0", "x2"]] = 1e6, "blue"  # a test row
     found = read(tmp_path, rows, features=["x0", "x2"])
+    found.inputs = Coded(found.inputs, found.table_encoder.levels).dense()
     train = found.inputs[rows.split == "train"]
     assert found.inputs.shape == (900, 4)  # the number, its gap, and two categories
     assert (train[1:, 0].mean(), train[1:, 0].std()) == pytest.approx((0, 1), abs=1e-5)
@@ -257,3 +271,56 @@ def test_feature_vectors_pass_through_unscaled(tmp_path):
     np.testing.assert_allclose(
         read_labelled(data.paths, columns_of(data), 0, 0).inputs, rows[["x0", "x1"]], rtol=1e-6
     )
+
+
+def test_numbers_and_truths_have_one_name_and_codes_keep_theirs(tmp_path):
+    (tmp_path / "a.csv").write_text("name\n1\n1.0\n01\n007\n7\nTrue\nTrue\ntrue\n")
+    names = Sheet.read(tmp_path / "a.csv", ["name"]).names("name")
+    assert list(names) == ["1", "1", "01", "007", "7", "True", "True", "True"]
+    rows = skewed_rows().assign(flag=["true", "false"] * 450, size=[3, 4, 5] * 300)
+    encoder = read(tmp_path, rows, features=["flag", "size"], categorical=["size"]).table_encoder
+    values, notes = encoder.transform(Sheet.of(pd.DataFrame({"flag": [True], "size": ["3.0"]})))
+    assert (values.tolist(), notes) == ([[1, 0]], [])
+
+
+def test_one_of_two_differing_columns_can_be_chosen(tmp_path):
+    (tmp_path / "a.csv").write_text("age,age\n1,2\n")
+    assert list(Sheet.read(tmp_path / "a.csv", ["age"]).names("age#2")) == ["2"]
+
+
+def test_a_file_with_no_header_takes_its_names_from_an_option(tmp_path):
+    rows, path = skewed_rows(), tmp_path / "rows.data"
+    path.write_text(rows.to_csv(index=False, header=False).replace(",", ", "))
+    data = Data(file=path, features=["x*"])
+    with pytest.raises(FairsureError, match="no header.*--columns"):
+        read_labelled(data.paths, columns_of(data), 0, 0)
+    data.columns = list(rows)
+    found = read_labelled(data.paths, columns_of(data), 0, 0)
+    np.testing.assert_array_equal(found.inputs, read(tmp_path, rows, features=["x*"]).inputs)
+
+
+def test_raters_shares_are_no_classes_until_they_are_cut(tmp_path):
+    rows = skewed_rows().assign(label=np.resize([0, 0.1667, 0.3333, 0.5, 0.8333, 1, 0], 900))
+    with pytest.raises(FairsureError, match="looks like a measurement.*--cut 0.5"):
+        read(tmp_path, rows)
+    assert list(read(tmp_path, rows, cut=0.5).rows.label[:7]) == list("0001110")
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [("40 years", "not a number"), ({"a": 1}, "no lists of numbers"), (b"\xff", "that is no text")],
+)
+def test_a_feature_that_is_no_number_or_category_is_named(tmp_path, value, message):
+    skewed_rows().assign(odd=[value] * 900).drop(columns="text").to_parquet(tmp_path / "a.parquet")
+    data = Data(file=tmp_path / "a.parquet", features=["*"])
+    with pytest.raises(FairsureError, match=f"'odd'.*{message}"):
+        read_labelled(data.paths, columns_of(data), 0, 0)
+
+
+def test_a_category_takes_one_value_a_row_however_many_it_has(tmp_path):
+    rows = skewed_rows(6000).assign(zip=lambda f: "z" + (f.index % 499).astype(str))
+    found = read(tmp_path, rows, features=["zip", "x0"])
+    coded = Coded(found.inputs, found.table_encoder.levels)
+    assert found.inputs.shape == (6000, 2)
+    np.testing.assert_array_equal(coded.dense()[:, :-1], pd.get_dummies(rows.zip))
+    np.testing.assert_array_equal(coded.sparse().toarray(), coded.dense())

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.utils import _safe_indexing, check_consistent_length, check_random_state, get_tags
+from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -73,7 +73,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`groups` has a value a row, missing if unknown; or a column for each attribute."""
         check_classification_targets(y := column_or_1d(y, warn=True))
-        check_consistent_length(X, y, groups)
+        X, y, groups = indexable(X, y, groups)
         self.classes_ = np.union1d(y, self.estimator.classes_ if self.prefit else y)
         if len(self.classes_) < 2:
             raise FairsureError("y has one class, and two or more are needed.")
@@ -90,14 +90,15 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         search = Search(goals, [SCORE], [SCORE], len(held_out.get("calibration", ())), MIN_SKILL)
         decision = recommend([entrant for entrant, _ in entered.values()], search, tested=False)
         if decision.state == "none":
-            raise FairsureError("The estimator predicts one class for nearly all validation rows.")
+            reason = "the estimator predicts one class for nearly all validation rows"
+            decision = replace(decision, debiasing=next(iter(models)), reason=reason)
         self.decision_, self.estimator_ = decision, models[decision.debiasing]
         self.precedence_ = entered[decision.debiasing][1]
         self.summary_ = " ".join(explain(decision, Legend.of([], [Score.named(SCORE)], {}, False)))
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))
-        if decision.state == "unmet" or decision.not_covered:
+        if decision.state in ("none", "unmet") or decision.not_covered:
             warnings.warn(self.summary_, stacklevel=2)
         return self
 

@@ -50,6 +50,8 @@ def read_predictions(
     sheet: Sheet, audit: Audit, name: str, room: int
 ) -> tuple[list[Predictions], list[str]]:
     """The models, and any warnings. `name` is the model's where the rows have no `model` column."""
+    shares = [*prefixed(sheet, "prob").values(), audit.probability, audit.confidence_column]
+    sheet = sheet.with_shares_in(filter(None, shares))  # first, since 1,0 is then a label 1
     rows = _rows(sheet, audit)
     labels = list(rows["label"].cat.categories)
     source: Source

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fairsure.errors import FairsureError, listing
 from fairsure.models.bert import first_position
 from fairsure.models.pretrained import load_checkpoint, load_config
-from fairsure.models.tokenizer import load_tokenizer, tokenise
+from fairsure.models.tokenizer import load_tokenizer
 from fairsure.progress import counted
 
 TOKENS_AT_ONCE = 2048
@@ -38,22 +38,22 @@ def classify(folder: Path, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray
             "on it, use `fairsure run --model`."
         )
     config, tokenizer = model.config, load_tokenizer(folder)
-    room = getattr(config, "max_position_embeddings", USUAL_TOKENS)
-    room = min(tokenizer.model_max_length, room - first_position(config.to_dict()))
-    ids, lengths = tokenise(tokenizer, texts, room)
+    room = getattr(config, "max_position_embeddings", 0) - first_position(config.to_dict())
+    room = min(tokenizer.model_max_length, room if room > 0 else USUAL_TOKENS)
+    tokens = tokenizer(list(texts), truncation=True, max_length=room)
+    lengths = np.array([len(ids) for ids in tokens["input_ids"]])
     if getattr(config, "pad_token_id", None) is None:
         config.pad_token_id = -1  # causal models ask for one, though nothing is padded here
     last = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
     seen: list[Tensor] = []
     last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     logits = np.empty((len(texts), config.num_labels), np.float32)
-    hidden, starts = (
-        np.empty((len(texts), last.in_features), np.float32),
-        lengths.cumsum() - lengths,
-    )
+    hidden = np.empty((len(texts), last.in_features), np.float32)
     for rows in counted(_batches(lengths), "Classifying"):
-        batch = torch.from_numpy(ids[starts[rows, None] + np.arange(lengths[rows[0]])]).long()
-        logits[rows] = model(input_ids=batch, attention_mask=torch.ones_like(batch)).logits.numpy()
+        batch = {
+            name: torch.tensor([values[row] for row in rows]) for name, values in tokens.items()
+        }
+        logits[rows] = model(**batch).logits.numpy()
         states = seen.pop()
         hidden[rows] = (
             states[:, -1] if states.ndim == 3 else states

@@ -1,0 +1,78 @@
+"""`audit --model`, against transformers' own forward pass."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import run_here, skewed_rows, small_study
+
+import fairsure
+from fairsure.errors import FairsureError
+from fairsure.models.classifier import classify
+from fairsure.paper.made_up import FILLER, TOPICS
+from fairsure.results.gather import select
+
+WORDS = [*TOPICS, *FILLER]
+
+
+def saved(folder, encoders, kind="bert", **more):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoders / "bert")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {
+        "vocab_size": len(tokenizer),
+        "initializer_range": 0.5,
+        "max_position_embeddings": 130,
+    }
+    config = transformers.AutoConfig.for_model(kind, id2label={0: "YES", 1: "NO"}, **sizes | more)
+    torch.manual_seed(1)
+    model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+    def logits(text):
+        tokens = tokenizer(text, truncation=True, max_length=130, return_tensors="pt")
+        return model(**tokens).logits[0].detach().numpy()
+
+    return logits
+
+
+def texts(size):
+    rng = np.random.default_rng(0)
+    return [" ".join(rng.choice(WORDS, rng.integers(2, 9))) for _ in range(size)]
+
+
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "gpt2"])
+def test_logits_are_the_models_and_hidden_states_feed_its_last_layer(tmp_path, encoders, kind):
+    expected, some = saved(tmp_path, encoders, kind), [*texts(20), " ".join(WORDS * 30)]
+    logits, hidden, weights = classify(tmp_path, some)
+    np.testing.assert_allclose(logits, [expected(text) for text in some], atol=1e-4)
+    np.testing.assert_allclose(hidden @ weights.T, logits, atol=1e-4)  # a new bias is 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_classifier_is_audited_and_its_policy_reads_texts(tmp_path, encoders):
+    expected = saved(tmp_path / "net", encoders)
+    rows = skewed_rows(600).assign(text=texts(600))
+    margins = np.array([np.subtract(*expected(text)) for text in rows.text])
+    rows["label"] = np.where(margins > np.quantile(margins, 0.5), "yes", "no")
+    result = fairsure.audit(rows, model=tmp_path / "net", review_budget=0.3, bootstrap=0)
+    right = ((margins > 0) == (rows.label == "yes"))[rows.split == "test"]
+    found = select(result.metrics, eval_split="imbalanced", metric="accuracy")["value"].item()
+    assert found == pytest.approx(100 * right.mean())
+    assert {"md", "ddu", "huq", "deepfool"} <= set(result.metrics["score"])
+    decided = result.predict(rows.text[rows.split == "test"])
+    assert (~decided.abstain).sum() == result.decision.test.overall.accepted
+    with pytest.raises(FairsureError, match="--classes"):
+        fairsure.audit(rows.replace({"yes": "good"}), model=tmp_path / "net")
+    shutil.copytree(encoders / "bert", tmp_path / "bare")
+    with pytest.raises(FairsureError, match="no trained classifier"):
+        fairsure.audit(rows, model=tmp_path / "bare", classes="no,yes")
+
+
+def test_run_says_that_it_discards_a_head(tmp_path, encoders):
+    saved(tmp_path / "net", encoders)
+    study = small_study(tmp_path, data={"features": []}, model={"encoder": str(tmp_path / "net")})
+    _, out = run_here(study, only=["prepare", "encode"])
+    assert "head is discarded" in next(out.glob("cache/encode/*/record.json")).read_text()
