@@ -14,6 +14,9 @@ import pandas as pd
 from safetensors.numpy import load_file
 from support import METHODS, SCORES, run_here, skewed_rows, small_study, untidy_rows
 
+from fairsure.data.coded import Coded
+from fairsure.storage import read_meta
+
 STORED = Path(__file__).with_name("fingerprints.json")
 TOLERANCE = {"rtol": 2e-3, "atol": 1e-6}  # processors round differently
 
@@ -108,6 +111,8 @@ def _of_folder(folder):
             )
     for path in sorted(folder.rglob("*.parquet")):
         frame = pd.read_parquet(path)
+        if levels := read_meta(path).get("levels"):  # as the network is given them
+            frame["features"] = list(Coded(np.stack(frame["features"]), levels).dense())
         if "decision" in frame:
             decision = json.loads(frame["decision"].item())
             frame = pd.DataFrame(

@@ -88,8 +88,8 @@ class Model(Policy):
                 )
 
     def judge(self, sheet: Sheet) -> Judged:
-        inputs, notes = model_inputs(sheet, self._about.text, self._about.table_encoder)
-        outputs = self.outputs(inputs)
+        inputs, notes = model_inputs(sheet, self._about.text, table := self._about.table_encoder)
+        outputs = self.outputs(Coded(inputs, table.levels) if table else inputs)
         judged = Judged.of(outputs, self.decision, self._score, self._state)
         if self._gate is not None:
             novelty = apply_score(Score.named(GATE_SCORE)(), self._gate, outputs)
@@ -98,8 +98,7 @@ class Model(Policy):
             notes.append("This model is from earlier settings: its study has no successor yet.")
         return replace(judged, notes=notes)
 
-    def outputs(self, values: np.ndarray | pa.ChunkedArray) -> Outputs:
-        """Of texts, or of features as the table encoder gives them."""
+    def outputs(self, values: Coded | pa.ChunkedArray) -> Outputs:
         import torch
 
         from fairsure.models.encoder import Architecture
@@ -108,10 +107,10 @@ class Model(Policy):
         from fairsure.models.network import Network
         from fairsure.models.tokenizer import tokens_for
 
-        device, architecture, table = torch.device("cpu"), None, self._about.table_encoder
+        device, architecture = torch.device("cpu"), None
         inputs: Inputs
-        if isinstance(values, np.ndarray):
-            inputs = Features(Coded(values, table.levels if table else ()), device)
+        if isinstance(values, Coded):
+            inputs = Features(values, device)
         else:
             architecture = from_json(Architecture, self._about.architecture)
             inputs = Tokens(*tokens_for(architecture, self._tokenizer, values.to_pylist()), device)

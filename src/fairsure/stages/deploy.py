@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from fairsure.decision.choose import GATE_SCORE
 from fairsure.decision.model import Manifest, Model
@@ -15,13 +14,12 @@ from fairsure.models.weights import read_weights, write_weights
 from fairsure.plan.settings import Deploy
 from fairsure.results.analysis import fit_scores
 from fairsure.results.lineage import record_of
-from fairsure.stages.cached import cached_predictor, chosen_folder, prepared_rows
+from fairsure.stages.cached import cached_predictor, chosen_folder, features, prepared_rows
 from fairsure.stages.facts import Chosen, Encoded, Prepared, Recommended
 from fairsure.stages.task import Task, facts_of
 from fairsure.storage import (
     checksum,
     files_in,
-    from_vectors,
     read_meta,
     read_table,
     read_vectors,
@@ -59,10 +57,11 @@ def _prove(task: Task[Deploy], folder: Path, cached: Path) -> None:
     """The guarantee is about the cached outputs, so the folder alone must give the same."""
     test = np.flatnonzero(prepared_rows(task)["split"] == "test")
     places = np.unique(np.linspace(0, len(test) - 1, PROOF_ROWS).astype(int))
-    inputs = read_table(task.input("prepare") / "inputs.parquet").columns[-1].take(test[places])
-    found = Model(folder).outputs(
-        from_vectors(inputs) if pa.types.is_nested(inputs.type) else inputs
-    )
+    if task.facts("encode", Encoded).kind == "given":
+        found = Model(folder).outputs(features(task)[test[places]])
+    else:
+        texts = read_table(task.input("prepare") / "inputs.parquet")["text"]
+        found = Model(folder).outputs(texts.take(test[places]))
     for name in ("logits", "hidden"):
         expected = read_vectors(cached / "test.parquet", name)[places]
         distance = abs(getattr(found, name) - expected).max()
