@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fairsure.data.groups import attributes_of
 from fairsure.decision.goals import Goals
 from fairsure.results.scored import PREFIX, apply_score, predictions_of
 from fairsure.uncertainty.base import Outputs, Score
 
 BALANCING = (0, 0.25, 0.5, 0.75, 1)  # of the way from the classes' own shares to equal ones
+LEANINGS = (0.15, -0.15, 0.3, -0.3, 0.45, 0.6, 0.8, 1.0)  # logits
 ALIKE = 0.1  # offsets that differ by less are not worth trying twice
 
 
@@ -52,8 +54,26 @@ def rules(
     for offsets in wanted:
         if all(np.ptp(offsets - other) > ALIKE for other in tried):
             tried.append(offsets)
-            rounded = tuple((offsets - offsets.min()).round(2).tolist())
-            yield from (Rule(score, rounded) for score in shiftable)
+            yield from (Rule(score, _rounded(offsets)) for score in shiftable)
+
+
+def leanings(rule: Rule, goals: Goals, validation: pd.DataFrame) -> list[Rule]:
+    """The rule, then variants that lean toward the classes with the smallest cells, or away.
+
+    A small cell's misses are the hardest to certify. Wherever the large cells have room to spare,
+    leaning hands it over.
+    """
+    sizes = np.hstack([a.compared_sizes for a in attributes_of(validation)])
+    noise = np.where(sizes > 0, sizes, np.inf).min(axis=1) ** -0.5
+    if not goals.max_miss or goals.costs or not np.ptp(noise):
+        return [rule]
+    toward = (noise - noise.min()) / np.ptp(noise)
+    leant = (np.array(rule.offsets or 0.0) + step * toward for step in LEANINGS)
+    return [rule, *(Rule(rule.score, _rounded(offsets)) for offsets in leant)]
+
+
+def _rounded(offsets: np.ndarray) -> tuple[float, ...]:
+    return tuple((offsets - offsets.min()).round(2).tolist())
 
 
 def can_shift(name: str, score: Score) -> bool:

@@ -1,13 +1,13 @@
 """A decision: search on validation rows, certify on calibration rows, report on test rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from fairsure.decision import guarantee
-from fairsure.decision.candidates import Entrant
+from fairsure.decision.candidates import Entrant, Rule, leanings
 from fairsure.decision.goals import Goals, bounds_of
 from fairsure.decision.outcome import outcome_of
 from fairsure.decision.record import Decision
@@ -57,16 +57,18 @@ def recommend(entrants: Sequence[Entrant], search: Search, tested: bool = True) 
         estimates=search.alternatives(prospects, chosen),
     )
 
-    def applied(split: str) -> Applied:
+    def applied(split: str, rule: Rule) -> Applied:
         rows = winner.rows(split)
         unfamiliar = novelty[split] > decision.gate if novelty else np.zeros(len(rows), bool)
         return Applied(rows, *rule.apply(rows, winner.logits(split)), unfamiliar)
 
     if goals.promises:
-        decision = _certified(decision, applied("validation"), applied("calibration"))
+        follows = winner.shifts and rule.score in search.shiftable
+        variants = leanings(rule, goals, winner.rows("validation")) if follows else [rule]
+        decision = _certified(decision, variants, applied)
     if not tested:
         return decision
-    test = applied("test")
+    test = applied("test", Rule(decision.score, tuple(decision.offsets)))
     return replace(decision, test=outcome_of(decision, test.rows, test.predictions, test.gated))
 
 
@@ -75,19 +77,32 @@ def _gate(novelty: np.ndarray, goals: Goals) -> float:
     return float(guarantee.thresholds_at(novelty, np.array([1 - share]))[0])
 
 
-def _certified(decision: Decision, validation: Applied, calibration: Applied) -> Decision:
-    goals, rows = decision.goals, len(calibration.rows)
-    bounds, left_out = bounds_of(goals, validation.rows)
+def _certified(
+    decision: Decision, variants: list[Rule], applied: Callable[[str, Rule], Applied]
+) -> Decision:
+    validation = applied("validation", variants[0]).rows
+    goals, rows = decision.goals, len(applied("calibration", variants[0]).rows)
+    bounds, left_out = bounds_of(goals, validation)
     decision = replace(decision, bounds=bounds, not_covered=left_out, calibration_rows=rows)
-    thresholds = guarantee.thresholds_at(validation.uncertainty)
-    rehearsal, tally = (part.tally(decision, thresholds) for part in (validation, calibration))
-    sequence = guarantee.Sequence.planned(rehearsal, rows / len(validation.rows), goals)
-    reviews = (calibration.gated > thresholds[:, None]).mean(axis=1)
+    factor = rows / len(validation)
+    rehearsals = [applied("validation", rule) for rule in variants]
+    cuts = np.array([guarantee.thresholds_at(part.uncertainty) for part in rehearsals])
+    forecasts = [p.tally(decision, own) for p, own in zip(rehearsals, cuts, strict=True)]
+    path = guarantee.safest(forecasts, factor, goals)
+    rehearsal = Tally.along(path, forecasts)
+    sequence = guarantee.Sequence.planned(rehearsal, factor, goals)
+    tests = [applied("calibration", rule) for rule in variants]
+    tally = Tally.along(path, [p.tally(decision, own) for p, own in zip(tests, cuts, strict=True)])
+    thresholds = cuts[path, np.arange(len(path))]
+    reviews = np.array(
+        [np.mean(tests[v].gated > cut) for v, cut in zip(path, thresholds, strict=True)]
+    )
     if (end := sequence.certify(tally, goals.confidence)) is None:
         return explained(decision, tally, rehearsal, int(sequence.order[0]), reviews)
     return replace(
         decision,
         state="met",
+        offsets=list(variants[path[end]].offsets),
         threshold=float(thresholds[end]),
         review=float(reviews[end]),
         thresholds_tested=min(abs(end - int(sequence.order[0])) + 2, len(sequence.order)),

@@ -14,6 +14,7 @@ from fairsure.decision.goals import Goals
 from fairsure.decision.tally import Tally
 
 THRESHOLDS = 100
+LEVEL_WITH = 1e-3  # of the chance of passing; the earlier variant then wins
 SHARES = np.arange(1, THRESHOLDS + 1) / THRESHOLDS
 
 
@@ -51,6 +52,12 @@ class Sequence:
         return int(passed[-1]) if len(passed) else None
 
 
+def safest(variants: list[Tally], factor: float, goals: Goals) -> np.ndarray:
+    """By threshold, the variant of a policy that validation finds likeliest to pass."""
+    chances = np.array([_log_chances(tally, factor, 1 - goals.confidence) for tally in variants])
+    return (chances >= chances.max(axis=0) - LEVEL_WITH).argmax(axis=0)
+
+
 def _log_chances(validation: Tally, factor: float, level: float) -> np.ndarray:
     """By threshold, of passing every bound, with the noise of both sets of rows allowed for."""
     trials = validation.scaled(factor).trials
@@ -86,7 +93,7 @@ def thresholds_at(uncertainty: np.ndarray, shares: np.ndarray = SHARES) -> np.nd
     places = np.searchsorted(values, np.quantile(uncertainty, shares, method="inverted_cdf"))
     beyond = values[-1] + 1e-3 * (np.ptp(values) or 1)
     pairs = zip(values[places], np.append(values, beyond)[places + 1], strict=True)
-    return np.unique([_between(low, high) for low, high in pairs])
+    return np.array([_between(low, high) for low, high in pairs])
 
 
 def _between(low: float, high: float) -> float:

@@ -19,6 +19,16 @@ class Tally:
     trials: np.ndarray
     limits: np.ndarray  # by bound
 
+    @classmethod
+    def along(cls, path: np.ndarray, variants: Sequence["Tally"]) -> "Tally":
+        """At each threshold, the counts of the variant that `path` names."""
+        steps = path, np.arange(len(path))
+        events, trials = (
+            np.array([v.events for v in variants]),
+            np.array([v.trials for v in variants]),
+        )
+        return cls(events[steps], trials[steps], variants[0].limits)
+
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.events + other.events, self.trials + other.trials, self.limits)
 

@@ -29,7 +29,7 @@ REVISIONS = {
     "evaluate": 3,
     "sweep": 1,
     "vet": 1,
-    "recommend": 3,
+    "recommend": 4,
     "deploy": 3,
     "install": 1,
     "collect": 2,
