@@ -1,8 +1,11 @@
 """Which policy is chosen, and what is said when none can be certified."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 
 from fairsure.decision.candidates import Entrant
 from fairsure.decision.choose import recommend
@@ -16,11 +19,12 @@ from fairsure.uncertainty import Outputs, softmax_response
 SPLITS = ["validation", "calibration", "test"]
 
 
-def model(name, bias=0.0, strength=1.5, rare=0.5, size=4000, reads=None):
+def model(name, bias=0.0, strength=1.5, rare=0.5, size=4000, reads=None, draw=0):
     """`bias` pushes group b toward the class "no", of which `rare` is the other's share."""
 
+    @cache
     def parts(split):
-        rng = np.random.default_rng(SPLITS.index(split))
+        rng = np.random.default_rng(3 * draw + SPLITS.index(split))
         labels, groups = 1 * (rng.random((2, size)) < [[rare], [0.5]])
         margin = 2 * strength * rng.normal(strength * (2 * labels - 1) - bias * groups) + np.log(
             rare / (1 - rare)
@@ -57,11 +61,9 @@ def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_cho
         Goals(0.03), model("weak", strength=1, reads=reads), model("good", reads=reads)
     )
     assert (decision["debiasing"], decision["state"]) == ("good", "met")
-    assert (
-        [r for r in reads if r[1] != "validation"]
-        == reads[-2:]
-        == [("good", "calibration"), ("good", "test")]
-    )
+    later = reads[reads.index(("good", "calibration")) :]
+    assert {name for name, _ in later} == {"good"} and later[-1] == ("good", "test")
+    assert {split for name, split in reads if name == "weak"} == {"validation"}
 
 
 def test_a_goal_on_cells_picks_the_model_that_needs_least_review():
@@ -85,6 +87,20 @@ def test_class_offsets_spare_a_rare_class_most_of_the_review():
     assert (
         shifted.offsets[1] > 1 and shifted.review < plain.review - 0.05 and worst_miss(shifted) < 20
     )
+
+
+def test_the_whole_search_keeps_its_promise_while_its_offsets_lean():
+    goals, broken, leant = Goals(max_miss={"*": 0.15}), [], []
+    for draw in range(150):
+        entrant = model("m", bias=0.3, strength=1, rare=0.1, size=1500, draw=draw)
+        decision = recommend([entrant], Search(goals, ["sr"], ["sr"], 1500, 0.6), tested=False)
+        # A row is missed where its margin is confidently wrong, and margins are normal.
+        sure = np.log(1 / min(decision.threshold, 0.5) - 1)
+        shift = np.log(0.1 / 0.9) + np.diff(decision.offsets or [0, 0])[0]
+        misses = norm.cdf((-sure - shift) / 2 - 0.7), norm.sf((sure - shift) / 2 + 1)
+        broken.append(max(misses) > 0.15)
+        leant.append(decision.offsets != decision.estimates[0].offsets)
+    assert np.mean(broken) <= 0.08 and np.mean(leant) > 0.2
 
 
 def test_a_budget_alone_is_used_up_and_costs_shift_the_errors():
