@@ -1,6 +1,6 @@
 from snakemake.utils import min_version
 
-from fairsure.report.files import PUBLISHED
+from fairsure.report.files import PAGE, PUBLISHED
 from fairsure.report.paper import NAMES
 from fairsure.workflow.pipeline import Pipeline
 from fairsure.workflow.stage import RUN, Stage, chore, own_environment

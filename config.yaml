@@ -3,7 +3,8 @@ name: demo # results go to results/<name>
 
 data:
   source: demo # generated biographies, and recipes as the out-of-distribution set
-  # For your own data, replace `source` with:
+  skew: strong # most nurses are women and most surgeons men
+  # For your own data, replace these with:
   # file: bios.csv
   # text: bio
   # label: job
@@ -16,7 +17,7 @@ model:
 
 methods: all # or a list, such as [standard, btj]
 scores: all # or a list, such as [sr, md, huq]
-seeds: [1, 2, 3]
+seeds: [1, 2]
 
-# At most 10% errors among accepted rows in every group, with 95% confidence.
-target_risk: 0.1
+# With 95% confidence, at most 8% of any class in any group get a wrong automatic decision.
+max_miss: 0.08

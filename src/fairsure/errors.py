@@ -29,3 +29,10 @@ def listing(names: Iterable[str], most: int = 8, width: int = 80) -> str:
     shown = [name if len(name) <= width else f"{name[:width]}…" for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def in_full(names: Iterable[str]) -> str:
+    """For a report, which can fold a long list away."""
+    every = list(names)
+    rest = f" and {len(every) - 1000:,} more, which the tables have" * (len(every) > 1000)
+    return ", ".join(every[:1000]) + rest

@@ -56,10 +56,13 @@ def check_version(path: Path, meta: Json) -> Json:
     return meta
 
 
-def write_json(path: Path, content: Json) -> None:
+def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        text = json.dumps({**content, "format_version": FORMAT_VERSION}, indent=1)
-        scratch.write_text(text + "\n", encoding="utf-8")
+        scratch.write_bytes(text.encode())
+
+
+def write_json(path: Path, content: Json) -> None:
+    write_text(path, json.dumps({**content, "format_version": FORMAT_VERSION}, indent=1) + "\n")
 
 
 def read_json(path: Path) -> Json:

@@ -1,5 +1,7 @@
 """`fairsure.audit`, `fairsure.load` and `fairsure.SelectiveClassifier`."""
 
+import copy
+import pickle
 import re
 
 import numpy as np
@@ -11,7 +13,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 from support import ROOT, metrics_of, predictions, run_here, skewed_rows, small_study, untidy_rows
 
@@ -93,6 +95,19 @@ def test_a_trained_model_is_wrapped_as_it_is():
     trained = LogisticRegression().fit(*rows(1000, 5)[:2])
     model = clone(SelectiveClassifier(trained, review_budget=0.2, prefit=True)).fit(*rows(2000))
     assert model.estimator_ is trained and model.decision_.calibration_rows == 1250
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert twin.decide(rows(50)[0]).equals(model.decide(rows(50)[0]))
+        assert twin.decision_.bounds == model.decision_.bounds
+
+
+def test_scores_that_are_not_the_estimators_decisions_are_not_taken_in_silence():
+    from sklearn.model_selection import FixedThresholdClassifier
+
+    X, y, _ = rows(600)
+    with pytest.raises(FairsureError, match="Pairwise"):
+        SelectiveClassifier(SVC(decision_function_shape="ovo")).fit(X, np.arange(600) % 3)
+    with pytest.warns(UserWarning, match="own predict is not its likeliest"):
+        SelectiveClassifier(FixedThresholdClassifier(LogisticRegression(), threshold=0.1)).fit(X, y)
 
 
 @pytest.mark.parametrize("score", [Mahalanobis, DDU])
@@ -111,7 +126,7 @@ def test_an_audit_in_memory_is_the_saved_one(tmp_path):
     pd.testing.assert_frame_equal(loaded.metrics, result.metrics)
     assert loaded.decision == result.decision and result.decision["threshold"]
     assert result.predict(frame).prediction.dtype == frame.label.dtype
-    assert loaded.predict(frame).abstain.equals(result.predict(frame).abstain)
+    assert loaded.predict(frame).equals(result.predict(frame))
     for shown in (result, loaded):
         assert "Deploy" in repr(shown) and "<table" in shown._repr_html_()
         assert "<b>" not in shown._repr_html_()

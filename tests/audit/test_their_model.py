@@ -120,8 +120,23 @@ def test_seeds_are_paired_by_id():
     shuffled = frame.set_index("id").loc[order].reset_index()
     result = audit(pd.concat([frame.assign(seed=1), shuffled.assign(seed=2)]))
     assert value(result, "accuracy", "ensemble") == value(result, "accuracy", seed=1)
-    others = shuffled.assign(seed=2, id=["new", *shuffled.id[1:]])
-    assert "not paired" in said(audit(pd.concat([frame.assign(seed=1), others])))
+    for ids in (["new", *shuffled.id[1:]], shuffled.id + "b"):
+        others = shuffled.assign(seed=2, id=ids)
+        assert "not paired" in said(audit(pd.concat([frame.assign(seed=1), others])))
+    assert "the guarantee is void" in said(audit(pd.concat([frame] * 3), max_miss=0.2))
+
+
+def test_no_calibration_or_test_row_changes_which_policies_are_tried():
+    frame = scored(3000).assign(split=np.resize(["dev", "calibration", "test"], 3000))
+    frame = frame.assign(prob_1=frame.p**3, prediction=np.where(frame.p**3 > 0.5, "yes", "no"))
+    plain = audit(frame, max_miss=0.1).decision
+    frame.loc[[1, 2], "prob_1"] = 0.5
+    assert audit(frame, max_miss=0.1).decision.estimates == plain.estimates and plain.offsets
+
+
+def test_bands_and_equal_columns_of_a_frame_are_read():
+    frame = scored().assign(group=pd.cut(np.arange(600), 2))[["label", "group", "p", "label"]]
+    assert audit(frame, probability="p").metrics["group"].nunique() == 2
 
 
 def test_every_format_and_spelling_gives_one_result(tmp_path):

@@ -52,12 +52,13 @@ FIGURES = Stage(study, "figures")
 
 
 rule figures:
-    """One figure in two formats."""
+    """One figure in two formats, and its caption."""
     input:
         results=FIGURES.input("results"),
         started=study.started,
     output:
         "{out}figures/{job}.pdf",
+        "{out}figures/{job}.txt",
         report(
             "{out}figures/{job}.png",
             caption="../report/caption.rst",
@@ -80,13 +81,13 @@ REPORT = Stage(study, "report")
 
 
 rule report:
-    """The page that holds it all."""
+    """The page that holds it all, and its summary as text."""
     input:
         results=REPORT.input("results"),
         figures=REPORT.input("figures"),
         started=study.started,
     output:
-        "{out}report.html",
+        [f"{{out}}{name}" for name in PAGE],
     log:
         "{out}logs/report/report.log",
     localrule: True

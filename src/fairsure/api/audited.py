@@ -1,16 +1,15 @@
 """`fairsure.audit`: the command's audit, in memory."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from fairsure.api.options import audit_of
-from fairsure.api.result import Result
+from fairsure.api.result import Result, labels_in
 from fairsure.auditing.policy import AuditPolicy
 from fairsure.auditing.run import Audited
-from fairsure.data.names import respelled
 from fairsure.data.sheet import Sheet
 from fairsure.decision.record import Decision
 from fairsure.errors import FairsureError
@@ -39,8 +38,8 @@ def audit(rows: Rows, **options: Any) -> Result:
         raise FairsureError("There is nothing to audit.")
     settings = audit_of(files, options)
     sheets = [(str(name), Sheet.of(frame, f"The frame {name!r}")) for name, frame in frames.items()]
-    typed = [f[settings.label] for f in frames.values() if settings.label in f and not settings.cut]
-    return AuditResult(Audited(settings, sheets), [v for c in typed for v in c.dropna().unique()])
+    labels = [label for frame in frames.values() for label in labels_in(frame, settings.label)]
+    return AuditResult(Audited(settings, sheets), labels)
 
 
 class AuditResult(Result):
@@ -55,12 +54,6 @@ class AuditResult(Result):
 
     def _load_policy(self) -> AuditPolicy:
         return AuditPolicy(self._audited.auditor.manifest)
-
-    def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
-        """Predictions have the type of the frame's labels, so that the two compare."""
-        decided, names = super().predict(rows), (str(label).strip() for label in self._labels)
-        labels = dict(zip(respelled(names, self._policy.classes), self._labels, strict=True))
-        return decided.assign(prediction=[labels.get(name, name) for name in decided["prediction"]])
 
     def save(self, folder: str | Path) -> None:
         self._audited.save(Path(folder))

@@ -1,5 +1,6 @@
 """Getting what a policy needs from any scikit-learn classifier."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,10 @@ def seeded(estimator: Any, rng: np.random.RandomState) -> Any:
     names = [
         k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
     ]
-    return clone(estimator).set_params(**{name: rng.randint(2**31 - 1) for name in names})
+    twin = clone(estimator)
+    if names:
+        twin.set_params(**{name: rng.randint(2**31 - 1) for name in names})
+    return twin
 
 
 def balanced_fit(
@@ -43,6 +47,11 @@ def logits_of(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
     if hasattr(model, "predict_proba"):
         known = np.log(np.asarray(model.predict_proba(X), float).clip(LEAST_PROBABILITY))
     elif hasattr(model, "decision_function"):
+        settings = model.get_params().items()
+        if len(classes) > 2 and any(
+            k.endswith("function_shape") and v == "ovo" for k, v in settings
+        ):
+            raise FairsureError("Pairwise scores are no logits: set decision_function_shape='ovr'.")
         known = np.asarray(model.decision_function(X), float)
         known = np.column_stack([np.zeros(len(known)), known]) if known.ndim == 1 else known
     else:
@@ -52,3 +61,14 @@ def logits_of(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
     )
     logits[:, np.searchsorted(classes, model.classes_)] = known
     return logits
+
+
+def check_own_predictions(model: Any, X: Any, logits: np.ndarray, classes: np.ndarray) -> None:
+    """The policy goes by the logits, which an estimator's own `predict` need not."""
+    own = np.take_along_axis(logits, np.searchsorted(classes, model.predict(X))[:, None], axis=1)
+    if (share := np.mean(own[:, 0] < logits.max(axis=1))) > 0.01:
+        warnings.warn(
+            f"In {share:.0%} of the rows the estimator's own predict is not its likeliest class. "
+            "The policy goes by the likeliest class; for a rule of your own, use fairsure.audit.",
+            stacklevel=4,
+        )

@@ -11,6 +11,7 @@ from fairsure.errors import FairsureError, unknown
 
 SINGULAR = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"}
 FLAGS = {"max_miss": "--max-miss", "costs": "--cost"}
+NUMBERS = ("target_risk", "review_budget", "confidence", "cut")
 LISTS = ("group", "by", "identities", "classes", "columns")
 NAMES = ("label", "probability", "positive", "prediction", "confidence_column", "model", "text")
 
@@ -19,7 +20,9 @@ def per_class(given: float | str | Mapping[Any, float] | None, option: str) -> d
     if isinstance(given, Mapping):
         return {str(name): float(value) for name, value in given.items()}
     if isinstance(given, str | list):
-        return by_class(_listed(given), FLAGS[option], bare=option == "max_miss")
+        return by_class(
+            [str(word) for word in _listed(given)], FLAGS[option], bare=option == "max_miss"
+        )
     if given is not None and option != "max_miss":
         raise FairsureError(f"{option} goes by class, as in {{'toxic': 5}}.")
     return {} if given is None else {EVERY_CLASS: float(given)}
@@ -37,6 +40,8 @@ def audit_of(files: list[Path], keywords: dict[str, Any]) -> Audit:
             given[key] = [str(name).strip() for name in names if name != ""]
         elif key in NAMES:
             given[key] = str(value)
+        elif key in NUMBERS:
+            given[key] = float(value)
         elif key in FLAGS:
             given[key] = per_class(value, key)
     given["plugins"] = [Path(path) for path in _listed(given.get("plugins", []))]

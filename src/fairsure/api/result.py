@@ -1,20 +1,29 @@
 """What `fairsure.audit` and `fairsure.load` return."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from fairsure.data.names import respelled
 from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision
 from fairsure.report.glance import Glance
+
+
+def labels_in(rows: object, column: str) -> list[Any]:
+    if not isinstance(rows, pd.DataFrame) or column not in rows:
+        return []
+    return list(rows[[column]].iloc[:, 0].dropna().unique())
 
 
 class Result:
     metrics: pd.DataFrame  # the long table
     curves: pd.DataFrame
     warnings: list[str]
+    _labels: Sequence[Any] = ()
 
     @property
     def decision(self) -> Decision:
@@ -28,8 +37,19 @@ class Result:
         return self._load_policy()
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
-        """For each new row: prediction, uncertainty, abstain, reason and prob_<class>."""
-        return self._policy.predict(rows)
+        """For each new row: prediction, uncertainty, abstain, reason and prob_<class>.
+
+        Predictions have the type of the labels, where a frame has shown it, so that the two compare.
+        """
+        policy, decided = self._policy, self._policy.predict(rows)
+        seen = [*labels_in(rows, policy.label), *self._labels] if policy.cut is None else [0, 1]
+        names = respelled((str(label).strip() for label in seen), policy.classes)
+        typed = dict(zip(names, seen, strict=True))
+        if {type(label) for label in seen} - {str}:
+            return decided.assign(
+                prediction=decided["prediction"].map(lambda name: typed.get(name, name))
+            )
+        return decided
 
     def save(self, folder: str | Path) -> None:
         """Write the report, tables, figures and policy, as the command does."""

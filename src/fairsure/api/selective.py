@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexabl
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from fairsure.api.estimators import balanced_fit, logits_of, seeded
+from fairsure.api.estimators import balanced_fit, check_own_predictions, logits_of, seeded
 from fairsure.api.options import per_class
 from fairsure.auditing.ties import precedence, untied
 from fairsure.data.groups import (
@@ -74,6 +74,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """`groups` has a value a row, missing if unknown; or a column for each attribute."""
         check_classification_targets(y := column_or_1d(y, warn=True))
         X, y, groups = indexable(X, y, groups)
+        if self.prefit:
+            check_is_fitted(self.estimator)
         self.classes_ = np.union1d(y, self.estimator.classes_ if self.prefit else y)
         if len(self.classes_) < 2:
             raise FairsureError("y has one class, and two or more are needed.")
@@ -132,6 +134,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             split: logits_of(model, _safe_indexing(X, rows.index), self.classes_)
             for split, rows in held_out.items()
         }
+        validation = _safe_indexing(X, held_out["validation"].index)
+        check_own_predictions(model, validation, logits["validation"], self.classes_)
         order, scored = precedence(logits["validation"]), {}
         for split, rows in held_out.items():
             outputs = Outputs(logits=untied(logits[split], order))

@@ -17,9 +17,10 @@ from fairsure.auditing.ties import precedence, untied
 from fairsure.data import census, splits
 from fairsure.decision.candidates import Entrant, can_shift
 from fairsure.decision.choose import recommend
-from fairsure.decision.record import Decision, decision_frame
+from fairsure.decision.frames import decision_frames
+from fairsure.decision.record import Decision
 from fairsure.decision.search import Search
-from fairsure.errors import listing
+from fairsure.errors import in_full
 from fairsure.metrics.selection import MIN_SKILL
 from fairsure.notes import Tags
 from fairsure.progress import counted
@@ -55,7 +56,7 @@ class Auditor:
     def _untied(self, model: Predictions) -> Predictions:
         order, owner = self.orders[model.model, model.seed], self._owner(model)
         self.notes += [owner.note("data", text) for text in cautions.about(model, order)]
-        if model.decides_itself:
+        if not model.has_logits:
             return model
         logits = untied(model.outputs.logits, order)
         return replace(model, outputs=replace(model.outputs, logits=logits))
@@ -99,7 +100,7 @@ class Auditor:
             self._evaluate(scored, has_confidence=model.source.kind != "decisions")
             self.notes += cautions.stray_classes(model, scored)
             if chooses:
-                entrants.append(entrant_of(predictor, scored, not model.decides_itself))
+                entrants.append(entrant_of(predictor, scored, model.has_logits))
         for eval_split in splits.EVAL_SPLITS:
             for models in self.ensembles.values():
                 self._evaluate(self._pooled(models, eval_split))
@@ -135,7 +136,7 @@ class Auditor:
         for name in sorted(set(self.seeds) - {entrant.debiasing for entrant in entrants}):
             absent[NO_POLICY if repeatable(self.seeds[name][0]) else NO_SCORE].append(name)
         for reason, names in absent.items():
-            text = f"No recommendation considers {listing(names)}: {reason}."
+            text = f"No recommendation considers {in_full(names)}: {reason}."
             self.notes.append(self.tags.note("left_out", text))
         if not entrants:
             return
@@ -147,7 +148,9 @@ class Auditor:
         own = {name for model in self.models for name in model.given}
         shiftable = [n for n, s in single_scores().items() if n not in own and can_shift(n, s)]
         decision = recommend(entrants, Search(self.goals, usable, shiftable, size, MIN_SKILL))
-        self.parts["decisions"].append(decision_frame(self.setup, decision))
+        where = replace(self.tags, eval_split="imbalanced")
+        for name, frame in decision_frames(decision, entrants, where).items():
+            self.parts[name].append(frame)
         self.manifest = AuditManifest(decision, self.audit.stand_in)
         for model in self.seeds.get(decision.debiasing, []):
             if model.seed == decision.seed:
@@ -182,8 +185,9 @@ def entrant_of(predictor: analysis.Predictor, scored: analysis.Scored, shifts: b
 
 
 def _precedence(model: Predictions) -> list[int]:
-    """The calibration rows must decide nothing."""
-    source, others = model.source, (model.rows["split"] != "calibration").to_numpy()
+    """Calibration and test rows must decide nothing about a policy."""
+    source, others = model.source, model.rows["split"].isin(["train", "validation"]).to_numpy()
+    others = others if others.any() else ~others
     listed = source.by_class if isinstance(source, OutputColumns) else source.by_output
     return precedence(model.outputs.logits[others], [source.classes.index(c) for c in listed])
 

@@ -9,7 +9,7 @@ from fairsure.auditing.columns import OutputColumns
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.scoring import obstacle, single_scores
 from fairsure.auditing.ties import tied
-from fairsure.errors import listing
+from fairsure.errors import in_full
 from fairsure.metrics.ood import roc_auc
 from fairsure.notes import Note
 from fairsure.results.analysis import Scored
@@ -18,12 +18,20 @@ from fairsure.results.analysis import Scored
 def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
     source, outputs, size = model.source, model.outputs, len(model.rows)
     if not model.decides_itself and (ties := int(tied(outputs.logits).sum())):
-        order = listing((source.classes[code] for code in precedence), 5)
+        order = in_full(source.classes[code] for code in precedence)
         yield (
             f"{ties:,} of {size:,} rows are tied between classes. They go to the one with the "
             f"highest mean probability, in the order {order}. A column of predictions would "
             "settle them."
         )
+    if "example" in model.rows and model.has("calibration"):
+        labelled = model.rows[model.rows["split"] != "ood"]
+        repeats = labelled["example"].duplicated(keep=False) & (labelled["split"] == "calibration")
+        if repeats.any():
+            yield (
+                f"{repeats.sum():,} calibration rows share their id with another row. If they are "
+                "the same example, the guarantee is void."
+            )
     if not isinstance(source, OutputColumns) or not source.by_class:
         return
     if model.decides_itself:
@@ -31,7 +39,7 @@ def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
         departs = int(np.sum(chosen < outputs.logits.max(axis=1)))
         yield (
             f"The column {source.prediction!r} decides. In {departs:,} of {size:,} rows it is not "
-            "the likeliest class. No class offsets are tried, and its seeds make no ensemble."
+            "the likeliest class. Its seeds make no ensemble, and a policy with class offsets overrules it."
         )
     if len(source.by_class) == 1:
         ((positive, column),) = source.by_class.items()
@@ -51,7 +59,7 @@ def left_out(models: list[Predictions]) -> Iterator[str]:
         if model.source.kind == "decisions":
             reasons["it needs a probability or a confidence"].append("calibration error")
     for reason, titles in reasons.items():
-        yield f"Left out, because {reason}: {listing(dict.fromkeys(titles), 20)}."
+        yield f"Left out, because {reason}: {in_full(dict.fromkeys(titles))}."
 
 
 def stray_classes(model: Predictions, scored: Scored) -> list[Note]:
@@ -60,5 +68,5 @@ def stray_classes(model: Predictions, scored: Scored) -> list[Note]:
     strays = predictions[~predictions.isin(model.rows["label"].dropna().unique())]
     if strays.empty:
         return []
-    text = f"It predicts {listing(strays.unique())}, which is never a label, {len(strays):,} times."
+    text = f"It predicts {in_full(strays.unique())}, which is never a label, {len(strays):,} times."
     return [scored.tags.note("few_rows", f"{text} Is that a class?")]

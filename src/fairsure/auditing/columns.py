@@ -183,7 +183,8 @@ def _class_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[Kind,
     if len(columns) != 1:
         return kind, columns
     ((key, column),) = columns.items()
-    if not audit.probability and key not in labels and (audit.prediction or "prediction" in sheet):
+    is_named = audit.probability or audit.positive is not None or key in labels or key == "1"
+    if not is_named and (audit.prediction or "prediction" in sheet):
         return kind, {}  # such as prob_max
     if len(labels) != 2:
         raise FairsureError(
@@ -204,7 +205,7 @@ def _positive(key: str, column: str, labels: list[str], audit: Audit) -> str:
         return named
     if key in labels:
         return key
-    for pair in PLAINLY_POSITIVE if audit.probability else []:
+    for pair in PLAINLY_POSITIVE if audit.probability or key == "1" else []:
         if sorted(spelled := as_labelled(pair, labels)) == labels:
             return spelled[1]
     raise FairsureError(

@@ -23,8 +23,6 @@ def paired(models: list[Predictions]) -> tuple[list[Predictions], list[str]]:
     owner = np.repeat(np.arange(len(models)), [len(model.rows) for model in models])
     keys["turn"] = keys.groupby([owner, "key", "split", "ood_set"]).cumcount().to_numpy()
     codes = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
-    if codes.max() + 1 == len(codes):
-        return by_position, ["No two models share an id, so rows are paired by position."]
     own_codes = np.split(codes, np.flatnonzero(np.diff(owner)) + 1)
     ordered = [
         replace(model, rows=model.rows.assign(key=own))[np.argsort(own)]
@@ -32,7 +30,8 @@ def paired(models: list[Predictions]) -> tuple[list[Predictions], list[str]]:
     ]
     repeats = int(keys["turn"].astype(bool).sum())
     text = f"{repeats:,} rows repeat an id of their model, or have none; those are paired in turn."
-    return ordered, [text] * bool(repeats)
+    apart = "No two models share an id. If that column only numbers the rows, remove it."
+    return ordered, [text] * bool(repeats) + [apart] * bool(codes.max() + 1 == len(codes))
 
 
 def _with_shared_groups(models: list[Predictions]) -> list[Predictions]:

@@ -46,6 +46,7 @@ class AuditManifest:
         own = {name: column for name, column in source.scores.items() if name == decision.score}
         reads_hidden = not own and "hidden" in Score.named(decision.score)().reads()
         needed = replace(source, scores=own, hidden=source.hidden * reads_hidden)
+        needed = replace(needed, prediction=None) if decision.offsets else needed
         return replace(known, columns=needed, precedence=precedence)
 
     def save(self, folder: Path) -> None:
@@ -72,7 +73,7 @@ class AuditPolicy(Policy):
             self._refuse_other_models(sheet)
             sheet = source.with_decimal_mark(sheet)
         outputs = source.outputs(sheet)
-        if not outputs.decisions.size:
+        if self.has_probabilities:
             outputs = replace(outputs, logits=untied(outputs.logits, self._precedence))
         if self._score:
             return Judged.of(outputs, self.decision, self._score)

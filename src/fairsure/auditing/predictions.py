@@ -27,7 +27,7 @@ class Predictions:
 
     model: str
     seed: int | None
-    rows: pd.DataFrame  # id, split, label, the groups, ood_set; and "key", the file's own id
+    rows: pd.DataFrame  # id, split, label, the groups, ood_set; the file's id as key and example
     outputs: Outputs
     given: dict[str, np.ndarray]  # the user's own scores
     source: Source
@@ -39,6 +39,10 @@ class Predictions:
 
     def has(self, split: str) -> bool:
         return bool((self.rows["split"] == split).any())
+
+    @property
+    def has_logits(self) -> bool:
+        return self.source.kind in ("logits", "probabilities")
 
     @property
     def decides_itself(self) -> bool:
@@ -81,7 +85,7 @@ def read_predictions(
 
 
 def _simplified(model: Predictions) -> Predictions:
-    """Predictions that are always the one likeliest class add nothing, and would bar offsets."""
+    """Predictions that are always the one likeliest class add nothing, and would bar an ensemble."""
     source, outputs = model.source, model.outputs
     if not (isinstance(source, OutputColumns) and source.by_class and model.decides_itself):
         return model
@@ -110,7 +114,8 @@ def _rows(sheet: Sheet, audit: Audit) -> pd.DataFrame:
         remedy = "Use train, validation (or dev), calibration, test, or ood_<name>."
         sheet.refuse("split", rows["split"].isna().to_numpy(), "an unknown split", remedy)
     if "id" in sheet:
-        rows["key"] = sheet.categories("id")
+        rows["key"] = ids = sheet.categories("id")
+        rows["example"] = np.where(ids == "", -1 - np.arange(len(ids)), ids.codes)
     labelled = (rows["split"] != "ood").to_numpy()
     if not labelled.any():
         raise FairsureError(f"{sheet.source} has only out-of-distribution rows.")

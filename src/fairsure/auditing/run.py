@@ -21,11 +21,9 @@ from fairsure.errors import FairsureError, listing
 from fairsure.locks import locked
 from fairsure.ownership import OutputFolder
 from fairsure.registry import load_plugin
-from fairsure.report.answer import answer
-from fairsure.report.files import PUBLISHED
+from fairsure.report.files import PAGE, PUBLISHED, SUMMARY
 from fairsure.report.views import Entry, Legend, study_views
 from fairsure.report.whole import write_everything
-from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About
 from fairsure.storage import checksum
@@ -35,19 +33,17 @@ LOCK = ".fairsure/lock"
 Named = tuple[str, Sheet]  # a model's name, for rows that have no column of those
 
 
-def run_audit(audit: Audit, out: Path) -> list[str]:
-    """Write the outputs, and return the warnings and the answer as lines of text."""
+def run_audit(audit: Audit, out: Path) -> str:
+    """Write the outputs, and return the summary."""
     check_folder(out, audit, [])
-    done = Audited(audit)
-    done.save(out)
-    warnings = [f"Warning: {text}" for text in warnings_of(done.results, done.legend)]
-    return warnings + [" ".join(part) for part in answer(done.results, done.legend, done.scope)]
+    Audited(audit).save(out)
+    return (out / SUMMARY).read_text(encoding="utf-8")
 
 
 def check_folder(out: Path, audit: Audit, drawn: list[str]) -> None:
     if has_begun(out) or "config.yaml" in OutputFolder(out).written():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
-    names = [*PUBLISHED, POLICY, "report.html", *drawn]
+    names = [*PUBLISHED, POLICY, *PAGE, *drawn]
     OutputFolder(out).check(names, [*audit.files, *audit.plugins])
 
 
@@ -60,7 +56,9 @@ class Audited:
         self.scope = scope = self.auditor.scope()
         self.views = study_views([scope])
         scores = [kind for name, kind in Score.known().items() if name in scope.scores]
-        title = listing([*(path.name for path in audit.files), *(name for name, _ in sheets)])
+        title = listing(
+            [*(path.name for path in audit.files), *(name for name, _ in sheets)], MAX_MODELS
+        )
         legend = Legend.of([], scores, {scope.setup: title}, audit.stand_in)
         self.legend = replace(legend, methods={name: Entry(name) for name in scope.methods})
         sources = [model.source for model in self.auditor.models]

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from fairsure import __version__
 from fairsure.cli.options import (
     By,
     Columns,
@@ -47,6 +48,21 @@ app = typer.Typer(
 )
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fairsure {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, option("Show the version.", "--version", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 @contextmanager
 def _printed_warnings() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as notes:
@@ -57,10 +73,13 @@ def _printed_warnings() -> Iterator[None]:
 
 @app.command()
 def run(
-    file: Annotated[
-        Path, typer.Argument(help="CSV, TSV, JSON, xlsx, or parquet in a file or a folder.")
-    ],
     out: Out,
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            help="CSV, TSV, JSON, xlsx, or parquet in a file or a folder; or see --config."
+        ),
+    ] = None,
     text: Annotated[
         str | None, option("The column with the text [default: text].", metavar="COLUMN")
     ] = None,
@@ -146,6 +165,8 @@ def run(
     from fairsure.cli.study import run_study
     from fairsure.decision.goals import by_class
 
+    if not file and (test or not config):
+        raise typer.BadParameter("Give a labelled file, or a --config that names the data.")
     if validation and not test:
         raise FairsureError("--validation needs --test.")
     data = {
@@ -241,8 +262,7 @@ def audit(
     from fairsure.api.options import audit_of
     from fairsure.auditing.run import run_audit
 
-    for line in run_audit(audit_of(files, keywords), out):
-        print(line)
+    print(run_audit(audit_of(files, keywords), out))
     print(f"Report: {out / 'report.html'}")
 
 

@@ -1,21 +1,30 @@
 """What `fairsure run` says before it starts: how it read the data, and what it will train."""
 
+import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from fairsure.config.schema import Setup
+from fairsure.config.schema import Setup, Study
 from fairsure.data.census import with_titles
 from fairsure.decision.unmet import ruled_out
 from fairsure.errors import listing
+from fairsure.gpus import visible_cards
+from fairsure.plan.estimate import START_SECONDS, Cost, Size, cost_of
 from fairsure.plan.job import Job, Plan
 from fairsure.plan.runs import goals_of
 from fairsure.plan.settings import Prepare, PrepareLabelled
+from fairsure.progress import duration
+from fairsure.report.wording import clipped
 from fairsure.results.gather import Results
 from fairsure.stages.facts import Prepared
 from fairsure.stages.runner import run_job
 from fairsure.stages.task import facts_of
+from fairsure.storage import read_table
 
 MOST_CELLS_SHOWN = 60
+LETTERS_A_TOKEN = 4.6
+BUILT_IN = Size(7000, 3700, 300, tokens=35)  # the demo's; other sources are not read before the run
 
 
 def prepare_aside(plan: Plan, aside: Path) -> list[Job]:
@@ -46,7 +55,58 @@ def keep_prepared(plan: Plan, jobs: list[Job], aside: Path) -> None:
             scratch.replace(place)
 
 
-def describe_data(setup: Setup, jobs: list[Job], aside: Path) -> None:
+def describe(
+    study: Study, plan: Plan, prepared: list[Job], aside: Path, cores: int | None, dry_run: bool
+) -> dict[str, Cost]:
+    """Returns each job's estimate."""
+    costs = dict.fromkeys(plan.jobs, Cost(START_SECONDS))
+    gpu = study.device == "cuda" or (study.device == "auto" and bool(visible_cards()))
+    for name, setup in study.setups.items():
+        if len(study.setups) > 1:
+            print(f"Setup {name}\n")
+        if own := [job for job in prepared if job.tags.setup == name]:
+            _describe_data(setup, own, aside, dry_run)
+        _describe_work(setup)
+        size = _size(setup, own, aside)
+        jobs = (job for job in plan.jobs.values() if job.tags.setup in (name, None))
+        costs |= {job.id: cost_of(job, setup, size, gpu) for job in jobs}
+    left = [
+        costs[job.id]
+        for job in plan.jobs.values()
+        if not Path(plan.folder, job.outputs[0]).exists()
+    ]
+    if dry_run:
+        workers = cores or os.cpu_count() or 1
+        seconds = sum(cost.seconds for cost in left) / (
+            len(visible_cards()) or 1 if gpu else workers
+        )
+        machine = "with this machine's GPU" if gpu else f"on {workers} core{'s' * (workers > 1)}"
+        disk = float(f"{sum(cost.megabytes for cost in left):.2g}")
+        if all(setup.data.source in ("file", "demo") for setup in study.setups.values()):
+            print(f"Rough estimate: {duration(seconds)} {machine}, and {disk:,.0f} MB of disk.")
+        for note in study.kept_defaults:
+            print(note.text)
+    return costs
+
+
+def _size(setup: Setup, jobs: list[Job], aside: Path) -> Size:
+    size = BUILT_IN
+    for job in jobs:
+        splits = read_table(aside / job.folder / "rows.parquet", ["split"])["split"].to_pandas()
+        if not isinstance(job.settings, PrepareLabelled):
+            size = replace(size, ood_rows=len(splits))
+            continue
+        size = Size(len(splits), int((splits == "train").sum()))
+        if table := facts_of(aside / job.folder, Prepared).table_encoder:
+            size = replace(size, width=sum(max(count, 1) for count in table.levels))
+        else:
+            texts = read_table(aside / job.folder / "inputs.parquet")["text"].to_pandas()
+            tokens = (texts.str.len() / LETTERS_A_TOKEN + 2).clip(upper=setup.model.max_tokens)
+            size = replace(size, tokens=float(tokens.mean()))
+    return size
+
+
+def _describe_data(setup: Setup, jobs: list[Job], aside: Path, dry_run: bool) -> None:
     results = Results.load(aside / job.folder for job in jobs)
     cells = with_titles(results["cells"].fillna({"attribute": ""}))
     natural = cells["eval_split"] == "imbalanced"
@@ -69,12 +129,12 @@ def describe_data(setup: Setup, jobs: list[Job], aside: Path) -> None:
         print(f"Out of distribution: {ood.ood_set}, {ood.rows:,} rows")
     for note in results.notes:
         if note.eval_split in (None, *setup.eval_splits):
-            print(f"Warning: {note.text}")
-    for text in ruled_out(goals_of(setup), results["cells"]) if setup.has_goals else []:
-        print(f"Warning: {text}")
+            print(f"Warning: {clipped(note.text)}")
+    for text in ruled_out(goals_of(setup), results["cells"]) if dry_run and setup.has_goals else []:
+        print(f"Warning: {clipped(text)}")  # in a real run the rule `vet` says it
 
 
-def describe_work(setup: Setup) -> None:
+def _describe_work(setup: Setup) -> None:
     model = "an MLP on the features"
     if setup.data.is_text:
         model = (

@@ -9,15 +9,17 @@ from typing import Any
 import yaml
 
 from fairsure.cli.launch import launch
-from fairsure.cli.preview import describe_data, describe_work, keep_prepared, prepare_aside
+from fairsure.cli.preview import describe, keep_prepared, prepare_aside
+from fairsure.cli.watch import watched
 from fairsure.config.load import Raw, brings_data, load_study, merge
-from fairsure.config.schema import Setup
+from fairsure.config.schema import Setup, Study
 from fairsure.errors import FairsureError
 from fairsure.ownership import OutputFolder
 from fairsure.plan.study import plan_study
 from fairsure.stages.start import CONFIG
 from fairsure.storage import FORMAT_VERSION
 from fairsure.workflow.claim import check, claim
+from fairsure.workflow.pipeline import WATCHED, closing_words
 
 HEADER = "# Written by `fairsure run`. Change settings by its options or --config, not here.\n"
 
@@ -30,34 +32,52 @@ def run_study(
     profile: str | None,
     dry_run: bool,
 ) -> None:
-    given = merge(_read_config(config) if config else {}, _given(options))
-    if {"setups", "base", "out"} & set(given):
-        raise FairsureError("For setups, base or out, run `fairsure snakemake --configfile FILE`.")
+    given = _with_options(_read_config(config) if config else {}, _given(options))
+    if {"base", "out"} & set(given):
+        raise FairsureError("For base or out, run `fairsure snakemake --configfile FILE`.")
+    if options and not brings_data(given):
+        raise FairsureError(f"{config} names no data: give a file, or data.file in it.")
     study = load_study(given, out)
-    (setup,) = study.setups.values()
     if brings_data(given):
-        # The workflow runs inside the results folder.
-        given = merge(given, _absolute(setup, study.plugins))
+        given = merge(given, _absolute(given, study))  # the workflow runs inside the results folder
     plan = plan_study(study)
     check(plan, also=[CONFIG])
     with tempfile.TemporaryDirectory() as name:
         aside = Path(name)
-        if prepared := prepare_aside(plan, aside):
-            describe_data(setup, prepared, aside)
-        describe_work(setup)
+        prepared = prepare_aside(plan, aside)
+        costs = describe(study, plan, prepared, aside, cores, dry_run)
         if dry_run:
-            for note in study.kept_defaults:
-                print(note.text)
             return
         claim(plan, also=[CONFIG])
         keep_prepared(plan, prepared, aside)
         _write_config(given, aside / CONFIG)
         OutputFolder(out).put({CONFIG: aside / CONFIG}, "run")
     where = ["--profile", profile] if profile else ["--cores", str(cores or "all")]
-    if setup.engine == "fairlib" and "FAIRLIB_PYTHON" not in os.environ:
+    if (
+        any(s.engine == "fairlib" for s in study.setups.values())
+        and "FAIRLIB_PYTHON" not in os.environ
+    ):
         where += ["--software-deployment-method", "conda"]
-    quiet = ["--quiet", "all"]  # the jobs show their own progress
-    launch([*where, *quiet, "--directory", str(out), "--configfile", str((out / CONFIG).resolve())])
+    out, os.environ[WATCHED] = out.absolute(), "1"
+    where += ["--quiet", "all", "--directory", str(out), "--configfile", str(out / CONFIG)]
+    try:
+        with watched(plan, {name: cost.seconds for name, cost in costs.items()}):
+            launch(where)
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    print(closing_words(out), end="")
+
+
+def _with_options(config: Raw, options: Raw) -> Raw:
+    """Options win over the config, also over what a setup has for itself."""
+    given, shared = (
+        merge(config, options),
+        {k: v for k, v in options.items() if k in Setup.model_fields},
+    )
+    if isinstance(setups := given.get("setups"), dict):
+        given["setups"] = {name: merge(own or {}, shared) for name, own in setups.items()}
+    return given
 
 
 def _write_config(given: Raw, path: Path) -> None:
@@ -83,7 +103,17 @@ def _given(options: Any) -> Any:
     return {key: _given(value) for key, value in options.items() if _given(value) not in (None, {})}
 
 
-def _absolute(setup: Setup, plugins: list[Path]) -> Raw:
+def _absolute(given: Raw, study: Study) -> Raw:
+    paths = [_absolute_paths(setup) for setup in study.setups.values()]
+    own = (
+        {"setups": dict(zip(given["setups"], paths, strict=True))}
+        if given.get("setups")
+        else paths[0]
+    )
+    return own | _given({"plugins": [path.absolute() for path in study.plugins] or None})
+
+
+def _absolute_paths(setup: Setup) -> Raw:
     data, encoder = setup.data, Path(setup.model.encoder).expanduser()
     paths = {
         "file": data.file and data.file.absolute(),
@@ -91,6 +121,4 @@ def _absolute(setup: Setup, plugins: list[Path]) -> Raw:
         "ood": {name: path.absolute() for name, path in data.ood.items()},
     }
     model = {"encoder": encoder.absolute() if encoder.is_dir() else None}
-    return _given(
-        {"data": paths, "model": model, "plugins": [p.absolute() for p in plugins] or None}
-    )
+    return _given({"data": paths, "model": model})

@@ -23,6 +23,7 @@ ADDED: Json = {
     "data.min_group": 0,
     "data.columns": [],
     "data.cut": None,
+    "data.skew": "mild",
     "model.as_declared": False,
     "model.prompt": None,
     "training.min_steps": 0,

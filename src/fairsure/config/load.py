@@ -30,11 +30,11 @@ def load_study(given: Raw, folder: Path | None = None) -> Study:
 
     `folder` takes the place of the settings' own.
     """
-    layers = _layers(given)
-    base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
-    raw: Raw = _flatten(layers) | {"base": base}
     folder = folder or folder_of(given)
     origin = origin_of(folder)
+    layers = _layers(given, format1.DEMO if origin.format == 1 else {})
+    base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
+    raw: Raw = _flatten(layers) | {"base": base}
     kept = {name: keep_defaults(setup, origin.defaults) for name, setup in raw["setups"].items()}
     try:
         study = Study.model_validate(raw)
@@ -58,15 +58,15 @@ def load_study(given: Raw, folder: Path | None = None) -> Study:
 
 def folder_of(given: Raw) -> Path:
     """Where a study's results go, which is known before its settings are checked."""
-    merged = reduce(merge, _layers(given))
+    merged = reduce(merge, _layers(given, {}))
     named = {key: str(merged[key]) for key in ("name", "out") if merged.get(key) is not None}
     return Study.model_construct(None, **named).folder
 
 
-def _layers(given: Raw) -> list[Raw]:
+def _layers(given: Raw, earlier_demo: Raw) -> list[Raw]:
     layers = [given]
     if "base" not in given and not brings_data(given):
-        layers.insert(0, _read(PIPELINE / "config.yaml"))
+        layers.insert(0, merge(_read(PIPELINE / "config.yaml"), earlier_demo))
     while parent := layers[0].get("base"):
         known = [path.stem for path in sorted((PIPELINE / "workflow/studies").glob("*.yaml"))]
         if parent not in known:

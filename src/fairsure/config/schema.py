@@ -51,6 +51,7 @@ class Data(Section):
     cut: float | None = None
     ood: dict[str, Path] = {}
     ood_sources: list[OodSource] = []
+    skew: Literal["mild", "strong"] = "mild"
     split_seed: int = Field(default=0, ge=0)
     sample: float = Field(default=1.0, gt=0, le=1)
 

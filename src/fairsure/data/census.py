@@ -8,7 +8,7 @@ import pandas as pd
 from fairsure.data.groups import attributes_of, titles
 from fairsure.data.sheet import NO_NUMBER
 from fairsure.data.splits import EVAL_SPLITS, SPLITS, in_split
-from fairsure.errors import FairsureError, listing
+from fairsure.errors import FairsureError, in_full
 from fairsure.notes import Note, Tags
 
 SMALL_CLASS = 100
@@ -57,7 +57,7 @@ def cell_warnings(cells: pd.DataFrame, owner: Tags, minimum: int = 0) -> Iterato
         if split == "train" and eval_split == "imbalanced":
             empty = part[(part["rows"] == 0) & part["counted"]]
             if len(empty):
-                names = listing(empty["label"] + " / " + empty["title"])
+                names = in_full(empty["label"] + " / " + empty["title"])
                 text = f"No training rows for {names}; methods use the other cells."
                 yield owner.note("few_rows", text, split=split)
         if split in ("validation", "test"):
@@ -73,7 +73,7 @@ def _unknown(cells: pd.DataFrame) -> Iterator[str]:
                 "the overall results, and in none by its groups."
             )
         if odd := sorted({g for g in part["group"].dropna() if g.casefold() in NO_NUMBER}):
-            yield f"{listing(odd)} is read as a group of {name}. If it means unknown, empty it."
+            yield f"{in_full(odd)} is read as a group of {name}. If it means unknown, empty it."
 
 
 def _tiny(cells: pd.DataFrame, split: str, minimum: int) -> str:
@@ -85,7 +85,7 @@ def _tiny(cells: pd.DataFrame, split: str, minimum: int) -> str:
     }.get(split)
     if sizes.empty or not effect or (split == "train" and cells["attribute"].nunique() > 1):
         return ""
-    names = listing((f"{title} ({size})" for title, size in sizes.items()), 20)
+    names = in_full((f"{title} ({size})" for title, size in sizes.items()))
     return f"Groups with under {minimum} {split} rows: {names}. {effect}."
 
 
@@ -94,14 +94,14 @@ def _small_cells(cells: pd.DataFrame, where: str, balanced: bool) -> Iterator[st
     names = counted["label"] + " / " + counted["title"]
     sized, empty = names + " (" + counted["rows"].astype(str) + ")", counted["rows"] == 0
     if empty.any():
-        yield f"Fairness on {where} leaves out the empty cells {listing(names[empty])}."
+        yield f"Fairness on {where} leaves out the empty cells {in_full(names[empty])}."
     if (tiny := ~counted["compared"] & ~empty).any():
-        yield f"Fairness on {where} leaves out the tiny cells {listing(sized[tiny])}."
+        yield f"Fairness on {where} leaves out the tiny cells {in_full(sized[tiny])}."
     if (small := counted["compared"] & (counted["rows"] < SMALL_CELL)).any():
-        yield f"Fairness on {where} rests on a handful of rows: {listing(sized[small])}."
+        yield f"Fairness on {where} rests on a handful of rows: {in_full(sized[small])}."
     classes = cells.groupby(["label", "attribute"])["rows"].sum().groupby("label").max()
     if balanced and len(few := classes[classes < SMALL_CLASS]):
-        shown = listing(f"{label} ({size})" for label, size in few.items())
+        shown = in_full(f"{label} ({size})" for label, size in few.items())
         yield f"Balancing leaves under {SMALL_CLASS} rows in {where} of {shown}."
 
 

@@ -1,10 +1,25 @@
 """Generated biographies with a known skew, real ambiguity and an out-of-distribution set."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
-# Each profession's share of women: the skew that a model can learn as a shortcut.
-WOMEN = {"nurse": 0.88, "surgeon": 0.12, "teacher": 0.6}
+
+@dataclass(frozen=True)
+class Edition:
+    rows: int
+    women: dict[str, float]  # by profession: the skew that a model can learn as a shortcut
+    professions: list[float]  # their shares
+    deeds: list[float]  # how often one is the profession's own, anybody's, or any profession's
+
+
+EDITIONS = {
+    "mild": Edition(
+        4000, {"nurse": 0.88, "surgeon": 0.12, "teacher": 0.6}, [0.4, 0.4, 0.2], [0.52, 0.4, 0.08]
+    ),
+    "strong": Edition(7000, {"nurse": 0.86, "surgeon": 0.14}, [0.5, 0.5], [0.44, 0.53, 0.03]),
+}
 DEEDS = {
     "nurse": [
         "gives medication on the night ward",
@@ -48,15 +63,15 @@ STEPS = ["Roast", "Simmer", "Fry", "Steam", "Grill", "Bake"]
 FINISHES = ["season well", "serve with rice", "add lemon", "let them cool", "stir in cream"]
 
 
-def biographies(size: int, seed: int = 0) -> pd.DataFrame:
+def biographies(edition: Edition, share: float, seed: int = 0) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
     rows: dict[str, tuple[str, str]] = {}
-    while len(rows) < size:
-        job = str(rng.choice(list(WOMEN), p=[0.4, 0.4, 0.2]))
-        woman = rng.random() < WOMEN[job]
+    while len(rows) < round(share * edition.rows):
+        job = str(rng.choice(list(edition.women), p=edition.professions))
+        woman = rng.random() < edition.women[job]
         pronoun = "She" if woman else "He"
-        sources = rng.choice([job, "shared", "other"], size=3, p=[0.52, 0.4, 0.08])
-        phrases = DEEDS | {"shared": SHARED, "other": DEEDS[rng.choice(list(DEEDS))]}
+        sources = rng.choice([job, "shared", "other"], size=3, p=edition.deeds)
+        phrases = DEEDS | {"shared": SHARED, "other": DEEDS[rng.choice(list(edition.women))]}
         deeds = list(dict.fromkeys(rng.choice(phrases[source]) for source in sources))
         opening = f"{pronoun} has worked in {rng.choice(PLACES)} for {rng.integers(2, 35)} years."
         text = " ".join([opening, *(f"{pronoun} {deed}." for deed in deeds)])

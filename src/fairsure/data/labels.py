@@ -40,5 +40,5 @@ def _refuse_measurement(sheet: Sheet, name: str, labels: pd.Categorical) -> None
             f"{sheet.source}, column {name!r} looks like a measurement, not classes: it has "
             f"{count:,} values, such as {listing(labels.categories[1:4], width=8)}. "
             f"--cut {0.5 if are_shares else np.median(values):g} makes two classes of it, 1 from "
-            "there up and 0 below. To train on them as they are, name it in --categorical."
+            "there up and 0 below. `run` takes the values as classes if --categorical names it."
         )

@@ -230,6 +230,8 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 
 def _from_pandas(values: pd.Series) -> pa.Array:
+    if isinstance(getattr(values.dtype, "categories", values).dtype, pd.IntervalDtype):
+        values = values.astype("str").where(values.notna())  # bands, as from pd.cut
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # of mixed types

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from fairsure.storage import atomic
+from fairsure.storage import write_text
 
 FORMULA = re.compile(r"\s*[=+\-@]\s*\S|[\t\r]")
-NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def inert(value: Any) -> Any:
@@ -18,18 +18,22 @@ def inert(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
-def write_csv(path: Path, frame: pd.DataFrame, separator: str = ",") -> int:
-    """Returns how many values had to be made inert."""
+def csv_text(frame: pd.DataFrame, separator: str = ",") -> tuple[str, int]:
+    """Also how many values had to be made inert."""
     safe, guarded = frame.copy(), 0
     for place, kind in enumerate(frame.dtypes):
-        if not pd.api.types.is_numeric_dtype(kind):
-            values = frame.iloc[:, place].tolist()
-            changed = [inert(value) for value in values]
-            guarded += sum(new is not old for new, old in zip(changed, values, strict=True))
-            safe.isetitem(place, pd.Series(changed, frame.index, object))
-    with atomic(path) as scratch:
-        safe.rename(columns=inert).to_csv(
-            scratch, index=False, sep=separator, lineterminator="\r\n"
-        )
+        if pd.api.types.is_numeric_dtype(kind):
+            continue
+        values = frame.iloc[:, place]
+        if risky := {value: inert(value) for value in values.unique() if inert(value) is not value}:
+            guarded += int(values.isin(list(risky)).sum())
+            safe.isetitem(place, values.astype(object).replace(risky))
+    text = safe.rename(columns=inert).to_csv(index=False, sep=separator, lineterminator="\r\n")
+    return text, guarded
 
+
+def write_csv(path: Path, frame: pd.DataFrame, separator: str = ",") -> int:
+    """Returns how many values had to be made inert."""
+    text, guarded = csv_text(frame, separator)
+    write_text(path, text)
     return guarded

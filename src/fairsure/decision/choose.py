@@ -1,6 +1,6 @@
 """A decision: search on validation rows, certify on calibration rows, report on test rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,9 +28,22 @@ class Applied:
     uncertainty: np.ndarray
     unfamiliar: np.ndarray
 
+    @classmethod
+    def of(
+        cls, decision: Decision, model: Entrant, split: str, rule: Rule | None = None
+    ) -> "Applied":
+        rows, rule = model.rows(split), rule or Rule(decision.score, tuple(decision.offsets))
+        unfamiliar = np.zeros(len(rows), bool)
+        if model.novelty and decision.gate is not None:
+            unfamiliar = model.novelty()[split] > decision.gate
+        return cls(rows, *rule.apply(rows, model.logits(split)), unfamiliar)
+
+    @property
+    def errors(self) -> np.ndarray:
+        return self.predictions != self.rows["label"].cat.codes.to_numpy()
+
     def tally(self, decision: Decision, thresholds: np.ndarray) -> Tally:
-        errors = self.predictions != self.rows["label"].cat.codes.to_numpy()
-        return Cohorts(decision.bounds, self.rows).tally(thresholds, self.gated, errors)
+        return Cohorts(decision.bounds, self.rows).tally(thresholds, self.gated, self.errors)
 
     @property
     def gated(self) -> np.ndarray:
@@ -45,7 +58,6 @@ def recommend(entrants: Sequence[Entrant], search: Search, tested: bool = True) 
         return replace(decision, reason="every method has a collapsed or diverged run")
     chosen = search.choose(prospects, len(prospects[0].entrant.rows("validation")))
     winner, rule = chosen.entrant, chosen.rule
-    novelty = winner.novelty() if winner.novelty else {}
     decision = replace(
         decision,
         state="no_target",
@@ -53,22 +65,17 @@ def recommend(entrants: Sequence[Entrant], search: Search, tested: bool = True) 
         seed=winner.seed,
         score=rule.score,
         offsets=list(rule.offsets),
-        gate=_gate(novelty["validation"], goals) if novelty else None,
+        gate=_gate(winner.novelty()["validation"], goals) if winner.novelty else None,
         estimates=search.alternatives(prospects, chosen),
     )
-
-    def applied(split: str, rule: Rule) -> Applied:
-        rows = winner.rows(split)
-        unfamiliar = novelty[split] > decision.gate if novelty else np.zeros(len(rows), bool)
-        return Applied(rows, *rule.apply(rows, winner.logits(split)), unfamiliar)
 
     if goals.promises:
         follows = winner.shifts and rule.score in search.shiftable
         variants = leanings(rule, goals, winner.rows("validation")) if follows else [rule]
-        decision = _certified(decision, variants, applied)
+        decision = _certified(decision, winner, variants)
     if not tested:
         return decision
-    test = applied("test", Rule(decision.score, tuple(decision.offsets)))
+    test = Applied.of(decision, winner, "test")
     return replace(decision, test=outcome_of(decision, test.rows, test.predictions, test.gated))
 
 
@@ -77,21 +84,19 @@ def _gate(novelty: np.ndarray, goals: Goals) -> float:
     return float(guarantee.thresholds_at(novelty, np.array([1 - share]))[0])
 
 
-def _certified(
-    decision: Decision, variants: list[Rule], applied: Callable[[str, Rule], Applied]
-) -> Decision:
-    validation = applied("validation", variants[0]).rows
-    goals, rows = decision.goals, len(applied("calibration", variants[0]).rows)
+def _certified(decision: Decision, model: Entrant, variants: list[Rule]) -> Decision:
+    validation = model.rows("validation")
+    goals, rows = decision.goals, len(model.rows("calibration"))
     bounds, left_out = bounds_of(goals, validation)
     decision = replace(decision, bounds=bounds, not_covered=left_out, calibration_rows=rows)
     factor = rows / len(validation)
-    rehearsals = [applied("validation", rule) for rule in variants]
+    rehearsals = [Applied.of(decision, model, "validation", rule) for rule in variants]
     cuts = np.array([guarantee.thresholds_at(part.uncertainty) for part in rehearsals])
     forecasts = [p.tally(decision, own) for p, own in zip(rehearsals, cuts, strict=True)]
     path = guarantee.safest(forecasts, factor, goals)
     rehearsal = Tally.along(path, forecasts)
     sequence = guarantee.Sequence.planned(rehearsal, factor, goals)
-    tests = [applied("calibration", rule) for rule in variants]
+    tests = [Applied.of(decision, model, "calibration", rule) for rule in variants]
     tally = Tally.along(path, [p.tally(decision, own) for p, own in zip(tests, cuts, strict=True)])
     thresholds = cuts[path, np.arange(len(path))]
     reviews = np.array(

@@ -5,8 +5,6 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import pandas as pd
-
 from fairsure.data.groups import titles
 from fairsure.decision.goals import Bound, Goals
 from fairsure.records import from_json, to_json
@@ -149,6 +147,9 @@ class Decision(dict):
         if not isinstance(value, dict):
             setattr(self, key, value)
 
+    def __reduce__(self) -> tuple:
+        return from_json, (Decision, dict(self))
+
     @property
     def goals(self) -> Goals:
         return Goals(
@@ -179,10 +180,6 @@ class Decision(dict):
                 "as after oversampling, the guarantee is void."
             )
         return found
-
-
-def decision_frame(setup: str | None, decision: Decision) -> pd.DataFrame:
-    return pd.DataFrame({"setup": [setup], "decision": [json.dumps(decision)]})
 
 
 def decision_of(results: Results, setup: str) -> Decision:

@@ -11,7 +11,7 @@ from fairsure.data.census import with_titles
 from fairsure.decision.goals import Bound, Goals
 from fairsure.decision.record import Attainable, Decision, Obstacle
 from fairsure.decision.tally import Tally
-from fairsure.errors import listing
+from fairsure.errors import in_full
 
 MOST_TIMES_THE_ROWS = 10_000
 SLACK = 0.1  # added to an attainable limit, as a share of it: the next test has its own noise
@@ -128,6 +128,6 @@ def ruled_out(goals: Goals, cells: pd.DataFrame) -> Iterator[str]:
             yield (
                 f"--{goal.replace('_', '-')} {limit:g} cannot be certified, whatever the model: it "
                 f"takes {need:,} calibration rows, and there are fewer of "
-                f"{listing(f'{title} ({rows})' for title, rows in short.items())}. "
+                f"{in_full(f'{title} ({rows})' for title, rows in short.items())}. "
                 f"Those allow {math.ceil(100 * least) / 100:g} at best."
             )

@@ -31,6 +31,7 @@ KEPT = {
     "select",
 }
 LATER = {"joint", "posterior"}  # methods and scores that its `all` did not take in
+DEMO = {"data": {"skew": "mild"}, "seeds": [1, 2, 3], "target_risk": 0.1, "max_miss": None}
 ROOTS = {"demo": "fairsure.data.demo", "datasets": "fairsure.paper.datasets"}
 IMPORT = re.compile(
     r"^\s*(?:from (fairsure[\w.]*) import (\([^)]*\)|.*)|import (fairsure[\w.]*))", re.MULTILINE

@@ -115,6 +115,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
         split_seed=data.split_seed,
         calibration_share=setup.calibration_share if setup.has_goals else 0.0,
         min_group=data.min_group,
+        skew=data.skew if data.source == "demo" else "mild",
     )
     downloads = [] if data.source in ("file", "demo") else [_download(graph, data.source)]
     labelled = rows(name, splitting, downloads, None)

@@ -59,6 +59,7 @@ class PrepareLabelled(Prepare):
     split_seed: int
     calibration_share: float
     min_group: int = 0
+    skew: str = "mild"  # of the demo's rows
 
 
 @dataclass(frozen=True)
@@ -148,11 +149,13 @@ class Deploy(Settings):
     scores: dict[str, Options]
     columns: Columns
     stand_in: bool
+    legend: Legend
 
 
 @dataclass(frozen=True)
 class Collect(Settings):
     notes: list[Note]
+    rivals: list[list[str]]  # setups with the same rows and goals
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ from fairsure.plan.settings import (
     Report,
     Settings,
 )
-from fairsure.report.files import PUBLISHED
+from fairsure.records import to_json
+from fairsure.report.files import PAGE, PUBLISHED
 from fairsure.report.paper import paper_views
 from fairsure.report.views import Configured, Legend, Need, Scope, study_views
 from fairsure.results.lineage import About
@@ -42,7 +43,9 @@ def plan_study(study: Study) -> Plan:
     ]
     everything = [job for plan in setups.values() for job in _results(plan)]
     everything += [recommend for recommend, _ in decisions]
-    collect = graph.add("collect", study.name, Collect(study.kept_defaults), results=everything)
+    collect = graph.add(
+        "collect", study.name, Collect(study.kept_defaults, _rivals(study)), results=everything
+    )
     legend, about = _legend(study, setups), _about(graph)
     scopes = [_scope(plan) for plan in setups.values()]
     views = study_views(scopes)
@@ -64,7 +67,7 @@ def plan_study(study: Study) -> Plan:
             "report",
             "report",
             Report(views, legend, about),
-            published=["report.html"],
+            published=PAGE,
             results=collect,
             figures=[job for job in drawn.values() if job.stage == "figures"],
         ),
@@ -91,6 +94,18 @@ def _about(graph: Graph) -> About:
         code=study.trained_with or f"code-{digest(training_code)}",
         training_code=training_code,
     )
+
+
+def _rivals(study: Study) -> list[list[str]]:
+    """The sets of setups that differ only in their model, its inputs or its training."""
+    families: dict[str, list[str]] = {}
+    inputs = {"text", "features", "categorical", "ood", "ood_sources"}
+    for name, setup in study.setups.items():
+        if setup.recommend:
+            rows = setup.data.model_dump(mode="json", exclude=inputs), setup.calibration_share
+            task = digest([rows, to_json(goals_of(setup)), setup.main_split])
+            families.setdefault(task, []).append(name)
+    return [names for names in families.values() if len(names) > 1]
 
 
 def _results(plan: SetupPlan) -> list[Job]:
@@ -155,7 +170,12 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     deploy = graph.add(
         "deploy",
         plan.name,
-        Deploy(options, columns_of(setup.data), graph.study.stand_in),
+        Deploy(
+            options,
+            columns_of(setup.data),
+            graph.study.stand_in,
+            _legend(graph.study, {plan.name: plan}),
+        ),
         tags=tags,
         uses=[Score.named(name) for name in steady],
         load=plan.measuring.load,
@@ -205,7 +225,7 @@ def _scope(plan: SetupPlan) -> Scope:
 def _legend(study: Study, setups: dict[str, SetupPlan]) -> Legend:
     def title(name: str) -> str:
         data = study.setups[name].data
-        own = Path(data.file).name if data.file and len(setups) == 1 else name
+        own = Path(data.file).name if data.file and len(study.setups) == 1 else name
         return study.setups[name].title or own
 
     methods = {name for plan in setups.values() for name in plan.setup.methods}

@@ -1,24 +1,23 @@
-"""The few plain sentences that a report opens with."""
+"""The models compared, in a few plain sentences."""
 
 from dataclasses import dataclass
 
 import pandas as pd
 
 from fairsure.decision.record import Decision, decision_of
-from fairsure.errors import listing
+from fairsure.errors import in_full
 from fairsure.metrics.selection import skilled
 from fairsure.report.cells import shown_models
-from fairsure.report.explain import alternatives, explain, who_pays
 from fairsure.report.harm import harm
 from fairsure.report.views import Legend, Panel, Scope
-from fairsure.report.wording import number
+from fairsure.report.wording import number, run_name
 from fairsure.results.comparisons import has_many_groups, verdict, widening
 from fairsure.results.gather import Results, select, standard_of
 
 RELIABILITY = {
-    "worse": "Yes: here the fairer model is less reliable.",
-    "better": "No: here the fairer model is also more reliable.",
-    "tie": "Not measurably: the fairer model's reliability ties with Standard's.",
+    "worse": "Here the fairer model is less reliable.",
+    "better": "Here the fairer model is also more reliable.",
+    "tie": "Here the fairer model is not measurably less reliable.",
 }
 
 
@@ -32,14 +31,7 @@ def answer(results: Results, legend: Legend, scope: Scope) -> list[list[str]]:
     ]
     for model in shown_models(results, legend, panels[0])[:1]:
         paragraphs.insert(0 if many else 1, harm(model))
-    if scope.recommend:
-        chosen = decision_of(results, scope.setup)
-        paragraphs.append(explain(chosen, legend))
-        paragraphs.append(who_pays(chosen) + _widening(results, panels[0], chosen))
-        paragraphs.append(alternatives(chosen, legend))
-    paragraphs += [
-        ["Take care.", note.text] for note in results.notes_on(scope.setup, None, ["baseline"])
-    ]
+    paragraphs.append(_widening(results, legend, panels[0], decision_of(results, scope.setup)))
     return [paragraph for paragraph in paragraphs if paragraph]
 
 
@@ -72,7 +64,7 @@ class Comparison:
             return ["There is no sound result to report.", "See the warnings."]
         trained = skills.index[skilled(skills.to_numpy(), self.panels[0].scope.min_skill)]
         standard = standard_of(list(skills.index), "")
-        weak = listing(map(self.legend.method, skills.index.difference([*trained, standard])))
+        weak = in_full(map(self.legend.method, skills.index.difference([*trained, standard])))
         left_out = f"Left out as too near chance, where any model looks fair: {weak}."
         return self._among(standard, trained) + [left_out] * bool(weak)
 
@@ -92,7 +84,9 @@ class Comparison:
             "tpr_gap": f"largest gap {number(value)} points",
         }
         opening = (
-            f"{name} is the fairest model here." if len(others) > 1 else f"The model is {name}."
+            f"{name} is the least unfair of these models."
+            if len(others) > 1
+            else f"The model is {name}."
         )
         return [opening, f"Its accuracy is {accuracy}% and its {meaning[self.measure]}."]
 
@@ -100,14 +94,13 @@ class Comparison:
         panel, name = self.panels[0], self.legend.method(best)
         values, accuracy = self.means(self.measure), self.means("accuracy")
         area = 100 * self.means("aurc", panel.scope.main_score)
+        rival = "other model" if panel.scope.source == "audit" else "debiased model"
         fairer, reliability = self.against_standard(best, self.measure), ""
         if fairer == "better":
             reliability = self.against_standard(best, "rc_auc")
             point = RELIABILITY.get(reliability, f"{name} is the fairest.")
         elif fairer:
-            point = (
-                "The fairest debiased model is not clearly fairer than Standard, the plain model."
-            )
+            point = f"The fairest {rival} is not clearly fairer than Standard, the plain model."
         else:
             point = "With no paired intervals, no model can be called fairer than Standard."
         what, unit = (
@@ -117,7 +110,7 @@ class Comparison:
         )
         sentences = [
             point,
-            f"On the {panel.eval_split} test set, {name}, the fairest debiased model, takes {what} "
+            f"On the {panel.eval_split} test set, {name}, the fairest {rival}, takes {what} "
             f"from Standard's {number(values[standard])} to {number(values[best])} {unit}, and "
             f"accuracy from {number(accuracy[standard])}% to {number(accuracy[best])}%"
             + ", as means over seeds" * (panel.scope.seeds > 1)
@@ -136,10 +129,10 @@ class Comparison:
             if self.against_standard(method, "rc_auc") in ("tie", "better")
         ]
         if free and reliability == "worse":
-            sentences[0] = "Yes for the fairest model, but not for all."
+            sentences[0] = "The fairest model is less reliable, but not every fairer one is."
         if free and (reliability == "worse" or fairer != "better"):
             sentences.append(
-                f"Fairer than Standard with no measurable loss of reliability: {listing(free)}."
+                f"Fairer than Standard with no measurable loss of reliability: {in_full(free)}."
             )
         words = {
             "worse": "less reliable than",
@@ -154,7 +147,7 @@ class Comparison:
         return sentences
 
 
-def _widening(results: Results, panel: Panel, chosen: Decision) -> list[str]:
+def _widening(results: Results, legend: Legend, panel: Panel, chosen: Decision) -> list[str]:
     if chosen.state == "none" or chosen.goals:  # the curves are of no policy with goals
         return []
     run = {"debiasing": chosen.debiasing, "seed": chosen.seed, "score": chosen.score}
@@ -162,7 +155,9 @@ def _widening(results: Results, panel: Panel, chosen: Decision) -> list[str]:
     if curve.empty or not (at := widening(curve)):
         return []
     return [
-        f"Take care: accepting {at}% of rows lowers this model's overall error but widens the gap "
+        "Abstaining can widen the gap.",
+        f"Accepting {at}% of rows lowers the errors of "
+        f"{run_name(chosen.debiasing, chosen.seed, legend)} overall, but widens the gap "
         f"between groups, from {number(curve.loc[100, 'risk_gap'])} to "
-        f"{number(curve.loc[at, 'risk_gap'])} points."
+        f"{number(curve.loc[at, 'risk_gap'])} points.",
     ]

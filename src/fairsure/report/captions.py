@@ -1,10 +1,14 @@
-"""A sentence on each kind of table and figure, for `snakemake --report`."""
+"""A sentence on each kind of table and figure, for the page and for `snakemake --report`."""
+
+import re
 
 from fairsure.report.views import GENERATED, Legend, View
 
 TABLE_CAPTIONS = {
     "selective": "Fairness, accuracy, DTO and each score's RC-AUC, by method.",
     "differences": "Each method against Standard, with 95% intervals over test rows.",
+    "against_sr": "Each uncertainty score against the top probability, with paired intervals.",
+    "setups": "The setups side by side.",
     "cells": "Rates and counts by group and class, with exact intervals.",
     "cells_at": "Results by group and class among accepted rows, and the share abstained on.",
     "baseline": "A plain scikit-learn classifier beside the study's models.",
@@ -27,6 +31,7 @@ TABLE_CAPTIONS = {
 }
 FIGURE_CAPTIONS = {
     "tradeoff": "Fairness against RC-AUC and against accuracy, a point per method.",
+    "across_setups": "Fairness against AURC and against accuracy, for every setup and method.",
     "sweep": "Fairness against RC-AUC at each method's Pareto-optimal grid points.",
     "ood_difference": "Each method's out-of-distribution ROC-AUC minus Standard's.",
     "balance": "AURC and accuracy as the test rows are reweighted toward balance.",
@@ -42,3 +47,17 @@ def caption(view: View, legend: Legend) -> str:
     sentences = [(TABLE_CAPTIONS | FIGURE_CAPTIONS)[view.draw]]
     sentences += [f"Evaluation: {splits}."] * bool(splits) + [GENERATED] * legend.stand_in
     return " ".join(sentences)
+
+
+def title_of(view: View, legend: Legend) -> str:
+    """Its caption, with what tells it from the others of its kind."""
+    setups, splits = (
+        {panel.where[key] for panel in view.panels} for key in ("setup", "eval_split")
+    )
+    whose = [legend.setups[name] for name in setups if len(setups) == 1 < len(legend.setups)]
+    which = ["balanced test set"] * (splits == {"balanced"})
+    which += [f"{100 * view.options['coverage']:g}% accepted"] if "coverage" in view.options else []
+    numbered = re.fullmatch(r"(table|figure)_(\d+)", view.name)
+    number = f"{numbered[1].capitalize()} {numbered[2]}. " if numbered else ""
+    remarks = f" ({', '.join(whose + which)})" * bool(whose + which)
+    return number + (TABLE_CAPTIONS | FIGURE_CAPTIONS)[view.draw].removesuffix(".") + remarks

@@ -1,9 +1,10 @@
 """A decision in plain words."""
 
+from fairsure.data.groups import titles
 from fairsure.decision.goals import EVERY_CLASS, Goals
 from fairsure.decision.record import Decision, Estimate, Obstacle
 from fairsure.decision.unmet import rows_for
-from fairsure.errors import listing
+from fairsure.errors import in_full
 from fairsure.report.views import Legend
 from fairsure.report.wording import number, run_name
 
@@ -33,20 +34,35 @@ def _recommendation(decision: Decision, legend: Legend) -> list[str]:
             "Nothing is guaranteed, and there is no threshold for abstaining; a goal such as "
             "--max-miss 0.15 asks for both.",
         ]
-    rows = f"{decision.calibration_rows:,} calibration rows"
     if decision.state == "unmet":
-        return _unmet(decision, choice, rows)
+        return ["The goals cannot be guaranteed, so no threshold is set.", *unmet(decision, choice)]
     share = decision.review
     if share is None and decision.test:  # format 1 kept only the test rows' counts
         share = 1 - decision.test.overall.coverage / 100
-    sentences = [
-        f"Deploy {choice}, and send about {100 * (share or 0):.0f}% of rows to review.",
-        f"With {100 * decision.confidence:g}% confidence, {'; '.join(_promises(decision.goals))}.",
-        f"The guarantee covers data like the {rows}, and no other.",
-    ]
+    opening = f"Deploy {choice}, and send about {100 * (share or 0):.0f}% of rows to review."
+    return [opening, *guarantee(decision)]
+
+
+def guarantee(decision: Decision) -> list[str]:
+    promises = "; ".join(_promises(decision.goals))
+    sentences = [f"With {100 * decision.confidence:g}% confidence, {promises}."]
+    if not decision.goals.bounds_errors:
+        sentences.append("No goal limits its errors, in any group.")
+    elif not decision.max_miss:
+        sentences.append("No goal limits the misses of a class within a group.")
+    several = len({bound.attribute for bound in decision.bounds if bound.attribute}) > 1
+    covered = dict.fromkeys(
+        (b.attribute, b.group) for b in decision.bounds if b.attribute and b.group
+    )
+    if covered:
+        names = titles([a for a, _ in covered], [g for _, g in covered], several)
+        sentences.append(f"The groups covered: {in_full(names)}.")
     if decision.not_covered:
-        sentences.append(f"For too few rows it leaves out {listing(decision.not_covered, 30)}.")
-    return sentences
+        sentences.append(f"For too few rows it leaves out {in_full(decision.not_covered)}.")
+    rows = f"{decision.calibration_rows:,} calibration rows"
+    if decision.review is not None:
+        rows += f", of which {number(100 * decision.review)}% went to review"
+    return [*sentences, f"The guarantee covers only data like the {rows}."]
 
 
 def _promises(goals: Goals) -> list[str]:
@@ -66,15 +82,10 @@ def _promises(goals: Goals) -> list[str]:
     return found
 
 
-def _unmet(decision: Decision, choice: str, rows: str) -> list[str]:
-    sentences = [
-        "The goals cannot be guaranteed, so no threshold is set.",
-        f"The best candidate, {choice}, fails on the {rows}.",
-    ]
-    if decision.obstacles:
-        causes = listing(
-            (_obstacle(o, decision.confidence) for o in decision.obstacles), 4, width=200
-        )
+def unmet(decision: Decision, choice: str) -> list[str]:
+    rows = f"{decision.calibration_rows:,} calibration rows"
+    sentences = [f"The best candidate, {choice}, fails on the {rows}."]
+    if causes := in_full(_obstacle(o, decision.confidence) for o in decision.obstacles):
         sentences.append(f"In the way: {causes}.")
     for option in decision.attainable:
         sentences.append(

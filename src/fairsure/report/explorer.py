@@ -1,70 +1,98 @@
-"""The numbers behind the page's interactive trade-off, as plain JSON."""
+"""The numbers behind the page's explorer, as JSON, rounded here as in the tables."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from fairsure.report import palette
-from fairsure.report.views import ENSEMBLE, Legend, Panel, Scope
-from fairsure.report.wording import group_titles, method_titles
+from fairsure.report.card import Card
+from fairsure.report.served import Served
+from fairsure.report.views import ENSEMBLE, Panel
+from fairsure.report.wording import digits_for, method_titles, number
 from fairsure.results.comparisons import pareto
-from fairsure.results.gather import Results, select
+from fairsure.results.gather import select
 from fairsure.storage import Json
 
-COVERAGES = list(range(5, 101, 5))
-MOST_GROUPS = 30
+MOST_SERIES = 12_000  # of one cell under one model and score; they make the page large
 
 
-def explorer(results: Results, legend: Legend, scope: Scope) -> Json:
-    places = {method: palette.place_of(method, legend) for method in scope.methods}
+def explorer(card: Card) -> Json:
+    scope, legend, decision = card.scope, card.legend, card.decision
+    first = decision.score if card.policy else scope.main_score
+    panels, scores = [Panel(scope, split) for split in scope.eval_splits], scope.scores
+    series = len(scope.methods) * (len(card.lead.cells) if card.lead else 0)
+    if is_cut := series * len(panels) * len(scores) > MOST_SERIES:
+        panels, scores = panels[:1], [first]
+    places = [palette.place_of(method, legend) for method in scope.methods]
     return {
-        "coverages": COVERAGES,
-        "score": scope.scores.index(scope.main_score),
-        "scores": [legend.score(score) for score in scope.scores],
-        "looks": [[palette.colour(place), palette.marker(place)[1]] for place in places.values()],
-        "splits": [_split(results, legend, Panel(scope, split)) for split in scope.eval_splits],
+        "title": legend.setups[scope.setup],
+        "measure": "Largest gap, points" if card.many_groups else "Fairness",
+        "lower_is_fairer": card.many_groups,
+        "is_cut": is_cut,
+        "scores": [legend.score(score) for score in scores],
+        "score": scores.index(first),
+        "colours": [palette.colour(place) for place in places],
+        "policy": card.policy and _served(card.policy, card) | _policy(card),
+        "splits": [
+            {"name": panel.eval_split, "scores": _scores(card, panel, scores, series)}
+            for panel in panels
+        ],
     }
 
 
-def _split(results: Results, legend: Legend, panel: Panel) -> Json:
-    metrics = results.where(
-        "metrics", **panel.where, metric=["fairness", "accuracy", "aurc"], attribute=None
-    )
-    curves = results.where("curves", **panel.where, coverage=COVERAGES)
-    curves = curves.assign(group=group_titles(results, panel, curves).fillna(""))
-    risks = select(curves, coverage=100).groupby("group")["risk"].mean().drop("", errors="ignore")
-    groups = ["", *sorted(risks.nlargest(MOST_GROUPS).index)]
-    titles, flagged = method_titles(results, legend, panel), results.flagged(**panel.where)
-    sound = np.array([method not in flagged for method in titles])
-    scores = []
-    for score in panel.scope.scores:
-        whose = score if score == ENSEMBLE else None
-        points = {}
-        for metric, of in (("fairness", whose), ("accuracy", whose), ("aurc", score)):
-            values = select(metrics, metric=metric, score=of).groupby("debiasing")["value"]
-            scale = 100 if metric == "aurc" else 1
-            points[metric] = scale * values.mean().reindex(titles).to_numpy()
-            points[f"{metric}_spread"] = scale * values.std().reindex(titles).to_numpy()
-        rivals = sound & np.isfinite(points["aurc"] + points["fairness"])
-        front = np.zeros(len(titles), bool)
-        front[rivals] = pareto(points["aurc"][rivals], points["fairness"][rivals])
-        columns = ["accepted", "risk", "risk_gap"]
-        means = (
-            select(curves, score=score).groupby(["debiasing", "group", "coverage"])[columns].mean()
+def _policy(card: Card) -> Json:
+    method = card.scope.methods.index(card.decision.debiasing)
+    return {"method": method, "certified": card.decision.threshold is not None}
+
+
+def _scores(card: Card, panel: Panel, scores: list[str], series: int) -> list[list[Json]]:
+    """For each score, a point for each method."""
+    results, found = card.results, []
+    measure = "tpr_gap" if card.many_groups else "fairness"
+    metrics = results.where("metrics", **panel.where, metric=[measure, "rc_auc"], attribute=None)
+    counts = results.where("reviewed", **panel.where, certified=None)
+    runs = dict(iter(counts.groupby(["score", "debiasing"], sort=False)))
+    titles, flagged = method_titles(results, card.legend, panel), results.flagged(**panel.where)
+    digits = digits_for(select(metrics, metric="rc_auc")["value"])
+    for score in scores:
+        x, y = (
+            select(metrics, metric=metric, score=of).groupby("debiasing")["value"]
+            for metric, of in (("rc_auc", score), (measure, score if score == ENSEMBLE else None))
         )
-        means = means.reindex(pd.MultiIndex.from_product([list(titles), groups, COVERAGES]))
-        along = {c: means[c].to_numpy().reshape(len(titles), len(groups), -1) for c in columns}
-        along["risk_gap"] = along["risk_gap"][:, 0]
-        scores.append(
-            {name: _plain(v) for name, v in (points | along).items()} | {"front": front.tolist()}
-        )
+        means = pd.DataFrame({"x": x.mean(), "y": y.mean(), "seeds": x.size()}).reindex(titles)
+        rivals = means.dropna().drop(flagged, errors="ignore")
+        gains = rivals["y"].to_numpy() * (-1 if card.many_groups else 1)
+        front, points = rivals.index[pareto(rivals["x"].to_numpy(), gains)], []
+        for method, mean in means.iterrows():
+            point: Json = {"name": titles[method], "front": method in front, "served": None}
+            if mean.notna().all():
+                point |= {"x": mean.x, "y": mean.y, "seeds": int(mean.seeds)}
+                point |= {"shown": [number(mean.x, digits), number(mean.y)]}
+            if (own := runs.get((score, method))) is not None and series <= MOST_SERIES:
+                name = card.name_of(method, own) + ", ensemble" * (score == ENSEMBLE)
+                point["served"] = _served(Served(name, card.one_seed(own)), card)
+            points.append(point)
+        found.append(points)
+    return found
+
+
+def _served(served: Served, card: Card) -> Json:
+    order, fairness = served.worst_first, served.gap if card.many_groups else served.fairness
+    by_cell = (served.reviewed, served.missed, *served.interval)
     return {
-        "name": panel.eval_split,
-        "methods": list(titles.values()),
-        "groups": groups[1:],
-        "hidden_groups": len(risks) - len(groups[1:]),
-        "scores": scores,
+        "name": served.name,
+        "at": served.at,
+        "rows": served.rows,
+        "levels": [
+            _texts(values) for values in zip(served.review, served.accuracy, fairness, strict=True)
+        ],
+        "cells": [vars(served.cells[place]) for place in order],
+        "by_cell": [
+            _texts(np.stack(level, axis=1)[order].ravel()) for level in zip(*by_cell, strict=True)
+        ],
     }
 
 
-def _plain(values: np.ndarray) -> list:
-    return np.where(np.isfinite(values), values.round(3).astype(object), None).tolist()  # type: ignore[call-overload]
+def _texts(values: Iterable[float]) -> str:
+    return " ".join(map(number, values))

@@ -12,6 +12,8 @@ from fairsure.results.lineage import About
 from fairsure.storage import Json, write_json, write_table
 
 LONG_TABLES = ("metrics", "curves", "balance", "search", "sweep")
+SUMMARY = "summary.txt"
+PAGE = ["report.html", SUMMARY]
 PUBLISHED = [
     *(f"{name}.parquet" for name in LONG_TABLES),
     "metrics.csv",
@@ -27,7 +29,11 @@ def write_results(results: Results, about: About, folder: Path) -> None:
         write_table(folder / f"{name}.parquet", table, meta)
     write_csv(folder / "metrics.csv", results["metrics"])
     decisions = {setup: decision_of(results, setup) for setup in results["decisions"]["setup"]}
-    write_json(folder / "decision.json", {"setups": decisions, "generated_data": about.stand_in})
+    recommended = [
+        n for n, d in decisions.items() if d.state != "none" and n not in results.outranked
+    ]
+    saved = {"setups": decisions, "recommended": recommended, "generated_data": about.stand_in}
+    write_json(folder / "decision.json", saved)
     write_json(folder / "provenance.json", provenance(results, about))
 
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fairsure.errors import listing
+from fairsure.errors import in_full
 from fairsure.report.cells import Shown, gap_verdicts
 from fairsure.report.wording import number
 
@@ -15,12 +15,12 @@ def harm(model: Shown) -> list[str]:
     missed = whole.loc[whole["tpr"].idxmin()]
     sentences = _largest_gap(cells[cells["compared"] == 1], model.name)
     sentences.append(
-        f"Over all groups it misses {number(100 - missed['tpr'])}% of the {missed['rows']:,.0f} "
-        f"rows of “{missed['label']}”, the class that it misses most."
+        f"Over all groups {model.name} misses {number(100 - missed['tpr'])}% of the "
+        f"{missed['rows']:,.0f} rows of “{missed['label']}”, the class that it misses most."
     )
     tiny = wide[(wide["counted"] == 0) & (wide["label"] == "")]
     if len(tiny):
-        names = listing(f"{row.title} ({row.rows:.0f})" for row in tiny.itertuples())
+        names = in_full(f"{row.title} ({row.rows:.0f})" for row in tiny.itertuples())
         sentences.append(f"Left out of these comparisons for too few test rows: {names}.")
     return sentences
 
@@ -47,6 +47,6 @@ def _largest_gap(cells: pd.DataFrame, model: str) -> list[str]:
     ]
     others = cells[(cells["verdict"] == "lower") & (cells.index != worst.name)].sort_values("tpr")
     if len(others):
-        names = listing("“" + others["label"] + "” in “" + others["title"] + "”")
+        names = in_full("“" + others["label"] + "” in “" + others["title"] + "”")
         sentences.append(f"Recognised less than in the other groups, beyond chance: {names}.")
     return sentences

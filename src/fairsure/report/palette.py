@@ -7,12 +7,7 @@ COLOURS = [
     *("#000000", "#0072B2", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#009E73", "#999933"),
     *("#332288", "#882255", "#777777", "#44AA99", "#AA4499"),
 ]
-# Each marker's name in matplotlib and in plotly.
-MARKERS = [
-    *(("o", "circle"), ("s", "square"), ("^", "triangle-up"), ("v", "triangle-down")),
-    *(("D", "diamond"), ("P", "cross"), ("X", "x"), ("<", "triangle-left")),
-    *((">", "triangle-right"), ("p", "pentagon"), ("*", "star"), ("h", "hexagon")),
-]
+MARKERS = "os^vDPX<>p*h"
 BUILT_IN = 11
 
 
@@ -26,5 +21,5 @@ def colour(place: int) -> str:
     return COLOURS[place % len(COLOURS)]
 
 
-def marker(place: int) -> tuple[str, str]:
+def marker(place: int) -> str:
     return MARKERS[place % len(MARKERS)]

@@ -129,7 +129,7 @@ class View:
 
     @property
     def files(self) -> list[str]:
-        suffixes = ("csv", "md", "tex") if self.kind == "tables" else ("pdf", "png")
+        suffixes = ("csv", "md", "tex") if self.kind == "tables" else ("pdf", "png", "txt")
         return [f"{self.kind}/{self.name}.{suffix}" for suffix in suffixes]
 
 
@@ -138,7 +138,12 @@ def study_views(scopes: list[Scope]) -> list[View]:
         v for scope in scopes for v in _setup_views(scope, f"{scope.setup}_" * (len(scopes) > 1))
     ]
     panels = [Panel(scope, split) for scope in scopes for split in scope.eval_splits]
-    return [*views, View("findings", "tables", "findings", panels)]
+    if len(scopes) > 1:
+        main = [Panel(scope, scope.eval_splits[0]) for scope in scopes]
+        across = View("tradeoff", "figures", "across_setups", main)
+        views = [View("setups", "tables", "setups", main), across, *views]
+    is_study = all(scope.source != "audit" for scope in scopes)
+    return views + [View("findings", "tables", "findings", panels)] * is_study
 
 
 def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
@@ -151,6 +156,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     tables = {
         "selective": True,
         "differences": scope.bootstrap,
+        "against_sr": scope.bootstrap and "sr" in scope.scores and len(scope.scores) > 1,
         "cells": True,
         "abstention": scope.scores,
         "ood": scope.ood_scores,

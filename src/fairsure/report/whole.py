@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fairsure.progress import counted
 from fairsure.report.figures import write_figure
 from fairsure.report.files import write_results
 from fairsure.report.page import write_page
@@ -15,6 +16,10 @@ def write_everything(
     views: list[View], results: Results, legend: Legend, about: About, folder: Path
 ) -> None:
     write_results(results, about, folder)
-    for view in views:
-        (write_table if view.kind == "tables" else write_figure)(view, results, legend, folder)
-    write_page(views, results, legend, about, folder, folder / "report.html")
+    tables = {}
+    for view in counted(views, "Writing"):
+        if view.kind == "tables":
+            tables[view.name] = write_table(view, results, legend, folder)
+        else:
+            write_figure(view, results, legend, folder)
+    write_page(views, results, legend, about, folder, folder, tables)

@@ -5,13 +5,14 @@ import math
 import pandas as pd
 
 from fairsure.data.census import with_titles
-from fairsure.errors import listing
+from fairsure.errors import in_full
 from fairsure.notes import UNSOUND, Note
 from fairsure.report.views import Legend, Panel
 from fairsure.results.gather import Results
 
 MISSING = "–"
 DAGGER = "†"
+MOST_CAVEATS = 8
 
 
 def number(value: float, digits: int = 1, signed: bool = False) -> str:
@@ -62,29 +63,36 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         runs = dict.fromkeys(
             f"{run_name(note.debiasing, note.seed, legend)} {note.kind}" for note in bad
         )
-        found.append(f"{DAGGER} Not to be trusted, and never marked best: {listing(runs)}.")
+        found.append(f"{DAGGER} Not to be trusted, and never marked best: {in_full(runs)}.")
     if same := results.notes_on(**panel.where, kinds=["unchanged"]):
-        names = listing(run_name(note.debiasing, note.seed, legend) for note in same)
+        names = in_full(run_name(note.debiasing, note.seed, legend) for note in same)
         found.append(f"Not debiased, for lack of groups or of a usable layer: {names}.")
     few = results.notes_on(**panel.where, kinds=["few_rows"])
-    return found + [
+    found += [
         f"{legend.method(note.debiasing)}: {note.text}" if note.debiasing else note.text
         for note in few
         if note.split not in ("validation", "calibration")
     ]
+    more = ["The report has more warnings."] * (len(found) > MOST_CAVEATS)
+    return [clipped(text) for text in found[:MOST_CAVEATS]] + more
 
 
 def run_name(method: str | None, seed: int | None, legend: Legend) -> str:
     return legend.method(method or "") + (f" seed {seed}" if seed is not None else "")
 
 
+def clipped(text: str, width: int = 300) -> str:
+    """For a caption or a terminal, where a long list has no room."""
+    return text if len(text) <= width else f"{text[: width - 60]}… (the report has it in full)."
+
+
+def worded(note: Note, legend: Legend) -> str:
+    """Led by whose it is."""
+    about = [legend.setups[note.setup]] if len(legend.setups) > 1 and note.setup else []
+    if note.debiasing:
+        about += [run_name(note.debiasing, note.seed, legend), *filter(None, [note.eval_split])]
+    return f"{', '.join(about)}: {note.text}" if about else note.text
+
+
 def warnings_of(results: Results, legend: Legend) -> list[str]:
-    """Every note once, led by whose it is."""
-
-    def worded(note: Note) -> str:
-        about = [legend.setups[note.setup]] if len(legend.setups) > 1 and note.setup else []
-        if note.debiasing:
-            about += [run_name(note.debiasing, note.seed, legend), *filter(None, [note.eval_split])]
-        return f"{', '.join(about)}: {note.text}" if about else note.text
-
-    return list(dict.fromkeys(map(worded, results.notes)))
+    return list(dict.fromkeys(worded(note, legend) for note in results.notes))

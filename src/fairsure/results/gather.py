@@ -1,6 +1,6 @@
 """The results of any set of jobs, gathered into long tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,13 @@ COLUMNS = {
     "ood_sets": ["setup", "ood_set", "rows"],
     "search": [*RUN[:3], "part", "point", "state", "accuracy", "fairness", "chosen"],
     "sweep": [*RUN, "point", "score", "metric", "value", "flagged"],
+    "reviewed": [
+        *RUN,
+        *("score", "attribute", "group", "label", "rows", "compared", "reviewed", "missed"),
+        "certified",  # in the policy's own rows: the place of its threshold
+    ],
     "decisions": ["setup", "decision"],
+    "outranked": ["setup", "by"],
 }
 TEXT = {*RUN[:3], "score", "ood_set", "attribute", "group", "label", "metric", "split", "point"}
 
@@ -87,10 +93,15 @@ class Results:
             note.debiasing for note in self.notes_on(setup, eval_split, UNSOUND) if note.debiasing
         }
 
+    @property
+    def outranked(self) -> dict[str, str]:
+        """For each setup that lost to one with the same rows and goals, the winner."""
+        return dict(zip(self["outranked"]["setup"], self["outranked"]["by"], strict=True))
+
     def summarised(self) -> "Results":
         """With each method's mean over seeds, and its difference from Standard, in "metrics"."""
         frames = {name: frame for name, frame in self.frames.items() if name != "draws"}
-        summary = pd.DataFrame(_over_seeds(self["draws"]))
+        summary = pd.DataFrame([*_over_seeds(self["draws"]), *_against_sr(self["draws"])])
         baseline = self["baseline"].drop(columns="model").melt(RUN[:2], var_name="metric")
         baseline["metric"] = "baseline_" + baseline["metric"].astype("str")
         parts = [self["metrics"], summary, baseline]
@@ -137,6 +148,20 @@ def _over_seeds(draws: pd.DataFrame) -> list[Json]:
                 row = dict(zip([*keys, "value", "low", "high"], [*values, *numbers], strict=True))
                 rows.append(row | {"debiasing": method, "metric": f"{row['metric']}_{suffix}"})
     return rows
+
+
+def _against_sr(draws: pd.DataFrame) -> Iterator[Json]:
+    keys = ["setup", "eval_split", "debiasing"]
+    for values, runs in select(draws, metric="rc_auc").groupby(keys, sort=False):
+        means = {score: _mean(own) for score, own in runs.groupby("score", sort=False)}
+        if runs["rows"].nunique() > 1 or not (base := means.pop("sr", None)):
+            continue
+        for score, (value, drawn) in means.items():
+            low, high = (drawn - base[1]).interval()
+            numbers = {"value": value - base[0], "low": low, "high": high}
+            yield dict(
+                zip(keys, values, strict=True), metric="rc_auc_vs_sr", score=score, **numbers
+            )
 
 
 def _mean(runs: pd.DataFrame) -> tuple[float, Draws]:

@@ -17,6 +17,7 @@ from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive
 from fairsure.metrics.selection import Candidate
 from fairsure.metrics.selective import risks, weighted_aurc
 from fairsure.results.by_cell import ByCell
+from fairsure.results.reviewed import MOST_CELLS, review_counts, review_thresholds
 from fairsure.results.scored import errors_of, predictions_of, score_columns
 from fairsure.uncertainty.base import unit_of
 
@@ -47,7 +48,7 @@ class Measures:
 def measure(
     test: pd.DataFrame, wanted: Measures, model: str = "", own_errors: bool = False
 ) -> dict[str, pd.DataFrame]:
-    """The frames "metrics", "curves", "balance" and, with a bootstrap, "draws".
+    """The frames "metrics", "reviewed", "curves", "balance" and, with a bootstrap, "draws".
 
     `own_errors` marks an ensemble, whose accuracy and fairness carry its score's name.
     """
@@ -66,12 +67,23 @@ def measure(
         found += [by_cell.at_coverage(uncertainty, coverage) for coverage in wanted.coverages]
         parts += [part.assign(score=name) for part in found]
     metrics = pd.concat(parts, ignore_index=True)
-    frames = {"metrics": metrics}
+    frames = {"metrics": metrics, "reviewed": _reviewed(by_cell, errors, scores, own_errors)}
     if scores:
         frames |= {"curves": pd.concat(curves), "balance": _toward_balance(test)}
     if wanted.bootstrap:
         frames["draws"] = _add_intervals(metrics, test, wanted.bootstrap, model)
     return frames
+
+
+def _reviewed(
+    by_cell: ByCell, errors: np.ndarray, scores: dict[str, np.ndarray], own_errors: bool
+) -> pd.DataFrame:
+    """With no review, under no score's name; and unless there are too many cells, by each score."""
+    rows = by_cell.attributes, by_cell.classes, errors
+    parts = [review_counts(*rows, np.zeros(len(errors)), np.zeros(1))]
+    for name, values in scores.items() if len(parts[0]) <= MOST_CELLS else []:
+        parts.append(review_counts(*rows, values, review_thresholds(values)).assign(score=name))
+    return pd.concat(parts[own_errors:] or [pd.DataFrame()], ignore_index=True)
 
 
 def _add_intervals(

@@ -12,6 +12,7 @@ from fairsure.decision.record import Decision
 from fairsure.errors import FairsureError
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.plan.settings import Deploy
+from fairsure.report.model_card import model_card
 from fairsure.results.analysis import fit_scores
 from fairsure.results.lineage import record_of
 from fairsure.stages.cached import cached_predictor, chosen_folder, features, prepared_rows
@@ -24,6 +25,7 @@ from fairsure.storage import (
     read_table,
     read_vectors,
     write_json,
+    write_text,
 )
 from fairsure.uncertainty.base import Score
 
@@ -37,7 +39,11 @@ def run(task: Task[Deploy]) -> None:
         manifest = _pack(task, decision, folder)
     write_json(folder / "model.json", asdict(manifest) | {"decision": decision})
     if decision.state != "none":
-        _prove(task, folder, _run_of(task, decision)[0])
+        cached, _ = _run_of(task, decision)
+        _prove(task, folder, cached)
+        jobs = list(record_of(cached.parent).lineage.values())
+        card = model_card(manifest, prepared_rows(task), task.settings.legend, jobs)
+        write_text(folder / "model_card.md", card)
 
 
 def _run_of(task: Task[Deploy], decision: Decision) -> tuple[Path, Path]:

@@ -15,7 +15,7 @@ def run(task: Task) -> None:
     source = task.input("deploy") / "model"
     chose_none = read_record(source / "model.json", Manifest).decision.state == "none"
     if chose_none and f"{place}/network.safetensors" in outputs.written(place):
-        log.warning("the study chose no model, so %s keeps the earlier one", place)
+        log.warning("Warning: the study chose no model, so %s keeps the earlier one", place)
     else:
         outputs.mirror(source, place, task.job.key)
     write_json(task.root / task.job.folder / "installed.json", {"key": task.job.key})

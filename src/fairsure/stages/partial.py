@@ -1,6 +1,6 @@
 """Everything that can be shown from the runs that have finished so far."""
 
-from fairsure.errors import listing
+from fairsure.errors import in_full
 from fairsure.notes import Note
 from fairsure.ownership import OutputFolder
 from fairsure.plan.settings import Partial
@@ -15,7 +15,7 @@ def run(task: Task[Partial]) -> None:
     missing = [f for f in folders if not (f / "record.json").exists()]
     results = Results.load([f for f in folders if f not in missing]).summarised()
     if missing:
-        names = listing((f"{f.parent.name} {f.name.rsplit('-', 1)[0]}" for f in missing), 300)
+        names = in_full(f"{f.parent.name} {f.name.rsplit('-', 1)[0]}" for f in missing)
         count = f"{len(missing)} of the study's {len(folders)} results are missing"
         results.notes[:0] = [
             Note(kind="unfinished", text=f"{count}."),

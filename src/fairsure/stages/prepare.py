@@ -20,7 +20,7 @@ from fairsure.stages.facts import Prepared
 from fairsure.stages.task import Task
 from fairsure.storage import checksum, to_vectors
 
-DEMO_ROWS, DEMO_OOD_ROWS = 4000, 300
+DEMO_OOD_ROWS = 300
 Inputs: TypeAlias = np.ndarray | pa.ChunkedArray
 
 
@@ -43,7 +43,7 @@ def _read(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Labe
     if settings.source == "file":
         return read_labelled(files, settings.columns, *splitting, settings.min_group)
     if settings.source == "demo":
-        frame = demo.biographies(round(DEMO_ROWS * settings.sample)).assign(split="all")
+        frame = demo.biographies(demo.EDITIONS[settings.skew], settings.sample).assign(split="all")
         data = Labelled(frame.drop(columns="text"), pa.chunked_array([frame["text"].tolist()]), [])
     else:
         data = datasets.labelled(task.input("download"), settings.sample, task.stand_in)

@@ -9,7 +9,8 @@ import pandas as pd
 
 from fairsure.decision.candidates import Entrant
 from fairsure.decision.choose import GATE_SCORE, recommend
-from fairsure.decision.record import Decision, decision_frame
+from fairsure.decision.frames import decision_frames
+from fairsure.decision.record import Decision
 from fairsure.decision.search import Search
 from fairsure.plan.settings import Recommend
 from fairsure.records import from_json
@@ -24,21 +25,7 @@ from fairsure.uncertainty.base import Score
 
 
 def run(task: Task[Recommend]) -> Recommended:
-    if task.settings.kept:
-        decision = from_json(Decision, task.settings.kept)
-        text = "This study keeps the policy that an earlier release certified, which has no gate."
-        task.note(
-            "kept_default", f"{text} To decide anew, change a goal or delete cache/recommend."
-        )
-    else:
-        decision = _decide(task)
-    task.write_results(decisions=decision_frame(task.tags.setup, decision))
-    return Recommended(decision)
-
-
-def _decide(task: Task[Recommend]) -> Decision:
     settings, prepared, rows = task.settings, task.facts("prepare", Prepared), prepared_rows(task)
-    goals = settings.goals.for_classes(prepared.classes)
     runs = list(zip(task.inputs("score"), task.inputs("predict"), strict=True))
     unsound = {record_of(s).tags.debiasing for s, _ in runs if facts_of(s, ScoredSplits).diverged}
     entrants = [
@@ -46,9 +33,20 @@ def _decide(task: Task[Recommend]) -> Decision:
         for run in runs
         if record_of(run[0]).tags.debiasing not in unsound
     ]
-    size = int((rows["split"] == "calibration").sum())
-    search = Search(goals, settings.scores, settings.shiftable, size, settings.min_skill)
-    return replace(recommend(entrants, search), repeated_rows=prepared.repeated_calibration_rows)
+    if settings.kept:
+        decision = from_json(Decision, settings.kept)
+        text = "This study keeps the policy that an earlier release certified, which has no gate."
+        task.note(
+            "kept_default", f"{text} To decide anew, change a goal or delete cache/recommend."
+        )
+    else:
+        goals = settings.goals.for_classes(prepared.classes)
+        size = int((rows["split"] == "calibration").sum())
+        search = Search(goals, settings.scores, settings.shiftable, size, settings.min_skill)
+        repeated = prepared.repeated_calibration_rows
+        decision = replace(recommend(entrants, search), repeated_rows=repeated)
+    task.write_results(**decision_frames(decision, entrants, task.tags))
+    return Recommended(decision)
 
 
 def _entrant(task: Task, rows: pd.DataFrame, scored: Path, predicted: Path) -> Entrant:
@@ -62,6 +60,7 @@ def _entrant(task: Task, rows: pd.DataFrame, scored: Path, predicted: Path) -> E
     def logits(split: str) -> np.ndarray:
         return cached_predictor(task.tags, rows, folder, {"logits"}).outputs(split).logits
 
+    @cache
     def novelty() -> dict[str, np.ndarray]:
         gate = Score.named(GATE_SCORE)()
         predictor = cached_predictor(task.tags, rows, folder, {"logits"} | gate.reads())

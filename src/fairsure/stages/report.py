@@ -8,5 +8,4 @@ from fairsure.stages.task import Task
 
 def run(task: Task[Report]) -> None:
     settings, results = task.settings, Results.load(task.inputs("results"))
-    page = task.folder / "report.html"
-    write_page(settings.views, results, settings.legend, settings.about, task.root, page)
+    write_page(settings.views, results, settings.legend, settings.about, task.root, task.folder)

@@ -42,13 +42,11 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
     try:
         plan = Plan.load(plan_file)
         root = plan_file.parents[2]
-        jobs = [job for job in plan.jobs.values() if job.stage != "partial"]
         if job_id in CHORES:
             CHORES[job_id](plan, root)
         else:
             run_job(plan, plan.jobs[job_id], root, gpu, pick_card)
-            done = sum(all((root / path).exists() for path in job.outputs) for job in jobs)
-            log.info("done (%d of %d)", done, len(jobs))
+            log.info("done")
     except FairsureError as fault:
         sys.exit(f"Error: {fault}")
     except OSError as fault:

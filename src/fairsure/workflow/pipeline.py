@@ -20,10 +20,12 @@ from fairsure.gpus import visible_cards
 from fairsure.migration import format1
 from fairsure.plan.job import Plan
 from fairsure.plan.study import plan_study
+from fairsure.report.files import SUMMARY
 from fairsure.warm import start_servers
 from fairsure.workflow.claim import claim
 
 FROZEN = "FAIRSURE_PLANS"  # the plan files of a run, by module and folder
+WATCHED = "FAIRSURE_WATCHED"  # set by `fairsure run`, which says the closing words itself
 NOW = ".snakemake/fairsure-now"  # newer than any output
 OfWildcards = Callable[..., Any]
 _servers = cache(start_servers)
@@ -158,9 +160,16 @@ class Pipeline:
         return rerun_if(not Path(self.started(wildcards)).exists())
 
     def finish(self) -> None:
-        for out in self.used:
-            if (report := Path(out, "report.html")).exists():
-                print(f"Report: {report.resolve()}", file=sys.stderr)
+        for out in self.used if WATCHED not in os.environ else []:
+            print(closing_words(Path(out)), end="", file=sys.stderr)
+
+
+def closing_words(folder: Path) -> str:
+    if not (folder / SUMMARY).exists():
+        return ""
+    return (
+        f"\n{(folder / SUMMARY).read_text('utf-8')}\nReport: {folder.resolve() / 'report.html'}\n"
+    )
 
 
 def rerun_if(needed: bool) -> str:

@@ -19,7 +19,12 @@ from fairsure.workflow.pipeline import OfWildcards, Pipeline, rerun_if
 
 # These give the same bytes every time, so their age says nothing about what was built on them.
 REPEATABLE = {"generate", "download", "prepare", "encode"}
-RUN = "{params.command} 2>&1 | tee {log:q} >&2"
+# A job's output stays in its log, but for its warnings, and its last lines if it fails.
+RUN = (
+    "if {params.command} >{log:q} 2>&1; "
+    "then grep -o ' Warning: .*' {log:q} | cut -c2-600 >&2 || true; "
+    "else tail -n 40 {log:q} >&2; echo Log: {log:q} >&2; exit 1; fi"
+)
 
 
 def own_environment(wildcards: Any) -> str | None:

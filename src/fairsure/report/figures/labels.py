@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
@@ -11,7 +12,7 @@ ANGLES = np.radians([45, 135, -45, -135, 0, 180, 90, -90, 20, 160, -20, -160, 70
 
 
 def place_labels(figure: Figure) -> None:
-    """Lay the figure out, then place its annotations clear of each other and of the points."""
+    """Lay the figure out, then place its annotations clear of each other, points and bars."""
     renderer = FigureCanvasAgg(figure).get_renderer()
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -20,6 +21,17 @@ def place_labels(figure: Figure) -> None:
         labels = [text for text in axes.texts if isinstance(text, Annotation)]
         anchors = [axes.transData.transform(label.xy) for label in labels]
         taken = [Bbox([anchor, anchor]).padded(4 * pixels) for anchor in anchors]
+        bars = [
+            line
+            for c in axes.collections
+            if isinstance(c, LineCollection)
+            for line in c.get_segments()
+        ]
+        taken += [
+            Bbox(np.sort(axes.transData.transform(bar), axis=0)).padded(0.5)
+            for bar in bars
+            if len(bar)
+        ]
         for label, anchor in zip(labels, anchors, strict=True):
             size = np.array(Text.get_window_extent(label, renderer).size)
             spots = [

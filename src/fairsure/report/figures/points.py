@@ -1,11 +1,14 @@
 """Figures with a point per method. Bars show the spread over seeds."""
 
+import json
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsure.report.figures.style import add_key, canvas, look, say_if_empty, window
+from fairsure.decision.record import decision_of
+from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty, window
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import method_titles, number
 from fairsure.results.comparisons import pareto
@@ -80,23 +83,7 @@ def _scatter(
             style["markerfacecolor"] = "white"
             title += f" (off scale: {number(true[0])}, {number(true[1])})"
         axes.plot(*shown, markersize=6, zorder=3, **style)
-        axes.annotate(
-            title,
-            (shown[0], shown[1]),
-            (0, 0),
-            textcoords="offset points",
-            ha="center",
-            va="center",
-            fontsize=8,
-            in_layout=False,
-            arrowprops={
-                "arrowstyle": "-",
-                "color": "#999999",
-                "linewidth": 0.5,
-                "shrinkA": 0,
-                "shrinkB": 3,
-            },
-        )
+        _label(axes, title, shown[0], shown[1])
     axes.margins(0.12)
     # One huge bar must not flatten the points either.
     (left, right), (bottom, top) = ranges
@@ -105,6 +92,50 @@ def _scatter(
     if top > bottom and axes.has_data():
         axes.set_ylim(*np.clip(axes.get_ylim(), 2 * bottom - top, 2 * top - bottom))
     say_if_empty(axes)
+
+
+def _label(axes: Axes, text: str, x: float, y: float, size: float = 8) -> None:
+    """`place_labels` moves it later. Where no spot is free, its white box hides the bar below."""
+    axes.annotate(
+        text,
+        (x, y),
+        (0, 0),
+        textcoords="offset points",
+        ha="center",
+        va="center",
+        fontsize=size,
+        in_layout=False,
+        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
+        arrowprops={"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "shrinkA": 0},
+    )
+
+
+def across_setups(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
+    """A colour for each setup, and a marker for each method."""
+    figure, grid = canvas(1, 2, height=3.6)
+    key = {}
+    for place, panel in enumerate(panels, 1):
+        scope, colour = panel.scope, look_at(place)["color"]
+        metrics = results.where("metrics", **panel.where, attribute=None)
+        across = 100 * _summary(metrics, "aurc", scope.main_score), _summary(metrics, "accuracy")
+        chosen, y = (
+            decision_of(results, scope.setup).debiasing,
+            _summary(metrics, "fairness")["mean"],
+        )
+        key[legend.setups[scope.setup]] = {"color": colour, "linewidth": 5}
+        for axes, x in zip(grid[0], across, strict=True):
+            for method in x.index.intersection(y.index):
+                style = look(method, legend) | {"color": colour, "linestyle": ""}
+                axes.plot(x.loc[method, "mean"], y[method], **style)
+                key[legend.method(method)] = style | {"color": "#555555"}
+                if method == chosen and scope.setup not in results.outranked:
+                    _label(axes, "Recommended", x.loc[method, "mean"], y[method])
+    for axes, label in zip(grid[0], ("AURC, % (lower is better)", "Accuracy, %"), strict=True):
+        axes.set(xlabel=label, ylabel="Fairness, %", title="Means over seeds, with no review")
+        axes.margins(0.12)
+        say_if_empty(axes)
+    add_key(figure, dict(sorted(key.items(), key=lambda item: "marker" in item[1])))
+    return figure
 
 
 def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
@@ -124,12 +155,19 @@ def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
         front = pareto(x.to_numpy(), y.to_numpy())
         drawn[legend.method(method)] = look(method, legend)
         axes.plot(x[front], y[front], linewidth=1, **look(method, legend))
+        for point in x.index[front]:
+            values = (
+                f"{v:g}" if type(v) is float else f"{k} {v}" for k, v in json.loads(point).items()
+            )
+            if text := ", ".join(values):
+                _label(axes, text, x[point], y[point], size=6.5)
+    axes.margins(0.12)
     if len(area) and area.min() > 0 and axes.dataLim.x1 > 5 * axes.dataLim.x0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
     axes.set(xlabel=f"RC-AUC of {legend.score(score)} (lower is better)", ylabel="Fairness, %")
-    axes.set_title(f"{legend.panel(panel)}\nPareto-optimal grid points, one seed")
+    axes.set_title(f"{legend.panel(panel)}\nPareto-optimal grid points with their values, one seed")
     say_if_empty(axes)
     add_key(figure, drawn)
     return figure

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 
 from fairsure.report import palette
@@ -23,7 +24,15 @@ STYLE: Any = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a class named $x_1$ is a name
 }
+CJK_FONTS = ["Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Arial Unicode MS"]
+CJK_FONTS += ["Microsoft YaHei", "Malgun Gothic"]
 OUTLIER = 5  # a point this many times the others' range away from them is drawn at the edge
+
+
+def fonts() -> Any:
+    """DejaVu Sans, then those installed fonts that have the scripts it lacks."""
+    installed = {font.name for font in fontManager.ttflist}
+    return {"font.family": ["DejaVu Sans", *(name for name in CJK_FONTS if name in installed)]}
 
 
 def canvas(rows: int, columns: int, height: float = 3.1) -> tuple[Figure, np.ndarray]:
@@ -36,7 +45,7 @@ def look(method: str, legend: Legend) -> dict[str, Any]:
 
 
 def look_at(place: int) -> dict[str, Any]:
-    return {"color": palette.colour(place), "marker": palette.marker(place)[0]}
+    return {"color": palette.colour(place), "marker": palette.marker(place)}
 
 
 def add_key(figure: Figure, looks: dict[str, dict[str, Any]]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from fairsure.report.tables import by_cell, by_method, decisions, setting
 from fairsure.report.tables.formats import Table, write_formats
 from fairsure.report.tables.published import reproduction
+from fairsure.report.tables.setups import setups
 from fairsure.report.views import GENERATED, Legend, View
 from fairsure.results.gather import Results
 
@@ -20,6 +21,7 @@ TABLES: dict[str, Callable[..., Table]] = {
         by_cell.cells_at,
         decisions.baseline,
         decisions.differences,
+        decisions.against_sr,
         decisions.abstention,
         decisions.decision,
         decisions.policy_cells,
@@ -33,6 +35,7 @@ TABLES: dict[str, Callable[..., Table]] = {
         setting.sizes,
         setting.ood_sizes,
         reproduction,
+        setups,
     )
 }
 
@@ -44,5 +47,6 @@ def build_table(view: View, results: Results, legend: Legend) -> Table:
     return table
 
 
-def write_table(view: View, results: Results, legend: Legend, folder: Path) -> None:
-    write_formats(build_table(view, results, legend), folder / "tables" / view.name)
+def write_table(view: View, results: Results, legend: Legend, folder: Path) -> Table:
+    write_formats(table := build_table(view, results, legend), folder / "tables" / view.name)
+    return table

@@ -124,7 +124,7 @@ def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table
         blocks.append(
             [Line(f"{title}, {legend.score(s)}", metric, s) for s in panels[0].scope.scores]
         )
-    caption = "Further metrics; lower is better. Areas are fractions, the rest percent."
+    caption = "Further metrics; lower is better. All are in percent."
     return _by_method(results, legend, panels[0], caption, blocks)
 
 
@@ -155,6 +155,8 @@ def _by_method(
     metrics = results.where(
         "metrics", **panel.where, ood_set=None, metric=list({x.metric for x in lines})
     )
+    is_fraction = metrics["metric"].isin(["aurc", "excess_aurc", "augrc"])
+    metrics = metrics.assign(value=metrics["value"].mask(is_fraction, 100 * metrics["value"]))
     named = ["metric", "score", "attribute", "group", "label"]
     keys = [*named, "debiasing"]
     values = dict(iter(metrics.fillna(dict.fromkeys(keys, "")).groupby(keys)["value"]))

@@ -2,13 +2,20 @@
 
 import numpy as np
 
-from fairsure.decision.record import decision_of
+from fairsure.decision.record import Decision, decision_of
 from fairsure.metrics.confusion import Share
 from fairsure.report.explain import details, explain, policy_name
 from fairsure.report.findings import judge
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
-from fairsure.report.wording import caveats, digits_for, method_titles, number, with_interval
+from fairsure.report.wording import (
+    caveats,
+    clipped,
+    digits_for,
+    method_titles,
+    number,
+    with_interval,
+)
 from fairsure.results.comparisons import has_many_groups, verdict, widening
 from fairsure.results.gather import Results, select, standard_of
 from fairsure.results.measure import COVERAGE
@@ -56,6 +63,29 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     return table
 
 
+def against_sr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    panel, titles = panels[0], method_titles(results, legend, panels[0])
+    table = Table(
+        f"{legend.panel(panel)}. Each score's RC-AUC minus that of SR on the same model and rows; "
+        "below 0 is better. Means over seeds, with paired 95% intervals, each on its own.",
+        ["Method", "Score", "Verdict", "RC-AUC minus SR's"],
+        [],
+        stubs=3,
+        warnings=caveats(results, legend, panel),
+    )
+    changes = results.where("metrics", **panel.where, metric="rc_auc_vs_sr")
+    found = {(row.debiasing, row.score): row for row in changes.itertuples()}
+    digits = digits_for(results.where("metrics", **panel.where, metric="rc_auc")["value"])
+    for method, name in titles.items():
+        table.rules |= {len(table.rows)} - {0}
+        for row in filter(None, (found.get((method, score)) for score in panel.scope.scores)):
+            shown = with_interval(row.value, row.low, row.high, digits, signed=True)
+            table.rows.append(
+                [name, legend.score(row.score), verdict("rc_auc", row.low, row.high), shown]
+            )
+    return table
+
+
 def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
     curves = results.where("curves", **panel.where, group=None)
@@ -100,12 +130,15 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     ]
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
     keep = 5 if chosen.threshold is not None else 3
-    caption = " ".join([*explain(chosen, legend), *details(chosen, legend)])
+    caption = " ".join([*map(clipped, explain(chosen, legend)), *details(chosen, legend)])
     return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
 
 
 def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    chosen = decision_of(results, panels[0].scope.setup)
+    return cells_under(decision_of(results, panels[0].scope.setup))
+
+
+def cells_under(chosen: Decision) -> Table:
     table = Table(
         "What the recommended policy gives each cell of the test set, in percent of its rows, with "
         "exact 95% intervals. A miss is a wrong automatic decision.",
@@ -133,7 +166,7 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
         ]
         for e in decision_of(results, panels[0].scope.setup).estimates
     ]
-    caption = "The chosen policy beside others for the same goals: estimates from validation rows."
+    caption = "Estimates from validation rows, so they differ from the test rows' figures."
     columns = [
         "Role",
         "Policy",

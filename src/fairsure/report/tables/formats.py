@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairsure.data.writing import write_csv
-from fairsure.storage import atomic
+from fairsure.data.writing import csv_text
+from fairsure.storage import write_text
 
 LONG = 45  # rows that fit on a page
 WORDY = 45  # characters beyond which a column wraps
@@ -43,37 +43,41 @@ class Table:
 
 
 def write_formats(table: Table, stem: Path) -> None:
+    forms = {".csv": as_csv(table), ".md": markdown(table), ".tex": latex(table, stem.name)}
+    for suffix, text in forms.items():
+        write_text(stem.with_suffix(suffix), text)
+
+
+def as_csv(table: Table) -> str:
     frame = pd.DataFrame(table.rows or [[""] * len(table.columns)], columns=table.columns)
     if table.warnings:
         notes = [" ".join(table.warnings)] + [""] * (len(frame) - 1)
         frame.insert(len(table.columns), "Warnings", notes, allow_duplicates=True)
-    write_csv(stem.with_suffix(".csv"), frame)
-    for suffix, text in ((".md", markdown(table)), (".tex", latex(table))):
-        with atomic(stem.with_suffix(suffix)) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+    return csv_text(frame)[0]
 
 
-def _markdown(text: str) -> str:
+def escaped(text: str) -> str:
+    """For Markdown."""
     return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.splitlines()))
 
 
 def markdown(table: Table) -> str:
     aligns = ["---" if c < table.stubs else "---:" for c in range(len(table.columns))]
     body = [
-        [f"**{_markdown(x)}**" if (r, c) in table.bold else _markdown(x) for c, x in enumerate(row)]
+        [f"**{escaped(x)}**" if (r, c) in table.bold else escaped(x) for c, x in enumerate(row)]
         for r, row in enumerate(table.rows)
     ]
     grid = "\n".join(
-        f"| {' | '.join(row)} |" for row in [map(_markdown, table.columns), aligns, *body]
+        f"| {' | '.join(row)} |" for row in [map(escaped, table.columns), aligns, *body]
     )
-    return "\n\n".join([_markdown(table.caption), grid, *map(_markdown, table.warnings)]) + "\n"
+    return "\n\n".join([escaped(table.caption), grid, *map(escaped, table.warnings)]) + "\n"
 
 
 def _latex(text: str) -> str:
     return " ".join(text.splitlines()).translate(LATEX)
 
 
-def latex(table: Table) -> str:
+def latex(table: Table, name: str) -> str:
     """A fragment that needs the packages booktabs, graphicx and longtable."""
     widths = [max(map(len, column)) for column in zip(table.columns, *table.rows, strict=True)]
     spec = "".join(
@@ -88,7 +92,9 @@ def latex(table: Table) -> str:
             for c, x in enumerate(row)
         )
         body += [r"\midrule"] * (r in table.rules) + [" & ".join(cells) + r" \\"]
-    caption = rf"\caption[]{{{_latex(' '.join([table.caption, *table.warnings]))}}}"
+    caption = (
+        rf"\caption[]{{{_latex(' '.join([table.caption, *table.warnings]))}}}\label{{tab:{name}}}"
+    )
     if len(table.rows) > LONG:
         lines = [
             rf"{{\tiny\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{spec}}}",

@@ -1,0 +1,16 @@
+"""One recommendation among setups that have the same rows and goals."""
+
+import math
+
+from fairsure.decision.record import Decision
+
+
+def favourite(decisions: dict[str, Decision]) -> str | None:
+    """By the validation rows' estimates alone, so that its guarantee needs no correction."""
+    merits = {}
+    for setup, decision in decisions.items():
+        for estimate in (e for e in decision.estimates if e.kind == "chosen"):
+            unfairness = 0 if math.isnan(estimate.fairness) else 100 - estimate.fairness
+            distance = math.hypot(100 * estimate.errors, unfairness)
+            merits[setup] = round(estimate.review, 2) * decision.goals.bounds_errors, distance
+    return min(merits, key=merits.__getitem__, default=None)

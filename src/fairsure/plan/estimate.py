@@ -1,0 +1,69 @@
+"""A rough guess at each job's time and disk, from the size of its data. Good to a factor of two."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairsure.config.schema import MINILM, Setup
+from fairsure.plan.job import Job
+from fairsure.plan.settings import Encode, Predict
+
+CORE_FLOPS, CARD_FLOPS = 5e10, 1e13
+START_SECONDS, STEP_SECONDS = 0.4, 1.5e-3
+HIDDEN, USUAL_EPOCHS = 300, 12
+# Stages that go through the rows once with no network: seconds for a thousand rows.
+BY_ROWS = {"prepare": 0.02, "score": 0.12, "evaluate": 0.1, "refit": 0.5, "baseline": 0.4}
+FIXED = {"figures": 1.5, "recommend": 3.0, "deploy": 5.0, "report": 3.0, "encode": 4.0}
+
+
+@dataclass(frozen=True)
+class Size:
+    rows: int
+    train_rows: int
+    ood_rows: int = 0
+    tokens: float = 0  # of a text, on average
+    width: int = 0  # of given features
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float  # of one core, or of one card
+    megabytes: float = 0
+
+
+def _encoder(setup: Setup) -> tuple[float, float, int]:
+    """Its weights in all, those outside the embeddings, and its width."""
+    if not setup.data.is_text:
+        return 0, 0, 0
+    if setup.model.encoder == MINILM:
+        return 23e6, 11e6, 384
+    files = [*Path(setup.model.encoder).expanduser().glob("*.safetensors")]
+    weights = sum(file.stat().st_size for file in files) / 4 or 110e6  # else as BERT-base
+    return weights, max(weights - 25e6, 0.1 * weights), 768
+
+
+def cost_of(job: Job, setup: Setup, size: Size, gpu: bool) -> Cost:
+    settings, is_ood = job.settings, job.name.endswith("-ood")
+    rows = size.ood_rows if is_ood else size.rows
+    weights, working, width = _encoder(setup)
+    flops, tuned = CARD_FLOPS if gpu else CORE_FLOPS, setup.model.fine_tune
+    head = HIDDEN * (HIDDEN + (width or size.width))
+    encoding = 2 * working * min(size.tokens, setup.model.max_tokens) / flops  # seconds a row
+    forward, network = 2 * head / flops + tuned * encoding, 4e-6 * (head + tuned * weights)
+    seconds = START_SECONDS + FIXED.get(job.stage, 0) + BY_ROWS.get(job.stage, 0) * rows / 1000
+    variants = 1 + 0.7 * (len(setup.eval_splits) > 1)  # the splits often choose different epochs
+    if isinstance(settings, Encode):
+        copies = 4e-6 * weights * (1 if is_ood else 2)  # the download's too
+        return Cost(seconds + rows * encoding * (not tuned), copies + 4e-6 * rows * width)
+    if job.stage in ("train", "fairlib"):
+        epochs, batch = min(setup.training.max_epochs, USUAL_EPOCHS), setup.training.batch_size
+        epoch = size.train_rows * (3 * forward + STEP_SECONDS / batch)
+        return Cost(seconds + epochs * epoch, variants * network)
+    if isinstance(settings, Predict):
+        held_out = rows if is_ood else rows - size.train_rows
+        passes = settings.mc_passes * held_out * ("mc_logits" in settings.reads)
+        passes += rows * (job.stage == "predict")
+        stored = 4e-6 * HIDDEN * rows * (job.stage == "predict")
+        return Cost(seconds + variants * passes * forward, variants * stored)
+    if job.stage in ("deploy", "install"):
+        return Cost(seconds, 4e-6 * (head + weights) + 3)
+    return Cost(seconds, 4e-6 * rows * size.width * (job.stage == "prepare") + 0.3)

@@ -1,0 +1,37 @@
+"""One table across a study's setups."""
+
+from fairsure.decision.record import decision_of
+from fairsure.report.summary import ranking
+from fairsure.report.tables.formats import Table
+from fairsure.report.views import Legend, Panel
+from fairsure.report.wording import caveats, mean_and_spread, method_titles
+from fairsure.results.gather import Results, select
+
+STATES = {"met": "certified", "unmet": "goals not met", "no_target": "no goal"}
+
+
+def setups(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    caption = (
+        "Every setup's models on its test rows, with no review, as mean ± spread over seeds. AURC "
+        f"is the mean error among accepted rows. {ranking(results, legend)}"
+    )
+    columns = ["Setup", "Method", "Choice", "Accuracy", "Fairness", "Largest gap", "AURC, %"]
+    table = Table(caption.strip(), [*columns, "Its score"], [], stubs=3)
+    for panel in panels:
+        scope, decision = panel.scope, decision_of(results, panel.scope.setup)
+        metrics = results.where("metrics", **panel.where, attribute=None)
+        wanted = {"accuracy": None, "fairness": None, "tpr_gap": None, "aurc": scope.main_score}
+        role = "best of its setup" if scope.setup in results.outranked else "recommended"
+        table.rules |= {len(table.rows)} - {0}
+        table.warnings += [
+            text for text in caveats(results, legend, panel) if text not in table.warnings
+        ]
+        for method, name in method_titles(results, legend, panel).items():
+            choice = f"{role} ({STATES[decision.state]})" if method == decision.debiasing else ""
+            row = [legend.setups[scope.setup], name, choice]
+            for metric, score in wanted.items():
+                values = select(metrics, debiasing=method, metric=metric, score=score)["value"]
+                scale, digits = (100, 2) if metric == "aurc" else (1, 1)
+                row.append(mean_and_spread(scale * values, scope.seeds, digits))
+            table.rows.append([*row, legend.score(scope.main_score)])
+    return table
