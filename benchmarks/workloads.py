@@ -61,7 +61,10 @@ class Workload:
         encoder, width = None, FEATURES
         if self.mean_tokens:
             architecture, weights = convert(self.bert(**bert), "pooler", MAX_TOKENS)
-            encoder, width = architecture.with_dropout(dropout).build(weights), architecture.width
+            encoder, width = (
+                architecture.with_dropout(dropout).build(weights),
+                architecture.width(weights),
+            )
         torch.manual_seed(0)
         method = Method.named(self.method)()
         n_groups = cells.n_groups * bool(method.cell_weights(cells))

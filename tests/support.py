@@ -171,3 +171,14 @@ def edited_code(folder, file, old, new):
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new, 1))
     return {"PYTHONPATH": str(folder / "clone/src")}
+
+
+def stages_run(out, action):
+    """The stages of the jobs whose logs `action` writes."""
+
+    def logs():
+        return {(path, path.stat().st_mtime_ns) for path in out.glob("logs/*/*.log")}
+
+    before = logs()
+    action()
+    return {path.parent.name for path, _ in logs() - before}

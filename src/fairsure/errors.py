@@ -35,4 +35,4 @@ def in_full(names: Iterable[str]) -> str:
     """For a report, which can fold a long list away."""
     every = list(names)
     rest = f" and {len(every) - 1000:,} more, which the tables have" * (len(every) > 1000)
-    return ", ".join(every[:1000]) + rest
+    return ("; " if any("," in name for name in every) else ", ").join(every[:1000]) + rest

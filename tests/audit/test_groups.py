@@ -7,12 +7,13 @@ from fairlearn import metrics as fairlearn
 from sklearn.metrics import accuracy_score, confusion_matrix, precision_score
 from support import predictions, untidy_rows
 
-from fairsure.auditing.run import _legend, auditor_of, run_audit
+from fairsure.auditing.run import Audited, run_audit
 from fairsure.auditing.settings import Audit
 from fairsure.decision.record import decision_of
 from fairsure.errors import FairsureError
 from fairsure.metrics import aurc, fairness
 from fairsure.report.answer import answer
+from fairsure.report.card import Card
 from fairsure.results.comparisons import pays_from
 from fairsure.results.gather import select
 
@@ -30,12 +31,10 @@ def untidy(size=900):
 
 def audited(folder, frame, **options):
     frame.to_csv(folder / "model.csv", index=False)
-    audit = Audit([folder / "model.csv"], stand_in=True, **options)
-    auditor = auditor_of(audit)
-    results, scope = auditor.results(), auditor.scope()
-    said = " ".join(
-        s for paragraph in answer(results, _legend(audit, scope), scope) for s in paragraph
-    )
+    done = Audited(Audit([folder / "model.csv"], stand_in=True, **options))
+    results, promise = done.results, Card(done.results, done.legend, done.scope).promise
+    paragraphs = [*answer(results, done.legend, done.scope), promise]
+    said = " ".join(sentence for paragraph in paragraphs for sentence in paragraph)
     return results, results.where("metrics", eval_split="imbalanced"), said
 
 
@@ -163,9 +162,10 @@ def test_with_no_two_groups_large_enough_the_report_says_so(tmp_path):
     predictions(60).assign(split=np.resize(["dev", "test", "test"], 60)).to_csv(
         tmp_path / "few.csv"
     )
-    assert "cannot be measured" in " ".join(
-        run_audit(Audit([tmp_path / "few.csv"]), tmp_path / "out")
+    assert "No cell has enough test rows" in run_audit(
+        Audit([tmp_path / "few.csv"]), tmp_path / "out"
     )
+    assert "cannot be measured" in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_guarantee_names_the_groups_that_it_does_not_cover(tmp_path):
@@ -220,11 +220,10 @@ def test_the_headline_tests_the_fairest_model_together_with_its_rivals(tmp_path)
     results, metrics, _ = audited(tmp_path, pd.concat(runs), coverages=())
     alone, joint = (select(metrics, metric=f"fairness_vs_standard{end}") for end in ("", "_joint"))
     assert (joint["low"].to_numpy() < alone["low"].to_numpy()).all()
-    audit = Audit([tmp_path / "model.csv"], stand_in=True)
-    scope = auditor_of(audit).scope()
+    done = Audited(Audit([tmp_path / "model.csv"], stand_in=True))
     for rows, is_fairer in ((alone, False), (joint, True)):
         results["metrics"].loc[rows.index, ["low", "high"]] = 1, 2
-        point = answer(results, _legend(audit, scope), scope)[0][0]
+        point = answer(results, done.legend, done.scope)[0][0]
         assert ("not clearly fairer" not in point) == is_fairer
 
 

@@ -67,6 +67,7 @@ def pdf_text(path):
 def test_latex_compiles_and_figures_show_names_as_typed(out, tmp_path):
     text = pdf_text(compile_tables(out / "tables", tmp_path))
     assert [name for name in NAMES if name not in text] == []
+    assert all(rf"\label{{tab:{p.stem}}}" in p.read_text() for p in out.glob("tables/*.tex"))
     figure = pdf_text(out / "figures/group_abstention.pdf")
     assert all(name in figure for name in (*NAMES[:3], "Generated data"))
 
@@ -74,49 +75,8 @@ def test_latex_compiles_and_figures_show_names_as_typed(out, tmp_path):
 def test_generated_data_is_labelled_in_every_table(out):
     assert all(
         "Generated data" in path.read_text()
-        for path in [*out.glob("tables/*"), out / "report.html"]
+        for path in [*out.glob("tables/*"), *out.glob("figures/*.txt"), out / "summary.txt"]
     )
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-@pytest.mark.parametrize("width", [1280, 375])
-def test_the_page_works_offline_wide_and_narrow(out, width):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, troubles = browser.new_page(viewport={"width": width, "height": 800}), []
-        for event in ("pageerror", "dialog"):
-            page.on(event, lambda trouble: troubles.append(trouble))
-        page.on(
-            "request",
-            lambda r: r.url.startswith(("file:", "data:", "blob:")) or troubles.append(r.url),
-        )
-        page.goto((out / "report.html").as_uri())
-        assert "Deploy" in page.inner_text("#answer") and "Generated data" in page.inner_text(
-            "header"
-        )
-        assert NAMES[0] in page.locator("#front .legendtext").all_text_contents()
-        assert sorted(page.locator("#errors .ytick").all_text_contents()) == sorted(NAMES[:3])
-        page.select_option("#split", label="balanced")
-        page.select_option("#score", label="Energy")
-        page.select_option("#method", label=NAMES[1])
-        page.locator("#coverage").fill("50")
-        curves = pd.read_parquet(out / "curves.parquet")
-        where = (
-            "eval_split == 'balanced' and score == 'energy' and coverage == 50 and "
-            "debiasing == @NAMES[1]"
-        )
-        expected = curves.query(where).dropna(subset="group").sort_values("group")
-        assert page.evaluate("byId('errors').data[0].x") == pytest.approx(
-            list(expected["risk"]), abs=1e-3
-        )
-        assert page.evaluate("byId('abstentions').data[0].x") == pytest.approx(
-            list(100 - expected["accepted"]), abs=1e-3
-        )
-        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert troubles == []
 
 
 def test_spread_is_the_sample_deviation_and_missing_seeds_show():

@@ -8,8 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from stored.make_format1 import COMMANDS
-from support import command, contents, jobs_in, metrics_of
+from support import command, contents, jobs_in, metrics_of, stages_run
 
+from fairsure.config.load import load_study
 from fairsure.decision import load_model
 
 TRAINING = {"generate", "prepare", "encode", "train", "refit", "select", "predict"}
@@ -23,8 +24,7 @@ def old(tmp_path):
 
 
 def rerun(folder, name):
-    output = command(*COMMANDS[name].split(), cwd=folder)
-    return output, set(re.findall(r"^(\w+)/\S+: done", output, re.MULTILINE))
+    return stages_run(folder / name, lambda: command(*COMMANDS[name].split(), cwd=folder))
 
 
 def assert_same_metrics(before, after):
@@ -52,11 +52,11 @@ def test_the_same_command_trains_nothing_and_ends_the_same(old):
     out = old / "finished"
     (out / "model/mine.txt").write_text("mine")
     before, cache = metrics_of(out), contents(out / "cache/train")
-    assert not rerun(old, "finished")[1] & TRAINING
+    assert not rerun(old, "finished") & TRAINING
     assert_same_metrics(before, metrics_of(out))
     assert_decides_as_before(old)
     assert contents(out / "cache/train") == cache and (out / "model/mine.txt").exists()
-    assert rerun(old, "finished")[1] == set()
+    assert rerun(old, "finished") == set()
 
 
 def would_run(old, *words, **changes):
@@ -86,8 +86,8 @@ def test_an_edited_plugin_retrains_only_its_own_method(old):
 
 
 def test_a_killed_run_resumes_from_its_checkpoint(old):
-    output, stages = rerun(old, "killed")
-    assert "resuming after epoch 2" in output and "prepare" not in stages
+    assert "prepare" not in rerun(old, "killed")
+    assert any("resuming after epoch 2" in p.read_text() for p in old.glob("killed/logs/train/*"))
 
 
 def test_an_audit_replaces_its_own_files(old):
@@ -100,3 +100,9 @@ def test_its_model_can_be_monitored_and_a_new_goal_decides_anew(old):
     assert "--target-risk 0.45: " in command("monitor", "finished", "rows.csv", cwd=old)
     jobs = would_run(old, review_budget=0.5)
     assert "recommend" in jobs and not TRAINING & jobs.keys()
+
+
+def test_its_demo_keeps_its_rows_and_goal(old):
+    (then,), (now,) = (load_study({}, old / name).setups.values() for name in ("finished", "new"))
+    assert (then.data.skew, then.target_risk, then.max_miss) == ("mild", 0.1, None)
+    assert (now.data.skew, now.target_risk) == ("strong", None)

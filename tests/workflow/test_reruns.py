@@ -20,6 +20,7 @@ from support import (
     skewed_rows,
     small_study,
     snakemake,
+    stages_run,
 )
 
 from fairsure.decision import load_model
@@ -312,10 +313,12 @@ def test_run_and_predict_with_both_example_plugins_in_an_awkward_folder(tmp_path
         "a {b} $c",
     ]
     output = command(*words, cwd=tmp_path)
-    assert "1,500 rows" in output and "so 2 runs" in output and "epoch 2 of at most 2" in output
+    assert "1,500 rows" in output and "so 2 runs" in output and "epoch" not in output
+    assert "Deploy " in output and len(output.splitlines()) < 70
+    assert "epoch 2 of at most 2" in next((tmp_path / "a {b} $c/logs/train").iterdir()).read_text()
     table = pd.read_csv(tmp_path / "a {b} $c/tables/selective_balanced.csv", index_col=0)
     assert float(table.loc["RC-AUC Margin", "Downsampling"]) > 0
-    assert "done (" not in command(*words, cwd=tmp_path)
+    assert not stages_run(tmp_path / "a {b} $c", lambda: command(*words, cwd=tmp_path))
     skewed_rows(7).assign(note="=1+1").drop(columns="group").to_csv(
         tmp_path / "new.csv", index=False
     )

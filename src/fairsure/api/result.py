@@ -39,7 +39,7 @@ class Result:
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
         """For each new row: prediction, uncertainty, abstain, reason and prob_<class>.
 
-        Predictions have the type of the labels, where a frame has shown it, so that the two compare.
+        Predictions have the type of the labels, where a frame has shown it, so that they compare.
         """
         policy, decided = self._policy, self._policy.predict(rows)
         seen = [*labels_in(rows, policy.label), *self._labels] if policy.cut is None else [0, 1]

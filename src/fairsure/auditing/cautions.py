@@ -39,7 +39,8 @@ def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
         departs = int(np.sum(chosen < outputs.logits.max(axis=1)))
         yield (
             f"The column {source.prediction!r} decides. In {departs:,} of {size:,} rows it is not "
-            "the likeliest class. Its seeds make no ensemble, and a policy with class offsets overrules it."
+            "the likeliest class. Its seeds make no ensemble, and a policy with class offsets "
+            "overrules it."
         )
     if len(source.by_class) == 1:
         ((positive, column),) = source.by_class.items()

@@ -85,7 +85,7 @@ def read_predictions(
 
 
 def _simplified(model: Predictions) -> Predictions:
-    """Predictions that are always the one likeliest class add nothing, and would bar an ensemble."""
+    """Predictions that are always the likeliest class add nothing, and would bar an ensemble."""
     source, outputs = model.source, model.outputs
     if not (isinstance(source, OutputColumns) and source.by_class and model.decides_itself):
         return model

@@ -68,9 +68,8 @@ class Card:
         return run_name(self.decision.debiasing, self.decision.seed, self.legend)
 
     def _policy_name(self) -> str:
-        if self.decision.threshold is not None:
-            return f"{self._chosen}, with review"
-        return self._chosen + ", with shifted classes" * bool(self.decision.offsets)
+        is_changed = self.decision.threshold is not None or bool(self.decision.offsets)
+        return self._chosen + " under the policy" * is_changed
 
     @property
     def is_audit(self) -> bool:
@@ -108,15 +107,23 @@ class Card:
 
     @property
     def about(self) -> str:
-        """What the names on the card stand for."""
-        entry = self.legend.methods.get(self.decision.debiasing)
-        if not self.policy or not entry or not entry.description:
+        """What the policy does, and what the names on the card stand for."""
+        if not self.policy:
             return ""
-        meanings = {entry.title: entry.description[0].lower() + entry.description[1:]}
-        if "standard" in self.models:
-            meanings["Standard"] = "the plain model, with no debiasing"
-        parts = "; ".join(f"{name} is {meaning}" for name, meaning in meanings.items())
-        return f"{parts}. A seed is one training run."
+        decision, sentences = self.decision, []
+        deeds = ["shifts the model's scores between the classes"] * bool(decision.offsets)
+        if decision.threshold is not None:
+            deeds.append(
+                f"sends uncertain {'or unfamiliar ' * (decision.gate is not None)}rows to a person"
+            )
+        if deeds:
+            sentences.append(f"The policy {' and '.join(deeds)}; fairsure predict applies it.")
+        for method in dict.fromkeys([decision.debiasing, "standard"]):
+            if (entry := self.legend.methods.get(method)) and entry.description:
+                meaning = entry.description[0].lower() + entry.description[1:]
+                plain = "the plain model, with " * (method == "standard")
+                sentences.append(f"{entry.title} is {plain}{meaning}.")
+        return " ".join(sentences + ["A seed is one training run."] * (decision.seed is not None))
 
     @property
     def lines(self) -> list[Served]:

@@ -164,7 +164,7 @@ def who_pays(decision: Decision) -> list[str]:
 
 def alternatives(decision: Decision, legend: Legend) -> list[str]:
     chosen = next((e for e in decision.estimates if e.kind == "chosen"), None)
-    if decision.state == "unmet" or not chosen:
+    if decision.state == "unmet" or not chosen or len(decision.estimates) < 2:
         return []
 
     def figures(estimate: Estimate) -> str:

@@ -11,11 +11,11 @@ from fairsure.report.answer import answer
 from fairsure.report.captions import title_of
 from fairsure.report.explorer import explorer
 from fairsure.report.files import SUMMARY, provenance
-from fairsure.report.summary import cards_of, ranking, summary_text
+from fairsure.report.summary import cards_of, summary_text
 from fairsure.report.tables import build_table
 from fairsure.report.tables.formats import Table, as_csv
 from fairsure.report.views import GENERATED, Legend, View
-from fairsure.report.wording import number, warnings_of
+from fairsure.report.wording import number, ranking, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About
 from fairsure.storage import write_text

@@ -6,7 +6,7 @@ import pandas as pd
 
 from fairsure.report.card import Card
 from fairsure.report.views import GENERATED, Legend, View
-from fairsure.report.wording import clipped
+from fairsure.report.wording import clipped, ranking
 from fairsure.results.gather import Results
 
 WIDTH, MOST_LINES, MOST_WARNINGS = 100, 12, 5
@@ -17,13 +17,6 @@ def cards_of(views: list[View], results: Results, legend: Legend) -> list[Card]:
     scopes = {panel.scope.setup: panel.scope for view in views for panel in view.panels}
     cards = [Card(results, legend, scope) for scope in scopes.values()]
     return sorted(cards, key=lambda card: card.scope.setup in results.outranked)
-
-
-def ranking(results: Results, legend: Legend) -> str:
-    if not (outranked := results.outranked):
-        return ""
-    winners = ", ".join(legend.setups[name] for name in dict.fromkeys(outranked.values()))
-    return f"Of the setups with the same rows and goals, the validation rows favour {winners}."
 
 
 def summary_text(cards: list[Card], results: Results, legend: Legend) -> str:

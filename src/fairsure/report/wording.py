@@ -96,3 +96,10 @@ def worded(note: Note, legend: Legend) -> str:
 
 def warnings_of(results: Results, legend: Legend) -> list[str]:
     return list(dict.fromkeys(worded(note, legend) for note in results.notes))
+
+
+def ranking(results: Results, legend: Legend) -> str:
+    if not (outranked := results.outranked):
+        return ""
+    winners = ", ".join(legend.setups[name] for name in dict.fromkeys(outranked.values()))
+    return f"Of the setups with the same rows and goals, the validation rows favour {winners}."

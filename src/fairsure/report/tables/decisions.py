@@ -158,15 +158,21 @@ def cells_under(chosen: Decision) -> Table:
 
 
 def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    estimates = decision_of(results, panels[0].scope.setup).estimates
     rows = [
         [
             e.kind.capitalize(),
             policy_name(e, legend),
             *map(number, (100 * e.review, 100 * e.errors, e.fairness)),
         ]
-        for e in decision_of(results, panels[0].scope.setup).estimates
+        for e in estimates
     ]
     caption = "Estimates from validation rows, so they differ from the test rows' figures."
+    for names, used in ((legend.methods, "debiasing"), (legend.scores, "score")):
+        entries = filter(None, (names.get(getattr(estimate, used)) for estimate in estimates))
+        caption += "".join(
+            f" {e.title}: {e.description}." for e in dict.fromkeys(entries) if e.description
+        )
     columns = [
         "Role",
         "Policy",

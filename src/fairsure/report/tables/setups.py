@@ -1,10 +1,9 @@
 """One table across a study's setups."""
 
 from fairsure.decision.record import decision_of
-from fairsure.report.summary import ranking
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import caveats, mean_and_spread, method_titles
+from fairsure.report.wording import caveats, mean_and_spread, method_titles, ranking
 from fairsure.results.gather import Results, select
 
 STATES = {"met": "certified", "unmet": "goals not met", "no_target": "no goal"}

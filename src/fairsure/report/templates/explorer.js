@@ -65,7 +65,7 @@ function draw() {
   const seeds = point.seeds > 1 ? `Each point is a mean over seeds; ${point.name} has ${point.seeds}. ` : "";
   byId("front-caption").textContent = seeds
     + (point.shown ? `${point.name}: RC-AUC ${point.shown[0]}; ${setup.measure.toLowerCase()} ${point.shown[1]}. ` : "")
-    + "Higher is fairer. A ring marks a model that no other beats on both counts."
+    + "Further up is fairer. A ring marks a model that no other beats on both counts."
     + (setup.is_cut ? " For the page's size, other scores and test sets are only in the tables." : "");
 }
 
@@ -77,7 +77,7 @@ function pick(method) {
 function home() {
   const setup = setups[chosen("setup")];
   const names = setup.splits[0].scores[0].map((point) => point.name);
-  fill("model", setup.policy ? [`Policy: ${setup.policy.name}`, ...names] : names, 0);
+  fill("model", setup.policy ? [`Recommended: ${setup.policy.name}`, ...names] : names, 0);
   fill("score", setup.scores, setup.score);
   fill("split", setup.splits.map((split) => split.name), 0);
   byId("home").hidden = !setup.policy;

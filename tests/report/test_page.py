@@ -1,0 +1,153 @@
+"""The page in a real browser, from a file: its card, its explorer, on a phone and on paper."""
+
+import csv
+import json
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+from support import predictions, run_here, skewed_rows, small_study
+
+import fairsure
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+GROUPS = ("<script>alert(1)</script>", "a group with a very long name " * 3 + "indeed", "=SUM(A1)")
+CLASSES = tuple(f"class{number}" for number in range(14))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    settings = small_study(folder, skewed_rows(5000), max_miss=0.2, seeds=[1, 2])
+    return run_here(settings | {"eval_splits": ["imbalanced"]}, views=True)[1]
+
+
+@pytest.fixture(scope="module")
+def audit(tmp_path_factory):
+    folder, frame = tmp_path_factory.mktemp("with space"), predictions(2000, 0, CLASSES, GROUPS)
+    twins = dict.fromkeys(("<b>one</b>", "twin"), frame)
+    fairsure.audit(twins, bootstrap=20, stand_in=True).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    troubles = []
+
+    def opened(folder, width=1280):
+        page = browser.new_page(viewport={"width": width, "height": 800}, has_touch=True)
+        for event in ("pageerror", "dialog"):
+            page.on(event, lambda trouble: troubles.append(trouble))
+        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or troubles.append(r.url))
+        page.goto((folder / "report.html").as_uri())
+        return page
+
+    yield opened
+    assert troubles == []
+
+
+def bars(page, holder):
+    names, values = (
+        page.locator(f"{holder} li {part}").all_text_contents() for part in (".name", "b")
+    )
+    return {
+        re.sub(r" [\d,]+ rows.*", "", name): value
+        for name, value in zip(names, values, strict=True)
+    }
+
+
+def test_the_card_the_explorer_and_the_decision_agree(study, visit):
+    (decision,) = json.loads((study / "decision.json").read_text())["setups"].values()
+    test, page = decision["test"], visit(study)
+    whole = test["groups"][0]
+    review = f"{100 - 100 * whole['accepted'] / whole['rows']:.1f}"
+    accuracy = f"{100 - 100 * whole['accepted_errors'] / whole['accepted']:.1f}"
+    fairness = f"{test['fairness']:.1f}"
+    missed = {
+        f"{c['label']} / {c['group']}": f"{100 * c['accepted_errors'] / c['rows']:.1f}%"
+        for c in test["cells"]
+    }
+    assert f"seed {decision['seed']}. It sends {review}%" in page.inner_text(".card h2")
+    assert page.locator(".card tbody td").all_text_contents()[:3] == [review, accuracy, fairness]
+    assert page.locator(".card").bounding_box()["height"] < 700
+    for _ in range(2):
+        summary = page.inner_text("#summary")
+        assert re.findall(r"\d+\.\d", summary) == [review, accuracy, fairness]
+        assert "certified" in summary and bars(page, ".card") == bars(page, "#cells") == missed
+        page.locator("#level").fill("0")
+        assert "No guarantee" in page.inner_text("#summary") and bars(page, "#cells") != missed
+        page.click("#home")
+    for path in ("summary.txt", "model/model_card.md"):
+        assert all(figure in (study / path).read_text() for figure in (review, fairness))
+
+
+def test_another_setting_shows_the_long_tables_numbers_also_after_back(study, visit):
+    page, metrics = visit(study), pd.read_parquet(study / "metrics.parquet")
+    page.select_option("#score", label="MD")
+    page.select_option("#model", label="Standard")
+    page.locator("#level").fill("4")
+    seed = int(re.search(r"seed (\d)", page.inner_text("#summary"))[1])
+    own = metrics.query("debiasing == 'standard' and score == 'md'")
+    wrong = own.query(f"seed == {seed} and metric == 'error_rate_at_80' and group.isna()")
+    assert f"rest: {100 - wrong.value.item():.1f}%" in page.inner_text("#summary")
+    area = own.query("metric == 'rc_auc'").value.mean()
+    assert f"RC-AUC {area:.1f}" in page.inner_text("#front-caption")
+    page.goto((study / "summary.txt").as_uri())
+    page.go_back()
+    shown = page.inner_text("#summary"), page.inner_text("#front")
+    page.locator("#level").dispatch_event("input")
+    assert shown == (page.inner_text("#summary"), page.inner_text("#front"))
+    assert ("certified" in shown[0]) == (page.locator("#model").input_value() != "Standard")
+
+
+def test_equal_points_are_told_apart_by_mouse_touch_and_keyboard(audit, visit):
+    page = visit(audit)
+    assert page.locator("#front button").all_text_contents() == ["<b>one</b>", "twin"]
+    assert page.locator("#front .ring").count() == 2
+    page.tap("#point-1")
+    assert page.inner_text("#summary").startswith("twin:")
+    page.click("#point-0")
+    assert page.inner_text("#summary").startswith("<b>one</b>:")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert page.inner_text("#summary").startswith("twin:")
+    text = page.text_content("main")
+    assert "debiased" not in text and "Kuzmin" not in text and not re.search(r"and \d+ more", text)
+
+
+def test_on_a_phone_nothing_is_cut_and_row_names_stay(audit, visit):
+    page = visit(audit, 390)
+    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator(".card .track").first.bounding_box()["width"] > 250
+    assert page.locator(".card .scroll").first.evaluate("e => e.scrollWidth <= e.clientWidth")
+    table = page.locator("#cells_imbalanced-table .scroll")
+    table.evaluate("e => e.scrollLeft = 5000")
+    assert 0 <= table.locator("tbody th").first.bounding_box()["x"] < 30
+    with page.expect_download() as download:
+        page.click("#tpr_imbalanced-table .download")
+    assert download.value.path().read_bytes() == (audit / "tables/tpr_imbalanced.csv").read_bytes()
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext")
+@pytest.mark.parametrize("name", ["study", "audit"])
+def test_the_pdf_holds_every_table_and_column(name, request, visit, tmp_path):
+    folder = request.getfixturevalue(name)
+    visit(folder).pdf(path=tmp_path / "page.pdf", prefer_css_page_size=True)
+    text = subprocess.check_output(["pdftotext", "-raw", tmp_path / "page.pdf", "-"], text=True)
+    printed, absent = "".join(text.split()), []
+    for path in folder.glob("tables/*.csv"):
+        rows = list(csv.reader(path.open()))
+        cells = ("".join(cell.lstrip("'").split()) for row in rows for cell in row[:-1])
+        absent += [(path.stem, cell) for cell in cells if cell not in printed]
+    assert absent == []
