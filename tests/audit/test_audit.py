@@ -209,7 +209,7 @@ def spoiled(frame, column, value):
             "do not sum to 1 in 2 rows, such as row 5",
         ),
         (spoiled(as_probabilities(predictions()), "prob_no", 55), "outside 0 to 1"),
-        (predictions().drop(columns="logit_no"), "needs a prob_<class> or logit_<class> column"),
+        (predictions()[["label", "group"]], "needs a prob_<class> or logit_<class> column"),
         (predictions().assign(group=lambda f: f.label), "No class has rows of two groups"),
     ],
 )

@@ -80,4 +80,4 @@ def test_goals_by_class_are_read_and_checked():
     with pytest.raises(FairsureError, match="--max-miss must lie between 0 and 1"):
         Goals(max_miss={"*": 15})
     with pytest.raises(FairsureError, match="Did you mean 'toxic'"):
-        Goals(costs={"toxik": 5}).check_classes(["neutral", "toxic"])
+        Goals(costs={"toxik": 5}).for_classes(["neutral", "toxic"])

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairsure.uncertainty.probabilities import softmax
 
-EQUAL, NUDGE = 1e-12, 1e-9  # logits; the nudge outlasts class offsets, and moves no figure
+EQUAL, NUDGE = 1e-12, 4e-15  # logits; the nudge outlasts class offsets, but not a score's rounding
 
 
 def precedence(logits: np.ndarray, listed: Sequence[int] = ()) -> list[int]:
@@ -25,5 +25,5 @@ def untied(logits: np.ndarray, order: Sequence[int]) -> np.ndarray:
         return logits
     logits, top = logits.astype(np.float64), logits[rows].max(axis=1).astype(np.float64)
     winners = np.array(order)[(logits[rows][:, order] >= top[:, None] - EQUAL).argmax(axis=1)]
-    logits[rows, winners] = top + np.maximum(NUDGE, np.spacing(abs(top)))
+    logits[rows, winners] = top + np.maximum(NUDGE, 4 * np.spacing(abs(top)))
     return logits

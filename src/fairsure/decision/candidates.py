@@ -13,6 +13,7 @@ from fairsure.uncertainty.base import Outputs, Score
 
 BALANCING = (0, 0.25, 0.5, 0.75, 1)  # of the way from the classes' own shares to equal ones
 LEANINGS = (0.15, -0.15, 0.3, -0.3, 0.45, 0.6, 0.8, 1.0)  # logits
+UNEVEN = 1.2  # times the noise of another class, before there is reason to lean
 ALIKE = 0.1  # offsets that differ by less are not worth trying twice
 
 
@@ -65,7 +66,7 @@ def leanings(rule: Rule, goals: Goals, validation: pd.DataFrame) -> list[Rule]:
     """
     sizes = np.hstack([a.compared_sizes for a in attributes_of(validation)])
     noise = np.where(sizes > 0, sizes, np.inf).min(axis=1) ** -0.5
-    if not goals.max_miss or goals.costs or not np.ptp(noise):
+    if not goals.max_miss or goals.costs or noise.max() <= UNEVEN * noise.min():
         return [rule]
     toward = (noise - noise.min()) / np.ptp(noise)
     leant = (np.array(rule.offsets or 0.0) + step * toward for step in LEANINGS)
