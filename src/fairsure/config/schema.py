@@ -182,7 +182,7 @@ class Setup(Section):
     review_budget: Share | None = None
     costs: dict[str, Annotated[float, Field(gt=0)]] = {}
     confidence: float = Field(default=0.95, gt=0, lt=1)
-    calibration_share: float = Field(default=0.25, gt=0, lt=1)
+    calibration_share: float = Field(default=0.4, gt=0, lt=1)
 
     @field_validator("methods", "scores", "seeds", "eval_splits", "coverages")
     @classmethod
