@@ -1,6 +1,7 @@
 """`fairsure run`: check the data, say what will run, write a config, start the workflow."""
 
 import json
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -59,7 +60,9 @@ def run_study(
     ):
         where += ["--software-deployment-method", "conda"]
     out, os.environ[WATCHED] = out.absolute(), "1"
-    where += ["--quiet", "all", "--directory", str(out), "--configfile", str(out / CONFIG)]
+    where += ["--quiet", "rules", "--directory", str(out), "--configfile", str(out / CONFIG)]
+    # `--quiet all` would hide Snakemake's errors too.
+    logging.getLogger("snakemake.logging").addFilter(lambda line: line.levelno > logging.INFO)
     try:
         with watched(plan, {name: cost.seconds for name, cost in costs.items()}):
             launch(where)

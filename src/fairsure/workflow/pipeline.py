@@ -85,7 +85,8 @@ class Pipeline:
     @property
     def folders(self) -> str:
         """The pattern of the `out` wildcard. The rules claim no file of an importing workflow."""
-        return "|".join(map(re.escape, sorted({self.own_folder, self.paper_folder, *self.used})))
+        folders = sorted({self.own_folder, self.paper_folder, *self.used})
+        return f"(?:{'|'.join(map(re.escape, folders))})"  # an empty pattern would be ignored
 
     def plan(self, out: str, paper: bool = False) -> Plan:
         """The plan for this folder. Its first use in a real run claims the folder."""
