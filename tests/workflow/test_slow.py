@@ -143,8 +143,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert f"{site}/fairsure/pipeline/slurm" in output and "slurm_partition=gpu" in output
     assert jobs_in(output)["train"] == 35
     # The demo, cut down to one run, with the real encoder.
-    fairsure(
-        "snakemake", "--cores", "2", "--config", "methods=btj", "seeds=1", "data={sample: 0.3}"
-    )
-    assert json.loads((work / "results/demo/provenance.json").read_text())["revisions"]
-    assert metrics_of(work / "results/demo").query("metric == 'accuracy'")["value"].min() > 60
+    (work / "small.yaml").write_text("{methods: btj, seeds: 1, data: {sample: 0.3}}")
+    output = fairsure("run", "--config", "small.yaml", "--out", "demo")
+    assert len(output.splitlines()) < 40 and (work / "demo/summary.txt").read_text() in output
+    assert json.loads((work / "demo/provenance.json").read_text())["revisions"]
+    assert metrics_of(work / "demo").query("metric == 'accuracy'")["value"].min() > 60

@@ -61,8 +61,7 @@ def run_study(
         where += ["--software-deployment-method", "conda"]
     out, os.environ[WATCHED] = out.absolute(), "1"
     where += ["--quiet", "rules", "--directory", str(out), "--configfile", str(out / CONFIG)]
-    # `--quiet all` would hide Snakemake's errors too.
-    logging.getLogger("snakemake.logging").addFilter(lambda line: line.levelno > logging.INFO)
+    logging.getLogger("snakemake.logging").addFilter(_is_news)
     try:
         with watched(plan, {name: cost.seconds for name, cost in costs.items()}):
             launch(where)
@@ -70,6 +69,11 @@ def run_study(
         if stop.code:
             raise
     print(closing_words(out), end="")
+
+
+def _is_news(line: logging.LogRecord) -> bool:
+    """`--quiet all` would hide Snakemake's own errors too. A job that fails has shown its log."""
+    return line.levelno > logging.INFO and "CalledProcessError" not in line.getMessage()
 
 
 def _with_options(config: Raw, options: Raw) -> Raw:
