@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks import agreement, measuring, projection
+from benchmarks import measuring, projection
 from benchmarks.peer import peer
-from benchmarks.workloads import Workload
+from fairsure.gpu import agreement
+from fairsure.gpu.workloads import Workload
 from fairsure.models.inference import outputs_of
 
 # The workload, and the rows in one timed pass on a CPU and on a GPU.
@@ -85,7 +86,7 @@ def main() -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     fast = device.type == "cuda" and not arguments.plain
     if fast:
-        for line in agreement.checks(device):
+        for line in agreement.fast_checks(device):
             print(line, flush=True)
     rows = []
     for case in arguments.cases or CASES:

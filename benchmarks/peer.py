@@ -7,7 +7,7 @@ from unittest import mock
 
 import torch
 
-from benchmarks.workloads import FEATURES, Workload
+from fairsure.gpu.workloads import FEATURES, Workload
 from scripts.fairlib_train import fairlib_state, import_fairlib, method_arguments
 
 

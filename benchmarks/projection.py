@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from benchmarks.measuring import seconds
-from benchmarks.workloads import Workload
+from fairsure.gpu.workloads import Workload
 from fairsure.models.inference import outputs_of
 from fairsure.training.checkpoint import Checkpoint
 

@@ -7,6 +7,7 @@ set-resources:
     slurm_partition: gpu # for the jobs that do
   train: *gpu
   predict: *gpu
+  sample: *gpu
 
 executor: slurm
 jobs: 50

@@ -11,6 +11,11 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_feature_cache(tmp_path_factory):
+    os.environ["FAIRSURE_CACHE"] = str(tmp_path_factory.mktemp("user_cache"))
+
+
 @pytest.fixture(scope="session")
 def encoders(tmp_path_factory):
     """A folder with a tiny `bert` and a tiny `roberta`."""

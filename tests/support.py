@@ -92,6 +92,7 @@ def small_study(folder, rows=None, **changes):
         "mc_passes": 3,
         "threads": 1,
         "device": "cpu",
+        "feature_cache_mb": 0,
         "stand_in": True,
     }
     return merge(study, changes)

@@ -17,6 +17,7 @@ Kind = Literal[
     "ensemble",
     "baseline",  # a plain classifier beats the study's models
     "goals",  # the sizes of the cells rule one out
+    "plain_path",  # the fast path failed its check
     "kept_default",
     "unfinished",
     "missing",

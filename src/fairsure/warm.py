@@ -30,7 +30,9 @@ PRELOADS = {
         "transformers.modeling_utils",
     ],
 }
-KINDS = {"train": "torch", "predict": "torch", "deploy": "torch", "encode": "transformers"}
+KINDS = dict.fromkeys(("train", "predict", "sample", "deploy"), "torch") | {
+    "encode": "transformers"
+}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 import transformers
 
-from benchmarks import agreement
 from fairsure.errors import FairsureError
 from fairsure.models.attack import boundary_distance
 from fairsure.models.head import Head
@@ -148,8 +147,3 @@ def test_pooling_follows_the_checkpoint(tmp_path):
 def test_more_tokens_than_positions_is_refused(encoders):
     with pytest.raises(FairsureError, match="takes 128"):
         load_pretrained(encoders / "roberta", "auto", 129)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_fast_path_agrees_with_the_plain_one():
-    assert len(list(agreement.checks(torch.device("cuda")))) > 10

@@ -1,4 +1,5 @@
 PREDICT = Stage(study, "predict")
+SAMPLE = Stage(study, "sample")
 
 
 rule predict:
@@ -23,5 +24,31 @@ rule predict:
         local_gpu=PREDICT.local_gpu,
     params:
         command=PREDICT.command,
+    shell:
+        RUN
+
+
+rule sample:
+    """A fine-tuned encoder's dropout passes, if a score reads them."""
+    input:
+        prepare=SAMPLE.input("prepare"),
+        encode=SAMPLE.input("encode"),
+        train=SAMPLE.input("train"),
+        refit=SAMPLE.input("refit"),
+    output:
+        directory("{out}cache/sample/{job}"),
+    log:
+        "{out}logs/sample/{job}.log",
+    priority: 1
+    conda:
+        own_environment
+    threads: SAMPLE.threads
+    resources:
+        mem_mb=SAMPLE.memory,
+        runtime=SAMPLE.minutes,
+        gpu=SAMPLE.gpu,
+        local_gpu=SAMPLE.local_gpu,
+    params:
+        command=SAMPLE.command,
     shell:
         RUN

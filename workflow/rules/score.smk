@@ -6,6 +6,7 @@ rule score:
     input:
         prepare=SCORE.input("prepare"),
         predict=SCORE.input("predict"),
+        sample=SCORE.input("sample"),
         ood=SCORE.input("ood"),
     output:
         directory("{out}cache/score/{job}"),

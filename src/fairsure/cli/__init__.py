@@ -154,6 +154,9 @@ def run(
     device: Annotated[
         str | None, option("auto, cpu or cuda [default: auto].", metavar="NAME")
     ] = None,
+    no_cache: Annotated[
+        bool, option("Keep the texts' features out of your shared cache.", "--no-cache")
+    ] = False,
     cores: Cores = None,
     profile: Annotated[
         str | None, option("A Snakemake profile: slurm, or a folder.", metavar="NAME")
@@ -201,6 +204,7 @@ def run(
         "confidence": confidence,
         "plugins": plugin,
         "device": device,
+        "feature_cache_mb": 0 if no_cache else None,
         "stand_in": stand_in or None,
     }
     run_study(settings, config, out, cores, profile, dry_run)
@@ -318,6 +322,25 @@ def monitor(
         checkup = monitor.monitor(policy, file, label, group or [], layout)
     print("\n".join(checkup.lines()))
     raise typer.Exit(BROKEN if checkup.broken else 0)
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this machine offers, and check our code on its GPU."""
+    from fairsure.cli.doctor import doctor
+
+    raise typer.Exit(0 if doctor() else 1)
+
+
+@app.command()
+def cache(clear: Annotated[bool, option("Delete it.", "--clear")] = False) -> None:
+    """Show the cache of encoded texts that your studies share."""
+    from fairsure.feature_cache import cache_folder, cached_files, trim
+
+    megabytes = sum(status.st_size for status in cached_files().values()) / 1e6
+    if clear:
+        trim(0)
+    print(f"{'Deleted ' * clear}{megabytes:,.1f} MB of features in {cache_folder()}")
 
 
 @app.command(

@@ -9,7 +9,7 @@ from fairsure.config.schema import Setup, Study
 from fairsure.data.census import with_titles
 from fairsure.decision.unmet import ruled_out
 from fairsure.errors import listing
-from fairsure.gpus import visible_cards
+from fairsure.gpu.cards import visible_cards
 from fairsure.plan.estimate import START_SECONDS, Cost, Size, cost_of
 from fairsure.plan.job import Job, Plan
 from fairsure.plan.runs import goals_of

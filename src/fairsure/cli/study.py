@@ -20,6 +20,7 @@ from fairsure.plan.study import plan_study
 from fairsure.stages.start import CONFIG
 from fairsure.storage import FORMAT_VERSION
 from fairsure.workflow.claim import check, claim
+from fairsure.workflow.device import needs_cpu
 from fairsure.workflow.pipeline import WATCHED, closing_words
 
 HEADER = "# Written by `fairsure run`. Change settings by its options or --config, not here.\n"
@@ -49,6 +50,8 @@ def run_study(
         costs = describe(study, plan, prepared, aside, cores, dry_run)
         if dry_run:
             return
+        if not profile:
+            needs_cpu(plan)  # it may refuse the run
         claim(plan, also=[CONFIG])
         keep_prepared(plan, prepared, aside)
         _write_config(given, aside / CONFIG)

@@ -169,7 +169,7 @@ class Setup(Section):
     sweep: bool = False
     grid: Grid = Grid()
     engine: Literal["fairsure", "fairlib"] = "fairsure"
-    fast: bool = False
+    fast: bool | Literal["auto"] = "auto"
     extra_metrics: bool = True
     bootstrap: int = Field(default=1000, ge=0)
     coverages: Annotated[list[Annotated[float, Field(gt=0, le=1)]], BeforeValidator(_listed)] = [
@@ -231,6 +231,7 @@ class Study(Section):
     stand_in: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: int = Field(default=4, ge=1)
+    feature_cache_mb: int = Field(default=2000, ge=0)
     cluster: Cluster = Cluster()
     sources: dict[Source, Path] = {}
     checksums: dict[str, str] = {}

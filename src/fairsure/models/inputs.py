@@ -89,11 +89,18 @@ class Tokens:
         return Shape(len(rows), tokens, int(lengths.max()))
 
     def chunks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Places in `rows`, cut into batches of texts of like length."""
+        """Places in `rows`, cut into batches of texts of like length.
+
+        Attention pads a batch to its longest text, so the budget is for rows × longest.
+        """
         budget = 32768 if self.device.type == "cuda" else 1024
         order = np.argsort(self.lengths[rows], kind="stable")
-        batch = self.lengths[rows][order].cumsum() // budget
-        return np.split(order, np.flatnonzero(np.diff(batch)) + 1)
+        lengths, ends = self.lengths[rows][order], [0]
+        while ends[-1] < len(rows):
+            longest = lengths[ends[-1] : ends[-1] + budget]
+            padded = longest * np.arange(1, len(longest) + 1)
+            ends.append(ends[-1] + max(1, int((padded <= budget).sum())))
+        return np.split(order, ends[1:-1])
 
     def pack(self, rows: Tensor, shape: Shape) -> Packed:
         ends = self._lengths[rows].cumsum(0)

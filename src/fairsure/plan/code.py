@@ -24,6 +24,7 @@ REVISIONS = {
     "refit": 1,
     "select": 1,
     "predict": 1,
+    "sample": 1,
     "baseline": 1,
     "score": 3,
     "evaluate": 4,

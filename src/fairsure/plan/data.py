@@ -98,6 +98,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
             model if data.is_text else None,
             MADE_UP_ENCODERS.get(setup.model.encoder),
             str(folder.resolve()) if folder else None,
+            graph.study.feature_cache_mb,
         )
         encode = graph.add(
             "encode",

@@ -34,6 +34,8 @@ class Measuring:
         self.graph, self.setup, self.rows, self.ood = graph, setup, rows, ood
         self.load = load_of(graph, setup)
         self.network = replace(self.load, network=True, encoder=setup.model.fine_tune)
+        # Passes through an encoder are dear. Format 1 has them among its stored predictions.
+        self.samples_apart = setup.model.fine_tune and graph.keys.origin.format > 1
 
     def scores(self, ood: bool = False, across_seeds: bool = False) -> dict[str, Options]:
         setup = self.setup
@@ -45,20 +47,25 @@ class Measuring:
         }
 
     def predict(self, run: Run, ood: bool = False) -> Job:
+        # The labelled rows get all that is cheap, so that a new score needs no network.
+        reads = {"head_distance"} if self.samples_apart else {"head_distance", "mc_logits"}
+        return self._outputs("predict", run, ood, reads & self._reads(ood) if ood else reads)
+
+    def _reads(self, ood: bool) -> set[str]:
+        scores = self.scores(ood).items()
+        return {read for name, given in scores for read in Score.named(name)(**given).reads()}
+
+    def _outputs(self, stage: str, run: Run, ood: bool, reads: set[str]) -> Job:
         setup, rows = self.setup, self.ood if ood and self.ood else self.rows
-        # The labelled rows always get everything, so that a new score needs no network.
-        reads = {"mc_logits", "head_distance"}
-        if ood:
-            scores = self.scores(ood).items()
-            reads &= {read for name, given in scores for read in Score.named(name)(**given).reads()}
         # A deployed model runs in float32, so its threshold must be set in float32.
-        settings = Predict(
-            sorted(reads), setup.mc_passes, setup.mc_dropout, setup.fast, float32=setup.recommend
-        )
+        float32 = setup.recommend and stage == "predict"
+        passes = (setup.mc_passes, setup.mc_dropout)
+        if self.samples_apart and stage == "predict":
+            passes = (0, 0.0)
         return self.graph.add(
-            "predict",
+            stage,
             run.name + "-ood" * ood,
-            settings,
+            Predict(sorted(reads), *passes, setup.fast, float32),
             tags=run.tags,
             load=self.network,
             prepare=rows.prepare,
@@ -69,9 +76,13 @@ class Measuring:
 
     def measured(self, run: Run) -> Run:
         run.jobs["predict"] = self.predict(run)
-        ood = self.ood and run.tags.point is None and self.scores(ood=True)
+        ood = bool(self.ood and run.tags.point is None and self.scores(ood=True))
         if ood:
             run.jobs["ood_predict"] = self.predict(run, ood=True)
+        if self.samples_apart and "mc_logits" in self._reads(ood=False):
+            run.jobs["sample"] = self._outputs("sample", run, False, {"mc_logits"})
+        if self.samples_apart and ood and "mc_logits" in self._reads(ood=True):
+            run.jobs["ood_sample"] = self._outputs("sample", run, True, {"mc_logits"})
         self.score(run, [run])
         return run
 
@@ -83,6 +94,7 @@ class Measuring:
             if not scores or f"{prefix}predict" not in members[0].jobs:
                 continue
             name = run.name + "-ood" * bool(prefix)
+            sampled = {"sample", f"{prefix}sample"} if f"{prefix}sample" in run.jobs else set()
             run.jobs[f"{prefix}score"] = self.graph.add(
                 "score",
                 name,
@@ -92,6 +104,7 @@ class Measuring:
                 load=self.load,
                 prepare=self.rows.prepare,
                 predict=[member.jobs["predict"] for member in members],
+                sample=[run.jobs[key] for key in ("sample", "ood_sample") if key in sampled],
                 ood=[member.jobs["ood_predict"] for member in members] if prefix else None,
             )
             run.jobs[f"{prefix}evaluate"] = self.graph.add(

@@ -9,6 +9,7 @@ MEMORY = {
     "train": (3000, 30),
     "fairlib": (3000, 30),
     "predict": (3000, 30),
+    "sample": (3000, 30),
     "refit": (1500, 20),
     "baseline": (1500, 30),
     "score": (1500, 20),
@@ -16,7 +17,7 @@ MEMORY = {
     "deploy": (3000, 20),
 }
 MINUTES = {"encode": (15, 0.5), "train": (20, 1), "fairlib": (30, 3), "refit": (15, 0.5)}
-MINUTES["predict"] = MINUTES["baseline"] = (15, 0.5)
+MINUTES["predict"] = MINUTES["sample"] = MINUTES["baseline"] = (15, 0.5)
 # Feature vectors take far more bytes a row than text, so size stops being a guide to work here.
 MOST_MEGABYTES = 200
 ENCODER_MEMORY = 5000

@@ -5,6 +5,7 @@ was done before it existed, and that default must never change.
 """
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fairsure.data.labelled import Columns
 from fairsure.decision.goals import Goals
@@ -16,6 +17,7 @@ from fairsure.storage import Json
 from fairsure.training.recipe import Recipe
 
 Options = Json  # of a method or score, which declares their names and types itself
+Fast = bool | Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Encode(Settings):
     model: TextModel | None  # None where the rows come with features
     made_up: str | None
     folder: str | None = field(compare=False)
+    feature_cache_mb: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Train(Settings):
     training: Recipe
     options: Options
     eval_splits: tuple[str, ...]
-    fast: bool
+    fast: Fast
     keep_weights: bool
 
 
@@ -110,7 +113,7 @@ class Predict(Settings):
     reads: list[str]
     mc_passes: int
     mc_dropout: float
-    fast: bool
+    fast: Fast
     float32: bool
 
 

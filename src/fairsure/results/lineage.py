@@ -34,6 +34,7 @@ class Provenance:
 
     code: str = ""
     device: str = "cpu"
+    fast_path: bool | None = None
     revisions: dict[str, str] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     parameters: int | None = None
@@ -56,6 +57,7 @@ class Summary(Tags):
     notes: list[Note]
     revisions: dict[str, str] = field(default_factory=dict)  # of what it downloaded or ran
     checksums: dict[str, str] = field(default_factory=dict)  # of the files that it read
+    fast_path: bool | None = None  # None for a job that has no choice
     parameters: int | None = None
     epochs: int | None = None
     epoch: int | None = None  # the one that fairlib kept

@@ -1,5 +1,6 @@
 """Reading what earlier stages cached, with no need for torch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -40,27 +41,36 @@ def chosen_folder(predict: Path, eval_split: str) -> Path | None:
 
 
 def cached_predictor(
-    tags: Tags, rows: pd.DataFrame, folder: Path, reads: set[str], ood_folder: Path | None = None
+    tags: Tags, rows: pd.DataFrame, folder: Path, reads: set[str], more: Sequence[Path] = ()
 ) -> Predictor:
-    """The model whose outputs are in these chosen folders. It loads only the fields in `reads`."""
+    """The model whose outputs are in this chosen folder. It loads only the fields in `reads`.
+
+    `more` are the chosen folders with its OOD rows and its dropout passes.
+    """
     eval_split = tags.eval_split
     assert eval_split is not None
 
-    def path_of(split: str) -> Path:
-        return (ood_folder if split == "ood" and ood_folder else folder) / f"{split}.parquet"
+    def paths_of(split: str) -> list[Path]:
+        """The one with the logits comes first."""
+        paths = [place / f"{split}.parquet" for place in (folder, *more)]
+        return [path for path in paths if path.exists()] or paths[:1]
 
     def rows_of(split: str) -> pd.DataFrame:
         if split == "ood":
-            return read_table(path_of(split), ["id", "ood_set"]).to_pandas()
+            return read_table(paths_of(split)[0], ["id", "ood_set"]).to_pandas()
         return rows.loc[in_split(rows, split, eval_split), ["id", "label", *grouping_columns(rows)]]
 
     def outputs_of(split: str) -> Outputs:
-        path = path_of(split)
-        meta = read_meta(path)
-        fields = {name: read_vectors(path, name) for name in reads & set(meta["columns"])}
+        metas = {path: read_meta(path) for path in paths_of(split)}
+        fields = {
+            name: read_vectors(path, name)
+            for path, meta in metas.items()
+            for name in reads & set(meta["columns"])
+        }
         keep = in_split(rows, split, eval_split)[rows["split"] == split]
         if not keep.all():
             fields = {name: values[keep] for name, values in fields.items()}
-        return Outputs(**fields, output_weights=np.array(meta["output_weights"]))
+        weights = read_meta(folder / "validation.parquet")["output_weights"]
+        return Outputs(**fields, output_weights=np.array(weights))
 
     return Predictor(tags, rows_of, outputs_of)

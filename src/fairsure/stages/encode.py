@@ -36,15 +36,14 @@ def _encoder_folder(task: Task[Encode], model: TextModel) -> Path:
 
 
 def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
-    from fairsure.models.inference import embed
-    from fairsure.models.inputs import Tokens
+    from fairsure.models.frozen import frozen_features
     from fairsure.models.network import arrays
     from fairsure.models.pretrained import has_own_head, load_pretrained
     from fairsure.models.tokenizer import copy_tokenizer, load_tokenizer, tokens_for
     from fairsure.models.weights import write_weights
-    from fairsure.stages.networks import device_of
+    from fairsure.stages.networks import hardware_of
 
-    folder, device = _encoder_folder(task, model), device_of(task)
+    folder, (device, _) = _encoder_folder(task, model), hardware_of(task)
     architecture, weights = load_pretrained(
         folder, model.pooling, model.max_tokens, model.as_declared, model.prompt
     )
@@ -60,7 +59,10 @@ def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
     if model.fine_tune:
         column = {"tokens": pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], ids)}
     else:
-        features = embed(architecture.build(weights), Tokens(ids, lengths, device))
+        texts_ids, cap = np.split(ids, lengths.cumsum()[:-1]), task.settings.feature_cache_mb
+        features = frozen_features(
+            architecture, weights, texts_ids, device, cap, task.job.code.digest
+        )
         column = {"features": to_vectors(features)}
     task.write("inputs", pa.table({"id": texts["id"], **column}))
     return Encoded("tokens" if model.fine_tune else "features", asdict(architecture))

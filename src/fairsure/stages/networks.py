@@ -1,25 +1,53 @@
 """What the stages that load a network share."""
 
+import logging
+from pathlib import Path
+
 import torch
 
 from fairsure.errors import FairsureError
-from fairsure.gpus import NO_GPU
+from fairsure.gpu.cards import NO_GPU
+from fairsure.gpu.checks import kept_verdict
 from fairsure.models.encoder import Architecture
 from fairsure.models.inputs import Features, Inputs, Tokens
+from fairsure.notes import Tags
+from fairsure.plan.settings import Fast
 from fairsure.records import from_json
 from fairsure.stages.cached import features
 from fairsure.stages.facts import Encoded
 from fairsure.stages.task import Task
 from fairsure.storage import read_table
 
+log = logging.getLogger(__name__)
 
-def device_of(task: Task) -> torch.device:
+
+def hardware_of(task: Task, fast: Fast = False) -> tuple[torch.device, bool]:
+    """The job's device, and whether the fast path may be taken on it."""
     if not task.gpu:
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise FairsureError(NO_GPU.format(f"torch {torch.__version__} finds none"))
-    task.provenance.device = torch.cuda.get_device_name()
-    return torch.device("cuda")
+        return torch.device("cpu"), False
+    # The checks come first, since a card may admit only one process at a time.
+    verdicts = task.root / "cache" / "cards"
+    if fault := kept_verdict("plain", verdicts).fault:
+        raise FairsureError(NO_GPU.format(fault))
+    fault = kept_verdict("fast", verdicts).fault if fast else None
+    card = task.provenance.device = torch.cuda.get_device_name()
+    if fault:
+        failed = f"The fast path failed its check on the {card} ({fault})."
+        again = "To check again, delete cache/cards."
+        if fast is True:
+            raise FairsureError(f"{failed} Set `fast: auto` to go on without it. {again}")
+        text = f"{failed} The plain path was used, which is slower. {again}"
+        task.notes.append(Tags(setup=task.tags.setup).note("plain_path", text))
+        if _is_first(verdicts / "warned"):
+            log.warning("Warning: %s", text)
+    return torch.device("cuda"), bool(fast) and not fault
+
+
+def _is_first(mark: Path) -> bool:
+    """Every job of a study would give the same warning."""
+    is_first = not mark.exists()
+    mark.touch()
+    return is_first
 
 
 def load_inputs(task: Task, device: torch.device, rows: int) -> tuple[Inputs, Architecture | None]:

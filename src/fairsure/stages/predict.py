@@ -1,17 +1,19 @@
-"""Everything that needs the trained network, cached so that scores never do."""
+"""The trained network's outputs, cached so that scores never need it."""
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from fairsure.errors import FairsureError
+from fairsure.models.encoder import Architecture
 from fairsure.models.inference import outputs_of, sampled_logits
+from fairsure.models.inputs import Inputs
 from fairsure.models.network import Network
 from fairsure.models.weights import class_weights, read_weights
 from fairsure.plan.settings import Predict
 from fairsure.stages.cached import prepared_rows
 from fairsure.stages.facts import Chosen, Trained
-from fairsure.stages.networks import device_of, load_inputs
+from fairsure.stages.networks import hardware_of, load_inputs
 from fairsure.stages.task import Task
 from fairsure.storage import to_vectors
 
@@ -19,27 +21,23 @@ ROW_COLUMNS = ["id", "label", "group", "imbalanced", "balanced", "ood_set"]
 
 
 def run(task: Task[Predict]) -> Chosen:
-    settings, device, rows = task.settings, device_of(task), prepared_rows(task)
+    settings, rows = task.settings, prepared_rows(task)
+    device, fast = hardware_of(task, settings.fast)
     inputs, architecture = load_inputs(task, device, len(rows))
-    trained = task.facts("train", Trained)
-    final = task.facts("refit", Trained) if "refit" in task.job.inputs else trained
+    final = training_of(task)
     for variant in final.variants:
-        base = trained.variant_for(variant.split("+")[0])
-        weights = read_weights(task.input("train") / f"{base}.safetensors")
-        if final is not trained and final.variants[variant]:
-            weights |= read_weights(task.input("refit") / f"{variant}.safetensors")
+        weights = final_weights(task, variant)
         network = Network.restore(weights, architecture)
-        network.place(device, settings.fast and not settings.float32)
-        # A second network does the sampling, so the first stays deterministic.
-        noisy = architecture and architecture.with_dropout(settings.mc_dropout)
-        sampler = Network.restore(weights, noisy).place(device, settings.fast)
+        network.place(device, fast and not settings.float32)
+        task.provenance.fast_path = network.flash
+        if "mc_logits" in settings.reads:
+            sampler = sampler_of(task, weights, architecture).place(device, fast)
+            task.provenance.fast_path = sampler.flash
         for split, part in rows.groupby("split", observed=True):
             places, reads = part.index.to_numpy(copy=True), settings.reads * (split != "train")
             outputs = outputs_of(network, inputs, places, attack="head_distance" in reads)
             if "mc_logits" in reads:
-                torch.manual_seed(_seed(task.seed, split))
-                passes = settings.mc_passes, settings.mc_dropout
-                outputs["mc_logits"] = sampled_logits(sampler, inputs, places, *passes)
+                outputs["mc_logits"] = passes_of(task, sampler, inputs, places, split)
             if not np.isfinite(outputs["logits"]).all():
                 raise FairsureError(
                     f"{task.job.name} gives NaN on {split} rows: are features huge?"
@@ -51,13 +49,37 @@ def run(task: Task[Predict]) -> Chosen:
                 f"{variant}/{split}",
                 table,
                 columns=list(outputs),
-                classes=trained.classes,
-                groups=trained.groups,
+                classes=final.classes,
+                groups=final.groups,
                 output_weights=class_weights(weights)[0].tolist(),
                 output_bias=class_weights(weights)[1].tolist(),
             )
     return Chosen(final.variants, final.diverged)
 
 
-def _seed(seed: int, split: str) -> int:
-    return int(np.random.default_rng([seed, *split.encode()]).integers(2**63))
+def training_of(task: Task[Predict]) -> Trained:
+    return task.facts("refit" if "refit" in task.job.inputs else "train", Trained)
+
+
+def final_weights(task: Task[Predict], variant: str) -> dict[str, np.ndarray]:
+    base = task.facts("train", Trained).variant_for(variant.split("+")[0])
+    weights = read_weights(task.input("train") / f"{base}.safetensors")
+    if "refit" in task.job.inputs and training_of(task).variants[variant]:
+        weights |= read_weights(task.input("refit") / f"{variant}.safetensors")
+    return weights
+
+
+def sampler_of(
+    task: Task[Predict], weights: dict[str, np.ndarray], architecture: Architecture | None
+) -> Network:
+    """A network of its own does the sampling, so that the other stays deterministic."""
+    noisy = architecture and architecture.with_dropout(task.settings.mc_dropout)
+    return Network.restore(weights, noisy)
+
+
+def passes_of(
+    task: Task[Predict], sampler: Network, inputs: Inputs, places: np.ndarray, split: str
+) -> np.ndarray:
+    torch.manual_seed(int(np.random.default_rng([task.seed, *split.encode()]).integers(2**63)))
+    settings = task.settings
+    return sampled_logits(sampler, inputs, places, settings.mc_passes, settings.mc_dropout)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from fairsure import __version__
 from fairsure.errors import FairsureError, is_out_of_memory
-from fairsure.gpus import own_card
+from fairsure.gpu.cards import own_card
 from fairsure.locks import locked
 from fairsure.ownership import OutputFolder
 from fairsure.paths import PACKAGE

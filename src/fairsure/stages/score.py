@@ -40,8 +40,9 @@ def _members(
     for place, run in enumerate(runs):
         folder = chosen_folder(run, eval_split)
         if folder and (len(runs) == 1 or not facts_of(run, Chosen).diverged):
-            ood_folder = chosen_folder(ood[place], eval_split) if ood else None
-            members.append(cached_predictor(tags, rows, folder, reads, ood_folder))
+            others = [*ood[place : place + 1], *task.inputs("sample")]
+            more = [found for other in others if (found := chosen_folder(other, eval_split))]
+            members.append(cached_predictor(tags, rows, folder, reads, more))
     if len(runs) > max(len(members), 1) and not ood:
         task.note("ensemble", f"The ensemble has {len(members)} of {len(runs)} seeds.", eval_split)
     return members

@@ -14,7 +14,7 @@ from fairsure.plan.settings import Train
 from fairsure.records import to_json
 from fairsure.stages.cached import prepared_rows
 from fairsure.stages.facts import Trained
-from fairsure.stages.networks import device_of, load_inputs
+from fairsure.stages.networks import hardware_of, load_inputs
 from fairsure.stages.outcome import (
     failed_point,
     is_points_fault,
@@ -62,7 +62,8 @@ def run(task: Task[Train]) -> Trained:
 
 
 def _trainer(task: Task[Train]) -> Trainer:
-    device, rows, recipe = device_of(task), prepared_rows(task), tuned_recipe(task)
+    device, fast = hardware_of(task, task.settings.fast)
+    rows, recipe = prepared_rows(task), tuned_recipe(task)
     train, validation = (rows[rows["split"] == split] for split in ("train", "validation"))
     inputs, architecture = load_inputs(task, device, len(train) + len(validation))
     masks = {split: validation[split].to_numpy() for split in task.settings.eval_splits}
@@ -85,5 +86,6 @@ def _trainer(task: Task[Train]) -> Trainer:
     network = Network(Head(width, cells.n_classes, recipe.dropout, n_groups), encoder)
     if encoder is None and len(train) < recipe.min_steps * recipe.batch_size:
         network.head.start_linear()
-    network.place(device, task.settings.fast)
-    return Trainer(network, method, data, recipe, task.seed)
+    trainer = Trainer(network.place(device, fast), method, data, recipe, task.seed)
+    task.provenance.fast_path = network.flash or trainer.stepper.replays
+    return trainer

@@ -17,7 +17,7 @@ MODEL_FILES = ("model.json", "network.safetensors", "score.safetensors", "gate.s
 WORKSPACES = [
     *(
         f"cache/{name}"
-        for name in (*REVISIONS, "checkpoints", "code", "plans", "scratch", "started")
+        for name in (*REVISIONS, "cards", "checkpoints", "code", "plans", "scratch", "started")
     ),
     *(f"logs/{name}" for name in (*REVISIONS, "start", "prune", "model")),
 ]

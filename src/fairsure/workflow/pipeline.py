@@ -16,13 +16,14 @@ from snakemake.settings.types import RerunTrigger
 
 from fairsure.config.load import Raw, brings_data, folder_of, load_study
 from fairsure.errors import FairsureError
-from fairsure.gpus import visible_cards
+from fairsure.gpu.cards import visible_cards
 from fairsure.migration import format1
 from fairsure.plan.job import Plan
 from fairsure.plan.study import plan_study
 from fairsure.report.files import SUMMARY
 from fairsure.warm import start_servers
 from fairsure.workflow.claim import claim
+from fairsure.workflow.device import needs_cpu
 
 FROZEN = "FAIRSURE_PLANS"  # the plan files of a run, by module and folder
 WATCHED = "FAIRSURE_WATCHED"  # set by `fairsure run`, which says the closing words itself
@@ -50,6 +51,7 @@ class Pipeline:
         self.workflow, self.config, self.module = workflow, config, str(workflow.modifier.namespace)
         frozen = json.loads(os.environ.get(FROZEN, "{}")).get(self.module)
         self.used: dict[str, Plan] = {}  # by the `out` wildcard
+        self.cpu_only = False  # whether torch turned out unable to use this machine's card
         if frozen and not workflow.is_main_process:
             # A cluster job reads the workflow again, but must not see a config edited since.
             self.used = {out: Plan.load(Path(file)) for out, file in frozen.items()}
@@ -122,7 +124,10 @@ class Pipeline:
     def _begin(self, out: str) -> None:
         """This is no `onstart` hook, because Snakemake runs none for a module."""
         targets = self.workflow.dag_settings.targets
-        claim(self.used[out], partial=bool(targets) and all(t.endswith("partial") for t in targets))
+        partial = bool(targets) and all(target.endswith("partial") for target in targets)
+        if not (self.on_cluster or partial):
+            self.cpu_only |= needs_cpu(self.used[out])
+        claim(self.used[out], partial=partial)
         frozen = json.loads(os.environ.get(FROZEN, "{}"))
         frozen.setdefault(self.module, {})[out] = str(self.used[out].save().resolve())
         os.environ[FROZEN] = json.dumps(frozen)

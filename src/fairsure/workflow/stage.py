@@ -8,7 +8,7 @@ from typing import Any
 
 from snakemake.io import ancient
 
-from fairsure.gpus import visible_cards
+from fairsure.gpu.cards import visible_cards
 from fairsure.ownership import OutputFolder
 from fairsure.paths import PIPELINE
 from fairsure.plan import resources
@@ -107,7 +107,8 @@ class Stage:
     def gpu(self, wildcards: Any) -> int:
         device = self._machine(wildcards).device
         available = device == "cuda" or self.study.on_cluster or bool(visible_cards())
-        return int(device != "cpu" and available and self.job(wildcards).load.network)
+        usable = available and device != "cpu" and not self.study.cpu_only
+        return int(usable and self.job(wildcards).load.network)
 
     def local_gpu(self, wildcards: Any) -> int:
         """As `gpu`, but counted against this machine's cards, which a cluster's jobs are not."""

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from benchmarks.agreement import SMALL
-from benchmarks.workloads import Workload
 from fairsure.debiasing import Method, PostHoc
+from fairsure.gpu.agreement import SMALL
+from fairsure.gpu.workloads import Workload
 from fairsure.models.inference import outputs_of
 
 TRAINED = [name for name, kind in Method.known().items() if not issubclass(kind, PostHoc)]
@@ -50,8 +50,8 @@ def test_filler_and_bfloat16_leave_outputs_and_gradients_as_they_were(pooling, m
 
 @pytest.mark.parametrize("flash", [False, True])
 @pytest.mark.parametrize("method", TRAINED)
-def test_a_step_stays_on_its_device_and_reads_no_value(method, flash, monkeypatch):
-    """Tensors on the meta device have no values, and refuse to mix with the CPU's."""
+def test_a_step_reads_no_value(method, flash, monkeypatch):
+    """Tensors on the meta device have none."""
     updates = []
     monkeypatch.setattr(
         "fairsure.models.optimiser.adam_update",

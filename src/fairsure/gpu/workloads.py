@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
 from fairsure.cells import Attribute, Cells
 from fairsure.data.coded import Coded
@@ -14,7 +13,6 @@ from fairsure.models.head import Head
 from fairsure.models.inputs import Features, Inputs, Tokens
 from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
-from fairsure.models.pretrained import convert
 from fairsure.training.step import Stepper
 
 VOCABULARY, MAX_TOKENS, FEATURES = 28996, 128, 2304
@@ -44,6 +42,8 @@ class Workload:
         return ids * (np.arange(MAX_TOKENS) < lengths[:, None]), lengths, cells
 
     def bert(self, **changes: Any) -> Any:
+        import transformers  # it takes seconds, and fixed features do without
+
         torch.manual_seed(0)
         return transformers.BertModel(
             transformers.BertConfig(vocab_size=self.vocabulary, **changes)
@@ -60,6 +60,8 @@ class Workload:
         )
         encoder, width = None, FEATURES
         if self.mean_tokens:
+            from fairsure.models.pretrained import convert
+
             architecture, weights = convert(self.bert(**bert), "pooler", MAX_TOKENS)
             encoder, width = (
                 architecture.with_dropout(dropout).build(weights),

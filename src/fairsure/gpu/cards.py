@@ -1,6 +1,7 @@
 """Finding this machine's GPUs without torch, and giving each job a card to itself."""
 
 import os
+import platform
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -11,20 +12,36 @@ from pathlib import Path
 from fairsure.errors import FairsureError
 from fairsure.locks import locked
 
-NO_GPU = "This job asked for a GPU, but {}. To run on the CPU, set `device: cpu` (--device cpu)."
+NO_GPU = "The GPU cannot be used: {}. To run on the CPU, set `device: cpu` (--device cpu)."
 LONGEST_WAIT = 24 * 3600  # seconds; the jobs ahead may train for hours
+
+
+@cache
+def listed_cards() -> list[str]:
+    """Each card's name, driver and memory."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
+    done = subprocess.run(query, capture_output=True, text=True)
+    return [] if done.returncode else done.stdout.strip().splitlines()
 
 
 @cache
 def visible_cards() -> list[str]:
     """The entries of CUDA_VISIBLE_DEVICES, or else every card that the driver lists."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
-    count = sum(line.startswith("GPU ") for line in listed.splitlines())
+    count = len(listed_cards())
     every = ",".join(map(str, range(count)))
     cards = [card.strip() for card in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")]
     return [card for card in cards if count and card and not card.startswith("-")]
+
+
+def card_kind() -> list[str]:
+    """What tells this job's card from those that may behave otherwise."""
+    kinds = sorted(set(listed_cards()))
+    if len(kinds) == 1:
+        return kinds
+    # CUDA numbers unlike cards in another order than the driver lists them.
+    return [*kinds, platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES", "")]
 
 
 @contextmanager

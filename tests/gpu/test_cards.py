@@ -6,16 +6,19 @@ import sys
 
 import pytest
 import torch
-from support import small_study, snakemake
+from support import command, skewed_rows, small_study, snakemake
 
+from fairsure.config.load import load_study
 from fairsure.plan import resources
 from fairsure.plan.job import Job, Load, Machine
+from fairsure.plan.study import plan_study
+from fairsure.results.lineage import record_of
 
 
 @pytest.fixture
 def cards(tmp_path):
     (tmp_path / "nvidia-smi").write_text(
-        "#!/bin/sh\nfor i in 0 1 2 3; do echo GPU $i: stand-in; done\n"
+        "#!/bin/sh\nfor i in 0 1 2 3; do echo Stand-in, 570.1, 1 MiB; done\n"
     )
     (tmp_path / "nvidia-smi").chmod(0o755)
     return {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "3,1"}
@@ -23,7 +26,7 @@ def cards(tmp_path):
 
 def test_jobs_at_the_same_time_get_different_cards_among_the_users(cards, tmp_path):
     code = (
-        "import os, pathlib; from fairsure.gpus import own_card\n"
+        "import os, pathlib; from fairsure.gpu.cards import own_card\n"
         "with own_card(pathlib.Path('.')): "
         "print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
     )
@@ -44,11 +47,17 @@ def test_jobs_at_the_same_time_get_different_cards_among_the_users(cards, tmp_pa
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
-def test_a_job_that_asked_for_a_gpu_fails_at_once_without_one(cards, tmp_path):
-    output = snakemake(
-        tmp_path, small_study(tmp_path, device="auto", methods=["btj"]), env=cards, ok=False
-    )
-    assert "This job asked for a GPU, but torch" in output and "epoch 1" not in output
+def test_an_unusable_card_leaves_a_light_study_to_the_cpu_and_stops_a_heavy_one(cards, tmp_path):
+    skewed_rows().to_csv(tmp_path / "rows.csv", index=False)
+    words = "run", "rows.csv", "--model", "made-up:bert", "--fine-tune", "--out", "tuned"
+    output = command(*words, cwd=tmp_path, env=cards, ok=False)
+    assert "Reinstall torch" in output and "--device cpu" in output
+    assert not (tmp_path / "tuned").exists()
+    study = small_study(tmp_path, device="auto", methods=["btj"])
+    (job,) = (job for job in plan_study(load_study(study)).jobs.values() if job.stage == "train")
+    output = snakemake(tmp_path, study, tmp_path / "out" / job.folder, env=cards)
+    assert output.count("Warning: Running on the CPU") == 1 and "Reinstall torch" in output
+    assert record_of(tmp_path / "out" / job.folder).lineage[job.id].device == "cpu"
 
 
 def test_memory_and_time_fit_the_job_and_grow_up_to_the_cap():

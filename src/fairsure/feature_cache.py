@@ -1,0 +1,77 @@
+"""A frozen encoder's features, kept for all of a user's studies.
+
+Files are written whole and never changed, so parallel runs need no lock. One that is missing or
+damaged only costs encoding its texts again.
+"""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from platformdirs import user_cache_path
+
+from fairsure.errors import FairsureError
+from fairsure.storage import read_table, read_vectors, to_vectors, write_table
+
+PLACE = "FAIRSURE_CACHE"
+FILE_ROWS = 10_000
+NAMES = "features-*-*.parquet"  # the encoder's digest, then that of the texts
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(PLACE) or user_cache_path("fairsure")).expanduser() / "features"
+
+
+def cached_files() -> dict[Path, os.stat_result]:
+    """With those that a killed run left half written."""
+    found = {}
+    for path in (*cache_folder().glob(NAMES), *cache_folder().glob(f".*.{NAMES}")):
+        with suppress(FileNotFoundError):
+            found[path] = path.stat()
+    return found
+
+
+def trim(megabytes: float) -> None:
+    """Delete the files that were used longest ago, until the rest fit."""
+    room = megabytes * 1e6
+    for path, status in sorted(cached_files().items(), key=lambda file: -file[1].st_mtime):
+        room -= status.st_size
+        if room <= 0:
+            path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    encoder: str  # a digest of all but the text that decides the features
+    megabytes: int  # the cap; with 0 nothing is read or written
+
+    def find(self, texts: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+        """The features of those of these hashed texts that are kept."""
+        wanted, found = set(texts), dict[bytes, np.ndarray]()
+        files = cache_folder().glob(f"features-{self.encoder}-*.parquet") if self.megabytes else []
+        for path in sorted(files):
+            with suppress(FairsureError, OSError):
+                kept = read_table(path, ["text"])["text"].to_pylist()
+                if places := [place for place, text in enumerate(kept) if text in wanted]:
+                    features = read_vectors(path, "features")[places]
+                    found |= zip((kept[place] for place in places), features, strict=True)
+                    wanted.difference_update(kept)
+                    os.utime(path)
+        return found
+
+    def keep(self, texts: Sequence[bytes], features: np.ndarray) -> None:
+        if not self.megabytes:
+            return
+        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        fitting = min(len(texts), int(self.megabytes * 1e6) // features[0].nbytes)
+        for start in range(0, fitting, FILE_ROWS):
+            part = slice(start, min(start + FILE_ROWS, fitting))
+            name = hashlib.sha256(b"".join(texts[part])).hexdigest()[:24]
+            table = pa.table({"text": texts[part], "features": to_vectors(features[part])})
+            write_table(cache_folder() / f"features-{self.encoder}-{name}.parquet", table, {})
+        trim(self.megabytes)

@@ -1,0 +1,64 @@
+"""Running the checks of `agreement` in a process of their own, which may crash or hang."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from fairsure import __version__
+from fairsure.gpu.cards import card_kind
+from fairsure.locks import locked
+from fairsure.records import to_json
+from fairsure.storage import digest, read_record, write_json
+
+Check = Literal["plain", "fast"]  # the plain path against the CPU, or the fast against the plain
+COMMAND = [sys.executable, "-P", "-m", "fairsure.gpu.agreement"]
+PASSED, FAILED = "Passed.", "Failed: "  # the last line of a check that came to its end
+LONGEST_SECONDS = 300  # importing torch from a cluster's file system can take minutes
+
+
+@dataclass(frozen=True)
+class Verdict:
+    output: str
+    fault: str | None = None
+
+
+def run_check(check: Check) -> Verdict:
+    with tempfile.TemporaryFile("w+", errors="replace") as file:
+        process = subprocess.Popen(
+            [*COMMAND, check], stdin=subprocess.DEVNULL, stdout=file, stderr=file
+        )
+        try:
+            status = process.wait(LONGEST_SECONDS)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            process.kill()  # not waited for: a process stuck in the driver may never end
+        file.seek(0)
+        output = file.read().strip()
+    lines = output.splitlines()
+    if failed := next((line for line in lines if line.startswith(FAILED)), None):
+        return Verdict(output, failed.removeprefix(FAILED))
+    if status is None:
+        return Verdict(output, f"the check had not ended after {LONGEST_SECONDS} s")
+    if status or PASSED not in lines:
+        return Verdict(output, f"the check crashed with status {status}")
+    return Verdict(output)
+
+
+def kept_verdict(check: Check, folder: Path) -> Verdict:
+    """The verdict for this kind of card. The first job to need it runs the check; others wait."""
+    kind = [card_kind(), metadata.version("torch"), __version__]
+    path = folder / f"{check}-{digest(kind)}.json"
+    busy = f"Another job's check of the card has not ended: see {path.parent}."
+    with locked([path.with_suffix(".lock")], 3 * LONGEST_SECONDS, busy):
+        if path.exists():
+            return read_record(path, Verdict)
+        verdict = run_check(check)
+        # A card that cannot be used at all stops the job, so the next run should try it again.
+        if check == "fast" or not verdict.fault:
+            write_json(path, to_json(verdict) | {"card": kind})
+        return verdict

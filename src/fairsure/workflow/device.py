@@ -1,0 +1,34 @@
+"""Finding out, before any job starts, whether a local run can use this machine's GPU."""
+
+import sys
+from functools import cache
+from pathlib import Path
+
+from fairsure.errors import FairsureError
+from fairsure.gpu.cards import NO_GPU, visible_cards
+from fairsure.gpu.checks import run_check
+from fairsure.plan.job import Plan
+
+
+def needs_cpu(plan: Plan) -> bool:
+    """True if the card is unusable and the CPU will do. If it will not, the run is refused."""
+    device = plan.machine.device
+    waiting = [
+        job
+        for job in plan.jobs.values()
+        if job.load.network and not Path(plan.folder, job.folder, "record.json").exists()
+    ]
+    if not waiting or device == "cpu" or (device == "auto" and not visible_cards()):
+        return False
+    fine_tunes = any(job.stage == "train" and job.load.encoder for job in waiting)
+    return _is_unusable(may_go_on=device == "auto" and not fine_tunes)
+
+
+@cache  # `fairsure run` asks before it writes anything, and the workflow asks again
+def _is_unusable(may_go_on: bool) -> bool:
+    fault = run_check("plain").fault if visible_cards() else "this machine shows none"
+    if fault and not may_go_on:
+        raise FairsureError(NO_GPU.format(fault))
+    if fault:
+        print(f"Warning: Running on the CPU. The GPU cannot be used: {fault}.", file=sys.stderr)
+    return bool(fault)

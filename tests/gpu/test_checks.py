@@ -1,0 +1,142 @@
+"""What follows from each way that the card's check can end, with stand-ins for the check."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import torch
+from support import run_here, small_study
+
+from fairsure.cli.doctor import doctor
+from fairsure.errors import FairsureError
+from fairsure.gpu import agreement, cards, checks
+from fairsure.models.network import Network
+from fairsure.stages import networks, runner, train
+
+ENDINGS = {
+    "passes": ("print('Passed.')", None),
+    "fails": ("sys.exit('Failed: gradient: 0.4, above 0.05')", "gradient: 0.4, above 0.05"),
+    "crashes": ("print('Passed.', flush=True); os.kill(os.getpid(), 9)", "crashed with status -9"),
+    "says nothing": ("pass", "crashed with status 0"),
+    "hangs": ("time.sleep(600)", "had not ended"),
+}
+
+
+@pytest.fixture
+def check_that(tmp_path, monkeypatch):
+    """Makes the fast check end so, and returns the file in which each check notes its name."""
+
+    def arrange(ending):
+        calls = tmp_path / "calls"
+        code = (
+            "import os, sys, time\n"
+            f"print(sys.argv[1], file=open({str(calls)!r}, 'a'), flush=True)\n"
+            f"if sys.argv[1] == 'plain': print('Passed.')\nelse: {ENDINGS[ending][0]}"
+        )
+        monkeypatch.setattr(checks, "COMMAND", [sys.executable, "-S", "-c", code])
+        monkeypatch.setattr(checks, "LONGEST_SECONDS", 3 if ending == "hangs" else 60)
+        monkeypatch.setattr(cards, "listed_cards", lambda: ["Stand-in, 580.1, 1 MiB"])
+        return calls
+
+    return arrange
+
+
+@pytest.fixture
+def run_on_card(tmp_path, monkeypatch):
+    """Jobs that take themselves to have a card, and whose tensors stay on the CPU."""
+    place = Network.place
+
+    def on_cpu(task, fast):
+        return torch.device("cpu"), networks.hardware_of(task, fast)[1]
+
+    def placed(network, device, fast):
+        place(network, device, False).replayable = fast
+        return network
+
+    monkeypatch.setattr("support.run_job", partial(runner.run_job, gpu=True))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Stand-in")
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    monkeypatch.setattr("fairsure.training.step.Stepper._replay", lambda s, *batch: s._step(*batch))
+    monkeypatch.setattr(train, "hardware_of", on_cpu)
+    monkeypatch.setattr("fairsure.stages.predict.hardware_of", on_cpu)
+    monkeypatch.setattr(Network, "place", placed)
+
+    def run(**changes):
+        _, out = run_here(small_study(tmp_path, scores=["sr"], recommend=False, **changes))
+        return json.loads((out / "provenance.json").read_text())
+
+    return run
+
+
+def paths_taken(provenance):
+    return [job["fast_path"] for job in provenance["jobs"].values() if job["stage"] == "train"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_fast_path_is_taken_only_after_a_pass(ending, check_that, run_on_card, caplog):
+    calls, fault = check_that(ending), ENDINGS[ending][1]
+    provenance = run_on_card()
+    assert paths_taken(provenance) == [not fault] * 2
+    warnings = [note["text"] for note in provenance["warnings"] if note["kind"] == "plain_path"]
+    assert [fault in text for text in warnings] == [True] * bool(fault)
+    assert caplog.text.count("Warning: The fast path failed") == bool(fault)
+    assert calls.read_text().split() == ["plain", "fast"]
+
+
+def test_fast_true_stops_at_a_failed_check_and_fast_false_makes_none(check_that, run_on_card):
+    calls = check_that("fails")
+    assert paths_taken(run_on_card(fast=False)) == [False, False]
+    assert calls.read_text().split() == ["plain"]
+    with pytest.raises(FairsureError, match="gradient: 0.4.*fast: auto"):
+        run_on_card(fast=True)
+
+
+def test_each_kind_of_card_is_checked_once(check_that, tmp_path, monkeypatch):
+    calls = check_that("passes")
+    for listed in (["A, 580"], ["A, 580", "A, 580"], ["A, 590"], ["B, 580"]):
+        monkeypatch.setattr(cards, "listed_cards", lambda listed=listed: listed)
+        with ThreadPoolExecutor() as jobs:
+            verdicts = jobs.map(checks.kept_verdict, ["fast"] * 3, [tmp_path] * 3)
+            assert [verdict.fault for verdict in verdicts] == [None] * 3
+    assert len(calls.read_text().split()) == 3
+
+
+@pytest.mark.parametrize("ending", ["passes", "fails"])
+def test_the_doctor_says_which_path_studies_will_take(ending, check_that, monkeypatch, capsys):
+    check_that(ending)
+    monkeypatch.setattr("fairsure.cli.doctor.visible_cards", lambda: ["0"])
+    assert doctor() == (ending == "passes")
+    said = capsys.readouterr().out
+    assert f"torch {torch.__version__}" in said
+    assert f"will take the {'fast' if ending == 'passes' else 'plain'} path" in said
+
+
+@pytest.mark.parametrize(
+    ("found", "capability", "words"),
+    [
+        (False, None, "driver 580.*CUDA 12.6 build"),
+        (True, (7, 0), "no kernels for the Stand-in.*CUDA 12.6 build"),
+        (True, (14, 0), "newest CUDA build"),
+    ],
+)
+def test_an_unusable_card_is_named_with_the_install_that_mends_it(
+    found, capability, words, monkeypatch
+):
+    def no_kernel(*sizes, device):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: found)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Stand-in")
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    with pytest.raises(AssertionError, match=words):
+        agreement.usable_card()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("check", ["plain", "fast"])
+def test_a_real_card_passes(check):
+    assert checks.run_check(check).fault is None
