@@ -72,7 +72,7 @@ def test_abstention_agrees_with_dropping_rows(coverage):
     cells, errors, uncertainty = random_rows(400)
     kept = uncertainty.argsort().argsort() < 4 * coverage
     curve = (
-        abstention_curve([Attribute.whole(cells)], errors, uncertainty)
+        pd.DataFrame(abstention_curve([Attribute.whole(cells)], errors, uncertainty))
         .query("coverage == @coverage")
         .fillna({"group": "-1"})
         .astype({"group": int})
@@ -94,9 +94,8 @@ def test_abstention_does_not_depend_on_row_order():
     cells, errors, uncertainty = random_rows(233, ties=True)
     order = np.random.default_rng(1).permutation(233)
     shuffled = abstention_curve([Attribute.whole(cells[order])], errors[order], uncertainty[order])
-    pd.testing.assert_frame_equal(
-        shuffled, abstention_curve([Attribute.whole(cells)], errors, uncertainty)
-    )
+    ordered = abstention_curve([Attribute.whole(cells)], errors, uncertainty)
+    pd.testing.assert_frame_equal(pd.DataFrame(shuffled), pd.DataFrame(ordered))
 
 
 @pytest.mark.parametrize("ties", [False, True])
@@ -112,7 +111,7 @@ def test_bootstrap_agrees_with_really_drawing_the_rows(ties):
 def test_weighted_aurc_agrees_with_repeating_rows():
     _, errors, uncertainty = random_rows(3000, ties=True)
     times = np.random.default_rng(0).integers(4, size=3000) * (1 + errors)
-    plain, weighted = weighted_aurc(errors, uncertainty, np.array([np.ones(3000), times]))
+    plain, weighted = weighted_aurc(errors, uncertainty, times, np.array([0, 1]))
     assert plain == pytest.approx(aurc(errors, uncertainty))
     assert weighted == pytest.approx(
         aurc(errors.repeat(times), uncertainty.repeat(times)), rel=1e-3

@@ -80,9 +80,9 @@ def test_generated_data_is_labelled_in_every_table(out):
 
 
 def test_spread_is_the_sample_deviation_and_missing_seeds_show():
-    assert mean_and_spread(pd.Series([1.0, 3.0]), 2) == "2.0 ± 1.4"
-    assert mean_and_spread(pd.Series([1.0]), 1) == "1.0"
-    assert mean_and_spread(pd.Series([1.0, 3.0, np.nan]), 3) == "2.0 ± 1.4 (n=2)"
+    assert mean_and_spread(np.array([1.0, 3.0]), 2) == "2.0 ± 1.4"
+    assert mean_and_spread(np.array([1.0]), 1) == "1.0"
+    assert mean_and_spread(np.array([1.0, 3.0, np.nan]), 3) == "2.0 ± 1.4 (n=2)"
 
 
 def test_a_far_outlier_is_left_off_the_axis():

@@ -25,16 +25,15 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def encode(tmp_path, monkeypatch, encoders):
+def encode(tmp_path_factory, monkeypatch, encoders):
     """Encodes in a new study. Returns the features by row, and how many texts that took."""
     embed, counts = frozen.embed, []
     monkeypatch.setattr(frozen, "embed", lambda *a: counts.append(len(a[1])) or embed(*a))
 
     def run(rows, split_seed=0, cap=10, **model):
-        shutil.rmtree(tmp_path / "out", ignore_errors=True)
         counts.clear()
         study = small_study(
-            tmp_path,
+            tmp_path_factory.mktemp("study"),
             rows.drop(columns="split"),
             data={"features": [], "split_seed": split_seed},
             model={"encoder": str(encoders / "bert")} | model,
@@ -74,6 +73,7 @@ def test_other_weights_or_a_damaged_file_are_never_served(encode, encoders, tmp_
     path.write_bytes(saved)
     mended, count = encode(rows, encoder=str(own))
     assert count == everything and np.array_equal(mended, first)
+    own = own.rename(tmp_path / "other")
     weights = load_file(own / "model.safetensors")
     save_file({name: 1.1 * w for name, w in weights.items()}, own / "model.safetensors")
     assert encode(rows, encoder=str(own))[1] == everything
@@ -112,7 +112,7 @@ def test_dropout_passes_of_a_tuned_encoder_wait_for_a_score_that_reads_them(tmp_
     second, _ = run_here(study | {"scores": ["sr", "bald"]})
     added = [job.stage for name, job in second.jobs.items() if name not in first.jobs]
     assert added.count("sample") == 2 and not {"train", "predict"} & set(added)
-    assert {"rc_auc", "ood_auroc"} <= set(metrics_of(out).query("score == 'bald'")["metric"])
+    assert {"rc_auc", "roc_auc"} <= set(metrics_of(out).query("score == 'bald'")["metric"])
 
 
 @given(st.lists(st.integers(1, 1500), min_size=1, max_size=300))

@@ -106,16 +106,18 @@ def joint_groups(rows: pd.DataFrame, minimum: int) -> pd.Categorical:
 
 
 def mark_tiny(rows: pd.DataFrame, minimum: int) -> pd.DataFrame:
+    splits, labels = (pd.factorize(rows[column])[0] + 1 for column in ("split", "label"))
+
     def tiny(column: str) -> pd.Categorical:
-        group, cell = (
-            rows.groupby(["split", column, *more], observed=True)[column].transform("size")
-            for more in ([], ["label"])
-        )
+        codes, names = pd.factorize(rows[column])
+        groups = splits * len(names) + codes + 1
+        cells = groups * (labels.max() + 1) + labels
+        known = codes >= 0
+        group, cell = (np.bincount(index, known)[index] for index in (groups, cells))
         # Rare combinations share a group for training, but are no group to balance the others to.
         few = (cell < min(minimum, MIN_CELL)) | ((rows[column] == RARE) & (column == "group"))
-        return pd.Categorical(
-            np.select([group < minimum, few], ["group", "cell"], ""), ["", "cell", "group"]
-        )
+        kinds = np.select([~known, group < minimum, few], [0, 2, 1], 0)
+        return pd.Categorical.from_codes(kinds, ["", "cell", "group"])
 
     columns = ["group", *attribute_columns(rows)] if minimum else []
     return rows.assign(**{_twin(column): tiny(column) for column in columns})

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from fairsure.cells import Attribute, Cells, ratio
 from fairsure.metrics.parity import unfairness, worst
 from fairsure.metrics.selective import sorted_ties
 
 COVERAGES = np.arange(1, 101)
+BLANK = np.full(len(COVERAGES), np.nan)
+Curve = dict[str, np.ndarray]  # a table, by column
 
 
 def abstention_curve(
     attributes: Sequence[Attribute], errors: np.ndarray, uncertainty: np.ndarray
-) -> pd.DataFrame:
+) -> Curve:
     """A row per whole percent of coverage: first of all rows, then of each group. In percent."""
     groups, coverages, risks, after_review = [], [], [], []
     for attribute in attributes:
@@ -24,36 +25,41 @@ def abstention_curve(
         risk = 100 * ratio(wrong.sum(axis=1), accepted.sum(axis=1))
         along = {
             "coverage": np.repeat(COVERAGES, len(present)),
-            "attribute": attribute.name,
+            "attribute": np.full(len(COVERAGES) * len(present), attribute.name, object),
             "group": np.tile(np.array(attribute.groups, object)[present], len(COVERAGES)),
             "accepted": coverage[:, present].ravel(),
             "risk": risk[:, present].ravel(),
         }
-        groups.append(pd.DataFrame(along))
+        groups.append(along)
         if len(counted := present[attribute.counted[present]]):
             coverages.append(coverage[:, counted])
             risks.append(risk[:, counted])
         # A reviewer corrects every rejected row, so only accepted errors remain.
         after_review.append(1 - ratio(wrong, attribute.compared_sizes))
-    overall = pd.DataFrame(
-        {
-            "coverage": COVERAGES,
-            "accepted": COVERAGES.astype(float),
-            "risk": 100 * wrong.sum(axis=(1, 2)) / accepted.sum(axis=(1, 2)),
-            "fairness": 100 * (1 - worst(unfairness, after_review)),
-            "worst_risk": np.fmax.reduce(np.hstack(risks), axis=1) if risks else np.nan,
-            "risk_gap": _widest(risks),
-            "worst_accepted": np.hstack(coverages).min(axis=1) if risks else np.nan,
-            "accepted_gap": _widest(coverages),
-        }
-    )
-    return pd.concat([overall, *groups], ignore_index=True)
+    overall = {
+        "coverage": COVERAGES,
+        "accepted": COVERAGES.astype(float),
+        "risk": 100 * wrong.sum(axis=(1, 2)) / accepted.sum(axis=(1, 2)),
+        "fairness": 100 * (1 - worst(unfairness, after_review)),
+        "worst_risk": np.fmax.reduce(np.hstack(risks), axis=1) if risks else BLANK,
+        "risk_gap": _widest(risks),
+        "worst_accepted": np.hstack(coverages).min(axis=1) if risks else BLANK,
+        "accepted_gap": _widest(coverages),
+        "attribute": BLANK,
+        "group": BLANK,
+    }
+    return {
+        name: np.concatenate(
+            [values, *(part.get(name, np.full(len(part["risk"]), np.nan)) for part in groups)]
+        )
+        for name, values in overall.items()
+    }
 
 
-def _widest(by_attribute: list[np.ndarray]) -> np.ndarray | float:
+def _widest(by_attribute: list[np.ndarray]) -> np.ndarray:
     """By coverage, the largest range within an attribute. NaN while a group has no value."""
     ranges = [np.ptp(values, axis=1) for values in by_attribute if values.shape[1] > 1]
-    return np.max(ranges, axis=0) if ranges else np.nan
+    return np.max(ranges, axis=0) if ranges else BLANK
 
 
 def _accepted(

@@ -61,7 +61,7 @@ def resample(
     parts: dict[Key, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
     for start in range(0, draws, block):
         picks = rng.integers(n, size=(min(block, draws - start), n))
-        counts = np.array([np.bincount(rows, minlength=n) for rows in picks], np.uint8)
+        counts = _tally(picks, n).astype(np.uint8)
         # No draw shows an error that the test set happened to miss, so the worse value adds one.
         unseen = own.exponential(size=len(counts))
         right = counts[:, ~errors].sum(axis=1)
@@ -69,7 +69,7 @@ def resample(
         for name, area in areas.items():
             drawn, place = area(counts), own.integers(n, size=len(counts))
             parts[Key("rc_auc", name)].append((drawn, drawn + unseen * np.diff(tails)[place]))
-        rates = [_plausible_rates(a, errors, counts, own) for a in attributes]
+        rates = [_plausible_rates(a, errors, picks, own) for a in attributes]
         scopes = {None: slice(None)} | {
             a.name: slice(at, at + 1) for at, a in enumerate(attributes) if len(attributes) > 1
         }
@@ -91,13 +91,19 @@ def resample(
     return found
 
 
+def _tally(codes: np.ndarray, kinds: int) -> np.ndarray:
+    """How often each code comes up in each draw."""
+    apart = codes + kinds * np.arange(len(codes))[:, None]
+    return np.bincount(apart.ravel(), minlength=len(codes) * kinds).reshape(-1, kinds)
+
+
 def _plausible_rates(
-    attribute: Attribute, errors: np.ndarray, counts: np.ndarray, rng: np.random.Generator
+    attribute: Attribute, errors: np.ndarray, picks: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """TPRs, as draws × classes × groups. The prior keeps a cell that a draw has missed."""
     cells = attribute.cells
     outcomes = 2 * cells.index + errors
-    tables = np.array([np.bincount(outcomes, drawn, 2 * cells.sizes.size) for drawn in counts])
+    tables = _tally(outcomes[picks], 2 * cells.sizes.size)
     tables = (tables + rng.gamma(PRIOR_ROWS, size=tables.shape)).reshape(-1, *cells.sizes.shape, 2)
     return ratio(tables[..., 0], tables.sum(axis=-1) * (attribute.compared_sizes > 0))
 

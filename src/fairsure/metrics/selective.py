@@ -27,16 +27,20 @@ def risks(errors: ArrayLike, uncertainty: ArrayLike) -> np.ndarray:
     return shared.cumsum() / np.arange(1, len(wrong) + 1)
 
 
-def weighted_aurc(errors: np.ndarray, uncertainty: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """AURC under each row of `weights`, in which a test row counts as that many."""
+def weighted_aurc(
+    errors: np.ndarray, uncertainty: np.ndarray, weights: np.ndarray, ways: np.ndarray
+) -> np.ndarray:
+    """AURC when rows count as their weights, at these shares of the way there from all ones."""
     order, edges = sorted_ties(uncertainty)
-    sizes = np.diff(edges)
-    mass, wrong = (
-        np.repeat(np.add.reduceat(values[:, order], edges[:-1], axis=1) / sizes, sizes, axis=1)
-        for values in (weights, weights * errors)
+    sizes, areas = np.diff(edges), []
+    weight, error, weighted_error = (
+        np.repeat(np.add.reduceat(values[order], edges[:-1], dtype=float) / sizes, sizes)
+        for values in (weights, errors, weights * errors)
     )
-    along = wrong.cumsum(axis=1) / np.maximum(mass.cumsum(axis=1), 1e-300)
-    return (mass * along).sum(axis=1) / mass.sum(axis=1)
+    for way in ways:
+        mass, wrong = 1 + way * (weight - 1), error + way * (weighted_error - error)
+        areas.append(mass @ (wrong.cumsum() / np.maximum(mass.cumsum(), 1e-300)) / mass.sum())
+    return np.array(areas)
 
 
 def sorted_ties(uncertainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,7 @@ REVISIONS = {
     "sample": 1,
     "baseline": 1,
     "score": 3,
-    "evaluate": 4,
+    "evaluate": 5,
     "sweep": 1,
     "vet": 1,
     "recommend": 5,

@@ -29,8 +29,8 @@ def answer(results: Results, legend: Legend, scope: Scope) -> list[list[str]]:
     paragraphs = [
         Comparison(results, legend, panels, "tpr_gap" if many else "fairness").sentences()
     ]
-    for model in shown_models(results, legend, panels[0])[:1]:
-        paragraphs.insert(0 if many else 1, harm(model))
+    if (shown := shown_models(results, legend, panels[0])).names:
+        paragraphs.insert(0 if many else 1, harm(shown))
     paragraphs.append(_widening(results, legend, panels[0], decision_of(results, scope.setup)))
     return [paragraph for paragraph in paragraphs if paragraph]
 

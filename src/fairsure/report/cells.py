@@ -1,4 +1,4 @@
-"""One model's results by group and by cell, read back from the long table."""
+"""Single models' results by group and by cell, read back from the long table."""
 
 from dataclasses import dataclass
 
@@ -9,59 +9,58 @@ from fairsure.decision.record import decision_of
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import DAGGER, run_name, with_interval
 from fairsure.results.gather import Results, select
+from fairsure.storage import Json
 
 LEVEL = 0.05
+KEYS = ["debiasing", "attribute", "group", "label"]
 
 
 @dataclass(frozen=True)
 class Shown:
-    """A single model. Exact intervals count rows, so they are no means over seeds."""
+    """One model of each method. Exact intervals count rows, so they are no means over seeds."""
 
-    method: str
-    name: str
+    names: dict[str, str]  # by method
     metrics: pd.DataFrame
 
     def wide(self, score: str | None = None, suffix: str = "") -> pd.DataFrame:
-        """A row per group and class, either of which is "" for all. Columns are as in `rate`."""
-        own = self.metrics[self.metrics["score"].isna() & self.metrics["group"].notna()]
+        """A row per model, group and class; "" stands for all. Columns are as in `rate`."""
         rows = select(self.metrics, score=score, ood_set=None)
         rows = rows[
             rows["metric"].str.endswith(suffix) & (rows["group"].notna() | rows["attribute"].isna())
         ]
+        if rows.empty:
+            return pd.DataFrame(columns=KEYS)
         rows = rows.assign(metric=rows["metric"].str.removesuffix(suffix).replace("recall", "tpr"))
-        keys = ["attribute", "group", "label"]
-        found = rows.fillna(dict.fromkeys(keys, "")).set_index([*keys, "metric"])
+        found = rows.fillna(dict.fromkeys(KEYS, "")).set_index([*KEYS, "metric"])
         table = found[["value", "low", "high"]].unstack("metric")
         table.columns = [
             metric if part == "value" else f"{metric}_{part}" for part, metric in table
         ]
-        groups = with_titles(select(own, metric="counted"))[
-            ["attribute", "group", "title", "value"]
-        ]
-        table = table.drop(columns="counted", errors="ignore").reset_index()
-        table = table.merge(groups.rename(columns={"value": "counted"}), "left")
-        return table.fillna({"title": "All rows", "counted": 1}).dropna(subset="rows")
+        groups = with_titles(select(self.metrics, metric="counted", score=None))
+        groups = groups[[*KEYS[:3], "title", "value"]].rename(columns={"value": "counted"})
+        table = table.drop(columns="counted", errors="ignore").reset_index().merge(groups, "left")
+        table = table.fillna({"title": "All rows", "counted": 1}).dropna(subset="rows")
+        places = {method: place for place, method in enumerate(self.names)}
+        return table.sort_values("debiasing", key=lambda names: names.map(places), kind="stable")
 
 
-def shown_models(results: Results, legend: Legend, panel: Panel) -> list[Shown]:
+def shown_models(results: Results, legend: Legend, panel: Panel) -> Shown:
     """Each method's first seed, or the recommended one, which comes first."""
-    metrics, chosen = (
-        results.where("metrics", **panel.where),
-        decision_of(results, panel.scope.setup),
-    )
-    flagged, found = results.flagged(**panel.where), []
-    for method in sorted(panel.scope.methods, key=lambda name: name != chosen.debiasing):
-        own = select(metrics, debiasing=method)
-        if (seeds := select(own, metric="accuracy", score=None)["seed"]).empty:
-            continue
-        seed = chosen.seed if method == chosen.debiasing else seeds.min()
-        seed = None if pd.isna(seed) else seed
-        name = run_name(method, seed, legend) + DAGGER * (method in flagged)
-        found.append(Shown(method, name, select(own, seed=seed)))
-    return found
+    metrics = results.where("metrics", **panel.where)
+    chosen, flagged = decision_of(results, panel.scope.setup), results.flagged(**panel.where)
+    seeds = select(metrics, metric="accuracy", score=None).groupby("debiasing")["seed"].min()
+    if chosen.debiasing in seeds:
+        seeds[chosen.debiasing] = chosen.seed
+    names = {
+        method: run_name(method, None if pd.isna(seeds[method]) else seeds[method], legend)
+        + DAGGER * (method in flagged)
+        for method in sorted(panel.scope.methods, key=lambda name: name != chosen.debiasing)
+        if method in seeds
+    }
+    return Shown(names, metrics.merge(seeds.reset_index()))
 
 
-def rate(row: pd.Series, metric: str) -> str:
+def rate(row: Json, metric: str) -> str:
     """A rate in percent with its interval."""
     return with_interval(*(row.get(metric + part, float("nan")) for part in ("", "_low", "_high")))
 
@@ -69,7 +68,7 @@ def rate(row: pd.Series, metric: str) -> str:
 def gap_verdicts(wide: pd.DataFrame) -> pd.Series:
     """For each cell, how its TPR stands to that of the other groups of its attribute."""
     p_values = wide.get("tpr_p_value", pd.Series(index=wide.index, dtype=float))
-    compared = wide[p_values.notna()].groupby(["attribute", "label"])
+    compared = wide[p_values.notna()].groupby(["debiasing", "attribute", "label"])
     pooled = 100 * compared["true_positives"].transform("sum") / compared["rows"].transform("sum")
     lower = wide["tpr"] < pooled.reindex(wide.index)
     verdicts = lower.map({True: "lower", False: "higher"}).where(

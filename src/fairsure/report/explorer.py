@@ -15,13 +15,14 @@ from fairsure.results.gather import select
 from fairsure.storage import Json
 
 MOST_SERIES = 12_000  # of one cell under one model and score; they make the page large
+LEAST_CELLS = 20  # a model takes about as much room as so many cells
 
 
 def explorer(card: Card) -> Json:
     scope, legend, decision = card.scope, card.legend, card.decision
     first = decision.score if card.policy else scope.main_score
     panels, scores = [Panel(scope, split) for split in scope.eval_splits], scope.scores
-    series = len(scope.methods) * (len(card.lead.cells) if card.lead else 0)
+    series = len(scope.methods) * max(len(card.lead.cells) if card.lead else 0, LEAST_CELLS)
     if is_cut := series * len(panels) * len(scores) > MOST_SERIES:
         panels, scores = panels[:1], [first]
     places = [palette.place_of(method, legend) for method in scope.methods]

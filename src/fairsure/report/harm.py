@@ -5,17 +5,20 @@ import pandas as pd
 from fairsure.errors import in_full
 from fairsure.report.cells import Shown, gap_verdicts
 from fairsure.report.wording import number
+from fairsure.results.gather import select
 
 
-def harm(model: Shown) -> list[str]:
-    wide = model.wide()
+def harm(shown: Shown) -> list[str]:
+    """Of the first model that is shown."""
+    method, name = next(iter(shown.names.items()))
+    wide = Shown({method: name}, select(shown.metrics, debiasing=method)).wide()
     wide["verdict"] = gap_verdicts(wide)
     by_class = wide[wide["label"] != ""].dropna(subset="tpr")
     whole, cells = by_class[by_class["group"] == ""], by_class[by_class["group"] != ""]
     missed = whole.loc[whole["tpr"].idxmin()]
-    sentences = _largest_gap(cells[cells["compared"] == 1], model.name)
+    sentences = _largest_gap(cells[cells["compared"] == 1], name)
     sentences.append(
-        f"Over all groups {model.name} misses {number(100 - missed['tpr'])}% of the "
+        f"Over all groups {name} misses {number(100 - missed['tpr'])}% of the "
         f"{missed['rows']:,.0f} rows of “{missed['label']}”, the class that it misses most."
     )
     tiny = wide[(wide["counted"] == 0) & (wide["label"] == "")]

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pandas as pd
 
 from fairsure.data.census import with_titles
@@ -27,12 +28,12 @@ def digits_for(values: pd.Series) -> int:
     return 1 if not typical < 10 else 2 if typical >= 0.3 else 4
 
 
-def mean_and_spread(values: pd.Series, seeds: int, digits: int = 1) -> str:
+def mean_and_spread(values: np.ndarray, seeds: int, digits: int = 1) -> str:
     """Mean ± sample standard deviation, with the count where seeds are missing."""
-    values = values.dropna()
-    if values.empty:
+    values = values[~np.isnan(values)]
+    if not len(values):
         return MISSING
-    spread = f" ± {number(values.std(), digits)}" if len(values) > 1 else ""
+    spread = f" ± {number(values.std(ddof=1), digits)}" if len(values) > 1 else ""
     return number(values.mean(), digits) + spread + f" (n={len(values)})" * (len(values) < seeds)
 
 

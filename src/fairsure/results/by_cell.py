@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from fairsure.cells import Attribute, Cells
 from fairsure.metrics.confusion import Confusion, Share, chance_of_gaps
+from fairsure.results.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -16,14 +17,16 @@ class ByCell:
     classes: Sequence[str]
     predictions: np.ndarray
 
-    def of_all_rows(self) -> pd.DataFrame:
+    def of_all_rows(self) -> Iterator[Rows]:
         everything = np.ones(len(self.predictions), bool)
-        parts = [part for a in self.attributes for part in self._of(a, everything)]
-        parts += [self._frame(a, "compared", 1 * (a.compared_sizes > 0)) for a in self.attributes]
-        parts += [*self._p_values(), *self._whole(everything)]
-        return pd.concat(parts, ignore_index=True)
+        for attribute in self.attributes:
+            yield from self._of(attribute, everything)
+        for attribute in self.attributes:
+            yield self._rows(attribute, "compared", 1 * (attribute.compared_sizes > 0))
+        yield from self._p_values()
+        yield from self._whole(everything)
 
-    def at_coverage(self, uncertainty: np.ndarray, coverage: float) -> pd.DataFrame:
+    def at_coverage(self, uncertainty: np.ndarray, coverage: float) -> list[Rows]:
         """Of the accepted rows. A tie at the cut is accepted whole, as a threshold would."""
         accepted = uncertainty <= np.quantile(uncertainty, coverage, method="inverted_cdf")
         parts = [part for a in self.attributes for part in self._of(a, accepted)]
@@ -31,53 +34,55 @@ class ByCell:
             sizes, left_out = attribute.cells.sizes, attribute.cells[~accepted].sizes
             for axes in ((), 0):
                 share = Share(left_out.sum(axis=axes), sizes.sum(axis=axes))
-                parts.append(self._frame(attribute, "abstained", share))
-        found = pd.concat([*parts, *self._whole(accepted)], ignore_index=True)
-        return found.assign(metric=found["metric"] + suffix(coverage))
+                parts.append(self._rows(attribute, "abstained", share))
+        parts += self._whole(accepted)
+        return [replace(part, metric=part.metric + suffix(coverage)) for part in parts]
 
-    def _of(self, attribute: Attribute, keep: np.ndarray) -> Iterator[pd.DataFrame]:
+    def _of(self, attribute: Attribute, keep: np.ndarray) -> Iterator[Rows]:
         cells = attribute.cells[keep]
         confusion, sizes = Confusion.of(cells, self.predictions[keep]), cells.sizes.sum(axis=0)
-        yield self._frame(attribute, "rows", sizes)
-        yield self._frame(attribute, "rows", cells.sizes)
-        yield self._frame(
-            attribute, "error_rate", Share(confusion.false_negatives.sum(axis=0), sizes)
-        )
+        errors = Share(confusion.false_negatives.sum(axis=0), sizes)
+        yield self._rows(attribute, "rows", sizes)
+        yield self._rows(attribute, "rows", cells.sizes)
+        yield self._rows(attribute, "error_rate", errors)
         for metric, values in (confusion.rates() | vars(confusion)).items():
-            yield self._frame(attribute, metric, values)
+            yield self._rows(attribute, metric, values)
 
-    @property
+    @cached_property
     def _everyone(self) -> Attribute:
         labels = self.attributes[0].cells.labels
         cells = Cells(labels, np.zeros_like(labels), len(self.classes), 1)
         return replace(Attribute.whole(cells), name="")
 
-    def _whole(self, keep: np.ndarray) -> Iterator[pd.DataFrame]:
+    def _whole(self, keep: np.ndarray) -> Iterator[Rows]:
         """The same of all rows. There the TPR is `recall`, so that `tpr` always has a group."""
         for part in self._of(self._everyone, keep):
-            yield part.replace({"metric": {"tpr": "recall"}})
+            yield replace(part, metric="recall") if part.metric == "tpr" else part
 
-    def _p_values(self) -> Iterator[pd.DataFrame]:
+    def _p_values(self) -> Iterator[Rows]:
         correct = self.predictions == self.attributes[0].cells.labels
         rates = [
             Share(a.cells[correct].sizes * a.compared, a.compared_sizes) for a in self.attributes
         ]
         for attribute, p_values in zip(self.attributes, chance_of_gaps(rates), strict=True):
-            yield self._frame(attribute, "tpr_p_value", p_values)
+            yield self._rows(attribute, "tpr_p_value", p_values)
 
-    def _frame(self, attribute: Attribute, metric: str, found: Share | np.ndarray) -> pd.DataFrame:
+    def _rows(self, attribute: Attribute, metric: str, found: Share | np.ndarray) -> Rows:
         """`found` is by group, or by class and group. A rate of no rows gets no row."""
-        columns = {"value": found.percent if isinstance(found, Share) else found}
-        if isinstance(found, Share):
-            columns["low"], columns["high"] = found.interval()
-        present = attribute.present
-        frame = pd.DataFrame({name: v[..., present].ravel() for name, v in columns.items()})
-        if columns["value"].ndim == 2:
-            frame["label"] = np.repeat(np.array(self.classes, object), len(present))
-        if attribute.name:
-            names = np.array(attribute.groups, object)[present]
-            frame["attribute"], frame["group"] = attribute.name, np.resize(names, len(frame))
-        return frame.assign(metric=metric).dropna(subset="value")
+        values, present = found.percent if isinstance(found, Share) else found, attribute.present
+        *labels, places = np.nonzero(~np.isnan(values[..., present]))
+        cells = (*labels, present[places])
+        share = Share(found.hits[cells], found.rows[cells]) if isinstance(found, Share) else None
+        low, high = share.interval() if share else (np.nan, np.nan)
+        return Rows(
+            metric,
+            values[cells],
+            attribute=attribute.name or None,
+            group=np.array(attribute.groups, object)[cells[-1]] if attribute.name else None,
+            label=np.array(self.classes, object)[labels[0]] if labels else None,
+            low=low,
+            high=high,
+        )
 
 
 def suffix(coverage: float) -> str:

@@ -136,12 +136,13 @@ def _over_seeds(draws: pd.DataFrame) -> list[Json]:
     for values, part in draws.groupby(keys, dropna=False, sort=False):
         by_method = dict(iter(part.groupby("debiasing", sort=False)))
         paired = {m: runs for m, runs in by_method.items() if runs["rows"].nunique() == 1}
+        means = {method: _mean(runs) for method, runs in paired.items()}
         for method, runs in paired.items():
-            value, drawn = _mean(runs)
+            value, drawn = means[method]
             found = {"mean": (value, *drawn.interval())}
             base = paired.get(standard) if method != standard else None
             if base is not None and base["rows"].iloc[0] == runs["rows"].iloc[0]:
-                change, changes = value - _mean(base)[0], drawn - _mean(base)[1]
+                change, changes = value - means[standard][0], drawn - means[standard][1]
                 found["vs_standard"] = change, *changes.interval()
                 found["vs_standard_joint"] = change, *changes.interval(len(paired) - 1)
             for suffix, numbers in found.items():

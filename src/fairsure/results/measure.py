@@ -1,7 +1,9 @@
 """Every metric of one model on one test set, as rows of the long table."""
 
+import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,8 +11,8 @@ import pandas as pd
 from fairsure.cells import Attribute, ratio
 from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.metrics import calibration, gaps, generalised
-from fairsure.metrics.abstention import COVERAGES, abstention_curve
-from fairsure.metrics.bootstrap import Key, resample
+from fairsure.metrics.abstention import COVERAGES, Curve, abstention_curve
+from fairsure.metrics.bootstrap import Draws, Key, resample
 from fairsure.metrics.confusion import Share
 from fairsure.metrics.ood import fpr_at_95, roc_auc
 from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive_rates
@@ -18,22 +20,12 @@ from fairsure.metrics.selection import Candidate
 from fairsure.metrics.selective import risks, weighted_aurc
 from fairsure.results.by_cell import ByCell
 from fairsure.results.reviewed import MOST_CELLS, review_counts, review_thresholds
+from fairsure.results.rows import Rows, frame_of
 from fairsure.results.scored import errors_of, predictions_of, score_columns
 from fairsure.uncertainty.base import unit_of
 
 COVERAGE = 80  # where the single-number abstention metrics are read off
 BALANCES = np.arange(0, 101, 5)
-
-
-@dataclass(frozen=True)
-class Row:
-    metric: str
-    value: float
-    score: str | None = None
-    attribute: str | None = None
-    group: str | None = None
-    low: float = np.nan
-    high: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -54,25 +46,28 @@ def measure(
     """
     attributes, errors, scores = attributes_of(test), errors_of(test), score_columns(test)
     whose = next(iter(scores)) if own_errors else None
-    by_cell = ByCell(attributes, test["label"].cat.categories, predictions_of(test))
-    own = pd.DataFrame(_of_predictions(test, attributes, wanted.extra_metrics))
-    parts, curves = [own.assign(score=whose), by_cell.of_all_rows().assign(score=whose)], []
+    by_cell = ByCell(attributes, list(test["label"].cat.categories), predictions_of(test))
+    own = [*_of_predictions(test, attributes, wanted.extra_metrics), *by_cell.of_all_rows()]
+    parts, curves = [replace(part, score=whose) for part in own] if whose else own, []
     for name, uncertainty in scores.items():
         curve = abstention_curve(attributes, errors, uncertainty)
-        cuts = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")[
-            curve["coverage"] - 1
-        ]
-        curves.append(curve.assign(score=name, threshold=cuts, unit=unit_of(name)))
-        found = [pd.DataFrame(_of_score(errors, uncertainty, curve, wanted.extra_metrics))]
-        found += [by_cell.at_coverage(uncertainty, coverage) for coverage in wanted.coverages]
-        parts += [part.assign(score=name) for part in found]
-    metrics = pd.concat(parts, ignore_index=True)
-    frames = {"metrics": metrics, "reviewed": _reviewed(by_cell, errors, scores, own_errors)}
+        cuts = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")
+        named = {"score": name, "threshold": cuts[curve["coverage"] - 1], "unit": unit_of(name)}
+        curves.append(named | curve)
+        found = list(_of_score(errors, uncertainty, curve, wanted.extra_metrics))
+        for coverage in wanted.coverages:
+            found += by_cell.at_coverage(uncertainty, coverage)
+        parts += [replace(part, score=name) for part in found]
+    frames = {"reviewed": _reviewed(by_cell, errors, scores, own_errors)}
     if scores:
-        frames |= {"curves": pd.concat(curves), "balance": _toward_balance(test)}
+        frames["curves"] = pd.concat(map(pd.DataFrame, curves))
+        frames["balance"] = _toward_balance(attribute_of(test), errors, scores)
     if wanted.bootstrap:
-        frames["draws"] = _add_intervals(metrics, test, wanted.bootstrap, model)
-    return frames
+        samples = resample(attributes, errors, scores, wanted.bootstrap, model)
+        drawn = [(part, samples.get(_key(part))) for part in parts]
+        parts = [_with_interval(*pair) for pair in drawn]
+        frames["draws"] = _draws([(part, draws) for part, draws in drawn if draws], attributes)
+    return {"metrics": frame_of(parts), **frames}
 
 
 def _reviewed(
@@ -86,43 +81,46 @@ def _reviewed(
     return pd.concat(parts[own_errors:] or [pd.DataFrame()], ignore_index=True)
 
 
-def _add_intervals(
-    metrics: pd.DataFrame, test: pd.DataFrame, draws: int, model: str
-) -> pd.DataFrame:
-    """Fill in `low` and `high`, and return the draws behind them."""
-    attributes, drawn = attributes_of(test), []
-    samples = resample(attributes, errors_of(test), score_columns(test), draws, model)
-    for row in metrics[metrics["metric"].isin([key.metric for key in samples])].itertuples():
-        score = row.score if row.metric in ("rc_auc", "aurc") else None
-        sample = samples[Key(row.metric, score, row.attribute if pd.notna(row.attribute) else None)]
-        if np.isnan(row.low):  # accuracy has an exact interval
-            metrics.loc[row.Index, ["low", "high"]] = sample.interval()
-        drawn.append((row.metric, row.score, row.attribute, row.value, sample.low, sample.high))
+def _key(row: Rows) -> Key:
+    return Key(row.metric, row.score if row.metric in ("rc_auc", "aurc") else None, row.attribute)
+
+
+def _with_interval(row: Rows, draws: Draws | None) -> Rows:
+    if not draws or row.metric == "accuracy":  # which has an exact one
+        return row
+    low, high = draws.interval()
+    return replace(row, low=low, high=high)
+
+
+def _draws(drawn: list[tuple[Rows, Draws]], attributes: list[Attribute]) -> pd.DataFrame:
     # Only draws of the same test rows can be paired.
-    fingerprint = pd.util.hash_pandas_object(pd.DataFrame([a.cells.index for a in attributes]).T)
-    columns = ["metric", "score", "attribute", "value", "low_draws", "high_draws"]
-    return pd.DataFrame(drawn, columns=columns).assign(rows=str(fingerprint.sum()))
+    cells = np.array([attribute.cells.index for attribute in attributes])
+    rows = hashlib.sha256(cells.tobytes()).hexdigest()[:16]
+    return pd.DataFrame(
+        [(r.metric, r.score, r.attribute, r.value, d.low, d.high, rows) for r, d in drawn],
+        columns=["metric", "score", "attribute", "value", "low_draws", "high_draws", "rows"],
+    )
 
 
-def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool) -> Iterator[Row]:
+def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool) -> Iterator[Rows]:
     errors, predictions = errors_of(test), predictions_of(test)
     confidence, whole = test["confidence"].to_numpy(), Candidate.of(attributes, predictions)
     low, high = Share(np.sum(~errors), np.array(len(errors))).interval()
-    yield Row("accuracy", whole.accuracy, low=float(low), high=float(high))
-    yield Row("fairness", whole.fairness)
-    yield Row("dto", dto(whole.accuracy, whole.fairness))
-    yield Row("skill", whole.skill)
+    yield Rows("accuracy", whole.accuracy, low=float(low), high=float(high))
+    yield Rows("fairness", whole.fairness)
+    yield Rows("dto", dto(whole.accuracy, whole.fairness))
+    yield Rows("skill", whole.skill)
     disparities = {"tpr_gap": [float(100 * largest_gap(a.rates(~errors))) for a in attributes]}
     if extra:
         for gap in (gaps.equalised_odds_gap, gaps.demographic_parity_gap):
             disparities[gap.__name__] = [gap(attribute, predictions) for attribute in attributes]
-        yield Row("ece", calibration.ece(errors, confidence))
-    yield from (Row(metric, np.fmax.reduce(values)) for metric, values in disparities.items())
+        yield Rows("ece", calibration.ece(errors, confidence))
+    yield from (Rows(metric, np.fmax.reduce(values)) for metric, values in disparities.items())
     for place, attribute in enumerate(attributes):
         if len(attributes) > 1:
-            yield Row("fairness", fairness_of(attribute.rates(~errors)), attribute=attribute.name)
+            yield Rows("fairness", fairness_of(attribute.rates(~errors)), attribute=attribute.name)
             for metric, values in disparities.items():
-                yield Row(metric, values[place], attribute=attribute.name)
+                yield Rows(metric, values[place], attribute=attribute.name)
         rates = true_positive_rates(attribute.cells, ~errors)
         for code in attribute.present:
             own, group = attribute.cells.groups == code, attribute.groups[code]
@@ -133,31 +131,29 @@ def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool
             if extra:
                 values_of["ece"] = calibration.ece(errors[own], confidence[own])
             for metric, value in values_of.items():
-                yield Row(metric, float(value), attribute=attribute.name, group=group)
+                yield Rows(metric, float(value), attribute=attribute.name, group=group)
 
 
 def _of_score(
-    errors: np.ndarray, uncertainty: np.ndarray, curve: pd.DataFrame, extra: bool
-) -> Iterator[Row]:
+    errors: np.ndarray, uncertainty: np.ndarray, curve: Curve, extra: bool
+) -> Iterator[Rows]:
     along = risks(errors, uncertainty)
     values = {"rc_auc": along.sum(), "aurc": along.mean()}
     if extra:
         values |= {"augrc": generalised.augrc(along), "excess_aurc": generalised.excess_aurc(along)}
-        for point in curve[curve["coverage"] == COVERAGE].itertuples():
-            if pd.isna(point.group):
-                values[f"risk_at_{COVERAGE}"] = point.risk
-                values[f"worst_risk_at_{COVERAGE}"] = point.worst_risk
-                values[f"risk_gap_at_{COVERAGE}"] = point.risk_gap
-            else:
-                whose = {"attribute": point.attribute, "group": point.group}
-                yield Row(f"risk_at_{COVERAGE}", point.risk, **whose)
-                yield Row(f"accepted_at_{COVERAGE}", point.accepted, **whose)
-    yield from (Row(metric, float(value)) for metric, value in values.items())
+        overall, *groups = np.flatnonzero(curve["coverage"] == COVERAGE)
+        for column in ("risk", "worst_risk", "risk_gap"):
+            values[f"{column}_at_{COVERAGE}"] = curve[column][overall]
+        for place, column in product(groups, ("risk", "accepted")):
+            whose = {name: curve[name][place] for name in ("attribute", "group")}
+            yield Rows(f"{column}_at_{COVERAGE}", curve[column][place], **whose)
+    yield from (Rows(metric, float(value)) for metric, value in values.items())
 
 
-def _toward_balance(test: pd.DataFrame) -> pd.DataFrame:
+def _toward_balance(
+    joint: Attribute, errors: np.ndarray, scores: dict[str, np.ndarray]
+) -> pd.DataFrame:
     """Accuracy and AURC as the rows' weights go from equal to those that balance each class."""
-    joint, errors = attribute_of(test), errors_of(test)
     cells, sizes = joint.cells, joint.compared_sizes
     if not sizes.any():
         return pd.DataFrame()
@@ -167,11 +163,16 @@ def _toward_balance(test: pd.DataFrame) -> pd.DataFrame:
     balanced = np.where(np.isnan(even[:, None]), 1, np.nan_to_num(by_cell))[
         cells.labels, cells.groups
     ]
-    weights = 1 + BALANCES[:, None] / 100 * (balanced - 1)
-    along = pd.DataFrame({"balance": BALANCES, "accuracy": 100 * weights @ ~errors / len(errors)})
-    return pd.concat(
-        along.assign(score=name, aurc=weighted_aurc(errors, uncertainty, weights))
-        for name, uncertainty in score_columns(test).items()
+    right = np.mean(~errors), np.mean(balanced * ~errors)
+    accuracy = 100 * (right[0] + BALANCES / 100 * (right[1] - right[0]))
+    areas = [weighted_aurc(errors, values, balanced, BALANCES / 100) for values in scores.values()]
+    return pd.DataFrame(
+        {
+            "balance": np.tile(BALANCES, len(scores)),
+            "accuracy": np.tile(accuracy, len(scores)),
+            "score": np.repeat(list(scores), len(BALANCES)),
+            "aurc": np.concatenate(areas),
+        }
     )
 
 

@@ -3,18 +3,20 @@
 import logging
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from fairsure.decision.record import decision_of
 from fairsure.report.captions import FIGURE_CAPTIONS
 from fairsure.report.figures import lines, points
 from fairsure.report.figures.labels import place_labels
 from fairsure.report.figures.style import STYLE, fonts
 from fairsure.report.views import GENERATED, Legend, View
 from fairsure.report.wording import caveats
-from fairsure.results.gather import Results
+from fairsure.results.gather import Results, standard_of
 from fairsure.storage import atomic, write_text
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,7 @@ FIGURES: dict[str, Callable[..., Figure]] = {
         lines.group_abstention,
     )
 }
+MOST_METHODS = 16
 NO_FONT = (
     "No installed font has the letters of some names, which show as boxes. Install one, such as "
     "Noto Sans CJK, delete matplotlib's font cache and the figures, and run again."
@@ -39,7 +42,9 @@ NO_FONT = (
 
 def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> None:
     """As PDF and PNG, with its caption and warnings in a text file."""
+    view, results, cut = _within_limit(view, results)
     notes = list(dict.fromkeys(c for panel in view.panels for c in caveats(results, legend, panel)))
+    notes += cut
     *pictures, caption = view.files
     with matplotlib.rc_context(STYLE | fonts()), warnings.catch_warnings(record=True) as raised:
         warnings.filterwarnings("always", "Glyph .* missing")
@@ -57,3 +62,27 @@ def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> 
         log.warning("Warning: %s: %s", view.name, NO_FONT)
     sentences = [FIGURE_CAPTIONS[view.draw], *[GENERATED] * legend.stand_in, *notes]
     write_text(folder / caption, " ".join(sentences) + "\n")
+
+
+def _within_limit(view: View, results: Results) -> tuple[View, Results, list[str]]:
+    """With no more methods than a figure can tell apart, and a note if some had to go."""
+    scope, split = view.panels[0].scope, view.panels[0].eval_split
+    if len(scope.methods) <= MOST_METHODS or view.draw == "across_setups":
+        return view, results, []
+    distances = results.where(
+        "metrics", setup=scope.setup, eval_split=split, metric="dto", score=None
+    )
+    best = distances.groupby("debiasing")["value"].mean().sort_values().index
+    first = decision_of(results, scope.setup).debiasing, standard_of(scope.methods, "")
+    kept = [*dict.fromkeys(filter(None, [*first, *best]))][:MOST_METHODS]
+    fewer = replace(scope, methods=[method for method in scope.methods if method in kept])
+    frames = {
+        name: frame[frame["debiasing"].isin(kept)] if "debiasing" in frame else frame
+        for name, frame in results.frames.items()
+    }
+    note = (
+        f"It shows {len(kept)} of {len(scope.methods)} models: any recommended one, and those with "
+        "the best DTO on the test rows. The tables have them all."
+    )
+    panels = [replace(panel, scope=fewer) for panel in view.panels]
+    return replace(view, panels=panels), replace(results, frames=frames), [note]

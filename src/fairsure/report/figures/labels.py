@@ -5,10 +5,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.text import Annotation, Text
-from matplotlib.transforms import Bbox
 
-DISTANCES = (6, 13, 21, 30, 42, 56, 75, 100)  # points
+DISTANCES = np.array([6, 13, 21, 30, 42, 56, 75, 100])  # points
 ANGLES = np.radians([45, 135, -45, -135, 0, 180, 90, -90, 20, 160, -20, -160, 70, 110, -70, -110])
+DIRECTIONS = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
+CORNERS = np.array([[-1], [1]])
 
 
 def place_labels(figure: Figure) -> None:
@@ -20,37 +21,28 @@ def place_labels(figure: Figure) -> None:
     for axes in figure.axes:
         labels = [text for text in axes.texts if isinstance(text, Annotation)]
         anchors = [axes.transData.transform(label.xy) for label in labels]
-        taken = [Bbox([anchor, anchor]).padded(4 * pixels) for anchor in anchors]
         bars = [
-            line
-            for c in axes.collections
-            if isinstance(c, LineCollection)
-            for line in c.get_segments()
+            np.sort(axes.transData.transform(line), axis=0) + [[-0.5], [0.5]]
+            for lines in axes.collections
+            if isinstance(lines, LineCollection)
+            for line in lines.get_segments()
+            if len(line)
         ]
-        taken += [
-            Bbox(np.sort(axes.transData.transform(bar), axis=0)).padded(0.5)
-            for bar in bars
-            if len(bar)
-        ]
+        # A box is its lower and its upper corner.
+        taken = [*(anchor + CORNERS * 4 * pixels for anchor in anchors), *bars]
+        inside = axes.bbox.get_points()
         for label, anchor in zip(labels, anchors, strict=True):
             size = np.array(Text.get_window_extent(label, renderer).size)
-            spots = [
-                (distance, anchor + direction * distance * pixels + _lean(direction) * size / 2)
-                for distance in DISTANCES
-                for direction in np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
-            ]
-            boxes = [
-                Bbox([centre - size / 2, centre + size / 2]).padded(1.5 * pixels)
-                for _, centre in spots
-            ]
-            clashes = [
-                box.count_overlaps(taken) + 2 * (axes.bbox.count_contains(box.corners()) < 4)
-                for box in boxes
-            ]
-            best = int(np.argmin(clashes))
-            label.xyann = tuple((spots[best][1] - anchor) / pixels)
+            shifts = DISTANCES[:, None, None] * pixels * DIRECTIONS + _lean(DIRECTIONS) * size / 2
+            shifts = shifts.reshape(-1, 2)
+            boxes = (anchor + shifts)[:, None] + CORNERS * (size / 2 + 1.5 * pixels)
+            lows, highs, others = boxes[:, None, 0], boxes[:, None, 1], np.array(taken)
+            overlaps = ((lows < others[:, 1]) & (highs > others[:, 0])).all(axis=2).sum(axis=1)
+            sticks_out = ((lows <= inside[0]) | (highs >= inside[1])).any(axis=(1, 2))
+            best = int(np.argmin(overlaps + 2 * sticks_out))
+            label.xyann = tuple(shifts[best] / pixels)
             if label.arrow_patch:
-                label.arrow_patch.set_visible(spots[best][0] > DISTANCES[0])
+                label.arrow_patch.set_visible(best >= len(DIRECTIONS))
             taken.append(boxes[best])
 
 

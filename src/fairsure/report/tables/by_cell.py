@@ -1,13 +1,18 @@
 """Tables of what single models give each group and each cell, with exact intervals."""
 
+from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
+
 import pandas as pd
 
-from fairsure.report.cells import gap_verdicts, rate, shown_models
+from fairsure.report.cells import Shown, gap_verdicts, rate, shown_models
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import caveats
 from fairsure.results.by_cell import suffix
 from fairsure.results.gather import Results
+from fairsure.storage import Json
 
 RATES = {"TPR": "tpr", "FPR": "fpr", "Precision": "precision", "Selected": "selection_rate"}
 COUNTS = {
@@ -29,11 +34,9 @@ def cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     )
     columns = ["Model", "Group", "Class", "Verdict", "Rows", "Errors", *RATES, *COUNTS]
     table = Table(caption, columns, [], stubs=4, warnings=caveats(results, legend, panels[0]))
-    for model in shown_models(results, legend, panels[0]):
-        table.rules |= {len(table.rows)} - {0}
-        wide = model.wide()
-        for (_, row), verdict in zip(wide.iterrows(), gap_verdicts(wide), strict=True):
-            table.rows.append([model.name, *_names(row), verdict, *_numbers(row)])
+    shown = shown_models(results, legend, panels[0])
+    if len(wide := shown.wide()):
+        _fill(table, shown, wide.assign(verdict=gap_verdicts(wide)), lambda row: row["verdict"])
     return table
 
 
@@ -45,21 +48,21 @@ def cells_at(results: Results, legend: Legend, panels: list[Panel], coverage: fl
     )
     columns = ["Model", "Group", "Class", "Abstained", "Accepted rows", "Errors", *RATES, *COUNTS]
     table = Table(caption, columns, [], stubs=3, warnings=caveats(results, legend, panels[0]))
-    for model in shown_models(results, legend, panels[0]):
-        table.rules |= {len(table.rows)} - {0}
-        if score in set(model.metrics["score"]):
-            for _, row in model.wide(score, suffix(coverage)).iterrows():
-                table.rows.append(
-                    [model.name, *_names(row), rate(row, "abstained"), *_numbers(row)]
-                )
+    shown = shown_models(results, legend, panels[0])
+    _fill(table, shown, shown.wide(score, suffix(coverage)), lambda row: rate(row, "abstained"))
     return table
 
 
-def _names(row: pd.Series) -> list[str]:
-    return [row["title"], row["label"] or "All classes"]
+def _fill(table: Table, shown: Shown, wide: pd.DataFrame, own: Callable[[Json], str]) -> None:
+    """`own` gives the one column in which the two tables differ."""
+    for method, rows in groupby(wide.to_dict("records"), itemgetter("debiasing")):
+        table.rules |= {len(table.rows)} - {0}
+        for row in rows:
+            names = shown.names[method], row["title"], row["label"] or "All classes"
+            table.rows.append([*names, own(row), *_numbers(row)])
 
 
-def _numbers(row: pd.Series) -> list[str]:
+def _numbers(row: Json) -> list[str]:
     size = f"{row['rows']:,.0f}"
     if not row["label"]:
         return [size, rate(row, "error_rate"), *[""] * (len(RATES) + len(COUNTS))]

@@ -159,7 +159,7 @@ def _by_method(
     metrics = metrics.assign(value=metrics["value"].mask(is_fraction, 100 * metrics["value"]))
     named = ["metric", "score", "attribute", "group", "label"]
     keys = [*named, "debiasing"]
-    values = dict(iter(metrics.fillna(dict.fromkeys(keys, "")).groupby(keys)["value"]))
+    rows_of, values = metrics[keys].fillna("").groupby(keys).indices, metrics["value"].to_numpy()
     digits = {
         m: 1 if m in PERCENT else digits_for(v) for m, v in metrics.groupby("metric")["value"]
     }
@@ -177,7 +177,7 @@ def _by_method(
         rivals = {}
         for row, line in enumerate(lines):
             key = (*(line.where[name] or "" for name in named), method)
-            found, places = values.get(key, pd.Series(dtype=float)), digits.get(line.metric, 1)
+            found, places = values[rows_of.get(key, [])], digits.get(line.metric, 1)
             expected = 1 if line.score == ENSEMBLE else scope.seeds
             table.rows[row].append(mean_and_spread(found, expected, places))
             if line.competes and len(found) and method not in flagged:

@@ -43,23 +43,22 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         stubs=3,
         warnings=caveats(results, legend, panel),
     )
-    flagged = results.flagged(**panel.where)
+    flagged, titles = results.flagged(**panel.where), method_titles(results, legend, panel)
+    standard = standard_of(panel.scope.methods, "")
     for title, (metric, its_score) in wanted.items():
         table.rules |= {len(table.rows)} - {0}
         means = select(metrics, metric=f"{metric}_mean", score=its_score)
         gaps = select(metrics, metric=f"{metric}_vs_standard", score=its_score)
         digits = digits_for(means["value"]) if metric == "rc_auc" else 1
-        for method, name in method_titles(results, legend, panel).items():
-            for mean in select(means, debiasing=method).itertuples():
-                row = [title, name, "", with_interval(mean.value, mean.low, mean.high, digits), ""]
-                for gap in select(gaps, debiasing=method).itertuples():
-                    row[2] = (
-                        "flagged"
-                        if flagged & {method, standard_of(panel.scope.methods, "")}
-                        else verdict(metric, gap.low, gap.high)
-                    )
-                    row[4] = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
-                table.rows.append(row)
+        mean_of, gap_of = ({r.debiasing: r for r in rows.itertuples()} for rows in (means, gaps))
+        for method in (method for method in titles if method in mean_of):
+            mean, judged, change = mean_of[method], "", ""
+            if gap := gap_of.get(method):
+                is_flagged = flagged & {method, standard}
+                judged = "flagged" if is_flagged else verdict(metric, gap.low, gap.high)
+                change = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
+            value = with_interval(mean.value, mean.low, mean.high, digits)
+            table.rows.append([title, titles[method], judged, value, change])
     return table
 
 

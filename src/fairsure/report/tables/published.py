@@ -49,7 +49,7 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
                     str(cell.table),
                     f"{cell.metric} {cell.row}".strip(),
                     titles[cell.debiasing],
-                    mean_and_spread(values, panel.scope.seeds),
+                    mean_and_spread(values.to_numpy(), panel.scope.seeds),
                     f"{number(cell.mean)} ± {number(cell.spread)}",
                     number(difference, signed=True),
                     number(distances[-1], signed=True),

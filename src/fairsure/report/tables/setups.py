@@ -31,6 +31,6 @@ def setups(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             for metric, score in wanted.items():
                 values = select(metrics, debiasing=method, metric=metric, score=score)["value"]
                 scale, digits = (100, 2) if metric == "aurc" else (1, 1)
-                row.append(mean_and_spread(scale * values, scope.seeds, digits))
+                row.append(mean_and_spread(scale * values.to_numpy(), scope.seeds, digits))
             table.rows.append([*row, legend.score(scope.main_score)])
     return table
