@@ -85,6 +85,7 @@ class Estimate:
     review: float
     errors: float  # automatic and wrong, of all rows
     fairness: float  # after review
+    weighted_errors: float | None = None  # with each row counted by the cost of its class
 
 
 @dataclass(frozen=True)

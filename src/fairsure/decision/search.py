@@ -35,7 +35,8 @@ class Prospect:
 
     def estimate(self, kind: str) -> Estimate:
         model = self.entrant.debiasing, self.entrant.seed, self.rule.score, list(self.rule.offsets)
-        return Estimate(kind, *model, self.review, self.errors, self.after_review.fairness)
+        after, weighted = self.after_review, 1 - self.after_review.accuracy / 100
+        return Estimate(kind, *model, self.review, self.errors, after.fairness, weighted)
 
 
 @dataclass(frozen=True)

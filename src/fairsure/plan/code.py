@@ -30,7 +30,7 @@ REVISIONS = {
     "evaluate": 5,
     "sweep": 1,
     "vet": 1,
-    "recommend": 5,
+    "recommend": 6,
     "deploy": 4,
     "install": 1,
     "collect": 3,

@@ -73,7 +73,9 @@ class Comparison:
         fairest_first = self.means(self.measure).sort_values(ascending=self.measure == "tpr_gap")
         others = [method for method in fairest_first.dropna().index if method in rivals]
         if standard and others:
-            return self._contrast(standard, others[0], others[1:])
+            clear = [m for m in others if self.against_standard(m, self.measure) == "better"]
+            best, *rest = clear or others
+            return self._contrast(standard, best, rest, is_fairest=best == others[0])
         best = next(iter(others), standard or self.means("accuracy")[trained].idxmax())
         name, accuracy = self.legend.method(best), number(self.means("accuracy")[best])
         if pd.isna(value := fairest_first[best]):
@@ -90,7 +92,7 @@ class Comparison:
         )
         return [opening, f"Its accuracy is {accuracy}% and its {meaning[self.measure]}."]
 
-    def _contrast(self, standard: str, best: str, rest: list[str]) -> list[str]:
+    def _contrast(self, standard: str, best: str, rest: list[str], is_fairest: bool) -> list[str]:
         panel, name = self.panels[0], self.legend.method(best)
         values, accuracy = self.means(self.measure), self.means("accuracy")
         area = 100 * self.means("aurc", panel.scope.main_score)
@@ -98,7 +100,7 @@ class Comparison:
         fairer, reliability = self.against_standard(best, self.measure), ""
         if fairer == "better":
             reliability = self.against_standard(best, "rc_auc")
-            point = RELIABILITY.get(reliability, f"{name} is the fairest.")
+            point = RELIABILITY.get(reliability, f"{name} is fairer than Standard.")
         elif fairer:
             point = f"The fairest {rival} is not clearly fairer than Standard, the plain model."
         else:
@@ -108,9 +110,10 @@ class Comparison:
             if self.measure == "fairness"
             else ("the largest gap", "points")
         )
+        role = f"the fairest {rival}" + " whose gain is beyond chance" * (not is_fairest)
         sentences = [
             point,
-            f"On the {panel.eval_split} test set, {name}, the fairest {rival}, takes {what} "
+            f"On the {panel.eval_split} test set, {name}, {role}, takes {what} "
             f"from Standard's {number(values[standard])} to {number(values[best])} {unit}, and "
             f"accuracy from {number(accuracy[standard])}% to {number(accuracy[best])}%"
             + ", as means over seeds" * (panel.scope.seeds > 1)
@@ -129,8 +132,7 @@ class Comparison:
             if self.against_standard(method, "rc_auc") in ("tie", "better")
         ]
         if free and reliability == "worse":
-            sentences[0] = "The fairest model is less reliable, but not every fairer one is."
-        if free and (reliability == "worse" or fairer != "better"):
+            sentences[0] = f"{name} is fairer and less reliable, but not every fairer model is."
             sentences.append(
                 f"Fairer than Standard with no measurable loss of reliability: {in_full(free)}."
             )

@@ -118,6 +118,9 @@ class Card:
             )
         if deeds:
             sentences.append(f"The policy {' and '.join(deeds)}; fairsure predict applies it.")
+        if decision.costs:
+            costs = ", ".join(f"“{name}” {cost:g} times" for name, cost in decision.costs.items())
+            sentences.append(f"It was chosen for your costs, which count an error on {costs}.")
         for method in dict.fromkeys([decision.debiasing, "standard"]):
             if (entry := self.legend.methods.get(method)) and entry.description:
                 meaning = entry.description[0].lower() + entry.description[1:]

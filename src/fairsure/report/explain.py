@@ -170,6 +170,8 @@ def alternatives(decision: Decision, legend: Legend) -> list[str]:
     def figures(estimate: Estimate) -> str:
         review = f"{100 * estimate.review:.0f}% review, " * decision.goals.promises
         errors = f"{100 * estimate.errors:.1f}% wrong automatic decisions"
+        if decision.costs and estimate.weighted_errors is not None:
+            errors += f" ({100 * estimate.weighted_errors:.1f}% weighed by cost)"
         return f"{review}{errors} and fairness {number(estimate.fairness)}"
 
     sentences = [

@@ -157,7 +157,8 @@ def cells_under(chosen: Decision) -> Table:
 
 
 def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    estimates = decision_of(results, panels[0].scope.setup).estimates
+    chosen = decision_of(results, panels[0].scope.setup)
+    estimates = chosen.estimates
     rows = [
         [
             e.kind.capitalize(),
@@ -179,6 +180,10 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
         "Wrong automatic decisions, %",
         "Fairness after review",
     ]
+    if chosen.costs:
+        columns.append("Wrong, weighed by cost, %")
+        for row, estimate in zip(rows, estimates, strict=True):
+            row.append(number(100 * (estimate.weighted_errors or 0)))
     return Table(caption, columns, rows, stubs=2)
 
 
