@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint bench bench-scale bench-intervals bench-guarantee bench-peers schema fingerprints
+.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-peers schema fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -27,6 +27,13 @@ bench: $(READY)
 
 bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale
+
+bench-audits: $(READY)
+	$(BIN)/python -m benchmarks.audits
+
+# make bench-studies TEXTS=bios.parquet [BEFORE=a/clone]
+bench-studies: $(READY)
+	$(BIN)/python -m benchmarks.studies "$(TEXTS)" $(if $(BEFORE),--before "$(BEFORE)")
 
 bench-intervals: $(READY)
 	$(BIN)/python -m benchmarks.intervals

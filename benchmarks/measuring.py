@@ -2,7 +2,9 @@
 
 import ctypes
 import gc
+import os
 import re
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -27,3 +29,13 @@ def reset_peak() -> float:
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     return resident_mb()
+
+
+def command(words: list, env: dict[str, str] | None = None) -> tuple[float, float]:
+    """A command's seconds, and the peak megabytes of its largest process."""
+    started = time.perf_counter()
+    process = subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{words} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024

@@ -1,16 +1,12 @@
 """The CPU stages at the size of Bios and beyond: python -m benchmarks.scale [CASE ...]"""
 
 import argparse
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import reset_peak, resident_mb, seconds
-from fairsure.auditing.run import run_audit
-from fairsure.auditing.settings import Audit
 from fairsure.config.schema import SCORES
 from fairsure.data.groups import attribute_of
 from fairsure.debiasing import Method, States
@@ -53,7 +49,7 @@ def generated(size: int, seed: int, passes: int = 20) -> tuple[pd.DataFrame, Out
     return rows, Outputs(logits, hidden, sampled, output_weights=weights, labels=labels)
 
 
-def scores(times: int, folder: Path) -> Callable[[], object]:
+def scores(times: int) -> Callable[[], object]:
     """The paper's eight scores and every metric, with the bootstrap, for one run and split."""
     train = generated(times * TRAIN, 1, passes=0)[1]
     (_, validation), (rows, test), (_, ood) = (
@@ -73,7 +69,7 @@ def scores(times: int, folder: Path) -> Callable[[], object]:
     return run
 
 
-def inlp(times: int, folder: Path) -> Callable[[], object]:
+def inlp(times: int) -> Callable[[], object]:
     parts = (generated(times * n, n, passes=0) for n in (TRAIN, VALIDATION))
     train, validation = (
         States(outputs.hidden, attribute_of(rows).counted_cells()) for rows, outputs in parts
@@ -83,19 +79,8 @@ def inlp(times: int, folder: Path) -> Callable[[], object]:
     return lambda: print(f"{len(method.layers(train, validation, rng))} projections")
 
 
-def audit(times: int, folder: Path) -> Callable[[], object]:
-    """A CSV of 100,000 rows with two classes."""
-    rng, size = np.random.default_rng(0), times * 100_000
-    label = rng.integers(2, size=size)
-    columns = {"label": label, "group": rng.choice(list("abcd"), size)}
-    columns |= {f"logit_{c}": rng.normal(2 * (label == c)).round(6) for c in (0, 1)}
-    pd.DataFrame(columns).to_csv(folder / "model.csv", index=False)
-    settings = Audit([folder / "model.csv"], "label", ["group"], None, 0.95, [], "utf-8", ".", True)
-    return lambda: run_audit(settings, folder / "out")
-
-
 def main() -> None:
-    cases = {case.__name__: case for case in (scores, inlp, audit)}
+    cases = {case.__name__: case for case in (scores, inlp)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
@@ -103,11 +88,10 @@ def main() -> None:
     for name in arguments.cases or cases:
         found = []
         for times in arguments.times:
-            with tempfile.TemporaryDirectory() as folder:
-                run = cases[name](times, Path(folder))
-                reset_peak()
-                found.append(np.array([seconds(run), resident_mb("VmHWM")]))
-                del run
+            run = cases[name](times)
+            reset_peak()
+            found.append(np.array([seconds(run), resident_mb("VmHWM")]))
+            del run
             (time, memory), (slower, larger) = found[-1], found[-1] / found[0]
             print(
                 f"{name} ×{times}, generated rows: {time:.1f} s ({slower:.1f}×), "

@@ -1,0 +1,77 @@
+"""Audits of generated predictions: python -m benchmarks.audits [CASE ...]"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, true_positive_rate
+from sklearn.metrics import accuracy_score
+
+import fairsure
+from benchmarks.measuring import command, seconds
+
+DRAWS = 100
+
+
+def predictions(size: int, seed: int = 0) -> pd.DataFrame:
+    """Two classes and four groups. Every seed has the same rows."""
+    rows, rng = np.random.default_rng(0), np.random.default_rng([seed, 1])
+    label = rows.integers(2, size=size)
+    logits = {f"logit_{c}": rng.normal(2 * (label == c)).round(6) for c in (0, 1)}
+    return pd.DataFrame({"label": label, "group": rows.choice(list("abcd"), size), **logits})
+
+
+def _audit(title: str, frame: pd.DataFrame, *options: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(file := Path(folder, "model.csv"), index=False)
+        words = "audit", file, "--stand-in", "--out", Path(folder, "out"), *options
+        time, megabytes = command([sys.executable, "-m", "fairsure", *words])
+    print(f"{title}: {time:.1f} s, {megabytes:.0f} MB", flush=True)
+    return time
+
+
+def rows() -> None:
+    small, large = (_audit(f"{n:,} rows", predictions(n)) for n in (100_000, 1_000_000))
+    _audit("1,000,000 rows with --max-miss 0.05", predictions(1_000_000), "--max-miss", "0.05")
+    print(f"Ten times the rows: {large / small:.1f}× the time")
+
+
+def models() -> None:
+    def of(count: int) -> pd.DataFrame:
+        return pd.concat(predictions(1000, seed).assign(model=f"m{seed}") for seed in range(count))
+
+    few, many = (_audit(f"{count} models of 1,000 rows", of(count)) for count in (50, 500))
+    print(f"Ten times the models: {many / few:.1f}× the time")
+
+
+def fairlearn() -> None:
+    """In memory, with equally many draws. Ours computes all its other results too."""
+    frame = predictions(100_000)
+    metrics = accuracy_score, true_positive_rate, false_positive_rate, selection_rate
+    fairsure.audit(frame.head(1000), bootstrap=DRAWS, stand_in=True).metrics  # noqa: B018  (imports)
+    ours = seconds(lambda: fairsure.audit(frame, bootstrap=DRAWS, stand_in=True).metrics)
+    theirs = seconds(
+        lambda: MetricFrame(
+            metrics={metric.__name__: metric for metric in metrics},
+            y_true=frame["label"],
+            y_pred=(frame["logit_1"] > frame["logit_0"]).astype(int),
+            sensitive_features=frame["group"],
+            n_boot=DRAWS,
+            ci_quantiles=[0.025, 0.975],
+            random_state=0,
+        )
+    )
+    print(f"100,000 rows: ours {ours:.1f} s, MetricFrame {theirs:.1f} s, {theirs / ours:.0f}×")
+
+
+if __name__ == "__main__":
+    cases = {case.__name__: case for case in (rows, models, fairlearn)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
+    names = parser.parse_args().cases or cases
+    print("Generated rows.")
+    for name in names:
+        cases[name]()
