@@ -33,6 +33,7 @@ def reset_peak() -> float:
 
 def command(words: list, env: dict[str, str] | None = None) -> tuple[float, float]:
     """A command's seconds, and the peak megabytes of its largest process."""
+    reset_peak()  # a child starts with its parent's
     started = time.perf_counter()
     process = subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

@@ -10,9 +10,11 @@ from support import command, run_here, skewed_rows, small_study
 from fairsure.config.load import load_study
 from fairsure.decision import load_model
 from fairsure.decision.files import decide_file
+from fairsure.decision.gate import Gate, Seen
 from fairsure.decision.monitor import monitor
 from fairsure.errors import FairsureError
 from fairsure.plan.study import plan_study
+from fairsure.uncertainty import Outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model was trained on generated data")
 GOALS = {"max_miss": 0.2, "review_budget": 0.4}
@@ -73,6 +75,22 @@ def test_the_gate_stops_unfamiliar_rows_however_confident(study):
         )
     assert found["uncertainty"].max() < load_model(study[1]).decision.threshold
     assert found["abstain"].all() and set(found["reason"]) == {"unfamiliar"}
+
+
+def test_the_gate_stops_short_features_that_point_elsewhere_which_density_lets_through():
+    rng, labels = np.random.default_rng(0), np.arange(2000) % 2
+
+    def seen(topic, noise):
+        """As with texts: averaging many tokens shrinks the noise."""
+        features = noise * rng.normal(size=(2000, 40)) + 3 * np.eye(40)[topic]
+        return Seen(Outputs(hidden=features, labels=labels), features)
+
+    train, validation, elsewhere = seen(labels, 0.5), seen(labels, 0.5), seen(5, 0.1)
+    gate, density = Gate.fit(train, validation), Gate.fit(Seen(train.outputs), validation)
+    assert np.quantile(density.novelty(validation), [0.5, 0.99]) == pytest.approx([0, 1])
+    assert np.mean(density.novelty(elsewhere) > 1) < 0.05
+    assert np.mean(gate.novelty(elsewhere) > 1) > 0.99
+    assert np.mean(gate.novelty(seen(labels, 0.5)) > 1) < 0.04
 
 
 def test_the_dial_makes_joint_fairer_and_its_posterior_ignores_the_dial(study, tmp_path):

@@ -28,6 +28,7 @@ rule recommend:
         score=RECOMMEND.input("score"),
         predict=RECOMMEND.input("predict"),
         prepare=RECOMMEND.input("prepare"),
+        encode=RECOMMEND.input("encode"),
     output:
         directory("{out}cache/recommend/{job}"),
     log:

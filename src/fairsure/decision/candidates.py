@@ -25,7 +25,7 @@ class Entrant:
     seed: int | None
     rows: Callable[[str], pd.DataFrame]  # scored
     logits: Callable[[str], np.ndarray]
-    novelty: Callable[[], dict[str, np.ndarray]] | None = None  # the gate's score, by split
+    novelty: Callable[[str], np.ndarray] | None = None  # the gate's score, by split
     shifts: bool = True  # False where its predictions do not follow from its logits
 
 

@@ -15,7 +15,6 @@ from fairsure.decision.search import Search
 from fairsure.decision.tally import Cohorts, Tally
 from fairsure.decision.unmet import explained
 
-GATE_SCORE = "ddu"
 GATED = 0.01  # of the validation rows, and at most a quarter of a review budget
 
 
@@ -35,7 +34,7 @@ class Applied:
         rows, rule = model.rows(split), rule or Rule(decision.score, tuple(decision.offsets))
         unfamiliar = np.zeros(len(rows), bool)
         if model.novelty and decision.gate is not None:
-            unfamiliar = model.novelty()[split] > decision.gate
+            unfamiliar = model.novelty(split) > decision.gate
         return cls(rows, *rule.apply(rows, model.logits(split)), unfamiliar)
 
     @property
@@ -65,7 +64,7 @@ def recommend(entrants: Sequence[Entrant], search: Search, tested: bool = True) 
         seed=winner.seed,
         score=rule.score,
         offsets=list(rule.offsets),
-        gate=_gate(winner.novelty()["validation"], goals) if winner.novelty else None,
+        gate=_gate(winner.novelty("validation"), goals) if winner.novelty else None,
         estimates=search.alternatives(prospects, chosen),
     )
 

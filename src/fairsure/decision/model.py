@@ -12,7 +12,7 @@ from fairsure.data.groups import GroupColumns
 from fairsure.data.labelled import input_columns, model_inputs
 from fairsure.data.sheet import Sheet
 from fairsure.data.tabular import TableEncoder
-from fairsure.decision.choose import GATE_SCORE
+from fairsure.decision.gate import Gate, Seen
 from fairsure.decision.policy import Judged, Policy, score_named
 from fairsure.decision.record import Decision
 from fairsure.errors import FairsureError, listing
@@ -20,9 +20,8 @@ from fairsure.models.weights import class_weights, read_weights
 from fairsure.ownership import is_outdated
 from fairsure.records import from_json
 from fairsure.registry import load_plugin
-from fairsure.results.scored import apply_score
 from fairsure.storage import Json, checksum, read_record
-from fairsure.uncertainty.base import Outputs, Score
+from fairsure.uncertainty.base import Outputs
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Model(Policy):
         self._check_files()
         self._state = read_weights(folder / "score.safetensors")
         gated = self.decision.gate is not None
-        self._gate = read_weights(folder / "gate.safetensors") if gated else None
+        self._gate = Gate(read_weights(folder / "gate.safetensors")) if gated else None
         self._weights = read_weights(folder / "network.safetensors")
         if self._about.architecture:
             from fairsure.models.tokenizer import load_tokenizer
@@ -89,32 +88,38 @@ class Model(Policy):
 
     def judge(self, sheet: Sheet) -> Judged:
         inputs, notes = model_inputs(sheet, self._about.text, table := self._about.table_encoder)
-        outputs = self.outputs(Coded(inputs, table.levels) if table else inputs)
+        features = Coded(inputs, table.levels) if table else self.encoded(inputs)
+        outputs = self.outputs(features)
         judged = Judged.of(outputs, self.decision, self._score, self._state)
         if self._gate is not None:
-            novelty = apply_score(Score.named(GATE_SCORE)(), self._gate, outputs)
+            novelty = self._gate.novelty(Seen(outputs, features.values))
             judged = replace(judged, unfamiliar=novelty > self.decision.gate)
         if self._outdated:
             notes.append("This model is from earlier settings: its study has no successor yet.")
         return replace(judged, notes=notes)
 
-    def outputs(self, values: Coded | pa.ChunkedArray) -> Outputs:
+    def encoded(self, texts: pa.ChunkedArray) -> Coded:
         import torch
 
         from fairsure.models.encoder import Architecture
-        from fairsure.models.inference import outputs_of
-        from fairsure.models.inputs import Features, Inputs, Tokens
-        from fairsure.models.network import Network
+        from fairsure.models.inference import embed
+        from fairsure.models.inputs import Tokens
+        from fairsure.models.network import tensors
         from fairsure.models.tokenizer import tokens_for
 
-        device, architecture = torch.device("cpu"), None
-        inputs: Inputs
-        if isinstance(values, Coded):
-            inputs = Features(values, device)
-        else:
-            architecture = from_json(Architecture, self._about.architecture)
-            inputs = Tokens(*tokens_for(architecture, self._tokenizer, values.to_pylist()), device)
-        network = Network.restore(self._weights, architecture)
+        architecture = from_json(Architecture, self._about.architecture)
+        ids, lengths = tokens_for(architecture, self._tokenizer, texts.to_pylist())
+        encoder = architecture.build(tensors(self._weights, "encoder."))
+        return Coded(embed(encoder, Tokens(ids, lengths, torch.device("cpu"))))
+
+    def outputs(self, features: Coded) -> Outputs:
+        import torch
+
+        from fairsure.models.inference import outputs_of
+        from fairsure.models.inputs import Features
+        from fairsure.models.network import Network
+
+        head, inputs = Network.restore(self._weights, None), Features(features, torch.device("cpu"))
         attack = "head_distance" in self._score.reads()
-        found = outputs_of(network, inputs, np.arange(len(inputs)), attack)
+        found = outputs_of(head, inputs, np.arange(len(inputs)), attack)
         return Outputs(**found, output_weights=class_weights(self._weights)[0])

@@ -121,7 +121,7 @@ class Decision(dict):
     review_budget: float | None = None
     costs: dict[str, float] = field(default_factory=dict)
     offsets: list[float] = field(default_factory=list)  # added to the logits
-    gate: float | None = None  # the DDU above which a row is unfamiliar
+    gate: float | None = None  # the novelty above which a row is unfamiliar
     review: float | None = None  # the share of the calibration rows that it abstains on
     bounds: list[Bound] = field(default_factory=list)
     estimates: list[Estimate] = field(default_factory=list)

@@ -31,7 +31,7 @@ REVISIONS = {
     "sweep": 1,
     "vet": 1,
     "recommend": 6,
-    "deploy": 4,
+    "deploy": 5,
     "install": 1,
     "collect": 3,
     "publish": 2,

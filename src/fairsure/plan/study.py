@@ -7,7 +7,7 @@ from fairsure.config.load import options_of
 from fairsure.config.schema import Study
 from fairsure.debiasing.base import Method
 from fairsure.decision.candidates import can_shift
-from fairsure.decision.choose import GATE_SCORE
+from fairsure.decision.gate import DENSITY
 from fairsure.decision.goals import Goals
 from fairsure.errors import FairsureError
 from fairsure.migration import format1
@@ -161,11 +161,12 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         plan.name,
         Recommend(goals, steady, shiftable, setup.training.min_skill, kept),
         tags=tags,
-        uses=[Score.named(GATE_SCORE)],
+        uses=[type(DENSITY)],
         load=plan.measuring.load,
         score=[run.jobs["score"] for run in runs],
         predict=predictions,
         prepare=plan.rows.prepare,
+        encode=plan.rows.encode if setup.data.is_text else None,
     )
     deploy = graph.add(
         "deploy",

@@ -130,7 +130,7 @@ def details(decision: Decision, legend: Legend) -> list[str]:
             f"(unit: {decision.unit})."
         )
         if decision.gate is not None:
-            found.append(f"It also abstains, as unfamiliar, where DDU is above {decision.gate}.")
+            found.append(f"It also abstains, as unfamiliar, at a novelty above {decision.gate}.")
     return found
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fairsure.decision.choose import GATE_SCORE
 from fairsure.decision.model import Manifest, Model
 from fairsure.decision.record import Decision
 from fairsure.errors import FairsureError
@@ -17,6 +16,7 @@ from fairsure.results.analysis import fit_scores
 from fairsure.results.lineage import record_of
 from fairsure.stages.cached import cached_predictor, chosen_folder, features, prepared_rows
 from fairsure.stages.facts import Chosen, Encoded, Prepared, Recommended
+from fairsure.stages.gating import Gating
 from fairsure.stages.task import Task, facts_of
 from fairsure.storage import (
     checksum,
@@ -63,11 +63,12 @@ def _prove(task: Task[Deploy], folder: Path, cached: Path) -> None:
     """The guarantee is about the cached outputs, so the folder alone must give the same."""
     test = np.flatnonzero(prepared_rows(task)["split"] == "test")
     places = np.unique(np.linspace(0, len(test) - 1, PROOF_ROWS).astype(int))
+    model = Model(folder)
     if task.facts("encode", Encoded).kind == "given":
-        found = Model(folder).outputs(features(task)[test[places]])
+        found = model.outputs(features(task)[test[places]])
     else:
         texts = read_table(task.input("prepare") / "inputs.parquet")["text"]
-        found = Model(folder).outputs(texts.take(test[places]))
+        found = model.outputs(model.encoded(texts.take(test[places])))
     for name in ("logits", "hidden"):
         expected = read_vectors(cached / "test.parquet", name)[places]
         distance = abs(getattr(found, name) - expected).max()
@@ -92,11 +93,11 @@ def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:
         weights |= {f"encoder.{key}": value for key, value in frozen.items()}
     if encoded.kind != "given":
         shutil.copytree(task.input("encode") / "tokenizer", folder / "tokenizer")
-    scores = {"score": Score.named(name)(**task.settings.scores[name])}
+    score, rows = Score.named(name)(**task.settings.scores[name]), prepared_rows(task)
+    predictor = cached_predictor(task.tags, rows, cached, {"logits"} | score.reads())
+    states = fit_scores(predictor, {"score": score})
     if decision.gate is not None:
-        scores["gate"] = Score.named(GATE_SCORE)()
-    reads = {"logits"}.union(*(score.reads() for score in scores.values()))
-    states = fit_scores(cached_predictor(task.tags, prepared_rows(task), cached, reads), scores)
+        states["gate"] = Gating(task, rows, cached).gate.state
     for file, arrays in {"network": weights, **states}.items():
         write_weights(folder / f"{file}.safetensors", arrays)
     return Manifest(

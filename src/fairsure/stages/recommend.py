@@ -8,20 +8,18 @@ import numpy as np
 import pandas as pd
 
 from fairsure.decision.candidates import Entrant
-from fairsure.decision.choose import GATE_SCORE, recommend
+from fairsure.decision.choose import recommend
 from fairsure.decision.frames import decision_frames
 from fairsure.decision.record import Decision
 from fairsure.decision.search import Search
 from fairsure.plan.settings import Recommend
 from fairsure.records import from_json
-from fairsure.results import analysis
 from fairsure.results.lineage import record_of
-from fairsure.results.scored import PREFIX
 from fairsure.stages.cached import cached_predictor, chosen_folder, prepared_rows
 from fairsure.stages.facts import Prepared, Recommended, ScoredSplits
+from fairsure.stages.gating import Gating
 from fairsure.stages.task import Task, facts_of
 from fairsure.storage import read_table
-from fairsure.uncertainty.base import Score
 
 
 def run(task: Task[Recommend]) -> Recommended:
@@ -61,10 +59,8 @@ def _entrant(task: Task, rows: pd.DataFrame, scored: Path, predicted: Path) -> E
         return cached_predictor(task.tags, rows, folder, {"logits"}).outputs(split).logits
 
     @cache
-    def novelty() -> dict[str, np.ndarray]:
-        gate = Score.named(GATE_SCORE)()
-        predictor = cached_predictor(task.tags, rows, folder, {"logits"} | gate.reads())
-        splits = analysis.score(predictor, {"gate": gate}, analysis.LABELLED).splits
-        return {split: frame[PREFIX + "gate"].to_numpy() for split, frame in splits.items()}
+    def gating() -> Gating:
+        return Gating(task, rows, folder)
 
+    novelty = cache(lambda split: gating().novelty(split))
     return Entrant(tags.debiasing, tags.seed, scored_rows, logits, novelty)
