@@ -111,6 +111,23 @@ def run_here(settings, views=False, only=None):
     return plan, Path(plan.folder)
 
 
+def needed(settings, target="all"):
+    """Ask the planner, in this process, for the unfinished jobs behind a target's files."""
+    plan = plan_study(load_study(settings))
+    makers = {path: job for job in plan.jobs.values() for path in job.outputs}
+    waiting, found = list(plan.targets[target]), {}
+    while waiting:
+        job = makers[waiting.pop()]
+        if job.id not in found and not Path(plan.folder, job.folder, "record.json").exists():
+            found[job.id] = job
+            waiting += [path for paths in job.inputs.values() for path in paths]
+    return list(found.values())
+
+
+def stages_of(jobs):
+    return Counter(job.stage for job in jobs)
+
+
 def metrics_of(folder):
     return pd.read_parquet(Path(folder) / "metrics.parquet")
 

@@ -132,7 +132,8 @@ def test_no_calibration_or_test_row_changes_which_policies_are_tried():
     frame = frame.assign(prob_1=frame.p**3, prediction=np.where(frame.p**3 > 0.5, "yes", "no"))
     plain = audit(frame, max_miss=0.1).decision
     frame.loc[[1, 2], "prob_1"] = 0.5
-    assert audit(frame, max_miss=0.1).decision.estimates == plain.estimates and plain.offsets
+    assert audit(frame, max_miss=0.1).decision.estimates == plain.estimates
+    assert any(estimate.offsets for estimate in plain.estimates)
 
 
 def test_bands_and_equal_columns_of_a_frame_are_read():

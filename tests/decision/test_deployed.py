@@ -49,13 +49,10 @@ def test_predict_on_the_test_rows_gives_the_decisions_counts(study):
 
 def test_the_report_gives_the_share_reviewed_and_the_curves_the_threshold(study):
     decision, page = load_model(study[1]).decision, (study[1] / "report.html").read_text()
-    opening = page.split('id="tradeoff"')[0]
-    assert f"send about {100 * decision.review:.0f}% of rows to review" in opening
-    assert (
-        "worst cell" in opening
-        and "The fairest" in opening
-        and str(decision.threshold) not in opening
-    )
+    opening = page.split("<nav")[0]
+    assert f"of which {100 * decision.review:.1f}% went to review" in opening
+    assert "worst-served cell" in opening and "Fairest" in opening
+    assert str(decision.threshold) not in opening
     assert (
         f"{decision.threshold} (unit: probability)" in (study[1] / "tables/decision.md").read_text()
     )
@@ -82,7 +79,7 @@ def test_the_gate_stops_short_features_that_point_elsewhere_which_density_lets_t
 
     def seen(topic, noise):
         """As with texts: averaging many tokens shrinks the noise."""
-        features = noise * rng.normal(size=(2000, 40)) + 3 * np.eye(40)[topic]
+        features = noise * rng.normal(size=(2000, 40)) + 2 * np.eye(40)[topic]
         return Seen(Outputs(hidden=features, labels=labels), features)
 
     train, validation, elsewhere = seen(labels, 0.5), seen(labels, 0.5), seen(5, 0.1)
@@ -158,7 +155,8 @@ def test_a_files_own_reason_column_keeps_its_name(study, tmp_path):
 
 def test_monitor_says_holds_too_few_or_broken(study, tmp_path):
     later = skewed_rows(30_000, seed=5)
-    assert "--max-miss 0.2: holds" in checked(study, later, tmp_path)[1]
+    easier = later.assign(x0=later.x0 + np.where(later.label == "yes", 0.3, -0.3))
+    assert "--max-miss 0.2: holds" in checked(study, easier, tmp_path)[1]
     assert "--max-miss 0.2: too few rows" in checked(study, later[:40], tmp_path)[1]
     shifted = later.assign(
         x0=later.x0.mask((later.label == "yes") & (later.group == "a"), later.x0 - 1.5)

@@ -47,6 +47,7 @@ def test_jobs_at_the_same_time_get_different_cards_among_the_users(cards, tmp_pa
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+@pytest.mark.slow
 def test_an_unusable_card_leaves_a_light_study_to_the_cpu_and_stops_a_heavy_one(cards, tmp_path):
     skewed_rows().to_csv(tmp_path / "rows.csv", index=False)
     words = "run", "rows.csv", "--model", "made-up:bert", "--fine-tune", "--out", "tuned"

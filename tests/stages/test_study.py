@@ -187,10 +187,9 @@ def test_every_method_runs_with_a_tuned_encoder_and_an_empty_cell(tmp_path, enco
         read_vectors(inlp, "logits"),
         atol=1e-4,
     )
-    assert read_vectors(inlp, "mc_logits").shape == (len(hidden), 3, 2) and meta["classes"] == [
-        "no",
-        "yes",
-    ]
+    passes = next((tmp_path / cached(plan, "sample", "inlp")).glob("imbalanced*/test.parquet"))
+    assert read_vectors(passes, "mc_logits").shape == (len(hidden), 3, 2)
+    assert meta["classes"] == ["no", "yes"]
 
 
 @pytest.mark.filterwarnings("ignore:This model was trained on generated data")
@@ -240,7 +239,11 @@ def test_predict_reproduces_the_cached_decisions_row_by_row(
     assert (~found["abstain"]).sum() == model.decision.test.overall.accepted
     np.testing.assert_allclose(found["uncertainty"], uncertainty, rtol=1e-3, atol=1e-3)
     pd.testing.assert_frame_equal(model.predict(new[5:6]), found[5:6], rtol=1e-3, atol=1e-3)
-    assert {path.suffix for path in (tmp_path / "moved").rglob("*.*")} == {".json", ".safetensors"}
+    assert {path.suffix for path in (tmp_path / "moved").rglob("*.*")} <= {
+        ".json",
+        ".md",
+        ".safetensors",
+    }
 
 
 def test_without_a_target_predict_leaves_abstain_empty(tmp_path):

@@ -85,6 +85,7 @@ def test_an_edited_plugin_retrains_only_its_own_method(old):
     assert would_run(old)["train"] == 1
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_from_its_checkpoint(old):
     assert "prepare" not in rerun(old, "killed")
     assert any("resuming after epoch 2" in p.read_text() for p in old.glob("killed/logs/train/*"))

@@ -3,22 +3,28 @@
 import re
 
 import pytest
-from support import ROOT, command, jobs_in, small_study
+from support import ROOT, command, jobs_in, needed, small_study, stages_of
 
 from fairsure.config.load import load_study
 from fairsure.plan.study import plan_study
 
 
-def dry_run(folder, *words):
-    output = command(
-        "snakemake", "--dry-run", "--cores", 1, *words, cwd=folder, env={"HF_HUB_OFFLINE": "1"}
-    )
-    assert not (folder / "results").exists()
-    return jobs_in(output), set(re.findall(r"output: results/paper/cache/(\S+)-\w{12}", output))
+def planned(folder, target, **changes):
+    jobs = needed({"base": "paper", "out": str(folder)} | changes, target)
+    return stages_of(jobs), {f"{job.stage}/{job.name}" for job in jobs if not job.published}
+
+
+def test_snakemake_selects_what_the_planner_does_with_no_network(tmp_path):
+    words = "snakemake", "table_13", "--profile", "slurm", "--dry-run"
+    output = command(*words, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    assert not (tmp_path / "results").exists()
+    assert jobs_in(output) == dict(planned(tmp_path, "table_13")[0], table_13=1)
+    blocks = re.findall(r"^rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE)
+    assert {rule for rule, text in blocks if " gpu=1" in text} == {"train", "predict", "sample"}
 
 
 def test_the_paper_shares_what_it_can(tmp_path):
-    jobs, names = dry_run(tmp_path, "paper")
+    jobs, names = planned(tmp_path, "all")
     final = [
         name for name in names if name.startswith("train/") and not name.endswith(("point", "base"))
     ]
@@ -32,7 +38,7 @@ def test_the_paper_shares_what_it_can(tmp_path):
 
 
 def test_the_search_shows_its_whole_graph(tmp_path):
-    jobs, _ = dry_run(tmp_path, "paper", "--config", "search=true")
+    jobs, _ = planned(tmp_path, "all", search=True)
     points = 2 * (20 + 20 + 120) + 6 * 28
     assert jobs["train"] == points + 6 * 35 + 10
     assert (jobs["select"], jobs["tables"]) == (6 * 6, 28)
@@ -48,7 +54,7 @@ def test_the_search_shows_its_whole_graph(tmp_path):
     ],
 )
 def test_some_tables_train_nothing(target, expected, tmp_path):
-    assert dry_run(tmp_path, target)[0] == expected | {"tables": 1, target: 1}
+    assert planned(tmp_path, target)[0] == expected | {"tables": 1}
 
 
 @pytest.mark.parametrize(
@@ -62,19 +68,13 @@ def test_some_tables_train_nothing(target, expected, tmp_path):
     ],
 )
 def test_a_target_needs_only_its_own_jobs(target, trained, absent, tmp_path):
-    jobs, names = dry_run(tmp_path, target)
+    jobs, names = planned(tmp_path, target)
     assert jobs["train"] == trained
     assert [name for name in names if re.search(absent, name)] == []
 
 
-def test_on_slurm_only_network_jobs_ask_for_a_gpu(tmp_path):
-    output = command("snakemake", "table_13", "--profile", "slurm", "--dry-run", cwd=tmp_path)
-    blocks = re.findall(r"^rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE)
-    assert {rule for rule, text in blocks if " gpu=1" in text} == {"train", "predict"}
-
-
 def test_the_laptop_study_encodes_once(tmp_path):
-    jobs = jobs_in(command("snakemake", "-n", "--config", "base=laptop", cwd=tmp_path))
+    jobs = planned(tmp_path, "all", base="laptop")[0]
     assert (jobs["encode"], jobs["train"], jobs["refit"]) == (2, 21, 3)
 
 

@@ -1,4 +1,4 @@
-"""What runs again after each kind of change, through Snakemake itself."""
+"""What runs again after each kind of change."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 import pandas as pd
 import pytest
@@ -17,9 +18,11 @@ from support import (
     edited_code,
     jobs_in,
     metrics_of,
+    needed,
     skewed_rows,
     small_study,
     snakemake,
+    stages_of,
     stages_run,
 )
 
@@ -57,10 +60,11 @@ def test_running_again_does_nothing_and_a_deleted_table_alone_is_remade(study):
     assert (folder / "my results/tables/tpr_imbalanced.tex").exists()
 
 
-def test_a_new_seed_trains_only_itself_and_a_new_score_nothing(study):
-    *_, would_run = study
-    assert would_run(seeds=[1, 2])["train"] == 2
-    jobs = would_run(scores=["sr", "md", "bald"])
+def test_a_new_seed_trains_only_itself_and_a_new_score_nothing(study, monkeypatch):
+    folder, settings, _ = study
+    monkeypatch.chdir(folder)
+    assert stages_of(needed(settings | {"seeds": [1, 2]}))["train"] == 2
+    jobs = stages_of(needed(settings | {"scores": ["sr", "md", "bald"]}))
     assert jobs["score"] == 2 and not {"train", "predict"} & set(jobs)
 
 
@@ -77,12 +81,17 @@ def test_a_new_seed_trains_only_itself_and_a_new_score_nothing(study):
     ],
 )
 def test_only_a_raised_revision_reruns_a_job(study, file, old, new, trained, scored):
-    folder, _, would_run = study
-    jobs = would_run(env=edited_code(folder, file, old, new))
+    folder, settings, _ = study
+    ask = f"from support import *; print(*(job.stage for job in needed({settings})))"
+    env = edited_code(folder, file, old, new)
+    env["PYTHONPATH"] += f"{os.pathsep}{ROOT / 'tests'}"
+    said = subprocess.check_output([sys.executable, "-c", ask], cwd=folder, env=os.environ | env)
+    jobs = Counter(said.decode().split())
     assert (jobs.get("train", 0), jobs.get("score", 0)) == (trained, scored)
     assert scored or not {"prepare", "encode", "predict", "evaluate"} & set(jobs)
 
 
+@pytest.mark.slow
 def test_a_study_keeps_a_default_that_a_release_changes_and_says_so(study):
     folder, settings, _ = study
     env = edited_code(
@@ -122,6 +131,7 @@ def test_changed_data_reruns_even_for_one_file_that_looks_newer(study):
     assert would_run("my results/tables/selective_imbalanced.csv")["train"] == 2
 
 
+@pytest.mark.slow
 def test_going_back_to_earlier_settings_restores_their_results(study):
     folder, settings, _ = study
     out = folder / "my results"
@@ -136,6 +146,7 @@ def test_going_back_to_earlier_settings_restores_their_results(study):
     pd.testing.assert_frame_equal(metrics_of(out), before)
 
 
+@pytest.mark.slow
 def test_a_partial_report_shows_what_is_missing(study):
     folder, settings, _ = study
     assert jobs_in(
@@ -150,6 +161,7 @@ def test_a_partial_report_shows_what_is_missing(study):
     )
 
 
+@pytest.mark.slow
 def test_a_truncated_cache_file_is_named_and_the_advice_works(study):
     folder, settings, _ = study
     path = next(folder.glob("my results/cache/predict/*btj*/*/test.parquet"))
@@ -163,6 +175,7 @@ def test_a_truncated_cache_file_is_named_and_the_advice_works(study):
     assert "train" not in jobs_in(snakemake(folder, settings, "my results/metrics.csv"))
 
 
+@pytest.mark.slow
 def test_a_search_runs_and_prune_removes_what_it_replaced(study):
     folder, settings, _ = study
     grid = {"training": {"learning_rate": [1e-3, 1e-2]}}
@@ -174,6 +187,7 @@ def test_a_search_runs_and_prune_removes_what_it_replaced(study):
     assert len(list(folder.glob("my results/cache/train/*"))) == 3
 
 
+@pytest.mark.slow
 def test_forceall_remakes_a_finished_study(study):
     folder, settings, _ = study
     before = metrics_of(folder / "my results")
@@ -232,6 +246,7 @@ def test_under_those_triggers_remade_rows_retrain_nothing(finished, tmp_path):
     assert jobs["prepare"] == 1 and "train" not in jobs
 
 
+@pytest.mark.slow
 def test_snakemakes_report_holds_the_tables_and_figures_with_captions(finished, tmp_path):
     folder, settings = finished
     snakemake(folder, settings, "--report", tmp_path / "report.zip")
@@ -256,6 +271,7 @@ rule mine:
 """
 
 
+@pytest.mark.slow
 def test_another_workflow_can_import_this_one(study):
     folder, settings, _ = study
     (folder / "Snakefile").write_text(HOST.format(snakefile=str(ROOT / "Snakefile")))
@@ -275,6 +291,7 @@ def test_another_workflow_can_import_this_one(study):
     assert run([1, 2, 3], "--dry-run")["fairness_train"] == 1
 
 
+@pytest.mark.slow
 def test_a_partial_report_can_be_made_before_anything_has_run(tmp_path):
     snakemake(tmp_path, small_study(tmp_path), "partial")
     assert "There is no sound result" in (tmp_path / "out/partial/report.html").read_text()
@@ -286,6 +303,7 @@ def test_an_unknown_column_is_refused_before_any_job(study):
     assert "Did you mean 'label'" in output and jobs_in(output) == {} and "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_run_and_predict_with_both_example_plugins_in_an_awkward_folder(tmp_path):
     skewed_rows(1500).to_excel(tmp_path / "my {data}.xlsx", index=False)
     (tmp_path / "more.yaml").write_text("training: {max_epochs: 2}\nbootstrap: 20\n")
