@@ -130,8 +130,9 @@ def test_seeds_are_paired_by_id():
 def test_no_calibration_or_test_row_changes_which_policies_are_tried():
     frame = scored(3000).assign(split=np.resize(["dev", "calibration", "test"], 3000))
     frame = frame.assign(prob_1=frame.p**3, prediction=np.where(frame.p**3 > 0.5, "yes", "no"))
+    frame = frame[(frame.label == "no") | (frame.index % 4 == 0)].copy()  # so that offsets help
     plain = audit(frame, max_miss=0.1).decision
-    frame.loc[[1, 2], "prob_1"] = 0.5
+    frame.loc[frame.drop_duplicates("split").query("split != 'dev'").index, "prob_1"] = 0.5
     assert audit(frame, max_miss=0.1).decision.estimates == plain.estimates
     assert any(estimate.offsets for estimate in plain.estimates)
 

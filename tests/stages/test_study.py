@@ -274,6 +274,7 @@ def test_bad_runs_are_flagged_and_never_recommended(tmp_path):
     assert "The loss turned NaN" in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_search_uses_validation_and_survives_bad_points(tmp_path, monkeypatch):
     def fit(self, checkpoint, real=Trainer.fit):
         if self.recipe.learning_rate == 0.5:
@@ -345,6 +346,7 @@ def test_running_out_of_memory_is_retried_and_never_cached(fault, tmp_path, monk
     )
 
 
+@pytest.mark.slow
 def test_the_fairlib_engine_fills_the_same_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRLIB_PYTHON", sys.executable)
     shared = {"data": {"file": str(tmp_path / "rows.csv")}}

@@ -63,6 +63,7 @@ def test_unknown_groups_leave_standards_training_as_it_was(tmp_path):
     assert value(known, "rc_auc") == value(blanked, "rc_auc")
 
 
+@pytest.mark.slow
 def test_every_method_and_view_takes_several_attributes(tmp_path):
     data = {"by": ["group", "region"], "identities": ["member"], "features": ["*"]}
     settings = small_study(

@@ -97,6 +97,7 @@ def test_an_audit_replaces_its_own_files(old):
     assert_same_metrics(before, metrics_of(old / "audit"))
 
 
+@pytest.mark.slow
 def test_its_model_can_be_monitored_and_a_new_goal_decides_anew(old):
     assert "--target-risk 0.45: " in command("monitor", "finished", "rows.csv", cwd=old)
     jobs = would_run(old, review_budget=0.5)

@@ -81,6 +81,7 @@ def test_an_audit_is_refused_if_a_users_file_or_its_input_is_in_the_way(name, tm
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_second_audit_removes_the_first_ones_tables_and_no_others(tmp_path):
     predictions().assign(split=["dev", "test", "test"] * 200).to_csv(tmp_path / "a.csv")
     predictions().to_csv(tmp_path / "b.csv")

@@ -18,7 +18,8 @@ def test_snakemake_selects_what_the_planner_does_with_no_network(tmp_path):
     words = "snakemake", "table_13", "--profile", "slurm", "--dry-run"
     output = command(*words, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
     assert not (tmp_path / "results").exists()
-    assert jobs_in(output) == dict(planned(tmp_path, "table_13")[0], table_13=1)
+    listed = jobs_in(re.sub(r"(?m)^ +rule", "rule", output))  # grouped jobs are indented
+    assert listed == dict(planned(tmp_path, "table_13")[0], table_13=1)
     blocks = re.findall(r"^rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE)
     assert {rule for rule, text in blocks if " gpu=1" in text} == {"train", "predict", "sample"}
 
