@@ -20,6 +20,7 @@ from fairsure.storage import read_table, read_vectors, to_vectors, write_table
 
 PLACE = "FAIRSURE_CACHE"
 FILE_ROWS = 10_000
+OVERHEAD = 1.1  # of parquet, at most
 NAMES = "features-*-*.parquet"  # the encoder's digest, then that of the texts
 
 
@@ -40,8 +41,9 @@ def trim(megabytes: float) -> None:
     """Delete the files that were used longest ago, until the rest fit."""
     room = megabytes * 1e6
     for path, status in sorted(cached_files().items(), key=lambda file: -file[1].st_mtime):
-        room -= status.st_size
-        if room <= 0:
+        if status.st_size < room:
+            room -= status.st_size
+        else:
             path.unlink(missing_ok=True)
 
 
@@ -68,7 +70,8 @@ class FeatureCache:
         if not self.megabytes:
             return
         cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        fitting = min(len(texts), int(self.megabytes * 1e6) // features[0].nbytes)
+        row_bytes = OVERHEAD * (features[0].nbytes + len(texts[0]))
+        fitting = min(len(texts), int(self.megabytes * 1e6 / row_bytes))
         for start in range(0, fitting, FILE_ROWS):
             part = slice(start, min(start + FILE_ROWS, fitting))
             name = hashlib.sha256(b"".join(texts[part])).hexdigest()[:24]

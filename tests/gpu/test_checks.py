@@ -10,10 +10,13 @@ import torch
 from support import run_here, small_study
 
 from fairsure.cli.doctor import doctor
+from fairsure.config.load import load_study
 from fairsure.errors import FairsureError
 from fairsure.gpu import agreement, cards, checks
 from fairsure.models.network import Network
+from fairsure.plan.study import plan_study
 from fairsure.stages import networks, runner, train
+from fairsure.workflow import device
 
 ENDINGS = {
     "passes": ("print('Passed.')", None),
@@ -106,11 +109,38 @@ def test_each_kind_of_card_is_checked_once(check_that, tmp_path, monkeypatch):
 @pytest.mark.parametrize("ending", ["passes", "fails"])
 def test_the_doctor_says_which_path_studies_will_take(ending, check_that, monkeypatch, capsys):
     check_that(ending)
-    monkeypatch.setattr("fairsure.cli.doctor.visible_cards", lambda: ["0"])
+    monkeypatch.setattr("fairsure.cli.doctor.cards_to_check", lambda: ["0"])
     assert doctor() == (ending == "passes")
     said = capsys.readouterr().out
     assert f"torch {torch.__version__}" in said
     assert f"will take the {'fast' if ending == 'passes' else 'plain'} path" in said
+
+
+def test_a_broken_driver_is_named(tmp_path, monkeypatch, capsys):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho version mismatch; exit 18\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for module, name in ((cards, "_ask_driver"), (device, "_is_unusable")):
+        monkeypatch.setattr(module, name, getattr(module, name).__wrapped__)
+    assert not doctor() and "version mismatch" in capsys.readouterr().out
+    assert device.needs_cpu(plan_study(load_study(small_study(tmp_path, device="auto"))))
+    assert "version mismatch" in capsys.readouterr().err
+
+
+def test_each_of_unlike_cards_is_checked_before_any_job(tmp_path, monkeypatch):
+    code = (
+        "import os; print('Failed: old' if os.getenv('CUDA_VISIBLE_DEVICES') == '1' else 'Passed.')"
+    )
+    monkeypatch.setattr(checks, "COMMAND", [sys.executable, "-S", "-c", code])
+    monkeypatch.setattr(cards, "listed_cards", lambda: ["new", "old"])
+    monkeypatch.setattr(cards, "visible_cards", lambda: ["0", "1"])
+    monkeypatch.setattr(device, "_is_unusable", device._is_unusable.__wrapped__)
+    with pytest.raises(FairsureError, match="old.*leave out card 1"):
+        device.needs_cpu(plan_study(load_study(small_study(tmp_path, device="cuda"))))
+
+
+def test_the_plain_check_passes_where_nothing_differs():
+    assert sum("on text" in line for line in agreement.plain_checks(torch.device("cpu"))) == 4
 
 
 @pytest.mark.parametrize(

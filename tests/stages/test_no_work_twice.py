@@ -11,9 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import command, metrics_of, run_here, skewed_rows, small_study
 
+from fairsure.config.load import load_study
 from fairsure.feature_cache import FeatureCache, cache_folder, cached_files
 from fairsure.models import frozen
 from fairsure.models.inputs import Tokens
+from fairsure.plan.estimate import Forecast, Size
+from fairsure.plan.study import plan_study
 from fairsure.storage import read_table
 
 ENCODING = {"prepare", "encode"}
@@ -92,6 +95,25 @@ def test_the_cap_drops_what_was_used_longest_ago_and_clearing_spares_other_files
     (cache_folder() / "mine.parquet").touch()
     assert "Deleted 0.8 MB" in command("cache", "--clear")
     assert [path.name for path in cache_folder().iterdir()] == ["mine.parquet"]
+
+
+@pytest.mark.parametrize("width", [4, 384])
+def test_features_beyond_the_cap_fill_it(width):
+    cache, rng = FeatureCache("encoder", 1), np.random.default_rng(0)
+    texts = [rng.bytes(16) for _ in range(200_000 // width)]
+    cache.keep(texts, rng.random((len(texts), width), np.float32).repeat(2, axis=1))
+    assert 0.7e6 < sum(status.st_size for status in cached_files().values()) < 1e6
+
+
+def test_an_estimate_goes_by_the_encoders_size(tmp_path, encoders):
+    def estimate(encoder):
+        model = {"encoder": str(encoder), "fine_tune": True}
+        study = load_study(small_study(tmp_path, data={"features": []}, model=model))
+        sizes = dict.fromkeys(study.setups, Size(10_000, 7000, tokens=50))
+        costs = Forecast(plan_study(study), study.setups, sizes, gpu=False).costs()
+        return sum(cost.seconds for cost in costs.values())
+
+    assert estimate("nobody/not-downloaded") > 20 * estimate(encoders / "bert")
 
 
 def test_dropout_passes_of_a_tuned_encoder_wait_for_a_score_that_reads_them(tmp_path, encoders):

@@ -5,9 +5,10 @@ import platform
 import shutil
 import time
 from importlib import metadata
+from itertools import product
 
 from fairsure import __version__
-from fairsure.gpu.cards import listed_cards, visible_cards
+from fairsure.gpu.cards import cards_to_check, driver_fault, listed_cards
 from fairsure.gpu.checks import Check, run_check
 
 PACKAGES = ("torch", "transformers", "numpy", "pandas", "pyarrow", "scikit-learn", "snakemake")
@@ -25,16 +26,20 @@ def doctor() -> bool:
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB of memory")
     print(f"Slurm: {'found' if shutil.which('sbatch') else 'not found'}")
     print(f"GPUs (name, driver, memory): {'; '.join(listed_cards()) or 'none'}")
-    if not visible_cards():
+    if driver_fault():
+        print(f"\nStudies here run on the CPU: {driver_fault()}.")
+        return False
+    if not cards_to_check():
         hidden = "CUDA_VISIBLE_DEVICES hides every card. " * bool(listed_cards())
         print(f"\n{hidden}Studies here run on the CPU. On a cluster, run this on a GPU node.")
         return True
-    for check, (title, consequence) in CHECKS.items():
-        print(f"\n{title}:", flush=True)
-        started, verdict = time.monotonic(), run_check(check)
+    for card, (check, (title, consequence)) in product(cards_to_check(), CHECKS.items()):
+        print(f"\nCard {card}. {title}:", flush=True)
+        started, verdict = time.monotonic(), run_check(check, card)
         print(f"{verdict.output}\n({time.monotonic() - started:.0f} s)")
         if verdict.fault:
-            print(f"\n{consequence}: {verdict.fault}.")
+            cause = f": {verdict.fault}" * (verdict.fault not in verdict.output)
+            print(f"\n{consequence}{cause}.")
             return False
     print("\nStudies here will take the fast path.")
     return True

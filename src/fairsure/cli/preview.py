@@ -10,7 +10,7 @@ from fairsure.data.census import with_titles
 from fairsure.decision.unmet import ruled_out
 from fairsure.errors import listing
 from fairsure.gpu.cards import visible_cards
-from fairsure.plan.estimate import START_SECONDS, Cost, Size, cost_of
+from fairsure.plan.estimate import Forecast, Size, encoder_size
 from fairsure.plan.job import Job, Plan
 from fairsure.plan.runs import goals_of
 from fairsure.plan.settings import Prepare, PrepareLabelled
@@ -57,36 +57,35 @@ def keep_prepared(plan: Plan, jobs: list[Job], aside: Path) -> None:
 
 def describe(
     study: Study, plan: Plan, prepared: list[Job], aside: Path, cores: int | None, dry_run: bool
-) -> dict[str, Cost]:
-    """Returns each job's estimate."""
-    costs = dict.fromkeys(plan.jobs, Cost(START_SECONDS))
-    gpu = study.device == "cuda" or (study.device == "auto" and bool(visible_cards()))
+) -> Forecast:
+    sizes = {}
     for name, setup in study.setups.items():
         if len(study.setups) > 1:
             print(f"Setup {name}\n")
         if own := [job for job in prepared if job.tags.setup == name]:
             _describe_data(setup, own, aside, dry_run)
         _describe_work(setup)
-        size = _size(setup, own, aside)
-        jobs = (job for job in plan.jobs.values() if job.tags.setup in (name, None))
-        costs |= {job.id: cost_of(job, setup, size, gpu) for job in jobs}
-    left = [
-        costs[job.id]
-        for job in plan.jobs.values()
-        if not Path(plan.folder, job.outputs[0]).exists()
-    ]
+        sizes[name] = _size(setup, own, aside)
+    gpu = study.device == "cuda" or (study.device == "auto" and bool(visible_cards()))
+    forecast = Forecast(plan, study.setups, sizes, gpu)
     if dry_run:
-        workers = cores or os.cpu_count() or 1
-        seconds = sum(cost.seconds for cost in left) / (
-            len(visible_cards()) or 1 if gpu else workers
-        )
-        machine = "with this machine's GPU" if gpu else f"on {workers} core{'s' * (workers > 1)}"
-        disk = float(f"{sum(cost.megabytes for cost in left):.2g}")
         if all(setup.data.source in ("file", "demo") for setup in study.setups.values()):
-            print(f"Rough estimate: {duration(seconds)} {machine}, and {disk:,.0f} MB of disk.")
+            _describe_cost(forecast, cores or os.cpu_count() or 1)
         for note in study.kept_defaults:
             print(note.text)
-    return costs
+    return forecast
+
+
+def _describe_cost(forecast: Forecast, cores: int) -> None:
+    plan, costs = forecast.plan, forecast.costs()
+    left = [costs[j.id] for j in plan.jobs.values() if not Path(plan.folder, j.outputs[0]).exists()]
+    workers = max(len(visible_cards()), 1) if forecast.gpu else cores
+    time = duration(sum(cost.seconds for cost in left) / workers)
+    machine = "on a GPU that works" if forecast.gpu else f"on {cores} core{'s' * (cores > 1)}"
+    disk = float(f"{sum(cost.megabytes for cost in left):.2g}")
+    print(f"Rough estimate: {time} {machine}, and {disk:,.0f} MB of disk.")
+    for name in {s.model.encoder: 1 for s in forecast.setups.values() if not encoder_size(s)}:
+        print(f"That takes {name}, which is not downloaded yet, to be as large as BERT-base.")
 
 
 def _size(setup: Setup, jobs: list[Job], aside: Path) -> Size:
@@ -143,8 +142,6 @@ def _describe_work(setup: Setup) -> None:
         )
     print(f"Model: {model}")
     print(f"Methods: {', '.join(setup.methods)}")
-    print(
-        f"Seeds: {', '.join(map(str, setup.seeds))}, so "
-        f"{len(setup.methods) * len(setup.seeds)} runs"
-    )
+    runs = len(setup.methods) * len(setup.seeds)
+    print(f"Seeds: {', '.join(map(str, setup.seeds))}, so {runs} run{'s' * (runs > 1)}")
     print(f"Scores: {', '.join(setup.scores)}\n")

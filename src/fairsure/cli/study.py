@@ -47,7 +47,7 @@ def run_study(
     with tempfile.TemporaryDirectory() as name:
         aside = Path(name)
         prepared = prepare_aside(plan, aside)
-        costs = describe(study, plan, prepared, aside, cores, dry_run)
+        forecast = describe(study, plan, prepared, aside, cores, dry_run)
         if dry_run:
             return
         if not profile:
@@ -66,7 +66,7 @@ def run_study(
     where += ["--quiet", "rules", "--directory", str(out), "--configfile", str(out / CONFIG)]
     logging.getLogger("snakemake.logging").addFilter(_is_news)
     try:
-        with watched(plan, {name: cost.seconds for name, cost in costs.items()}):
+        with watched(forecast):
             launch(where)
     except SystemExit as stop:
         if stop.code:

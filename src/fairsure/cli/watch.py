@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fairsure.plan.job import Job, Plan
+from fairsure.plan.estimate import Forecast
+from fairsure.plan.job import Job
 from fairsure.progress import progress
 
 LOOK_SECONDS = 0.5
 
 
 @contextmanager
-def watched(plan: Plan, seconds: dict[str, float]) -> Iterator[None]:
-    """`seconds` are the jobs' estimates, which weigh them."""
+def watched(forecast: Forecast) -> Iterator[None]:
+    """The jobs are weighed by their estimated times."""
+    plan = forecast.plan
     root, over = Path(plan.folder).absolute(), threading.Event()
 
     def is_done(job: Job) -> bool:
@@ -22,21 +24,25 @@ def watched(plan: Plan, seconds: dict[str, float]) -> Iterator[None]:
     # What has a fixed name may be there from earlier settings, so it counts only at the end.
     waiting = [job for job in plan.jobs.values() if not job.published and not is_done(job)]
     last = [job for job in plan.jobs.values() if job.published and job.stage != "partial"]
-    count, whole = len(waiting) + len(last), sum(seconds[job.id] for job in waiting + last)
+    every = waiting + last
 
     def watch() -> None:
-        nonlocal waiting
+        left, costs = every, forecast.costs()
         with progress("Running") as report:
             while not over.wait(LOOK_SECONDS):
-                waiting = [job for job in waiting if not is_done(job)]
-                left = waiting + [job for job in last if waiting or not is_done(job)]
+                done = {j.id: j for j in left if not j.published and is_done(j)}
+                if any(job.stage == "download" for job in done.values()):
+                    costs = forecast.costs()
+                left = [job for job in left if job.id not in done]
+                if all(job.published for job in left):
+                    left = [job for job in left if not is_done(job)]
                 stages = {
                     job.stage: 1 for job in left if (root / "cache/scratch" / job.id).exists()
                 }
-                words = f"{count - len(left)} of {count} jobs" + f" ({', '.join(stages)})" * bool(
-                    stages
-                )
-                report(1 - sum(seconds[job.id] for job in left) / whole, words)
+                words = f"{len(every) - len(left)} of {len(every)} jobs"
+                words += f" ({', '.join(stages)})" * bool(stages)
+                rest, whole = (sum(costs[job.id].seconds for job in jobs) for jobs in (left, every))
+                report(1 - rest / whole, words)
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

@@ -162,6 +162,16 @@ class Decision(dict):
         """Of the threshold."""
         return unit_of(self.score)
 
+    @property
+    def is_refuted(self) -> bool:
+        """Whether the test rows speak against it."""
+        return bool(self.test and (self.test.contradicts or self.test.collapsed))
+
+    @property
+    def has_repeats(self) -> bool:
+        repeated = self.repeated_rows or 0
+        return self.state == "met" and repeated > STRAY_REPEATS * self.calibration_rows
+
     def doubts(self) -> list[str]:
         """Reasons not to act on it."""
         found = []
@@ -174,11 +184,10 @@ class Decision(dict):
             found.append(
                 "Do not rely on this model: it predicts one class for nearly all test rows."
             )
-        repeated = self.repeated_rows or 0
-        if self.state == "met" and repeated > STRAY_REPEATS * self.calibration_rows:
+        if self.has_repeats:
             found.append(
-                f"{repeated:,} of the calibration rows repeat a training row; if they are copies, "
-                "as after oversampling, the guarantee is void."
+                f"{self.repeated_rows:,} of the calibration rows repeat a training row; if they "
+                "are copies, as after oversampling, the guarantee is void."
             )
         return found
 
@@ -188,3 +197,10 @@ def decision_of(results: Results, setup: str) -> Decision:
     if saved.empty:
         return Decision("none", None, 0.95, None, reason="runs are missing")
     return from_json(Decision, json.loads(saved.item()))
+
+
+def is_recommended(results: Results, setup: str) -> bool:
+    """Its choice met any goals, and neither the test rows nor a rival setup speak against it."""
+    decision = decision_of(results, setup)
+    is_sound = decision.state in ("met", "no_target") and not decision.is_refuted
+    return is_sound and setup not in results.outranked

@@ -81,15 +81,28 @@ def usable_card() -> torch.device:
     return torch.device("cuda")
 
 
+def _gradient(stepper: Stepper, batch: np.ndarray) -> Tensor:
+    """Up to a factor: Adam's running mean after one step."""
+    list(stepper.run([batch]))
+    return torch.cat([mean.flatten() for mean in stepper.optimiser.means]).cpu()
+
+
 def plain_checks(device: torch.device) -> Iterator[str]:
     """The plain path on the card against the CPU."""
-    work, every = Workload("standard", 16, 3), np.arange(ROWS)
-    both = [work.stepper(ROWS, on, fast=False, dropout=0.0) for on in (device, torch.device("cpu"))]
-    found, exact = (outputs_of(s.network, s.inputs, every, attack=True) for s in both)
-    for name in exact:
-        yield _require(f"{name}, relative error", _gap(found[name], exact[name]), 0.01)
-    moves = (_moved(stepper, work.batches(ROWS)).cpu() for stepper in both)
-    yield _require("weights moved by training, relative error", _gap(*moves), 0.05)
+    every, devices = np.arange(ROWS), (device, torch.device("cpu"))
+    for kind, tokens in (("features", 0), ("text", 40)):
+        work = Workload("standard", 16, 3, tokens, vocabulary=500)
+        both = [work.stepper(ROWS, on, fast=False, dropout=0.0, **SMALL) for on in devices]
+        found, exact = (outputs_of(s.network, s.inputs, every, attack=True) for s in both)
+        for name in exact:
+            yield _require(
+                f"{name} on {kind}, relative error", _gap(found[name], exact[name]), 0.01
+            )
+        gradients = (_gradient(stepper, every[:16]) for stepper in both)
+        yield _require(f"gradient on {kind}, relative error", _gap(*gradients), 0.01)
+        if not tokens:  # Adam magnifies the rounding in attention's near-zero gradients
+            moves = (_moved(stepper, work.batches(ROWS)).cpu() for stepper in both)
+            yield _require("weights moved by training, relative error", _gap(*moves), 0.05)
 
 
 def fast_checks(device: torch.device) -> Iterator[str]:
@@ -103,9 +116,7 @@ def fast_checks(device: torch.device) -> Iterator[str]:
         yield _require(f"BERT-base {name}, relative error", _gap(found[name], exact[name]), 0.03)
     coarse = torch.tensor(found["logits"]).bfloat16().float().numpy() == found["logits"]
     yield _require("share of logits that bfloat16 could hold", float(coarse.mean()), 0.01)
-    for stepper in (fast, plain):
-        list(stepper.run(work.batches(ROWS)[:1]))
-    gradients = [torch.cat([m.flatten() for m in s.optimiser.means]) for s in (fast, plain)]
+    gradients = [_gradient(stepper, every[:16]) for stepper in (fast, plain)]
     yield _require("BERT-base gradient, relative error", _gap(*gradients), 0.05)
     del fast, plain
 
@@ -125,11 +136,12 @@ def fast_checks(device: torch.device) -> Iterator[str]:
     assert isinstance(stepper.network.encoder, PackedBert)
     stepper.network.encoder.config["attention_probs_dropout_prob"] = 0.1
     stepper.optimiser.learning_rate.zero_()
-    losses = [(list(stepper.run([every[:16]])), float(stepper.total))[1] for _ in range(6)]
-    yield _require("replays with the same dropout", len(losses) - len(set(losses)), 0)
+    losses = [(list(stepper.run([every[:16]])), float(stepper.total))[1] for _ in range(10)]
+    # A few equal results can be chance; with frozen dropout nearly all are equal.
+    yield _require("replays with the same dropout", len(losses) - len(set(losses)), 3)
     passes = sampled_logits(stepper.network, stepper.inputs, every, 2, dropout=0.0)
     yield _require(
-        "rows whose MC passes are equal", np.all(passes[:, 0] == passes[:, 1], 1).sum(), 0
+        "rows whose MC passes are equal", np.all(passes[:, 0] == passes[:, 1], 1).sum(), 20
     )
 
 

@@ -14,16 +14,31 @@ from fairsure.locks import locked
 
 NO_GPU = "The GPU cannot be used: {}. To run on the CPU, set `device: cpu` (--device cpu)."
 LONGEST_WAIT = 24 * 3600  # seconds; the jobs ahead may train for hours
+DRIVER_SECONDS = 60
 
 
 @cache
+def _ask_driver() -> tuple[list[str], str]:
+    if not shutil.which("nvidia-smi"):
+        return [], ""
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
+    try:
+        done = subprocess.run(query, capture_output=True, text=True, timeout=DRIVER_SECONDS)
+    except subprocess.TimeoutExpired:
+        return [], f"nvidia-smi gave no answer in {DRIVER_SECONDS} s"
+    if done.returncode:
+        return [], f"nvidia-smi failed ({' '.join((done.stdout + done.stderr).split())})"
+    return done.stdout.strip().splitlines(), ""
+
+
 def listed_cards() -> list[str]:
     """Each card's name, driver and memory."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
-    done = subprocess.run(query, capture_output=True, text=True)
-    return [] if done.returncode else done.stdout.strip().splitlines()
+    return _ask_driver()[0]
+
+
+def driver_fault() -> str:
+    """Why a driver that is installed lists no cards, if it does not."""
+    return _ask_driver()[1]
 
 
 @cache
@@ -33,6 +48,11 @@ def visible_cards() -> list[str]:
     every = ",".join(map(str, range(count)))
     cards = [card.strip() for card in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")]
     return [card for card in cards if count and card and not card.startswith("-")]
+
+
+def cards_to_check() -> list[str]:
+    """One of the visible cards, or all if they are not alike."""
+    return visible_cards()[: None if len(set(listed_cards())) > 1 else 1]
 
 
 def card_kind() -> list[str]:

@@ -1,5 +1,6 @@
 """Running the checks of `agreement` in a process of their own, which may crash or hang."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,10 +27,11 @@ class Verdict:
     fault: str | None = None
 
 
-def run_check(check: Check) -> Verdict:
+def run_check(check: Check, card: str | None = None) -> Verdict:
+    env = os.environ | ({"CUDA_VISIBLE_DEVICES": card} if card else {})
     with tempfile.TemporaryFile("w+", errors="replace") as file:
         process = subprocess.Popen(
-            [*COMMAND, check], stdin=subprocess.DEVNULL, stdout=file, stderr=file
+            [*COMMAND, check], stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env
         )
         try:
             status = process.wait(LONGEST_SECONDS)

@@ -1,10 +1,14 @@
-"""A rough guess at each job's time and disk, from the size of its data. Good to a factor of two."""
+"""A rough guess at each job's time and disk, from the size of its data and its encoder.
 
-from dataclasses import dataclass
+It knows neither the machine's speed nor which texts are encoded already.
+"""
+
+from contextlib import suppress
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from fairsure.config.schema import MINILM, Setup
-from fairsure.plan.job import Job
+from fairsure.plan.job import Job, Plan
 from fairsure.plan.settings import Encode, Predict
 
 CORE_FLOPS, CARD_FLOPS = 5e10, 1e13
@@ -30,21 +34,56 @@ class Cost:
     megabytes: float = 0
 
 
-def _encoder(setup: Setup) -> tuple[float, float, int]:
-    """Its weights in all, those outside the embeddings, and its width."""
+@dataclass(frozen=True)
+class EncoderSize:
+    weights: float = 0
+    working: float = 0  # the weights outside the embeddings
+    width: int = 0
+
+
+BERT_BASE = EncoderSize(110e6, 85e6, 768)
+
+
+def encoder_size(setup: Setup) -> EncoderSize | None:
+    """None for an encoder that is not on this machine yet."""
+    from huggingface_hub import try_to_load_from_cache
+
     if not setup.data.is_text:
-        return 0, 0, 0
+        return EncoderSize()
     if setup.model.encoder == MINILM:
-        return 23e6, 11e6, 384
-    files = [*Path(setup.model.encoder).expanduser().glob("*.safetensors")]
-    weights = sum(file.stat().st_size for file in files) / 4 or 110e6  # else as BERT-base
-    return weights, max(weights - 25e6, 0.1 * weights), 768
+        return EncoderSize(23e6, 11e6, 384)
+    folder = Path(setup.model.encoder).expanduser()
+    with suppress(ValueError):  # a name that the Hub would not take
+        config = try_to_load_from_cache(
+            setup.model.encoder, "config.json", None, setup.model.revision
+        )
+        folder = Path(config).parent if isinstance(config, str) and not folder.is_dir() else folder
+    files = [*folder.glob("*.safetensors")] or [*folder.glob("pytorch_model*.bin")]
+    weights = sum(file.stat().st_size for file in files) / 4
+    return EncoderSize(weights, max(weights - 25e6, 0.1 * weights), 768) if weights else None
 
 
-def cost_of(job: Job, setup: Setup, size: Size, gpu: bool) -> Cost:
+@dataclass(frozen=True)
+class Forecast:
+    plan: Plan
+    setups: dict[str, Setup]
+    sizes: dict[str, Size]  # by setup
+    gpu: bool
+
+    def costs(self) -> dict[str, Cost]:
+        """By job. It is better once the encoders are downloaded."""
+        costs = dict.fromkeys(self.plan.jobs, Cost(START_SECONDS))
+        for name, setup in self.setups.items():
+            size, encoder = self.sizes[name], encoder_size(setup) or BERT_BASE
+            jobs = (job for job in self.plan.jobs.values() if job.tags.setup in (name, None))
+            costs |= {job.id: _cost(job, setup, size, encoder, self.gpu) for job in jobs}
+        return costs
+
+
+def _cost(job: Job, setup: Setup, size: Size, encoder: EncoderSize, gpu: bool) -> Cost:
     settings, is_ood = job.settings, job.name.endswith("-ood")
     rows = size.ood_rows if is_ood else size.rows
-    weights, working, width = _encoder(setup)
+    weights, working, width = astuple(encoder)
     flops, tuned = CARD_FLOPS if gpu else CORE_FLOPS, setup.model.fine_tune
     head = HIDDEN * (HIDDEN + (width or size.width))
     encoding = 2 * working * min(size.tokens, setup.model.max_tokens) / flops  # seconds a row

@@ -6,7 +6,7 @@ from fairsure.report.views import GENERATED, Legend, View
 
 TABLE_CAPTIONS = {
     "selective": "Fairness, accuracy, DTO and each score's RC-AUC, by method.",
-    "differences": "Each method against Standard, with 95% intervals over test rows.",
+    "differences": "Each model with 95% intervals, and its difference from any Standard.",
     "against_sr": "Each uncertainty score against the top probability, with paired intervals.",
     "setups": "The setups side by side.",
     "cells": "Rates and counts by group and class, with exact intervals.",
@@ -17,9 +17,9 @@ TABLE_CAPTIONS = {
     "tpr": "The true-positive rate of each class and group, by method.",
     "more_metrics": "Other fairness gaps, calibration, and other areas under the risk curve.",
     "distribution": "The share of each class and group in each split.",
-    "decision": "What the recommended model gives each group on the test rows.",
-    "policy_cells": "The reviews and misses of the recommended policy, by group and class.",
-    "alternatives": "The recommended policy beside the fairest and the one with least review.",
+    "decision": "What the chosen model gives each group on the test rows.",
+    "policy_cells": "The reviews and misses of the chosen policy, by group and class.",
+    "alternatives": "The chosen policy beside the fairest and the one with least review.",
     "hyperparameters": "The settings that the models were trained with.",
     "findings": "The six findings of Kuzmin et al. (2023), tested on this study.",
     "acronyms": "The debiasing methods and uncertainty scores.",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairsure.decision.record import decision_of
 from fairsure.notes import UNSOUND, Note
-from fairsure.report.explain import alternatives, guarantee, unmet
+from fairsure.report.explain import alternatives, deployment, guarantee, unmet
 from fairsure.report.served import Cell, Served
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import GENERATED, Legend, Panel, Scope
@@ -18,6 +18,7 @@ from fairsure.results.gather import Results, select, standard_of
 MISS = "Missed means given a wrong automatic decision; a reviewed row counts as right."
 FAIRNESS = "Fairness is 100 when every group is missed equally often within each class."
 GAP = "The largest gap is the widest difference between two groups' misses within a class."
+BARS_SHOWN = 6  # the rest are folded away
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Bar:
     low: float
     high: float
     plain: float | None
+
+
+def _worst_for_plain(bars: list[Bar]) -> Bar:
+    return max(bars, key=lambda bar: (not bar.cell.tiny, bar.plain or 0))
 
 
 class Card:
@@ -48,7 +53,7 @@ class Card:
         self.policy = Served(self._policy_name(), chosen) if len(chosen) else None
 
     def one_seed(self, runs: pd.DataFrame) -> pd.DataFrame:
-        """The recommended seed where the method has it, and else the first."""
+        """The chosen seed where the method has it, and else the first."""
         seeds = runs["seed"].fillna(-1)
         return runs[
             seeds == (self.decision.seed if self.decision.seed in set(seeds) else seeds.min())
@@ -89,16 +94,16 @@ class Card:
 
     @property
     def is_approval(self) -> bool:
-        test = self.decision.test
-        return self.decision.state == "met" and not (test and (test.contradicts or test.collapsed))
+        return self.decision.state == "met" and not self.decision.is_refuted
 
     @property
     def headline(self) -> str:
-        if self.is_approval and self.policy:
-            share = number(self.policy.review[self.policy.at])
-            return f"Deploy {self._chosen}. It sends {share}% of the test rows to review."
         if self.decision.state == "met":
-            return f"Do not deploy {self._chosen}: the test rows speak against it."
+            text = deployment(self.decision, self._chosen)
+            if self.is_approval and self.policy:
+                share = number(self.policy.review[self.policy.at])
+                text += f" It sends {share}% of the test rows to review."
+            return text
         if self.decision.state == "unmet":
             return "Do not deploy yet: the goals cannot be guaranteed."
         if self.decision.state == "no_target":
@@ -155,22 +160,27 @@ class Card:
             caption, columns, rows, warnings=[GENERATED] * (marked and self.legend.stand_in)
         )
 
-    @property
+    @cached_property
     def bars(self) -> list[Bar]:
+        """The worst-served first. The plain model's worst is among those that show."""
         if not (lead := self.lead):
             return []
         (low, high), plain = lead.interval, self.plain
         before = dict(zip(plain.cells, plain.missed[0], strict=True)) if plain else {}
-        return [
+        bars = [
             Bar(cell, lead.missed[lead.at, c], low[lead.at, c], high[lead.at, c], before.get(cell))
             for c in lead.worst_first
             for cell in [lead.cells[c]]
         ]
+        place = bars.index(_worst_for_plain(bars))
+        bars.insert(min(place, BARS_SHOWN - 1), bars.pop(place))
+        return bars
 
-    @staticmethod
-    def reach(bars: list[Bar]) -> float:
+    @property
+    def reach(self) -> float:
         """Where the picture's axis ends."""
-        return max(1, *(max(bar.high, bar.plain or 0) for bar in bars))
+        counted = self.bars[:BARS_SHOWN] + [bar for bar in self.bars if not bar.cell.tiny]
+        return max(1, *(max(bar.high, bar.plain or 0) for bar in counted))
 
     @property
     def worst_cell(self) -> str:
@@ -182,7 +192,10 @@ class Card:
             f"{number(bar.low)} to {number(bar.high)})."
         )
         if self.plain and bar.plain is not None:
-            text += f" {self.plain.name} misses {number(bar.plain)}% of them."
+            text += f" {self.plain.name} misses {number(bar.plain)}% of them"
+            if (its := _worst_for_plain(self.bars)) is not bar and its.plain:
+                text += f", and {number(its.plain)}% of its own worst cell, “{its.cell.title}”"
+            text += "."
         return text
 
     @property
@@ -198,7 +211,7 @@ class Card:
             return [f"The reason: {decision.reason}."]
         if not self.scope.scores:
             return ["Bare predictions give no way to tell which rows to send to review."]
-        return ["A goal such as --max-miss 0.15 asks for both."]
+        return ["A goal such as --max-miss 0.15 asks for a recommendation and a guarantee."]
 
     @property
     def alternatives(self) -> str:

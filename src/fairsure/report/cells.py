@@ -45,7 +45,7 @@ class Shown:
 
 
 def shown_models(results: Results, legend: Legend, panel: Panel) -> Shown:
-    """Each method's first seed, or the recommended one, which comes first."""
+    """Each method's first seed, or the chosen one, which comes first."""
     metrics = results.where("metrics", **panel.where)
     chosen, flagged = decision_of(results, panel.scope.setup), results.flagged(**panel.where)
     seeds = select(metrics, metric="accuracy", score=None).groupby("debiasing")["seed"].min()

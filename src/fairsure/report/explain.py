@@ -39,8 +39,15 @@ def _recommendation(decision: Decision, legend: Legend) -> list[str]:
     share = decision.review
     if share is None and decision.test:  # format 1 kept only the test rows' counts
         share = 1 - decision.test.overall.coverage / 100
-    opening = f"Deploy {choice}, and send about {100 * (share or 0):.0f}% of rows to review."
-    return [opening, *guarantee(decision)]
+    review = f"It sends about {100 * (share or 0):.0f}% of rows to review."
+    return [deployment(decision, choice), review, *guarantee(decision)]
+
+
+def deployment(decision: Decision, choice: str) -> str:
+    """Whether to deploy a policy that met its goals."""
+    if decision.is_refuted:
+        return f"Do not deploy {choice}: the test rows speak against it."
+    return f"Deploy {choice}{', unless the repeated rows are copies' * decision.has_repeats}."
 
 
 def guarantee(decision: Decision) -> list[str]:
@@ -67,7 +74,7 @@ def guarantee(decision: Decision) -> list[str]:
 
 def _promises(goals: Goals) -> list[str]:
     found = []
-    for name, limit in goals.max_miss.items():
+    for name, limit in sorted(goals.max_miss.items(), key=lambda goal: goal[0] == EVERY_CLASS):
         rest = "each other class" if len(goals.max_miss) > 1 else "each class"
         rows = rest if name == EVERY_CLASS else f"the class “{name}”"
         found.append(
@@ -174,19 +181,21 @@ def alternatives(decision: Decision, legend: Legend) -> list[str]:
             errors += f" ({100 * estimate.weighted_errors:.1f}% weighed by cost)"
         return f"{review}{errors} and fairness {number(estimate.fairness)}"
 
-    sentences = [
-        "The alternatives, as estimates from validation rows.",
-        f"There this policy has {figures(chosen)}.",
-    ]
+    sentences = [estimates_caveat(decision), f"The chosen policy: {figures(chosen)}."]
     for other in (e for e in decision.estimates if e is not chosen):
-        role = "The fairest" if other.kind == "fairest" else "The one with the least review"
-        same = (
-            policy_name(other, legend) == policy_name(chosen, legend)
-            and other.offsets == chosen.offsets
-        )
-        sentences.append(
-            f"{role} is this one."
-            if same
-            else f"{role} is {policy_name(other, legend)}: {figures(other)}."
-        )
+        role = "fairest" if other.kind == "fairest" else "one with the least review"
+        name = policy_name(other, legend)
+        if name == policy_name(chosen, legend) and other.offsets == chosen.offsets:
+            sentences.append(f"The chosen policy is also the {role}.")
+        else:
+            sentences.append(f"The {role} is {name}: {figures(other)}.")
     return sentences
+
+
+def estimates_caveat(decision: Decision) -> str:
+    if not decision.goals.promises:
+        return "These are estimates from validation rows, so they differ from the test rows'."
+    return (
+        "These are forecasts from validation rows, made before the calibration rows set a "
+        "threshold, so compare them only with each other."
+    )

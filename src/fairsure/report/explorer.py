@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from fairsure.decision.record import is_recommended
 from fairsure.report import palette
 from fairsure.report.card import Card
 from fairsure.report.served import Served
@@ -44,7 +45,14 @@ def explorer(card: Card) -> Json:
 
 def _policy(card: Card) -> Json:
     method = card.scope.methods.index(card.decision.debiasing)
-    return {"method": method, "certified": card.decision.threshold is not None}
+    return {
+        "method": method,
+        "role": "Recommended"
+        if is_recommended(card.results, card.scope.setup)
+        else "Not recommended",
+        "certified": card.decision.threshold is not None,
+        "refuted": card.decision.is_refuted,
+    }
 
 
 def _scores(card: Card, panel: Panel, scores: list[str], series: int) -> list[list[Json]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from fairsure.data.writing import write_csv
-from fairsure.decision.record import decision_of
+from fairsure.decision.record import decision_of, is_recommended
 from fairsure.records import to_json
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About
@@ -29,9 +29,7 @@ def write_results(results: Results, about: About, folder: Path) -> None:
         write_table(folder / f"{name}.parquet", table, meta)
     write_csv(folder / "metrics.csv", results["metrics"])
     decisions = {setup: decision_of(results, setup) for setup in results["decisions"]["setup"]}
-    recommended = [
-        n for n, d in decisions.items() if d.state != "none" and n not in results.outranked
-    ]
+    recommended = [setup for setup in decisions if is_recommended(results, setup)]
     saved = {"setups": decisions, "recommended": recommended, "generated_data": about.stand_in}
     write_json(folder / "decision.json", saved)
     write_json(folder / "provenance.json", provenance(results, about))

@@ -17,6 +17,8 @@ LIMITS = [
     "Fairness here means equal true-positive rates between groups. A reviewed row counts as right.",
     "Nothing is known about groups, or combinations of them, that are not listed above.",
     "Check later rows with `fairsure monitor`, on a labelled random sample.",
+    "The study's report has the warnings about its data, and sets this model beside a plain "
+    "baseline and any other setups, which may beat it.",
 ]
 
 
@@ -27,9 +29,9 @@ def model_card(manifest: Manifest, rows: pd.DataFrame, legend: Legend, jobs: lis
     chosen = {legend.method(decision.debiasing), legend.score(decision.score), "DDU"}
     terms = [f"{e.title}: {e.description}." for e in entries if e.title in chosen and e.description]
     costs = [f"--cost {name}={cost:g}" for name, cost in decision.costs.items()]
-    warnings = dict.fromkeys(
-        note.text for job in jobs for note in job.notes if note.eval_split in (None, "imbalanced")
-    )
+    notes = (note for job in jobs for note in job.notes if note.eval_split in (None, "imbalanced"))
+    # Warnings about the data quote its rows and paths, and this file is handed on.
+    warnings = dict.fromkeys(note.text for note in notes if note.kind != "data")
     blocks = [
         f"# Model card: {escaped(title)}",
         *[f"**{GENERATED}**"] * manifest.generated_data,

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fairsure.report.answer import answer
 from fairsure.report.captions import title_of
+from fairsure.report.card import BARS_SHOWN
 from fairsure.report.explorer import explorer
 from fairsure.report.files import SUMMARY, provenance
 from fairsure.report.summary import cards_of, summary_text
@@ -42,6 +43,7 @@ def write_page(
     environment = Environment(
         loader=PackageLoader("fairsure.report"), autoescape=True, undefined=StrictUndefined
     )
+    environment.globals["BARS_SHOWN"] = BARS_SHOWN
     environment.filters |= {"number": number, "csv": lambda table: _base64(as_csv(table).encode())}
     page = environment.get_template("report.html").render(
         legend=legend,
@@ -58,6 +60,7 @@ def write_page(
         figures={v.name: _picture(root / "figures", v.name) for v in views if v.kind == "figures"},
         warnings=warnings_of(results, legend),
         provenance=provenance(results, about),
+        fast_jobs=sum(bool(job.fast_path) for job in results.jobs.values()),
         hours=sum(job.hours for job in results.jobs.values()),
         config=json.dumps(about.config, indent=1, ensure_ascii=False),
     )

@@ -34,7 +34,12 @@ def _blocks(card: Card) -> list[str]:
     grid += "\n(The report has the other models.)" * (len(table.rows) > MOST_LINES)
     shown = [f"Warning: {clipped(text)}" for text in warnings[:MOST_WARNINGS]]
     shown += ["The report has more warnings."] * (len(warnings) > MOST_WARNINGS)
-    prose = [card.worst_cell, " ".join(map(clipped, card.promise)), card.alternatives]
+    prose = [
+        table.caption * bool(table.rows),
+        card.worst_cell,
+        " ".join(map(clipped, card.promise)),
+        card.alternatives,
+    ]
     opening = _wrapped(f"{card.headline} {card.about}")
     return [opening, grid, *map(_wrapped, prose), "\n".join(map(_wrapped, shown))]
 

@@ -44,13 +44,14 @@ def has_many_groups(results: Results, setup: str) -> bool:
 
 def beaten_by_baseline(results: Results) -> Iterator[Note]:
     """A warning for each setup whose plain baseline is more accurate than all its methods."""
+    whose = "setup" if results["metrics"]["setup"].nunique() > 1 else "study"
     for plain in results["baseline"].drop_duplicates("setup").itertuples():
         where = {"setup": plain.setup, "eval_split": plain.eval_split}
         ours = results.where("metrics", **where, metric="accuracy", score=None)
         best = ours.groupby("debiasing")["value"].mean().max()
         if plain.accuracy - best >= BEATEN_BY:
             text = (
-                f"A plain baseline beats all of this study's models. {plain.model}, with no "
+                f"A plain baseline beats all of this {whose}'s models. {plain.model}, with no "
                 f"debiasing, gets {plain.accuracy:.1f}% right, and the best of them {best:.1f}%."
             )
             yield Tags(**where).note("baseline", text)

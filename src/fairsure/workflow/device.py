@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from fairsure.errors import FairsureError
-from fairsure.gpu.cards import NO_GPU, visible_cards
+from fairsure.gpu.cards import NO_GPU, cards_to_check, driver_fault, visible_cards
 from fairsure.gpu.checks import run_check
 from fairsure.plan.job import Plan
 
@@ -18,17 +18,29 @@ def needs_cpu(plan: Plan) -> bool:
         for job in plan.jobs.values()
         if job.load.network and not Path(plan.folder, job.folder, "record.json").exists()
     ]
-    if not waiting or device == "cpu" or (device == "auto" and not visible_cards()):
+    if not waiting or device == "cpu":
         return False
-    fine_tunes = any(job.stage == "train" and job.load.encoder for job in waiting)
+    if device == "auto" and not visible_cards():
+        # A login node may have the driver's tools and no card, so this stops no study.
+        return bool(driver_fault()) and _is_unusable(may_go_on=True)
+    fine_tunes = any(job.stage in ("train", "sample") and job.load.encoder for job in waiting)
     return _is_unusable(may_go_on=device == "auto" and not fine_tunes)
 
 
 @cache  # `fairsure run` asks before it writes anything, and the workflow asks again
 def _is_unusable(may_go_on: bool) -> bool:
-    fault = run_check("plain").fault if visible_cards() else "this machine shows none"
+    fault = _fault()
     if fault and not may_go_on:
         raise FairsureError(NO_GPU.format(fault))
     if fault:
         print(f"Warning: Running on the CPU. The GPU cannot be used: {fault}.", file=sys.stderr)
     return bool(fault)
+
+
+def _fault() -> str | None:
+    if not (cards := cards_to_check()):
+        return driver_fault() or "this machine shows none"
+    for card in cards:
+        if fault := run_check("plain", card).fault:
+            return fault + f". CUDA_VISIBLE_DEVICES can leave out card {card}" * (len(cards) > 1)
+    return None

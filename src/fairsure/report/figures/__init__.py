@@ -81,7 +81,7 @@ def _within_limit(view: View, results: Results) -> tuple[View, Results, list[str
         for name, frame in results.frames.items()
     }
     note = (
-        f"It shows {len(kept)} of {len(scope.methods)} models: any recommended one, and those with "
+        f"It shows {len(kept)} of {len(scope.methods)} models: any chosen one, and those with "
         "the best DTO on the test rows. The tables have them all."
     )
     panels = [replace(panel, scope=fewer) for panel in view.panels]

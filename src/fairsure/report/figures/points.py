@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsure.decision.record import decision_of
+from fairsure.decision.record import decision_of, is_recommended
 from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty, window
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import method_titles, number
@@ -128,7 +128,7 @@ def across_setups(results: Results, legend: Legend, panels: list[Panel]) -> Figu
                 style = look(method, legend) | {"color": colour, "linestyle": ""}
                 axes.plot(x.loc[method, "mean"], y[method], **style)
                 key[legend.method(method)] = style | {"color": "#555555"}
-                if method == chosen and scope.setup not in results.outranked:
+                if method == chosen and is_recommended(results, scope.setup):
                     _label(axes, "Recommended", x.loc[method, "mean"], y[method])
     for axes, label in zip(grid[0], ("AURC, % (lower is better)", "Accuracy, %"), strict=True):
         axes.set(xlabel=label, ylabel="Fairness, %", title="Means over seeds, with no review")

@@ -4,7 +4,7 @@ import numpy as np
 
 from fairsure.decision.record import Decision, decision_of
 from fairsure.metrics.confusion import Share
-from fairsure.report.explain import details, explain, policy_name
+from fairsure.report.explain import details, estimates_caveat, explain, policy_name
 from fairsure.report.findings import judge
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
@@ -20,6 +20,12 @@ from fairsure.results.comparisons import has_many_groups, verdict, widening
 from fairsure.results.gather import Results, select, standard_of
 from fairsure.results.measure import COVERAGE
 
+INTERVALS = (
+    "Means over any seeds, with 95% bootstrap intervals over test rows, which leave out the spread "
+    "over seeds. Noise in small cells counts as unfairness, and the intervals allow for it, so "
+    "they can lie to the fairer side of the value."
+)
+
 
 def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
@@ -34,10 +40,7 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     if score:
         wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
     table = Table(
-        f"{legend.panel(panel)}. Means over seeds with 95% bootstrap intervals over test rows. A "
-        "difference whose interval holds 0 is a tie. The intervals leave out the "
-        "spread over seeds. Noise in small cells counts as unfairness, and the intervals allow for "
-        "it, so they can lie to the fairer side of the value.",
+        f"{legend.panel(panel)}. {INTERVALS} A difference whose interval holds 0 is a tie.",
         ["Metric", "Method", "Verdict", "Value", "Minus Standard"],
         [],
         stubs=3,
@@ -59,6 +62,10 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
                 change = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
             value = with_interval(mean.value, mean.low, mean.high, digits)
             table.rows.append([title, titles[method], judged, value, change])
+    if not standard or len(titles) == 1:  # nothing to take a difference from
+        table.caption = f"{legend.panel(panel)}. {INTERVALS}"
+        table.columns, *table.rows = ([*row[:2], row[3]] for row in (table.columns, *table.rows))
+        table.stubs = 2
     return table
 
 
@@ -139,7 +146,7 @@ def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table
 
 def cells_under(chosen: Decision) -> Table:
     table = Table(
-        "What the recommended policy gives each cell of the test set, in percent of its rows, with "
+        "What the chosen policy gives each cell of the test set, in percent of its rows, with "
         "exact 95% intervals. A miss is a wrong automatic decision.",
         ["Group", "Class", "Test rows", "To review", "Missed"],
         [],
@@ -167,7 +174,7 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
         ]
         for e in estimates
     ]
-    caption = "Estimates from validation rows, so they differ from the test rows' figures."
+    caption = estimates_caveat(chosen)
     for names, used in ((legend.methods, "debiasing"), (legend.scores, "score")):
         entries = filter(None, (names.get(getattr(estimate, used)) for estimate in estimates))
         caption += "".join(

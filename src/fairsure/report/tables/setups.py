@@ -1,6 +1,6 @@
 """One table across a study's setups."""
 
-from fairsure.decision.record import decision_of
+from fairsure.decision.record import decision_of, is_recommended
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import caveats, mean_and_spread, method_titles, ranking
@@ -20,13 +20,14 @@ def setups(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         scope, decision = panel.scope, decision_of(results, panel.scope.setup)
         metrics = results.where("metrics", **panel.where, attribute=None)
         wanted = {"accuracy": None, "fairness": None, "tpr_gap": None, "aurc": scope.main_score}
-        role = "best of its setup" if scope.setup in results.outranked else "recommended"
+        role = "recommended" if is_recommended(results, scope.setup) else "best of its setup"
+        state = "refuted by the test rows" if decision.is_refuted else STATES.get(decision.state)
         table.rules |= {len(table.rows)} - {0}
         table.warnings += [
             text for text in caveats(results, legend, panel) if text not in table.warnings
         ]
         for method, name in method_titles(results, legend, panel).items():
-            choice = f"{role} ({STATES[decision.state]})" if method == decision.debiasing else ""
+            choice = f"{role} ({state})" if method == decision.debiasing else ""
             row = [legend.setups[scope.setup], name, choice]
             for metric, score in wanted.items():
                 values = select(metrics, debiasing=method, metric=metric, score=score)["value"]

@@ -38,9 +38,10 @@ function drawCells({ setup, served, isPolicy }) {
     bars = served.cells.map((cell, c) => bar(cell, figures(now, c), top));
     const [review, accuracy, fairness] = served.levels[level].split(" ");
     const isCertified = isPolicy && served.certified && level === served.at;
+    const doubt = served.refuted ? ", but the test rows speak against it" : "";
     summary = `${served.name}: ${review}% of ${served.rows.toLocaleString("en")} test rows go to review. `
       + `Accuracy of the rest: ${accuracy}%. ${setup.measure}: ${fairness}. `
-      + (isCertified ? "This is the certified threshold." : "No guarantee covers this setting.");
+      + (isCertified ? `This is the certified threshold${doubt}.` : "No guarantee covers this setting.");
     byId("level").ariaValueText = `${review}%`;
   }
   byId("summary").textContent = summary;
@@ -77,7 +78,7 @@ function pick(method) {
 function home() {
   const setup = setups[chosen("setup")];
   const names = setup.splits[0].scores[0].map((point) => point.name);
-  fill("model", setup.policy ? [`Recommended: ${setup.policy.name}`, ...names] : names, 0);
+  fill("model", setup.policy ? [`${setup.policy.role}: ${setup.policy.name}`, ...names] : names, 0);
   fill("score", setup.scores, setup.score);
   fill("split", setup.splits.map((split) => split.name), 0);
   byId("home").hidden = !setup.policy;

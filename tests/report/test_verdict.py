@@ -1,0 +1,52 @@
+"""Every output gives the card's verdict, and its picture hides no harm."""
+
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import predictions
+
+import fairsure
+from fairsure.decision.record import Decision
+from fairsure.report.explain import explain
+from fairsure.report.views import Legend
+
+
+def saved(frame, folder, **goals):
+    fairsure.audit(frame, bootstrap=0, stand_in=True, **goals).save(folder)
+    return (folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("cause", ["shifted test rows", "unmet goals"])
+def test_what_the_card_refuses_is_recommended_nowhere(cause, tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+    frame = predictions(3000).assign(split=np.repeat(["validation", "calibration", "test"], 1000))
+    if cause == "shifted test rows":
+        frame.loc[2000:, "label"] = frame["label"][2000:].to_numpy()[::-1]
+    page = saved(frame, tmp_path, max_miss=0.1 if cause == "shifted test rows" else 0.001)
+    assert "<h2>Do not deploy" in page and '"role": "Not recommended"' in page
+    assert "Deploy " not in page and "What is guaranteed" not in page
+    assert json.loads((tmp_path / "decision.json").read_text())["recommended"] == []
+
+
+def test_repeated_rows_qualify_the_approval():
+    clean = Decision("met", 0.1, 0.95, 0.5, debiasing="m", score="sr", calibration_rows=1000)
+    legend = Legend({}, {}, {}, True)
+    assert explain(clean, legend)[0] == "Deploy m with the score sr."
+    assert "unless the repeated rows" in explain(replace(clean, repeated_rows=2), legend)[1]
+
+
+def test_the_picture_fits_every_bar_and_shows_the_plain_models_worst_cell(tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+    rng, size = np.random.default_rng(0), 16_000
+    label = (rng.random(size) < 0.25).astype(int)
+    frame = pd.DataFrame({"label": label, "group": np.resize(list("abcdefgh"), size)})
+    frame["prob_1"] = 1 / (1 + np.exp(-rng.normal(2 * label - 2)))  # it misses half of class 1
+    card = saved(frame, tmp_path, max_miss={"*": 0.3, "1": 0.08}).split("</article>")[0]
+    widths = [float(width) for width in re.findall(r'plain" style="width:([\d.]+)%', card)]
+    assert len(widths) == 16 and max(widths) == pytest.approx(100) == max(widths[:6])
+    assert "of its own worst cell, “1 / " in card
+    assert card.index("the class “1”") < card.index("each other class")
