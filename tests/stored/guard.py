@@ -8,9 +8,11 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+import torch
 from safetensors.numpy import load_file
 from support import METHODS, SCORES, run_here, skewed_rows, small_study, untidy_rows
 
@@ -27,6 +29,9 @@ def _rows(size, seed):
     return skewed_rows(size, seed).join(pd.DataFrame(noise).add_prefix("x_"))
 
 
+# Rounding can put a discriminator's unit on either side of ReLU's kink, and training then parts
+# ways between processors. The tests against fairlib check the real activation.
+@mock.patch.object(torch.Tensor, "relu_", lambda values: torch.nn.functional.gelu(values))
 def fingerprints(folder):
     """By job, a number for each column, metric and file of weights."""
     os.environ["FAIRLIB_PYTHON"] = sys.executable
@@ -105,7 +110,8 @@ def fingerprints(folder):
 def _of_folder(folder):
     found = {}
     for path in sorted(folder.rglob("*.safetensors")):
-        if path.stem != "score" and (weights := load_file(path)):  # eigenvectors are not unique
+        # A score and the gate hold eigenvectors, which are not unique.
+        if path.stem not in ("score", "gate") and (weights := load_file(path)):
             found[path.stem] = _summary(
                 np.concatenate([weights[k].ravel() for k in sorted(weights)])
             )
@@ -116,7 +122,7 @@ def _of_folder(folder):
         if "decision" in frame:
             decision = json.loads(frame["decision"].item())
             frame = pd.DataFrame(
-                [{k: decision[k] for k in ("debiasing", "seed", "score", "threshold")}]
+                [{k: decision[k] for k in ("debiasing", "seed", "score", "threshold", "gate")}]
             )
         parts = dict(list(frame.groupby("metric")["value"])) if "metric" in frame else frame
         if "low" in frame:

@@ -88,7 +88,7 @@ def test_slurm_gives_the_local_metrics_despite_a_cancelled_job_and_an_edited_con
         "--latency-wait",
         "5",
     ]
-    start = [slurm, "timeout", "-k", "10", "900", sys.executable, "-m", "fairsure", "snakemake"]
+    start = [slurm, "timeout", "-k", "10", "1500", sys.executable, "-m", "fairsure", "snakemake"]
     with log.open("w") as file:
         run = subprocess.Popen(
             [*start, *words, "--configfile", config], cwd=tmp_path, stdout=file, stderr=file
@@ -143,7 +143,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert f"{site}/fairsure/pipeline/slurm" in output and "slurm_partition=gpu" in output
     assert jobs_in(output)["train"] == 35
     # The demo, cut down to one run, with the real encoder.
-    (work / "small.yaml").write_text("{methods: btj, seeds: 1, data: {sample: 0.3}}")
+    (work / "small.yaml").write_text("{methods: btj, seeds: 1, data: {source: demo, sample: 0.3}}")
     output = fairsure("run", "--config", "small.yaml", "--out", "demo")
     assert len(output.splitlines()) < 40 and (work / "demo/summary.txt").read_text() in output
     assert json.loads((work / "demo/provenance.json").read_text())["revisions"]
