@@ -1,10 +1,11 @@
 """Local jobs as forks of a process that has already imported the big libraries.
 
 Most jobs need less time for their work than for importing pandas or torch. The job's own process
-hands its arguments, environment and output to such a fork, and waits. Only other people's
-libraries are preloaded, never our code. This module imports nothing heavy itself.
+hands its arguments, environment and output to such a fork, and waits. This module imports
+nothing heavy itself.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -14,6 +15,7 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 PLACE = "FAIRSURE_WARM"
@@ -21,7 +23,7 @@ TABLES = ["filelock", "pandas", "pyarrow.parquet", "pyarrow.pandas_compat", "saf
 PLOTS = [
     f"matplotlib.{name}" for name in ("figure", "backends.backend_agg", "backends.backend_pdf")
 ]
-PRELOADS = {
+LIBRARIES = {
     "plain": [*TABLES, *PLOTS, "scipy.stats", "jinja2"],
     "torch": [*TABLES, "torch"],
     "transformers": [
@@ -30,14 +32,20 @@ PRELOADS = {
         "transformers.modeling_utils",
     ],
 }
-KINDS = dict.fromkeys(("train", "predict", "sample", "deploy"), "torch") | {
-    "encode": "transformers"
+STAGES = {
+    "plain": ["score", "evaluate", "tables", "figures"],  # and any that is not listed
+    "torch": ["train", "predict", "sample", "deploy"],
+    "transformers": ["encode"],
 }
+KINDS = {stage: kind for kind, stages in STAGES.items() for stage in stages}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def start_servers() -> list[object]:
-    """Start a server of each kind. They end with this process, or when the result is dropped."""
+def start_servers(expected: Iterable[str] = ()) -> list[object]:
+    """Start a server of each kind. They end with this process, or when the result is dropped.
+
+    Those of the `expected` stages get ready at once, and the others at their first job.
+    """
     import subprocess
     import tempfile
 
@@ -45,11 +53,13 @@ def start_servers() -> list[object]:
     if sys.platform != "linux" or len(folder.name) > 80:  # fork is unsafe; socket paths are short
         return []
     held: list[object] = [folder]
-    for kind in PRELOADS:
+    eager = {KINDS[stage] for stage in expected}
+    for kind in STAGES:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"{folder.name}/{kind}")
             listener.listen(1024)
             command = [sys.executable, "-P", "-m", __name__, kind, str(listener.fileno())]
+            command += ["eager"] * (kind in eager)
             options = {"env": os.environ | ONE_THREAD, "pass_fds": [listener.fileno()]}
             held.append(subprocess.Popen(command, stdin=subprocess.PIPE, **options))  # type: ignore[call-overload]
     os.environ[PLACE] = folder.name
@@ -71,11 +81,24 @@ def hand_over(stage: str) -> None:
     sys.exit(status[0] if status else "Error: the job was killed, perhaps for lack of memory.")
 
 
-def _serve(kind: str, listener: socket.socket) -> None:
+def _sources() -> dict[Path, int]:
+    return {path: path.stat().st_mtime_ns for path in Path(__file__).parent.rglob("*.py")}
+
+
+def _preload(kind: str) -> dict[Path, int]:
+    """Returns the dates that our source files had."""
+    sources = _sources()
+    for module in LIBRARIES[kind] + [f"fairsure.stages.{s}" for s in ("runner", *STAGES[kind])]:
+        importlib.import_module(module)
+    gc.freeze()  # or each fork's collector would visit, and so copy, all that was imported
+    return sources
+
+
+def _serve(kind: str, listener: socket.socket, eager: bool) -> None:
+    sources = eager and _preload(kind)
     # Standard input closes when the workflow ends, however it ends.
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
-        for module in PRELOADS[kind]:  # not before the first job, which may never come
-            importlib.import_module(module)
+        sources = sources or _preload(kind)
         client, _ = listener.accept()
         if child := os.fork():
             client.close()
@@ -84,12 +107,12 @@ def _serve(kind: str, listener: socket.socket) -> None:
             try:
                 listener.close()
                 if not os.fork():  # a grandchild, so that the server need not wait for it
-                    _run(client)
+                    _run(client, sources)
             finally:
                 os._exit(0)
 
 
-def _run(client: socket.socket) -> None:
+def _run(client: socket.socket, sources: dict[Path, int]) -> None:
     for number, stream in enumerate(socket.recv_fds(client, 1, 2)[1], 1):
         os.dup2(stream, number)
     request = json.loads(client.makefile().readline())
@@ -107,6 +130,9 @@ def _run(client: socket.socket) -> None:
     threading.Thread(target=die_with_client, daemon=True).start()
     status = 1
     try:
+        if _sources() != sources:  # upgraded in mid-run: the job must see that, and mix no code
+            for name in [name for name in sys.modules if name.split(".")[0] == "fairsure"]:
+                del sys.modules[name]
         runpy.run_path(sys.argv[0], run_name="__main__")
         status = 0
     except SystemExit as stop:
@@ -122,4 +148,4 @@ if __name__ == "__main__":
     import contextlib
 
     with contextlib.suppress(KeyboardInterrupt):
-        _serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
+        _serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2])), "eager" in sys.argv)

@@ -1,6 +1,8 @@
 """The progress of a running workflow, read off its folder."""
 
+import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,41 +12,60 @@ from fairsure.plan.job import Job
 from fairsure.progress import progress
 
 LOOK_SECONDS = 0.5
+MOST_CREDIT = 0.9  # of its estimate, for a job that is still running
+
+
+class Watch:
+    """The share of the work that is done. Jobs are weighed by their estimated times."""
+
+    def __init__(self, forecast: Forecast) -> None:
+        plan, self.forecast = forecast.plan, forecast
+        self.root, self.costs = Path(plan.folder).absolute(), forecast.costs()
+        last = [job for job in plan.jobs.values() if job.published and job.stage != "partial"]
+        self.left = plan.unfinished() + last
+        self.count, self.done_seconds = len(self.left), 0.0
+        self.began: dict[str, float] = {}
+
+    def look(self) -> tuple[float, str]:
+        # What has a fixed name may be there from earlier settings, so it counts only at the end.
+        for job in [job for job in self.left if not job.published] or [*self.left]:
+            if all((self.root / path).exists() for path in job.outputs):
+                self._finish(job)
+        running = [job for job in self.left if (self.root / "cache/scratch" / job.id).exists()]
+        credit = sum(min(self._age(job), MOST_CREDIT * self._weight(job)) for job in running)
+        whole = self.done_seconds + sum(map(self._weight, self.left))
+        stages = ", ".join(dict.fromkeys(job.stage for job in running))
+        words = f"{self.count - len(self.left)} of {self.count} jobs" + f" ({stages})" * bool(
+            stages
+        )
+        return (self.done_seconds + credit) / whole, words
+
+    def _finish(self, job: Job) -> None:
+        self.left = [other for other in self.left if other is not job]
+        if job.stage == "download":
+            self.costs = self.forecast.costs()
+        # Texts that were in the user's cache took no time, whatever the estimate.
+        most = self._age(job) if job.stage == "encode" else math.inf
+        self.done_seconds += min(self._weight(job), most)
+
+    def _weight(self, job: Job) -> float:
+        return self.costs[job.id].seconds
+
+    def _age(self, job: Job) -> float:
+        """Since it was first seen."""
+        return time.monotonic() - self.began.setdefault(job.id, time.monotonic() - LOOK_SECONDS)
 
 
 @contextmanager
 def watched(forecast: Forecast) -> Iterator[None]:
-    """The jobs are weighed by their estimated times."""
-    plan = forecast.plan
-    root, over = Path(plan.folder).absolute(), threading.Event()
+    watch, over = Watch(forecast), threading.Event()
 
-    def is_done(job: Job) -> bool:
-        return all((root / path).exists() for path in job.outputs)
-
-    # What has a fixed name may be there from earlier settings, so it counts only at the end.
-    waiting = [job for job in plan.jobs.values() if not job.published and not is_done(job)]
-    last = [job for job in plan.jobs.values() if job.published and job.stage != "partial"]
-    every = waiting + last
-
-    def watch() -> None:
-        left, costs = every, forecast.costs()
+    def show() -> None:
         with progress("Running") as report:
             while not over.wait(LOOK_SECONDS):
-                done = {j.id: j for j in left if not j.published and is_done(j)}
-                if any(job.stage == "download" for job in done.values()):
-                    costs = forecast.costs()
-                left = [job for job in left if job.id not in done]
-                if all(job.published for job in left):
-                    left = [job for job in left if not is_done(job)]
-                stages = {
-                    job.stage: 1 for job in left if (root / "cache/scratch" / job.id).exists()
-                }
-                words = f"{len(every) - len(left)} of {len(every)} jobs"
-                words += f" ({', '.join(stages)})" * bool(stages)
-                rest, whole = (sum(costs[job.id].seconds for job in jobs) for jobs in (left, every))
-                report(1 - rest / whole, words)
+                report(*watch.look())
 
-    watcher = threading.Thread(target=watch, daemon=True)
+    watcher = threading.Thread(target=show, daemon=True)
     watcher.start()
     try:
         yield

@@ -79,6 +79,11 @@ class Plan:
         """The job behind each file or folder with a fixed name."""
         return {name: job for job in self.jobs.values() for name in job.published}
 
+    def unfinished(self) -> list[Job]:
+        """Of the jobs that write into the cache."""
+        cached = (job for job in self.jobs.values() if not job.published)
+        return [job for job in cached if not Path(self.folder, job.folder, "record.json").exists()]
+
     def save(self) -> Path:
         """Freeze the plan. Jobs read this file, so a later edit of the config cannot reach them."""
         kinds = {name: type(job.settings).__name__ for name, job in self.jobs.items()}
@@ -86,10 +91,12 @@ class Plan:
         return self.file
 
     @classmethod
-    def load(cls, path: Path) -> "Plan":
+    def load(cls, path: Path, only: str | None = None) -> "Plan":
+        """`only` leaves out all jobs but that one, which saves each job a good part of its time."""
         saved: Json = read_json(path)
-        plan = from_json(cls, saved)
-        for name, kind in saved["settings_types"].items():
-            typed = from_json(getattr(settings, kind), saved["jobs"][name]["settings"])
+        jobs = {only: saved["jobs"][only]} if only else saved["jobs"]
+        plan = from_json(cls, saved | {"jobs": jobs})
+        for name, job in jobs.items():
+            typed = from_json(getattr(settings, saved["settings_types"][name]), job["settings"])
             plan.jobs[name] = replace(plan.jobs[name], settings=typed)
         return plan

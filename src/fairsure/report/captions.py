@@ -6,7 +6,7 @@ from fairsure.report.views import GENERATED, Legend, View
 
 TABLE_CAPTIONS = {
     "selective": "Fairness, accuracy, DTO and each score's RC-AUC, by method.",
-    "differences": "Each model with 95% intervals, and its difference from any Standard.",
+    "differences": "Each model with 95% intervals, and against Standard if there is one.",
     "against_sr": "Each uncertainty score against the top probability, with paired intervals.",
     "setups": "The setups side by side.",
     "cells": "Rates and counts by group and class, with exact intervals.",

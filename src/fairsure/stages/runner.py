@@ -40,11 +40,11 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
     logging.basicConfig(format=f"{name}: %(message)s")
     logging.getLogger("fairsure").setLevel(logging.INFO)
     try:
-        plan = Plan.load(plan_file)
         root = plan_file.parents[2]
         if job_id in CHORES:
-            CHORES[job_id](plan, root)
+            CHORES[job_id](Plan.load(plan_file), root)
         else:
+            plan = Plan.load(plan_file, only=job_id)
             run_job(plan, plan.jobs[job_id], root, gpu, pick_card)
             log.info("done")
     except FairsureError as fault:

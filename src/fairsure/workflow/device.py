@@ -2,7 +2,6 @@
 
 import sys
 from functools import cache
-from pathlib import Path
 
 from fairsure.errors import FairsureError
 from fairsure.gpu.cards import NO_GPU, cards_to_check, driver_fault, visible_cards
@@ -13,11 +12,7 @@ from fairsure.plan.job import Plan
 def needs_cpu(plan: Plan) -> bool:
     """True if the card is unusable and the CPU will do. If it will not, the run is refused."""
     device = plan.machine.device
-    waiting = [
-        job
-        for job in plan.jobs.values()
-        if job.load.network and not Path(plan.folder, job.folder, "record.json").exists()
-    ]
+    waiting = [job for job in plan.unfinished() if job.load.network]
     if not waiting or device == "cpu":
         return False
     if device == "auto" and not visible_cards():

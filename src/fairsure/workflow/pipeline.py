@@ -132,7 +132,8 @@ class Pipeline:
         frozen.setdefault(self.module, {})[out] = str(self.used[out].save().resolve())
         os.environ[FROZEN] = json.dumps(frozen)
         if not self.on_cluster:
-            _servers()
+            stages = {job.stage for job in self.used[out].unfinished()}
+            _servers(frozenset(stages & {"train", "score"}))
 
     @property
     def _heeds_records(self) -> bool:

@@ -20,12 +20,6 @@ from fairsure.results.comparisons import has_many_groups, verdict, widening
 from fairsure.results.gather import Results, select, standard_of
 from fairsure.results.measure import COVERAGE
 
-INTERVALS = (
-    "Means over any seeds, with 95% bootstrap intervals over test rows, which leave out the spread "
-    "over seeds. Noise in small cells counts as unfairness, and the intervals allow for it, so "
-    "they can lie to the fairer side of the value."
-)
-
 
 def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
@@ -40,7 +34,10 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     if score:
         wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
     table = Table(
-        f"{legend.panel(panel)}. {INTERVALS} A difference whose interval holds 0 is a tie.",
+        f"{legend.panel(panel)}. Means over seeds, with 95% bootstrap intervals over test rows. "
+        "Differences are from a model named Standard; one whose interval holds 0 is a tie. The "
+        "intervals leave out the spread over seeds. Noise in small cells counts as unfairness, and "
+        "the intervals allow for it, so they can lie to the fairer side of the value.",
         ["Metric", "Method", "Verdict", "Value", "Minus Standard"],
         [],
         stubs=3,
@@ -62,10 +59,6 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
                 change = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
             value = with_interval(mean.value, mean.low, mean.high, digits)
             table.rows.append([title, titles[method], judged, value, change])
-    if not standard or len(titles) == 1:  # nothing to take a difference from
-        table.caption = f"{legend.panel(panel)}. {INTERVALS}"
-        table.columns, *table.rows = ([*row[:2], row[3]] for row in (table.columns, *table.rows))
-        table.stubs = 2
     return table
 
 
