@@ -1,6 +1,5 @@
 """A whole study as a plan: its setups' jobs, then what is published from them."""
 
-from pathlib import Path
 
 from fairsure import __version__
 from fairsure.config.load import options_of
@@ -226,8 +225,8 @@ def _scope(plan: SetupPlan) -> Scope:
 def _legend(study: Study, setups: dict[str, SetupPlan]) -> Legend:
     def title(name: str) -> str:
         data = study.setups[name].data
-        own = Path(data.file).name if data.file and len(study.setups) == 1 else name
-        return study.setups[name].title or own
+        rows = "Generated biographies" if data.source == "demo" else data.file and data.file.name
+        return study.setups[name].title or (len(study.setups) == 1 and rows) or name
 
     methods = {name for plan in setups.values() for name in plan.setup.methods}
     scores = {name for plan in setups.values() for name in plan.setup.scores}
