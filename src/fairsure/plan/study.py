@@ -1,6 +1,5 @@
 """A whole study as a plan: its setups' jobs, then what is published from them."""
 
-
 from fairsure import __version__
 from fairsure.config.load import options_of
 from fairsure.config.schema import Study
