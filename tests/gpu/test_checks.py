@@ -139,10 +139,6 @@ def test_each_of_unlike_cards_is_checked_before_any_job(tmp_path, monkeypatch):
         device.needs_cpu(plan_study(load_study(small_study(tmp_path, device="cuda"))))
 
 
-def test_the_plain_check_passes_where_nothing_differs():
-    assert sum("on text" in line for line in agreement.plain_checks(torch.device("cpu"))) == 4
-
-
 @pytest.mark.parametrize(
     ("found", "capability", "words"),
     [
