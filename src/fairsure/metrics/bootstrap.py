@@ -1,11 +1,13 @@
 """How much the headline metrics would move on another test set of the same size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from fairsure.cells import Attribute, ratio
 from fairsure.metrics.parity import largest_gap, unfairness, worst
@@ -52,24 +54,23 @@ def resample(
 ) -> dict[Key, Draws]:
     """Test sets of one size draw the same rows. The rows of the prior are drawn by `model`."""
     n = len(errors)
-    rng, own = np.random.default_rng(0), np.random.default_rng(list(model.encode()))
+    own = np.random.default_rng(list(model.encode()))
     harmonic = np.r_[0, np.cumsum(1 / np.arange(1, n + 1))]
     tails = np.r_[0, np.cumsum(harmonic[-1] - harmonic[:-1])]
     areas = {name: _Area(errors, uncertainty, tails) for name, uncertainty in scores.items()}
     seen = [attribute.rates(~errors) for attribute in attributes]
-    draws, block = min(draws, max(ROW_DRAWS // n, FEWEST_DRAWS)), max(ROW_DRAWS_AT_ONCE // n, 1)
+    outcomes = [_adder(2 * a.cells.index + errors, 2 * a.cells.sizes.size) for a in attributes]
     parts: dict[Key, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-    for start in range(0, draws, block):
-        picks = rng.integers(n, size=(min(block, draws - start), n))
-        counts = _tally(picks, n).astype(np.uint8)
+    for counts in _drawn_rows(n, draws):
+        tables, size = [adder @ counts for adder in outcomes], counts.shape[1]
         # No draw shows an error that the test set happened to miss, so the worse value adds one.
-        unseen = own.exponential(size=len(counts))
-        right = counts[:, ~errors].sum(axis=1)
+        right, unseen = tables[0][::2].sum(axis=0), own.exponential(size=size)
         parts[Key("accuracy")].append((100 * right / (n + unseen), 100 * right / n))
         for name, area in areas.items():
-            drawn, place = area(counts), own.integers(n, size=len(counts))
-            parts[Key("rc_auc", name)].append((drawn, drawn + unseen * np.diff(tails)[place]))
-        rates = [_plausible_rates(a, errors, picks, own) for a in attributes]
+            drawn, place = area(counts), own.integers(n, size=size)
+            added = unseen * (tails[place + 1] - tails[place])
+            parts[Key("rc_auc", name)].append((drawn, drawn + added))
+        rates = [_plausible_rates(a, t.T, own) for a, t in zip(attributes, tables, strict=True)]
         scopes = {None: slice(None)} | {
             a.name: slice(at, at + 1) for at, a in enumerate(attributes) if len(attributes) > 1
         }
@@ -91,21 +92,42 @@ def resample(
     return found
 
 
-def _tally(codes: np.ndarray, kinds: int) -> np.ndarray:
-    """How often each code comes up in each draw."""
-    apart = codes + kinds * np.arange(len(codes))[:, None]
-    return np.bincount(apart.ravel(), minlength=len(codes) * kinds).reshape(-1, kinds)
+def _drawn_rows(n: int, draws: int) -> Iterable[np.ndarray]:
+    """How often each row comes up, as rows × draws, in blocks of draws."""
+    draws = min(draws, max(ROW_DRAWS // n, FEWEST_DRAWS))
+    return _kept_blocks(n, draws) if n * draws <= ROW_DRAWS else _blocks(n, draws)
+
+
+@lru_cache(maxsize=1)  # an audit's models all draw the same rows
+def _kept_blocks(n: int, draws: int) -> list[np.ndarray]:
+    return list(_blocks(n, draws))
+
+
+def _blocks(n: int, draws: int) -> Iterator[np.ndarray]:
+    rng, block = np.random.default_rng(0), max(ROW_DRAWS_AT_ONCE // n, 1)
+    for start in range(0, draws, block):
+        size = min(block, draws - start)
+        places = rng.integers(n, size=(size, n))
+        places *= size
+        places += np.arange(size)[:, None]
+        yield np.bincount(places.ravel(), minlength=n * size).astype(np.int32).reshape(n, size)
+
+
+def _adder(kinds: np.ndarray, n_kinds: int) -> csc_array:
+    """The matrix that adds up the rows of each kind."""
+    n = len(kinds)
+    parts = np.ones(n, np.int32), kinds.astype(np.int32), np.arange(n + 1, dtype=np.int32)
+    return csc_array(parts, shape=(n_kinds, n))
 
 
 def _plausible_rates(
-    attribute: Attribute, errors: np.ndarray, picks: np.ndarray, rng: np.random.Generator
+    attribute: Attribute, tables: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """TPRs, as draws × classes × groups. The prior keeps a cell that a draw has missed."""
-    cells = attribute.cells
-    outcomes = 2 * cells.index + errors
-    tables = _tally(outcomes[picks], 2 * cells.sizes.size)
-    tables = (tables + rng.gamma(PRIOR_ROWS, size=tables.shape)).reshape(-1, *cells.sizes.shape, 2)
-    return ratio(tables[..., 0], tables.sum(axis=-1) * (attribute.compared_sizes > 0))
+    tables = tables + rng.gamma(PRIOR_ROWS, size=tables.shape)
+    right, wrong = (tables[:, at::2].reshape(-1, *attribute.cells.sizes.shape) for at in (0, 1))
+    # Sums over a few groups are far quicker when the draws lie side by side in memory.
+    return np.asfortranarray(ratio(right, (right + wrong) * (attribute.compared_sizes > 0)))
 
 
 def _disparities(
@@ -121,7 +143,10 @@ def _disparities(
     for _ in range(BISECTIONS):
         step /= 2
         tried = (scale + step)[:, None, None]
-        noisy = (tried * rates + rates - draw for rates, draw in zip(seen, drawn, strict=True))
+        noisy = (
+            np.multiply(tried, rates, order="F") + rates - draw
+            for rates, draw in zip(seen, drawn, strict=True)
+        )
         scale += step * (worst(disparity, noisy) <= estimate)
     return 100 * np.minimum(scale * estimate, high), 100 * high
 
@@ -134,16 +159,19 @@ class _Area:
     """
 
     def __init__(self, errors: np.ndarray, uncertainty: np.ndarray, tails: np.ndarray) -> None:
-        self.order, edges = sorted_ties(uncertainty)
-        places = np.flatnonzero(errors[self.order])
+        order, edges = sorted_ties(uncertainty)
+        places = np.flatnonzero(errors[order])
         tie = np.searchsorted(edges, places, "right")
-        self.wrong, self.start, self.end = self.order[places], edges[tie - 1], edges[tie]
-        self.tails = tails
+        # Only the number of rows before and after each error's tie matters.
+        stops, which = np.unique(np.r_[edges[tie - 1], edges[tie]], return_inverse=True)
+        stretch = np.empty(len(order), np.int32)
+        stretch[order] = np.repeat(np.arange(len(stops) + 1), np.diff(np.r_[0, stops, len(order)]))
+        self.stretches, self.tails = _adder(stretch, len(stops) + 1), tails
+        self.wrong, (self.start, self.end) = order[places], which.reshape(2, -1)
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
-        """From draws × rows to a value per draw."""
-        before = np.zeros((len(counts), len(self.tails)), np.int32)
-        np.cumsum(counts.take(self.order, axis=1), axis=1, dtype=np.int32, out=before[:, 1:])
-        start, end = before[:, self.start], before[:, self.end]
+        """From rows × draws to a value per draw."""
+        before = (self.stretches @ counts).cumsum(axis=0)
+        start, end = before.take(self.start, axis=0), before.take(self.end, axis=0)
         shares = (self.tails[end] - self.tails[start]) / np.maximum(end - start, 1)
-        return (shares * counts[:, self.wrong]).sum(axis=1)
+        return (shares * counts.take(self.wrong, axis=0)).sum(axis=0)

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+ROWS_AT_ONCE = 512  # few enough to stay in the processor's cache
+
 
 def rc_auc(errors: ArrayLike, uncertainty: ArrayLike) -> float:
     """The sum over k of the error rate among the k most certain rows. Lower is better."""
@@ -32,15 +34,21 @@ def weighted_aurc(
 ) -> np.ndarray:
     """AURC when rows count as their weights, at these shares of the way there from all ones."""
     order, edges = sorted_ties(uncertainty)
-    sizes, areas = np.diff(edges), []
+    sizes, areas = np.diff(edges), np.zeros(len(ways))
     weight, error, weighted_error = (
         np.repeat(np.add.reduceat(values[order], edges[:-1], dtype=float) / sizes, sizes)
         for values in (weights, errors, weights * errors)
     )
-    for way in ways:
-        mass, wrong = 1 + way * (weight - 1), error + way * (weighted_error - error)
-        areas.append(mass @ (wrong.cumsum() / np.maximum(mass.cumsum(), 1e-300)) / mass.sum())
-    return np.array(areas)
+    # Masses and their running sums are blends of those at the two ends of the way.
+    blends, ones = np.column_stack([1 - ways, ways]), np.ones(len(errors))
+    masses, wrongs = np.stack([ones, weight]), np.stack([error, weighted_error]).cumsum(axis=1)
+    totals = masses.cumsum(axis=1)
+    for start in range(0, len(errors), ROWS_AT_ONCE):
+        mass, wrong, total = (
+            blends @ ends[:, start : start + ROWS_AT_ONCE] for ends in (masses, wrongs, totals)
+        )
+        areas += np.vecdot(mass, wrong / np.maximum(total, 1e-300))
+    return areas / (blends @ totals[:, -1])
 
 
 def sorted_ties(uncertainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
