@@ -118,7 +118,7 @@ def needed(settings, target="all"):
     waiting, found = list(plan.targets[target]), {}
     while waiting:
         job = makers[waiting.pop()]
-        if job.id not in found and not Path(plan.folder, job.folder, "record.json").exists():
+        if job.id not in found and not job.is_cached(plan.folder):
             found[job.id] = job
             waiting += [path for paths in job.inputs.values() for path in paths]
     return list(found.values())

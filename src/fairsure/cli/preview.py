@@ -37,8 +37,8 @@ def prepare_aside(plan: Plan, aside: Path) -> list[Job]:
     ]
     (aside / "cache" / "prepare").mkdir(parents=True)
     for job in jobs:
-        if (cached := Path(plan.folder, job.folder).resolve()).joinpath("record.json").exists():
-            (aside / job.folder).symlink_to(cached)
+        if job.is_cached(plan.folder):
+            (aside / job.folder).symlink_to(Path(plan.folder, job.folder).resolve())
         else:
             run_job(plan, job, aside)
     return jobs

@@ -57,6 +57,10 @@ class Job:
         """What Snakemake is told. It deletes those before a job, so a model is not among them."""
         return [self.folder] if self.stage == "install" else self.published or [self.folder]
 
+    def is_cached(self, root: str | Path) -> bool:
+        """Whether it has finished in this study's folder."""
+        return Path(root, self.folder, "record.json").exists()
+
 
 @dataclass
 class Plan:
@@ -81,8 +85,8 @@ class Plan:
 
     def unfinished(self) -> list[Job]:
         """Of the jobs that write into the cache."""
-        cached = (job for job in self.jobs.values() if not job.published)
-        return [job for job in cached if not Path(self.folder, job.folder, "record.json").exists()]
+        caching = (job for job in self.jobs.values() if not job.published)
+        return [job for job in caching if not job.is_cached(self.folder)]
 
     def save(self) -> Path:
         """Freeze the plan. Jobs read this file, so a later edit of the config cannot reach them."""

@@ -61,7 +61,7 @@ def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool
     with ExitStack() as stack:
         busy = f"A job of an earlier run is still at work on {job.id}. Run again when it has ended."
         stack.enter_context(locked([cache / "locks" / job.id], LOCK_SECONDS, busy))
-        if not job.published and (root / job.folder / "record.json").exists():
+        if not job.published and job.is_cached(root):
             return
         if pick_card:  # on a cluster the scheduler has picked it
             stack.enter_context(own_card(cache / "locks"))

@@ -132,6 +132,6 @@ def _is_repeatable(path: str) -> bool:
 def _is_settled(plan: Plan, job: Job) -> bool:
     """Whether the job has finished, and so has all behind it that could make it run again."""
     behind = (path for paths in job.inputs.values() for path in paths if not _is_repeatable(path))
-    return Path(plan.folder, job.folder, "record.json").exists() and all(
+    return job.is_cached(plan.folder) and all(
         _is_settled(plan, plan.jobs[path.removeprefix("cache/")]) for path in behind
     )
