@@ -11,7 +11,7 @@ from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, 
 from sklearn.metrics import accuracy_score
 
 import fairsure
-from benchmarks.measuring import command, seconds
+from benchmarks.measuring import command_with_memory, seconds
 
 DRAWS = 100
 
@@ -28,7 +28,7 @@ def _audit(title: str, frame: pd.DataFrame, *options: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(file := Path(folder, "model.csv"), index=False)
         words = "audit", file, "--stand-in", "--out", Path(folder, "out"), *options
-        time, megabytes = command([sys.executable, "-m", "fairsure", *words])
+        time, megabytes = command_with_memory([sys.executable, "-m", "fairsure", *words])
     print(f"{title}: {time:.1f} s, {megabytes:.0f} MB", flush=True)
     return time
 

@@ -7,7 +7,10 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+LOOK_SECONDS = 0.1
 
 
 def seconds(work: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
@@ -31,12 +34,28 @@ def reset_peak() -> float:
     return resident_mb()
 
 
-def command(words: list, env: dict[str, str] | None = None) -> tuple[float, float]:
-    """A command's seconds, and the peak megabytes of its largest process."""
+def command(words: list, env: dict[str, str] | None = None) -> float:
+    """A command's seconds."""
+    return seconds(lambda: subprocess.run(words, env=env, stdout=subprocess.DEVNULL, check=True))
+
+
+def command_with_memory(words: list) -> tuple[float, float]:
+    """A command's seconds, and the peak megabytes of all its processes together."""
     reset_peak()  # a child starts with its parent's
-    started = time.perf_counter()
-    process = subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    started, together = time.perf_counter(), 0.0
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(FileNotFoundError, ProcessLookupError):  # a worker has just ended
+            together = max(together, _family_mb(process.pid))
+        time.sleep(LOOK_SECONDS)
+    _, status, usage = ended
     if status:
         raise SystemExit(f"{words} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return time.perf_counter() - started, max(together, usage.ru_maxrss / 1024)
+
+
+def _family_mb(pid: int) -> float:
+    """A page that forks share counts once."""
+    own = re.findall(r"^Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return sum(map(int, own)) / 1024 + sum(_family_mb(int(child)) for child in children)

@@ -1,7 +1,8 @@
 """Audited models through the analysis, with what is particular to files that others wrote."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import product
 
 import pandas as pd
 
@@ -22,8 +23,8 @@ from fairsure.decision.record import Decision
 from fairsure.decision.search import Search
 from fairsure.errors import in_full
 from fairsure.metrics.selection import MIN_SKILL
-from fairsure.notes import Tags
-from fairsure.progress import counted
+from fairsure.notes import Note, Tags
+from fairsure.parallel import map_on
 from fairsure.report.views import ENSEMBLE, Scope
 from fairsure.results import analysis
 from fairsure.results.gather import Results
@@ -31,6 +32,15 @@ from fairsure.results.measure import Measures
 from fairsure.uncertainty.base import Outputs, Score
 
 NO_SCORE = "abstaining needs a probability, a confidence or an uncertainty_<name> column"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Of one model, or one ensemble, in one evaluation split."""
+
+    frames: list[tuple[str, pd.DataFrame]]
+    notes: list[Note]
+    scored: analysis.Scored | None = None  # kept if a policy may choose the model
 
 
 class Auditor:
@@ -87,27 +97,35 @@ class Auditor:
             headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
         )
 
-    def results(self) -> Results:
+    def results(self, workers: int = 1) -> Results:
         """It also sets `manifest`."""
         self._describe_rows()
-        entrants = []
-        runs = [(eval_split, model) for eval_split in splits.EVAL_SPLITS for model in self.models]
-        for eval_split, model in counted(runs, "Measuring"):
-            predictor = predictor_of(model, self.setup, eval_split)
-            chooses = eval_split == "imbalanced" and model.has("validation") and repeatable(model)
-            wanted = [*(analysis.LABELLED if chooses else ["validation", "test"]), "ood"]
-            scored = analysis.score(predictor, possible_scores(model), wanted)
-            self._evaluate(scored, has_confidence=model.source.kind != "decisions")
-            self.notes += cautions.stray_classes(model, scored)
-            if chooses:
-                entrants.append(entrant_of(predictor, scored, model.has_logits))
-        for eval_split in splits.EVAL_SPLITS:
-            for models in self.ensembles.values():
-                self._evaluate(self._pooled(models, eval_split))
+        runs = list(product(splits.EVAL_SPLITS, self.models))
+        pools = list(product(splits.EVAL_SPLITS, self.ensembles.values()))
+        singles = map_on(workers, lambda run: self._single(*run), runs, "Measuring")
+        pooled = map_on(workers, lambda pool: self._ensemble(*pool), pools, "Measuring ensembles")
+        for measured in singles + pooled:
+            self.notes += measured.notes
+            for name, frame in measured.frames:
+                self.parts[name].append(frame)
+        entrants = [
+            entrant_of(predictor_of(model, self.setup, split), measured.scored, model.has_logits)
+            for (split, model), measured in zip(runs, singles, strict=True)
+            if measured.scored
+        ]
         self._recommend(entrants)
         return Results.of(self.parts, {}, self.notes).summarised()
 
-    def _pooled(self, models: list[Predictions], eval_split: str) -> analysis.Scored:
+    def _single(self, eval_split: str, model: Predictions) -> Measured:
+        predictor = predictor_of(model, self.setup, eval_split)
+        chooses = eval_split == "imbalanced" and model.has("validation") and repeatable(model)
+        wanted = [*(analysis.LABELLED if chooses else ["validation", "test"]), "ood"]
+        scored = analysis.score(predictor, possible_scores(model), wanted)
+        frames = self._evaluate(scored, has_confidence=model.source.kind != "decisions")
+        notes = scored.notes + cautions.stray_classes(model, scored)
+        return Measured(frames, notes, scored if chooses else None)
+
+    def _ensemble(self, eval_split: str, models: list[Predictions]) -> Measured:
         pooled = analysis.ensemble_of([predictor_of(m, self.setup, eval_split) for m in models])
 
         def outputs(split: str) -> Outputs:
@@ -116,9 +134,12 @@ class Auditor:
 
         wanted = ["test", "ood"] if _share_ood_rows(models) else ["test"]
         scores = {ENSEMBLE: Score.named(ENSEMBLE)()}
-        return analysis.score(replace(pooled, outputs=outputs), scores, wanted)
+        scored = analysis.score(replace(pooled, outputs=outputs), scores, wanted)
+        return Measured(self._evaluate(scored), scored.notes)
 
-    def _evaluate(self, scored: analysis.Scored, has_confidence: bool = True) -> None:
+    def _evaluate(
+        self, scored: analysis.Scored, has_confidence: bool = True
+    ) -> list[tuple[str, pd.DataFrame]]:
         found = analysis.evaluate(scored, self.measures)
         if not has_confidence:
             found["metrics"] = found["metrics"].query("metric != 'ece'")
@@ -127,9 +148,7 @@ class Auditor:
             if "curves" in found and "ood" in scored.splits
             else {}
         )
-        for name, frame in (*found.items(), *ood.items()):
-            self.parts[name].append(frame)
-        self.notes += scored.notes
+        return [*found.items(), *ood.items()]
 
     def _recommend(self, entrants: list[Entrant]) -> None:
         absent = defaultdict(list)

@@ -20,6 +20,7 @@ from fairsure.data.sheet import Sheet
 from fairsure.errors import FairsureError, listing
 from fairsure.locks import locked
 from fairsure.ownership import OutputFolder
+from fairsure.parallel import workers_for
 from fairsure.registry import load_plugin
 from fairsure.report.files import PAGE, PUBLISHED, SUMMARY
 from fairsure.report.views import Entry, Legend, study_views
@@ -33,10 +34,10 @@ LOCK = ".fairsure/lock"
 Named = tuple[str, Sheet]  # a model's name, for rows that have no column of those
 
 
-def run_audit(audit: Audit, out: Path) -> str:
+def run_audit(audit: Audit, out: Path, cores: int | None = None) -> str:
     """Write the outputs, and return the summary."""
     check_folder(out, audit, [])
-    Audited(audit).save(out)
+    Audited(audit, workers=workers_for(cores)).save(out)
     return (out / SUMMARY).read_text(encoding="utf-8")
 
 
@@ -50,8 +51,9 @@ def check_folder(out: Path, audit: Audit, drawn: list[str]) -> None:
 class Audited:
     """An audit in memory, of its files and of any further `sheets`."""
 
-    def __init__(self, audit: Audit, sheets: Iterable[Named] = ()) -> None:
+    def __init__(self, audit: Audit, sheets: Iterable[Named] = (), workers: int = 1) -> None:
         self.audit, sheets = audit, list(sheets)
+        self.workers = 1 if audit.plugins else workers  # a user's code may not survive a fork
         self.auditor = auditor_of(audit, sheets)
         self.scope = scope = self.auditor.scope()
         self.views = study_views([scope])
@@ -73,12 +75,14 @@ class Audited:
 
     @cached_property
     def results(self) -> Results:
-        return self.auditor.results()
+        return self.auditor.results(self.workers)
 
     def save(self, out: Path) -> None:
         check_folder(out, self.audit, self.about.published)
         with tempfile.TemporaryDirectory() as name:
-            write_everything(self.views, self.results, self.legend, self.about, Path(name))
+            write_everything(
+                self.views, self.results, self.legend, self.about, Path(name), self.workers
+            )
             self.auditor.manifest.save(Path(name))
             with locked([out / LOCK], 60, f"Another audit is at work in {out}."):
                 OutputFolder(out).mirror(Path(name), "", "audit")

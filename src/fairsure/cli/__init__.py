@@ -260,13 +260,14 @@ def audit(
     decimal: Decimal = ".",
     columns: Columns = None,
     stand_in: StandIn = False,
+    cores: Annotated[int | None, option("Cores to use [default: all, up to 4].", min=1)] = None,
 ) -> None:
     """Report on a model that you already have, or on its predictions."""
-    keywords = {name: value for name, value in locals().items() if name not in ("files", "out")}
+    keywords = {k: v for k, v in locals().items() if k not in ("files", "out", "cores")}
     from fairsure.api.options import audit_of
     from fairsure.auditing.run import run_audit
 
-    print(run_audit(audit_of(files, keywords), out))
+    print(run_audit(audit_of(files, keywords), out, cores))
     print(f"Report: {out / 'report.html'}")
 
 
