@@ -10,9 +10,10 @@ parser.add_argument("plan", type=Path)
 parser.add_argument("job")
 parser.add_argument("--gpu", type=int, default=0)
 parser.add_argument("--pick-card", type=int, default=0)
+parser.add_argument("--server", default="plain")
 arguments = parser.parse_args()
 if not arguments.gpu:
-    hand_over(stage=arguments.job.split("/")[0])
+    hand_over(arguments.server)
 
 from fairsure.stages.runner import main  # noqa: E402  (slow, and not needed after a hand-over)
 

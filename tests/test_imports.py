@@ -9,9 +9,9 @@ from support import ROOT
 
 # A part may import those before it, and itself.
 ORDER = """
-    errors paths progress records storage cells registry notes locks warm migration ownership
-    feature_cache metrics data uncertainty models debiasing training gpu config results decision
-    paper report plan stages auditing api workflow cli __init__ __main__
+    errors paths progress parallel records storage cells registry notes locks warm migration
+    ownership feature_cache metrics data uncertainty models debiasing training gpu config results
+    decision paper report plan stages auditing api workflow cli __init__ __main__
 """.split()  # noqa: SIM905
 
 

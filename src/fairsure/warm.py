@@ -15,7 +15,7 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Container
 from pathlib import Path
 
 PLACE = "FAIRSURE_WARM"
@@ -23,28 +23,27 @@ TABLES = ["filelock", "pandas", "pyarrow.parquet", "pyarrow.pandas_compat", "saf
 PLOTS = [
     f"matplotlib.{name}" for name in ("figure", "backends.backend_agg", "backends.backend_pdf")
 ]
-LIBRARIES = {
-    "plain": [*TABLES, *PLOTS, "scipy.stats", "jinja2"],
-    "torch": [*TABLES, "torch"],
-    "transformers": [
-        *TABLES,
-        "transformers.models.auto.modeling_auto",
-        "transformers.modeling_utils",
-    ],
+REPORTS = [f"fairsure.stages.{stage}" for stage in ("score", "evaluate", "tables", "figures")]
+PRELOADED = {  # by kind of server
+    "plain": [*TABLES, *PLOTS, "scipy.stats", "jinja2", *REPORTS],
+    "torch": [*TABLES, "fairsure.stages.train", "fairsure.stages.predict"],
 }
-STAGES = {
-    "plain": ["score", "evaluate", "tables", "figures"],  # and any that is not listed
-    "torch": ["train", "predict", "sample", "deploy"],
-    "transformers": ["encode"],
-}
-KINDS = {stage: kind for kind, stages in STAGES.items() for stage in stages}
+PRELOADED["text"] = [  # in place of "torch", for a study of texts
+    *PRELOADED["torch"],
+    "fairsure.models.pretrained",
+    "transformers.modeling_utils",
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.auto.tokenization_auto",
+]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Otherwise glibc returns each large array to the system, and faults its pages in again next step.
+KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
-def start_servers(expected: Iterable[str] = ()) -> list[object]:
+def start_servers(eager: Container[str] = ()) -> list[object]:
     """Start a server of each kind. They end with this process, or when the result is dropped.
 
-    Those of the `expected` stages get ready at once, and the others at their first job.
+    Those of the `eager` kinds get ready at once, and the others at their first job.
     """
     import subprocess
     import tempfile
@@ -53,32 +52,37 @@ def start_servers(expected: Iterable[str] = ()) -> list[object]:
     if sys.platform != "linux" or len(folder.name) > 80:  # fork is unsafe; socket paths are short
         return []
     held: list[object] = [folder]
-    eager = {KINDS[stage] for stage in expected}
-    for kind in STAGES:
+    env = KEEP_FREED | os.environ | ONE_THREAD
+    for kind in PRELOADED:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"{folder.name}/{kind}")
             listener.listen(1024)
             command = [sys.executable, "-P", "-m", __name__, kind, str(listener.fileno())]
             command += ["eager"] * (kind in eager)
-            options = {"env": os.environ | ONE_THREAD, "pass_fds": [listener.fileno()]}
-            held.append(subprocess.Popen(command, stdin=subprocess.PIPE, **options))  # type: ignore[call-overload]
+            passed = [listener.fileno()]
+            held.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=env, pass_fds=passed))
     os.environ[PLACE] = folder.name
     return held
 
 
-def hand_over(stage: str) -> None:
+def hand_over(kind: str) -> None:
     """Have a server run this script, and exit as it does. Returns if none suits the job."""
-    # A library fixes its number of threads when it is imported.
-    if PLACE not in os.environ or os.environ.get("OMP_NUM_THREADS") != "1":
+    # NumPy fixes its number of threads when it is imported, but torch can change its own.
+    if PLACE not in os.environ or (kind == "plain" and _threads() > 1):
         return
     with socket.socket(socket.AF_UNIX) as server:
-        if server.connect_ex(f"{os.environ[PLACE]}/{KINDS.get(stage, 'plain')}"):
+        if server.connect_ex(f"{os.environ[PLACE]}/{kind}"):
             return
         request = {"argv": sys.argv, "cwd": str(Path.cwd()), "env": dict(os.environ)}
         socket.send_fds(server, [b"\n"], [1, 2])
         server.sendall(json.dumps(request).encode() + b"\n")
         status = server.recv(1)
     sys.exit(status[0] if status else "Error: the job was killed, perhaps for lack of memory.")
+
+
+def _threads() -> int:
+    """Snakemake tells each job."""
+    return int(os.environ.get("OMP_NUM_THREADS", 1))
 
 
 def _sources() -> dict[Path, int]:
@@ -88,8 +92,9 @@ def _sources() -> dict[Path, int]:
 def _preload(kind: str) -> dict[Path, int]:
     """Returns the dates that our source files had."""
     sources = _sources()
-    for module in LIBRARIES[kind] + [f"fairsure.stages.{s}" for s in ("runner", *STAGES[kind])]:
+    for module in PRELOADED[kind]:
         importlib.import_module(module)
+    importlib.import_module("fairsure.stages.runner").warm_up()
     gc.freeze()  # or each fork's collector would visit, and so copy, all that was imported
     return sources
 
@@ -120,6 +125,8 @@ def _run(client: socket.socket, sources: dict[Path, int]) -> None:
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update({key: value for key, value in request["env"].items() if key != PLACE})
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(_threads())
 
     def die_with_client() -> None:
         try:

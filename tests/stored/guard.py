@@ -136,7 +136,8 @@ def _of_folder(folder):
 
 def _of_column(column):
     if isinstance(column.iloc[0], np.ndarray):
-        return _summary(np.concatenate([np.hstack(value) for value in column]))
+        values = np.concatenate(column.to_list())
+        return _summary(np.concatenate(values) if values.dtype == object else values)
     if pd.api.types.is_numeric_dtype(column):
         return _summary(column.to_numpy(float, na_value=0))
     return _summary([sum(str(value).encode()) for value in column])

@@ -67,6 +67,7 @@ rule figures:
         ),
     log:
         "{out}logs/figures/{job}.log",
+    priority: 2  # the report waits for these, and can then run beside the tables
     localrule: True
     conda:
         own_environment
@@ -90,6 +91,7 @@ rule report:
         [f"{{out}}{name}" for name in PAGE],
     log:
         "{out}logs/report/report.log",
+    priority: 1
     localrule: True
     conda:
         own_environment

@@ -4,7 +4,7 @@ import dataclasses
 import typing
 from collections.abc import Iterable
 from copy import deepcopy
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -150,9 +150,14 @@ def options_of(kind: type[Registered], *given: Raw) -> Raw:
     chosen: Raw = reduce(merge, given, {})
     _known(f"option of {kind.name}", chosen, [f.name for f in dataclasses.fields(kind)])  # type: ignore[arg-type]
     try:
-        return dataclasses.asdict(TypeAdapter(kind).validate_python(chosen))  # type: ignore[call-overload]
+        return dataclasses.asdict(_validator(kind).validate_python(chosen))
     except ValidationError as faults:
         raise FairsureError(_explain(faults, kind, f"{kind.name}.")) from None
+
+
+@cache  # a plan asks thousands of times
+def _validator(kind: type[Registered]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def _check_names(setup: Setup, newer: set[str]) -> None:

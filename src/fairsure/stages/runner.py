@@ -11,10 +11,12 @@ import sys
 import time
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 from fairsure import __version__
+from fairsure.debiasing.base import Method
 from fairsure.errors import FairsureError, is_out_of_memory
 from fairsure.gpu.cards import own_card
 from fairsure.locks import locked
@@ -26,12 +28,14 @@ from fairsure.results.lineage import JobRecord, Summary, record_of
 from fairsure.stages.start import prune, start
 from fairsure.stages.task import Task
 from fairsure.storage import checksum, digest, write_json
+from fairsure.uncertainty.base import Score
 
 log = logging.getLogger(__name__)
 CHORES = {"start": start, "prune": prune}
 PACKAGES = ("numpy", "pandas", "pyarrow", "scipy", "torch", "transformers", "concept_erasure")
 LOCK_SECONDS = 600
 PAUSES = (5, 30)  # seconds before each new try of a job that ran out of memory
+_version = cache(metadata.version)
 
 
 def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
@@ -56,15 +60,14 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
 def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool = False) -> None:
     if not job.code.load():
         raise FairsureError(f"The code of {job.id} changed after the run began. Run it again.")
-    cache = root / "cache"
-    scratch = cache / "scratch" / job.id
+    scratch, locks = root / "cache/scratch" / job.id, root / "cache/locks"
     with ExitStack() as stack:
         busy = f"A job of an earlier run is still at work on {job.id}. Run again when it has ended."
-        stack.enter_context(locked([cache / "locks" / job.id], LOCK_SECONDS, busy))
+        stack.enter_context(locked([locks / job.id], LOCK_SECONDS, busy))
         if not job.published and job.is_cached(root):
             return
         if pick_card:  # on a cluster the scheduler has picked it
-            stack.enter_context(own_card(cache / "locks"))
+            stack.enter_context(own_card(locks))
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         for pause in (*PAUSES, None):
             try:
@@ -81,14 +84,32 @@ def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool
             log.warning("out of memory; trying again in %d s", pause)
             gc.collect()
             time.sleep(pause)
-        shutil.rmtree(cache / "checkpoints" / job.id, ignore_errors=True)
+        shutil.rmtree(root / "cache/checkpoints" / job.id, ignore_errors=True)
+
+
+def warm_up() -> None:
+    """Do once, before a server forks, what each of its jobs would repeat."""
+    Method.known()
+    Score.known()
+    _source_digest()
+    _versions()
+
+
+@cache
+def _source_digest() -> str:
+    return digest([checksum(path) for path in sorted(PACKAGE.rglob("*.py"))])
+
+
+def _versions() -> dict[str, str]:
+    loaded = {name: _version(name) for name in PACKAGES if name in sys.modules}
+    return {"fairsure": __version__, "python": platform.python_version(), **loaded}
 
 
 def _attempt(task: Task) -> None:
     job, scratch = task.job, task.folder
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
-    task.provenance.code = digest([checksum(path) for path in sorted(PACKAGE.rglob("*.py"))])
+    task.provenance.code = _source_digest()
     started = time.monotonic()
     facts = importlib.import_module(f"fairsure.stages.{job.stage}").run(task)
     if not job.published:
@@ -109,14 +130,13 @@ def _put(made: Path, place: Path) -> None:
 
 def _record(task: Task, seconds: float) -> JobRecord:
     job, lineage = task.job, _lineage(task)
-    versions = {name: metadata.version(name) for name in PACKAGES if name in sys.modules}
     lineage[job.id] = Summary(
         **job.tags.tags,
         **vars(task.provenance),
         stage=job.stage,
         seconds=round(seconds, 2),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions={"fairsure": __version__, "python": platform.python_version(), **versions},
+        versions=_versions(),
         notes=task.notes,
     )
     return JobRecord(job.id, job.tags, to_json(job.settings), task.frames, task.stand_in, lineage)

@@ -7,7 +7,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,14 @@ from fairsure.migration import format1
 from fairsure.plan.job import Plan
 from fairsure.plan.study import plan_study
 from fairsure.report.files import SUMMARY
-from fairsure.warm import start_servers
 from fairsure.workflow.claim import claim
 from fairsure.workflow.device import needs_cpu
+from fairsure.workflow.servers import serve
 
 FROZEN = "FAIRSURE_PLANS"  # the plan files of a run, by module and folder
 WATCHED = "FAIRSURE_WATCHED"  # set by `fairsure run`, which says the closing words itself
 NOW = ".snakemake/fairsure-now"  # newer than any output
 OfWildcards = Callable[..., Any]
-_servers = cache(start_servers)
 
 
 @contextmanager
@@ -132,8 +131,7 @@ class Pipeline:
         frozen.setdefault(self.module, {})[out] = str(self.used[out].save().resolve())
         os.environ[FROZEN] = json.dumps(frozen)
         if not self.on_cluster:
-            stages = {job.stage for job in self.used[out].unfinished()}
-            _servers(frozenset(stages & {"train", "score"}))
+            serve(self.used[out])
 
     @property
     def _heeds_records(self) -> bool:

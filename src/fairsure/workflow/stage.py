@@ -16,6 +16,7 @@ from fairsure.plan.job import Job, Machine, Plan
 from fairsure.plan.settings import Draw
 from fairsure.report.captions import caption
 from fairsure.workflow.pipeline import OfWildcards, Pipeline, rerun_if
+from fairsure.workflow.servers import server_for
 
 # These give the same bytes every time, so their age says nothing about what was built on them.
 REPEATABLE = {"generate", "download", "prepare", "encode"}
@@ -91,10 +92,11 @@ class Stage:
 
     def command(self, wildcards: Any, resources: Any) -> str:
         """Snakemake reruns a job if a param changes, unless that param takes `resources`."""
-        job, device = self.job(wildcards), []
+        plan, job = self.study.plan(wildcards.out), self.job(wildcards)
+        options = ["--server", server_for(plan, job)]
         if job.load.network:
-            device = ["--gpu", resources.gpu, "--pick-card", resources.local_gpu]
-        return _command(self.study.plan(wildcards.out), job.id, *device)
+            options += ["--gpu", resources.gpu, "--pick-card", resources.local_gpu]
+        return _command(plan, job.id, *options)
 
     def caption(self, wildcards: Any) -> str:
         settings = self.job(wildcards).settings

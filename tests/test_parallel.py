@@ -1,0 +1,48 @@
+"""An audit's work on several cores."""
+
+import os
+import signal
+import sys
+
+import pandas as pd
+import pytest
+from support import command, predictions
+
+from fairsure.errors import FairsureError
+from fairsure.parallel import map_on
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is one worker")
+
+
+def test_other_processes_do_the_work_and_the_results_keep_their_order():
+    found = map_on(2, lambda item: (item**2, os.getpid()), range(7), "Squares")
+    squares, processes = zip(*found, strict=True)
+    assert squares == (0, 1, 4, 9, 16, 25, 36) and os.getpid() not in processes
+
+
+def test_a_workers_error_keeps_its_words():
+    def refuse(item):
+        raise FairsureError(f"Model {item} is wrong.")
+
+    with pytest.raises(FairsureError, match="Model 0 is wrong"):
+        map_on(2, refuse, range(4), "Models")
+
+
+def test_a_killed_worker_is_reported_with_the_remedy():
+    with pytest.raises(FairsureError, match="--cores 1"):
+        map_on(2, lambda item: os.kill(os.getpid(), signal.SIGKILL), range(4), "Models")
+
+
+def test_an_audit_writes_the_same_on_one_core_and_on_two(tmp_path):
+    runs = [
+        predictions(300, seed=10 * place + seed).assign(model=model, seed=seed)
+        for place, model in enumerate(["standard", "other"])
+        for seed in (1, 2)
+    ]
+    pd.concat(runs).to_csv(tmp_path / "rows.csv", index=False)
+    for cores in (1, 2):
+        command("audit", "rows.csv", "--out", cores, "--cores", cores, cwd=tmp_path)
+    one, two = (
+        {path.name: path.read_bytes() for path in (tmp_path / out).rglob("*.csv")} for out in "12"
+    )
+    assert "metrics.csv" in one and len(one) > 5 and one == two
