@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/fairsure demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -m slow -n 2

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from support import command, predictions
 
+from fairsure.auditing.run import auditor_of
+from fairsure.auditing.settings import Audit
 from fairsure.errors import FairsureError
 from fairsure.parallel import map_on
 
@@ -33,13 +35,29 @@ def test_a_killed_worker_is_reported_with_the_remedy():
         map_on(2, lambda item: os.kill(os.getpid(), signal.SIGKILL), range(4), "Models")
 
 
-def test_an_audit_writes_the_same_on_one_core_and_on_two(tmp_path):
-    runs = [
+@pytest.fixture
+def rows():
+    """Two models with two seeds each, so that ensembles are measured too."""
+    return pd.concat(
         predictions(300, seed=10 * place + seed).assign(model=model, seed=seed)
         for place, model in enumerate(["standard", "other"])
         for seed in (1, 2)
-    ]
-    pd.concat(runs).to_csv(tmp_path / "rows.csv", index=False)
+    )
+
+
+def test_two_workers_measure_what_one_does(rows, tmp_path):
+    rows.to_csv(file := tmp_path / "rows.csv", index=False)
+    audit = Audit([file], "label", ["group"], None, 0.95, [], "utf-8", ".", True, bootstrap=20)
+    one, two = (auditor_of(audit).results(workers) for workers in (1, 2))
+    assert one.notes == two.notes and one.frames.keys() == two.frames.keys()
+    assert "ensemble" in set(one["metrics"]["score"])
+    for name, frame in one.frames.items():
+        pd.testing.assert_frame_equal(frame, two[name])
+
+
+@pytest.mark.slow
+def test_an_audit_writes_the_same_on_one_core_and_on_two(rows, tmp_path):
+    rows.to_csv(tmp_path / "rows.csv", index=False)
     for cores in (1, 2):
         command("audit", "rows.csv", "--out", cores, "--cores", cores, cwd=tmp_path)
     one, two = (

@@ -48,6 +48,7 @@ def test_its_model_decides_as_before(old):
     assert load_model(old / "finished").decision["threshold"] == saved["threshold"]
 
 
+@pytest.mark.slow
 def test_the_same_command_trains_nothing_and_ends_the_same(old):
     out = old / "finished"
     (out / "model/mine.txt").write_text("mine")

@@ -150,7 +150,7 @@ def options_of(kind: type[Registered], *given: Raw) -> Raw:
     chosen: Raw = reduce(merge, given, {})
     _known(f"option of {kind.name}", chosen, [f.name for f in dataclasses.fields(kind)])  # type: ignore[arg-type]
     try:
-        return dataclasses.asdict(_validator(kind).validate_python(chosen))
+        return dataclasses.asdict(_validator(kind).validate_python(chosen))  # type: ignore[arg-type]
     except ValidationError as faults:
         raise FairsureError(_explain(faults, kind, f"{kind.name}.")) from None
 

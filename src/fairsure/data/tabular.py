@@ -94,12 +94,12 @@ def _holds_numbers(train: Sheet, name: str) -> bool:
     values = values.filter(pc.invert(pc.is_in(pc.utf8_lower(values), pa.array(NO_NUMBER))))
     if not len(values) or pc.any(pc.match_substring_regex(values, r"^0\d+$")).as_py():
         return False  # 007 is a code
+    if (plain := pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py()) > len(values) / 2:
+        return True  # without the pattern for units, which is slow to compile
     units = pc.struct_field(pc.extract_regex(values, WITH_UNIT), "unit").to_pandas().str.casefold()
     units = units[~units.isin(ORDINALS)].dropna().str.rstrip("s.")
     measured = len(units) if units.nunique() <= MOST_UNITS else 0
-    return (
-        pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py() + measured > len(values) / 2
-    )
+    return plain + measured > len(values) / 2
 
 
 def _numbers(sheet: Sheet, name: str) -> np.ndarray:
