@@ -1,12 +1,17 @@
 """An audit's work on several cores."""
 
+import multiprocessing
 import os
 import signal
+import struct
 import sys
+import time
+from multiprocessing.connection import Connection
 
 import pandas as pd
 import pytest
 from support import command, predictions
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fairsure.auditing.run import auditor_of
 from fairsure.auditing.settings import Audit
@@ -33,6 +38,46 @@ def test_a_workers_error_keeps_its_words():
 def test_a_killed_worker_is_reported_with_the_remedy():
     with pytest.raises(FairsureError, match="--cores 1"):
         map_on(2, lambda item: os.kill(os.getpid(), signal.SIGKILL), range(4), "Models")
+
+
+def test_a_worker_killed_while_it_sends_its_result_is_reported():
+    def die_sending(item):
+        def send_half(pipe, data):
+            os.write(pipe.fileno(), struct.pack("!i", len(data)) + data[:100])
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        Connection._send_bytes = send_half  # in the worker alone
+        return bytes(10**6)
+
+    with pytest.raises(FairsureError, match="--cores 1"):
+        map_on(2, die_sending, range(2), "Models")
+
+
+def test_an_interrupt_stops_the_workers_in_the_middle_of_their_work(tmp_path):
+    def interrupt(item):
+        if item == 0:
+            os.kill(os.getppid(), signal.SIGINT)
+        time.sleep(20)
+        (tmp_path / "finished").touch()
+
+    with pytest.raises(KeyboardInterrupt):
+        map_on(2, interrupt, range(2), "Models")
+    assert not (tmp_path / "finished").exists() and not multiprocessing.active_children()
+
+
+def test_ctrl_c_is_left_to_the_parent():
+    assert map_on(2, lambda item: os.kill(os.getpid(), signal.SIGINT), range(2), "") == [None] * 2
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_each_worker_computes_on_one_thread(workers):
+    """The count of threads changes how a matrix product rounds."""
+
+    def threads(item=None):
+        return max(pool["num_threads"] for pool in threadpool_info())
+
+    with threadpool_limits(2):
+        assert map_on(workers, threads, range(2), "Models") == [1, 1] and threads() == 2
 
 
 @pytest.fixture

@@ -5,9 +5,12 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from typing import Any, TypeVar
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection, wait
+from multiprocessing.sharedctypes import Synchronized
+from typing import Any, TypeVar, cast
 
 from threadpoolctl import threadpool_limits
 
@@ -17,7 +20,6 @@ from fairsure.progress import counted
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MOST_WORKERS = 4  # unless more are asked for: each needs memory of its own
-_work: Callable[[int], Any]  # a worker's
 
 
 def workers_for(cores: int | None) -> int:
@@ -30,34 +32,73 @@ def map_on(
     workers: int, work: Callable[[Item], Result], items: Sequence[Item], title: str
 ) -> list[Result]:
     """In order, with progress. Workers are forks, so only their results need to be copied."""
-    if (workers := min(workers, len(items))) < 2:
-        return [work(item) for item in counted(items, title)]
-    forks = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(workers, forks, _begin, (lambda place: work(items[place]),))
-    try:
-        pending = [pool.submit(_do, place) for place in range(len(items))]
-        return [future.result() for future in counted(pending, title)]
-    except BrokenExecutor as fault:
-        raise FairsureError(
-            "A worker was killed, perhaps for lack of memory. --cores 1 needs the least."
-        ) from fault
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with threadpool_limits(1):  # the count of threads changes how a matrix product rounds
+        if (workers := min(workers, len(items))) < 2:
+            return [work(item) for item in counted(items, title)]
+        with _forked(workers, work, items) as pipes:
+            return _gathered(pipes, len(items), title)
 
 
-def _begin(work: Callable[[int], Any]) -> None:
-    global _work
-    _work = work
-    threadpool_limits(1)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent says what happened
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+@contextmanager
+def _forked(
+    workers: int, work: Callable[[Item], Any], items: Sequence[Item]
+) -> Iterator[list[Connection]]:
+    """A pipe from each worker: the standard pools hang if one dies writing to their shared pipe."""
+    forks, pipes = multiprocessing.get_context("fork"), []
+    taken = forks.Value("q", 0)
+    with ExitStack() as stack:
+        # Workers inherit the block, so that Ctrl-C is the parent's alone to handle.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            for _ in range(workers):
+                ours, theirs = forks.Pipe(duplex=False)
+                pipes.append(stack.enter_context(ours))
+                worker = forks.Process(target=_work, args=(work, items, taken, theirs), daemon=True)
+                with theirs:
+                    worker.start()
+                stack.callback(worker.join)
+                stack.callback(worker.kill)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        yield pipes
+
+
+def _gathered(pipes: list[Connection], count: int, title: str) -> list[Any]:
+    outcomes: dict[int, Any] = {}
+    for place in counted(range(count), title):
+        try:
+            while place not in outcomes:
+                outcomes.update(cast(Connection, pipe).recv() for pipe in wait(pipes))
+        except (EOFError, OSError) as fault:
+            raise FairsureError(
+                "A worker was killed, perhaps for lack of memory. --cores 1 needs the least."
+            ) from fault
+        if isinstance(outcomes[place], Exception):
+            raise outcomes[place]
+    return [outcomes[place] for place in range(count)]
+
+
+def _work(
+    work: Callable[[Item], Any], items: Sequence[Item], taken: "Synchronized[int]", pipe: Connection
+) -> None:
+    watch = threading.Thread(target=_die_with_parent, daemon=True)
+    watch.start()
+    while (place := _take(taken)) < len(items):
+        try:
+            pipe.send((place, work(items[place])))
+        except Exception as fault:
+            fault.add_note(traceback.format_exc())
+            pipe.send((place, fault))
+    watch.join()  # a closed pipe would mean that the worker was killed
+
+
+def _take(taken: "Synchronized[int]") -> int:
+    with taken.get_lock():
+        taken.value += 1
+        return taken.value - 1
 
 
 def _die_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
     os._exit(1)
-
-
-def _do(place: int) -> Any:
-    return _work(place)
