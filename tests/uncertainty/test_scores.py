@@ -1,5 +1,6 @@
 """Each score against a slow, obvious version."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from fairsure.metrics import rc_auc
-from fairsure.results.scored import pool_seeds
+from fairsure.results.scored import apply_score, pool_seeds
 from fairsure.uncertainty import DDU, Mahalanobis, Outputs, Score, softmax_response
 from fairsure.uncertainty.huq import rank
 
@@ -152,3 +153,40 @@ def test_estimators_take_a_pandas_column_of_vectors():
         Mahalanobis().fit(pd.Series(list(TRAIN.hidden)), TRAIN.labels).score(TEST.hidden.tolist())
     )
     np.testing.assert_allclose(found, slow_md(TEST.hidden), rtol=1e-5)
+
+
+def repeated(size, seed):
+    """Six distinct rows, each copy off by the last bit or so, as a matrix product leaves it."""
+    rng = np.random.default_rng(seed)
+    kinds = rng.integers(6, size=size)
+    rows = outputs(6, 3)[kinds]
+    noise = 1 + 2.0**-52 * rng.integers(-1, 2, size=rows.hidden.shape)
+    return kinds, replace(rows, hidden=rows.hidden * noise, labels=rng.integers(3, size=size))
+
+
+@pytest.mark.parametrize("name", ["md", "rmd", "ddu", "knn", "huq"])
+def test_rounding_noise_splits_no_tie(name):
+    scorer, (kinds, rows) = Score.named(name)(), repeated(300, 0)
+    state = scorer.fit(repeated(200, 1)[1] if name == "knn" else TRAIN, repeated(200, 2)[1])
+    if name == "huq":
+        state["mix"] = np.array([-np.inf, 1, 0.5])  # so that MD counts
+    values = apply_score(scorer, state, rows)
+    assert len(set(zip(kinds, values, strict=True))) == 6
+    assert values.any() == (name != "knn")  # a row with ten copies in training is at distance 0
+
+
+def test_rmd_ties_equal_rows_where_its_two_distances_nearly_cancel():
+    scorer, (kinds, rows) = Score.named("rmd")(), repeated(300, 0)
+    unrelated = replace(outputs(30_000, 4), labels=np.arange(30_000) // 15_000)
+    values = apply_score(scorer, scorer.fit(unrelated, VALIDATION), rows)
+    assert len(set(zip(kinds, values, strict=True))) == 6
+
+
+def test_huq_reads_a_stored_reference_that_was_not_rounded():
+    scorer = Score.named("huq")()
+    distances = score("md", VALIDATION)
+    state = scorer.fit(TRAIN, VALIDATION) | {"epistemic": distances}
+    for row in np.argsort(distances)[:10]:  # each row in turn lies exactly on δ_min
+        state["mix"] = np.array([distances[row], 1, 0])
+        doubts = state["aleatoric"][distances <= distances[row]]
+        assert scorer.score(VALIDATION, state)[row] == (doubts <= state["aleatoric"][row]).sum()

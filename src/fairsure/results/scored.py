@@ -7,6 +7,7 @@ from fairsure.errors import FairsureError
 from fairsure.metrics.selection import has_collapsed
 from fairsure.uncertainty.base import Outputs, Score, State
 from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp, softmax
+from fairsure.uncertainty.ties import rounded
 
 PREFIX = "uncertainty_"
 
@@ -29,13 +30,7 @@ def apply_score(score: Score, state: State, rows: Outputs) -> np.ndarray:
     values = np.asarray(score.score(rows, state), dtype=np.float64)
     if values.shape != (len(rows.logits),) or not np.isfinite(values).all():
         raise FairsureError(f"The score {score.name!r} must give one finite number for each row.")
-    return _rounded(values)
-
-
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """To 40 bits: equal outputs are true ties, which floating-point noise must not split."""
-    mantissas, exponents = np.frexp(values)
-    return np.ldexp(np.round(mantissas * 2**40), exponents - 40)
+    return rounded(values)
 
 
 def pool_seeds(logits: list[np.ndarray]) -> Outputs:

@@ -8,6 +8,7 @@ from fairsure.uncertainty.base import Outputs, Score, State
 from fairsure.uncertainty.deepfool import DeepFool, Form
 from fairsure.uncertainty.md import MahalanobisDistance
 from fairsure.uncertainty.sr import SoftmaxResponse
+from fairsure.uncertainty.ties import rounded
 
 EPISTEMIC_QUANTILES = np.linspace(0, 0.2, 5)
 ALEATORIC_QUANTILES = np.linspace(0.8, 1, 5)
@@ -22,6 +23,7 @@ class Huq(Score):
     description = "Hybrid uncertainty quantification"
     unit = "rank among the validation rows"
     order = 7
+    revision = 2
     fits_on = ("train", "validation")
 
     aleatoric: Literal["sr", "deepfool"] = "sr"
@@ -31,7 +33,8 @@ class Huq(Score):
         return SoftmaxResponse() if self.aleatoric == "sr" else DeepFool(form=self.form)
 
     def _parts(self, rows: Outputs, state: State) -> tuple[np.ndarray, np.ndarray]:
-        return self._aleatoric().score(rows, {}), MahalanobisDistance().score(rows, state)
+        epistemic = rounded(MahalanobisDistance().score(rows, state))  # a rank magnifies noise
+        return self._aleatoric().score(rows, {}), epistemic
 
     def reads(self) -> set[str]:
         return {"logits", "hidden"} | self._aleatoric().reads()
@@ -44,15 +47,16 @@ class Huq(Score):
     def score(self, rows: Outputs, state: State) -> np.ndarray:
         aleatoric, epistemic = self._parts(rows, state)
         low, high, alpha = state["mix"]
-        ranks = rank(aleatoric, state["aleatoric"]), rank(epistemic, state["epistemic"])
-        familiar = state["aleatoric"][state["epistemic"] <= low]
+        low, reference = rounded(low), rounded(state["epistemic"])  # revision 1 stored them whole
+        ranks = rank(aleatoric, state["aleatoric"]), rank(epistemic, reference)
+        familiar = state["aleatoric"][reference <= low]
         return _mix(aleatoric <= high, epistemic <= low, rank(aleatoric, familiar), *ranks, alpha)
 
 
 def tune(aleatoric: np.ndarray, epistemic: np.ndarray, errors: np.ndarray) -> State:
     """The reference scores, with the (δ_min, δ_max, α) of least RC-AUC on them."""
     ranks = rank(aleatoric, aleatoric), rank(epistemic, epistemic)
-    lows = [-np.inf, *np.quantile(epistemic, EPISTEMIC_QUANTILES[1:])]
+    lows = [-np.inf, *rounded(np.quantile(epistemic, EPISTEMIC_QUANTILES[1:]))]
     areas = {}
     for low in lows:
         familiar = epistemic <= low

@@ -4,6 +4,7 @@ from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.gaussians import FittedOnHidden
 
 ROWS_AT_ONCE = 512
+NOISE = 1e-12  # a smaller squared distance is that of a row to its own copy
 
 
 class NearestNeighbours(FittedOnHidden):
@@ -12,6 +13,7 @@ class NearestNeighbours(FittedOnHidden):
     description = "Distance to the k-th nearest training row, with hidden states at unit length"
     unit = "distance at unit length"
     order = 12
+    revision = 2
 
     k: int = 10
     # A fixed sample of the training rows keeps the time linear in the size of the data.
@@ -29,7 +31,8 @@ class NearestNeighbours(FittedOnHidden):
             similar = _unit(rows.hidden[start : start + ROWS_AT_ONCE]) @ reference.T
             similar.partition(place)
             cosines.append(similar[:, place].copy())
-        return np.sqrt((2 - 2 * np.concatenate(cosines)).clip(0))
+        squares = 2 - 2 * np.concatenate(cosines)
+        return np.sqrt(np.where(squares < NOISE, 0, squares))
 
 
 def _unit(hidden: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@ import numpy as np
 from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.gaussians import FittedOnHidden, Moments, squared_distances
 from fairsure.uncertainty.md import MahalanobisDistance, pooled_gaussians
+from fairsure.uncertainty.ties import rounded
 
 
 class RelativeMahalanobis(FittedOnHidden):
@@ -13,6 +14,7 @@ class RelativeMahalanobis(FittedOnHidden):
     description = "Relative Mahalanobis distance"
     unit = "squared standard deviations"
     order = 11
+    revision = 2
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
         moments = Moments(train.hidden, train.labels)
@@ -21,4 +23,5 @@ class RelativeMahalanobis(FittedOnHidden):
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
         background = squared_distances(rows.hidden, state["mean"], state["background"])[:, 0]
-        return MahalanobisDistance().score(rows, state) - background
+        # Rounded first, since the difference can be small beside the noise of each.
+        return rounded(MahalanobisDistance().score(rows, state)) - rounded(background)
