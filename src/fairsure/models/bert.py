@@ -13,7 +13,10 @@ from torch.nn import functional as F
 
 from fairsure.models.attention import flash_attention, plain_attention
 from fairsure.models.inputs import Packed
+from fairsure.models.mkl import settle_mkl
 from fairsure.models.pooling import pool
+
+settle_mkl()
 
 FAMILY = {"bert", "roberta", "xlm-roberta", "camembert"}
 FIRST_ONLY = ("first", "pooler")

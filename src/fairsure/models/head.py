@@ -4,6 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairsure.models.mkl import settle_mkl
+
+settle_mkl()
+
 WIDTH = 300
 
 
