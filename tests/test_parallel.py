@@ -53,7 +53,15 @@ def test_a_worker_killed_while_it_sends_its_result_is_reported():
         map_on(2, die_sending, range(2), "Models")
 
 
-def test_an_interrupt_stops_the_workers_in_the_middle_of_their_work(tmp_path):
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_stops_the_workers_in_the_middle_of_their_work(interruptible, tmp_path):
     def interrupt(item):
         if item == 0:
             os.kill(os.getppid(), signal.SIGINT)
@@ -65,7 +73,7 @@ def test_an_interrupt_stops_the_workers_in_the_middle_of_their_work(tmp_path):
     assert not (tmp_path / "finished").exists() and not multiprocessing.active_children()
 
 
-def test_ctrl_c_is_left_to_the_parent():
+def test_ctrl_c_is_left_to_the_parent(interruptible):
     assert map_on(2, lambda item: os.kill(os.getpid(), signal.SIGINT), range(2), "") == [None] * 2
 
 
