@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -148,3 +149,17 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert len(output.splitlines()) < 40 and (work / "demo/summary.txt").read_text() in output
     assert json.loads((work / "demo/provenance.json").read_text())["revisions"]
     assert metrics_of(work / "demo").query("metric == 'accuracy'")["value"].min() > 60
+
+
+def test_the_command_works_with_the_oldest_typer_that_it_allows(tmp_path):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (oldest,) = (need.replace(">=", "==") for need in needs if need.startswith("typer"))
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path]
+    subprocess.run([*pip, oldest], check=True)
+
+    def fairsure(*words):
+        command, env = [sys.executable, "-m", "fairsure", *words], {"PYTHONPATH": str(tmp_path)}
+        return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+
+    assert "--max-miss" in fairsure("audit", "--help").stdout
+    assert "Missing option '--out'" in fairsure("audit", "rows.csv").stderr
