@@ -12,8 +12,20 @@ from sklearn.metrics import accuracy_score
 
 import fairsure
 from benchmarks.measuring import command_with_memory, seconds
+from fairsure.auditing.run import auditor_of
+from fairsure.auditing.settings import Audit
+from fairsure.data.sheet import Sheet
+from fairsure.decision.choose import recommend
+from fairsure.decision.goals import Goals
+from fairsure.decision.search import SearchSettings
 
 DRAWS = 100
+GOALS = {
+    "misses": Goals(max_miss={"*": 0.05}),
+    "a budget": Goals(review_budget=0.1),
+    "all four goals": Goals(0.05, {"*": 0.05}, 0.3, max_gap=0.02),
+    "goals that no harmless policy meets": Goals(max_miss={"1": 0.01}, review_budget=0.05),
+}
 
 
 def predictions(size: int, seed: int = 0) -> pd.DataFrame:
@@ -37,6 +49,29 @@ def rows() -> None:
     small, large = (_audit(f"{n:,} rows", predictions(n)) for n in (100_000, 1_000_000))
     _audit("1,000,000 rows with --max-miss 0.05", predictions(1_000_000), "--max-miss", "0.05")
     print(f"Ten times the rows: {large / small:.1f}× the time")
+
+
+def policy() -> None:
+    """Only the search, the certificate and its report, on rows that are scored already."""
+
+    def timed(size: int, goals: Goals) -> float:
+        auditor = auditor_of(
+            Audit([], bootstrap=0, **vars(goals)), [("model", Sheet.of(predictions(size)))]
+        )
+        auditor.results()
+        scores, calibration = (
+            ["sr", "entropy", "energy"],
+            len(auditor.candidates[0].rows("calibration")),
+        )
+        settings = SearchSettings(goals, scores, scores[:2], calibration, are_alike=True)
+        return seconds(lambda: recommend(auditor.candidates, settings))
+
+    for name, goals in GOALS.items():
+        small, large = (timed(size, goals) for size in (100_000, 1_000_000))
+        print(
+            f"1,000,000 rows, {name}: {large:.1f} s, {large / small:.1f}× that of 100,000",
+            flush=True,
+        )
 
 
 def models() -> None:
@@ -68,7 +103,7 @@ def fairlearn() -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (rows, models, fairlearn)}
+    cases = {case.__name__: case for case in (rows, policy, models, fairlearn)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
     names = parser.parse_args().cases or cases

@@ -1,87 +1,160 @@
-"""How often a certified goal is broken, and how many rows are accepted, where risks are known.
+"""How often a certified goal is broken, on generated rows whose true rates are known.
 
-A row's uncertainty u is uniform, and it errs with chance floor + slope × u³, by class and group.
+Each world is a finite population. Every draw samples from it with replacement and runs the whole
+search, and the certified policy is then applied to the whole population.
 """
 
+import argparse
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-from fairsure.decision.goals import Bound, Goals, bounds_of
-from fairsure.decision.guarantee import Sequence, thresholds_at
-from fairsure.decision.tally import Cohorts
+from fairsure.common.parallel import map_on, workers_for
+from fairsure.data.groups import GROUP, UNIT
+from fairsure.decision.candidates import CandidateModel
+from fairsure.decision.choose import recommend
+from fairsure.decision.goals import Goals
+from fairsure.decision.record import Decision
+from fairsure.decision.search import SearchSettings
+from fairsure.uncertainty import Outputs, softmax_response
+
+POPULATION = 20_000  # units
 
 
 @dataclass(frozen=True)
 class World:
-    goals: Goals
-    rows: int  # of validation, and as many of calibration
-    minority: float
-    slopes: tuple[float, float]  # by group; the class "1" has `class_factor` times them
-    floors: tuple[float, float] = (0.0, 0.0)
-    class_factor: float = 1.0
+    units: int  # for validation, and as many for calibration
+    classes: int = 2
+    shares: tuple[float, ...] = (0.15,)  # of the members of each identity; these overlap
+    handicap: float = 1.2  # logits, on the first class's rows in each identity
+    rows_a_unit: int = 1  # on average
+    infers_groups: bool = False
 
-    def slope(self, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        return np.array(self.slopes)[groups] * np.where(labels, self.class_factor, 1)
-
-    def draw(self, rng: np.random.Generator) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-        labels, groups = 1 * (rng.random((2, self.rows)) < [[0.5], [self.minority]])
-        uncertainty = rng.random(self.rows)
-        errors = (
-            rng.random(self.rows)
-            < np.array(self.floors)[groups] + self.slope(labels, groups) * uncertainty**3
+    @cached_property
+    def population(self) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        """The rows, their logits, and their likely groups."""
+        rng = np.random.default_rng(0)
+        unit = np.repeat(np.arange(POPULATION), rng.integers(1, 2 * self.rows_a_unit, POPULATION))
+        labels = rng.integers(self.classes, size=POPULATION)[unit]
+        members = (rng.random((POPULATION, len(self.shares))) < self.shares)[unit]
+        noise = rng.normal(size=(POPULATION, self.classes))[unit]
+        logits = np.log(4 * self.classes) * np.eye(self.classes)[labels] + noise
+        logits += 0.3 * rng.normal(size=logits.shape)
+        logits[:, 0] -= self.handicap * (labels == 0) * members.mean(axis=1)
+        rows = pd.DataFrame(
+            {"label": labels, "group": members[:, 0]}
+            | {f"{GROUP}{i}": own for i, own in enumerate(members.T)}
         )
-        codes = {"label": labels, "group": groups}
-        rows = pd.DataFrame({k: pd.Categorical.from_codes(v, ["0", "1"]) for k, v in codes.items()})
-        return rows, uncertainty, errors
-
-    def true_rate(self, bound: Bound, threshold: float) -> float:
-        accepted = min(threshold, 1)
-        if bound.goal == "review_budget":
-            return 1 - accepted
-        labels = np.array([int(bound.label)] if bound.label else [0, 1])
-        risk = (
-            self.floors[int(bound.group or 0)]
-            + self.slope(labels, np.array(int(bound.group or 0))).mean() * accepted**3 / 4
+        rows = (
+            rows.astype(str)
+            .astype("category")
+            .assign(uncertainty_sr=softmax_response(logits), unit=unit)
         )
-        return risk * accepted if bound.goal == "max_miss" else risk
+        likely = expit(3 * members - 2.5 + rng.normal(size=members.shape))
+        groups = np.stack([1 - likely, likely], axis=2).reshape(len(rows), 1, -1)
+        return rows, logits, groups.repeat(self.classes, axis=1)
+
+    def model(
+        self, places: dict[str, np.ndarray], frames: dict[str, pd.DataFrame]
+    ) -> CandidateModel:
+        _, logits, groups = self.population
+        likely = (lambda split: groups[places[split]]) if self.infers_groups else None
+        return CandidateModel(
+            "model",
+            None,
+            frames.__getitem__,
+            lambda split: Outputs(logits[places[split]]),
+            groups=likely,
+        )
+
+    def decide(self, goals: Goals, draw: int, by_unit: bool) -> Decision:
+        rows, rng, places, frames = self.population[0], np.random.default_rng(draw), {}, {}
+        starts = np.searchsorted(rows[UNIT], np.arange(POPULATION + 1))
+        for number, split in enumerate(("validation", "calibration")):
+            drawn = rng.integers(POPULATION, size=self.units)
+            sizes = starts[drawn + 1] - starts[drawn]
+            places[split] = np.repeat(starts[drawn + 1] - sizes.cumsum(), sizes) + np.arange(
+                sizes.sum()
+            )
+            frames[split] = rows.iloc[places[split]].drop(columns=UNIT)
+            if by_unit and self.rows_a_unit > 1:
+                frames[split][UNIT] = np.repeat(np.arange(self.units) + number * self.units, sizes)
+        settings = SearchSettings(goals, ["sr"], ["sr"], len(places["calibration"]), are_alike=True)
+        return recommend([self.model(places, frames)], settings, tested=False)
+
+    def truth(self, decision: Decision) -> tuple[bool, float]:
+        """Whether the population breaks a certified bound, and the share of it that is reviewed."""
+        rows = self.population[0]
+        judged = self.model({"all": np.arange(len(rows))}, {"all": rows}).under(decision, "all")
+        weights = 1 / np.bincount(rows[UNIT])[rows[UNIT]]
+        reviewed = judged.verdicts.abstains
+        missed, goals, broken = judged.errors & ~reviewed, decision.goals, []
+        for column in rows.filter(like=GROUP):
+            cells = 2 * judged.labels + rows[column].cat.codes.to_numpy()
+            sizes, misses, accepted = (
+                np.bincount(cells, weights * own).reshape(-1, 2) for own in (1, missed, ~reviewed)
+            )
+            broken += [
+                (misses / sizes).max() > (goals.miss_limit("0") or 1),
+                np.ptp(misses / sizes, axis=1).max() > (goals.max_gap or 1),
+                (misses.sum(axis=0) > (goals.target_risk or 1) * accepted.sum(axis=0)).any(),
+            ]
+        review = float(np.average(reviewed, weights=weights))
+        return any(broken) or review > (goals.review_budget or 1), review
 
 
-MISS = {"*": 0.08}
 WORLDS = {
-    "risk 5%, 1,000 rows": World(Goals(0.05), 1000, 0.5, (0.3, 0.45)),
-    "risk 5%, a minority of 20%": World(Goals(0.05), 1000, 0.2, (0.3, 0.45)),
-    "risk 10%, 500 rows": World(Goals(0.1), 500, 0.3, (0.5, 0.8)),
-    "risk 5%, truly 5.05% throughout": World(Goals(0.05), 2000, 0.5, (0, 0), floors=(0, 0.0505)),
-    "miss 8%": World(Goals(max_miss=MISS), 2000, 0.3, (0.3, 0.45), class_factor=2),
-    "budget 15%": World(Goals(review_budget=0.15), 1000, 0.5, (0.3, 0.45)),
-    "risk and miss": World(Goals(0.08, MISS), 2000, 0.3, (0.3, 0.45), class_factor=2),
-    "miss and budget": World(Goals(None, MISS, 0.38), 2000, 0.3, (0.3, 0.45), class_factor=2),
-    "all three": World(Goals(0.08, MISS, 0.38), 2000, 0.3, (0.3, 0.45), class_factor=2),
+    "one hard cell": World(2000),
+    "the same, with inferred groups": World(2000, infers_groups=True),
+    "nine classes": World(4000, classes=9, shares=(0.4,)),
+    "overlapping groups": World(2000, shares=(0.2, 0.3, 0.4), handicap=2),
+    "ten rows a unit": World(800, shares=(0.3,), rows_a_unit=10),
+}
+GOALS = {
+    "miss 10%": Goals(max_miss={"*": 0.1}),
+    "gap 10 points": Goals(max_gap=0.1),
+    "risk 8%": Goals(target_risk=0.08),
+    "budget 10%": Goals(review_budget=0.1),
+    "miss 20%, budget 15%": Goals(max_miss={"*": 0.2}, review_budget=0.15),
 }
 
 
-def simulate(world: World, draws: int = 1000) -> tuple[float, float]:
-    """In percent: the draws in which a certified goal is broken, and the mean share accepted."""
-    rng, broken, accepted = np.random.default_rng(0), 0, 0.0
-    for _ in range(draws):
-        validation, calibration = world.draw(rng), world.draw(rng)
-        bounds, *_ = bounds_of(world.goals, validation[0])
-        thresholds = thresholds_at(validation[1])
-        rehearsal, tally = (
-            Cohorts(bounds, rows).tally(thresholds, *rest)
-            for rows, *rest in (validation, calibration)
-        )
-        end = Sequence.planned(rehearsal, 1, world.goals).certify(tally, world.goals.confidence)
-        if end is not None:
-            broken += any(world.true_rate(bound, thresholds[end]) > bound.limit for bound in bounds)
-            accepted += min(thresholds[end], 1)
-    return 100 * broken / draws, 100 * accepted / draws
+@dataclass(frozen=True)
+class Rates:
+    """In percent."""
+
+    broken: float  # of all draws
+    certified: float
+    review: float  # where certified
+
+
+def simulate(world: World, goals: Goals, draws: int, by_unit: bool = True) -> Rates:
+    decisions = (world.decide(goals, draw, by_unit) for draw in range(draws))
+    found = [world.truth(decision) for decision in decisions if decision.state == "met"]
+    broken, review = np.array(found).sum(axis=0) if found else (0, np.nan)
+    return Rates(100 * broken / draws, 100 * len(found) / draws, 100 * review / max(len(found), 1))
+
+
+def main(draws: int) -> None:
+    cases = [(world, goals, True) for world in WORLDS for goals in GOALS]
+    cases += [("ten rows a unit", goals, False) for goals in GOALS]
+
+    def run(case: tuple[str, str, bool]) -> Rates:
+        return simulate(WORLDS[case[0]], GOALS[case[1]], draws, case[2])
+
+    names = [
+        (world + ("" if by_unit else ", tested by row"), goals) for world, goals, by_unit in cases
+    ]
+    table = pd.DataFrame(
+        map_on(workers_for(None), run, cases, "Drawing"), pd.MultiIndex.from_tuples(names)
+    )
+    print(f"Generated data. Percent, over {draws:,} draws:\n{table.round(1).to_string()}")
 
 
 if __name__ == "__main__":
-    table = pd.DataFrame(
-        {name: simulate(world) for name, world in WORLDS.items()}, ["broken", "accepted"]
-    )
-    print(f"Generated data. Percent, over 1,000 draws:\n{table.T.round(1).to_string()}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=300)
+    main(**vars(parser.parse_args()))

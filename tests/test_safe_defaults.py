@@ -26,8 +26,8 @@ from fairsure.data.dataset import Columns, read_dataset
 from fairsure.data.sheet import Sheet
 from fairsure.data.tabular import identifies_rows
 from fairsure.decision import load_model
-from fairsure.decision.files import decide_file
-from fairsure.decision.standing import shortfalls
+from fairsure.decision.deployed.files import decide_file
+from fairsure.decision.deployed.standing import shortfalls
 from fairsure.results.gather import select
 from fairsure.store.migrations.records import upgrade_records
 from fairsure.store.scratch import scratch_folder

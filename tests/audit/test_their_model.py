@@ -11,8 +11,8 @@ from support import command, predictions
 import fairsure
 from fairsure.api.stored import load_policy
 from fairsure.common.errors import FairsureError
-from fairsure.decision.files import decide_file
-from fairsure.decision.monitor import monitor
+from fairsure.decision.deployed.files import decide_file
+from fairsure.decision.deployed.monitor import monitor
 from fairsure.metrics import rc_auc
 from fairsure.results.gather import select
 

@@ -11,9 +11,9 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.coded import Coded
 from fairsure.data.sheet import Sheet
 from fairsure.decision import load_model
-from fairsure.decision.files import decide_file
+from fairsure.decision.deployed.files import decide_file
+from fairsure.decision.deployed.monitor import monitor
 from fairsure.decision.gate import Gate, GateInput
-from fairsure.decision.monitor import monitor
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
 from fairsure.study.stages import predict

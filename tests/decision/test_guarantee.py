@@ -1,34 +1,47 @@
+"""The tests behind a certificate, against simulations and values from elsewhere."""
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.guarantee import WORLDS, simulate
+from benchmarks.guarantee import GOALS, WORLDS, simulate
 from fairsure.common.errors import FairsureError
+from fairsure.decision import gap, order_statistics
+from fairsure.decision.candidates import Judged
+from fairsure.decision.deployed.monitor import gap_states, states_of
 from fairsure.decision.goals import Bound, Goals, by_class
 from fairsure.decision.guarantee import Sequence
-from fairsure.decision.monitor import states_of
-from fairsure.decision.tally import Cohorts, Tally
+from fairsure.decision.policy import Verdicts
+from fairsure.decision.tally import Cohorts, Steps, Tally
+from fairsure.decision.thresholds import thresholds_at
 
-ALWAYS_TOO_RISKY = "risk 5%, truly 5.05% throughout"
+DRAWS = 100
+MOST_BROKEN = 100 * stats.binom.isf(0.005, DRAWS, 0.05) / DRAWS  # what a true 5% can show
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", WORLDS)
-def test_every_goal_holds_in_a_thousand_draws(name):
-    broken, accepted = simulate(WORLDS[name])
-    assert broken <= 5 + 2 * 0.69  # two standard errors of a share of 5% in 1,000
-    assert name == ALWAYS_TOO_RISKY or accepted > (55 if name == "risk 5%, 1,000 rows" else 20)
+@pytest.mark.parametrize(
+    ("world", "goals"),
+    [
+        ("one hard cell", "miss 10%"),
+        ("the same, with inferred groups", "miss 20%, budget 15%"),
+        ("nine classes", "miss 10%"),
+        ("overlapping groups", "risk 8%"),
+        ("overlapping groups", "gap 10 points"),
+        ("ten rows a unit", "miss 10%"),
+    ],
+)
+def test_every_goal_holds_on_a_known_population(world, goals):
+    found = simulate(WORLDS[world], GOALS[goals], DRAWS)
+    assert found.broken <= MOST_BROKEN and found.certified > 70
 
 
-def test_the_simulation_catches_a_procedure_that_goes_on_after_a_failure(monkeypatch):
-    def any_that_passes(self, calibration, confidence):
-        passing = np.flatnonzero(calibration.p_values().max(axis=1) <= 1 - confidence)
-        return int(passing[-1]) if len(passing) else None
-
-    assert simulate(WORLDS[ALWAYS_TOO_RISKY], 300)[0] <= 5
-    monkeypatch.setattr(Sequence, "certify", any_that_passes)
-    assert simulate(WORLDS[ALWAYS_TOO_RISKY], 300)[0] > 8
+def test_counting_the_rows_of_a_unit_breaks_the_goal():
+    world, goals = WORLDS["ten rows a unit"], GOALS["miss 10%"]
+    assert simulate(world, goals, 20, by_unit=False).broken >= 25
 
 
 def test_each_goal_counts_its_own_events_and_trials():
@@ -39,11 +52,37 @@ def test_each_goal_counts_its_own_events_and_trials():
         Bound("review_budget", 0.3),
     ]
     errors = np.array([1, 1, 1, 0, 1, 0], bool)
-    tally = Cohorts(bounds, rows).tally(np.array([3.0]), np.array([1, 1, 2, 3, 4, np.inf]), errors)
+    tally = Cohorts(bounds, rows).count(np.arange(6) > 3, errors)
     assert (tally.events.tolist(), tally.trials.tolist()) == ([[2, 1, 2]], [[3, 3, 6]])
     assert tally.p_values()[0, 1] == pytest.approx(
         stats.binomtest(1, 3, 0.2, alternative="less").pvalue
     )
+
+
+def test_a_unit_counts_once_in_a_cell_with_its_share_of_misses():
+    units = np.r_[np.zeros(5000, int), np.repeat(np.arange(1, 2001), 4)]
+    rows = pd.DataFrame({"label": "y", "group": "a", "unit": units})
+    errors = np.r_[np.ones(5000), np.tile([1, 0, 0, 0], 2000)].astype(bool)
+    tally = Cohorts([Bound("max_miss", 0.3)], rows).count(np.zeros(len(rows), bool), errors)
+    assert tally.trials.item() == 2001 and tally.events.item() == pytest.approx(500, abs=60)
+
+
+@given(st.integers(0, 1000))
+def test_the_counts_along_a_path_are_those_of_each_step(seed):
+    rng = np.random.default_rng(seed)
+    first, labels = rng.integers(6, size=50), rng.integers(3, size=50)
+    errors, others = rng.random((2, 50)) < 0.4
+    steps = Steps(5, errors, first, np.minimum(first + rng.integers(4, size=50), 5), others)
+    for step in range(5):
+        expected = [np.bincount(labels, marks, 3) for marks in steps.at(step)]
+        np.testing.assert_array_equal(steps.by_class(labels, 3)[:, step], expected)
+
+
+@given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1, max_size=30), st.floats(0.01, 1))
+def test_a_threshold_keeps_its_share_and_is_no_value(values, share):
+    values = np.array(values)
+    (threshold,) = thresholds_at(values, np.array([share]))
+    assert np.mean(values < threshold) >= share - 1e-9 and threshold not in values
 
 
 def test_each_step_has_the_whole_level_and_the_first_failure_ends_the_sequence():
@@ -53,10 +92,64 @@ def test_each_step_has_the_whole_level_and_the_first_failure_ends_the_sequence()
         np.array([[58], [59], [70], [80], [900]]),
         np.array([0.05]),
     )
-    ends = [
-        Sequence(np.arange(start, 5), np.ones(5 - start)).certify(tally, 0.95) for start in (0, 1)
+    passed = [Sequence(np.arange(at, 5), np.ones(5 - at)).certify(tally, 0.05) for at in (0, 1)]
+    assert passed == [[], [1, 2]]
+
+
+def by_order_statistics(wrong):
+    """100 rows a class. The i-th of its `wrong` rows has the evidence i − 100 for its true class."""
+    labels, place = np.divmod(np.arange(200), 100)
+    is_wrong = place < np.array(wrong)[labels]
+    doubts = np.where(np.eye(2)[labels] * is_wrong[:, None], place[:, None] - 100.0, -np.inf)
+    rows = pd.DataFrame({"label": pd.Categorical(labels.astype(str))})
+    judged = Judged(rows, Verdicts(labels ^ is_wrong, place, doubts, np.full(200, "")))
+    cohorts = Cohorts([Bound("max_miss", 0.2, label=label) for label in "01"], rows)
+    thresholds, level = order_statistics.class_thresholds(judged, cohorts, np.zeros(2), 0.05)
+    return [
+        int(np.sum(doubts[(labels == c) & is_wrong, c] <= thresholds[c])) for c in (0, 1)
+    ], level
+
+
+def test_classes_share_the_level_until_one_needs_no_review():
+    # Of 100 rows at 20%, at most 11 have the chance 0.013, 12 have 0.0253 and 13 have 0.047.
+    assert by_order_statistics([40, 30]) == ([11, 11], 0.025)
+    assert by_order_statistics([40, 12]) == ([11, 11], 0.025)
+    assert by_order_statistics([40, 5]) == ([13, 5], 0.05)
+
+
+def test_with_no_limit_the_test_of_a_gap_is_fishers():
+    found = gap.p_values(np.array([3, 11]), np.array([40, 50]), 0.0, True)[0, 1]
+    exact = stats.fisher_exact([[3, 37], [11, 39]], alternative="less").pvalue
+    assert exact <= found <= 1.1 * exact
+
+
+@pytest.mark.parametrize("independent", [True, False])
+@pytest.mark.parametrize(("sizes", "limit"), [((40, 60), 0.1), ((25, 90), 0.2)])
+def test_the_test_of_a_gap_keeps_its_level_at_every_true_rate(sizes, limit, independent):
+    counts = np.stack(np.meshgrid(*(np.arange(n + 1) for n in sizes), indexing="ij"), axis=-1)
+    trials = np.broadcast_to(sizes, counts.shape)
+    passes = gap.p_values(counts, trials, limit, independent)[..., 0, 1] <= 0.05
+    levels = [
+        stats.binom.pmf(counts, sizes, [rate + limit, rate]).prod(axis=-1)[passes].sum()
+        for rate in np.linspace(0, 1 - limit, 40)
     ]
-    assert ends == [None, 2]
+    assert (0.02 if independent else 0.001) < max(levels) <= 0.05
+
+
+def test_a_gap_is_breached_only_by_the_cell_that_is_missed_more():
+    cells = [np.arange(3)]
+    tally = Tally(np.array([[10, 90, 20]]), np.full((1, 3), 300), np.full(3, 0.1), cells)
+    assert tally.breaches(0.95).tolist() == [[False, True, False]]
+    assert (tally.p_values() <= 0.05).tolist() == [[True, False, True]]
+
+
+def test_the_monitor_tells_a_broken_gap_from_one_that_holds():
+    def states(events, trials):
+        return gap_states(np.array(events), np.array(trials), 0.05, 0.05, 4).tolist()
+
+    assert states([400, 1200], [5000, 5000]) == ["holds", "broken"]
+    assert states([400, 420], [5000, 5000]) == ["holds", "holds"]
+    assert states([4, 9], [50, 50]) == ["too few rows"] * 2
 
 
 def test_looking_after_every_row_keeps_false_alarms_rare_and_finds_a_breach():

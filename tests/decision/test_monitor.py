@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import fairsure
-from fairsure.decision.monitor import monitor
+from fairsure.decision.deployed.monitor import monitor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -1,58 +1,63 @@
 """Which policy is chosen, and what is said when none can be certified."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
+from scipy.special import expit
 
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
-from fairsure.decision.search import Search
+from fairsure.decision.search import SearchSettings
 from fairsure.report.explain import explain
 from fairsure.report.views import Legend
-from fairsure.results.scored import scored_frame
 from fairsure.uncertainty import Outputs, softmax_response
 
 SPLITS = ["validation", "calibration", "test"]
 
 
-def model(name, bias=0.0, strength=1.5, rare=0.5, size=4000, reads=None, draw=0):
+def model(name, bias=0.0, strength=1.5, rare=0.5, size=4000, reads=None, shift=0.0, infers=False):
     """`bias` pushes group b toward the class "no", of which `rare` is the other's share."""
 
     @cache
     def parts(split):
-        rng = np.random.default_rng(3 * draw + SPLITS.index(split))
+        rng = np.random.default_rng(SPLITS.index(split))
         labels, groups = 1 * (rng.random((2, size)) < [[rare], [0.5]])
-        margin = 2 * strength * rng.normal(strength * (2 * labels - 1) - bias * groups) + np.log(
-            rare / (1 - rare)
-        )
+        margin = 2 * strength * rng.normal(strength * (2 * labels - 1) - bias * groups)
         rows = pd.DataFrame(
             {
                 "label": pd.Categorical.from_codes(labels, ["no", "yes"]),
                 "group": pd.Categorical.from_codes(groups, ["a", "b"]),
             }
         )
-        logits = np.column_stack([np.zeros(size), margin])
-        return scored_frame(rows, Outputs(logits)).assign(
-            uncertainty_sr=softmax_response(logits)
-        ), logits
+        logits = np.column_stack([np.zeros(size), margin + np.log(rare / (1 - rare)) + shift])
+        likely = expit(rng.normal(6 * groups - 3))[:, None].repeat(2, axis=1)
+        rows["uncertainty_sr"] = softmax_response(logits)
+        return rows, Outputs(logits), np.stack([1 - likely, likely], axis=2)
 
     def rows(split):
         (reads if reads is not None else []).append((name, split))
         return parts(split)[0]
 
-    return CandidateModel(name, 1, rows, lambda split: parts(split)[1])
+    groups = (lambda split: parts(split)[2]) if infers else None
+    return CandidateModel(name, 1, rows, lambda split: parts(split)[1], groups=groups)
 
 
-def decide(goals, *entrants, size=4000):
-    return recommend(entrants, Search(goals, ["sr"], ["sr"], size, 0.6))
+def decide(goals, *models, size=4000, **settings):
+    """The first model is the incumbent."""
+    models = [replace(models[0], is_plain=True), *models[1:]]
+    return recommend(models, SearchSettings(goals, ["sr"], ["sr"], size, **settings))
 
 
-def worst_miss(decision):
-    return max(cell.missed for cell in decision.test.cells)
+def worst_miss(decision, label=None):
+    return max(cell.missed for cell in decision.test.cells if label in (None, cell.label))
+
+
+def words(decision):
+    return " ".join(explain(decision, Legend({}, {}, {}, True)))
 
 
 def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_choice():
@@ -62,54 +67,116 @@ def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_cho
     )
     assert (decision.debiasing, decision.state) == ("good", "met")
     later = reads[reads.index(("good", "calibration")) :]
-    assert {name for name, _ in later} == {"good"} and later[-1] == ("good", "test")
-    assert {split for name, split in reads if name == "weak"} == {"validation"}
+    assert ("weak", "calibration") not in reads and ("weak", "validation") not in later
+    assert ("good", "test") in later and ("good", "test") not in reads[: -len(later)]
 
 
-def test_a_goal_on_cells_picks_the_model_that_needs_least_review():
-    decision = decide(Goals(max_miss={"*": 0.06}), model("biased", bias=0.8), model("fair"))
-    assert decision.debiasing == "fair" and 3 < worst_miss(decision) < 7 and decision.review < 0.1
-    assert [estimate.kind for estimate in decision.estimates] == [
-        "chosen",
-        "fairest",
-        "least review",
-    ]
+@pytest.mark.parametrize(
+    "goals",
+    [Goals(max_miss={"*": 0.1}), Goals(0.03), Goals(review_budget=0.1), Goals(max_gap=0.08)],
+)
+def test_one_model_keeps_its_decisions_so_no_row_is_worse_off(goals):
+    biased = model("m", bias=0.6, rare=0.25, infers=True)
+    decision = decide(goals, biased)
+    test = biased.under(decision, "test")
+    assert decision.is_certified and test.verdicts.abstains.any() and not decision.payers
+    assert (test.verdicts.predictions == biased.outputs("test").predictions).all()
 
 
-def test_of_two_that_serve_the_goal_as_well_the_fairer_wins_in_either_order():
-    models = model("biased", bias=0.5), model("fair")
-    assert {decide(Goals(0.2), *order).debiasing for order in (models, models[::-1])} == {"fair"}
+def test_a_model_that_meets_the_goal_by_moving_errors_is_made_harmless_or_loses():
+    plain, leaning = model("plain", rare=0.1), model("leaning", rare=0.1, shift=3)
+    goals = Goals(max_miss={"yes": 0.1})
+    assert decide(goals, leaning).review == 0  # and so it would have the least review
+    decision = decide(goals, plain, leaning)
+    assert all(cell.accepted_errors <= cell.incumbent_errors for cell in decision.test.cells)
+    assert decision.incumbent == "plain" and decision.review > 0
 
 
-def test_class_offsets_spare_a_rare_class_most_of_the_review():
-    rare, goals = model("m", rare=0.08, strength=1.2), Goals(max_miss={"*": 0.2})
-    shifted, plain = decide(goals, rare), recommend([rare], Search(goals, ["sr"], [], 4000, 0.6))
-    assert (
-        shifted.offsets[1] > 1 and shifted.review < plain.review - 0.05 and worst_miss(shifted) < 20
+def test_a_better_model_replaces_the_incumbent():
+    decision = decide(
+        Goals(max_miss={"*": 0.06}), model("biased", bias=0.8), model("good", strength=2)
     )
+    assert decision.debiasing == "good" and worst_miss(decision) < 6 and decision.review < 0.05
+    assert not decision.payers
+    assert [e.kind for e in decision.estimates] == ["chosen", "fairest", "least review"]
 
 
-def test_the_whole_search_keeps_its_promise_while_its_offsets_lean():
-    goals, broken, leant = Goals(max_miss={"*": 0.15}), [], []
-    for draw in range(150):
-        entrant = model("m", bias=0.3, strength=1, rare=0.1, size=1500, draw=draw)
-        decision = recommend([entrant], Search(goals, ["sr"], ["sr"], 1500, 0.6), tested=False)
-        # A row is missed where its margin is confidently wrong, and margins are normal.
-        sure = np.log(1 / min(decision.threshold, 0.5) - 1)
-        shift = np.log(0.1 / 0.9) + np.diff(decision.offsets or [0, 0])[0]
-        misses = norm.cdf((-sure - shift) / 2 - 0.7), norm.sf((sure - shift) / 2 + 1)
-        broken.append(max(misses) > 0.15)
-        leant.append(decision.offsets != decision.estimates[0].offsets)
-    assert np.mean(broken) <= 0.08 and np.mean(leant) > 0.2
+def test_a_threshold_for_each_class_spares_the_common_class_most_of_the_review():
+    rare, goals = model("m", rare=0.08, strength=1.2), Goals(max_miss={"*": 0.2})
+    by_class, by_score = decide(goals, rare), decide(goals, replace(rare, has_probabilities=False))
+    assert by_class.evidence and by_score.score == "sr" and worst_miss(by_class) < 22
+    assert by_class.review < by_score.review - 0.01
 
 
-def test_a_budget_alone_is_used_up_and_costs_shift_the_errors():
+def test_validation_rows_calibrate_only_where_they_chose_nothing():
+    goals, one = Goals(max_miss={"*": 0.05}), model("m")
+    assert decide(goals, one, are_alike=True).calibration_rows == 8000
+    for models, alike in [
+        ([one], False),
+        ([one, model("n")], True),
+        ([model("m", infers=True)], True),
+    ]:
+        assert decide(goals, *models, are_alike=alike).calibration_rows == 4000
+
+
+def test_a_budget_is_used_and_aimed_at_the_cell_that_suffers():
+    blind, aimed = (
+        decide(Goals(review_budget=0.1), model("m", bias=0.6, strength=1, infers=infers))
+        for infers in (False, True)
+    )
+    assert 0.085 < blind.review < 0.1 and 0.085 < aimed.review < 0.1
+    assert aimed.test.fairness > blind.test.fairness + 5
+
+
+def test_costs_aim_a_budget_and_harm_nobody():
     plain, costly = (
         decide(Goals(review_budget=0.15, costs=c), model("m", strength=1)) for c in ({}, {"yes": 5})
     )
-    assert 0.12 < plain.review < 0.15 and 0.12 < costly.review < 0.15
-    misses = [max(c.missed for c in d.test.cells if c.label == "yes") for d in (plain, costly)]
-    assert misses[1] < misses[0] / 2
+    assert worst_miss(costly, "yes") < 0.7 * worst_miss(plain, "yes") and not costly.payers
+
+
+def test_a_gap_is_certified_and_holds_on_the_test_rows():
+    decision = decide(Goals(max_gap=0.05), model("m", bias=0.8, infers=True))
+    misses = np.reshape([cell.missed for cell in decision.test.cells], (2, 2))
+    assert decision.is_certified and np.ptp(misses, axis=0).max() < 5 and decision.review < 0.3
+    assert "5 points" in words(decision)
+
+
+@pytest.mark.parametrize("shift", [-8, -3, 0, 3, 8])
+def test_whether_goals_can_be_met_does_not_hang_on_a_constant_in_the_logits(shift):
+    goals = Goals(max_miss={"*": 0.2}, review_budget=0.1)
+    shifted = model("m", strength=1.1, shift=shift)
+    decision = decide(goals, shifted)
+    assert decision.is_certified and worst_miss(decision) < 21
+    assert decision.at_a_price == bool(shift) == ("at a price" in words(decision))
+    paying = {payer.title.split()[0] for payer in decision.payers}
+    assert paying == ({"no" if shift < 0 else "yes"} if shift else set())
+    test, cuts = shifted.under(decision, "test"), decision.cutoffs
+    chances = expit(shifted.outputs("test").logits[:, 1])
+    assert (test.verdicts.abstains == ((cuts.low < chances) & (chances < cuts.high))).all()
+    automatic = ~test.verdicts.abstains
+    assert (test.verdicts.predictions == (chances > cuts.low))[automatic].all()
+
+
+def test_with_no_goal_the_dial_evens_the_groups_and_nothing_is_reviewed():
+    def skewed(infers):
+        base = model("m", strength=1, infers=infers)
+
+        @cache
+        def parts(split):
+            """Each class is 90% one group, and the model knows it."""
+            rows, rng = base.rows(split), np.random.default_rng(len(split))
+            groups = rows["label"].cat.codes.to_numpy() ^ (rng.random(len(rows)) < 0.1)
+            logits = base.outputs(split).logits + np.log(9) * np.eye(2)[groups]
+            rows = rows.assign(group=pd.Categorical.from_codes(groups, ["a", "b"]))
+            return rows, Outputs(logits), np.eye(2)[groups][:, None].repeat(2, axis=1)
+
+        groups = (lambda split: parts(split)[2]) if infers else None
+        return CandidateModel("m", 1, lambda s: parts(s)[0], lambda s: parts(s)[1], groups=groups)
+
+    plain, dialled = (decide(Goals(), skewed(infers)) for infers in (False, True))
+    assert plain.dial is None and dialled.dial.value >= 0.75 and dialled.threshold is None
+    assert plain.test.fairness < 60 and dialled.test.fairness > 85
 
 
 def test_costs_alone_promise_nothing():
@@ -121,26 +188,22 @@ def test_unmet_goals_name_the_cell_and_offer_goals_that_can_be_met():
     biased = model("m", bias=1.0)
     decision = decide(Goals(max_miss={"yes": 0.02, "no": 0.02}, review_budget=0.1), biased)
     assert (decision.state, decision.threshold, decision.rows_needed) == ("unmet", None, None)
-    assert "yes / b" in {obstacle.bound.title for obstacle in decision.obstacles} or "all rows" in {
-        o.bound.title for o in decision.obstacles
-    }
+    assert {obstacle.bound.title for obstacle in decision.obstacles} & {"yes / b", "all rows"}
     assert len(decision.attainable) == 2
     assert all(decide(option.goals, biased).state == "met" for option in decision.attainable)
-    assert "As an estimate, --max-miss" in " ".join(explain(decision, Legend({}, {}, {}, True)))
+    assert "As an estimate, --max-miss" in words(decision)
 
 
 def test_too_few_rows_are_told_from_an_impossible_goal():
     few = decide(Goals(max_miss={"*": 0.02}), model("m", size=300), size=300)
-    assert few.state == "unmet" and few.rows_needed == pytest.approx(1500, rel=0.6)
-    assert "where it takes 149 even with no misses" in " ".join(
-        explain(few, Legend({}, {}, {}, True))
-    )
+    assert few.state == "unmet" and few.rows_needed == pytest.approx(1200, rel=0.5)
+    assert "where it takes 183 even with no misses" in words(few)  # 0.98¹⁸³ < 0.025
 
 
-def test_offsets_rescue_a_model_that_never_predicts_the_rare_class():
+def test_review_rescues_a_model_that_never_predicts_the_rare_class():
     rare = model("m", rare=0.04, strength=0.4)
     assert decide(Goals(), rare).state == "none"
-    assert decide(Goals(max_miss={"*": 0.3}), rare).state == "met"
+    assert decide(Goals(max_miss={"*": 0.3}), rare).is_certified
 
 
 def test_a_goal_for_a_class_with_no_rows_is_unmet():

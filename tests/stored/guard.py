@@ -94,6 +94,7 @@ def fingerprints(folder):
         scores=["sr"],
         training={"max_epochs": 2},
         eval_splits=["imbalanced"],
+        infer_groups=False,  # a solver's last digits would move the thresholds
     )
     del settings["data"]
     studies = [

@@ -1,4 +1,4 @@
-"""What commit 0e502ff wrote opens whole, as does a folder whose upgrade was killed."""
+"""What earlier releases wrote opens whole, as does a folder whose upgrade was killed."""
 
 import itertools
 import json
@@ -10,25 +10,29 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from stored.make_format2 import COMMANDS, NEW_ROWS
+from stored import make_format2, make_format3
 from stored.test_format1 import TRAINING, assert_same_metrics
 from support import command, contents, metrics_of, needed, run_here, stages_of, stages_run
 
 import fairsure
+from fairsure.auditing.run import run_audit
+from fairsure.auditing.settings import Audit
+from fairsure.common.errors import FairsureError
 from fairsure.store.migrations import stored_origin, upgrade
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
 from fairsure.study.workflow.claim import begin
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-STUDIES = [(2, "goal"), (2, "tuned"), (2, "finished"), (1, "finished")]
+STUDIES = [(2, "goal"), (2, "tuned"), (2, "finished"), (1, "finished"), (3, "goal"), (3, "plain")]
+MAKERS = {2: make_format2, 3: make_format3}
 
 
 @pytest.fixture(scope="module")
 def releases(tmp_path_factory):
     """One place for all tests, since a plug-in can be loaded from only one."""
     folder = tmp_path_factory.mktemp("releases")
-    for number in (1, 2):
+    for number in (1, 2, 3):
         with tarfile.open(Path(__file__).with_name(f"format{number}.tar.xz")) as archive:
             archive.extractall(folder / str(number), filter="data")
     return folder
@@ -37,22 +41,27 @@ def releases(tmp_path_factory):
 def stored(releases, number, name, folder):
     """A copy of the study, and its settings."""
     out = shutil.copytree(releases / str(number) / name, folder / name)
-    config = re.sub(r"/tmp/\w+/", f"{releases}/2/", (out / "config.yaml").read_text())
+    config = re.sub(
+        r"/tmp/\w+/", f"{releases}/{max(number, 2)}/", (out / "config.yaml").read_text()
+    )
     return out, yaml.safe_load(config) | {"out": str(out)}
 
 
-def assert_decides_as_before(releases, out):
-    before = pd.read_parquet(releases / f"2/{out.name}.parquet")
-    now = fairsure.load(out).predict(pd.read_csv(releases / "2" / NEW_ROWS[out.name]))
+def assert_decides_as_before(releases, number, out):
+    folder, rows = releases / str(number), MAKERS[number].NEW_ROWS[out.name]
+    before, policy = pd.read_parquet(folder / f"{out.name}.parquet"), fairsure.load(out)
+    now = policy.predict(pd.read_csv(folder / rows)).drop(columns="policy_id")
+    if policy.decision.offsets or "joint" in policy.decision.debiasing:  # they were shifted
+        now = now.drop(columns=now.filter(like="prob_").columns)
     if before["abstain"].isna().all():  # with no certificate, only the model must be the same
         now = now.drop(columns=["abstain", "reason"])
     pd.testing.assert_frame_equal(now, before[now.columns], check_dtype=False, rtol=1e-2, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_a_stored_policy_decides_as_before_and_is_left_as_it_is(name, releases):
-    before = contents(out := releases / "2" / name)
-    assert_decides_as_before(releases, out)
+@pytest.mark.parametrize(("number", "name"), [(n, f) for n in MAKERS for f in MAKERS[n].COMMANDS])
+def test_a_stored_policy_decides_as_before_and_is_left_as_it_is(number, name, releases):
+    before = contents(out := releases / str(number) / name)
+    assert_decides_as_before(releases, number, out)
     assert contents(out) == before
 
 
@@ -65,9 +74,28 @@ def test_a_study_retrains_nothing_and_ends_the_same(number, name, releases, tmp_
     assert ("predict" in stages) == (name == "finished")  # format 1's may hold MKL's error
     run_here(settings)
     assert_same_metrics(metrics, metrics_of(out))
-    assert_decides_as_before(releases, out)
+    assert_decides_as_before(releases, max(number, 2), out)
     assert "topic" not in (out / "provenance.json").read_text()  # warnings used to quote a row
-    assert ("keeps the policy" in (out / "provenance.json").read_text()) == (name != "tuned")
+    assert "keeps the policy" in (out / "provenance.json").read_text()
+
+
+def test_an_audit_keeps_its_policy_and_its_id_until_a_goal_changes(releases, tmp_path):
+    out, scores = (
+        shutil.copytree(releases / "3/policy", tmp_path / "policy"),
+        releases / "3/scores.csv",
+    )
+    assert fairsure.load(out).decision.policy_id == "PIN"
+    for limit in (0.1, 0.1, 0.12):
+        run_audit(Audit([scores], max_miss={"*": limit}, bootstrap=0, stand_in=True), out, 1)
+        assert (fairsure.load(out).decision.policy_id == "PIN") == (limit == 0.1)
+
+
+def test_a_stored_study_is_asked_about_its_patients_only_with_a_new_goal(releases, tmp_path):
+    _, settings = stored(releases, 3, "goal", tmp_path)
+    with pytest.raises(FairsureError, match="--unit patient_id or --unit none"):
+        needed(settings | {"max_miss": 0.35})
+    settings["data"]["unit"] = "none"
+    assert not TRAINING & stages_of(needed(settings | {"max_miss": 0.35})).keys()
 
 
 class KilledError(BaseException):
@@ -139,9 +167,9 @@ def test_a_study_that_began_on_the_hubs_bios_stays_on_it(tmp_path):
 def test_the_same_commands_go_on_from_what_they_left(releases, tmp_path):
     work = shutil.copytree(releases / "2", tmp_path / "2")
     for name in ("goal", "policy"):
-        words = COMMANDS[name].split()
+        words = make_format2.COMMANDS[name].split()
         assert not stages_run(work / name, lambda w=words: command(*w, cwd=work)) & {
             *TRAINING,
             "predict",
         }
-        assert_decides_as_before(releases, work / name)
+        assert_decides_as_before(releases, 2, work / name)

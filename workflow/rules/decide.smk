@@ -23,7 +23,7 @@ RECOMMEND = Stage(study, "recommend")
 
 
 rule recommend:
-    """The policy to deploy: a model, class offsets, a score, a threshold and a gate."""
+    """The policy to deploy: a model, its thresholds and a gate."""
     input:
         score=RECOMMEND.input("score"),
         predict=RECOMMEND.input("predict"),

@@ -60,7 +60,7 @@ class AuditResult(Result):
         return self._audited.auditor.manifest.decision
 
     def _load_policy(self) -> AuditPolicy:
-        return AuditPolicy(self._audited.auditor.manifest)
+        return AuditPolicy(self._audited.auditor.manifest, self._audited.auditor.state)
 
     def save(self, folder: str | Path) -> None:
         self._audited.save(Path(folder))

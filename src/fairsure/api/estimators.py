@@ -1,9 +1,11 @@
 """Getting what a policy needs from any scikit-learn classifier."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
@@ -12,7 +14,9 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fairsure.auditing.columns import LEAST_PROBABILITY
 from fairsure.common.errors import FairsureError
+from fairsure.data.groups import attributes_of
 from fairsure.metrics.cells import Attribute, ratio
+from fairsure.uncertainty.probabilities import softmax
 
 
 def seeded(estimator: Any, rng: np.random.RandomState) -> Any:
@@ -42,6 +46,47 @@ def balanced_fit(
             return estimator.fit(X, y, **{f"{prefix}sample_weight": weights})
     rows = rng.choice(len(y), len(y), p=weights / weights.sum())
     return estimator.fit(_safe_indexing(X, rows), y[rows])
+
+
+@dataclass(frozen=True)
+class GroupFits:
+    """Copies of the estimator that tell an attribute's groups apart, one for each class."""
+
+    sizes: list[int]  # each attribute's number of groups
+    fits: list[list[Any]]  # by attribute and class; None where there is nothing to tell apart
+
+    @classmethod
+    def of(cls, blank: Any, X: Any, rows: pd.DataFrame) -> "GroupFits":
+        """`X` and `rows` are the training rows."""
+        by_class = [name for name in blank.get_params() if name.endswith("class_weight")]
+
+        def fitted(attribute: Attribute, label: int) -> Any:
+            own = np.flatnonzero(
+                (attribute.cells.labels == label)
+                & attribute.compared[label][attribute.cells.groups]
+            )
+            if not attribute[own].has_two_groups:
+                return None
+            # Some estimators take only codes with no gaps.
+            groups, codes = np.unique(attribute.cells.groups[own], return_inverse=True)
+            twin = clone(blank).set_params(**dict.fromkeys(by_class))
+            return twin.fit(_safe_indexing(X, own), codes), groups
+
+        attributes = attributes_of(rows)
+        fits = [[fitted(a, label) for label in range(a.cells.n_classes)] for a in attributes]
+        return cls([len(attribute.groups) for attribute in attributes], fits)
+
+    def chances(self, X: Any, size: int) -> np.ndarray:
+        """As `GroupModel.chances`, for the `size` rows of `X`."""
+        parts = [np.zeros((size, len(self.fits[0]), groups), np.float32) for groups in self.sizes]
+        for part, fits in zip(parts, self.fits, strict=True):
+            for label, fit in enumerate(fits):
+                if fit is None:
+                    part[:, label] = 1 / part.shape[2]
+                else:
+                    model, groups = fit
+                    part[:, label, groups] = softmax(logits_of(model, X, np.arange(len(groups))))
+        return np.concatenate(parts, axis=2)
 
 
 def logits_of(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:

@@ -10,9 +10,20 @@ from fairsure.common.errors import FairsureError, unknown
 from fairsure.decision.goals import FLAGS, per_class
 
 SINGULAR = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"}
-NUMBERS = ("target_risk", "review_budget", "confidence", "cut")
+NUMBERS = ("target_risk", "max_gap", "review_budget", "confidence", "cut")
 LISTS = ("group", "by", "identities", "classes", "columns", "missing")
-NAMES = ("label", "probability", "positive", "prediction", "confidence_column", "model", "text")
+NAMES = (
+    "label",
+    "probability",
+    "positive",
+    "prediction",
+    "confidence_column",
+    "model",
+    "text",
+    "unit",
+    "time",
+    "incumbent",
+)
 
 
 def audit_of(files: list[Path], keywords: dict[str, Any]) -> Audit:

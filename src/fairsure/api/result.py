@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from fairsure.data.names import respelled
-from fairsure.decision.predictor import Predictor
+from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.record import Decision
 from fairsure.report.glance import Glance
 
@@ -37,7 +37,7 @@ class Result:
         return self._load_policy()
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
-        """For each new row: prediction, uncertainty, abstain, reason and prob_<class>.
+        """For each new row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
 
         Predictions have the type of the labels, where a frame has shown it, so that they compare.
         """

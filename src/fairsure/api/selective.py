@@ -1,7 +1,7 @@
 """`fairsure.SelectiveClassifier`: a certified policy around any scikit-learn classifier."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,32 +12,41 @@ from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexabl
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from fairsure.api.estimators import balanced_fit, check_own_predictions, logits_of, seeded
+from fairsure.api.estimators import (
+    GroupFits,
+    balanced_fit,
+    check_own_predictions,
+    logits_of,
+    seeded,
+)
+from fairsure.api.rows import groups_of, times_of, units_of
 from fairsure.auditing.ties import precedence, untied
 from fairsure.common.errors import FairsureError
 from fairsure.data.groups import (
-    GROUP,
     MIN_GROUP,
-    GroupColumns,
+    UNIT,
     attribute_columns,
     attribute_of,
     joint_groups,
     mark_tiny,
 )
-from fairsure.data.sheet import Sheet
 from fairsure.data.splitter import split_for_estimator
+from fairsure.data.times import TIME
 from fairsure.decision.candidates import CandidateModel
-from fairsure.decision.choose import recommend
+from fairsure.decision.choose import NO_GAP, recommend
+from fairsure.decision.deployed.predictor import decisions_for, signals_of, warnings_about
 from fairsure.decision.goals import Goals
-from fairsure.decision.predictor import decisions_for, signals_of, warnings_about
-from fairsure.decision.search import Search
-from fairsure.metrics.selection import MIN_SKILL
+from fairsure.decision.inferred_groups import can_infer
+from fairsure.decision.policy import Policy
+from fairsure.decision.search import SearchSettings
 from fairsure.report.explain import explain
 from fairsure.report.views import Legend
-from fairsure.results.scored import apply_scores, scored_frame
+from fairsure.results.scored import apply_scores
 from fairsure.uncertainty.base import Outputs, Score
 
 SCORE = "sr"
+PLAIN = "the plain fit"
+COLLAPSED = "the estimator predicts one class for nearly all validation rows"
 HELD_OUT = ("validation", "calibration")
 NO_GROUPS = (
     "A goal needs groups: call fit(X, y, groups=...). GridSearchCV and cross_validate keep "
@@ -51,13 +60,15 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     Args:
         estimator: A scikit-learn classifier with `predict_proba` or `decision_function`.
-        max_miss, target_risk, review_budget, costs, confidence: The goals, as in the commands.
+        max_miss, max_gap, target_risk, review_budget, costs, confidence: The goals, as in the
+            commands.
         validation_share, calibration_share: The shares of the rows that `fit` holds out.
         prefit: Use the estimator as it is, and hold out all rows, in the same proportion. It must
             not have been trained on them.
         min_group: A group with fewer rows is not compared.
         missing: The words that stand for an unknown group.
         no_groups: Accept a goal with no groups.
+        infer_groups: Let the policy use a row's likely group, as copies of the estimator infer it.
         random_state: For the split, and for any resampling.
 
     Attributes:
@@ -69,8 +80,12 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         >>> model.fit(X, y, groups=sex).decide(X_new)  # doctest: +SKIP
     """
 
-    __metadata_request__fit = {"groups": True}
-    no_groups: bool = False  # these two also serve a pickled one that lacks them
+    __metadata_request__fit = {"groups": True, "units": True, "times": True}
+    # These also serve a pickled one that lacks them.
+    no_groups: bool = False
+    max_gap: float | None = None
+    infer_groups: bool = True
+    group_fits_: GroupFits | None = None
     missing: Sequence[str] | None = None
 
     def __init__(
@@ -89,15 +104,25 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         random_state: Any = None,
         no_groups: bool = False,
         missing: Sequence[str] | None = None,
+        max_gap: float | None = None,
+        infer_groups: bool = True,
     ) -> None:
         self.estimator, self.prefit, self.random_state = estimator, prefit, random_state
         self.max_miss, self.target_risk, self.review_budget = max_miss, target_risk, review_budget
         self.costs, self.confidence, self.min_group = costs, confidence, min_group
         self.validation_share, self.calibration_share = validation_share, calibration_share
         self.no_groups, self.missing = no_groups, missing
+        self.max_gap, self.infer_groups = max_gap, infer_groups
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` has a value a row, missing if unknown; or a column for each attribute."""
+    def fit(self, X: Any, y: Any, groups: Any = None, units: Any = None, times: Any = None) -> Self:
+        """Fit, choose a policy and certify it.
+
+        Args:
+            X, y: As the estimator takes them.
+            groups: A value for each row, missing if unknown; or a column for each attribute.
+            units: For each row its person, author or template; "none" if rows are independent.
+            times: For each row a number or a date, by which the latest rows are held out.
+        """
         check_classification_targets(y := column_or_1d(y, warn=True))
         X, y, groups = indexable(X, y, groups)
         if self.prefit:
@@ -108,9 +133,12 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         names, rng = [str(label) for label in self.classes_], check_random_state(self.random_state)
         goals = Goals.of(self).for_classes(names)
         labels = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), names)
-        rows = _groups(groups, len(y), self.missing).assign(
-            label=labels, split=self._splits(len(y), goals, rng)
-        )
+        rows, counted_by = groups_of(groups, len(y), self.missing).assign(label=labels), None
+        if found := units_of(units, X, rows, goals.promises):
+            rows[UNIT], counted_by = found
+        if times is not None:
+            rows[TIME] = times_of(times, len(y))
+        rows["split"] = self._splits(rows, goals, rng)
         if (
             goals.promises
             and not self.no_groups
@@ -120,11 +148,17 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rows = mark_tiny(rows.assign(group=joint_groups(rows, self.min_group)), self.min_group)
         models = {"the given model": self.estimator} if self.prefit else self._fits(X, y, rows, rng)
         held_out = {split: part for split, part in rows.groupby("split") if split in HELD_OUT}
+        group_fits, likely_groups = self._infer_groups(X, rows, held_out, rng)
         entered = {name: self._entered(name, model, X, held_out) for name, model in models.items()}
-        search = Search(goals, [SCORE], [SCORE], len(held_out.get("calibration", ())), MIN_SKILL)
-        decision = recommend([model for model, _ in entered.values()], search, tested=False)
+        candidates = [replace(model, groups=likely_groups) for model, _ in entered.values()]
+        size, are_alike = len(held_out.get("calibration", ())), times is None
+        search = SearchSettings(
+            goals, [SCORE], [SCORE], size, counted_by=counted_by, are_alike=are_alike
+        )
+        decision = recommend(candidates, search, tested=False)
+        self.group_fits_ = group_fits if Policy.proposed(decision).infers_groups else None
         if decision.state == "none":
-            reason = "the estimator predicts one class for nearly all validation rows"
+            reason = NO_GAP if decision.reason == NO_GAP else COLLAPSED
             decision = replace(decision, debiasing=next(iter(models)), reason=reason)
         self.decision_, self.estimator_ = decision, models[decision.debiasing]
         self.precedence_ = entered[decision.debiasing][1]
@@ -132,29 +166,61 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))
-        if decision.state == "none" or decision.lacks_certificate or decision.not_covered:
+        if (
+            decision.state == "none"
+            or decision.lacks_certificate
+            or decision.not_covered
+            or decision.at_a_price
+        ):
             warnings.warn(self.summary_, stacklevel=2)
         return self
 
-    def _splits(self, size: int, goals: Goals, rng: np.random.RandomState) -> np.ndarray:
+    def _splits(self, rows: pd.DataFrame, goals: Goals, rng: np.random.RandomState) -> np.ndarray:
         shares = {"validation": self.validation_share, "calibration": self.calibration_share}
         if min(shares.values()) <= 0 or sum(shares.values()) >= 1:
             raise FairsureError("The two held-out shares must be above 0, and sum to under 1.")
         if not goals.promises:
             del shares["calibration"]
         whole = sum(shares.values()) if self.prefit else 1
-        return split_for_estimator(size, {name: s / whole for name, s in shares.items()}, rng)
+        return split_for_estimator(rows, {name: s / whole for name, s in shares.items()}, rng)
 
     def _fits(
         self, X: Any, y: np.ndarray, rows: pd.DataFrame, rng: np.random.RandomState
     ) -> dict[str, Any]:
         train = rows[rows["split"] == "train"]
         X, y, joint = _safe_indexing(X, train.index), y[train.index], attribute_of(train)
-        blank = self.estimator if self.random_state is None else seeded(self.estimator, rng)
-        fits = {"the plain fit": clone(blank).fit(X, y)}
+        blank = self._blank(rng)
+        fits = {PLAIN: clone(blank).fit(X, y)}
         if joint.has_two_groups:
             fits["the cell-balanced fit"] = balanced_fit(clone(blank), X, y, joint, rng)
         return fits
+
+    def _blank(self, rng: np.random.RandomState) -> Any:
+        return self.estimator if self.random_state is None else seeded(self.estimator, rng)
+
+    def _infer_groups(
+        self,
+        X: Any,
+        rows: pd.DataFrame,
+        held_out: dict[str, pd.DataFrame],
+        rng: np.random.RandomState,
+    ) -> tuple[GroupFits | None, Callable[[str], np.ndarray] | None]:
+        """Also what they find in each held-out split."""
+        train = rows[rows["split"] == "train"]
+        if self.prefit or not self.infer_groups or not can_infer(train):
+            return None, None
+        try:
+            fits = GroupFits.of(self._blank(rng), _safe_indexing(X, train.index), train)
+            found = {
+                split: fits.chances(_safe_indexing(X, part.index), len(part))
+                for split, part in held_out.items()
+            }
+        except ValueError as fault:  # the estimator's own, as when it takes two classes only
+            warnings.warn(
+                f"No groups are inferred, since the estimator says: {fault}", stacklevel=3
+            )
+            return None, None
+        return fits, found.__getitem__
 
     def _entered(
         self, name: str, model: Any, X: Any, held_out: dict[str, pd.DataFrame]
@@ -166,25 +232,27 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         }
         validation = _safe_indexing(X, held_out["validation"].index)
         check_own_predictions(model, validation, logits["validation"], self.classes_)
-        order, scored = precedence(logits["validation"]), {}
+        order, scored, outputs = precedence(logits["validation"]), {}, {}
         for split, rows in held_out.items():
-            outputs = Outputs(logits=untied(logits[split], order))
-            scores = apply_scores({SCORE: Score.named(SCORE)()}, {SCORE: {}}, outputs)
-            logits[split], scored[split] = (
-                outputs.logits,
-                scored_frame(rows, outputs).assign(**scores),
-            )
-        return CandidateModel(name, None, scored.__getitem__, logits.__getitem__), order
+            outputs[split] = Outputs(logits=untied(logits[split], order))
+            scores = apply_scores({SCORE: Score.named(SCORE)()}, {SCORE: {}}, outputs[split])
+            scored[split] = rows.assign(**scores)
+        found = CandidateModel(
+            name, None, scored.__getitem__, outputs.__getitem__, is_plain=name == PLAIN
+        )
+        return found, order
 
     def _decided(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
         logits = untied(logits_of(self.estimator_, X, self.classes_), self.precedence_)
         signals = signals_of(Outputs(logits=logits), Score.named(SCORE)())
+        if self.group_fits_:
+            signals = replace(signals, groups=self.group_fits_.chances(X, len(logits)))
         decided = decisions_for(self.decision_, signals, self.classes_)
         return decided.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else decided
 
     def decide(self, X: Any) -> pd.DataFrame:
-        """For each row: prediction, uncertainty, abstain, reason and prob_<class>."""
+        """For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>."""
         decided = self._decided(X)
         for text in warnings_about(self.decision_, decided):
             warnings.warn(text, stacklevel=2)
@@ -195,7 +263,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self._decided(X)["prediction"].to_numpy(self.classes_.dtype)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """After the policy's class offsets."""
+        """The chosen fit's own. The policy need not decide for the likeliest class."""
         return self._decided(X).iloc[:, -len(self.classes_) :].to_numpy()
 
     def __sklearn_clone__(self) -> Self:
@@ -204,13 +272,3 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         return replace(super().__sklearn_tags__(), input_tags=get_tags(self.estimator).input_tags)
-
-
-def _groups(groups: Any, size: int, missing: Sequence[str] | None) -> pd.DataFrame:
-    if groups is None:
-        return pd.DataFrame({GROUP + "group": pd.Categorical(["all rows"] * size)})
-    frame = pd.DataFrame(groups)
-    sheet = Sheet.of(
-        frame.rename(columns={0: "group"}) if frame.shape[1] == 1 else frame, "groups", missing
-    )
-    return pd.DataFrame(GroupColumns(by=sheet.columns).read(sheet))

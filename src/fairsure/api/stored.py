@@ -8,16 +8,16 @@ from pathlib import Path
 import pandas as pd
 
 from fairsure.api.result import Result
-from fairsure.auditing.policy import NO_POLICY, POLICY, AuditManifest, AuditPolicy
+from fairsure.auditing.policy import NO_POLICY, POLICY, AuditPolicy
 from fairsure.common.errors import FairsureError, listing, unknown
 from fairsure.common.notes import Note
 from fairsure.common.registry import load_plugin
 from fairsure.data.groups import attribute_columns
 from fairsure.data.splits import EVAL_SPLITS, SPLIT_NAMES
 from fairsure.debiasing.base import Method
-from fairsure.decision.model import load_model
-from fairsure.decision.predictor import Predictor
-from fairsure.decision.record import Decision, read_manifest
+from fairsure.decision.deployed.model import load_model
+from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.record import Decision
 from fairsure.learners.base import Learner
 from fairsure.records import from_json
 from fairsure.report.glance import Glance
@@ -25,7 +25,7 @@ from fairsure.report.views import Legend
 from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results
 from fairsure.store.files import from_vectors, read_json, read_meta, read_table
-from fairsure.store.ownership import OutputFolder, is_outdated
+from fairsure.store.ownership import OutputFolder
 from fairsure.study.stages.cached import chosen_folder
 from fairsure.uncertainty.base import Score
 
@@ -35,9 +35,7 @@ def load_policy(folder: Path, plugins: Iterable[str | Path] = ()) -> Predictor:
     if (folder / POLICY).is_file():
         for plugin in plugins:
             load_plugin(Path(plugin).resolve())
-        policy = AuditPolicy(read_manifest(folder / POLICY, AuditManifest))
-        policy.is_outdated = is_outdated(folder / POLICY)
-        return policy
+        return AuditPolicy.load(folder)
     if (folder / "provenance.json").is_file() and read_json(folder / "provenance.json").get(
         "audit"
     ):

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import product
 
 import pandas as pd
 
 from fairsure.auditing import cautions
+from fairsure.auditing.candidates import candidate, incumbent_name
 from fairsure.auditing.columns import OutputColumns
+from fairsure.auditing.hidden import HiddenStates
 from fairsure.auditing.pairing import paired, same_rows
 from fairsure.auditing.policy import NO_POLICY, AuditManifest
 from fairsure.auditing.predictions import Predictions
@@ -20,18 +21,19 @@ from fairsure.common.errors import in_full
 from fairsure.common.notes import Note, Tags
 from fairsure.common.parallel import map_on
 from fairsure.data import census, splits
-from fairsure.decision.candidates import CandidateModel, Unreadable, can_shift
-from fairsure.decision.choose import recommend
+from fairsure.data.groups import UNIT
+from fairsure.data.units import COPIES, copies_note
+from fairsure.decision.candidates import CandidateModel
+from fairsure.decision.choose import can_apply, chosen_among, recertify, recommend
+from fairsure.decision.forms import follows_logits
 from fairsure.decision.frames import decision_frames
-from fairsure.decision.policy import TOO_LONG
 from fairsure.decision.record import Decision
-from fairsure.decision.search import Search
-from fairsure.metrics.selection import MIN_SKILL
+from fairsure.decision.search import SearchSettings
 from fairsure.report.views import ENSEMBLE, Scope
 from fairsure.results import analysis
 from fairsure.results.gather import Results
 from fairsure.results.measure import Measures
-from fairsure.uncertainty.base import Outputs, Score
+from fairsure.uncertainty.base import Outputs, Score, State
 
 NO_SCORE = "abstaining needs a probability, a confidence or an uncertainty_<name> column"
 
@@ -53,8 +55,13 @@ class Auditor:
             self.goals = audit.goals.for_classes(model.source.classes)
         can_abstain = any(map(repeatable, models))
         models, unpaired = paired(models)
-        models, held_out = assign_splits(models, bool(self.goals) and can_abstain, audit.min_group)
-        self.notes = [self.tags.note("data", text) for text in warnings + unpaired + held_out]
+        assigned = assign_splits(models, bool(self.goals) and can_abstain, audit.min_group)
+        models, self.are_alike, self.counted_by = assigned.models, assigned.are_alike, None
+        if UNIT in (rows := models[0].rows):
+            self.counted_by = audit.unit or COPIES
+            unpaired += [] if audit.unit else [copies_note(rows[UNIT][rows[UNIT] >= 0].to_numpy())]
+        self.incumbent = incumbent_name(models, audit.incumbent)
+        self.notes = [self.tags.note("data", text) for text in warnings + unpaired + assigned.notes]
         self.orders = {(m.model, m.seed): _precedence(m) for m in models}
         self.models = [self._untied(model) for model in models]
         self.seeds: dict[str, list[Predictions]] = {}
@@ -63,6 +70,8 @@ class Auditor:
         self.ensembles = {name: ms for name, ms in self.seeds.items() if _can_pool(ms)}
         self.parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
         self.candidates: list[CandidateModel] = []
+        self.hidden: dict[tuple[str, int | None], HiddenStates] = {}
+        self.state: State = {}  # what the policy has fitted
         reason = NO_POLICY if can_abstain else NO_SCORE
         self.manifest = AuditManifest(
             Decision("none", threshold=None, reason=reason, **vars(self.goals)), audit.stand_in
@@ -102,8 +111,8 @@ class Auditor:
             headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
         )
 
-    def results(self, workers: int = 1) -> Results:
-        """It also sets `manifest` and `candidates`."""
+    def results(self, workers: int = 1, kept: Decision | None = None) -> Results:
+        """It also sets `manifest`, `state` and `candidates`. `kept` stays if it still holds."""
         self._describe_rows()
         runs = list(product(splits.EVAL_SPLITS, self.models))
         pools = list(product(splits.EVAL_SPLITS, self.ensembles.values()))
@@ -114,16 +123,17 @@ class Auditor:
             for name, frame in measured.frames:
                 self.parts[name].append(frame)
         self.candidates = [
-            _candidate(model, run_of(model, self.setup, split), measured.scored)
-            for (split, model), measured in zip(runs, singles, strict=True)
+            self._candidate(model, measured.scored)
+            for (_, model), measured in zip(runs, singles, strict=True)
             if measured.scored
         ]
-        self._recommend(self.candidates)
+        self._recommend(self.candidates, kept)
         return Results.of(self.parts, {}, self.notes).summarised()
 
     def _single(self, eval_split: str, model: Predictions) -> Measured:
         run = run_of(model, self.setup, eval_split)
-        chooses = eval_split == "imbalanced" and model.has("validation") and repeatable(model)
+        takes_part = repeatable(model) or model.model == self.incumbent
+        chooses = eval_split == "imbalanced" and model.has("validation") and takes_part
         wanted = [*(analysis.LABELLED if chooses else ["validation", "test"]), "ood"]
         scored = analysis.score(run, possible_scores(model), wanted)
         frames = self._evaluate(scored, has_confidence=model.source.kind != "decisions")
@@ -155,14 +165,24 @@ class Auditor:
         )
         return [*found.items(), *ood.items()]
 
-    def _recommend(self, candidates: list[CandidateModel]) -> None:
+    def _candidate(self, model: Predictions, scored: analysis.Scored) -> CandidateModel:
+        run, key = run_of(model, self.setup, "imbalanced"), (model.model, model.seed)
+        if model.outputs.hidden.size:
+            self.hidden[key] = HiddenStates(run, model.has("train"))
+        is_incumbent = model.model == self.incumbent
+        return candidate(
+            model, run, scored, self.hidden.get(key), is_incumbent, self.audit.infer_groups
+        )
+
+    def _recommend(self, candidates: list[CandidateModel], kept: Decision | None) -> None:
         absent = defaultdict(list)
-        for name in sorted(set(self.seeds) - {candidate.debiasing for candidate in candidates}):
+        able = {c.debiasing for c in candidates if repeatable(self.seeds[c.debiasing][0])}
+        for name in sorted(set(self.seeds) - able):
             absent[NO_POLICY if repeatable(self.seeds[name][0]) else NO_SCORE].append(name)
         for reason, names in absent.items():
             text = f"No recommendation considers {in_full(names)}: {reason}."
             self.notes.append(self.tags.note("left_out", text))
-        if not candidates:
+        if not able:
             if self.goals.promises:  # so that decision.json says that they were not met
                 self._record(self.manifest.decision, [])
             return
@@ -172,8 +192,22 @@ class Auditor:
         usable = [name for name in self.scope().scores if name not in fitted]
         size = int((self.models[0].rows["split"] == "calibration").sum())
         own = {name for model in self.models for name in model.given}
-        shiftable = [n for n, s in single_scores().items() if n not in own and can_shift(n, s)]
-        decision = recommend(candidates, Search(self.goals, usable, shiftable, size, MIN_SKILL))
+        of_logits = [n for n, s in single_scores().items() if n not in own and follows_logits(n, s)]
+        search = SearchSettings(
+            self.goals,
+            usable,
+            of_logits,
+            size,
+            counted_by=self.counted_by,
+            are_alike=self.are_alike,
+        )
+        earlier = chosen_among(candidates, kept) if kept else None
+        decision = (
+            recertify(kept, candidates) if kept and earlier and can_apply(kept, earlier) else None
+        )
+        decision = decision or recommend(candidates, search)
+        if hidden := self.hidden.get((decision.debiasing, decision.seed)):
+            self.state = hidden.state_for(decision)
         self._record(decision, candidates)
         self.manifest = AuditManifest(decision, self.audit.stand_in)
         for model in self.seeds.get(decision.debiasing, []):
@@ -202,20 +236,6 @@ class Auditor:
             text += f"the distribution shown is that of {shown.model}."
             self.notes.append(self.tags.note("data", text))
         self.notes += [self.tags.note("left_out", text) for text in cautions.left_out(self.models)]
-
-
-def _candidate(
-    model: Predictions, run: analysis.ModelRun, scored: analysis.Scored
-) -> CandidateModel:
-    too_long = Unreadable(TOO_LONG, lambda split: run.outputs(split).too_long)
-    return CandidateModel(
-        model.model,
-        model.seed,
-        scored.splits.__getitem__,
-        cache(lambda split: run.outputs(split).logits),
-        unreadable=too_long if model.outputs.too_long.size else None,
-        takes_offsets=model.has_logits,
-    )
 
 
 def _precedence(model: Predictions) -> list[int]:

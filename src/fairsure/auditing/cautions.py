@@ -23,14 +23,6 @@ def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
             f"highest mean probability, in the order {order}. A column of predictions would "
             "settle them."
         )
-    if "example" in model.rows and model.has("calibration"):
-        labelled = model.rows[model.rows["split"] != "ood"]
-        repeats = labelled["example"].duplicated(keep=False) & (labelled["split"] == "calibration")
-        if repeats.any():
-            yield (
-                f"{repeats.sum():,} calibration rows share their id with another row. If they are "
-                "the same example, the guarantee is void."
-            )
     if not isinstance(source, OutputColumns) or not source.by_class:
         return
     if model.decides_itself:
@@ -39,7 +31,7 @@ def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
         yield (
             f"The column {source.prediction!r} decides. In {departs:,} of {size:,} rows it is not "
             "the likeliest class. Its seeds make no ensemble, and a policy with class offsets "
-            "overrules it."
+            "or a dial overrules it."
         )
 
 

@@ -62,6 +62,10 @@ class Classifier:
     def wanted(self) -> list[str]:
         return [self.text]
 
+    @property
+    def scale(self) -> None:
+        """Its cut-offs are on the probabilities that `predict` gives."""
+
     def outputs(self, sheet: Sheet) -> Outputs:
         from fairsure.models.classifier import classify
 

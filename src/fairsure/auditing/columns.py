@@ -13,6 +13,8 @@ from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing, unknown
 from fairsure.data.names import fold, meaning
 from fairsure.data.sheet import Sheet
+from fairsure.decision.candidates import Scale
+from fairsure.decision.policy import EVIDENCE
 from fairsure.uncertainty.base import Outputs
 
 Kind = Literal["logits", "probabilities", "confidence", "decisions"]
@@ -41,6 +43,16 @@ class OutputColumns:
     def wanted(self) -> list[str]:
         own = filter(None, [self.prediction, self.confidence])
         return [*self.by_class.values(), *own, *self.hidden, *self.scores.values()]
+
+    @property
+    def scale(self) -> Scale | None:
+        """The column that a policy's cut-offs are stated on."""
+        if len(self.classes) != 2 or not self.by_class:
+            return None
+        *others, (name, column) = sorted(self.by_class.items())
+        if self.kind == "logits" and others:
+            column = f"{column} − {others[0][1]}"
+        return Scale(column, self.classes.index(name), self.kind == "logits")
 
     def with_decimal_mark(self, sheet: Sheet) -> Sheet:
         shares = [*self.by_class.values(), *filter(None, [self.confidence])]
@@ -188,9 +200,9 @@ def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputC
     hidden = [column for key, column in prefixed(sheet, "hidden").items() if key.isdecimal()]
     if not hidden and "hidden" in sheet and pa.types.is_nested(sheet.column("hidden").type):
         hidden = ["hidden"]
-    # The name "ensemble" stands for a predictor of its own in every table.
+    # These names stand for a predictor and a policy of our own in every table.
     scores = {
-        key + " (given)" * (key == "ensemble"): column
+        key + " (given)" * (key in ("ensemble", EVIDENCE)): column
         for key, column in prefixed(sheet, "uncertainty").items()
     }
     return OutputColumns(

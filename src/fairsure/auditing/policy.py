@@ -11,16 +11,21 @@ from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.settings import Audit
 from fairsure.auditing.ties import untied
 from fairsure.common.errors import FairsureError, listing
+from fairsure.data.coded import Coded
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
-from fairsure.decision.policy import Signals
-from fairsure.decision.predictor import Predictor, signals_of
-from fairsure.decision.record import Decision
+from fairsure.decision.deployed.predictor import Predictor, signals_of
+from fairsure.decision.gate import Gate, GateInput
+from fairsure.decision.inferred_groups import GroupModel
+from fairsure.decision.policy import Policy, Signals
+from fairsure.decision.record import Decision, read_manifest
+from fairsure.models.weights import read_weights, write_weights
 from fairsure.records import to_json
-from fairsure.store.files import write_json
-from fairsure.uncertainty.base import Score
+from fairsure.store.files import checksum, write_json
+from fairsure.store.ownership import is_outdated
+from fairsure.uncertainty.base import Score, State
 
-POLICY = "policy.json"
+POLICY, FITTED = "policy.json", "policy.safetensors"
 NO_POLICY = "it needs a goal such as --max-miss 0.15, or validation rows"
 
 
@@ -36,6 +41,7 @@ class AuditManifest:
     columns: OutputColumns | None = None
     classifier: Classifier | None = None
     precedence: list[int] = field(default_factory=list)  # of the classes, in a tie
+    checksum: str | None = None  # of `policy.safetensors`, which has any gate and group model
 
     @classmethod
     def of(
@@ -45,28 +51,54 @@ class AuditManifest:
         if isinstance(source := model.source, Classifier):
             return replace(known, classifier=source, precedence=precedence)
         own = {name: column for name, column in source.scores.items() if name == decision.score}
-        reads_hidden = not own and "hidden" in Score.named(decision.score)().reads()
+        is_ours = not (own or decision.evidence)
+        reads_hidden = decision.gate is not None or Policy.proposed(decision).infers_groups
+        reads_hidden |= is_ours and "hidden" in Score.named(decision.score)().reads()
         needed = replace(source, scores=own, hidden=source.hidden * reads_hidden)
-        needed = replace(needed, prediction=None) if decision.offsets else needed
+        needed = replace(needed, prediction=None) if decision.offsets or decision.dial else needed
         return replace(known, columns=needed, precedence=precedence)
 
-    def save(self, folder: Path) -> None:
-        write_json(folder / POLICY, to_json(self) | {"decision": self.decision.as_json()})
+    def save(self, folder: Path, fitted: State) -> None:
+        saved = to_json(self) | {"decision": self.decision.as_json()}
+        if fitted:
+            write_weights(folder / FITTED, fitted)
+            saved["checksum"] = checksum(folder / FITTED)
+        write_json(folder / POLICY, saved)
 
 
 class AuditPolicy(Predictor):
     reads_predictions = True
 
-    def __init__(self, manifest: AuditManifest) -> None:
+    def __init__(self, manifest: AuditManifest, fitted: State) -> None:
         if not (source := manifest.columns or manifest.classifier):
             raise FairsureError(f"The audit has no policy: {manifest.decision.reason}.")
-        self._source, self._precedence = source, manifest.precedence
+        self._source, self._precedence, self.scale = source, manifest.precedence, source.scale
+        self._manifest, self._fitted = manifest, fitted
         self.decision, self.classes, self.wanted = manifest.decision, source.classes, source.wanted
         self.generated_data, self.groups = manifest.generated_data, manifest.groups
         self.label, self.cut = manifest.label, manifest.cut
         self.has_probabilities = source.kind in ("logits", "probabilities")
-        is_own = manifest.columns and manifest.columns.scores
-        self._score = None if is_own else Score.saved_as(self.decision.score)()
+        self._is_own = bool(manifest.columns and manifest.columns.scores)
+        is_ours = not (self._is_own or self.decision.evidence)
+        self._score = Score.saved_as(self.decision.score)() if is_ours else None
+
+    @classmethod
+    def load(cls, folder: Path) -> "AuditPolicy":
+        manifest, path = read_manifest(folder / POLICY, AuditManifest), folder / FITTED
+        if manifest.checksum and not (path.is_file() and checksum(path) == manifest.checksum):
+            raise FairsureError(
+                f"{path} is missing, damaged or another policy's. Copy it with {POLICY}."
+            )
+        policy = cls(manifest, read_weights(path) if manifest.checksum else {})
+        policy.is_outdated = is_outdated(folder / POLICY)
+        return policy
+
+    def save_with(self, decision: Decision, folder: Path) -> None:
+        replace(self._manifest, decision=decision).save(folder, self._fitted)
+
+    def _part(self, name: str) -> State:
+        own = (key for key in self._fitted if key.startswith(f"{name}."))
+        return {key.partition(".")[2]: self._fitted[key] for key in own}
 
     def signals(self, sheet: Sheet) -> Signals:
         source = self._source
@@ -76,12 +108,17 @@ class AuditPolicy(Predictor):
         outputs = source.outputs(sheet)
         if self.has_probabilities:
             outputs = replace(outputs, logits=untied(outputs.logits, self._precedence))
-        if self._score:
-            signals = signals_of(outputs, self._score)
-        else:
-            own = source.own_scores(sheet)[self.decision.score]
-            signals = Signals(outputs.logits, outputs.predictions, own)
-        return replace(signals, unreadable=outputs.too_long)
+        signals = replace(signals_of(outputs, self._score), unreadable=outputs.too_long)
+        if self._is_own:
+            signals = replace(signals, uncertainty=source.own_scores(sheet)[self.decision.score])
+        gate, groups = self._part("gate"), self._part("groups")
+        if self._fitted and outputs.hidden.shape[1] != (width := gate["means"].shape[1]):
+            raise FairsureError(f"{sheet.source}: the audited hidden states had {width} units.")
+        return replace(
+            signals,
+            novelty=Gate(gate).novelty(GateInput(outputs)) if gate else None,
+            groups=GroupModel(groups).chances(Coded(outputs.hidden)) if groups else None,
+        )
 
     def _refuse_other_models(self, sheet: Sheet) -> None:
         """A threshold means nothing for another model's outputs."""

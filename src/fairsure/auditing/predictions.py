@@ -13,9 +13,20 @@ from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.census import too_long_note
 from fairsure.data.dataset import check_sizes
+from fairsure.data.groups import UNIT
 from fairsure.data.labels import read_labels, unlabelled_note
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES
+from fairsure.data.times import TIME, read_times
+from fairsure.data.units import (
+    NO_UNIT,
+    columns_for_copies,
+    copies,
+    refuse_units_across_splits,
+    refuse_unnamed_unit,
+    unit_codes,
+    unit_names,
+)
 from fairsure.metrics.ood import roc_auc
 from fairsure.uncertainty.base import Outputs
 
@@ -29,7 +40,7 @@ class Predictions:
 
     model: str
     seed: int | None
-    rows: pd.DataFrame  # id, split, label, the groups, ood_set; the file's id as key and example
+    rows: pd.DataFrame  # id, split, label, the groups, ood_set; the file's id as key
     outputs: Outputs
     given: dict[str, np.ndarray]  # the user's own scores
     source: Source
@@ -92,10 +103,41 @@ def read_predictions(
                 "misnamed, rename it."
             )
         notes.append(doubt)
-    return [
-        _simplified(replace(whole[part.index], model=model, seed=seed if seed >= 0 else None))
-        for (model, seed), part in parts
-    ], left_out + notes
+    models = []
+    for (model, seed), part in parts:
+        own = replace(whole[part.index], model=model, seed=seed if seed >= 0 else None)
+        models.append(_with_units(_simplified(own), sheet, part.index.to_numpy(), audit))
+    return models, left_out + notes
+
+
+def _with_units(model: Predictions, sheet: Sheet, places: np.ndarray, audit: Audit) -> Predictions:
+    """`places` are the model's rows in the sheet."""
+    rows, labelled = model.rows, (model.rows["split"] != "ood").to_numpy()
+    if audit.unit == NO_UNIT:
+        return model
+    own = sheet.take(places[labelled])
+    if audit.unit:
+        units: np.ndarray | None = unit_codes(unit_names(own, audit.unit), audit.unit)
+    else:
+        if audit.goals.promises:
+            refuse_unnamed_unit(own, [audit.label, *audit.groups.columns, audit.time or ""])
+        units = copies(_inputs(model, own, labelled), rows[labelled])
+    if units is None:
+        return model
+    rows = rows.assign(
+        **{UNIT: pd.Series(units, rows.index[labelled]).reindex(rows.index, fill_value=-1)}
+    )
+    if audit.unit:
+        refuse_units_across_splits(rows[labelled], audit.unit)
+    return replace(model, rows=rows)
+
+
+def _inputs(model: Predictions, sheet: Sheet, labelled: np.ndarray) -> list[np.ndarray]:
+    """By which to tell copies: the texts, or else the outputs, which copies share."""
+    if isinstance(model.source, Classifier):
+        return columns_for_copies(sheet, model.source.wanted)
+    outputs, is_logit = model.outputs[labelled], model.source.kind == "logits"
+    return [*(outputs.logits if is_logit else np.exp(outputs.logits[:, 1:])).T, *outputs.hidden.T]
 
 
 def _reversal(model: Predictions) -> str | None:
@@ -144,8 +186,7 @@ def _rows(sheet: Sheet, audit: Audit) -> pd.DataFrame:
         remedy = "Use train, validation (or dev), calibration, test, or ood_<name>."
         sheet.refuse("split", rows["split"].isna().to_numpy(), "an unknown split", remedy)
     if "id" in sheet:
-        rows["key"] = ids = sheet.categories("id")
-        rows["example"] = np.where(ids == "", -1 - np.arange(len(ids)), ids.codes)
+        rows["key"] = sheet.categories("id")
     labelled = (rows["split"] != "ood").to_numpy()
     if not labelled.any():
         raise FairsureError(f"{sheet.source} has only out-of-distribution rows.")
@@ -153,6 +194,8 @@ def _rows(sheet: Sheet, audit: Audit) -> pd.DataFrame:
     labels = read_labels(part, audit.label, audit.cut, are_classes)
     named = pd.DataFrame({"label": labels, **audit.groups.read(part)}, rows.index[labelled])
     check_sizes(named, audit.label)
+    if audit.time:
+        named[TIME] = read_times(part, audit.time)
     return rows.join(named)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from fairsure import __version__
 from fairsure.auditing.auditor import Auditor
 from fairsure.auditing.classifier import Classifier
-from fairsure.auditing.policy import POLICY, AuditManifest
+from fairsure.auditing.policy import FITTED, POLICY, AuditManifest
 from fairsure.auditing.predictions import MAX_MODELS, Predictions, read_predictions
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing
@@ -19,16 +19,16 @@ from fairsure.common.parallel import workers_for
 from fairsure.common.registry import load_plugin
 from fairsure.data.sheet import Sheet
 from fairsure.decision.choose import refutes
-from fairsure.decision.record import read_manifest
+from fairsure.decision.record import Decision, read_manifest
 from fairsure.report.files import PAGE, PUBLISHED, SUMMARY
 from fairsure.report.views import Entry, Legend, study_views
 from fairsure.report.whole import write_everything
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About
-from fairsure.store.files import checksum
+from fairsure.store.files import Json, checksum, read_json
 from fairsure.store.locks import locked
 from fairsure.store.migrations import has_begun
-from fairsure.store.ownership import OutputFolder
+from fairsure.store.ownership import OutputFolder, is_outdated
 from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.uncertainty.base import Score
 
@@ -39,14 +39,40 @@ Named = tuple[str, Sheet]  # a model's name, for rows that have no column of tho
 def run_audit(audit: Audit, out: Path, cores: int | None = None) -> str:
     """Write the outputs, and return the summary."""
     check_folder(out, audit, [])
-    Audited(audit, workers=workers_for(cores)).save(out)
+    audited = Audited(audit, workers=workers_for(cores))
+    audited.kept = _stored_decision(out, audited.about)
+    audited.save(out)
     return (out / SUMMARY).read_text(encoding="utf-8")
+
+
+def _stored_decision(out: Path, about: About) -> Decision | None:
+    """That of an earlier audit of the same files with the same settings, which stays as it is."""
+    if (
+        not (out / POLICY).is_file()
+        or not (out / "provenance.json").is_file()
+        or is_outdated(out / POLICY)
+    ):
+        return None
+    earlier = read_json(out / "provenance.json")
+    settings = _described(Audit([])) | earlier["config"]
+    changed = {name for name, value in about.config.items() if settings[name] != value}
+    sources = (
+        [*saved["checksums"].values(), saved["revisions"]]
+        for saved in (earlier, {"checksums": about.checksums, "revisions": about.revisions})
+    )
+    decision = read_manifest(out / POLICY, AuditManifest).decision
+    is_same = changed <= {"files", "bootstrap", "coverages"} and next(sources) == next(sources)
+    return decision if is_same and decision.state in ("met", "no_target") else None
+
+
+def _described(audit: Audit) -> Json:
+    return json.loads(json.dumps(asdict(audit), default=str))
 
 
 def check_folder(out: Path, audit: Audit, drawn: list[str]) -> None:
     if has_begun(out) or "config.yaml" in OutputFolder(out).written():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
-    names = [*PUBLISHED, POLICY, *PAGE, *drawn]
+    names = [*PUBLISHED, POLICY, FITTED, *PAGE, *drawn]
     OutputFolder(out).check(names, [*audit.files, *audit.plugins])
     check_writable(out)
 
@@ -57,6 +83,7 @@ class Audited:
     def __init__(self, audit: Audit, sheets: Iterable[Named] = (), workers: int = 1) -> None:
         self.audit, sheets = audit, list(sheets)
         self.workers = 1 if audit.plugins else workers  # a user's code may not survive a fork
+        self.kept: Decision | None = None
         self.auditor = auditor_of(audit, sheets)
         self.scope = scope = self.auditor.scope()
         self.views = study_views([scope])
@@ -69,7 +96,7 @@ class Audited:
         sources = [model.source for model in self.auditor.models]
         self.about = About(
             __version__,
-            json.loads(json.dumps(asdict(audit), default=str)),
+            _described(audit),
             audit=True,
             checksums={str(path): checksum(path) for path in audit.files},
             published=[name for view in self.views for name in view.files],
@@ -78,16 +105,16 @@ class Audited:
 
     @cached_property
     def results(self) -> Results:
-        return self.auditor.results(self.workers)
+        return self.auditor.results(self.workers, self.kept)
 
     def save(self, out: Path) -> None:
         check_folder(out, self.audit, self.about.published)
         with scratch_folder() as draft:
             write_everything(self.views, self.results, self.legend, self.about, draft, self.workers)
-            self.auditor.manifest.save(draft)
+            self.auditor.manifest.save(draft, self.auditor.state)
             with locked([out / LOCK], 60, f"Another audit is at work in {out}."):
                 outputs, keeps_policy = OutputFolder(out), self._must_keep(out / POLICY)
-                outputs.mirror(draft, "", "audit", leaving=[POLICY] if keeps_policy else [])
+                outputs.mirror(draft, "", "audit", leaving=[POLICY, FITTED] if keeps_policy else [])
                 if keeps_policy:
                     outputs.mark_outdated(POLICY)
 

@@ -39,6 +39,11 @@ class Audit:
     bootstrap: int = 1000
     missing: list[str] | None = None
     max_tokens: int | None = None
+    max_gap: float | None = None
+    unit: str | None = None
+    time: str | None = None
+    incumbent: str | None = None
+    infer_groups: bool = True
 
     def __post_init__(self) -> None:
         if self.model and (self.probability or self.prediction or self.confidence_column):

@@ -1,6 +1,6 @@
 """Which of an audited model's rows may be used for what."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -9,27 +9,41 @@ from fairsure.auditing.predictions import Predictions
 from fairsure.common.errors import FairsureError
 from fairsure.data import splits
 from fairsure.data.groups import joint_groups
-from fairsure.data.splitter import split_for_audit
+from fairsure.data.splitter import AUDIT_SHARES, split_for_audit
+from fairsure.data.times import TIME
 
 
-def assign_splits(
-    models: list[Predictions], target: bool, min_group: int
-) -> tuple[list[Predictions], list[str]]:
+@dataclass(frozen=True)
+class Assigned:
+    models: list[Predictions]
+    notes: list[str]
+    are_alike: bool  # whether the validation and calibration rows are one random sample, cut
+
+
+def assign_splits(models: list[Predictions], target: bool, min_group: int) -> Assigned:
     """Rows with no split are test rows. A target also needs validation and calibration rows."""
-    if target and not same_rows(models):
+    if not (alike := same_rows(models)) and target:
         raise FairsureError(
             "For a goal every model must list the same rows, with the same splits, by id or in "
             "the same order. Otherwise rows that choose one model could calibrate another."
         )
-    done, notes = [], []
+    done: list[Predictions] = []
     for model in models:
-        split = model.rows["split"].to_numpy(object, copy=True)
-        split[split == "all"] = "test"
-        if "test" not in split:
+        if alike and done:
+            done.append(replace(model, rows=done[0].rows.assign(ood_set=model.rows["ood_set"])))
+            continue
+        rows = model.rows.assign(split=model.rows["split"].astype(object).replace("all", "test"))
+        if not (rows["split"] == "test").any():
             raise FairsureError(f"The model {model.model!r} has no test rows.")
-        if target and (note := split_for_audit(split)):
-            notes = [note]
-        rows = model.rows.assign(split=pd.Categorical(split))
+        rows["split"] = pd.Categorical(split_for_audit(rows) if target else rows["split"])
         rows["group"] = joint_groups(rows, min_group)
         done.append(replace(model, rows=splits.with_eval_splits(rows, min_group, seed=0)))
-    return done, notes
+    given, drawn = models[0].rows["split"].value_counts(), done[0].rows["split"].value_counts()
+    new = [name for name in AUDIT_SHARES if name in drawn and not given.get(name)]
+    source = "validation" if given.get("validation") else "test"
+    how = "by time" if TIME in models[0].rows else "at random"
+    taken = " and ".join(f"{drawn[name]:,} for {name}" for name in new)
+    note = f"For the goals, some of the {source} rows were held out {how}: {taken}."
+    return Assigned(
+        done, [note] if new else [], "calibration" in new and TIME not in models[0].rows
+    )

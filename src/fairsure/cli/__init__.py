@@ -24,7 +24,12 @@ from fairsure.cli.options import (
     Folder,
     Groups,
     Identities,
+    InferGroups,
     Label,
+    LaterGroups,
+    LaterLabel,
+    LaterUnit,
+    MaxGap,
     MaxMiss,
     MaxTokens,
     MinGroup,
@@ -34,6 +39,8 @@ from fairsure.cli.options import (
     ReviewBudget,
     StandIn,
     TargetRisk,
+    Time,
+    Unit,
     column,
     listed,
     option,
@@ -75,7 +82,7 @@ def _printed_warnings() -> Iterator[None]:
 
 
 def _exit_by_standing(out: Path) -> None:
-    from fairsure.decision.standing import shortfalls
+    from fairsure.decision.deployed.standing import shortfalls
 
     if reasons := list(shortfalls(out)):
         print("\n".join(reasons), file=sys.stderr)
@@ -149,7 +156,11 @@ def run(
         option("Beside the MLP: trees, logistic or none [default: by the input].", metavar="NAMES"),
     ] = None,
     seeds: Annotated[str | None, option("[default: 1,2,3]", metavar="SEEDS")] = None,
+    unit: Unit = None,
+    time: Time = None,
+    infer_groups: InferGroups = True,
     max_miss: MaxMiss = None,
+    max_gap: MaxGap = None,
     target_risk: TargetRisk = None,
     review_budget: ReviewBudget = None,
     cost: Costs = None,
@@ -202,6 +213,8 @@ def run(
         "identities": listed(identities),
         "min_group": min_group,
         "split": split,
+        "unit": unit,
+        "time": time,
         "ood": ood,
         "encoding": encoding,
         "decimal": decimal,
@@ -223,6 +236,8 @@ def run(
         "seeds": listed(seeds),
         "coverages": coverage,
         "max_miss": by_class(max_miss or [], "--max-miss", bare=True),
+        "max_gap": max_gap,
+        "infer_groups": None if infer_groups else False,
         "target_risk": target_risk,
         "review_budget": review_budget,
         "costs": by_class(cost or [], "--cost", bare=False),
@@ -278,10 +293,21 @@ def audit(
     ] = None,
     min_group: MinGroup = None,
     coverage: Coverages = None,
+    unit: Unit = None,
+    time: Time = None,
+    infer_groups: InferGroups = True,
     max_miss: MaxMiss = None,
+    max_gap: MaxGap = None,
     target_risk: TargetRisk = None,
     review_budget: ReviewBudget = None,
     cost: Costs = None,
+    incumbent: Annotated[
+        str | None,
+        option(
+            "The model that no cell may fare worse than [default: standard, or the first].",
+            metavar="NAME",
+        ),
+    ] = None,
     confidence: Confidence = 0.95,
     bootstrap: Annotated[int, option("Draws for the intervals; 0 for none.", min=0)] = 1000,
     plugin: Plugins = None,
@@ -319,8 +345,8 @@ def predict(
     """Add to each new row a prediction, whether and why to abstain, and class probabilities."""
     from fairsure.api.stored import load_policy
     from fairsure.data.formats import Layout
-    from fairsure.decision.files import decide_file
-    from fairsure.decision.review import review_line
+    from fairsure.decision.deployed.files import decide_file
+    from fairsure.decision.deployed.review import review_line
 
     with _printed_warnings():
         policy = load_policy(folder, plugin or [])
@@ -339,10 +365,9 @@ def monitor(
     file: Annotated[
         Path, typer.Argument(help="All later rows so far, with labels and groups where known.")
     ],
-    label: Annotated[str | None, column("The true class [default: the study's].")] = None,
-    group: Annotated[
-        list[str] | None, column("Once for each of the study's group columns, if named otherwise.")
-    ] = None,
+    label: LaterLabel = None,
+    group: LaterGroups = None,
+    unit: LaterUnit = None,
     plugin: Plugins = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
@@ -352,16 +377,60 @@ def monitor(
     """Say whether each goal still holds. The exit status is 3 if one is broken."""
     from fairsure.api.stored import load_policy
     from fairsure.data.formats import Layout
-    from fairsure.decision import monitor
+    from fairsure.decision.deployed import monitor
 
     with _printed_warnings():
         policy, layout = (
             load_policy(folder, plugin or []),
             Layout(encoding, decimal, listed(columns) or (), listed(missing)),
         )
-        checkup = monitor.monitor(policy, file, label, group or [], layout)
+        checkup = monitor.monitor(policy, file, label, group or [], layout, unit)
     print("\n".join(checkup.lines()))
     raise typer.Exit(NO_CERTIFICATE if checkup.broken else 0)
+
+
+@app.command()
+def certify(
+    folder: Folder,
+    file: Annotated[
+        Path, typer.Argument(help="A random sample of later rows, with labels and groups.")
+    ],
+    out: Annotated[Path, option("A new folder for the model and its new policy.", metavar="DIR")],
+    label: LaterLabel = None,
+    group: LaterGroups = None,
+    unit: LaterUnit = None,
+    time: Time = None,
+    min_group: MinGroup = None,
+    max_miss: MaxMiss = None,
+    max_gap: MaxGap = None,
+    target_risk: TargetRisk = None,
+    review_budget: ReviewBudget = None,
+    plugin: Plugins = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = ".",
+    columns: Columns = None,
+    missing: Missing = None,
+) -> None:
+    """Set a policy's thresholds anew, with no training. Goals that are not given stay."""
+    from fairsure.api.certify import LaterFile, certify
+    from fairsure.data.formats import Layout
+    from fairsure.data.groups import MIN_GROUP
+    from fairsure.decision.goals import by_class
+
+    given = {
+        "max_miss": by_class(max_miss, "--max-miss", bare=True) if max_miss else None,
+        "max_gap": max_gap,
+        "target_risk": target_risk,
+        "review_budget": review_budget,
+    }
+    goals = {name: value for name, value in given.items() if value is not None}
+    layout = Layout(encoding, decimal, listed(columns) or (), listed(missing))
+    least = MIN_GROUP if min_group is None else min_group
+    later = LaterFile(file, layout, label, group or [], unit, time, least)
+    with _printed_warnings():
+        renewal, text = certify(folder, later, out, goals, plugin or [])
+    print(text, end="")
+    raise typer.Exit(0 if renewal.decision.is_certified else NO_CERTIFICATE)
 
 
 @app.command()

@@ -58,6 +58,42 @@ MaxMiss = Annotated[
         metavar="[CLASS=]SHARE",
     ),
 ]
+MaxGap = Annotated[
+    float | None,
+    option(
+        "Guarantee that after review no two groups' true-positive rates in a class differ by "
+        "more, as in 0.05.",
+        metavar="SHARE",
+    ),
+]
+Unit = Annotated[
+    str | None,
+    option(
+        "The person, author or template of a row, or none [default: copies of a row are a unit].",
+        metavar="COLUMN",
+    ),
+]
+Time = Annotated[
+    str | None, option("Hold out the latest rows by this number or date.", metavar="COLUMN")
+]
+InferGroups = Annotated[
+    bool,
+    option("Let the policy use a row's likely group.", "--infer-groups/--no-infer-groups"),
+]
+LaterLabel = Annotated[
+    str | None, option("The true class [default: the study's].", metavar="COLUMN")
+]
+LaterGroups = Annotated[
+    list[str] | None,
+    option(
+        "Once for each of the study's group columns, if named otherwise.",
+        "--group",
+        metavar="COLUMN",
+    ),
+]
+LaterUnit = Annotated[
+    str | None, option("The unit of a row, or none [default: the study's].", metavar="COLUMN")
+]
 ReviewBudget = Annotated[
     float | None,
     option("Guarantee that at most this share of rows goes to review.", metavar="SHARE"),

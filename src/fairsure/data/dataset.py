@@ -12,13 +12,24 @@ import pyarrow as pa
 
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.formats import Layout
-from fairsure.data.groups import GROUP, GroupColumns, attribute_columns, joint_groups
+from fairsure.data.groups import GROUP, UNIT, GroupColumns, attribute_columns, joint_groups
 from fairsure.data.labels import read_labels, unlabelled_note
 from fairsure.data.names import fold
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import SPLIT_NAMES
 from fairsure.data.splitter import split_for_study
 from fairsure.data.tabular import RawInputs, TableEncoder, identifies_rows
+from fairsure.data.times import TIME, read_times
+from fairsure.data.units import (
+    COPIES,
+    columns_for_copies,
+    copies,
+    copies_note,
+    refuse_units_across_splits,
+    refuse_unnamed_unit,
+    unit_codes,
+    unit_names,
+)
 
 MAX_CLASSES = MAX_GROUPS = 500
 MAX_CELLS = 20_000
@@ -42,6 +53,16 @@ class Columns:
     columns: list[str] = field(default_factory=list)  # where the file has no header
     cut: float | None = None
     missing: list[str] | None = None
+    unit: str | None = ""  # a column; None to look for copies; empty for independent rows
+    time: str | None = None
+
+    @property
+    def splitting(self) -> list[str]:
+        """The named columns that say which split a row belongs to."""
+        return [name for name in (self.split, self.unit, self.time) if name]
+
+    def refuse_unnamed_unit(self, sheet: Sheet) -> None:
+        refuse_unnamed_unit(sheet, [self.label, *self.groups.columns, *self.splitting])
 
     @property
     def layout(self) -> Layout:
@@ -58,16 +79,19 @@ class Columns:
     def check(self, sheet: Sheet) -> None:
         """Refuse names that the file lacks."""
         named = [self.label, *self.groups.columns, *self.categorical, *self.inputs(sheet)]
-        for name in named + ([self.split] if self.split else []):
+        for name in named + self.splitting:
             sheet.column(name)
         if fold(self.label) in map(fold, [*self.groups.columns, *self.inputs(sheet)]):
             raise FairsureError(f"The label column {self.label!r} cannot be a group or input too.")
 
     def inputs(self, sheet: Sheet) -> list[str]:
-        """The model's input columns. A pattern never takes in the label, groups or split."""
+        """The model's input columns. A pattern never takes in a column with another role."""
         if self.text:
             return [self.text]
-        reserved = {"", *map(fold, [self.label, *self.groups.columns, self.split or "split"])}
+        reserved = {
+            "",
+            *map(fold, [self.label, *self.groups.columns, self.split or "split", *self.splitting]),
+        }
         free = [c for c in sheet.columns if fold(c) not in reserved and not ROW_INDEX.fullmatch(c)]
         matches = (
             [name] if name in sheet else [c for c in free if fnmatchcase(c, name)] or [name]
@@ -90,6 +114,7 @@ class Dataset:
     table_encoder: TableEncoder | None = None
     repeated_calibration_rows: int = 0  # those whose input is also a training row's
     unseen: np.ndarray | None = None  # as in `RawInputs`
+    counted_by: str | None = None  # what the units are, if there are any
 
     def take(self, rows: np.ndarray) -> np.ndarray | pa.ChunkedArray:
         return self.inputs[rows] if isinstance(self.inputs, np.ndarray) else self.inputs.take(rows)
@@ -106,6 +131,8 @@ def read_dataset(
     sheets = {split: columns.open(path) for split, path in files.items()}
     for sheet in sheets.values():
         columns.check(sheet)
+        if calibration_share and columns.unit is None:
+            columns.refuse_unnamed_unit(sheet)
     parts, notes, is_labelled = [], list[str](), []
     for split, sheet in sheets.items():
         are_classes = fold(columns.label) in map(fold, columns.categorical)
@@ -125,6 +152,9 @@ def read_dataset(
     rows = rows.astype(dict.fromkeys(named, "category"))
     check_sizes(rows, columns.label)
     rows["group"] = joint_groups(rows, min_group)
+    counted_by = _mark_units(rows, list(sheets.values()), columns)
+    if counted_by == COPIES:
+        notes.append(copies_note(rows[UNIT].to_numpy()))
     rows["split"] = split_for_study(rows, seed, calibration_share)
     rows["id"] = np.flatnonzero(np.concatenate(is_labelled))
     train = (rows.split == "train").to_numpy()
@@ -145,7 +175,7 @@ def read_dataset(
         notes += describe(name.removeprefix(GROUP), unseen(name), problem)
     if columns.text:
         chunks = [c for sheet in sheets.values() for c in sheet.texts(columns.text).chunks]
-        found = Dataset(rows, pa.chunked_array(chunks), notes)
+        found = Dataset(rows, pa.chunked_array(chunks), notes, counted_by=counted_by)
         column, inputs = columns.text, found.inputs.to_pandas()  # type: ignore[union-attr]
     else:
         first, at = max(located, key=lambda pair: train[pair[1]].sum())
@@ -158,7 +188,8 @@ def read_dataset(
         encoded = [encoder.transform(sheet) for sheet in sheets.values()]
         notes += [_left_out(left_out)] if left_out else []
         notes += [note for part in encoded for note in part.notes]
-        found = Dataset(rows, np.concatenate([part.values for part in encoded]), notes, encoder)
+        values = np.concatenate([part.values for part in encoded])
+        found = Dataset(rows, values, notes, encoder, counted_by=counted_by)
         found.unseen = np.concatenate([cast(np.ndarray, part.unseen) for part in encoded])
         if all(c.kind == "category" for c in encoder.columns):
             return found  # with categories alone, equal rows are to be expected
@@ -174,6 +205,24 @@ def read_dataset(
     return found
 
 
+def _mark_units(rows: pd.DataFrame, sheets: list[Sheet], columns: Columns) -> str | None:
+    """Give the rows their units, in place, and say what those are."""
+    if columns.unit:
+        names = pd.concat([unit_names(sheet, columns.unit) for sheet in sheets])
+        rows[UNIT] = unit_codes(names, columns.unit)
+        refuse_units_across_splits(rows, columns.unit)
+    elif columns.unit is None:
+        left_out = [] if columns.text else columns.identifiers(sheets[0])
+        inputs = [name for name in columns.inputs(sheets[0]) if name not in left_out]
+        parts = [columns_for_copies(sheet, inputs) for sheet in sheets]
+        if len(set(map(len, parts))) > 1:  # vectors of two lengths, which are refused later
+            return None
+        if (units := copies(list(map(np.concatenate, zip(*parts, strict=True))), rows)) is not None:
+            rows[UNIT] = units
+            return COPIES
+    return columns.unit or None
+
+
 def _left_out(identifiers: list[str]) -> str:
     return (
         f"Left out of the features: {listing(identifiers)}. Nearly every row has its own value, as "
@@ -187,6 +236,8 @@ def _lines(located: list[tuple[Sheet, np.ndarray]]) -> np.ndarray:
 
 def _rows(sheet: Sheet, columns: Columns, split: str) -> pd.DataFrame:
     rows = pd.DataFrame(columns.groups.read(sheet))
+    if columns.time:
+        rows[TIME] = read_times(sheet, columns.time)
     name = columns.split or "split"
     if name in sheet:
         splits = sheet.texts(name).to_pandas().str.casefold().map(SPLIT_NAMES)

@@ -18,6 +18,7 @@ from fairsure.data.sheet import Sheet
 from fairsure.metrics.cells import Attribute, Cells
 
 GROUP, TINY = "group:", "tiny:"
+UNIT = "unit"  # see units.py
 CROSS = " × "
 MIN_GROUP, MIN_CELL = 30, 5
 RARE_SHARE, RARE = 0.01, "rarer combinations"
@@ -90,8 +91,8 @@ def attribute_columns(rows: pd.DataFrame) -> list[str]:
 
 
 def grouping_columns(rows: pd.DataFrame) -> list[str]:
-    """All that this module adds to a frame."""
-    return [c for c in rows if c in ("group", "tiny") or c.startswith((GROUP, TINY))]
+    """All that this module adds to a frame, and the unit."""
+    return [c for c in rows if c in ("group", "tiny", UNIT) or c.startswith((GROUP, TINY))]
 
 
 def joint_groups(rows: pd.DataFrame, minimum: int) -> pd.Categorical:
@@ -142,7 +143,8 @@ def attribute_of(rows: pd.DataFrame, column: str = "group") -> Attribute:
         counted = cells[(tiny != "group").to_numpy()].sizes.sum(axis=0) > 0
         compared = cells[(tiny == "").to_numpy()].sizes > 0
     counted[unknown] = compared[:, unknown] = False
-    return Attribute(column.removeprefix(GROUP), list(groups.categories), cells, counted, compared)
+    name, units = column.removeprefix(GROUP), rows[UNIT].to_numpy() if UNIT in rows else None
+    return Attribute(name, list(groups.categories), cells, counted, compared, units)
 
 
 def attributes_of(rows: pd.DataFrame) -> list[Attribute]:

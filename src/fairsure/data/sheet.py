@@ -70,6 +70,12 @@ class Sheet:
             return self
         return replace(self, table=self.table.filter(keep), lines=self.lines[keep])
 
+    def take(self, places: np.ndarray) -> "Sheet":
+        """The rows at these ascending places."""
+        if len(places) == len(self):
+            return self
+        return replace(self, table=self.table.take(places), lines=self.lines[places])
+
     @cached_property
     def columns(self) -> list[str]:
         return [name.strip() for name in self.table.column_names]

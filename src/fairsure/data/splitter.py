@@ -1,71 +1,110 @@
 """Which rows train, validate, calibrate and test, where the user has not said.
 
 A study, an audit and an estimator start from different rows, so each has its own shares. The
-training seed plays no part.
+training seed plays no part. Whole units are dealt where the rows have any, and with a time the
+latest go to the test set, then to calibration, then to validation.
 """
 
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.groups import attribute_of
+from fairsure.data.groups import UNIT, attribute_of
+from fairsure.data.times import TIME
 
 STUDY_SHARE = 0.15  # of each cell, for the test rows and again for the validation rows
 AUDIT_SHARES = {"validation": 0.25, "calibration": 0.35}  # where all rows are test rows
 
 
-def _deal(splits: np.ndarray, shuffled: np.ndarray, sizes: dict[str, int]) -> None:
-    """Move so many of the shuffled rows into each split, in turn."""
-    for name, size in sizes.items():
-        splits[shuffled[:size]], shuffled = name, shuffled[size:]
+class _Units:
+    """What is dealt: each row, or where there are units, a unit's rows in one given split."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self.rows = self.first_rows = rows
+        self.of_row = np.arange(len(rows))
+        if UNIT in rows:
+            units = rows.groupby([UNIT, "split"], sort=False, observed=True)
+            self.of_row = units.ngroup().to_numpy()
+            self.first_rows = rows.assign(
+                **{TIME: units[TIME].transform("max")} if TIME in rows else {}
+            )
+            self.first_rows = self.first_rows[units.cumcount().to_numpy() == 0]
+        self.splits = self.first_rows["split"].to_numpy(object, copy=True)
+
+    def within(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.splits == split)
+
+    def deal(self, shuffled: np.ndarray, sizes: dict[str, int], latest: bool = True) -> None:
+        """Move so many into each split, in turn. With a time, begin at the latest or earliest."""
+        if TIME in self.rows:
+            times = self.first_rows[TIME].to_numpy()[shuffled]
+            shuffled = shuffled[np.argsort(-times if latest else times, kind="stable")]
+        for name, size in sizes.items():
+            self.splits[shuffled[:size]], shuffled = name, shuffled[size:]
+
+    def by_row(self) -> np.ndarray:
+        """A copy of a row that fits or chooses the model certifies nothing, and joins it."""
+        splits = self.splits[self.of_row]
+        if UNIT in self.rows:
+            units = self.rows[UNIT].to_numpy()
+            for name in ("train", "validation"):
+                splits[(splits == "calibration") & np.isin(units, units[splits == name])] = name
+        return splits
 
 
 def split_for_study(rows: pd.DataFrame, seed: int, calibration_share: float) -> np.ndarray:
     """Honour the given splits, and take the missing ones from training. "all" is no split."""
-    splits = rows["split"].to_numpy(object, copy=True)
-    missing = [name for name in ("test", "validation") if name not in splits]
-    if "all" in splits:
-        splits[:] = "train"
-    elif absent := [name for name in ("train", "test") if name not in splits]:
+    units, rng = _Units(rows), np.random.default_rng(seed)
+    missing = [name for name in ("test", "validation") if name not in units.splits]
+    if "all" in units.splits:
+        units.splits[:] = "train"
+    elif absent := [name for name in ("train", "test") if name not in units.splits]:
         raise FairsureError(f"The splits given have no {absent[0]} rows.")
-    rng = np.random.default_rng(seed)
-    pool = np.flatnonzero(splits == "train")
-    for members in attribute_of(rows.iloc[pool]).cells.members().values():
+    pool, calibrates = units.within("train"), "calibration" not in units.splits
+    if TIME in rows:
+        sizes = dict.fromkeys(missing, round(STUDY_SHARE * len(pool)))
+        sizes["calibration"] = round(
+            calibrates * calibration_share * (len(pool) - sum(sizes.values()))
+        )
+        order = [name for name in ("test", "calibration", "validation") if name in sizes]
+        units.deal(rng.permutation(pool), {name: sizes[name] for name in order})
+        return units.by_row()
+    for members in attribute_of(units.first_rows.iloc[pool]).cells.members().values():
         # A cell of three rows still gets one in each split.
         size = max(round(STUDY_SHARE * len(members)), len(members) >= 3)
-        _deal(splits, rng.permutation(pool[members]), dict.fromkeys(missing, size))
-    if calibration_share and "calibration" not in splits:
+        units.deal(rng.permutation(pool[members]), dict.fromkeys(missing, size))
+    if calibration_share and calibrates:
         # Not per cell: the guarantee assumes a plain random sample.
-        pool = np.flatnonzero(splits == "train")
-        _deal(splits, rng.permutation(pool), {"calibration": round(calibration_share * len(pool))})
-    return splits
+        pool = units.within("train")
+        units.deal(rng.permutation(pool), {"calibration": round(calibration_share * len(pool))})
+    return units.by_row()
 
 
-def split_for_audit(splits: np.ndarray) -> str | None:
-    """Draw, in place and by position, the splits that a goal needs. Returns what was done."""
-    source = "validation" if "validation" in splits else "test"
-    shares = {"calibration": 0.5} if source == "validation" else AUDIT_SHARES
-    pool = np.flatnonzero(splits == source)
-    sizes = {name: round(share * len(pool)) for name, share in shares.items() if name not in splits}
-    if not sizes:
-        return None
+def split_for_audit(rows: pd.DataFrame, shares: dict[str, float] = AUDIT_SHARES) -> np.ndarray:
+    """With the splits that a goal needs, which are drawn by position."""
+    units = _Units(rows)
+    source = "validation" if "validation" in units.splits else "test"
+    shares, pool = {"calibration": 0.5} if source == "validation" else shares, units.within(source)
+    sizes = {
+        name: round(share * len(pool)) for name, share in shares.items() if name not in units.splits
+    }
     if not all(sizes.values()):
         raise FairsureError(f"{len(pool)} {source} rows are too few to hold any out for the goals.")
-    _deal(splits, np.random.default_rng(0).permutation(pool), sizes)
-    taken = " and ".join(f"{size:,} for {name}" for name, size in sizes.items())
-    return (
-        f"For the goals, some of the {len(pool):,} {source} rows were held out at random: {taken}."
-    )
+    units.deal(np.random.default_rng(0).permutation(pool), sizes, latest=source == "validation")
+    return units.by_row()
 
 
 def split_for_estimator(
-    size: int, shares: dict[str, float], rng: np.random.RandomState
+    rows: pd.DataFrame, shares: dict[str, float], rng: np.random.RandomState
 ) -> np.ndarray:
     """Plainly at random, as the guarantee assumes. The rows that the shares leave train."""
+    units = _Units(rows.assign(split="train"))
+    size = len(units.splits)
     ends = np.rint(size * np.cumsum(list(shares.values()))).astype(int)
     sizes = dict(zip(shares, np.diff(ends, prepend=0), strict=True))
     if not all(sizes.values()):
         raise FairsureError(f"{size} samples are too few to hold any out.")
-    splits = np.full(size, "train", object)
-    _deal(splits, rng.permutation(size).argsort(), sizes)
-    return splits
+    units.deal(
+        rng.permutation(size).argsort(), dict(reversed(sizes.items())) if TIME in rows else sizes
+    )
+    return units.by_row()

@@ -5,70 +5,83 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairsure.decision import guarantee
-from fairsure.decision.candidates import CandidateModel, Judged, leanings
+from fairsure.data.groups import UNIT
+from fairsure.decision.candidates import CandidateModel, Judged
+from fairsure.decision.cutoffs import cutoffs_of
 from fairsure.decision.gate import NOISE
-from fairsure.decision.goals import Bound, Goals, bounds_of
+from fairsure.decision.goals import Bound, bounds_of
+from fairsure.decision.harm import payers
+from fairsure.decision.order_statistics import class_thresholds
 from fairsure.decision.outcome import outcome_of
+from fairsure.decision.paths import Path
 from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, Obstacle
-from fairsure.decision.search import Search
-from fairsure.decision.tally import Tally
+from fairsure.decision.search import Search, SearchSettings, incumbent_among
+from fairsure.decision.tally import Cohorts
+from fairsure.decision.thresholds import ceilings, thresholds_at
 from fairsure.decision.unmet import explained
 from fairsure.results.scored import PREFIX
 
 GATED = 0.01  # of the validation rows, and at most a quarter of a review budget
+NO_GAP = "no class has two groups with enough validation rows, so no gap can be certified"
 
 
-def recommend(models: Sequence[CandidateModel], search: Search, tested: bool = True) -> Decision:
-    """Until the policy and the order of its thresholds are fixed, only validation is read."""
-    goals = search.goals
-    decision = Decision("none", threshold=None, **vars(goals))
-    if not (candidates := search.candidates(models)):
+def recommend(
+    models: Sequence[CandidateModel], settings: SearchSettings, tested: bool = True
+) -> Decision:
+    """Until the policy and the order of its tests are fixed, only validation is read."""
+    goals = settings.goals
+    decision = Decision("none", threshold=None, counted_by=settings.counted_by, **vars(goals))
+    bounds = bounds_of(goals, models[0].rows("validation"))[0] if models else []
+    if models and goals.max_gap and not any(bound.goal == "max_gap" for bound in bounds):
+        return replace(decision, reason=NO_GAP)
+    if not models or not (best := (search := Search(models, settings)).best()):
         return replace(decision, reason="every method has a collapsed or diverged run")
-    chosen = search.choose(candidates, len(candidates[0].model.rows("validation")))
-    winner, policy = chosen.model, chosen.policy
+    chosen, estimates = best
     decision = replace(
-        decision,
+        chosen.policy.recorded_in(decision),
         state="no_target",
-        debiasing=winner.debiasing,
-        seed=winner.seed,
-        score=policy.score,
-        offsets=list(policy.offsets),
-        unreadable=winner.unreadable.reason if winner.unreadable else None,
-        estimates=search.alternatives(candidates, chosen),
+        debiasing=chosen.model.debiasing,
+        seed=chosen.model.seed,
+        estimates=estimates,
+        at_a_price=chosen.may_harm,
     )
-    if winner.novelty:
-        gate = _gate(winner.novelty("validation", NOISE), goals)
-        decision = replace(decision, gate=gate, gate_noise=NOISE)
-    if goals.promises:
-        follows = winner.takes_offsets and policy.score in search.shiftable
-        variants = leanings(policy, goals, winner.rows("validation")) if follows else [policy]
-        decision = _certified(decision, winner, variants)
-    return _with_evidence(decision, winner, tested)
+    decision = _gated(decision, chosen.model)
+    if chosen.path:
+        decision = _certified(decision, chosen.model, chosen.path, search)
+    return _with_results(decision, chosen.model, search.incumbent, tested)
 
 
 def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision | None:
-    """A policy that was certified earlier, if today's outputs of its model still certify it."""
+    """An earlier policy, unless today's outputs of its model no longer certify it."""
     if not (model := chosen_among(models, decision)):
         return None
-    bounds, _, left_out = bounds_of(decision.goals, model.rows("validation"))
-    decision = _with_evidence(replace(decision, bounds=bounds, not_covered=left_out), model, True)
-    assert decision.p_value is not None
-    return decision if decision.p_value <= 1 - decision.confidence else None
+    if decision.state == "met":
+        bounds, _, left_out = bounds_of(decision.goals, model.rows("validation"))
+        decision = replace(decision, bounds=bounds, not_covered=left_out)
+    elif decision.gate is not None:
+        decision = _gated(decision, model)
+    decision = _with_results(decision, model, incumbent_among(models), True)
+    return decision if (decision.p_value or 0) <= decision.goals.level else None
 
 
 def refutes(models: Sequence[CandidateModel], earlier: Decision) -> bool:
     """Whether today's held-out rows of the same model break an earlier policy's limits."""
-    model = chosen_among(models, earlier)
-    if not model or PREFIX + earlier.score not in (validation := model.rows("validation")):
+    if not (model := chosen_among(models, earlier)) or not can_apply(earlier, model):
         return False
-    if earlier.offsets and len(earlier.offsets) != model.logits("validation").shape[1]:
-        return False
-    covered, uncovered, _ = bounds_of(earlier.goals, validation)
-    splits = ["validation", "test"]  # with no goal of its own, today's run has no calibration rows
-    held_out = [model.under(earlier, split) for split in splits]
+    covered, uncovered, _ = bounds_of(earlier.goals, model.rows("validation"))
+    # With no goal of its own, today's run has no calibration rows.
+    held_out = model.under(earlier, "validation", "test")
     return bool(_breached([*covered, *uncovered], held_out, earlier.confidence))
+
+
+def can_apply(earlier: Decision, model: CandidateModel) -> bool:
+    """Whether the model's outputs are all that the policy reads: a fitted part would differ."""
+    rows, evidence = model.rows("validation"), earlier.evidence
+    sized = earlier.offsets or (evidence.weights if evidence else [])
+    has_signal = model.has_probabilities if evidence else PREFIX + earlier.score in rows
+    is_fitted = Policy.proposed(earlier).infers_groups or earlier.gate is not None
+    return has_signal and not is_fitted and len(sized) in (0, len(rows["label"].cat.categories))
 
 
 def chosen_among(models: Sequence[CandidateModel], decision: Decision) -> CandidateModel | None:
@@ -83,63 +96,87 @@ def reported(decision: Decision, model: CandidateModel) -> Judged:
     return model.under(decision, "test")
 
 
-def _gate(novelty: np.ndarray, goals: Goals) -> float:
-    share = min(GATED, (goals.review_budget or 1) / 4)
-    return float(guarantee.thresholds_at(novelty, np.array([1 - share]))[0])
-
-
-def _certified(decision: Decision, model: CandidateModel, variants: list[Policy]) -> Decision:
-    validation = model.rows("validation")
-    goals, rows = decision.goals, len(model.rows("calibration"))
-    bounds, _, left_out = bounds_of(goals, validation)
-    decision = replace(decision, bounds=bounds, not_covered=left_out, calibration_rows=rows)
-    rehearsals, tests = (
-        [model.under(replace(decision, offsets=list(v.offsets)), split) for v in variants]
-        for split in ("validation", "calibration")
+def _gated(decision: Decision, model: CandidateModel) -> Decision:
+    decision = replace(decision, unreadable=model.unreadable.reason if model.unreadable else None)
+    if not model.novelty:
+        return decision
+    novelty, share = (
+        model.novelty("validation", NOISE),
+        min(GATED, (decision.review_budget or 1) / 4),
     )
-    cuts = np.array([guarantee.thresholds_at(r.verdicts.signals.uncertainty) for r in rehearsals])
+    (gate,) = thresholds_at(novelty[~np.isnan(novelty)], np.array([1 - share]))
+    return replace(decision, gate=float(gate), gate_noise=NOISE)
 
-    def tallies(parts: list[Judged]) -> list[Tally]:
-        return [part.tally_at(bounds, own) for part, own in zip(parts, cuts, strict=True)]
 
-    factor, forecasts = rows / len(validation), tallies(rehearsals)
-    path = guarantee.safest(forecasts, factor, goals)
-    rehearsal, tally = Tally.along(path, forecasts), Tally.along(path, tallies(tests))
-    sequence = guarantee.Sequence.planned(rehearsal, factor, goals)
-    thresholds = cuts[path, np.arange(len(path))]
-    if (end := sequence.certify(tally, goals.confidence)) is None:
-        rankings = [test.verdicts.ranking for test in tests]
-        reviews = [np.mean(rankings[v] > cut) for v, cut in zip(path, thresholds, strict=True)]
-        return explained(decision, tally, rehearsal, int(sequence.order[0]), np.array(reviews))
-    return replace(
+def _calibrating(decision: Decision) -> list[str]:
+    return ["validation", "calibration"] if decision.pooled else ["calibration"]
+
+
+def _certified(decision: Decision, model: CandidateModel, path: Path, search: Search) -> Decision:
+    goals, validation = decision.goals, model.under(decision, "validation")
+    bounds, _, left_out = bounds_of(goals, validation.rows)
+    is_exact, highest = search.needs_no_sequence(path.policy), path.review[0]
+    pooled = is_exact and search.settings.are_alike and search.considered == 1
+    decision = replace(decision, bounds=bounds, not_covered=left_out, pooled=pooled)
+    # Validation rows set the gate, so they must not show what it catches.
+    tested = replace(decision, gate=None) if pooled else decision
+    calibration = model.under(tested, *_calibrating(decision))
+    cohorts, level = Cohorts(bounds, calibration.rows), goals.level
+    decision = replace(
         decision,
-        state="met",
-        offsets=list(variants[path[end]].offsets),
-        threshold=float(thresholds[end]),
-        thresholds_tested=min(abs(end - int(sequence.order[0])) + 2, len(sequence.order)),
+        calibration_rows=len(calibration.rows),
+        calibration_units=calibration.rows[UNIT].nunique() if UNIT in calibration.rows else None,
+        harmless=tuple(highest.tolist())
+        if (highest < ceilings(path.policy, validation)).any()
+        else (),
     )
+    if is_exact:
+        thresholds, level = class_thresholds(calibration, cohorts, highest, level)
+        if thresholds is not None:
+            met = path.policy.with_thresholds(thresholds).recorded_in(decision)
+            return replace(met, state="met", thresholds_tested=1)
+    rehearsal, steps = path.steps(validation), path.steps(calibration)
+    sequence, tally = search.planner.sequence(rehearsal, path.target), cohorts.tally(steps)
+    if not is_exact and (passed := sequence.certify(tally, level)):
+        met = path.at(passed[-1]).recorded_in(decision)
+        return replace(
+            met, state="met", thresholds_tested=min(len(passed) + 1, len(sequence.order))
+        )
+    reviews = steps.by_class(calibration.labels, len(calibration.classes))[0].sum(axis=1)
+    seen = tally if pooled else tally + search.planner.cohorts.tally(rehearsal)
+    failed = steps.count - 1 if is_exact else int(sequence.order[0])
+    return explained(decision, tally, seen, failed, reviews / len(calibration.rows), level)
 
 
-def _with_evidence(decision: Decision, model: CandidateModel, tested: bool) -> Decision:
+def _with_results(
+    decision: Decision, model: CandidateModel, incumbent: CandidateModel, tested: bool
+) -> Decision:
     """What the finished policy gives the held-out rows."""
+    decision = replace(decision, incumbent=incumbent.debiasing, incumbent_seed=incumbent.seed)
     if decision.state == "met":
-        splits = ["calibration", "validation", *(["test"] if tested else [])]
-        held_out = [model.under(decision, split) for split in splits]
-        _, uncovered, _ = bounds_of(decision.goals, model.rows("validation"))
+        calibration = model.under(decision, *_calibrating(decision))
         decision = replace(
             decision,
-            review=float(held_out[0].verdicts.abstains.mean()),
-            p_value=float(held_out[0].tally(decision.bounds).p_values().max()),
-            refuted_by=_breached(uncovered, held_out, decision.confidence) if uncovered else [],
+            review=float(calibration.verdicts.abstains.mean()),
+            p_value=float(calibration.tally(decision.bounds).p_values().max()),
+            cutoffs=cutoffs_of(decision, model),
         )
-    if tested:
-        decision = replace(decision, test=outcome_of(decision, reported(decision, model)))
-    return decision
+        if uncovered := bounds_of(decision.goals, model.rows("validation"))[1]:
+            held_out = model.under(decision, "calibration", "validation", *["test"] * tested)
+            decision = replace(
+                decision, refuted_by=_breached(uncovered, held_out, decision.confidence)
+            )
+    split = "test" if tested else "calibration" if decision.goals.promises else "validation"
+    shown = reported(decision, model) if tested else model.under(decision, split)
+    before = incumbent.errors(split)
+    paying = tuple(payers(shown, before, decision.goals.level))
+    is_priced = decision.at_a_price and (decision.state == "unmet" or bool(paying))
+    decision = replace(decision, payers=paying, at_a_price=is_priced)
+    return replace(decision, test=outcome_of(decision, shown, before)) if tested else decision
 
 
-def _breached(bounds: list[Bound], held_out: list[Judged], confidence: float) -> list[Obstacle]:
-    first, *others = (part.tally(bounds) for part in held_out)
-    tally = sum(others, first)
+def _breached(bounds: list[Bound], held_out: Judged, confidence: float) -> list[Obstacle]:
+    tally = held_out.tally(bounds)
     return [
         Obstacle(bounds[place], int(tally.events[0, place]), int(tally.trials[0, place]))
         for place in np.flatnonzero(tally.breaches(confidence))

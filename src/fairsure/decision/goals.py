@@ -13,7 +13,7 @@ from fairsure.data.names import respelled
 
 EVERY_CLASS = "*"
 FLAGS = {"max_miss": "--max-miss", "costs": "--cost"}  # of the goals that go by class
-Goal = Literal["target_risk", "max_miss", "review_budget"]
+Goal = Literal["target_risk", "max_miss", "max_gap", "review_budget"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Goals:
     review_budget: float | None = None
     costs: dict[str, float] = field(default_factory=dict)  # of an error on a row of that class
     confidence: float = 0.95
+    max_gap: float | None = None
 
     @classmethod
     def of(cls, settings: Any) -> "Goals":
@@ -37,6 +38,7 @@ class Goals:
     def __post_init__(self) -> None:
         shares = [("target-risk", self.target_risk), ("review-budget", self.review_budget)]
         shares += [
+            ("max-gap", self.max_gap),
             ("confidence", self.confidence),
             *(("max-miss", v) for v in self.max_miss.values()),
         ]
@@ -52,12 +54,26 @@ class Goals:
         return self.promises or bool(self.costs)
 
     @property
+    def level(self) -> float:
+        """Of the tests."""
+        return 1 - self.confidence
+
+    @property
     def bounds_errors(self) -> bool:
-        return bool(self.target_risk or self.max_miss)
+        return bool(self.target_risk or self.max_miss or self.max_gap)
 
     @property
     def promises(self) -> bool:
         return self.bounds_errors or bool(self.review_budget)
+
+    @property
+    def bounds_only_misses(self) -> bool:
+        return bool(self.max_miss) and not (self.target_risk or self.max_gap or self.review_budget)
+
+    @property
+    def seeks_least_review(self) -> bool:
+        """A budget is there to be used."""
+        return self.bounds_errors and not self.review_budget
 
     def for_classes(self, classes: Iterable[str]) -> "Goals":
         """With their names spelt as these are. Any other name is refused."""
@@ -79,7 +95,11 @@ class Goals:
 
 @dataclass(frozen=True)
 class Bound:
-    """A limit on one rate among the rows of a group, a class, both, or neither."""
+    """A limit on one rate among the rows of a group, a class, both, or neither.
+
+    For `max_gap` it is on how far a cell's misses exceed those of any other cell that has such a
+    bound in the same attribute and class.
+    """
 
     goal: Goal
     limit: float
@@ -87,6 +107,10 @@ class Bound:
     group: str | None = None
     label: str | None = None
     title: str = "all rows"
+
+    @property
+    def option(self) -> str:
+        return f"--{self.goal.replace('_', '-')} {self.limit:g}"
 
 
 def bounds_of(goals: Goals, validation: pd.DataFrame) -> tuple[list[Bound], list[Bound], list[str]]:
@@ -103,6 +127,15 @@ def bounds_of(goals: Goals, validation: pd.DataFrame) -> tuple[list[Bound], list
         names = titles([a.name] * len(a.groups), a.groups, several=len(attributes) > 1)
         for code, (group, title) in enumerate(zip(a.groups, names, strict=True)):
             seen = dict(zip(classes, a.compared_sizes[:, code] > 0, strict=True))
+            rivals = np.count_nonzero(a.compared_sizes, axis=1) > 1
+            for label, has_rival in zip(classes, rivals, strict=True) if goals.max_gap else []:
+                cell = Bound(
+                    "max_gap", goals.max_gap or 0, a.name, group, label, f"{label} / {title}"
+                )
+                if seen[label] and has_rival:
+                    bounds.append(cell)
+                elif a.counted[code]:
+                    left_out.append(cell.title + " (in the gap)" * bool(seen[label]))
             if not a.counted[code]:
                 left_out.append(title)
                 uncovered += error_bounds(goals, classes, a.name, group, title)
@@ -114,12 +147,12 @@ def bounds_of(goals: Goals, validation: pd.DataFrame) -> tuple[list[Bound], list
                     left_out.append(bound.title)
                     uncovered.append(bound)
     # Rows outside the covered cells, and a class with no such cell, are bounded over all rows.
-    bounded = {bound.label for bound in bounds}
+    bounded = {bound.label for bound in bounds if bound.goal != "max_gap"}
     whole = error_bounds(goals, classes, None, None, "all rows")
     bounds += [bound for bound in whole if not covered.all() or bound.label not in bounded]
     if goals.review_budget:
         bounds.append(Bound("review_budget", goals.review_budget))
-    return bounds, uncovered, left_out
+    return bounds, uncovered, list(dict.fromkeys(left_out))
 
 
 def error_bounds(

@@ -1,11 +1,11 @@
-"""Learn then Test as a fixed sequence: validation rows order the thresholds, calibration rows test.
+"""Learn then Test as a fixed sequence: validation rows order the steps, calibration rows test.
 
-Each threshold is tested at the whole level, and the first failure ends the sequence. Any order is
-valid if the calibration rows had no part in it.
+Each step is tested at the whole level, and the first failure ends the sequence. Any order is valid
+if the calibration rows had no part in it.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -13,27 +13,28 @@ from scipy.special import log_ndtr
 from fairsure.decision.goals import Goals
 from fairsure.decision.tally import Tally
 
-THRESHOLDS = 100
-TIE_TOLERANCE = 1e-3  # of the chance of passing; the earlier variant then wins
-SHARES = np.arange(1, THRESHOLDS + 1) / THRESHOLDS
+AS_SAFE = 0.001  # a step whose chance of passing is lower by less is as safe a start
 
 
 @dataclass(frozen=True)
 class Sequence:
-    """The thresholds' places in the order of testing, with the chance of getting past each."""
+    """The steps in the order of testing, with the chance of getting past each."""
 
     order: np.ndarray
     reach: np.ndarray
 
     @classmethod
-    def planned(cls, validation: Tally, factor: float, goals: Goals) -> "Sequence":
-        """From the safest threshold toward less review, for `factor` times the validation rows.
-
-        With a budget alone, review is what is wanted, so the sequence runs the other way.
-        """
-        chances = _log_chances(validation, factor, 1 - goals.confidence)
-        start = int(chances.argmax())
-        order = np.arange(start, len(chances)) if goals.bounds_errors else np.arange(start, -1, -1)
+    def planned(cls, validation: Tally, factor: float, goals: Goals, target: int) -> "Sequence":
+        """From the safest step to the `target`, for `factor` times the validation rows."""
+        chances = log_chances(validation, factor, goals.level).sum(axis=1)
+        safest = np.flatnonzero(chances >= chances.max() - AS_SAFE)
+        if not (goals.review_budget or goals.target_risk):
+            start = len(chances) - 1  # with nearly all rows reviewed, nearly none is missed
+        elif goals.review_budget and goals.bounds_errors:  # which pull against each other
+            start = int(safest[np.argmin(abs(safest - target))])
+        else:  # of the steps that look as safe, the furthest truly is
+            start = int(safest[np.argmax(abs(safest - target))])
+        order = np.linspace(start, target, abs(target - start) + 1).round().astype(int)
         return cls(order, np.exp(np.minimum.accumulate(chances[order])))
 
     @property
@@ -42,29 +43,19 @@ class Sequence:
         return int(self.order[self.reach >= self.reach[0] / 2][-1])
 
     def expected(self, values: np.ndarray) -> float:
-        """The mean of a value by threshold at the sequence's end, where a failure counts as 0."""
+        """The mean of a value by step at the sequence's end, where a failure counts as 0."""
         return float(self.reach @ np.diff(values[self.order], prepend=0))
 
-    def certify(self, calibration: Tally, confidence: float) -> int | None:
-        """The last threshold before the first failure. Its p-value is that of its worst bound."""
-        passes = calibration.p_values().max(axis=1)[self.order] <= 1 - confidence
-        passed = self.order[np.logical_and.accumulate(passes)]
-        return int(passed[-1]) if len(passed) else None
+    def certify(self, calibration: Tally, level: float) -> list[int]:
+        """The steps before the first failure. A step's p-value is that of its worst bound."""
+        steps = self.order.tolist()
+        return list(takewhile(lambda step: calibration[step].p_values().max() <= level, steps))
 
 
-def safest(variants: list[Tally], factor: float, goals: Goals) -> np.ndarray:
-    """By threshold, the variant of a policy that validation finds likeliest to pass."""
-    chances = np.array([_log_chances(tally, factor, 1 - goals.confidence) for tally in variants])
-    return (chances >= chances.max(axis=0) - TIE_TOLERANCE).argmax(axis=0)
-
-
-def _log_chances(validation: Tally, factor: float, level: float) -> np.ndarray:
-    """By threshold, of passing every bound, with the noise of both sets of rows allowed for."""
-    trials = validation.scaled(factor).trials
-    allowed = np.empty_like(trials)
-    for limit in np.unique(validation.limits):
-        own = validation.limits == limit
-        allowed[:, own] = _most_events(limit, level, int(trials.max()).bit_length())[trials[:, own]]
+def log_chances(validation: Tally, factor: float, level: float) -> np.ndarray:
+    """By step and bound, of passing, with the noise of both sets of rows allowed for."""
+    expected = validation.scaled(factor)
+    trials, allowed = expected.trials, most_events(expected.trials, validation.limits, level)
 
     def angle(events: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Anscombe's transform: a rate becomes near normal, with variance 1 / (4 rows + 2)."""
@@ -72,32 +63,19 @@ def _log_chances(validation: Tally, factor: float, level: float) -> np.ndarray:
 
     margin = angle(allowed + 0.5, trials) - angle(validation.events, validation.trials)
     z = margin / np.sqrt(1 / (4 * trials + 2) + 1 / (4 * validation.trials + 2))
+    for cells in validation.rivals:
+        _, ends, variances = expected.gaps(cells, level)
+        z[:, cells] = (validation.limits[cells] - ends) / np.sqrt(variances * (1 + factor))
     # Too few rows to pass, even with zero errors, unless more arrive than expected.
-    return log_ndtr(np.where(allowed < 0, z - 2, z)).sum(axis=1)
+    return log_ndtr(np.where(allowed < 0, z - 2, z))
 
 
-@lru_cache(64)
-def _most_events(limit: float, level: float, bits: int) -> np.ndarray:
-    """By number of trials up to 2^bits, the most events that pass; −1 if not even none do."""
+def most_events(trials: np.ndarray, limits: np.ndarray, level: float) -> np.ndarray:
+    """The most events with which an exact binomial test passes; −1 if not even none do."""
     from scipy.stats import binom
 
-    return binom.ppf(level, np.arange(2**bits), limit).astype(int) - 1
-
-
-def thresholds_at(uncertainty: np.ndarray, shares: np.ndarray = SHARES) -> np.ndarray:
-    """Thresholds that accept these shares of the rows.
-
-    Each lies between two scores, so that rounding cannot move a repeated row across it.
-    """
-    values = np.unique(uncertainty)
-    places = np.searchsorted(values, np.quantile(uncertainty, shares, method="inverted_cdf"))
-    beyond = values[-1] + 1e-3 * (np.ptp(values) or 1)
-    pairs = zip(values[places], np.append(values, beyond)[places + 1], strict=True)
-    return np.array([_between(low, high) for low, high in pairs])
-
-
-def _between(low: float, high: float) -> float:
-    """A short decimal in the middle half of the gap, so that what is printed is what is tested."""
-    middle = (low + high) / 2
-    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
-    return next(value for value in rounded if abs(value - middle) <= (high - low) / 4)
+    allowed = np.empty_like(trials)
+    for limit in np.unique(limits):
+        sizes, places = np.unique(trials[..., limits == limit], return_inverse=True)
+        allowed[..., limits == limit] = (binom.ppf(level, sizes, limit) - 1)[places]
+    return allowed

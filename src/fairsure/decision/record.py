@@ -1,4 +1,4 @@
-"""What was decided: a model, a score and perhaps a threshold, and what the test rows then got."""
+"""What was decided: a model, its policy, and what the test rows then got."""
 
 import json
 import math
@@ -11,11 +11,68 @@ from fairsure.data.groups import titles
 from fairsure.decision.goals import Bound, Goals
 from fairsure.records import Record, from_json, to_json
 from fairsure.results.gather import Results
-from fairsure.store.files import Json, read_json, reading
+from fairsure.store.files import Json, digest, read_json, reading
 from fairsure.store.migrations import upgrade_manifest
 from fairsure.uncertainty.base import unit_of
 
 STRAY_REPEATS = 0.001  # of the calibration rows; so few cannot move an error rate visibly
+
+
+Weights = tuple[tuple[float, ...], ...]  # classes × the groups of all attributes
+# What makes a policy the one it is. Stored decisions carry its id, so only add to this.
+IDENTIFYING = (
+    *("debiasing", "seed", "score", "offsets", "dial", "evidence", "threshold", "gate"),
+    *("unreadable", "calibration_rows", "estimates"),
+)
+
+
+@dataclass(frozen=True)
+class Dial:
+    """Decide for the class with the largest weighted sum of its cells' probabilities."""
+
+    value: float
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For each class, the log of a weighted sum of its cells' probabilities.
+
+    With one weight for a class, its own probability stands for its cells'.
+    """
+
+    weights: Weights
+    thresholds: tuple[
+        float, ...
+    ] = ()  # above its own, a class that was not decided asks for review
+    overrule: tuple[float, ...] = ()  # above its own, such a class is decided instead
+
+    @property
+    def infers_groups(self) -> bool:
+        return len(self.weights[0]) > 1
+
+
+@dataclass(frozen=True)
+class Cutoffs:
+    """A two-class policy on the scale of the model's own score. None is no cut-off."""
+
+    score: str
+    low_class: str
+    high_class: str
+    low: float | None  # above it, no row is left to the low class
+    high: float | None  # below it, no row is left to the high class
+    decides: bool  # False where the decisions do not follow from that score
+
+
+@dataclass(frozen=True)
+class Payer:
+    """A cell with more wrong automatic decisions than the incumbent gives it."""
+
+    title: str
+    rows: int
+    missed: int
+    incumbent_missed: int
+    beyond_chance: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +87,11 @@ class GroupOutcome:
     attribute: str | None = None
     tiny: bool = False
     label: str | None = None  # for a cell
+    incumbent_errors: int | None = None
+    # Of a cell whose rows are not independent.
+    design_effect: float = 1.0
+    units: int | None = None
+    units_missed: float | None = None  # the sum of each unit's share of missed rows
 
     @property
     def error_rate(self) -> float:
@@ -90,6 +152,7 @@ class Estimate:
     errors: float  # automatic and wrong, of all rows
     fairness: float  # after review
     weighted_errors: float | None = None  # with each row counted by the cost of its class
+    dial: float | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +162,8 @@ class Obstacle:
     bound: Bound
     events: int
     trials: int
+    needed: int | None = None  # trials, even with no event, if there are fewer
+    gap: float | None = None  # for `max_gap`: how much the best-served cell's misses are lower
 
 
 @dataclass(frozen=True)
@@ -141,12 +206,30 @@ class Decision:
     refuted_by: list[Obstacle] = field(default_factory=list)  # among those, on all held-out rows
     repeated_rows: int | None = None  # calibration rows that repeat a training row
     test: Outcome | None = None
+    max_gap: float | None = None
+    dial: Dial | None = None
+    evidence: Evidence | None = None  # in place of a score; `threshold` is then 1
+    harmless: tuple[float, ...] = ()  # the highest thresholds at which it harms no cell
+    cutoffs: Cutoffs | None = None
+    incumbent: str | None = None
+    incumbent_seed: int | None = None
+    at_a_price: bool = False  # only harm could meet the goals
+    payers: tuple[Payer, ...] = ()  # among the test rows, or with none the calibration rows
+    counted_by: str | None = None  # the units that the guarantee counts, if not rows
+    calibration_units: int | None = None
+    pooled: bool = False  # the validation rows chose nothing, and are among the calibration rows
 
     def as_json(self) -> Json:
         # These two keys are there even when they are null.
         nulls = ["seed"] * (self.state != "none") + ["rows_needed"] * (self.state == "unmet")
         unit = {} if self.threshold is None else {"unit": self.unit}
-        return dict.fromkeys(nulls) | to_json(self) | unit
+        named = {} if self.state == "none" else {"policy_id": self.policy_id}
+        return dict.fromkeys(nulls) | to_json(self) | unit | named
+
+    @property
+    def policy_id(self) -> str:
+        saved = to_json(self)
+        return "p" + digest({name: saved[name] for name in IDENTIFYING if name in saved})
 
     @property
     def goals(self) -> Goals:
@@ -155,7 +238,7 @@ class Decision:
     @property
     def unit(self) -> str:
         """Of the threshold."""
-        return unit_of(self.score)
+        return "times the class's threshold" if self.evidence else unit_of(self.score)
 
     @property
     def is_refuted(self) -> bool:
@@ -174,7 +257,8 @@ class Decision:
 
     def is_same_policy(self, other: "Decision") -> bool:
         parts = ("debiasing", "seed", "score", "offsets", "threshold", "calibration_rows")
-        return all(getattr(self, part) == getattr(other, part) for part in parts)
+        same = all(getattr(self, part) == getattr(other, part) for part in parts)
+        return same and self.evidence == other.evidence
 
     def may_replace(self, earlier: "Decision") -> bool:
         """A certified policy gives way only to another, or to the news that it is refuted."""

@@ -12,5 +12,9 @@ def favourite(decisions: dict[str, Decision]) -> str | None:
         for estimate in (e for e in decision.estimates if e.kind == "chosen"):
             unfairness = 0 if math.isnan(estimate.fairness) else 100 - estimate.fairness
             distance = math.hypot(100 * (estimate.weighted_errors or estimate.errors), unfairness)
-            merits[setup] = round(estimate.review, 2) * decision.goals.bounds_errors, distance
+            merits[setup] = (
+                decision.at_a_price,
+                round(estimate.review, 2) * decision.goals.seeks_least_review,
+                distance,
+            )
     return min(merits, key=merits.__getitem__, default=None)

@@ -2,23 +2,43 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attributes_of
-from fairsure.decision import guarantee
-from fairsure.decision.candidates import CandidateModel, policies
+from fairsure.decision.candidates import CandidateModel, Judged
+from fairsure.decision.forms import forms
 from fairsure.decision.goals import Goals, bounds_of
-from fairsure.decision.policy import Check, Policy
+from fairsure.decision.harm import harmless_thresholds
+from fairsure.decision.paths import Path, Planner
+from fairsure.decision.policy import Policy
 from fairsure.decision.record import Estimate
 from fairsure.decision.tally import Cohorts
-from fairsure.metrics.selection import Candidate, balanced_dto, skilled
+from fairsure.decision.thresholds import ceilings
+from fairsure.metrics.parity import unfairness, worst
+from fairsure.metrics.selection import MIN_SKILL, Candidate, balanced_dto, skilled
 from fairsure.metrics.selective import aurc
-from fairsure.results.scored import PREFIX, is_collapsed
 from fairsure.uncertainty.base import Score
 
 NEAR_BEST = 0.9  # of the best policy's accepted share; a policy further off is never level with it
+LIKELY, AS_LIKELY = 0.99, 0.02  # a chance of being certified that will do, or one so near the best
+# Harm is considered below the first chance, and is chosen for a gain of the second.
+DOUBTFUL, WORTH_HARM = 0.5, 0.15
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    goals: Goals
+    scores: Sequence[str]
+    of_logits: Sequence[str]  # those of them that can be worked out anew from shifted logits
+    calibration_rows: int
+    min_skill: float = MIN_SKILL
+    counted_by: str | None = None  # what the rows' units are
+    are_alike: bool = False  # whether validation and calibration rows are one random sample, cut
+    form: Policy | None = None  # the only one to consider, and its `harmless` thresholds
+    harmless: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -26,120 +46,178 @@ class CandidatePolicy:
     """What validation expects of one model under one policy. Shares are fractions."""
 
     model: CandidateModel
-    policy: Policy
+    policy: Policy  # with no thresholds
     after_review: Candidate  # its accuracy weighs errors by their costs
     errors: float  # automatic and wrong, of all rows
     review: float  # where the test is likely to stop
-    accepted: float  # the mean over what the test may do, failing included
-    chance: float  # of certifying anything
-    aurc: float  # in the worst group
+    path: Path | None = None
+    accepted: float = 1.0  # the mean over what the test may do, failing included
+    chance: float = 1.0  # of certifying anything
+    aurc: float = 0.0  # in the worst group; it breaks ties where no threshold is set
+    may_harm: bool = False
 
     def estimate(self, kind: str) -> Estimate:
-        whose = self.model.debiasing, self.model.seed, self.policy.score, list(self.policy.offsets)
-        after, weighted = self.after_review, 1 - self.after_review.accuracy / 100
-        return Estimate(kind, *whose, self.review, self.errors, after.fairness, weighted)
+        policy, after = self.policy, self.after_review
+        whose = self.model.debiasing, self.model.seed, policy.score, list(policy.offsets)
+        figures = self.review, self.errors, after.fairness, 1 - after.accuracy / 100
+        return Estimate(kind, *whose, *figures, policy.dial.value if policy.dial else None)
 
 
-@dataclass(frozen=True)
+def incumbent_among(models: Sequence[CandidateModel]) -> CandidateModel:
+    """The most accurate on validation, of the plain models or else of all."""
+    plain = [model for model in models if model.is_plain] or models
+    return min(plain, key=lambda model: model.errors("validation").mean())
+
+
 class Search:
-    goals: Goals
-    scores: Sequence[str]
-    shiftable: Sequence[str]
-    calibration_rows: int
-    min_skill: float
+    def __init__(self, models: Sequence[CandidateModel], settings: SearchSettings) -> None:
+        self.models, self.settings, self.goals = models, settings, settings.goals
+        self.incumbent, self.rows = incumbent_among(models), models[0].rows("validation")
+        self.attributes = attributes_of(self.rows)
+        self.considered = 0  # policies, whether sound or not
 
-    def candidates(self, models: Sequence[CandidateModel]) -> list[CandidatePolicy]:
-        """Of the sound policies. With no goal, and so no offsets to mend a collapse, one collapsed
-        seed rules a method out: the others were lucky.
+    @cached_property
+    def planner(self) -> Planner:
+        cohorts = Cohorts(bounds_of(self.goals, self.rows)[0], self.rows)
+        return Planner(self.goals, cohorts, self.settings.calibration_rows / len(self.rows))
+
+    def best(self) -> tuple[CandidatePolicy, list[Estimate]] | None:
+        """Also the estimates of it and its alternatives. None if no model is sound."""
+        if not (candidates := self._candidates(may_harm=False)):
+            return None
+        chosen = self._choose(candidates)
+        if self.goals.review_budget and self.goals.bounds_errors and chosen.chance < DOUBTFUL:
+            harmful = self._candidates(may_harm=True)
+            if (other := self._choose(harmful)).chance > chosen.chance + WORTH_HARM:
+                candidates, chosen = harmful, other
+        return chosen, self._alternatives(candidates, chosen)
+
+    def _candidates(self, may_harm: bool) -> list[CandidatePolicy]:
+        """With no goal to mend a collapse, one collapsed seed rules a method out: the others were
+        lucky. A limit on misses mends the incumbent's, by review.
         """
-        mendable = bool(self.goals)
-        unsound = {
-            e.debiasing for e in models if not mendable and is_collapsed(e.rows("validation"))
-        }
-        found = [p for e in models if e.debiasing not in unsound for p in self._of(e)]
-        found = [candidate for candidate in found if not candidate.after_review.collapsed]
-        keep = skilled(np.array([p.after_review.skill for p in found]), self.min_skill)
-        return [candidate for candidate, is_skilled in zip(found, keep, strict=True) if is_skilled]
-
-    def _of(self, model: CandidateModel) -> Iterator[CandidatePolicy]:
-        rows, goals = model.rows("validation"), self.goals
-        attributes, labels = attributes_of(rows), rows["label"].cat.codes.to_numpy()
-        costs = goals.class_costs(rows["label"].cat.categories)[labels]
-        groups = [a.cells.groups == g for a in attributes for g in a.present if a.counted[g]]
-        cohorts = Cohorts(bounds_of(goals, rows)[0], rows) if goals.promises else None
-        scores, shiftable = (
-            [s for s in names if PREFIX + s in rows] for names in (self.scores, self.shiftable)
+        found = [policy for model in self.models for policy in self._of(model, may_harm)]
+        self.considered += len(found)
+        own = (p for p in found if not self.goals and not p.policy.dial)
+        unsound = {p.model.debiasing for p in own if p.after_review.collapsed}
+        found = [p for p in found if p.model.debiasing not in unsound]
+        mended = np.array(
+            [p.model is self.incumbent and bool(self.goals.max_miss) for p in found], bool
         )
-        checks = (Check(model.unreadable.reason, "unreadable"),) if model.unreadable else ()
-        signals = {score: model.signals("validation", score) for score in scores}
-        for policy in policies(
-            scores, shiftable if model.takes_offsets else [], goals, rows["label"]
-        ):
-            verdicts = replace(policy, checks=checks).apply(signals[policy.score])
-            predictions, uncertainty = verdicts.predictions, verdicts.signals.uncertainty
-            errors, taken, ranking = predictions != labels, ~verdicts.abstains, verdicts.ranking
-            accepted = chance = 1.0
-            if cohorts:
-                thresholds = np.unique(
-                    np.quantile(uncertainty, guarantee.SHARES, method="inverted_cdf")
-                )
-                tally = cohorts.tally(thresholds, ranking, errors)
-                sequence = guarantee.Sequence.planned(
-                    tally, self.calibration_rows / len(rows), goals
-                )
-                shares = np.searchsorted(np.sort(ranking), thresholds, "right") / len(rows)
-                taken = ranking <= thresholds[sequence.likely_end]
-                accepted, chance = sequence.expected(shares), sequence.reach[0]
-            after_review = replace(
-                Candidate.of(attributes, predictions),  # it is sound, or not, without a reviewer
-                accuracy=100 * (1 - np.average(errors & taken, weights=costs)),
-                fairness=Candidate.of(attributes, np.where(taken, predictions, labels)).fairness,
-            )
-            area = max(aurc(errors[own], uncertainty[own]) for own in groups or [slice(None)])
-            shares_of_rows = float(np.mean(errors & taken)), float(np.mean(~taken))
-            yield CandidatePolicy(
-                model, policy, after_review, *shares_of_rows, accepted, chance, area
-            )
+        sound = np.array([not p.after_review.collapsed for p in found], bool)
+        skills = np.array([p.after_review.skill for p in found])
+        sound[sound] = skilled(skills[sound], self.settings.min_skill)
+        return [policy for policy, keep in zip(found, sound | mended, strict=True) if keep]
 
-    def choose(self, candidates: list[CandidatePolicy], rows: int) -> CandidatePolicy:
-        """The mean over seeds picks the method and policy, so that one lucky seed does not."""
+    def _of(self, model: CandidateModel, may_harm: bool) -> Iterator[CandidatePolicy]:
+        given = self.settings
+        for form in (
+            [given.form] if given.form else forms(model, self.goals, given.scores, given.of_logits)
+        ):
+            rows = model.judge(replace(form, checks=model.checks), "validation")
+            alone = Candidate.of(self.attributes, rows.verdicts.predictions)
+            if not self.goals.promises:
+                reviewed, ranking = rows.verdicts.abstains, rows.verdicts.uncertainty
+                groups = (
+                    a.cells.groups == g for a in self.attributes for g in a.present if a.counted[g]
+                )
+                areas = [
+                    aurc(rows.errors[own], ranking[own]) for own in list(groups) or [slice(None)]
+                ]
+                figures = self._figures(alone, rows, reviewed, rows.errors & ~reviewed)
+                yield CandidatePolicy(model, form, *figures, aurc=max(areas))
+                continue
+            for path in self._paths(form, rows, may_harm):
+                steps = path.steps(rows)
+                sequence = self.planner.sequence(steps, path.target)
+                reviews = steps.by_class(rows.labels, len(rows.classes))[0].sum(axis=1)
+                accepted, chance = (
+                    sequence.expected(1 - reviews / len(self.rows)),
+                    sequence.reach[0],
+                )
+                if self.needs_no_sequence(form) and chance:  # which cannot fail for bad luck
+                    accepted, chance = accepted / chance, 1.0
+                figures = self._figures(alone, rows, *steps.at(sequence.likely_end))
+                yield CandidatePolicy(
+                    model, form, *figures, path, accepted, chance, may_harm=may_harm
+                )
+
+    def needs_no_sequence(self, policy: Policy) -> bool:
+        """Whether order statistics can set its thresholds."""
+        return bool(policy.evidence) and self.goals.bounds_only_misses
+
+    def _paths(self, form: Policy, rows: Judged, may_harm: bool) -> Iterator[Path]:
+        highest = ceilings(form, rows)
+        if not may_harm and self.settings.form:
+            highest = np.array(self.settings.harmless or highest)
+        elif not may_harm:
+            highest = harmless_thresholds(rows, self.incumbent.errors("validation"), highest)
+        yield self.planner.reviewing(form, rows, highest)
+        if may_harm and form.evidence:
+            yield from self.planner.overruling(form, rows)
+
+    def _figures(
+        self, alone: Candidate, rows: Judged, reviewed: np.ndarray, missed: np.ndarray
+    ) -> tuple[Candidate, float, float]:
+        """A model is sound, or not, without a reviewer."""
+        costs = self.goals.class_costs(rows.classes)[rows.labels]
+        after_review = replace(
+            alone,
+            accuracy=100 * (1 - np.average(missed, weights=costs)),
+            fairness=float(
+                100 * (1 - worst(unfairness, (a.rates(~missed) for a in self.attributes)))
+            ),
+        )
+        return after_review, float(missed.mean()), float(reviewed.mean())
+
+    def _choose(self, candidates: list[CandidatePolicy]) -> CandidatePolicy:
+        """The mean over seeds picks the method and form, so that one lucky seed does not."""
+        sound = [replace(p.after_review, collapsed=False) for p in candidates]
         merits = pd.DataFrame(
             {
-                "family": pd.factorize(
-                    pd.Series((p.model.debiasing, p.policy) for p in candidates)
-                )[0],
-                "accepted": [p.accepted * (1 - _optimism(p.policy, rows)) for p in candidates],
-                "unfairness": [-p.after_review.fairness for p in candidates],
-                "dto": balanced_dto([p.after_review for p in candidates]),
+                "debiasing": [p.model.debiasing for p in candidates],
+                "seed": [p.model.seed or 0 for p in candidates],
+                "is_other": [
+                    self.goals.promises and p.model is not self.incumbent for p in candidates
+                ],
+                "accepted": [p.accepted * (1 - self._optimism(p.policy)) for p in candidates],
+                "chance": [p.chance for p in candidates],
+                "errors": [-result.accuracy for result in sound],
+                "dto": balanced_dto(sound),
                 "aurc": [p.aurc for p in candidates],
             }
         )
-        family = self._best(merits.groupby("family").mean(), rows)
-        return candidates[self._best(merits[merits["family"] == family], rows)]
+        forms = merits.groupby(["debiasing", "seed"]).cumcount()
+        families = merits.groupby(["debiasing", "is_other", forms], sort=False).ngroup()
+        merits, may_harm = merits.drop(columns="debiasing"), candidates[0].may_harm
+        family = self._best(merits.groupby(families).mean(), may_harm)
+        return candidates[self._best(merits[families == family], may_harm)]
 
-    def _best(self, merits: pd.DataFrame, rows: int) -> int:
-        if not self.goals.bounds_errors:
-            return merits.sort_values(["dto", "aurc"], kind="stable").index[0]
-        most = merits["accepted"].max()
-        noise = 2 * np.sqrt(most * (1 - most) / rows)
-        level = merits[merits["accepted"] >= max(most - noise, NEAR_BEST * most)]
-        keys = ["dto" if self.goals.costs else "unfairness", "accepted"]
-        return level.sort_values(keys, ascending=[True, False], kind="stable").index[0]
+    def _best(self, merits: pd.DataFrame, may_harm: bool) -> int:
+        if self.goals.seeks_least_review:
+            most = merits["accepted"].max()
+            noise = 2 * np.sqrt(abs(most * (1 - most)) / len(self.rows))
+            level = merits[merits["accepted"] >= max(most - noise, NEAR_BEST * most)]
+            level = level.assign(review=-level["accepted"].round(3))
+            return level.sort_values(["is_other", "review", "dto"], kind="stable").index[0]
+        best = merits["chance"].max()
+        likely = merits[merits["chance"] >= min(LIKELY, best * (1 - AS_LIKELY))]
+        keys = ["errors"] if may_harm else ["dto", "aurc", "is_other"]
+        return likely.sort_values(keys, kind="stable").index[0]
 
-    def alternatives(
+    def _optimism(self, policy: Policy) -> float:
+        """A score tuned on the validation rows looks better there, and loses a standard error."""
+        tuned = policy.score in Score.known() and "validation" in Score.named(policy.score).fits_on
+        return 0.5 / np.sqrt(len(self.rows)) if tuned else 0.0
+
+    def _alternatives(
         self, candidates: list[CandidatePolicy], chosen: CandidatePolicy
     ) -> list[Estimate]:
         """The chosen policy, and those at the two ends among the ones as likely to be certified."""
-        likely = [p for p in candidates if p.chance >= min(chosen.chance, 0.8)]
+        likely = [p for p in candidates if p.chance >= min(chosen.chance, LIKELY)]
         ends = {"chosen": chosen}
         if not np.isnan(chosen.after_review.fairness):
             ends["fairest"] = max([chosen, *likely], key=lambda p: p.after_review.fairness)
         if self.goals.promises:
             ends["least review"] = min([chosen, *likely], key=lambda p: p.review)
         return [candidate.estimate(kind) for kind, candidate in ends.items()]
-
-
-def _optimism(policy: Policy, rows: int) -> float:
-    """A score tuned on the validation rows looks better there, so it gives up a standard error."""
-    tuned = policy.score in Score.known() and "validation" in Score.named(policy.score).fits_on
-    return 0.5 / np.sqrt(rows) * tuned

@@ -18,50 +18,60 @@ SLACK = 0.1  # added to an attainable limit, as a share of it: the next test has
 
 
 def explained(
-    decision: Decision, calibration: Tally, validation: Tally, start: int, reviews: np.ndarray
+    decision: Decision,
+    calibration: Tally,
+    seen: Tally,
+    step: int,
+    reviews: np.ndarray,
+    level: float,
 ) -> Decision:
-    """For a sequence that failed at its `start`. `reviews` is the share reviewed by threshold."""
-    bounds, level = decision.bounds, 1 - decision.confidence
-    p_values = calibration.p_values()[start]
-    obstacles = [
-        Obstacle(bounds[b], int(calibration.events[start, b]), int(calibration.trials[start, b]))
-        for b in np.argsort(-p_values, kind="stable")
-        if p_values[b] > level
-    ]
+    """For a test at this `level` that failed at this `step`.
+
+    `seen` counts the validation rows too, and `reviews` is the share reviewed by step.
+    """
+    failed, gaps = calibration[step], dict[int, float]()
+    for cells in failed.rivals:
+        gaps |= dict(zip(cells.tolist(), failed.gaps(cells, level)[0][0].tolist(), strict=True))
+    p_values, obstacles = failed.p_values()[0], []
+    for place in np.argsort(-p_values, kind="stable")[: np.sum(p_values > level)]:
+        bound, trials = decision.bounds[place], int(failed.trials[0, place])
+        needed = need if trials < (need := rows_for(bound.limit, 1 - level)) else None
+        obstacles.append(
+            Obstacle(bound, int(failed.events[0, place]), trials, needed, gaps.get(int(place)))
+        )
     return replace(
         decision,
         state="unmet",
         thresholds_tested=1,
         obstacles=obstacles,
-        attainable=_attainable(decision, calibration, reviews),
-        rows_needed=_rows_needed(decision, calibration, validation),
+        attainable=_attainable(
+            decision, calibration.upper_ends(1 - level), calibration.limits, reviews
+        ),
+        rows_needed=_rows_needed(decision, calibration, seen, level),
     )
 
 
-def _rows_needed(decision: Decision, calibration: Tally, validation: Tally) -> int | None:
+def _rows_needed(decision: Decision, calibration: Tally, seen: Tally, level: float) -> int | None:
     """Roughly how many calibration rows would pass if the rates seen held; None if none would."""
-    seen = calibration + validation
-    share = calibration.trials[-1].sum() / max(seen.trials[-1].sum(), 1)
+    share = calibration.trials[0].sum() / max(seen.trials[0].sum(), 1)
     for times in np.geomspace(1.2, MOST_TIMES_THE_ROWS, 60):
-        if seen.scaled(times * share).p_values().max(axis=1).min() <= (1 - decision.confidence) / 4:
+        if (seen.scaled(times * share).upper_ends(1 - level / 4) <= seen.limits).all(axis=1).any():
             return int(float(f"{times * decision.calibration_rows:.2g}"))
     return None
 
 
-def _attainable(decision: Decision, calibration: Tally, reviews: np.ndarray) -> list[Attainable]:
+def _attainable(
+    decision: Decision, ends: np.ndarray, limits: np.ndarray, reviews: np.ndarray
+) -> list[Attainable]:
     """For each goal, the least loosening of it alone that would do; failing that, of them all."""
-    ends = calibration.upper_ends(decision.confidence)
-    loosened = np.where(
-        ends > calibration.limits, np.ceil(100 * ends * (1 + SLACK)) / 100, calibration.limits
-    )
-    excess = loosened / calibration.limits
+    loosened = np.where(ends > limits, np.ceil(100 * ends * (1 + SLACK)) / 100, limits)
+    excess = loosened / limits
     goals = np.array([bound.goal for bound in decision.bounds])
     found: list[Attainable] = []
     for free in [*(goals == goal for goal in dict.fromkeys(goals)), np.ones(len(goals), bool)]:
         fits = (excess[:, ~free] == 1).all(axis=1) & (loosened < 1).all(axis=1)
         if fits.any() and not (found and free.all()):
-            cost = np.where(fits, excess.max(axis=1), np.inf)
-            place = np.flatnonzero(cost == cost.min())[-1]  # of those, the least review
+            place = np.argmin(np.where(fits, excess.max(axis=1), np.inf))  # at the least review
             found.append(Attainable(_with_limits(decision, loosened[place]), float(reviews[place])))
     return [option for option in found if option.goals != decision.goals]
 
@@ -86,12 +96,10 @@ def rows_for(limit: float, confidence: float) -> int:
 def ruled_out(goals: Goals, cells: pd.DataFrame) -> Iterator[str]:
     """The goals that no model could meet with calibration cells of these sizes."""
     goals = goals.for_classes(cells["label"].unique())
-    natural = with_titles(
-        cells[cells["eval_split"] == "imbalanced"].fillna({"attribute": "", "compared": True})
-    )
+    natural = with_titles(cells[cells["eval_split"] == "imbalanced"].fillna({"attribute": ""}))
     keys = ["title", "label"]
     covered = natural.query("split == 'validation' and rows > 0")
-    covered = covered.loc[covered["compared"].astype(bool), keys]
+    covered = covered.loc[covered["compared"].astype(float) != 0, keys]
     calibration = natural[natural["split"] == "calibration"]
     sizes = covered.merge(calibration, "left").fillna({"rows": 0}).groupby(keys)["rows"].sum()
     bounds = [
@@ -99,6 +107,12 @@ def ruled_out(goals: Goals, cells: pd.DataFrame) -> Iterator[str]:
         for (title, label), rows in sizes.items()
         if (limit := goals.miss_limit(label))
     ]
+    if goals.max_gap:
+        paired = sizes[sizes.groupby("label").transform("size") > 1]
+        bounds += [
+            (Bound("max_gap", goals.max_gap, title=f"{label} / {title}"), rows)
+            for (title, label), rows in paired.items()
+        ]
     if goals.target_risk:
         groups = (
             calibration.groupby("title")["rows"]

@@ -52,7 +52,7 @@ def resample(
     draws: int,
     model: str = "",
 ) -> dict[Key, Draws]:
-    """Test sets of one size draw the same rows. The rows of the prior are drawn by `model`."""
+    """Equal test sets draw the same rows, or units. The prior's rows are drawn by `model`."""
     n = len(errors)
     own = np.random.default_rng(list(model.encode()))
     harmonic = np.r_[0, np.cumsum(1 / np.arange(1, n + 1))]
@@ -61,13 +61,14 @@ def resample(
     seen = [attribute.rates(~errors) for attribute in attributes]
     outcomes = [_adder(2 * a.cells.index + errors, 2 * a.cells.sizes.size) for a in attributes]
     parts: dict[Key, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-    for counts in _drawn_rows(n, draws):
+    for counts in _drawn_rows(n, draws, attributes[0].units):
         tables, size = [adder @ counts for adder in outcomes], counts.shape[1]
         # No draw shows an error that the test set happened to miss, so the worse value adds one.
         right, unseen = tables[0][::2].sum(axis=0), own.exponential(size=size)
-        parts[Key("accuracy")].append((100 * right / (n + unseen), 100 * right / n))
+        rows = tables[0].sum(axis=0)
+        parts[Key("accuracy")].append((100 * right / (rows + unseen), 100 * right / rows))
         for name, area in areas.items():
-            drawn, place = area(counts), own.integers(n, size=size)
+            drawn, place = area(counts, n / rows), own.integers(n, size=size)
             added = unseen * (tails[place + 1] - tails[place])
             parts[Key("rc_auc", name)].append((drawn, drawn + added))
         rates = [_plausible_rates(a, t.T, own) for a, t in zip(attributes, tables, strict=True)]
@@ -92,19 +93,22 @@ def resample(
     return found
 
 
-def _drawn_rows(n: int, draws: int) -> Iterable[np.ndarray]:
+def _drawn_rows(n: int, draws: int, units: np.ndarray | None) -> Iterable[np.ndarray]:
     """How often each row comes up, as rows × draws, in blocks of draws."""
     draws = min(draws, max(ROW_DRAWS // n, FEWEST_DRAWS))
-    return _kept_blocks(n, draws) if n * draws <= ROW_DRAWS else _blocks(n, draws)
+    if units is not None:
+        names, codes = np.unique(units, return_inverse=True)
+        return (counts[codes] for counts in _blocks(len(names), draws, n))
+    return _kept_blocks(n, draws) if n * draws <= ROW_DRAWS else _blocks(n, draws, n)
 
 
 @lru_cache(maxsize=1)  # an audit's models all draw the same rows
 def _kept_blocks(n: int, draws: int) -> list[np.ndarray]:
-    return list(_blocks(n, draws))
+    return list(_blocks(n, draws, n))
 
 
-def _blocks(n: int, draws: int) -> Iterator[np.ndarray]:
-    rng, block = np.random.default_rng(0), max(ROW_DRAWS_AT_ONCE // n, 1)
+def _blocks(n: int, draws: int, rows: int) -> Iterator[np.ndarray]:
+    rng, block = np.random.default_rng(0), max(ROW_DRAWS_AT_ONCE // rows, 1)
     for start in range(0, draws, block):
         size = min(block, draws - start)
         places = rng.integers(n, size=(size, n))
@@ -169,9 +173,12 @@ class _Area:
         self.stretches, self.tails = _adder(stretch, len(stops) + 1), tails
         self.wrong, (self.start, self.end) = order[places], which.reshape(2, -1)
 
-    def __call__(self, counts: np.ndarray) -> np.ndarray:
-        """From rows × draws to a value per draw."""
+    def __call__(self, counts: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """From rows × draws to a value per draw. `scales` bring each to the size of the set."""
         before = (self.stretches @ counts).cumsum(axis=0)
         start, end = before.take(self.start, axis=0), before.take(self.end, axis=0)
+        if (scales != 1).any():  # units differ in size, and so do draws of them
+            start = (start * scales).astype(int)
+            end = np.ceil(end * scales).astype(int).clip(max=len(self.tails) - 1)
         shares = (self.tails[end] - self.tails[start]) / np.maximum(end - start, 1)
-        return (shares * counts.take(self.wrong, axis=0)).sum(axis=0)
+        return scales * (shares * counts.take(self.wrong, axis=0)).sum(axis=0)

@@ -1,6 +1,6 @@
 """Rows as (class, group) cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +63,7 @@ class Attribute:
     cells: Cells
     counted: np.ndarray  # by code: the groups that are known and not tiny
     compared: np.ndarray  # classes × groups: the cells of those groups that are not tiny either
+    units: np.ndarray | None = None  # of each row, where the rows are not independent
 
     @classmethod
     def whole(cls, cells: Cells) -> "Attribute":
@@ -75,7 +76,8 @@ class Attribute:
         )
 
     def __getitem__(self, rows: np.ndarray) -> "Attribute":
-        return Attribute(self.name, self.groups, self.cells[rows], self.counted, self.compared)
+        units = None if self.units is None else self.units[rows]
+        return replace(self, cells=self.cells[rows], units=units)
 
     @property
     def present(self) -> np.ndarray:

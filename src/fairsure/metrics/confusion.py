@@ -15,6 +15,16 @@ class Share:
 
     hits: np.ndarray
     rows: np.ndarray
+    design_effect: np.ndarray | float = 1.0  # so many dependent rows say as much as one other
+
+    def __getitem__(self, places: tuple[np.ndarray | int, ...]) -> "Share":
+        effects = np.broadcast_to(self.design_effect, self.hits.shape)
+        return Share(self.hits[places], self.rows[places], effects[places])
+
+    @property
+    def effective(self) -> "Share":
+        """The counts of independent rows that would say as much."""
+        return Share(self.hits / self.design_effect, self.rows / self.design_effect)
 
     @property
     def percent(self) -> np.ndarray:
@@ -22,9 +32,9 @@ class Share:
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Clopper and Pearson's, at 95%, in percent. NaN with no rows."""
-        hits, misses = self.hits, self.rows - self.hits
-        low = np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, 0.025), 0)
-        high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1), 0.975), 1)
+        hits, misses = self.effective.hits, self.effective.rows - self.effective.hits
+        low = np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), misses + 1, 0.025), 0)
+        high = np.where(misses > 0, betaincinv(hits + 1, np.where(misses > 0, misses, 1), 0.975), 1)
         return np.where(self.rows > 0, 100 * low, np.nan), np.where(
             self.rows > 0, 100 * high, np.nan
         )
@@ -66,7 +76,8 @@ def chance_of_gaps(rates: list[Share]) -> list[np.ndarray]:
     from scipy.stats import hypergeom
 
     raw, tests = [], []
-    for share in rates:
+    for counted in (share.effective for share in rates):
+        share = Share(np.rint(counted.hits), np.ceil(counted.rows))
         hits, rows = (counts.sum(axis=1, keepdims=True) for counts in (share.hits, share.rows))
         law = (np.maximum(rows, 1), hits, share.rows)
         tail = np.minimum(hypergeom.cdf(share.hits, *law), hypergeom.sf(share.hits - 1, *law))

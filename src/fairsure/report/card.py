@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairsure.common.notes import UNSOUND, Note
 from fairsure.decision.record import decision_of
-from fairsure.report.explain import alternatives, deployment, guarantee, unmet
+from fairsure.report.explain import alternatives, deployment, details, guarantee, price, unmet
 from fairsure.report.served import Cell, Served
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, Panel, Scope
@@ -74,7 +74,11 @@ class Card:
 
     def _policy_name(self) -> str:
         decision = self.decision
-        is_changed = decision.threshold is not None or bool(decision.offsets) or self._only_gates
+        is_changed = (
+            decision.threshold is not None
+            or bool(decision.offsets or decision.dial)
+            or self._only_gates
+        )
         return self._chosen + " under the policy" * is_changed
 
     @property
@@ -91,7 +95,9 @@ class Card:
     @cached_property
     def plain(self) -> Served | None:
         """What the policy is set beside: Standard, or else its own model with no review."""
-        found = self.models.get(standard_of(list(self.models), self.decision.debiasing))
+        found = self.models.get(
+            self.decision.incumbent or standard_of(list(self.models), self.decision.debiasing)
+        )
         return found if found and self.lead and found.name != self.lead.name else None
 
     @cached_property
@@ -124,7 +130,9 @@ class Card:
         if not self.policy:
             return ""
         decision, sentences = self.decision, []
-        deeds = ["shifts the model's scores between the classes"] * bool(decision.offsets)
+        deeds = ["shifts the model's scores between the classes"] * bool(
+            decision.offsets or decision.dial
+        )
         if decision.threshold is not None:
             deeds.append(
                 f"sends uncertain {'or unfamiliar ' * (decision.gate is not None)}rows to a person"
@@ -210,7 +218,11 @@ class Card:
     def promise(self) -> list[str]:
         decision = self.decision
         if decision.state == "met":
-            return guarantee(decision)
+            return [
+                *guarantee(decision),
+                *price(decision, self.legend),
+                *details(decision, self.legend)[:3],
+            ]
         if decision.state == "unmet":
             return unmet(decision, self._chosen)
         if decision.state == "no_target":

@@ -1,15 +1,22 @@
 """A decision in plain words."""
 
+import math
+
 from fairsure.common.errors import in_full
 from fairsure.data.groups import titles
+from fairsure.data.units import COPIES
 from fairsure.decision.goals import EVERY_CLASS, Goals
-from fairsure.decision.policy import TOO_LONG
-from fairsure.decision.record import Decision, Estimate, Obstacle
-from fairsure.decision.unmet import rows_for
+from fairsure.decision.policy import EVIDENCE, TOO_LONG, Policy
+from fairsure.decision.record import Cutoffs, Decision, Estimate, Evidence, Obstacle
 from fairsure.report.views import Legend
 from fairsure.report.wording import number, run_name
 
-EVENTS = {"target_risk": "errors", "max_miss": "misses", "review_budget": "reviews"}
+EVENTS = {
+    "target_risk": "errors",
+    "max_miss": "misses",
+    "max_gap": "misses",
+    "review_budget": "reviews",
+}
 
 
 def explain(decision: Decision, legend: Legend) -> list[str]:
@@ -17,9 +24,14 @@ def explain(decision: Decision, legend: Legend) -> list[str]:
 
 
 def policy_name(policy: Decision | Estimate, legend: Legend) -> str:
-    offsets = "class offsets and " * bool(policy.offsets)
-    model = run_name(policy.debiasing, policy.seed, legend)
-    return f"{model} with {offsets}the score {legend.score(policy.score)}"
+    parts = {"class offsets": policy.offsets, "the dial": policy.dial}
+    rule = "".join(f"{name} and " for name, is_used in parts.items() if is_used)
+    check = (
+        "a threshold for each class"
+        if policy.score == EVIDENCE
+        else f"the score {legend.score(policy.score)}"
+    )
+    return f"{run_name(policy.debiasing, policy.seed, legend)} with {rule}{check}"
 
 
 def _recommendation(decision: Decision, legend: Legend) -> list[str]:
@@ -38,7 +50,22 @@ def _recommendation(decision: Decision, legend: Legend) -> list[str]:
     if decision.state == "unmet":
         return ["The goals cannot be guaranteed, so every row abstains.", *unmet(decision, choice)]
     review = f"It sends about {100 * (decision.review or 0):.0f}% of rows to review."
-    return [deployment(decision, choice), review, *guarantee(decision)]
+    return [deployment(decision, choice), review, *price(decision, legend), *guarantee(decision)]
+
+
+def price(decision: Decision, legend: Legend) -> list[str]:
+    """Who gets more wrong automatic decisions than under the incumbent."""
+    if decision.incumbent is None:
+        return []
+    incumbent = run_name(decision.incumbent, decision.incumbent_seed, legend)
+    cells = in_full(
+        f"{p.title} ({p.missed:,} of {p.rows:,} held-out rows, against {p.incumbent_missed:,})"
+        for p in decision.payers
+    )
+    if not cells:
+        return [f"No cell of the held-out rows gets more wrong decisions than from {incumbent}."]
+    opening = ["The goals are met at a price."] if decision.at_a_price else []
+    return [*opening, f"More wrong automatic decisions than from {incumbent} go to {cells}."]
 
 
 def deployment(decision: Decision, choice: str) -> str:
@@ -51,6 +78,11 @@ def deployment(decision: Decision, choice: str) -> str:
 def guarantee(decision: Decision) -> list[str]:
     promises = "; ".join(_promises(decision.goals))
     sentences = [f"With {100 * decision.confidence:g}% confidence, {promises}."]
+    if decision.counted_by:
+        unit = "row with its copies" if decision.counted_by == COPIES else decision.counted_by
+        sentences.append(
+            f"In each of these shares every {unit} counts once, however many rows it has."
+        )
     if not decision.goals.bounds_errors:
         sentences.append("No goal limits its errors, in any group.")
     elif not decision.max_miss:
@@ -78,6 +110,11 @@ def _promises(goals: Goals) -> list[str]:
         found.append(
             f"in every group at most {100 * limit:g}% of {rows} gets a wrong automatic decision"
         )
+    if goals.max_gap:
+        found.append(
+            f"within a class no group is missed over {100 * goals.max_gap:g} points more often "
+            "than another"
+        )
     if goals.target_risk:
         found.append(
             f"in every group at most {100 * goals.target_risk:g}% of accepted rows are errors"
@@ -90,7 +127,7 @@ def _promises(goals: Goals) -> list[str]:
 def unmet(decision: Decision, choice: str) -> list[str]:
     rows = f"{decision.calibration_rows:,} calibration rows"
     sentences = [f"The best candidate, {choice}, fails on the {rows}."]
-    if causes := in_full(_obstacle(o, decision.confidence) for o in decision.obstacles):
+    if causes := in_full(_obstacle(o) for o in decision.obstacles):
         sentences.append(f"In the way: {causes}.")
     for option in decision.attainable:
         sentences.append(
@@ -104,14 +141,15 @@ def unmet(decision: Decision, choice: str) -> list[str]:
     return [*sentences, outlook]
 
 
-def _obstacle(obstacle: Obstacle, confidence: float) -> str:
-    bound, need = obstacle.bound, rows_for(obstacle.bound.limit, confidence)
+def _obstacle(obstacle: Obstacle) -> str:
+    bound = obstacle.bound
     seen = f"{obstacle.events:,} {EVENTS[bound.goal]} in {obstacle.trials:,} rows"
-    if obstacle.trials < need:
-        seen = (
-            f"{obstacle.trials:,} rows, where it takes {need:,} even with no {EVENTS[bound.goal]}"
-        )
-    return f"--{bound.goal.replace('_', '-')} {bound.limit:g} for {bound.title} ({seen})"
+    if obstacle.needed:
+        seen = f"{obstacle.trials:,} rows, where it takes {obstacle.needed:,} even with no "
+        seen += EVENTS[bound.goal]
+    elif obstacle.gap is not None:
+        seen += f", {number(100 * obstacle.gap, signed=True)} points from the best-served group"
+    return f"{bound.option} for {bound.title} ({seen})"
 
 
 def as_options(goals: Goals) -> str:
@@ -119,7 +157,11 @@ def as_options(goals: Goals) -> str:
         f"--max-miss {f'{name}=' * (name != EVERY_CLASS)}{v:g}"
         for name, v in goals.max_miss.items()
     ]
-    others = {"target-risk": goals.target_risk, "review-budget": goals.review_budget}
+    others = {
+        "max-gap": goals.max_gap,
+        "target-risk": goals.target_risk,
+        "review-budget": goals.review_budget,
+    }
     return " ".join(words + [f"--{option} {value:g}" for option, value in others.items() if value])
 
 
@@ -129,7 +171,15 @@ def details(decision: Decision, legend: Legend) -> list[str]:
     if decision.offsets:
         added = ", ".join(f"{offset:g}" for offset in decision.offsets)
         found.append(f"It adds {added} to the logits, in the sorted order of the classes.")
-    if decision.threshold is not None:
+    if decision.dial:
+        found.append(f"Its dial is at {decision.dial.value:g}.")
+    if Policy.proposed(decision).infers_groups:
+        found.append("It uses each row's likely group, which it infers from the row.")
+    if decision.cutoffs:
+        found.append(_cutoffs(decision.cutoffs))
+    elif decision.evidence and decision.evidence.thresholds:
+        found.append(_thresholds(decision.evidence))
+    if decision.threshold is not None and not decision.evidence:
         found.append(
             f"It abstains where {legend.score(decision.score)} is above {decision.threshold} "
             f"(unit: {decision.unit})."
@@ -141,6 +191,35 @@ def details(decision: Decision, legend: Legend) -> list[str]:
     elif decision.unreadable:
         found.append("It abstains, as unfamiliar, on a category or a gap that training never had.")
     return found
+
+
+def _cutoffs(cuts: Cutoffs) -> str:
+    low, high, score = cuts.low, cuts.high, cuts.score
+    if cuts.decides and low == high:
+        return f"It decides “{cuts.high_class}” where {score} is above {low}, and reviews none."
+    if cuts.decides and low is not None and high is not None:
+        return (
+            f"It decides “{cuts.low_class}” where {score} is below {low}, and “{cuts.high_class}” "
+            f"where it is above {high}. The rows between go to review."
+        )
+    rules = [(cuts.low_class, "above", low), (cuts.high_class, "below", high)]
+    reviewed = [
+        f"“{name}” where {score} is {side} {cut}" for name, side, cut in rules if cut is not None
+    ]
+    return f"It keeps the model's decisions, and reviews {' and '.join(reviewed) or 'none'}."
+
+
+def _thresholds(evidence: Evidence) -> str:
+    def listed(logs: tuple[float, ...]) -> str:
+        return in_full(f"{math.exp(value):.4g}" for value in logs)
+
+    text = (
+        "It abstains where the evidence for another class is above that class's threshold: "
+        f"{listed(evidence.thresholds)}, in the sorted order of the classes."
+    )
+    if evidence.overrule:
+        text += f" Above {listed(evidence.overrule)} it decides for that class instead."
+    return text
 
 
 def who_pays(decision: Decision) -> list[str]:

@@ -21,7 +21,7 @@ LEAST_CELLS = 20  # a model takes about as much room as so many cells
 
 def explorer(card: Card) -> Json:
     scope, legend, decision = card.scope, card.legend, card.decision
-    first = decision.score if card.policy else scope.main_score
+    first = decision.score if decision.score in scope.scores else scope.main_score
     panels, scores = [Panel(scope, split) for split in scope.eval_splits], scope.scores
     series = len(scope.methods) * max(len(card.lead.cells) if card.lead else 0, LEAST_CELLS)
     if is_cut := series * len(panels) * len(scores) > MOST_SERIES:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from fairsure import __version__
 from fairsure.data.groups import GROUP, attribute_columns
-from fairsure.decision.model import Manifest
+from fairsure.decision.deployed.model import Manifest
 from fairsure.report.explain import as_options, details, explain, who_pays
 from fairsure.report.tables.decisions import cells_under
 from fairsure.report.tables.formats import escaped, markdown

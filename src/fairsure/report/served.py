@@ -34,7 +34,9 @@ class Served:
         automatic = self.rows - reviewed[:, 0]
         self.accuracy = 100 * ratio(automatic - missed[:, 0], automatic)
         self.reviewed = 100 * reviewed[:, 1:] / sizes[1:]
-        self._missed = Share(missed[:, 1:], sizes[1:])
+        self._missed = Share(
+            missed[:, 1:], sizes[1:], self._counts["design_effect"].fillna(1).to_numpy(float)
+        )
         self.missed = self._missed.percent
 
     @cached_property

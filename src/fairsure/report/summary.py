@@ -20,7 +20,7 @@ def cards_of(views: list[View], results: Results, legend: Legend) -> list[Card]:
 
 
 def summary_text(cards: list[Card], results: Results, legend: Legend) -> str:
-    blocks = legend.notices + [_wrapped(ranking(results, legend))]
+    blocks = legend.notices + [wrapped(ranking(results, legend))]
     for card in cards:
         if card.scope.setup not in results.outranked:
             blocks += [f"{legend.setups[card.scope.setup]}:"] * (len(cards) > 1) + _blocks(card)
@@ -40,9 +40,9 @@ def _blocks(card: Card) -> list[str]:
         " ".join(map(clipped, card.promise)),
         card.alternatives,
     ]
-    opening = _wrapped(f"{card.headline} {card.about}")
-    return [opening, grid, *map(_wrapped, prose), "\n".join(map(_wrapped, shown))]
+    opening = wrapped(f"{card.headline} {card.about}")
+    return [opening, grid, *map(wrapped, prose), "\n".join(map(wrapped, shown))]
 
 
-def _wrapped(text: str) -> str:
+def wrapped(text: str) -> str:
     return textwrap.fill(text.strip(), WIDTH, break_long_words=False, break_on_hyphens=False)

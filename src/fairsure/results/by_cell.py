@@ -8,6 +8,7 @@ import numpy as np
 
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.confusion import Confusion, Share, chance_of_gaps
+from fairsure.metrics.units import share_by_cell, shares_over_units
 from fairsure.results.rows import Rows
 
 
@@ -30,29 +31,36 @@ class ByCell:
         """Of the accepted rows. A tie at the cut is accepted whole, as a threshold would."""
         accepted = uncertainty <= np.quantile(uncertainty, coverage, method="inverted_cdf")
         parts = [part for a in self.attributes for part in self._of(a, accepted)]
+
+        def abstained(cells: Cells, places: np.ndarray) -> dict[str, Share]:
+            left_out = cells[~accepted[places]].sizes
+            by_group = Share(left_out.sum(axis=0), cells.sizes.sum(axis=0))
+            return {"by cell": Share(left_out, cells.sizes), "by group": by_group}
+
         for attribute in (*self.attributes, self._everyone):
-            sizes, left_out = attribute.cells.sizes, attribute.cells[~accepted].sizes
-            for axes in ((), 0):
-                share = Share(left_out.sum(axis=axes), sizes.sum(axis=axes))
-                parts.append(self._rows(attribute, "abstained", share))
+            shares = shares_over_units(abstained, attribute, np.ones_like(accepted))
+            parts += [self._rows(attribute, "abstained", share) for share in shares.values()]
         parts += self._whole(accepted)
         return [replace(part, metric=part.metric + suffix(coverage)) for part in parts]
 
     def _of(self, attribute: Attribute, keep: np.ndarray) -> Iterator[Rows]:
         cells = attribute.cells[keep]
-        confusion, sizes = Confusion.of(cells, self.predictions[keep]), cells.sizes.sum(axis=0)
-        errors = Share(confusion.false_negatives.sum(axis=0), sizes)
-        yield self._rows(attribute, "rows", sizes)
+        yield self._rows(attribute, "rows", cells.sizes.sum(axis=0))
         yield self._rows(attribute, "rows", cells.sizes)
-        yield self._rows(attribute, "error_rate", errors)
-        for metric, values in (confusion.rates() | vars(confusion)).items():
+        counts = vars(Confusion.of(cells, self.predictions[keep]))
+        for metric, values in (shares_over_units(self._rates, attribute, keep) | counts).items():
             yield self._rows(attribute, metric, values)
+
+    def _rates(self, cells: Cells, places: np.ndarray) -> dict[str, Share]:
+        confusion = Confusion.of(cells, self.predictions[places])
+        errors = Share(confusion.false_negatives.sum(axis=0), cells.sizes.sum(axis=0))
+        return {"error_rate": errors, **confusion.rates()}
 
     @cached_property
     def _everyone(self) -> Attribute:
         labels = self.attributes[0].cells.labels
         cells = Cells(labels, np.zeros_like(labels), len(self.classes), 1)
-        return replace(Attribute.whole(cells), name="")
+        return replace(Attribute.whole(cells), name="", units=self.attributes[0].units)
 
     def _whole(self, keep: np.ndarray) -> Iterator[Rows]:
         """The same of all rows. There the TPR is `recall`, so that `tpr` always has a group."""
@@ -62,7 +70,9 @@ class ByCell:
     def _p_values(self) -> Iterator[Rows]:
         correct = self.predictions == self.attributes[0].cells.labels
         rates = [
-            Share(a.cells[correct].sizes * a.compared, a.compared_sizes) for a in self.attributes
+            replace(share, hits=share.hits * a.compared, rows=a.compared_sizes)
+            for a in self.attributes
+            for share in [share_by_cell(a, correct)]
         ]
         for attribute, p_values in zip(self.attributes, chance_of_gaps(rates), strict=True):
             yield self._rows(attribute, "tpr_p_value", p_values)
@@ -72,8 +82,7 @@ class ByCell:
         values, present = found.percent if isinstance(found, Share) else found, attribute.present
         *labels, places = np.nonzero(~np.isnan(values[..., present]))
         cells = (*labels, present[places])
-        share = Share(found.hits[cells], found.rows[cells]) if isinstance(found, Share) else None
-        low, high = share.interval() if share else (np.nan, np.nan)
+        low, high = found[cells].interval() if isinstance(found, Share) else (np.nan, np.nan)
         return Rows(
             metric,
             values[cells],

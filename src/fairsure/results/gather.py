@@ -35,6 +35,7 @@ COLUMNS = {
     "reviewed": [
         *RUN,
         *("score", "attribute", "group", "label", "rows", "compared", "reviewed", "missed"),
+        "design_effect",  # of the cell's errors, where its rows are not independent
         "certified",  # in the policy's own rows: the place of its threshold
     ],
     "decisions": ["setup", "decision"],

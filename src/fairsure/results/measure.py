@@ -13,11 +13,11 @@ from fairsure.metrics import calibration, gaps, generalised
 from fairsure.metrics.abstention import COVERAGES, Curve, abstention_curve
 from fairsure.metrics.bootstrap import Draws, Key, resample
 from fairsure.metrics.cells import Attribute, ratio
-from fairsure.metrics.confusion import Share
 from fairsure.metrics.ood import fpr_at_95, roc_auc
 from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive_rates
 from fairsure.metrics.selection import Candidate
 from fairsure.metrics.selective import risks, weighted_aurc
+from fairsure.metrics.units import share_of_all
 from fairsure.results.by_cell import ByCell
 from fairsure.results.reviewed import MOST_CELLS, review_counts, review_thresholds
 from fairsure.results.rows import Rows, frame_of
@@ -105,7 +105,7 @@ def _draws(drawn: list[tuple[Rows, Draws]], attributes: list[Attribute]) -> pd.D
 def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool) -> Iterator[Rows]:
     errors, predictions = errors_of(test), predictions_of(test)
     confidence, whole = test["confidence"].to_numpy(), Candidate.of(attributes, predictions)
-    low, high = Share(np.sum(~errors), np.array(len(errors))).interval()
+    low, high = share_of_all(~errors, attributes[0].units).interval()
     yield Rows("accuracy", whole.accuracy, low=float(low), high=float(high))
     yield Rows("fairness", whole.fairness)
     yield Rows("dto", dto(whole.accuracy, whole.fairness))

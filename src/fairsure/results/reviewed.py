@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.metrics.cells import Attribute, Cells
+from fairsure.metrics.units import share_by_cell
 
 REVIEWS = np.arange(0, 100, 5)  # percent
 MOST_CELLS = 2000  # with more, only the policy is followed along them
@@ -37,14 +38,22 @@ def review_counts(
 
     nobody = np.zeros(len(errors), int)
     reviewed, missed = counts(Cells(nobody, nobody, 1, 1))
-    rows: list[tuple] = [(None, None, None, len(errors), False, reviewed[0], missed[0])]
+    rows: list[tuple] = [(None, None, None, len(errors), False, reviewed[0], missed[0], 1.0)]
     for a in attributes:
         reviewed, missed = counts(a.cells)
+        shares = share_by_cell(a, errors)
         for label, group in np.argwhere(a.cells.sizes[:, :-1]):
             cell, place = (label, group), label * a.cells.n_groups + group
             names = a.name, a.groups[group], classes[label]
             rows.append(
-                (*names, a.cells.sizes[cell], a.compared[cell], reviewed[place], missed[place])
+                (
+                    *names,
+                    a.cells.sizes[cell],
+                    a.compared[cell],
+                    reviewed[place],
+                    missed[place],
+                    float(shares[cell].design_effect),
+                )
             )
     columns = ["attribute", "group", "label", "rows", "compared", "reviewed", "missed"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*columns, "design_effect"])

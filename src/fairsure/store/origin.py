@@ -18,7 +18,7 @@ class Origin:
     demo: Json = field(default_factory=dict)  # how the demo differed from today's config.yaml
     sources: dict[str, str] = field(default_factory=dict)  # today's name of each renamed source
     jobs: dict[str, str] = field(default_factory=dict)  # the id of a stored job, by today's key
-    policies: dict[str, Json] = field(default_factory=dict)  # certified ones, by `policy_key`
+    policies: dict[str, Json] = field(default_factory=dict)  # those in use, by `policy_key`
 
     def save(self, folder: Path) -> None:
         write_json(folder / ORIGIN, to_json(self))

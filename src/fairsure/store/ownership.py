@@ -117,7 +117,7 @@ class OutputFolder:
     ) -> None:
         sources = {Path(folder, name).as_posix(): path for name, path in files.items()}
         self.put({name: path for name, path in sources.items() if name not in leaving}, key)
-        self.remove(set(self.written(folder)) - set(sources))
+        self.remove(set(self.written(folder)) - {*sources, *leaving})
 
     def remove(self, names: Iterable[str]) -> None:
         """Delete those that are still ours. One that the user has changed is theirs from now on."""

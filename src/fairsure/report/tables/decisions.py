@@ -148,7 +148,9 @@ def cells_under(chosen: Decision) -> Table:
     for test in filter(None, [chosen.test]):
         for cell in test.cells:
             shares = Share(
-                np.array([cell.rows - cell.accepted, cell.accepted_errors]), np.array(cell.rows)
+                np.array([cell.rows - cell.accepted, cell.accepted_errors]),
+                np.array(cell.rows),
+                cell.design_effect,
             )
             rates = map(with_interval, shares.percent, *shares.interval())
             title = test.title(cell) + " (too few rows)" * cell.tiny

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fairsure.records import from_json
-from fairsure.store.files import FORMAT_VERSION, read_json, read_record
+from fairsure.store.files import FORMAT_VERSION, Json, read_json, read_record
 from fairsure.store.migrations import format1, format2
 from fairsure.store.migrations.records import (
     upgrade_checkpoints,
@@ -13,7 +13,7 @@ from fairsure.store.migrations.records import (
     upgrade_manifest,
     upgrade_records,
 )
-from fairsure.store.migrations.rekey import carried_over, stored_plans
+from fairsure.store.migrations.rekey import carried_over, policies_in, stored_plans
 from fairsure.store.origin import ORIGIN, Origin
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "upgrade_manifest",
 ]
 unrecorded_outputs = format1.outputs_in
+BEFORE_UNITS = {"data.unit": ""}  # every row stood alone, and nobody was asked
 
 
 def has_begun(folder: Path) -> bool:
@@ -32,20 +33,25 @@ def has_begun(folder: Path) -> bool:
     return (folder / ORIGIN).exists() or format1.began(folder)
 
 
-def _is_current(folder: Path) -> bool:
-    path = folder / ORIGIN
-    return path.exists() and read_json(path)["format_version"] == FORMAT_VERSION
+def _format(folder: Path) -> int:
+    return read_json(folder / ORIGIN)["format_version"] if (folder / ORIGIN).exists() else 1
 
 
 def stored_origin(folder: Path, plugins: Iterable[Path]) -> Origin:
     """A begun study's origin in the present format. It writes nothing, so a dry run can ask."""
-    if _is_current(folder):
+    if _format(folder) == FORMAT_VERSION:
         return read_record(folder / ORIGIN, Origin)
-    saved = read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {"format": 1}
+    saved: Json = read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {"format": 1}
+    plans = stored_plans(folder)
+    if _format(folder) == 3:
+        policies = saved.get("policies", {}) | policies_in(folder, plans)
+        return from_json(
+            Origin, saved | {"defaults": BEFORE_UNITS | saved["defaults"], "policies": policies}
+        )
     began = format1.ORIGIN if saved["format"] == 1 else format2.ORIGIN
-    defaults = began["defaults"] | saved.get("defaults", {})
+    defaults = BEFORE_UNITS | began["defaults"] | saved.get("defaults", {})
     defaults = {path: value for path, value in defaults.items() if path != "model.as_declared"}
-    kept = carried_over(folder, stored_plans(folder), list(plugins))
+    kept = carried_over(folder, plans, list(plugins))
     return from_json(Origin, began | kept | {"defaults": defaults})
 
 
@@ -55,10 +61,11 @@ def upgrade(folder: Path, plugins: Iterable[Path]) -> None:
     Each step replaces whole files and can be repeated. The origin is written last, so after a kill
     the next run takes the upgrade up again.
     """
-    if _is_current(folder):
+    if _format(folder) == FORMAT_VERSION:
         return
     origin = stored_origin(folder, plugins)
-    upgrade_records(folder)
-    upgrade_checkpoints(folder, stored_plans(folder))
-    upgrade_code_labels(folder)
+    if _format(folder) < 3:
+        upgrade_records(folder)
+        upgrade_checkpoints(folder, stored_plans(folder))
+        upgrade_code_labels(folder)
     origin.save(folder)

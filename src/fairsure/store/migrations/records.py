@@ -74,7 +74,7 @@ def _earlier(path: Path) -> Json | None:
         record = read_json(path)
     except (ValueError, TypeError):
         return None
-    return record if record["format_version"] < FORMAT_VERSION and "lineage" in record else None
+    return record if record["format_version"] < 3 and "lineage" in record else None
 
 
 def _upgrade_note(note: Json) -> Json:

@@ -35,9 +35,8 @@ def stored_plans(folder: Path) -> list[Json]:
 
 def carried_over(folder: Path, plans: list[Json], plugins: list[Path]) -> Json:
     """The fields `jobs`, `policies` and `sources` of the study's origin."""
-    found: Json = {"jobs": {}, "policies": {}, "sources": {}}
+    found: Json = {"jobs": {}, "policies": policies_in(folder, plans), "sources": {}}
     for plan in plans:
-        found["policies"].update(_certified(folder, plan["jobs"]))
         for name, job in plan["jobs"].items():
             if (source := job["settings"].get("source")) in RENAMED_SOURCES:
                 found["sources"][source] = RENAMED_SOURCES[source]
@@ -126,20 +125,27 @@ def _ran_out_of_memory(folder: Path, job: str) -> bool:
     return any(note["kind"] == "failed" and OUT_OF_MEMORY.search(note["text"]) for note in notes)
 
 
-def _certified(folder: Path, jobs: Json) -> Iterator[tuple[str, Json]]:
+def policies_in(folder: Path, plans: list[Json]) -> dict[str, Json]:
+    """The decisions that are in use, by `policy_key`: certified ones, and those with no goal."""
+    return dict(found for plan in plans for found in _policies(folder, plan["jobs"]))
+
+
+def _policies(folder: Path, jobs: Json) -> Iterator[tuple[str, Json]]:
     def inputs(job: Json, role: str) -> list[Json]:
         return [jobs[path.removeprefix("cache/")] for path in job["inputs"].get(role, [])]
 
     for deploy in (job for job in jobs.values() if job["stage"] == "deploy"):
         record = folder / deploy["inputs"]["recommend"][0] / "record.json"
-        if not record.exists() or (decision := read_json(record)["decision"])["state"] != "met":
+        decision = read_json(record)["decision"] if record.exists() else {}
+        if decision.get("state") not in ("met", "no_target"):
             continue
         (asked,) = (job["settings"] for job in inputs(deploy, "recommend"))
-        goals = asked.get("goals") or {"target_risk": asked["target_risk"]}
+        goals = asked.get("goals", {"target_risk": asked.get("target_risk")})
+        goals = {name: value for name, value in goals.items() if value is not None}
         if asked.get("confidence", 0.95) != 0.95:
             goals["confidence"] = asked["confidence"]
         models = []
         for predict in inputs(deploy, "predict"):
             options = (refit["settings"]["options"] for refit in inputs(predict, "refit"))
-            models.append((inputs(predict, "train")[0]["key"], next(options, None)))
+            models.append(([*inputs(predict, "train"), predict][0]["key"], next(options, None)))
         yield policy_key(goals, deploy["settings"]["scores"], models), upgrade_decision(decision)

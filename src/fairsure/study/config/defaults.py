@@ -74,6 +74,8 @@ def keep_defaults(setup: Json, began_with: Json) -> list[str]:
 
 def _that_apply(defaults: Json, given: Json) -> Json:
     usual = {path: value for path, value in defaults.items() if not path.startswith(TUNED)}
+    if given.get("data.source", "file") != "file":
+        del usual["data.unit"]
     if given.get("data.features") or given.get("data.source") == "deepmoji":
         return {path: value for path, value in usual.items() if not path.startswith("model.")}
     if not given.get("model.fine_tune", usual["model.fine_tune"]):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from fairsure.common.notes import Note
 from fairsure.data.groups import MIN_GROUP
+from fairsure.data.units import is_named
 from fairsure.debiasing.base import Method
 from fairsure.decision.goals import Goals
 from fairsure.learners.base import FeatureLearner
@@ -50,6 +51,8 @@ class Data(Section):
     identities: Names = []
     min_group: int = Field(default=MIN_GROUP, ge=0)
     split: str | None = None
+    unit: str | None = None
+    time: str | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] = "."
     columns: Names = []
@@ -78,6 +81,8 @@ class Data(Section):
         if self.source != "file":
             if self.file or self.files or self.features or self.by or self.identities:
                 raise ValueError(f"source {self.source} takes no file, features, by or identities")
+            if is_named(self.unit) or self.time:
+                raise ValueError(f"source {self.source} takes no unit or time")
             return self
         if bool(self.file) == bool(self.files):
             raise ValueError("give either one file, or files with one for each split")
@@ -186,9 +191,11 @@ class Setup(Section):
     recommend: bool = True
     target_risk: float | None = Field(default=None, gt=0, lt=1)
     max_miss: Share | dict[str, Share] | None = None
+    max_gap: Share | None = None
     review_budget: Share | None = None
     costs: dict[str, Annotated[float, Field(gt=0)]] = {}
     confidence: float = Field(default=0.95, gt=0, lt=1)
+    infer_groups: bool = True
     calibration_share: float = Field(default=0.4, gt=0, lt=1)
 
     @field_validator("methods", "scores", "learners", "seeds", "eval_splits", "coverages")

@@ -10,6 +10,7 @@ from fairsure.common.notes import Tags
 from fairsure.data.dataset import Columns
 from fairsure.data.formats import size_of
 from fairsure.data.sheet import Sheet
+from fairsure.data.units import NO_UNIT
 from fairsure.store.feature_cache import shared_features
 from fairsure.store.files import checksum
 from fairsure.study.config.schema import MINILM, Data, Model, Setup
@@ -49,7 +50,8 @@ def _checksum(path: Path) -> str:
 
 
 def columns_of(data: Data) -> Columns:
-    return Columns(**data.model_dump(include=COLUMN_KEYS))
+    columns = Columns(**data.model_dump(include=COLUMN_KEYS))
+    return replace(columns, unit="") if data.unit == NO_UNIT or data.source != "file" else columns
 
 
 def load_of(graph: Graph, setup: Setup) -> Load:
@@ -143,6 +145,13 @@ def _check_columns(data: Data) -> None:
         sheet = Sheet.read(path, wanted, columns.layout, limit=50)
         for name in columns.inputs(sheet) if "text" not in sheet else []:
             sheet.column(name)
+
+
+def refuse_unasked_unit(data: Data) -> None:
+    """For a study whose rows were split before units existed, and so without that question."""
+    columns = columns_of(data)
+    for path in data.paths.values():
+        columns.refuse_unnamed_unit(columns.open(path))
 
 
 def _download(graph: Graph, source: str) -> Job:

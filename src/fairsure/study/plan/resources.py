@@ -15,7 +15,7 @@ MEMORY = {
     "refit": (1500, 20),
     "baseline": (1500, 30),
     "score": (1500, 20),
-    "recommend": (1500, 20),
+    "recommend": (2500, 30),
     "deploy": (3000, 20),
 }
 MINUTES = {"encode": (15, 0.5), "train": (20, 1), "fairlib": (30, 3), "refit": (15, 0.5)}

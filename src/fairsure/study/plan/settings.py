@@ -149,7 +149,9 @@ class Vet(Settings):
 class Recommend(Settings):
     goals: Goals
     scores: list[str]
-    shiftable: list[str]  # those of them that can follow class offsets
+    of_logits: list[str]  # those of them that can be worked out anew from shifted logits
+    plain: list[str]  # the runs with no debiasing, of which one is the incumbent
+    infer_groups: bool
     min_skill: float
     kept: Json  # the decision of an earlier release, if the study has one for these settings
 

@@ -4,7 +4,7 @@ from fairsure import __version__
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
 from fairsure.debiasing.base import Method
-from fairsure.decision.candidates import can_shift
+from fairsure.decision.forms import follows_logits
 from fairsure.decision.gate import DENSITY
 from fairsure.learners.base import Learner
 from fairsure.paper.layouts import HUB_BIOS
@@ -17,7 +17,7 @@ from fairsure.store.files import digest
 from fairsure.store.origin import policy_key
 from fairsure.study.config.load import options_of
 from fairsure.study.config.schema import Study
-from fairsure.study.plan.data import columns_of
+from fairsure.study.plan.data import columns_of, refuse_unasked_unit
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.job import Job, Machine, Plan
 from fairsure.study.plan.runs import SetupPlan
@@ -171,18 +171,23 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     goals, predictions = setup.goals, [run.jobs["predict"] for run in runs]
     models = [(run.train.key, run.refit_options) for run in runs]
     kept = graph.study.origin.policies.get(policy_key(to_json(goals), options, models), {})
-    shiftable = [name for name in steady if can_shift(name, scores[name])]
+    if setup.data.unit == "" and goals.promises and not kept:
+        refuse_unasked_unit(setup.data)
+    of_logits = [name for name in steady if follows_logits(name, scores[name])]
+    plain = ["standard", *setup.learners]
     recommend = graph.add(
         "recommend",
         plan.name,
-        Recommend(goals, steady, shiftable, setup.training.min_skill, kept),
+        Recommend(
+            goals, steady, of_logits, plain, setup.infer_groups, setup.training.min_skill, kept
+        ),
         tags=tags,
         uses=[type(DENSITY)],
         load=plan.measuring.load,
         score=[run.jobs["score"] for run in runs],
         predict=predictions,
         prepare=plan.rows.prepare,
-        encode=plan.rows.encode if setup.data.is_text else None,
+        encode=plan.rows.encode,
     )
     deploy = graph.add(
         "deploy",

@@ -2,17 +2,16 @@
 
 import logging
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.decision.model import ENCODER, Manifest, Model
+from fairsure.decision.deployed.model import ENCODER, GROUPS, Manifest, Model
+from fairsure.decision.deployed.standing import kept_note
 from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, read_manifest
-from fairsure.decision.standing import kept_note
 from fairsure.learners.base import NETWORK
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.report.model_card import model_card
@@ -51,7 +50,7 @@ def deploy(task: Task[Deploy]) -> None:
     manifest = Manifest(decision, task.stand_in)
     if decision.state != "none":
         manifest = _pack(task, decision, folder)
-    write_json(folder / "model.json", asdict(manifest) | {"decision": decision.as_json()})
+    manifest.save(folder)
     if decision.state != "none":
         cached, _ = _run_of(task, decision)
         _prove(task, folder, cached)
@@ -129,13 +128,17 @@ def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:
         shutil.copyfile(task.input("encode") / ENCODER, folder / ENCODER)
     if encoded.kind != "given":
         shutil.copytree(task.input("encode") / "tokenizer", folder / "tokenizer")
-    score, rows = Score.named(name)(**task.settings.scores[name]), prepared_rows(task)
-    run = cached_run(task.tags, rows, cached, {"logits"} | score.reads())
-    states = fit_scores(run, {"score": score})
+    rows, states, options = prepared_rows(task), {}, {}
+    if not decision.evidence:
+        score = Score.named(name)(**(options := task.settings.scores[name]))
+        run = cached_run(task.tags, rows, cached, {"logits"} | score.reads())
+        states = fit_scores(run, {"score": score})
     if decision.gate is not None:
         states["gate"] = Gating(task, rows, cached, decision.gate_noise).gate.state
     for file, arrays in {learner: weights, **states}.items():
         write_weights(folder / f"{file}.safetensors", arrays)
+    if Policy.proposed(decision).infers_groups:
+        shutil.copyfile(task.input("recommend") / GROUPS, folder / GROUPS)
     return Manifest(
         decision,
         task.stand_in,
@@ -143,7 +146,7 @@ def _pack(task: Task[Deploy], decision: Decision, folder: Path) -> Manifest:
         task.settings.columns.text,
         prepared.table_encoder,
         encoded.architecture,
-        task.settings.scores[name],
+        options,
         label=task.settings.columns.label,
         cut=task.settings.columns.cut,
         groups=task.settings.columns.groups,

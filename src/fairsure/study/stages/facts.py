@@ -22,6 +22,7 @@ class Prepared:
     repeated_calibration_rows: int
     table_encoder: TableEncoder | None
     identifiers: list[str] = field(default_factory=list)  # among the features, and not by name
+    counted_by: str | None = None  # what the units are, if there are any
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Gating:
     def __init__(self, task: Task, rows: pd.DataFrame, folder: Path, noise: float) -> None:
         self._rows, self._eval_split = rows, task.eval_split
         self._run = cached_run(task.tags, rows, folder, {"hidden"})
-        is_frozen = "encode" in task.job.inputs and task.facts("encode", Encoded).kind == "features"
+        is_frozen = task.facts("encode", Encoded).kind == "features"
         self._features = features(task).values if is_frozen else None
         self.gate = Gate.fit(self._seen("train"), self._seen("validation"), noise)
 

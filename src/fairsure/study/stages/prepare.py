@@ -79,7 +79,11 @@ def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> 
     _write_inputs(task, rows["id"].to_numpy(), data.take(order), data.table_encoder, **marks)
     task.write_results(cells=cells.assign(**task.tags.tags))
     return Prepared(
-        names["classes"], names["groups"], data.repeated_calibration_rows, data.table_encoder
+        names["classes"],
+        names["groups"],
+        data.repeated_calibration_rows,
+        data.table_encoder,
+        counted_by=data.counted_by,
     )
 
 

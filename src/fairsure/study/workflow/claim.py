@@ -13,7 +13,10 @@ from fairsure.study.plan.code import REVISIONS
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.settings import Prepare
 
-MODEL_FILES = ("model.json", "network.safetensors", "score.safetensors", "gate.safetensors")
+MODEL_FILES = (
+    "model.json",
+    *(f"{part}.safetensors" for part in ("network", "score", "gate", "groups")),
+)
 # Inside these, fairsure and Snakemake replace files without asking.
 WORKSPACES = [
     *(

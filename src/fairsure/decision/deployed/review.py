@@ -33,7 +33,11 @@ def review_line(decision: Decision, decided: pd.DataFrame) -> str:
 
 
 def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
-    if not differs(int(decided["abstain"].sum()), len(decided), *expected_reviews(decision)):
+    counts = int(decided["abstain"].sum()), len(decided), *expected_reviews(decision)
+    units_a_row = (
+        decision.calibration_units or decision.calibration_rows
+    ) / decision.calibration_rows
+    if not differs(*(round(units_a_row * count) for count in counts)):
         return []
     return [
         "The share of rows abstained on differs from the study's by more than chance. These rows "

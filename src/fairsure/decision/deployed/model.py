@@ -1,8 +1,9 @@
 """A deployed model: a folder of safetensors and JSON that decides on new rows."""
 
+import shutil
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +16,20 @@ from fairsure.data.dataset import input_columns, model_inputs
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.data.tabular import TableEncoder
+from fairsure.decision.deployed.predictor import Predictor, signals_of
 from fairsure.decision.gate import Gate, GateInput
+from fairsure.decision.inferred_groups import GroupModel
 from fairsure.decision.policy import Signals
-from fairsure.decision.predictor import Predictor, signals_of
 from fairsure.decision.record import Decision, read_manifest
 from fairsure.learners.base import NETWORK, Learner
 from fairsure.models.weights import read_weights
 from fairsure.records import from_json
-from fairsure.store.files import Json, checksum
+from fairsure.store.files import Json, checksum, files_in, write_json
 from fairsure.store.ownership import is_outdated
 from fairsure.uncertainty.base import Outputs, Score
 
 ENCODER = "encoder.safetensors"  # a frozen one; a fine-tuned one is part of the network
+GROUPS = "groups.safetensors"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Manifest:
     cut: float | None = None
     learner: str = NETWORK
     learner_options: Json = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "model.json", asdict(self) | {"decision": self.decision.as_json()})
 
 
 def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Model":
@@ -91,11 +97,18 @@ class Model(Predictor):
         self.classes, self.generated_data = about.classes, about.generated_data
         self.wanted = input_columns(about.text, about.table_encoder)
         self.label, self.cut, self.groups = about.label, about.cut, about.groups
-        self._score = Score.saved_as(self.decision.score)(**about.score_options)
+        self._score = (
+            None
+            if self.decision.evidence
+            else Score.saved_as(self.decision.score)(**about.score_options)
+        )
         self._learner = Learner.saved_as(about.learner)(**about.learner_options)
         # All is read now, so that a successor in the same folder cannot be mixed in later.
         self._check_files()
-        self._state = read_weights(folder / "score.safetensors")
+        self._state = read_weights(folder / "score.safetensors") if self._score else {}
+        self._groups = (
+            GroupModel(read_weights(folder / GROUPS)) if GROUPS in about.checksums else None
+        )
         gated = self.decision.gate is not None
         self._gate = Gate(read_weights(folder / "gate.safetensors")) if gated else None
         self._weights = read_weights(folder / f"{about.learner}.safetensors")
@@ -127,7 +140,17 @@ class Model(Predictor):
         outputs = self.outputs(features)
         novelty = self._gate.novelty(GateInput(outputs, features.values)) if self._gate else None
         signals = signals_of(outputs, self._score, self._state)
-        return replace(signals, novelty=novelty, unreadable=unreadable)
+        is_fine_tuned = self._about.architecture and ENCODER not in self._about.checksums
+        clues = Coded(outputs.hidden) if is_fine_tuned else features
+        groups = self._groups.chances(clues) if self._groups else None
+        return replace(signals, novelty=novelty, unreadable=unreadable, groups=groups)
+
+    def save_with(self, decision: Decision, folder: Path) -> None:
+        names = self._about.checksums or set(files_in(self._folder)) - {"model.json"}
+        for name in names:
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(self._folder / name, folder / name)
+        replace(self._about, decision=decision).save(folder)
 
     def encoded(self, texts: pa.ChunkedArray) -> tuple[Coded, np.ndarray]:
         """The texts' features, and which of the texts are longer than one window."""
@@ -146,4 +169,6 @@ class Model(Predictor):
         return Coded(reading.by_text(features, architecture)), reading.is_long
 
     def outputs(self, features: Coded) -> Outputs:
-        return self._learner.outputs(self._weights, features, self._score.reads())
+        return self._learner.outputs(
+            self._weights, features, self._score.reads() if self._score else set()
+        )

@@ -15,16 +15,21 @@ from scipy.special import betainc, betaln, xlogy
 from fairsure.common.errors import FairsureError
 from fairsure.data.formats import USUAL, Layout
 from fairsure.data.sheet import Sheet
-from fairsure.decision.later import Watched, later_rows, watched_rates
-from fairsure.decision.predictor import Predictor
+from fairsure.decision.deployed.later import Watched, later_rows, watched_rates
+from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.deployed.review import differs, expected_reviews, review_line
 from fairsure.decision.record import Decision
-from fairsure.decision.review import differs, expected_reviews, review_line
 from fairsure.decision.tally import Cohorts
 
 State = Literal["holds", "broken", "too few rows"]
 STATES: tuple[State, ...] = ("broken", "too few rows", "holds")  # the gravest first
+RATES = np.linspace(0.001, 0.999, 999)[:, None]
 FEW_ROWS = 100  # unlabelled ones, too few to compare the labelled with
 QUEUE = "Labels from the review queue alone cannot test a goal: label a random sample of all rows."
+RECERTIFY = (
+    "To set the thresholds anew from a labelled random sample of later rows, with no training: "
+    "fairsure certify MODEL FILE --out DIR"
+)
 NO_SAMPLE = (
     "The labelled rows are no random sample, by their share of reviewed rows. Their misses can "
     "break a limit only if they would with every unlabelled row right, and cannot show that "
@@ -59,11 +64,14 @@ class Checkup:
         for heading in dict.fromkeys(finding.rate.heading for finding in self.findings):
             own = [finding for finding in self.findings if finding.rate.heading == heading]
             state = min((finding.state for finding in own), key=STATES.index)
-            deciding = [finding for finding in own if finding.state == state]
+            is_gap = own[0].rate.bound.goal == "max_gap"  # which one cell cannot show
+            deciding = [finding for finding in own if finding.state == state or is_gap]
             yield f"{heading}: {state}"
             for finding in sorted(deciding, key=lambda f: -f.events / max(f.trials, 1)):
                 yield f"  {finding}"
         yield from self.notes
+        if self.broken:
+            yield RECERTIFY
 
 
 def log_evidence_above(events: np.ndarray, trials: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -83,15 +91,43 @@ def states_of(
     return np.where(broken, "broken", np.where(holds, "holds", "too few rows"))
 
 
+def gap_states(
+    events: np.ndarray, trials: np.ndarray, limit: float, level: float, bounds: int
+) -> np.ndarray:
+    """For the cells of one class, by a confidence sequence around each one's rate."""
+
+    def lowest(events: np.ndarray, share: float) -> np.ndarray:
+        # With one prior for all rates, the evidence against a lower one is never weaker.
+        evidence = log_evidence_above(events, trials, RATES) + np.log(1 - RATES)
+        return np.where(evidence >= -np.log(share), RATES, 0).max(axis=0)
+
+    def beside_others(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.where(np.eye(len(own)), -1, own[:, None] - others).max(axis=1)
+
+    strict = level / bounds / 2
+    least = beside_others(lowest(events, strict), 1 - lowest(trials - events, strict))
+    most = beside_others(1 - lowest(trials - events, level / 2), lowest(events, level / 2))
+    return np.where(least > limit, "broken", np.where(most <= limit, "holds", "too few rows"))
+
+
 def monitor(
-    model: Predictor, path: Path, label: str | None, groups: list[str], layout: Layout = USUAL
+    model: Predictor,
+    path: Path,
+    label: str | None,
+    groups: list[str],
+    layout: Layout = USUAL,
+    unit: str | None = None,
 ) -> Checkup:
     decision = model.decision
     if not decision.is_certified:
         raise FairsureError("The model has no certified goal, so there is nothing to monitor.")
     sheet = Sheet.read(path, model.wanted, layout)
     decided = model.decide(sheet)
-    rows, notes = later_rows(sheet, model, label, groups)
+    later = later_rows(sheet, model, label, groups, unit)
+    rows, notes = later.rows, later.notes
+    notes += (
+        [f"The counts are of units ({later.counted_by}), not rows."] if later.counted_by else []
+    )
     abstained, labelled = decided["abstain"].to_numpy(), rows["label"].notna().to_numpy()
     errors = (decided["prediction"] != rows["label"].astype(object)).to_numpy() & labelled
     rates = watched_rates(model, rows)
@@ -105,18 +141,24 @@ def monitor(
     )
     level = 1 - decision.confidence
     states = states_of(events, trials, limits, level)
-    if labelled.any() and not _is_random_sample(labelled, abstained, decision):
+    for cells in sample.rivals:
+        states[cells] = gap_states(
+            events[cells], trials[cells], limits[cells[0]], level, len(bounds)
+        )
+    if labelled.any() and not is_random_sample(labelled, abstained, decision):
         notes += [] if labelled.all() else [NO_SAMPLE]
         # At best, every unlabelled row of a group is of the class in question, and right.
         unlabelled = Cohorts([replace(b, label=None) for b in bounds], rows[~labelled]).sizes
         at_best = states_of(events, trials + unlabelled * (goals == "max_miss"), limits, level)
         doubted = np.where(at_best == "broken", "broken", "too few rows")
-        states = np.where(goals == "max_miss", doubted, states)
+        states = np.select(
+            [goals == "max_miss", goals == "max_gap"], [doubted, "too few rows"], states
+        )
     findings = map(Finding, rates, events.tolist(), trials.tolist(), states.tolist())
     return Checkup(list(findings), [*notes, review_line(decision, decided), QUEUE])
 
 
-def _is_random_sample(known: np.ndarray, abstained: np.ndarray, decision: Decision) -> bool:
+def is_random_sample(known: np.ndarray, abstained: np.ndarray, decision: Decision) -> bool:
     """A reviewed row is never a miss, so too many or too few of them bias the share of misses."""
     own = int(abstained[known].sum()), int(known.sum())
     if known.all() and not own[0]:

@@ -2,35 +2,37 @@
 
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
+from fairsure.decision.candidates import Scale
+from fairsure.decision.deployed.review import drift_warnings
 from fairsure.decision.policy import Policy, Signals
 from fairsure.decision.record import Decision
-from fairsure.decision.review import drift_warnings
 from fairsure.results.scored import apply_score
 from fairsure.uncertainty.base import Outputs, Score, State
-from fairsure.uncertainty.probabilities import softmax
 
 ADDED = ("prediction", "uncertainty", "abstain")
+EXPLAINING = ("reason", "policy_id")
 OUTDATED = "This policy is from earlier settings: a later run has not replaced it."
 
 
-def signals_of(outputs: Outputs, score: Score, state: State | None = None) -> Signals:
-    return Signals(outputs.logits, outputs.predictions, apply_score(score, state or {}, outputs))
+def signals_of(outputs: Outputs, score: Score | None, state: State | None = None) -> Signals:
+    return Signals(outputs, apply_score(score, state or {}, outputs) if score else None)
 
 
 def decisions_for(decision: Decision, signals: Signals, classes: np.ndarray) -> pd.DataFrame:
-    """For each row: prediction, uncertainty, abstain, reason and prob_<class>."""
+    """For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>."""
     verdicts = Policy.deployed(decision).apply(signals)
-    columns = classes[verdicts.predictions], verdicts.signals.uncertainty, verdicts.abstains
-    chances = zip(classes, softmax(verdicts.signals.logits).T, strict=True)
+    columns = classes[verdicts.predictions], verdicts.uncertainty, verdicts.abstains
+    chances = zip(classes, np.exp(signals.log_probabilities).T, strict=True)
     return pd.DataFrame(
         dict(zip(ADDED, columns, strict=True))
-        | {"reason": verdicts.reasons.astype(object)}
+        | {"reason": verdicts.reasons.astype(object), "policy_id": decision.policy_id}
         | {f"prob_{name}": values for name, values in chances}
     )
 
@@ -57,10 +59,15 @@ class Predictor:
     cut: float | None
     groups: GroupColumns | None
     has_probabilities = True
+    scale: Scale | None = None
     reads_predictions = False
     is_outdated = False
 
     def signals(self, sheet: Sheet) -> Signals:
+        raise NotImplementedError
+
+    def save_with(self, decision: Decision, folder: Path) -> None:
+        """Write a copy that decides by another policy."""
         raise NotImplementedError
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
@@ -70,7 +77,7 @@ class Predictor:
             rows: A data frame with the model's input columns, or texts.
 
         Returns:
-            For each row: prediction, uncertainty, abstain, reason and prob_<class>.
+            For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
 
         Example:
             >>> load_model("out").predict(["She leads a transplant team."])
@@ -81,7 +88,7 @@ class Predictor:
             rows = rows.to_frame(self.wanted[0])
         if rows.empty:
             chances = [f"prob_{name}" for name in self.classes if self.has_probabilities]
-            return pd.DataFrame(columns=[*ADDED, "reason", *chances]).astype({"abstain": bool})
+            return pd.DataFrame(columns=[*ADDED, *EXPLAINING, *chances]).astype({"abstain": bool})
         return self.decide(Sheet.of(rows)).set_axis(rows.index)
 
     def decide(self, sheet: Sheet) -> pd.DataFrame:
@@ -93,4 +100,4 @@ class Predictor:
             notes.append("This model was trained on generated data.")
         for note in notes:
             warnings.warn(note, stacklevel=3)
-        return decided if self.has_probabilities else decided[[*ADDED, "reason"]]
+        return decided if self.has_probabilities else decided[[*ADDED, *EXPLAINING]]

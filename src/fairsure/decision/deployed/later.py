@@ -3,16 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
 from fairsure.common.errors import FairsureError, listing
-from fairsure.data.groups import CROSS, GROUP, GroupColumns, attribute_columns, titles
+from fairsure.data.groups import CROSS, GROUP, UNIT, GroupColumns, attribute_columns, titles
 from fairsure.data.labels import cut_labels
 from fairsure.data.names import fold, respelled
 from fairsure.data.sheet import MAY_BE_MISSING, Sheet
+from fairsure.data.units import (
+    COPIES,
+    NO_UNIT,
+    columns_for_copies,
+    copies,
+    copies_note,
+    unit_codes,
+    unit_names,
+)
+from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.goals import Bound, error_bounds
-from fairsure.decision.predictor import Predictor
 from fairsure.decision.record import Decision, GroupOutcome
 
 AS_REPORTED = "Misses no worse than in the policy's report"
@@ -25,13 +35,34 @@ class Watched:
     remark: str = ""
 
 
+@dataclass(frozen=True)
+class LaterRows:
+    rows: pd.DataFrame  # the labels and groups, empty where they are unknown, and any units
+    counted_by: str | None
+    notes: list[str]  # on what the file lacks
+
+
 def later_rows(
-    sheet: Sheet, model: Predictor, label: str | None, groups: list[str]
-) -> tuple[pd.DataFrame, list[str]]:
-    """The labels and groups, empty where they are unknown, and notes on what the file lacks."""
+    sheet: Sheet, model: Predictor, label: str | None, groups: list[str], unit: str | None
+) -> LaterRows:
+    """The arguments name the file's columns, where the study's were named otherwise."""
     notes: list[str] = []
-    rows = {"label": _labels(sheet, model, label, notes), **_groups(sheet, model, groups, notes)}
-    return pd.DataFrame(rows), notes
+    labels = _labels(sheet, model, label, notes)
+    rows = pd.DataFrame({"label": labels, **_groups(sheet, model, groups, notes)})
+    if not unit and (unit := model.decision.counted_by) not in (None, COPIES) and unit not in sheet:
+        raise FairsureError(
+            f"The guarantee counts each {unit} once, and {sheet.source} has no such column. Name "
+            "it with --unit, or give --unit none if the rows are independent."
+        )
+    if unit == NO_UNIT:
+        return LaterRows(rows, None, notes)
+    if unit and unit != COPIES:
+        return LaterRows(
+            rows.assign(**{UNIT: unit_codes(unit_names(sheet, unit), unit, 0)}), unit, notes
+        )
+    if (units := copies(columns_for_copies(sheet, model.wanted), rows)) is None:
+        return LaterRows(rows, None, notes)
+    return LaterRows(rows.assign(**{UNIT: units}), COPIES, [*notes, copies_note(units)])
 
 
 def _labels(sheet: Sheet, model: Predictor, label: str | None, notes: list[str]) -> pd.Series:
@@ -101,16 +132,12 @@ def watched_rates(model: Predictor, rows: pd.DataFrame) -> list[Watched]:
     # Where a rate is too high over all rows, it is in some group. That needs no groups to see.
     whole = error_bounds(decision.goals, model.classes, None, None, "all rows")
     certified = list(dict.fromkeys([*decision.bounds, *whole]))
-    found = [Watched(bound, _option(bound)) for bound in certified]
+    found = [Watched(bound, bound.option) for bound in certified]
     covered = {(b.goal, b.attribute, b.group, b.label) for b in certified}
     for bound in _bounds_by_group(model, rows):
         if (bound.goal, bound.attribute, bound.group, bound.label) not in covered:
-            found.append(Watched(bound, f"{_option(bound)}, in groups outside the certificate"))
+            found.append(Watched(bound, f"{bound.option}, in groups outside the certificate"))
     return found + _with_new_groups(list(_as_reported(decision)), rows)
-
-
-def _option(bound: Bound) -> str:
-    return f"--{bound.goal.replace('_', '-')} {bound.limit:g}"
 
 
 def _bounds_by_group(model: Predictor, rows: pd.DataFrame) -> Iterator[Bound]:
@@ -147,14 +174,19 @@ def _as_reported(decision: Decision) -> Iterator[Watched]:
     if not (test := decision.test):
         return
     cells = [cell for cell in test.cells if not decision.goals.miss_limit(cell.label or "")]
-    for label in dict.fromkeys(cell.label for cell in cells):
-        own = [c for c in cells if (c.label, c.attribute) == (label, cells[0].attribute)]
-        rows, missed = sum(c.rows for c in own), sum(c.accepted_errors for c in own)
-        cells += [GroupOutcome(None, rows, 0, 0, missed, label=label)] if rows else []
+    counts = {}  # of rows or units, and of their misses
     for cell in cells:
-        if right := cell.rows - cell.accepted_errors:
-            sure = 1 - (1 - decision.confidence) / len(cells)
-            limit = float(betaincinv(cell.accepted_errors + 1, right, sure))
-            title = f"{cell.label} / {test.title(cell) if cell.group else 'all rows'}"
-            bound = Bound("max_miss", limit, cell.attribute, cell.group, cell.label, title)
-            yield Watched(bound, AS_REPORTED, f"; the report has {cell.missed:.1f}%")
+        title = f"{cell.label} / {test.title(cell)}"
+        own = np.array(
+            [cell.units or cell.rows, cell.units_missed if cell.units else cell.accepted_errors]
+        )
+        counts[Bound("max_miss", 1, cell.attribute, cell.group, cell.label, title)] = own
+        if cell.attribute == cells[0].attribute:
+            whole = Bound("max_miss", 1, label=cell.label, title=f"{cell.label} / all rows")
+            counts[whole] = counts.get(whole, 0) + own
+    for bound, (size, missed) in counts.items():
+        if missed < size:
+            sure = 1 - decision.goals.level / len(counts)
+            limit = float(betaincinv(missed + 1, size - missed, sure))
+            remark = f"; the report has {100 * missed / size:.1f}%"
+            yield Watched(replace(bound, limit=limit), AS_REPORTED, remark)

@@ -12,7 +12,7 @@ from fairsure.data.formats import USUAL, Layout
 from fairsure.data.names import fold
 from fairsure.data.sheet import Sheet
 from fairsure.data.writing import write_csv
-from fairsure.decision.predictor import ADDED, Predictor
+from fairsure.decision.deployed.predictor import ADDED, Predictor
 from fairsure.store.files import write_table
 from fairsure.store.ownership import OutputFile
 from fairsure.store.scratch import check_writable

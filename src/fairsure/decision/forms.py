@@ -1,0 +1,103 @@
+"""The forms that a model's policy can take, before it has thresholds."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fairsure.data.groups import attributes_of
+from fairsure.debiasing.joint import DIAL
+from fairsure.decision.candidates import CandidateModel
+from fairsure.decision.goals import Goals
+from fairsure.decision.policy import EVIDENCE, Policy, Signals
+from fairsure.decision.record import Dial, Evidence, Weights
+from fairsure.metrics.cells import Attribute, ratio
+from fairsure.results.scored import PREFIX
+from fairsure.uncertainty.base import Score
+
+TURNS = (2, 6, 20)  # of aiming, after which the weights become a candidate
+GAIN = 15.0  # of a cell's log-weight in the first turn, for each unit of its excess of misses
+SHARES_FOR_GAP = (0.1, 0.3)  # of review, to aim for where no budget says
+
+
+def forms(
+    model: CandidateModel, goals: Goals, scores: Sequence[str], of_logits: Sequence[str]
+) -> Iterator[Policy]:
+    """`of_logits` are those of the scores that can be worked out anew from shifted logits."""
+    rows = model.rows("validation")
+    attributes, costs = attributes_of(rows), goals.class_costs(rows["label"].cat.categories)
+    scores = [name for name in scores if PREFIX + name in rows]
+    of_logits = [name for name in of_logits if name in scores and model.has_probabilities]
+    if not goals.promises:
+        yield from map(Policy, scores)
+        for offsets, dial in _other_decisions(attributes, costs, bool(model.groups)):
+            yield from (Policy(score, offsets, dial) for score in of_logits)
+        return
+    if model.has_probabilities:
+        yield by_evidence(np.ones((len(costs), 1)))
+    if model.groups and (goals.max_miss or goals.max_gap):
+        yield by_evidence(_balancing(attributes))
+    if model.groups and (goals.review_budget or goals.max_gap):
+        for share in [goals.review_budget] if goals.review_budget else SHARES_FOR_GAP:
+            yield from map(by_evidence, _aimed(model, attributes, costs, share))
+    # Against misses, a threshold for each class does all that one on its logits could.
+    yield from (Policy(s) for s in scores if not (goals.bounds_only_misses and s in of_logits))
+
+
+def by_evidence(weights: np.ndarray) -> Policy:
+    return Policy(EVIDENCE, evidence=Evidence(_rounded(weights)))
+
+
+def _other_decisions(
+    attributes: list[Attribute], costs: np.ndarray, has_groups: bool
+) -> list[tuple[tuple[float, ...], Dial | None]]:
+    """Half and all of the log costs as offsets, and the dial."""
+    logs = np.log(costs / costs.min())
+    offsets = [(), *(tuple((share * logs).round(2).tolist()) for share in (0.5, 1) if logs.any())]
+    dials = [Dial(t, _rounded(_balancing(attributes) ** t)) for t in DIAL if t and has_groups]
+    return [(shift, dial) for shift in offsets for dial in (None, *dials) if shift or dial]
+
+
+def _balancing(attributes: list[Attribute]) -> np.ndarray:
+    """The weights under which a class's cells count alike. A tiny cell keeps its own share."""
+
+    def of(sizes: np.ndarray) -> np.ndarray:
+        even = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
+        return np.nan_to_num(ratio(even[:, None], sizes), nan=1)
+
+    return np.hstack([of(a.compared_sizes[:, :-1]) for a in attributes])
+
+
+def _aimed(
+    model: CandidateModel, attributes: list[Attribute], costs: np.ndarray, share: float
+) -> Iterator[np.ndarray]:
+    """Ever more weight for the cells that are still missed more than the others of their class,
+    once this share of the rows is reviewed.
+    """
+    assert model.groups
+    signals = Signals(model.outputs("validation"), groups=model.groups("validation"))
+    at_stake, errors = signals.log_probabilities + np.log(costs), model.errors("validation")
+    at_stake[np.arange(len(errors)), signals.outputs.predictions] = -np.inf
+    weights = np.ones((len(costs), sum(len(a.groups) for a in attributes)))
+    for turn in range(1, TURNS[-1] + 1):
+        worth = (at_stake + signals.log_weight(_rounded(weights))).max(axis=1)
+        missed = errors & (worth <= np.quantile(worth, 1 - share))
+        excess = np.hstack([_excess(a.rates(missed)[:, :-1]) for a in attributes])
+        weights = weights * np.exp((GAIN * excess).clip(-1, 1) / np.sqrt(turn))
+        if turn in TURNS:
+            yield weights
+
+
+def _excess(rates: np.ndarray) -> np.ndarray:
+    """Of each cell over the mean of its class's. 0 where it is not compared."""
+    means = ratio(np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1))
+    return np.nan_to_num(rates - means[:, None])
+
+
+def _rounded(weights: np.ndarray) -> Weights:
+    return tuple(map(tuple, weights.round(4).clip(1e-4).tolist()))
+
+
+def follows_logits(name: str, score: Score) -> bool:
+    """Whether a score reads only logits, and is as it comes."""
+    plain = vars(score) == vars(Score.named(name)())
+    return plain and score.reads() == {"logits"} and not score.fits_on and score.takes_probabilities

@@ -1,0 +1,125 @@
+"""Paths of thresholds, from the least review to the most, planned on validation rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from fairsure.decision.candidates import Judged
+from fairsure.decision.goals import Goals
+from fairsure.decision.guarantee import Sequence, log_chances
+from fairsure.decision.policy import Policy
+from fairsure.decision.tally import Cohorts, Steps
+from fairsure.decision.thresholds import ceilings, just_below, thresholds_at
+
+STEPS, STEPS_IN_BUDGET = 100, 60
+STEPS_A_CLASS = 200  # among which a class's threshold is sought
+# The chances of passing that a class goes through, as standard errors.
+SAFETY = log_ndtr(np.r_[-np.geomspace(30, 3, 15), np.linspace(-2.5, 3, 45)])
+BUDGET_SHARES = (0.3, 0.5, 0.7, 0.8, 0.9, 0.96)  # that a policy which overrules may aim to use
+
+
+@dataclass(frozen=True)
+class Path:
+    policy: Policy  # with no thresholds
+    review: np.ndarray  # steps × thresholds; none ever rises
+    target: int  # the step to get as near to as the test allows
+    overrule: np.ndarray | None = None  # likewise
+
+    def at(self, step: int) -> Policy:
+        overrules = self.overrule is not None and (self.overrule[step] != self.overrule[0]).any()
+        overrule = self.overrule[step] if self.overrule is not None and overrules else None
+        return self.policy.with_thresholds(self.review[step], overrule)
+
+    def steps(self, rows: Judged) -> Steps:
+        doubts, stopped, count = rows.verdicts.doubts, rows.verdicts.stopped, len(self.review)
+        steps = Steps(count, rows.errors, np.where(stopped, 0, _first_above(doubts, self.review)))
+        if self.overrule is None:
+            return steps
+        return replace(
+            steps,
+            overruled_from=np.where(stopped, count, _first_above(doubts, self.overrule)),
+            errors_if_overruled=(doubts - self.overrule[-1]).argmax(axis=1) != rows.labels,
+        )
+
+
+def _first_above(doubts: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """For each row, the first step at which one of its doubts is above its threshold."""
+    pairs = zip(thresholds.T, doubts.T, strict=True)
+    return np.min([np.searchsorted(-falling, -own, "right") for falling, own in pairs], axis=0)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """For the calibration rows, which are `factor` times the validation rows."""
+
+    goals: Goals
+    cohorts: Cohorts  # of the validation rows
+    factor: float
+
+    def sequence(self, steps: Steps, target: int) -> Sequence:
+        return Sequence.planned(self.cohorts.tally(steps), self.factor, self.goals, target)
+
+    def reviewing(self, policy: Policy, rows: Judged, highest: np.ndarray) -> Path:
+        """First each class gets the review that its cells need. The rest goes where errors cost."""
+        needed = np.minimum(self._needed(policy, rows, highest), highest)
+        base = -np.log(self.goals.class_costs(rows.classes)) if policy.evidence else np.zeros(1)
+        shares = np.arange(1, STEPS) / STEPS
+        if budget := self.goals.review_budget:
+            shares = np.union1d(shares[shares > budget], np.linspace(0, budget, STEPS_IN_BUDGET))
+        spent = thresholds_at((rows.verdicts.doubts - base).max(axis=1), 1 - shares)[:, None] + base
+        review = np.vstack([needed, np.minimum(needed[-1], spent)])
+        review = review[np.r_[True, np.diff(review, axis=0).any(axis=1)]]
+        return Path(policy, review, len(review) - 1 if budget else 0)
+
+    def _needed(self, policy: Policy, rows: Judged, highest: np.ndarray) -> np.ndarray:
+        """Thresholds at which each class is ever likelier to pass the bounds on its cells."""
+        if not policy.evidence or not (self.goals.max_miss or self.goals.max_gap):
+            return highest[None]
+        grid, first = np.tile(highest, (STEPS_A_CLASS + 1, 1)), np.zeros(len(rows.labels), int)
+        missed = rows.errors & ~rows.verdicts.stopped
+        for code in np.unique(rows.labels[missed]):
+            own = missed & (rows.labels == code)
+            values = rows.own_doubts[own]
+            grid[1:-1, code] = thresholds_at(values, np.linspace(1, 0, STEPS_A_CLASS - 1))
+            grid[-1, code] = just_below(values.min(), rows.verdicts.doubts[:, code])
+            grid[:, code] = np.minimum.accumulate(grid[:, code])
+            first[own] = _first_above(values[:, None], grid[:, [code]])
+        tally = self.cohorts.tally(Steps(len(grid), missed, first))
+        chances = log_chances(tally, self.factor, self.goals.level)
+        needed = np.tile(highest, (len(SAFETY) + 1, 1))
+        for code, name in enumerate(rows.classes):
+            cells = [bound.label == name for bound in self.cohorts.bounds]
+            best_so_far = np.maximum.accumulate(chances[:, cells].sum(axis=1))
+            places = np.searchsorted(best_so_far, np.minimum(SAFETY, best_so_far[-1]))
+            needed[1:, code] = grid[places, code]
+        return needed
+
+    def overruling(self, policy: Policy, rows: Judged) -> Iterator[Path]:
+        """Paths on which a budget's worth of rows is reviewed, and those beyond them change class.
+
+        With two classes they pass through every decision threshold, in both directions.
+        """
+        top, costs = ceilings(policy, rows), self.goals.class_costs(rows.classes)
+        needed = self._needed(policy, rows, top)
+        bases = [np.where(needed[-1] < top, needed[-1], np.inf)]
+        if len(top) == 2:
+            bases = list(np.where(np.eye(2), 0, np.inf))
+        for base in bases:
+            leads = (rows.verdicts.doubts - base).max(axis=1)
+            if not len(leads := leads[np.isfinite(leads)]):
+                continue
+            claimed = np.linspace(0, 1, STEPS + 1)
+
+            def claiming(
+                shares: np.ndarray, base: np.ndarray = base, leads: np.ndarray = leads
+            ) -> np.ndarray:
+                cuts = np.where(shares > 0, thresholds_at(leads, (1 - shares).clip(max=1)), np.inf)
+                return np.minimum(cuts[:, None] + base, top)
+
+            for share in BUDGET_SHARES:
+                width = share * (self.goals.review_budget or 0) * len(rows.labels) / len(leads)
+                path = Path(policy, claiming(claimed), 0, claiming(claimed - width))
+                misses = path.steps(rows).by_class(rows.labels, len(top))[1]
+                yield replace(path, target=int(np.argmin(misses @ costs)))
