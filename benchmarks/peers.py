@@ -17,18 +17,21 @@ from mapie.risk_control import BinaryClassificationController, BinaryRisk, abste
 from oxonfair import DataDict, FairPredictor, group_metrics
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from fairsure.api.estimators import GroupFits
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
 from fairsure.decision.policy import Policy
-from fairsure.decision.search import Search
+from fairsure.decision.search import SearchSettings
 from fairsure.metrics import fairness
-from fairsure.metrics.selection import MIN_SKILL
-from fairsure.results.scored import scored_frame
 from fairsure.uncertainty import Outputs, softmax_response
 
 SHARES = {"train": 0.5, "validation": 0.15, "calibration": 0.15, "test": 0.2}
 RISK = 0.05
+
+
+def trees() -> HistGradientBoostingClassifier:
+    return HistGradientBoostingClassifier(random_state=0)
 
 
 @dataclass
@@ -39,11 +42,14 @@ class Deal:
     split: np.ndarray
 
     def __post_init__(self) -> None:
-        train, self.test = self.split == "train", self.split == "test"
-        self.held = ~train & ~self.test
-        self.model = HistGradientBoostingClassifier(random_state=0).fit(
-            self.x[train], self.y[train]
+        self.train, self.test = self.split == "train", self.split == "test"
+        self.held = ~self.train & ~self.test
+        self.model = trees().fit(self.x[self.train], self.y[self.train])
+        self.rows = (
+            pd.DataFrame({"label": self.y, "group": self.sex}).astype(str).astype("category")
         )
+        fits = GroupFits.of(trees(), self.x[self.train], self.rows[self.train])
+        self.likely_groups = fits.chances(self.x, len(self.x))
 
     def answers(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each tool's classes for the test rows, NaN where it abstains."""
@@ -57,19 +63,28 @@ class Deal:
             "fairlearn, equalised odds",
             optimiser.predict(x[test], sensitive_features=sex[test], random_state=0),
         )
-        oxon = FairPredictor(self.model, DataDict(y[held], x[held], sex[held]))
-        oxon.fit(group_metrics.accuracy, group_metrics.equalized_odds, 0.03)
-        yield "OxonFair, equalised odds 3%", oxon.predict(DataDict(y[test], x[test], sex[test]))
-        oxon.fit(group_metrics.accuracy, group_metrics.equal_opportunity, 0.02)
-        yield "OxonFair, equal opportunity 2%", oxon.predict(DataDict(y[test], x[test], sex[test]))
+        guesser = trees().fit(x[self.train], sex[self.train])
+        for kind, inferred in {"given": False, "inferred": guesser}.items():
+            oxon = FairPredictor(
+                self.model, DataDict(y[held], x[held], sex[held]), inferred_groups=inferred
+            )
+            oxon.fit(group_metrics.accuracy, group_metrics.equalized_odds, 0.03)
+            new = {"data": x[test]} if inferred else DataDict(y[test], x[test], sex[test])
+            yield f"OxonFair, equalised odds 3%, {kind} groups", oxon.predict(new)
+        yield "fairsure, no goal", self._fairsure(Goals())
         yield "fairsure, budget 5%", self._fairsure(Goals(review_budget=0.05))
         yield "fairsure, miss 15%", self._fairsure(Goals(max_miss={"*": 0.15}))
-        for method in ("bonferroni_holm", "split_fixed_sequence"):
-            yield f"MAPIE, risk 5% overall, {method}", self._mapie(method)
+        yield (
+            "fairsure, miss 15%, no inferred groups",
+            self._fairsure(Goals(max_miss={"*": 0.15}), infers=False),
+        )
+        for gap in (0.1, 0.05):
+            yield f"fairsure, gap {gap:.0%}", self._fairsure(Goals(max_gap=gap))
+        yield "MAPIE, risk 5% overall", self._mapie()
         yield "fairsure, risk 5% overall", self._fairsure(Goals(RISK), by_group=False)
         yield "fairsure, risk 5% by sex", self._fairsure(Goals(RISK))
 
-    def _mapie(self, method: str) -> np.ndarray:
+    def _mapie(self) -> np.ndarray:
         def selective(chances: np.ndarray, threshold: float) -> np.ndarray:
             return np.where(chances.min(axis=1) <= threshold, chances.argmax(axis=1), np.nan)
 
@@ -78,40 +93,45 @@ class Deal:
         )
         thresholds = np.linspace(0.005, 0.5, 100)[:, None]
         controller = BinaryClassificationController(
-            selective, risk, RISK, 0.95, abstention_rate, thresholds, method
+            selective, risk, RISK, 0.95, abstention_rate, thresholds, "split_fixed_sequence"
         )
-        chances, rows = self.model.predict_proba(self.x), self.held
-        if method == "split_fixed_sequence":
-            ordering, rows = self.split == "validation", self.split == "calibration"
-            controller.learn_fixed_sequence_order(chances[ordering], self.y[ordering])
+        chances = self.model.predict_proba(self.x)
+        ordering, rows = self.split == "validation", self.split == "calibration"
+        controller.learn_fixed_sequence_order(chances[ordering], self.y[ordering])
         controller.calibrate(chances[rows], self.y[rows])
         return selective(chances[self.test], *controller.best_predict_param)
 
-    def _fairsure(self, goals: Goals, by_group: bool = True) -> np.ndarray:
+    def _fairsure(self, goals: Goals, by_group: bool = True, infers: bool = True) -> np.ndarray:
         logits = np.log(self.model.predict_proba(self.x))
-        rows = (
-            pd.DataFrame({"label": self.y, "group": self.sex if by_group else 0})
-            .astype(str)
-            .astype("category")
-        )
-        rows = scored_frame(rows, Outputs(logits)).assign(uncertainty_sr=softmax_response(logits))
+        rows = self.rows.assign(uncertainty_sr=softmax_response(logits))
+        rows = rows if by_group else rows.assign(group=pd.Categorical(["all"] * len(rows)))
         model = CandidateModel(
-            "trees", None, lambda s: rows[self.split == s], lambda s: logits[self.split == s]
+            "trees",
+            None,
+            lambda split: rows[self.split == split],
+            lambda split: Outputs(logits[self.split == split]),
+            groups=(lambda split: self.likely_groups[self.split == split])
+            if by_group and infers
+            else None,
         )
         size = int(np.sum(self.split == "calibration"))
-        decision = recommend([model], Search(goals, ["sr"], ["sr"], size, MIN_SKILL))
-        verdicts = Policy.deployed(decision).apply(model.signals("test", "sr"))
+        decision = recommend([model], SearchSettings(goals, ["sr"], ["sr"], size, are_alike=True))
+        verdicts = model.judge(Policy.deployed(decision), "test").verdicts
         return np.where(verdicts.abstains, np.nan, verdicts.predictions)
 
     def figures(self, said: np.ndarray) -> dict[str, float]:
         y, sex, taken = self.y[self.test], self.sex[self.test], ~np.isnan(said)
         wrong = pd.Series(taken & (said != y))
+        alone = pd.Series(self.model.predict(self.x[self.test]) != y)
+        approved = pd.Series(y[said == 1]).groupby(sex[said == 1]).mean()
         return {
             "review": 100 * np.mean(~taken),
-            "accuracy after review": 100 - 100 * wrong.mean(),
+            "wrong automatic": 100 * wrong.mean(),
+            "harm": 100 * (wrong * 1 - alone).groupby([y, sex]).mean().max(),
+            "precision, women": 100 * approved[0],
+            "precision, men": 100 * approved[1],
             "fairness after review": fairness(y, np.where(taken, said, y).astype(int), groups=sex),
             "worst cell's misses": 100 * wrong.groupby([y, sex]).mean().max(),
-            "risk": 100 * wrong[taken].mean(),
             "worst group's risk": 100 * wrong[taken].groupby(sex[taken]).mean().max(),
         }
 

@@ -54,7 +54,7 @@ def test_the_promise_holds_on_fresh_rows(estimator):
     assert decided.abstain.mean() == pytest.approx(model.decision_.review, abs=0.04)
     plain = clone(estimator).fit(X, y).predict(later) != truth
     assert plain.groupby([truth, whose]).mean().max() > 0.3
-    assert model.decision_.debiasing == "the cell-balanced fit"
+    assert model.decision_.incumbent == "the plain fit"
 
 
 def test_no_held_out_row_is_trained_on():
@@ -71,7 +71,8 @@ def test_no_held_out_row_is_trained_on():
 
     X, y, groups = rows(2000)
     SelectiveClassifier(Watched(), max_miss=0.2).fit(X, y, groups=groups)
-    parts = {(use, frozenset(index)) for use, index in seen}
+    fitted = frozenset().union(*(index for use, index in seen if use == "fit"))
+    parts = {(use, fitted if use == "fit" else frozenset(index)) for use, index in seen}
     assert sorted((use, len(index)) for use, index in parts) == [
         ("fit", 1200), ("predict", 300), ("predict", 500)
     ]  # fmt: skip

@@ -101,7 +101,9 @@ def test_a_text_beyond_the_classifiers_limit_goes_to_review_inside_the_certifica
     decided = result.predict(test)
     assert list(decided["reason"] == "too long") == list(test.index % 7 == 0)
     assert (~decided.abstain).sum() == result.decision.test.overall.accepted
-    tight = fairsure.audit(rows, model=tmp_path / "net", review_budget=0.1, bootstrap=0)
+    tight = fairsure.audit(
+        rows, model=tmp_path / "net", review_budget=0.1, unit="none", bootstrap=0
+    )
     assert tight.decision.state == "unmet"
     cut = fairsure.audit(
         rows, model=tmp_path / "net", review_budget=0.1, max_tokens=64, bootstrap=0

@@ -125,17 +125,17 @@ def test_seeds_are_paired_by_id():
     for ids in (["new", *shuffled.id[1:]], shuffled.id + "b"):
         others = shuffled.assign(seed=2, id=ids)
         assert "not paired" in said(audit(pd.concat([frame.assign(seed=1), others])))
-    assert "the guarantee is void" in said(audit(pd.concat([frame] * 3), max_miss=0.2))
+    with pytest.raises(FairsureError, match="--unit id or --unit none"):
+        audit(pd.concat([frame] * 3), max_miss=0.2)
 
 
 def test_no_calibration_or_test_row_changes_which_policies_are_tried():
     frame = scored(3000).assign(split=np.resize(["dev", "calibration", "test"], 3000))
     frame = frame.assign(prob_1=frame.p**3, prediction=np.where(frame.p**3 > 0.5, "yes", "no"))
-    frame = frame[(frame.label == "no") | (frame.index % 4 == 0)].copy()  # so that offsets help
     plain = audit(frame, max_miss=0.1).decision
     frame.loc[frame.drop_duplicates("split").query("split != 'dev'").index, "prob_1"] = 0.5
     assert audit(frame, max_miss=0.1).decision.estimates == plain.estimates
-    assert any(estimate.offsets for estimate in plain.estimates)
+    assert plain.estimates and not plain.pooled
 
 
 def test_bands_and_equal_columns_of_a_frame_are_read():

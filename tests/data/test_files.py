@@ -164,7 +164,7 @@ def test_doubtful_rows_are_kept_and_reported(tmp_path):
 
 def test_oversampled_rows_and_row_counters_are_reported(tmp_path):
     rows = pd.concat([skewed_rows(100)] * 8).drop(columns="split")
-    found = read(tmp_path, rows, calibration=0.25, features=["x*"])
+    found = read(tmp_path, rows, calibration=0.25, features=["x*"], unit="none")
     assert found.repeated_calibration_rows > 100 and "repeated outside it" in found.notes[0]
     rows = skewed_rows().assign(x_id=range(900), __index_level_0__=range(900)).drop(columns="text")
     found = read(tmp_path, rows, features=["*"])

@@ -55,10 +55,8 @@ def test_the_report_gives_the_share_reviewed_and_the_curves_the_threshold(study)
     opening = page.split("<nav")[0]
     assert f"of which {100 * decision.review:.1f}% went to review" in opening
     assert "worst-served cell" in opening and "Fairest" in opening
-    assert str(decision.threshold) not in opening
-    assert (
-        f"{decision.threshold} (unit: probability)" in (study[1] / "tables/decision.md").read_text()
-    )
+    threshold = f"{np.exp(decision.evidence.thresholds[0]):.4g}"
+    assert threshold not in opening and threshold in (study[1] / "tables/decision.md").read_text()
     curves = pd.read_parquet(study[1] / "curves.parquet").query(
         "score == 'sr' and debiasing == 'standard' and eval_split == 'imbalanced'"
     )
@@ -184,7 +182,8 @@ def test_monitor_works_with_what_the_file_has(study, tmp_path):
 def test_labels_of_only_reviewed_or_only_accepted_rows_show_nothing(side, study, tmp_path):
     later = skewed_rows(10_000, seed=5)
     chosen = load_model(study[1]).predict(later)["abstain"].to_numpy(bool) == side
-    for rows in (later[chosen], later.assign(label=later.label.where(chosen))):
+    # A file of accepted rows alone looks like a model that has grown sure of every row.
+    for rows in [later[chosen]] * side + [later.assign(label=later.label.where(chosen))]:
         _, text = checked(study, rows, tmp_path)
         assert "--max-miss 0.2: too few rows" in text
     assert "no random sample" in text

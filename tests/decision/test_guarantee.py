@@ -97,7 +97,7 @@ def test_each_step_has_the_whole_level_and_the_first_failure_ends_the_sequence()
 
 
 def by_order_statistics(wrong):
-    """100 rows a class. The i-th of its `wrong` rows has the evidence i − 100 for its true class."""
+    """100 rows a class. The i-th `wrong` one has the evidence i − 100 for its true class."""
     labels, place = np.divmod(np.arange(200), 100)
     is_wrong = place < np.array(wrong)[labels]
     doubts = np.where(np.eye(2)[labels] * is_wrong[:, None], place[:, None] - 100.0, -np.inf)

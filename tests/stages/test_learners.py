@@ -137,6 +137,7 @@ def test_a_frozen_encoder_gets_logistic_regression_and_is_stored_once_in_the_cac
     settings = small_study(
         tmp_path,
         baseline=True,
+        infer_groups=False,
         model=model,
         data={"features": []},
         training={"max_epochs": 1, "learning_rate": 1e-7},

@@ -14,6 +14,7 @@ from support import METHODS, ROOT, SCORES, metrics_of, run_here, skewed_rows, sm
 
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
+from fairsure.decision.policy import Policy
 from fairsure.results.gather import select
 from fairsure.store.files import read_meta, read_table, read_vectors, write_table
 from fairsure.training.loop import Trainer
@@ -205,8 +206,9 @@ def test_every_method_runs_with_a_tuned_encoder_and_an_empty_cell(tmp_path, enco
     ],
 )
 def test_predict_reproduces_the_cached_decisions_row_by_row(
-    kind, method, score, tmp_path, encoders
+    kind, method, score, tmp_path, encoders, monkeypatch
 ):
+    monkeypatch.setattr("fairsure.decision.search.forms", lambda *_: [Policy(score)])
     rows = skewed_rows(2000)
     changes = {
         "methods": [method],

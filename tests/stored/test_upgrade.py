@@ -84,10 +84,10 @@ def test_an_audit_keeps_its_policy_and_its_id_until_a_goal_changes(releases, tmp
         shutil.copytree(releases / "3/policy", tmp_path / "policy"),
         releases / "3/scores.csv",
     )
-    assert fairsure.load(out).decision.policy_id == "PIN"
+    assert fairsure.load(out).decision.policy_id == "pd06af6babeea"
     for limit in (0.1, 0.1, 0.12):
         run_audit(Audit([scores], max_miss={"*": limit}, bootstrap=0, stand_in=True), out, 1)
-        assert (fairsure.load(out).decision.policy_id == "PIN") == (limit == 0.1)
+        assert (fairsure.load(out).decision.policy_id == "pd06af6babeea") == (limit == 0.1)
 
 
 def test_a_stored_study_is_asked_about_its_patients_only_with_a_new_goal(releases, tmp_path):

@@ -3,7 +3,9 @@
 A frame of rows has the column `unit` only where some unit has several rows.
 """
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -27,7 +29,8 @@ ANY_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid))$|[a-z](Id|ID)$")
 LEAST_PEOPLE, LEAST_IDS_A_ROW, STRAY_IDS = 20, 0.05, 0.01
 # A row has copies if chance would give it a twin less often than this.
 TWINS_BY_CHANCE = 0.01
-RICH_TEXT = 20  # letters
+WORD = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u9fff]+|\w")  # or a sign, in scripts with no spaces
+MOST_TEXTS = 20_000  # from which to learn how common words are
 MOST_MIXED, STRAY_COPIES, MOST_COLUMNS = 0.05, 0.001, 64
 
 
@@ -110,9 +113,9 @@ def copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | Non
     sizes = np.bincount(patterns)
     if len(table) - len(sizes) <= STRAY_COPIES * len(table):
         return None
-    distinct = table[~pd.Series(patterns).duplicated().to_numpy()]
-    chances = np.prod([_chance_of_value(distinct[c]) for c in distinct.columns[:MOST_COLUMNS]], 0)
-    is_copied = (sizes > 1) & (len(table) * chances < TWINS_BY_CHANCE)
+    distinct, is_copied = table[~pd.Series(patterns).duplicated().to_numpy()], sizes > 1
+    chances = [_chance_of_value(distinct[c], is_copied) for c in distinct.columns[:MOST_COLUMNS]]
+    is_copied[is_copied] = len(table) * np.prod(chances, axis=0) < TWINS_BY_CHANCE
     if np.sum(sizes[is_copied] - 1) <= STRAY_COPIES * len(table):
         return None
     # Copies agree on the label and groups. Rows in one leaf of a tree, or one town, do not.
@@ -124,18 +127,27 @@ def copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | Non
     return np.where(is_copied[patterns], patterns, len(sizes) + np.arange(len(table)))
 
 
-def _chance_of_value(column: pd.Series) -> np.ndarray:
-    """For each distinct row, the chance that another row has its value in this column."""
+def _chance_of_value(column: pd.Series, asked: np.ndarray) -> np.ndarray:
+    """For the distinct rows that are `asked`, the chance that another has their value here."""
     codes, values = pd.factorize(column, use_na_sentinel=False)
-    counts = np.bincount(codes)[codes]
+    counts = np.bincount(codes)[codes[asked]]
+    chances = counts / len(column)
     if not pd.api.types.is_numeric_dtype(column):
-        is_rich = column.astype("str").str.len().to_numpy() >= RICH_TEXT
-        alone = np.where(is_rich, 0, 1 / len(column))
-    else:  # the finer a number is written, the less likely it is to come up twice
-        ordered = np.sort(np.asarray(values.dropna(), float))
-        steps = np.diff(ordered)
-        alone = np.minimum(steps.min() / ordered.std() if len(steps) else 1, 1 / len(column))
-    return np.where(counts > 1, counts / len(column), alone)
+        chances[counts == 1] = _chance_of_words(column[asked][counts == 1], column)
+    elif len(ordered := np.sort(np.asarray(values.dropna(), float))) > 1:
+        # The finer a number is written, the less likely it is to come up twice.
+        chances[counts == 1] = min(np.diff(ordered).min() / ordered.std(), 1 / len(column))
+    return chances
+
+
+def _chance_of_words(texts: pd.Series, among: pd.Series) -> list[float]:
+    """That a text has all of each one's words, if they came one by one."""
+    sample = among.iloc[:: 1 + len(among) // MOST_TEXTS] if len(texts) else []
+    holders = Counter(word for text in sample for word in set(WORD.findall(str(text))))
+    return [
+        math.prod((holders[word] or 1) / len(sample) for word in set(WORD.findall(str(text))))
+        for text in texts
+    ]
 
 
 def copies_note(units: np.ndarray) -> str:

@@ -17,7 +17,7 @@ from fairsure.decision.paths import Path
 from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, Obstacle
 from fairsure.decision.search import Search, SearchSettings, incumbent_among
-from fairsure.decision.tally import Cohorts
+from fairsure.decision.tally import Cohorts, Tally
 from fairsure.decision.thresholds import ceilings, thresholds_at
 from fairsure.decision.unmet import explained
 from fairsure.results.scored import PREFIX
@@ -155,10 +155,13 @@ def _with_results(
     decision = replace(decision, incumbent=incumbent.debiasing, incumbent_seed=incumbent.seed)
     if decision.state == "met":
         calibration = model.under(decision, *_calibrating(decision))
+        tally = calibration.tally(decision.bounds)
+        p_values = tally.p_values()[0]
         decision = replace(
             decision,
             review=float(calibration.verdicts.abstains.mean()),
-            p_value=float(calibration.tally(decision.bounds).p_values().max()),
+            p_value=float(p_values.max()),
+            tightest=_obstacle(decision.bounds, tally, int(p_values.argmax())),
             cutoffs=cutoffs_of(decision, model),
         )
         if uncovered := bounds_of(decision.goals, model.rows("validation"))[1]:
@@ -178,6 +181,10 @@ def _with_results(
 def _breached(bounds: list[Bound], held_out: Judged, confidence: float) -> list[Obstacle]:
     tally = held_out.tally(bounds)
     return [
-        Obstacle(bounds[place], int(tally.events[0, place]), int(tally.trials[0, place]))
-        for place in np.flatnonzero(tally.breaches(confidence))
+        _obstacle(bounds, tally, place)
+        for place in np.flatnonzero(tally.breaches(confidence)).tolist()
     ]
+
+
+def _obstacle(bounds: list[Bound], tally: Tally, place: int) -> Obstacle:
+    return Obstacle(bounds[place], int(tally.events[0, place]), int(tally.trials[0, place]))

@@ -157,7 +157,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Obstacle:
-    """A bound that the rows could not show, or that they break."""
+    """A bound that the rows could not show, only just show, or break."""
 
     bound: Bound
     events: int
@@ -215,6 +215,7 @@ class Decision:
     incumbent_seed: int | None = None
     at_a_price: bool = False  # only harm could meet the goals
     payers: tuple[Payer, ...] = ()  # among the test rows, or with none the calibration rows
+    tightest: Obstacle | None = None  # the bound that the calibration rows only just show
     counted_by: str | None = None  # the units that the guarantee counts, if not rows
     calibration_units: int | None = None
     pooled: bool = False  # the validation rows chose nothing, and are among the calibration rows

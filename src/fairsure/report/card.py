@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairsure.common.notes import UNSOUND, Note
 from fairsure.decision.record import decision_of
-from fairsure.report.explain import alternatives, deployment, details, guarantee, price, unmet
+from fairsure.report.explain import alternatives, deployment, guarantee, price, unmet
 from fairsure.report.served import Cell, Served
 from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, Panel, Scope
@@ -221,7 +221,6 @@ class Card:
             return [
                 *guarantee(decision),
                 *price(decision, self.legend),
-                *details(decision, self.legend)[:3],
             ]
         if decision.state == "unmet":
             return unmet(decision, self._chosen)

@@ -145,7 +145,12 @@ def monitor(
         states[cells] = gap_states(
             events[cells], trials[cells], limits[cells[0]], level, len(bounds)
         )
-    if labelled.any() and not is_random_sample(labelled, abstained, decision):
+    has_grown_sure = labelled.all() and not abstained.any()  # of every row, which may be the fault
+    if (
+        labelled.any()
+        and not has_grown_sure
+        and not is_random_sample(labelled, abstained, decision)
+    ):
         notes += [] if labelled.all() else [NO_SAMPLE]
         # At best, every unlabelled row of a group is of the class in question, and right.
         unlabelled = Cohorts([replace(b, label=None) for b in bounds], rows[~labelled]).sizes
@@ -161,8 +166,6 @@ def monitor(
 def is_random_sample(known: np.ndarray, abstained: np.ndarray, decision: Decision) -> bool:
     """A reviewed row is never a miss, so too many or too few of them bias the share of misses."""
     own = int(abstained[known].sum()), int(known.sum())
-    if known.all() and not own[0]:
-        return True  # as with a model that has grown sure of every row
     has_few_others = (~known).sum() < min(own[1], FEW_ROWS)
     if has_few_others and own[0] in (0, own[1]) and differs(*own, *expected_reviews(decision)):
         return False
