@@ -105,12 +105,14 @@ class Deal:
         logits = np.log(self.model.predict_proba(self.x))
         rows = self.rows.assign(uncertainty_sr=softmax_response(logits))
         rows = rows if by_group else rows.assign(group=pd.Categorical(["all"] * len(rows)))
+        # With nothing to certify, all the held-out rows can choose.
+        splits = self.split if goals else np.where(self.held, "validation", self.split)
         model = CandidateModel(
             "trees",
             None,
-            lambda split: rows[self.split == split],
-            lambda split: Outputs(logits[self.split == split]),
-            groups=(lambda split: self.likely_groups[self.split == split])
+            lambda split: rows[splits == split],
+            lambda split: Outputs(logits[splits == split]),
+            groups=(lambda split: self.likely_groups[splits == split])
             if by_group and infers
             else None,
         )

@@ -1,6 +1,6 @@
 """The forms that a model's policy can take, before it has thresholds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from fairsure.results.scored import PREFIX
 from fairsure.uncertainty.base import Score
 
 TURNS = (2, 6, 20)  # of aiming, after which the weights become a candidate
-GAIN = 15.0  # of a cell's log-weight in the first turn, for each unit of its excess of misses
+# Of a cell's log-weight in the first turn, for each unit of its excess of misses.
+REVIEW_GAIN, DECISION_GAIN = 15.0, 3.0
 SHARES_FOR_GAP = (0.1, 0.3)  # of review, to aim for where no budget says
 
 
@@ -29,7 +30,7 @@ def forms(
     of_logits = [name for name in of_logits if name in scores and model.has_probabilities]
     if not goals.promises:
         yield from map(Policy, scores)
-        for offsets, dial in _other_decisions(attributes, costs, bool(model.groups)):
+        for offsets, dial in _other_decisions(model, attributes, costs):
             yield from (Policy(score, offsets, dial) for score in of_logits)
         return
     if model.has_probabilities:
@@ -38,7 +39,7 @@ def forms(
         yield by_evidence(_balancing(attributes))
     if model.groups and (goals.review_budget or goals.max_gap):
         for share in [goals.review_budget] if goals.review_budget else SHARES_FOR_GAP:
-            yield from map(by_evidence, _aimed(model, attributes, costs, share))
+            yield from map(by_evidence, _aimed_review(model, attributes, costs, share))
     # Against misses, a threshold for each class does all that one on its logits could.
     yield from (Policy(s) for s in scores if not (goals.bounds_only_misses and s in of_logits))
 
@@ -48,12 +49,15 @@ def by_evidence(weights: np.ndarray) -> Policy:
 
 
 def _other_decisions(
-    attributes: list[Attribute], costs: np.ndarray, has_groups: bool
+    model: CandidateModel, attributes: list[Attribute], costs: np.ndarray
 ) -> list[tuple[tuple[float, ...], Dial | None]]:
     """Half and all of the log costs as offsets, and the dial."""
     logs = np.log(costs / costs.min())
     offsets = [(), *(tuple((share * logs).round(2).tolist()) for share in (0.5, 1) if logs.any())]
-    dials = [Dial(t, _rounded(_balancing(attributes) ** t)) for t in DIAL if t and has_groups]
+    dials = []
+    if model.groups and model.has_probabilities:
+        dials = [Dial(t, _rounded(_balancing(attributes) ** t)) for t in DIAL if t]
+        dials += [Dial(None, _rounded(w)) for w in _aimed_decisions(model, attributes)]
     return [(shift, dial) for shift in offsets for dial in (None, *dials) if shift or dial]
 
 
@@ -68,23 +72,45 @@ def _balancing(attributes: list[Attribute]) -> np.ndarray:
 
 
 def _aimed(
-    model: CandidateModel, attributes: list[Attribute], costs: np.ndarray, share: float
+    attributes: list[Attribute], missed_under: Callable[[Weights], np.ndarray], gain: float
 ) -> Iterator[np.ndarray]:
-    """Ever more weight for the cells that are still missed more than the others of their class,
-    once this share of the rows is reviewed.
-    """
-    assert model.groups
-    signals = Signals(model.outputs("validation"), groups=model.groups("validation"))
-    at_stake, errors = signals.log_probabilities + np.log(costs), model.errors("validation")
-    at_stake[np.arange(len(errors)), signals.outputs.predictions] = -np.inf
-    weights = np.ones((len(costs), sum(len(a.groups) for a in attributes)))
+    """Ever more weight for the cells that are still missed more than the others of their class."""
+    weights = np.ones_like(_balancing(attributes))
     for turn in range(1, TURNS[-1] + 1):
-        worth = (at_stake + signals.log_weight(_rounded(weights))).max(axis=1)
-        missed = errors & (worth <= np.quantile(worth, 1 - share))
+        missed = missed_under(_rounded(weights))
         excess = np.hstack([_excess(a.rates(missed)[:, :-1]) for a in attributes])
-        weights = weights * np.exp((GAIN * excess).clip(-1, 1) / np.sqrt(turn))
+        weights = weights * np.exp((gain * excess).clip(-1, 1) / np.sqrt(turn))
         if turn in TURNS:
             yield weights
+
+
+def _aimed_review(
+    model: CandidateModel, attributes: list[Attribute], costs: np.ndarray, share: float
+) -> Iterator[np.ndarray]:
+    """For when this share of the rows is reviewed."""
+    signals, errors = _signals(model), model.errors("validation")
+    at_stake = signals.log_probabilities + np.log(costs)
+    at_stake[np.arange(len(errors)), signals.outputs.predictions] = -np.inf
+
+    def missed_under(weights: Weights) -> np.ndarray:
+        worth = (at_stake + signals.log_weight(weights)).max(axis=1)
+        return errors & (worth <= np.quantile(worth, 1 - share))
+
+    return _aimed(attributes, missed_under, REVIEW_GAIN)
+
+
+def _aimed_decisions(model: CandidateModel, attributes: list[Attribute]) -> Iterator[np.ndarray]:
+    signals, labels = _signals(model), attributes[0].cells.labels
+
+    def missed_under(weights: Weights) -> np.ndarray:
+        return (signals.outputs.logits + signals.log_weight(weights)).argmax(axis=1) != labels
+
+    return _aimed(attributes, missed_under, DECISION_GAIN)
+
+
+def _signals(model: CandidateModel) -> Signals:
+    assert model.groups
+    return Signals(model.outputs("validation"), groups=model.groups("validation"))
 
 
 def _excess(rates: np.ndarray) -> np.ndarray:

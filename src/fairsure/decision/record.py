@@ -30,7 +30,7 @@ IDENTIFYING = (
 class Dial:
     """Decide for the class with the largest weighted sum of its cells' probabilities."""
 
-    value: float
+    value: float | None  # None where the weights were aimed at the cells
     weights: Weights
 
 
@@ -152,7 +152,7 @@ class Estimate:
     errors: float  # automatic and wrong, of all rows
     fairness: float  # after review
     weighted_errors: float | None = None  # with each row counted by the cost of its class
-    dial: float | None = None
+    dial: bool = False
 
 
 @dataclass(frozen=True)

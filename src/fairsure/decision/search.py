@@ -60,7 +60,7 @@ class CandidatePolicy:
         policy, after = self.policy, self.after_review
         whose = self.model.debiasing, self.model.seed, policy.score, list(policy.offsets)
         figures = self.review, self.errors, after.fairness, 1 - after.accuracy / 100
-        return Estimate(kind, *whose, *figures, policy.dial.value if policy.dial else None)
+        return Estimate(kind, *whose, *figures, bool(policy.dial))
 
 
 def incumbent_among(models: Sequence[CandidateModel]) -> CandidateModel:

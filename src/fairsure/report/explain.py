@@ -171,7 +171,7 @@ def details(decision: Decision, legend: Legend) -> list[str]:
     if decision.offsets:
         added = ", ".join(f"{offset:g}" for offset in decision.offsets)
         found.append(f"It adds {added} to the logits, in the sorted order of the classes.")
-    if decision.dial:
+    if decision.dial and decision.dial.value:
         found.append(f"Its dial is at {decision.dial.value:g}.")
     if Policy.proposed(decision).infers_groups:
         found.append("It uses each row's likely group, which it infers from the row.")
