@@ -4,13 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from support import predictions, skewed_rows
 
 import fairsure
 from fairsure.common.errors import FairsureError
+from fairsure.data.copies import copies, copies_by_output
 from fairsure.data.dataset import read_dataset
-from fairsure.data.units import copies
 from fairsure.metrics.units import share_of_all
 from fairsure.results.gather import select
 from fairsure.study.config.schema import Data
@@ -72,6 +75,41 @@ def test_oversampled_rows_are_one_unit_and_a_calibration_copy_joins_its_original
         split=["train"] * 200 + ["test"] * 100 + ["calibration"] * 200
     )
     assert (read(tmp_path, given).rows["split"] == "calibration").sum() == 100
+
+
+def test_tied_outputs_are_no_copies_beside_real_ones():
+    frame = predictions(6000)
+    outputs = frame.filter(like="logit").to_numpy(copy=True)
+    outputs[::3] = 0  # a default
+    assert copies_by_output(outputs, frame) is None
+    assert copies_by_output(outputs.round(), frame) is None
+    twice = np.r_[np.arange(6000), np.arange(1, 6000, 3)]
+    assert len(set(copies_by_output(outputs[twice], frame.iloc[twice]))) == 6000
+
+
+def test_oversampling_is_found_behind_many_plain_columns_and_beside_natural_twins():
+    rng = np.random.default_rng(0)
+    inputs = np.hstack([np.zeros((4000, 70)), rng.geometric(0.3, size=(4000, 7))])
+    rows = pd.DataFrame({"label": rng.integers(2, size=4000)})
+    assert copies(list(inputs.T), rows) is None
+    drawn = np.r_[np.arange(4000), rng.choice(np.flatnonzero(rows["label"]), 3000)]
+    assert len(set(copies(list(inputs[drawn].T), rows.iloc[drawn]))) == pytest.approx(4000, abs=100)
+
+
+@pytest.mark.parametrize("kind", [dict, list])
+def test_the_estimator_takes_records_and_token_lists(kind):
+    rows = skewed_rows(1500)
+    X = [kind(dict.fromkeys(text.split(), 1)) for text in rows["text"]]
+    first = DictVectorizer() if kind is dict else CountVectorizer(analyzer=list)
+    model = fairsure.SelectiveClassifier(make_pipeline(first, LogisticRegression()), max_miss=0.3)
+    assert model.set_params(random_state=0).fit(X, rows.label, rows.group).decision_.is_certified
+
+
+def test_a_group_of_few_units_is_too_small_to_certify():
+    frame = predictions(4400).assign(patient=np.r_[np.arange(4000), 4000 + np.arange(400) // 50])
+    frame.loc[4000:, "group"] = "c"
+    decision = fairsure.audit(frame, max_miss=0.15, unit="patient", bootstrap=0).decision
+    assert decision.state == "met" and "c" in decision.not_covered
 
 
 def test_repeats_that_chance_explains_are_no_copies():

@@ -16,6 +16,8 @@ from fairsure.data.formats import USUAL
 from fairsure.decision import load_model
 from fairsure.decision.deployed.monitor import monitor
 from fairsure.decision.forms import by_evidence
+from fairsure.study.config.load import load_study
+from fairsure.study.plan.study import plan_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -48,6 +50,37 @@ def test_the_cut_offs_on_the_scores_own_scale_are_the_policy(goals, positive):
     assert list(decided["abstain"]) == list(new["risk"].between(cuts.low, cuts.high))
     np.testing.assert_allclose(decided[f"prob_{positive}"], new["risk"])
     assert set(decided["policy_id"]) == {result.decision.policy_id}
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("limit", [0.03, 0.12])
+def test_the_cut_offs_hold_for_probabilities_of_exactly_0_and_1(side, limit):
+    rows = scored(6000)
+    rows.loc[::12, "risk"] = side
+    result = audit(rows, max_miss={1 - side: limit})
+    cuts, decided = result.decision.cutoffs, result.predict(rows)
+    assert list(decided["abstain"]) == list(rows["risk"].between(cuts.low, cuts.high))
+
+
+def test_certify_keeps_a_models_own_decisions_whatever_its_first_policy_read(tmp_path):
+    def rows(seed):
+        frame = scored(5000, seed).assign(split=["dev", "test"] * 2500)
+        return frame.assign(
+            prediction=1 * (frame.risk > 0.7), uncertainty_own=-abs(frame.risk - 0.7)
+        )
+
+    for name, options in {"offsets": {"costs": {1: 6}}, "own score": {}}.items():
+        audit(rows(0), **options).save(tmp_path / name)
+        later, goals = later_file(tmp_path, rows(1)), {"max_miss": {"*": 0.1}}
+        certify(tmp_path / name, later, tmp_path / f"{name} 2", goals, [])
+        decided = load_policy(tmp_path / f"{name} 2").predict(rows(2))
+        assert list(decided["prediction"].astype(int)) == list(rows(2)["prediction"])
+
+
+def test_with_no_inferred_groups_joint_is_no_candidate(tmp_path):
+    settings = small_study(tmp_path, methods=["standard", "joint"], infer_groups=False)
+    (job,) = (j for j in plan_study(load_study(settings)).jobs.values() if j.stage == "recommend")
+    assert job.inputs["score"] and not any("joint" in path for path in job.inputs["score"])
 
 
 def test_a_policy_that_shifts_its_decisions_gives_the_models_own_probabilities():

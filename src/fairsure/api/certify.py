@@ -8,10 +8,11 @@ from typing import Any
 from fairsure.api.stored import load_policy
 from fairsure.auditing.policy import POLICY
 from fairsure.common.errors import FairsureError
+from fairsure.data.copies import COPIES
 from fairsure.data.formats import Layout
 from fairsure.data.sheet import Sheet
 from fairsure.data.times import TIME, read_times
-from fairsure.data.units import COPIES, refuse_unnamed_unit
+from fairsure.data.units import refuse_unnamed_unit
 from fairsure.decision.deployed.later import later_rows
 from fairsure.decision.deployed.renewal import Renewal, renew
 from fairsure.decision.goals import Goals

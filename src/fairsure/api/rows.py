@@ -8,18 +8,11 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.copies import COPIES, copies
 from fairsure.data.groups import GROUP, GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.data.times import read_times
-from fairsure.data.units import (
-    COPIES,
-    NO_UNIT,
-    columns_for_copies,
-    copies,
-    refuse_unnamed_unit,
-    unit_codes,
-    unit_names,
-)
+from fairsure.data.units import NO_UNIT, refuse_unnamed_unit, unit_codes, unit_names
 
 
 def groups_of(groups: Any, size: int, missing: Sequence[str] | None) -> pd.DataFrame:
@@ -61,8 +54,11 @@ def _inputs(X: Any) -> list[np.ndarray]:
     if issparse(X):  # equal rows have equal projections, and others all but never
         return [X @ np.random.default_rng(0).normal(size=X.shape[1])]
     if not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame(X if isinstance(X, pd.Series) else np.reshape(np.asarray(X), (len(X), -1)))
-    if all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
-        return [column.to_numpy(float, na_value=np.nan) for _, column in X.items()]
-    sheet = Sheet.of(X.set_axis(range(X.shape[1]), axis=1))
-    return columns_for_copies(sheet, sheet.columns)
+        values = X if isinstance(X, np.ndarray) else np.asarray(X, object)
+        X = pd.DataFrame(values.reshape(len(values), -1)).infer_objects()
+    return [
+        column.to_numpy(float, na_value=np.nan)
+        if pd.api.types.is_numeric_dtype(column)
+        else column.map(str).to_numpy(object)
+        for _, column in X.items()
+    ]

@@ -211,16 +211,13 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return None, None
         try:
             fits = GroupFits.of(self._blank(rng), _safe_indexing(X, train.index), train)
-            found = {
-                split: fits.chances(_safe_indexing(X, part.index), len(part))
-                for split, part in held_out.items()
-            }
-        except ValueError as fault:  # the estimator's own, as when it takes two classes only
+            chances = fits.chances(X, len(rows))  # on all rows, so that any fault shows now
+        except Exception as fault:  # the estimator's own, as when it takes two classes only
             warnings.warn(
                 f"No groups are inferred, since the estimator says: {fault}", stacklevel=3
             )
             return None, None
-        return fits, found.__getitem__
+        return fits, lambda split: chances[held_out[split].index]
 
     def _entered(
         self, name: str, model: Any, X: Any, held_out: dict[str, pd.DataFrame]

@@ -21,8 +21,8 @@ from fairsure.common.errors import in_full
 from fairsure.common.notes import Note, Tags
 from fairsure.common.parallel import map_on
 from fairsure.data import census, splits
+from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.groups import UNIT
-from fairsure.data.units import COPIES, copies_note
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import can_apply, chosen_among, recertify, recommend
 from fairsure.decision.forms import follows_logits
@@ -35,6 +35,10 @@ from fairsure.results.gather import Results
 from fairsure.results.measure import Measures
 from fairsure.uncertainty.base import Outputs, Score, State
 
+KEPT = (
+    "This audit keeps the policy of an earlier release, which took all rows to be independent. To "
+    "decide anew, change a goal or give another --out."
+)
 NO_SCORE = "abstaining needs a probability, a confidence or an uncertainty_<name> column"
 
 
@@ -205,6 +209,8 @@ class Auditor:
         decision = (
             recertify(kept, candidates) if kept and earlier and can_apply(kept, earlier) else None
         )
+        if decision and self.audit.unit == "":
+            self.notes.append(self.tags.note("kept_default", KEPT))
         decision = decision or recommend(candidates, search)
         if hidden := self.hidden.get((decision.debiasing, decision.seed)):
             self.state = hidden.state_for(decision)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fairsure.auditing.classifier import Classifier
 from fairsure.auditing.columns import OutputColumns
@@ -12,6 +13,7 @@ from fairsure.auditing.settings import Audit
 from fairsure.auditing.ties import untied
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.coded import Coded
+from fairsure.data.copies import copies_by_output
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.decision.deployed.predictor import Predictor, signals_of
@@ -55,7 +57,6 @@ class AuditManifest:
         reads_hidden = decision.gate is not None or Policy.proposed(decision).infers_groups
         reads_hidden |= is_ours and "hidden" in Score.named(decision.score)().reads()
         needed = replace(source, scores=own, hidden=source.hidden * reads_hidden)
-        needed = replace(needed, prediction=None) if decision.offsets or decision.dial else needed
         return replace(known, columns=needed, precedence=precedence)
 
     def save(self, folder: Path, fitted: State) -> None:
@@ -78,7 +79,11 @@ class AuditPolicy(Predictor):
         self.generated_data, self.groups = manifest.generated_data, manifest.groups
         self.label, self.cut = manifest.label, manifest.cut
         self.has_probabilities = source.kind in ("logits", "probabilities")
-        self._is_own = bool(manifest.columns and manifest.columns.scores)
+        self._is_own = bool(
+            manifest.columns
+            and self.decision.score in manifest.columns.scores
+            and not self.decision.evidence
+        )
         is_ours = not (self._is_own or self.decision.evidence)
         self._score = Score.saved_as(self.decision.score)() if is_ours else None
 
@@ -92,6 +97,11 @@ class AuditPolicy(Predictor):
         policy = cls(manifest, read_weights(path) if manifest.checksum else {})
         policy.is_outdated = is_outdated(folder / POLICY)
         return policy
+
+    def copies(self, sheet: Sheet, rows: pd.DataFrame) -> np.ndarray | None:
+        if isinstance(source := self._source, Classifier) or source.hidden:
+            return super().copies(sheet, rows)
+        return copies_by_output(source.outputs(source.with_decimal_mark(sheet)).logits, rows)
 
     def save_with(self, decision: Decision, folder: Path) -> None:
         replace(self._manifest, decision=decision).save(folder, self._fitted)

@@ -12,6 +12,7 @@ from fairsure.auditing.columns import OutputColumns, find_columns, finite, prefi
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.census import too_long_note
+from fairsure.data.copies import columns_for_copies, copies, copies_by_output
 from fairsure.data.dataset import check_sizes
 from fairsure.data.groups import UNIT
 from fairsure.data.labels import read_labels, unlabelled_note
@@ -20,8 +21,6 @@ from fairsure.data.splits import SPLIT_NAMES
 from fairsure.data.times import TIME, read_times
 from fairsure.data.units import (
     NO_UNIT,
-    columns_for_copies,
-    copies,
     refuse_units_across_splits,
     refuse_unnamed_unit,
     unit_codes,
@@ -113,7 +112,7 @@ def read_predictions(
 def _with_units(model: Predictions, sheet: Sheet, places: np.ndarray, audit: Audit) -> Predictions:
     """`places` are the model's rows in the sheet."""
     rows, labelled = model.rows, (model.rows["split"] != "ood").to_numpy()
-    if audit.unit == NO_UNIT:
+    if audit.unit in (NO_UNIT, ""):
         return model
     own = sheet.take(places[labelled])
     if audit.unit:
@@ -121,7 +120,7 @@ def _with_units(model: Predictions, sheet: Sheet, places: np.ndarray, audit: Aud
     else:
         if audit.goals.promises:
             refuse_unnamed_unit(own, [audit.label, *audit.groups.columns, audit.time or ""])
-        units = copies(_inputs(model, own, labelled), rows[labelled])
+        units = _copies(model, own, labelled)
     if units is None:
         return model
     rows = rows.assign(
@@ -132,12 +131,13 @@ def _with_units(model: Predictions, sheet: Sheet, places: np.ndarray, audit: Aud
     return replace(model, rows=rows)
 
 
-def _inputs(model: Predictions, sheet: Sheet, labelled: np.ndarray) -> list[np.ndarray]:
-    """By which to tell copies: the texts, or else the outputs, which copies share."""
+def _copies(model: Predictions, sheet: Sheet, labelled: np.ndarray) -> np.ndarray | None:
+    rows, outputs = model.rows[labelled], model.outputs[labelled]
     if isinstance(model.source, Classifier):
-        return columns_for_copies(sheet, model.source.wanted)
-    outputs, is_logit = model.outputs[labelled], model.source.kind == "logits"
-    return [*(outputs.logits if is_logit else np.exp(outputs.logits[:, 1:])).T, *outputs.hidden.T]
+        return copies(columns_for_copies(sheet, model.source.wanted), rows)
+    if outputs.hidden.size:
+        return copies(list(outputs.hidden.T), rows)
+    return copies_by_output(outputs.logits, rows)
 
 
 def _reversal(model: Predictions) -> str | None:

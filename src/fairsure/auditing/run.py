@@ -27,7 +27,7 @@ from fairsure.results.gather import Results
 from fairsure.results.lineage import About
 from fairsure.store.files import Json, checksum, read_json
 from fairsure.store.locks import locked
-from fairsure.store.migrations import has_begun
+from fairsure.store.migrations import has_begun, upgrade_audit_settings
 from fairsure.store.ownership import OutputFolder, is_outdated
 from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.uncertainty.base import Score
@@ -39,30 +39,28 @@ Named = tuple[str, Sheet]  # a model's name, for rows that have no column of tho
 def run_audit(audit: Audit, out: Path, cores: int | None = None) -> str:
     """Write the outputs, and return the summary."""
     check_folder(out, audit, [])
-    audited = Audited(audit, workers=workers_for(cores))
-    audited.kept = _stored_decision(out, audited.about)
-    audited.save(out)
+    audit, kept = _as_stored(audit, out)
+    Audited(audit, workers=workers_for(cores), kept=kept).save(out)
     return (out / SUMMARY).read_text(encoding="utf-8")
 
 
-def _stored_decision(out: Path, about: About) -> Decision | None:
-    """That of an earlier audit of the same files with the same settings, which stays as it is."""
-    if (
-        not (out / POLICY).is_file()
-        or not (out / "provenance.json").is_file()
-        or is_outdated(out / POLICY)
+def _as_stored(audit: Audit, out: Path) -> tuple[Audit, Decision | None]:
+    """An earlier audit of the same files with the same options keeps its splits and its policy."""
+    if not all((out / name).is_file() for name in (POLICY, "provenance.json")) or is_outdated(
+        out / POLICY
     ):
-        return None
-    earlier = read_json(out / "provenance.json")
-    settings = _described(Audit([])) | earlier["config"]
-    changed = {name for name, value in about.config.items() if settings[name] != value}
-    sources = (
-        [*saved["checksums"].values(), saved["revisions"]]
-        for saved in (earlier, {"checksums": about.checksums, "revisions": about.revisions})
+        return audit, None
+    earlier, decision = (
+        read_json(out / "provenance.json"),
+        read_manifest(out / POLICY, AuditManifest).decision,
     )
-    decision = read_manifest(out / POLICY, AuditManifest).decision
-    is_same = changed <= {"files", "bootstrap", "coverages"} and next(sources) == next(sources)
-    return decision if is_same and decision.state in ("met", "no_target") else None
+    settings = _described(Audit([])) | upgrade_audit_settings(earlier["config"])
+    same = replace(audit, unit="") if audit.unit is None and settings["unit"] == "" else audit
+    changed = {name for name, value in _described(same).items() if settings[name] != value}
+    if changed - {"files", "bootstrap", "coverages"} or decision.state not in ("met", "no_target"):
+        return audit, None
+    sums = [checksum(path) for path in audit.files if path.exists()]
+    return (same, decision) if sums == list(earlier["checksums"].values()) else (audit, None)
 
 
 def _described(audit: Audit) -> Json:
@@ -80,10 +78,16 @@ def check_folder(out: Path, audit: Audit, drawn: list[str]) -> None:
 class Audited:
     """An audit in memory, of its files and of any further `sheets`."""
 
-    def __init__(self, audit: Audit, sheets: Iterable[Named] = (), workers: int = 1) -> None:
+    def __init__(
+        self,
+        audit: Audit,
+        sheets: Iterable[Named] = (),
+        workers: int = 1,
+        kept: Decision | None = None,
+    ) -> None:
         self.audit, sheets = audit, list(sheets)
         self.workers = 1 if audit.plugins else workers  # a user's code may not survive a fork
-        self.kept: Decision | None = None
+        self.kept = kept
         self.auditor = auditor_of(audit, sheets)
         self.scope = scope = self.auditor.scope()
         self.views = study_views([scope])

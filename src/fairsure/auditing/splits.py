@@ -8,7 +8,7 @@ from fairsure.auditing.pairing import same_rows
 from fairsure.auditing.predictions import Predictions
 from fairsure.common.errors import FairsureError
 from fairsure.data import splits
-from fairsure.data.groups import joint_groups
+from fairsure.data.groups import UNIT, joint_groups
 from fairsure.data.splitter import AUDIT_SHARES, split_for_audit
 from fairsure.data.times import TIME
 
@@ -27,6 +27,10 @@ def assign_splits(models: list[Predictions], target: bool, min_group: int) -> As
             "For a goal every model must list the same rows, with the same splits, by id or in "
             "the same order. Otherwise rows that choose one model could calibrate another."
         )
+    if alike and (counted := next((model for model in models if UNIT in model.rows), None)):
+        models = [
+            replace(model, rows=model.rows.assign(**{UNIT: counted.rows[UNIT]})) for model in models
+        ]
     done: list[Predictions] = []
     for model in models:
         if alike and done:

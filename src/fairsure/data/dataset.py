@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError, listing
+from fairsure.data.copies import COPIES, columns_for_copies, copies, copies_note
 from fairsure.data.formats import Layout
 from fairsure.data.groups import GROUP, UNIT, GroupColumns, attribute_columns, joint_groups
 from fairsure.data.labels import read_labels, unlabelled_note
@@ -21,10 +22,6 @@ from fairsure.data.splitter import split_for_study
 from fairsure.data.tabular import RawInputs, TableEncoder, identifies_rows
 from fairsure.data.times import TIME, read_times
 from fairsure.data.units import (
-    COPIES,
-    columns_for_copies,
-    copies,
-    copies_note,
     refuse_units_across_splits,
     refuse_unnamed_unit,
     unit_codes,

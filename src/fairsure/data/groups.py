@@ -113,12 +113,18 @@ def joint_groups(rows: pd.DataFrame, minimum: int) -> pd.Categorical:
 def mark_tiny(rows: pd.DataFrame, minimum: int) -> pd.DataFrame:
     splits, labels = (pd.factorize(rows[column])[0] + 1 for column in ("split", "label"))
 
+    def counts(index: np.ndarray) -> np.ndarray | bool:
+        """A unit counts once."""
+        return ~rows[[UNIT]].assign(index=index).duplicated().to_numpy() if UNIT in rows else True
+
     def tiny(column: str) -> pd.Categorical:
         codes, names = pd.factorize(rows[column])
         groups = splits * len(names) + codes + 1
         cells = groups * (labels.max() + 1) + labels
         known = codes >= 0
-        group, cell = (np.bincount(index, known)[index] for index in (groups, cells))
+        group, cell = (
+            np.bincount(index, known & counts(index))[index] for index in (groups, cells)
+        )
         # Rare combinations share a group for training, but are no group to balance the others to.
         few = (cell < min(minimum, MIN_CELL)) | ((rows[column] == RARE) & (column == "group"))
         kinds = np.select([~known, group < minimum, few], [0, 2, 1], 0)

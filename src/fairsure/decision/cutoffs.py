@@ -8,9 +8,12 @@ from scipy.special import expit, logit
 from fairsure.decision.candidates import CandidateModel, Scale
 from fairsure.decision.policy import Signals
 from fairsure.decision.record import Cutoffs, Decision
-from fairsure.uncertainty.probabilities import log_softmax
+from fairsure.results.scored import PREFIX
+from fairsure.uncertainty.probabilities import chance_of_error, log_softmax
 
 DIGITS = 6
+SATURATED = 690  # log-odds beyond those that stand for a probability of exactly 0 or 1
+NEARLY_ONE = 35  # the highest whose probability is still below 1
 
 
 def cutoffs_of(decision: Decision, model: CandidateModel) -> Cutoffs | None:
@@ -39,9 +42,9 @@ def _log_odds(decision: Decision, model: CandidateModel) -> tuple[float, float, 
     decides = is_plain and bool(decision.offsets or not outputs.decisions.size)
     boundary = decision.offsets[0] - decision.offsets[1] if decision.offsets else 0.0
     if evidence:
-        first, second = logit(np.exp(evidence.thresholds).clip(max=1))
+        first, second = _logit_of_logs(evidence.thresholds)
         low, high = second, -first
-    elif decision.score == "sr" and is_plain:
+    elif decision.score == "sr" and is_plain and _has_our_sr(model):
         margin = logit(np.clip(decision.threshold, 0, 1))
         low, high = boundary + margin, boundary - margin
     else:
@@ -51,9 +54,19 @@ def _log_odds(decision: Decision, model: CandidateModel) -> tuple[float, float, 
     if evidence and evidence.overrule:
         if not decides:
             return None
-        first, second = logit(np.exp(evidence.overrule).clip(max=1))
+        first, second = _logit_of_logs(evidence.overrule)
         low, high = (low, second) if second < boundary else (max(low, -first), high)
     return float(low), float(high), decides
+
+
+def _logit_of_logs(logs: tuple[float, ...]) -> list[float]:
+    return [value - math.log(-math.expm1(value)) if value < 0 else math.inf for value in logs]
+
+
+def _has_our_sr(model: CandidateModel) -> bool:
+    """An audited file may have a score of its own by that name."""
+    outputs, given = model.outputs("validation"), model.rows("validation")[PREFIX + "sr"]
+    return np.allclose(chance_of_error(outputs.logits, outputs.predictions), given, atol=1e-5)
 
 
 def _on(scale: Scale, log_odds: float) -> float | None:
@@ -61,5 +74,8 @@ def _on(scale: Scale, log_odds: float) -> float | None:
         return None
     if scale.is_logit:
         return round(log_odds, DIGITS) + 0.0
+    if abs(log_odds) > SATURATED:
+        return float(log_odds > 0)
+    log_odds = min(log_odds, NEARLY_ONE)
     # Near 0 or 1 the digits that matter come later.
     return round(float(expit(log_odds)), DIGITS + int(abs(log_odds) / math.log(10)))

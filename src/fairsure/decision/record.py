@@ -59,8 +59,8 @@ class Cutoffs:
     score: str
     low_class: str
     high_class: str
-    low: float | None  # above it, no row is left to the low class
-    high: float | None  # below it, no row is left to the high class
+    low: float | None  # from it up, no row is left to the low class
+    high: float | None  # from it down, no row is left to the high class
     decides: bool  # False where the decisions do not follow from that score
 
 

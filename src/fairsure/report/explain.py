@@ -3,8 +3,8 @@
 import math
 
 from fairsure.common.errors import in_full
+from fairsure.data.copies import COPIES
 from fairsure.data.groups import titles
-from fairsure.data.units import COPIES
 from fairsure.decision.goals import EVERY_CLASS, Goals
 from fairsure.decision.policy import EVIDENCE, TOO_LONG, Policy
 from fairsure.decision.record import Cutoffs, Decision, Estimate, Evidence, Obstacle
@@ -202,7 +202,7 @@ def _cutoffs(cuts: Cutoffs) -> str:
             f"It decides “{cuts.low_class}” where {score} is below {low}, and “{cuts.high_class}” "
             f"where it is above {high}. The rows between go to review."
         )
-    rules = [(cuts.low_class, "above", low), (cuts.high_class, "below", high)]
+    rules = [(cuts.low_class, "at least", low), (cuts.high_class, "at most", high)]
     reviewed = [
         f"“{name}” where {score} is {side} {cut}" for name, side, cut in rules if cut is not None
     ]

@@ -8,19 +8,12 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from fairsure.common.errors import FairsureError, listing
+from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.groups import CROSS, GROUP, UNIT, GroupColumns, attribute_columns, titles
 from fairsure.data.labels import cut_labels
 from fairsure.data.names import fold, respelled
 from fairsure.data.sheet import MAY_BE_MISSING, Sheet
-from fairsure.data.units import (
-    COPIES,
-    NO_UNIT,
-    columns_for_copies,
-    copies,
-    copies_note,
-    unit_codes,
-    unit_names,
-)
+from fairsure.data.units import NO_UNIT, unit_codes, unit_names
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.goals import Bound, error_bounds
 from fairsure.decision.record import Decision, GroupOutcome
@@ -60,7 +53,7 @@ def later_rows(
         return LaterRows(
             rows.assign(**{UNIT: unit_codes(unit_names(sheet, unit), unit, 0)}), unit, notes
         )
-    if (units := copies(columns_for_copies(sheet, model.wanted), rows)) is None:
+    if (units := model.copies(sheet, rows)) is None:
         return LaterRows(rows, None, notes)
     return LaterRows(rows.assign(**{UNIT: units}), COPIES, [*notes, copies_note(units)])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fairsure.data.copies import columns_for_copies, copies
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.decision.candidates import Scale
@@ -65,6 +66,10 @@ class Predictor:
 
     def signals(self, sheet: Sheet) -> Signals:
         raise NotImplementedError
+
+    def copies(self, sheet: Sheet, rows: pd.DataFrame) -> np.ndarray | None:
+        """A unit for each of the sheet's rows, if some are copies. `rows` has their labels."""
+        return copies(columns_for_copies(sheet, self.wanted), rows)
 
     def save_with(self, decision: Decision, folder: Path) -> None:
         """Write a copy that decides by another policy."""

@@ -21,6 +21,7 @@ __all__ = [
     "stored_origin",
     "unrecorded_outputs",
     "upgrade",
+    "upgrade_audit_settings",
     "upgrade_config",
     "upgrade_manifest",
 ]
@@ -31,6 +32,10 @@ BEFORE_UNITS = {"data.unit": ""}  # every row stood alone, and nobody was asked
 def has_begun(folder: Path) -> bool:
     """Whether any release has run a study in this folder."""
     return (folder / ORIGIN).exists() or format1.began(folder)
+
+
+def upgrade_audit_settings(saved: Json) -> Json:
+    return {"unit": BEFORE_UNITS["data.unit"]} | saved
 
 
 def _format(folder: Path) -> int:

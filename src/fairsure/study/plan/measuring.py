@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from fairsure.common.notes import Tags
+from fairsure.debiasing.base import Method
 from fairsure.learners.base import FeatureLearner
 from fairsure.results.measure import Measures
 from fairsure.study.config.load import options_of
@@ -28,6 +29,12 @@ class Run:
     @property
     def is_network(self) -> bool:
         return self.train.stage != "fit"
+
+    @property
+    def infers_groups(self) -> bool:
+        """As Joint does, whose dial weighs a row by its likely group."""
+        method = getattr(self.train.settings, "method", "standard")
+        return Method.named(method).overrides("cell_weights")
 
     @property
     def final(self) -> Job:

@@ -159,6 +159,8 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     """The jobs that choose a model and threshold, and that put them in the study's folder."""
     setup, split = plan.setup, plan.setup.main_split
     runs = [run for run in plan.runs if split in run.splits and run.tags.seed is not None]
+    if not setup.infer_groups and not (runs := [run for run in runs if not run.infers_groups]):
+        raise FairsureError("Joint infers groups: add another method, or allow infer_groups.")
     options = {n: options_of(Score.named(n), setup.score_options.get(n, {})) for n in setup.scores}
     scores = {name: Score.named(name)(**given) for name, given in options.items()}
     # Sampled scores change from call to call, so no threshold on them could be kept.
