@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from fairlearn import metrics as fairlearn
+from fairsure.report.answer import answer
+from fairsure.report.card import Card
 from sklearn.metrics import accuracy_score, confusion_matrix, precision_score
 from support import predictions, untidy_rows
 
@@ -12,8 +14,6 @@ from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError
 from fairsure.decision.record import decision_of
 from fairsure.metrics import aurc, fairness
-from fairsure.report.answer import answer
-from fairsure.report.card import Card
 from fairsure.results.comparisons import pays_from
 from fairsure.results.gather import select
 

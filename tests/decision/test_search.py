@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from fairsure.report.explain import explain
 from scipy.special import expit
 
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
 from fairsure.decision.search import SearchSettings
-from fairsure.report.explain import explain
 from fairsure.report.views import Legend
 from fairsure.uncertainty import Outputs, softmax_response
 

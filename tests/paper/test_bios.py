@@ -11,7 +11,7 @@ from support import run_here
 from fairsure.common.errors import FairsureError
 from fairsure.paper import datasets, layouts, sources
 from fairsure.paper.made_up import write_sources
-from fairsure.report.tables.formats import as_csv, latex, markdown
+from fairsure.report.table import as_csv, latex, markdown
 from fairsure.report.tables.published import reproduction
 from fairsure.report.views import Legend, Panel, Scope
 from fairsure.results.gather import Results

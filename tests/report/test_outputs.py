@@ -11,9 +11,8 @@ from support import compile_tables, predictions
 
 from fairsure.auditing.run import run_audit
 from fairsure.auditing.settings import Audit
-from fairsure.report.figures.style import window
 from fairsure.report.wording import mean_and_spread
-from fairsure.results.comparisons import pareto, widening
+from fairsure.results.comparisons import pareto, widening, window
 
 NAMES = (
     "<script>alert(1)</script>",

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fairsure.report.explain import explain
 from support import predictions
 
 import fairsure
 from fairsure.decision.record import Decision
-from fairsure.report.explain import explain
 from fairsure.report.views import Legend
 
 

@@ -13,8 +13,9 @@ from fairsure.auditing.run import Audited
 from fairsure.common.errors import FairsureError
 from fairsure.data.sheet import Sheet
 from fairsure.decision.record import Decision
-from fairsure.report.glance import Glance
+from fairsure.report.summary import Summary
 from fairsure.report.wording import warnings_of
+from fairsure.results.gather import Results
 
 Rows: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame] | str | Path | Sequence[str | Path]
 
@@ -65,5 +66,6 @@ class AuditResult(Result):
     def save(self, folder: str | Path) -> None:
         self._audited.save(Path(folder))
 
-    def _glance(self) -> Glance:
-        return Glance.of(self.metrics, [self.decision], self._audited.legend, self.warnings)
+    def _summarised(self) -> tuple[list[Summary], Results]:
+        audited = self._audited
+        return [Summary.of(audited.results, audited.legend, audited.scope)], audited.results

@@ -16,12 +16,14 @@ from fairsure.data.units import refuse_unnamed_unit
 from fairsure.decision.deployed.later import later_rows
 from fairsure.decision.deployed.renewal import Renewal, renew
 from fairsure.decision.goals import Goals
-from fairsure.report.changes import changes
 from fairsure.report.files import SUMMARY
+from fairsure.report.summary.texts import changes
+from fairsure.report.views import Legend
 from fairsure.store.files import write_text
 from fairsure.store.migrations import has_begun
 from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import check_writable, scratch_folder
+from fairsure.uncertainty.base import Score
 
 KEY = "certify"  # on the receipts of its files
 
@@ -57,7 +59,8 @@ def certify(
         )
     rows = found.rows.assign(**{TIME: read_times(sheet, later.time)}) if later.time else found.rows
     renewal = renew(model, model.signals(sheet), rows, goals, found.counted_by, later.min_group)
-    text = changes(renewal, found.notes, model.generated_data)
+    legend = Legend.of([], Score.known().values(), {}, model.generated_data)
+    text = changes(renewal, legend, model.label, found.notes)
     has_policy = (out / POLICY).exists() or (out / "model.json").exists()
     if has_policy and not renewal.decision.may_replace(load_policy(out, plugins).decision):
         return renewal, f"{text}\nThe certified policy in {out} stays as it is.\n"

@@ -10,7 +10,9 @@ import pandas as pd
 from fairsure.data.names import respelled
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.record import Decision
-from fairsure.report.glance import Glance
+from fairsure.report.summary import Summary
+from fairsure.report.summary.texts import as_html, as_text
+from fairsure.results.gather import Results
 
 
 def labels_in(rows: object, column: str) -> list[Any]:
@@ -55,11 +57,11 @@ class Result:
         """Write the report, tables, figures and policy, as the command does."""
         raise NotImplementedError
 
-    def _glance(self) -> Glance:
+    def _summarised(self) -> tuple[list[Summary], Results]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self._glance().text()
+        return as_text(*self._summarised(), all_models=True)
 
     def _repr_html_(self) -> str:
-        return self._glance().html()
+        return as_html(*self._summarised())

@@ -39,7 +39,8 @@ from fairsure.decision.goals import Goals
 from fairsure.decision.inferred_groups import can_infer
 from fairsure.decision.policy import Policy
 from fairsure.decision.search import SearchSettings
-from fairsure.report.explain import explain
+from fairsure.report.summary import Summary
+from fairsure.report.summary.texts import in_sentences
 from fairsure.report.views import Legend
 from fairsure.results.scored import apply_scores
 from fairsure.uncertainty.base import Outputs, Score
@@ -162,7 +163,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             decision = replace(decision, debiasing=next(iter(models)), reason=reason)
         self.decision_, self.estimator_ = decision, models[decision.debiasing]
         self.precedence_ = entered[decision.debiasing][1]
-        self.summary_ = " ".join(explain(decision, Legend.of([], [Score.named(SCORE)], {}, False)))
+        legend = Legend.of([], [Score.named(SCORE)], {}, False)
+        self.summary_ = in_sentences(Summary.of_decision(decision, legend, "y"))
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))

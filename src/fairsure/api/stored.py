@@ -1,5 +1,6 @@
 """`fairsure.load`: a finished study or audit, from its folder."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
@@ -20,8 +21,9 @@ from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.record import Decision
 from fairsure.learners.base import Learner
 from fairsure.records import from_json
-from fairsure.report.glance import Glance
-from fairsure.report.views import Legend
+from fairsure.report.summary import Summary
+from fairsure.report.summary.texts import summaries_of
+from fairsure.report.views import Legend, Scope
 from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results
 from fairsure.store.files import from_vectors, read_json, read_meta, read_table
@@ -76,6 +78,11 @@ class Stored(Result):
         self.metrics, self.curves = (results.where(name, setup=self._setups) for name in frames)
         saved = read_json(folder / "decision.json")
         self._decisions = {name: from_json(Decision, d) for name, d in saved["setups"].items()}
+        texts = {
+            "setup": list(saved["setups"]),
+            "decision": list(map(json.dumps, saved["setups"].values())),
+        }
+        self._results = replace(results, frames=results.frames | {"decisions": pd.DataFrame(texts)})
         methods, scores = Method.known().values(), Score.known().values()
         titles = {name: name for name in self._all}
         legend = Legend.of(methods, scores, titles, saved["generated_data"], "notice" in saved)
@@ -147,6 +154,27 @@ class Stored(Result):
             raise FairsureError(f"{folder} holds results already: choose another folder.")
         target.put({name: self._folder / name for name in names}, "copy")
 
-    def _glance(self) -> Glance:
-        decisions = [d for name, d in self._decisions.items() if name in self._setups]
-        return Glance.of(self.metrics, decisions, self._legend, self.warnings)
+    def _summarised(self) -> tuple[list[Summary], Results]:
+        return summaries_of(
+            self._results, self._legend, list(map(self._scope, self._setups))
+        ), self._results
+
+    def _scope(self, setup: str) -> Scope:
+        """As much of it as a summary reads."""
+        metrics, config = self._results.where("metrics", setup=setup), self._provenance["config"]
+        is_audit = self._provenance.get("audit")
+        data = config if is_audit else config["setups"][setup]["data"]
+        return Scope(
+            setup,
+            "audit" if is_audit else data["source"],
+            sorted(metrics["eval_split"].unique(), reverse=True),
+            list(metrics["debiasing"].dropna().unique()),
+            list(metrics["score"].dropna().unique()),
+            ood_scores=[],
+            seeds=metrics["seed"].nunique(),
+            extra_metrics=False,
+            bootstrap=False,
+            recommend=setup in self._decisions,
+            label=data["label"],
+            positive=data.get("positive"),
+        )

@@ -15,7 +15,7 @@ from fairsure.auditing.policy import NO_POLICY, AuditManifest
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.scoring import possible_scores, repeatable, run_of, single_scores
 from fairsure.auditing.settings import Audit
-from fairsure.auditing.splits import assign_splits
+from fairsure.auditing.splits import as_given, dealt_for_goals
 from fairsure.auditing.ties import precedence, untied
 from fairsure.common.errors import in_full
 from fairsure.common.notes import Note, Tags
@@ -48,7 +48,6 @@ class Measured:
 
     frames: list[tuple[str, pd.DataFrame]]
     notes: list[Note]
-    scored: analysis.Scored | None = None  # kept if a policy may choose the model
 
 
 class Auditor:
@@ -59,14 +58,18 @@ class Auditor:
             self.goals = audit.goals.for_classes(model.source.classes)
         can_abstain = any(map(repeatable, models))
         models, unpaired = paired(models)
-        assigned = assign_splits(models, bool(self.goals) and can_abstain, audit.min_group)
-        models, self.are_alike, self.counted_by = assigned.models, assigned.are_alike, None
+        models, self.counted_by = as_given(models, audit.min_group), None
+        self.dealt = (
+            dealt_for_goals(models, audit.min_group) if self.goals and can_abstain else None
+        )
         if UNIT in (rows := models[0].rows):
             self.counted_by = audit.unit or COPIES
             unpaired += [] if audit.unit else [copies_note(rows[UNIT][rows[UNIT] >= 0].to_numpy())]
         self.incumbent = incumbent_name(models, audit.incumbent)
-        self.notes = [self.tags.note("data", text) for text in warnings + unpaired + assigned.notes]
-        self.orders = {(m.model, m.seed): _precedence(m) for m in models}
+        self.notes = [self.tags.note("data", text) for text in warnings + unpaired]
+        if self.dealt and self.dealt.note:
+            self.notes.append(self.tags.note("held_out", self.dealt.note))
+        self.orders = {(m.model, m.seed): _precedence(self._for_policy(m)) for m in models}
         self.models = [self._untied(model) for model in models]
         self.seeds: dict[str, list[Predictions]] = {}
         for model in sorted(self.models, key=lambda m: (m.model.casefold() != "standard", m.model)):
@@ -80,6 +83,9 @@ class Auditor:
         self.manifest = AuditManifest(
             Decision("none", threshold=None, reason=reason, **vars(self.goals)), audit.stand_in
         )
+
+    def _for_policy(self, model: Predictions) -> Predictions:
+        return replace(model, rows=self.dealt.rows) if self.dealt else model
 
     def _untied(self, model: Predictions) -> Predictions:
         order, owner = self.orders[model.model, model.seed], self._owner(model)
@@ -111,7 +117,11 @@ class Auditor:
             extra_metrics=True,
             bootstrap=bool(self.audit.bootstrap),
             coverages=list(self.measures.coverages),
-            recommend=any(model.has("validation") and repeatable(model) for model in self.models),
+            recommend=any(
+                self._for_policy(m).has("validation") and repeatable(m) for m in self.models
+            ),
+            label=self.audit.label,
+            positive=self.models[0].source.positive,
             headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
         )
 
@@ -127,22 +137,19 @@ class Auditor:
             for name, frame in measured.frames:
                 self.parts[name].append(frame)
         self.candidates = [
-            self._candidate(model, measured.scored)
-            for (_, model), measured in zip(runs, singles, strict=True)
-            if measured.scored
+            self._candidate(model)
+            for model in map(self._for_policy, self.models)
+            if model.has("validation") and (repeatable(model) or model.model == self.incumbent)
         ]
         self._recommend(self.candidates, kept)
         return Results.of(self.parts, {}, self.notes).summarised()
 
     def _single(self, eval_split: str, model: Predictions) -> Measured:
         run = run_of(model, self.setup, eval_split)
-        takes_part = repeatable(model) or model.model == self.incumbent
-        chooses = eval_split == "imbalanced" and model.has("validation") and takes_part
-        wanted = [*(analysis.LABELLED if chooses else ["validation", "test"]), "ood"]
-        scored = analysis.score(run, possible_scores(model), wanted)
+        scored = analysis.score(run, possible_scores(model), ["validation", "test", "ood"])
         frames = self._evaluate(scored, has_confidence=model.source.kind != "decisions")
         notes = scored.notes + cautions.stray_classes(model, scored)
-        return Measured(frames, notes, scored if chooses else None)
+        return Measured(frames, notes)
 
     def _ensemble(self, eval_split: str, models: list[Predictions]) -> Measured:
         pooled = analysis.ensemble_of([run_of(m, self.setup, eval_split) for m in models])
@@ -169,8 +176,12 @@ class Auditor:
         )
         return [*found.items(), *ood.items()]
 
-    def _candidate(self, model: Predictions, scored: analysis.Scored) -> CandidateModel:
+    def _candidate(self, model: Predictions) -> CandidateModel:
         run, key = run_of(model, self.setup, "imbalanced"), (model.model, model.seed)
+        unfitted = {
+            name: score for name, score in possible_scores(model).items() if not score.fits_on
+        }
+        scored = analysis.score(run, unfitted, analysis.LABELLED)
         if model.outputs.hidden.size:
             self.hidden[key] = HiddenStates(run, model.has("train"))
         is_incumbent = model.model == self.incumbent
@@ -194,7 +205,7 @@ class Auditor:
         given = set.intersection(*(set(model.given) for model in self.models))
         fitted = {name for name, score in single_scores().items() if score.fits_on} - given
         usable = [name for name in self.scope().scores if name not in fitted]
-        size = int((self.models[0].rows["split"] == "calibration").sum())
+        size = int((self._for_policy(self.models[0]).rows["split"] == "calibration").sum())
         own = {name for model in self.models for name in model.given}
         of_logits = [n for n, s in single_scores().items() if n not in own and follows_logits(n, s)]
         search = SearchSettings(
@@ -203,7 +214,7 @@ class Auditor:
             of_logits,
             size,
             counted_by=self.counted_by,
-            are_alike=self.are_alike,
+            are_alike=bool(self.dealt and self.dealt.are_alike),
         )
         earlier = chosen_among(candidates, kept) if kept else None
         decision = (

@@ -23,6 +23,7 @@ class Classifier:
     by_output: list[str]  # the class of each of its outputs
     kind: str = "logits"
     max_tokens: int | None = None
+    scale = positive = None  # it has no column of its own for one class
 
     @classmethod
     def of(cls, audit: Audit, labels: list[str]) -> tuple["Classifier", list[str]]:
@@ -61,10 +62,6 @@ class Classifier:
     @property
     def wanted(self) -> list[str]:
         return [self.text]
-
-    @property
-    def scale(self) -> None:
-        """Its cut-offs are on the probabilities that `predict` gives."""
 
     def outputs(self, sheet: Sheet) -> Outputs:
         from fairsure.models.classifier import classify

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing, unknown
-from fairsure.data.names import fold, meaning
+from fairsure.data.names import PLAINLY_POSITIVE, fold, meaning
 from fairsure.data.sheet import Sheet
 from fairsure.decision.candidates import Scale
 from fairsure.decision.policy import EVIDENCE
@@ -23,8 +23,6 @@ UNREAD_DECISIONS = (
     "The most probable class is audited, and the column {0!r} is not read. If that holds the "
     "model's decisions, give --prediction {0}."
 )
-PLAINLY_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
-PLAINLY_POSITIVE += [("negative", "positive"), ("neg", "pos")]
 LEAST_PROBABILITY = 1e-300
 
 
@@ -43,6 +41,11 @@ class OutputColumns:
     def wanted(self) -> list[str]:
         own = filter(None, [self.prediction, self.confidence])
         return [*self.by_class.values(), *own, *self.hidden, *self.scores.values()]
+
+    @property
+    def positive(self) -> str | None:
+        """The class that a lone probability is of."""
+        return next(iter(self.by_class)) if len(self.by_class) == 1 else None
 
     @property
     def scale(self) -> Scale | None:

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 
 WHOLE = r"^(-?(?:0|[1-9]\d*))\.0+$"  # 3.0, as pandas writes 3 once a column has a gap
+PLAINLY_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
+PLAINLY_POSITIVE += [("negative", "positive"), ("neg", "pos")]
 
 
 def fold(name: str) -> str:

@@ -14,6 +14,7 @@ from fairsure.decision.record import Decision
 from fairsure.decision.tally import Cohorts, Tally
 from fairsure.results.scored import PREFIX
 from fairsure.uncertainty.base import Outputs
+from fairsure.uncertainty.probabilities import chance_of_error
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ class CandidateModel:
 
     def errors(self, split: str) -> np.ndarray:
         return self.outputs(split).predictions != self.rows(split)["label"].cat.codes.to_numpy()
+
+    def least_sure_first(self, split: str) -> np.ndarray | None:
+        """The rows' places by plain confidence, with ties at random. None if it gives none."""
+        outputs = self.outputs(split)
+        if not np.ptp(doubt := chance_of_error(outputs.logits, outputs.predictions)):
+            return None
+        shuffled = np.random.default_rng(0).permutation(len(doubt))
+        return shuffled[np.argsort(-doubt[shuffled], kind="stable")]
 
     def judge(self, policy: Policy, split: str, gate_noise: float = NOISE) -> "Judged":
         """Only what the policy reads is worked out."""

@@ -37,13 +37,14 @@ def recommend(
         return replace(decision, reason=NO_GAP)
     if not models or not (best := (search := Search(models, settings)).best()):
         return replace(decision, reason="every method has a collapsed or diverged run")
-    chosen, estimates = best
+    chosen, estimates, passed_over = best
     decision = replace(
         chosen.policy.recorded_in(decision),
         state="no_target",
         debiasing=chosen.model.debiasing,
         seed=chosen.model.seed,
         estimates=estimates,
+        passed_over=passed_over,
         at_a_price=chosen.may_harm,
     )
     decision = _gated(decision, chosen.model)
@@ -116,7 +117,7 @@ def _certified(decision: Decision, model: CandidateModel, path: Path, search: Se
     goals, validation = decision.goals, model.under(decision, "validation")
     bounds, _, left_out = bounds_of(goals, validation.rows)
     is_exact, highest = search.needs_no_sequence(path.policy), path.review[0]
-    pooled = is_exact and search.settings.are_alike and search.considered == 1
+    pooled = is_exact and search.settings.are_alike and search.considered.total() == 1
     decision = replace(decision, bounds=bounds, not_covered=left_out, pooled=pooled)
     # Validation rows set the gate, so they must not show what it catches.
     tested = replace(decision, gate=None) if pooled else decision
@@ -171,11 +172,10 @@ def _with_results(
             )
     split = "test" if tested else "calibration" if decision.goals.promises else "validation"
     shown = reported(decision, model) if tested else model.under(decision, split)
-    before = incumbent.errors(split)
-    paying = tuple(payers(shown, before, decision.goals.level))
+    paying = tuple(payers(shown, incumbent.errors(split), decision.goals.level))
     is_priced = decision.at_a_price and (decision.state == "unmet" or bool(paying))
     decision = replace(decision, payers=paying, at_a_price=is_priced)
-    return replace(decision, test=outcome_of(decision, shown, before)) if tested else decision
+    return replace(decision, test=outcome_of(decision, shown, incumbent)) if tested else decision
 
 
 def _breached(bounds: list[Bound], held_out: Judged, confidence: float) -> list[Obstacle]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import bdtr
 
-from fairsure.data.groups import attributes_of, titles
+from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import Judged
 from fairsure.decision.record import Payer
 from fairsure.decision.thresholds import just_below
@@ -50,11 +50,12 @@ def payers(held_out: Judged, incumbent_errors: np.ndarray, level: float) -> Iter
             a.cells[marks].sizes[:, :-1]
             for marks in (missed & ~incumbent_errors, ~missed & incumbent_errors, incumbent_errors)
         )
-        names = list(titles([a.name] * len(a.groups), a.groups, len(attributes) > 1))
         for label, group in np.argwhere(losses > gains):
             lost, gained = int(losses[label, group]), int(gains[label, group])
             yield Payer(
-                f"{held_out.classes[label]} / {names[group]}",
+                a.name,
+                a.groups[group],
+                held_out.classes[label],
                 int(a.cells.sizes[label, group]),
                 int(before[label, group]) + lost - gained,
                 int(before[label, group]),

@@ -68,7 +68,9 @@ class Cutoffs:
 class Payer:
     """A cell with more wrong automatic decisions than the incumbent gives it."""
 
-    title: str
+    attribute: str
+    group: str
+    label: str
     rows: int
     missed: int
     incumbent_missed: int
@@ -86,8 +88,13 @@ class GroupOutcome:
     accepted_errors: int
     attribute: str | None = None
     tiny: bool = False
-    label: str | None = None  # for a cell
+    label: str | None = None  # for a cell, or a class
     incumbent_errors: int | None = None
+    matched_errors: int | None = (
+        None  # the incumbent's, with as many of its least sure rows reviewed
+    )
+    selected: int | None = None  # the group's automatic decisions for the class
+    incumbent_selected: int | None = None
     # Of a cell whose rows are not independent.
     design_effect: float = 1.0
     units: int | None = None
@@ -112,12 +119,33 @@ class GroupOutcome:
 
 
 @dataclass(frozen=True)
+class Point:
+    """The policy with its threshold moved, on the test rows. The shares are in percent."""
+
+    review: float
+    missed: float
+    incumbent_missed: float | None  # at the same review
+    meets_goals: bool  # but for a budget; or comes as near to them as the chosen one does
+    is_chosen: bool
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """Why a method or an audited model was not chosen."""
+
+    debiasing: str
+    reason: Literal["no score", "unsound", "harm", "review", "level", "unlikely", "balance"]
+
+
+@dataclass(frozen=True)
 class Outcome:
     groups: list[GroupOutcome]
     collapsed: bool
     contradicts: bool  # whether some rate is higher than the guarantee allows
     cells: list[GroupOutcome] = field(default_factory=list)
     fairness: float | None = None  # after review
+    classes: tuple[GroupOutcome, ...] = ()
+    curve: tuple[Point, ...] = ()
 
     @property
     def overall(self) -> GroupOutcome:
@@ -130,12 +158,10 @@ class Outcome:
 
     def title(self, outcome: GroupOutcome) -> str:
         several = len({o.attribute for o in self.groups if o.group is not None}) > 1
-        return next(
-            titles(
-                [outcome.attribute or ""],
-                [outcome.group or "All rows"],
-                several and bool(outcome.group),
-            )
+        return (
+            next(titles([outcome.attribute or ""], [outcome.group], several))
+            if outcome.group
+            else "All rows"
         )
 
 
@@ -215,6 +241,7 @@ class Decision:
     incumbent_seed: int | None = None
     at_a_price: bool = False  # only harm could meet the goals
     payers: tuple[Payer, ...] = ()  # among the test rows, or with none the calibration rows
+    passed_over: tuple[PassedOver, ...] = ()
     tightest: Obstacle | None = None  # the bound that the calibration rows only just show
     counted_by: str | None = None  # the units that the guarantee counts, if not rows
     calibration_units: int | None = None

@@ -1,5 +1,6 @@
 """Which model and policy to certify, by validation rows alone."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from fairsure.decision.goals import Goals, bounds_of
 from fairsure.decision.harm import harmless_thresholds
 from fairsure.decision.paths import Path, Planner
 from fairsure.decision.policy import Policy
-from fairsure.decision.record import Estimate
+from fairsure.decision.record import Estimate, PassedOver
 from fairsure.decision.tally import Cohorts
 from fairsure.decision.thresholds import ceilings
 from fairsure.metrics.parity import unfairness, worst
@@ -55,6 +56,7 @@ class CandidatePolicy:
     chance: float = 1.0  # of certifying anything
     aurc: float = 0.0  # in the worst group; it breaks ties where no threshold is set
     may_harm: bool = False
+    is_restrained: bool = False  # whether it takes review to keep it from harming a cell
 
     def estimate(self, kind: str) -> Estimate:
         policy, after = self.policy, self.after_review
@@ -74,15 +76,15 @@ class Search:
         self.models, self.settings, self.goals = models, settings, settings.goals
         self.incumbent, self.rows = incumbent_among(models), models[0].rows("validation")
         self.attributes = attributes_of(self.rows)
-        self.considered = 0  # policies, whether sound or not
+        self.considered: Counter[str] = Counter()  # policies by method, whether sound or not
 
     @cached_property
     def planner(self) -> Planner:
         cohorts = Cohorts(bounds_of(self.goals, self.rows)[0], self.rows)
         return Planner(self.goals, cohorts, self.settings.calibration_rows / len(self.rows))
 
-    def best(self) -> tuple[CandidatePolicy, list[Estimate]] | None:
-        """Also the estimates of it and its alternatives. None if no model is sound."""
+    def best(self) -> tuple[CandidatePolicy, list[Estimate], tuple[PassedOver, ...]] | None:
+        """Also its alternatives' estimates, and why the others lost. None if no model is sound."""
         if not (candidates := self._candidates(may_harm=False)):
             return None
         chosen = self._choose(candidates)
@@ -90,14 +92,18 @@ class Search:
             harmful = self._candidates(may_harm=True)
             if (other := self._choose(harmful)).chance > chosen.chance + WORTH_HARM:
                 candidates, chosen = harmful, other
-        return chosen, self._alternatives(candidates, chosen)
+        return (
+            chosen,
+            self._alternatives(candidates, chosen),
+            tuple(self._passed_over(candidates, chosen)),
+        )
 
     def _candidates(self, may_harm: bool) -> list[CandidatePolicy]:
         """With no goal to mend a collapse, one collapsed seed rules a method out: the others were
         lucky. A limit on misses mends the incumbent's, by review.
         """
         found = [policy for model in self.models for policy in self._of(model, may_harm)]
-        self.considered += len(found)
+        self.considered.update(policy.model.debiasing for policy in found)
         own = (p for p in found if not self.goals and not p.policy.dial)
         unsound = {p.model.debiasing for p in own if p.after_review.collapsed}
         found = [p for p in found if p.model.debiasing not in unsound]
@@ -139,7 +145,14 @@ class Search:
                     accepted, chance = accepted / chance, 1.0
                 figures = self._figures(alone, rows, *steps.at(sequence.likely_end))
                 yield CandidatePolicy(
-                    model, form, *figures, path, accepted, chance, may_harm=may_harm
+                    model,
+                    form,
+                    *figures,
+                    path,
+                    accepted,
+                    chance,
+                    may_harm=may_harm,
+                    is_restrained=bool((path.review[0] < ceilings(form, rows)).any()),
                 )
 
     def needs_no_sequence(self, policy: Policy) -> bool:
@@ -221,3 +234,25 @@ class Search:
         if self.goals.promises:
             ends["least review"] = min([chosen, *likely], key=lambda p: p.review)
         return [candidate.estimate(kind) for kind, candidate in ends.items()]
+
+    def _passed_over(
+        self, candidates: list[CandidatePolicy], chosen: CandidatePolicy
+    ) -> Iterator[PassedOver]:
+        nearest = {p.model.debiasing: p for p in sorted(candidates, key=self._nearness)}
+        for name in dict.fromkeys(model.debiasing for model in self.models):
+            if name == chosen.model.debiasing:
+                continue
+            if not (rival := nearest.get(name)):
+                yield PassedOver(name, "unsound" if self.considered[name] else "no score")
+            elif self.goals.seeks_least_review and rival.accepted >= chosen.accepted:
+                yield PassedOver(name, "level")
+            elif rival.is_restrained:
+                yield PassedOver(name, "harm")
+            elif self.goals.seeks_least_review:
+                yield PassedOver(name, "review")
+            else:
+                is_likely = rival.chance >= min(LIKELY, chosen.chance * (1 - AS_LIKELY))
+                yield PassedOver(name, "balance" if is_likely else "unlikely")
+
+    def _nearness(self, policy: CandidatePolicy) -> float:
+        return policy.accepted if self.goals.seeks_least_review else policy.chance

@@ -102,6 +102,13 @@ class Tally:
     def gaps(self, cells: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return gap.excess(self.events[:, cells], self.trials[:, cells], level, self.independent)
 
+    def rates(self) -> np.ndarray:
+        """What each bound limits, as these rows have it."""
+        found = self.events / np.maximum(self.trials, 1)
+        for cells in self.rivals:
+            found[:, cells] -= found[:, cells].min(axis=1, keepdims=True)
+        return found
+
     def upper_ends(self, confidence: float) -> np.ndarray:
         """The least limits that these counts would certify; for a gap, about the least."""
         ends = gap.upper_limit(self.events, self.trials, 1 - confidence)

@@ -19,7 +19,8 @@ TABLE_CAPTIONS = {
     "distribution": "The share of each class and group in each split.",
     "decision": "What the chosen model gives each group on the test rows.",
     "policy_cells": "The reviews and misses of the chosen policy, by group and class.",
-    "alternatives": "The chosen policy beside the fairest and the one with least review.",
+    "budgets": "The chosen policy's wrong decisions at other amounts of review.",
+    "alternatives": "How far the fairest policy, and that with least review, were from the chosen.",
     "hyperparameters": "The settings that the models were trained with.",
     "findings": "The six findings of Kuzmin et al. (2023), tested on this study.",
     "acronyms": "The debiasing methods and uncertainty scores.",
@@ -43,7 +44,7 @@ FIGURE_CAPTIONS = {
 
 def caption(view: View, legend: Legend) -> str:
     """It holds none of the user's text, which reStructuredText would read as markup."""
-    splits = " and ".join(dict.fromkeys(panel.eval_split for panel in view.panels))
+    splits = " and ".join(dict.fromkeys(legend.test_set(panel.eval_split) for panel in view.panels))
     sentences = [(TABLE_CAPTIONS | FIGURE_CAPTIONS)[view.draw]]
     sentences += [f"Evaluation: {splits}."] * bool(splits) + legend.notices
     return " ".join(sentences)

@@ -44,17 +44,21 @@ class Shown:
         return table.sort_values("debiasing", key=lambda names: names.map(places), kind="stable")
 
 
-def shown_models(results: Results, legend: Legend, panel: Panel) -> Shown:
-    """Each method's first seed, or the chosen one, which comes first."""
+def shown_models(
+    results: Results, legend: Legend, panel: Panel, lead: tuple[str, int | None] | None = None
+) -> Shown:
+    """Each method's first seed, or the chosen one. The `lead`, or else the chosen, comes first."""
     metrics = results.where("metrics", **panel.where)
     chosen, flagged = decision_of(results, panel.scope.setup), results.flagged(**panel.where)
     seeds = select(metrics, metric="accuracy", score=None).groupby("debiasing")["seed"].min()
-    if chosen.debiasing in seeds:
-        seeds[chosen.debiasing] = chosen.seed
+    lead = lead or (chosen.debiasing, chosen.seed)
+    for method, seed in [(chosen.debiasing, chosen.seed), lead]:
+        if method in seeds:
+            seeds[method] = seed
     names = {
         method: run_name(method, None if pd.isna(seeds[method]) else seeds[method], legend)
         + DAGGER * (method in flagged)
-        for method in sorted(panel.scope.methods, key=lambda name: name != chosen.debiasing)
+        for method in sorted(panel.scope.methods, key=lambda name: name != lead[0])
         if method in seeds
     }
     return Shown(names, metrics.merge(seeds.reset_index()))

@@ -1,22 +1,19 @@
 """`report.html`, one file that needs no network, and `summary.txt`."""
 
-import base64
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from fairsure.report.answer import answer
 from fairsure.report.captions import title_of
-from fairsure.report.card import BARS_SHOWN
-from fairsure.report.explorer import explorer
+from fairsure.report.explorer import Explorer
 from fairsure.report.files import SUMMARY, provenance
-from fairsure.report.summary import cards_of, summary_text
+from fairsure.report.rendering import encoded, render
+from fairsure.report.summary.question import Question
+from fairsure.report.summary.texts import as_text, summaries_of
+from fairsure.report.table import Table
 from fairsure.report.tables import build_table
-from fairsure.report.tables.formats import Table, as_csv
 from fairsure.report.views import Legend, View
-from fairsure.report.wording import number, ranking, warnings_of
+from fairsure.report.wording import ranking, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About
 from fairsure.store.files import write_text
@@ -25,6 +22,7 @@ from fairsure.store.files import write_text
 @dataclass(frozen=True)
 class Picture:
     png: str
+    pdf: str
     caption: str
 
 
@@ -38,23 +36,28 @@ def write_page(
     built: dict[str, Table] | None = None,
 ) -> None:
     """The figures are read from under `root`. The tables may be `built` already."""
-    cards = cards_of(views, results, legend)
+    scopes = {panel.scope.setup: panel.scope for view in views for panel in view.panels}
+    summaries = summaries_of(results, legend, list(scopes.values()))
+    by_setup = [(summary, summary.scope) for summary in summaries if summary.scope]
     tables = built or {v.name: build_table(v, results, legend) for v in views if v.kind == "tables"}
-    environment = Environment(
-        loader=PackageLoader("fairsure.report"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.globals["BARS_SHOWN"] = BARS_SHOWN
-    environment.filters |= {"number": number, "csv": lambda table: _base64(as_csv(table).encode())}
-    page = environment.get_template("report.html").render(
+    page = render(
+        "report.html",
         legend=legend,
         notice=" ".join(legend.notices),
         unfinished=[note.text for note in results.notes if note.kind == "unfinished"],
-        is_paper=about.config.get("base") in ("paper", "miniature"),
-        cards=cards,
+        is_paper=legend.is_paper,
+        cards=summaries,
         outranked=results.outranked,
         ranking=ranking(results, legend),
-        answers={card.scope.setup: answer(results, legend, card.scope) for card in cards},
-        explorers=[explorer(card) for card in cards if card.scope.scores and card.lead],
+        answers={
+            scope.setup: s.headed("answer", Question.of(results, legend, scope, s.decision))
+            for s, scope in by_setup
+        },
+        explorers=[
+            Explorer(results, legend, scope, s).as_json()
+            for s, scope in by_setup
+            if scope.scores and s.models.lines
+        ],
         titles={view.name: title_of(view, legend) for view in views},
         tables=tables,
         figures={v.name: _picture(root / "figures", v.name) for v in views if v.kind == "figures"},
@@ -65,13 +68,10 @@ def write_page(
         config=json.dumps(about.config, indent=1, ensure_ascii=False),
     )
     write_text(folder / "report.html", page)
-    write_text(folder / SUMMARY, summary_text(cards, results, legend))
+    write_text(folder / SUMMARY, as_text(summaries, results))
 
 
 def _picture(folder: Path, name: str) -> Picture:
     caption = (folder / f"{name}.txt").read_text(encoding="utf-8")
-    return Picture(_base64((folder / f"{name}.png").read_bytes()), caption)
-
-
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
+    png, pdf = (encoded((folder / f"{name}.{kind}").read_bytes()) for kind in ("png", "pdf"))
+    return Picture(png, pdf, caption)

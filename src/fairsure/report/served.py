@@ -6,15 +6,17 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fairsure.data.groups import titles
 from fairsure.metrics.cells import ratio
 from fairsure.metrics.confusion import Share
 from fairsure.metrics.parity import largest_gap, unfairness, worst
+from fairsure.report.summary.names import is_complement
 
 
 @dataclass(frozen=True)
 class Cell:
-    title: str
+    attribute: str
+    group: str
+    label: str
     rows: int
     tiny: bool
 
@@ -41,11 +43,9 @@ class Served:
 
     @cached_property
     def cells(self) -> list[Cell]:
-        rows, several = self._counts, self._counts["attribute"].nunique() > 1
-        groups = titles(rows["attribute"], rows["group"], several)
         return [
-            Cell(f"{row.label} / {group}", int(row.rows), not row.compared)
-            for row, group in zip(rows.itertuples(), groups, strict=True)
+            Cell(row.attribute, row.group, row.label, int(row.rows), not row.compared)
+            for row in self._counts.itertuples()
         ]
 
     @cached_property
@@ -75,6 +75,13 @@ class Served:
 
     @cached_property
     def worst_first(self) -> list[int]:
-        """The cells' places by their misses as deployed. Tiny cells come last."""
+        """The cells' places by their misses as deployed. Complements and tiny cells come last."""
         misses = self.missed[self.at]
-        return sorted(range(len(misses)), key=lambda c: (self.cells[c].tiny, -misses[c]))
+        return sorted(
+            range(len(misses)),
+            key=lambda c: (
+                self.cells[c].tiny,
+                is_complement(self.cells[c].attribute, self.cells[c].group),
+                -misses[c],
+            ),
+        )

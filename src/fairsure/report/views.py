@@ -1,5 +1,6 @@
 """Which tables and figures a study has. A view names a drawing function and what it shows."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -34,6 +35,7 @@ class Legend:
     setups: dict[str, str]
     stand_in: bool
     hub_bios: bool = False
+    is_paper: bool = False
 
     @property
     def notices(self) -> list[str]:
@@ -78,7 +80,18 @@ class Legend:
         return self.scores.get(name, Entry(name)).title
 
     def panel(self, panel: "Panel") -> str:
-        return f"{self.setups[panel.scope.setup]}, {panel.eval_split} test set"
+        return f"{self.setups[panel.scope.setup]}, {self.test_set(panel.eval_split)}"
+
+    def test_set(self, eval_split: str) -> str:
+        return (
+            "your test rows"
+            if eval_split == "imbalanced" and not self.is_paper
+            else f"{eval_split} test set"
+        )
+
+    def reworded(self, text: str) -> str:
+        """A stage's warning, in which the rows as given have the paper's name."""
+        return text if self.is_paper else re.sub(r"the imbalanced (\w+) set", r"your \1 rows", text)
 
 
 @dataclass(frozen=True)
@@ -113,6 +126,8 @@ class Scope:
     settings: dict[str, Configured] = field(default_factory=dict)  # by evaluation split
     grids: dict[str, list[Json]] = field(default_factory=dict)  # by method
     learner_runs: list[str] = field(default_factory=list)  # those of `methods` with no network
+    label: str = "label"  # the column
+    positive: str | None = None  # of two classes, the one that the user has named as such
 
     @property
     def network_methods(self) -> list[str]:
@@ -206,7 +221,9 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     if scope.baseline:
         yield view("tables", "baseline")
     if scope.recommend:
-        yield from (view("tables", draw) for draw in ("decision", "policy_cells", "alternatives"))
+        yield from (
+            view("tables", draw) for draw in ("decision", "policy_cells", "budgets", "alternatives")
+        )
     if scope.settings:
         yield view("tables", "hyperparameters")
     figures = {

@@ -6,8 +6,8 @@ from fairsure.common.parallel import map_on
 from fairsure.report.figures import write_figure
 from fairsure.report.files import write_results
 from fairsure.report.page import write_page
+from fairsure.report.table import Table
 from fairsure.report.tables import write_table
-from fairsure.report.tables.formats import Table
 from fairsure.report.views import Legend, View
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About

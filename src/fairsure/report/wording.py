@@ -14,12 +14,29 @@ from fairsure.results.gather import Results
 MISSING = "–"
 DAGGER = "†"
 MOST_CAVEATS = 8
+PLAIN = str.maketrans("−", "-", "+," + MISSING)
 
 
-def number(value: float, digits: int = 1, signed: bool = False) -> str:
-    if math.isnan(value):
-        return MISSING
-    return f"{value:{'+' * signed}z.{digits}f}".replace("-", "−")
+class Quantity(str):
+    """Numbers as a reader sees them. A CSV file gets each of `parts` in a column of its own."""
+
+    parts: dict[str, str]  # by what follows the column's name, which for the main one is nothing
+
+
+def quantity(text: str, parts: dict[str, str]) -> Quantity:
+    """Each part is a `number` or a `count`."""
+    made = Quantity(text)
+    made.parts = {name: own.translate(PLAIN) for name, own in parts.items()}
+    return made
+
+
+def number(value: float, digits: int = 1, signed: bool = False) -> Quantity:
+    text = MISSING if math.isnan(value) else f"{value:{'+' * signed}z.{digits}f}".replace("-", "−")
+    return quantity(text, {"": text})
+
+
+def count(value: float) -> Quantity:
+    return quantity(text := f"{value:,.0f}", {"": text})
 
 
 def digits_for(values: pd.Series) -> int:
@@ -31,17 +48,27 @@ def digits_for(values: pd.Series) -> int:
 def mean_and_spread(values: np.ndarray, seeds: int, digits: int = 1) -> str:
     """Mean ± sample standard deviation, with the count where seeds are missing."""
     values = values[~np.isnan(values)]
-    if not len(values):
-        return MISSING
-    spread = f" ± {number(values.std(ddof=1), digits)}" if len(values) > 1 else ""
-    return number(values.mean(), digits) + spread + f" (n={len(values)})" * (len(values) < seeds)
+    spread = values.std(ddof=1) if len(values) > 1 else math.nan
+    shown = with_spread(values.mean() if len(values) else math.nan, spread, digits)
+    if not 0 < len(values) < seeds:
+        return shown
+    return quantity(f"{shown} (n={len(values)})", shown.parts | {"seeds": str(len(values))})
+
+
+def with_spread(value: float, spread: float, digits: int = 1) -> Quantity:
+    if math.isnan(spread):
+        return number(value, digits)
+    parts: dict[str, str] = {"": number(value, digits), "spread": number(spread, digits)}
+    return quantity(" ± ".join(parts.values()), parts)
 
 
 def with_interval(
     value: float, low: float, high: float, digits: int = 1, signed: bool = False
-) -> str:
-    bounds = f" [{number(low, digits, signed)}, {number(high, digits, signed)}]"
-    return number(value, digits, signed) + bounds * (not math.isnan(low))
+) -> Quantity:
+    own, start, end = (number(part, digits, signed) for part in (value, low, high))
+    if math.isnan(low):
+        return own
+    return quantity(f"{own} [{start}, {end}]", {"": own, "low": start, "high": end})
 
 
 def method_titles(results: Results, legend: Legend, panel: Panel) -> dict[str, str]:
@@ -75,7 +102,7 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         if note.split not in ("validation", "calibration")
     ]
     more = ["The report has more warnings."] * (len(found) > MOST_CAVEATS)
-    return [clipped(text) for text in found[:MOST_CAVEATS]] + more
+    return [clipped(legend.reworded(text)) for text in found[:MOST_CAVEATS]] + more
 
 
 def run_name(method: str | None, seed: int | None, legend: Legend) -> str:
@@ -88,11 +115,13 @@ def clipped(text: str, width: int = 300) -> str:
 
 
 def worded(note: Note, legend: Legend) -> str:
-    """Led by whose it is."""
+    """Prefix the setup and the run."""
     about = [legend.setups[note.setup]] if len(legend.setups) > 1 and note.setup else []
     if note.debiasing:
-        about += [run_name(note.debiasing, note.seed, legend), *filter(None, [note.eval_split])]
-    return f"{', '.join(about)}: {note.text}" if about else note.text
+        about.append(run_name(note.debiasing, note.seed, legend))
+        about += [legend.test_set(note.eval_split)] if note.eval_split else []
+    text = legend.reworded(note.text)
+    return f"{', '.join(about)}: {text}" if about else text
 
 
 def warnings_of(results: Results, legend: Legend) -> list[str]:

@@ -77,3 +77,17 @@ def pareto(costs: np.ndarray, gains: np.ndarray) -> np.ndarray:
     no_worse = (costs[:, None] <= costs) & (gains[:, None] >= gains)
     better = (costs[:, None] < costs) | (gains[:, None] > gains)
     return (no_worse & better).sum(axis=0) == 0
+
+
+def window(values: np.ndarray, times: float = 5) -> tuple[float, float]:
+    """The range of the values, less one at either end that is so many `times` the rest's away."""
+    ordered = np.sort(values[np.isfinite(values)])
+    if not len(ordered):
+        return 0.0, 1.0
+    for low, high in ((1, 1), (1, 0), (0, 1)):  # how many to leave out at each end
+        rest = ordered[low : len(ordered) - high]
+        if len(rest) >= 4 and (span := np.ptp(rest)):
+            gaps = [rest[0] - ordered[0]] * low + [ordered[-1] - rest[-1]] * high
+            if min(gaps) > times * span:
+                return rest[0] - 0.3 * span * low, rest[-1] + 0.3 * span * high
+    return ordered[0], ordered[-1]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairsure.common.notes import UNSOUND, Kind, Note
 from fairsure.metrics.bootstrap import Draws
-from fairsure.results.lineage import Summary, record_of
+from fairsure.results.lineage import JobSummary, record_of
 from fairsure.store.files import Json, read_table
 
 RUN = ["setup", "eval_split", "debiasing", "seed"]
@@ -47,13 +47,13 @@ TEXT = {*RUN[:3], "score", "ood_set", "attribute", "group", "label", "metric", "
 @dataclass
 class Results:
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)
-    jobs: dict[str, Summary] = field(default_factory=dict)  # the lineage, by job
+    jobs: dict[str, JobSummary] = field(default_factory=dict)  # the lineage, by job
     notes: list[Note] = field(default_factory=list)
 
     @classmethod
     def load(cls, folders: Iterable[Path]) -> "Results":
         parts: dict[str, list[pd.DataFrame]] = {}
-        jobs: dict[str, Summary] = {}
+        jobs: dict[str, JobSummary] = {}
         for folder in dict.fromkeys(folders):
             record = record_of(folder)
             jobs |= record.lineage
@@ -67,7 +67,7 @@ class Results:
 
     @classmethod
     def of(
-        cls, parts: dict[str, list[pd.DataFrame]], jobs: dict[str, Summary], notes: list[Note]
+        cls, parts: dict[str, list[pd.DataFrame]], jobs: dict[str, JobSummary], notes: list[Note]
     ) -> "Results":
         frames = {
             name: _typed(name, pd.concat(some, ignore_index=True)) for name, some in parts.items()

@@ -28,7 +28,7 @@ class About:
 
 @dataclass
 class Provenance:
-    """What a stage says about its own run. It ends up in the `Summary`."""
+    """What a stage says about its own run. It ends up in the `JobSummary`."""
 
     code: str = ""
     device: str = "cpu"
@@ -43,7 +43,7 @@ class Provenance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summary(Tags):
+class JobSummary(Tags):
     """How one job went."""
 
     stage: str
@@ -76,7 +76,7 @@ class JobRecord:
     settings: Json
     frames: list[str]  # its tables of results
     generated_data: bool
-    lineage: dict[str, Summary]  # this job and all behind it, by id
+    lineage: dict[str, JobSummary]  # this job and all behind it, by id
 
 
 def record_of(folder: Path) -> JobRecord:

@@ -74,7 +74,7 @@ def renew(
     if decision.state == "none":
         raise FairsureError(f"No policy can be set on these rows: {decision.reason}.")
     before = _candidate(model, signals, rows).under(earlier, "test")
-    outcome = outcome_of(earlier, before, candidate.errors("test"))
+    outcome = outcome_of(earlier, before, candidate)
     return Renewal(earlier, replace(decision, gate_noise=earlier.gate_noise), outcome)
 
 

@@ -6,10 +6,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty, window
+from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import group_titles, method_titles
-from fairsure.results.comparisons import pays_from
+from fairsure.results.comparisons import pays_from, window
 from fairsure.results.gather import Results, select, standard_of
 
 MOST_GROUPS = 12
@@ -69,7 +69,7 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     standard = standard_of(panel.scope.methods, "")
     labels = {
         "aurc": f"AURC of {legend.score(score)}, % (lower is better)",
-        "accuracy": "Accuracy, %",
+        "accuracy": "Accuracy with no review, %",
     }
     for axes, (column, label) in zip(grid[0], labels.items(), strict=True):
         means = rows.pivot_table(column, "balance", "debiasing")
@@ -148,7 +148,7 @@ def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> F
                 part = select(curves, debiasing=method, group=group).query("coverage >= 20")
                 _band(axes, part, column, turn, style)
             axes.set(xlabel=f"All rows accepted by {legend.score(score)}, %", ylabel=label)
-            axes.set_title(f"{titles[method]}, {panel.eval_split} test set")
+            axes.set_title(f"{titles[method]}, {legend.test_set(panel.eval_split)}")
             axes.set_ylim(bottom=0)
             say_if_empty(axes)
     if len(risks) > MOST_GROUPS:

@@ -7,11 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsure.decision.record import decision_of, is_recommended
-from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty, window
+from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import method_titles, number
-from fairsure.results.comparisons import pareto
+from fairsure.results.comparisons import pareto, window
 from fairsure.results.gather import Results, select
 
 
@@ -26,13 +25,13 @@ def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
         titles = method_titles(results, legend, panel)
         across = {
             f"RC-AUC of {legend.score(score)} (lower is better)": ("rc_auc", score),
-            "Accuracy, %": ("accuracy", None),
+            "Accuracy with no review, %": ("accuracy", None),
         }
         for axes, (label, metric) in zip(row, across.items(), strict=True):
             _scatter(
                 axes, _summary(metrics, *metric), _summary(metrics, "fairness"), titles, legend
             )
-            axes.set(xlabel=label, ylabel="Fairness, %")
+            axes.set(xlabel=label, ylabel="Fairness with no review, %")
             axes.set_title(legend.panel(panel), wrap=True)
     one_seed = panels[0].scope.seeds == 1
     bars = (
@@ -118,18 +117,13 @@ def across_setups(results: Results, legend: Legend, panels: list[Panel]) -> Figu
         scope, colour = panel.scope, look_at(place)["color"]
         metrics = results.where("metrics", **panel.where, attribute=None)
         across = 100 * _summary(metrics, "aurc", scope.main_score), _summary(metrics, "accuracy")
-        chosen, y = (
-            decision_of(results, scope.setup).debiasing,
-            _summary(metrics, "fairness")["mean"],
-        )
+        y = _summary(metrics, "fairness")["mean"]
         key[legend.setups[scope.setup]] = {"color": colour, "linewidth": 5}
         for axes, x in zip(grid[0], across, strict=True):
             for method in x.index.intersection(y.index):
                 style = look(method, legend) | {"color": colour, "linestyle": ""}
                 axes.plot(x.loc[method, "mean"], y[method], **style)
                 key[legend.method(method)] = style | {"color": "#555555"}
-                if method == chosen and is_recommended(results, scope.setup):
-                    _label(axes, "Recommended", x.loc[method, "mean"], y[method])
     for axes, label in zip(grid[0], ("AURC, % (lower is better)", "Accuracy, %"), strict=True):
         axes.set(xlabel=label, ylabel="Fairness, %", title="Means over seeds, with no review")
         axes.margins(0.12)

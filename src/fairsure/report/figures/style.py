@@ -26,7 +26,6 @@ STYLE: Any = {
 }
 CJK_FONTS = ["Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Arial Unicode MS"]
 CJK_FONTS += ["Microsoft YaHei", "Malgun Gothic"]
-OUTLIER = 5  # a point this many times the others' range away from them is drawn at the edge
 
 
 def fonts() -> Any:
@@ -54,20 +53,6 @@ def add_key(figure: Figure, looks: dict[str, dict[str, Any]]) -> None:
     columns = max(1, min(5, int(figure.get_figwidth() * 12 / (longest + 7))))
     figure.set_figheight(figure.get_figheight() + 0.17 * (len(looks) // columns))
     figure.legend(handles, list(looks), loc="outside upper center", ncols=columns)
-
-
-def window(values: np.ndarray) -> tuple[float, float]:
-    """The range of the values, less one far outlier at either end."""
-    ordered = np.sort(values[np.isfinite(values)])
-    if not len(ordered):
-        return 0.0, 1.0
-    for low, high in ((1, 1), (1, 0), (0, 1)):  # how many to leave out at each end
-        rest = ordered[low : len(ordered) - high]
-        if len(rest) >= 4 and (span := np.ptp(rest)):
-            gaps = [rest[0] - ordered[0]] * low + [ordered[-1] - rest[-1]] * high
-            if min(gaps) > OUTLIER * span:
-                return rest[0] - 0.3 * span * low, rest[-1] + 0.3 * span * high
-    return ordered[0], ordered[-1]
 
 
 def say_if_empty(axes: Axes) -> None:

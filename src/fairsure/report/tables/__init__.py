@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fairsure.report.tables import by_cell, by_method, decisions, setting
-from fairsure.report.tables.formats import Table, write_formats
+from fairsure.report.table import Table, write_formats
+from fairsure.report.tables import by_cell, by_method, decisions, policy, setting
 from fairsure.report.tables.published import reproduction
 from fairsure.report.tables.setups import setups
 from fairsure.report.views import Legend, View
@@ -23,9 +23,10 @@ TABLES: dict[str, Callable[..., Table]] = {
         decisions.differences,
         decisions.against_sr,
         decisions.abstention,
-        decisions.decision,
-        decisions.policy_cells,
-        decisions.alternatives,
+        policy.decision,
+        policy.policy_cells,
+        policy.budgets,
+        policy.alternatives,
         decisions.findings,
         setting.acronyms,
         setting.hyperparameters,

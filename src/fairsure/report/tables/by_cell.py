@@ -7,9 +7,9 @@ from operator import itemgetter
 import pandas as pd
 
 from fairsure.report.cells import Shown, gap_verdicts, rate, shown_models
-from fairsure.report.tables.formats import Table
+from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import caveats
+from fairsure.report.wording import caveats, count
 from fairsure.results.by_cell import suffix
 from fairsure.results.gather import Results
 from fairsure.store.files import Json
@@ -29,8 +29,9 @@ TERMS = (
 
 def cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     caption = (
-        f"{legend.panel(panels[0])}. Results by group and class. {TERMS} The verdict sets a TPR "
-        "against that of the attribute's other groups, corrected for the number of cells."
+        f"{legend.panel(panels[0])}. Results by group and class, with no review. {TERMS} "
+        "The verdict sets a TPR against that of the attribute's other groups, "
+        "corrected for the number of cells."
     )
     columns = ["Model", "Group", "Class", "Verdict", "Rows", "Errors", *RATES, *COUNTS]
     table = Table(caption, columns, [], stubs=4, warnings=caveats(results, legend, panels[0]))
@@ -63,8 +64,8 @@ def _fill(table: Table, shown: Shown, wide: pd.DataFrame, own: Callable[[Json], 
 
 
 def _numbers(row: Json) -> list[str]:
-    size = f"{row['rows']:,.0f}"
+    size = count(row["rows"])
     if not row["label"]:
         return [size, rate(row, "error_rate"), *[""] * (len(RATES) + len(COUNTS))]
-    counts = (f"{row[metric]:,.0f}" for metric in COUNTS.values())
+    counts = (count(row[metric]) for metric in COUNTS.values())
     return [size, "", *(rate(row, metric) for metric in RATES.values()), *counts]

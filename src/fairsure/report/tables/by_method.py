@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairsure.data.census import with_titles
-from fairsure.report.tables.formats import Table
+from fairsure.report.table import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import caveats, digits_for, mean_and_spread, method_titles, number
 from fairsure.results.comparisons import has_many_groups
@@ -53,8 +53,8 @@ def selective(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             [Line(f"Ensemble {title}", metric, ENSEMBLE) for title, metric in own.items()]
         )
     caption = (
-        "Selective classification. Lower DTO and RC-AUC are better; each method's "
-        "best score is bold."
+        "Selective classification. Fairness, accuracy and DTO are with no review, and RC-AUC is "
+        "over every amount of it. Lower DTO and RC-AUC are better."
     )
     return _by_method(results, legend, panels[0], caption, blocks, min)
 
@@ -71,8 +71,9 @@ def ood(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             [Line(f"FPR at 95% TPR {legend.score(s)}", "fpr_at_95", s) for s in scope.ood_scores]
         )
     caption = (
-        "Out-of-distribution detection, averaged over the OOD sets. Higher ROC-AUC is better; each "
-        "method's best score is bold. Mean Δ is the debiased methods' mean minus Standard."
+        "Out-of-distribution detection, averaged over the OOD sets. Higher ROC-AUC is better. "
+        "Fairness, accuracy and DTO are with no review. Mean Δ is the "
+        "debiased methods' mean minus Standard."
     )
     table = _by_method(results, legend, panels[0], caption, blocks, max)
     if scope.compares_with_standard:
@@ -102,7 +103,7 @@ def tpr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         ]
         for part in (rates[rates["label"] == ""], rates[rates["label"] != ""])
     )
-    caption = "True-positive rate in percent, by group and class."
+    caption = "True-positive rate in percent, by group and class, with no review."
     return _by_method(results, legend, panels[0], caption, [overall, each])
 
 
@@ -124,7 +125,9 @@ def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table
         blocks.append(
             [Line(f"{title}, {legend.score(s)}", metric, s) for s in panels[0].scope.scores]
         )
-    caption = "Further metrics; lower is better. All are in percent."
+    caption = (
+        "Further metrics; lower is better. All are in percent, and the gaps are with no review."
+    )
     return _by_method(results, legend, panels[0], caption, blocks)
 
 
@@ -182,7 +185,9 @@ def _by_method(
             table.rows[row].append(mean_and_spread(found, expected, places))
             if line.competes and len(found) and method not in flagged:
                 rivals[row] = round(found.mean(), places)
-        table.bold |= {
-            (row, column) for row, x in rivals.items() if x == best(list(rivals.values()))
-        }
+        if len(set(rivals.values())) > 1:
+            top = best(list(rivals.values()))
+            table.bold |= {(row, column) for row, value in rivals.items() if value == top}
+    if table.bold:
+        table.caption += " Each method's best score is bold."
     return table

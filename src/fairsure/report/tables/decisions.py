@@ -1,19 +1,14 @@
-"""Tables to act on: what differs, who is abstained on, what to deploy, which findings hold."""
+"""Tables to act on: what differs, who is abstained on, which findings hold."""
 
-import numpy as np
-
-from fairsure.decision.record import Decision, decision_of
-from fairsure.metrics.confusion import Share
-from fairsure.report.explain import details, estimates_caveat, explain, policy_name
 from fairsure.report.findings import judge
-from fairsure.report.tables.formats import Table
+from fairsure.report.table import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import (
     caveats,
-    clipped,
     digits_for,
     method_titles,
     number,
+    quantity,
     with_interval,
 )
 from fairsure.results.comparisons import has_many_groups, verdict, widening
@@ -35,6 +30,7 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         wanted[f"RC-AUC {legend.score(score)}"] = "rc_auc", score
     table = Table(
         f"{legend.panel(panel)}. Means over seeds, with 95% bootstrap intervals over test rows. "
+        "RC-AUC is over every amount of review, and the others are with none. "
         "Differences are from a model named Standard; one whose interval holds 0 is a tie. The "
         "intervals leave out the spread over seeds. Noise in small cells counts as unfairness, and "
         "the intervals allow for it, so they can lie to the fairer side of the value.",
@@ -43,6 +39,10 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         stubs=3,
         warnings=caveats(results, legend, panel),
     )
+    if panel.scope.learner_runs:
+        table.caption += (
+            " Other learners differ from it by more than debiasing, and get no verdict."
+        )
     flagged, titles = results.flagged(**panel.where), method_titles(results, legend, panel)
     standard = standard_of(panel.scope.methods, "")
     for title, (metric, its_score) in wanted.items():
@@ -53,7 +53,7 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         mean_of, gap_of = ({r.debiasing: r for r in rows.itertuples()} for rows in (means, gaps))
         for method in (method for method in titles if method in mean_of):
             mean, judged, change = mean_of[method], "", ""
-            if gap := gap_of.get(method):
+            if method not in panel.scope.learner_runs and (gap := gap_of.get(method)):
                 is_flagged = flagged & {method, standard}
                 judged = "flagged" if is_flagged else verdict(metric, gap.low, gap.high)
                 change = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
@@ -109,90 +109,22 @@ def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             curve = means.loc[method, score]
             full, cut = curve.loc[100], curve.loc[COVERAGE]
             at = widening(curve)
-            moves = [f"{number(full[c])} to {number(cut[c])}" for c in columns[:3]]
+            moves = [_move(full[c], cut[c]) for c in columns[:3]]
             flag = f"widens the gap at {at}%" if at else ""
             title = legend.score(score) + " (own errors)" * (score == ENSEMBLE)
             table.rows.append([name, title, flag, *moves, number(cut["worst_accepted"])])
     return table
 
 
-def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    chosen = decision_of(results, panels[0].scope.setup)
-    rows = [
-        [
-            test.title(group) + " (too few rows)" * group.tiny,
-            f"{group.rows:,}",
-            *map(number, (group.error_rate, group.coverage, group.risk)),
-        ]
-        for test in filter(None, [chosen.test])
-        for group in test.groups
-    ]
-    columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
-    keep = 5 if chosen.threshold is not None else 3
-    caption = " ".join([*map(clipped, explain(chosen, legend)), *details(chosen, legend)])
-    return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
-
-
-def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    return cells_under(decision_of(results, panels[0].scope.setup))
-
-
-def cells_under(chosen: Decision) -> Table:
-    table = Table(
-        "What the chosen policy gives each cell of the test set, in percent of its rows, with "
-        "exact 95% intervals. A miss is a wrong automatic decision.",
-        ["Group", "Class", "Test rows", "To review", "Missed"],
-        [],
-        stubs=2,
-    )
-    for test in filter(None, [chosen.test]):
-        for cell in test.cells:
-            shares = Share(
-                np.array([cell.rows - cell.accepted, cell.accepted_errors]),
-                np.array(cell.rows),
-                cell.design_effect,
-            )
-            rates = map(with_interval, shares.percent, *shares.interval())
-            title = test.title(cell) + " (too few rows)" * cell.tiny
-            table.rows.append([title, cell.label or "", f"{cell.rows:,}", *rates])
-    return table
-
-
-def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    chosen = decision_of(results, panels[0].scope.setup)
-    estimates = chosen.estimates
-    rows = [
-        [
-            e.kind.capitalize(),
-            policy_name(e, legend),
-            *map(number, (100 * e.review, 100 * e.errors, e.fairness)),
-        ]
-        for e in estimates
-    ]
-    caption = estimates_caveat(chosen)
-    for names, used in ((legend.methods, "debiasing"), (legend.scores, "score")):
-        entries = filter(None, (names.get(getattr(estimate, used)) for estimate in estimates))
-        caption += "".join(
-            f" {e.title}: {e.description}." for e in dict.fromkeys(entries) if e.description
-        )
-    columns = [
-        "Role",
-        "Policy",
-        "To review, %",
-        "Wrong automatic decisions, %",
-        "Fairness after review",
-    ]
-    if chosen.costs:
-        columns.append("Wrong, weighed by cost, %")
-        for row, estimate in zip(rows, estimates, strict=True):
-            row.append(number(100 * (estimate.weighted_errors or 0)))
-    return Table(caption, columns, rows, stubs=2)
+def _move(start: float, end: float) -> str:
+    parts: dict[str, str] = {"all rows": number(start), f"{COVERAGE}% accepted": number(end)}
+    return quantity(" to ".join(parts.values()), parts)
 
 
 def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     table = Table(
         "A plain classifier on the same features, with no debiasing, beside the means "
-        "of the study's models. AURC is that of the top probability, in percent.",
+        "of the study's models, with no review. AURC is that of the top probability, in percent.",
         ["Test set", "Model", "Accuracy", "Fairness", "AURC"],
         [],
         stubs=2,
@@ -211,7 +143,13 @@ def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
                 for metric, score in (("accuracy", None), ("fairness", None), ("aurc", "sr"))
             ]
         table.rows += [
-            [panel.eval_split, name, number(accuracy), number(fairness), number(100 * area, 2)]
+            [
+                legend.test_set(panel.eval_split),
+                name,
+                number(accuracy),
+                number(fairness),
+                number(100 * area, 2),
+            ]
             for name, (accuracy, fairness, area) in found.items()
         ]
     return table

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fairsure.paper.datasets import against_published, published
-from fairsure.report.tables.formats import Table
+from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import mean_and_spread, method_titles, number
+from fairsure.report.wording import mean_and_spread, method_titles, number, with_spread
 from fairsure.results.gather import Results, select
 from fairsure.store.files import Json
 
@@ -51,7 +51,7 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
                     f"{cell.metric} {cell.row}".strip(),
                     titles[cell.debiasing],
                     mean_and_spread(values.to_numpy(), panel.scope.seeds),
-                    f"{number(cell.mean)} ± {number(cell.spread)}",
+                    with_spread(cell.mean, cell.spread),
                     number(difference, signed=True),
                     number(distances[-1], signed=True),
                 ]

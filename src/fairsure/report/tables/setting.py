@@ -6,9 +6,9 @@ import pandas as pd
 
 from fairsure.data.census import with_titles
 from fairsure.records import to_json
-from fairsure.report.tables.formats import Table
+from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import MISSING, number
+from fairsure.report.wording import MISSING, count, number
 from fairsure.results.gather import Results
 from fairsure.store.files import Json
 
@@ -36,7 +36,11 @@ def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Ta
                 chosen[job.debiasing or ""] = chosen.get(job.debiasing or "", {}) | dial
         for method, changes in given.method_training.items():
             chosen[method] = chosen.get(method, {}) | changes
-        columns[panel.eval_split.capitalize()] = {
+        columns[
+            panel.eval_split.capitalize()
+            if legend.is_paper or panel.eval_split == "balanced"
+            else "Your rows"
+        ] = {
             (legend.method(owner) or shared, key.replace("_", " ")): _setting(value)
             for owner, settings in chosen.items()
             for key, value in settings.items()
@@ -76,7 +80,10 @@ def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         hours = [sum(j.hours for j in jobs if (j.device != "cpu") == gpu) for gpu in (True, False)]
         cards = ", ".join(sorted({job.device for job in jobs} - {"cpu"})) or "none"
         parameters = max((job.parameters or 0 for job in jobs), default=0)
-        numbers = [*(number(h, 3) for h in hours), f"{parameters:,}" if parameters else MISSING]
+        numbers = [
+            *(number(h, 3) for h in hours),
+            count(parameters) if parameters else number(float("nan")),
+        ]
         rows.append([legend.setups[panel.scope.setup], cards, str(len(jobs)), *numbers])
     columns = ["Setup", "GPU", "Jobs", "GPU hours", "Other job hours", "Parameters"]
     return Table(
@@ -88,10 +95,10 @@ def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table
     panel = panels[0]
     cells = with_titles(results.where("cells", **panel.where).fillna({"attribute": ""}))
     caption = (
-        f"{legend.setups[panel.scope.setup]}, {panel.eval_split} splits. Percent of "
+        f"{legend.setups[panel.scope.setup]}, with {legend.test_set(panel.eval_split)}. Percent of "
         "each split's rows."
     )
-    notes = [note.text for note in results.notes_on(**panel.where, kinds=["data"])]
+    notes = [legend.reworded(note.text) for note in results.notes_on(**panel.where, kinds=["data"])]
     classes = list(dict.fromkeys(cells["label"]))
     table = Table(caption, ["Split", "Group", *classes, "Total"], [], stubs=2, warnings=notes)
     for split, part in cells.groupby("split", sort=False):
@@ -100,7 +107,7 @@ def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table
         whole = sizes.sum() // part["attribute"].nunique()  # each attribute counts every row
         total = whole.sum()
         for group, counts in [*sizes.iterrows(), ("Total", whole)]:
-            shares = (number(100 * count / total, 2) for count in [*counts, counts.sum()])
+            shares = (number(100 * size / total, 2) for size in [*counts, counts.sum()])
             table.rows.append([f"{split} ({total:,})", group, *shares])
     return table
 
@@ -110,7 +117,7 @@ def sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     for panel in panels:
         cells = results.where("cells", **panel.where)
         totals: pd.Series = cells.groupby("split")["rows"].sum()
-        counts = (f"{totals.get(split, 0):,}" for split in splits)
+        counts = (count(totals.get(split, 0)) for split in splits)
         rows.append(
             [
                 legend.setups[panel.scope.setup],
@@ -125,5 +132,5 @@ def sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 def ood_sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     sets = results.where("ood_sets", setup=panels[0].scope.setup)
-    rows = [[name, f"{size:,}"] for name, size in zip(sets["ood_set"], sets["rows"], strict=True)]
+    rows = [[name, count(size)] for name, size in zip(sets["ood_set"], sets["rows"], strict=True)]
     return Table("Rows in the out-of-distribution sets.", ["Set", "Rows"], rows)

@@ -1,9 +1,9 @@
 """One table across a study's setups."""
 
 from fairsure.decision.record import decision_of, is_recommended
-from fairsure.report.tables.formats import Table
+from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import caveats, mean_and_spread, method_titles, ranking
+from fairsure.report.wording import caveats, mean_and_spread, method_titles
 from fairsure.results.gather import Results, select
 
 STATES = {"met": "certified", "unmet": "goals not met", "no_target": "no goal"}
@@ -12,10 +12,10 @@ STATES = {"met": "certified", "unmet": "goals not met", "no_target": "no goal"}
 def setups(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     caption = (
         "Every setup's models on its test rows, with no review, as mean ± spread over seeds. AURC "
-        f"is the mean error among accepted rows. {ranking(results, legend)}"
+        "is the mean error among accepted rows."
     )
     columns = ["Setup", "Method", "Choice", "Accuracy", "Fairness", "Largest gap", "AURC, %"]
-    table = Table(caption.strip(), [*columns, "Its score"], [], stubs=3)
+    table = Table(caption, [*columns, "Its score"], [], stubs=3, advice=2)
     for panel in panels:
         scope, decision = panel.scope, decision_of(results, panel.scope.setup)
         metrics = results.where("metrics", **panel.where, attribute=None)

@@ -26,6 +26,17 @@ function axis(values, from, to) {
   return { ticks, at: (value) => from + ((value - start) / (end - start)) * (to - from) };
 }
 
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+// Whether the line from a point to its label would touch another point, or pass under a label.
+function isMisleading(x, y, box, other) {
+  const [dx, dy] = [clamp(x, box.left, box.right) - x, clamp(y, box.top, box.bottom) - y];
+  const holds = (t) => other.left < x + t * dx && x + t * dx < other.right && other.top < y + t * dy && y + t * dy < other.bottom;
+  const length = Math.hypot(dx, dy);
+  for (let step = 9; step <= length; step += 3) if (holds(step / length)) return true;
+  return false;
+}
+
 function freeSpot(x, y, width, height, taken, bounds) {
   let best;
   for (const distance of [10, 24, 40, 60, 85, 115, 150]) {
@@ -37,7 +48,7 @@ function freeSpot(x, y, width, height, taken, bounds) {
       const box = { left, top, right: left + width, bottom: top + height };
       const outside = left < bounds.left || top < 0 || box.right > bounds.right || box.bottom > bounds.bottom;
       const overlaps = (o) => o.left < box.right && left < o.right && o.top < box.bottom && top < o.bottom;
-      const clashes = taken.filter(overlaps).length + 100 * outside;
+      const clashes = 3 * taken.filter(overlaps).length + taken.filter((o) => isMisleading(x, y, box, o)).length + 100 * outside;
       if (!best || clashes < best.clashes) best = { ...box, clashes };
       if (!clashes) return best;
     }
@@ -45,13 +56,17 @@ function freeSpot(x, y, width, height, taken, bounds) {
   return best;
 }
 
-function drawFront(holder, setup, points, across, selected, pick) {
+function drawFront(holder, setup, points, ranges, across, selected, pick) {
   const shown = points.map((point, m) => ({ ...point, m })).filter((point) => point.shown);
   const [width, height] = [holder.clientWidth, 380];
   const bounds = { left: 52, right: width, bottom: height - 44 };
   const svg = shape("svg", { width, height, "aria-hidden": true });
   holder.replaceChildren(svg);
   if (!shown.length) return;
+  for (const point of shown) {
+    const [x, y] = [clamp(point.x, ...ranges[0]), clamp(point.y, ...ranges[1])];
+    Object.assign(point, { x, y, far: x !== point.x || y !== point.y });
+  }
   const x = axis(shown.map((point) => point.x), bounds.left, width - 12);
   const ends = setup.lower_is_fairer ? [8, bounds.bottom] : [bounds.bottom, 8];
   const y = axis(shown.map((point) => point.y), ...ends);
@@ -69,23 +84,31 @@ function drawFront(holder, setup, points, across, selected, pick) {
   const front = shown.filter((point) => point.front).sort((a, b) => a.x - b.x);
   svg.append(shape("polyline", { points: front.map((p) => `${x.at(p.x)},${y.at(p.y)}`).join(" "), class: "front" }));
   const taken = shown.map((p) => ({ left: x.at(p.x) - 7, right: x.at(p.x) + 7, top: y.at(p.y) - 7, bottom: y.at(p.y) + 7 }));
-  for (const point of shown) {
+  // The selected point gets its label first, and is drawn last.
+  const [chosen] = shown.filter((point) => point.m === selected);
+  let top;
+  for (const point of chosen ? [chosen, ...shown.filter((other) => other !== chosen)] : shown) {
     const [cx, cy, colour] = [x.at(point.x), y.at(point.y), setup.colours[point.m]];
     const words = `${point.name}: RC-AUC ${point.shown[0]}, ${setup.measure.toLowerCase()} ${point.shown[1]}`;
     if (point.front) svg.append(shape("circle", { cx, cy, r: 9, class: "ring" }));
-    const dot = shape("circle", { cx, cy, r: 5, fill: colour, class: "dot" }, shape("title", {}, words));
+    const dot = shape("circle", { cx, cy, r: 5, fill: point.far ? "#fff" : colour, stroke: colour, class: point.far ? "dot far" : "dot" }, shape("title", {}, words));
     dot.onclick = () => pick(point.m);
     svg.append(dot);
+    if (point === chosen) {
+      svg.prepend(shape("circle", { cx, cy, r: 14, class: "selected" }));
+      top = dot;
+    }
     if (shown.length > MOST_LABELS && !point.front && point.m !== selected) continue;
-    const label = element("button", { type: "button", title: words, ariaLabel: words, onclick: () => pick(point.m) }, point.name);
+    const label = element("button", { type: "button", title: words, ariaLabel: words, onclick: () => pick(point.m) }, setup.labels[point.m]);
     Object.assign(label, { id: `point-${point.m}`, ariaPressed: point.m === selected });
     label.style.borderColor = colour;
     holder.append(label);
     const spot = freeSpot(cx, cy, label.offsetWidth + 2, label.offsetHeight + 2, taken, bounds);
     taken.push(spot);
     Object.assign(label.style, { left: `${spot.left}px`, top: `${spot.top}px` });
-    const near = (value, low, high) => Math.max(low, Math.min(high, value));
-    const leader = `M${cx} ${cy}L${near(cx, spot.left, spot.right)} ${near(cy, spot.top, spot.bottom)}`;
+    const leader = `M${cx} ${cy}L${clamp(cx, spot.left, spot.right)} ${clamp(cy, spot.top, spot.bottom)}`;
     svg.prepend(shape("path", { d: leader, stroke: colour }));
   }
+  if (top) svg.append(top);
+  holder.append(...[...holder.querySelectorAll("button")].sort((a, b) => a.id.slice(6) - b.id.slice(6)));
 }

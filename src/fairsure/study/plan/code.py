@@ -35,9 +35,9 @@ REVISIONS = {
     "install": 1,
     "collect": 6,
     "publish": 5,
-    "table": 1,
+    "table": 2,
     "tables": 5,
-    "figures": 4,
+    "figures": 5,
     "report": 5,
     "partial": 1,
 }

@@ -1,5 +1,7 @@
 """A whole study as a plan: its setups' jobs, then what is published from them."""
 
+from dataclasses import replace
+
 from fairsure import __version__
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
@@ -246,6 +248,7 @@ def _scope(plan: SetupPlan) -> Scope:
         min_skill=setup.training.min_skill,
         coverages=setup.coverages,
         settings=settings,
+        label=setup.data.label,
         grids={method: given.grid(method) for method in setup.methods},
     )
 
@@ -265,6 +268,6 @@ def _legend(study: Study, setups: dict[str, SetupPlan]) -> Legend:
         study.stand_in,
         any(plan.setup.data.source == HUB_BIOS for plan in setups.values()),
     )
-    return legend.with_learners(
+    return replace(legend, is_paper=study.base in ("paper", "miniature")).with_learners(
         run for plan in setups.values() for run in plan.learner_runs.values()
     )

@@ -14,7 +14,7 @@ from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, read_manifest
 from fairsure.learners.base import NETWORK
 from fairsure.models.weights import read_weights, write_weights
-from fairsure.report.model_card import model_card
+from fairsure.report.summary.texts import model_card
 from fairsure.results.analysis import fit_scores
 from fairsure.results.lineage import record_of
 from fairsure.store.files import (

@@ -21,7 +21,7 @@ from fairsure.debiasing.base import Method
 from fairsure.gpu.cards import own_card
 from fairsure.learners.base import Learner
 from fairsure.records import to_json
-from fairsure.results.lineage import JobRecord, Summary, record_of
+from fairsure.results.lineage import JobRecord, JobSummary, record_of
 from fairsure.store.files import checksum, digest, write_json
 from fairsure.store.locks import locked
 from fairsure.store.ownership import OutputFolder
@@ -141,7 +141,7 @@ def _put(made: Path, place: Path) -> None:
 
 def _record(task: Task, seconds: float) -> JobRecord:
     job, lineage = task.job, _lineage(task)
-    lineage[job.id] = Summary(
+    lineage[job.id] = JobSummary(
         **job.tags.tags,
         **vars(task.provenance),
         stage=job.stage,
@@ -153,9 +153,9 @@ def _record(task: Task, seconds: float) -> JobRecord:
     return JobRecord(job.id, job.tags, to_json(job.settings), task.frames, task.stand_in, lineage)
 
 
-def _lineage(task: Task) -> dict[str, Summary]:
+def _lineage(task: Task) -> dict[str, JobSummary]:
     """A summary of every job behind this one."""
-    lineage: dict[str, Summary] = {}
+    lineage: dict[str, JobSummary] = {}
     for folder in (folder for role in task.job.inputs for folder in task.inputs(role)):
         for name, summary in record_of(folder).lineage.items():
             first = lineage.setdefault(name, summary)

@@ -1,7 +1,7 @@
 """A table of text, as CSV, Markdown and LaTeX. Whatever a cell holds is shown as typed."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -41,6 +41,7 @@ class Table:
     rules: set[int] = field(default_factory=set)  # the rows with a line above
     warnings: list[str] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)  # warnings that go above the cells
+    advice: int | None = None  # a column that says what to deploy, and has no place in a paper
 
 
 def write_formats(table: Table, stem: Path) -> None:
@@ -50,11 +51,21 @@ def write_formats(table: Table, stem: Path) -> None:
 
 
 def as_csv(table: Table) -> str:
-    frame = pd.DataFrame(table.rows or [[""] * len(table.columns)], columns=table.columns)
+    """With a byte-order mark, without which Excel misreads every letter outside ASCII."""
+    names, columns = [], []
+    for place, name in enumerate(table.columns):
+        cells = [getattr(row[place], "parts", {"": row[place]}) for row in table.rows] or [{"": ""}]
+        for part in dict.fromkeys(part for cell in cells for part in cell):
+            if any(values := [cell.get(part, "") for cell in cells]) or not any(
+                len(c) > 1 for c in cells
+            ):
+                names.append(f"{name}, {part}" if part else name)
+                columns.append(values)
+    frame = pd.DataFrame(list(zip(*columns, strict=True)), columns=names)
     if warnings := [*table.alerts, *table.warnings]:
         notes = [" ".join(warnings)] + [""] * (len(frame) - 1)
-        frame.insert(len(table.columns), "Warnings", notes, allow_duplicates=True)
-    return csv_text(frame)[0]
+        frame.insert(len(names), "Warnings", notes, allow_duplicates=True)
+    return "\ufeff" + csv_text(frame)[0]
 
 
 def escaped(text: str) -> str:
@@ -81,6 +92,9 @@ def _latex(text: str) -> str:
 
 def latex(table: Table, name: str) -> str:
     """A fragment that needs the packages booktabs, graphicx and longtable."""
+    if (out := table.advice) is not None:
+        columns, *rows = ([*row[:out], *row[out + 1 :]] for row in (table.columns, *table.rows))
+        table = replace(table, columns=columns, rows=rows, stubs=table.stubs - 1)
     widths = [max(map(len, column)) for column in zip(table.columns, *table.rows, strict=True)]
     spec = "".join(
         r"p{0.33\linewidth}" if width > WORDY else "l" if c < table.stubs else "r"

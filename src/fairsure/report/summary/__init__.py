@@ -1,0 +1,225 @@
+"""One value that the card, the terminal, the notebook and the model card all show.
+
+It holds the figures. The sentences are in `templates/sentences.jinja`.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from fairsure.common.notes import UNSOUND, Note
+from fairsure.decision.policy import Policy
+from fairsure.decision.record import Decision, Outcome, Payer, decision_of
+from fairsure.report.cells import shown_models
+from fairsure.report.rendering import NEXT, THEN, templates
+from fairsure.report.summary import bargain, cells
+from fairsure.report.summary.cells import CellLine
+from fairsure.report.summary.models import ModelLine, Models, class_sizes, models_of
+from fairsure.report.summary.names import Names, is_complement
+from fairsure.report.table import Table
+from fairsure.report.views import Legend, Panel, Scope
+from fairsure.report.wording import number, run_name, worded
+from fairsure.results.gather import Results
+
+BEARING = ("data", "few_rows", "baseline", "unchanged", "unfinished", *UNSOUND)  # kinds of notes
+LONGEST_NAME = 24  # of the incumbent, in a column's heading
+SPACES = re.compile(r"[ \n]+")
+NO_MODELS = Models([], 0, [], [])
+
+
+@dataclass(frozen=True)
+class Summary:
+    decision: Decision
+    legend: Legend
+    names: Names
+    models: Models = NO_MODELS
+    notes: list[str] = field(default_factory=list)
+    scope: Scope | None = None
+
+    @classmethod
+    def of_decision(
+        cls, decision: Decision, legend: Legend, label: str = "label", positive: str | None = None
+    ) -> Self:
+        """Of the policy alone."""
+        test = decision.test
+        sizes = {own.label or "": own.rows for own in test.classes} if test else {}
+        attributes = {own.attribute for own in (test.cells if test else decision.bounds)} - {None}
+        return cls(
+            decision, legend, Names.of(label, positive, sizes, decision.goals, len(attributes) > 1)
+        )
+
+    @classmethod
+    def of_policy(cls, results: Results, legend: Legend, scope: Scope) -> Self:
+        return cls.of_decision(
+            decision_of(results, scope.setup), legend, scope.label, scope.positive
+        )
+
+    @classmethod
+    def of(cls, results: Results, legend: Legend, scope: Scope) -> Self:
+        """With the setup's models and warnings."""
+        summary, panel = cls.of_policy(results, legend, scope), Panel(scope, scope.eval_splits[0])
+        decision, lead = summary.decision, None
+        if decision.incumbent:
+            lead = decision.incumbent, decision.incumbent_seed
+        shown, names = shown_models(results, legend, panel, lead), summary.names
+        if not (decision.test and decision.test.classes):
+            several, sizes = shown.metrics["attribute"].nunique() > 1, class_sizes(shown.metrics)
+            names = Names.of(scope.label, scope.positive, sizes, decision.goals, several)
+        runs = set(
+            shown.metrics[["debiasing", "seed"]]
+            .drop_duplicates()
+            .fillna({"seed": -1})
+            .itertuples(index=False, name=None)
+        )
+        runs.add((decision.debiasing, decision.seed))
+        if scope.source != "audit" and decision.state != "none":
+            runs = {run for run in runs if run[0] in (decision.debiasing, decision.incumbent)}
+
+        def bears(note: Note) -> bool:
+            is_shown = any(note.debiasing == m and note.seed in (None, seed) for m, seed in runs)
+            return (
+                note.kind in BEARING
+                and note.setup in (None, scope.setup)
+                and note.eval_split in (None, panel.eval_split)
+                and note.split in (None, "test")
+                and (note.debiasing is None or is_shown)
+            )
+
+        notes = list(dict.fromkeys(worded(note, legend) for note in results.notes if bears(note)))
+        models = models_of(shown, names) if shown.names else NO_MODELS
+        return replace(summary, names=names, models=models, notes=notes, scope=scope)
+
+    def say(self, macro: str, *more: object) -> str:
+        return " ".join(self.lines(macro, *more))
+
+    def lines(self, macro: str, *more: object) -> list[str]:
+        """Plain text, which each format then escapes in its own way."""
+        sentences = templates().get_template("sentences.jinja")
+        items = getattr(sentences.module, macro)(self, *more).split(NEXT)
+        return [text for item in items if (text := SPACES.sub(" ", item).strip(" "))]
+
+    @cached_property
+    def points(self) -> list[tuple[str, str]]:
+        """What is found, promised and paid, each under a heading."""
+        return self.headed("points")
+
+    def headed(self, macro: str, *more: object) -> list[tuple[str, str]]:
+        parts = (line.partition(THEN) for line in self.lines(macro, *more))
+        return [(heading.strip(), text.strip()) for heading, _, text in parts]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.decision.doubts(), *self.notes]
+
+    @property
+    def is_audit(self) -> bool:
+        return bool(self.scope and self.scope.source == "audit")
+
+    @property
+    def chosen(self) -> str:
+        return run_name(self.decision.debiasing, self.decision.seed, self.legend)
+
+    @property
+    def incumbent(self) -> str:
+        return run_name(self.decision.incumbent, self.decision.incumbent_seed, self.legend)
+
+    @property
+    def review(self) -> float | None:
+        """The one figure for the policy's review: of its test rows, if it has any."""
+        if test := self.decision.test:
+            return 100 * (test.overall.rows - test.overall.accepted) / test.overall.rows
+        return None if self.decision.review is None else 100 * self.decision.review
+
+    @property
+    def test(self) -> Outcome | None:
+        """Where there is a policy to set beside the incumbent."""
+        test = self.decision.test
+        return test if test and test.classes and self.decision.state != "unmet" else None
+
+    @property
+    def uses_likely_groups(self) -> bool:
+        is_joint = self.decision.debiasing.rpartition("+")[2] == "joint" and not self.is_audit
+        return is_joint or Policy.proposed(self.decision).infers_groups
+
+    @property
+    def payers(self) -> list[Payer]:
+        """Those who lose most come first."""
+        return sorted(
+            self.decision.payers,
+            key=lambda p: (
+                is_complement(p.attribute, p.group),
+                (p.incumbent_missed - p.missed) / p.rows,
+            ),
+        )
+
+    @cached_property
+    def cells(self) -> list[CellLine]:
+        """Under the policy, or else of the leading model."""
+        if not self.test:
+            return self.models.cells
+        return cells.under_policy(self.test.cells, self.test.groups, self.names)
+
+    @property
+    def leading_cells(self) -> list[CellLine]:
+        """The worst-served first."""
+        ranked = sorted(self.cells, key=lambda line: line.rank)
+        return [line for line in ranked if not (line.tiny or line.is_complement)]
+
+    @property
+    def bars(self) -> tuple[list[CellLine], list[CellLine], float]:
+        """Those in view, those folded away, and where their axis ends."""
+        shown, folded = cells.to_show(self.cells)
+        counted = shown + [line for line in folded if not line.tiny]
+        return shown, folded, max([1, *(max(line.high, line.before or 0) for line in counted)])
+
+    @property
+    def axes(self) -> tuple[bargain.Axis, bargain.Axis] | None:
+        return bargain.axes(self.test.curve) if self.test and len(self.test.curve) > 1 else None
+
+    def per_thousand(self, rows: int) -> str:
+        assert self.test
+        return bargain.per_thousand(rows, self.test.overall.rows)
+
+    def ledger(self) -> Table:
+        assert self.test
+        name = self.incumbent if len(self.incumbent) <= LONGEST_NAME else "The incumbent"
+        return self._marked(bargain.ledger(self.test, name, self.names))
+
+    def selection(self) -> Table:
+        return self._marked(
+            bargain.selection(self.cells, self.names, self.incumbent if self.test else None)
+        )
+
+    def cell_table(self) -> Table:
+        test = self.decision.test
+        return bargain.cell_table(
+            cells.under_policy(test.cells, test.groups, self.names) if test else []
+        )
+
+    def model_table(self) -> Table:
+        columns = ["With no review", "Accuracy, %", "Largest gap, points", "Worst cell's errors, %"]
+        rows = [
+            [
+                line.name,
+                *map(
+                    number,
+                    (line.accuracy, line.gap, line.worst.missed if line.worst else float("nan")),
+                ),
+            ]
+            for line in self.models.lines
+        ]
+        caption = f"Each model on all {self.models.rows:,} test rows."
+        return self._marked(Table(caption, columns, rows))
+
+    def why_not(self, line: ModelLine) -> str | None:
+        """Why a model that looks better than the chosen one was passed over."""
+        chosen = next((m for m in self.models.lines if m.method == self.decision.debiasing), None)
+        if not chosen or line is chosen or not line.looks_better_than(chosen):
+            return None
+        reasons = {other.debiasing: other.reason for other in self.decision.passed_over}
+        return reasons.get(line.method, "no score" if reasons or self.is_audit else None)
+
+    def _marked(self, table: Table) -> Table:
+        """For a download, which must say if the data is generated."""
+        return replace(table, warnings=self.legend.notices)

@@ -1,0 +1,139 @@
+"""A policy beside the incumbent: what it costs, and what each group gets."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fairsure.decision.record import GroupOutcome, Outcome, Point
+from fairsure.metrics.parity import largest_gap, unfairness, worst
+from fairsure.report.summary.cells import CellLine
+from fairsure.report.summary.names import Names
+from fairsure.report.table import Table
+from fairsure.report.wording import count, number, with_interval
+
+MOST_CLASSES = 5  # that get a line of their own
+Misses = Callable[[GroupOutcome], int | None]
+
+
+def per_thousand(part: float, whole: float) -> str:
+    """With the digits that the same share has in percent."""
+    return count(10 * float(f"{100 * part / whole:.1f}"))
+
+
+def ledger(test: Outcome, incumbent: str, names: Names) -> Table:
+    """Per 1,000 test rows, under the policy and under the incumbent."""
+    whole = test.overall
+    reviewed = whole.rows - whole.accepted
+    sides: dict[str, tuple[int, Misses]] = {
+        "The policy": (reviewed, lambda outcome: outcome.accepted_errors),
+        f"{incumbent}, no review": (0, lambda outcome: outcome.incumbent_errors),
+    }
+    if reviewed and whole.matched_errors is not None:
+        sides[f"{incumbent}, same review"] = reviewed, lambda outcome: outcome.matched_errors
+
+    def wrong(outcome: GroupOutcome) -> list[str]:
+        return [per_thousand(misses(outcome) or 0, whole.rows) for _, misses in sides.values()]
+
+    rows = [["Reviewed", *(per_thousand(size, whole.rows) for size, _ in sides.values())]]
+    rows.append(["Wrong decisions", *wrong(whole)])
+    by_change = sorted(
+        test.classes, key=lambda c: -abs(c.accepted_errors - (c.incumbent_errors or 0))
+    )
+    for own in sorted(by_change[:MOST_CLASSES], key=lambda c: c.label != names.positive):
+        rows.append(
+            [f"“{names.label(own.label or '')}” {names.error(own.label or '')}", *wrong(own)]
+        )
+    rates = [_rates(test.cells, misses) for _, misses in sides.values()]
+    rows.append(["Largest gap, points", *(number(100 * _worst(largest_gap, r)) for r in rates)])
+    if len(test.by_group) == 2:  # with more groups the paper's sum over them says little
+        rows.append(
+            ["Fairness, of 100", *(number(100 - 100 * _worst(unfairness, r)) for r in rates)]
+        )
+    caption = f"On {whole.rows:,} test rows that set no threshold. A reviewed row counts as right."
+    if len(sides) > 2:
+        caption += " With the same review, the rows that the model is least sure of are reviewed."
+    return Table(
+        caption, ["Per 1,000 rows", *sides], rows, rules={2 + len(by_change[:MOST_CLASSES])}
+    )
+
+
+def _rates(cells: list[GroupOutcome], misses: Misses) -> list[np.ndarray]:
+    """By attribute, the TPRs as classes × groups."""
+    rates = pd.DataFrame(
+        [
+            (c.attribute, c.label, c.group, 1 - (misses(c) or 0) / c.rows)
+            for c in cells
+            if not c.tiny
+        ],
+        columns=["attribute", "label", "group", "rate"],
+    )
+    parts = rates.groupby("attribute")
+    return [
+        part.pivot(index="label", columns="group", values="rate").to_numpy() for _, part in parts
+    ]
+
+
+def _worst(disparity: Callable[[np.ndarray], np.ndarray], rates: list[np.ndarray]) -> float:
+    return float(worst(disparity, rates)) if rates else math.nan
+
+
+def selection(lines: list[CellLine], names: Names, incumbent: str | None) -> Table:
+    """Each group's precision and selection rate: for the positive class, or else by class."""
+    own = [line for line in lines if names.positive in (None, line.label)]
+    whose = f"“{names.label(names.positive)}”" if names.positive else "the class"
+    caption = (
+        f"Selected is the percent of a group's rows that are automatically decided to be {whose}, "
+        "and precision the percent of those that are. "
+    )
+    caption += f"“Before” is {incumbent} with no review." if incumbent else "No row is reviewed."
+    table = Table(caption, ["Group", "Selected", "Precision"], [])
+    if incumbent:
+        table.columns[1:] = ["Selected", "Selected before", "Precision", "Precision before"]
+    for line in sorted(own, key=lambda line: (line.tiny, line.is_complement, line.title)):
+        figures = [line.selected, line.selected_before, line.precision, line.precision_before]
+        title = (line.group if names.positive else line.title) + " (too few rows)" * line.tiny
+        table.rows.append([title, *map(number, figures if incumbent else figures[::2])])
+    return table
+
+
+def cell_table(lines: list[CellLine]) -> Table:
+    caption = (
+        "What the policy gives each cell of its test rows, in percent, with exact 95% intervals. A "
+        "miss is a wrong automatic decision. The incumbent's misses are with no review."
+    )
+    columns = ["Group", "Class", "Test rows", "To review", "Missed", "The incumbent misses"]
+    by_unit = any(line.by_unit is not None for line in lines)
+    table = Table(caption, columns + ["Missed of the average unit"] * by_unit, [], stubs=2)
+    for line in lines:
+        figures = (
+            number(math.nan if v is None else v) for v in (line.reviewed, line.before, line.by_unit)
+        )
+        reviewed, *others = figures
+        names = [line.group + " (too few rows)" * line.tiny, line.label, count(line.rows)]
+        missed = with_interval(line.missed, line.low, line.high)
+        table.rows.append([*names, reviewed, missed, *others][: len(table.columns)])
+    return table
+
+
+@dataclass(frozen=True)
+class Axis:
+    """From 0 to a round number."""
+
+    ticks: list[float]
+
+    @classmethod
+    def reaching(cls, most: float) -> "Axis":
+        power = 10 ** math.floor(math.log10(max(most, 0.1) / 5))
+        step = next(times * power for times in (1, 2, 5, 10) if 5 * times * power >= most)
+        return cls([round(n * step, 6) for n in range(max(math.ceil(most / step), 1) + 1)])
+
+    def share(self, value: float) -> float:
+        return round(100 * value / self.ticks[-1], 2)
+
+
+def axes(curve: tuple[Point, ...]) -> tuple[Axis, Axis]:
+    highest = max(max(point.missed, point.incumbent_missed or 0) for point in curve)
+    return Axis.reaching(max(point.review for point in curve)), Axis.reaching(highest)

@@ -1,0 +1,83 @@
+"""Each model with no review, on all its test rows."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fairsure.report.cells import LEVEL, Shown
+from fairsure.report.summary.cells import CellLine, Gap, alone, gaps
+from fairsure.report.summary.names import Names
+from fairsure.results.gather import select
+
+OVERALL = ["accuracy", "fairness", "tpr_gap"]
+BY_CELL = [
+    "tpr",
+    "rows",
+    "true_positives",
+    "compared",
+    "precision",
+    "selection_rate",
+    "tpr_p_value",
+]
+
+
+@dataclass(frozen=True)
+class ModelLine:
+    method: str
+    name: str
+    accuracy: float
+    fairness: float
+    gap: float
+    worst: CellLine | None
+    worst_is_real: bool  # whether that cell differs from the rest of its class beyond chance
+
+    def looks_better_than(self, other: "ModelLine") -> bool:
+        worst, its = (line.worst.missed if line.worst else math.nan for line in (self, other))
+        return self.accuracy > other.accuracy or self.gap < other.gap or worst < its
+
+
+@dataclass(frozen=True)
+class Models:
+    """The first one leads: it is the incumbent, if there is a policy."""
+
+    lines: list[ModelLine]
+    rows: int
+    cells: list[CellLine]  # the first one's
+    gaps: list[Gap]
+
+
+def class_sizes(metrics: pd.DataFrame) -> dict[str, float]:
+    sizes = select(metrics, metric="rows", group=None, score=None).dropna(subset="label")
+    return sizes.groupby("label")["value"].first().to_dict()
+
+
+def models_of(shown: Shown, names: Names) -> Models:
+    overall = select(shown.metrics, metric=OVERALL, score=None, attribute=None)
+    overall = overall.pivot_table("value", "debiasing", "metric").reindex(columns=OVERALL)
+    counted = select(shown.metrics, metric=[*BY_CELL, "counted"], score=None)
+    cells = pd.DataFrame(columns=["debiasing", "attribute", "group", "label", *BY_CELL])
+    if (counted["metric"] == "true_positives").any():  # the first format had no counts
+        cells = Shown(shown.names, counted).wide()
+        cells = cells.reindex(columns=cells.columns.union(BY_CELL)).dropna(subset="tpr")
+        cells = cells[(cells["group"] != "") & (cells["label"] != "")]
+    leading = cells[(cells["compared"] == 1) & (cells["group"] != "not " + cells["attribute"])]
+    worst = leading.sort_values("tpr", kind="stable").drop_duplicates("debiasing")
+    worst_of = dict(zip(worst["debiasing"], alone(worst, names), strict=True))
+    real = set(worst.loc[worst["tpr_p_value"] <= LEVEL, "debiasing"])
+    lines = [
+        ModelLine(method, name, accuracy, fairness, gap, worst_of.get(method), method in real)
+        for method, name in shown.names.items()
+        for accuracy, fairness, gap in [overall.loc[method]]
+    ]
+    first = next(iter(shown.names), None)
+    own, rows = (
+        cells[cells["debiasing"] == first],
+        class_sizes(select(shown.metrics, debiasing=first)),
+    )
+    return Models(
+        lines,
+        int(sum(rows.values())),
+        alone(own, names),
+        list(gaps(own, names)) if len(own) else [],
+    )

@@ -1,0 +1,93 @@
+"""A summary for the terminal, a notebook, a model's folder, and `fairsure certify`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from fairsure import __version__
+from fairsure.data.groups import GROUP, attribute_columns
+from fairsure.decision.deployed.model import Manifest
+from fairsure.decision.deployed.renewal import Renewal
+from fairsure.report.rendering import render
+from fairsure.report.summary import Summary
+from fairsure.report.table import Table
+from fairsure.report.views import Legend, Scope
+from fairsure.report.wording import number, ranking, warnings_of
+from fairsure.results.gather import Results
+from fairsure.results.lineage import JobSummary
+
+
+def summaries_of(results: Results, legend: Legend, scopes: list[Scope]) -> list[Summary]:
+    """Those of the recommended setups come first."""
+    ordered = sorted(scopes, key=lambda scope: scope.setup in results.outranked)
+    return [Summary.of(results, legend, scope) for scope in ordered]
+
+
+def as_text(summaries: list[Summary], results: Results, all_models: bool = False) -> str:
+    legend = summaries[0].legend
+    return render(
+        "summary.txt",
+        summaries=[s for s in summaries if s.scope and s.scope.setup not in results.outranked]
+        or summaries,
+        notices=[*legend.notices, *filter(None, [ranking(results, legend)])],
+        several=len(summaries) > 1,
+        all_models=all_models,
+    )
+
+
+def as_html(summaries: list[Summary], results: Results) -> str:
+    legend = summaries[0].legend
+    about = {"notices": legend.notices, "warnings": warnings_of(results, legend)}
+    return render("notebook.html", summaries=summaries, several=len(summaries) > 1, **about)
+
+
+def in_sentences(summary: Summary) -> str:
+    points = (f"{heading}: {text}" for heading, text in summary.points)
+    return " ".join([*summary.warnings, summary.say("headline"), *points, summary.say("rules")])
+
+
+def changes(renewal: Renewal, legend: Legend, label: str, notes: list[str]) -> str:
+    earlier = replace(renewal.earlier, test=renewal.earlier_outcome)
+    before, now = (Summary.of_decision(own, legend, label) for own in (earlier, renewal.decision))
+    rows = [["Reviewed", *(number(own.review or 0) for own in (before, now))]]
+    for old, new in zip(before.cells, now.cells, strict=False):
+        if not new.tiny:
+            rows.append([f"{new.title}, {new.error}", number(old.missed), number(new.missed)])
+    compared = Table("", ["Percent of the new test rows", "Before", "Now"], rows)
+    return render("changes.txt", before=before, now=replace(now, notes=notes), compared=compared)
+
+
+def model_card(
+    manifest: Manifest, rows: pd.DataFrame, legend: Legend, jobs: list[JobSummary]
+) -> str:
+    """`jobs` are those behind the model."""
+    notes = (note for job in jobs for note in job.notes if note.eval_split in (None, "imbalanced"))
+    # Warnings about the data name its files, and this one is handed on.
+    warnings = dict.fromkeys(legend.reworded(note.text) for note in notes if note.kind != "data")
+    summary = Summary.of_decision(manifest.decision, legend, manifest.label)
+    facts = {"data": list(_data(manifest, rows)), "provenance": list(_provenance(jobs))}
+    return render("model_card.md", s=replace(summary, notes=list(warnings)), **facts)
+
+
+def _data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
+    table = manifest.table_encoder
+    inputs = [column.name for column in table.columns] if table else [manifest.text or "text"]
+    sizes = rows.loc[rows["imbalanced"] | (rows["split"] == "train"), "split"].value_counts(
+        sort=False
+    )
+    yield f"Inputs: {', '.join(inputs)}."
+    yield f"Classes of {manifest.label}: {', '.join(manifest.classes)}."
+    for column in attribute_columns(rows):
+        yield f"Groups by {column.removeprefix(GROUP)}: {', '.join(rows[column].cat.categories)}."
+    yield f"Rows: {', '.join(f'{size:,} {split}' for split, size in sizes.items() if size)}."
+
+
+def _provenance(jobs: list[JobSummary]) -> Iterator[str]:
+    trained = max(job.finished for job in jobs if job.stage in ("train", "fairlib", "fit"))
+    versions = {name: version for job in jobs for name, version in job.versions.items()}
+    yield f"Trained on {trained[:10]}; packed by fairsure {__version__}."
+    yield f"Versions: {', '.join(f'{name} {version}' for name, version in versions.items())}."
+    for job in jobs:
+        yield from (f"{name}: revision {value}." for name, value in job.revisions.items())
+        yield from (f"{name}: SHA-256 {value}." for name, value in job.checksums.items())

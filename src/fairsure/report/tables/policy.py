@@ -1,0 +1,67 @@
+"""The chosen policy's tables."""
+
+from fairsure.report.summary import Summary
+from fairsure.report.table import Table
+from fairsure.report.views import Legend, Panel
+from fairsure.report.wording import clipped, count, number
+from fairsure.results.gather import Results
+
+
+def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    summary = Summary.of_policy(results, legend, panels[0].scope)
+    rows = [
+        [
+            test.title(group) + " (too few rows)" * group.tiny,
+            count(group.rows),
+            *map(number, (group.error_rate, group.coverage, group.risk)),
+        ]
+        for test in filter(None, [summary.decision.test])
+        for group in test.groups
+    ]
+    columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
+    keep = 5 if summary.decision.threshold is not None else 3
+    sentences = [summary.say("headline"), *summary.lines("rules"), "Errors are with no review."]
+    caption = " ".join(clipped(sentence) for sentence in sentences)
+    return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
+
+
+def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    return Summary.of_policy(results, legend, panels[0].scope).cell_table()
+
+
+def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    test = Summary.of_policy(results, legend, panels[0].scope).decision.test
+    rows = [
+        [
+            "chosen" if point.is_chosen else "meets them" if point.meets_goals else "does not",
+            *map(number, (point.review, point.missed)),
+            "" if point.incumbent_missed is None else number(point.incumbent_missed),
+        ]
+        for point in (test.curve if test else ())
+    ]
+    caption = (
+        "The policy with its threshold moved, in percent of its test rows. Only the chosen one is "
+        "certified. The incumbent has as many of its least confident rows reviewed."
+    )
+    return Table(caption, ["Goals", "To review", "Wrong decisions", "The incumbent's"], rows)
+
+
+def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    summary = Summary.of_policy(results, legend, panels[0].scope)
+    caption = (
+        "Forecasts from validation rows, made before any threshold was certified. Each is the "
+        "difference from the chosen policy's own forecast, in points, after review."
+    )
+    columns = ["Role", "Policy", "To review", "Wrong automatic decisions", "Fairness"]
+    table = Table(
+        caption, columns + ["Wrong, weighed by cost"] * bool(summary.decision.costs), [], 2
+    )
+    for estimate in summary.decision.estimates[1:]:
+        own, chosen = (
+            [100 * e.review, 100 * e.errors, e.fairness, 100 * (e.weighted_errors or 0)]
+            for e in (estimate, summary.decision.estimates[0])
+        )
+        changes = [number(a - b, signed=True) for a, b in zip(own, chosen, strict=True)]
+        name = summary.say("policy_name", estimate)
+        table.rows.append([estimate.kind.capitalize(), name, *changes][: len(table.columns)])
+    return table
