@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from fairlearn import metrics as fairlearn
-from fairsure.report.answer import answer
-from fairsure.report.card import Card
 from sklearn.metrics import accuracy_score, confusion_matrix, precision_score
 from support import predictions, untidy_rows
 
@@ -14,6 +12,9 @@ from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError
 from fairsure.decision.record import decision_of
 from fairsure.metrics import aurc, fairness
+from fairsure.report.summary import Summary
+from fairsure.report.summary.question import Question
+from fairsure.report.summary.texts import in_sentences
 from fairsure.results.comparisons import pays_from
 from fairsure.results.gather import select
 
@@ -32,9 +33,9 @@ def untidy(size=900):
 def audited(folder, frame, **options):
     frame.to_csv(folder / "model.csv", index=False)
     done = Audited(Audit([folder / "model.csv"], stand_in=True, **options))
-    results, promise = done.results, Card(done.results, done.legend, done.scope).promise
-    paragraphs = [*answer(results, done.legend, done.scope), promise]
-    said = " ".join(sentence for paragraph in paragraphs for sentence in paragraph)
+    results, summary = done.results, Summary.of(done.results, done.legend, done.scope)
+    answer = summary.say("answer", Question.of(results, done.legend, done.scope, summary.decision))
+    said = " ".join([in_sentences(summary), summary.say("certificate"), answer])
     return results, results.where("metrics", eval_split="imbalanced"), said
 
 
@@ -100,7 +101,7 @@ def test_unknown_and_tiny_groups_count_overall_and_in_no_fairness_figure(several
     assert accuracy == pytest.approx(100 * accuracy_score(frame.label, frame.predicted))
     warnings = " ".join(note.text for note in results.notes)
     assert f"{frame.group.isna().sum()} of 900 rows have no value for group" in warnings
-    assert "region: isles" in warnings and said.startswith("The largest gap") and "isles" in said
+    assert "region: isles" in warnings and "isles" in said
 
 
 def test_two_wrong_rows_set_no_headline_figure_or_balanced_split(tmp_path):
@@ -155,7 +156,7 @@ def test_a_model_near_chance_is_named_and_never_the_fairest(tmp_path):
     said = audited(
         tmp_path, pd.concat([plain, plain.assign(model="coin", logit_no=0, logit_yes=noise)])
     )[2]
-    assert said.startswith("The model is standard") and "any model looks fair: coin" in said
+    assert "any model looks fair: coin" in said
 
 
 def test_with_no_two_groups_large_enough_the_report_says_so(tmp_path):
@@ -213,18 +214,13 @@ def test_bad_attributes_are_refused(options, message, tmp_path):
         audited(tmp_path, untidy(), **options)
 
 
-def test_the_headline_tests_the_fairest_model_together_with_its_rivals(tmp_path):
+def test_intervals_for_all_models_together_are_wider(tmp_path):
     runs = [
         predictions(600, seed).assign(model=name) for seed, name in enumerate(["standard", *"abc"])
     ]
-    results, metrics, _ = audited(tmp_path, pd.concat(runs), coverages=())
+    _, metrics, _ = audited(tmp_path, pd.concat(runs), coverages=())
     alone, joint = (select(metrics, metric=f"fairness_vs_standard{end}") for end in ("", "_joint"))
     assert (joint["low"].to_numpy() < alone["low"].to_numpy()).all()
-    done = Audited(Audit([tmp_path / "model.csv"], stand_in=True))
-    for rows, is_fairer in ((alone, False), (joint, True)):
-        results["metrics"].loc[rows.index, ["low", "high"]] = 1, 2
-        point = answer(results, done.legend, done.scope)[0][0]
-        assert ("not clearly fairer" not in point) == is_fairer
 
 
 def test_reweighting_runs_from_the_test_set_to_a_balanced_one(tmp_path):

@@ -53,10 +53,10 @@ def test_predict_on_the_test_rows_gives_the_decisions_counts(study):
 def test_the_report_gives_the_share_reviewed_and_the_curves_the_threshold(study):
     decision, page = load_model(study[1]).decision, (study[1] / "report.html").read_text()
     opening = page.split("<nav")[0]
-    assert f"of which {100 * decision.review:.1f}% went to review" in opening
-    assert "worst-served cell" in opening and "Fairest" in opening
+    assert f"{100 - decision.test.overall.coverage:.1f}% of rows go to review" in opening
+    assert "Forecast" not in opening and "Forecast" in page
     threshold = f"{np.exp(decision.evidence.thresholds[0]):.4g}"
-    assert threshold not in opening and threshold in (study[1] / "tables/decision.md").read_text()
+    assert threshold in (study[1] / "tables/decision.md").read_text()
     curves = pd.read_parquet(study[1] / "curves.parquet").query(
         "score == 'sr' and debiasing == 'standard' and eval_split == 'imbalanced'"
     )

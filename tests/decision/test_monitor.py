@@ -72,7 +72,7 @@ def test_a_group_too_small_to_certify_can_refute(size):
     decision = inverted.decision
     assert decision.state == "met" and "c" in decision.not_covered and decision.is_refuted
     assert sum(obstacle.trials for obstacle in decision.refuted_by) == size
-    assert "Do not deploy" in repr(inverted) and set(inverted.predict(rows)["reason"]) == {
+    assert "No certificate stands" in repr(inverted) and set(inverted.predict(rows)["reason"]) == {
         "uncertified"
     }
     wrapped = fairsure.SelectiveClassifier(LogisticRegression(), max_miss=0.1, random_state=0)

@@ -6,13 +6,14 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from fairsure.report.explain import explain
 from scipy.special import expit
 
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
 from fairsure.decision.search import SearchSettings
+from fairsure.report.summary import Summary
+from fairsure.report.summary.texts import in_sentences
 from fairsure.report.views import Legend
 from fairsure.uncertainty import Outputs, softmax_response
 
@@ -57,7 +58,7 @@ def worst_miss(decision, label=None):
 
 
 def words(decision):
-    return " ".join(explain(decision, Legend({}, {}, {}, True)))
+    return in_sentences(Summary.of_decision(decision, Legend({}, {}, {}, True)))
 
 
 def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_choice():
@@ -149,7 +150,7 @@ def test_whether_goals_can_be_met_does_not_hang_on_a_constant_in_the_logits(shif
     decision = decide(goals, shifted)
     assert decision.is_certified and worst_miss(decision) < 21
     assert decision.at_a_price == bool(shift) == ("at a price" in words(decision))
-    paying = {payer.title.split()[0] for payer in decision.payers}
+    paying = {payer.label for payer in decision.payers}
     assert paying == ({"no" if shift < 0 else "yes"} if shift else set())
     test, cuts = shifted.under(decision, "test"), decision.cutoffs
     chances = expit(shifted.outputs("test").logits[:, 1])
@@ -197,7 +198,7 @@ def test_unmet_goals_name_the_cell_and_offer_goals_that_can_be_met():
 def test_too_few_rows_are_told_from_an_impossible_goal():
     few = decide(Goals(max_miss={"*": 0.02}), model("m", size=300), size=300)
     assert few.state == "unmet" and few.rows_needed == pytest.approx(1200, rel=0.5)
-    assert "where it takes 183 even with no misses" in words(few)  # 0.98¹⁸³ < 0.025
+    assert "where it takes 183 even with none missed" in words(few)  # 0.98¹⁸³ < 0.025
 
 
 def test_review_rescues_a_model_that_never_predicts_the_rare_class():

@@ -12,6 +12,7 @@ import pytest
 from support import predictions, run_here, skewed_rows, small_study
 
 import fairsure
+from fairsure.report.wording import PLAIN
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 GROUPS = ("<script>alert(1)</script>", "a group with a very long name " * 3 + "indeed", "=SUM(A1)")
@@ -59,10 +60,10 @@ def visit(browser):
 
 def bars(page, holder):
     names, values = (
-        page.locator(f"{holder} li {part}").all_text_contents() for part in (".name", "b")
+        page.locator(f"{holder} .bars li {part}").all_text_contents() for part in (".name", "b")
     )
     return {
-        re.sub(r" [\d,]+ rows.*", "", name): value
+        re.sub(r" [\d,]+ rows.*", "", name): (value, re.search(r"([\d.]+)% reviewed", name)[1])
         for name, value in zip(names, values, strict=True)
     }
 
@@ -71,25 +72,79 @@ def test_the_card_the_explorer_and_the_decision_agree(study, visit):
     (decision,) = json.loads((study / "decision.json").read_text())["setups"].values()
     test, page = decision["test"], visit(study)
     whole = test["groups"][0]
-    review = f"{100 - 100 * whole['accepted'] / whole['rows']:.1f}"
+    review = f"{100 * (whole['rows'] - whole['accepted']) / whole['rows']:.1f}"
     accuracy = f"{100 - 100 * whole['accepted_errors'] / whole['accepted']:.1f}"
     fairness = f"{test['fairness']:.1f}"
-    missed = {
-        f"{c['label']} / {c['group']}": f"{100 * c['accepted_errors'] / c['rows']:.1f}%"
+    cells = {
+        f"label = {c['label']} / {c['group']}": (
+            f"{100 * c['accepted_errors'] / c['rows']:.1f}%",
+            f"{100 * (c['rows'] - c['accepted']) / c['rows']:.1f}",
+        )
         for c in test["cells"]
     }
-    assert f"seed {decision['seed']}. It sends {review}%" in page.inner_text(".card h2")
-    assert page.locator(".card tbody td").all_text_contents()[:3] == [review, accuracy, fairness]
-    assert page.locator(".card").bounding_box()["height"] < 800
+    assert f"{review}% of rows go to review" in page.inner_text(".card h2")
+    ledger = page.locator("[data-table=card] td:nth-child(2)").all_text_contents()
+    assert (int(ledger[0]), ledger[-1]) == (round(10 * float(review)), fairness)
+    assert page.text_content(".plot .chosen title").startswith(f"{review}% reviewed")
     for _ in range(2):
         summary = page.inner_text("#summary")
         assert re.findall(r"\d+\.\d", summary) == [review, accuracy, fairness]
-        assert "certified" in summary and bars(page, ".card") == bars(page, "#cells") == missed
+        assert "certified" in summary and bars(page, ".card") == bars(page, "#explorer") == cells
         page.locator("#level").fill("0")
-        assert "No guarantee" in page.inner_text("#summary") and bars(page, "#cells") != missed
+        assert "No guarantee" in page.inner_text("#summary") and bars(page, "#explorer") != cells
         page.click("#home")
     for path in ("summary.txt", "model/model_card.md"):
         assert all(figure in (study / path).read_text() for figure in (review, fairness))
+
+
+def test_no_figure_for_the_policy_has_two_values(study, visit):
+    (decision,) = json.loads((study / "decision.json").read_text())["setups"].values()
+    page = visit(study)
+    texts = [
+        page.text_content("main"),
+        *((study / n).read_text() for n in ("summary.txt", "model/model_card.md")),
+    ]
+    text = " ".join(" ".join(texts).split())
+    shares = re.findall(r"([\d.]+)% (?:of (?:[\d,]+ test )?rows )?(?:go |went )?to review", text)
+    counts = re.findall(r"(\d+) go to review", text)
+    assert len(shares) > 3 and len({*shares, *(f"{int(n) / 10:.1f}" for n in counts)}) == 1
+    assert len(set(re.findall(r"(\d+) get a wrong automatic", text))) == 1
+    forecasts = page.locator("#alternatives-table td.number").all_text_contents()
+    assert forecasts and all(value[0] in "+−" for value in forecasts)
+    assert "Deploy" not in text and "imbalanced test" not in text and decision["policy_id"] in text
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_first_screen_has_the_promise_the_price_and_who_pays(study, visit, width):
+    points = visit(study, width).locator(".points")
+    box, headings = points.bounding_box(), points.locator("dt").all_text_contents()
+    assert {"Promised", "Not bounded", "Price", "Who pays"} <= set(headings)
+    assert box["y"] + box["height"] < 800
+
+
+def test_a_level_of_review_belongs_to_one_model(study, visit):
+    page = visit(study)
+    start = page.inner_text("#summary")
+    page.click("#front button[aria-pressed=true]")
+    assert page.inner_text("#summary") == start and page.locator("#front .selected").count() == 1
+    page.click("#front button[aria-pressed=false]")
+    assert page.locator("#level").input_value() == "0"
+    page.locator("#level").fill("5")
+    page.click("#front button[aria-pressed=true]")
+    assert page.locator("#level").input_value() == "5"
+    page.select_option("#model", index=3 - page.locator("#model").evaluate("e => e.selectedIndex"))
+    assert page.locator("#level").input_value() == "0"
+
+
+def test_a_figure_can_be_downloaded(study, visit):
+    page = visit(study)
+    page.locator("#figures summary").first.click()
+    for kind in ("pdf", "png"):
+        with page.expect_download() as download:
+            page.click(f"a[download='tradeoff.{kind}']")
+        assert (
+            download.value.path().read_bytes() == (study / f"figures/tradeoff.{kind}").read_bytes()
+        )
 
 
 def test_another_setting_shows_the_long_tables_numbers_also_after_back(study, visit):
@@ -146,11 +201,11 @@ def test_the_pdf_holds_every_table_and_column(name, request, visit, tmp_path):
     folder = request.getfixturevalue(name)
     visit(folder).pdf(path=tmp_path / "page.pdf", prefer_css_page_size=True)
     text = subprocess.check_output(["pdftotext", "-raw", tmp_path / "page.pdf", "-"], text=True)
-    printed, absent = "".join(text.split()), []
+    printed, absent = "".join(text.split()).translate(PLAIN), []
     for path in folder.glob("tables/*.csv"):
-        rows = list(csv.reader(path.open()))
+        rows = list(csv.reader(path.open(encoding="utf-8-sig")))[1:]
         cells = ("".join(cell.lstrip("'").split()) for row in rows for cell in row[:-1])
-        absent += [(path.stem, cell) for cell in cells if cell not in printed]
+        absent += [(path.stem, cell) for cell in cells if cell.translate(PLAIN) not in printed]
     assert absent == []
 
 
@@ -168,5 +223,14 @@ def test_the_picture_fits_every_bar_and_shows_the_plain_models_worst_cell(
     fills = shown.evaluate_all("bars => bars.map(b => b.offsetWidth / b.parentNode.clientWidth)")
     assert card.locator(".track .plain").count() == 16 and max(fills) == pytest.approx(1, abs=0.01)
     text = card.text_content()
-    assert "of its own worst cell, “1 / " in text or "is “1 / " in text
-    assert text.index("the class “1”") < text.index("each other class")
+    assert text.index("“label = 1” rows are missed") < text.index("each other class")
+
+
+def test_no_loser_is_folded_away(tmp_path, monkeypatch, visit):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+    frame = predictions(20_000, groups=tuple("abcdefghij")).eval("logit_yes = logit_yes - 3")
+    result = fairsure.audit(frame, bootstrap=0, max_miss={"yes": 0.15}, review_budget=0.05)
+    result.save(tmp_path)
+    card = visit(tmp_path).locator(".card")
+    assert "at a price: 10 cells" in card.locator("h2").inner_text()
+    assert card.locator(".loses:visible").count() == len(result.decision.payers) == 10

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fairsure.report.explain import explain
 from support import predictions
 
 import fairsure
 from fairsure.decision.record import Decision
+from fairsure.report.summary import Summary
 from fairsure.report.views import Legend
 
 
@@ -25,13 +25,16 @@ def test_what_the_card_refuses_is_recommended_nowhere(cause, tmp_path, monkeypat
     if cause == "shifted test rows":
         frame.loc[2000:, "label"] = frame["label"][2000:].to_numpy()[::-1]
     page = saved(frame, tmp_path, max_miss=0.1 if cause == "shifted test rows" else 0.001)
-    assert "<h2>Do not deploy" in page and '"role": "Not recommended"' in page
-    assert "Deploy " not in page and "What is guaranteed" not in page
+    assert "card refused" in page and '"role": "Chosen"' not in page
+    assert "goals are certified" not in page and "<dt>Promised" not in page
     assert json.loads((tmp_path / "decision.json").read_text())["recommended"] == []
 
 
-def test_repeated_rows_qualify_the_approval():
-    clean = Decision("met", 0.1, 0.95, 0.5, debiasing="m", score="sr", calibration_rows=1000)
-    legend = Legend({}, {}, {}, True)
-    assert explain(clean, legend)[0] == "Deploy m with the score sr."
-    assert "unless the repeated rows" in explain(replace(clean, repeated_rows=2), legend)[1]
+def test_repeated_rows_qualify_the_certificate():
+    clean = Decision("met", 0.1, 0.95, 0.5, debiasing="m", calibration_rows=1000, review=0.2)
+
+    def headline(decision):
+        return Summary.of_decision(decision, Legend({}, {}, {}, True)).say("headline")
+
+    assert headline(clean) == "The goals are certified, and 20.0% of rows go to review."
+    assert "unless the repeated rows" in headline(replace(clean, repeated_rows=2))

@@ -83,7 +83,8 @@ def _tiny(cells: pd.DataFrame, split: str, minimum: int) -> str:
     if sizes.empty or not effect or (split == "train" and cells["attribute"].nunique() > 1):
         return ""
     names = in_full((f"{title} ({size})" for title, size in sizes.items()))
-    return f"Groups with under {minimum} {split} rows: {names}. {effect}."
+    kind = "units, and their rows" if sizes.max() >= minimum else "rows"
+    return f"Groups with under {minimum} {split} {kind}: {names}. {effect}."
 
 
 def _small_cells(cells: pd.DataFrame, where: str, balanced: bool) -> Iterator[str]:

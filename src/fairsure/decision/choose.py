@@ -143,10 +143,10 @@ def _certified(decision: Decision, model: CandidateModel, path: Path, search: Se
         return replace(
             met, state="met", thresholds_tested=min(len(passed) + 1, len(sequence.order))
         )
-    reviews = steps.by_class(calibration.labels, len(calibration.classes))[0].sum(axis=1)
+    reviews = Cohorts([Bound("review_budget", 1)], calibration.rows).tally(steps).rates()[:, 0]
     seen = tally if pooled else tally + search.planner.cohorts.tally(rehearsal)
     failed = steps.count - 1 if is_exact else int(sequence.order[0])
-    return explained(decision, tally, seen, failed, reviews / len(calibration.rows), level)
+    return explained(decision, tally, seen, failed, reviews, level)
 
 
 def _with_results(

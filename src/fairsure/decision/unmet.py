@@ -14,6 +14,7 @@ from fairsure.decision.record import Attainable, Decision, Obstacle
 from fairsure.decision.tally import Tally
 
 MOST_TIMES_THE_ROWS = 10_000
+LOOSEST = 0.5  # a limit on errors that is still worth suggesting
 SLACK = 0.1  # added to an attainable limit, as a share of it: the next test has its own noise
 
 
@@ -67,9 +68,10 @@ def _attainable(
     loosened = np.where(ends > limits, np.ceil(100 * ends * (1 + SLACK)) / 100, limits)
     excess = loosened / limits
     goals = np.array([bound.goal for bound in decision.bounds])
+    loosest = np.maximum(np.where(goals == "review_budget", 0.99, LOOSEST), limits)
     found: list[Attainable] = []
     for free in [*(goals == goal for goal in dict.fromkeys(goals)), np.ones(len(goals), bool)]:
-        fits = (excess[:, ~free] == 1).all(axis=1) & (loosened < 1).all(axis=1)
+        fits = (excess[:, ~free] == 1).all(axis=1) & (loosened <= loosest).all(axis=1)
         if fits.any() and not (found and free.all()):
             place = np.argmin(np.where(fits, excess.max(axis=1), np.inf))  # at the least review
             found.append(Attainable(_with_limits(decision, loosened[place]), float(reviews[place])))

@@ -45,6 +45,7 @@ def templates() -> Environment:
         "percent": lambda share: f"{100 * share:g}",
         "exp": lambda value: f"{math.exp(value):.4g}",
         "listed": listed,
+        "quoted": "“{}”".format,
         "capitalize_first": lambda text: text[:1].upper() + text[1:],
         "clipped": clipped,
         "wrapped": wrapped,

@@ -23,7 +23,6 @@ from fairsure.report.wording import number, run_name, worded
 from fairsure.results.gather import Results
 
 BEARING = ("data", "few_rows", "baseline", "unchanged", "unfinished", *UNSOUND)  # kinds of notes
-LONGEST_NAME = 24  # of the incumbent, in a column's heading
 SPACES = re.compile(r"[ \n]+")
 NO_MODELS = Models([], 0, [], [])
 
@@ -183,8 +182,7 @@ class Summary:
 
     def ledger(self) -> Table:
         assert self.test
-        name = self.incumbent if len(self.incumbent) <= LONGEST_NAME else "The incumbent"
-        return self._marked(bargain.ledger(self.test, name, self.names))
+        return self._marked(bargain.ledger(self.test, self.incumbent, self.names))
 
     def selection(self) -> Table:
         return self._marked(

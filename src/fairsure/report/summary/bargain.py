@@ -29,10 +29,10 @@ def ledger(test: Outcome, incumbent: str, names: Names) -> Table:
     reviewed = whole.rows - whole.accepted
     sides: dict[str, tuple[int, Misses]] = {
         "The policy": (reviewed, lambda outcome: outcome.accepted_errors),
-        f"{incumbent}, no review": (0, lambda outcome: outcome.incumbent_errors),
+        "Before": (0, lambda outcome: outcome.incumbent_errors),
     }
     if reviewed and whole.matched_errors is not None:
-        sides[f"{incumbent}, same review"] = reviewed, lambda outcome: outcome.matched_errors
+        sides["Before, with the same review"] = reviewed, lambda outcome: outcome.matched_errors
 
     def wrong(outcome: GroupOutcome) -> list[str]:
         return [per_thousand(misses(outcome) or 0, whole.rows) for _, misses in sides.values()]
@@ -53,8 +53,9 @@ def ledger(test: Outcome, incumbent: str, names: Names) -> Table:
             ["Fairness, of 100", *(number(100 - 100 * _worst(unfairness, r)) for r in rates)]
         )
     caption = f"On {whole.rows:,} test rows that set no threshold. A reviewed row counts as right."
+    caption += f" “Before” is {incumbent} with no review."
     if len(sides) > 2:
-        caption += " With the same review, the rows that the model is least sure of are reviewed."
+        caption += " With the same review, it hands over the rows that it is least sure of."
     return Table(
         caption, ["Per 1,000 rows", *sides], rows, rules={2 + len(by_change[:MOST_CLASSES])}
     )
