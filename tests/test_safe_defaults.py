@@ -377,5 +377,5 @@ def test_a_stored_study_that_was_trained_on_a_case_number_certifies_nothing_new(
     path.write_text(json.dumps(record))
     upgrade_records(out)
     run_here(study, views=True)
-    assert "trained on x1, which identifies" in (out / "summary.txt").read_text().replace("\n", " ")
+    assert "trained on x1, which identifies" in " ".join((out / "summary.txt").read_text().split())
     assert list(shortfalls(out))

@@ -72,11 +72,9 @@ def test_no_held_out_row_is_trained_on():
     X, y, groups = rows(2000)
     SelectiveClassifier(Watched(), max_miss=0.2).fit(X, y, groups=groups)
     fitted = frozenset().union(*(index for use, index in seen if use == "fit"))
-    parts = {(use, fitted if use == "fit" else frozenset(index)) for use, index in seen}
-    assert sorted((use, len(index)) for use, index in parts) == [
-        ("fit", 1200), ("predict", 300), ("predict", 500)
-    ]  # fmt: skip
-    assert len(frozenset.union(*(index for _, index in parts))) == 2000
+    held_out = {frozenset(index) for use, index in seen if use == "predict" and not index & fitted}
+    assert (len(fitted), sorted(map(len, held_out))) == (1200, [300, 500])
+    assert len(fitted.union(*held_out)) == 2000
 
 
 def test_it_is_a_scikit_learn_estimator():

@@ -62,7 +62,7 @@ def test_bare_predictions_give_the_confusion_rates_and_say_what_is_left_out(tmp_
     rows = [key for key, count in counts.items() for _ in range(count)]
     pd.DataFrame(rows, columns=["race", "y", "score"]).to_csv(tmp_path / "tool.csv", index=False)
     words = "audit tool.csv --label y --prediction score --by race --max-miss 0.2 --out out"
-    assert "no way to tell which rows" in command(*words.split(), cwd=tmp_path, status=3)
+    assert "needs a probability" in command(*words.split(), cwd=tmp_path, status=3)
     result = fairsure.load(tmp_path / "out")
     assert [value(result, "fpr", group=g, label="1") for g in "ab"] == [25, 10]
     assert [value(result, "tpr", group=g, label="1") for g in "ab"] == [75, 60]

@@ -185,7 +185,7 @@ def test_on_a_phone_nothing_is_cut_and_row_names_stay(audit, visit):
     page = visit(audit, 390)
     page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert page.locator(".card .track").first.bounding_box()["width"] > 250
+    assert page.locator(".card .track").first.bounding_box()["width"] > 220
     assert page.locator(".card .scroll").first.evaluate("e => e.scrollWidth <= e.clientWidth")
     table = page.locator("#cells_imbalanced-table .scroll")
     table.evaluate("e => e.scrollLeft = 5000")

@@ -40,8 +40,8 @@ def test_a_goal_takes_no_rows_from_the_gaps_and_the_identity_leads():
     pd.testing.assert_frame_equal(asked.metrics, plain.metrics)
     flagged = 100 * rows.query("toxic == 0").eval("prob_1 > 0.5").groupby(rows["lgbtq"]).mean()
     said = (
-        f"“toxic = 0” rows of the group “lgbtq” are wrongly flagged at {flagged[1]:.1f}%, against "
-        f"{flagged[0]:.1f}%"
+        f"“toxic = 0” rows of the group “lgbtq” are wrongly flagged as “toxic = 1” at "
+        f"{flagged[1]:.1f}%, against {flagged[0]:.1f}%"
     )
     assert all(
         said in own.points[0][1] and "is beyond" in own.points[0][1] for own in (without, summary)
@@ -84,11 +84,21 @@ def test_the_ledger_and_the_groups_figures_are_those_of_the_test_rows():
 
 def test_every_audited_model_gets_its_sentence_and_a_better_looking_one_its_reason():
     rows = comments()
-    leaning = rows.assign(prob_1=expit(np.log(rows["prob_1"] / (1 - rows["prob_1"])) + 1.2))
+    leaning = rows.assign(prob_1=expit(np.log(rows["prob_1"] / (1 - rows["prob_1"])) + 0.6))
     result, summary = summarised({"old": rows, "leaning": leaning}, review_budget=0.03)
     old, rival = (summary.say("model", line) for line in summary.models.lines)
     assert result.decision.debiasing == "old" and "old errs most on" in old
-    assert "looks better than old" in rival and "harms some cell" in rival
+    assert "looks better than old" in rival and "harm no cell" in rival
+
+
+def test_with_no_goal_the_incumbent_leads_and_is_named(tmp_path):
+    rows = comments()
+    fair = rows.assign(prob_1=rows["toxic"] * 0.8 + 0.1)
+    for incumbent, said in [("old", "old has 1 gap"), ("new", "new has no gap"), (None, "old has")]:
+        result, summary = summarised({"old": rows, "new": fair}, incumbent=incumbent)
+        assert summary.say("headline").startswith(said)
+        result.save(tmp_path / said)
+        assert said in repr(fairsure.load(tmp_path / said))
 
 
 def test_the_papers_question_is_answered_by_the_verdicts_of_the_table():
@@ -135,7 +145,7 @@ def test_a_lone_score_is_not_bold():
     done = fairsure.audit(frame, bootstrap=0)._audited
     table = build_table(done.views[0], done.results, done.legend)
     assert (
-        "RC-AUC SR" in (text := latex(table, "t")) and "textbf" not in text and "bold" not in text
+        "RC{-}AUC SR" in (text := latex(table, "t")) and "textbf" not in text and "bold" not in text
     )
 
 

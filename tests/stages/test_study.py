@@ -268,10 +268,11 @@ def test_bad_runs_are_flagged_and_never_recommended(tmp_path):
     )
     _, out = run_here(settings, views=True)
     table = pd.read_csv(out / "tables/selective_imbalanced.csv", index_col=0)
-    assert (table.loc["Fairness", "collapses†"], table.loc["Fairness", "explodes†"]) == (
-        "100.0 ± 0.0",
-        "–",
+    assert (table.loc["Fairness", "collapses†"], table.loc["Fairness", "collapses†, spread"]) == (
+        100,
+        0,
     )
+    assert pd.isna(table.loc["Fairness", "explodes†"])
     assert "explodes seed 1 diverged" in table["Warnings"].iloc[0]
     assert (out / "tables/selective_imbalanced.md").read_text().count("**") == 2
     assert load_model(out).decision.debiasing == "standard"

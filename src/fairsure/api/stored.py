@@ -25,7 +25,7 @@ from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import summaries_of
 from fairsure.report.views import Legend, Scope
 from fairsure.report.wording import warnings_of
-from fairsure.results.gather import Results
+from fairsure.results.gather import Results, standard_of
 from fairsure.store.files import from_vectors, read_json, read_meta, read_table
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.stages.cached import chosen_folder
@@ -164,11 +164,13 @@ class Stored(Result):
         metrics, config = self._results.where("metrics", setup=setup), self._provenance["config"]
         is_audit = self._provenance.get("audit")
         data = config if is_audit else config["setups"][setup]["data"]
+        methods = list(metrics["debiasing"].dropna().unique())
+        lead = data.get("incumbent") or standard_of(methods, next(iter(methods), ""))
         return Scope(
             setup,
             "audit" if is_audit else data["source"],
             sorted(metrics["eval_split"].unique(), reverse=True),
-            list(metrics["debiasing"].dropna().unique()),
+            sorted(methods, key=lambda name: name != lead),
             list(metrics["score"].dropna().unique()),
             ood_scores=[],
             seeds=metrics["seed"].nunique(),

@@ -72,7 +72,7 @@ class Auditor:
         self.orders = {(m.model, m.seed): _precedence(self._for_policy(m)) for m in models}
         self.models = [self._untied(model) for model in models]
         self.seeds: dict[str, list[Predictions]] = {}
-        for model in sorted(self.models, key=lambda m: (m.model.casefold() != "standard", m.model)):
+        for model in sorted(self.models, key=lambda m: (m.model != self.incumbent, m.model)):
             self.seeds.setdefault(model.model, []).append(model)
         self.ensembles = {name: ms for name, ms in self.seeds.items() if _can_pool(ms)}
         self.parts: dict[str, list[pd.DataFrame]] = defaultdict(list)

@@ -143,14 +143,27 @@ class Summary:
 
     @property
     def payers(self) -> list[Payer]:
-        """Those who lose most come first."""
-        return sorted(
-            self.decision.payers,
-            key=lambda p: (
-                is_complement(p.attribute, p.group),
-                (p.incumbent_missed - p.missed) / p.rows,
-            ),
+        """Those who lose most come first. Complements count only if nobody else loses."""
+        payers = sorted(
+            self.decision.payers, key=lambda p: (p.incumbent_missed - p.missed) / p.rows
         )
+        return [p for p in payers if not is_complement(p.attribute, p.group)] or payers
+
+    @property
+    def passes_a_limit(self) -> bool:
+        """Whether a figure of the test rows, which are a sample, is above what was promised."""
+        if not self.test:
+            return False
+        goals = self.decision.goals
+        limited = [
+            (self.review, goals.review_budget),
+            (bargain.policy_gap(self.test), goals.max_gap),
+            *(
+                (c.missed, goals.max_miss.get(c.label, goals.max_miss.get("*")))
+                for c in self.leading_cells
+            ),
+        ]
+        return any(limit and figure and figure > 100 * limit for figure, limit in limited)
 
     @cached_property
     def cells(self) -> list[CellLine]:

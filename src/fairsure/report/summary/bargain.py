@@ -46,6 +46,10 @@ def ledger(test: Outcome, incumbent: str, names: Names) -> Table:
         rows.append(
             [f"“{names.label(own.label or '')}” {names.error(own.label or '')}", *wrong(own)]
         )
+    if rest := by_change[MOST_CLASSES:]:
+        sums = (sum(misses(own) or 0 for own in rest) for _, misses in sides.values())
+        rows.append(["Other classes missed", *(per_thousand(size, whole.rows) for size in sums)])
+    counts = len(rows)
     rates = [_rates(test.cells, misses) for _, misses in sides.values()]
     rows.append(["Largest gap, points", *(number(100 * _worst(largest_gap, r)) for r in rates)])
     if len(test.by_group) == 2:  # with more groups the paper's sum over them says little
@@ -56,9 +60,11 @@ def ledger(test: Outcome, incumbent: str, names: Names) -> Table:
     caption += f" “Before” is {incumbent} with no review."
     if len(sides) > 2:
         caption += " With the same review, it hands over the rows that it is least sure of."
-    return Table(
-        caption, ["Per 1,000 rows", *sides], rows, rules={2 + len(by_change[:MOST_CLASSES])}
-    )
+    return Table(caption, ["Per 1,000 rows", *sides], rows, rules={counts})
+
+
+def policy_gap(test: Outcome) -> float:
+    return 100 * _worst(largest_gap, _rates(test.cells, lambda cell: cell.accepted_errors))
 
 
 def _rates(cells: list[GroupOutcome], misses: Misses) -> list[np.ndarray]:

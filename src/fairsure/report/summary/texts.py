@@ -54,7 +54,7 @@ def changes(renewal: Renewal, legend: Legend, label: str, notes: list[str]) -> s
     for old, new in zip(before.cells, now.cells, strict=False):
         if not new.tiny:
             rows.append([f"{new.title}, {new.error}", number(old.missed), number(new.missed)])
-    compared = Table("", ["Percent of the new test rows", "Before", "Now"], rows)
+    compared = Table("", ["Percent of the new test rows", "Earlier", "Now"], rows)
     return render("changes.txt", before=before, now=replace(now, notes=notes), compared=compared)
 
 
