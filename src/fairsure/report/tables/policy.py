@@ -33,7 +33,7 @@ def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     test = Summary.of_policy(results, legend, panels[0].scope).decision.test
     rows = [
         [
-            "chosen" if point.is_chosen else "meets them" if point.meets_goals else "does not",
+            "chosen" if point.is_chosen else "met" if point.meets_goals else "not met",
             *map(number, (point.review, point.missed)),
             "" if point.incumbent_missed is None else number(point.incumbent_missed),
         ]
