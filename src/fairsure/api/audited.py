@@ -11,6 +11,7 @@ from fairsure.api.result import Result, labels_in
 from fairsure.auditing.policy import AuditPolicy
 from fairsure.auditing.run import Audited
 from fairsure.common.errors import FairsureError
+from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
 from fairsure.decision.record import Decision
 from fairsure.report.summary import Summary
@@ -24,14 +25,15 @@ def audit(rows: Rows, **options: Any) -> Result:
     """Audit a model by its predictions. Nothing is written until `save`.
 
     Args:
-        rows: A data frame of predictions, frames by their model's name, or files.
+        rows: A pandas, Polars or Arrow frame of predictions, frames by model name, or files.
         **options: Those of `fairsure audit`, such as `group`, `max_miss` and `bootstrap`.
 
     Example:
         >>> fairsure.audit(frame, group="sex", max_miss=0.1).save("out")  # doctest: +SKIP
     """
-    frames = {"model": rows} if isinstance(rows, pd.DataFrame) else rows
+    frames = {"model": rows} if isinstance(rows := as_pandas(rows), pd.DataFrame) else rows
     if isinstance(frames, Mapping):
+        frames = {name: as_pandas(frame) for name, frame in frames.items()}
         if not all(isinstance(frame, pd.DataFrame) and len(frame) for frame in frames.values()):
             raise FairsureError(
                 "Give a data frame with rows, or such frames by their model's name."

@@ -1,16 +1,17 @@
 """Keywords, as people write them in Python, in the one form that the commands have."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, unknown
+from fairsure.data.bands import bands_of
 from fairsure.decision.goals import FLAGS, per_class
 
 SINGULAR = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"}
-NUMBERS = ("target_risk", "max_gap", "review_budget", "confidence", "cut")
+NUMBERS = ("target_risk", "max_gap", "review_budget", "confidence", "cut", "threshold")
 LISTS = ("group", "by", "identities", "classes", "columns", "missing")
 NAMES = (
     "label",
@@ -23,6 +24,8 @@ NAMES = (
     "unit",
     "time",
     "incumbent",
+    "model_column",
+    "output",
 )
 
 
@@ -33,9 +36,13 @@ def audit_of(files: list[Path], keywords: dict[str, Any]) -> Audit:
         if key not in valid:
             raise FairsureError(unknown("keyword", key, valid))
         if key in LISTS:
+            if key == "classes" and isinstance(value, Mapping):
+                value = [f"{name}={word}" for name, word in value.items()]
             splits = isinstance(value, str) and key not in ("group", "by")
             names = value.split(",") if splits else _listed(value)
             given[key] = [str(name).strip() for name in names if name != ""]
+        elif key == "bands":
+            given[key] = bands_of(value)
         elif key in NAMES:
             given[key] = str(value)
         elif key in NUMBERS:

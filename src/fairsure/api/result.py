@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.names import respelled
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.record import Decision
@@ -43,6 +44,7 @@ class Result:
 
         Predictions have the type of the labels, where a frame has shown it, so that they compare.
         """
+        rows = as_pandas(rows)
         policy, decided = self._policy, self._policy.predict(rows)
         seen = [*labels_in(rows, policy.label), *self._labels] if policy.cut is None else [0, 1]
         names = respelled((str(label).strip() for label in seen), policy.classes)

@@ -9,7 +9,8 @@ from scipy.sparse import issparse
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.copies import COPIES, copies
-from fairsure.data.groups import GROUP, GroupColumns
+from fairsure.data.formats.arrow import as_pandas
+from fairsure.data.groups import EVERYONE, GROUP, GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.data.times import read_times
 from fairsure.data.units import NO_UNIT, refuse_unnamed_unit, unit_codes, unit_names
@@ -17,8 +18,8 @@ from fairsure.data.units import NO_UNIT, refuse_unnamed_unit, unit_codes, unit_n
 
 def groups_of(groups: Any, size: int, missing: Sequence[str] | None) -> pd.DataFrame:
     if groups is None:
-        return pd.DataFrame({GROUP + "group": pd.Categorical(["all rows"] * size)})
-    frame = pd.DataFrame(groups)
+        return pd.DataFrame({GROUP + "group": pd.Categorical([EVERYONE] * size)})
+    frame = pd.DataFrame(as_pandas(groups))
     sheet = Sheet.of(
         frame.rename(columns={0: "group"}) if frame.shape[1] == 1 else frame, "groups", missing
     )
@@ -38,6 +39,7 @@ def units_of(
     if units is not None:
         name = str(getattr(units, "name", None) or "unit")
         return unit_codes(unit_names(_column(units, name, len(rows)), name), name), name
+    X = as_pandas(X)
     if has_goal and isinstance(X, pd.DataFrame):
         refuse_unnamed_unit(Sheet.of(X, "X"), [], "fit(..., units=X[{!r}]) or units='none'")
     found = copies(_inputs(X), rows)

@@ -13,7 +13,7 @@ from fairsure.auditing.policy import NO_POLICY, POLICY, AuditPolicy
 from fairsure.common.errors import FairsureError, listing, unknown
 from fairsure.common.notes import Note
 from fairsure.common.registry import load_plugin
-from fairsure.data.groups import attribute_columns
+from fairsure.data.groups import EVERYONE, attribute_columns
 from fairsure.data.splits import EVAL_SPLITS, SPLIT_NAMES
 from fairsure.debiasing.base import Method
 from fairsure.decision.deployed.model import load_model
@@ -179,4 +179,6 @@ class Stored(Result):
             recommend=setup in self._decisions,
             label=data["label"],
             positive=data.get("positive"),
+            reading=self._provenance.get("reading", []),
+            has_groups=not is_audit or set(metrics["group"].dropna()) != {EVERYONE},
         )

@@ -29,10 +29,13 @@ from fairsure.decision.forms import follows_logits
 from fairsure.decision.frames import decision_frames
 from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
+from fairsure.report.summary.names import Names
 from fairsure.report.views import ENSEMBLE, Scope
 from fairsure.results import analysis
+from fairsure.results.auc import aucs
 from fairsure.results.gather import Results
 from fairsure.results.measure import Measures
+from fairsure.results.rows import frame_of
 from fairsure.uncertainty.base import Outputs, Score, State
 
 KEPT = (
@@ -51,7 +54,10 @@ class Measured:
 
 
 class Auditor:
-    def __init__(self, models: list[Predictions], audit: Audit, warnings: list[str]) -> None:
+    def __init__(
+        self, models: list[Predictions], audit: Audit, warnings: list[str], reading: list[str]
+    ) -> None:
+        self.reading = reading
         self.audit, self.setup, self.tags = audit, audit.setup, Tags(setup=audit.setup)
         self.measures = Measures(True, audit.bootstrap, tuple(dict.fromkeys(audit.coverages)))
         for model in models:
@@ -121,6 +127,9 @@ class Auditor:
                 self._for_policy(m).has("validation") and repeatable(m) for m in self.models
             ),
             label=self.audit.label,
+            reading=self.reading,
+            has_groups=bool(self.audit.groups.columns),
+            auc=any(model.has_logits for model in self.models),
             positive=self.models[0].source.positive,
             headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
         )
@@ -147,9 +156,16 @@ class Auditor:
     def _single(self, eval_split: str, model: Predictions) -> Measured:
         run = run_of(model, self.setup, eval_split)
         scored = analysis.score(run, possible_scores(model), ["validation", "test", "ood"])
-        frames = self._evaluate(scored, has_confidence=model.source.kind != "decisions")
+        frames = self._evaluate(scored, model.source.kind not in ("decisions", "score"))
+        if model.has_logits and eval_split == "imbalanced":
+            areas = aucs(scored.splits["test"], run.outputs("test").logits, self._positive(model))
+            frames.append(("metrics", frame_of(areas).assign(**run.tags.tags)))
         notes = scored.notes + cautions.stray_classes(model, scored)
         return Measured(frames, notes)
+
+    def _positive(self, model: Predictions) -> str | None:
+        sizes = model.rows["label"].value_counts(sort=False).to_dict()
+        return Names.of("", model.source.positive, sizes, self.goals, False).positive
 
     def _ensemble(self, eval_split: str, models: list[Predictions]) -> Measured:
         pooled = analysis.ensemble_of([run_of(m, self.setup, eval_split) for m in models])
@@ -241,7 +257,8 @@ class Auditor:
         alike, shown = same_rows(self.models, "test"), self.models[0]
         for model in [shown] if alike else self.models:
             cells = census.count_cells(model.rows)
-            census.require_comparable(cells, ("test",))
+            if self.audit.groups.columns:
+                census.require_comparable(cells, ("test",))
             if model is shown:
                 self.parts["cells"].append(cells.assign(setup=self.setup))
             owner = self.tags if alike else Tags(setup=self.setup, debiasing=model.model)

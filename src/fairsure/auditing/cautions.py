@@ -7,7 +7,7 @@ import numpy as np
 
 from fairsure.auditing.columns import OutputColumns
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.scoring import obstacle, single_scores
+from fairsure.auditing.scoring import NO_PROBABILITY, obstacle, single_scores
 from fairsure.auditing.ties import tied
 from fairsure.common.errors import in_full
 from fairsure.common.notes import Note
@@ -25,7 +25,7 @@ def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
         )
     if not isinstance(source, OutputColumns) or not source.by_class:
         return
-    if model.decides_itself:
+    if source.prediction:
         chosen = outputs.logits[np.arange(size), outputs.decisions]
         departs = int(np.sum(chosen < outputs.logits.max(axis=1)))
         yield (
@@ -41,6 +41,8 @@ def left_out(models: list[Predictions]) -> Iterator[str]:
         for score in single_scores().values():
             if reason := obstacle(score, model):
                 reasons[reason].append(score.title)
+        if model.source.kind == "score":
+            reasons[NO_PROBABILITY].append("calibration error")
         if model.source.kind == "decisions":
             reasons["it needs a probability or a confidence"].append("calibration error")
     for reason, titles in reasons.items():

@@ -1,17 +1,17 @@
-"""A Hugging Face classifier, with its own head, as the source of an audit's outputs."""
+"""A Hugging Face classifier or prompted language model as the source of an audit's outputs."""
 
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from fairsure.auditing.columns import as_labelled, plain_counterparts
+from fairsure.auditing.classes import matched, positive_of, worded
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.hub import fetch_model
 from fairsure.data.sheet import Sheet
-from fairsure.store.files import checksum
+from fairsure.records import to_json
+from fairsure.store.files import checksum, digest
 from fairsure.uncertainty.base import Outputs
 
 
@@ -20,40 +20,46 @@ class Classifier:
     name: str  # on the Hub, or a folder
     version: str  # its commit, or the folder's checksum
     text: str  # the column
-    by_output: list[str]  # the class of each of its outputs
+    by_output: list[str]  # the class of each of its outputs, or answers
     kind: str = "logits"
     max_tokens: int | None = None
-    scale = positive = None  # it has no column of its own for one class
+    output: str | None = None  # the audited one of a multi-label model
+    frame: str | None = None  # the prompt, in the model's chat template
+    answers: list[str] = field(default_factory=list)
+    scale = None  # it has no column of its own for one class
 
     @classmethod
     def of(cls, audit: Audit, labels: list[str]) -> tuple["Classifier", list[str]]:
         """With a warning where the model's names for its classes are not the file's."""
         from fairsure.models.classifier import class_names
+        from fairsure.models.prompted import framed
 
         assert audit.model
         if (folder := Path(audit.model).expanduser()).is_dir():
             name, version = str(folder.resolve()), checksum(folder)
         else:
             name, version = audit.model, (folder := fetch_model(audit.model, None)).name
-        theirs = class_names(folder)
-        readings = [theirs]
-        if plainly := plain_counterparts(theirs, labels):
-            readings.append([plainly[name] for name in theirs])
-        if all(re.fullmatch(r"LABEL_\d+", name) for name in theirs):  # it has only numbers
-            readings.append([str(place) for place in range(len(theirs))])
-        for names in [audit.classes] if audit.classes else readings:
-            ours = as_labelled(names, labels)
-            if set(labels) <= set(ours) and len(set(ours)) == len(ours) == len(theirs):
-                pairs = listing(f"{a} as {b}" for a, b in zip(theirs, ours, strict=True))
-                is_given = names is theirs or audit.classes
-                notes = [] if is_given else [f"The model's classes are read so: {pairs}."]
-                return cls(
-                    name, version, audit.text or "text", ours, max_tokens=audit.max_tokens
-                ), notes
-        raise FairsureError(
-            f"The model's {len(theirs)} classes are {listing(theirs, 20)}, but the labels are "
-            f"{listing(labels, 20)}. Give a label for each of its classes, in order: --classes a,b."
-        )
+        known = cls(name, version, audit.text or "text", labels, max_tokens=audit.max_tokens)
+        if audit.prompt:
+            words, notes = worded(labels, audit.classes)
+            frame, answers = framed(folder, audit.prompt), [words[label] for label in labels]
+            return replace(known, frame=frame, answers=answers), notes
+        theirs = class_names(folder, audit.output)
+        if not audit.output:
+            ours, notes = matched(theirs, labels, audit.classes)
+            return replace(known, by_output=ours), notes
+        if len(labels) != 2 or audit.classes:
+            raise FairsureError(
+                f"--output serves two classes, with --positive CLASS in place of --classes. The "
+                f"labels are {listing(labels)}."
+            )
+        positive = positive_of(audit.output, labels, audit.positive)
+        ours = sorted(labels, key=lambda label: label == positive)
+        return replace(known, by_output=ours, output=audit.output), []
+
+    @property
+    def positive(self) -> str | None:
+        return self.by_output[1] if self.output else None
 
     @property
     def classes(self) -> list[str]:
@@ -63,14 +69,25 @@ class Classifier:
     def wanted(self) -> list[str]:
         return [self.text]
 
-    def outputs(self, sheet: Sheet) -> Outputs:
+    def outputs(self, sheet: Sheet, device: str = "auto", store: Path | None = None) -> Outputs:
+        """Under `store` it keeps what it has finished, and finds what a killed run left."""
+        from fairsure.models.batches import Runtime
         from fairsure.models.classifier import classify
+        from fairsure.models.prompted import answer
 
         texts = sheet.texts(self.text).to_pylist()
-        found = classify(self._folder(), texts, self.max_tokens)
-        order = np.argsort(np.array(self.by_output, object))
+        runtime = Runtime(device, store and store / digest([to_json(self), texts]))
+        if self.frame:
+            found = answer(
+                self._folder(), self.frame, self.answers, texts, self.max_tokens, runtime
+            )
+        else:
+            found = classify(self._folder(), texts, self.max_tokens, self.output, runtime)
+        order, weights = np.argsort(np.array(self.by_output, object)), found.output_weights
         return replace(
-            found, logits=found.logits[:, order], output_weights=found.output_weights[order]
+            found,
+            logits=found.logits[:, order],
+            output_weights=weights[order] if weights.size else weights,
         )
 
     def own_scores(self, sheet: Sheet) -> dict[str, np.ndarray]:

@@ -78,7 +78,8 @@ class AuditPolicy(Predictor):
         self.decision, self.classes, self.wanted = manifest.decision, source.classes, source.wanted
         self.generated_data, self.groups = manifest.generated_data, manifest.groups
         self.label, self.cut = manifest.label, manifest.cut
-        self.has_probabilities = source.kind in ("logits", "probabilities")
+        self.has_probabilities = source.kind in ("logits", "probabilities", "score")
+        self.shows_probabilities = source.kind in ("logits", "probabilities")
         self._is_own = bool(
             manifest.columns
             and self.decision.score in manifest.columns.scores
@@ -113,7 +114,7 @@ class AuditPolicy(Predictor):
     def signals(self, sheet: Sheet) -> Signals:
         source = self._source
         if isinstance(source, OutputColumns):
-            self._refuse_other_models(sheet)
+            self._refuse_other_models(sheet, source.model_column)
             sheet = source.with_decimal_mark(sheet)
         outputs = source.outputs(sheet)
         if self.has_probabilities:
@@ -130,10 +131,10 @@ class AuditPolicy(Predictor):
             groups=GroupModel(groups).chances(Coded(outputs.hidden)) if groups else None,
         )
 
-    def _refuse_other_models(self, sheet: Sheet) -> None:
+    def _refuse_other_models(self, sheet: Sheet, column: str) -> None:
         """A threshold means nothing for another model's outputs."""
-        chosen = {"model": self.decision.debiasing, "seed": self.decision.seed}
-        chosen = {name: value for name, value in chosen.items() if value is not None}
+        chosen = {column: self.decision.debiasing, "seed": self.decision.seed}
+        chosen = {name: value for name, value in chosen.items() if name and value is not None}
         policy = listing(f"{name} {value}" for name, value in chosen.items())
         for name, value in chosen.items():
             if name in sheet:

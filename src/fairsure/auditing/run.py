@@ -1,6 +1,7 @@
 """`fairsure audit`: predictions to the same tables, figures and report as a study's."""
 
 import json
+import shutil
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -12,8 +13,9 @@ from fairsure import __version__
 from fairsure.auditing.auditor import Auditor
 from fairsure.auditing.classifier import Classifier
 from fairsure.auditing.policy import FITTED, POLICY, AuditManifest
-from fairsure.auditing.predictions import MAX_MODELS, Predictions, read_predictions
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.reading import MAX_MODELS, Reading, read_predictions
+from fairsure.auditing.settings import NONE, Audit
 from fairsure.common.errors import FairsureError, listing
 from fairsure.common.parallel import workers_for
 from fairsure.common.registry import load_plugin
@@ -33,6 +35,7 @@ from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.uncertainty.base import Score
 
 LOCK = ".fairsure/lock"
+UNFINISHED = ".fairsure/model-outputs"  # so that a killed audit need not run its model again
 Named = tuple[str, Sheet]  # a model's name, for rows that have no column of those
 
 
@@ -40,7 +43,8 @@ def run_audit(audit: Audit, out: Path, cores: int | None = None) -> str:
     """Write the outputs, and return the summary."""
     check_folder(out, audit, [])
     audit, kept = _as_stored(audit, out)
-    Audited(audit, workers=workers_for(cores), kept=kept).save(out)
+    Audited(audit, workers=workers_for(cores), kept=kept, store=out / UNFINISHED).save(out)
+    shutil.rmtree(out / UNFINISHED, ignore_errors=True)
     return (out / SUMMARY).read_text(encoding="utf-8")
 
 
@@ -57,7 +61,10 @@ def _as_stored(audit: Audit, out: Path) -> tuple[Audit, Decision | None]:
     settings = _described(Audit([])) | upgrade_audit_settings(earlier["config"])
     same = replace(audit, unit="") if audit.unit is None and settings["unit"] == "" else audit
     changed = {name for name, value in _described(same).items() if settings[name] != value}
-    if changed - {"files", "bootstrap", "coverages"} or decision.state not in ("met", "no_target"):
+    if changed - {"files", "bootstrap", "coverages", "device"} or decision.state not in (
+        "met",
+        "no_target",
+    ):
         return audit, None
     sums = [checksum(path) for path in audit.files if path.exists()]
     return (same, decision) if sums == list(earlier["checksums"].values()) else (audit, None)
@@ -84,11 +91,12 @@ class Audited:
         sheets: Iterable[Named] = (),
         workers: int = 1,
         kept: Decision | None = None,
+        store: Path | None = None,
     ) -> None:
         self.audit, sheets = audit, list(sheets)
         self.workers = 1 if audit.plugins else workers  # a user's code may not survive a fork
         self.kept = kept
-        self.auditor = auditor_of(audit, sheets)
+        self.auditor = auditor_of(audit, sheets, store)
         self.scope = scope = self.auditor.scope()
         self.views = study_views([scope])
         scores = [kind for name, kind in Score.known().items() if name in scope.scores]
@@ -102,6 +110,7 @@ class Audited:
             __version__,
             _described(audit),
             audit=True,
+            reading=scope.reading,
             checksums={str(path): checksum(path) for path in audit.files},
             published=[name for view in self.views for name in view.files],
             revisions={s.name: s.version for s in sources if isinstance(s, Classifier)},
@@ -130,22 +139,39 @@ class Audited:
         return not (is_replaced or refutes(self.auditor.candidates, earlier))
 
 
-def auditor_of(audit: Audit, sheets: Iterable[Named] = ()) -> Auditor:
+def auditor_of(audit: Audit, sheets: Iterable[Named] = (), store: Path | None = None) -> Auditor:
     for plugin in audit.plugins:
         load_plugin(plugin.resolve())
-    wanted, models, warnings = (
+    wanted, models, readings = (
         [audit.label, *audit.groups.columns],
         list[Predictions](),
-        list[str](),
+        list[Reading](),
     )
     files = (
         (Path(path.name.removesuffix(".gz")).stem, Sheet.read(path, wanted, audit.layout))
         for path in audit.files
     )
+    names_groups = audit.group or audit.by or audit.identities or audit.bands
     for name, sheet in chain(files, sheets):
-        found, notes = read_predictions(sheet, audit, name, room=MAX_MODELS - len(models))
-        models, warnings = models + found, warnings + notes
+        if not (names_groups or models or "group" in sheet):
+            audit = _without_groups(audit, sheet)
+        elif not names_groups and audit.group and "group" in sheet:
+            raise FairsureError(f"{sheet.source} has a column 'group', and an earlier file none.")
+        readings.append(read_predictions(sheet, audit, name, MAX_MODELS - len(models), store))
+        models += readings[-1].models
     (name, _), count = Counter((model.model, model.seed) for model in models).most_common(1)[0]
     if count > 1:
         raise FairsureError(f"Two files hold a model named {name!r}: rename one.")
-    return Auditor(models, audit, warnings)
+    warnings = [text for reading in readings for text in reading.warnings]
+    return Auditor(models, audit, warnings, list(dict.fromkeys(r.description for r in readings)))
+
+
+def _without_groups(audit: Audit, sheet: Sheet) -> Audit:
+    sheet.column(audit.label)
+    if audit.goals.promises:
+        raise FairsureError(
+            f"{sheet.source} has no column 'group', and a goal is a promise to every group. Give "
+            f"--group with one of {listing(sheet.columns, 12)}; or --group none, for all rows as "
+            "one."
+        )
+    return replace(audit, group=[NONE])

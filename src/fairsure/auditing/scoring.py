@@ -11,6 +11,7 @@ from fairsure.results.analysis import ModelRun
 from fairsure.results.scored import PREFIX
 from fairsure.uncertainty.base import Score
 
+NO_PROBABILITY = "a score with a threshold is not taken for a probability"
 NEEDS = {
     "hidden": "hidden_<i> columns",
     "plain_logits": "a model trained by the method joint",
@@ -30,8 +31,8 @@ def obstacle(score: Score, model: Predictions) -> str | None:
         return f"it needs {NEEDS.get(missing[0], missing[0])}"
     if kind == "decisions" and "logits" in reads:
         return "it needs a probability or a confidence"
-    if kind == "confidence" and "logits" in reads and score.name not in ("sr", "huq"):
-        return "it needs the probability of every class"
+    if kind in ("confidence", "score") and "logits" in reads and score.name not in ("sr", "huq"):
+        return NO_PROBABILITY if kind == "score" else "it needs the probability of every class"
     if kind != "logits" and not score.takes_probabilities:
         return "it needs logits, not probabilities"
     # Validation rows are separate from the test rows too, so they may stand in for training rows.

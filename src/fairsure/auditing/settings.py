@@ -4,9 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.bands import Bands
 from fairsure.data.formats import Layout
 from fairsure.data.groups import MIN_GROUP, GroupColumns
 from fairsure.decision.goals import Goals
+
+NONE = "none"  # in place of a column's name
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,33 @@ class Audit:
     time: str | None = None
     incumbent: str | None = None
     infer_groups: bool = True
+    model_column: str | None = None
+    threshold: float | None = None
+    renormalise: bool = False
+    worse_than_chance: bool = False
+    bands: Bands = field(default_factory=dict)
+    output: str | None = None
+    prompt: str | None = None
+    device: str = "auto"
 
     def __post_init__(self) -> None:
-        if self.model and (self.probability or self.prediction or self.confidence_column):
+        columns = self.probability, self.prediction, self.confidence_column, self.model_column
+        if self.model and (any(columns) or self.threshold is not None or self.renormalise):
             raise FairsureError("--model makes the predictions, so it takes no column of them.")
-        if (self.text or self.classes or self.max_tokens) and not self.model:
-            raise FairsureError("--text, --classes and --max-tokens go with --model.")
+        if (self.text or self.max_tokens or self.output or self.prompt) and not self.model:
+            raise FairsureError("--text, --output, --prompt and --max-tokens go with --model.")
+        if self.classes and not (self.model or self.probability):
+            raise FairsureError("--classes and its names go with --model or --probability.")
+        if self.prompt is not None and (self.prompt.count("{text}") != 1 or self.output):
+            raise FairsureError("--prompt needs {text} once, where the text goes, and no --output.")
+        if self.threshold is not None and (
+            self.prediction not in (None, NONE) or not self.probability
+        ):
+            raise FairsureError(
+                "--threshold decides by --probability COLUMN, with no --prediction."
+            )
+        if self.device not in ("auto", "cpu", "cuda"):
+            raise FairsureError(f"--device is auto, cpu or cuda, but not {self.device!r}.")
         if self.probability and self.confidence_column:
             raise FairsureError("Give --probability or --confidence-column, not both.")
         if self.bootstrap < 0:
@@ -67,7 +91,8 @@ class Audit:
     @property
     def groups(self) -> GroupColumns:
         usual = [] if self.by or self.identities else ["group"]
-        return GroupColumns(self.group or usual, self.by, self.identities)
+        crossed = [] if self.group == [NONE] else self.group or usual
+        return GroupColumns(crossed, self.by, self.identities, self.bands)
 
     @property
     def layout(self) -> Layout:

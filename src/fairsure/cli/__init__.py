@@ -11,6 +11,7 @@ import typer
 
 from fairsure import __version__
 from fairsure.cli.options import (
+    Bands,
     By,
     Cache,
     Columns,
@@ -117,6 +118,7 @@ def run(
     group: Groups = None,
     by: By = None,
     identities: Identities = None,
+    bands: Bands = None,
     min_group: MinGroup = None,
     coverage: Coverages = None,
     split: Annotated[
@@ -211,6 +213,7 @@ def run(
         "group": group,
         "by": by,
         "identities": listed(identities),
+        "bands": bands,
         "min_group": min_group,
         "split": split,
         "unit": unit,
@@ -274,22 +277,50 @@ def audit(
     group: Groups = None,
     by: By = None,
     identities: Identities = None,
-    probability: Annotated[str | None, column("The probability of one of two classes.")] = None,
+    bands: Bands = None,
+    probability: Annotated[
+        str | None,
+        column(
+            "The probability of one of two classes, a column of vectors, or a pattern: 'p_{class}'."
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None, option("Decide that class from this value up, on any scale.", metavar="VALUE")
+    ] = None,
+    renormalise: Annotated[
+        bool, option("Divide the probabilities by their sum.", "--renormalise")
+    ] = False,
     positive: Annotated[
         str | None, option("That class, unless it is 1, true, yes or positive.", metavar="CLASS")
     ] = None,
     prediction: Annotated[
-        str | None, column("The model's decisions [default: prediction].")
+        str | None, column("The model's decisions, or none [default: prediction].")
     ] = None,
     confidence_column: Annotated[
         str | None, column("How sure it is of each, from 0 to 1 [default: confidence].")
     ] = None,
-    model: Annotated[
-        str | None, option("Instead, run this Hugging Face classifier or folder.", metavar="NAME")
+    model_column: Annotated[
+        str | None, column("Whose row it is, or none [default: model].")
     ] = None,
+    worse_than_chance: Annotated[
+        bool, option("Accept a model that is far below chance.", "--worse-than-chance")
+    ] = False,
+    model: Annotated[
+        str | None, option("Instead, run this Hugging Face model or folder.", metavar="NAME")
+    ] = None,
+    output: Annotated[
+        str | None, option("The output of a multi-label --model to audit.", metavar="NAME")
+    ] = None,
+    prompt: Annotated[
+        str | None, option("Ask a language --model this, with {text} for the text.", metavar="TEXT")
+    ] = None,
+    device: Annotated[
+        str, option("Where --model runs: auto, cpu or cuda.", metavar="NAME")
+    ] = "auto",
     text: Annotated[str | None, column("The text that --model reads [default: text].")] = None,
     classes: Annotated[
-        str | None, option("The label for each output of --model, in order.", metavar="NAMES")
+        str | None,
+        option("The label of each output, in order; with --prompt, LABEL=WORD.", metavar="NAMES"),
     ] = None,
     min_group: MinGroup = None,
     coverage: Coverages = None,

@@ -28,6 +28,13 @@ Identities = Annotated[
     str | None,
     option("Membership columns that may overlap, as in black,muslim,lgbtq.", metavar="COLUMNS"),
 ]
+Bands = Annotated[
+    list[str] | None,
+    option(
+        "Cut a numeric group into bands that start at these values, as in age=35,50; repeatable.",
+        metavar="COLUMN=VALUES",
+    ),
+]
 MinGroup = Annotated[
     int | None,
     option(

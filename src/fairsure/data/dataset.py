@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError, listing
+from fairsure.data.bands import Bands
 from fairsure.data.copies import COPIES, columns_for_copies, copies, copies_note
 from fairsure.data.formats import Layout
 from fairsure.data.groups import GROUP, UNIT, GroupColumns, attribute_columns, joint_groups
@@ -52,6 +53,7 @@ class Columns:
     missing: list[str] | None = None
     unit: str | None = ""  # a column; None to look for copies; empty for independent rows
     time: str | None = None
+    bands: Bands = field(default_factory=dict)
 
     @property
     def splitting(self) -> list[str]:
@@ -67,7 +69,7 @@ class Columns:
 
     @property
     def groups(self) -> GroupColumns:
-        return GroupColumns(self.group, self.by, self.identities)
+        return GroupColumns(self.group, self.by, self.identities, self.bands)
 
     def open(self, path: Path, limit: int | None = None) -> Sheet:
         wanted = [self.label, *self.groups.columns, *([self.text] if self.text else self.features)]
@@ -232,7 +234,7 @@ def _lines(located: list[tuple[Sheet, np.ndarray]]) -> np.ndarray:
 
 
 def _rows(sheet: Sheet, columns: Columns, split: str) -> pd.DataFrame:
-    rows = pd.DataFrame(columns.groups.read(sheet))
+    rows = pd.DataFrame(columns.groups.read(sheet, is_new=True))
     if columns.time:
         rows[TIME] = read_times(sheet, columns.time)
     name = columns.split or "split"

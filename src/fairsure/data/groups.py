@@ -7,12 +7,13 @@ rows in its split.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.bands import Bands, banded, refuse_measurement
 from fairsure.data.names import fold
 from fairsure.data.sheet import Sheet
 from fairsure.metrics.cells import Attribute, Cells
@@ -20,6 +21,7 @@ from fairsure.metrics.cells import Attribute, Cells
 GROUP, TINY = "group:", "tiny:"
 UNIT = "unit"  # see units.py
 CROSS = " × "
+EVERYONE = "all rows"
 MIN_GROUP, MIN_CELL = 30, 5
 RARE_SHARE, RARE = 0.01, "rarer combinations"
 MAX_ATTRIBUTES = 50
@@ -31,47 +33,68 @@ class GroupColumns:
     crossed: Sequence[str] = ()
     by: Sequence[str] = ()
     identities: Sequence[str] = ()
+    bands: Bands = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = [fold(name) for name in self.attributes]
         if repeated := [name for name in self.attributes if names.count(fold(name)) > 1]:
             raise FairsureError(f"The attribute {repeated[0]!r} is given twice.")
-        if not 0 < len(names) <= MAX_ATTRIBUTES:
+        if len(names) > MAX_ATTRIBUTES:
             raise FairsureError(
                 f"Give 1 to {MAX_ATTRIBUTES} attributes, as group, by or identities."
             )
+        named = [*self.crossed, *self.by]
+        if stray := [name for name in self.bands if fold(name) not in map(fold, named)]:
+            raise FairsureError(f"--bands names {stray[0]!r}: give it as --group or --by too.")
 
     @property
     def attributes(self) -> list[str]:
-        return [CROSS.join(self.crossed)] * bool(self.crossed) + [*self.by, *self.identities]
+        """With no columns, all rows are one group."""
+        crossed = [CROSS.join(self.crossed)] * bool(self.crossed)
+        return [*crossed, *self.by, *self.identities] or ["group"]
 
     @property
     def columns(self) -> list[str]:
         return [*self.crossed, *self.by, *self.identities]
 
     def read(
-        self, sheet: Sheet, skip_absent: bool = False, known: Sequence[str] = ()
+        self,
+        sheet: Sheet,
+        skip_absent: bool = False,
+        known: Sequence[str] = (),
+        is_new: bool = False,
     ) -> dict[str, pd.Categorical]:
-        """A column `group:<attribute>` for each attribute."""
+        """A column `group:<attribute>` for each attribute. Columns that are new get checked."""
+        if not self.columns:
+            return {
+                GROUP + "group": pd.Categorical.from_codes(np.zeros(len(sheet), int), [EVERYONE])
+            }
+        bands = {fold(name): starts for name, starts in self.bands.items()}
+
+        def names(column: str) -> pd.Categorical:
+            if starts := bands.get(fold(column)):
+                return banded(sheet, column, starts)
+            groups = sheet.names_or_missing(column, known)
+            if is_new and starts is None:
+                refuse_measurement(sheet, column, groups)
+            return groups
 
         def wanted(*columns: str) -> bool:
             return bool(columns) and (not skip_absent or all(name in sheet for name in columns))
 
         found = (
-            {CROSS.join(self.crossed): _crossed(sheet, self.crossed, known)}
+            {CROSS.join(self.crossed): _crossed(list(map(names, self.crossed)))}
             if wanted(*self.crossed)
             else {}
         )
-        found |= {name: sheet.names_or_missing(name, known) for name in self.by if wanted(name)}
+        found |= {name: names(name) for name in self.by if wanted(name)}
         found |= {name: _membership(sheet, name) for name in self.identities if wanted(name)}
         return {GROUP + name: groups for name, groups in found.items()}
 
 
-def _crossed(sheet: Sheet, columns: Sequence[str], known: Sequence[str]) -> pd.Categorical:
+def _crossed(columns: Sequence[pd.Categorical]) -> pd.Categorical:
     """Unknown where any of the columns is."""
-    first, *others = (
-        pd.Series(sheet.names_or_missing(name, known)).astype("str") for name in columns
-    )
+    first, *others = (pd.Series(groups).astype("str") for groups in columns)
     return pd.Categorical(first.str.cat([*others], sep=CROSS) if others else first)
 
 

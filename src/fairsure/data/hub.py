@@ -10,7 +10,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.store.files import checksum
 
 # Settings and vocabularies; never a model's Python files.
-SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes"]
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "chat_template.jinja"]
 DENSE_LAYERS = ["*_Dense*/model.safetensors", "*_Dense*/pytorch_model.bin"]
 OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*"]
 

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from fairsure.common.errors import FairsureError, listing, unknown
 from fairsure.data import formats
+from fairsure.data.formats import json_rows
 from fairsure.data.formats.grid import NO_HEADER
 from fairsure.data.names import WHOLE, fold, meaning, respelled
 
@@ -63,7 +64,7 @@ class Sheet:
         return len(self.table)
 
     def __contains__(self, name: str) -> bool:
-        return bool(self._places(name))
+        return bool(self._places(name)) or self._field(name) is not None
 
     def __getitem__(self, keep: np.ndarray) -> "Sheet":
         if keep.all():
@@ -94,8 +95,22 @@ class Sheet:
             return self._places(numbered[1])[int(numbered[2]) - 1 :][:1]
         return [place for place in alike if self.columns[place] == name] or alike
 
+    @cached_property
+    def _fields(self) -> dict[str, pa.ChunkedArray | None]:
+        return {}
+
+    def _field(self, name: str) -> pa.ChunkedArray | None:
+        """meta.region is the field region of the records in the column meta."""
+        parent, _, key = name.rpartition(".")
+        if name not in self._fields:
+            found = parent and parent in self and json_rows.field_of(self.column(parent), key)
+            self._fields[name] = found or None
+        return self._fields[name]
+
     def column(self, name: str) -> pa.ChunkedArray:
         if not (places := self._places(name)):
+            if (nested := self._field(name)) is not None:
+                return nested
             like_a_row = any(re.match(NUMBER, have) for have in self.columns)
             hint = f" {NO_HEADER}" * (like_a_row or max(map(len, self.columns), default=0) > 40)
             raise FairsureError(f"{self.source}: {unknown('column', name, self.columns)}{hint}")
@@ -110,7 +125,11 @@ class Sheet:
     def renamed(self, names: dict[str, str]) -> "Sheet":
         """These columns alone, under new names."""
         table = pa.table(list(map(self.column, names)), list(names.values()))
-        bare_na = {new: self.bare_na.get(self._places(old)[0], []) for new, old in enumerate(names)}
+        bare_na = {
+            new: self.bare_na.get(at, [])
+            for new, old in enumerate(names)
+            for at in self._places(old)[:1]
+        }
         return replace(self, table=table, bare_na=bare_na)
 
     def with_shares_in(self, names: Iterable[str]) -> "Sheet":
@@ -200,6 +219,8 @@ class Sheet:
     def names_or_missing(self, name: str, known: Sequence[str] = ()) -> pd.Categorical:
         """A column of labels or groups. A word such as NA is missing only where that is certain."""
         text = self.strings(name)
+        if not self._places(name):
+            return self.renamed({name: name}).names_or_missing(name, known)
         bare = self.bare_na.get(self._places(name)[0], [])
         is_missing = np.isin(self.lines, bare)
         values = [value for value in pc.unique(text).to_pylist() if value and value not in known]

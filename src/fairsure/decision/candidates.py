@@ -32,6 +32,8 @@ class Scale:
     name: str
     positive: int = 1  # the code of the class that it rises with
     is_logit: bool = False
+    origin: float = 0.0  # such a score is this much, and `unit` more for each logit
+    unit: float = 1.0
 
 
 @dataclass(frozen=True)

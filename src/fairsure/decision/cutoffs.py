@@ -73,7 +73,8 @@ def _on(scale: Scale, log_odds: float) -> float | None:
     if not math.isfinite(log_odds):
         return None
     if scale.is_logit:
-        return round(log_odds, DIGITS) + 0.0
+        digits = DIGITS - math.floor(math.log10(scale.unit))
+        return round(scale.origin + scale.unit * log_odds, digits) + 0.0
     if abs(log_odds) > SATURATED:
         return float(log_odds > 0)
     log_odds = min(log_odds, NEARLY_ONE)

@@ -13,14 +13,14 @@ from fairsure.models.attack import boundary_distance
 from fairsure.models.head import WIDTH, Head, pooled
 from fairsure.models.inputs import Features, Inputs, Shape, Tokens
 from fairsure.models.network import Network
-from fairsure.models.precision import exact_on_cpu
+from fairsure.models.precision import exact_on
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 20
 
 
 @torch.no_grad()
-@exact_on_cpu()
+@exact_on("cpu")
 def in_chunks(
     inputs: Inputs, rows: np.ndarray, fixed: bool, run: Callable[[Tensor, Shape], list[Tensor]]
 ) -> list[Tensor]:

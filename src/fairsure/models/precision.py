@@ -13,12 +13,12 @@ def switch_off_tf32() -> None:
 
 
 @contextmanager
-def exact_on_cpu() -> Iterator[None]:
+def exact_on(device: str) -> Iterator[None]:
     """For a user's process, whose own settings must outlast our call."""
-    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    products = (torch.backends.cuda if device == "cuda" else torch.backends.mkldnn).matmul
     theirs, products.fp32_precision = products.fp32_precision, "ieee"
     try:
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(device, enabled=False):
             yield
     finally:
         products.fp32_precision = theirs

@@ -67,7 +67,7 @@ def load_pretrained(
     own_prompt, lowercase = declared_input(folder) if as_declared else ("", False)
     prompt, causal, declared = (
         own_prompt if prompt is None else prompt,
-        _is_causal(model),
+        is_causal(model),
         Declared(),
     )
     if pooling == "auto":
@@ -109,7 +109,7 @@ def has_own_head(folder: Path) -> bool:
 
 
 @torch.no_grad()
-def _is_causal(model: Any) -> bool:
+def is_causal(model: Any) -> bool:
     """By trial, since a config does not reliably say."""
     ids = torch.tensor([[4, 5, 6, 7, 8], [4, 9, 10, 11, 12]])
     states = model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state

@@ -11,6 +11,7 @@ TABLE_CAPTIONS = {
     "setups": "The setups side by side.",
     "cells": "Rates and counts by group and class, with exact intervals.",
     "cells_at": "Results by group and class among accepted rows, and the share abstained on.",
+    "auc": "The classifier's ROC-AUC, overall and by group.",
     "baseline": "A plain classifier beside the study's models.",
     "abstention": "Errors overall and in the worst group, before and after abstaining.",
     "ood": "How well each score detects out-of-distribution rows, by method.",

@@ -128,6 +128,9 @@ class Scope:
     learner_runs: list[str] = field(default_factory=list)  # those of `methods` with no network
     label: str = "label"  # the column
     positive: str | None = None  # of two classes, the one that the user has named as such
+    reading: list[str] = field(default_factory=list)  # which column of an audit's files is what
+    has_groups: bool = True
+    auc: bool = False
 
     @property
     def network_methods(self) -> list[str]:
@@ -218,6 +221,8 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     for coverage in scope.coverages if scope.scores else []:
         name = f"{prefix}cells{suffix(coverage)}".replace(".", "_")
         yield View(name, "tables", "cells_at", panels[:1], {"coverage": coverage})
+    if scope.auc:
+        yield view("tables", "auc")
     if scope.baseline:
         yield view("tables", "baseline")
     if scope.recommend:
@@ -227,12 +232,12 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
     if scope.settings:
         yield view("tables", "hyperparameters")
     figures = {
-        **dict.fromkeys(
-            ("tradeoff", "rejection", "risk_coverage", "group_abstention"), scope.scores
-        ),
+        **dict.fromkeys(("tradeoff", "rejection"), scope.scores and scope.has_groups),
+        "risk_coverage": scope.scores,
+        "group_abstention": scope.scores and scope.has_groups,
         "ood_difference": scope.ood_scores and scope.compares_with_standard,
         "sweep": scope.sweep,
     }
     yield from (view("figures", draw) for draw, wanted in figures.items() if wanted)
-    if "imbalanced" in scope.eval_splits and scope.scores:
+    if "imbalanced" in scope.eval_splits and scope.scores and scope.has_groups:
         yield View(f"{prefix}balance", "figures", "balance", [Panel(scope, "imbalanced")])

@@ -20,6 +20,7 @@ class About:
     checksums: dict[str, str] = field(default_factory=dict)  # of an audit's files
     published: list[str] = field(default_factory=list)  # an audit's tables and figures
     revisions: dict[str, str] = field(default_factory=dict)  # of an audited classifier
+    reading: list[str] = field(default_factory=list)  # which column of an audit's files is what
 
     @property
     def stand_in(self) -> bool:

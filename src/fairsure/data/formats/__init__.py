@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.formats import grid, json_rows, parquet
+from fairsure.data.formats import arrow, grid, json_rows, parquet
 
 MAX_BYTES = 8 * 2**30
 JSON = (".jsonl", ".ndjson", ".json")
-SUFFIXES = (*grid.DELIMITERS, *JSON, ".parquet", ".xlsx")
+ARROW = (".feather", ".arrow")
+SUFFIXES = (*grid.DELIMITERS, *JSON, *parquet.SUFFIXES, *ARROW, ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def read(
         if path.is_dir():
             return *parquet.read_folder(path, limit), {}
         with cast(BinaryIO, gzip.open(path) if zipped else path.open("rb")) as file:
-            if suffix == ".parquet":
+            if suffix in ARROW:
+                return *arrow.read(file, limit), {}
+            if suffix in parquet.SUFFIXES:
                 return *parquet.read(file, limit), {}
             if suffix == ".xlsx":
                 return *grid.read_workbook(path, file, header, limit), {}

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairsure.common.errors import FairsureError
 
@@ -25,6 +26,20 @@ def read(path: Path, text: TextIO, limit: int | None) -> tuple[pa.Table, np.ndar
     names = dict.fromkeys(name for record in records.values() for name in record)
     columns = {name: _column([record.get(name) for record in records.values()]) for name in names}
     return pa.table(columns), np.array(list(records))
+
+
+def field_of(column: pa.ChunkedArray, key: str) -> pa.ChunkedArray | None:
+    """One field of a column of records, which may be JSON text."""
+    if pa.types.is_struct(column.type):
+        return pc.struct_field(column, [key]) if column.type.get_field_index(key) >= 0 else None
+    try:
+        records = [
+            json.loads(text or "{}", parse_constant=_constant) for text in column.to_pylist()
+        ]
+        values = [record.get(key) for record in records]
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return None
+    return pa.chunked_array([_column(values)]) if any(key in own for own in records) else None
 
 
 def _records(path: Path, text: TextIO) -> Iterator[tuple[int, Any]]:

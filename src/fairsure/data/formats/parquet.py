@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from fairsure.common.errors import FairsureError
 from fairsure.store.files import files_in
 
-SPLIT_SHARD = re.compile(r"(train|validation|dev|calibration|test)(-\d+-of-\d+.*)?\.parquet")
+SUFFIXES = (".parquet", ".pq")
+SPLIT_SHARD = re.compile(r"(train|validation|dev|calibration|test)(-\d+-of-\d+.*)?\.(parquet|pq)")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -29,7 +30,7 @@ def read(file: BinaryIO | Path, limit: int | None) -> tuple[pa.Table, np.ndarray
 
 def shards(folder: Path) -> list[Path]:
     """In the order of their numbers. Spark keeps its unfinished files under `_temporary`."""
-    names = [n for n in files_in(folder) if n.endswith(".parquet") and "/_" not in f"/{n}"]
+    names = [n for n in files_in(folder) if n.endswith(SUFFIXES) and "/_" not in f"/{n}"]
     names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
     return [folder / name for name in names]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.copies import columns_for_copies, copies
+from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.decision.candidates import Scale
@@ -59,7 +60,7 @@ class Predictor:
     label: str  # these three are for `monitor`
     cut: float | None
     groups: GroupColumns | None
-    has_probabilities = True
+    has_probabilities = shows_probabilities = True  # it has a score's, but they are not shown
     scale: Scale | None = None
     reads_predictions = False
     is_outdated = False
@@ -87,12 +88,12 @@ class Predictor:
         Example:
             >>> load_model("out").predict(["She leads a transplant team."])
         """
-        if not isinstance(rows, pd.DataFrame):
+        if not isinstance(rows := as_pandas(rows), pd.DataFrame):
             texts = [rows] if isinstance(rows, str) else rows
             rows = pd.Series(texts if isinstance(texts, pd.Series) else list(texts))
             rows = rows.to_frame(self.wanted[0])
         if rows.empty:
-            chances = [f"prob_{name}" for name in self.classes if self.has_probabilities]
+            chances = [f"prob_{name}" for name in self.classes if self.shows_probabilities]
             return pd.DataFrame(columns=[*ADDED, *EXPLAINING, *chances]).astype({"abstain": bool})
         return self.decide(Sheet.of(rows)).set_axis(rows.index)
 
@@ -105,4 +106,4 @@ class Predictor:
             notes.append("This model was trained on generated data.")
         for note in notes:
             warnings.warn(note, stacklevel=3)
-        return decided if self.has_probabilities else decided[[*ADDED, *EXPLAINING]]
+        return decided if self.shows_probabilities else decided[[*ADDED, *EXPLAINING]]

@@ -19,6 +19,7 @@ TABLES: dict[str, Callable[..., Table]] = {
         by_method.more_metrics,
         by_cell.cells,
         by_cell.cells_at,
+        by_cell.auc,
         decisions.baseline,
         decisions.differences,
         decisions.against_sr,

@@ -6,10 +6,10 @@ from operator import itemgetter
 
 import pandas as pd
 
-from fairsure.report.cells import Shown, gap_verdicts, rate, shown_models
+from fairsure.report.cells import KEYS, Shown, gap_verdicts, rate, shown_models
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import caveats, count
+from fairsure.report.wording import caveats, count, number
 from fairsure.results.by_cell import suffix
 from fairsure.results.gather import Results
 from fairsure.store.files import Json
@@ -51,6 +51,42 @@ def cells_at(results: Results, legend: Legend, panels: list[Panel], coverage: fl
     table = Table(caption, columns, [], stubs=3, warnings=caveats(results, legend, panels[0]))
     shown = shown_models(results, legend, panels[0])
     _fill(table, shown, shown.wide(score, suffix(coverage)), lambda row: rate(row, "abstained"))
+    return table
+
+
+def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    shown = shown_models(results, legend, panels[0])
+    wide = shown.wide().assign(
+        **{n: lambda w, n=n: w.get(n) for n in ("auc", "bpsn_auc", "bnsp_auc")}
+    )
+    crossed = wide.dropna(subset=["bpsn_auc", "bnsp_auc"], how="all").set_index(KEYS[:3])
+    caption = (
+        f"{legend.panel(panels[0])}. ROC-AUC in percent, with no review: how often a row of a "
+        "class scores above a row of another. With more than two classes it is their mean."
+    )
+    table = Table(
+        caption,
+        ["Model", "Group", "Rows", "AUC"],
+        [],
+        stubs=2,
+        warnings=caveats(results, legend, panels[0]),
+    )
+    if len(crossed):
+        table.columns += ["BPSN AUC", "BNSP AUC"]
+        table.caption += (
+            f" BPSN sets the others' “{crossed['label'].iloc[0]}” rows against an identity's other "
+            "rows, and is low where the identity is wrongly flagged. BNSP is the reverse, and is "
+            "low where it is missed (Borkan et al. 2019)."
+        )
+    for row in wide[wide["label"] == ""].to_dict("records"):
+        key = tuple(row[name] for name in KEYS[:3])
+        areas = [row["auc"], *(crossed[name].get(key) for name in ("bpsn_auc", "bnsp_auc"))]
+        names = (
+            shown.names[row["debiasing"]],
+            row["title"] + " (too few rows)" * (not row["counted"]),
+        )
+        figures = (number(float("nan") if area is None else area) for area in areas)
+        table.rows.append([*names, count(row["rows"]), *figures][: len(table.columns)])
     return table
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from fairsure.common.notes import Note
+from fairsure.data.bands import Bands, bands_of
 from fairsure.data.groups import MIN_GROUP
 from fairsure.data.units import is_named
 from fairsure.debiasing.base import Method
@@ -49,6 +50,7 @@ class Data(Section):
     group: Names = ["group"]
     by: Names = []
     identities: Names = []
+    bands: Bands = {}
     min_group: int = Field(default=MIN_GROUP, ge=0)
     split: str | None = None
     unit: str | None = None
@@ -63,6 +65,11 @@ class Data(Section):
     skew: Literal["mild", "strong"] = "mild"
     split_seed: int = Field(default=0, ge=0)
     sample: float = Field(default=1.0, gt=0, le=1)
+
+    @field_validator("bands", mode="before")
+    @classmethod
+    def _as_bands(cls, given: Any) -> Bands:
+        return bands_of(given if isinstance(given, dict) else list(map(str, _listed(given))))
 
     @field_validator("ood", mode="before")
     @classmethod
@@ -81,9 +88,11 @@ class Data(Section):
         if self.source != "file":
             if self.file or self.files or self.features or self.by or self.identities:
                 raise ValueError(f"source {self.source} takes no file, features, by or identities")
-            if is_named(self.unit) or self.time:
-                raise ValueError(f"source {self.source} takes no unit or time")
+            if is_named(self.unit) or self.time or self.bands:
+                raise ValueError(f"source {self.source} takes no unit or time, nor bands")
             return self
+        if not (self.group or self.by or self.identities):
+            raise ValueError("give an attribute, as group, by or identities")
         if bool(self.file) == bool(self.files):
             raise ValueError("give either one file, or files with one for each split")
         if self.text and self.features:

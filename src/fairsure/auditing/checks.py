@@ -1,0 +1,239 @@
+"""Whether the columns mean what was declared. Each doubt names the option that settles it."""
+
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fairsure.auditing.classes import plain_counterparts
+from fairsure.auditing.columns import OutputColumns
+from fairsure.auditing.finding import sibling_of
+from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.settings import Audit
+from fairsure.data.groups import attribute_columns
+from fairsure.data.names import respelled
+from fairsure.data.sheet import Sheet
+from fairsure.data.units import is_named
+from fairsure.metrics.ood import roc_auc
+
+ENOUGH_ROWS = 30  # for a pattern to be no accident
+ROUNDING = 0.011  # of a sum of two probabilities
+FAR_BELOW = 0.8  # of the accuracy of guessing
+DECISIONS = re.compile(
+    r"(?i)(^|[\W_])(pred(ict(ed|ions?)?|s)?(label|class)?|decisions?|y?hat)([\W_]|$)"
+)
+MODELS = re.compile(
+    r"(?i)(^|[\W_])(model|classifier|checkpoint|algorithm|run|epoch)([\W_]|id|name|$)"
+)
+
+
+def of_columns(whole: Predictions, sheet: Sheet, audit: Audit) -> Iterator[str]:
+    """`whole` has all the sheet's rows."""
+    if isinstance(source := whole.source, OutputColumns):
+        yield from _logits_that_are_probabilities(source, whole.outputs.logits)
+        yield from _confidence_under_half(source, sheet)
+        yield from _confidence_as_probability(source, whole.outputs.logits)
+        yield from _sibling_that_is_no_complement(source, sheet)
+        if not audit.prediction and audit.threshold is None:
+            yield from _unread_decisions(whole, source, sheet, audit)
+
+
+def of_models(
+    models: list[Predictions], places: list[np.ndarray], sheet: Sheet, audit: Audit
+) -> Iterator[str]:
+    """`places` are each model's rows in the sheet."""
+    cells = [_cells(model) for model in models]
+    if not audit.model_column and not audit.model:
+        yield from _models_with_other_rows(models, cells)
+        for model, own, at in zip(models, cells, places, strict=True):
+            yield from [] if is_named(audit.unit) else _stacked(model, own, sheet, at)
+    for model in models:
+        if not audit.worse_than_chance and not (model.source.positive and audit.positive):
+            yield from _far_below_chance(model)
+
+
+def reversal(model: Predictions) -> str | None:
+    """A lone probability that is clearly lower in the rows of its class may be the other's."""
+    if not isinstance(source := model.source, OutputColumns) or len(source.by_class) != 1:
+        return None
+    ((positive, column),) = source.by_class.items()
+    labels, code = model.rows["label"].cat.codes.to_numpy(), source.classes.index(positive)
+    lead = model.outputs.logits[:, code] - model.outputs.logits[:, 1 - code]
+    others, own = lead[labels == 1 - code], lead[labels == code]
+    if not (len(others) and len(own)):
+        return None
+    noise = 100 * np.sqrt((1 / len(own) + 1 / len(others)) / 12)  # of the AUC
+    if roc_auc(others, own) >= min(45, 50 - 2 * noise):
+        return None
+    return f"{column!r} is read as that of {positive!r}, but is lower in rows of that class."
+
+
+def _logits_that_are_probabilities(source: OutputColumns, logits: np.ndarray) -> Iterator[str]:
+    if source.kind != "logits" or logits.min() < 0 or logits.max() > 1:
+        return
+    if source.positive and len(logits) >= ENOUGH_ROWS:
+        column = source.by_class[source.positive]
+        yield (
+            f"{column!r} lies in 0 to 1, like a probability. If it is one, give --probability "
+            f"{column}."
+        )
+    elif np.allclose(logits.sum(axis=1), 1, 0, ROUNDING * logits.shape[1] / 2):
+        yield (
+            "The logits lie in 0 to 1 and sum to 1, so they are probabilities. Give --probability "
+            f"'{next(iter(source.by_class.values()))[:6]}{{class}}'."
+        )
+
+
+def _confidence_under_half(source: OutputColumns, sheet: Sheet) -> Iterator[str]:
+    if (column := source.confidence) and len(source.classes) == 2:
+        low = sheet.numbers(column) < 0.5 - 1e-6
+        if low.any():
+            yield (
+                f"With two classes a confidence is not under 0.5, but {column!r} is in "
+                f"{low.sum():,} rows. If it is the probability of one class, give --probability "
+                f"{column}. To leave it out, give --confidence-column none."
+            )
+
+
+def _confidence_as_probability(source: OutputColumns, logits: np.ndarray) -> Iterator[str]:
+    if source.kind == "probabilities" and source.positive and len(logits) >= ENOUGH_ROWS:
+        own, column = source.classes.index(source.positive), source.by_class[source.positive]
+        if (logits[:, own] >= logits[:, 1 - own]).all() and np.ptp(logits[:, own]):
+            yield (
+                f"{column!r} is never under 0.5, like the confidence in a predicted class. If it "
+                f"is that, give --prediction COLUMN --confidence-column {column}. If it is a score "
+                f"for {source.positive!r}, give --threshold VALUE."
+            )
+
+
+def _sibling_that_is_no_complement(source: OutputColumns, sheet: Sheet) -> Iterator[str]:
+    if source.kind == "probabilities" and source.positive:
+        column = source.by_class[source.positive]
+        if sibling := sibling_of(sheet, column, source.classes):
+            sums = sheet.numbers(column) + sheet.parse_numbers(sibling[1])[0]
+            if (off := abs(sums - 1) > ROUNDING).any():
+                yield (
+                    f"{sibling[1]!r} is not the complement of {column!r} in {off.sum():,} rows. To "
+                    "divide both by their sum, as for tokens' probabilities, give --renormalise. "
+                    "To read the one alone, give --threshold 0.5."
+                )
+
+
+def _unread_decisions(
+    whole: Predictions, source: OutputColumns, sheet: Sheet, audit: Audit
+) -> Iterator[str]:
+    taken, logits = {audit.label, *audit.groups.columns, *source.wanted}, whole.outputs.logits
+    for column in [] if source.prediction else filter(DECISIONS.search, sheet.columns):
+        if column in taken or sheet.column(column).type.num_fields:
+            continue
+        values = sheet.categories(column, source.classes)
+        names = respelled(values.categories, source.classes)
+        spelt = (
+            {} if set(names) <= set(source.classes) else plain_counterparts(names, source.classes)
+        )
+        codes = pd.Index(source.classes).get_indexer([spelt.get(n, n) for n in names])[values.codes]
+        if (codes >= 0).mean() > 0.5:
+            others = (codes >= 0) & (logits[np.arange(len(codes)), codes] < logits.max(axis=1))
+            if others.any():
+                yield (
+                    f"{column!r} holds other decisions than the likeliest class, in "
+                    f"{others.sum():,} rows. To audit those, give --prediction {column}; otherwise "
+                    "--prediction none."
+                )
+
+
+def _far_below_chance(model: Predictions) -> Iterator[str]:
+    """By the classes' mean recall, which no guess can push under one in the number of classes."""
+    labels = model.rows["label"].cat.codes.to_numpy()
+    right, labels = (model.outputs.predictions == labels)[labels >= 0], labels[labels >= 0]
+    sizes, chance = np.bincount(labels), 1 / len(model.source.classes)
+    if np.count_nonzero(sizes) < 2:
+        return
+    recall = np.mean(np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0])
+    noise = np.sqrt(chance * (1 - chance) * np.sum(1 / sizes[sizes > 0])) / np.count_nonzero(sizes)
+    if recall < min(FAR_BELOW * chance, chance - 3 * noise):
+        yield (
+            f"{model.model!r} is far below chance: it recognises {100 * recall:.1f}% of a class on "
+            f"average, and guessing gives {100 * chance:.1f}%. Are its outputs losses, or its "
+            "classes swapped? If it really is that bad, give --worse-than-chance."
+        )
+
+
+def _cells(model: Predictions) -> np.ndarray:
+    """A code for each row's label and groups, the same for all the models of a sheet."""
+    codes = np.zeros(len(model.rows), np.int64)
+    for name in ("label", *attribute_columns(model.rows)):
+        values = model.rows[name].cat
+        codes = codes * (len(values.categories) + 1) + values.codes.to_numpy() + 1
+    return codes
+
+
+def _census(cells: np.ndarray) -> bytes:
+    return np.sort(cells).tobytes()
+
+
+def _models_with_other_rows(models: list[Predictions], cells: list[np.ndarray]) -> Iterator[str]:
+    tested: dict[str, set[bytes]] = {model.model: set() for model in models}
+    for model, own in zip(models, cells, strict=True) if len(tested) > 1 else []:
+        tested[model.model].add(_census(own[model.rows["split"].isin(["test", "all"])]))
+    first, *others = tested.values()
+    if any(first.isdisjoint(own) for own in others):
+        yield (
+            f"The {len(tested)} values of the column 'model' have different test rows. If it "
+            "describes the rows, give --model-column none. If it names the models, give "
+            "--model-column model."
+        )
+
+
+def _stacked(model: Predictions, cells: np.ndarray, sheet: Sheet, at: np.ndarray) -> Iterator[str]:
+    """Examples that come several times with other outputs. With the same, they are copies."""
+    named = [name for name in sheet.columns if MODELS.search(name) and name.casefold() != "model"]
+    suspects = [name for name in named if not sheet.column(name).type.num_fields]
+    splitting = [n for n in suspects if _splits_alike(sheet.categories(n).codes[at], cells)]
+    if splitting or any(_differ(model, rows) for rows in _repeats(model, cells)):
+        yield (
+            "The same examples seem to be there several times, as of several models, which would "
+            f"be pooled. Give --model-column {next(iter(splitting or suspects), 'COLUMN')}. If "
+            "they are one model's, give --unit COLUMN where rows belong together, or "
+            "--model-column none."
+        )
+
+
+def _splits_alike(codes: np.ndarray, cells: np.ndarray) -> bool:
+    sizes = np.unique(codes, return_counts=True)[1]
+    if len(sizes) < 2 or np.ptp(sizes) or sizes[0] < ENOUGH_ROWS:
+        return False
+    return len(set(map(_census, cells[np.argsort(codes)].reshape(len(sizes), -1)))) == 1
+
+
+def _repeats(model: Predictions, cells: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows' places as examples × repeats: by their ids, in blocks, or side by side."""
+    size = len(cells)
+    if "key" in model.rows and len(model.rows["key"].cat.categories) < size:
+        keys = model.rows["key"].cat.codes.to_numpy()
+        counts = np.unique(keys, return_counts=True)[1]
+        if len(counts) >= ENOUGH_ROWS and counts[0] > 1 and not np.ptp(counts):
+            rows = np.argsort(keys, kind="stable").reshape(len(counts), -1)
+            yield from [rows] if (cells[rows] == cells[rows[:, :1]]).all() else []
+    small = [n for n in range(1, math.isqrt(size) + 1) if size % n == 0]
+    lengths, places = sorted({*small, *(size // n for n in small)})[:-1], np.arange(size)
+    for in_blocks in (True, False):
+        for length in lengths:
+            rows = places.reshape(-1, length).T if in_blocks else places.reshape(length, -1)
+            if all(
+                (cells[part] == cells[part[:, :1]]).all()
+                for part in (rows[:50, :50], rows[:, -2:], rows)
+                if part.size
+            ):
+                # Sorted or alternating rows repeat by design. Shuffled ones do not.
+                once = cells[rows[:, 0]]
+                if np.count_nonzero(np.diff(once)) >= 2 * len(np.unique(once)) + 10:
+                    yield rows
+                break
+
+
+def _differ(model: Predictions, rows: np.ndarray) -> bool:
+    outputs = model.outputs.logits, model.outputs.predictions
+    return any((values[rows] != values[rows[:, :1]]).any() for values in outputs)

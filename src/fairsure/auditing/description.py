@@ -1,0 +1,78 @@
+"""How a file was read, in words: which column is what."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fairsure.auditing.classifier import Classifier
+from fairsure.auditing.columns import OutputColumns
+from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.settings import Audit
+from fairsure.common.errors import listing
+from fairsure.data.sheet import Sheet
+from fairsure.data.units import is_named
+
+
+def described(whole: Predictions, sheet: Sheet, audit: Audit) -> str:
+    source, groups = whole.source, audit.groups
+    parts = [
+        f"“{audit.label}” as the label"
+        + (f", cut at {audit.cut:g}" if audit.cut is not None else "")
+    ]
+    parts.append(f"{_quoted(groups.columns)} as groups" if groups.columns else "no groups")
+    usual = {"split": "split", "id": "id"}
+    if isinstance(source, Classifier):
+        parts += _of_model(source, whole.outputs.logits)
+    else:
+        parts += _of_columns(source)
+        usual |= {source.model_column: "model", "seed": "seed"}
+    parts += [f"“{name}” as the {role}" for name, role in usual.items() if name and name in sheet]
+    if is_named(audit.unit):
+        parts.append(f"“{audit.unit}” as the unit")
+    return "; ".join(parts)
+
+
+def outside(logits: np.ndarray) -> float:
+    """The mean probability that a prompted model gave to other answers than the classes' words."""
+    return max(1 - float(np.exp(logits).sum(axis=1).mean()), 0)
+
+
+def _quoted(names: list[str]) -> str:
+    return listing(f"“{name}”" for name in names)
+
+
+def _of_columns(source: OutputColumns) -> Iterator[str]:
+    columns = _quoted([source.vectors] if source.vectors else list(source.by_class.values()))
+    classes = _quoted(list(source.by_class))
+    if source.kind == "score":
+        yield f"{columns} as a score that decides {classes} from {source.threshold:g} up"
+    elif source.by_class:
+        kind = (
+            source.kind
+            if not source.positive
+            else "logit"
+            if source.kind == "logits"
+            else "probability"
+        )
+        yield (
+            f"{columns} as the {kind} of {classes}" + ", divided by their sum" * source.renormalise
+        )
+    roles: dict[str, list[str]] = {
+        "the decision": [source.prediction or ""],
+        "the confidence in it": [source.confidence or ""],
+        "the hidden state": source.hidden,
+        "uncertainty": list(source.scores.values()),
+    }
+    yield from (f"{_quoted(names)} as {role}" for role, names in roles.items() if any(names))
+
+
+def _of_model(source: Classifier, logits: np.ndarray) -> Iterator[str]:
+    yield f"“{source.text}” as the model's text"
+    if source.output:
+        yield f"its output “{source.output}” as the probability of “{source.positive}”"
+    if source.answers:
+        pairs = zip(source.answers, source.by_output, strict=True)
+        yield (
+            f"its answer {listing(f'“{word}” as “{name}”' for word, name in pairs)}, renormalised, "
+            f"with {100 * outside(logits):.1f}% of the probability on other answers"
+        )
