@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,15 @@ from sklearn.metrics import accuracy_score
 
 import fairsure
 from benchmarks.measuring import command_with_memory, seconds
+from fairsure.auditing import checks
 from fairsure.auditing.run import auditor_of
 from fairsure.auditing.settings import Audit
+from fairsure.data.hub import fetch_model
 from fairsure.data.sheet import Sheet
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
 from fairsure.decision.search import SearchSettings
+from fairsure.paper.made_up import FILLER
 
 DRAWS = 100
 GOALS = {
@@ -74,6 +78,43 @@ def policy() -> None:
         )
 
 
+def reading() -> None:
+    """What the checks for ambiguous files add."""
+    with tempfile.TemporaryDirectory() as folder:
+        predictions(1_000_000).to_csv(file := Path(folder, "model.csv"), index=False)
+
+        def read() -> float:
+            return seconds(lambda: auditor_of(Audit([file])))
+
+        def unchecked() -> float:
+            none = Mock(side_effect=lambda *_: iter(()))
+            with patch.multiple(checks, of_columns=none, of_models=none):
+                return read()
+
+        ours, bare = np.min([(read(), unchecked()) for _ in range(4)], axis=0)
+    print(f"Reading 1,000,000 rows: {ours:.2f} s, {ours / bare:.2f}× the time with no checks")
+
+
+def hub() -> None:
+    """Both sides load the model, and neither makes a report."""
+    import transformers
+
+    from fairsure.models.classifier import classify
+
+    rng, folder = np.random.default_rng(0), fetch_model("unitary/toxic-bert", None)
+    texts = [" ".join(rng.choice(FILLER, int(size) + 2)) for size in rng.lognormal(3, 0.7, 200)]
+    classify(folder, texts[:2], output="toxic")
+    ours = seconds(lambda: classify(folder, texts, output="toxic"))
+    theirs = seconds(
+        lambda: transformers.pipeline("text-classification", str(folder))(
+            texts, batch_size=16, top_k=None
+        )
+    )
+    print(
+        f"toxic-bert, 200 texts: ours {ours:.1f} s, the pipeline {theirs:.1f} s, {theirs / ours:.1f}×"
+    )
+
+
 def models() -> None:
     def of(count: int) -> pd.DataFrame:
         return pd.concat(predictions(1000, seed).assign(model=f"m{seed}") for seed in range(count))
@@ -103,7 +144,7 @@ def fairlearn() -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (rows, policy, models, fairlearn)}
+    cases = {case.__name__: case for case in (rows, reading, hub, policy, models, fairlearn)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
     names = parser.parse_args().cases or cases
