@@ -110,9 +110,7 @@ def hub() -> None:
             texts, batch_size=16, top_k=None
         )
     )
-    print(
-        f"toxic-bert, 200 texts: ours {ours:.1f} s, the pipeline {theirs:.1f} s, {theirs / ours:.1f}×"
-    )
+    print(f"toxic-bert: ours {ours:.1f} s, the pipeline {theirs:.1f} s, {theirs / ours:.1f}×")
 
 
 def models() -> None:
