@@ -147,7 +147,7 @@ def test_a_partial_report_shows_what_is_missing(study):
         )
     ) == {"partial": 1}
     table = pd.read_csv(folder / "my results/partial/tables/selective_imbalanced.csv", index_col=0)
-    assert table.loc["Accuracy", "BTJ"].endswith("(n=1)") and table.loc["Accuracy", "Adv"] == "–"
+    assert table.loc["Accuracy", "BTJ, seeds"] == 1 and pd.isna(table.loc["Accuracy", "Adv"])
     assert "score generated_main-adv-2" in (folder / "my results/partial/report.html").read_text()
 
 
@@ -282,7 +282,7 @@ def test_another_workflow_can_import_this_one(study):
 @pytest.mark.slow
 def test_a_partial_report_can_be_made_before_anything_has_run(tmp_path):
     snakemake(tmp_path, small_study(tmp_path), "partial")
-    assert "There is no sound result" in (tmp_path / "out/partial/report.html").read_text()
+    assert "runs are missing" in (tmp_path / "out/partial/report.html").read_text()
 
 
 def test_an_unknown_column_is_refused_before_any_job(study):
@@ -331,6 +331,6 @@ def test_run_and_predict_with_both_example_plugins_in_an_awkward_folder(tmp_path
     command("predict", "a {b} $c", "new.csv", "--out", "decisions.csv", *plugins, cwd=tmp_path)
     decisions = pd.read_csv(tmp_path / "decisions.csv")
     assert (
-        list(decisions)[-6:-3] == ["prediction", "uncertainty", "abstain"] and len(decisions) == 7
+        list(decisions)[-7:-4] == ["prediction", "uncertainty", "abstain"] and len(decisions) == 7
     )
     assert decisions["abstain"].dtype == bool and set(decisions["note"]) == {"'=1+1"}

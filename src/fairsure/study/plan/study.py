@@ -186,7 +186,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
             goals, steady, of_logits, plain, setup.infer_groups, setup.training.min_skill, kept
         ),
         tags=tags,
-        uses=[type(DENSITY)],
+        uses=[type(DENSITY), *map(Score.named, steady)],
         load=plan.measuring.load,
         score=[run.jobs["score"] for run in runs],
         predict=predictions,
