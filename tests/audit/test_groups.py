@@ -156,7 +156,7 @@ def test_a_model_near_chance_is_named_and_never_the_fairest(tmp_path):
     said = audited(
         tmp_path, pd.concat([plain, plain.assign(model="coin", logit_no=0, logit_yes=noise)])
     )[2]
-    assert "any model looks fair: coin" in said
+    assert "near chance looks fair: coin" in said
 
 
 def test_with_no_two_groups_large_enough_the_report_says_so(tmp_path):

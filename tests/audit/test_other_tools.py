@@ -102,6 +102,13 @@ def test_stacked_models_are_found_however_they_are_stacked():
     bare = rows.assign(id=rows.groupby("model_id").cumcount()).drop(columns="model_id")
     side_by_side = bare.sort_values("id").drop(columns="id")
     shuffled = (own.sample(frac=1, random_state=0) for own in (rows, bare))
+    for short, options in [
+        (rows[:-1], {}),
+        (bare[:-1], {}),
+        (rows.assign(u=bare["id"]), {"unit": "u"}),
+    ]:
+        with pytest.raises(FairsureError, match="several times"):
+            audit(short, **options)
     for stacked in (bare.drop(columns="id"), side_by_side, *shuffled):
         with pytest.raises(FairsureError, match="several times"):
             audit(stacked)
@@ -159,6 +166,32 @@ def test_vectors_and_nested_fields_give_what_plain_columns_do(tmp_path, shape, s
     assert result.predict(nested)["abstain"].equals(
         plain.predict(rows.assign(prob_yes=p))["abstain"]
     )
+
+
+def test_a_score_is_read_as_it_was_written():
+    rows, p = chances()
+    tenths = p.round(1)
+    right = 100 * np.mean((tenths >= 0.7) == (rows["label"] == "yes"))
+    found = audit(rows.assign(s=tenths.astype("float32")), probability="s", threshold=0.7)
+    assert values(found, "accuracy") == pytest.approx([right])
+    with pytest.raises(FairsureError, match="not a number"):
+        audit(rows.assign(s=(1500 * p).map("{:,.0f}".format)), probability="s", threshold=750)
+
+
+def test_the_checks_see_through_nesting_spelling_and_a_named_class():
+    rows, p = chances()
+    tokens = rows.assign(out=[{"yes": 0.6 * x, "no": 0.6 * (1 - x)} for x in p])
+    decided = rows.assign(prob_yes=p, yPred=(1.0 * (p > 0.8)).mask(p.index == 3))
+    for frame, options, message in [
+        (tokens, {"probability": "out.yes"}, "--renormalise"),
+        (decided, {}, "--prediction yPred"),
+        (rows.assign(s=p), {"probability": "s", "positive": "no"}, "far below chance"),
+    ]:
+        with pytest.raises(FairsureError, match=message):
+            audit(frame, **options)
+    spark = rows.assign(out=[[x, 1 - x] for x in p], prediction=1.0 * (p < 0.5))
+    found = audit(spark, probability="out", classes="yes,no")
+    assert figures(found) == pytest.approx(figures(audit(rows.assign(prob_yes=p))))
 
 
 def test_a_list_with_no_names_needs_them():
@@ -223,6 +256,12 @@ def test_the_areas_are_those_of_scikit_learn(tmp_path):
     expected = [100 * roc_auc_score(yes[own], score[own]) for own in subsets.values()]
     assert [values(result, name, group="x")[0] for name in subsets] == pytest.approx(expected)
     assert values(result, "auc") == pytest.approx([100 * roc_auc_score(yes, score)])
+    for first, second in ("ab", "ba"):  # whichever is the rarer
+        both = {f"prob_{first}": score, f"prob_{second}": 1 - score}
+        named = pd.DataFrame({"label": np.where(yes, first, second), "x": member, **both})
+        for positive, place in [(first, 1), (second, 2)]:
+            found = values(audit(named, identities="x", positive=positive), "bpsn_auc", group="x")
+            assert found == pytest.approx([expected[place]])
     result.save(tmp_path)
     table = pd.read_csv(tmp_path / "tables/auc.csv").set_index("Group")
     assert list(table.loc["x", ["AUC", "BPSN AUC", "BNSP AUC"]]) == pytest.approx(

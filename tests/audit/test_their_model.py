@@ -51,7 +51,9 @@ def test_a_probability_that_could_be_either_classs_is_not_guessed():
     frame = scored(classes=("cat", "dog"))
     with pytest.raises(FairsureError, match="--positive 'cat' or 'dog'"):
         audit(frame, probability="p")
-    assert "is lower in rows of that class" in said(audit(frame, probability="p", positive="cat"))
+    assert "is lower in rows of that class" in said(
+        audit(frame, probability="p", positive="cat", worse_than_chance=True)
+    )
     with pytest.raises(FairsureError, match="serves two classes, but there are 3"):
         audit(scored(classes=("a", "b", "c")), probability="p")
 

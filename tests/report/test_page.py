@@ -82,7 +82,7 @@ def test_the_card_the_explorer_and_the_decision_agree(study, visit):
         )
         for c in test["cells"]
     }
-    assert f"{review}% of rows go to review" in page.inner_text(".card h2")
+    assert f"{review}% of test rows go to review" in page.inner_text(".card h2")
     ledger = page.locator("[data-table=card] td:nth-child(2)").all_text_contents()
     assert (int(ledger[0]), ledger[-1]) == (round(10 * float(review)), fairness)
     assert page.text_content(".plot .chosen title").startswith(f"{review}% reviewed")
@@ -105,7 +105,9 @@ def test_no_figure_for_the_policy_has_two_values(study, visit):
         *((study / n).read_text() for n in ("summary.txt", "model/model_card.md")),
     ]
     text = " ".join(" ".join(texts).split())
-    shares = re.findall(r"([\d.]+)% (?:of (?:[\d,]+ test )?rows )?(?:go |went )?to review", text)
+    shares = re.findall(
+        r"([\d.]+)% (?:of (?:[\d,]+ )?(?:test )?rows )?(?:go |went )?to review", text
+    )
     counts = re.findall(r"(\d+) go to review", text)
     assert len(shares) > 3 and len({*shares, *(f"{int(n) / 10:.1f}" for n in counts)}) == 1
     assert len(set(re.findall(r"(\d+) get a wrong automatic", text))) == 1

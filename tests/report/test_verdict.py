@@ -36,5 +36,5 @@ def test_repeated_rows_qualify_the_certificate():
     def headline(decision):
         return Summary.of_decision(decision, Legend({}, {}, {}, True)).say("headline")
 
-    assert headline(clean) == "The goals are certified, and 20.0% of rows go to review."
+    assert headline(clean) == "The goals are certified, and 20.0% of calibration rows go to review."
     assert "unless the repeated rows" in headline(replace(clean, repeated_rows=2))

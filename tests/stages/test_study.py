@@ -264,7 +264,7 @@ def test_bad_runs_are_flagged_and_never_recommended(tmp_path):
         methods=["standard", "explodes", "collapses"],
         plugins=[str(plugin)],
         seeds=[1, 2],
-        scores=["sr", "ensemble"],
+        scores=["sr", "md", "ensemble"],
     )
     _, out = run_here(settings, views=True)
     table = pd.read_csv(out / "tables/selective_imbalanced.csv", index_col=0)

@@ -178,7 +178,7 @@ class Stored(Result):
             bootstrap=False,
             recommend=setup in self._decisions,
             label=data["label"],
-            positive=data.get("positive"),
+            positive=self._provenance.get("positive", data.get("positive")),
             reading=self._provenance.get("reading", []),
             has_groups=not is_audit or set(metrics["group"].dropna()) != {EVERYONE},
         )

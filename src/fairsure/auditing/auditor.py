@@ -8,6 +8,7 @@ import pandas as pd
 
 from fairsure.auditing import cautions
 from fairsure.auditing.candidates import candidate, incumbent_name
+from fairsure.auditing.classes import plain_counterparts, positive_of
 from fairsure.auditing.columns import OutputColumns
 from fairsure.auditing.hidden import HiddenStates
 from fairsure.auditing.pairing import paired, same_rows
@@ -58,6 +59,7 @@ class Auditor:
         self, models: list[Predictions], audit: Audit, warnings: list[str], reading: list[str]
     ) -> None:
         self.reading = reading
+        self.eval_splits = list(splits.EVAL_SPLITS) if audit.groups.columns else ["imbalanced"]
         self.audit, self.setup, self.tags = audit, audit.setup, Tags(setup=audit.setup)
         self.measures = Measures(True, audit.bootstrap, tuple(dict.fromkeys(audit.coverages)))
         for model in models:
@@ -115,7 +117,7 @@ class Auditor:
         return Scope(
             setup=self.setup,
             source="audit",
-            eval_splits=list(splits.EVAL_SPLITS),
+            eval_splits=self.eval_splits,
             methods=list(self.seeds),
             scores=scores(self.models, bool(self.ensembles)),
             ood_scores=scores(with_ood, any(map(_share_ood_rows, self.ensembles.values()))),
@@ -130,15 +132,15 @@ class Auditor:
             reading=self.reading,
             has_groups=bool(self.audit.groups.columns),
             auc=any(model.has_logits for model in self.models),
-            positive=self.models[0].source.positive,
+            positive=self._positive(self.models[0]),
             headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
         )
 
     def results(self, workers: int = 1, kept: Decision | None = None) -> Results:
         """It also sets `manifest`, `state` and `candidates`. `kept` stays if it still holds."""
         self._describe_rows()
-        runs = list(product(splits.EVAL_SPLITS, self.models))
-        pools = list(product(splits.EVAL_SPLITS, self.ensembles.values()))
+        runs = list(product(self.eval_splits, self.models))
+        pools = list(product(self.eval_splits, self.ensembles.values()))
         singles = map_on(workers, lambda run: self._single(*run), runs, "Measuring")
         pooled = map_on(workers, lambda pool: self._ensemble(*pool), pools, "Measuring ensembles")
         for measured in singles + pooled:
@@ -164,8 +166,12 @@ class Auditor:
         return Measured(frames, notes)
 
     def _positive(self, model: Predictions) -> str | None:
+        """Of two classes: the one given, or plainly positive, or that of a lone probability."""
+        classes, given = model.source.classes, model.source.positive
+        if self.audit.positive is not None or plain_counterparts(classes, classes):
+            given = positive_of("", classes, self.audit.positive)
         sizes = model.rows["label"].value_counts(sort=False).to_dict()
-        return Names.of("", model.source.positive, sizes, self.goals, False).positive
+        return Names.of("", given, sizes, self.goals, False).positive
 
     def _ensemble(self, eval_split: str, models: list[Predictions]) -> Measured:
         pooled = analysis.ensemble_of([run_of(m, self.setup, eval_split) for m in models])

@@ -2,28 +2,29 @@
 
 import math
 import re
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from fairsure.auditing.classes import plain_counterparts
+from fairsure.auditing.classes import named_in, plain_counterparts
 from fairsure.auditing.columns import OutputColumns
 from fairsure.auditing.finding import sibling_of
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.settings import Audit
 from fairsure.data.groups import attribute_columns
-from fairsure.data.names import respelled
+from fairsure.data.names import fold, respelled
 from fairsure.data.sheet import Sheet
 from fairsure.data.units import is_named
 from fairsure.metrics.ood import roc_auc
 
 ENOUGH_ROWS = 30  # for a pattern to be no accident
 ROUNDING = 0.011  # of a sum of two probabilities
+MOST = 0.9  # of the rows
+STRAY = 0.02  # the share of rows that one stacked model may lack
 FAR_BELOW = 0.8  # of the accuracy of guessing
-DECISIONS = re.compile(
-    r"(?i)(^|[\W_])(pred(ict(ed|ions?)?|s)?(label|class)?|decisions?|y?hat)([\W_]|$)"
-)
+DECISIONS = re.compile(r"(?i)pred|decision|(^|[\W_])y_?hat")
 MODELS = re.compile(
     r"(?i)(^|[\W_])(model|classifier|checkpoint|algorithm|run|epoch)([\W_]|id|name|$)"
 )
@@ -34,7 +35,8 @@ def of_columns(whole: Predictions, sheet: Sheet, audit: Audit) -> Iterator[str]:
     if isinstance(source := whole.source, OutputColumns):
         yield from _logits_that_are_probabilities(source, whole.outputs.logits)
         yield from _confidence_under_half(source, sheet)
-        yield from _confidence_as_probability(source, whole.outputs.logits)
+        if audit.positive is None:
+            yield from _confidence_as_probability(source, whole.outputs.logits)
         yield from _sibling_that_is_no_complement(source, sheet)
         if not audit.prediction and audit.threshold is None:
             yield from _unread_decisions(whole, source, sheet, audit)
@@ -48,9 +50,9 @@ def of_models(
     if not audit.model_column and not audit.model:
         yield from _models_with_other_rows(models, cells)
         for model, own, at in zip(models, cells, places, strict=True):
-            yield from [] if is_named(audit.unit) else _stacked(model, own, sheet, at)
+            yield from _stacked(model, own, sheet, at, is_named(audit.unit))
     for model in models:
-        if not audit.worse_than_chance and not (model.source.positive and audit.positive):
+        if not audit.worse_than_chance:
             yield from _far_below_chance(model)
 
 
@@ -100,11 +102,12 @@ def _confidence_under_half(source: OutputColumns, sheet: Sheet) -> Iterator[str]
 def _confidence_as_probability(source: OutputColumns, logits: np.ndarray) -> Iterator[str]:
     if source.kind == "probabilities" and source.positive and len(logits) >= ENOUGH_ROWS:
         own, column = source.classes.index(source.positive), source.by_class[source.positive]
-        if (logits[:, own] >= logits[:, 1 - own]).all() and np.ptp(logits[:, own]):
+        is_high = (logits[:, own] >= logits[:, 1 - own]).all() and np.ptp(logits[:, own])
+        if is_high and not named_in(column, source.classes):
             yield (
                 f"{column!r} is never under 0.5, like the confidence in a predicted class. If it "
-                f"is that, give --prediction COLUMN --confidence-column {column}. If it is a score "
-                f"for {source.positive!r}, give --threshold VALUE."
+                f"is that, give --prediction COLUMN --confidence-column {shlex.quote(column)}. If "
+                "it is one class's probability, say whose with --positive CLASS."
             )
 
 
@@ -115,33 +118,36 @@ def _sibling_that_is_no_complement(source: OutputColumns, sheet: Sheet) -> Itera
             sums = sheet.numbers(column) + sheet.parse_numbers(sibling[1])[0]
             if (off := abs(sums - 1) > ROUNDING).any():
                 yield (
-                    f"{sibling[1]!r} is not the complement of {column!r} in {off.sum():,} rows. To "
-                    "divide both by their sum, as for tokens' probabilities, give --renormalise. "
-                    "To read the one alone, give --threshold 0.5."
+                    f"{sibling[1]!r} is not the complement of {column!r} in {off.sum():,} rows. If "
+                    "it is the other class's, as with tokens' probabilities, give --renormalise. "
+                    "If it is something else, remove it or give --threshold 0.5."
                 )
 
 
 def _unread_decisions(
     whole: Predictions, source: OutputColumns, sheet: Sheet, audit: Audit
 ) -> Iterator[str]:
-    taken, logits = {audit.label, *audit.groups.columns, *source.wanted}, whole.outputs.logits
+    classes, logits = source.classes, whole.outputs.logits
+    taken = {audit.label, *audit.groups.columns, *source.wanted}
+    if source.positive and (
+        sibling := sibling_of(sheet, source.by_class[source.positive], classes)
+    ):
+        taken.add(sibling[1])
     for column in [] if source.prediction else filter(DECISIONS.search, sheet.columns):
-        if column in taken or sheet.column(column).type.num_fields:
+        if fold(column) in map(fold, taken) or sheet.column(column).type.num_fields:
             continue
-        values = sheet.categories(column, source.classes)
-        names = respelled(values.categories, source.classes)
-        spelt = (
-            {} if set(names) <= set(source.classes) else plain_counterparts(names, source.classes)
-        )
-        codes = pd.Index(source.classes).get_indexer([spelt.get(n, n) for n in names])[values.codes]
-        if (codes >= 0).mean() > 0.5:
-            others = (codes >= 0) & (logits[np.arange(len(codes)), codes] < logits.max(axis=1))
-            if others.any():
-                yield (
-                    f"{column!r} holds other decisions than the likeliest class, in "
-                    f"{others.sum():,} rows. To audit those, give --prediction {column}; otherwise "
-                    "--prediction none."
-                )
+        values = sheet.categories(column, classes)
+        names = respelled(values.categories, classes)
+        given = [name for name in names if name]
+        spelt = {} if set(given) <= set(classes) else plain_counterparts(given[:3], classes)
+        codes = pd.Index(classes).get_indexer([spelt.get(n, n) for n in names])[values.codes]
+        others = (codes >= 0) & (logits[np.arange(len(codes)), codes] < logits.max(axis=1))
+        if (codes >= 0).mean() > MOST and others.any():
+            yield (
+                f"{column!r} holds other decisions than the likeliest class, in {others.sum():,} "
+                f"rows. To audit those, give --prediction {shlex.quote(column)}; otherwise "
+                "--prediction none."
+            )
 
 
 def _far_below_chance(model: Predictions) -> Iterator[str]:
@@ -187,12 +193,14 @@ def _models_with_other_rows(models: list[Predictions], cells: list[np.ndarray]) 
         )
 
 
-def _stacked(model: Predictions, cells: np.ndarray, sheet: Sheet, at: np.ndarray) -> Iterator[str]:
+def _stacked(
+    model: Predictions, cells: np.ndarray, sheet: Sheet, at: np.ndarray, has_units: bool
+) -> Iterator[str]:
     """Examples that come several times with other outputs. With the same, they are copies."""
     named = [name for name in sheet.columns if MODELS.search(name) and name.casefold() != "model"]
     suspects = [name for name in named if not sheet.column(name).type.num_fields]
     splitting = [n for n in suspects if _splits_alike(sheet.categories(n).codes[at], cells)]
-    if splitting or any(_differ(model, rows) for rows in _repeats(model, cells)):
+    if splitting or (not has_units and any(_differ(model, r) for r in _repeats(model, cells))):
         yield (
             "The same examples seem to be there several times, as of several models, which would "
             f"be pooled. Give --model-column {next(iter(splitting or suspects), 'COLUMN')}. If "
@@ -202,10 +210,12 @@ def _stacked(model: Predictions, cells: np.ndarray, sheet: Sheet, at: np.ndarray
 
 
 def _splits_alike(codes: np.ndarray, cells: np.ndarray) -> bool:
+    """Whether each value has the same cells, in next to the same sizes."""
     sizes = np.unique(codes, return_counts=True)[1]
-    if len(sizes) < 2 or np.ptp(sizes) or sizes[0] < ENOUGH_ROWS:
+    if len(sizes) < 2 or sizes.min() < max(ENOUGH_ROWS, (1 - STRAY) * sizes.max()):
         return False
-    return len(set(map(_census, cells[np.argsort(codes)].reshape(len(sizes), -1)))) == 1
+    counts = pd.crosstab(codes, cells).to_numpy()
+    return bool(abs(counts - counts[0]).sum(axis=1).max() <= STRAY * sizes.max())
 
 
 def _repeats(model: Predictions, cells: np.ndarray) -> Iterator[np.ndarray]:
@@ -213,9 +223,11 @@ def _repeats(model: Predictions, cells: np.ndarray) -> Iterator[np.ndarray]:
     size = len(cells)
     if "key" in model.rows and len(model.rows["key"].cat.categories) < size:
         keys = model.rows["key"].cat.codes.to_numpy()
-        counts = np.unique(keys, return_counts=True)[1]
-        if len(counts) >= ENOUGH_ROWS and counts[0] > 1 and not np.ptp(counts):
-            rows = np.argsort(keys, kind="stable").reshape(len(counts), -1)
+        counts = np.bincount(keys)
+        usual = np.bincount(counts)[1:].argmax() + 1
+        order = np.argsort(keys, kind="stable")
+        rows = order[counts[keys[order]] == usual].reshape(-1, usual)
+        if usual > 1 and len(rows) >= ENOUGH_ROWS and rows.size > MOST * size:
             yield from [rows] if (cells[rows] == cells[rows[:, :1]]).all() else []
     small = [n for n in range(1, math.isqrt(size) + 1) if size % n == 0]
     lengths, places = sorted({*small, *(size // n for n in small)})[:-1], np.arange(size)

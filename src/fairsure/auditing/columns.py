@@ -58,7 +58,11 @@ class OutputColumns:
 
     def with_decimal_mark(self, sheet: Sheet) -> Sheet:
         shares = [*self.by_class.values(), *filter(None, [self.confidence])]
-        return sheet if self.kind == "logits" or self.vectors else sheet.with_shares_in(shares)
+        return (
+            sheet
+            if self.kind in ("logits", "score") or self.vectors
+            else sheet.with_shares_in(shares)
+        )
 
     def outputs(self, sheet: Sheet) -> Outputs:
         decisions = self._decisions(sheet) if self.prediction else np.empty(0)
@@ -88,7 +92,8 @@ class OutputColumns:
         if self.kind == "logits":
             return _logits(sheet, columns)
         if self.threshold is not None:
-            beyond = (finite(sheet, "".join(columns)) - self.threshold) / self.spread
+            (score,) = self.by_class.values()
+            beyond = (finite(sheet, score) - sheet.as_stored(score, self.threshold)) / self.spread
             return np.column_stack([beyond if column else np.zeros(shape[0]) for column in columns])
         if self.vectors:
             sheet = self._parts(sheet, self.vectors)
@@ -165,6 +170,6 @@ def _summing_to_one(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
     off = abs(values.sum(axis=1) - 1) > slack + 1e-6
     total = values[off.argmax()].sum()
     remedy = f"There {listing(columns)} sum to {total:.4g}. Is a class missing? "
-    remedy += "If not, --renormalise divides them by their sum."
+    remedy += "--classes adds one to a pattern. Otherwise, --renormalise divides by the sum."
     sheet.refuse(columns[0], off, "probabilities that do not sum to 1", remedy)
     return values

@@ -20,6 +20,7 @@ def described(whole: Predictions, sheet: Sheet, audit: Audit) -> str:
         + (f", cut at {audit.cut:g}" if audit.cut is not None else "")
     ]
     parts.append(f"{_quoted(groups.columns)} as groups" if groups.columns else "no groups")
+    parts += [f"“{name}” in bands" for name, starts in groups.bands.items() if starts]
     usual = {"split": "split", "id": "id"}
     if isinstance(source, Classifier):
         parts += _of_model(source, whole.outputs.logits)
@@ -38,7 +39,8 @@ def outside(logits: np.ndarray) -> float:
 
 
 def _quoted(names: list[str]) -> str:
-    return listing(f"“{name}”" for name in names)
+    quoted = [f"“{name}”" for name in names]
+    return ", ".join([*quoted[:2], "…", quoted[-1]] if len(names) > 5 else quoted)
 
 
 def _of_columns(source: OutputColumns) -> Iterator[str]:

@@ -70,7 +70,8 @@ def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputC
 def sibling_of(sheet: Sheet, column: str, labels: list[str]) -> tuple[str, str] | None:
     """The other class and its column, where that is named like this one: p0 beside p1."""
     if own := named_in(column, labels):
-        for other in sheet.columns:
+        fields = (own[0] + label for label in labels if own[0] + label in sheet)
+        for other in (*sheet.columns, *fields):
             its = fold(other).startswith(fold(own[0])) and named_in(other, labels)
             if its and fold(its[0]) == fold(own[0]) and its[1] != own[1]:
                 return its[1], other
@@ -94,7 +95,7 @@ def _of_vectors(
 
 def _by_class(sheet: Sheet, labels: list[str], audit: Audit, has_decisions: bool) -> OutputColumns:
     none = OutputColumns(labels, "decisions", {})
-    if audit.confidence_column:
+    if audit.confidence_column not in (None, NONE):
         return none
     logit, prob = prefixed(sheet, "logit"), prefixed(sheet, "prob")
     if audit.probability and CLASS in audit.probability:
@@ -145,9 +146,11 @@ def _matching(sheet: Sheet, pattern: str, classes: list[str]) -> dict[str, str]:
 
 def _with_threshold(found: OutputColumns, sheet: Sheet, threshold: float) -> OutputColumns:
     if not found.positive:
-        raise FairsureError("--threshold needs one score for two classes: --probability COLUMN.")
+        raise FairsureError(
+            "--threshold needs a column with a single number, for one of two classes."
+        )
     values = finite(sheet, column := found.by_class[found.positive])
-    if not values.min() < threshold <= values.max():
+    if not values.min() < sheet.as_stored(column, threshold) <= values.max():
         raise FairsureError(
             f"{sheet.source}, column {column!r} runs from {values.min():g} to {values.max():g}, so "
             f"--threshold {threshold:g} decides every row alike. Give it on the column's own scale."
@@ -160,6 +163,9 @@ def _with_decisions(
 ) -> tuple[OutputColumns, list[str]]:
     classes, found, notes = found.classes, replace(found, prediction=prediction), []
     predicted = list(sheet.names(prediction, True, classes).categories)
+    by_place = {part.removeprefix("LABEL_"): name for name, part in found.by_class.items()}
+    if found.vectors and audit.classes and predicted and set(predicted) <= set(by_place):
+        return replace(found, spelt=by_place), []  # Spark predicts a place in its vector
     # Predictions of 0 and 1 for the labels 1 and 2 would share a name, and mean another by it.
     if not predicted or (set(predicted) - set(classes) and set(classes) - set(predicted)):
         if not (spelt := plain_counterparts(predicted, classes) if predicted else {}):

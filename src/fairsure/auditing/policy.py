@@ -13,7 +13,7 @@ from fairsure.auditing.settings import Audit
 from fairsure.auditing.ties import untied
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.coded import Coded
-from fairsure.data.copies import copies_by_output
+from fairsure.data.copies import copies, copies_by_output
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.decision.deployed.predictor import Predictor, signals_of
@@ -100,9 +100,12 @@ class AuditPolicy(Predictor):
         return policy
 
     def copies(self, sheet: Sheet, rows: pd.DataFrame) -> np.ndarray | None:
-        if isinstance(source := self._source, Classifier) or source.hidden:
+        if isinstance(source := self._source, Classifier):
             return super().copies(sheet, rows)
-        return copies_by_output(source.outputs(source.with_decimal_mark(sheet)).logits, rows)
+        outputs = source.outputs(source.with_decimal_mark(sheet))
+        if source.hidden:
+            return copies(list(outputs.hidden.T), rows)
+        return copies_by_output(outputs.logits, rows)
 
     def save_with(self, decision: Decision, folder: Path) -> None:
         replace(self._manifest, decision=decision).save(folder, self._fitted)

@@ -52,7 +52,8 @@ def read_predictions(
         for c in (*prefixed(sheet, "prob").values(), *named)
         if not sheet.column(c).type.num_fields
     ]
-    sheet = sheet.with_shares_in(shares)  # first, since 1,0 is then a label 1
+    if audit.threshold is None:  # first, since 1,0 is then a label 1
+        sheet = sheet.with_shares_in(shares)
     rows = _rows(sheet, audit)
     unlabelled = (rows["label"].isna() & (rows["split"] != "ood")).to_numpy()
     left_out = unlabelled_note(sheet, audit.label, unlabelled)

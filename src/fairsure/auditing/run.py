@@ -111,6 +111,7 @@ class Audited:
             _described(audit),
             audit=True,
             reading=scope.reading,
+            positive=scope.positive,
             checksums={str(path): checksum(path) for path in audit.files},
             published=[name for view in self.views for name in view.files],
             revisions={s.name: s.version for s in sources if isinstance(s, Classifier)},

@@ -10,8 +10,8 @@ from fairsure.data.sheet import Sheet
 
 LONGEST_TEXT = 100_000
 SHAPES = (
-    "Give lists of numbers, Spark's vectors, or lists of {{label, score}} for every class. For "
-    "the top label alone, give --prediction {0}.label --confidence-column {0}.score."
+    "Give lists of numbers with commas, Spark's vectors, or lists of {label, score} for every "
+    "class. Put a top label and its score in two columns, for --prediction and --confidence-column."
 )
 
 
@@ -25,7 +25,7 @@ def parts_of(sheet: Sheet, column: str) -> dict[str, np.ndarray]:
     rows = [_by_name(value) for value in sheet.column(column).to_pylist()]
     names = sorted(rows[0], key=lambda name: (len(name) * name.startswith("LABEL_"), name))
     odd = np.array([len(row) < 2 or row.keys() != rows[0].keys() for row in rows])
-    sheet.refuse(column, odd, "no probability for each class", SHAPES.format(column))
+    sheet.refuse(column, odd, "no probability for each class", SHAPES)
     return {name: np.array([row[name] for row in rows]) for name in names}
 
 

@@ -1,5 +1,6 @@
 """A numeric column, such as an age, as groups."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -40,6 +41,7 @@ def banded(sheet: Sheet, name: str, starts: Sequence[float]) -> pd.Categorical:
     edges = [f"{start:.15g}" for start in starts]
     between = (f"{low} to under {high}" for low, high in pairwise(edges))
     names = np.array([f"under {edges[0]}", *between, f"{edges[-1]} and over"], object)
+    starts = [sheet.as_stored(name, start) for start in starts]
     found = pd.Series(names[np.searchsorted(starts, values, "right")], dtype="str")
     return pd.Categorical(found.mask(is_missing | np.isnan(values)))
 
@@ -53,8 +55,9 @@ def refuse_measurement(sheet: Sheet, name: str, groups: pd.Categorical) -> None:
         thirds = ",".join(
             f"{v:g}" for v in np.unique(np.quantile(values, [1 / 3, 2 / 3], method="higher"))
         )
+        cut, kept = (shlex.quote(f"{name}={values}") for values in (thirds, "none"))
         raise FairsureError(
             f"{sheet.source}, column {name!r} looks like a measurement, not groups: it has "
-            f"{count:,} different numbers. Cut it into bands, as in --bands {name}={thirds}. If "
-            f"they are codes, give --bands {name}=none."
+            f"{count:,} different numbers. Cut it into bands, as in --bands {cut}. If they are "
+            f"codes, give --bands {kept}."
         )

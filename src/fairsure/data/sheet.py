@@ -273,6 +273,10 @@ class Sheet:
         self.refuse(name, bad, "not a number", f"{advice} {remedy}")
         return values
 
+    def as_stored(self, name: str, value: float) -> float:
+        """In float32, 0.7 is a little less, and a row that has it must still reach 0.7."""
+        return float(np.float32(value)) if self.column(name).type == pa.float32() else value
+
     def refuse_huge(self, name: str, values: np.ndarray) -> None:
         """Networks and hidden states are float32."""
         self.refuse(name, abs(values) > FLOAT32_MAX, "a value that is infinite or beyond ±3e38")

@@ -9,13 +9,14 @@ from fairsure.data.groups import attributes_of
 from fairsure.metrics.ood import roc_auc
 from fairsure.results.rows import Rows
 from fairsure.uncertainty.probabilities import log_softmax
+from fairsure.uncertainty.ties import rounded
 
 
 def aucs(test: pd.DataFrame, logits: np.ndarray, positive: str | None) -> Iterator[Rows]:
     """With more than two classes there is no `positive` one, and each is set against the rest."""
     classes, labels = list(test["label"].cat.categories), test["label"].cat.codes.to_numpy()
     if positive is None:
-        scores = dict(enumerate(log_softmax(logits).T))
+        scores = dict(enumerate(map(rounded, log_softmax(logits).T)))
     else:
         code = classes.index(positive)
         scores = {code: logits[:, code].astype(float) - logits[:, 1 - code]}

@@ -21,6 +21,7 @@ class About:
     published: list[str] = field(default_factory=list)  # an audit's tables and figures
     revisions: dict[str, str] = field(default_factory=dict)  # of an audited classifier
     reading: list[str] = field(default_factory=list)  # which column of an audit's files is what
+    positive: str | None = None  # an audit's positive class
 
     @property
     def stand_in(self) -> bool:

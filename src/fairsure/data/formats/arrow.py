@@ -5,12 +5,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow import feather
 
 
 def read(file: BinaryIO, limit: int | None) -> tuple[pa.Table, np.ndarray]:
-    is_stream = file.read(6) != b"ARROW1"  # as the library datasets writes them
+    is_stream = file.read(4) not in (b"ARRO", b"FEA1")  # as the library datasets writes them
     file.seek(0)
-    table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all()[:limit]
+    table = (pa.ipc.open_stream(file).read_all() if is_stream else feather.read_table(file))[:limit]
     table.validate(full=True)  # a damaged file would otherwise be read out of bounds
     return _without_views(table), np.arange(1, len(table) + 1)
 

@@ -93,6 +93,8 @@ def _groups(
     known = {name: _known_groups(model.decision, name) for name in study.attributes}
     words = sorted({part for own in known.values() for group in own for part in group.split(CROSS)})
     columns = study
+    if names and not study.columns:
+        raise FairsureError("The policy has no groups, so it takes no --group.")
     if names and model.groups and len(names) != len(study.columns):
         raise FairsureError(f"Give --group once for each of {listing(study.columns)}, in order.")
     if names and not model.groups:
