@@ -188,7 +188,8 @@ def test_on_a_phone_nothing_is_cut_and_row_names_stay(audit, visit):
     page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator(".card .track").first.bounding_box()["width"] > 220
-    assert page.locator(".card .scroll").first.evaluate("e => e.scrollWidth <= e.clientWidth")
+    fit = "tables => tables.every(e => e.scrollWidth <= e.clientWidth)"
+    assert page.locator(".card .scroll").evaluate_all(fit)
     table = page.locator("#cells_imbalanced-table .scroll")
     table.evaluate("e => e.scrollLeft = 5000")
     assert 0 <= table.locator("tbody th").first.bounding_box()["x"] < 30

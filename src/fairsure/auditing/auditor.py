@@ -263,6 +263,7 @@ class Auditor:
         alike, shown = same_rows(self.models, "test"), self.models[0]
         for model in [shown] if alike else self.models:
             cells = census.count_cells(model.rows)
+            cells = cells[cells["eval_split"].isin(self.eval_splits)]
             if self.audit.groups.columns:
                 census.require_comparable(cells, ("test",))
             if model is shown:
