@@ -265,7 +265,7 @@ class Auditor:
             cells = census.count_cells(model.rows)
             cells = cells[cells["eval_split"].isin(self.eval_splits)]
             if self.audit.groups.columns:
-                census.require_comparable(cells, ("test",))
+                census.require_comparable(cells, ("test",), "" if alike else f" of {model.model!r}")
             if model is shown:
                 self.parts["cells"].append(cells.assign(setup=self.setup))
             owner = self.tags if alike else Tags(setup=self.setup, debiasing=model.model)

@@ -103,7 +103,7 @@ def _small_cells(cells: pd.DataFrame, where: str, balanced: bool) -> Iterator[st
         yield f"Balancing leaves under {SMALL_CLASS} rows in {where} of {shown}."
 
 
-def require_comparable(cells: pd.DataFrame, splits: tuple[str, ...]) -> None:
+def require_comparable(cells: pd.DataFrame, splits: tuple[str, ...], whose: str = "") -> None:
     """Fairness compares groups within a class, so some class needs two in each split."""
     natural = cells[(cells["eval_split"] == "imbalanced") & (cells["rows"] > 0)]
     for split in splits:
@@ -111,7 +111,7 @@ def require_comparable(cells: pd.DataFrame, splits: tuple[str, ...]) -> None:
         if not part.dropna(subset="group").duplicated(["attribute", "label"]).any():
             size = part["rows"].sum() // cells["attribute"].nunique()
             raise FairsureError(
-                f"No class has rows of two groups among the {size:,} {split} rows, "
+                f"No class has rows of two groups among the {size:,} {split} rows{whose}, "
                 "so fairness cannot be measured."
             )
 
