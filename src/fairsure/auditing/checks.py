@@ -46,13 +46,14 @@ def of_models(
     models: list[Predictions], places: list[np.ndarray], sheet: Sheet, audit: Audit
 ) -> Iterator[str]:
     """`places` are each model's rows in the sheet."""
-    cells = [_cells(model) for model in models]
     if not audit.model_column and not audit.model:
+        cells, suspects = [_cells(model) for model in models], _like_model_columns(sheet)
         yield from _models_with_other_rows(models, cells)
         for model, own, at in zip(models, cells, places, strict=True):
-            yield from _stacked(model, own, sheet, at, is_named(audit.unit))
-    for model in models:
-        if not audit.worse_than_chance:
+            its = {name: codes[at] for name, codes in suspects.items()}
+            yield from _stacked(model, own, its, is_named(audit.unit))
+    if not audit.worse_than_chance:
+        for model in models:
             yield from _far_below_chance(model)
 
 
@@ -176,14 +177,11 @@ def _cells(model: Predictions) -> np.ndarray:
     return codes
 
 
-def _census(cells: np.ndarray) -> bytes:
-    return np.sort(cells).tobytes()
-
-
 def _models_with_other_rows(models: list[Predictions], cells: list[np.ndarray]) -> Iterator[str]:
     tested: dict[str, set[bytes]] = {model.model: set() for model in models}
     for model, own in zip(models, cells, strict=True) if len(tested) > 1 else []:
-        tested[model.model].add(_census(own[model.rows["split"].isin(["test", "all"])]))
+        is_test = model.rows["split"].isin(["test", "all"])
+        tested[model.model].add(np.sort(own[is_test]).tobytes())
     first, *others = tested.values()
     if any(first.isdisjoint(own) for own in others):
         yield (
@@ -193,13 +191,17 @@ def _models_with_other_rows(models: list[Predictions], cells: list[np.ndarray]) 
         )
 
 
+def _like_model_columns(sheet: Sheet) -> dict[str, np.ndarray]:
+    """The codes of each column that is named like model_id."""
+    named = (name for name in sheet.columns if MODELS.search(name) and name.casefold() != "model")
+    return {n: sheet.categories(n).codes for n in named if not sheet.column(n).type.num_fields}
+
+
 def _stacked(
-    model: Predictions, cells: np.ndarray, sheet: Sheet, at: np.ndarray, has_units: bool
+    model: Predictions, cells: np.ndarray, suspects: dict[str, np.ndarray], has_units: bool
 ) -> Iterator[str]:
     """Examples that come several times with other outputs. With the same, they are copies."""
-    named = [name for name in sheet.columns if MODELS.search(name) and name.casefold() != "model"]
-    suspects = [name for name in named if not sheet.column(name).type.num_fields]
-    splitting = [n for n in suspects if _splits_alike(sheet.categories(n).codes[at], cells)]
+    splitting = [name for name, codes in suspects.items() if _splits_alike(codes, cells)]
     if splitting or (not has_units and any(_differ(model, r) for r in _repeats(model, cells))):
         yield (
             "The same examples seem to be there several times, as of several models, which would "

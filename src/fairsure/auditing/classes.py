@@ -69,7 +69,11 @@ def positive_of(column: str, labels: list[str], given: str | None) -> str:
     for pair in PLAINLY_POSITIVE:
         if sorted(spelled := as_labelled(pair, labels)) == labels:
             return spelled[1]
-    raise FairsureError(
+    raise whose_probability(column, labels)
+
+
+def whose_probability(column: str, labels: list[str]) -> FairsureError:
+    return FairsureError(
         f"Whose probability is {column!r}? Give --positive {labels[0]!r} or {labels[1]!r}."
     )
 

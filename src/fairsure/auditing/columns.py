@@ -15,6 +15,7 @@ from fairsure.decision.candidates import Scale
 from fairsure.uncertainty.base import Outputs
 
 Kind = Literal["logits", "probabilities", "score", "confidence", "decisions"]
+WITH_LOGITS = ("logits", "probabilities", "score")  # the kinds that give every class a logit
 LEAST_PROBABILITY = 1e-300
 
 

@@ -49,13 +49,8 @@ def _of_columns(source: OutputColumns) -> Iterator[str]:
     if source.kind == "score":
         yield f"{columns} as a score that decides {classes} from {source.threshold:g} up"
     elif source.by_class:
-        kind = (
-            source.kind
-            if not source.positive
-            else "logit"
-            if source.kind == "logits"
-            else "probability"
-        )
+        singular = {"logits": "logit", "probabilities": "probability"}
+        kind = singular[source.kind] if source.positive else source.kind
         yield (
             f"{columns} as the {kind} of {classes}" + ", divided by their sum" * source.renormalise
         )

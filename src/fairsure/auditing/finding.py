@@ -11,6 +11,7 @@ from fairsure.auditing.classes import (
     named_in,
     plain_counterparts,
     positive_of,
+    whose_probability,
 )
 from fairsure.auditing.columns import OutputColumns, finite
 from fairsure.auditing.settings import NONE, Audit
@@ -119,9 +120,7 @@ def _by_class(sheet: Sheet, labels: list[str], audit: Audit, has_decisions: bool
             "'p_{class}', or --prediction COLUMN with --confidence-column COLUMN."
         )
     if not is_named:
-        raise FairsureError(
-            f"Whose probability is {column!r}? Give --positive {labels[0]!r} or {labels[1]!r}."
-        )
+        raise whose_probability(column, labels)
     positive = positive_of(key if key in labels else column, labels, audit.positive)
     if key in labels and key != positive:
         raise FairsureError(f"--positive is {positive!r}, but {column!r} is named for {key!r}.")

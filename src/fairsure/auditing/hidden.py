@@ -22,10 +22,8 @@ class HiddenStates:
 
     def __init__(self, run: ModelRun, has_training_rows: bool) -> None:
         self._run, self._borrows = run, not has_training_rows
-        self._rows, labels = (
-            run.rows("train"),
-            run.rows("train")["label"].cat.codes.to_numpy("int64"),
-        )
+        self._rows = run.rows("train")
+        labels = self._rows["label"].cat.codes.to_numpy("int64")
         self._outputs = replace(run.outputs("train"), labels=labels)
         units = self._rows[UNIT].factorize()[0] if UNIT in self._rows else np.arange(len(labels))
         self._half = units % 2 == 0

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from fairsure.auditing.classifier import Classifier
-from fairsure.auditing.columns import OutputColumns
+from fairsure.auditing.columns import WITH_LOGITS, OutputColumns
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.settings import Audit
 from fairsure.auditing.ties import untied
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.coded import Coded
-from fairsure.data.copies import copies, copies_by_output
+from fairsure.data.copies import copies_by_model
 from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
 from fairsure.decision.deployed.predictor import Predictor, signals_of
@@ -78,8 +78,8 @@ class AuditPolicy(Predictor):
         self.decision, self.classes, self.wanted = manifest.decision, source.classes, source.wanted
         self.generated_data, self.groups = manifest.generated_data, manifest.groups
         self.label, self.cut = manifest.label, manifest.cut
-        self.has_probabilities = source.kind in ("logits", "probabilities", "score")
-        self.shows_probabilities = source.kind in ("logits", "probabilities")
+        self.has_probabilities = source.kind in WITH_LOGITS
+        self.shows_probabilities = self.has_probabilities and source.kind != "score"
         self._is_own = bool(
             manifest.columns
             and self.decision.score in manifest.columns.scores
@@ -103,9 +103,7 @@ class AuditPolicy(Predictor):
         if isinstance(source := self._source, Classifier):
             return super().copies(sheet, rows)
         outputs = source.outputs(source.with_decimal_mark(sheet))
-        if source.hidden:
-            return copies(list(outputs.hidden.T), rows)
-        return copies_by_output(outputs.logits, rows)
+        return copies_by_model(outputs.hidden, outputs.logits, rows)
 
     def save_with(self, decision: Decision, folder: Path) -> None:
         replace(self._manifest, decision=decision).save(folder, self._fitted)

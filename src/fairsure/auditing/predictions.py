@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.auditing.classifier import Classifier
-from fairsure.auditing.columns import OutputColumns
+from fairsure.auditing.columns import WITH_LOGITS, OutputColumns
 from fairsure.uncertainty.base import Outputs
 
 Source = OutputColumns | Classifier
@@ -33,7 +33,7 @@ class Predictions:
 
     @property
     def has_logits(self) -> bool:
-        return self.source.kind in ("logits", "probabilities", "score")
+        return self.source.kind in WITH_LOGITS
 
     @property
     def decides_itself(self) -> bool:

@@ -17,7 +17,7 @@ from fairsure.auditing.predictions import Predictions, Source
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.census import too_long_note
-from fairsure.data.copies import columns_for_copies, copies, copies_by_output
+from fairsure.data.copies import columns_for_copies, copies, copies_by_model
 from fairsure.data.dataset import check_sizes
 from fairsure.data.groups import UNIT
 from fairsure.data.labels import read_labels, unlabelled_note
@@ -144,9 +144,7 @@ def _copies(model: Predictions, sheet: Sheet, labelled: np.ndarray) -> np.ndarra
     rows, outputs = model.rows[labelled], model.outputs[labelled]
     if isinstance(model.source, Classifier):
         return copies(columns_for_copies(sheet, model.source.wanted), rows)
-    if outputs.hidden.size:
-        return copies(list(outputs.hidden.T), rows)
-    return copies_by_output(outputs.logits, rows)
+    return copies_by_model(outputs.hidden, outputs.logits, rows)
 
 
 def _simplified(model: Predictions) -> Predictions:

@@ -60,7 +60,8 @@ class Predictor:
     label: str  # these three are for `monitor`
     cut: float | None
     groups: GroupColumns | None
-    has_probabilities = shows_probabilities = True  # it has a score's, but they are not shown
+    has_probabilities = True
+    shows_probabilities = True  # not those that are made from a score on another scale
     scale: Scale | None = None
     reads_predictions = False
     is_outdated = False

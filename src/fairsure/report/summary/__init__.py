@@ -158,10 +158,7 @@ class Summary:
         limited = [
             (self.review, goals.review_budget),
             (bargain.policy_gap(self.test), goals.max_gap),
-            *(
-                (c.missed, goals.max_miss.get(c.label, goals.max_miss.get("*")))
-                for c in self.leading_cells
-            ),
+            *((c.missed, goals.miss_limit(c.label)) for c in self.leading_cells),
         ]
         return any(limit and figure and figure > 100 * limit for figure, limit in limited)
 

@@ -10,7 +10,7 @@ from fairsure.report.summary.cells import CellLine, Gap, alone, gaps
 from fairsure.report.summary.names import Names
 from fairsure.results.gather import select
 
-OVERALL = ["accuracy", "fairness", "tpr_gap"]
+OVERALL = ["accuracy", "tpr_gap"]
 BY_CELL = [
     "tpr",
     "rows",
@@ -27,7 +27,6 @@ class ModelLine:
     method: str
     name: str
     accuracy: float
-    fairness: float
     gap: float
     worst: CellLine | None
     worst_is_real: bool  # whether that cell differs from the rest of its class beyond chance
@@ -66,9 +65,9 @@ def models_of(shown: Shown, names: Names) -> Models:
     worst_of = dict(zip(worst["debiasing"], alone(worst, names), strict=True))
     real = set(worst.loc[worst["tpr_p_value"] <= LEVEL, "debiasing"])
     lines = [
-        ModelLine(method, name, accuracy, fairness, gap, worst_of.get(method), method in real)
+        ModelLine(method, name, accuracy, gap, worst_of.get(method), method in real)
         for method, name in shown.names.items()
-        for accuracy, fairness, gap in [overall.loc[method]]
+        for accuracy, gap in [overall.loc[method]]
     ]
     first = next(iter(shown.names), None)
     own, rows = (

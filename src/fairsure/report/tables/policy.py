@@ -1,5 +1,6 @@
 """The chosen policy's tables."""
 
+from fairsure.decision.record import decision_of
 from fairsure.report.summary import Summary
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
@@ -30,7 +31,7 @@ def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table
 
 
 def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    test = Summary.of_policy(results, legend, panels[0].scope).decision.test
+    test = decision_of(results, panels[0].scope.setup).test
     rows = [
         [
             "chosen" if point.is_chosen else "met" if point.meets_goals else "not met",
