@@ -50,14 +50,14 @@ COMMANDS = {
 }
 
 
-def run_release(commit, words, work, check=True, **variables):
+def run_release(commit, words, work, check=True, is_code=False, **variables):
     with tempfile.TemporaryDirectory() as release:
         subprocess.run(
             f"git archive {commit} | tar -x -C {release}", shell=True, cwd=ROOT, check=True
         )
         env = os.environ | {"PYTHONPATH": f"{release}/src", **variables}
-        command = [sys.executable, "-m", "fairsure", *words.split()]
-        subprocess.run(command, cwd=work, env=env, check=check)
+        arguments = ["-c", words] if is_code else ["-m", "fairsure", *words.split()]
+        subprocess.run([sys.executable, *arguments], cwd=work, env=env, check=check)
 
 
 def pack(work, name):

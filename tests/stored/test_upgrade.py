@@ -10,11 +10,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from stored import make_format2, make_format3
+from stored import make_format2, make_format3, make_format4
 from stored.test_format1 import TRAINING, assert_same_metrics
 from support import command, contents, metrics_of, needed, run_here, stages_of, stages_run
 
 import fairsure
+from fairsure.api.stored import load_policy
 from fairsure.auditing.run import run_audit
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError
@@ -25,14 +26,15 @@ from fairsure.study.workflow.claim import begin
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 STUDIES = [(2, "goal"), (2, "tuned"), (2, "finished"), (1, "finished"), (3, "goal"), (3, "plain")]
-MAKERS = {2: make_format2, 3: make_format3}
+STUDIES += [(4, "goal")]
+MAKERS = {2: make_format2, 3: make_format3, 4: make_format4}
 
 
 @pytest.fixture(scope="module")
 def releases(tmp_path_factory):
     """One place for all tests, since a plug-in can be loaded from only one."""
     folder = tmp_path_factory.mktemp("releases")
-    for number in (1, 2, 3):
+    for number in (1, 2, 3, 4):
         with tarfile.open(Path(__file__).with_name(f"format{number}.tar.xz")) as archive:
             archive.extractall(folder / str(number), filter="data")
     return folder
@@ -49,7 +51,7 @@ def stored(releases, number, name, folder):
 
 def assert_decides_as_before(releases, number, out):
     folder, rows = releases / str(number), MAKERS[number].NEW_ROWS[out.name]
-    before, policy = pd.read_parquet(folder / f"{out.name}.parquet"), fairsure.load(out)
+    before, policy = pd.read_parquet(folder / f"{out.name}.parquet"), load_policy(out)
     now = policy.predict(pd.read_csv(folder / rows)).drop(columns="policy_id")
     if policy.decision.offsets or "joint" in policy.decision.debiasing:  # they were shifted
         now = now.drop(columns=now.filter(like="prob_").columns)
@@ -96,6 +98,27 @@ def test_a_stored_study_is_asked_about_its_patients_only_with_a_new_goal(release
         needed(settings | {"max_miss": 0.35})
     settings["data"]["unit"] = "none"
     assert not TRAINING & stages_of(needed(settings | {"max_miss": 0.35})).keys()
+
+
+def test_a_study_with_a_faulty_gate_is_refused_until_it_has_run_again(releases, tmp_path):
+    out, settings = stored(releases, 4, "narrow", tmp_path)
+    rows = pd.read_csv(releases / "4/table.csv")
+    with pytest.raises(FairsureError, match="gate was fitted with a fault"):
+        fairsure.load(out).predict(rows)
+    assert "fit" not in stages_of(needed(settings)) and not stored_origin(out, []).policies
+    run_here(settings)
+    model = fairsure.load(out)
+    assert set(model.predict(rows.assign(x0=500.0))["reason"]) == {"unfamiliar"}
+    assert (model.predict(rows)["reason"] == "unfamiliar").mean() < 0.1
+
+
+def test_an_audit_with_a_faulty_gate_is_refused_until_it_has_run_again(releases, tmp_path):
+    out, scores = shutil.copytree(releases / "4/noisy", tmp_path / "a"), releases / "4/noisy.csv"
+    far = pd.read_csv(scores).assign(hidden_0=500.0)
+    with pytest.raises(FairsureError, match="gate was fitted with a fault"):
+        fairsure.load(out).predict(far)
+    run_audit(Audit([scores], max_miss={"*": 0.2}, bootstrap=0, stand_in=True), out, 1)
+    assert set(fairsure.load(out).predict(far)["reason"]) == {"unfamiliar"}
 
 
 class KilledError(BaseException):

@@ -6,11 +6,14 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special, stats
 from scipy.spatial.distance import mahalanobis
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
+from fairsure.decision.gate import NOISE, Gate, GateInput
 from fairsure.metrics import rc_auc
 from fairsure.results.scored import apply_score, pool_seeds
 from fairsure.uncertainty import DDU, Mahalanobis, Outputs, Score, softmax_response
@@ -146,6 +149,48 @@ def test_a_singular_covariance_ranks_alike_at_any_scale(estimator, scale):
     plain, scaled = (estimator().fit(hidden * s, labels).score(other * s) for s in (1, scale))
     assert np.isfinite(plain).all()
     assert list(plain.argsort()) == list(scaled.argsort())
+
+
+def with_idle_units(rows, scale, level, noise):
+    """The rows at this scale, with two more units that hold a level and so much noise."""
+    idle = level + noise * np.sin(rows.hidden[:, :2] * 7)
+    return replace(rows, hidden=scale * np.hstack([rows.hidden, idle]))
+
+
+SCALES = st.sampled_from([1e-6, 1e-2, 1, 1e3, 1e8])
+LEVELS = st.sampled_from([0, 0.7, -40])
+
+
+@pytest.mark.parametrize("name", ["md", "rmd", "ddu", "huq"])
+@given(SCALES, LEVELS, st.sampled_from([0, 1e-30, 1e-16, 1e-14]))
+def test_units_that_hold_only_rounding_noise_move_no_score(name, scale, level, noise):
+    train, validation, test = (
+        with_idle_units(rows, scale, level, noise) for rows in (TRAIN, VALIDATION, TEST)
+    )
+    scorer = Score.named(name)()
+    found, expected = scorer.score(test, scorer.fit(train, validation)), score(name)
+    np.testing.assert_allclose(found - found[0], expected - expected[0], atol=1e-3)
+
+
+def test_the_last_bit_of_a_saturated_float32_unit_moves_no_distance():
+    def saturated(rows):
+        return with_idle_units(rows, 1, 1, 1e-7).hidden.astype(np.float32)
+
+    found = Mahalanobis().fit(saturated(TRAIN), TRAIN.labels).score(saturated(TEST))
+    np.testing.assert_allclose(found, slow_md(TEST.hidden), atol=1e-3)
+
+
+@given(st.sampled_from([1e-2, 1, 1e3]), LEVELS, st.integers(-30, -5))
+def test_the_gate_is_the_widened_gaussian_however_small_a_unit_is(scale, level, exponent):
+    train, test = (with_idle_units(rows, scale, level, 10.0**exponent) for rows in (TRAIN, TEST))
+    gate = Gate.fit(GateInput(train), GateInput(test))
+    for label, whitening in enumerate(gate.state["whitenings"]):
+        covariance = np.cov(train.hidden[train.labels == label].T) + NOISE**2 * np.eye(7)
+        # The ridge of a constant unit, which is 1e-8 of the others' variance, is all that differs.
+        variances = np.linalg.eigvalsh(whitening.T @ covariance @ whitening)
+        np.testing.assert_allclose(variances[2 * (scale > 1) :], 1, rtol=1e-3)
+    far = replace(test, hidden=test.hidden + 500 * scale * np.eye(7)[0])
+    assert gate.novelty(GateInput(far)).min() > 10
 
 
 def test_estimators_take_a_pandas_column_of_vectors():

@@ -44,6 +44,7 @@ class AuditManifest:
     classifier: Classifier | None = None
     precedence: list[int] = field(default_factory=list)  # of the classes, in a tie
     checksum: str | None = None  # of `policy.safetensors`, which has any gate and group model
+    fault: str | None = None  # why it must not be used
 
     @classmethod
     def of(
@@ -91,6 +92,8 @@ class AuditPolicy(Predictor):
     @classmethod
     def load(cls, folder: Path) -> "AuditPolicy":
         manifest, path = read_manifest(folder / POLICY, AuditManifest), folder / FITTED
+        if manifest.fault:
+            raise FairsureError(f"The policy in {folder} cannot be used: {manifest.fault}.")
         if manifest.checksum and not (path.is_file() and checksum(path) == manifest.checksum):
             raise FairsureError(
                 f"{path} is missing, damaged or another policy's. Copy it with {POLICY}."

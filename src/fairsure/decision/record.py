@@ -326,7 +326,7 @@ class Decision:
 def read_manifest(path: Path, kind: type[Record]) -> Record:
     """A `model.json` or `policy.json` of any release."""
     with reading(path, TypeError):
-        return from_json(kind, upgrade_manifest(read_json(path)))
+        return from_json(kind, upgrade_manifest(read_json(path), path.parent))
 
 
 def decision_of(results: Results, setup: str) -> Decision:

@@ -15,7 +15,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.records import Record, from_json
 from fairsure.store.scratch import atomic
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 Json = dict[str, Any]
 
 

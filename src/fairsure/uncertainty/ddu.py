@@ -14,8 +14,9 @@ def class_gaussians(train: Outputs, noise: float = 0.0) -> State:
     """A Gaussian for each class, widened by this standard deviation in every direction."""
     moments = moments_of(train)
     covariances = moments.scatters / np.maximum(moments.sizes - 1, 1)[:, None, None]
-    covariances += noise**2 * np.eye(covariances.shape[1])
-    whitenings, log_determinants = zip(*map(moments.whitening, covariances), strict=True)
+    whitenings, log_determinants = zip(
+        *(moments.whitening(covariance, noise) for covariance in covariances), strict=True
+    )
     return {
         "means": moments.means,
         "whitenings": np.array(whitenings),
@@ -29,6 +30,7 @@ class DeepDeterministicUncertainty(FittedOnHidden):
     description = "Deep deterministic uncertainty"
     unit = "minus log density"
     order = 5
+    revision = 2
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
         return class_gaussians(train)

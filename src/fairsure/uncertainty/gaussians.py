@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from fairsure.uncertainty.base import Outputs, Score, State
 
 RIDGE = 1e-8  # of each feature's variance
+# A unit holds only rounding noise if its spread is below this share of the widest unit's spread.
+NEGLIGIBLE_SPREAD = 1e-13
 CHUNK = 8192
 
 
@@ -38,7 +40,8 @@ class Moments:
         between = self.means - self.mean
         self.scatter = self.scatters.sum(axis=0) + (between.T * self.sizes) @ between
         spread = np.sqrt(np.diag(self.scatter) / len(hidden))
-        varies = spread > 1e-12 * abs(self.mean)
+        precision = max(1e-12, 2 * np.finfo(np.result_type(hidden, np.float32)).eps)
+        varies = spread > np.maximum(precision * abs(self.mean), NEGLIGIBLE_SPREAD * spread.max())
         fallback = spread[varies].mean() if varies.any() else abs(self.mean).max() or 1.0
         self.scale = np.where(varies, spread, fallback)
 
@@ -46,12 +49,18 @@ class Moments:
     def pooled_whitening(self) -> np.ndarray:
         return self.whitening(self.scatters.sum(axis=0) / self.sizes.sum())[0]
 
-    def whitening(self, covariance: np.ndarray) -> tuple[np.ndarray, float]:
-        """A matrix that makes the regularised covariance the identity, and its log-determinant."""
-        variances, axes = np.linalg.eigh(covariance / np.outer(self.scale, self.scale))
+    def whitening(self, covariance: np.ndarray, noise: float = 0.0) -> tuple[np.ndarray, float]:
+        """A matrix that makes the regularised covariance the identity, and its log-determinant.
+
+        `noise` is a standard deviation that is added in every direction. It is part of each unit's
+        scale, since a matrix with one huge entry would lose all its other eigenvalues to rounding.
+        """
+        scale = np.hypot(self.scale, noise)
+        widened = covariance + noise**2 * np.eye(len(scale))
+        variances, axes = np.linalg.eigh(widened / np.outer(scale, scale))
         variances = variances.clip(0) + RIDGE
-        log_determinant = np.log(variances).sum() + 2 * np.log(self.scale).sum()
-        return axes / np.sqrt(variances) / self.scale[:, None], float(log_determinant)
+        log_determinant = np.log(variances).sum() + 2 * np.log(scale).sum()
+        return axes / np.sqrt(variances) / scale[:, None], float(log_determinant)
 
 
 _moments: WeakKeyDictionary[Outputs, Moments] = WeakKeyDictionary()

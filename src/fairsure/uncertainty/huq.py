@@ -23,7 +23,7 @@ class Huq(Score):
     description = "Hybrid uncertainty quantification"
     unit = "rank among the validation rows"
     order = 7
-    revision = 2
+    revision = 3
     fits_on = ("train", "validation")
 
     aleatoric: Literal["sr", "deepfool"] = "sr"

@@ -16,6 +16,7 @@ class MahalanobisDistance(FittedOnHidden):
     description = "Mahalanobis distance"
     unit = "squared standard deviations"
     order = 4
+    revision = 2
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
         return pooled_gaussians(moments_of(train))

@@ -14,7 +14,7 @@ class RelativeMahalanobis(FittedOnHidden):
     description = "Relative Mahalanobis distance"
     unit = "squared standard deviations"
     order = 11
-    revision = 2
+    revision = 3
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
         moments = moments_of(train)

@@ -49,6 +49,7 @@ class Manifest:
     cut: float | None = None
     learner: str = NETWORK
     learner_options: Json = field(default_factory=dict)
+    fault: str | None = None  # why it must not be used
 
     def save(self, folder: Path) -> None:
         write_json(folder / "model.json", asdict(self) | {"decision": self.decision.as_json()})
@@ -92,6 +93,8 @@ class Model(Predictor):
         self.decision = self._about.decision
         if self.decision.state == "none":
             raise FairsureError(f"The study chose no model: {self.decision.reason}.")
+        if self._about.fault:
+            raise FairsureError(f"The policy in {folder} cannot be used: {self._about.fault}.")
         about, self.is_outdated = self._about, is_outdated(folder / "model.json")
         self.classes, self.generated_data = about.classes, about.generated_data
         self.wanted = input_columns(about.text, about.table_encoder)

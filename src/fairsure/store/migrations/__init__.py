@@ -54,11 +54,10 @@ def stored_origin(folder: Path, plugins: Iterable[Path]) -> Origin:
         return read_record(folder / ORIGIN, Origin)
     saved: Json = read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {"format": 1}
     plans = stored_plans(folder)
-    if _format(folder) == 3:
-        policies = saved.get("policies", {}) | policies_in(folder, plans)
-        return from_json(
-            Origin, saved | {"defaults": BEFORE_UNITS | saved["defaults"], "policies": policies}
-        )
+    if _format(folder) >= 3:
+        defaults = BEFORE_UNITS | saved["defaults"]
+        policies = policies_in(folder, plans, saved.get("policies", {}))
+        return from_json(Origin, saved | {"defaults": defaults, "policies": policies})
     began = format1.ORIGIN if saved["format"] == 1 else format2.ORIGIN
     defaults = BEFORE_UNITS | began["defaults"] | saved.get("defaults", {})
     defaults = {path: value for path, value in defaults.items() if path != "model.as_declared"}

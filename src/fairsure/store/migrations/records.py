@@ -15,6 +15,7 @@ from fairsure.store.files import (
     write_json,
     write_table,
 )
+from fairsure.store.migrations.gates import FAULT, has_faulty_gate
 from fairsure.store.scratch import atomic
 
 RENAMED_SOURCES = {"bios": "bios_hub"}  # `bios` now stands for the paper's own files
@@ -34,9 +35,10 @@ def upgrade_config(given: Any, is_stored: bool = False) -> Any:
     }
 
 
-def upgrade_manifest(saved: Json) -> Json:
+def upgrade_manifest(saved: Json, folder: Path) -> Json:
     """A `model.json` or `policy.json`, which may have been copied anywhere."""
-    return saved | {"decision": upgrade_decision(saved["decision"])}
+    fault = {"fault": FAULT} if has_faulty_gate(saved, folder) else {}
+    return saved | {"decision": upgrade_decision(saved["decision"])} | fault
 
 
 def upgrade_decision(saved: Json) -> Json:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fairsure.store.files import Json, digest, read_json
 from fairsure.store.migrations import format1, format2
+from fairsure.store.migrations.gates import has_faulty_gate
 from fairsure.store.migrations.records import RENAMED_SOURCES, upgrade_decision
 from fairsure.store.origin import policy_key
 
@@ -35,7 +36,7 @@ def stored_plans(folder: Path) -> list[Json]:
 
 def carried_over(folder: Path, plans: list[Json], plugins: list[Path]) -> Json:
     """The fields `jobs`, `policies` and `sources` of the study's origin."""
-    found: Json = {"jobs": {}, "policies": policies_in(folder, plans), "sources": {}}
+    found: Json = {"jobs": {}, "policies": policies_in(folder, plans, {}), "sources": {}}
     for plan in plans:
         for name, job in plan["jobs"].items():
             if (source := job["settings"].get("source")) in RENAMED_SOURCES:
@@ -125,16 +126,20 @@ def _ran_out_of_memory(folder: Path, job: str) -> bool:
     return any(note["kind"] == "failed" and OUT_OF_MEMORY.search(note["text"]) for note in notes)
 
 
-def policies_in(folder: Path, plans: list[Json]) -> dict[str, Json]:
-    """The decisions that are in use, by `policy_key`: certified ones, and those with no goal."""
-    return dict(found for plan in plans for found in _policies(folder, plan["jobs"]))
+def policies_in(folder: Path, plans: list[Json], earlier: dict[str, Json]) -> dict[str, Json]:
+    """The decisions to keep, by `policy_key`: certified ones, and those with no goal.
+
+    Those in the plans are added to the `earlier` ones. One with a faulty gate is decided anew.
+    """
+    policies = earlier | dict(found for plan in plans for found in _policies(folder, plan["jobs"]))
+    return {key: decision for key, decision in policies.items() if decision}
 
 
 def _policies(folder: Path, jobs: Json) -> Iterator[tuple[str, Json]]:
     def inputs(job: Json, role: str) -> list[Json]:
         return [jobs[path.removeprefix("cache/")] for path in job["inputs"].get(role, [])]
 
-    for deploy in (job for job in jobs.values() if job["stage"] == "deploy"):
+    for name, deploy in ((name, job) for name, job in jobs.items() if job["stage"] == "deploy"):
         record = folder / deploy["inputs"]["recommend"][0] / "record.json"
         decision = read_json(record)["decision"] if record.exists() else {}
         if decision.get("state") not in ("met", "no_target"):
@@ -148,4 +153,7 @@ def _policies(folder: Path, jobs: Json) -> Iterator[tuple[str, Json]]:
         for predict in inputs(deploy, "predict"):
             options = (refit["settings"]["options"] for refit in inputs(predict, "refit"))
             models.append(([*inputs(predict, "train"), predict][0]["key"], next(options, None)))
-        yield policy_key(goals, deploy["settings"]["scores"], models), upgrade_decision(decision)
+        manifest = folder / "cache" / name / "model" / "model.json"
+        is_faulty = manifest.exists() and has_faulty_gate(read_json(manifest), manifest.parent)
+        key = policy_key(goals, deploy["settings"]["scores"], models)
+        yield key, {} if is_faulty else upgrade_decision(decision)
