@@ -25,10 +25,10 @@ from fairsure.paper.made_up import FILLER
 
 DRAWS = 100
 GOALS = {
-    "misses": Goals(max_miss={"*": 0.05}),
-    "a budget": Goals(review_budget=0.1),
-    "all four goals": Goals(0.05, {"*": 0.05}, 0.3, max_gap=0.02),
-    "goals that no harmless policy meets": Goals(max_miss={"1": 0.01}, review_budget=0.05),
+    "misses": Goals.of(max_miss={"*": 0.05}),
+    "a budget": Goals.of(review_budget=0.1),
+    "all four goals": Goals.of(target_risk=0.05, max_miss=0.05, review_budget=0.3, max_gap=0.02),
+    "goals that no harmless policy meets": Goals.of(max_miss={"1": 0.01}, review_budget=0.05),
 }
 
 
@@ -60,7 +60,7 @@ def policy() -> None:
 
     def timed(size: int, goals: Goals) -> float:
         auditor = auditor_of(
-            Audit([], bootstrap=0, **vars(goals)), [("model", Sheet.of(predictions(size)))]
+            Audit([], bootstrap=0, goals=goals), [("model", Sheet.of(predictions(size)))]
         )
         auditor.results()
         scores, calibration = (

@@ -88,10 +88,13 @@ class World:
     def truth(self, decision: Decision) -> tuple[bool, float]:
         """Whether the population breaks a certified bound, and the share of it that is reviewed."""
         rows = self.population[0]
-        judged = self.model({"all": np.arange(len(rows))}, {"all": rows}).under(decision, "all")
+        judged = self.model({"all": np.arange(len(rows))}, {"all": rows}).judge(
+            decision.policy, "all"
+        )
         weights = 1 / np.bincount(rows[UNIT])[rows[UNIT]]
         reviewed = judged.verdicts.abstains
         missed, goals, broken = judged.errors & ~reviewed, decision.goals, []
+        limits = goals.as_json()
         for column in rows.filter(like=GROUP):
             cells = 2 * judged.labels + rows[column].cat.codes.to_numpy()
             sizes, misses, accepted = (
@@ -99,11 +102,11 @@ class World:
             )
             broken += [
                 (misses / sizes).max() > (goals.miss_limit("0") or 1),
-                np.ptp(misses / sizes, axis=1).max() > (goals.max_gap or 1),
-                (misses.sum(axis=0) > (goals.target_risk or 1) * accepted.sum(axis=0)).any(),
+                np.ptp(misses / sizes, axis=1).max() > limits.get("max_gap", 1),
+                (misses.sum(axis=0) > limits.get("target_risk", 1) * accepted.sum(axis=0)).any(),
             ]
         review = float(np.average(reviewed, weights=weights))
-        return any(broken) or review > (goals.review_budget or 1), review
+        return any(broken) or review > (goals.budget or 1), review
 
 
 WORLDS = {
@@ -114,11 +117,11 @@ WORLDS = {
     "ten rows a unit": World(800, shares=(0.3,), rows_a_unit=10),
 }
 GOALS = {
-    "miss 10%": Goals(max_miss={"*": 0.1}),
-    "gap 10 points": Goals(max_gap=0.1),
-    "risk 8%": Goals(target_risk=0.08),
-    "budget 10%": Goals(review_budget=0.1),
-    "miss 20%, budget 15%": Goals(max_miss={"*": 0.2}, review_budget=0.15),
+    "miss 10%": Goals.of(max_miss={"*": 0.1}),
+    "gap 10 points": Goals.of(max_gap=0.1),
+    "risk 8%": Goals.of(target_risk=0.08),
+    "budget 10%": Goals.of(review_budget=0.1),
+    "miss 20%, budget 15%": Goals.of(max_miss={"*": 0.2}, review_budget=0.15),
 }
 
 

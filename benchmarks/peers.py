@@ -21,7 +21,6 @@ from fairsure.api.estimators import GroupFits
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
-from fairsure.decision.policy import Policy
 from fairsure.decision.search import SearchSettings
 from fairsure.metrics import fairness
 from fairsure.uncertainty import Outputs, softmax_response
@@ -72,14 +71,14 @@ class Deal:
             new = {"data": x[test]} if inferred else DataDict(y[test], x[test], sex[test])
             yield f"OxonFair, equalised odds 3%, {kind} groups", oxon.predict(new)
         yield "fairsure, no goal", self._fairsure(Goals())
-        yield "fairsure, budget 5%", self._fairsure(Goals(review_budget=0.05))
-        yield "fairsure, miss 15%", self._fairsure(Goals(max_miss={"*": 0.15}))
+        yield "fairsure, budget 5%", self._fairsure(Goals.of(review_budget=0.05))
+        yield "fairsure, miss 15%", self._fairsure(Goals.of(max_miss={"*": 0.15}))
         yield (
             "fairsure, miss 15%, no inferred groups",
-            self._fairsure(Goals(max_miss={"*": 0.15}), infers=False),
+            self._fairsure(Goals.of(max_miss={"*": 0.15}), infers=False),
         )
         for gap in (0.1, 0.05):
-            yield f"fairsure, gap {gap:.0%}", self._fairsure(Goals(max_gap=gap))
+            yield f"fairsure, gap {gap:.0%}", self._fairsure(Goals.of(max_gap=gap))
         yield "MAPIE, risk 5% overall", self._mapie()
         yield "fairsure, risk 5% overall", self._fairsure(Goals(RISK), by_group=False)
         yield "fairsure, risk 5% by sex", self._fairsure(Goals(RISK))
@@ -118,7 +117,7 @@ class Deal:
         )
         size = int(np.sum(self.split == "calibration"))
         decision = recommend([model], SearchSettings(goals, ["sr"], ["sr"], size, are_alike=True))
-        verdicts = model.judge(Policy.deployed(decision), "test").verdicts
+        verdicts = model.judge(decision.policy, "test").verdicts
         return np.where(verdicts.abstains, np.nan, verdicts.predictions)
 
     def figures(self, said: np.ndarray) -> dict[str, float]:

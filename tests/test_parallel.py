@@ -96,7 +96,7 @@ def rows():
 
 def test_two_workers_measure_what_one_does(rows, tmp_path):
     rows.to_csv(file := tmp_path / "rows.csv", index=False)
-    audit = Audit([file], "label", ["group"], None, 0.95, [], "utf-8", ".", True, bootstrap=20)
+    audit = Audit([file], stand_in=True, bootstrap=20)
     one, two = (auditor_of(audit).results(workers) for workers in (1, 2))
     assert one.notes == two.notes and one.frames.keys() == two.frames.keys()
     assert "ensemble" in set(one["metrics"]["score"])

@@ -18,13 +18,12 @@ from sklearn.preprocessing import StandardScaler
 from support import command, contents, predictions, run_here, skewed_rows, small_study
 
 import fairsure
-from fairsure.api.stored import load_policy
 from fairsure.auditing.run import run_audit
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError
 from fairsure.data.dataset import Columns, read_dataset
+from fairsure.data.inputs.table import identifies_rows
 from fairsure.data.sheet import Sheet
-from fairsure.data.tabular import identifies_rows
 from fairsure.decision import load_model
 from fairsure.decision.deployed.files import decide_file
 from fairsure.decision.deployed.standing import shortfalls
@@ -104,7 +103,7 @@ def test_an_audit_keeps_its_certified_policy(tmp_path):
     fairsure.audit(predictions(3000), max_miss=0.2, bootstrap=0).save(tmp_path)
     unmet = fairsure.audit(predictions(3000), max_miss=0.0001, bootstrap=0)
     unmet.save(tmp_path)
-    assert load_policy(tmp_path).decision.is_certified and len(list(shortfalls(tmp_path))) == 2
+    assert load_model(tmp_path).decision.is_certified and len(list(shortfalls(tmp_path))) == 2
     assert unmet.predict(predictions(9))["abstain"].tolist() == [True] * 9
 
 
@@ -133,7 +132,7 @@ def test_a_pattern_never_takes_in_a_column_that_identifies_rows(cases, tmp_path)
     def read(*features):
         columns = Columns("label", ["group"], None, list(features), [], None, "utf-8", ".")
         found = read_dataset({"all": tmp_path / "a.csv"}, columns, 0, 0)
-        return [column.name for column in found.table_encoder.columns], " ".join(found.notes)
+        return [column.name for column in found.input.features], " ".join(found.notes)
 
     names, notes = read("*")
     assert names == ["x0", "x1", "x2", "age"] and "Left out of the features: case" in notes
@@ -266,7 +265,10 @@ def test_a_grid_search_certifies_for_the_groups_or_is_refused():
         search.fit(X, rows["label"], groups=rows["group"])
     with sklearn.config_context(enable_metadata_routing=True):
         search.fit(X, rows["label"], groups=rows["group"])
-    assert {bound.group for bound in search.best_estimator_.decision_.bounds} == {"a", "b"}
+    assert {bound.group for bound in search.best_estimator_.decision_.certificate.bounds} == {
+        "a",
+        "b",
+    }
     alone = search.estimator.set_params(no_groups=True).fit(X, rows["label"])
     assert alone.decision_.is_certified
 

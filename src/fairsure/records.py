@@ -1,6 +1,7 @@
 """Dataclasses to JSON values and back. Jobs use this, since they must run without pydantic.
 
-Pickled estimators name this module, so it cannot move.
+A class whose JSON is not simply its fields defines the methods `as_json` and `from_json`.
+Pickled decisions name this module, so it cannot move.
 """
 
 from dataclasses import MISSING, Field, fields, is_dataclass
@@ -18,11 +19,7 @@ def to_json(value: Any, for_key: bool = False) -> Any:
     `for_key` also leaves out those marked `compare=False`, which cannot change a result.
     """
     if is_dataclass(value):
-        return {
-            field.name: to_json(getattr(value, field.name), for_key)
-            for field in fields(value)
-            if getattr(value, field.name) != _default(field) and (field.compare or not for_key)
-        }
+        return value.as_json() if hasattr(value, "as_json") else fields_to_json(value, for_key)
     if isinstance(value, dict):
         return {key: to_json(item, for_key) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -30,12 +27,27 @@ def to_json(value: Any, for_key: bool = False) -> Any:
     return value
 
 
+def fields_to_json(record: Any, for_key: bool = False) -> dict[str, Any]:
+    return {
+        field.name: to_json(getattr(record, field.name), for_key)
+        for field in fields(record)
+        if getattr(record, field.name) != _default(field) and (field.compare or not for_key)
+    }
+
+
 def _default(field: Field) -> Any:
     return field.default if field.default_factory is MISSING else field.default_factory()
 
 
+def fields_from_json(kind: Any, saved: dict[str, Any], **given: Any) -> Any:
+    """Build a record from the `given` fields and the saved ones. Other keys are ignored."""
+    names = (field.name for field in fields(kind) if field.name not in given)
+    read = {name: from_json(_hints(kind)[name], saved[name]) for name in names if name in saved}
+    return kind(**read, **given)
+
+
 def from_json(kind: type[Record], saved: Any) -> Record:
-    """The reverse. Keys that `kind` does not have are ignored."""
+    """Build a value of this type from its JSON form."""
     return _read(kind, saved)
 
 
@@ -49,7 +61,8 @@ def _read(kind: Any, saved: Any) -> Any:
         return container(_read(parts[0], item) for item in saved)
     if container is dict:
         return {key: _read(parts[1], item) for key, item in saved.items()}
+    if hasattr(kind, "from_json"):
+        return kind.from_json(saved)
     if isinstance(kind, type) and is_dataclass(kind):
-        known = (field.name for field in fields(kind) if field.name in saved)
-        return kind(**{name: _read(_hints(kind)[name], saved[name]) for name in known})
+        return fields_from_json(kind, saved)
     return saved

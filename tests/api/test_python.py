@@ -54,7 +54,7 @@ def test_the_promise_holds_on_fresh_rows(estimator):
     assert decided.abstain.mean() == pytest.approx(model.decision_.review, abs=0.04)
     plain = clone(estimator).fit(X, y).predict(later) != truth
     assert plain.groupby([truth, whose]).mean().max() > 0.3
-    assert model.decision_.incumbent == "the plain fit"
+    assert model.decision_.comparison.incumbent == "the plain fit"
 
 
 def test_no_held_out_row_is_trained_on():
@@ -70,10 +70,11 @@ def test_no_held_out_row_is_trained_on():
             return super().predict_proba(X)
 
     X, y, groups = rows(2000)
-    SelectiveClassifier(Watched(), max_miss=0.2).fit(X, y, groups=groups)
+    model = SelectiveClassifier(Watched(), max_miss=0.2).fit(X, y, groups=groups)
     fitted = frozenset().union(*(index for use, index in seen if use == "fit"))
     held_out = {frozenset(index) for use, index in seen if use == "predict" and not index & fitted}
-    assert (len(fitted), sorted(map(len, held_out))) == (1200, [300, 500])
+    assert (len(fitted), sorted(map(len, held_out))) == (1200, [800])
+    assert model.decision_.certificate.calibration_rows == 500
     assert len(fitted.union(*held_out)) == 2000
 
 
@@ -89,17 +90,17 @@ def test_it_is_a_scikit_learn_estimator():
     given = {"selectiveclassifier__groups": groups}
     assert cross_val_score(outer, X, (y == "yes") * 1, cv=2, params=given).min() > 0.75
     both = pd.DataFrame({"sex": groups, "region": ["north", "south", None, "south"] * 500})
-    bounds = clone(model).fit(X, (y == "yes") * 1, both).decision_.bounds
+    bounds = clone(model).fit(X, (y == "yes") * 1, both).decision_.certificate.bounds
     assert {(b.attribute, b.label) for b in bounds} == {("sex", "1"), ("region", "1")}
 
 
 def test_a_trained_model_is_wrapped_as_it_is():
     trained = LogisticRegression().fit(*rows(1000, 5)[:2])
     model = clone(SelectiveClassifier(trained, review_budget=0.2, prefit=True)).fit(*rows(2000))
-    assert model.estimator_ is trained and model.decision_.calibration_rows == 1250
+    assert model.estimator_ is trained and model.decision_.certificate.calibration_rows == 1250
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert twin.decide(rows(50)[0]).equals(model.decide(rows(50)[0]))
-        assert twin.decision_.bounds == model.decision_.bounds
+        assert twin.decision_.certificate.bounds == model.decision_.certificate.bounds
 
 
 def test_scores_that_are_not_the_estimators_decisions_are_not_taken_in_silence():

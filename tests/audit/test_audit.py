@@ -9,6 +9,7 @@ from support import command, metrics_of, predictions, run_here, skewed_rows, sma
 from fairsure.auditing.run import auditor_of
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError
+from fairsure.decision.goals import Goals
 from fairsure.decision.record import decision_of
 from fairsure.metrics import fairness, rc_auc
 from fairsure.store.files import read_meta, read_vectors
@@ -17,9 +18,7 @@ from fairsure.uncertainty import Mahalanobis
 
 def audit(folder, frame, target=None):
     frame.to_csv(folder / "model.csv", index=False)
-    settings = Audit(
-        [folder / "model.csv"], "label", ["group"], target, 0.95, [], "utf-8", ".", True
-    )
+    settings = Audit([folder / "model.csv"], goals=Goals.of(target_risk=target), stand_in=True)
     return auditor_of(settings).results()
 
 

@@ -26,7 +26,7 @@ def test_logits_are_the_models_and_hidden_states_feed_its_last_layer(
     )
     found = classify(tmp_path, some)
     logits, hidden, weights = found.logits, found.hidden, found.output_weights
-    assert list(found.too_long) == [False] * 20 + [True]
+    assert list(found.unreadable) == [False] * 20 + [True]
     np.testing.assert_allclose(logits, [expected(text) for text in some], atol=1e-4)
     np.testing.assert_allclose(hidden @ weights.T, logits, atol=1e-4)  # a new bias is 0
 

@@ -7,6 +7,7 @@ from fairlearn import metrics as fairlearn
 from sklearn.metrics import accuracy_score, confusion_matrix, precision_score
 from support import predictions, untidy_rows
 
+from fairsure.api.options import audit_of
 from fairsure.auditing.run import Audited, run_audit
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError
@@ -32,7 +33,7 @@ def untidy(size=900):
 
 def audited(folder, frame, **options):
     frame.to_csv(folder / "model.csv", index=False)
-    done = Audited(Audit([folder / "model.csv"], stand_in=True, **options))
+    done = Audited(audit_of([folder / "model.csv"], options | {"stand_in": True}))
     results, summary = done.results, Summary.of(done.results, done.legend, done.scope)
     answer = summary.say("answer", Question.of(results, done.legend, done.scope, summary.decision))
     said = " ".join([in_sentences(summary), summary.say("certificate"), answer])
@@ -172,7 +173,7 @@ def test_with_no_two_groups_large_enough_the_report_says_so(tmp_path):
 def test_a_guarantee_names_the_groups_that_it_does_not_cover(tmp_path):
     results, _, said = audited(tmp_path, untidy(3000), **SEVERAL, target_risk=0.15)
     decision = decision_of(results, "generated_audit")
-    assert (decision.state, decision.not_covered) == ("met", ["region: isles"])
+    assert (decision.state, decision.certificate.not_covered) == ("met", ["region: isles"])
     assert "it leaves out region: isles" in said
     assert {g.attribute for g in decision.test.by_group} == {"group", "region", "member"}
 

@@ -64,7 +64,7 @@ def test_answers_of_several_tokens_get_their_probabilities(tmp_path, encoders, t
 def test_a_long_text_is_cut_and_the_question_stays(tmp_path, encoders):
     chance = language_model(tmp_path, encoders)
     found = answer(tmp_path, f"{{text}} {ASK}", [A, B], [f"{C} " * 99, C])
-    assert list(found.too_long) == [True, False]
+    assert list(found.unreadable) == [True, False]
     assert np.exp(found.logits[0, 0]) == pytest.approx(chance(f"{C} " * 39 + ASK, A), rel=1e-3)
     logits = found.hidden @ found.output_weights.T
     np.testing.assert_allclose(np.diff(logits), np.diff(found.logits), atol=1e-4)

@@ -9,9 +9,10 @@ from scipy.special import softmax
 from support import command, predictions
 
 import fairsure
-from fairsure.api.stored import load_policy
 from fairsure.common.errors import FairsureError
+from fairsure.decision import load_model
 from fairsure.decision.deployed.files import decide_file
+from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
 from fairsure.metrics import rc_auc
 from fairsure.results.gather import select
@@ -136,7 +137,7 @@ def test_no_calibration_or_test_row_changes_which_policies_are_tried():
     frame = frame.assign(prob_1=frame.p**3, prediction=np.where(frame.p**3 > 0.5, "yes", "no"))
     plain = audit(frame, max_miss=0.1).decision
     frame.loc[frame.drop_duplicates("split").query("split != 'dev'").index, "prob_1"] = 0.5
-    assert audit(frame, max_miss=0.1).decision.estimates == plain.estimates
+    assert audit(frame, max_miss=0.1).decision.comparison.estimates == plain.estimates
     assert plain.estimates and not plain.pooled
 
 
@@ -193,7 +194,7 @@ def test_an_audits_policy_gives_new_rows_what_it_reported(tmp_path, kind):
     result.save(tmp_path / "audit")
     test = frame[frame.split == "test"]
     test.to_csv(tmp_path / "new.csv", index=False)
-    policy = load_policy(tmp_path / "audit")
+    policy = load_model(tmp_path / "audit")
     decide_file(policy, tmp_path / "new.csv", tmp_path / "out.csv")
     written, overall = pd.read_csv(tmp_path / "out.csv"), result.decision.test.overall
     assert (~written.abstain).sum() == overall.accepted < len(test)
@@ -202,9 +203,9 @@ def test_an_audits_policy_gives_new_rows_what_it_reported(tmp_path, kind):
     ).sum() == overall.accepted_errors
     assert written.model_prediction.tolist() == test.prediction.tolist()
     assert result.predict(test).abstain.tolist() == written.abstain.tolist()
-    assert not monitor(policy, tmp_path / "new.csv", None, []).broken
+    assert not monitor(policy, LaterFile(tmp_path / "new.csv")).broken
     test.assign(label=test.label[::-1].to_numpy()).to_csv(tmp_path / "new.csv", index=False)
-    assert monitor(policy, tmp_path / "new.csv", None, []).broken
+    assert monitor(policy, LaterFile(tmp_path / "new.csv")).broken
     with pytest.raises(FairsureError, match="another model"):
         result.predict(test.assign(model="other"))
 
@@ -212,7 +213,7 @@ def test_an_audits_policy_gives_new_rows_what_it_reported(tmp_path, kind):
 @pytest.mark.filterwarnings("ignore")
 def test_predict_passes_columns_on_unchanged(tmp_path):
     audit(scored(2000), probability="p", review_budget=0.2).save(tmp_path / "audit")
-    policy, long = load_policy(tmp_path / "audit"), list(range(2000))
+    policy, long = load_model(tmp_path / "audit"), list(range(2000))
     rows = [{"p": 0.1, "n": 2**60 + 1, "list": long}, {"p": 0.9, "n": None, "list": []}]
     (tmp_path / "new.json").write_text(json.dumps(rows))
     decide_file(policy, tmp_path / "new.json", tmp_path / "a.csv")

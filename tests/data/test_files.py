@@ -14,6 +14,7 @@ from fairsure.data import census, splits
 from fairsure.data.coded import Coded
 from fairsure.data.dataset import read_dataset
 from fairsure.data.sheet import Sheet
+from fairsure.store.files import from_vectors
 from fairsure.study.config.schema import Data, columns_of
 
 NAMES = ["NA", "None", "007", "7", "1", "nan", "=SUM(A1)x"]
@@ -167,7 +168,7 @@ def test_oversampled_rows_and_row_counters_are_reported(tmp_path):
     assert found.repeated_calibration_rows > 100 and "repeated outside it" in found.notes[0]
     rows = skewed_rows().assign(x_id=range(900), __index_level_0__=range(900)).drop(columns="text")
     found = read(tmp_path, rows, features=["*"])
-    assert [c.name for c in found.table_encoder.columns] == ["x0", "x1", "x2"]
+    assert [c.name for c in found.input.features] == ["x0", "x1", "x2"]
     assert found.notes[0].startswith("Left out of the features: x_id.")
 
 
@@ -240,15 +241,19 @@ def test_files_per_split_are_checked_against_each_other(tmp_path):
         read_dataset(data.paths, columns_of(data), 0, 0)
 
 
+def features_of(dataset):
+    return from_vectors(dataset.values["features"])
+
+
 def test_scalers_and_categories_come_from_training_rows_alone(tmp_path):
     rows = changed("x0", [0], "?")
     rows.loc[4, ["x0", "x2"]] = 1e6, "blue"  # a test row
     found = read(tmp_path, rows, features=["x0", "x2"])
-    found.inputs = Coded(found.inputs, found.table_encoder.levels).dense()
-    train = found.inputs[rows.split == "train"]
-    assert found.inputs.shape == (900, 4)  # the number, its gap, and two categories
+    dense = Coded(features_of(found), found.input.levels).dense()
+    train = dense[rows.split == "train"]
+    assert dense.shape == (900, 4)  # the number, its gap, and two categories
     assert (train[1:, 0].mean(), train[1:, 0].std()) == pytest.approx((0, 1), abs=1e-5)
-    assert found.inputs[0, :2].tolist() == [0, 1] and found.inputs[4, 2:].tolist() == [0, 0]
+    assert dense[0, :2].tolist() == [0, 1] and dense[4, 2:].tolist() == [0, 0]
     assert "a category not seen in training in 1 row, row 6" in found.notes[1]
 
 
@@ -258,8 +263,8 @@ def test_ambiguous_numbers_are_not_guessed(tmp_path):
     with pytest.raises(FairsureError, match="'x0': not a number.*--decimal"):
         read(tmp_path, commas, features=["x0"])
     np.testing.assert_array_equal(
-        read(tmp_path, commas, features=["x0"], decimal=",").inputs,
-        read(tmp_path, rows, features=["x0"]).inputs,
+        features_of(read(tmp_path, commas, features=["x0"], decimal=",")),
+        features_of(read(tmp_path, rows, features=["x0"])),
     )
 
 
@@ -268,7 +273,7 @@ def test_feature_vectors_pass_through_unscaled(tmp_path):
     rows.assign(vector=list(rows[["x0", "x1"]].to_numpy())).to_parquet(tmp_path / "a.parquet")
     data = Data(file=tmp_path / "a.parquet", features=["vector"])
     np.testing.assert_allclose(
-        read_dataset(data.paths, columns_of(data), 0, 0).inputs, rows[["x0", "x1"]], rtol=1e-6
+        features_of(read_dataset(data.paths, columns_of(data), 0, 0)), rows[["x0", "x1"]], rtol=1e-6
     )
 
 
@@ -277,9 +282,9 @@ def test_numbers_and_truths_have_one_name_and_codes_keep_theirs(tmp_path):
     names = Sheet.read(tmp_path / "a.csv", ["name"]).names("name")
     assert list(names) == ["1", "1", "01", "007", "7", "True", "True", "True"]
     rows = skewed_rows().assign(flag=["true", "false"] * 450, size=[3, 4, 5] * 300)
-    encoder = read(tmp_path, rows, features=["flag", "size"], categorical=["size"]).table_encoder
-    found = encoder.transform(Sheet.of(pd.DataFrame({"flag": [True], "size": ["3.0"]})))
-    assert (found.values.tolist(), found.notes) == ([[1, 0]], [])
+    encoder = read(tmp_path, rows, features=["flag", "size"], categorical=["size"]).input
+    found = encoder.read(Sheet.of(pd.DataFrame({"flag": [True], "size": ["3.0"]})))
+    assert (found.table["features"].to_pylist(), found.notes) == ([[1, 0]], [])
 
 
 def test_one_of_two_differing_columns_can_be_chosen(tmp_path):
@@ -295,7 +300,9 @@ def test_a_file_with_no_header_takes_its_names_from_an_option(tmp_path):
         read_dataset(data.paths, columns_of(data), 0, 0)
     data.columns = list(rows)
     found = read_dataset(data.paths, columns_of(data), 0, 0)
-    np.testing.assert_array_equal(found.inputs, read(tmp_path, rows, features=["x*"]).inputs)
+    np.testing.assert_array_equal(
+        features_of(found), features_of(read(tmp_path, rows, features=["x*"]))
+    )
 
 
 def test_raters_shares_are_no_classes_until_they_are_cut(tmp_path):
@@ -319,7 +326,7 @@ def test_a_feature_that_is_no_number_or_category_is_named(tmp_path, value, messa
 def test_a_category_takes_one_value_a_row_however_many_it_has(tmp_path):
     rows = skewed_rows(6000).assign(zip=lambda f: "z" + (f.index % 499).astype(str))
     found = read(tmp_path, rows, features=["zip", "x0"])
-    coded = Coded(found.inputs, found.table_encoder.levels)
-    assert found.inputs.shape == (6000, 2)
+    coded = Coded(features_of(found), found.input.levels)
+    assert features_of(found).shape == (6000, 2)
     np.testing.assert_array_equal(coded.dense()[:, :-1], pd.get_dummies(rows.zip))
     np.testing.assert_array_equal(coded.sparse().toarray(), coded.dense())

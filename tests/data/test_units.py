@@ -36,7 +36,7 @@ def test_a_unit_stays_in_one_split_and_is_no_feature(tmp_path):
     found = read(tmp_path, rows, unit="patient_id")
     assert found.rows.groupby(rows["patient_id"])["split"].nunique().max() == 1
     assert found.rows["split"].nunique() == 4 and found.counted_by == "patient_id"
-    assert [column.name for column in found.table_encoder.columns] == ["x0", "x1", "x2"]
+    assert [column.name for column in found.input.features] == ["x0", "x1", "x2"]
     with pytest.raises(FairsureError, match="150 values of the unit 'patient_id' are in more than"):
         read(tmp_path, rows.assign(split=["train"] * 600 + ["test"] * 300), unit="patient_id")
     with pytest.raises(FairsureError, match="too few to split the rows by"):
@@ -108,7 +108,7 @@ def test_a_group_of_few_units_is_too_small_to_certify():
     frame = predictions(4400).assign(patient=np.r_[np.arange(4000), 4000 + np.arange(400) // 50])
     frame.loc[4000:, "group"] = "c"
     decision = fairsure.audit(frame, max_miss=0.15, unit="patient", bootstrap=0).decision
-    assert decision.state == "met" and "c" in decision.not_covered
+    assert decision.state == "met" and "c" in decision.certificate.not_covered
 
 
 def test_repeats_that_chance_explains_are_no_copies():
@@ -136,7 +136,7 @@ def test_the_latest_rows_are_held_out(written, tmp_path):
         "calibration",
         "test",
     ]
-    assert "seen" not in [column.name for column in found.table_encoder.columns]
+    assert "seen" not in [column.name for column in found.input.features]
     with pytest.raises(FairsureError, match="with the year first"):
         read(tmp_path, rows.assign(seen="03/04/2024"), time="seen")
 
@@ -173,7 +173,10 @@ def test_the_estimator_asks_about_a_persons_id_and_takes_units():
     with pytest.raises(FairsureError, match=r"units=X\['patient_id'\]"):
         model.fit(X, rows.label, rows.group)
     decision = model.fit(X, rows.label, rows.group, units=X["patient_id"]).decision_
-    assert (decision.calibration_rows, decision.calibration_units) == (750, 250)
+    assert (decision.certificate.calibration_rows, decision.certificate.calibration_units) == (
+        750,
+        250,
+    )
 
 
 def test_copies_give_the_intervals_of_their_originals():

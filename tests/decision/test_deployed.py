@@ -8,12 +8,13 @@ import pytest
 from support import command, run_here, skewed_rows, small_study
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.coded import Coded
 from fairsure.data.sheet import Sheet
 from fairsure.decision import load_model
 from fairsure.decision.deployed.files import decide_file
+from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
-from fairsure.decision.gate import Gate, GateInput
+from fairsure.decision.gate import Gate
+from fairsure.sources.base import Signals
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
 from fairsure.study.stages import predict
@@ -31,8 +32,8 @@ def study(tmp_path_factory):
 
 
 def checked(study, rows, folder, groups=()):
-    rows.to_csv(folder / "later.csv", index=False)
-    checkup = monitor(load_model(study[1]), folder / "later.csv", None, groups)
+    rows.drop(columns="split").to_csv(folder / "later.csv", index=False)
+    checkup = monitor(load_model(study[1]), LaterFile(folder / "later.csv", groups=groups))
     return checkup, "\n".join(checkup.lines())
 
 
@@ -55,7 +56,7 @@ def test_the_report_gives_the_share_reviewed_and_the_curves_the_threshold(study)
     opening = page.split("<nav")[0]
     assert f"{100 - decision.test.overall.coverage:.1f}% of test rows go to review" in opening
     assert "Forecast" not in opening and "Forecast" in page
-    threshold = f"{np.exp(decision.evidence.thresholds[0]):.4g}"
+    threshold = f"{np.exp(decision.policy.evidence.thresholds[0]):.4g}"
     assert threshold in (study[1] / "tables/decision.md").read_text()
     curves = pd.read_parquet(study[1] / "curves.parquet").query(
         "score == 'sr' and debiasing == 'standard' and eval_split == 'imbalanced'"
@@ -81,10 +82,10 @@ def test_the_gate_stops_short_features_that_point_elsewhere_which_density_lets_t
     def seen(topic, noise):
         """As with texts: averaging many tokens shrinks the noise."""
         features = noise * rng.normal(size=(2000, 40)) + 2 * np.eye(40)[topic]
-        return GateInput(Outputs(hidden=features, labels=labels), features)
+        return Signals(Outputs(hidden=features, labels=labels), embeddings=features)
 
     train, validation, elsewhere = seen(labels, 0.5), seen(labels, 0.5), seen(5, 0.1)
-    gate, density = Gate.fit(train, validation), Gate.fit(GateInput(train.outputs), validation)
+    gate, density = Gate.fit(train, validation), Gate.fit(Signals(train.outputs), validation)
     assert np.quantile(density.novelty(validation), [0.5, 0.99]) == pytest.approx([0, 1])
     assert np.mean(density.novelty(elsewhere) > 1) < 0.05
     assert np.mean(gate.novelty(elsewhere) > 1) > 0.99
@@ -202,11 +203,11 @@ def test_monitor_takes_other_column_names_but_not_other_spellings(study, tmp_pat
 
 def test_the_gate_bears_errors_of_a_thousandth_in_the_hidden_state(study):
     model, rows = load_model(study[1]), skewed_rows(4000, seed=5)
-    encoder = model._about.table_encoder
-    outputs = model.outputs(Coded(encoder.transform(Sheet.of(rows)).values, encoder.levels))
+    outputs = model.signals(Sheet.of(rows)).outputs
     errors = np.random.default_rng(0).normal(0, 1e-3, outputs.hidden.shape)
     exact, rounded = (
-        model._gate.novelty(GateInput(Outputs(hidden=hidden))) > model.decision.gate
+        Gate(model._parts["gate"]).novelty(Signals(Outputs(hidden=hidden)))
+        > model.decision.policy.gate
         for hidden in (outputs.hidden, outputs.hidden + errors)
     )
     assert exact.mean() < 0.03 and np.mean(exact != rounded) < 0.005

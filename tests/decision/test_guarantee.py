@@ -1,22 +1,28 @@
 """The tests behind a certificate, against simulations and values from elsewhere."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.metrics import confusion_matrix
 
 from benchmarks.guarantee import GOALS, WORLDS, simulate
 from fairsure.common.errors import FairsureError
 from fairsure.decision import gap, order_statistics
+from fairsure.decision.binomial import BinomialTest
 from fairsure.decision.candidates import Judged
-from fairsure.decision.deployed.monitor import gap_states, states_of
-from fairsure.decision.goals import Bound, Goals, by_class
+from fairsure.decision.goals import Bound, Goals
+from fairsure.decision.goals.base import by_class
 from fairsure.decision.guarantee import Sequence
 from fairsure.decision.policy import Verdicts
-from fairsure.decision.tally import Cohorts, Steps, Tally
+from fairsure.decision.tally import Bounds, Cohorts, Tally
 from fairsure.decision.thresholds import thresholds_at
+from fairsure.metrics.cells import Cells
+from fairsure.metrics.counts import CellCounts, Outcomes
 
 DRAWS = 100
 MOST_BROKEN = 100 * stats.binom.isf(0.005, DRAWS, 0.05) / DRAWS  # what a true 5% can show
@@ -51,8 +57,8 @@ def test_each_goal_counts_its_own_events_and_trials():
         Bound("max_miss", 0.2, "group", "a", "y"),
         Bound("review_budget", 0.3),
     ]
-    errors = np.array([1, 1, 1, 0, 1, 0], bool)
-    tally = Cohorts(bounds, rows).count(np.arange(6) > 3, errors)
+    predictions = np.array([1, 1, 0, 1, 0, 1])
+    tally = Cohorts(bounds, rows).tally(Outcomes.of(predictions, np.arange(6) > 3))
     assert (tally.events.tolist(), tally.trials.tolist()) == ([[2, 1, 2]], [[3, 3, 6]])
     assert tally.p_values()[0, 1] == pytest.approx(
         stats.binomtest(1, 3, 0.2, alternative="less").pvalue
@@ -61,21 +67,32 @@ def test_each_goal_counts_its_own_events_and_trials():
 
 def test_a_unit_counts_once_in_a_cell_with_its_share_of_misses():
     units = np.r_[np.zeros(5000, int), np.repeat(np.arange(1, 2001), 4)]
-    rows = pd.DataFrame({"label": "y", "group": "a", "unit": units})
-    errors = np.r_[np.ones(5000), np.tile([1, 0, 0, 0], 2000)].astype(bool)
-    tally = Cohorts([Bound("max_miss", 0.3)], rows).count(np.zeros(len(rows), bool), errors)
+    rows = pd.DataFrame({"label": pd.Categorical(["y"] * len(units), ["y", "n"]), "unit": units})
+    errors = np.r_[np.ones(5000), np.tile([1, 0, 0, 0], 2000)].astype(int)
+    tally = Cohorts([Bound("max_miss", 0.3)], rows).tally(Outcomes.of(errors))
     assert tally.trials.item() == 2001 and tally.events.item() == pytest.approx(500, abs=60)
 
 
 @given(st.integers(0, 1000))
 def test_the_counts_along_a_path_are_those_of_each_step(seed):
     rng = np.random.default_rng(seed)
-    first, labels = rng.integers(6, size=50), rng.integers(3, size=50)
-    errors, others = rng.random((2, 50)) < 0.4
-    steps = Steps(5, errors, first, np.minimum(first + rng.integers(4, size=50), 5), others)
-    for step in range(5):
-        expected = [np.bincount(labels, marks, 3) for marks in steps.at(step)]
-        np.testing.assert_array_equal(steps.by_class(labels, 3)[:, step], expected)
+    first, groups = rng.integers(6, size=50), rng.integers(2, size=50)
+    labels, predictions, others = rng.integers(3, size=(3, 50))
+    outcomes = Outcomes(
+        predictions, first, 5, np.minimum(first + rng.integers(4, size=50), 5), others
+    )
+    counts = CellCounts.of(Cells(labels, groups, 3, 2), outcomes)
+    for step, group in product(range(5), range(2)):
+        decided, reviewed = outcomes.at(step)
+        rows = groups == group
+        table = confusion_matrix(
+            labels[rows], np.where(reviewed, 3, decided)[rows], labels=range(4)
+        )
+        found, automatic = counts[step, :, group], table[:3, :3]
+        np.testing.assert_array_equal(found.rows, table[:3].sum(axis=1))
+        np.testing.assert_array_equal(found.reviewed, table[:3, 3])
+        np.testing.assert_array_equal(found.right, automatic.diagonal())
+        np.testing.assert_array_equal(found.decided, automatic.sum(axis=0))
 
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1, max_size=30), st.floats(0.01, 1))
@@ -88,9 +105,9 @@ def test_a_threshold_keeps_its_share_and_is_no_value(values, share):
 def test_each_step_has_the_whole_level_and_the_first_failure_ends_the_sequence():
     # With no errors, 0.95ⁿ must reach 0.05, which takes 59 rows.
     tally = Tally(
+        Bounds([Bound("max_miss", 0.05)]),
         np.array([[0], [0], [0], [9], [0]]),
         np.array([[58], [59], [70], [80], [900]]),
-        np.array([0.05]),
     )
     passed = [Sequence(np.arange(at, 5), np.ones(5 - at)).certify(tally, 0.05) for at in (0, 1)]
     assert passed == [[], [1, 2]]
@@ -137,15 +154,19 @@ def test_the_test_of_a_gap_keeps_its_level_at_every_true_rate(sizes, limit, inde
 
 
 def test_a_gap_is_breached_only_by_the_cell_that_is_missed_more():
-    cells = [np.arange(3)]
-    tally = Tally(np.array([[10, 90, 20]]), np.full((1, 3), 300), np.full(3, 0.1), cells)
-    assert tally.breaches(0.95).tolist() == [[False, True, False]]
+    cells = Bounds([Bound("max_gap", 0.1, "group", group, "y") for group in "abc"])
+    tally = Tally(cells, np.array([[10, 90, 20]]), np.full((1, 3), 300))
+    assert [count.bound.group for count in tally.breaches(0.05)] == ["b"]
     assert (tally.p_values() <= 0.05).tolist() == [[True, False, True]]
 
 
 def test_the_monitor_tells_a_broken_gap_from_one_that_holds():
     def states(events, trials):
-        return gap_states(np.array(events), np.array(trials), 0.05, 0.05, 4).tolist()
+        return (
+            gap.GapTest(np.array([events]), np.array([trials]), np.full(2, 0.05))
+            .states(0.05, 4)[0]
+            .tolist()
+        )
 
     assert states([400, 1200], [5000, 5000]) == ["holds", "broken"]
     assert states([400, 420], [5000, 5000]) == ["holds", "holds"]
@@ -158,7 +179,10 @@ def test_looking_after_every_row_keeps_false_alarms_rare_and_finds_a_breach():
     def ever(state, rates):
         runs = ((rng.random((1000, 2)) < rates).cumsum(axis=0) for _ in range(200))
         return np.mean(
-            [(states_of(events, trials, np.full(2, 0.1), 0.05) == state).any() for events in runs]
+            [
+                (BinomialTest(events, trials, np.full(2, 0.1)).states(0.05, 2) == state).any()
+                for events in runs
+            ]
         )
 
     assert ever("broken", [0.1, 0.1]) <= 0.05 and ever("holds", [0.1, 0.2]) <= 0.05
@@ -166,11 +190,11 @@ def test_looking_after_every_row_keeps_false_alarms_rare_and_finds_a_breach():
 
 
 def test_goals_by_class_are_read_and_checked():
-    assert by_class(["0.2", "a=b = 0.1"], "--max-miss", bare=True) == {"*": 0.2, "a=b": 0.1}
+    assert by_class(["0.2", "a=b = 0.1"], "--max-miss") == {"*": 0.2, "a=b": 0.1}
     for words in (["5"], ["toxic=lots"], ["toxic"]):
         with pytest.raises(FairsureError, match="--cost takes a class and a number"):
-            by_class(words, "--cost", bare=False)
+            by_class(words, "--cost", takes_bare_number=False)
     with pytest.raises(FairsureError, match="--max-miss must lie between 0 and 1"):
-        Goals(max_miss={"*": 15})
+        Goals.of(max_miss={"*": 15})
     with pytest.raises(FairsureError, match="Did you mean 'toxic'"):
-        Goals(costs={"toxik": 5}).for_classes(["neutral", "toxic"])
+        Goals.of(costs={"toxik": 5}).for_classes(["neutral", "toxic"])

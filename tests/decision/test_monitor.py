@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import fairsure
+from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -22,7 +23,7 @@ def checked(rows, later, folder, **goals):
     result = fairsure.audit(rows, bootstrap=0, **goals)
     assert result.decision.is_certified
     later.to_csv(folder / "later.csv", index=False)
-    checkup = monitor(result._policy, folder / "later.csv", None, [])
+    checkup = monitor(result._policy, LaterFile(folder / "later.csv"))
     return checkup.broken, "\n".join(checkup.lines())
 
 
@@ -70,8 +71,10 @@ def test_a_group_too_small_to_certify_can_refute(size):
     assert audited(1.3)[1].decision.is_certified
     rows, inverted = audited(-1.3)
     decision = inverted.decision
-    assert decision.state == "met" and "c" in decision.not_covered and decision.is_refuted
-    assert sum(obstacle.trials for obstacle in decision.refuted_by) == size
+    assert (
+        decision.state == "met" and "c" in decision.certificate.not_covered and decision.is_refuted
+    )
+    assert sum(obstacle.trials for obstacle in decision.certificate.refuted_by) == size
     assert "No certificate stands" in repr(inverted) and set(inverted.predict(rows)["reason"]) == {
         "uncertified"
     }

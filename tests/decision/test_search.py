@@ -64,7 +64,9 @@ def words(decision):
 def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_choice():
     reads = []
     decision = decide(
-        Goals(0.03), model("weak", strength=1, reads=reads), model("good", reads=reads)
+        Goals.of(target_risk=0.03),
+        model("weak", strength=1, reads=reads),
+        model("good", reads=reads),
     )
     assert (decision.debiasing, decision.state) == ("good", "met")
     later = reads[reads.index(("good", "calibration")) :]
@@ -74,43 +76,48 @@ def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_cho
 
 @pytest.mark.parametrize(
     "goals",
-    [Goals(max_miss={"*": 0.1}), Goals(0.03), Goals(review_budget=0.1), Goals(max_gap=0.08)],
+    [
+        Goals.of(max_miss={"*": 0.1}),
+        Goals.of(target_risk=0.03),
+        Goals.of(review_budget=0.1),
+        Goals.of(max_gap=0.08),
+    ],
 )
 def test_one_model_keeps_its_decisions_so_no_row_is_worse_off(goals):
     biased = model("m", bias=0.6, rare=0.25, infers=True)
     decision = decide(goals, biased)
-    test = biased.under(decision, "test")
-    assert decision.is_certified and test.verdicts.abstains.any() and not decision.payers
+    test = biased.judge(decision.policy, "test")
+    assert decision.is_certified and test.verdicts.abstains.any() and not decision.comparison.payers
     assert (test.verdicts.predictions == biased.outputs("test").predictions).all()
 
 
 def test_a_model_that_meets_the_goal_by_moving_errors_is_made_harmless_or_loses():
     plain, leaning = model("plain", rare=0.1), model("leaning", rare=0.1, shift=3)
-    goals = Goals(max_miss={"yes": 0.1})
+    goals = Goals.of(max_miss={"yes": 0.1})
     assert decide(goals, leaning).review == 0  # and so it would have the least review
     decision = decide(goals, plain, leaning)
     assert all(cell.accepted_errors <= cell.incumbent_errors for cell in decision.test.cells)
-    assert decision.incumbent == "plain" and decision.review > 0
+    assert decision.comparison.incumbent == "plain" and decision.review > 0
 
 
 def test_a_better_model_replaces_the_incumbent():
     decision = decide(
-        Goals(max_miss={"*": 0.06}), model("biased", bias=0.8), model("good", strength=2)
+        Goals.of(max_miss={"*": 0.06}), model("biased", bias=0.8), model("good", strength=2)
     )
     assert decision.debiasing == "good" and worst_miss(decision) < 6 and decision.review < 0.05
-    assert not decision.payers
-    assert [e.kind for e in decision.estimates] == ["chosen", "fairest", "least review"]
+    assert not decision.comparison.payers
+    assert [e.kind for e in decision.comparison.estimates] == ["chosen", "fairest", "least review"]
 
 
 def test_a_threshold_for_each_class_spares_the_common_class_most_of_the_review():
-    rare, goals = model("m", rare=0.08, strength=1.2), Goals(max_miss={"*": 0.2})
+    rare, goals = model("m", rare=0.08, strength=1.2), Goals.of(max_miss={"*": 0.2})
     by_class, by_score = decide(goals, rare), decide(goals, replace(rare, has_probabilities=False))
     assert by_class.evidence and by_score.score == "sr" and worst_miss(by_class) < 22
     assert by_class.review < by_score.review - 0.01
 
 
 def test_validation_rows_calibrate_only_where_they_chose_nothing():
-    goals, one = Goals(max_miss={"*": 0.05}), model("m")
+    goals, one = Goals.of(max_miss={"*": 0.05}), model("m")
     assert decide(goals, one, are_alike=True).calibration_rows == 8000
     for models, alike in [
         ([one], False),
@@ -122,7 +129,7 @@ def test_validation_rows_calibrate_only_where_they_chose_nothing():
 
 def test_a_budget_is_used_and_aimed_at_the_cell_that_suffers():
     blind, aimed = (
-        decide(Goals(review_budget=0.1), model("m", bias=0.6, strength=1, infers=infers))
+        decide(Goals.of(review_budget=0.1), model("m", bias=0.6, strength=1, infers=infers))
         for infers in (False, True)
     )
     assert 0.085 < blind.review < 0.1 and 0.085 < aimed.review < 0.1
@@ -131,13 +138,14 @@ def test_a_budget_is_used_and_aimed_at_the_cell_that_suffers():
 
 def test_costs_aim_a_budget_and_harm_nobody():
     plain, costly = (
-        decide(Goals(review_budget=0.15, costs=c), model("m", strength=1)) for c in ({}, {"yes": 5})
+        decide(Goals.of(review_budget=0.15, costs=c), model("m", strength=1))
+        for c in ({}, {"yes": 5})
     )
     assert worst_miss(costly, "yes") < 0.7 * worst_miss(plain, "yes") and not costly.payers
 
 
 def test_a_gap_is_certified_and_holds_on_the_test_rows():
-    decision = decide(Goals(max_gap=0.05), model("m", bias=0.8, infers=True))
+    decision = decide(Goals.of(max_gap=0.05), model("m", bias=0.8, infers=True))
     misses = np.reshape([cell.missed for cell in decision.test.cells], (2, 2))
     assert decision.is_certified and np.ptp(misses, axis=0).max() < 5 and decision.review < 0.3
     assert "5 points" in words(decision)
@@ -145,14 +153,14 @@ def test_a_gap_is_certified_and_holds_on_the_test_rows():
 
 @pytest.mark.parametrize("shift", [-8, -3, 0, 3, 8])
 def test_whether_goals_can_be_met_does_not_hang_on_a_constant_in_the_logits(shift):
-    goals = Goals(max_miss={"*": 0.2}, review_budget=0.1)
+    goals = Goals.of(max_miss={"*": 0.2}, review_budget=0.1)
     shifted = model("m", strength=1.1, shift=shift)
     decision = decide(goals, shifted)
     assert decision.is_certified and worst_miss(decision) < 21
-    assert decision.at_a_price == bool(shift) == ("at a price" in words(decision))
-    paying = {payer.label for payer in decision.payers}
+    assert decision.comparison.at_a_price == bool(shift) == ("at a price" in words(decision))
+    paying = {payer.label for payer in decision.comparison.payers}
     assert paying == ({"no" if shift < 0 else "yes"} if shift else set())
-    test, cuts = shifted.under(decision, "test"), decision.cutoffs
+    test, cuts = shifted.judge(decision.policy, "test"), decision.cutoffs
     chances = expit(shifted.outputs("test").logits[:, 1])
     assert (test.verdicts.abstains == ((cuts.low < chances) & (chances < cuts.high))).all()
     automatic = ~test.verdicts.abstains
@@ -181,22 +189,28 @@ def test_with_no_goal_the_dial_evens_the_groups_and_nothing_is_reviewed():
 
 
 def test_costs_alone_promise_nothing():
-    decision = decide(Goals(costs={"yes": 5}), model("m", strength=1))
+    decision = decide(Goals.of(costs={"yes": 5}), model("m", strength=1))
     assert (decision.state, decision.threshold) == ("no_target", None) and decision.offsets[1] > 0
 
 
 def test_unmet_goals_name_the_cell_and_offer_goals_that_can_be_met():
     biased = model("m", bias=1.0)
-    decision = decide(Goals(max_miss={"yes": 0.02, "no": 0.02}, review_budget=0.1), biased)
-    assert (decision.state, decision.threshold, decision.rows_needed) == ("unmet", None, None)
+    decision = decide(Goals.of(max_miss={"yes": 0.02, "no": 0.02}, review_budget=0.1), biased)
+    assert (decision.state, decision.threshold, decision.certificate.rows_needed) == (
+        "unmet",
+        None,
+        None,
+    )
     assert {obstacle.bound.title for obstacle in decision.obstacles} & {"yes / b", "all rows"}
-    assert len(decision.attainable) == 2
-    assert all(decide(option.goals, biased).state == "met" for option in decision.attainable)
+    assert len(decision.certificate.attainable) == 2
+    assert all(
+        decide(option.goals, biased).state == "met" for option in decision.certificate.attainable
+    )
     assert "As an estimate, --max-miss" in words(decision)
 
 
 def test_too_few_rows_are_told_from_an_impossible_goal():
-    few = decide(Goals(max_miss={"*": 0.02}), model("m", size=300), size=300)
+    few = decide(Goals.of(max_miss={"*": 0.02}), model("m", size=300), size=300)
     assert few.state == "unmet" and few.rows_needed == pytest.approx(1200, rel=0.5)
     assert "where it takes 183 even with none missed" in words(few)  # 0.98¹⁸³ < 0.025
 
@@ -204,9 +218,9 @@ def test_too_few_rows_are_told_from_an_impossible_goal():
 def test_review_rescues_a_model_that_never_predicts_the_rare_class():
     rare = model("m", rare=0.04, strength=0.4)
     assert decide(Goals(), rare).state == "none"
-    assert decide(Goals(max_miss={"*": 0.3}), rare).is_certified
+    assert decide(Goals.of(max_miss={"*": 0.3}), rare).is_certified
 
 
 def test_a_goal_for_a_class_with_no_rows_is_unmet():
-    decision = decide(Goals(max_miss={"yes": 0.2}), model("m", rare=1e-9))
+    decision = decide(Goals.of(max_miss={"yes": 0.2}), model("m", rare=1e-9))
     assert (decision.state, decision.obstacles[0].trials) == ("unmet", 0)

@@ -9,11 +9,10 @@ from scipy.special import expit, softmax
 from support import command, contents, run_here, skewed_rows, small_study
 
 import fairsure
-from fairsure.api.certify import LaterFile, certify
-from fairsure.api.stored import load_policy
+from fairsure.api.certify import certify
 from fairsure.common.errors import FairsureError
-from fairsure.data.formats import USUAL
 from fairsure.decision import load_model
+from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
 from fairsure.decision.forms import by_evidence
 from fairsure.study.config.load import load_study
@@ -37,7 +36,7 @@ def audit(rows, **options):
 
 def later_file(folder, rows):
     rows.to_csv(folder / "later.csv", index=False)
-    return LaterFile(folder / "later.csv", USUAL, None, [], None, None, 30)
+    return LaterFile(folder / "later.csv")
 
 
 @pytest.mark.parametrize("goals", [{"max_miss": 0.1}, {"review_budget": 0.2}, {"target_risk": 0.1}])
@@ -73,7 +72,7 @@ def test_certify_keeps_a_models_own_decisions_whatever_its_first_policy_read(tmp
         audit(rows(0), **options).save(tmp_path / name)
         later, goals = later_file(tmp_path, rows(1)), {"max_miss": {"*": 0.1}}
         certify(tmp_path / name, later, tmp_path / f"{name} 2", goals, [])
-        decided = load_policy(tmp_path / f"{name} 2").predict(rows(2))
+        decided = load_model(tmp_path / f"{name} 2").predict(rows(2))
         assert list(decided["prediction"].astype(int)) == list(rows(2)["prediction"])
 
 
@@ -99,8 +98,8 @@ def test_the_incumbent_is_the_one_named_or_standard_or_the_first():
         return fairsure.audit(models, max_miss=0.2, bootstrap=0, **options).decision
 
     decision = incumbent(models)
-    assert (decision.incumbent, decision.debiasing) == ("old", "new")
-    assert not any(payer.beyond_chance for payer in decision.payers)
+    assert (decision.comparison.incumbent, decision.debiasing) == ("old", "new")
+    assert not any(payer.beyond_chance for payer in decision.comparison.payers)
     assert incumbent(models | {"Standard": models["new"]}).incumbent == "Standard"
     assert incumbent(models, incumbent="new").incumbent == "new"
     with pytest.raises(FairsureError, match="Did you mean 'old'"):
@@ -114,9 +113,9 @@ def test_an_audit_with_hidden_states_gets_the_gate_and_infers_groups(tmp_path):
         return frame.join(pd.DataFrame(noise).add_prefix("hidden_"))
 
     (result := audit(rows(0), max_gap=0.1)).save(tmp_path)
-    policy, new = load_policy(tmp_path), rows(1).drop(columns="group")
+    policy, new = load_model(tmp_path), rows(1).drop(columns="group")
     decided = policy.predict(new)
-    assert result.decision.evidence.infers_groups and decided["abstain"].equals(
+    assert result.decision.policy.evidence.infers_groups and decided["abstain"].equals(
         result.predict(new)["abstain"]
     )
     assert (decided["reason"] == "unfamiliar").mean() < 0.025
@@ -124,8 +123,8 @@ def test_an_audit_with_hidden_states_gets_the_gate_and_infers_groups(tmp_path):
     blind = audit(rows(0), max_gap=0.1, infer_groups=False).decision
     assert not blind.evidence.infers_groups and blind.review > result.decision.review
     (tmp_path / "policy.safetensors").write_bytes(b"")
-    with pytest.raises(FairsureError, match="missing, damaged or another policy's"):
-        load_policy(tmp_path)
+    with pytest.raises(FairsureError, match="missing, damaged or another model's"):
+        load_model(tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["table", "frozen", "tuned"])
@@ -149,9 +148,18 @@ def test_a_deployed_model_infers_groups_as_its_study_did(kind, tmp_path, encoder
     assert (~decided["abstain"]).sum() == model.decision.test.overall.accepted < len(test)
     own = softmax(np.stack(fairsure.load(out).outputs("joint")["plain_logits"]), axis=1)
     np.testing.assert_allclose(decided[["prob_no", "prob_yes"]], own, atol=1e-4)
-    _, text = certify(out, later_file(tmp_path, skewed_rows(3000, 1)), tmp_path / "new", {}, [])
+    _, text = certify(
+        out,
+        later_file(tmp_path, skewed_rows(3000, 1).drop(columns="split")),
+        tmp_path / "new",
+        {},
+        [],
+    )
     renewed = load_model(tmp_path / "new").decision
-    assert renewed.evidence.weights == model.decision.evidence.weights and renewed.policy_id in text
+    assert (
+        renewed.policy.evidence.weights == model.decision.policy.evidence.weights
+        and renewed.policy_id in text
+    )
 
 
 def test_certify_mends_a_goal_that_drift_broke(tmp_path):
@@ -159,7 +167,7 @@ def test_certify_mends_a_goal_that_drift_broke(tmp_path):
     before, later = contents(tmp_path / "audit"), later_file(tmp_path, scored(8000, 1, drift=0.6))
     assert "fairsure certify" in command("monitor", "audit", "later.csv", cwd=tmp_path, status=3)
     text = command("certify", "audit", "later.csv", "--out", "new", cwd=tmp_path)
-    old, new = (load_policy(tmp_path / name) for name in ("audit", "new"))
+    old, new = (load_model(tmp_path / name) for name in ("audit", "new"))
     assert all(
         str(d.cutoffs.low) in text and d.policy_id in text for d in (old.decision, new.decision)
     )
@@ -171,7 +179,7 @@ def test_certify_mends_a_goal_that_drift_broke(tmp_path):
     decided = new.predict(fresh)
     missed = (decided["prediction"] != fresh["label"].astype(str)) & ~decided["abstain"]
     assert 0.07 < missed.groupby([fresh["label"], fresh["group"]]).mean().max() < 0.1
-    assert not monitor(new, later.path, None, []).broken
+    assert not monitor(new, LaterFile(later.path)).broken
     # Goals that cannot be met leave the certified policy where it is.
     renewal, text = certify(
         tmp_path / "audit", later, tmp_path / "new", {"max_miss": {"*": 1e-4}}, []
@@ -188,8 +196,8 @@ def test_certify_refuses_what_would_void_it_or_replace_results(tmp_path):
         (rows[reviewed], "no random sample"),
         (rows[~reviewed], "no random sample"),
         (rows.assign(label=rows["label"].where(reviewed)), "no random sample"),
-        (rows.drop(columns="group"), "no row has group"),
-        (rows.drop(columns="label"), "No row has a label"),
+        (rows.drop(columns="group"), "Unknown column 'group'"),
+        (rows.drop(columns="label"), "Unknown column 'label'"),
         (rows.assign(patient_id=rows.index // 5), "--unit patient_id"),
     ]:
         with pytest.raises(FairsureError, match=cause):
@@ -207,7 +215,7 @@ def test_the_monitor_counts_units(tmp_path):
     later = visits(400, 1)
     unlucky = later[(later["label"] == 1) & (later["risk"] < 0.01)][:2]
     path = later_file(tmp_path, pd.concat([later, *[unlucky] * 100])).path
-    assert not monitor(policy, path, None, []).broken
-    assert monitor(policy, path, None, [], unit="none").broken
+    assert not monitor(policy, LaterFile(path)).broken
+    assert monitor(policy, LaterFile(path, unit="none")).broken
     with pytest.raises(FairsureError, match="counts each patient_id once"):
-        monitor(policy, later_file(tmp_path, scored(50)).path, None, [])
+        monitor(policy, LaterFile(later_file(tmp_path, scored(50)).path))

@@ -6,8 +6,8 @@ from support import cells_with
 from benchmarks.intervals import CASES, coverage
 from fairsure.metrics.bootstrap import Key, resample
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.confusion import Share, chance_of_gaps
 from fairsure.metrics.parity import fairness_of
+from fairsure.metrics.shares import Share, chance_of_gaps
 
 
 @pytest.mark.parametrize(

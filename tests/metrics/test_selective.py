@@ -67,12 +67,18 @@ def test_ood_metrics_agree_with_scikit_learn(size):
     assert fpr_at_95(known, novel) == pytest.approx(100 * false[true >= 0.95][0])
 
 
+def predicted(cells, errors):
+    return (cells.labels + errors) % cells.n_classes
+
+
 @pytest.mark.parametrize("coverage", [30, 80, 100])
 def test_abstention_agrees_with_dropping_rows(coverage):
     cells, errors, uncertainty = random_rows(400)
     kept = uncertainty.argsort().argsort() < 4 * coverage
     curve = (
-        pd.DataFrame(abstention_curve([Attribute.whole(cells)], errors, uncertainty))
+        pd.DataFrame(
+            abstention_curve([Attribute.whole(cells)], predicted(cells, errors), uncertainty)
+        )
         .query("coverage == @coverage")
         .fillna({"group": "-1"})
         .astype({"group": int})
@@ -93,8 +99,10 @@ def test_abstention_agrees_with_dropping_rows(coverage):
 def test_abstention_does_not_depend_on_row_order():
     cells, errors, uncertainty = random_rows(233, ties=True)
     order = np.random.default_rng(1).permutation(233)
-    shuffled = abstention_curve([Attribute.whole(cells[order])], errors[order], uncertainty[order])
-    ordered = abstention_curve([Attribute.whole(cells)], errors, uncertainty)
+    shuffled = abstention_curve(
+        [Attribute.whole(cells[order])], predicted(cells, errors)[order], uncertainty[order]
+    )
+    ordered = abstention_curve([Attribute.whole(cells)], predicted(cells, errors), uncertainty)
     pd.testing.assert_frame_equal(pd.DataFrame(shuffled), pd.DataFrame(ordered))
 
 

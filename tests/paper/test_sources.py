@@ -39,14 +39,14 @@ def test_bios_is_cut_to_nine_professions_and_then_halved(name, made_up, tmp_path
     data = datasets.labelled(downloaded(name, made_up, tmp_path), 1, True)
     given = pd.read_parquet(next(made_up.glob("bios_hub/data/dev-*"))).query("profession != 0")
     given, own = given[: len(given) // 2], (data.rows.split == "validation").to_numpy()
-    assert data.inputs.filter(own).to_pylist() == list(given.hard_text)
+    assert data.values["text"].filter(own).to_pylist() == list(given.hard_text)
     assert list(data.rows.label[own] == "nurse") == list(given.profession == 13)
     assert list(data.rows.group[own] == "female") == list(given.gender == 1)
 
 
 def test_moji_drops_bad_lines_first_and_skews_as_published(made_up, tmp_path):
     data = datasets.labelled(downloaded("moji", made_up, tmp_path), 1, True)
-    rows = data.rows.assign(text=data.inputs.to_pylist())
+    rows = data.rows.assign(text=data.values["text"].to_pylist())
     natural = rows[rows.imbalanced].groupby(["split", "label", "group"]).size()
     assert list(natural["train"]) == [800, 200, 200, 800] and list(natural["test"]) == [
         40,
@@ -69,7 +69,7 @@ def test_deepmoji_is_shuffled_as_the_authors_did(made_up, tmp_path):
     data = datasets.labelled(downloaded("deepmoji", made_up, tmp_path), 1, True)
     values = np.load(made_up / "deepmoji/neg_neg.npy")
     np.random.RandomState(2020).shuffle(values)
-    np.testing.assert_array_equal(data.inputs[-40:], values[840:880])
+    np.testing.assert_array_equal(data.values["features"][-40:].to_pylist(), values[840:880])
 
 
 @pytest.mark.parametrize("name", ["imdb", "20newsgroups", "trec", "sst2", "wmt16"])

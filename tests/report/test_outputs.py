@@ -11,6 +11,7 @@ from support import compile_tables, predictions
 
 from fairsure.auditing.run import run_audit
 from fairsure.auditing.settings import Audit
+from fairsure.decision.goals import Goals
 from fairsure.report.wording import mean_and_spread
 from fairsure.results.comparisons import pareto, widening, window
 
@@ -35,7 +36,7 @@ def out(tmp_path_factory):
     ]
     pd.concat(models).assign(**{"uncertainty_<b>$": 0.5}).to_csv(folder / "$p_1$.csv", index=False)
     run_audit(
-        Audit([folder / "$p_1$.csv"], "label", ["group"], 0.4, 0.95, [], "utf-8", ".", True),
+        Audit([folder / "$p_1$.csv"], goals=Goals.of(target_risk=0.4), stand_in=True),
         folder / "out",
     )
     return folder / "out"

@@ -236,4 +236,4 @@ def test_no_loser_is_folded_away(tmp_path, monkeypatch, visit):
     result.save(tmp_path)
     card = visit(tmp_path).locator(".card")
     assert "at a price: 10 cells" in card.locator("h2").inner_text()
-    assert card.locator(".loses:visible").count() == len(result.decision.payers) == 10
+    assert card.locator(".loses:visible").count() == len(result.decision.comparison.payers) == 10

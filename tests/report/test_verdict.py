@@ -1,7 +1,6 @@
 """Every output gives the card's verdict."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,10 +30,20 @@ def test_what_the_card_refuses_is_recommended_nowhere(cause, tmp_path, monkeypat
 
 
 def test_repeated_rows_qualify_the_certificate():
-    clean = Decision("met", 0.1, 0.95, 0.5, debiasing="m", calibration_rows=1000, review=0.2)
+    clean = Decision.from_json(
+        {
+            "state": "met",
+            "target_risk": 0.1,
+            "threshold": 0.5,
+            "calibration_rows": 1000,
+            "review": 0.2,
+        }
+    )
 
     def headline(decision):
         return Summary.of_decision(decision, Legend({}, {}, {}, True)).say("headline")
 
     assert headline(clean) == "The goals are certified, and 20.0% of calibration rows go to review."
-    assert "unless the repeated rows" in headline(replace(clean, repeated_rows=2))
+    assert "unless the repeated rows" in headline(
+        Decision.from_json(clean.as_json() | {"repeated_rows": 2})
+    )

@@ -54,7 +54,10 @@ def test_it_ends_in_fairer_models_and_a_policy_certified_by_group(out, rows):
     fairness = fairness.set_index("debiasing")["value"]
     assert list(fairness.index) == NEW and (fairness[1:] > fairness["standard"] + 2).all()
     study = fairsure.load(out)
-    assert study.decision.is_certified and {b.group for b in study.decision.bounds} == {"a", "b"}
+    assert study.decision.is_certified and {b.group for b in study.decision.certificate.bounds} == {
+        "a",
+        "b",
+    }
     assert 0 < study.predict(rows[["x0", "x1", "x2"]])["abstain"].mean() < 0.6
     sizes = {
         "train": 1500,
@@ -85,7 +88,7 @@ def test_dfrs_rows_change_its_last_layer_and_choose_and_certify_nothing(out, row
     for key, frame in before.items():  # all that choices, temperatures and certificates read
         assert not held[frame["id"]].any()
         assert frame.equals(after[key]) == (key[0] != "dfr-1")
-    assert fairsure.load(out).decision.calibration_rows == 1200
+    assert fairsure.load(out).decision.certificate.calibration_rows == 1200
 
 
 def test_the_three_methods_never_look_at_a_training_group(tmp_path):

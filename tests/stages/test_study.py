@@ -131,7 +131,7 @@ def assert_same_scores(scores, *files):
 def assert_same_model(one, two):
     assert replace(one.decision, test=None) == replace(two.decision, test=None)
     assert one._about.checksums == two._about.checksums and one.decision.test != two.decision.test
-    assert one._about.table_encoder == two._about.table_encoder
+    assert one.source.input == two.source.input
 
 
 @pytest.mark.slow

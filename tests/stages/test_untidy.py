@@ -77,7 +77,7 @@ def test_every_method_and_view_takes_several_attributes(tmp_path):
         baseline=True,
     )
     _, out = run_here(settings, views=True)
-    features = json.loads((out / "model/model.json").read_text())["table_encoder"]["columns"]
+    features = json.loads((out / "model/model.json").read_text())["model"]["input"]["features"]
     assert [column["name"] for column in features] == ["x0", "x1", "x2"]
     for table in (
         "cells_imbalanced",

@@ -25,7 +25,7 @@ def write(path, text="mine"):
 
 
 def audit(file, out):
-    return run_audit(Audit([file], "label", ["group"], None, 0.95, [], "utf-8", ".", True), out)
+    return run_audit(Audit([file], stand_in=True), out)
 
 
 @pytest.fixture(scope="module")

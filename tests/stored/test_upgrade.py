@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 import re
 import shutil
 import tarfile
@@ -15,10 +16,11 @@ from stored.test_format1 import TRAINING, assert_same_metrics
 from support import command, contents, metrics_of, needed, run_here, stages_of, stages_run
 
 import fairsure
-from fairsure.api.stored import load_policy
 from fairsure.auditing.run import run_audit
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError
+from fairsure.decision import load_model
+from fairsure.decision.goals import Goals
 from fairsure.store.migrations import stored_origin, upgrade
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
@@ -51,7 +53,7 @@ def stored(releases, number, name, folder):
 
 def assert_decides_as_before(releases, number, out):
     folder, rows = releases / str(number), MAKERS[number].NEW_ROWS[out.name]
-    before, policy = pd.read_parquet(folder / f"{out.name}.parquet"), load_policy(out)
+    before, policy = pd.read_parquet(folder / f"{out.name}.parquet"), load_model(out)
     now = policy.predict(pd.read_csv(folder / rows)).drop(columns="policy_id")
     if policy.decision.offsets or "joint" in policy.decision.debiasing:  # they were shifted
         now = now.drop(columns=now.filter(like="prob_").columns)
@@ -88,7 +90,9 @@ def test_an_audit_keeps_its_policy_and_its_id_until_a_goal_changes(releases, tmp
     )
     assert fairsure.load(out).decision.policy_id == "pd06af6babeea"
     for limit in (0.1, 0.1, 0.12):
-        run_audit(Audit([scores], max_miss={"*": limit}, bootstrap=0, stand_in=True), out, 1)
+        run_audit(
+            Audit([scores], goals=Goals.of(max_miss=limit), bootstrap=0, stand_in=True), out, 1
+        )
         assert (fairsure.load(out).decision.policy_id == "pd06af6babeea") == (limit == 0.1)
 
 
@@ -117,8 +121,17 @@ def test_an_audit_with_a_faulty_gate_is_refused_until_it_has_run_again(releases,
     far = pd.read_csv(scores).assign(hidden_0=500.0)
     with pytest.raises(FairsureError, match="gate was fitted with a fault"):
         fairsure.load(out).predict(far)
-    run_audit(Audit([scores], max_miss={"*": 0.2}, bootstrap=0, stand_in=True), out, 1)
+    run_audit(Audit([scores], goals=Goals.of(max_miss=0.2), bootstrap=0, stand_in=True), out, 1)
     assert set(fairsure.load(out).predict(far)["reason"]) == {"unfamiliar"}
+
+
+def test_a_pickled_estimator_decides_as_before(releases):
+    model = pickle.loads((releases / "4/estimator.pickle").read_bytes())
+    before = pd.read_parquet(releases / "4/estimator.parquet")
+    for twin in (model, pickle.loads(pickle.dumps(model))):
+        assert twin.decision_.is_certified and twin.get_params()["max_miss"] == 0.4
+        now = twin.decide(pd.read_csv(releases / "4/table.csv")[["x0", "x1"]])
+        pd.testing.assert_frame_equal(now, before)
 
 
 class KilledError(BaseException):
@@ -168,7 +181,7 @@ def test_a_new_goal_decides_anew_and_an_old_config_key_still_opens(releases, tmp
     assert not TRAINING & stages_of(needed(settings)).keys()
     out, settings = stored(releases, 2, "goal", tmp_path)
     run_here(settings | {"max_miss": 0.6})
-    assert fairsure.load(out).decision.gate_noise > 0
+    assert fairsure.load(out).decision.policy.gate_noise > 0
 
 
 def test_a_stored_study_may_keep_a_key_that_has_no_effect(releases, tmp_path):

@@ -13,9 +13,10 @@ from scipy.spatial.distance import mahalanobis
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
-from fairsure.decision.gate import NOISE, Gate, GateInput
+from fairsure.decision.gate import NOISE, Gate
 from fairsure.metrics import rc_auc
 from fairsure.results.scored import apply_score, pool_seeds
+from fairsure.sources.base import Signals
 from fairsure.uncertainty import DDU, Mahalanobis, Outputs, Score, softmax_response
 from fairsure.uncertainty.huq import rank
 
@@ -183,14 +184,14 @@ def test_the_last_bit_of_a_saturated_float32_unit_moves_no_distance():
 @given(st.sampled_from([1e-2, 1, 1e3]), LEVELS, st.integers(-30, -5))
 def test_the_gate_is_the_widened_gaussian_however_small_a_unit_is(scale, level, exponent):
     train, test = (with_idle_units(rows, scale, level, 10.0**exponent) for rows in (TRAIN, TEST))
-    gate = Gate.fit(GateInput(train), GateInput(test))
+    gate = Gate.fit(Signals(train), Signals(test))
     for label, whitening in enumerate(gate.state["whitenings"]):
         covariance = np.cov(train.hidden[train.labels == label].T) + NOISE**2 * np.eye(7)
         # The ridge of a constant unit, which is 1e-8 of the others' variance, is all that differs.
         variances = np.linalg.eigvalsh(whitening.T @ covariance @ whitening)
         np.testing.assert_allclose(variances[2 * (scale > 1) :], 1, rtol=1e-3)
     far = replace(test, hidden=test.hidden + 500 * scale * np.eye(7)[0])
-    assert gate.novelty(GateInput(far)).min() > 10
+    assert gate.novelty(Signals(far)).min() > 10
 
 
 def test_estimators_take_a_pandas_column_of_vectors():

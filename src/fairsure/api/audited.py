@@ -8,20 +8,22 @@ import pandas as pd
 
 from fairsure.api.options import audit_of
 from fairsure.api.result import Result, labels_in
-from fairsure.auditing.policy import AuditPolicy
 from fairsure.auditing.run import Audited
 from fairsure.common.errors import FairsureError
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
+from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.record import Decision
 from fairsure.report.summary import Summary
 from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results
 
-Rows: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame] | str | Path | Sequence[str | Path]
+Predictions: TypeAlias = (
+    pd.DataFrame | Mapping[str, pd.DataFrame] | str | Path | Sequence[str | Path]
+)
 
 
-def audit(rows: Rows, **options: Any) -> Result:
+def audit(rows: Predictions, **options: Any) -> Result:
     """Audit a model by its predictions. Nothing is written until `save`.
 
     Args:
@@ -62,8 +64,8 @@ class AuditResult(Result):
     def decision(self) -> Decision:
         return self._audited.auditor.manifest.decision
 
-    def _load_policy(self) -> AuditPolicy:
-        return AuditPolicy(self._audited.auditor.manifest, self._audited.auditor.state)
+    def _load_policy(self) -> Predictor:
+        return Predictor(self._audited.auditor.manifest, self._audited.auditor.fitted)
 
     def save(self, folder: str | Path) -> None:
         self._audited.save(Path(folder))

@@ -1,19 +1,14 @@
 """`fairsure certify`: a copy of a deployed model or policy, with thresholds from later rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairsure.api.stored import load_policy
-from fairsure.auditing.policy import POLICY
 from fairsure.common.errors import FairsureError
-from fairsure.data.copies import COPIES
-from fairsure.data.formats import Layout
-from fairsure.data.sheet import Sheet
-from fairsure.data.times import TIME, read_times
-from fairsure.data.units import refuse_unnamed_unit
-from fairsure.decision.deployed.later import later_rows
+from fairsure.data.groups import MIN_GROUP
+from fairsure.decision.deployed.later import LaterFile
+from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
+from fairsure.decision.deployed.predictor import load_model
 from fairsure.decision.deployed.renewal import Renewal, renew
 from fairsure.decision.goals import Goals
 from fairsure.report.files import SUMMARY
@@ -28,46 +23,32 @@ from fairsure.uncertainty.base import Score
 KEY = "certify"  # on the receipts of its files
 
 
-@dataclass(frozen=True)
-class LaterFile:
-    """A file of later rows. A column with no name here is named as in the study."""
-
-    path: Path
-    layout: Layout
-    label: str | None
-    groups: list[str]
-    unit: str | None
-    time: str | None
-    min_group: int
-
-
 def certify(
-    folder: Path, later: LaterFile, out: Path, new_goals: dict[str, Any], plugins: Sequence[Path]
+    folder: Path,
+    later: LaterFile,
+    out: Path,
+    new_goals: dict[str, Any],
+    plugins: Sequence[Path] = (),
+    min_group: int = MIN_GROUP,
 ) -> tuple[Renewal, str]:
-    """Also the text of what changed. A certified policy in `out` gives way only to another."""
-    model = load_policy(folder, plugins)
+    """Also the text of what changed. A certified policy in `out` is replaced only by another."""
+    model = load_model(folder, plugins)
     _check_folder(out, folder)
-    goals: Goals = replace(model.decision.goals, **new_goals).for_classes(model.classes)
+    given = {name: limit for name, limit in new_goals.items() if limit is not None}
+    goals = Goals.of(**model.decision.goals.as_json() | given).for_classes(model.classes)
     if not goals.promises:
         raise FairsureError("The policy has no goal to certify: give one, such as --max-miss 0.15.")
-    sheet = Sheet.read(later.path, model.wanted, later.layout)
-    found = later_rows(sheet, model, later.label, later.groups, later.unit)
-    if not later.unit and found.counted_by in (None, COPIES):
-        study = model.groups.columns if model.groups else []
-        refuse_unnamed_unit(
-            sheet, [later.label or model.label, *later.groups, *study, later.time or ""]
-        )
-    rows = found.rows.assign(**{TIME: read_times(sheet, later.time)}) if later.time else found.rows
-    renewal = renew(model, model.signals(sheet), rows, goals, found.counted_by, later.min_group)
-    legend = Legend.of([], Score.known().values(), {}, model.generated_data)
-    text = changes(renewal, legend, model.label, found.notes)
-    has_policy = (out / POLICY).exists() or (out / "model.json").exists()
-    if has_policy and not renewal.decision.may_replace(load_policy(out, plugins).decision):
-        return renewal, f"{text}\nThe certified policy in {out} stays as it is.\n"
-    with scratch_folder() as draft:
-        model.save_with(renewal.decision, draft)
+    renewal = renew(model, later, goals, min_group)
+    legend = Legend.of([], Score.known().values(), {}, model.manifest.generated_data)
+    text = changes(renewal, legend, model.manifest.roles.label)
+    with scratch_folder() as draft, OutputFolder(out).locked() as outputs:
+        _check_folder(out, folder)
+        present = (Manifest.read(out / name) for name in (POLICY, MODEL) if (out / name).exists())
+        if not all(renewal.decision.may_replace(manifest.decision) for manifest in present):
+            return renewal, f"{text}\nThe certified policy in {out} stays as it is.\n"
+        model.copy_to(draft, renewal.decision)
         write_text(draft / SUMMARY, text)
-        OutputFolder(out).mirror(draft, "", KEY)
+        outputs.mirror(draft, "", KEY)
     return renewal, text
 
 
@@ -76,5 +57,5 @@ def _check_folder(out: Path, source: Path) -> None:
     keys = {receipt and receipt.key for receipt in map(outputs.receipt, outputs.written())}
     if out.resolve().is_relative_to(source.resolve()) or has_begun(out) or keys - {KEY}:
         raise FairsureError(f"{out} holds a model or results already: choose a new --out.")
-    outputs.check([POLICY, "model.json", SUMMARY])
+    outputs.check([POLICY, MODEL, SUMMARY])
     check_writable(out)

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from fairsure.auditing.columns import LEAST_PROBABILITY
 from fairsure.common.errors import FairsureError
+from fairsure.data.copies import copies
+from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import attributes_of
 from fairsure.metrics.cells import Attribute, ratio
+from fairsure.sources.base import LEAST_PROBABILITY, Signals, Source
+from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import softmax
 
 
@@ -108,6 +112,37 @@ def logits_of(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
     )
     logits[:, np.searchsorted(classes, model.classes_)] = known
     return logits
+
+
+@dataclass
+class FittedEstimator(Source):
+    """A fitted scikit-learn classifier, as the source of outputs. Its rows are any `X`."""
+
+    estimator: Any
+    classes: np.ndarray
+    group_fits: GroupFits | None = None
+    kind = "logits"
+
+    def signals(self, rows: Any, reads: set[str]) -> Signals:
+        logits = logits_of(self.estimator, rows, self.classes)
+        groups = self.group_fits.chances(rows, len(logits)) if self.group_fits else None
+        return Signals(Outputs(logits=logits), groups=groups)
+
+
+def copies_among(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
+    """A unit for each row of `X`, if some are copies. `rows` has their labels and groups."""
+    if issparse(X):  # equal rows have equal projections, and others all but never
+        return copies([X @ np.random.default_rng(0).normal(size=X.shape[1])], rows)
+    if not isinstance(X := as_pandas(X), pd.DataFrame):
+        values = X if isinstance(X, np.ndarray) else np.asarray(X, object)
+        X = pd.DataFrame(values.reshape(len(values), -1)).infer_objects()
+    columns = [
+        column.to_numpy(float, na_value=np.nan)
+        if pd.api.types.is_numeric_dtype(column)
+        else column.map(str).to_numpy(object)
+        for _, column in X.items()
+    ]
+    return copies(columns, rows)
 
 
 def check_own_predictions(model: Any, X: Any, logits: np.ndarray, classes: np.ndarray) -> None:

@@ -8,34 +8,21 @@ from typing import Any
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, unknown
 from fairsure.data.bands import bands_of
-from fairsure.decision.goals import FLAGS, per_class
+from fairsure.decision.goals import Goal, Goals
 
 SINGULAR = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"}
-NUMBERS = ("target_risk", "max_gap", "review_budget", "confidence", "cut", "threshold")
-LISTS = ("group", "by", "identities", "classes", "columns", "missing")
-NAMES = (
-    "label",
-    "probability",
-    "positive",
-    "prediction",
-    "confidence_column",
-    "model",
-    "text",
-    "unit",
-    "time",
-    "incumbent",
-    "model_column",
-    "output",
-)
 
 
 def audit_of(files: list[Path], keywords: dict[str, Any]) -> Audit:
     given = {SINGULAR.get(key, key): value for key, value in keywords.items() if value is not None}
-    valid = [field.name for field in fields(Audit)[1:]]
+    types = {
+        field.name: field.type for field in fields(Audit) if field.name not in ("files", "goals")
+    }
+    valid = [*types, *Goal.known(), "costs", "confidence"]
     for key, value in given.items():
         if key not in valid:
             raise FairsureError(unknown("keyword", key, valid))
-        if key in LISTS:
+        if types.get(key) in (list[str], list[str] | None):
             if key == "classes" and isinstance(value, Mapping):
                 value = [f"{name}={word}" for name, word in value.items()]
             splits = isinstance(value, str) and key not in ("group", "by")
@@ -43,15 +30,15 @@ def audit_of(files: list[Path], keywords: dict[str, Any]) -> Audit:
             given[key] = [str(name).strip() for name in names if name != ""]
         elif key == "bands":
             given[key] = bands_of(value)
-        elif key in NAMES:
+        elif types.get(key) in (str, str | None):
             given[key] = str(value)
-        elif key in NUMBERS:
+        elif types.get(key) == float | None:
             given[key] = float(value)
-        elif key in FLAGS:
-            given[key] = per_class(value, key)
     given["plugins"] = [Path(path) for path in _listed(given.get("plugins", []))]
     given["coverages"] = tuple(_listed(given.get("coverages", Audit.coverages)))
-    return Audit(files, **given)
+    return Audit(
+        files, goals=Goals.of(**given), **{key: given[key] for key in given if key in types}
+    )
 
 
 def _listed(value: Any) -> list[Any]:

@@ -46,7 +46,8 @@ class Result:
         """
         rows = as_pandas(rows)
         policy, decided = self._policy, self._policy.predict(rows)
-        seen = [*labels_in(rows, policy.label), *self._labels] if policy.cut is None else [0, 1]
+        roles = policy.manifest.roles
+        seen = [*labels_in(rows, roles.label), *self._labels] if roles.cut is None else [0, 1]
         names = respelled((str(label).strip() for label in seen), policy.classes)
         typed = dict(zip(names, seen, strict=True))
         if {type(label) for label in seen} - {str}:

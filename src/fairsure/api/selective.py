@@ -1,8 +1,9 @@
 """`fairsure.SelectiveClassifier`: a certified policy around any scikit-learn classifier."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,42 +14,40 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fairsure.api.estimators import (
+    FittedEstimator,
     GroupFits,
     balanced_fit,
     check_own_predictions,
+    copies_among,
     logits_of,
     seeded,
 )
-from fairsure.api.rows import groups_of, times_of, units_of
-from fairsure.auditing.ties import precedence, untied
 from fairsure.common.errors import FairsureError
-from fairsure.data.groups import (
-    MIN_GROUP,
-    UNIT,
-    attribute_columns,
-    attribute_of,
-    joint_groups,
-    mark_tiny,
-)
+from fairsure.data.formats.arrow import as_pandas
+from fairsure.data.groups import MIN_GROUP, attribute_of, joint_groups, mark_tiny
+from fairsure.data.rows import Rows
+from fairsure.data.sheet import Sheet
 from fairsure.data.splitter import split_for_estimator
-from fairsure.data.times import TIME
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import NO_GAP, recommend
-from fairsure.decision.deployed.predictor import decisions_for, signals_of, warnings_about
+from fairsure.decision.deployed.manifest import Manifest
+from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.goals import Goals
 from fairsure.decision.inferred_groups import can_infer
-from fairsure.decision.policy import Policy
+from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
 from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import in_sentences
 from fairsure.report.views import Legend
-from fairsure.results.scored import apply_scores
+from fairsure.results.scored import PREFIX, apply_score
+from fairsure.sources.base import Signals
+from fairsure.sources.ties import precedence, untied
+from fairsure.store.files import FORMAT_VERSION, check_version
 from fairsure.uncertainty.base import Outputs, Score
 
 SCORE = "sr"
 PLAIN = "the plain fit"
 COLLAPSED = "the estimator predicts one class for nearly all validation rows"
-HELD_OUT = ("validation", "calibration")
 NO_GROUPS = (
     "A goal needs groups: call fit(X, y, groups=...). GridSearchCV and cross_validate keep "
     "`groups` for their splitter, unless you call sklearn.set_config(enable_metadata_routing=True)"
@@ -61,13 +60,12 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     Args:
         estimator: A scikit-learn classifier with `predict_proba` or `decision_function`.
-        max_miss, max_gap, target_risk, review_budget, costs, confidence: The goals, as in the
-            commands.
+        costs, confidence: As in the commands. So is each goal, such as `max_miss`.
         validation_share, calibration_share: The shares of the rows that `fit` holds out.
         prefit: Use the estimator as it is, and hold out all rows, in the same proportion. It must
             not have been trained on them.
         min_group: A group with fewer rows is not compared.
-        missing: The words that stand for an unknown group.
+        missing: The words that stand for an unknown group or label.
         no_groups: Accept a goal with no groups.
         infer_groups: Let the policy use a row's likely group, as copies of the estimator infer it.
         random_state: For the split, and for any resampling.
@@ -82,12 +80,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """
 
     __metadata_request__fit = {"groups": True, "units": True, "times": True}
-    # These also serve a pickled one that lacks them.
-    no_groups: bool = False
-    max_gap: float | None = None
-    infer_groups: bool = True
     group_fits_: GroupFits | None = None
-    missing: Sequence[str] | None = None
 
     def __init__(
         self,
@@ -128,54 +121,60 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         X, y, groups = indexable(X, y, groups)
         if self.prefit:
             check_is_fitted(self.estimator)
+        goals, rng = Goals.of(**vars(self)), check_random_state(self.random_state)
+        checked = self._rows(X, y, groups, units, times, goals)
+        rows = checked.frame
+        if len(rows) < len(y):  # some rows have no label
+            X, y = _safe_indexing(X, rows["id"].to_numpy()), y[rows["id"]]
+            warnings.warn(checked.notes[0], stacklevel=2)
         self.classes_ = np.union1d(y, self.estimator.classes_ if self.prefit else y)
-        if len(self.classes_) < 2:
-            raise FairsureError("y has one class, and two or more are needed.")
-        names, rng = [str(label) for label in self.classes_], check_random_state(self.random_state)
-        goals = Goals.of(self).for_classes(names)
-        labels = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), names)
-        rows, counted_by = groups_of(groups, len(y), self.missing).assign(label=labels), None
-        if found := units_of(units, X, rows, goals.promises):
-            rows[UNIT], counted_by = found
-        if times is not None:
-            rows[TIME] = times_of(times, len(y))
+        names = [str(label) for label in self.classes_]
+        goals = goals.for_classes(names)
+        rows["label"] = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), names)
         rows["split"] = self._splits(rows, goals, rng)
-        if (
-            goals.promises
-            and not self.no_groups
-            and rows[attribute_columns(rows)].nunique().min() < 2
-        ):
-            raise FairsureError(NO_GROUPS)
         rows = mark_tiny(rows.assign(group=joint_groups(rows, self.min_group)), self.min_group)
         models = {"the given model": self.estimator} if self.prefit else self._fits(X, y, rows, rng)
-        held_out = {split: part for split, part in rows.groupby("split") if split in HELD_OUT}
-        group_fits, likely_groups = self._infer_groups(X, rows, held_out, rng)
-        entered = {name: self._entered(name, model, X, held_out) for name, model in models.items()}
-        candidates = [replace(model, groups=likely_groups) for model, _ in entered.values()]
-        size, are_alike = len(held_out.get("calibration", ())), times is None
+        held_out = rows[rows["split"] != "train"]
+        inputs, held_out = _safe_indexing(X, held_out.index), held_out.reset_index(drop=True)
+        group_fits, likely_groups = self._infer_groups(X, rows, rng)
+        entered = {
+            name: self._entered(name, model, inputs, held_out, likely_groups)
+            for name, model in models.items()
+        }
+        size, are_alike = int((rows["split"] == "calibration").sum()), times is None
         search = SearchSettings(
-            goals, [SCORE], [SCORE], size, counted_by=counted_by, are_alike=are_alike
+            goals, [SCORE], [SCORE], size, counted_by=checked.counted_by, are_alike=are_alike
         )
-        decision = recommend(candidates, search, tested=False)
-        self.group_fits_ = group_fits if Policy.proposed(decision).infers_groups else None
+        decision = recommend([model for model, _ in entered.values()], search, tested=False)
         if decision.state == "none":
             reason = NO_GAP if decision.reason == NO_GAP else COLLAPSED
-            decision = replace(decision, debiasing=next(iter(models)), reason=reason)
+            decision = Decision("none", goals, reason, next(iter(models)))
         self.decision_, self.estimator_ = decision, models[decision.debiasing]
+        self.group_fits_ = group_fits if decision.policy.infers_groups else None
         self.precedence_ = entered[decision.debiasing][1]
         legend = Legend.of([], [Score.named(SCORE)], {}, False)
         self.summary_ = in_sentences(Summary.of_decision(decision, legend, "y"))
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))
-        if (
-            decision.state == "none"
-            or decision.lacks_certificate
-            or decision.not_covered
-            or decision.at_a_price
-        ):
+        has_limits = decision.certificate.not_covered or decision.comparison.at_a_price
+        if decision.state == "none" or decision.lacks_certificate or has_limits:
             warnings.warn(self.summary_, stacklevel=2)
         return self
+
+    def _rows(self, X: Any, y: Any, groups: Any, units: Any, times: Any, goals: Goals) -> Rows:
+        if len(np.unique(y)) < 2:  # scikit-learn's own checks look for these words
+            raise FairsureError("y has one class, and two or more are needed.")
+        if groups is None or pd.DataFrame(as_pandas(groups)).nunique().max() < 2:
+            if goals.promises and not self.no_groups:
+                raise FairsureError(NO_GROUPS)
+            groups = None
+        rows = Rows.of_arrays(y, groups, units, times, self.missing)
+        if goals.promises and isinstance(frame := as_pandas(X), pd.DataFrame):
+            remedy = "fit(..., units=X[{!r}]) or units='none'"
+            replace(rows, sheets=[Sheet.of(frame, "X")]).refuse_unnamed_unit(remedy=remedy)
+        places = rows.frame["id"].to_numpy()
+        return rows.with_units(lambda _: copies_among(_safe_indexing(X, places), rows.frame))
 
     def _splits(self, rows: pd.DataFrame, goals: Goals, rng: np.random.RandomState) -> np.ndarray:
         shares = {"validation": self.validation_share, "calibration": self.calibration_share}
@@ -201,13 +200,9 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self.estimator if self.random_state is None else seeded(self.estimator, rng)
 
     def _infer_groups(
-        self,
-        X: Any,
-        rows: pd.DataFrame,
-        held_out: dict[str, pd.DataFrame],
-        rng: np.random.RandomState,
-    ) -> tuple[GroupFits | None, Callable[[str], np.ndarray] | None]:
-        """Also what they find in each held-out split."""
+        self, X: Any, rows: pd.DataFrame, rng: np.random.RandomState
+    ) -> tuple[GroupFits | None, np.ndarray | None]:
+        """Also what they find in the held-out rows."""
         train = rows[rows["split"] == "train"]
         if self.prefit or not self.infer_groups or not can_infer(train):
             return None, None
@@ -219,43 +214,36 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 f"No groups are inferred, since the estimator says: {fault}", stacklevel=3
             )
             return None, None
-        return fits, lambda split: chances[held_out[split].index]
+        return fits, chances[rows["split"] != "train"]
 
     def _entered(
-        self, name: str, model: Any, X: Any, held_out: dict[str, pd.DataFrame]
+        self, name: str, model: Any, X: Any, rows: pd.DataFrame, groups: np.ndarray | None
     ) -> tuple[CandidateModel, list[int]]:
-        """Also the order in which its classes win a tie."""
-        logits = {
-            split: logits_of(model, _safe_indexing(X, rows.index), self.classes_)
-            for split, rows in held_out.items()
-        }
-        validation = _safe_indexing(X, held_out["validation"].index)
-        check_own_predictions(model, validation, logits["validation"], self.classes_)
-        order, scored, outputs = precedence(logits["validation"]), {}, {}
-        for split, rows in held_out.items():
-            outputs[split] = Outputs(logits=untied(logits[split], order))
-            scores = apply_scores({SCORE: Score.named(SCORE)()}, {SCORE: {}}, outputs[split])
-            scored[split] = rows.assign(**scores)
-        found = CandidateModel(
-            name, None, scored.__getitem__, outputs.__getitem__, is_plain=name == PLAIN
+        """A fit as a candidate on the held-out rows, and the order in which classes win a tie."""
+        logits = logits_of(model, X, self.classes_)
+        validation = np.flatnonzero(rows["split"] == "validation")
+        check_own_predictions(
+            model, _safe_indexing(X, validation), logits[validation], self.classes_
         )
-        return found, order
+        outputs = Outputs(logits=untied(logits, order := precedence(logits[validation])))
+        rows = rows.assign(**{PREFIX + SCORE: apply_score(Score.named(SCORE)(), {}, outputs)})
+        signals = Signals(outputs, groups=groups)
+        return CandidateModel.in_memory(name, None, rows, signals, is_plain=name == PLAIN), order
 
-    def _decided(self, X: Any) -> pd.DataFrame:
+    def _decided(self, X: Any, warns: bool = False) -> pd.DataFrame:
         check_is_fitted(self)
-        logits = untied(logits_of(self.estimator_, X, self.classes_), self.precedence_)
-        signals = signals_of(Outputs(logits=logits), Score.named(SCORE)())
-        if self.group_fits_:
-            signals = replace(signals, groups=self.group_fits_.chances(X, len(logits)))
-        decided = decisions_for(self.decision_, signals, self.classes_)
+        source = FittedEstimator(self.estimator_, self.classes_, self.group_fits_)
+        predictor = Predictor(
+            Manifest(self.decision_, source=source, precedence=self.precedence_), {}
+        )
+        decided = predictor.decide(predictor.signals(X))
+        if warns:
+            predictor.warned(decided)
         return decided.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else decided
 
     def decide(self, X: Any) -> pd.DataFrame:
         """For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>."""
-        decided = self._decided(X)
-        for text in warnings_about(self.decision_, decided):
-            warnings.warn(text, stacklevel=2)
-        return decided
+        return self._decided(X, warns=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class of every row, those to abstain on too."""
@@ -264,6 +252,15 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The chosen fit's own. The policy need not decide for the likeliest class."""
         return self._decided(X).iloc[:, -len(self.classes_) :].to_numpy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(super().__getstate__(), format_version=FORMAT_VERSION)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        """A parameter that the pickle lacks gets its default."""
+        state = vars(SelectiveClassifier(None)) | saved
+        check_version(Path("The pickle"), {"format_version": state.pop("format_version", 1)})
+        super().__setstate__(state)
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()

@@ -9,15 +9,14 @@ from pathlib import Path
 import pandas as pd
 
 from fairsure.api.result import Result
-from fairsure.auditing.policy import NO_POLICY, POLICY, AuditPolicy
+from fairsure.auditing.auditor import NO_POLICY
 from fairsure.common.errors import FairsureError, listing, unknown
 from fairsure.common.notes import Note
-from fairsure.common.registry import load_plugin
 from fairsure.data.groups import EVERYONE, attribute_columns
 from fairsure.data.splits import EVAL_SPLITS, FITTING, REWEIGHTING, SPLIT_NAMES
 from fairsure.debiasing.base import Method
-from fairsure.decision.deployed.model import load_model
-from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
+from fairsure.decision.deployed.predictor import Predictor, load_model, manifest_in
 from fairsure.decision.record import Decision
 from fairsure.learners.base import Learner
 from fairsure.records import from_json
@@ -26,29 +25,16 @@ from fairsure.report.summary.texts import summaries_of
 from fairsure.report.views import Legend, Scope
 from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results, standard_of
-from fairsure.store.files import from_vectors, read_json, read_meta, read_table
+from fairsure.store.files import files_in, from_vectors, read_json, read_meta, read_table
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.stages.cached import chosen_folder
 from fairsure.uncertainty.base import Score
 
 
-def load_policy(folder: Path, plugins: Iterable[str | Path] = ()) -> Predictor:
-    """A study's deployed model, or an audit's policy."""
-    if (folder / POLICY).is_file():
-        for plugin in plugins:
-            load_plugin(Path(plugin).resolve())
-        return AuditPolicy.load(folder)
-    if (folder / "provenance.json").is_file() and read_json(folder / "provenance.json").get(
-        "audit"
-    ):
-        raise FairsureError(f"The audit in {folder} has no {POLICY}: run it again.")
-    return load_model(folder, plugins)
-
-
 def load(
     folder: str | Path, setup: str | None = None, plugins: Iterable[str | Path] = ()
-) -> "Stored":
-    """Open a finished study or audit.
+) -> "StoredPolicy | Stored":
+    """Open a finished study or audit, a copy of a model, or what `certify` wrote.
 
     Args:
         folder: Where its results are.
@@ -58,13 +44,54 @@ def load(
     Example:
         >>> fairsure.load("results/demo").metrics  # doctest: +SKIP
     """
-    return Stored(Path(folder), setup, list(plugins))
+    folder = Path(folder)
+    if (folder / "metrics.parquet").is_file():
+        return Stored(folder, setup, list(plugins))
+    if not ((folder / POLICY).is_file() or (folder / MODEL).is_file()):
+        raise FairsureError(f"{folder} holds no finished study or audit.")
+    return StoredPolicy(folder, list(plugins))
 
 
-class Stored(Result):
+class StoredPolicy(Result):
+    """A folder that holds a policy alone, and so no metrics."""
+
+    def __init__(self, folder: Path, plugins: list[str | Path]) -> None:
+        self._folder, self._plugins, self._results = (
+            folder.absolute(),
+            plugins,
+            Results.of({}, {}, []),
+        )
+        self.metrics, self.curves = self._results["metrics"], self._results["curves"]
+        self._manifest = Manifest.read(manifest_in(folder))
+        self.warnings = self.decision.doubts()
+
+    @property
+    def decision(self) -> Decision:
+        return self._manifest.decision
+
+    def _load_policy(self) -> Predictor:
+        return load_model(self._folder, self._plugins)
+
+    def save(self, folder: str | Path) -> None:
+        """Copy the results and the deployed model, without the cache."""
+        written = OutputFolder(self._folder).written() or files_in(self._folder)
+        names = [n for n in written if n != "config.yaml" and (self._folder / n).is_file()]
+        target = OutputFolder(Path(folder))
+        if target.written():
+            raise FairsureError(f"{folder} holds results already: choose another folder.")
+        target.put({name: self._folder / name for name in names}, "copy")
+
+    def _summarised(self) -> tuple[list[Summary], Results]:
+        legend = Legend.of([], Score.known().values(), {}, self._manifest.generated_data)
+        return [
+            Summary.of_decision(self.decision, legend, self._manifest.roles.label)
+        ], self._results
+
+
+class Stored(StoredPolicy):
+    """A study's or an audit's folder."""
+
     def __init__(self, folder: Path, setup: str | None, plugins: list[str | Path]) -> None:
-        if not (folder / "metrics.parquet").is_file():
-            raise FairsureError(f"{folder} holds no finished study or audit.")
         self._folder, self._plugins = folder.absolute(), plugins
         self._provenance = provenance = read_json(folder / "provenance.json")
         frames = {
@@ -77,7 +104,7 @@ class Stored(Result):
         self._setups = self._all if setup is None else [setup]
         self.metrics, self.curves = (results.where(name, setup=self._setups) for name in frames)
         saved = read_json(folder / "decision.json")
-        self._decisions = {name: from_json(Decision, d) for name, d in saved["setups"].items()}
+        self._decisions = {name: Decision.from_json(d) for name, d in saved["setups"].items()}
         texts = {
             "setup": list(saved["setups"]),
             "decision": list(map(json.dumps, saved["setups"].values())),
@@ -99,11 +126,11 @@ class Stored(Result):
     @property
     def decision(self) -> Decision:
         reason = NO_POLICY if self._provenance.get("audit") else "the study has recommend: false"
-        return self._decisions.get(self._setup, Decision("none", None, 0.95, None, reason))
+        return self._decisions.get(self._setup, Decision("none", reason=reason))
 
     def _load_policy(self) -> Predictor:
         place = self._folder / "models" / self._setup if len(self._all) > 1 else self._folder
-        return load_policy(place, self._plugins)
+        return load_model(place, self._plugins)
 
     def outputs(
         self, method: str, seed: int = 1, split: str = "test", eval_split: str = "imbalanced"
@@ -145,15 +172,6 @@ class Stored(Result):
         vectors = {name: from_vectors(table[name]) for name in meta["columns"]}
         rows["prediction"] = pd.Categorical.from_codes(vectors["logits"].argmax(1), meta["classes"])
         return rows.assign(**{name: list(values) for name, values in vectors.items()})
-
-    def save(self, folder: str | Path) -> None:
-        """Copy the results and the deployed model, without the cache."""
-        written = OutputFolder(self._folder).written()
-        names = [n for n in written if n != "config.yaml" and (self._folder / n).is_file()]
-        target = OutputFolder(Path(folder))
-        if target.written():
-            raise FairsureError(f"{folder} holds results already: choose another folder.")
-        target.put({name: self._folder / name for name in names}, "copy")
 
     def _summarised(self) -> tuple[list[Summary], Results]:
         return summaries_of(

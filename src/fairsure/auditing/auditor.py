@@ -7,12 +7,9 @@ from itertools import product
 import pandas as pd
 
 from fairsure.auditing import cautions
-from fairsure.auditing.candidates import candidate, incumbent_name
+from fairsure.auditing.candidates import candidate, incumbent_name, manifest_of
 from fairsure.auditing.classes import plain_counterparts, positive_of
-from fairsure.auditing.columns import OutputColumns
-from fairsure.auditing.hidden import HiddenStates
 from fairsure.auditing.pairing import paired, same_rows
-from fairsure.auditing.policy import NO_POLICY, AuditManifest
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.scoring import (
     possible_scores,
@@ -23,7 +20,6 @@ from fairsure.auditing.scoring import (
 )
 from fairsure.auditing.settings import Audit
 from fairsure.auditing.splits import as_given, dealt_for_goals
-from fairsure.auditing.ties import precedence, untied
 from fairsure.common.errors import in_full
 from fairsure.common.notes import Note, Tags
 from fairsure.common.parallel import map_on
@@ -32,6 +28,7 @@ from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.groups import UNIT
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import can_apply, chosen_among, recertify, recommend
+from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.forms import follows_logits
 from fairsure.decision.frames import decision_frames
 from fairsure.decision.record import Decision
@@ -43,12 +40,11 @@ from fairsure.results.auc import aucs
 from fairsure.results.gather import Results
 from fairsure.results.measure import Measures
 from fairsure.results.rows import frame_of
+from fairsure.sources.columns import OutputColumns
+from fairsure.sources.ties import precedence, untied
 from fairsure.uncertainty.base import Outputs, Score, State
 
-KEPT = (
-    "This audit keeps the policy of an earlier release, which took all rows to be independent. To "
-    "decide anew, change a goal or give another --out."
-)
+NO_POLICY = "it needs a goal such as --max-miss 0.15, or validation rows"
 NO_SCORE = "abstaining needs a probability, a confidence or an uncertainty_<name> column"
 
 
@@ -72,13 +68,15 @@ class Auditor:
             self.goals = audit.goals.for_classes(model.source.classes)
         can_abstain = any(map(repeatable, models))
         models, unpaired = paired(models)
-        models, self.counted_by = as_given(models, audit.min_group), None
+        self.counted_by = next(filter(None, (model.counted_by for model in models)), None)
+        models = as_given(models, audit.min_group)
         self.dealt = (
             dealt_for_goals(models, audit.min_group) if self.goals and can_abstain else None
         )
-        if UNIT in (rows := models[0].rows):
-            self.counted_by = audit.unit or COPIES
-            unpaired += [] if audit.unit else [copies_note(rows[UNIT][rows[UNIT] >= 0].to_numpy())]
+        if UNIT not in (rows := models[0].rows):
+            self.counted_by = None
+        elif self.counted_by == COPIES:
+            unpaired.append(copies_note(rows[UNIT][rows[UNIT] >= 0].to_numpy()))
         self.incumbent = incumbent_name(models, audit.incumbent)
         self.notes = [self.tags.note("data", text) for text in warnings + unpaired]
         if self.dealt and self.dealt.note:
@@ -91,12 +89,9 @@ class Auditor:
         self.ensembles = {name: ms for name, ms in self.seeds.items() if _can_pool(ms)}
         self.parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
         self.candidates: list[CandidateModel] = []
-        self.hidden: dict[tuple[str, int | None], HiddenStates] = {}
-        self.state: State = {}  # what the policy has fitted
+        self.fitted: dict[str, State] = {}  # the parts of the policy
         reason = NO_POLICY if can_abstain else NO_SCORE
-        self.manifest = AuditManifest(
-            Decision("none", threshold=None, reason=reason, **vars(self.goals)), audit.stand_in
-        )
+        self.manifest = Manifest(Decision("none", self.goals, reason), audit.stand_in)
 
     def _for_policy(self, model: Predictions) -> Predictions:
         return replace(model, rows=self.dealt.rows) if self.dealt else model
@@ -144,7 +139,7 @@ class Auditor:
         )
 
     def results(self, workers: int = 1, kept: Decision | None = None) -> Results:
-        """It also sets `manifest`, `state` and `candidates`. `kept` stays if it still holds."""
+        """It also sets `manifest`, `fitted` and `candidates`. `kept` stays if it still holds."""
         self._describe_rows()
         runs = list(product(self.eval_splits, self.models))
         pools = list(product(self.eval_splits, self.ensembles.values()))
@@ -155,7 +150,7 @@ class Auditor:
             for name, frame in measured.frames:
                 self.parts[name].append(frame)
         self.candidates = [
-            self._candidate(model)
+            candidate(model, self.audit, model.model == self.incumbent)
             for model in map(self._for_policy, self.models)
             if model.has("validation") and (repeatable(model) or model.model == self.incumbent)
         ]
@@ -210,19 +205,6 @@ class Auditor:
         )
         return [*found.items(), *ood.items()]
 
-    def _candidate(self, model: Predictions) -> CandidateModel:
-        run, key = run_of(model, self.setup, "imbalanced"), (model.model, model.seed)
-        unfitted = {
-            name: score for name, score in possible_scores(model).items() if not score.fits_on
-        }
-        scored = analysis.score(run, unfitted, analysis.LABELLED)
-        if model.outputs.hidden.size:
-            self.hidden[key] = HiddenStates(run, model.has("train"))
-        is_incumbent = model.model == self.incumbent
-        return candidate(
-            model, run, scored, self.hidden.get(key), is_incumbent, self.audit.infer_groups
-        )
-
     def _recommend(self, candidates: list[CandidateModel], kept: Decision | None) -> None:
         absent = defaultdict(list)
         able = {c.debiasing for c in candidates if repeatable(self.seeds[c.debiasing][0])}
@@ -250,21 +232,18 @@ class Auditor:
             counted_by=self.counted_by,
             are_alike=bool(self.dealt and self.dealt.are_alike),
         )
-        earlier = chosen_among(candidates, kept) if kept else None
-        decision = (
-            recertify(kept, candidates) if kept and earlier and can_apply(kept, earlier) else None
-        )
-        if decision and self.audit.unit == "":
-            self.notes.append(self.tags.note("kept_default", KEPT))
+        decision = None
+        if kept and (earlier := chosen_among(candidates, kept)) and can_apply(kept.policy, earlier):
+            decision = recertify(kept, candidates)
         decision = decision or recommend(candidates, search)
-        if hidden := self.hidden.get((decision.debiasing, decision.seed)):
-            self.state = hidden.state_for(decision)
+        if (chosen := chosen_among(candidates, decision)) and chosen.fitted:
+            self.fitted = chosen.fitted.states(decision.policy)
         self._record(decision, candidates)
-        self.manifest = AuditManifest(decision, self.audit.stand_in)
+        self.manifest = Manifest(decision, self.audit.stand_in)
         for model in self.seeds.get(decision.debiasing, []):
             if model.seed == decision.seed:
                 order = self.orders[model.model, model.seed]
-                self.manifest = AuditManifest.of(decision, self.audit, model, order)
+                self.manifest = manifest_of(decision, self.audit, model, order)
 
     def _record(self, decision: Decision, candidates: list[CandidateModel]) -> None:
         where = replace(self.tags, eval_split="imbalanced")

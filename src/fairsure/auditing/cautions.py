@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fairsure.auditing.columns import OutputColumns
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.scoring import NO_PROBABILITY, obstacle, single_scores
-from fairsure.auditing.ties import tied
 from fairsure.common.errors import in_full
 from fairsure.common.notes import Note
 from fairsure.results.analysis import Scored
+from fairsure.sources.columns import OutputColumns
+from fairsure.sources.ties import tied
 
 
 def about(model: Predictions, precedence: list[int]) -> Iterator[str]:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fairsure.auditing.classes import named_in, plain_counterparts
-from fairsure.auditing.columns import OutputColumns
 from fairsure.auditing.finding import sibling_of
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.settings import Audit
@@ -18,6 +17,7 @@ from fairsure.data.names import fold, respelled
 from fairsure.data.sheet import Sheet
 from fairsure.data.units import is_named
 from fairsure.metrics.ood import roc_auc
+from fairsure.sources.columns import OutputColumns
 
 ENOUGH_ROWS = 30  # for a pattern to be no accident
 ROUNDING = 0.011  # of a sum of two probabilities

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fairsure.auditing.classifier import Classifier
-from fairsure.auditing.columns import OutputColumns
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import listing
 from fairsure.data.sheet import Sheet
 from fairsure.data.units import is_named
+from fairsure.sources.classifier import Classifier
+from fairsure.sources.columns import OutputColumns
 
 
 def described(whole: Predictions, sheet: Sheet, audit: Audit) -> str:

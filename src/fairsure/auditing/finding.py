@@ -1,7 +1,8 @@
-"""Which of a file's columns hold a model's outputs."""
+"""Where an audited model's outputs are: in which columns, or from which Hugging Face model."""
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -12,14 +13,18 @@ from fairsure.auditing.classes import (
     plain_counterparts,
     positive_of,
     whose_probability,
+    worded,
 )
-from fairsure.auditing.columns import OutputColumns, finite
 from fairsure.auditing.settings import NONE, Audit
-from fairsure.auditing.vectors import holds_vectors, parts_of
 from fairsure.common.errors import FairsureError, listing
+from fairsure.data.hub import fetch_model
 from fairsure.data.names import fold
 from fairsure.data.sheet import Sheet
 from fairsure.decision.policy import EVIDENCE
+from fairsure.sources.classifier import Classifier
+from fairsure.sources.columns import OutputColumns, finite
+from fairsure.sources.vectors import holds_vectors, parts_of
+from fairsure.store.files import checksum
 
 CLASS = "{class}"
 
@@ -66,6 +71,35 @@ def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputC
     return replace(
         found, hidden=hidden, scores=scores, renormalise=audit.renormalise, model_column=models
     ), notes
+
+
+def find_classifier(audit: Audit, labels: list[str]) -> tuple[Classifier, list[str]]:
+    """The audit's --model, and a warning where its names for the classes are not the file's."""
+    from fairsure.models.classifier import class_names
+    from fairsure.models.prompted import framed
+
+    assert audit.model
+    if (folder := Path(audit.model).expanduser()).is_dir():
+        name, version = str(folder.resolve()), checksum(folder)
+    else:
+        name, version = audit.model, (folder := fetch_model(audit.model, None)).name
+    known = Classifier(name, version, audit.text or "text", labels, max_tokens=audit.max_tokens)
+    if audit.prompt:
+        words, notes = worded(labels, audit.classes)
+        frame, answers = framed(folder, audit.prompt), [words[label] for label in labels]
+        return replace(known, frame=frame, answers=answers), notes
+    theirs = class_names(folder, audit.output)
+    if not audit.output:
+        ours, notes = matched(theirs, labels, audit.classes)
+        return replace(known, by_output=ours), notes
+    if len(labels) != 2 or audit.classes:
+        raise FairsureError(
+            f"--output serves two classes, with --positive CLASS in place of --classes. The "
+            f"labels are {listing(labels)}."
+        )
+    positive = positive_of(audit.output, labels, audit.positive)
+    ours = sorted(labels, key=lambda label: label == positive)
+    return replace(known, by_output=ours, output=audit.output), []
 
 
 def sibling_of(sheet: Sheet, column: str, labels: list[str]) -> tuple[str, str] | None:

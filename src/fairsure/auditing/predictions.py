@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fairsure.auditing.classifier import Classifier
-from fairsure.auditing.columns import WITH_LOGITS, OutputColumns
+from fairsure.sources.classifier import Classifier
+from fairsure.sources.columns import OutputColumns
 from fairsure.uncertainty.base import Outputs
 
 Source = OutputColumns | Classifier
@@ -22,6 +22,7 @@ class Predictions:
     outputs: Outputs
     given: dict[str, np.ndarray]  # the user's own scores
     source: Source
+    counted_by: str | None = None  # what the rows' units are, if they have any
 
     def __getitem__(self, places: np.ndarray) -> "Predictions":
         rows = self.rows.iloc[places].assign(id=np.arange(len(places))).reset_index(drop=True)
@@ -33,7 +34,7 @@ class Predictions:
 
     @property
     def has_logits(self) -> bool:
-        return self.source.kind in WITH_LOGITS
+        return self.source.has_logits
 
     @property
     def has_confidence(self) -> bool:

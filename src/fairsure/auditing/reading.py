@@ -1,6 +1,5 @@
 """A table of predictions as checked rows, one set per model and seed."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,28 +8,17 @@ import numpy as np
 import pandas as pd
 
 from fairsure.auditing import checks
-from fairsure.auditing.classifier import Classifier
-from fairsure.auditing.columns import OutputColumns, finite
 from fairsure.auditing.description import described, outside
-from fairsure.auditing.finding import CLASS, find_columns, prefixed
+from fairsure.auditing.finding import CLASS, find_classifier, find_columns, prefixed
 from fairsure.auditing.predictions import Predictions, Source
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.census import too_long_note
-from fairsure.data.copies import columns_for_copies, copies, copies_by_model
-from fairsure.data.dataset import check_sizes
 from fairsure.data.groups import UNIT
-from fairsure.data.labels import read_labels, unlabelled_note
+from fairsure.data.rows import Rows
 from fairsure.data.sheet import Sheet
-from fairsure.data.splits import SPLIT_NAMES
-from fairsure.data.times import TIME, read_times
-from fairsure.data.units import (
-    NO_UNIT,
-    refuse_units_across_splits,
-    refuse_unnamed_unit,
-    unit_codes,
-    unit_names,
-)
+from fairsure.sources.classifier import Classifier
+from fairsure.sources.columns import OutputColumns, finite
 
 MAX_MODELS = 500
 
@@ -54,14 +42,16 @@ def read_predictions(
     ]
     if audit.threshold is None:  # first, since 1,0 is then a label 1
         sheet = sheet.with_shares_in(shares)
-    rows = _rows(sheet, audit)
-    unlabelled = (rows["label"].isna() & (rows["split"] != "ood")).to_numpy()
-    left_out = unlabelled_note(sheet, audit.label, unlabelled)
-    sheet, rows = sheet[~unlabelled], rows[~unlabelled].reset_index(drop=True)
+    columns = max(len(prefixed(sheet, prefix)) for prefix in ("prob", "logit"))
+    roles = replace(audit.roles, has_classes=columns > 2 or CLASS in (audit.probability or ""))
+    checked = Rows.read({"all": sheet}, roles)
+    (sheet,), rows = checked.sheets, checked.frame
+    if "id" in sheet:
+        rows["key"] = sheet.categories("id")
     labels = list(rows["label"].cat.categories)
     source: Source
     source, notes = (
-        Classifier.of(audit, labels) if audit.model else find_columns(sheet, labels, audit)
+        find_classifier(audit, labels) if audit.model else find_columns(sheet, labels, audit)
     )
     stray = (rows["label"].notna() & ~rows["label"].isin(source.classes)).to_numpy()
     remedy = f"The columns are for {listing(source.classes)}."
@@ -84,15 +74,16 @@ def read_predictions(
         if isinstance(source, Classifier)
         else source.outputs(sheet)
     )
-    whole = Predictions(name, None, rows, outputs, source.own_scores(sheet), source)
+    given = source.own_scores(sheet) if isinstance(source, OutputColumns) else {}
+    whole = Predictions(name, None, rows, outputs, given, source)
     _refuse(sheet, checks.of_columns(whole, sheet, audit))
     if audit.prompt and (share := outside(outputs.logits)) > 0.5:
         notes.append(
             f"The model gives {100 * share:.1f}% of its probability to other answers than the "
             "classes' words. Ask for those in the prompt, or spell them as it does with --classes."
         )
-    if whole.outputs.too_long.any():
-        notes.append(too_long_note(whole.outputs.too_long))
+    if whole.outputs.unreadable.any():
+        notes.append(too_long_note(whole.outputs.unreadable))
     if doubt := checks.reversal(whole):
         if audit.positive is None and not audit.worse_than_chance:
             raise FairsureError(
@@ -106,8 +97,8 @@ def read_predictions(
         models.append(_simplified(own))
         places.append(part.index.to_numpy())
     _refuse(sheet, checks.of_models(models, places, sheet, audit))
-    models = [_with_units(m, sheet, at, audit) for m, at in zip(models, places, strict=True)]
-    return Reading(models, left_out + notes, described(whole, sheet, audit))
+    models = [_with_units(m, checked.take(at), audit) for m, at in zip(models, places, strict=True)]
+    return Reading(models, checked.notes + notes, described(whole, sheet, audit))
 
 
 def _refuse(sheet: Sheet, doubts: Iterator[str]) -> None:
@@ -115,36 +106,14 @@ def _refuse(sheet: Sheet, doubts: Iterator[str]) -> None:
         raise FairsureError(f"{sheet.source}: {doubt}")
 
 
-def _with_units(model: Predictions, sheet: Sheet, places: np.ndarray, audit: Audit) -> Predictions:
-    """`places` are the model's rows in the sheet."""
-    rows, labelled = model.rows, (model.rows["split"] != "ood").to_numpy()
-    if audit.unit in (NO_UNIT, ""):
-        return model
-    own = sheet.take(places[labelled])
-    if audit.unit:
-        units: np.ndarray | None = unit_codes(unit_names(own, audit.unit), audit.unit)
-    else:
-        if audit.goals.promises:
-            refuse_unnamed_unit(
-                own,
-                [audit.label, *audit.groups.columns, audit.time or "", audit.model_column or ""],
-            )
-        units = _copies(model, own, labelled)
-    if units is None:
-        return model
-    rows = rows.assign(
-        **{UNIT: pd.Series(units, rows.index[labelled]).reindex(rows.index, fill_value=-1)}
-    )
-    if audit.unit:
-        refuse_units_across_splits(rows[labelled], audit.unit)
-    return replace(model, rows=rows)
-
-
-def _copies(model: Predictions, sheet: Sheet, labelled: np.ndarray) -> np.ndarray | None:
-    rows, outputs = model.rows[labelled], model.outputs[labelled]
-    if isinstance(model.source, Classifier):
-        return copies(columns_for_copies(sheet, model.source.wanted), rows)
-    return copies_by_model(outputs.hidden, outputs.logits, rows)
+def _with_units(model: Predictions, rows: Rows, audit: Audit) -> Predictions:
+    """Each model has units of its own, since a file may hold the same examples for several."""
+    if audit.goals.promises:
+        rows.refuse_unnamed_unit([audit.model_column or ""])
+    (sheet,), outputs = rows.sheets, model.outputs
+    rows = rows.with_units(lambda at: model.source.copies(sheet[at], outputs[at], rows.frame[at]))
+    frame = model.rows.assign(**rows.frame.filter([UNIT]))
+    return replace(model, rows=frame, counted_by=rows.counted_by)
 
 
 def _simplified(model: Predictions) -> Predictions:
@@ -157,40 +126,6 @@ def _simplified(model: Predictions) -> Predictions:
         return model
     outputs = replace(outputs, decisions=np.empty(0))
     return replace(model, outputs=outputs, source=replace(source, prediction=None, spelt={}))
-
-
-def _rows(sheet: Sheet, audit: Audit) -> pd.DataFrame:
-    for column in (audit.label, *audit.groups.columns):
-        sheet.column(column)
-    rows = pd.DataFrame(
-        {"split": "all", "ood_set": pd.Series(dtype="str")}, index=range(len(sheet))
-    )
-    if "split" in sheet:
-        given = sheet.texts("split").to_pandas().astype("category")
-        ood = {
-            n: n[4:] or n for n in given.cat.categories if re.match("ood(_|$)", n, re.IGNORECASE)
-        }
-        known = {
-            n: "ood" if n in ood else SPLIT_NAMES.get(n.casefold()) for n in given.cat.categories
-        }
-        rows["split"], rows["ood_set"] = given.map(known), given.map(ood.get)
-        remedy = "Use train, validation (or dev), calibration, test, or ood_<name>."
-        sheet.refuse("split", rows["split"].isna().to_numpy(), "an unknown split", remedy)
-    if "id" in sheet:
-        rows["key"] = sheet.categories("id")
-    labelled = (rows["split"] != "ood").to_numpy()
-    if not labelled.any():
-        raise FairsureError(f"{sheet.source} has only out-of-distribution rows.")
-    part, columns = sheet[labelled], max(len(prefixed(sheet, p)) for p in ("prob", "logit"))
-    are_classes = columns > 2 or CLASS in (audit.probability or "")
-    labels = read_labels(part, audit.label, audit.cut, are_classes)
-    named = pd.DataFrame(
-        {"label": labels, **audit.groups.read(part, is_new=True)}, rows.index[labelled]
-    )
-    check_sizes(named if audit.groups.columns else named[["label"]], audit.label)
-    if audit.time:
-        named[TIME] = read_times(part, audit.time)
-    return rows.join(named)
 
 
 def _seeds(sheet: Sheet) -> np.ndarray:

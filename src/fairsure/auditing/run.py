@@ -11,8 +11,6 @@ from pathlib import Path
 
 from fairsure import __version__
 from fairsure.auditing.auditor import Auditor
-from fairsure.auditing.classifier import Classifier
-from fairsure.auditing.policy import FITTED, POLICY, AuditManifest
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.reading import MAX_MODELS, Reading, read_predictions
 from fairsure.auditing.settings import NONE, Audit
@@ -21,20 +19,21 @@ from fairsure.common.parallel import workers_for
 from fairsure.common.registry import load_plugin
 from fairsure.data.sheet import Sheet
 from fairsure.decision.choose import refutes
-from fairsure.decision.record import Decision, read_manifest
+from fairsure.decision.deployed.manifest import FITTED, POLICY, Manifest
+from fairsure.decision.goals import Goals
+from fairsure.decision.record import Decision
 from fairsure.report.files import PAGE, PUBLISHED, SUMMARY
 from fairsure.report.views import Entry, Legend, study_views
 from fairsure.report.whole import write_everything
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About
+from fairsure.sources.classifier import Classifier
 from fairsure.store.files import Json, checksum, read_json
-from fairsure.store.locks import locked
-from fairsure.store.migrations import has_begun, upgrade_audit_settings
+from fairsure.store.migrations import has_begun, kept_audit_defaults
 from fairsure.store.ownership import OutputFolder, is_outdated
 from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.uncertainty.base import Score
 
-LOCK = ".fairsure/lock"
 UNFINISHED = ".fairsure/model-outputs"  # so that a killed audit need not run its model again
 Named = tuple[str, Sheet]  # a model's name, for rows that have no column of those
 
@@ -42,36 +41,38 @@ Named = tuple[str, Sheet]  # a model's name, for rows that have no column of tho
 def run_audit(audit: Audit, out: Path, cores: int | None = None) -> str:
     """Write the outputs, and return the summary."""
     check_folder(out, audit, [])
-    audit, kept = _as_stored(audit, out)
-    Audited(audit, workers=workers_for(cores), kept=kept, store=out / UNFINISHED).save(out)
+    audit, kept, notes = _as_stored(audit, out)
+    audited = Audited(audit, workers=workers_for(cores), kept=kept, store=out / UNFINISHED)
+    audited.auditor.notes += [audited.auditor.tags.note("kept_default", text) for text in notes]
+    audited.save(out)
     shutil.rmtree(out / UNFINISHED, ignore_errors=True)
     return (out / SUMMARY).read_text(encoding="utf-8")
 
 
-def _as_stored(audit: Audit, out: Path) -> tuple[Audit, Decision | None]:
-    """An earlier audit of the same files with the same options keeps its splits and its policy."""
-    if not all((out / name).is_file() for name in (POLICY, "provenance.json")) or is_outdated(
-        out / POLICY
-    ):
-        return audit, None
-    earlier, decision = (
-        read_json(out / "provenance.json"),
-        read_manifest(out / POLICY, AuditManifest).decision,
+def _as_stored(audit: Audit, out: Path) -> tuple[Audit, Decision | None, list[str]]:
+    """An earlier audit of the same files with the same options keeps its defaults and policy."""
+    if not ((out / POLICY).is_file() and (out / "provenance.json").is_file()):
+        return audit, None, []
+    earlier, decision = read_json(out / "provenance.json"), Manifest.read(out / POLICY).decision
+    defaults, notes = kept_audit_defaults(earlier["config"], _described(audit))
+    same, settings = (
+        replace(audit, **defaults),
+        _described(Audit([])) | earlier["config"] | defaults,
     )
-    settings = _described(Audit([])) | upgrade_audit_settings(earlier["config"])
-    same = replace(audit, unit="") if audit.unit is None and settings["unit"] == "" else audit
-    changed = {name for name, value in _described(same).items() if settings[name] != value}
-    if changed - {"files", "bootstrap", "coverages", "device"} or decision.state not in (
-        "met",
-        "no_target",
-    ):
-        return audit, None
-    sums = [checksum(path) for path in audit.files if path.exists()]
-    return (same, decision) if sums == list(earlier["checksums"].values()) else (audit, None)
+    changed = {name for name, value in _described(same).items() if settings.get(name) != value}
+    is_same = (
+        not changed - {"files", "bootstrap", "coverages", "device"}
+        and Goals.from_json(earlier["config"]) == audit.goals
+        and [checksum(p) for p in audit.files if p.exists()] == list(earlier["checksums"].values())
+    )
+    is_in_use = decision.state in ("met", "no_target") and not is_outdated(out / POLICY)
+    return (same, decision, notes) if is_same and is_in_use else (audit, None, [])
 
 
 def _described(audit: Audit) -> Json:
-    return json.loads(json.dumps(asdict(audit), default=str))
+    settings = json.loads(json.dumps(asdict(audit), default=str))
+    del settings["goals"]
+    return settings | {"confidence": audit.goals.confidence} | audit.goals.as_json()
 
 
 def check_folder(out: Path, audit: Audit, drawn: list[str]) -> None:
@@ -123,11 +124,12 @@ class Audited:
 
     def save(self, out: Path) -> None:
         check_folder(out, self.audit, self.about.published)
+        results = self.results
         with scratch_folder() as draft:
-            write_everything(self.views, self.results, self.legend, self.about, draft, self.workers)
-            self.auditor.manifest.save(draft, self.auditor.state)
-            with locked([out / LOCK], 60, f"Another audit is at work in {out}."):
-                outputs, keeps_policy = OutputFolder(out), self._must_keep(out / POLICY)
+            self.auditor.manifest.write_with_parts(draft / POLICY, self.auditor.fitted)
+            write_everything(self.views, results, self.legend, self.about, draft, self.workers)
+            with OutputFolder(out).locked() as outputs:
+                keeps_policy = self._must_keep(out / POLICY)
                 outputs.mirror(draft, "", "audit", leaving=[POLICY, FITTED] if keeps_policy else [])
                 if keeps_policy:
                     outputs.mark_outdated(POLICY)
@@ -135,7 +137,7 @@ class Audited:
     def _must_keep(self, policy: Path) -> bool:
         if not policy.exists():
             return False
-        earlier = read_manifest(policy, AuditManifest).decision
+        earlier = Manifest.read(policy).decision
         is_replaced = self.auditor.manifest.decision.may_replace(earlier)
         return not (is_replaced or refutes(self.auditor.candidates, earlier))
 

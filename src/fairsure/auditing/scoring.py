@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from fairsure.auditing.columns import LEAST_PROBABILITY
 from fairsure.auditing.predictions import Predictions
 from fairsure.common.notes import Tags
 from fairsure.data.groups import grouping_columns
 from fairsure.data.splits import in_split
 from fairsure.results.analysis import ModelRun
 from fairsure.results.scored import PREFIX
+from fairsure.sources.base import LEAST_PROBABILITY
 from fairsure.uncertainty.base import Score
 
 NO_PROBABILITY = "a score with a threshold is not taken for a probability"

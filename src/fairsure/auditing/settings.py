@@ -7,6 +7,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.bands import Bands
 from fairsure.data.formats import Layout
 from fairsure.data.groups import MIN_GROUP, GroupColumns
+from fairsure.data.rows import Roles
 from fairsure.decision.goals import Goals
 
 NONE = "none"  # in place of a column's name
@@ -17,8 +18,7 @@ class Audit:
     files: list[Path]
     label: str = "label"
     group: list[str] = field(default_factory=list)
-    target_risk: float | None = None
-    confidence: float = 0.95
+    goals: Goals = Goals()
     plugins: list[Path] = field(default_factory=list)
     encoding: str = "utf-8"
     decimal: str = "."
@@ -27,9 +27,6 @@ class Audit:
     identities: list[str] = field(default_factory=list)
     min_group: int = MIN_GROUP
     coverages: tuple[float, ...] = (0.8,)
-    max_miss: dict[str, float] = field(default_factory=dict)
-    review_budget: float | None = None
-    costs: dict[str, float] = field(default_factory=dict)
     probability: str | None = None
     positive: str | None = None
     prediction: str | None = None
@@ -42,7 +39,6 @@ class Audit:
     bootstrap: int = 1000
     missing: list[str] | None = None
     max_tokens: int | None = None
-    max_gap: float | None = None
     unit: str | None = None
     time: str | None = None
     incumbent: str | None = None
@@ -85,14 +81,14 @@ class Audit:
                 )
 
     @property
-    def goals(self) -> Goals:
-        return Goals.of(self)
-
-    @property
     def groups(self) -> GroupColumns:
         usual = [] if self.by or self.identities else ["group"]
         crossed = [] if self.group == [NONE] else self.group or usual
         return GroupColumns(crossed, self.by, self.identities, self.bands)
+
+    @property
+    def roles(self) -> Roles:
+        return Roles(self.label, self.groups, self.cut, unit=self.unit, time=self.time)
 
     @property
     def layout(self) -> Layout:

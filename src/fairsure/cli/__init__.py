@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -30,23 +30,21 @@ from fairsure.cli.options import (
     LaterGroups,
     LaterLabel,
     LaterUnit,
-    MaxGap,
-    MaxMiss,
     MaxTokens,
     MinGroup,
     Missing,
     Out,
     Plugins,
-    ReviewBudget,
     StandIn,
-    TargetRisk,
     Time,
     Unit,
     column,
     listed,
     option,
+    with_goals,
 )
 from fairsure.common.errors import FairsureError
+from fairsure.decision.goals import Goals
 
 NO_CERTIFICATE = 3  # the exit status where none stands; 1 is an error, and 2 a wrong command line
 
@@ -91,6 +89,7 @@ def _exit_by_standing(out: Path) -> None:
 
 
 @app.command()
+@with_goals
 def run(
     out: Out,
     file: Annotated[
@@ -170,10 +169,6 @@ def run(
     unit: Unit = None,
     time: Time = None,
     infer_groups: InferGroups = True,
-    max_miss: MaxMiss = None,
-    max_gap: MaxGap = None,
-    target_risk: TargetRisk = None,
-    review_budget: ReviewBudget = None,
     cost: Costs = None,
     confidence: Annotated[
         float | None, option("The confidence of the guarantees [default: 0.95].")
@@ -203,10 +198,10 @@ def run(
     ] = None,
     stand_in: StandIn = False,
     dry_run: Annotated[bool, option("Check the data and say what would run.", "--dry-run")] = False,
+    **goals: Any,
 ) -> None:
     """Train debiased models on a labelled file, and report on their reliability."""
     from fairsure.cli.study import run_study
-    from fairsure.decision.goals import by_class
 
     if not file and (test or not config):
         raise typer.BadParameter("Give a labelled file, or a --config that names the data.")
@@ -248,12 +243,8 @@ def run(
         "seeds": listed(seeds),
         "skews": listed(skews),
         "coverages": coverage,
-        "max_miss": by_class(max_miss or [], "--max-miss", bare=True),
-        "max_gap": max_gap,
         "infer_groups": None if infer_groups else False,
-        "target_risk": target_risk,
-        "review_budget": review_budget,
-        "costs": by_class(cost or [], "--cost", bare=False),
+        **Goals.of(cost, **goals).as_json(),
         "confidence": confidence,
         "plugins": plugin,
         "device": device,
@@ -276,6 +267,7 @@ def demo(out: Out = Path("results/demo"), cores: Cores = None) -> None:
 
 
 @app.command()
+@with_goals
 def audit(
     files: Annotated[
         list[Path],
@@ -337,10 +329,6 @@ def audit(
     unit: Unit = None,
     time: Time = None,
     infer_groups: InferGroups = True,
-    max_miss: MaxMiss = None,
-    max_gap: MaxGap = None,
-    target_risk: TargetRisk = None,
-    review_budget: ReviewBudget = None,
     cost: Costs = None,
     incumbent: Annotated[
         str | None,
@@ -359,13 +347,14 @@ def audit(
     max_tokens: MaxTokens = None,
     stand_in: StandIn = False,
     cores: Annotated[int | None, option("Cores to use [default: all, up to 4].", min=1)] = None,
+    **goals: Any,
 ) -> None:
     """Report on a model that you already have, or on its predictions."""
-    keywords = {k: v for k, v in locals().items() if k not in ("files", "out", "cores")}
+    keywords = {k: v for k, v in locals().items() if k not in ("files", "out", "cores", "goals")}
     from fairsure.api.options import audit_of
     from fairsure.auditing.run import run_audit
 
-    print(run_audit(audit_of(files, keywords), out, cores))
+    print(run_audit(audit_of(files, keywords | goals), out, cores))
     print(f"Report: {out / 'report.html'}")
     _exit_by_standing(out)
 
@@ -384,13 +373,13 @@ def predict(
     ] = False,
 ) -> None:
     """Add to each new row a prediction, whether and why to abstain, and class probabilities."""
-    from fairsure.api.stored import load_policy
     from fairsure.data.formats import Layout
+    from fairsure.decision import load_model
     from fairsure.decision.deployed.files import decide_file
     from fairsure.decision.deployed.review import review_line
 
     with _printed_warnings():
-        policy = load_policy(folder, plugin or [])
+        policy = load_model(folder, plugin or [])
         decided = decide_file(
             policy, file, out, Layout(encoding, decimal, listed(columns) or ()), force
         )
@@ -416,21 +405,21 @@ def monitor(
     missing: Missing = None,
 ) -> None:
     """Say whether each goal still holds. The exit status is 3 if one is broken."""
-    from fairsure.api.stored import load_policy
     from fairsure.data.formats import Layout
+    from fairsure.decision import load_model
     from fairsure.decision.deployed import monitor
+    from fairsure.decision.deployed.later import LaterFile
 
+    layout = Layout(encoding, decimal, listed(columns) or (), listed(missing))
     with _printed_warnings():
-        policy, layout = (
-            load_policy(folder, plugin or []),
-            Layout(encoding, decimal, listed(columns) or (), listed(missing)),
-        )
-        checkup = monitor.monitor(policy, file, label, group or [], layout, unit)
+        later = LaterFile(file, label, group or [], unit, layout=layout)
+        checkup = monitor.monitor(load_model(folder, plugin or []), later)
     print("\n".join(checkup.lines()))
     raise typer.Exit(NO_CERTIFICATE if checkup.broken else 0)
 
 
 @app.command()
+@with_goals
 def certify(
     folder: Folder,
     file: Annotated[
@@ -442,34 +431,24 @@ def certify(
     unit: LaterUnit = None,
     time: Time = None,
     min_group: MinGroup = None,
-    max_miss: MaxMiss = None,
-    max_gap: MaxGap = None,
-    target_risk: TargetRisk = None,
-    review_budget: ReviewBudget = None,
     plugin: Plugins = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = ".",
     columns: Columns = None,
     missing: Missing = None,
+    **goals: Any,
 ) -> None:
     """Set a policy's thresholds anew, with no training. Goals that are not given stay."""
-    from fairsure.api.certify import LaterFile, certify
+    from fairsure.api.certify import certify
     from fairsure.data.formats import Layout
     from fairsure.data.groups import MIN_GROUP
-    from fairsure.decision.goals import by_class
+    from fairsure.decision.deployed.later import LaterFile
 
-    given = {
-        "max_miss": by_class(max_miss, "--max-miss", bare=True) if max_miss else None,
-        "max_gap": max_gap,
-        "target_risk": target_risk,
-        "review_budget": review_budget,
-    }
-    goals = {name: value for name, value in given.items() if value is not None}
     layout = Layout(encoding, decimal, listed(columns) or (), listed(missing))
     least = MIN_GROUP if min_group is None else min_group
-    later = LaterFile(file, layout, label, group or [], unit, time, least)
+    later = LaterFile(file, label, group or [], unit, time, layout)
     with _printed_warnings():
-        renewal, text = certify(folder, later, out, goals, plugin or [])
+        renewal, text = certify(folder, later, out, goals, plugin or [], least)
     print(text, end="")
     raise typer.Exit(0 if renewal.decision.is_certified else NO_CERTIFICATE)
 

@@ -1,9 +1,13 @@
 """The options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from fairsure.decision.goals import Goal
 
 
 def option(text: str, *names: str, **more: Any) -> Any:
@@ -53,26 +57,6 @@ Coverages = Annotated[
 ]
 Encoding = Annotated[str, option("The encoding of a text file.", metavar="NAME")]
 Decimal = Annotated[str, option("The decimal mark in a text file: . or ,", metavar="MARK")]
-TargetRisk = Annotated[
-    float | None,
-    option("Guarantee at most this error rate among accepted rows in every group, as in 0.05."),
-]
-MaxMiss = Annotated[
-    list[str] | None,
-    option(
-        "Guarantee at most this share of wrong automatic decisions in every class of every group, "
-        "as in 0.1, or for one class toxic=0.1; repeatable.",
-        metavar="[CLASS=]SHARE",
-    ),
-]
-MaxGap = Annotated[
-    float | None,
-    option(
-        "Guarantee that after review no two groups' true-positive rates in a class differ by "
-        "more, as in 0.05.",
-        metavar="SHARE",
-    ),
-]
 Unit = Annotated[
     str | None,
     option(
@@ -100,10 +84,6 @@ LaterGroups = Annotated[
 ]
 LaterUnit = Annotated[
     str | None, option("The unit of a row, or none [default: the study's].", metavar="COLUMN")
-]
-ReviewBudget = Annotated[
-    float | None,
-    option("Guarantee that at most this share of rows goes to review.", metavar="SHARE"),
 ]
 Costs = Annotated[
     list[str] | None,
@@ -145,6 +125,21 @@ Cache = Annotated[
     ),
 ]
 Folder = Annotated[Path, typer.Argument(help="A finished study, its model folder, or an audit.")]
+
+
+def with_goals(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command an option for each kind of goal, after --time. It takes them as `**goals`."""
+    *parameters, _ = inspect.signature(command).parameters.values()
+    place = [parameter.name for parameter in parameters].index("time") + 1
+    for name, goal in reversed(Goal.known().items()):
+        kind, metavar = (list[str], "[CLASS=]SHARE") if goal.takes_classes else (float, "SHARE")
+        annotation = Annotated[kind | None, option(goal.help, metavar=metavar)]  # type: ignore[valid-type]
+        command.__annotations__[name] = annotation
+        parameters.insert(
+            place, parameters[-1].replace(name=name, default=None, annotation=annotation)
+        )
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command
 
 
 def column(text: str) -> Any:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairsure.common.errors import listing
 from fairsure.common.progress import duration
 from fairsure.data.census import row_count, with_titles
 from fairsure.data.skew import RESAMPLED
@@ -107,9 +106,9 @@ def _size(setup: Setup, jobs: list[Job], aside: Path) -> Size:
             size = replace(size, ood_rows=len(splits))
             continue
         size = Size(len(splits), int((splits == "train").sum()))
-        if table := facts_of(aside / job.folder, Prepared).table_encoder:
-            size = replace(size, width=sum(max(count, 1) for count in table.levels))
-        else:
+        model_input = facts_of(aside / job.folder, Prepared).input
+        size = replace(size, width=sum(max(count, 1) for count in model_input.levels))
+        if model_input.needs_encoder:
             texts = read_table(aside / job.folder / "inputs.parquet")["text"].to_pandas()
             tokens = (texts.str.len() / LETTERS_A_TOKEN + 2).clip(upper=setup.model.max_tokens)
             size = replace(size, tokens=float(tokens.mean()))
@@ -127,21 +126,17 @@ def _describe_data(setup: Setup, jobs: list[Job], aside: Path, dry_run: bool) ->
     print(f"{size:,} rows, by class and group:\n")
     _print_cells(cells, sets)
     labelled = next(job for job in jobs if isinstance(job.settings, PrepareLabelled))
-    encoder = facts_of(aside / labelled.folder, Prepared).table_encoder
-    for kind in ("number", "category", "vector"):
-        if (
-            names := [column.name for column in encoder.columns if column.kind == kind]
-            if encoder
-            else []
-        ):
-            print(f"Read as {kind}: {listing(names, 30)}")
+    for line in facts_of(aside / labelled.folder, Prepared).input.describe():
+        print(line)
     for ood in results["ood_sets"].itertuples():
         print(f"Out of distribution: {ood.ood_set}, {ood.rows:,} rows")
     for note in results.notes:
         if note.eval_split in (None, *setup.eval_splits):
             print(f"Warning: {clipped(note.text)}")
-    for text in ruled_out(setup.goals, results["cells"]) if dry_run and setup.goals else []:
-        print(f"Warning: {clipped(text)}")  # in a real run the rule `vet` says it
+    if dry_run and setup.goals:  # in a real run the rule `vet` says it
+        rows = read_table(aside / labelled.folder / "rows.parquet").to_pandas()
+        for text in ruled_out(setup.goals, rows):
+            print(f"Warning: {clipped(text)}")
 
 
 def _describe_points(setup: Setup, jobs: list[Job], aside: Path) -> None:
@@ -167,7 +162,7 @@ def _print_cells(cells: pd.DataFrame, columns: pd.Series) -> None:
 
 def _describe_work(setup: Setup) -> None:
     model = "an MLP on the features"
-    if setup.data.is_text:
+    if setup.data.needs_encoder:
         model = (
             f"{setup.model.encoder}, "
             f"{'fine-tuned' if setup.model.fine_tune else 'frozen'}, with an MLP"

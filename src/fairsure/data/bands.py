@@ -59,5 +59,5 @@ def refuse_measurement(sheet: Sheet, name: str, groups: pd.Categorical) -> None:
         raise FairsureError(
             f"{sheet.source}, column {name!r} looks like a measurement, not groups: it has "
             f"{count:,} different numbers. Cut it into bands, as in --bands {cut}. If they are "
-            f"codes, give --bands {kept}."
+            f"codes, give --bands {kept}, or to SelectiveClassifier a categorical column."
         )

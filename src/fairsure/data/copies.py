@@ -64,13 +64,6 @@ def copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | Non
     return _units(alike, is_copied[patterns])
 
 
-def copies_by_model(
-    hidden: np.ndarray, logits: np.ndarray, rows: pd.DataFrame
-) -> np.ndarray | None:
-    """By a model's hidden states, or where those are empty, by its logits."""
-    return copies(list(hidden.T), rows) if hidden.size else copies_by_output(logits, rows)
-
-
 def copies_by_output(outputs: np.ndarray, rows: pd.DataFrame) -> np.ndarray | None:
     """Where only a model's outputs are known, which trees and rounding often repeat.
 

@@ -58,13 +58,9 @@ class GroupColumns:
         return [*self.crossed, *self.by, *self.identities]
 
     def read(
-        self,
-        sheet: Sheet,
-        skip_absent: bool = False,
-        known: Sequence[str] = (),
-        is_new: bool = False,
+        self, sheet: Sheet, skip_absent: bool = False, known: Sequence[str] | None = None
     ) -> dict[str, pd.Categorical]:
-        """A column `group:<attribute>` for each attribute. Columns that are new get checked."""
+        """A column `group:<attribute>` for each attribute. `known` are a policy's group names."""
         if not self.columns:
             return {
                 GROUP + "group": pd.Categorical.from_codes(np.zeros(len(sheet), int), [EVERYONE])
@@ -74,8 +70,8 @@ class GroupColumns:
         def names(column: str) -> pd.Categorical:
             if starts := bands.get(fold(column)):
                 return banded(sheet, column, starts)
-            groups = sheet.names_or_missing(column, known)
-            if is_new and starts is None:
+            groups = sheet.names_or_missing(column, known or ())
+            if known is None and starts is None:
                 refuse_measurement(sheet, column, groups)
             return groups
 

@@ -1,23 +1,38 @@
 """A label column as classes, where it may be a measurement such as raters' shares."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError, listing
-from fairsure.data.sheet import Sheet
+from fairsure.data.sheet import MAY_BE_MISSING, Sheet
 
 MOST_SHARES, MOST_FRACTIONS = 3, 10  # 0, 0.5 and 1 may well be classes, as may half stars
 
 
 def read_labels(
-    sheet: Sheet, name: str, cut: float | None, are_classes: bool = False
+    sheet: Sheet, name: str, cut: float | None, are_classes: bool, classes: Sequence[str] = ()
 ) -> pd.Categorical:
-    """With a `cut`, the class is 1 from there up and 0 below. A row may have none."""
+    """Read each row's class, if it has one. With a `cut` that is 1 from there up, and 0 below.
+
+    `classes` are those of a model that is in use already. Any other label is then refused.
+    """
     if cut is not None:
-        return cut_labels(sheet, name, cut)
-    labels = sheet.names_or_missing(name)
-    if len(labels.categories) > MOST_SHARES and not are_classes:
-        _refuse_measurement(sheet[~labels.isna()], name, labels)
+        values = sheet.with_shares_in([name]).numbers(name, "--cut needs them.")
+        return pd.Categorical(pd.Series(np.where(values >= cut, "1", "0")).mask(np.isnan(values)))
+    if not classes:
+        labels = sheet.names_or_missing(name)
+        if len(labels.categories) > MOST_SHARES and not are_classes:
+            _refuse_measurement(sheet[~labels.isna()], name, labels)
+        return labels
+    # A word such as NA that is none of the model's classes can only be a missing label.
+    words = [word for word in sheet.categories(name).categories if MAY_BE_MISSING.fullmatch(word)]
+    missing = [word for word in (*words, *(sheet.missing or ())) if word not in classes]
+    labels = replace(sheet, missing=missing).names_or_missing(name, classes)
+    is_new = ~labels.isna() & ~labels.isin(classes)
+    sheet.refuse(name, is_new, "a class that the model lacks", f"It has {listing(classes)}.")
     return labels
 
 
@@ -27,13 +42,6 @@ def unlabelled_note(sheet: Sheet, name: str, unlabelled: np.ndarray) -> list[str
     if not unlabelled.any():
         return []
     return [f"{sheet.describe(name, unlabelled, 'no label')} Those rows are left out."]
-
-
-def cut_labels(sheet: Sheet, name: str, cut: float) -> pd.Categorical:
-    """A row with no number gets no class."""
-    values = sheet.with_shares_in([name]).numbers(name, "--cut needs them.")
-    classes = pd.Series(np.where(values >= cut, "1", "0")).mask(np.isnan(values))
-    return pd.Categorical(classes)
 
 
 def _refuse_measurement(sheet: Sheet, name: str, labels: pd.Categorical) -> None:

@@ -123,13 +123,14 @@ class Sheet:
         return first
 
     def renamed(self, names: dict[str, str]) -> "Sheet":
-        """These columns alone, under new names."""
-        table = pa.table(list(map(self.column, names)), list(names.values()))
-        bare_na = {
-            new: self.bare_na.get(at, [])
-            for new, old in enumerate(names)
-            for at in self._places(old)[:1]
-        }
+        """These columns under new names, in place of any others that have those names."""
+        replaced = set(map(fold, names.values()))
+        kept = [place for place, name in enumerate(self.columns) if fold(name) not in replaced]
+        table = self.table.select(kept)
+        for old, new in names.items():
+            table = table.append_column(new, self.column(old))
+        sources = [*kept, *(next(iter(self._places(old)), -1) for old in names)]
+        bare_na = {place: self.bare_na.get(source, []) for place, source in enumerate(sources)}
         return replace(self, table=table, bare_na=bare_na)
 
     def with_shares_in(self, names: Iterable[str]) -> "Sheet":

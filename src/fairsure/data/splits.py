@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attribute_of, mark_tiny
+from fairsure.data.sheet import Sheet
 
 REWEIGHTING = "reweighting"  # validation rows set aside, on which a method refits its last layer
 SPLITS = ("train", "validation", REWEIGHTING, "calibration", "test")
@@ -14,6 +15,27 @@ SPLIT_NAMES = (
     | {"training": "train", "testing": "test", "calib": "calibration"}
 )
 EVAL_SPLITS = ("imbalanced", "balanced")
+OOD = "(?i)ood(_|$)"  # starts the split of an out-of-distribution row
+
+
+def read_splits(sheet: Sheet, name: str, file_holds: str) -> pd.DataFrame:
+    """Read each row's split, and for the split "ood" its `ood_set`.
+
+    `file_holds` is the split that the whole file was given as, or "all".
+    """
+    given = sheet.texts(name).to_pandas()
+    is_ood = given.str.match(OOD)
+    splits = given.str.casefold().map(SPLIT_NAMES).mask(is_ood, "ood")
+    remedy = "Use train, validation (or dev), calibration or test; in an audit also ood_<name>."
+    sheet.refuse(name, splits.isna().to_numpy(), "an unknown split", remedy)
+    if file_holds != "all":
+        at_odds = (splits == "test") if file_holds == "train" else (splits != file_holds)
+        remedy = "Remove those rows, or give just the one file."
+        sheet.refuse(
+            name, at_odds.to_numpy(), f"a split at odds with the {file_holds} file", remedy
+        )
+    sets = given.str[4:].where(given.str.len() > 4, given)
+    return pd.DataFrame({"split": splits, "ood_set": sets.where(is_ood)})
 
 
 def names_of(rows: pd.DataFrame) -> dict[str, list[str]]:

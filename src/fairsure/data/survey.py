@@ -9,8 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.dataset import Columns, groups_and_splits
+from fairsure.data.dataset import Columns
 from fairsure.data.groups import lacks_training_groups
+from fairsure.data.rows import read_sheet
 
 FIRST_ROWS = 200
 
@@ -35,6 +36,5 @@ def _rows(files: dict[str, Path], columns: Columns, limit: int | None = None) ->
     parts = [pd.DataFrame({"split": []})]
     with suppress(FairsureError):
         for split, path in files.items():
-            sheet = columns.open(path, limit)
-            parts.append(groups_and_splits(sheet[~columns.labels(sheet).isna()], columns, split))
+            parts.append(read_sheet(columns.open(path, limit), split, columns.roles).frame)
     return pd.concat(parts)

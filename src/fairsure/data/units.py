@@ -11,12 +11,12 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.groups import UNIT
 from fairsure.data.names import fold, meaning
 from fairsure.data.sheet import MAY_BE_MISSING, Sheet
 
 NO_UNIT = "none"  # what a user gives to say that the rows are independent
-FEWEST_UNITS = 10
+FEWEST = 10  # units, by which rows can be split
+REMEDY = "--unit {} or --unit none"
 PERSON = re.compile(
     r"(?i)(^|[\W_])(patient|person|user|customer|client|subject|author|member|student|employee|"
     r"applicant|account|speaker|participant|respondent|household|worker)[\W_]?"
@@ -38,7 +38,7 @@ def unit_names(sheet: Sheet, column: str) -> pd.Series:
     return pd.Series(np.array(names, object)[typed.codes], dtype="str")
 
 
-def unit_codes(names: pd.Series, column: str, fewest: int = FEWEST_UNITS) -> np.ndarray:
+def unit_codes(names: pd.Series, column: str, fewest: int) -> np.ndarray:
     """A row of no known unit is a unit of its own."""
     codes, known = pd.factorize(names)
     if len(known) < fewest:
@@ -49,18 +49,15 @@ def unit_codes(names: pd.Series, column: str, fewest: int = FEWEST_UNITS) -> np.
     return np.where(codes < 0, len(known) + np.arange(len(codes)), codes)
 
 
-def refuse_units_across_splits(rows: pd.DataFrame, column: str) -> None:
-    splits = rows.groupby(UNIT)["split"].nunique()
-    if count := int((splits > 1).sum()):
+def refuse_units_across_splits(units: np.ndarray, splits: pd.Series, column: str) -> None:
+    if count := int((splits.groupby(units).nunique() > 1).sum()):
         raise FairsureError(
             f"{count:,} values of the unit {column!r} are in more than one of the given splits. "
             "Keep each in one split, or give no splits, so that fairsure draws them by unit."
         )
 
 
-def refuse_unnamed_unit(
-    sheet: Sheet, taken: Iterable[str], remedy: str = "--unit {} or --unit none"
-) -> None:
+def refuse_unnamed_unit(sheet: Sheet, taken: Iterable[str], remedy: str = REMEDY) -> None:
     """A goal is ambiguous where a column that is not `taken` looks like the id of a person."""
     known = set(map(fold, taken))
     for name in sheet.columns:

@@ -2,43 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from fairsure.decision.gate import NOISE
+from fairsure.decision.fitted import FittedParts
 from fairsure.decision.goals import Bound
-from fairsure.decision.policy import Check, Policy, Signals, Verdicts
-from fairsure.decision.record import Decision
+from fairsure.decision.policy import Policy, Verdicts
 from fairsure.decision.tally import Cohorts, Tally
+from fairsure.metrics.cells import Cells
+from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.results.scored import PREFIX
+from fairsure.sources.base import Scale, Signals
 from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import chance_of_error
 
 
 @dataclass(frozen=True)
-class Unreadable:
-    """The rows that a model cannot read whole, which no policy leaves to it."""
-
-    reason: str
-    marks: Callable[[str], np.ndarray]  # by split
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The one score that a model of two classes gives."""
-
-    name: str
-    positive: int = 1  # the code of the class that it rises with
-    is_logit: bool = False
-    origin: float = 0.0  # such a score is this much, and `unit` more for each logit
-    unit: float = 1.0
-
-
-@dataclass(frozen=True)
 class CandidateModel:
-    """A model to choose from. Its functions take the name of a split."""
+    """A model to choose from. Its functions take the name of a split, and load only that."""
 
     debiasing: str
     seed: int | None
@@ -46,43 +30,57 @@ class CandidateModel:
     outputs: Callable[[str], Outputs]
     # It also takes the gate's noise, and is NaN on rows that the gate was fitted to.
     novelty: Callable[[str, float], np.ndarray] | None = None
-    unreadable: Unreadable | None = None
     groups: Callable[[str], np.ndarray] | None = None  # as in `Signals`
+    unreadable: str | None = None  # the reason to give for the rows that its outputs mark as such
     has_probabilities: bool = True
     is_plain: bool = False  # what the user would run without us
     scale: Scale | None = None  # by default, the second class's probability
+    fitted: FittedParts | None = (
+        None  # behind `novelty` and `groups`, where those are still to save
+    )
 
-    @property
-    def checks(self) -> tuple[Check, ...]:
-        return (Check(self.unreadable.reason, "unreadable"),) if self.unreadable else ()
+    @classmethod
+    def in_memory(
+        cls, name: str, seed: int | None, rows: pd.DataFrame, signals: Signals, **more: Any
+    ) -> Self:
+        """A candidate from the signals of all its rows. The index of `rows` has their places."""
+        rows_of = cache(lambda split: rows[rows["split"] == split])
+
+        def pick(values: Any) -> Any:
+            if values is None:
+                return None
+            return cache(lambda split, noise=None: values[rows_of(split).index.to_numpy()])
+
+        parts = pick(signals.outputs), pick(signals.novelty), pick(signals.groups)
+        return cls(name, seed, rows_of, *parts, **more)
+
+    def with_parts(self, parts: FittedParts, infers_groups: bool) -> Self:
+        """Give it a gate, and perhaps inferred groups, which are fitted if a policy needs them."""
+        groups = parts.groups if infers_groups else None
+        return replace(self, fitted=parts, novelty=parts.novelty, groups=groups)
 
     def errors(self, split: str) -> np.ndarray:
         return self.outputs(split).predictions != self.rows(split)["label"].cat.codes.to_numpy()
 
-    def least_sure_first(self, split: str) -> np.ndarray | None:
-        """The rows' places by plain confidence, with ties at random. None if it gives none."""
+    def confidence_ranks(self, split: str) -> np.ndarray | None:
+        """Each row's place from the least sure, with ties at random. None if all are alike."""
         outputs = self.outputs(split)
         if not np.ptp(doubt := chance_of_error(outputs.logits, outputs.predictions)):
             return None
         shuffled = np.random.default_rng(0).permutation(len(doubt))
-        return shuffled[np.argsort(-doubt[shuffled], kind="stable")]
+        return np.argsort(shuffled[np.argsort(-doubt[shuffled], kind="stable")])
 
-    def judge(self, policy: Policy, split: str, gate_noise: float = NOISE) -> "Judged":
-        """Only what the policy reads is worked out."""
-        rows, gated = self.rows(split), any(check.signal == "novelty" for check in policy.checks)
+    def judge(self, policy: Policy, split: str, *more_splits: str) -> "Judged":
+        """Apply a policy to the rows of these splits. Only what it reads is worked out."""
+        rows, is_gated = self.rows(split), policy.gate is not None
         signals = Signals(
             self.outputs(split),
             None if policy.evidence else rows[PREFIX + policy.score].to_numpy(),
-            self.novelty(split, gate_noise) if self.novelty and gated else None,
-            self.unreadable.marks(split) if self.unreadable else None,
+            self.novelty(split, policy.gate_noise) if self.novelty and is_gated else None,
             self.groups(split) if self.groups and policy.infers_groups else None,
         )
-        return Judged(rows, policy.apply(signals))
-
-    def under(self, decision: Decision, *splits: str) -> "Judged":
-        policy = Policy.proposed(decision)
-        first, *others = (self.judge(policy, split, decision.gate_noise) for split in splits)
-        return sum(others, first)
+        judged = Judged(rows, policy.apply(signals))
+        return judged + self.judge(policy, *more_splits) if more_splits else judged
 
 
 @dataclass(frozen=True)
@@ -116,4 +114,8 @@ class Judged:
         return doubts[np.arange(len(doubts)), self.labels if doubts.shape[1] > 1 else 0]
 
     def tally(self, bounds: Sequence[Bound]) -> Tally:
-        return Cohorts(bounds, self.rows).count(self.verdicts.abstains, self.errors)
+        return Cohorts(bounds, self.rows).tally(self.verdicts.outcomes)
+
+    def by_class(self, outcomes: Outcomes) -> CellCounts:
+        """Count these outcomes of its rows, as steps × classes."""
+        return CellCounts.of(Cells.by_class(self.labels, len(self.classes)), outcomes)[..., 0]

@@ -5,25 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairsure.data.groups import UNIT
 from fairsure.decision.candidates import CandidateModel, Judged
+from fairsure.decision.certificate import certify, confirmed
+from fairsure.decision.coverage import coverage_of
 from fairsure.decision.cutoffs import cutoffs_of
+from fairsure.decision.evaluation import Evaluation, evaluate, evaluate_certified
 from fairsure.decision.gate import NOISE
-from fairsure.decision.goals import Bound, bounds_of
 from fairsure.decision.harm import payers
-from fairsure.decision.order_statistics import class_thresholds
-from fairsure.decision.outcome import outcome_of
-from fairsure.decision.paths import Path
 from fairsure.decision.policy import Policy
-from fairsure.decision.record import Decision, Obstacle
+from fairsure.decision.record import Comparison, Decision
 from fairsure.decision.search import Search, SearchSettings, incumbent_among
-from fairsure.decision.tally import Cohorts, Tally
-from fairsure.decision.thresholds import ceilings, thresholds_at
-from fairsure.decision.unmet import explained
+from fairsure.decision.thresholds import thresholds_at
 from fairsure.results.scored import PREFIX
 
 GATED = 0.01  # of the validation rows, and at most a quarter of a review budget
 NO_GAP = "no class has two groups with enough validation rows, so no gap can be certified"
+UNSOUND = "every method has a collapsed or diverged run"
 
 
 def recommend(
@@ -31,26 +28,29 @@ def recommend(
 ) -> Decision:
     """Until the policy and the order of its tests are fixed, only validation is read."""
     goals = settings.goals
-    decision = Decision("none", threshold=None, counted_by=settings.counted_by, **vars(goals))
-    bounds = bounds_of(goals, models[0].rows("validation"))[0] if models else []
-    if models and goals.max_gap and not any(bound.goal == "max_gap" for bound in bounds):
-        return replace(decision, reason=NO_GAP)
-    if not models or not (best := (search := Search(models, settings)).best()):
-        return replace(decision, reason="every method has a collapsed or diverged run")
+    if not models:
+        return Decision("none", goals, UNSOUND)
+    search = Search(models, settings)
+    if set(goals.limits) - {bound.goal for bound in search.coverage.bounds}:
+        return Decision("none", goals, NO_GAP)  # any other goal is at least bounded over all rows
+    if not (best := search.best()):
+        return Decision("none", goals, UNSOUND)
     chosen, estimates, passed_over = best
-    decision = replace(
-        chosen.policy.recorded_in(decision),
-        state="no_target",
-        debiasing=chosen.model.debiasing,
-        seed=chosen.model.seed,
-        estimates=estimates,
-        passed_over=passed_over,
-        at_a_price=chosen.may_harm,
+    model, policy = chosen.model, _gated(chosen.policy, chosen.model, goals.budget)
+    comparison = Comparison(estimates, passed_over, at_a_price=chosen.may_harm)
+    decision = Decision(
+        "no_target", goals, "", model.debiasing, model.seed, policy, None, comparison
     )
-    decision = _gated(decision, chosen.model)
     if chosen.path:
-        decision = _certified(decision, chosen.model, chosen.path, search)
-    return _with_results(decision, chosen.model, search.incumbent, tested)
+        policy, certificate = certify(policy, model, chosen.path, search)
+        decision = replace(decision, policy=policy, certificate=certificate)
+        decision = replace(decision, state="unmet" if policy.threshold is None else "met")
+    certificate = replace(
+        decision.certificate, counted_by=settings.counted_by, repeated_rows=settings.repeated_rows
+    )
+    return _with_results(
+        replace(decision, certificate=certificate), model, search.incumbent, tested
+    )
 
 
 def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision | None:
@@ -58,30 +58,33 @@ def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision 
     if not (model := chosen_among(models, decision)):
         return None
     if decision.state == "met":
-        bounds, _, left_out = bounds_of(decision.goals, model.rows("validation"))
-        decision = replace(decision, bounds=bounds, not_covered=left_out)
-    elif decision.gate is not None:
-        decision = _gated(decision, model)
+        coverage = coverage_of(decision.goals, model.rows("validation"))
+        covered = replace(
+            decision.certificate, bounds=coverage.bounds, not_covered=coverage.left_out
+        )
+        decision = replace(decision, certificate=covered)
+    elif decision.policy.gate is not None:
+        decision = replace(decision, policy=_gated(decision.policy, model, None))
     decision = _with_results(decision, model, incumbent_among(models), True)
-    return decision if (decision.p_value or 0) <= decision.goals.level else None
+    return decision if (decision.certificate.p_value or 0) <= decision.goals.level else None
 
 
 def refutes(models: Sequence[CandidateModel], earlier: Decision) -> bool:
     """Whether today's held-out rows of the same model break an earlier policy's limits."""
-    if not (model := chosen_among(models, earlier)) or not can_apply(earlier, model):
+    if not (model := chosen_among(models, earlier)) or not can_apply(earlier.policy, model):
         return False
-    covered, uncovered, _ = bounds_of(earlier.goals, model.rows("validation"))
+    coverage = coverage_of(earlier.goals, model.rows("validation"))
     # With no goal of its own, today's run has no calibration rows.
-    held_out = model.under(earlier, "validation", "test")
-    return bool(_breached([*covered, *uncovered], held_out, earlier.confidence))
+    held_out = model.judge(earlier.policy, "validation", "test")
+    return bool(held_out.tally(coverage.bounds + coverage.uncovered).breaches(earlier.goals.level))
 
 
-def can_apply(earlier: Decision, model: CandidateModel) -> bool:
+def can_apply(earlier: Policy, model: CandidateModel) -> bool:
     """Whether the model's outputs are all that the policy reads: a fitted part would differ."""
     rows, evidence = model.rows("validation"), earlier.evidence
     sized = earlier.offsets or (evidence.weights if evidence else [])
     has_signal = model.has_probabilities if evidence else PREFIX + earlier.score in rows
-    is_fitted = Policy.proposed(earlier).infers_groups or earlier.gate is not None
+    is_fitted = earlier.infers_groups or earlier.gate is not None
     return has_signal and not is_fitted and len(sized) in (0, len(rows["label"].cat.categories))
 
 
@@ -92,99 +95,48 @@ def chosen_among(models: Sequence[CandidateModel], decision: Decision) -> Candid
 
 def reported(decision: Decision, model: CandidateModel) -> Judged:
     """The test rows as the report shows them. With unmet goals that is the model alone."""
-    if decision.state == "unmet":
-        decision = replace(decision, gate=None, unreadable=None)
-    return model.under(decision, "test")
+    alone = replace(decision.policy, gate=None, unreadable=None)
+    return model.judge(alone if decision.state == "unmet" else decision.policy, "test")
 
 
-def _gated(decision: Decision, model: CandidateModel) -> Decision:
-    decision = replace(decision, unreadable=model.unreadable.reason if model.unreadable else None)
+def evaluation_of(decision: Decision, test: Judged, incumbent: CandidateModel) -> Evaluation:
+    if decision.policy.threshold is None:
+        return evaluate(test, incumbent)
+    bounds = decision.certificate.bounds
+    return evaluate_certified(test, incumbent, decision.goals, bounds, decision.policy.threshold)
+
+
+def _gated(policy: Policy, model: CandidateModel, budget: float | None) -> Policy:
     if not model.novelty:
-        return decision
-    novelty, share = (
-        model.novelty("validation", NOISE),
-        min(GATED, (decision.review_budget or 1) / 4),
-    )
+        return policy
+    novelty, share = model.novelty("validation", NOISE), min(GATED, (budget or 1) / 4)
     (gate,) = thresholds_at(novelty[~np.isnan(novelty)], np.array([1 - share]))
-    return replace(decision, gate=float(gate), gate_noise=NOISE)
-
-
-def _calibrating(decision: Decision) -> list[str]:
-    return ["validation", "calibration"] if decision.pooled else ["calibration"]
-
-
-def _certified(decision: Decision, model: CandidateModel, path: Path, search: Search) -> Decision:
-    goals, validation = decision.goals, model.under(decision, "validation")
-    bounds, _, left_out = bounds_of(goals, validation.rows)
-    is_exact, highest = search.needs_no_sequence(path.policy), path.review[0]
-    pooled = is_exact and search.settings.are_alike and search.considered.total() == 1
-    decision = replace(decision, bounds=bounds, not_covered=left_out, pooled=pooled)
-    # Validation rows set the gate, so they must not show what it catches.
-    tested = replace(decision, gate=None) if pooled else decision
-    calibration = model.under(tested, *_calibrating(decision))
-    cohorts, level = Cohorts(bounds, calibration.rows), goals.level
-    decision = replace(
-        decision,
-        calibration_rows=len(calibration.rows),
-        calibration_units=calibration.rows[UNIT].nunique() if UNIT in calibration.rows else None,
-        harmless=tuple(highest.tolist())
-        if (highest < ceilings(path.policy, validation)).any()
-        else (),
-    )
-    if is_exact:
-        thresholds, level = class_thresholds(calibration, cohorts, highest, level)
-        if thresholds is not None:
-            met = path.policy.with_thresholds(thresholds).recorded_in(decision)
-            return replace(met, state="met", thresholds_tested=1)
-    rehearsal, steps = path.steps(validation), path.steps(calibration)
-    sequence, tally = search.planner.sequence(rehearsal, path.target), cohorts.tally(steps)
-    if not is_exact and (passed := sequence.certify(tally, level)):
-        met = path.at(passed[-1]).recorded_in(decision)
-        return replace(
-            met, state="met", thresholds_tested=min(len(passed) + 1, len(sequence.order))
-        )
-    reviews = Cohorts([Bound("review_budget", 1)], calibration.rows).tally(steps).rates()[:, 0]
-    seen = tally if pooled else tally + search.planner.cohorts.tally(rehearsal)
-    failed = steps.count - 1 if is_exact else int(sequence.order[0])
-    return explained(decision, tally, seen, failed, reviews, level)
+    return replace(policy, gate=float(gate), gate_noise=NOISE, unreadable=model.unreadable)
 
 
 def _with_results(
     decision: Decision, model: CandidateModel, incumbent: CandidateModel, tested: bool
 ) -> Decision:
-    """What the finished policy gives the held-out rows."""
-    decision = replace(decision, incumbent=incumbent.debiasing, incumbent_seed=incumbent.seed)
+    """Add what the finished policy gives the held-out rows."""
+    goals, policy = decision.goals, decision.policy
     if decision.state == "met":
-        calibration = model.under(decision, *_calibrating(decision))
-        tally = calibration.tally(decision.bounds)
-        p_values = tally.p_values()[0]
-        decision = replace(
-            decision,
-            review=float(calibration.verdicts.abstains.mean()),
-            p_value=float(p_values.max()),
-            tightest=_obstacle(decision.bounds, tally, int(p_values.argmax())),
-            cutoffs=cutoffs_of(decision, model),
-        )
-        if uncovered := bounds_of(decision.goals, model.rows("validation"))[1]:
-            held_out = model.under(decision, "calibration", "validation", *["test"] * tested)
-            decision = replace(
-                decision, refuted_by=_breached(uncovered, held_out, decision.confidence)
+        certificate = confirmed(decision.certificate, policy, model)
+        if uncovered := coverage_of(goals, model.rows("validation")).uncovered:
+            splits = (
+                ["calibration", "validation", "test"] if tested else ["calibration", "validation"]
             )
-    split = "test" if tested else "calibration" if decision.goals.promises else "validation"
-    shown = reported(decision, model) if tested else model.under(decision, split)
-    paying = tuple(payers(shown, incumbent.errors(split), decision.goals.level))
-    is_priced = decision.at_a_price and (decision.state == "unmet" or bool(paying))
-    decision = replace(decision, payers=paying, at_a_price=is_priced)
-    return replace(decision, test=outcome_of(decision, shown, incumbent)) if tested else decision
-
-
-def _breached(bounds: list[Bound], held_out: Judged, confidence: float) -> list[Obstacle]:
-    tally = held_out.tally(bounds)
-    return [
-        _obstacle(bounds, tally, place)
-        for place in np.flatnonzero(tally.breaches(confidence)).tolist()
-    ]
-
-
-def _obstacle(bounds: list[Bound], tally: Tally, place: int) -> Obstacle:
-    return Obstacle(bounds[place], int(tally.events[0, place]), int(tally.trials[0, place]))
+            breaches = model.judge(policy, *splits).tally(uncovered).breaches(goals.level)
+            certificate = replace(certificate, refuted_by=breaches)
+        decision = replace(decision, certificate=certificate, cutoffs=cutoffs_of(policy, model))
+    split = "test" if tested else "calibration" if goals.promises else "validation"
+    shown = reported(decision, model) if tested else model.judge(policy, split)
+    paying = tuple(payers(shown, incumbent.errors(split), goals.level))
+    comparison = replace(
+        decision.comparison,
+        incumbent=incumbent.debiasing,
+        incumbent_seed=incumbent.seed,
+        payers=paying,
+        at_a_price=decision.comparison.at_a_price and (decision.state == "unmet" or bool(paying)),
+    )
+    test = evaluation_of(decision, shown, incumbent) if tested else None
+    return replace(decision, comparison=comparison, test=test)

@@ -1,14 +1,15 @@
 """A two-class policy as two cut-offs on the model's own score, where that is all it is."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
 
-from fairsure.decision.candidates import CandidateModel, Scale
-from fairsure.decision.policy import Signals
-from fairsure.decision.record import Cutoffs, Decision
+from fairsure.decision.candidates import CandidateModel
+from fairsure.decision.policy import Policy
 from fairsure.results.scored import PREFIX
+from fairsure.sources.base import Scale, Signals
 from fairsure.uncertainty.probabilities import chance_of_error, log_softmax
 
 DIGITS = 6
@@ -16,13 +17,21 @@ SATURATED = 690  # log-odds beyond those that stand for a probability of exactly
 NEARLY_ONE = 35  # the highest whose probability is still below 1
 
 
-def cutoffs_of(decision: Decision, model: CandidateModel) -> Cutoffs | None:
+@dataclass(frozen=True)
+class Cutoffs:
+    """A two-class policy on the scale of the model's own score. None is no cut-off."""
+
+    score: str
+    low_class: str
+    high_class: str
+    low: float | None  # from it up, no row is left to the low class
+    high: float | None  # from it down, no row is left to the high class
+    decides: bool  # False where the decisions do not follow from that score
+
+
+def cutoffs_of(policy: Policy, model: CandidateModel) -> Cutoffs | None:
     classes = list(model.rows("validation")["label"].cat.categories)
-    if (
-        len(classes) != 2
-        or not model.has_probabilities
-        or not (found := _log_odds(decision, model))
-    ):
+    if len(classes) != 2 or not model.has_probabilities or not (found := _log_odds(policy, model)):
         return None
     low, high, decides = found
     scale = model.scale or Scale(f"prob_{classes[1]}")
@@ -31,21 +40,21 @@ def cutoffs_of(decision: Decision, model: CandidateModel) -> Cutoffs | None:
     return Cutoffs(scale.name, classes[0], classes[1], _on(scale, low), _on(scale, high), decides)
 
 
-def _log_odds(decision: Decision, model: CandidateModel) -> tuple[float, float, bool] | None:
+def _log_odds(policy: Policy, model: CandidateModel) -> tuple[float, float, bool] | None:
     """The cut-offs as log-odds of the second class, and whether the decisions follow from those."""
-    outputs, evidence = model.outputs("validation"), decision.evidence
-    if decision.threshold is None or decision.dial or (evidence and evidence.infers_groups):
+    outputs, evidence = model.outputs("validation"), policy.evidence
+    if policy.threshold is None or policy.infers_groups:
         return None
     is_plain = np.allclose(
         Signals(outputs).log_probabilities, log_softmax(outputs.logits), atol=1e-4
     )
-    decides = is_plain and bool(decision.offsets or not outputs.decisions.size)
-    boundary = decision.offsets[0] - decision.offsets[1] if decision.offsets else 0.0
+    decides = is_plain and bool(policy.offsets or not outputs.decisions.size)
+    boundary = policy.offsets[0] - policy.offsets[1] if policy.offsets else 0.0
     if evidence:
         first, second = _logit_of_logs(evidence.thresholds)
         low, high = second, -first
-    elif decision.score == "sr" and is_plain and _has_our_sr(model):
-        margin = logit(np.clip(decision.threshold, 0, 1))
+    elif policy.score == "sr" and is_plain and _has_our_sr(model):
+        margin = logit(np.clip(policy.threshold, 0, 1))
         low, high = boundary + margin, boundary - margin
     else:
         return None

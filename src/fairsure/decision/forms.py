@@ -8,16 +8,15 @@ from fairsure.data.groups import attributes_of
 from fairsure.debiasing.joint import DIAL
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.goals import Goals
-from fairsure.decision.policy import EVIDENCE, Policy, Signals
-from fairsure.decision.record import Dial, Evidence, Weights
+from fairsure.decision.policy import EVIDENCE, Dial, Evidence, Policy
 from fairsure.metrics.cells import Attribute, ratio
 from fairsure.results.scored import PREFIX
+from fairsure.sources.base import Signals, Weights
 from fairsure.uncertainty.base import Score
 
 TURNS = (2, 6, 20)  # of aiming, after which the weights become a candidate
 # Of a cell's log-weight in the first turn, for each unit of its excess of misses.
 REVIEW_GAIN, DECISION_GAIN = 15.0, 3.0
-SHARES_FOR_GAP = (0.1, 0.3)  # of review, to aim for where no budget says
 
 
 def forms(
@@ -25,7 +24,8 @@ def forms(
 ) -> Iterator[Policy]:
     """`of_logits` are those of the scores that can be worked out anew from shifted logits."""
     rows = model.rows("validation")
-    attributes, costs = attributes_of(rows), goals.class_costs(rows["label"].cat.categories)
+    attributes = attributes_of(rows)
+    costs = np.array(goals.class_costs(rows["label"].cat.categories))
     scores = [name for name in scores if PREFIX + name in rows]
     of_logits = [name for name in of_logits if name in scores and model.has_probabilities]
     if not goals.promises:
@@ -35,13 +35,14 @@ def forms(
         return
     if model.has_probabilities:
         yield by_evidence(np.ones((len(costs), 1)))
-    if model.groups and (goals.max_miss or goals.max_gap):
+    if model.groups and any(goal.counts_cells() for goal in goals.promises):
         yield by_evidence(_balancing(attributes))
-    if model.groups and (goals.review_budget or goals.max_gap):
-        for share in [goals.review_budget] if goals.review_budget else SHARES_FOR_GAP:
+    shares = [share for goal in goals.promises for share in goal.review_shares]
+    if model.groups:
+        for share in [goals.budget] if goals.budget else shares:
             yield from map(by_evidence, _aimed_review(model, attributes, costs, share))
     # Against misses, a threshold for each class does all that one on its logits could.
-    yield from (Policy(s) for s in scores if not (goals.bounds_only_misses and s in of_logits))
+    yield from (Policy(s) for s in scores if not (goals.has_exact_thresholds and s in of_logits))
 
 
 def by_evidence(weights: np.ndarray) -> Policy:

@@ -11,6 +11,7 @@ from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import chosen_among, reported
 from fairsure.decision.record import Decision
+from fairsure.metrics.counts import Outcomes
 from fairsure.results.reviewed import review_counts, review_thresholds
 
 
@@ -23,10 +24,14 @@ def decision_frames(
     if model := chosen_among(models, decision):
         test = reported(decision, model)
         ranking = test.verdicts.ranking
-        own = np.finfo(float).max if decision.threshold is None else decision.threshold
+        own = (
+            np.finfo(float).max if decision.policy.threshold is None else decision.policy.threshold
+        )
         thresholds = np.unique([*review_thresholds(ranking), own])[::-1]
-        attributes, classes = attributes_of(test.rows), test.rows["label"].cat.categories
-        counts = review_counts(attributes, classes, test.errors, ranking, thresholds)
+        outcomes = Outcomes.along(test.verdicts.predictions, ranking, thresholds)
+        counts = review_counts(attributes_of(test.rows), test.classes, outcomes)
         place = int(np.flatnonzero(thresholds == own)[0])
-        frames["reviewed"] = counts.assign(**where.tags, score=decision.score, certified=place)
+        frames["reviewed"] = counts.assign(
+            **where.tags, score=decision.policy.score, certified=place
+        )
     return frames

@@ -1,18 +1,60 @@
 """Tests of the difference between the misses of two cells. The last axis runs over the cells."""
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, ndtr
+from scipy.special import bdtr, ndtr
+
+from fairsure.decision.binomial import (
+    BinomialTest,
+    log_evidence_above,
+    lower_limit,
+    most_events,
+    state_of,
+    upper_limit,
+)
 
 TAILS = np.r_[0, ndtr(np.linspace(-4.5, 4.5, 181))]  # where a rate's lower limits are worked out
+RATES = np.linspace(0.001, 0.999, 999)[:, None, None]  # among which a confidence sequence ends
 
 
-def upper_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
-    """Clopper and Pearson's: the true rate is higher with at most this chance."""
-    return 1 - lower_limit(trials - events, trials, tail)
+class GapTest(BinomialTest):
+    """The bounds are the cells of one class in one attribute, and they share one limit."""
 
+    def rates(self) -> np.ndarray:
+        return super().rates() - super().rates().min(axis=1, keepdims=True)
 
-def lower_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
-    return np.where(events > 0, betaincinv(np.maximum(events, 1), trials - events + 1, tail), 0)
+    def p_values(self) -> np.ndarray:
+        pairs = p_values(self.events, self.trials, self.limits[0], self.independent)
+        return np.where(np.eye(len(self.limits)), 0, pairs).max(axis=2)
+
+    def breach_p_values(self) -> np.ndarray:
+        pairs = p_values(self.events, self.trials, -self.limits[0], self.independent)
+        return np.where(np.eye(len(self.limits)), 1, pairs).min(axis=1) * (len(self.limits) - 1)
+
+    def upper_ends(self, level: float) -> np.ndarray:
+        return excess(self.events, self.trials, level, self.independent)[0]
+
+    def forecast(self, factor: float, level: float) -> np.ndarray:
+        expected = self.scaled(factor)
+        ends, variances = excess(expected.events, expected.trials, level, self.independent)
+        errors = (self.limits - ends) / np.sqrt(variances * (1 + factor))
+        return np.where(most_events(expected.trials, self.limits, level) < 0, errors - 2, errors)
+
+    def states(self, level: float, bounds: int) -> np.ndarray:
+        """Compare the ends of a confidence sequence around each cell's rate."""
+
+        def lowest(events: np.ndarray, share: float) -> np.ndarray:
+            # With one prior for all rates, the evidence against a lower one is never weaker.
+            evidence = log_evidence_above(events, self.trials, RATES) + np.log(1 - RATES)
+            return np.where(evidence >= -np.log(share), RATES, 0).max(axis=0)
+
+        def widest_gap(rates: np.ndarray, others: np.ndarray) -> np.ndarray:
+            gaps = rates[:, :, None] - others[:, None]
+            return np.where(np.eye(len(self.limits)), -1, gaps).max(axis=2)
+
+        strict, non_events = level / bounds / 2, self.trials - self.events
+        least = widest_gap(lowest(self.events, strict), 1 - lowest(non_events, strict))
+        most = widest_gap(1 - lowest(non_events, level / 2), lowest(self.events, level / 2))
+        return state_of(least > self.limits, most <= self.limits)
 
 
 def p_values(events: np.ndarray, trials: np.ndarray, limit: float, independent: bool) -> np.ndarray:
@@ -30,10 +72,8 @@ def p_values(events: np.ndarray, trials: np.ndarray, limit: float, independent: 
 
 def excess(
     events: np.ndarray, trials: np.ndarray, level: float, independent: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For forecasts, of each cell's rate less that of the best-served other cell: its value, about
-    the least limit that the test would pass, and its variance.
-    """
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each cell's gap to the best-served other: about the least limit to pass, and variance."""
     tail, rates = level if independent else level / 2, events / np.maximum(trials, 1)
     lows, highs = lower_limit(events, trials, tail), upper_limit(events, trials, tail)
     best, second = np.split(np.argsort(lows, axis=-1)[..., :2], 2, axis=-1)
@@ -46,4 +86,4 @@ def excess(
     gaps, smoothed = rates - of_rival(rates), (events + 0.5) / (trials + 1)
     variances = smoothed * (1 - smoothed) / (trials + 1)
     margin = np.hypot(*margins) if independent else np.add(*margins)
-    return gaps, gaps + margin, variances + of_rival(variances)
+    return gaps + margin, variances + of_rival(variances)

@@ -5,21 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from fairsure.uncertainty.base import Outputs, State
+from fairsure.sources.base import Signals
+from fairsure.uncertainty.base import State
 from fairsure.uncertainty.ddu import DeepDeterministicUncertainty, class_gaussians
 
 DENSITY = DeepDeterministicUncertainty()
 # Few features leave the hidden states on a thin sheet, and the least rounding error would take a
 # row off it. So the density allows for this much noise in each unit, which lies between -1 and 1.
 NOISE = 0.02
-
-
-@dataclass(frozen=True)
-class GateInput:
-    """Rows as the gate sees them."""
-
-    outputs: Outputs  # with hidden states, and for training rows their labels
-    features: np.ndarray | None = None  # of a frozen text encoder
 
 
 @dataclass(frozen=True)
@@ -32,23 +25,24 @@ class Gate:
     state: State
 
     @classmethod
-    def fit(cls, train: GateInput, validation: GateInput, noise: float = NOISE) -> Self:
+    def fit(cls, train: Signals, validation: Signals, noise: float = NOISE) -> Self:
+        """The outputs need hidden states, and those of the training rows their labels."""
         gate = cls(class_gaussians(train.outputs, noise))
-        if train.features is not None:
-            units, labels = _unit(train.features), train.outputs.labels
+        if train.embeddings is not None:
+            units, labels = _unit(train.embeddings), train.outputs.labels
             means = [units[labels == label].mean(axis=0) for label in np.unique(labels)]
             gate.state["directions"] = _unit(np.array(means))
         typical, rare = np.quantile(gate._signs(validation), [0.5, 0.99], axis=1)
         scales = {"typical": typical, "spans": np.where(rare > typical, rare - typical, 1)}
         return replace(gate, state=gate.state | scales)
 
-    def novelty(self, rows: GateInput) -> np.ndarray:
+    def novelty(self, rows: Signals) -> np.ndarray:
         return ((self._signs(rows).T - self.state["typical"]) / self.state["spans"]).max(axis=1)
 
-    def _signs(self, rows: GateInput) -> np.ndarray:
+    def _signs(self, rows: Signals) -> np.ndarray:
         signs = [DENSITY.score(rows.outputs, self.state)]
-        if "directions" in self.state and rows.features is not None:
-            signs.append(-(_unit(rows.features) @ self.state["directions"].T).max(axis=1))
+        if "directions" in self.state and rows.embeddings is not None:
+            signs.append(-(_unit(rows.embeddings) @ self.state["directions"].T).max(axis=1))
         return np.array(signs)
 
 

@@ -28,9 +28,9 @@ class Sequence:
         """From the safest step to the `target`, for `factor` times the validation rows."""
         chances = log_chances(validation, factor, goals.level).sum(axis=1)
         safest = np.flatnonzero(chances >= chances.max() - AS_SAFE)
-        if not (goals.review_budget or goals.target_risk):
+        if all(goal.counts_cells() for goal in goals.promises):
             start = len(chances) - 1  # with nearly all rows reviewed, nearly none is missed
-        elif goals.review_budget and goals.bounds_errors:  # which pull against each other
+        elif goals.budget and goals.limits_errors:  # which pull against each other
             start = int(safest[np.argmin(abs(safest - target))])
         else:  # of the steps that look as safe, the furthest truly is
             start = int(safest[np.argmax(abs(safest - target))])
@@ -54,28 +54,4 @@ class Sequence:
 
 def log_chances(validation: Tally, factor: float, level: float) -> np.ndarray:
     """By step and bound, of passing, with the noise of both sets of rows allowed for."""
-    expected = validation.scaled(factor)
-    trials, allowed = expected.trials, most_events(expected.trials, validation.limits, level)
-
-    def angle(events: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Anscombe's transform: a rate becomes near normal, with variance 1 / (4 rows + 2)."""
-        return np.arcsin(np.sqrt(((events + 3 / 8) / (rows + 3 / 4)).clip(0, 1)))
-
-    margin = angle(allowed + 0.5, trials) - angle(validation.events, validation.trials)
-    z = margin / np.sqrt(1 / (4 * trials + 2) + 1 / (4 * validation.trials + 2))
-    for cells in validation.rivals:
-        _, ends, variances = expected.gaps(cells, level)
-        z[:, cells] = (validation.limits[cells] - ends) / np.sqrt(variances * (1 + factor))
-    # Too few rows to pass, even with zero errors, unless more arrive than expected.
-    return log_ndtr(np.where(allowed < 0, z - 2, z))
-
-
-def most_events(trials: np.ndarray, limits: np.ndarray, level: float) -> np.ndarray:
-    """The most events with which an exact binomial test passes; −1 if not even none do."""
-    from scipy.stats import binom
-
-    allowed = np.empty_like(trials)
-    for limit in np.unique(limits):
-        sizes, places = np.unique(trials[..., limits == limit], return_inverse=True)
-        allowed[..., limits == limit] = (binom.ppf(level, sizes, limit) - 1)[places]
-    return allowed
+    return log_ndtr(validation.ask(lambda test: test.forecast(factor, level)))

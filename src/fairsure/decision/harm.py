@@ -1,16 +1,29 @@
 """Harm: a cell gets more wrong automatic decisions than the incumbent gives it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import bdtr
 
 from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import Judged
-from fairsure.decision.record import Payer
 from fairsure.decision.thresholds import just_below
 
 STANDARD_ERRORS = 1.645  # by which a cell's gains must exceed its losses, if it has any
+
+
+@dataclass(frozen=True)
+class Payer:
+    """A cell with more wrong automatic decisions than the incumbent gives it."""
+
+    attribute: str
+    group: str
+    label: str
+    rows: int
+    missed: int
+    incumbent_missed: int
+    beyond_chance: bool
 
 
 def harmless_thresholds(

@@ -8,8 +8,8 @@ procedure, a class that passes with no review hands its share on.
 
 import numpy as np
 
+from fairsure.decision.binomial import most_events
 from fairsure.decision.candidates import Judged
-from fairsure.decision.guarantee import most_events
 from fairsure.decision.tally import Cohorts
 from fairsure.decision.thresholds import just_below
 
@@ -21,12 +21,13 @@ def class_thresholds(
     own, doubts = calibration.own_doubts, calibration.verdicts.doubts
     missed = calibration.errors & ~calibration.verdicts.stopped
     missed &= own <= highest[calibration.labels]
-    misses = [np.sort(own[rows[missed[rows]]]) for rows in cohorts.members]
-    classes = calibration.classes.get_indexer([bound.label for bound in cohorts.bounds])
-    counts, binding = np.array([len(values) for values in misses]), np.ones(len(classes), bool)
+    misses = {place: np.sort(own[rows[missed[rows]]]) for place, rows in cohorts.members()}
+    classes = calibration.classes.get_indexer([bound.label for bound in cohorts.bounds.items])
+    counts = np.array([len(misses[place]) for place in range(len(classes))])
+    binding = np.ones(len(classes), bool)
     while binding.any():
         share = level / len(set(classes[binding]))
-        allowed = most_events(cohorts.sizes, cohorts.limits, share)
+        allowed = most_events(cohorts.sizes, cohorts.bounds.limits, share)
         if (binding == (still := np.isin(classes, classes[counts > allowed]))).all():
             break
         binding = still
@@ -34,7 +35,7 @@ def class_thresholds(
         return None, share
     thresholds = highest.copy()
     for code in set(classes[binding]):
-        over = np.flatnonzero((classes == code) & (counts > allowed))
+        over = np.flatnonzero((classes == code) & (counts > allowed)).tolist()
         first_reviewed = min(misses[cell][allowed[cell]] for cell in over)
         thresholds[code] = just_below(first_reviewed, doubts[:, code])
     return thresholds, share

@@ -10,8 +10,9 @@ from fairsure.decision.candidates import Judged
 from fairsure.decision.goals import Goals
 from fairsure.decision.guarantee import Sequence, log_chances
 from fairsure.decision.policy import Policy
-from fairsure.decision.tally import Cohorts, Steps
+from fairsure.decision.tally import Cohorts
 from fairsure.decision.thresholds import ceilings, just_below, thresholds_at
+from fairsure.metrics.counts import Outcomes
 
 STEPS, STEPS_IN_BUDGET = 100, 60
 STEPS_A_CLASS = 200  # among which a class's threshold is sought
@@ -32,15 +33,16 @@ class Path:
         overrule = self.overrule[step] if self.overrule is not None and overrules else None
         return self.policy.with_thresholds(self.review[step], overrule)
 
-    def steps(self, rows: Judged) -> Steps:
-        doubts, stopped, count = rows.verdicts.doubts, rows.verdicts.stopped, len(self.review)
-        steps = Steps(count, rows.errors, np.where(stopped, 0, _first_above(doubts, self.review)))
+    def outcomes(self, rows: Judged) -> Outcomes:
+        doubts, stopped, steps = rows.verdicts.doubts, rows.verdicts.stopped, len(self.review)
+        reviewed_from = np.where(stopped, 0, _first_above(doubts, self.review))
+        outcomes = Outcomes(rows.verdicts.predictions, reviewed_from, steps)
         if self.overrule is None:
-            return steps
+            return outcomes
         return replace(
-            steps,
-            overruled_from=np.where(stopped, count, _first_above(doubts, self.overrule)),
-            errors_if_overruled=(doubts - self.overrule[-1]).argmax(axis=1) != rows.labels,
+            outcomes,
+            overruled_from=np.where(stopped, steps, _first_above(doubts, self.overrule)),
+            overruled_to=(doubts - self.overrule[-1]).argmax(axis=1),
         )
 
 
@@ -58,15 +60,15 @@ class Planner:
     cohorts: Cohorts  # of the validation rows
     factor: float
 
-    def sequence(self, steps: Steps, target: int) -> Sequence:
-        return Sequence.planned(self.cohorts.tally(steps), self.factor, self.goals, target)
+    def sequence(self, outcomes: Outcomes, target: int) -> Sequence:
+        return Sequence.planned(self.cohorts.tally(outcomes), self.factor, self.goals, target)
 
     def reviewing(self, policy: Policy, rows: Judged, highest: np.ndarray) -> Path:
         """First each class gets the review that its cells need. The rest goes where errors cost."""
         needed = np.minimum(self._needed(policy, rows, highest), highest)
         base = -np.log(self.goals.class_costs(rows.classes)) if policy.evidence else np.zeros(1)
         shares = np.arange(1, STEPS) / STEPS
-        if budget := self.goals.review_budget:
+        if budget := self.goals.budget:
             shares = np.union1d(shares[shares > budget], np.linspace(0, budget, STEPS_IN_BUDGET))
         spent = thresholds_at((rows.verdicts.doubts - base).max(axis=1), 1 - shares)[:, None] + base
         review = np.vstack([needed, np.minimum(needed[-1], spent)])
@@ -75,7 +77,7 @@ class Planner:
 
     def _needed(self, policy: Policy, rows: Judged, highest: np.ndarray) -> np.ndarray:
         """Thresholds at which each class is ever likelier to pass the bounds on its cells."""
-        if not policy.evidence or not (self.goals.max_miss or self.goals.max_gap):
+        if not policy.evidence or not any(goal.bounds_each_class for goal in self.goals.promises):
             return highest[None]
         grid, first = np.tile(highest, (STEPS_A_CLASS + 1, 1)), np.zeros(len(rows.labels), int)
         missed = rows.errors & ~rows.verdicts.stopped
@@ -86,11 +88,15 @@ class Planner:
             grid[-1, code] = just_below(values.min(), rows.verdicts.doubts[:, code])
             grid[:, code] = np.minimum.accumulate(grid[:, code])
             first[own] = _first_above(values[:, None], grid[:, [code]])
-        tally = self.cohorts.tally(Steps(len(grid), missed, first))
+        # A missed row counts as caught only by its own class's threshold, and others by any.
+        others = np.where(rows.verdicts.stopped, 0, _first_above(rows.verdicts.doubts, grid))
+        outcomes = Outcomes(rows.verdicts.predictions, np.where(missed, first, others), len(grid))
+        bounds, tally = self.cohorts.bounds, self.cohorts.tally(outcomes)
         chances = log_chances(tally, self.factor, self.goals.level)
         needed = np.tile(highest, (len(SAFETY) + 1, 1))
         for code, name in enumerate(rows.classes):
-            cells = [bound.label == name for bound in self.cohorts.bounds]
+            pairs = zip(bounds.kinds, bounds.items, strict=True)
+            cells = [kind.is_guarded_by(bound, name) for kind, bound in pairs]
             best_so_far = np.maximum.accumulate(chances[:, cells].sum(axis=1))
             places = np.searchsorted(best_so_far, np.minimum(SAFETY, best_so_far[-1]))
             needed[1:, code] = grid[places, code]
@@ -119,7 +125,7 @@ class Planner:
                 return np.minimum(cuts[:, None] + base, top)
 
             for share in BUDGET_SHARES:
-                width = share * (self.goals.review_budget or 0) * len(rows.labels) / len(leads)
+                width = share * (self.goals.budget or 0) * len(rows.labels) / len(leads)
                 path = Path(policy, claiming(claimed), 0, claiming(claimed - width))
-                misses = path.steps(rows).by_class(rows.labels, len(top))[1]
+                misses = rows.by_class(path.outcomes(rows)).missed
                 yield replace(path, target=int(np.argmin(misses @ costs)))

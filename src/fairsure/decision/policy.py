@@ -4,56 +4,43 @@ The certificate, the report and `predict` all go through `Policy.apply`.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
-from fairsure.decision.record import Decision, Dial, Evidence, Weights
+from fairsure.metrics.counts import Outcomes
 from fairsure.results.scored import apply_score
-from fairsure.uncertainty.base import Outputs, Score
-from fairsure.uncertainty.probabilities import log_softmax
+from fairsure.sources.base import Signals, Weights
+from fairsure.uncertainty.base import Outputs, Score, unit_of
 
-UNCERTIFIED, TOO_LONG, UNFAMILIAR, UNCERTAIN = "uncertified", "too long", "unfamiliar", "uncertain"
+UNCERTIFIED, UNFAMILIAR, UNCERTAIN = "uncertified", "unfamiliar", "uncertain"
 EVIDENCE = "evidence"  # stands where other policies have the name of a score
 DECIMALS = 10  # of the evidence; beyond them, rounding would split true ties
 LARGEST_LOG = 700.0  # whose exponential is still a number
 
 
 @dataclass(frozen=True)
-class Signals:
-    """What a model says about some rows."""
+class Dial:
+    """Decide for the class with the largest weighted sum of its cells' probabilities."""
 
-    outputs: Outputs
-    uncertainty: np.ndarray | None = None  # under the policy's score
-    novelty: np.ndarray | None = None  # the gate's score
-    unreadable: np.ndarray | None = None  # whether a row holds more than the model could take in
-    groups: np.ndarray | None = None  # p(group | row, class), as rows × classes × groups
-
-    @property
-    def log_probabilities(self) -> np.ndarray:
-        """The model's own, before any dial or offset."""
-        plain = self.outputs.plain_logits
-        return log_softmax(plain if plain.size else self.outputs.logits)
-
-    def log_weight(self, weights: Weights) -> np.ndarray:
-        """By row and class, of the cell that the row would be expected in."""
-        table = np.array(weights)
-        if table.shape[1] == 1:
-            return np.log(table[:, 0])
-        assert self.groups is not None
-        return np.log(np.einsum("ncg,cg->nc", self.groups, table))
+    value: float | None  # None where the weights were aimed at the cells
+    weights: Weights
 
 
 @dataclass(frozen=True)
-class Check:
-    """Sends a row to review if one of its signals is above a limit."""
+class Evidence:
+    """For each class, the log of a weighted sum of its cells' probabilities.
 
-    reason: str
-    signal: Literal["uncertainty", "novelty", "unreadable"]
-    limit: float = 0.0
+    With one weight for a class, its own probability stands for its cells'.
+    """
 
-    def stops(self, signals: Signals) -> np.ndarray:
-        return getattr(signals, self.signal) > self.limit
+    weights: Weights
+    thresholds: tuple[float, ...] = ()  # above its own, another class asks for review
+    overrule: tuple[float, ...] = ()  # above its own, such a class is decided instead
+
+    @property
+    def infers_groups(self) -> bool:
+        return len(self.weights[0]) > 1
 
 
 @dataclass(frozen=True)
@@ -70,6 +57,10 @@ class Verdicts:
         return self.reasons != ""
 
     @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.predictions, self.abstains)
+
+    @property
     def stopped(self) -> np.ndarray:
         """The rows that go to review whatever the thresholds."""
         return self.abstains & (self.reasons != UNCERTAIN)
@@ -82,35 +73,22 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class Policy:
-    score: str
+    """A decision rule, and the checks that send a row to review."""
+
+    score: str = ""
     offsets: tuple[float, ...] = ()  # added to the logits
     dial: Dial | None = None
-    evidence: Evidence | None = None
+    evidence: Evidence | None = None  # in place of a score; `threshold` is then 1
     threshold: float | None = None  # on the uncertainty
-    checks: tuple[Check, ...] = ()  # they come before the threshold
+    harmless: tuple[float, ...] = ()  # the highest thresholds at which it harms no cell
+    gate: float | None = None  # the novelty above which a row is unfamiliar
+    gate_noise: float = 0.0  # the error in a hidden state that the gate was made to bear
+    unreadable: str | None = None  # its reason for a row that the model cannot read whole
 
-    @classmethod
-    def proposed(cls, decision: Decision) -> Self:
-        """As it is put to the test."""
-        checks = []
-        if decision.unreadable:
-            checks.append(Check(decision.unreadable, "unreadable"))
-        if decision.gate is not None:
-            checks.append(Check(UNFAMILIAR, "novelty", decision.gate))
-        rule = tuple(decision.offsets), decision.dial
-        return cls(decision.score, *rule, decision.evidence, decision.threshold, tuple(checks))
-
-    @classmethod
-    def deployed(cls, decision: Decision) -> Self:
-        """With goals and no standing certificate, it decides nothing by itself."""
-        policy = cls.proposed(decision)
-        if decision.lacks_certificate:
-            return replace(policy, checks=(Check(UNCERTIFIED, "uncertainty", -np.inf),))
-        return policy
-
-    def recorded_in(self, decision: Decision) -> Decision:
-        own = {name: getattr(self, name) for name in ("score", "dial", "evidence", "threshold")}
-        return replace(decision, offsets=list(self.offsets), **own)
+    @property
+    def unit(self) -> str:
+        """The unit that the threshold is given in."""
+        return "times the class's threshold" if self.evidence else unit_of(self.score)
 
     @property
     def infers_groups(self) -> bool:
@@ -118,7 +96,7 @@ class Policy:
 
     def without_thresholds(self) -> Self:
         evidence = self.evidence and Evidence(self.evidence.weights)
-        return replace(self, evidence=evidence, threshold=None)
+        return replace(self, evidence=evidence, threshold=None, gate=None)
 
     def with_thresholds(self, review: np.ndarray, overrule: np.ndarray | None = None) -> Self:
         """One for each class under evidence, and otherwise one for the score."""
@@ -140,10 +118,14 @@ class Policy:
         else:
             assert uncertainty is not None
             predictions, doubts = outputs.predictions, uncertainty[:, None]
-        last = [] if self.threshold is None else [Check(UNCERTAIN, "uncertainty", self.threshold)]
         reasons = np.full(len(predictions), "", f"U{len(UNCERTIFIED)}")
-        for check in reversed([*self.checks, *last]):
-            reasons[check.stops(replace(signals, uncertainty=uncertainty))] = check.reason
+        if self.threshold is not None:  # each later check takes precedence over the ones before
+            reasons[uncertainty > self.threshold] = UNCERTAIN
+        if self.gate is not None:
+            assert signals.novelty is not None
+            reasons[signals.novelty > self.gate] = UNFAMILIAR
+        if self.unreadable:
+            reasons[np.flatnonzero(signals.outputs.unreadable)] = self.unreadable
         return Verdicts(predictions, uncertainty, doubts, reasons)
 
 

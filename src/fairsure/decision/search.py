@@ -4,18 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import CandidateModel, Judged
+from fairsure.decision.coverage import Coverage, coverage_of
 from fairsure.decision.forms import forms
-from fairsure.decision.goals import Goals, bounds_of
+from fairsure.decision.goals import Goals
 from fairsure.decision.harm import harmless_thresholds
 from fairsure.decision.paths import Path, Planner
 from fairsure.decision.policy import Policy
-from fairsure.decision.record import Estimate, PassedOver
 from fairsure.decision.tally import Cohorts
 from fairsure.decision.thresholds import ceilings
 from fairsure.metrics.parity import unfairness, worst
@@ -37,9 +38,33 @@ class SearchSettings:
     calibration_rows: int
     min_skill: float = MIN_SKILL
     counted_by: str | None = None  # what the rows' units are
+    repeated_rows: int | None = None  # the calibration rows that repeat a training row
     are_alike: bool = False  # whether validation and calibration rows are one random sample, cut
-    form: Policy | None = None  # the only one to consider, and its `harmless` thresholds
-    harmless: tuple[float, ...] = ()
+    form: Policy | None = None  # the only one to consider, with its `harmless` thresholds
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What the validation rows expect of a policy. The shares are fractions."""
+
+    kind: str  # "chosen", "fairest" or "least review"
+    debiasing: str
+    seed: int | None
+    score: str
+    offsets: list[float]
+    review: float
+    errors: float  # automatic and wrong, of all rows
+    fairness: float  # after review
+    weighted_errors: float | None = None  # with each row counted by the cost of its class
+    dial: bool = False
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """Why a method or an audited model was not chosen."""
+
+    debiasing: str
+    reason: Literal["no score", "unsound", "harm", "review", "level", "unlikely", "balance"]
 
 
 @dataclass(frozen=True)
@@ -79,8 +104,12 @@ class Search:
         self.considered: Counter[str] = Counter()  # policies by method, whether sound or not
 
     @cached_property
+    def coverage(self) -> Coverage:
+        return coverage_of(self.goals, self.rows)
+
+    @cached_property
     def planner(self) -> Planner:
-        cohorts = Cohorts(bounds_of(self.goals, self.rows)[0], self.rows)
+        cohorts = Cohorts(self.coverage.bounds, self.rows)
         return Planner(self.goals, cohorts, self.settings.calibration_rows / len(self.rows))
 
     def best(self) -> tuple[CandidatePolicy, list[Estimate], tuple[PassedOver, ...]] | None:
@@ -88,7 +117,7 @@ class Search:
         if not (candidates := self._candidates(may_harm=False)):
             return None
         chosen = self._choose(candidates)
-        if self.goals.review_budget and self.goals.bounds_errors and chosen.chance < DOUBTFUL:
+        if self.goals.budget and self.goals.limits_errors and chosen.chance < DOUBTFUL:
             harmful = self._candidates(may_harm=True)
             if (other := self._choose(harmful)).chance > chosen.chance + WORTH_HARM:
                 candidates, chosen = harmful, other
@@ -107,9 +136,8 @@ class Search:
         own = (p for p in found if not self.goals and not p.policy.dial)
         unsound = {p.model.debiasing for p in own if p.after_review.collapsed}
         found = [p for p in found if p.model.debiasing not in unsound]
-        mended = np.array(
-            [p.model is self.incumbent and bool(self.goals.max_miss) for p in found], bool
-        )
+        can_mend = self.goals.limits_misses(self.rows["label"].cat.categories)
+        mended = np.array([p.model is self.incumbent and can_mend for p in found], bool)
         sound = np.array([not p.after_review.collapsed for p in found], bool)
         skills = np.array([p.after_review.skill for p in found])
         sound[sound] = skilled(skills[sound], self.settings.min_skill)
@@ -120,7 +148,8 @@ class Search:
         for form in (
             [given.form] if given.form else forms(model, self.goals, given.scores, given.of_logits)
         ):
-            rows = model.judge(replace(form, checks=model.checks), "validation")
+            form = replace(form, unreadable=model.unreadable)
+            rows = model.judge(form, "validation")
             alone = Candidate.of(self.attributes, rows.verdicts.predictions)
             if not self.goals.promises:
                 reviewed, ranking = rows.verdicts.abstains, rows.verdicts.uncertainty
@@ -130,20 +159,20 @@ class Search:
                 areas = [
                     aurc(rows.errors[own], ranking[own]) for own in list(groups) or [slice(None)]
                 ]
-                figures = self._figures(alone, rows, reviewed, rows.errors & ~reviewed)
+                figures = self._figures(alone, rows, rows.verdicts.predictions, reviewed)
                 yield CandidatePolicy(model, form, *figures, aurc=max(areas))
                 continue
             for path in self._paths(form, rows, may_harm):
-                steps = path.steps(rows)
-                sequence = self.planner.sequence(steps, path.target)
-                reviews = steps.by_class(rows.labels, len(rows.classes))[0].sum(axis=1)
+                outcomes = path.outcomes(rows)
+                sequence = self.planner.sequence(outcomes, path.target)
+                reviews = rows.by_class(outcomes).reviewed.sum(axis=1)
                 accepted, chance = (
                     sequence.expected(1 - reviews / len(self.rows)),
                     sequence.reach[0],
                 )
                 if self.needs_no_sequence(form) and chance:  # which cannot fail for bad luck
                     accepted, chance = accepted / chance, 1.0
-                figures = self._figures(alone, rows, *steps.at(sequence.likely_end))
+                figures = self._figures(alone, rows, *outcomes.at(sequence.likely_end))
                 yield CandidatePolicy(
                     model,
                     form,
@@ -157,12 +186,12 @@ class Search:
 
     def needs_no_sequence(self, policy: Policy) -> bool:
         """Whether order statistics can set its thresholds."""
-        return bool(policy.evidence) and self.goals.bounds_only_misses
+        return bool(policy.evidence) and self.goals.has_exact_thresholds
 
     def _paths(self, form: Policy, rows: Judged, may_harm: bool) -> Iterator[Path]:
         highest = ceilings(form, rows)
         if not may_harm and self.settings.form:
-            highest = np.array(self.settings.harmless or highest)
+            highest = np.array(form.harmless or highest)
         elif not may_harm:
             highest = harmless_thresholds(rows, self.incumbent.errors("validation"), highest)
         yield self.planner.reviewing(form, rows, highest)
@@ -170,10 +199,11 @@ class Search:
             yield from self.planner.overruling(form, rows)
 
     def _figures(
-        self, alone: Candidate, rows: Judged, reviewed: np.ndarray, missed: np.ndarray
+        self, alone: Candidate, rows: Judged, decided: np.ndarray, reviewed: np.ndarray
     ) -> tuple[Candidate, float, float]:
-        """A model is sound, or not, without a reviewer."""
-        costs = self.goals.class_costs(rows.classes)[rows.labels]
+        """Accuracy and fairness after review. Collapse is judged before it, which would hide it."""
+        costs = np.array(self.goals.class_costs(rows.classes))[rows.labels]
+        missed = (decided != rows.labels) & ~reviewed
         after_review = replace(
             alone,
             accuracy=100 * (1 - np.average(missed, weights=costs)),
@@ -191,7 +221,7 @@ class Search:
                 "debiasing": [p.model.debiasing for p in candidates],
                 "seed": [p.model.seed or 0 for p in candidates],
                 "is_other": [
-                    self.goals.promises and p.model is not self.incumbent for p in candidates
+                    bool(self.goals.limits) and p.model is not self.incumbent for p in candidates
                 ],
                 "accepted": [p.accepted * (1 - self._optimism(p.policy)) for p in candidates],
                 "chance": [p.chance for p in candidates],

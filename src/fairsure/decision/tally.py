@@ -1,71 +1,78 @@
-"""The counts behind each bound, at each step along a path of policies."""
+"""The events and trials behind each bound, at each step along a path of policies."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr, bdtrc
 
 from fairsure.data.groups import GROUP, UNIT
-from fairsure.decision import gap
-from fairsure.decision.goals import Bound
+from fairsure.decision.binomial import BinomialTest
+from fairsure.decision.goals import Bound, Goal
+from fairsure.metrics.cells import Cells
+from fairsure.metrics.counts import CellCounts, Outcomes
 
 
 @dataclass(frozen=True)
-class Steps:
-    """What becomes of each row along a path. Until it is reviewed, the model decides it."""
+class BoundCount:
+    """The counts of a bound that the rows could not show, only just show, or break."""
 
-    count: int
-    errors: np.ndarray  # of the model's decisions
-    reviewed_from: np.ndarray  # a step, or `count` for never
-    overruled_from: np.ndarray | None = None  # from this step another class is decided, unreviewed
-    errors_if_overruled: np.ndarray | None = None
+    bound: Bound
+    events: int
+    trials: int
+    needed: int | None = None  # the trials that it takes even with no event, if it has fewer
+    gap: float | None = None  # how far its rate is above the best-served group's, if that counts
 
-    @classmethod
-    def of_one_policy(cls, abstains: np.ndarray, errors: np.ndarray) -> "Steps":
-        return cls(1, errors, np.where(abstains, 0, 1))
 
-    def at(self, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """Mark the rows that are reviewed, and those that get a wrong automatic decision."""
-        reviewed = self.reviewed_from <= step
-        missed = self.errors & ~reviewed
-        if self.overruled_from is None or self.errors_if_overruled is None:
-            return reviewed, missed
-        overruled = self.overruled_from <= step
-        return reviewed & ~overruled, missed | (overruled & self.errors_if_overruled)
+@dataclass(frozen=True)
+class Bounds:
+    """A list of bounds, arranged for counting and testing them many times."""
 
-    def totals(self, rows: np.ndarray, owners: np.ndarray, width: int) -> np.ndarray:
-        """The reviews and the misses among these rows, each as steps × owners."""
+    items: Sequence[Bound]
 
-        def since(steps: np.ndarray, marked: np.ndarray | None = None) -> np.ndarray:
-            slots = steps[rows] * width + owners
-            counts = np.bincount(
-                slots if marked is None else slots[marked[rows]], minlength=(self.count + 1) * width
-            )
-            return counts.reshape(-1, width).cumsum(axis=0)
+    @cached_property
+    def kinds(self) -> list[type[Goal]]:
+        known = Goal.known()
+        return [known[bound.goal] for bound in self.items]
 
-        reviews, caught = since(self.reviewed_from), since(self.reviewed_from, self.errors)
-        misses = caught[-1] - caught
-        if self.overruled_from is not None:
-            reviews -= since(self.overruled_from)
-            misses += since(self.overruled_from, self.errors_if_overruled)
-        return np.array([reviews[:-1], misses[:-1]])
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """The highest rate of events that each bound allows."""
+        pairs = zip(self.kinds, self.items, strict=True)
+        return np.array([kind.highest_rate(bound.limit) for kind, bound in pairs])
 
-    def by_class(self, labels: np.ndarray, classes: int) -> np.ndarray:
-        return self.totals(np.arange(len(labels)), labels, classes)
+    def places_by(self, key: Callable[[type[Goal], Bound], tuple]) -> dict[tuple, list[int]]:
+        places = defaultdict(list)
+        for place, pair in enumerate(zip(self.kinds, self.items, strict=True)):
+            places[key(*pair)].append(place)
+        return places
+
+    @cached_property
+    def families(self) -> dict[tuple, list[int]]:
+        """The places of the bounds that are tested together, by a key that starts with the goal."""
+        return self.places_by(
+            lambda kind, b: (kind, b.attribute, b.label) if kind.compares_groups else (kind,)
+        )
+
+    def tally(self, counts: CellCounts, independent: bool = True) -> "Tally":
+        """Let each goal pick its events and trials from counts that are steps × bounds."""
+        events, trials = np.empty((2, *counts.rows.shape), int)
+        for (kind, *_), places in self.families.items():
+            events[:, places] = getattr(counts[:, places], kind.events)
+            trials[:, places] = getattr(counts[:, places], kind.trials)
+        return Tally(self, events, trials, independent)
 
 
 @dataclass(frozen=True)
 class Tally:
     """Steps × bounds: of so many `trials`, so many `events` that the bound limits."""
 
+    bounds: Bounds
     events: np.ndarray
     trials: np.ndarray
-    limits: np.ndarray  # by bound
-    rivals: Sequence[np.ndarray] = ()  # the sets of bounds whose gaps are limited
-    independent: bool = True  # False where two cells may share a unit
+    independent: bool = True  # False where two bounds may share a unit
 
     def __getitem__(self, step: int) -> "Tally":
         return replace(self, events=self.events[[step]], trials=self.trials[[step]])
@@ -73,48 +80,43 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         return replace(self, events=self.events + other.events, trials=self.trials + other.trials)
 
-    def scaled(self, factor: float) -> "Tally":
-        """What the same rates would give on that many times the rows."""
-        events, trials = (np.rint(factor * c).astype(int) for c in (self.events, self.trials))
-        return replace(self, events=events, trials=trials)
-
-    def p_values(self) -> np.ndarray:
-        """The exact chance of so few events if a rate were at its limit."""
-        found = bdtr(self.events, self.trials, self.limits)
-        for cells in self.rivals:
-            pairs = self._pairs(cells, self.limits[cells[0]])
-            found[:, cells] = np.where(np.eye(len(cells)), 0, pairs).max(axis=2)
-        return found
-
-    def breaches(self, confidence: float) -> np.ndarray:
-        """Mark the rates that are above their limit by more than chance, all taken together."""
-        chances = bdtrc(self.events - 1, self.trials, self.limits)
-        for cells in self.rivals:
-            pairs = self._pairs(cells, -self.limits[cells[0]])
-            chances[:, cells] = np.where(np.eye(len(cells)), 1, pairs).min(axis=1) * (
-                len(cells) - 1
+    def ask(self, question: Callable[[BinomialTest], np.ndarray]) -> np.ndarray:
+        """Put a question to the test of each goal, and give the answers as steps × bounds."""
+        answers, order = [], []
+        for (kind, *_), places in self.bounds.families.items():
+            counts = self.events[:, places], self.trials[:, places]
+            answers.append(
+                question(kind.test()(*counts, self.bounds.limits[places], self.independent))
             )
-        return chances <= (1 - confidence) / chances.size
-
-    def _pairs(self, cells: np.ndarray, limit: float) -> np.ndarray:
-        return gap.p_values(self.events[:, cells], self.trials[:, cells], limit, self.independent)
-
-    def gaps(self, cells: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return gap.excess(self.events[:, cells], self.trials[:, cells], level, self.independent)
+            order += places
+        return np.hstack(answers)[:, np.argsort(order)]
 
     def rates(self) -> np.ndarray:
-        """What each bound limits, as these rows have it."""
-        found = self.events / np.maximum(self.trials, 1)
-        for cells in self.rivals:
-            found[:, cells] -= found[:, cells].min(axis=1, keepdims=True)
-        return found
+        return self.ask(lambda test: test.rates())
 
-    def upper_ends(self, confidence: float) -> np.ndarray:
-        """The least limits that these counts would certify; for a gap, about the least."""
-        ends = gap.upper_limit(self.events, self.trials, 1 - confidence)
-        for cells in self.rivals:
-            ends[:, cells] = self.gaps(cells, 1 - confidence)[1]
-        return ends
+    def p_values(self) -> np.ndarray:
+        return self.ask(lambda test: test.p_values())
+
+    def count_of(self, place: int) -> BoundCount:
+        """The counts of one bound at the first step."""
+        events, trials = int(self.events[0, place]), int(self.trials[0, place])
+        return BoundCount(self.bounds.items[place], events, trials)
+
+    def breaches(self, level: float) -> list[BoundCount]:
+        """The bounds whose rates are above their limits beyond chance. They share the level."""
+        chances = self.ask(lambda test: test.breach_p_values())[0]
+        return [self.count_of(int(at)) for at in np.flatnonzero(chances <= level / len(chances))]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The rows that serve some bounds on one attribute."""
+
+    places: list[int]  # of those bounds
+    rows: np.ndarray
+    cells: Cells  # of those rows
+    labels: np.ndarray  # by bound, the code of its class, or −1 for all classes
+    groups: np.ndarray  # by bound, the code of its group
 
 
 class Cohorts:
@@ -125,46 +127,48 @@ class Cohorts:
     """
 
     def __init__(self, bounds: Sequence[Bound], rows: pd.DataFrame) -> None:
-        self.bounds, self.members = bounds, _members(bounds, rows)
-        self.independent = UNIT not in rows
+        self.bounds, self._rows = Bounds(bounds), rows
+        places = self.bounds.places_by(lambda kind, bound: (bound.attribute, kind.counts_cells()))
+        self._samples = [self._sample(own, *key) for key, own in places.items()]
+
+    def _sample(self, places: list[int], attribute: str | None, by_cell: bool) -> _Sample:
+        rows, bounds = self._rows, [self.bounds.items[place] for place in places]
+        labels = rows["label"].cat
+        bound_groups, names = pd.factorize(np.array([bound.group or "" for bound in bounds]))
+        groups = np.zeros(len(rows), int)
+        if attribute:
+            column = rows[GROUP + attribute if GROUP + attribute in rows else "group"]
+            groups = column.astype("category").cat.set_categories(names).cat.codes.to_numpy(int)
+        cells = Cells(labels.codes.to_numpy(int), groups, len(labels.categories), len(names))
+        kept = np.flatnonzero(groups >= 0)
         if UNIT in rows:
-            units, draws = rows[UNIT].to_numpy(), np.random.default_rng(0).random(len(rows))
-            shuffled = (own[np.argsort(draws[own])] for own in self.members)
-            self.members = [own[np.unique(units[own], return_index=True)[1]] for own in shuffled]
-        self.sizes = np.array([len(own) for own in self.members])
-        self.limits = np.array([bound.limit for bound in bounds])
-        self._rows = np.concatenate(self.members)
-        self._owners = np.repeat(np.arange(len(bounds)), self.sizes)
-        rivals = defaultdict(list)
-        for place, bound in enumerate(bounds):
-            if bound.goal == "max_gap":
-                rivals[bound.attribute, bound.label].append(place)
-        self._rivals = [np.array(places) for places in rivals.values()]
+            kept = kept[np.argsort(np.random.default_rng(0).random(len(rows))[kept])]
+            cohorts = {"unit": rows[UNIT].to_numpy(), "cohort": cells.index if by_cell else groups}
+            kept = kept[~pd.DataFrame(cohorts).iloc[kept].duplicated().to_numpy()]
+        bound_labels = labels.categories.get_indexer([bound.label for bound in bounds])
+        return _Sample(places, kept, cells[kept], bound_labels, bound_groups)
 
-    def count(self, abstains: np.ndarray, errors: np.ndarray) -> Tally:
-        return self.tally(Steps.of_one_policy(abstains, errors))
+    def members(self) -> Iterator[tuple[int, np.ndarray]]:
+        """The place and the rows of each bound, where every bound is on one class."""
+        for sample in self._samples:
+            by_cell = sample.cells.members()
+            for place, *cell in zip(sample.places, sample.labels, sample.groups, strict=True):
+                yield place, sample.rows[by_cell.get((cell[0], cell[1]), [])]
 
-    def tally(self, steps: Steps) -> Tally:
-        reviews, misses = steps.totals(self._rows, self._owners, len(self.bounds))
-        goals = np.array([bound.goal for bound in self.bounds])
-        return Tally(
-            np.asarray(np.where(goals == "review_budget", reviews, misses)),
-            self.sizes - reviews * (goals == "target_risk"),
-            self.limits,
-            self._rivals,
-            self.independent,
-        )
+    def counts(self, outcomes: Outcomes) -> CellCounts:
+        """The counts of each bound's rows, as steps × bounds."""
+        totals = np.zeros((4, outcomes.steps, len(self.bounds.items)), int)
+        for sample in self._samples:
+            counts = CellCounts.of(sample.cells, outcomes[sample.rows])
+            by_cell = np.array([counts.rows, counts.reviewed, counts.missed, counts.decided])
+            with_all_classes = np.concatenate([by_cell, by_cell.sum(axis=2, keepdims=True)], axis=2)
+            totals[:, :, sample.places] = with_all_classes[:, :, sample.labels, sample.groups]
+        return CellCounts(*totals)
 
+    def tally(self, outcomes: Outcomes) -> Tally:
+        return self.bounds.tally(self.counts(outcomes), independent=UNIT not in self._rows)
 
-def _members(bounds: Sequence[Bound], rows: pd.DataFrame) -> list[np.ndarray]:
-    places: dict[tuple, dict] = {}
-    members = []
-    for bound in bounds:
-        column = GROUP + bound.attribute if bound.attribute else "group"
-        wanted = {column if column in rows else "group": bound.group, "label": bound.label}
-        wanted = {name: value for name, value in wanted.items() if value is not None}
-        if (by := tuple(wanted)) not in places:
-            groups = rows[list(by)].assign(every=True).groupby(["every", *by], observed=True)
-            places[by] = groups.indices if by else {(True,): np.arange(len(rows))}
-        members.append(places[by].get((True, *wanted.values()), np.empty(0, int)))
-    return members
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of rows, or of units, that each bound is about."""
+        return self.counts(Outcomes.of(self._rows["label"].cat.codes.to_numpy(int))).rows[0]

@@ -1,144 +1,95 @@
 """When goals cannot be met: what stood in the way, and what could be had."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import in_full
-from fairsure.data.census import row_count, with_titles
-from fairsure.decision.goals import Bound, Goals
-from fairsure.decision.record import Attainable, Decision, Obstacle
-from fairsure.decision.tally import Tally
+from fairsure.data.splits import in_split
+from fairsure.decision.coverage import coverage_of
+from fairsure.decision.goals import Goals
+from fairsure.decision.tally import BoundCount, Cohorts, Tally
 
 MOST_TIMES_THE_ROWS = 10_000
 LOOSEST = 0.5  # a limit on errors that is still worth suggesting
 SLACK = 0.1  # added to an attainable limit, as a share of it: the next test has its own noise
 
 
-def explained(
-    decision: Decision,
-    calibration: Tally,
-    seen: Tally,
-    step: int,
-    reviews: np.ndarray,
-    level: float,
-) -> Decision:
-    """For a test at this `level` that failed at this `step`.
+@dataclass(frozen=True)
+class Attainable:
+    """Looser goals that the calibration rows suggest could be met. It is an estimate."""
 
-    `seen` counts the validation rows too, and `reviews` is the share reviewed by step.
-    """
-    failed, gaps = calibration[step], dict[int, float]()
-    for cells in failed.rivals:
-        gaps |= dict(zip(cells.tolist(), failed.gaps(cells, level)[0][0].tolist(), strict=True))
-    p_values, obstacles = failed.p_values()[0], []
-    for place in np.argsort(-p_values, kind="stable")[: np.sum(p_values > level)]:
-        bound, trials = decision.bounds[place], int(failed.trials[0, place])
-        needed = need if trials < (need := rows_for(bound.limit, 1 - level)) else None
-        obstacles.append(
-            Obstacle(bound, int(failed.events[0, place]), trials, needed, gaps.get(int(place)))
-        )
-    return replace(
-        decision,
-        state="unmet",
-        thresholds_tested=1,
-        obstacles=obstacles,
-        attainable=_attainable(
-            decision, calibration.upper_ends(1 - level), calibration.limits, reviews
-        ),
-        rows_needed=_rows_needed(decision, calibration, seen, level),
-    )
+    goals: Goals
+    review: float
 
 
-def _rows_needed(decision: Decision, calibration: Tally, seen: Tally, level: float) -> int | None:
-    """Roughly how many calibration rows would pass if the rates seen held; None if none would."""
+def obstacles(failed: Tally, level: float) -> list[BoundCount]:
+    """The bounds that failed a test at this level, the worst first."""
+    p_values, rates, counts = failed.p_values()[0], failed.rates()[0], []
+    for place in np.argsort(-p_values, kind="stable")[: np.sum(p_values > level)].tolist():
+        count, needed = failed.count_of(place), rows_for(failed.bounds.limits[place], level)
+        gap = float(rates[place]) if count.bound.kind.compares_groups else None
+        counts.append(replace(count, needed=needed if count.trials < needed else None, gap=gap))
+    return counts
+
+
+def rows_needed(calibration: Tally, seen: Tally, size: int, level: float) -> int | None:
+    """Roughly how many calibration rows would pass if the rates `seen` held; None if none would."""
     share = calibration.trials[0].sum() / max(seen.trials[0].sum(), 1)
     for times in np.geomspace(1.2, MOST_TIMES_THE_ROWS, 60):
-        if (seen.scaled(times * share).upper_ends(1 - level / 4) <= seen.limits).all(axis=1).any():
-            return int(float(f"{times * decision.calibration_rows:.2g}"))
+        ends = seen.ask(lambda test: test.scaled(times * share).upper_ends(level / 4))  # noqa: B023
+        if (ends <= seen.bounds.limits).all(axis=1).any():
+            return int(float(f"{times * size:.2g}"))
     return None
 
 
-def _attainable(
-    decision: Decision, ends: np.ndarray, limits: np.ndarray, reviews: np.ndarray
-) -> list[Attainable]:
-    """For each goal, the least loosening of it alone that would do; failing that, of them all."""
-    loosened = np.where(ends > limits, np.ceil(100 * ends * (1 + SLACK)) / 100, limits)
-    excess = loosened / limits
-    goals = np.array([bound.goal for bound in decision.bounds])
-    loosest = np.maximum(np.where(goals == "review_budget", 0.99, LOOSEST), limits)
-    found: list[Attainable] = []
-    for free in [*(goals == goal for goal in dict.fromkeys(goals)), np.ones(len(goals), bool)]:
-        fits = (excess[:, ~free] == 1).all(axis=1) & (loosened <= loosest).all(axis=1)
-        if fits.any() and not (found and free.all()):
-            place = np.argmin(np.where(fits, excess.max(axis=1), np.inf))  # at the least review
-            found.append(Attainable(_with_limits(decision, loosened[place]), float(reviews[place])))
-    return [option for option in found if option.goals != decision.goals]
+def attainable(goals: Goals, tally: Tally, reviews: np.ndarray, level: float) -> list[Attainable]:
+    """For each goal, the least loosening of it alone that would do; failing that, of them all.
 
-
-def _with_limits(decision: Decision, limits: np.ndarray) -> Goals:
-    goals = decision.goals
-    for bound, limit in zip(decision.bounds, limits.tolist(), strict=True):
-        if bound.goal == "max_miss":
-            key = bound.label if bound.label in goals.max_miss else "*"
-            assert key is not None
-            goals = replace(goals, max_miss=goals.max_miss | {key: max(limit, goals.max_miss[key])})
-        else:
-            goals = replace(goals, **{bound.goal: max(limit, getattr(goals, bound.goal))})
-    return goals
-
-
-def rows_for(limit: float, confidence: float) -> int:
-    """The fewest rows that can certify a limit, which they do only with no event among them."""
-    return math.ceil(math.log(1 - confidence) / math.log(1 - limit))
-
-
-def ruled_out(goals: Goals, cells: pd.DataFrame) -> Iterator[str]:
-    """The goals that no model could meet with calibration cells of these sizes."""
-    goals = goals.for_classes(cells["label"].unique())
-    natural = with_titles(cells[cells["eval_split"] == "imbalanced"].fillna({"attribute": ""}))
-    keys = ["title", "label"]
-    covered = natural.query("split == 'validation' and rows > 0")
-    covered = covered.loc[covered["compared"].astype(float) != 0, keys]
-    calibration = natural[natural["split"] == "calibration"]
-    sizes = covered.merge(calibration, "left").fillna({"rows": 0}).groupby(keys)["rows"].sum()
-    bounds = [
-        (Bound("max_miss", limit, title=f"{label} / {title}"), rows)
-        for (title, label), rows in sizes.items()
-        if (limit := goals.miss_limit(label))
-    ]
-    if goals.max_gap:
-        paired = sizes[sizes.groupby("label").transform("size") > 1]
-        bounds += [
-            (Bound("max_gap", goals.max_gap, title=f"{label} / {title}"), rows)
-            for (title, label), rows in paired.items()
-        ]
-    if goals.target_risk:
-        groups = (
-            calibration.groupby("title")["rows"]
-            .sum()
-            .reindex(covered["title"].unique(), fill_value=0)
-        )
-        bounds += [
-            (Bound("target_risk", goals.target_risk, title=t), rows) for t, rows in groups.items()
-        ]
-    if goals.review_budget:
-        whole = row_count(calibration, natural)
-        bounds.append((Bound("review_budget", goals.review_budget), whole))
-    for goal, limit in dict.fromkeys((bound.goal, bound.limit) for bound, _ in bounds):
-        need = rows_for(limit, goals.confidence)
-        short = {
-            b.title: int(rows)
-            for b, rows in bounds
-            if (b.goal, b.limit) == (goal, limit) and rows < need
-        }
-        if short:
-            least = 1 - (1 - goals.confidence) ** (1 / max(min(short.values()), 1))
-            yield (
-                f"--{goal.replace('_', '-')} {limit:g} cannot be certified, whatever the model: it "
-                f"takes {need:,} calibration rows, and there are fewer of "
-                f"{in_full(f'{title} ({rows})' for title, rows in short.items())}. "
-                f"Those allow {math.ceil(100 * least) / 100:g} at best."
+    `reviews` is the share of the rows that is reviewed at each step.
+    """
+    bounds, ends = tally.bounds, tally.ask(lambda test: test.upper_ends(level))
+    rates = np.where(ends > bounds.limits, np.ceil(100 * ends * (1 + SLACK)) / 100, bounds.limits)
+    excess, names = rates / bounds.limits, np.array([bound.goal for bound in bounds.items])
+    loosest = [LOOSEST if kind.limits_errors else 0.99 for kind in bounds.kinds]
+    is_useful = (rates <= np.maximum(loosest, bounds.limits)).all(axis=1)
+    options: list[Attainable] = []
+    for free in [*(names == name for name in goals.limits), np.ones(len(names), bool)]:
+        fits = (excess[:, ~free] == 1).all(axis=1) & is_useful
+        if fits.any() and not (options and free.all()):
+            step = np.argmin(np.where(fits, excess.max(axis=1), np.inf))  # at the least review
+            looser = (
+                replace(bound, limit=bound.kind.highest_rate(rate))
+                for bound, rate in zip(bounds.items, rates[step].tolist(), strict=True)
             )
+            options.append(Attainable(goals.loosened(looser), float(reviews[step])))
+    return [option for option in options if option.goals != goals]
+
+
+def rows_for(rate: float, level: float) -> int:
+    """The fewest trials that can certify a rate, which they do only with no event among them."""
+    return math.ceil(math.log(level) / math.log(1 - rate))
+
+
+def ruled_out(goals: Goals, rows: pd.DataFrame) -> Iterator[str]:
+    """The goals that no model could meet with the calibration rows among these prepared rows."""
+    goals = goals.for_classes(rows["label"].cat.categories)
+    validation, calibration = (
+        rows[in_split(rows, split, "imbalanced")] for split in ("validation", "calibration")
+    )
+    bounds = coverage_of(goals, validation).bounds
+    too_small: dict[tuple, dict[str, int]] = defaultdict(dict)
+    for bound, size in zip(bounds, Cohorts(bounds, calibration).sizes.tolist(), strict=True):
+        if size < (needed := rows_for(bound.kind.highest_rate(bound.limit), goals.level)):
+            too_small[bound.kind, bound.option, needed][bound.title] = size
+    for (kind, option, needed), sizes in too_small.items():
+        least = math.ceil(100 * (1 - goals.level ** (1 / max(min(sizes.values()), 1)))) / 100
+        yield (
+            f"{option} cannot be certified, whatever the model: it takes {needed:,} calibration "
+            f"rows, and there are fewer of {in_full(f'{t} ({n})' for t, n in sizes.items())}. "
+            f"Those allow {kind.highest_rate(least):g} at best."
+        )

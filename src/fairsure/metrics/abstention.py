@@ -1,10 +1,11 @@
 """What each group gets as the least certain rows are set aside."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fairsure.metrics.cells import Attribute, Cells, ratio
+from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.metrics.parity import unfairness, worst
 from fairsure.metrics.selective import sorted_ties
 
@@ -14,13 +15,13 @@ Curve = dict[str, np.ndarray]  # a table, by column
 
 
 def abstention_curve(
-    attributes: Sequence[Attribute], errors: np.ndarray, uncertainty: np.ndarray
+    attributes: Sequence[Attribute], predictions: np.ndarray, uncertainty: np.ndarray
 ) -> Curve:
     """A row per whole percent of coverage: first of all rows, then of each group. In percent."""
     groups, coverages, risks, after_review = [], [], [], []
-    for attribute in attributes:
+    for attribute, counts in _counts_by_coverage(attributes, predictions, uncertainty):
         sizes, present = attribute.cells.sizes, attribute.present
-        accepted, wrong = _accepted(attribute.cells, errors, uncertainty)
+        accepted, wrong = counts.accepted, counts.missed
         coverage = 100 * ratio(accepted.sum(axis=1), sizes.sum(axis=0))
         risk = 100 * ratio(wrong.sum(axis=1), accepted.sum(axis=1))
         along = {
@@ -62,24 +63,18 @@ def _widest(by_attribute: list[np.ndarray]) -> np.ndarray:
     return np.max(ranges, axis=0) if ranges else BLANK
 
 
-def _accepted(
-    cells: Cells, errors: np.ndarray, uncertainty: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Accepted rows and accepted errors, as coverages × classes × groups.
-
-    A tie that the cut falls in is accepted in proportion, so row order never matters.
-    """
+def _counts_by_coverage(
+    attributes: Sequence[Attribute], predictions: np.ndarray, uncertainty: np.ndarray
+) -> Iterator[tuple[Attribute, CellCounts]]:
+    """A tie that the cut falls in is accepted in proportion, so row order never matters."""
     order, edges = sorted_ties(uncertainty)
-    cuts = COVERAGES * len(cells) / 100
+    cuts = COVERAGES * len(order) / 100
     tie = np.searchsorted(edges, cuts)
     start, end = edges[tie - 1], edges[tie]
-    stops = np.unique(np.r_[0, start, end])
-    kinds = 2 * cells.sizes.size
-    segment = np.repeat(np.arange(1, len(stops)), np.diff(stops))
-    counts = np.bincount(
-        segment * kinds + (2 * cells.index + errors)[order], minlength=len(stops) * kinds
-    )
-    running = counts.reshape(len(stops), *cells.sizes.shape, 2).cumsum(axis=0)
-    before, after = (running[np.searchsorted(stops, edge)] for edge in (start, end))
-    taken = before + ((cuts - start) / (end - start))[:, None, None, None] * (after - before)
-    return taken.sum(axis=-1), taken[..., 1]
+    stops = np.unique([start, end])[::-1]  # the number of accepted rows at each step
+    outcomes = Outcomes.along(predictions[order], np.arange(1, len(order) + 1), stops)
+    before, after = np.searchsorted(-stops, [-start, -end])
+    share = ((cuts - start) / (end - start))[:, None, None]
+    for attribute in attributes:
+        counts = CellCounts.of(attribute.cells[order], outcomes)
+        yield attribute, counts.map(lambda n: n[before] + share * (n[after] - n[before]))

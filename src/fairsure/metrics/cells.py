@@ -20,6 +20,11 @@ class Cells:
     n_classes: int
     n_groups: int
 
+    @classmethod
+    def by_class(cls, labels: np.ndarray, n_classes: int) -> "Cells":
+        """The cells of rows that are all taken for one group."""
+        return cls(labels, np.zeros_like(labels), n_classes, 1)
+
     def __len__(self) -> int:
         return len(self.labels)
 

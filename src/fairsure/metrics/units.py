@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairsure.metrics.cells import Attribute, Cells, ratio
-from fairsure.metrics.confusion import Share
+from fairsure.metrics.shares import Share
 
 Counter = Callable[[Cells, np.ndarray], dict[str, Share]]  # from cells and their rows' places
 
@@ -40,8 +40,7 @@ def share_by_cell(attribute: Attribute, hits: np.ndarray) -> Share:
 
 
 def share_of_all(hits: np.ndarray, units: np.ndarray | None) -> Share:
-    nobody = np.zeros(len(hits), int)
-    everyone = replace(Attribute.whole(Cells(nobody, nobody, 1, 1)), units=units)
+    everyone = replace(Attribute.whole(Cells.by_class(np.zeros(len(hits), int), 1)), units=units)
     return share_by_cell(everyone, hits)[0, 0]
 
 

@@ -90,4 +90,4 @@ def classify(
     too_long = lengths == room
     for row in np.flatnonzero(too_long).tolist():  # it may just fit
         too_long[row] = len(tokenizer(texts[row])["input_ids"]) > room
-    return replace(outputs, too_long=too_long)
+    return replace(outputs, unreadable=too_long)

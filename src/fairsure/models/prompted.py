@@ -77,7 +77,7 @@ def answer(
         logits=_exclusive(found["logits"], answers),
         hidden=found["hidden"],
         output_weights=head.weight[firsts].detach().cpu().numpy() if stems == {()} else np.empty(0),
-        too_long=too_long,
+        unreadable=too_long,
     )
 
 

@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.dataset import Dataset
+from fairsure.data.inputs.table import Table
+from fairsure.data.inputs.text import Text
 from fairsure.paper.layouts import HUB_BIOS, MOJI_CELLS, PROFESSIONS, SOURCES
-from fairsure.store.files import checksum, read_json, reading
+from fairsure.store.files import checksum, read_json, reading, to_vectors
 
 # Each Moji cell gives 20 units to training, then one each to validation and test.
 MOJI_UNIT, MADE_UP_UNIT = 2000, 40
@@ -45,7 +47,7 @@ def labelled(download: Path, sample: float, made_up: bool) -> Dataset:
         data = _moji(cells, MADE_UP_UNIT if made_up else MOJI_UNIT)
     if sample < 1:
         keep = _sample(len(data.rows), sample)
-        data = Dataset(data.rows[keep].reset_index(drop=True), data.take(np.flatnonzero(keep)), [])
+        data = Dataset(data.rows[keep].reset_index(drop=True), data.values.filter(keep), data.input)
     return data
 
 
@@ -60,9 +62,7 @@ def _bios(tables: list[list[pa.Table]]) -> Dataset:
         frame = frame[frame["label"].isin(PROFESSIONS.values())]
         parts.append(frame[: len(frame) // 2].assign(split=split))
     frame = pd.concat(parts, ignore_index=True)
-    return Dataset(
-        frame[["split", "label", "group"]], pa.chunked_array([frame["text"].tolist()]), []
-    )
+    return Dataset(frame[["split", "label", "group"]], pa.table({"text": frame["text"]}), Text())
 
 
 def _moji(cells: dict[str, Any], unit: int) -> Dataset:
@@ -92,11 +92,11 @@ def _moji(cells: dict[str, Any], unit: int) -> Dataset:
                 )
             )
             inputs.append(content[pool])
-    values = np.concatenate(inputs)
-    ready = (
-        pa.chunked_array([values.tolist()]) if is_text else values.astype(np.float32, copy=False)
-    )
-    return Dataset(pd.concat(parts, ignore_index=True), ready, [])
+    rows, values = pd.concat(parts, ignore_index=True), np.concatenate(inputs)
+    if is_text:
+        return Dataset(rows, pa.table({"text": values.tolist()}), Text())
+    features = to_vectors(values.astype(np.float32, copy=False))
+    return Dataset(rows, pa.table({"features": features}), Table())
 
 
 def _valid_texts(lines: list[bytes]) -> list[str]:

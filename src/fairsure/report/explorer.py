@@ -30,7 +30,11 @@ class Explorer:
 
     def as_json(self) -> Json:
         scope, legend = self.scope, self.legend
-        first = self.decision.score if self.decision.score in scope.scores else scope.main_score
+        first = (
+            self.decision.policy.score
+            if self.decision.policy.score in scope.scores
+            else scope.main_score
+        )
         panels, scores = [Panel(scope, split) for split in scope.eval_splits], scope.scores
         if is_cut := self.series * len(panels) * len(scores) > MOST_SERIES:
             panels, scores = panels[:1], [first]
@@ -58,7 +62,7 @@ class Explorer:
         return self._served(Served(f"The policy on {self.summary.chosen}", counts)) | {
             "method": self.scope.methods.index(self.decision.debiasing),
             "role": "Chosen" if stands else "Not recommended",
-            "certified": self.decision.threshold is not None,
+            "certified": self.decision.policy.threshold is not None,
             "refuted": self.decision.is_refuted,
         }
 
@@ -101,7 +105,11 @@ class Explorer:
     def _one_seed(self, method: str, runs: pd.DataFrame, mark: str) -> Json:
         """The incumbent's or the chosen seed where the method has it, and else the first."""
         seeds, decision = runs["seed"].fillna(-1), self.decision
-        wanted = decision.incumbent_seed if method == decision.incumbent else decision.seed
+        wanted = (
+            decision.comparison.incumbent_seed
+            if method == decision.comparison.incumbent
+            else decision.seed
+        )
         seed = wanted if wanted is not None and wanted in set(seeds) else seeds.min()
         name = run_name(method, None if seed < 0 else int(seed), self.legend)
         return self._served(Served(name + mark, runs[seeds == seed]))

@@ -10,7 +10,8 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from fairsure.data.copies import COPIES
-from fairsure.decision.policy import EVIDENCE, TOO_LONG
+from fairsure.data.inputs.text import Text
+from fairsure.decision.policy import EVIDENCE
 from fairsure.report.table import Table, as_csv, escaped, markdown
 from fairsure.report.wording import clipped, count, number
 
@@ -37,7 +38,7 @@ def templates() -> Environment:
         "THEN": THEN,
         "COPIES": COPIES,
         "EVIDENCE": EVIDENCE,
-        "TOO_LONG": TOO_LONG,
+        "TOO_LONG": Text.unreadable,
     }
     environment.filters |= {
         "number": number,

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.metrics.cells import ratio
-from fairsure.metrics.confusion import Share
 from fairsure.metrics.parity import largest_gap, unfairness, worst
+from fairsure.metrics.shares import Share
 from fairsure.report.summary.names import is_complement
 
 

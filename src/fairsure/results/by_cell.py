@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from fairsure.metrics.cells import Attribute, Cells
-from fairsure.metrics.confusion import Confusion, Share, chance_of_gaps
+from fairsure.metrics.counts import CellCounts, Outcomes, count_predictions
+from fairsure.metrics.shares import Share, chance_of_gaps
 from fairsure.metrics.units import share_by_cell, shares_over_units
 from fairsure.results.rows import Rows
 
@@ -33,9 +34,10 @@ class ByCell:
         parts = [part for a in self.attributes for part in self._of(a, accepted)]
 
         def abstained(cells: Cells, places: np.ndarray) -> dict[str, Share]:
-            left_out = cells[~accepted[places]].sizes
-            by_group = Share(left_out.sum(axis=0), cells.sizes.sum(axis=0))
-            return {"by cell": Share(left_out, cells.sizes), "by group": by_group}
+            outcomes = Outcomes.of(self.predictions[places], ~accepted[places])
+            by_cell = CellCounts.of(cells, outcomes)[0]
+            parts = {"by cell": by_cell, "by group": by_cell.sum(axis=0)}
+            return {name: Share(counts.reviewed, counts.rows) for name, counts in parts.items()}
 
         for attribute in (*self.attributes, self._everyone):
             shares = shares_over_units(abstained, attribute, np.ones_like(accepted))
@@ -44,22 +46,31 @@ class ByCell:
         return [replace(part, metric=part.metric + suffix(coverage)) for part in parts]
 
     def _of(self, attribute: Attribute, keep: np.ndarray) -> Iterator[Rows]:
-        cells = attribute.cells[keep]
-        yield self._rows(attribute, "rows", cells.sizes.sum(axis=0))
-        yield self._rows(attribute, "rows", cells.sizes)
-        counts = vars(Confusion.of(cells, self.predictions[keep]))
-        for metric, values in (shares_over_units(self._rates, attribute, keep) | counts).items():
+        counts = count_predictions(attribute.cells[keep], self.predictions[keep])
+        yield self._rows(attribute, "rows", counts.rows.sum(axis=0))
+        yield self._rows(attribute, "rows", counts.rows)
+        confusion = {
+            "true_positives": counts.right,
+            "false_negatives": counts.missed,
+            "false_positives": counts.wrongly_decided,
+            "true_negatives": counts.other_rows - counts.wrongly_decided,
+        }
+        for metric, values in (shares_over_units(self._rates, attribute, keep) | confusion).items():
             yield self._rows(attribute, metric, values)
 
     def _rates(self, cells: Cells, places: np.ndarray) -> dict[str, Share]:
-        confusion = Confusion.of(cells, self.predictions[places])
-        errors = Share(confusion.false_negatives.sum(axis=0), cells.sizes.sum(axis=0))
-        return {"error_rate": errors, **confusion.rates()}
+        counts = count_predictions(cells, self.predictions[places])
+        return {
+            "error_rate": Share(counts.missed.sum(axis=0), counts.rows.sum(axis=0)),
+            "tpr": Share(counts.right, counts.rows),
+            "fpr": Share(counts.wrongly_decided, counts.other_rows),
+            "precision": Share(counts.right, counts.decided),
+            "selection_rate": Share(counts.decided, counts.rows + counts.other_rows),
+        }
 
     @cached_property
     def _everyone(self) -> Attribute:
-        labels = self.attributes[0].cells.labels
-        cells = Cells(labels, np.zeros_like(labels), len(self.classes), 1)
+        cells = Cells.by_class(self.attributes[0].cells.labels, len(self.classes))
         return replace(Attribute.whole(cells), name="", units=self.attributes[0].units)
 
     def _whole(self, keep: np.ndarray) -> Iterator[Rows]:

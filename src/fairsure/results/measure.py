@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -13,6 +14,7 @@ from fairsure.metrics import gaps, generalised
 from fairsure.metrics.abstention import COVERAGES, Curve, abstention_curve
 from fairsure.metrics.bootstrap import Draws, Key, resample
 from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.counts import Outcomes
 from fairsure.metrics.ood import fpr_at_95, roc_auc
 from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive_rates
 from fairsure.metrics.selection import Candidate
@@ -51,7 +53,7 @@ def measure(
     own = [*_of_predictions(test, attributes, wanted.extra_metrics), *by_cell.of_all_rows()]
     parts, curves = [replace(part, score=whose) for part in own] if whose else own, []
     for name, uncertainty in scores.items():
-        curve = abstention_curve(attributes, errors, uncertainty)
+        curve = abstention_curve(attributes, by_cell.predictions, uncertainty)
         cuts = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")
         named = {"score": name, "threshold": cuts[curve["coverage"] - 1], "unit": unit_of(name)}
         curves.append(named | curve)
@@ -59,7 +61,7 @@ def measure(
         for coverage in wanted.coverages:
             found += by_cell.at_coverage(uncertainty, coverage)
         parts += [replace(part, score=name) for part in found]
-    frames = {"reviewed": _reviewed(by_cell, errors, scores, own_errors)}
+    frames = {"reviewed": _reviewed(by_cell, scores, own_errors)}
     if scores:
         frames["curves"] = pd.concat(map(pd.DataFrame, curves))
         frames["balance"] = _toward_balance(attribute_of(test), errors, scores)
@@ -71,14 +73,13 @@ def measure(
     return {"metrics": frame_of(parts), **frames}
 
 
-def _reviewed(
-    by_cell: ByCell, errors: np.ndarray, scores: dict[str, np.ndarray], own_errors: bool
-) -> pd.DataFrame:
+def _reviewed(by_cell: ByCell, scores: dict[str, np.ndarray], own_errors: bool) -> pd.DataFrame:
     """With no review, under no score's name; and unless there are too many cells, by each score."""
-    rows = by_cell.attributes, by_cell.classes, errors
-    parts = [review_counts(*rows, np.zeros(len(errors)), np.zeros(1))]
+    count = partial(review_counts, by_cell.attributes, by_cell.classes)
+    parts = [count(Outcomes.of(by_cell.predictions))]
     for name, values in scores.items() if len(parts[0]) <= MOST_CELLS else []:
-        parts.append(review_counts(*rows, values, review_thresholds(values)).assign(score=name))
+        outcomes = Outcomes.along(by_cell.predictions, values, review_thresholds(values))
+        parts.append(count(outcomes).assign(score=name))
     return pd.concat(parts[own_errors:] or [pd.DataFrame()], ignore_index=True)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fairsure.metrics.cells import Attribute, Cells
+from fairsure.metrics.cells import Attribute
+from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.metrics.units import share_by_cell
 
 REVIEWS = np.arange(0, 100, 5)  # percent
@@ -18,42 +19,18 @@ def review_thresholds(uncertainty: np.ndarray) -> np.ndarray:
 
 
 def review_counts(
-    attributes: Sequence[Attribute],
-    classes: Sequence[str],
-    errors: np.ndarray,
-    uncertainty: np.ndarray,
-    thresholds: np.ndarray,
+    attributes: Sequence[Attribute], classes: Sequence[str], outcomes: Outcomes
 ) -> pd.DataFrame:
-    """A row for all rows together, then one for each cell, with counts by descending threshold."""
-    steps = len(thresholds)
-    last_accepted = steps - np.searchsorted(thresholds[::-1], uncertainty)  # counted from 1
-
-    def counts(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        slots, size = cells.index * (steps + 1) + last_accepted, cells.sizes.size * (steps + 1)
-        every, wrong = (
-            np.bincount(some, minlength=size).reshape(-1, steps + 1).cumsum(axis=1)
-            for some in (slots, slots[errors])
-        )
-        return every[:, :-1], wrong[:, -1:] - wrong[:, :-1]
-
-    nobody = np.zeros(len(errors), int)
-    reviewed, missed = counts(Cells(nobody, nobody, 1, 1))
-    rows: list[tuple] = [(None, None, None, len(errors), False, reviewed[0], missed[0], 1.0)]
-    for a in attributes:
-        reviewed, missed = counts(a.cells)
-        shares = share_by_cell(a, errors)
-        for label, group in np.argwhere(a.cells.sizes[:, :-1]):
-            cell, place = (label, group), label * a.cells.n_groups + group
-            names = a.name, a.groups[group], classes[label]
-            rows.append(
-                (
-                    *names,
-                    a.cells.sizes[cell],
-                    a.compared[cell],
-                    reviewed[place],
-                    missed[place],
-                    float(shares[cell].design_effect),
-                )
-            )
+    """A row for all rows together, then one for each cell, with its counts at every step."""
+    by_attribute = [CellCounts.of(attribute.cells, outcomes) for attribute in attributes]
+    total, size = by_attribute[0].sum(axis=(1, 2)), len(outcomes.predictions)
+    rows: list[tuple] = [(None, None, None, size, False, total.reviewed, total.missed, 1.0)]
+    for attribute, counts in zip(attributes, by_attribute, strict=True):
+        shares = share_by_cell(attribute, outcomes.predictions != attribute.cells.labels)
+        for label, group in np.argwhere(attribute.cells.sizes[:, :-1]):
+            names, cell = (attribute.name, attribute.groups[group], classes[label]), (label, group)
+            about = attribute.cells.sizes[cell], attribute.compared[cell]
+            by_step = counts.reviewed[:, label, group], counts.missed[:, label, group]
+            rows.append((*names, *about, *by_step, float(shares[cell].design_effect)))
     columns = ["attribute", "group", "label", "rows", "compared", "reviewed", "missed"]
     return pd.DataFrame(rows, columns=[*columns, "design_effect"])

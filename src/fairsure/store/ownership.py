@@ -13,10 +13,12 @@ from pathlib import Path
 from fairsure.common.errors import FairsureError, listing
 from fairsure.records import to_json
 from fairsure.store.files import checksum, files_in, read_record, write_json
+from fairsure.store.locks import locked
 from fairsure.store.migrations import unrecorded_outputs
 from fairsure.store.scratch import atomic
 
 RECEIPTS = ".fairsure/receipts"
+LOCK, LOCK_SECONDS = ".fairsure/lock", 60
 UNRECORDED = ".fairsure/before-upgrade"
 OUTDATED = "outdated"
 
@@ -37,6 +39,14 @@ class OutputFolder:
     def __init__(self, root: Path) -> None:
         self.root, self.receipts = root, root / RECEIPTS
         self.inherited = [] if self.receipts.exists() else unrecorded_outputs(root)
+
+    @contextmanager
+    def locked(self) -> Iterator["OutputFolder"]:
+        """Keep other commands from writing here, and give the folder as it then is."""
+        with locked(
+            [self.root / LOCK], LOCK_SECONDS, f"Another command is at work in {self.root}."
+        ):
+            yield OutputFolder(self.root)
 
     def check(self, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
         """Refuse if writing these would replace an input, or anything that is not ours."""

@@ -31,7 +31,7 @@ class Outputs:
     labels: np.ndarray = _absent()  # rows: class codes, given to `fit` only
     plain_logits: np.ndarray = _absent()  # rows × classes: `joint`'s, before its dial
     decisions: np.ndarray = _absent()  # rows: class codes, where an audited file has its own
-    too_long: np.ndarray = _absent()  # rows: whether an audited classifier had to cut the text
+    unreadable: np.ndarray = _absent()  # rows: whether it held more than the model could take in
 
     def __getitem__(self, rows: np.ndarray) -> "Outputs":
         by_row = {name: values for name, values in vars(self).items() if name != "output_weights"}

@@ -28,16 +28,16 @@ def decide_file(
     _check_place(source, out)
     output = OutputFile(out, force)
     output.check()
-    sheet = Sheet.read(source, policy.wanted, layout)
-    table, generated = sheet.table, policy.generated_data
+    sheet = Sheet.read(source, policy.source.wanted, layout)
+    table, generated = sheet.table, policy.manifest.generated_data
     # An audited model's own predictions stay, but `prediction` is always what was certified.
-    renames = policy.reads_predictions and "prediction" in sheet
+    renames = policy.source.is_audited and "prediction" in sheet
     if taken := [name for name in ([THEIRS, *ADDED[1:]] if renames else ADDED) if name in sheet]:
         raise FairsureError(f"{source} already has a column {taken[0]!r}: rename or remove it.")
     table = table.rename_columns(
         [THEIRS if fold(name) == "prediction" else name for name in table.column_names]
     )
-    decisions = policy.decide(sheet)
+    decisions = policy.warned(policy.decide(policy.signals(sheet)))
     if generated:
         decisions["note"] = "model trained on generated data"
     for name, values in decisions.items():

@@ -6,24 +6,21 @@ that grows.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from scipy.special import betainc, betaln, xlogy
+import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.formats import USUAL, Layout
-from fairsure.data.sheet import Sheet
-from fairsure.decision.deployed.later import Watched, later_rows, watched_rates
+from fairsure.decision.binomial import State
+from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.deployed.review import differs, expected_reviews, review_line
+from fairsure.decision.deployed.watched import Watched, watched_rates
+from fairsure.decision.policy import Verdicts
 from fairsure.decision.record import Decision
-from fairsure.decision.tally import Cohorts
+from fairsure.decision.tally import Cohorts, Tally
 
-State = Literal["holds", "broken", "too few rows"]
 STATES: tuple[State, ...] = ("broken", "too few rows", "holds")  # the gravest first
-RATES = np.linspace(0.001, 0.999, 999)[:, None]
 FEW_ROWS = 100  # unlabelled ones, too few to compare the labelled with
 QUEUE = "Labels from the review queue alone cannot test a goal: label a random sample of all rows."
 RECERTIFY = (
@@ -46,9 +43,8 @@ class Finding:
 
     def __str__(self) -> str:
         share = f" ({100 * self.events / self.trials:.1f}%)" if self.trials else ""
-        return (
-            f"{self.rate.bound.title}: {self.events:,} of {self.trials:,}{share}{self.rate.remark}"
-        )
+        counts = f"{self.events:,} of {self.trials:,}{share} {self.rate.bound.kind.event}"
+        return f"{self.rate.bound.title}: {counts}{self.rate.remark}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class Checkup:
         for heading in dict.fromkeys(finding.rate.heading for finding in self.findings):
             own = [finding for finding in self.findings if finding.rate.heading == heading]
             state = min((finding.state for finding in own), key=STATES.index)
-            is_gap = own[0].rate.bound.goal == "max_gap"  # which one cell cannot show
+            is_gap = own[0].rate.bound.kind.compares_groups  # which one cell cannot show
             deciding = [finding for finding in own if finding.state == state or is_gap]
             yield f"{heading}: {state}"
             for finding in sorted(deciding, key=lambda f: -f.events / max(f.trials, 1)):
@@ -74,93 +70,63 @@ class Checkup:
             yield RECERTIFY
 
 
-def log_evidence_above(events: np.ndarray, trials: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """Against "the rate is at most the limit": the likelihood ratio, averaged over higher rates."""
-    others = trials - events
-    with np.errstate(divide="ignore"):
-        mass = betaln(events + 1, others + 1) + np.log(betainc(others + 1, events + 1, 1 - limits))
-    return mass - np.log(1 - limits) - xlogy(events, limits) - xlogy(others, 1 - limits)
-
-
-def states_of(
-    events: np.ndarray, trials: np.ndarray, limits: np.ndarray, level: float
-) -> np.ndarray:
-    """The last axis runs over the bounds, which share the level for being called broken."""
-    broken = log_evidence_above(events, trials, limits) >= np.log(events.shape[-1] / level)
-    holds = log_evidence_above(trials - events, trials, 1 - limits) >= np.log(1 / level)
-    return np.where(broken, "broken", np.where(holds, "holds", "too few rows"))
-
-
-def gap_states(
-    events: np.ndarray, trials: np.ndarray, limit: float, level: float, bounds: int
-) -> np.ndarray:
-    """For the cells of one class, by a confidence sequence around each one's rate."""
-
-    def lowest(events: np.ndarray, share: float) -> np.ndarray:
-        # With one prior for all rates, the evidence against a lower one is never weaker.
-        evidence = log_evidence_above(events, trials, RATES) + np.log(1 - RATES)
-        return np.where(evidence >= -np.log(share), RATES, 0).max(axis=0)
-
-    def beside_others(own: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return np.where(np.eye(len(own)), -1, own[:, None] - others).max(axis=1)
-
-    strict = level / bounds / 2
-    least = beside_others(lowest(events, strict), 1 - lowest(trials - events, strict))
-    most = beside_others(1 - lowest(trials - events, level / 2), lowest(events, level / 2))
-    return np.where(least > limit, "broken", np.where(most <= limit, "holds", "too few rows"))
-
-
-def monitor(
-    model: Predictor,
-    path: Path,
-    label: str | None,
-    groups: list[str],
-    layout: Layout = USUAL,
-    unit: str | None = None,
-) -> Checkup:
+def monitor(model: Predictor, file: LaterFile) -> Checkup:
     decision = model.decision
     if not decision.is_certified:
         raise FairsureError("The model has no certified goal, so there is nothing to monitor.")
-    sheet = Sheet.read(path, model.wanted, layout)
-    decided = model.decide(sheet)
-    later = later_rows(sheet, model, label, groups, unit)
-    rows, notes = later.rows, later.notes
-    notes += (
-        [f"The counts are of units ({later.counted_by}), not rows."] if later.counted_by else []
-    )
-    abstained, labelled = decided["abstain"].to_numpy(), rows["label"].notna().to_numpy()
-    errors = (decided["prediction"] != rows["label"].astype(object)).to_numpy() & labelled
-    rates = watched_rates(model, rows)
-    bounds = [rate.bound for rate in rates]
-    goals, limits = np.array([b.goal for b in bounds]), np.array([b.limit for b in bounds])
-    sample = Cohorts(bounds, rows[labelled]).count(abstained[labelled], errors[labelled])
-    whole = Cohorts(bounds, rows).count(abstained, errors)
-    events, trials = (
-        np.where(goals == "review_budget", getattr(whole, name), getattr(sample, name))[0]
-        for name in ("events", "trials")
-    )
-    level = 1 - decision.confidence
-    states = states_of(events, trials, limits, level)
-    for cells in sample.rivals:
-        states[cells] = gap_states(
-            events[cells], trials[cells], limits[cells[0]], level, len(bounds)
-        )
-    has_grown_sure = labelled.all() and not abstained.any()  # of every row, which may be the fault
+    later, signals = file.read(model, is_partial=True)
+    decided, verdicts = model.warned(model.decide(signals)), decision.policy.apply(signals)
+    rows, notes, labelled = later.frame, later.notes, later.frame["label"].notna().to_numpy()
+    if not labelled.any():
+        column = later.roles.label
+        notes.insert(0, f"No row has a label in {column!r}, so only a review budget can be tested.")
+    if later.counted_by:
+        notes.append(f"The counts are of units ({later.counted_by}), not rows.")
+    rates = watched_rates(decision, rows)
+    trials = _tally(rates, rows, verdicts).trials[0]
+    rates = [rate for rate, size in zip(rates, trials, strict=True) if size or not rate.is_optional]
+    tally = _tally(rates, rows, verdicts)
+
+    def states_of(counts: Tally) -> np.ndarray:
+        return counts.ask(lambda test: test.states(decision.goals.level, len(rates)))[0]
+
+    states, abstained = states_of(tally), verdicts.abstains
+    reviews_nothing = labelled.all() and not abstained.any()  # which may be the very fault
     if (
         labelled.any()
-        and not has_grown_sure
+        and not reviews_nothing
         and not is_random_sample(labelled, abstained, decision)
     ):
         notes += [] if labelled.all() else [NO_SAMPLE]
         # At best, every unlabelled row of a group is of the class in question, and right.
-        unlabelled = Cohorts([replace(b, label=None) for b in bounds], rows[~labelled]).sizes
-        at_best = states_of(events, trials + unlabelled * (goals == "max_miss"), limits, level)
-        doubted = np.where(at_best == "broken", "broken", "too few rows")
-        states = np.select(
-            [goals == "max_miss", goals == "max_gap"], [doubted, "too few rows"], states
-        )
-    findings = map(Finding, rates, events.tolist(), trials.tolist(), states.tolist())
+        whole_groups = [replace(rate.bound, label=None) for rate in rates]
+        unlabelled = Cohorts(whole_groups, _filled(rows[~labelled])).sizes
+        at_best = states_of(replace(tally, trials=tally.trials + unlabelled))
+        for place, kind in enumerate(tally.bounds.kinds):
+            if kind.counts_cells():
+                is_broken = at_best[place] == "broken" and not kind.compares_groups
+                states[place] = "broken" if is_broken else "too few rows"
+    findings = map(
+        Finding, rates, tally.events[0].tolist(), tally.trials[0].tolist(), states.tolist()
+    )
     return Checkup(list(findings), [*notes, review_line(decision, decided), QUEUE])
+
+
+def _tally(rates: list[Watched], rows: pd.DataFrame, verdicts: Verdicts) -> Tally:
+    """Errors are counted among the labelled rows, and review among all rows."""
+    bounds, labelled = [rate.bound for rate in rates], rows["label"].notna().to_numpy()
+    sample = Cohorts(bounds, rows[labelled]).tally(verdicts.outcomes[labelled])
+    whole = Cohorts(bounds, _filled(rows)).tally(verdicts.outcomes)
+    on_errors = [kind.limits_errors for kind in sample.bounds.kinds]
+    events, trials = np.where(
+        on_errors, [sample.events, sample.trials], [whole.events, whole.trials]
+    )
+    return replace(sample, events=events, trials=trials)
+
+
+def _filled(rows: pd.DataFrame) -> pd.DataFrame:
+    """Give unlabelled rows some class, for counts in which the class plays no part."""
+    return rows.fillna({"label": rows["label"].cat.categories[0]})
 
 
 def is_random_sample(known: np.ndarray, abstained: np.ndarray, decision: Decision) -> bool:

@@ -1,81 +1,134 @@
-"""Deciding on new rows, whatever turns them into a model's outputs."""
+"""Deciding on new rows, whichever source turns them into a model's outputs."""
 
+import shutil
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairsure.data.copies import columns_for_copies, copies
+from fairsure.common.errors import FairsureError, listing
+from fairsure.common.registry import load_plugin
 from fairsure.data.formats.arrow import as_pandas
-from fairsure.data.groups import GroupColumns
 from fairsure.data.sheet import Sheet
-from fairsure.decision.candidates import Scale
+from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
 from fairsure.decision.deployed.review import drift_warnings
-from fairsure.decision.policy import Policy, Signals
+from fairsure.decision.fitted import GATE, GROUPS, SCORE, group_clues
+from fairsure.decision.gate import Gate
+from fairsure.decision.inferred_groups import GroupModel
+from fairsure.decision.policy import UNCERTIFIED
 from fairsure.decision.record import Decision
 from fairsure.results.scored import apply_score
-from fairsure.uncertainty.base import Outputs, Score, State
+from fairsure.sources.base import Signals
+from fairsure.sources.ties import untied
+from fairsure.store.ownership import is_outdated
+from fairsure.uncertainty.base import Score, State
 
 ADDED = ("prediction", "uncertainty", "abstain")
-EXPLAINING = ("reason", "policy_id")
 OUTDATED = "This policy is from earlier settings: a later run has not replaced it."
 
 
-def signals_of(outputs: Outputs, score: Score | None, state: State | None = None) -> Signals:
-    return Signals(outputs, apply_score(score, state or {}, outputs) if score else None)
-
-
-def decisions_for(decision: Decision, signals: Signals, classes: np.ndarray) -> pd.DataFrame:
-    """For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>."""
-    verdicts = Policy.deployed(decision).apply(signals)
-    columns = classes[verdicts.predictions], verdicts.uncertainty, verdicts.abstains
-    chances = zip(classes, np.exp(signals.log_probabilities).T, strict=True)
-    return pd.DataFrame(
-        dict(zip(ADDED, columns, strict=True))
-        | {"reason": verdicts.reasons.astype(object), "policy_id": decision.policy_id}
-        | {f"prob_{name}": values for name, values in chances}
-    )
-
-
-def warnings_about(decision: Decision, decided: pd.DataFrame) -> list[str]:
-    if decision.is_certified:
-        return drift_warnings(decision, decided) + decision.doubts()
-    if decision.lacks_certificate:
-        return ["No certificate stands for the goals, so every row abstains.", *decision.doubts()]
-    return [
-        "No goal was set, so nothing is guaranteed and no row abstains for its uncertainty.",
-        *decision.doubts(),
+def manifest_in(folder: Path) -> Path:
+    """Find the manifest of a study, a copy of its model, an audit, or the output of `certify`."""
+    places = [folder / POLICY, folder / MODEL, folder / "model" / MODEL]
+    paths = [
+        path for path in (*places, *sorted(folder.glob(f"models/*/{MODEL}"))) if path.is_file()
     ]
+    if len(paths) > 1:
+        names = listing(str(path.parent) for path in paths)
+        raise FairsureError(f"{folder} holds several models; name one of {names}")
+    if not paths:
+        raise FairsureError(
+            f"{folder} holds no {MODEL} or {POLICY}. Run its study or audit to the end; a study "
+            "with skews saves no model."
+        )
+    return paths[0]
+
+
+def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Predictor":
+    """Open a deployed policy, with the model that it decides by.
+
+    Args:
+        folder: A study, a copy of its `model/`, an audit, or what `certify` wrote.
+        plugins: The files of any plug-in that the model uses, since its folder holds no code.
+
+    Example:
+        >>> load_model("out").predict(new_rows)  # doctest: +SKIP
+    """
+    for plugin in plugins:
+        load_plugin(Path(plugin).resolve())
+    path = manifest_in(Path(folder))
+    manifest = Manifest.read(path)
+    # All is read now, so that a successor in the same folder cannot be mixed in later.
+    return Predictor(manifest, manifest.read_parts(path), path)
 
 
 class Predictor:
-    """A study's deployed model, or an audit's policy for another model's outputs."""
+    """A source of outputs, a policy and its certificate. `predict` decides on new rows.
 
-    decision: Decision
-    classes: list[str]
-    wanted: list[str]  # the columns that it reads
-    generated_data: bool
-    label: str  # these three are for `monitor`
-    cut: float | None
-    groups: GroupColumns | None
-    has_probabilities = True
-    shows_probabilities = True  # not those that are made from a score on another scale
-    scale: Scale | None = None
-    reads_predictions = False
-    is_outdated = False
+    Attributes:
+        decision: Its policy, with the goals and what the test rows showed.
+        classes: The class names, in the order of the probabilities.
 
-    def signals(self, sheet: Sheet) -> Signals:
-        raise NotImplementedError
+    Example:
+        >>> load_model("out").decision.is_certified  # doctest: +SKIP
+    """
 
-    def copies(self, sheet: Sheet, rows: pd.DataFrame) -> np.ndarray | None:
-        """A unit for each of the sheet's rows, if some are copies. `rows` has their labels."""
-        return copies(columns_for_copies(sheet, self.wanted), rows)
+    def __init__(
+        self, manifest: Manifest, parts: dict[str, State], path: Path | None = None
+    ) -> None:
+        self.manifest, self.decision, self._parts, self._path = (
+            manifest,
+            manifest.decision,
+            parts,
+            path,
+        )
+        if not manifest.source:
+            raise FairsureError(
+                f"No model was chosen, so there is no policy: {self.decision.reason}."
+            )
+        if manifest.fault:
+            raise FairsureError(f"The policy {path} cannot be used: {manifest.fault}.")
+        self.source, self.classes = manifest.source, manifest.source.classes
+        self._is_outdated, policy, self._score = (
+            path and is_outdated(path),
+            self.decision.policy,
+            None,
+        )
+        if not policy.evidence and policy.score not in self.source.own_score_names:
+            self._score = Score.saved_as(policy.score or "sr")(**manifest.score_options)
+        self.reads = self._score.reads() if self._score else set()
+        if path:
+            self.source.open(path.parent, parts)
 
-    def save_with(self, decision: Decision, folder: Path) -> None:
-        """Write a copy that decides by another policy."""
-        raise NotImplementedError
+    def signals(self, rows: Any) -> Signals:
+        """All that the policy reads about these rows."""
+        self.source.refuse_other_models(rows, self.decision.debiasing, self.decision.seed)
+        return self.complete(self.source.signals(rows, self.reads))
+
+    def complete(self, signals: Signals) -> Signals:
+        """Add to a source's signals those that the policy's own parts give."""
+        outputs, parts = signals.outputs, self._parts
+        if self.manifest.precedence and self.source.has_logits:
+            outputs = replace(outputs, logits=untied(outputs.logits, self.manifest.precedence))
+        signals = replace(signals, outputs=outputs)
+        if self._score:
+            uncertainty = apply_score(self._score, parts.get(SCORE, {}), outputs)
+            signals = replace(signals, uncertainty=uncertainty)
+        if GATE in parts:
+            if outputs.hidden.shape[1] != (width := parts[GATE]["means"].shape[1]):
+                raise FairsureError(
+                    f"The hidden states that the policy was fitted on had {width} units."
+                )
+            signals = replace(signals, novelty=Gate(parts[GATE]).novelty(signals))
+        if GROUPS in parts:
+            signals = replace(
+                signals, groups=GroupModel(parts[GROUPS]).chances(group_clues(signals))
+            )
+        return signals
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
         """Decide on new rows.
@@ -92,19 +145,54 @@ class Predictor:
         if not isinstance(rows := as_pandas(rows), pd.DataFrame):
             texts = [rows] if isinstance(rows, str) else rows
             rows = pd.Series(texts if isinstance(texts, pd.Series) else list(texts))
-            rows = rows.to_frame(self.wanted[0])
+            rows = rows.to_frame(self.source.wanted[0])
         if rows.empty:
-            chances = [f"prob_{name}" for name in self.classes if self.shows_probabilities]
-            return pd.DataFrame(columns=[*ADDED, *EXPLAINING, *chances]).astype({"abstain": bool})
-        return self.decide(Sheet.of(rows)).set_axis(rows.index)
+            return pd.DataFrame(columns=self._columns).astype({"abstain": bool})
+        return self.warned(self.decide(self.signals(Sheet.of(rows)))).set_axis(rows.index)
 
-    def decide(self, sheet: Sheet) -> pd.DataFrame:
-        decided = decisions_for(self.decision, self.signals(sheet), np.array(self.classes, object))
-        notes = warnings_about(self.decision, decided)
-        if self.is_outdated:
+    @property
+    def _columns(self) -> list[str]:
+        """Probabilities that are made from a score on another scale are not shown."""
+        classes = self.classes if self.source.kind in ("logits", "probabilities") else []
+        return [*ADDED, "reason", "policy_id", *(f"prob_{name}" for name in classes)]
+
+    def decide(self, signals: Signals) -> pd.DataFrame:
+        """With goals and no standing certificate, every row goes to review."""
+        verdicts = self.decision.policy.apply(signals)
+        if self.decision.lacks_certificate:
+            verdicts.reasons[:] = UNCERTIFIED
+        columns = (
+            np.asarray(self.classes)[verdicts.predictions],
+            verdicts.uncertainty,
+            verdicts.abstains,
+        )
+        more = verdicts.reasons, self.decision.policy_id, *np.exp(signals.log_probabilities).T
+        return pd.DataFrame(dict(zip(self._columns, (*columns, *more), strict=False)))
+
+    def warned(self, decided: pd.DataFrame) -> pd.DataFrame:
+        """Pass the decisions on, with a warning for each reason not to rely on them."""
+        decision = self.decision
+        if decision.is_certified:
+            notes = drift_warnings(decision, decided)
+        elif decision.lacks_certificate:
+            notes = ["No certificate stands for the goals, so every row abstains."]
+        else:
+            notes = [
+                "No goal was set, so nothing is guaranteed and no row abstains for its uncertainty."
+            ]
+        notes += decision.doubts()
+        if self._is_outdated:
             notes.append(OUTDATED)
-        if self.generated_data:
+        if self.manifest.generated_data:
             notes.append("This model was trained on generated data.")
         for note in notes:
             warnings.warn(note, stacklevel=3)
-        return decided if self.shows_probabilities else decided[[*ADDED, *EXPLAINING]]
+        return decided
+
+    def copy_to(self, folder: Path, decision: Decision) -> None:
+        """Write a copy of a loaded predictor that decides by another policy."""
+        assert self._path
+        for name in self.manifest.checksums:
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(self._path.parent / name, folder / name)
+        replace(self.manifest, decision=decision).write(folder / self._path.name)

@@ -2,21 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-import pandas as pd
-
-from fairsure.common.errors import FairsureError, listing
-from fairsure.data.groups import GROUP, attribute_columns, joint_groups, mark_tiny
+from fairsure.common.errors import FairsureError
+from fairsure.data.groups import joint_groups, mark_tiny
 from fairsure.data.splitter import split_for_audit
-from fairsure.data.times import TIME
-from fairsure.decision.candidates import CandidateModel, Unreadable
-from fairsure.decision.choose import recommend
+from fairsure.decision.candidates import CandidateModel
+from fairsure.decision.choose import evaluation_of, recommend
+from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import is_random_sample
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.goals import Goals
-from fairsure.decision.outcome import outcome_of
-from fairsure.decision.policy import Policy, Signals
-from fairsure.decision.record import Decision, Outcome
+from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
 from fairsure.results.scored import PREFIX
 
@@ -29,79 +24,45 @@ NO_SAMPLE = (
 
 @dataclass(frozen=True)
 class Renewal:
-    earlier: Decision
+    earlier: Decision  # with what it gives the new test rows
     decision: Decision
-    earlier_outcome: Outcome  # on the new test rows
+    notes: list[str]
 
 
-def renew(
-    model: Predictor,
-    signals: Signals,
-    rows: pd.DataFrame,
-    goals: Goals,
-    counted_by: str | None,
-    min_group: int,
-) -> Renewal:
-    """The policy keeps its form, if it had a goal. `rows` are as `later_rows` gives them."""
-    earlier, policy = model.decision, Policy.proposed(model.decision)
-    labelled = rows["label"].notna().to_numpy()
-    if absent := [c.removeprefix(GROUP) for c in attribute_columns(rows) if rows[c].isna().all()]:
-        raise FairsureError(f"The guarantee is by group, and no row has {listing(absent)}.")
-    if not labelled.any():
-        raise FairsureError("No row has a label. If the column has another name, give --label.")
-    if earlier.is_certified and not is_random_sample(
-        labelled, policy.apply(signals).abstains, earlier
-    ):
+def renew(model: Predictor, file: LaterFile, goals: Goals, min_group: int) -> Renewal:
+    """The policy keeps its form, if it had a goal."""
+    earlier, policy, source = model.decision, model.decision.policy, model.source
+    later, signals = file.read(model, is_partial=False)
+    rows, labelled = later.frame, later.frame["label"].notna().to_numpy()
+    abstained = policy.apply(signals).abstains
+    if earlier.is_certified and not is_random_sample(labelled, abstained, earlier):
         raise FairsureError(NO_SAMPLE)
     if signals.uncertainty is not None:
-        rows = rows.assign(**{PREFIX + earlier.score: signals.uncertainty})
-    rows = rows[labelled].assign(split="test").astype({"label": pd.CategoricalDtype(model.classes)})
-    rows["split"] = split_for_audit(rows, SHARES)
+        rows = rows.assign(**{PREFIX + policy.score: signals.uncertainty})
+    rows = rows[labelled].assign(split=split_for_audit(rows[labelled].assign(split="test"), SHARES))
     rows = mark_tiny(rows.assign(group=joint_groups(rows, min_group)), min_group)
-    has_form = earlier.goals.promises
-    candidate = _candidate(model, signals if has_form else replace(signals, groups=None), rows)
-    settings = SearchSettings(
-        goals,
-        [earlier.score],
-        [earlier.score] if earlier.score == "sr" else [],
-        int((rows["split"] == "calibration").sum()),
-        counted_by=counted_by,
-        are_alike=TIME not in rows,
-        form=replace(policy, checks=()).without_thresholds() if has_form else None,
-        harmless=earlier.harmless,
-    )
-    decision = recommend([candidate], settings)
-    if decision.state == "none":
-        raise FairsureError(f"No policy can be set on these rows: {decision.reason}.")
-    before = _candidate(model, signals, rows).under(earlier, "test")
-    outcome = outcome_of(earlier, before, candidate)
-    return Renewal(earlier, replace(decision, gate_noise=earlier.gate_noise), outcome)
-
-
-def _candidate(model: Predictor, signals: Signals, rows: pd.DataFrame) -> CandidateModel:
-    """The index of `rows` has their places in the signals."""
-    parts = dict(iter(rows.groupby("split")))
-    earlier, novelty, groups, unreadable = (
-        model.decision,
-        signals.novelty,
-        signals.groups,
-        signals.unreadable,
-    )
-
-    def of(values: np.ndarray | None, split: str) -> np.ndarray:
-        assert values is not None
-        return values[parts[split].index.to_numpy()]
-
-    return CandidateModel(
+    candidate = CandidateModel.in_memory(
         earlier.debiasing,
         earlier.seed,
-        parts.__getitem__,
-        lambda split: signals.outputs[parts[split].index.to_numpy()],
-        None if novelty is None else lambda split, noise: of(novelty, split),
-        Unreadable(earlier.unreadable, lambda split: of(unreadable, split))
-        if earlier.unreadable
-        else None,
-        None if groups is None else lambda split: of(groups, split),
-        model.has_probabilities,
-        scale=model.scale,
+        rows,
+        signals,
+        unreadable=policy.unreadable,
+        has_probabilities=source.has_logits,
+        scale=source.scale,
     )
+    form = policy.without_thresholds() if earlier.goals.promises else None
+    settings = SearchSettings(
+        goals,
+        [policy.score],
+        [policy.score] if policy.score == "sr" else [],
+        int((rows["split"] == "calibration").sum()),
+        counted_by=later.counted_by,
+        are_alike=not file.time,
+        form=form,
+    )
+    decision = recommend([candidate if form else replace(candidate, groups=None)], settings)
+    if decision.state == "none":
+        raise FairsureError(f"No policy can be set on these rows: {decision.reason}.")
+    decision = replace(decision, policy=replace(decision.policy, gate_noise=policy.gate_noise))
+    before = evaluation_of(earlier, candidate.judge(policy, "test"), candidate)
+    return Renewal(replace(earlier, test=before), decision, later.notes)

@@ -18,8 +18,8 @@ def differs(events: int, rows: int, other_events: int, other_rows: int) -> bool:
 
 def expected_reviews(decision: Decision) -> tuple[int, int]:
     """The rows that went to review in the study, and out of how many."""
-    assert decision.review is not None
-    return round(decision.review * decision.calibration_rows), decision.calibration_rows
+    rows = decision.certificate.calibration_rows
+    return round((decision.certificate.review or 0) * rows), rows
 
 
 def review_line(decision: Decision, decided: pd.DataFrame) -> str:
@@ -34,9 +34,8 @@ def review_line(decision: Decision, decided: pd.DataFrame) -> str:
 
 def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
     counts = int(decided["abstain"].sum()), len(decided), *expected_reviews(decision)
-    units_a_row = (
-        decision.calibration_units or decision.calibration_rows
-    ) / decision.calibration_rows
+    rows, units = decision.certificate.calibration_rows, decision.certificate.calibration_units
+    units_a_row = (units or rows) / rows
     if not differs(*(round(units_a_row * count) for count in counts)):
         return []
     return [

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairsure.decision.record import Decision
-from fairsure.records import from_json
 from fairsure.store.files import read_json
 from fairsure.store.ownership import is_outdated
 
@@ -19,7 +18,7 @@ def kept_note(place: str) -> str:
 def shortfalls(folder: Path) -> Iterator[str]:
     """Each reason why the study or audit in this folder has not delivered."""
     saved = read_json(folder / "decision.json")
-    decisions = {name: from_json(Decision, decision) for name, decision in saved["setups"].items()}
+    decisions = {name: Decision.from_json(decision) for name, decision in saved["setups"].items()}
     lacking = [name for name, decision in decisions.items() if decision.lacks_certificate]
     for name in lacking:
         yield "No certificate stands for the goals" + (

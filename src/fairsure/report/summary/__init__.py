@@ -9,8 +9,10 @@ from functools import cached_property
 from typing import Self
 
 from fairsure.common.notes import UNSOUND, Note
-from fairsure.decision.policy import Policy
-from fairsure.decision.record import Decision, Outcome, Payer, decision_of
+from fairsure.decision.evaluation import Evaluation
+from fairsure.decision.goals.base import GAP, PRECISION, REVIEW
+from fairsure.decision.harm import Payer
+from fairsure.decision.record import Decision, decision_of
 from fairsure.report.cells import shown_models
 from fairsure.report.rendering import NEXT, THEN, templates
 from fairsure.report.summary import bargain, cells
@@ -43,7 +45,9 @@ class Summary:
         """Of the policy alone."""
         test = decision.test
         sizes = {own.label or "": own.rows for own in test.classes} if test else {}
-        attributes = {own.attribute for own in (test.cells if test else decision.bounds)} - {None}
+        attributes = {
+            own.attribute for own in (test.cells if test else decision.certificate.bounds)
+        } - {None}
         return cls(
             decision, legend, Names.of(label, positive, sizes, decision.goals, len(attributes) > 1)
         )
@@ -59,8 +63,8 @@ class Summary:
         """With the setup's models and warnings."""
         summary, panel = cls.of_policy(results, legend, scope), Panel(scope, scope.eval_splits[0])
         decision, lead = summary.decision, None
-        if decision.incumbent:
-            lead = decision.incumbent, decision.incumbent_seed
+        if decision.comparison.incumbent:
+            lead = decision.comparison.incumbent, decision.comparison.incumbent_seed
         shown, names = shown_models(results, legend, panel, lead), summary.names
         if not (decision.test and decision.test.classes):
             several, sizes = shown.metrics["attribute"].nunique() > 1, class_sizes(shown.metrics)
@@ -73,7 +77,9 @@ class Summary:
         )
         runs.add((decision.debiasing, decision.seed))
         if scope.source != "audit" and decision.state != "none":
-            runs = {run for run in runs if run[0] in (decision.debiasing, decision.incumbent)}
+            runs = {
+                run for run in runs if run[0] in (decision.debiasing, decision.comparison.incumbent)
+            }
 
         def bears(note: Note) -> bool:
             is_shown = any(note.debiasing == m and note.seed in (None, seed) for m, seed in runs)
@@ -121,17 +127,23 @@ class Summary:
 
     @property
     def incumbent(self) -> str:
-        return run_name(self.decision.incumbent, self.decision.incumbent_seed, self.legend)
+        return run_name(
+            self.decision.comparison.incumbent, self.decision.comparison.incumbent_seed, self.legend
+        )
 
     @property
     def review(self) -> float | None:
         """The one figure for the policy's review: of its test rows, if it has any."""
         if test := self.decision.test:
             return 100 * (test.overall.rows - test.overall.accepted) / test.overall.rows
-        return None if self.decision.review is None else 100 * self.decision.review
+        return (
+            None
+            if self.decision.certificate.review is None
+            else 100 * self.decision.certificate.review
+        )
 
     @property
-    def test(self) -> Outcome | None:
+    def test(self) -> Evaluation | None:
         """Where there is a policy to set beside the incumbent."""
         test = self.decision.test
         return test if test and test.classes and self.decision.state != "unmet" else None
@@ -139,28 +151,38 @@ class Summary:
     @property
     def uses_likely_groups(self) -> bool:
         is_joint = self.decision.debiasing.rpartition("+")[2] == "joint" and not self.is_audit
-        return is_joint or Policy.proposed(self.decision).infers_groups
+        return is_joint or self.decision.policy.infers_groups
 
     @property
     def payers(self) -> list[Payer]:
         """Those who lose most come first. Complements count only if nobody else loses."""
         payers = sorted(
-            self.decision.payers, key=lambda p: (p.incumbent_missed - p.missed) / p.rows
+            self.decision.comparison.payers, key=lambda p: (p.incumbent_missed - p.missed) / p.rows
         )
         return [p for p in payers if not is_complement(p.attribute, p.group)] or payers
 
     @property
     def passes_a_limit(self) -> bool:
         """Whether a figure of the test rows, which are a sample, is above what was promised."""
-        if not self.test:
-            return False
-        goals = self.decision.goals
-        limited = [
-            (self.review, goals.review_budget),
-            (bargain.policy_gap(self.test), goals.max_gap),
-            *((c.missed, goals.miss_limit(c.label)) for c in self.leading_cells),
+        return bool(self.test and self.test.is_above_a_limit(self.decision.certificate.bounds))
+
+    @property
+    def promises(self) -> list[str]:
+        return [
+            text for goal in self.decision.goals.promises for text in goal.sentences(self.names)
         ]
-        return any(limit and figure and figure > 100 * limit for figure, limit in limited)
+
+    @property
+    def unbounded_cells(self) -> list[CellLine]:
+        """The cells whose misses no goal limits, the worst-served first."""
+        return [c for c in self.leading_cells if not self.decision.goals.miss_limit(c.label)]
+
+    @property
+    def unbounded_topics(self) -> list[str]:
+        topics = [PRECISION, GAP, REVIEW, "anything on rows unlike the calibration rows"]
+        for goal in self.decision.goals.promises:
+            topics = goal.leaves_unbounded(topics)
+        return topics
 
     @cached_property
     def cells(self) -> list[CellLine]:
@@ -225,7 +247,7 @@ class Summary:
         chosen = next((m for m in self.models.lines if m.method == self.decision.debiasing), None)
         if not chosen or line is chosen or not line.looks_better_than(chosen):
             return None
-        reasons = {other.debiasing: other.reason for other in self.decision.passed_over}
+        reasons = {other.debiasing: other.reason for other in self.decision.comparison.passed_over}
         return reasons.get(line.method, "no score" if reasons or self.is_audit else None)
 
     def _marked(self, table: Table) -> Table:

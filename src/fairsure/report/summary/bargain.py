@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.decision.record import GroupOutcome, Outcome, Point
+from fairsure.decision.evaluation import Evaluation, GroupOutcome, Point
 from fairsure.metrics.parity import largest_gap, unfairness, worst
 from fairsure.report.summary.cells import CellLine
 from fairsure.report.summary.names import Names
@@ -23,7 +23,7 @@ def per_thousand(part: float, whole: float) -> str:
     return count(10 * float(f"{100 * part / whole:.1f}"))
 
 
-def ledger(test: Outcome, incumbent: str, names: Names) -> Table:
+def ledger(test: Evaluation, incumbent: str, names: Names) -> Table:
     """Per 1,000 test rows, under the policy and under the incumbent."""
     whole = test.overall
     reviewed = whole.rows - whole.accepted
@@ -61,10 +61,6 @@ def ledger(test: Outcome, incumbent: str, names: Names) -> Table:
     if len(sides) > 2:
         caption += " With the same review, it hands over the rows that it is least sure of."
     return Table(caption, ["Per 1,000 rows", *sides], rows, rules={counts})
-
-
-def policy_gap(test: Outcome) -> float:
-    return 100 * _worst(largest_gap, _rates(test.cells, lambda cell: cell.accepted_errors))
 
 
 def _rates(cells: list[GroupOutcome], misses: Misses) -> list[np.ndarray]:

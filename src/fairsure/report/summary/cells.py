@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.decision.record import GroupOutcome
-from fairsure.metrics.confusion import Share
+from fairsure.decision.evaluation import GroupOutcome
+from fairsure.metrics.shares import Share
 from fairsure.report.cells import LEVEL
 from fairsure.report.summary.names import Names, is_complement
 

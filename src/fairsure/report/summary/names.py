@@ -27,7 +27,7 @@ class Names:
             return cls(column, None, several)
         spelt = {name.casefold(): name for name in sizes}
         plainly = [spelt[yes] for no, yes in PLAINLY_POSITIVE if {no, yes} == set(spelt)]
-        named = [name for name in sizes if name in {*goals.max_miss, *goals.costs}]
+        named = [name for name in sizes if name in goals.named_classes]
         rarer = min(reversed(list(sizes)), key=sizes.__getitem__)
         options: Sequence[str | None] = [
             given,

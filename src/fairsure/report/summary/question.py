@@ -71,9 +71,11 @@ class Question:
 
 
 def _widening(results: Results, panel: Panel, chosen: Decision) -> Widening | None:
-    if chosen.state == "none" or chosen.goals or chosen.dial:  # the curves are of no such policy
+    if (
+        chosen.state == "none" or chosen.goals or chosen.policy.dial
+    ):  # the curves are of no such policy
         return None
-    run = {"debiasing": chosen.debiasing, "seed": chosen.seed, "score": chosen.score}
+    run = {"debiasing": chosen.debiasing, "seed": chosen.seed, "score": chosen.policy.score}
     curve = results.where("curves", **panel.where, **run, group=None).set_index("coverage")
     if curve.empty or not (at := widening(curve)):
         return None

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairsure import __version__
 from fairsure.data.groups import GROUP, attribute_columns
-from fairsure.decision.deployed.model import Manifest
+from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.deployed.renewal import Renewal
 from fairsure.report.rendering import render
 from fairsure.report.skew import SkewResults
@@ -17,6 +17,7 @@ from fairsure.report.views import Legend, Scope
 from fairsure.report.wording import number, ranking, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import JobSummary
+from fairsure.sources.trained import TrainedModel
 
 
 def summaries_of(results: Results, legend: Legend, scopes: list[Scope]) -> list[Summary]:
@@ -57,15 +58,18 @@ def in_sentences(summary: Summary) -> str:
     return " ".join([*summary.warnings, summary.say("headline"), *points, summary.say("rules")])
 
 
-def changes(renewal: Renewal, legend: Legend, label: str, notes: list[str]) -> str:
-    earlier = replace(renewal.earlier, test=renewal.earlier_outcome)
-    before, now = (Summary.of_decision(own, legend, label) for own in (earlier, renewal.decision))
+def changes(renewal: Renewal, legend: Legend, label: str) -> str:
+    before, now = (
+        Summary.of_decision(own, legend, label) for own in (renewal.earlier, renewal.decision)
+    )
     rows = [["Reviewed", *(number(own.review or 0) for own in (before, now))]]
     for old, new in zip(before.cells, now.cells, strict=False):
         if not new.tiny:
             rows.append([f"{new.title}, {new.error}", number(old.missed), number(new.missed)])
     compared = Table("", ["Percent of the new test rows", "Earlier", "Now"], rows)
-    return render("changes.txt", before=before, now=replace(now, notes=notes), compared=compared)
+    return render(
+        "changes.txt", before=before, now=replace(now, notes=renewal.notes), compared=compared
+    )
 
 
 def model_card(
@@ -75,19 +79,18 @@ def model_card(
     notes = (note for job in jobs for note in job.notes if note.eval_split in (None, "imbalanced"))
     # Warnings about the data name its files, and this one is handed on.
     warnings = dict.fromkeys(legend.reworded(note.text) for note in notes if note.kind != "data")
-    summary = Summary.of_decision(manifest.decision, legend, manifest.label)
+    summary = Summary.of_decision(manifest.decision, legend, manifest.roles.label)
     facts = {"data": list(_data(manifest, rows)), "provenance": list(_provenance(jobs))}
     return render("model_card.md", s=replace(summary, notes=list(warnings)), **facts)
 
 
 def _data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
-    table = manifest.table_encoder
-    inputs = [column.name for column in table.columns] if table else [manifest.text or "text"]
+    assert isinstance(model := manifest.source, TrainedModel)
     sizes = rows.loc[rows["imbalanced"] | (rows["split"] == "train"), "split"].value_counts(
         sort=False
     )
-    yield f"Inputs: {', '.join(inputs)}."
-    yield f"Classes of {manifest.label}: {', '.join(manifest.classes)}."
+    yield f"Inputs: {', '.join(model.input.columns)}."
+    yield f"Classes of {manifest.roles.label}: {', '.join(model.classes)}."
     for column in attribute_columns(rows):
         yield f"Groups by {column.removeprefix(GROUP)}: {', '.join(rows[column].cat.categories)}."
     yield f"Rows: {', '.join(f'{size:,} {split}' for split, size in sizes.items() if size)}."

@@ -20,7 +20,7 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         for group in test.groups
     ]
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
-    keep = 5 if summary.decision.threshold is not None else 3
+    keep = 5 if summary.decision.policy.threshold is not None else 3
     sentences = [summary.say("headline"), *summary.lines("rules"), "Errors are with no review."]
     caption = " ".join(clipped(sentence) for sentence in sentences)
     return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
@@ -55,14 +55,14 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
     )
     columns = ["Role", "Policy", "To review", "Wrong automatic decisions", "Fairness"]
     table = Table(
-        caption, columns + ["Wrong, weighed by cost"] * bool(summary.decision.costs), [], 2
+        caption, columns + ["Wrong, weighed by cost"] * bool(summary.decision.goals.costs), [], 2
     )
-    for estimate in summary.decision.estimates[1:]:
+    for estimate in summary.decision.comparison.estimates[1:]:
         own, chosen = (
             [100 * e.review, 100 * e.errors, e.fairness, 100 * (e.weighted_errors or 0)]
-            for e in (estimate, summary.decision.estimates[0])
+            for e in (estimate, summary.decision.comparison.estimates[0])
         )
         changes = [number(a - b, signed=True) for a, b in zip(own, chosen, strict=True)]
-        name = summary.say("policy_name", estimate)
+        name = summary.say("policy_name", estimate, estimate.dial)
         table.rows.append([estimate.kind.capitalize(), name, *changes][: len(table.columns)])
     return table

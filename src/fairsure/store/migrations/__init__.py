@@ -6,24 +6,32 @@ from pathlib import Path
 from fairsure.records import from_json
 from fairsure.store.files import FORMAT_VERSION, Json, read_json, read_record
 from fairsure.store.migrations import format1, format2
+from fairsure.store.migrations.pickles import pickled_class, pickled_fields
 from fairsure.store.migrations.records import (
+    rename_sources,
     upgrade_checkpoints,
     upgrade_code_labels,
     upgrade_config,
+    upgrade_facts,
     upgrade_manifest,
     upgrade_records,
 )
-from fairsure.store.migrations.rekey import carried_over, policies_in, stored_plans
+from fairsure.store.migrations.rekey import carried_key, carried_over, policies_in, stored_plans
 from fairsure.store.origin import ORIGIN, Origin
 
 __all__ = [
+    "carried_key",
     "has_begun",
+    "kept_audit_defaults",
+    "pickled_class",
+    "pickled_fields",
     "predates_idle_keys",
+    "rename_sources",
     "stored_origin",
     "unrecorded_outputs",
     "upgrade",
-    "upgrade_audit_settings",
     "upgrade_config",
+    "upgrade_facts",
     "upgrade_manifest",
 ]
 unrecorded_outputs = format1.outputs_in
@@ -40,8 +48,14 @@ def predates_idle_keys(config: Json, origin: Origin) -> bool:
     return "skews" not in origin.defaults or int(config.get("format_version", FORMAT_VERSION)) < 4
 
 
-def upgrade_audit_settings(saved: Json) -> Json:
-    return {"unit": BEFORE_UNITS["data.unit"]} | saved
+def kept_audit_defaults(stored: Json, asked: Json) -> tuple[Json, list[str]]:
+    """The earlier defaults that an audit keeps when it is run again, and a warning about them."""
+    if stored.get("unit", "") != "" or asked["unit"] is not None:
+        return {}, []
+    return {"unit": ""}, [
+        "This audit takes all rows to be independent, as the release that began it did. To decide "
+        "anew, change a goal or give another --out."
+    ]
 
 
 def _format(folder: Path) -> int:

@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from fairsure.common.errors import listing
 from fairsure.store.files import (
     FORMAT_VERSION,
     Json,
+    checksum,
     digest,
+    files_in,
     read_json,
     read_meta,
     read_table,
@@ -21,6 +24,10 @@ from fairsure.store.scratch import atomic
 RENAMED_SOURCES = {"bios": "bios_hub"}  # `bios` now stands for the paper's own files
 QUOTED_ROW = re.compile(r"( rows?,(?: such as)? row \d+) \(.*\)\.", re.DOTALL)
 LIKE_AN_ID = re.compile(r"The feature (.*) looks like an id")
+LEAKS = (
+    "its models were trained on {}, which identifies the rows, so nothing can be certified. "
+    "Delete cache/prepare and run again, to train without it"
+)
 ABOUT_VALIDATION = re.compile(r"[\w ]* the \w+ validation set")
 
 
@@ -35,10 +42,52 @@ def upgrade_config(given: Any, is_stored: bool = False) -> Any:
     }
 
 
+def rename_sources(study: Json, renamed: dict[str, str]) -> None:
+    """Give a stored study's settings, in place, the names that its data sets have now."""
+    for old, new in renamed.items():
+        for data in (setup.get("data") or {} for setup in study["setups"].values()):
+            if data.get("source") == old:
+                data["source"] = new
+        for key in {"sources", "checksums"} & set(study):
+            study[key] = {re.sub(rf"^{old}(?=/|$)", new, k): v for k, v in study[key].items()}
+
+
 def upgrade_manifest(saved: Json, folder: Path) -> Json:
     """A `model.json` or `policy.json`, which may have been copied anywhere."""
-    fault = {"fault": FAULT} if has_faulty_gate(saved, folder) else {}
-    return saved | {"decision": upgrade_decision(saved["decision"])} | fault
+    if saved["format_version"] >= 5:
+        return saved
+    roles: Json = {name: saved[name] for name in ("label", "cut") if name in saved}
+    roles["groups"] = saved.get("groups") or {"crossed": ["group"]}
+    upgraded = saved | {"decision": upgrade_decision(saved["decision"]), "roles": roles}
+    if has_faulty_gate(saved, folder):
+        upgraded["fault"] = FAULT
+    if saved.get("checksum"):
+        upgraded["checksums"] = {"policy.safetensors": saved["checksum"]}
+    if saved.get("classes"):  # a study's model, which in format 1 had no checksums
+        upgraded["model"] = saved | {"input": _input(saved, saved["text"], saved["architecture"])}
+        files = (n for n in files_in(folder) if n.endswith(".safetensors") or "/" in n)
+        upgraded["checksums"] = saved.get("checksums") or {n: checksum(folder / n) for n in files}
+    return upgraded
+
+
+def upgrade_facts(record: Json) -> Json:
+    """A job's `record.json`, as later jobs read it."""
+    if identifiers := record.get("identifiers"):
+        record = record | {"objection": LEAKS.format(listing(identifiers))}
+    if "table_encoder" not in record:
+        return record
+    settings = record["settings"]
+    text, has_encoder = (
+        settings.get("columns", {}).get("text"),
+        settings.get("source") != "deepmoji",
+    )
+    return record | {"input": _input(record, text, has_encoder)}
+
+
+def _input(saved: Json, text: str | None, has_encoder: Any) -> Json:
+    if saved["table_encoder"] or not has_encoder:
+        return {"kind": "features", "features": (saved["table_encoder"] or {}).get("columns", [])}
+    return {"kind": "text", "column": text or "text"}
 
 
 def upgrade_decision(saved: Json) -> Json:

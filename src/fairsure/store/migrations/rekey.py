@@ -30,6 +30,16 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 E5 = r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?"
 
 
+def carried_key(folder: Path, jobs: dict[str, str], stage: str, key: str) -> str | None:
+    """The key of the stored job that answers to today's, among the `jobs` of a study's origin."""
+    if not (stored := jobs.get(key)):
+        return None
+    # Today's code might read a file otherwise, and must not do so under a stored job's key.
+    if stage in ("prepare", "encode", "predict") and not (folder / "cache" / stored).is_dir():
+        return None
+    return stored.rpartition("-")[2]
+
+
 def stored_plans(folder: Path) -> list[Json]:
     return [read_json(path) for path in sorted(folder.glob("cache/plans/*.json"))]
 

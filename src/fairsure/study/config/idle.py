@@ -40,7 +40,7 @@ def _idle_in(setup: Setup) -> Iterator[tuple[str, str]]:
     if data.source != "file":
         for key in ("split", "cut", "missing", "categorical", *["decimal"] * (not files)):
             yield f"data.{key}", f"the source {data.source} has its own columns"
-    elif data.is_text and set(map(fold, data.categorical)) != {fold(data.label)}:
+    elif data.needs_encoder and set(map(fold, data.categorical)) != {fold(data.label)}:
         yield "data.categorical", "the model reads a text, and no features"
     if data.encoding != "utf-8" and not any(map(is_text, files)):
         yield "data.encoding", "none of the files is a text file"

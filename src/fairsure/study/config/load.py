@@ -17,7 +17,7 @@ from fairsure.common.paths import PIPELINE
 from fairsure.common.registry import Registered, load_plugin
 from fairsure.debiasing.base import Method
 from fairsure.learners.base import FeatureLearner, Learner
-from fairsure.store.migrations import predates_idle_keys, upgrade_config
+from fairsure.store.migrations import predates_idle_keys, rename_sources, upgrade_config
 from fairsure.study.config.built_in import built_in
 from fairsure.study.config.defaults import keep_defaults, origin_of
 from fairsure.study.config.idle import idle_keys
@@ -39,6 +39,7 @@ def load_study(given: Raw, folder: Path | None = None) -> Study:
     layers = _layers(upgrade_config(given, is_stored=bool(origin.jobs)), origin.demo)
     base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
     raw: Raw = _flatten(layers) | {"base": base}
+    rename_sources(raw, origin.sources)
     kept = {name: keep_defaults(setup, origin.defaults) for name, setup in raw["setups"].items()}
     try:
         study = Study.model_validate(raw)

@@ -1,11 +1,18 @@
 """Every key of a study, with its default. `docs/config.md` explains them."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from fairsure.common.notes import Note
 from fairsure.data.bands import Bands, bands_of
@@ -13,7 +20,7 @@ from fairsure.data.dataset import Columns
 from fairsure.data.groups import MIN_GROUP
 from fairsure.data.units import NO_UNIT, is_named
 from fairsure.debiasing.base import Method, PostHoc
-from fairsure.decision.goals import Goals
+from fairsure.decision.goals import Goal, Goals
 from fairsure.learners.base import FeatureLearner
 from fairsure.metrics.selection import MIN_SKILL
 from fairsure.store.files import FORMAT_VERSION
@@ -106,8 +113,10 @@ class Data(Section):
         return self
 
     @property
-    def is_text(self) -> bool:
-        return not self.features and self.source != "deepmoji"
+    def needs_encoder(self) -> bool:
+        return (
+            columns_of(self).input_kind.needs_encoder if self.paths else self.source != "deepmoji"
+        )
 
     @property
     def has_ood(self) -> bool:
@@ -170,7 +179,14 @@ class Grid(Section):
     methods: dict[str, list[dict[str, Any]]] = {}
 
 
-class Setup(Section):
+_goal_keys: dict[str, Any] = {
+    name: (Share | dict[str, Share] | None if goal.takes_classes else Share | None, None)
+    for name, goal in Goal.known().items()
+}
+GoalKeys: Any = create_model("GoalKeys", __base__=Section, **_goal_keys)
+
+
+class Setup(GoalKeys):
     """One data set and model, with all that is run on them."""
 
     title: str | None = None
@@ -206,10 +222,6 @@ class Setup(Section):
     ]
     baseline: bool = True
     recommend: bool = True
-    target_risk: float | None = Field(default=None, gt=0, lt=1)
-    max_miss: Share | dict[str, Share] | None = None
-    max_gap: Share | None = None
-    review_budget: Share | None = None
     costs: dict[str, Annotated[float, Field(gt=0)]] = {}
     confidence: float = Field(default=0.95, gt=0, lt=1)
     infer_groups: bool = True
@@ -228,7 +240,7 @@ class Setup(Section):
         if self.model.fine_tune:
             given = self.training.model_dump(exclude_unset=True)
             self.training = Training.model_validate(FINE_TUNING | given)
-        if not self.data.is_text and (self.model != Model() or self.data.ood_sources):
+        if not self.data.needs_encoder and (self.model != Model() or self.data.ood_sources):
             raise ValueError("an encoder, fine_tune and ood_sources need text, not features")
         if self.engine == "fairlib" and "methods" not in self.model_fields_set:
             self.methods = [name for name in self.methods if name != "joint"]
@@ -247,7 +259,7 @@ class Setup(Section):
 
     @property
     def goals(self) -> Goals:
-        return Goals.of(self)
+        return Goals.of(**dict(self))
 
     def points(self, name: str) -> dict[str, float]:
         """The skews, by the names of the setups that they become."""
@@ -296,17 +308,7 @@ class Study(Section):
     _origin: Origin = Origin({}, [])
 
     def keep(self, origin: Origin) -> None:
-        """Go on from a study's beginning, with its sources under the names that they have now."""
         self._origin = origin
-        for old, new in origin.sources.items():
-            for setup in self.setups.values():
-                if setup.data.source == old:
-                    setup.data = setup.data.model_copy(update={"source": new})
-            if old in self.sources:
-                self.sources[cast(Source, new)] = self.sources.pop(cast(Source, old))
-            self.checksums = {
-                re.sub(f"^{old}/", f"{new}/", n): s for n, s in self.checksums.items()
-            }
 
     @property
     def origin(self) -> Origin:

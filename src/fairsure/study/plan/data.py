@@ -9,6 +9,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
 from fairsure.data.formats import size_of
 from fairsure.data.sheet import Sheet
+from fairsure.data.units import refuse_unnamed_unit
 from fairsure.store.feature_cache import shared_features
 from fairsure.store.files import checksum
 from fairsure.study.config.schema import MINILM, Data, Model, Setup, columns_of
@@ -34,7 +35,7 @@ SOURCE_MEGABYTES = {"demo": 1, "bios": 30, "bios_hub": 30, "moji": 10, "deepmoji
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowJobs:
     prepare: Job  # or in a sweep, the job that resamples its rows
     encode: Job
     encoder: Job | None  # that fetches or makes it
@@ -56,11 +57,11 @@ def load_of(graph: Graph, setup: Setup) -> Load:
     return Load(built_in + 40 * bool(data.ood_sources) + round(own))
 
 
-def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]:
+def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[RowJobs, RowJobs | None]:
     """The labelled rows, and the OOD rows if there are any."""
     data, tags, load = setup.data, Tags(setup=name), load_of(graph, setup)
     _check_columns(data)
-    encoder, folder = _encoder(graph, setup) if data.is_text else (None, None)
+    encoder, folder = _encoder(graph, setup) if data.needs_encoder else (None, None)
     model = TextModel(
         setup.model.fine_tune,
         setup.model.pooling,
@@ -70,7 +71,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
         setup.model.encoder != MINILM,
         _prompt(setup.model),
     )
-    frozen = data.is_text and not model.fine_tune
+    frozen = data.needs_encoder and not model.fine_tune
 
     def reading(part: str, files: dict[str, Path]) -> Prepare:
         sums = {key: _checksum(path) for key, path in files.items()}
@@ -78,7 +79,9 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
         stand_in = graph.study.stand_in
         return Prepare(part, data.source, columns_of(data), stand_in, data.sample, sums, paths)
 
-    def rows(label: str, settings: Prepare, downloads: list[Job], labelled: Rows | None) -> Rows:
+    def rows(
+        label: str, settings: Prepare, downloads: list[Job], labelled: RowJobs | None
+    ) -> RowJobs:
         prepare = graph.add(
             "prepare",
             label,
@@ -87,11 +90,11 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
             uses=["demo"] * (data.source == "demo") + ["datasets"] * bool(downloads),
             load=load,
             download=downloads,
-            labelled=labelled.prepare if labelled and not data.is_text else None,
+            labelled=labelled.prepare if labelled and not data.needs_encoder else None,
         )
         encoding = Encode(
             settings.part,
-            model if data.is_text else None,
+            model if data.needs_encoder else None,
             MADE_UP_ENCODERS.get(setup.model.encoder),
             str(folder.resolve()) if folder else None,
             shared_features(graph.study.cache, graph.study.feature_cache_mb),
@@ -104,9 +107,9 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
             load=replace(load, network=frozen, encoder=frozen),
             prepare=prepare,
             encoder=None if labelled else encoder,
-            labelled=labelled.encode if labelled and data.is_text else None,
+            labelled=labelled.encode if labelled and data.needs_encoder else None,
         )
-        return Rows(prepare, encode, encoder)
+        return RowJobs(prepare, encode, encoder)
 
     splitting = PrepareLabelled(
         **vars(reading("labelled", data.paths)),
@@ -124,7 +127,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[Rows, Rows | None]
     return labelled, rows(f"{name}-ood", reading("ood", data.ood), downloads, labelled)
 
 
-def at_skew(graph: Graph, name: str, setup: Setup, rows: Rows, skew: float) -> Rows:
+def at_skew(graph: Graph, name: str, setup: Setup, rows: RowJobs, skew: float) -> RowJobs:
     """One point of a sweep. Its rows are some of those that are encoded already."""
     settings = Resample(skew, tuple(setup.skews or ()), setup.data.min_group, setup.data.split_seed)
     tags, load = Tags(setup=name), load_of(graph, setup)
@@ -143,17 +146,16 @@ def _check_columns(data: Data) -> None:
     for split, path in data.paths.items():
         columns.check(columns.open(path, limit=50), split)
     for path in data.ood.values():
-        wanted = [data.text or "text", "text", *data.features]
-        sheet = Sheet.read(path, wanted, columns.layout, limit=50)
+        sheet = Sheet.read(path, [*columns.asked_inputs, "text"], columns.layout, limit=50)
         for name in columns.inputs(sheet) if "text" not in sheet else []:
             sheet.column(name)
 
 
 def refuse_unasked_unit(data: Data) -> None:
-    """For a study whose rows were split before units existed, and so without that question."""
+    """With `unit: ""` the rows are split one by one, and `prepare` does not ask about units."""
     columns = columns_of(data)
     for path in data.paths.values():
-        columns.refuse_unnamed_unit(columns.open(path))
+        refuse_unnamed_unit(columns.open(path), columns.roles.columns)
 
 
 def _download(graph: Graph, source: str) -> Job:

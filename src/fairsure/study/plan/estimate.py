@@ -61,7 +61,7 @@ def encoder_size(setup: Setup) -> EncoderSize | None:
     """None for an encoder that is not on this machine yet."""
     from huggingface_hub import try_to_load_from_cache
 
-    if not setup.data.is_text:
+    if not setup.data.needs_encoder:
         return EncoderSize()
     if setup.model.encoder == MINILM:
         return EncoderSize(23e6, 11e6, 384)

@@ -6,6 +6,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
 from fairsure.records import to_json
 from fairsure.store.files import Json, digest, read_json
+from fairsure.store.migrations import carried_key
 from fairsure.study.config.schema import Study
 from fairsure.study.plan.code import Code, code_file
 from fairsure.study.plan.settings import Deploy, Fit, Options, Refit, Scoring, Settings, Train
@@ -22,8 +23,6 @@ TRAINING = {
     "fit",
     "select",
 }
-# Today's code might give other files, and must not do so under a stored job's key.
-READING = {"prepare", "encode", "predict"}
 
 
 class Keys:
@@ -40,10 +39,8 @@ class Keys:
         keys = [
             digest([*described, hashed, inputs]) for hashed in dict.fromkeys([code.digest, kept])
         ]
-        for stored in filter(None, map(self.stored_jobs.get, keys)):
-            if code.stage not in READING or (self.folder / "cache" / stored).is_dir():
-                return stored.rpartition("-")[2]
-        return keys[-1]
+        carried = (carried_key(self.folder, self.stored_jobs, code.stage, key) for key in keys)
+        return next(filter(None, carried), keys[-1])
 
 
 def _described(settings: Settings) -> Json:

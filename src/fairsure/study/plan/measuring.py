@@ -8,7 +8,7 @@ from fairsure.learners.base import FeatureLearner
 from fairsure.results.measure import Measures
 from fairsure.study.config.load import options_of
 from fairsure.study.config.schema import Setup
-from fairsure.study.plan.data import Rows, load_of
+from fairsure.study.plan.data import RowJobs, load_of
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.job import Job
 from fairsure.study.plan.settings import Fit, Options, Predict, Refit, Scoring
@@ -47,7 +47,7 @@ class Run:
 
 
 class Measuring:
-    def __init__(self, graph: Graph, setup: Setup, rows: Rows, ood: Rows | None) -> None:
+    def __init__(self, graph: Graph, setup: Setup, rows: RowJobs, ood: RowJobs | None) -> None:
         self.graph, self.setup, self.rows, self.ood = graph, setup, rows, ood
         self.load = load_of(graph, setup)
         self.network = replace(self.load, network=True, encoder=setup.model.fine_tune)

@@ -4,7 +4,7 @@ from fairsure.common.notes import Tags
 from fairsure.learners.base import run_name
 from fairsure.report.views import SkewPoint
 from fairsure.study.config.schema import Setup
-from fairsure.study.plan.data import Rows, at_skew, plan_rows
+from fairsure.study.plan.data import RowJobs, at_skew, plan_rows
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.hyperparameters import Hyperparameters
 from fairsure.study.plan.job import Job
@@ -30,8 +30,8 @@ class SetupPlan:
         graph: Graph,
         name: str,
         setup: Setup,
-        rows: Rows,
-        ood: Rows | None,
+        rows: RowJobs,
+        ood: RowJobs | None,
         point: SkewPoint | None = None,
     ) -> None:
         self.graph, self.name, self.setup, self.point = graph, name, setup, point

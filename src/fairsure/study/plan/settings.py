@@ -163,7 +163,7 @@ class Recommend(Settings):
     plain: list[str]  # the runs with no debiasing, of which one is the incumbent
     infer_groups: bool
     min_skill: float
-    kept: Json  # the decision of an earlier release, if the study has one for these settings
+    kept: Json  # a decision to keep for as long as it holds, if the study's origin has one
 
 
 @dataclass(frozen=True)

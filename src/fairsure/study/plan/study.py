@@ -214,7 +214,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         train=[run.train for run in runs],
     )
     place = "model" if setups == 1 else f"models/{plan.name}"
-    encode = plan.rows.encode if setup.data.is_text else None
+    encode = plan.rows.encode if setup.data.needs_encoder else None
     return recommend, graph.add(
         "install", plan.name, Settings(), published=[place], deploy=deploy, encode=encode
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairsure.data.tabular import TableEncoder
+from fairsure.data.inputs.base import Input
 from fairsure.decision.record import Decision
 from fairsure.metrics.selection import Candidate
 from fairsure.store.files import Json
@@ -20,8 +20,8 @@ class Prepared:
     classes: list[str]
     groups: list[str]
     repeated_calibration_rows: int
-    table_encoder: TableEncoder | None
-    identifiers: list[str] = field(default_factory=list)  # among the features, and not by name
+    input: Input
+    objection: str | None = None  # why no new policy may be certified on these rows
     counted_by: str | None = None  # what the units are, if there are any
 
 

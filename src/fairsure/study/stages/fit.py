@@ -1,20 +1,27 @@
 """A learner other than the network: fitted and applied in one job, and to OOD rows in another."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.coded import Coded
 from fairsure.data.groups import attribute_of, attributes_of
+from fairsure.data.splits import in_split
 from fairsure.debiasing.base import Method
-from fairsure.learners.base import FeatureLearner
+from fairsure.learners.base import Examples, FeatureLearner
+from fairsure.learners.baseline import Baseline
 from fairsure.learners.fitting import states_by_dial
 from fairsure.metrics.cells import Attribute
 from fairsure.metrics.selection import Candidate, balanced_dto
+from fairsure.metrics.selective import aurc
 from fairsure.models.weights import read_weights, write_weights
+from fairsure.study.plan.settings import Baseline as MeasureBaseline
 from fairsure.study.plan.settings import Fit
-from fairsure.study.stages.cached import features, prepared_rows, write_outputs
-from fairsure.study.stages.facts import Chosen, Trained
+from fairsure.study.stages.cached import features, prepared_rows, tokens, write_outputs
+from fairsure.study.stages.facts import Chosen, Encoded, Prepared, Trained
 from fairsure.study.stages.outcome import method_for, outcome, variants
 from fairsure.study.stages.task import Task
 from fairsure.uncertainty.base import State
@@ -59,6 +66,31 @@ def apply(task: Task[Fit]) -> Chosen:
         state = read_weights(task.input("fit") / f"{variant}.safetensors")
         _predict(task, rows, coded, variant, state, trained)
     return Chosen(trained.variants, diverged=False)
+
+
+def baseline(task: Task[MeasureBaseline]) -> None:
+    """Measure the baseline learner, in a study that runs no other."""
+    rows, model_input = prepared_rows(task), task.facts("prepare", Prepared).input
+    if task.facts("encode", Encoded).kind == "tokens":
+        learner, coded = Baseline(reads="tokens", rows=len(rows)), Coded(tokens(task).to_numpy())
+    else:
+        reads: Any = "table" if model_input.is_tabular else "vectors"
+        learner, coded = Baseline(reads=reads, rows=len(rows)), features(task)
+    labels, classes = rows["label"].cat.codes.to_numpy(), len(rows["label"].cat.categories)
+    train, validation = (
+        Examples(coded[keep], labels[keep], np.ones(keep.sum()), classes)
+        for keep in (in_split(rows, split, "imbalanced") for split in ("train", "validation"))
+    )
+    state, results = learner.fit(train, validation, np.random.default_rng(0)), []
+    for eval_split in task.settings.eval_splits:
+        test = in_split(rows, "test", eval_split)
+        logits = learner.logits(state, coded[test])
+        result = Candidate.of(attributes_of(rows[test]), logits.argmax(axis=1))
+        area = aurc(logits.argmax(axis=1) != labels[test], -logits.max(axis=1))
+        scores = {"accuracy": result.accuracy, "fairness": result.fairness, "aurc": area}
+        tags = replace(task.tags, eval_split=eval_split).tags
+        results.append(tags | {"model": learner.model_name} | scores)
+    task.write_results(baseline=pd.DataFrame(results))
 
 
 def _learner(task: Task[Fit]) -> FeatureLearner:

@@ -1,7 +1,6 @@
 """Source to splits: `rows.parquet`, and the model's raw input in `inputs.parquet`."""
 
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,14 +8,15 @@ import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
 from fairsure.data import census, demo, splits
-from fairsure.data.dataset import Dataset, input_columns, model_inputs, read_dataset
+from fairsure.data.dataset import Dataset, read_dataset
 from fairsure.data.groups import GROUP, grouping_columns, lacks_training_groups
+from fairsure.data.inputs.base import Input
+from fairsure.data.inputs.text import Text
 from fairsure.data.sheet import Sheet
 from fairsure.data.splitter import split_for_study
-from fairsure.data.tabular import TableEncoder
 from fairsure.paper import datasets
 from fairsure.results.lineage import record_of
-from fairsure.store.files import checksum, to_vectors
+from fairsure.store.files import checksum
 from fairsure.study.plan.settings import Prepare, PrepareLabelled
 from fairsure.study.stages.facts import Prepared
 from fairsure.study.stages.task import Task
@@ -26,7 +26,6 @@ HALVED = (
     "Half of the validation rows are set aside to refit a last layer on, as DFR does. They choose "
     "and certify nothing, for any of the study's methods."
 )
-Inputs: TypeAlias = np.ndarray | pa.ChunkedArray
 
 
 def prepare(task: Task[Prepare]) -> Prepared | None:
@@ -51,11 +50,11 @@ def _read(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Data
         )
     if settings.source == "demo":
         frame = demo.biographies(demo.EDITIONS[settings.skew], settings.sample).assign(split="all")
-        data = Dataset(frame.drop(columns="text"), pa.chunked_array([frame["text"].tolist()]), [])
+        data = Dataset(frame.drop(columns="text"), pa.table({"text": frame["text"]}), Text())
     else:
         data = datasets.labelled(task.input("download"), settings.sample, task.stand_in)
     data.rows = data.rows.astype({"label": "category", "group": "category"})
-    data.rows[GROUP + settings.columns.groups.attributes[0]] = data.rows["group"]
+    data.rows[GROUP + settings.columns.roles.groups.attributes[0]] = data.rows["group"]
     data.rows["split"] = split_for_study(data.rows, *splitting, settings.reweighting)
     return data
 
@@ -79,56 +78,45 @@ def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> 
     if "download" in task.job.inputs and not task.stand_in:
         task.note("data", str(datasets.against_published(settings.source, cells)))
     names = splits.names_of(rows)
-    order = rows.index.to_numpy()
     task.write(
         "rows",
         rows[["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]],
         **names,
     )
-    marks = {} if data.unseen is None else {"unreadable": data.unseen[order]}
-    _write_inputs(task, rows["id"].to_numpy(), data.take(order), data.table_encoder, **marks)
+    _write_inputs(task, rows["id"].to_numpy(), data.values.take(rows.index.to_numpy()), data.input)
     task.write_results(cells=cells.assign(**task.tags.tags))
     return Prepared(
         names["classes"],
         names["groups"],
         data.repeated_calibration_rows,
-        data.table_encoder,
+        data.input,
         counted_by=data.counted_by,
     )
 
 
 def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
     settings, columns = task.settings, task.settings.columns
-    table = task.facts("labelled", Prepared).table_encoder if task.inputs("labelled") else None
-    sets: dict[str, Inputs] = {}
+    model_input: Input = Text(column=columns.text or "text")
+    if task.inputs("labelled"):
+        model_input = task.facts("labelled", Prepared).input
+    sets: dict[str, pa.Table] = {}
     if settings.source == "demo":
-        sets["generated_recipes"] = pa.chunked_array([demo.recipes(DEMO_OOD_ROWS)])
+        sets["generated_recipes"] = pa.table({"text": demo.recipes(DEMO_OOD_ROWS)})
     for folder in task.inputs("download"):
         texts = datasets.ood_texts(folder, settings.sample)
-        sets[record_of(folder).settings["source"]] = pa.chunked_array([texts])
+        sets[record_of(folder).settings["source"]] = pa.table({"text": texts})
     for name, path in files.items():
-        sheet = Sheet.read(path, input_columns(columns.text, table), columns.layout)
-        sets[name] = model_inputs(sheet, columns.text, table).values
+        sheet = Sheet.read(path, model_input.wanted, columns.layout)
+        sets[name] = model_input.read(sheet).table.select([0])
     sizes = pd.DataFrame({"ood_set": list(sets), "rows": [len(part) for part in sets.values()]})
     ids = np.concatenate([np.arange(size) for size in sizes["rows"]])
     names = pd.Categorical(np.repeat(list(sets), sizes["rows"]), list(sets))
-    if table:
-        inputs = np.concatenate(list(sets.values()))
-    else:
-        inputs = pa.chunked_array(
-            [c for s in sets.values() for c in pa.chunked_array(s).cast(pa.large_string()).chunks]
-        )
     task.write("rows", pd.DataFrame({"id": ids, "split": "ood", "ood_set": names}))
-    _write_inputs(task, ids, inputs, table)
+    _write_inputs(
+        task, ids, pa.concat_tables(sets.values(), promote_options="permissive"), model_input
+    )
     task.write_results(ood_sets=sizes.assign(**task.tags.tags))
 
 
-def _write_inputs(
-    task: Task, ids: np.ndarray, inputs: Inputs, table: TableEncoder | None, **marks: np.ndarray
-) -> None:
-    column = (
-        {"features": to_vectors(inputs)} if isinstance(inputs, np.ndarray) else {"text": inputs}
-    )
-    task.write(
-        "inputs", pa.table({"id": ids, **column, **marks}), levels=table.levels if table else []
-    )
+def _write_inputs(task: Task, ids: np.ndarray, values: pa.Table, model_input: Input) -> None:
+    task.write("inputs", values.add_column(0, "id", [ids]), levels=model_input.levels)

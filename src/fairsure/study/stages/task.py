@@ -8,9 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.notes import Kind, Note, Tags
-from fairsure.records import Record, to_json
+from fairsure.records import Record, from_json, to_json
 from fairsure.results.lineage import Provenance
-from fairsure.store.files import read_record, write_table
+from fairsure.store.files import read_json, reading, write_table
+from fairsure.store.migrations import upgrade_facts
 from fairsure.study.plan.job import Job
 from fairsure.study.plan.settings import Settings
 
@@ -76,4 +77,5 @@ class Task(Generic[Own]):
 
 def facts_of(folder: Path, kind: type[Record]) -> Record:
     """What the finished job in this folder returned."""
-    return read_record(folder / "record.json", kind)
+    with reading(path := folder / "record.json", TypeError):
+        return from_json(kind, upgrade_facts(read_json(path)))

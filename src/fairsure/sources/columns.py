@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.auditing.vectors import parts_of
 from fairsure.common.errors import FairsureError, listing
+from fairsure.data.copies import copies, copies_by_output
 from fairsure.data.sheet import Sheet
-from fairsure.decision.candidates import Scale
+from fairsure.sources.base import LEAST_PROBABILITY, Kind, Scale, Signals, Source
+from fairsure.sources.vectors import parts_of
 from fairsure.uncertainty.base import Outputs
-
-Kind = Literal["logits", "probabilities", "score", "confidence", "decisions"]
-WITH_LOGITS = ("logits", "probabilities", "score")  # the kinds that give every class a logit
-LEAST_PROBABILITY = 1e-300
 
 
 @dataclass(frozen=True)
-class OutputColumns:
+class OutputColumns(Source):
+    key = "columns"
+    is_audited = True
+
     classes: list[str]  # sorted
     kind: Kind
     by_class: dict[str, str]  # in the file's order; of two classes, one may have no column
@@ -35,8 +35,8 @@ class OutputColumns:
     spread: float = 1.0  # of that score: so much of it counts as a logit of 1
     model_column: str = "model"  # empty for none
 
-    @property
-    def wanted(self) -> list[str]:
+    @cached_property
+    def wanted(self) -> list[str]:  # type: ignore[override]
         own = filter(None, [self.prediction, self.confidence])
         outputs = [self.vectors] if self.vectors else self.by_class.values()
         return [*outputs, *own, *self.hidden, *self.scores.values()]
@@ -56,6 +56,30 @@ class OutputColumns:
             column = f"{column} − {others[0][1]}"
         is_linear = self.kind in ("logits", "score")
         return Scale(column, self.classes.index(name), is_linear, self.threshold or 0, self.spread)
+
+    @property
+    def own_score_names(self) -> list[str]:
+        return list(self.scores)
+
+    def signals(self, rows: Sheet, reads: set[str]) -> Signals:
+        """A policy's columns name one score of the user's at most."""
+        sheet = self.with_decimal_mark(rows)
+        return Signals(self.outputs(sheet), next(iter(self.own_scores(sheet).values()), None))
+
+    def refuse_other_models(self, rows: Sheet, model: str, seed: int | None) -> None:
+        chosen = {self.model_column: model, "seed": seed}
+        chosen = {name: value for name, value in chosen.items() if name and value is not None}
+        policy = listing(f"{name} {value}" for name, value in chosen.items())
+        for name, value in chosen.items():
+            if name in rows:
+                others = np.asarray(rows.names(name, known=[str(value)]) != str(value))
+                remedy = f"The policy is for {policy}: give its rows alone."
+                rows.refuse(name, others, f"another {name}", remedy)
+
+    def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
+        if outputs.hidden.size:
+            return copies(list(outputs.hidden.T), rows)
+        return copies_by_output(outputs.logits, rows)
 
     def with_decimal_mark(self, sheet: Sheet) -> Sheet:
         shares = [*self.by_class.values(), *filter(None, [self.confidence])]

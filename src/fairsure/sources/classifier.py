@@ -1,72 +1,45 @@
 """A Hugging Face classifier or prompted language model as the source of an audit's outputs."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from fairsure.auditing.classes import matched, positive_of, worded
-from fairsure.auditing.settings import Audit
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError
 from fairsure.data.hub import fetch_model
 from fairsure.data.sheet import Sheet
 from fairsure.records import to_json
+from fairsure.sources.base import Kind, Signals, Source
 from fairsure.store.files import checksum, digest
 from fairsure.uncertainty.base import Outputs
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Classifier(Source):
+    key = "classifier"
+    is_audited = True
+
     name: str  # on the Hub, or a folder
     version: str  # its commit, or the folder's checksum
     text: str  # the column
     by_output: list[str]  # the class of each of its outputs, or answers
-    kind: str = "logits"
+    kind: Kind = "logits"
     max_tokens: int | None = None
     output: str | None = None  # the audited one of a multi-label model
     frame: str | None = None  # the prompt, in the model's chat template
     answers: list[str] = field(default_factory=list)
-    scale = None  # it has no column of its own for one class
-
-    @classmethod
-    def of(cls, audit: Audit, labels: list[str]) -> tuple["Classifier", list[str]]:
-        """With a warning where the model's names for its classes are not the file's."""
-        from fairsure.models.classifier import class_names
-        from fairsure.models.prompted import framed
-
-        assert audit.model
-        if (folder := Path(audit.model).expanduser()).is_dir():
-            name, version = str(folder.resolve()), checksum(folder)
-        else:
-            name, version = audit.model, (folder := fetch_model(audit.model, None)).name
-        known = cls(name, version, audit.text or "text", labels, max_tokens=audit.max_tokens)
-        if audit.prompt:
-            words, notes = worded(labels, audit.classes)
-            frame, answers = framed(folder, audit.prompt), [words[label] for label in labels]
-            return replace(known, frame=frame, answers=answers), notes
-        theirs = class_names(folder, audit.output)
-        if not audit.output:
-            ours, notes = matched(theirs, labels, audit.classes)
-            return replace(known, by_output=ours), notes
-        if len(labels) != 2 or audit.classes:
-            raise FairsureError(
-                f"--output serves two classes, with --positive CLASS in place of --classes. The "
-                f"labels are {listing(labels)}."
-            )
-        positive = positive_of(audit.output, labels, audit.positive)
-        ours = sorted(labels, key=lambda label: label == positive)
-        return replace(known, by_output=ours, output=audit.output), []
 
     @property
     def positive(self) -> str | None:
         return self.by_output[1] if self.output else None
 
-    @property
+    @cached_property
     def classes(self) -> list[str]:
         return sorted(self.by_output)
 
-    @property
-    def wanted(self) -> list[str]:
+    @cached_property
+    def wanted(self) -> list[str]:  # type: ignore[override]
         return [self.text]
 
     def outputs(self, sheet: Sheet, device: str = "auto", store: Path | None = None) -> Outputs:
@@ -90,8 +63,8 @@ class Classifier:
             output_weights=weights[order] if weights.size else weights,
         )
 
-    def own_scores(self, sheet: Sheet) -> dict[str, np.ndarray]:
-        return {}
+    def signals(self, rows: Sheet, reads: set[str]) -> Signals:
+        return Signals(self.outputs(rows))
 
     def _folder(self) -> Path:
         if not (folder := Path(self.name)).is_absolute():

@@ -1,18 +1,25 @@
 """Numbers, categories and vectors as features. Everything is learnt from the training rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairsure.common.errors import FairsureError, listing
+from fairsure.data.coded import Coded
+from fairsure.data.inputs.base import UNREADABLE, Encoder, Input, InputValues
 from fairsure.data.names import fold
 from fairsure.data.sheet import NO_NUMBER, Sheet
+from fairsure.store.files import Json, from_vectors, to_vectors
 
+ROW_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+")  # as pandas leaves it in a file
 MAX_CATEGORIES = 2000
 # Numbers as people write them: grouped, with a comma, a currency or a percent sign.
 NUMBER_LIKE = r"^[-+(−'\p{Sc}\s]*\.?\d[\d.,'’\p{Zs}]*([eE][-+]?\d+)?[-%)\p{Sc}\p{Zs}]*$"
@@ -28,15 +35,6 @@ IN_ORDER = 0.9  # of its steps from row to row go one way, in a number that foll
 
 
 @dataclass(frozen=True)
-class RawInputs:
-    """What a model is given for some rows, before any encoder."""
-
-    values: Any  # an array of features, or Arrow's of texts
-    notes: list[str] = field(default_factory=list)
-    unseen: np.ndarray | None = None  # the rows with a category or a gap that training never had
-
-
-@dataclass(frozen=True)
 class Column:
     name: str
     kind: str  # "number", "category" or "vector"
@@ -47,35 +45,87 @@ class Column:
     width: int = 0
 
 
-@dataclass(frozen=True)
-class TableEncoder:
-    columns: list[Column]
+class Table(Input):
+    """A row is unreadable if it has a category or a missing value that training never had."""
+
+    name = "features"
+    noun = "row (all features)"
+    needs_encoder = False
+    unreadable = "unfamiliar"
+
+    features: list[Column] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, train: Sheet, names: Sequence[str], categorical: Sequence[str]) -> "TableEncoder":
+    def columns_in(cls, sheet: Sheet, asked: Sequence[str], reserved: Sequence[str]) -> list[str]:
+        """A pattern never takes in a column with another role."""
+        taken = {"", *map(fold, reserved)}
+        free = [c for c in sheet.columns if fold(c) not in taken and not ROW_INDEX.fullmatch(c)]
+        matches = (
+            [name] if name in sheet else [c for c in free if fnmatchcase(c, name)] or [name]
+            for name in asked
+        )
+        return list(dict.fromkeys(name for names in matches for name in names))
+
+    @classmethod
+    def identifiers(cls, sheet: Sheet, columns: Sequence[str], named: Sequence[str]) -> list[str]:
+        kept = set(map(fold, named))
+        return [name for name in columns if fold(name) not in kept and identifies_rows(sheet, name)]
+
+    @classmethod
+    def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
         forced = set(map(fold, categorical))
-        return cls([_fit(train, name, fold(name) in forced) for name in names])
+        return cls(features=[_fit(train, name, fold(name) in forced) for name in columns])
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.name for column in self.features]
 
     @property
     def levels(self) -> list[int]:
-        """For each column of `transform`'s values, as `Coded` takes it."""
-        found = []
-        for column in self.columns:
+        levels = []
+        for column in self.features:
             plain = column.width or 1 + column.has_gaps
-            found += [len(column.categories)] if column.kind == "category" else [0] * plain
-        return found
+            levels += [len(column.categories)] if column.kind == "category" else [0] * plain
+        return levels
 
-    def transform(self, sheet: Sheet) -> RawInputs:
+    @property
+    def is_tabular(self) -> bool:
+        return bool(self.features) and all(column.kind != "vector" for column in self.features)
+
+    def read(self, sheet: Sheet) -> InputValues:
         """The values, with a category as its code."""
         blocks, notes, unseen = [], [], np.zeros(len(sheet), bool)
-        for column in self.columns:
+        for column in self.features:
             block, novel, problem = _transform(sheet, column)
             blocks.append(block.astype(np.float32, copy=False))
             if novel.any():
                 notes.append(sheet.describe(column.name, novel, problem))
             if not column.has_gaps:
                 unseen |= novel
-        return RawInputs(np.hstack(blocks), notes, unseen)
+        values = {"features": to_vectors(np.hstack(blocks)), UNREADABLE: unseen}
+        return InputValues(pa.table(values), notes)
+
+    def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
+        def encode(table: pa.Table) -> tuple[Coded, np.ndarray]:
+            values, has_marks = (
+                from_vectors(table["features"]).copy(),
+                UNREADABLE in table.column_names,
+            )
+            # A study's cache may hold the categories one-hot already.
+            features = Coded(values, self.levels if values.shape[1] == len(self.levels) else [])
+            return features, table[UNREADABLE].to_numpy() if has_marks else np.empty(0)
+
+        return encode
+
+    def fingerprints(self, table: pa.Table) -> pd.Series | None:
+        if all(column.kind == "category" for column in self.features):
+            return None
+        return pd.Series([hash(row.tobytes()) for row in from_vectors(table["features"])])
+
+    def describe(self) -> Iterator[str]:
+        for kind in ("number", "category", "vector"):
+            if names := [column.name for column in self.features if column.kind == kind]:
+                yield f"Read as {kind}: {listing(names, 30)}"
 
 
 def identifies_rows(sheet: Sheet, name: str) -> bool:

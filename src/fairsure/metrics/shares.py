@@ -1,12 +1,11 @@
-"""Each class against the rest, within each group: counts, rates with exact intervals, and tests."""
+"""Shares of rows with exact intervals, and the test of a cell against the rest of its class."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import betaincinv
 
-from fairsure.metrics.cells import Cells, ratio
-from fairsure.metrics.gaps import predicted
+from fairsure.metrics.cells import ratio
 
 
 @dataclass(frozen=True)
@@ -38,34 +37,6 @@ class Share:
         return np.where(self.rows > 0, 100 * low, np.nan), np.where(
             self.rows > 0, 100 * high, np.nan
         )
-
-
-@dataclass(frozen=True)
-class Confusion:
-    """Counts, as classes × groups."""
-
-    true_positives: np.ndarray
-    false_negatives: np.ndarray
-    false_positives: np.ndarray
-    true_negatives: np.ndarray
-
-    @classmethod
-    def of(cls, cells: Cells, predictions: np.ndarray) -> "Confusion":
-        hits = cells[predictions == cells.labels].sizes
-        false_alarms = predicted(cells, predictions) - hits
-        others = cells.sizes.sum(axis=0) - cells.sizes
-        return cls(hits, cells.sizes - hits, false_alarms, others - false_alarms)
-
-    def rates(self) -> dict[str, Share]:
-        positives = self.true_positives + self.false_negatives
-        negatives = self.false_positives + self.true_negatives
-        selected = self.true_positives + self.false_positives
-        return {
-            "tpr": Share(self.true_positives, positives),
-            "fpr": Share(self.false_positives, negatives),
-            "precision": Share(self.true_positives, selected),
-            "selection_rate": Share(selected, positives + negatives),
-        }
 
 
 def chance_of_gaps(rates: list[Share]) -> list[np.ndarray]:
