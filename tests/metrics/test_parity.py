@@ -4,7 +4,7 @@ import pytest
 from fairlearn.metrics import demographic_parity_difference, equalized_odds_difference
 from support import cells_with
 
-from fairsure.metrics import dto, fairness, gaps
+from fairsure.metrics import dto, fairness, parity
 from fairsure.metrics.calibration import ece
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.selection import Candidate, balanced_dto, costs, has_collapsed
@@ -84,17 +84,17 @@ def test_gaps_agree_with_fairlearn():
     rng = np.random.default_rng(0)
     true, predicted, groups = rng.integers([[2], [2], [3]], size=(3, 400))
     cells, given = Cells(true, groups, 2, 3), {"sensitive_features": groups}
-    assert gaps.equalised_odds_gap(Attribute.whole(cells), predicted) == pytest.approx(
+    assert parity.equalised_odds_gap(Attribute.whole(cells), predicted) == pytest.approx(
         100 * equalized_odds_difference(true, predicted, **given)
     )
-    assert gaps.demographic_parity_gap(Attribute.whole(cells), predicted) == pytest.approx(
+    assert parity.demographic_parity_gap(Attribute.whole(cells), predicted) == pytest.approx(
         100 * demographic_parity_difference(true, predicted, **given)
     )
 
 
 def test_gaps_skip_empty_cells():
     cells = cells_with([[4, 4], [4, 0]])
-    assert gaps.equalised_odds_gap(Attribute.whole(cells), cells.labels) == 0
+    assert parity.equalised_odds_gap(Attribute.whole(cells), cells.labels) == 0
 
 
 def test_calibration_error_worked_out_on_paper():

@@ -11,9 +11,8 @@ from fairsure.metrics import aurc, fairness, rc_auc, roc_auc
 from fairsure.metrics.abstention import abstention_curve
 from fairsure.metrics.bootstrap import Key, resample
 from fairsure.metrics.cells import Attribute, Cells
-from fairsure.metrics.generalised import augrc, excess_aurc
 from fairsure.metrics.ood import fpr_at_95
-from fairsure.metrics.selective import risks, weighted_aurc
+from fairsure.metrics.selective import augrc, excess_aurc, risks, weighted_aurc
 
 
 def random_rows(size, ties=False):

@@ -31,7 +31,7 @@ def summarised(rows, **options):
     result = fairsure.audit(
         rows, **{"label": "toxic", "identities": "lgbtq", "bootstrap": 0} | options
     )
-    return result, result._summarised()[0][0]
+    return result, result._summaries[0]
 
 
 def test_a_goal_takes_no_rows_from_the_gaps_and_the_identity_leads():
@@ -111,7 +111,7 @@ def test_the_papers_question_is_answered_by_the_verdicts_of_the_table():
     result = fairsure.audit(models, bootstrap=200)
     done: Audited = result._audited
     question = Question.of(done.results, done.legend, done.scope, result.decision)
-    (point, evidence), *_ = result._summarised()[0][0].headed("answer", question)
+    (point, evidence), *_ = result._summaries[0].headed("answer", question)
     assert point == "On your test rows, 2 of 3 other models are less reliable than Standard."
     table = build_table(
         next(v for v in done.views if v.draw == "differences"), done.results, done.legend

@@ -1,6 +1,7 @@
 """`fairsure.audit`: the command's audit, in memory."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,10 +14,8 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
 from fairsure.decision.deployed.predictor import Predictor
-from fairsure.decision.record import Decision
 from fairsure.report.summary import Summary
 from fairsure.report.wording import warnings_of
-from fairsure.results.gather import Results
 
 Predictions: TypeAlias = (
     pd.DataFrame | Mapping[str, pd.DataFrame] | str | Path | Sequence[str | Path]
@@ -56,20 +55,17 @@ def audit(rows: Predictions, **options: Any) -> Result:
 
 class AuditResult(Result):
     def __init__(self, audited: Audited, labels: list[Any]) -> None:
-        self._audited, self._labels, results = audited, labels, audited.results
-        self.metrics, self.curves = results["metrics"], results["curves"]
-        self.warnings = warnings_of(results, audited.legend)
+        super().__init__(audited.results, warnings_of(audited.results, audited.legend))
+        self._audited, self._labels = audited, labels
+        self.decision = audited.auditor.manifest.decision
 
-    @property
-    def decision(self) -> Decision:
-        return self._audited.auditor.manifest.decision
-
-    def _load_policy(self) -> Predictor:
+    @cached_property
+    def _policy(self) -> Predictor:
         return Predictor(self._audited.auditor.manifest, self._audited.auditor.fitted)
+
+    @cached_property
+    def _summaries(self) -> list[Summary]:
+        return [Summary.of(self._results, self._audited.legend, self._audited.scope)]
 
     def save(self, folder: str | Path) -> None:
         self._audited.save(Path(folder))
-
-    def _summarised(self) -> tuple[list[Summary], Results]:
-        audited = self._audited
-        return [Summary.of(audited.results, audited.legend, audited.scope)], audited.results

@@ -13,12 +13,10 @@ from fairsure.decision.deployed.renewal import Renewal, renew
 from fairsure.decision.goals import Goals
 from fairsure.report.files import SUMMARY
 from fairsure.report.summary.texts import changes
-from fairsure.report.views import Legend
 from fairsure.store.files import write_text
 from fairsure.store.migrations import has_begun
 from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import check_writable, scratch_folder
-from fairsure.uncertainty.base import Score
 
 KEY = "certify"  # on the receipts of its files
 
@@ -39,8 +37,7 @@ def certify(
     if not goals.promises:
         raise FairsureError("The policy has no goal to certify: give one, such as --max-miss 0.15.")
     renewal = renew(model, later, goals, min_group)
-    legend = Legend.of([], Score.known().values(), {}, model.manifest.generated_data)
-    text = changes(renewal, legend, model.manifest.roles.label)
+    text = changes(renewal, model.manifest)
     with scratch_folder() as draft, OutputFolder(out).locked() as outputs:
         _check_folder(out, folder)
         present = (Manifest.read(out / name) for name in (POLICY, MODEL) if (out / name).exists())

@@ -17,7 +17,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.copies import copies
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import attributes_of
-from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.cells import Attribute
 from fairsure.sources.base import LEAST_PROBABILITY, Signals, Source
 from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import softmax
@@ -38,9 +38,7 @@ def balanced_fit(
     estimator: Any, X: Any, y: np.ndarray, joint: Attribute, rng: np.random.RandomState
 ) -> Any:
     """With equal weight for the groups within each class; by resampling if it takes no weights."""
-    sizes, cells = joint.compared_sizes, joint.cells
-    even = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
-    weights = np.nan_to_num(ratio(even[:, None], sizes), nan=1.0)[cells.labels, cells.groups]
+    weights = joint.balancing_weights()[joint.cells.labels, joint.cells.groups]
     last, prefix = estimator, ""
     while isinstance(last, Pipeline):
         name, last = last.steps[-1]

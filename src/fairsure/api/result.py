@@ -23,21 +23,23 @@ def labels_in(rows: object, column: str) -> list[Any]:
 
 
 class Result:
-    metrics: pd.DataFrame  # the long table
-    curves: pd.DataFrame
-    warnings: list[str]
     _labels: Sequence[Any] = ()
 
-    @property
-    def decision(self) -> Decision:
-        raise NotImplementedError
+    def __init__(self, results: Results, warnings: list[str]) -> None:
+        self._results, self.warnings = results, warnings
+        self.metrics, self.curves = results["metrics"], results["curves"]
 
-    def _load_policy(self) -> Predictor:
+    @cached_property
+    def decision(self) -> Decision:
         raise NotImplementedError
 
     @cached_property
     def _policy(self) -> Predictor:
-        return self._load_policy()
+        raise NotImplementedError
+
+    @cached_property
+    def _summaries(self) -> list[Summary]:
+        raise NotImplementedError
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
         """For each new row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
@@ -51,20 +53,15 @@ class Result:
         names = respelled((str(label).strip() for label in seen), policy.classes)
         typed = dict(zip(names, seen, strict=True))
         if {type(label) for label in seen} - {str}:
-            return decided.assign(
-                prediction=decided["prediction"].map(lambda name: typed.get(name, name))
-            )
+            decided["prediction"] = decided["prediction"].map(lambda name: typed.get(name, name))
         return decided
 
     def save(self, folder: str | Path) -> None:
         """Write the report, tables, figures and policy, as the command does."""
         raise NotImplementedError
 
-    def _summarised(self) -> tuple[list[Summary], Results]:
-        raise NotImplementedError
-
     def __repr__(self) -> str:
-        return as_text(*self._summarised(), all_models=True)
+        return as_text(self._summaries, self._results, all_models=True)
 
     def _repr_html_(self) -> str:
-        return as_html(*self._summarised())
+        return as_html(self._summaries, self._results)

@@ -38,7 +38,6 @@ from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
 from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import in_sentences
-from fairsure.report.views import Legend
 from fairsure.results.scored import PREFIX, apply_score
 from fairsure.sources.base import Signals
 from fairsure.sources.ties import precedence, untied
@@ -142,9 +141,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             for name, model in models.items()
         }
         size, are_alike = int((rows["split"] == "calibration").sum()), times is None
-        search = SearchSettings(
-            goals, [SCORE], [SCORE], size, counted_by=checked.counted_by, are_alike=are_alike
-        )
+        search = SearchSettings(goals, [SCORE], [SCORE], size, checked.counted_by, are_alike)
         decision = recommend([model for model, _ in entered.values()], search, tested=False)
         if decision.state == "none":
             reason = NO_GAP if decision.reason == NO_GAP else COLLAPSED
@@ -152,8 +149,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.decision_, self.estimator_ = decision, models[decision.debiasing]
         self.group_fits_ = group_fits if decision.policy.infers_groups else None
         self.precedence_ = entered[decision.debiasing][1]
-        legend = Legend.of([], [Score.named(SCORE)], {}, False)
-        self.summary_ = in_sentences(Summary.of_decision(decision, legend, "y"))
+        self.summary_ = in_sentences(Summary.of_manifest(Manifest(decision, roles=checked.roles)))
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))
@@ -222,9 +218,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """A fit as a candidate on the held-out rows, and the order in which classes win a tie."""
         logits = logits_of(model, X, self.classes_)
         validation = np.flatnonzero(rows["split"] == "validation")
-        check_own_predictions(
-            model, _safe_indexing(X, validation), logits[validation], self.classes_
-        )
+        inputs = _safe_indexing(X, validation)
+        check_own_predictions(model, inputs, logits[validation], self.classes_)
         outputs = Outputs(logits=untied(logits, order := precedence(logits[validation])))
         rows = rows.assign(**{PREFIX + SCORE: apply_score(Score.named(SCORE)(), {}, outputs)})
         signals = Signals(outputs, groups=groups)
@@ -233,9 +228,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _decided(self, X: Any, warns: bool = False) -> pd.DataFrame:
         check_is_fitted(self)
         source = FittedEstimator(self.estimator_, self.classes_, self.group_fits_)
-        predictor = Predictor(
-            Manifest(self.decision_, source=source, precedence=self.precedence_), {}
-        )
+        manifest = Manifest(self.decision_, source=source, precedence=self.precedence_)
+        predictor = Predictor(manifest, {})
         decided = predictor.decide(predictor.signals(X))
         if warns:
             predictor.warned(decided)

@@ -1,8 +1,8 @@
 """`fairsure.load`: a finished study or audit, from its folder."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from fairsure.data.splits import EVAL_SPLITS, FITTING, REWEIGHTING, SPLIT_NAMES
 from fairsure.debiasing.base import Method
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
 from fairsure.decision.deployed.predictor import Predictor, load_model, manifest_in
-from fairsure.decision.record import Decision
+from fairsure.decision.record import Decision, decisions_frame
 from fairsure.learners.base import Learner
 from fairsure.records import from_json
 from fairsure.report.summary import Summary
@@ -56,20 +56,14 @@ class StoredPolicy(Result):
     """A folder that holds a policy alone, and so no metrics."""
 
     def __init__(self, folder: Path, plugins: list[str | Path]) -> None:
-        self._folder, self._plugins, self._results = (
-            folder.absolute(),
-            plugins,
-            Results.of({}, {}, []),
-        )
-        self.metrics, self.curves = self._results["metrics"], self._results["curves"]
-        self._manifest = Manifest.read(manifest_in(folder))
-        self.warnings = self.decision.doubts()
+        self._folder, self._plugins = folder.absolute(), plugins
+        manifest = Manifest.read(manifest_in(folder))
+        self.decision = manifest.decision
+        self._summaries = [Summary.of_manifest(manifest)]
+        super().__init__(Results(), manifest.decision.doubts())
 
-    @property
-    def decision(self) -> Decision:
-        return self._manifest.decision
-
-    def _load_policy(self) -> Predictor:
+    @cached_property
+    def _policy(self) -> Predictor:
         return load_model(self._folder, self._plugins)
 
     def save(self, folder: str | Path) -> None:
@@ -81,12 +75,6 @@ class StoredPolicy(Result):
             raise FairsureError(f"{folder} holds results already: choose another folder.")
         target.put({name: self._folder / name for name in names}, "copy")
 
-    def _summarised(self) -> tuple[list[Summary], Results]:
-        legend = Legend.of([], Score.known().values(), {}, self._manifest.generated_data)
-        return [
-            Summary.of_decision(self.decision, legend, self._manifest.roles.label)
-        ], self._results
-
 
 class Stored(StoredPolicy):
     """A study's or an audit's folder."""
@@ -94,9 +82,8 @@ class Stored(StoredPolicy):
     def __init__(self, folder: Path, setup: str | None, plugins: list[str | Path]) -> None:
         self._folder, self._plugins = folder.absolute(), plugins
         self._provenance = provenance = read_json(folder / "provenance.json")
-        frames = {
-            n: [read_table(folder / f"{n}.parquet").to_pandas()] for n in ("metrics", "curves")
-        }
+        tables = "metrics", "curves"
+        frames = {name: [read_table(folder / f"{name}.parquet").to_pandas()] for name in tables}
         results = Results.of(frames, {}, [from_json(Note, note) for note in provenance["warnings"]])
         self._all = list(results["metrics"]["setup"].unique())
         if setup is not None and setup not in self._all:
@@ -105,11 +92,7 @@ class Stored(StoredPolicy):
         self.metrics, self.curves = (results.where(name, setup=self._setups) for name in frames)
         saved = read_json(folder / "decision.json")
         self._decisions = {name: Decision.from_json(d) for name, d in saved["setups"].items()}
-        texts = {
-            "setup": list(saved["setups"]),
-            "decision": list(map(json.dumps, saved["setups"].values())),
-        }
-        self._results = replace(results, frames=results.frames | {"decisions": pd.DataFrame(texts)})
+        results.frames["decisions"], self._results = decisions_frame(self._decisions), results
         methods, scores = Method.known().values(), Score.known().values()
         titles = {name: name for name in self._all}
         legend = Legend.of(methods, scores, titles, saved["generated_data"], "notice" in saved)
@@ -123,12 +106,13 @@ class Stored(StoredPolicy):
             raise FairsureError(f"Load one of the setups {listing(self._setups)}, with setup=.")
         return self._setups[0]
 
-    @property
+    @cached_property
     def decision(self) -> Decision:
         reason = NO_POLICY if self._provenance.get("audit") else "the study has recommend: false"
         return self._decisions.get(self._setup, Decision("none", reason=reason))
 
-    def _load_policy(self) -> Predictor:
+    @cached_property
+    def _policy(self) -> Predictor:
         place = self._folder / "models" / self._setup if len(self._all) > 1 else self._folder
         return load_model(place, self._plugins)
 
@@ -143,9 +127,8 @@ class Stored(StoredPolicy):
         for name in [name for name, owner in runs.items() if owner == (method, seed)]:
             if not (cached := self._folder / "cache" / name).is_dir():
                 raise FairsureError(f"{cached} is missing: run the study again.")
-            if (chosen := chosen_folder(cached, eval_split)) and (
-                chosen / f"{split}.parquet"
-            ).exists():
+            chosen = chosen_folder(cached, eval_split)
+            if chosen and (chosen / f"{split}.parquet").exists():
                 rows = self._rows(chosen / f"{split}.parquet")
                 keep = rows[eval_split] if split not in (*FITTING, "ood") else slice(None)
                 return rows[keep].reset_index(drop=True)
@@ -173,10 +156,9 @@ class Stored(StoredPolicy):
         rows["prediction"] = pd.Categorical.from_codes(vectors["logits"].argmax(1), meta["classes"])
         return rows.assign(**{name: list(values) for name, values in vectors.items()})
 
-    def _summarised(self) -> tuple[list[Summary], Results]:
-        return summaries_of(
-            self._results, self._legend, list(map(self._scope, self._setups))
-        ), self._results
+    @cached_property
+    def _summaries(self) -> list[Summary]:
+        return summaries_of(self._results, self._legend, list(map(self._scope, self._setups)))
 
     def _scope(self, setup: str) -> Scope:
         """As much of it as a summary reads."""

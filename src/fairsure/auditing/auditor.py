@@ -9,8 +9,7 @@ import pandas as pd
 from fairsure.auditing import cautions
 from fairsure.auditing.candidates import candidate, incumbent_name, manifest_of
 from fairsure.auditing.classes import plain_counterparts, positive_of
-from fairsure.auditing.pairing import paired, same_rows
-from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.predictions import Predictions, paired, same_rows
 from fairsure.auditing.scoring import (
     possible_scores,
     repeatable,
@@ -70,9 +69,8 @@ class Auditor:
         models, unpaired = paired(models)
         self.counted_by = next(filter(None, (model.counted_by for model in models)), None)
         models = as_given(models, audit.min_group)
-        self.dealt = (
-            dealt_for_goals(models, audit.min_group) if self.goals and can_abstain else None
-        )
+        deals = self.goals and can_abstain
+        self.dealt = dealt_for_goals(models, audit.min_group) if deals else None
         if UNIT not in (rows := models[0].rows):
             self.counted_by = None
         elif self.counted_by == COPIES:
@@ -95,6 +93,11 @@ class Auditor:
 
     def _for_policy(self, model: Predictions) -> Predictions:
         return replace(model, rows=self.dealt.rows) if self.dealt else model
+
+    def _contenders(self) -> list[Predictions]:
+        """The models that a policy can be chosen for, or compared with."""
+        models = (m for m in map(self._for_policy, self.models) if m.has("validation"))
+        return [model for model in models if repeatable(model) or model.model == self.incumbent]
 
     def _untied(self, model: Predictions) -> Predictions:
         order, owner = self.orders[model.model, model.seed], self._owner(model)
@@ -126,9 +129,7 @@ class Auditor:
             extra_metrics=True,
             bootstrap=bool(self.audit.bootstrap),
             coverages=list(self.measures.coverages),
-            recommend=any(
-                self._for_policy(m).has("validation") and repeatable(m) for m in self.models
-            ),
+            recommend=any(map(repeatable, self._contenders())),
             label=self.audit.label,
             reading=self.reading,
             has_groups=bool(self.audit.groups.columns),
@@ -149,11 +150,7 @@ class Auditor:
             self.notes += measured.notes
             for name, frame in measured.frames:
                 self.parts[name].append(frame)
-        self.candidates = [
-            candidate(model, self.audit, model.model == self.incumbent)
-            for model in map(self._for_policy, self.models)
-            if model.has("validation") and (repeatable(model) or model.model == self.incumbent)
-        ]
+        self.candidates = [candidate(m, self.audit, self.incumbent) for m in self._contenders()]
         self._recommend(self.candidates, kept)
         return Results.of(self.parts, {}, self.notes).summarised()
 
@@ -198,12 +195,10 @@ class Auditor:
         if not has_confidence:
             found["metrics"] = found["metrics"].query("metric != 'ece'")
             del found["calibration"]
-        ood = (
-            analysis.evaluate_ood(scored, extra=True)
-            if "curves" in found and "ood" in scored.splits
-            else {}
-        )
-        return [*found.items(), *ood.items()]
+        frames = list(found.items())
+        if "curves" in found and "ood" in scored.splits:
+            frames += analysis.evaluate_ood(scored, extra=True).items()
+        return frames
 
     def _recommend(self, candidates: list[CandidateModel], kept: Decision | None) -> None:
         absent = defaultdict(list)
@@ -224,14 +219,8 @@ class Auditor:
         size = int((self._for_policy(self.models[0]).rows["split"] == "calibration").sum())
         own = {name for model in self.models for name in model.given}
         of_logits = [n for n, s in single_scores().items() if n not in own and follows_logits(n, s)]
-        search = SearchSettings(
-            self.goals,
-            usable,
-            of_logits,
-            size,
-            counted_by=self.counted_by,
-            are_alike=bool(self.dealt and self.dealt.are_alike),
-        )
+        are_alike = bool(self.dealt and self.dealt.are_alike)
+        search = SearchSettings(self.goals, usable, of_logits, size, self.counted_by, are_alike)
         decision = None
         if kept and (earlier := chosen_among(candidates, kept)) and can_apply(kept.policy, earlier):
             decision = recertify(kept, candidates)
@@ -260,9 +249,8 @@ class Auditor:
             if model is shown:
                 self.parts["cells"].append(cells.assign(setup=self.setup))
             owner = self.tags if alike else Tags(setup=self.setup, debiasing=model.model)
-            self.notes += census.cell_warnings(
-                cells[cells["split"] != "train"], owner, self.audit.min_group
-            )
+            held_out = cells[cells["split"] != "train"]
+            self.notes += census.cell_warnings(held_out, owner, self.audit.min_group)
         if not alike:
             text = "The models' test rows differ, in content or order, so they are not paired, and "
             text += f"the distribution shown is that of {shown.model}."

@@ -29,7 +29,7 @@ def incumbent_name(models: list[Predictions], given: str | None) -> str:
     return given or standard_of(names, names[0])
 
 
-def candidate(model: Predictions, audit: Audit, is_incumbent: bool) -> CandidateModel:
+def candidate(model: Predictions, audit: Audit, incumbent: str) -> CandidateModel:
     """With hidden states it gets a gate. With no training rows, validation rows stand in."""
     run = run_of(model, audit.setup, "imbalanced")
     unfitted = {name: score for name, score in possible_scores(model).items() if not score.fits_on}
@@ -40,7 +40,7 @@ def candidate(model: Predictions, audit: Audit, is_incumbent: bool) -> Candidate
         cache(run.outputs),
         unreadable=Text.unreadable if model.outputs.unreadable.size else None,
         has_probabilities=model.has_logits,
-        is_plain=is_incumbent,
+        is_plain=model.model == incumbent,
         scale=model.source.scale,
     )
     train, borrows = run.rows("train"), not model.has("train")

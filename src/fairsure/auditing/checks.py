@@ -130,9 +130,8 @@ def _unread_decisions(
 ) -> Iterator[str]:
     classes, logits = source.classes, whole.outputs.logits
     taken = {audit.label, *audit.groups.columns, *source.wanted}
-    if source.positive and (
-        sibling := sibling_of(sheet, source.by_class[source.positive], classes)
-    ):
+    lone = source.positive and source.by_class[source.positive]
+    if lone and (sibling := sibling_of(sheet, lone, classes)):
         taken.add(sibling[1])
     for column in [] if source.prediction else filter(DECISIONS.search, sheet.columns):
         if fold(column) in map(fold, taken) or sheet.column(column).type.num_fields:

@@ -15,10 +15,8 @@ from fairsure.sources.columns import OutputColumns
 
 def described(whole: Predictions, sheet: Sheet, audit: Audit) -> str:
     source, groups = whole.source, audit.groups
-    parts = [
-        f"“{audit.label}” as the label"
-        + (f", cut at {audit.cut:g}" if audit.cut is not None else "")
-    ]
+    cut = "" if audit.cut is None else f", cut at {audit.cut:g}"
+    parts = [f"“{audit.label}” as the label{cut}"]
     parts.append(f"{_quoted(groups.columns)} as groups" if groups.columns else "no groups")
     parts += [f"“{name}” in bands" for name, starts in groups.bands.items() if starts]
     usual = {"split": "split", "id": "id"}
@@ -51,9 +49,8 @@ def _of_columns(source: OutputColumns) -> Iterator[str]:
     elif source.by_class:
         singular = {"logits": "logit", "probabilities": "probability"}
         kind = singular[source.kind] if source.positive else source.kind
-        yield (
-            f"{columns} as the {kind} of {classes}" + ", divided by their sum" * source.renormalise
-        )
+        divided = ", divided by their sum" if source.renormalise else ""
+        yield f"{columns} as the {kind} of {classes}{divided}"
     roles: dict[str, list[str]] = {
         "the decision": [source.prediction or ""],
         "the confidence in it": [source.confidence or ""],

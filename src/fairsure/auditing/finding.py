@@ -38,12 +38,8 @@ def prefixed(sheet: Sheet, prefix: str) -> dict[str, str]:
 def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputColumns, list[str]]:
     """The columns that the audit names, or else those with the usual names; and any warnings."""
     prediction = _named(sheet, audit.prediction, "prediction", audit)
-    if (
-        audit.probability
-        and CLASS not in audit.probability
-        and holds_vectors(sheet, audit.probability)
-    ):
-        found, notes = _of_vectors(sheet, audit.probability, labels, audit)
+    if (named := audit.probability) and CLASS not in named and holds_vectors(sheet, named):
+        found, notes = _of_vectors(sheet, named, labels, audit)
     else:
         found, notes = _by_class(sheet, labels, audit, bool(prediction)), []
     if audit.threshold is not None:
@@ -68,12 +64,11 @@ def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputC
         for key, column in prefixed(sheet, "uncertainty").items()
     }
     models = "" if audit.model_column == NONE else audit.model_column or "model"
-    return replace(
-        found, hidden=hidden, scores=scores, renormalise=audit.renormalise, model_column=models
-    ), notes
+    found = replace(found, hidden=hidden, scores=scores)
+    return replace(found, renormalise=audit.renormalise, model_column=models), notes
 
 
-def find_classifier(audit: Audit, labels: list[str]) -> tuple[Classifier, list[str]]:
+def find_classifier(_: Sheet, labels: list[str], audit: Audit) -> tuple[Classifier, list[str]]:
     """The audit's --model, and a warning where its names for the classes are not the file's."""
     from fairsure.models.classifier import class_names
     from fairsure.models.prompted import framed

@@ -10,7 +10,7 @@ import pandas as pd
 from fairsure.auditing import checks
 from fairsure.auditing.description import described, outside
 from fairsure.auditing.finding import CLASS, find_classifier, find_columns, prefixed
-from fairsure.auditing.predictions import Predictions, Source
+from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.settings import Audit
 from fairsure.common.errors import FairsureError, listing
 from fairsure.data.census import too_long_note
@@ -35,11 +35,8 @@ def read_predictions(
 ) -> Reading:
     """`name` is the model's, where no column has it. `store` is for `Classifier.outputs`."""
     named = [c for c in (audit.probability, audit.confidence_column) if c and c in sheet]
-    shares = [
-        c
-        for c in (*prefixed(sheet, "prob").values(), *named)
-        if not sheet.column(c).type.num_fields
-    ]
+    candidates = [*prefixed(sheet, "prob").values(), *named]
+    shares = [name for name in candidates if not sheet.column(name).type.num_fields]
     if audit.threshold is None:  # first, since 1,0 is then a label 1
         sheet = sheet.with_shares_in(shares)
     columns = max(len(prefixed(sheet, prefix)) for prefix in ("prob", "logit"))
@@ -49,10 +46,8 @@ def read_predictions(
     if "id" in sheet:
         rows["key"] = sheet.categories("id")
     labels = list(rows["label"].cat.categories)
-    source: Source
-    source, notes = (
-        find_classifier(audit, labels) if audit.model else find_columns(sheet, labels, audit)
-    )
+    find = find_classifier if audit.model else find_columns
+    source, notes = find(sheet, labels, audit)
     stray = (rows["label"].notna() & ~rows["label"].isin(source.classes)).to_numpy()
     remedy = f"The columns are for {listing(source.classes)}."
     sheet.refuse(audit.label, stray, "a label with no column", remedy)
@@ -69,12 +64,10 @@ def read_predictions(
     if parts.ngroups > room:
         count = MAX_MODELS - room + parts.ngroups
         raise FairsureError(f"There are {count:,} models and seeds; the limit is {MAX_MODELS}.")
-    outputs = (
-        source.outputs(sheet, audit.device, store)
-        if isinstance(source, Classifier)
-        else source.outputs(sheet)
-    )
-    given = source.own_scores(sheet) if isinstance(source, OutputColumns) else {}
+    if isinstance(source, Classifier):
+        outputs, given = source.outputs(sheet, audit.device, store), {}
+    else:
+        outputs, given = source.outputs(sheet), source.own_scores(sheet)
     whole = Predictions(name, None, rows, outputs, given, source)
     _refuse(sheet, checks.of_columns(whole, sheet, audit))
     if audit.prompt and (share := outside(outputs.logits)) > 0.5:
@@ -130,7 +123,6 @@ def _simplified(model: Predictions) -> Predictions:
 
 def _seeds(sheet: Sheet) -> np.ndarray:
     seeds = finite(sheet, "seed")
-    sheet.refuse(
-        "seed", (seeds % 1 != 0) | (seeds < 0) | (seeds > 2**53), "not a whole number from 0"
-    )
+    is_odd = (seeds % 1 != 0) | (seeds < 0) | (seeds > 2**53)
+    sheet.refuse("seed", is_odd, "not a whole number from 0")
     return seeds.astype(np.int64)

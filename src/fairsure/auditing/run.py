@@ -23,8 +23,8 @@ from fairsure.decision.deployed.manifest import FITTED, POLICY, Manifest
 from fairsure.decision.goals import Goals
 from fairsure.decision.record import Decision
 from fairsure.report.files import PAGE, PUBLISHED, SUMMARY
+from fairsure.report.page import write_everything
 from fairsure.report.views import Entry, Legend, study_views
-from fairsure.report.whole import write_everything
 from fairsure.results.gather import Results
 from fairsure.results.lineage import About
 from fairsure.sources.classifier import Classifier
@@ -55,10 +55,8 @@ def _as_stored(audit: Audit, out: Path) -> tuple[Audit, Decision | None, list[st
         return audit, None, []
     earlier, decision = read_json(out / "provenance.json"), Manifest.read(out / POLICY).decision
     defaults, notes = kept_audit_defaults(earlier["config"], _described(audit))
-    same, settings = (
-        replace(audit, **defaults),
-        _described(Audit([])) | earlier["config"] | defaults,
-    )
+    same = replace(audit, **defaults)
+    settings = _described(Audit([])) | earlier["config"] | defaults
     changed = {name for name, value in _described(same).items() if settings.get(name) != value}
     is_same = (
         not changed - {"files", "bootstrap", "coverages", "device"}
@@ -101,10 +99,8 @@ class Audited:
         self.scope = scope = self.auditor.scope()
         self.views = study_views([scope])
         scores = [kind for name, kind in Score.known().items() if name in scope.scores]
-        title = listing(
-            [*(path.name for path in audit.files), *(name for name, _ in sheets)], MAX_MODELS
-        )
-        legend = Legend.of([], scores, {scope.setup: title}, audit.stand_in)
+        names = [*(path.name for path in audit.files), *(name for name, _ in sheets)]
+        legend = Legend.of([], scores, {scope.setup: listing(names, MAX_MODELS)}, audit.stand_in)
         self.legend = replace(legend, methods={name: Entry(name) for name in scope.methods})
         sources = [model.source for model in self.auditor.models]
         self.about = About(
@@ -145,11 +141,9 @@ class Audited:
 def auditor_of(audit: Audit, sheets: Iterable[Named] = (), store: Path | None = None) -> Auditor:
     for plugin in audit.plugins:
         load_plugin(plugin.resolve())
-    wanted, models, readings = (
-        [audit.label, *audit.groups.columns],
-        list[Predictions](),
-        list[Reading](),
-    )
+    wanted = [audit.label, *audit.groups.columns]
+    models = list[Predictions]()
+    readings = list[Reading]()
     files = (
         (Path(path.name.removesuffix(".gz")).stem, Sheet.read(path, wanted, audit.layout))
         for path in audit.files

@@ -64,11 +64,9 @@ def run_of(model: Predictions, setup: str, eval_split: str) -> ModelRun:
         return in_split(model.rows, split, "imbalanced" if split == "ood" else eval_split)
 
     def rows(split: str) -> pd.DataFrame:
-        columns = (
-            ["id", "ood_set"] if split == "ood" else ["id", "label", *grouping_columns(model.rows)]
-        )
+        own = ["ood_set"] if split == "ood" else ["label", *grouping_columns(model.rows)]
         given = {PREFIX + name: values[keep(split)] for name, values in model.given.items()}
-        return model.rows.loc[keep(split), columns].assign(**given)
+        return model.rows.loc[keep(split), ["id", *own]].assign(**given)
 
     tags = Tags(setup=setup, debiasing=model.model, seed=model.seed, eval_split=eval_split)
     return ModelRun(tags, rows, lambda split: model.outputs[keep(split)])

@@ -62,9 +62,8 @@ class Audit:
             raise FairsureError("--classes and its names go with --model or --probability.")
         if self.prompt is not None and (self.prompt.count("{text}") != 1 or self.output):
             raise FairsureError("--prompt needs {text} once, where the text goes, and no --output.")
-        if self.threshold is not None and (
-            self.prediction not in (None, NONE) or not self.probability
-        ):
+        has_decisions = self.prediction not in (None, NONE)
+        if self.threshold is not None and (has_decisions or not self.probability):
             raise FairsureError(
                 "--threshold decides by --probability COLUMN, with no --prediction."
             )

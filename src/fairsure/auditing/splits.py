@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from fairsure.auditing.pairing import same_rows
-from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.predictions import Predictions, same_rows
 from fairsure.common.errors import FairsureError
 from fairsure.data import splits
 from fairsure.data.groups import UNIT, joint_groups, mark_tiny
+from fairsure.data.splits import TIME
 from fairsure.data.splitter import AUDIT_SHARES, split_for_audit
-from fairsure.data.times import TIME
 
 
 @dataclass(frozen=True)

@@ -10,41 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from fairsure import __version__
-from fairsure.cli.options import (
-    Bands,
-    By,
-    Cache,
-    Columns,
-    Confidence,
-    Cores,
-    Costs,
-    Coverages,
-    Cut,
-    Decimal,
-    Encoding,
-    Folder,
-    Groups,
-    Identities,
-    InferGroups,
-    Label,
-    LaterGroups,
-    LaterLabel,
-    LaterUnit,
-    MaxTokens,
-    MinGroup,
-    Missing,
-    Out,
-    Plugins,
-    StandIn,
-    Time,
-    Unit,
-    column,
-    listed,
-    option,
-    with_goals,
-)
+from fairsure.cli import options
+from fairsure.cli.options import column, layout_of, option, with_goals
 from fairsure.common.errors import FairsureError
-from fairsure.decision.goals import Goals
 
 NO_CERTIFICATE = 3  # the exit status where none stands; 1 is an error, and 2 a wrong command line
 
@@ -64,7 +32,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def options(
+def _before_any_command(
     version: Annotated[
         bool, option("Show the version.", "--version", callback=_show_version, is_eager=True)
     ] = False,
@@ -91,16 +59,14 @@ def _exit_by_standing(out: Path) -> None:
 @app.command()
 @with_goals
 def run(
-    out: Out,
+    out: options.Out,
     file: Annotated[
         Path | None,
         typer.Argument(
             help="CSV, TSV, JSON, xlsx, or parquet in a file or a folder; or see --config."
         ),
     ] = None,
-    text: Annotated[
-        str | None, option("The column with the text [default: text].", metavar="COLUMN")
-    ] = None,
+    text: Annotated[str | None, column("The column with the text [default: text].")] = None,
     features: Annotated[
         str | None,
         option(
@@ -112,17 +78,16 @@ def run(
         str | None,
         option("Features to read as categories though they look like numbers.", metavar="COLUMNS"),
     ] = None,
-    label: Label = "label",
-    cut: Cut = None,
-    group: Groups = None,
-    by: By = None,
-    identities: Identities = None,
-    bands: Bands = None,
-    min_group: MinGroup = None,
-    coverage: Coverages = None,
+    label: options.Label = "label",
+    cut: options.Cut = None,
+    group: options.Groups = None,
+    by: options.By = None,
+    identities: options.Identities = None,
+    bands: options.Bands = None,
+    min_group: options.MinGroup = None,
+    coverage: options.Coverages = None,
     split: Annotated[
-        str | None,
-        option("The column with the split [default: split, if there is one].", metavar="COLUMN"),
+        str | None, column("The column with the split [default: split, if there is one].")
     ] = None,
     test: Annotated[
         Path | None,
@@ -140,7 +105,7 @@ def run(
     prompt: Annotated[
         str | None, option("Put before each text [default: the encoder's own].", metavar="TEXT")
     ] = None,
-    max_tokens: MaxTokens = None,
+    max_tokens: options.MaxTokens = None,
     fine_tune: Annotated[bool, option("Train the encoder too.", "--fine-tune")] = False,
     methods: Annotated[
         str | None,
@@ -166,99 +131,49 @@ def run(
             metavar="SHARES",
         ),
     ] = None,
-    unit: Unit = None,
-    time: Time = None,
-    infer_groups: InferGroups = True,
-    cost: Costs = None,
-    confidence: Annotated[
-        float | None, option("The confidence of the guarantees [default: 0.95].")
-    ] = None,
-    plugin: Plugins = None,
+    unit: options.Unit = None,
+    time: options.Time = None,
+    infer_groups: options.InferGroups = True,
+    cost: options.Costs = None,
+    confidence: options.Confidence = None,
+    plugin: options.Plugins = None,
     config: Annotated[
         Path | None, option("A YAML file of further settings; options win over it.", metavar="FILE")
     ] = None,
-    encoding: Annotated[
-        str | None, option("The encoding of a text file [default: utf-8].", metavar="NAME")
-    ] = None,
-    decimal: Annotated[
-        str | None, option("The decimal mark in a text file [default: .].", metavar="MARK")
-    ] = None,
-    columns: Columns = None,
-    missing: Missing = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    columns: options.Columns = None,
+    missing: options.Missing = None,
     device: Annotated[
         str | None, option("auto, cpu or cuda [default: auto].", metavar="NAME")
     ] = None,
-    cache: Cache = None,
+    cache: options.Cache = None,
     no_cache: Annotated[
         bool, option("Share no features, though FAIRSURE_CACHE is set.", "--no-cache")
     ] = False,
-    cores: Cores = None,
+    cores: options.Cores = None,
     profile: Annotated[
         str | None, option("A Snakemake profile: slurm, or a folder.", metavar="NAME")
     ] = None,
-    stand_in: StandIn = False,
+    stand_in: options.StandIn = False,
     dry_run: Annotated[bool, option("Check the data and say what would run.", "--dry-run")] = False,
     **goals: Any,
 ) -> None:
     """Train debiased models on a labelled file, and report on their reliability."""
-    from fairsure.cli.study import run_study
+    given = locals() | goals
+    from fairsure.cli.study import run_study, settings_of
 
     if not file and (test or not config):
         raise typer.BadParameter("Give a labelled file, or a --config that names the data.")
     if validation and not test:
         raise FairsureError("--validation needs --test.")
-    data = {
-        "file": None if test else file,
-        "files": {"train": file, "validation": validation, "test": test} if test else None,
-        "text": text,
-        "features": listed(features),
-        "categorical": listed(categorical),
-        "label": None if label == "label" else label,
-        "group": group,
-        "by": by,
-        "identities": listed(identities),
-        "bands": bands,
-        "min_group": min_group,
-        "split": split,
-        "unit": unit,
-        "time": time,
-        "ood": ood,
-        "encoding": encoding,
-        "decimal": decimal,
-        "columns": listed(columns),
-        "cut": cut,
-        "missing": listed(missing),
-    }
-    settings = {
-        "data": data,
-        "model": {
-            "encoder": model,
-            "prompt": prompt,
-            "fine_tune": fine_tune or None,
-            "max_tokens": max_tokens,
-        },
-        "methods": listed(methods),
-        "scores": listed(scores),
-        "learners": listed(learners),
-        "seeds": listed(seeds),
-        "skews": listed(skews),
-        "coverages": coverage,
-        "infer_groups": None if infer_groups else False,
-        **Goals.of(cost, **goals).as_json(),
-        "confidence": confidence,
-        "plugins": plugin,
-        "device": device,
-        "cache": cache,
-        "feature_cache_mb": 0 if no_cache else None,
-        "stand_in": stand_in or None,
-    }
-    run_study(settings, config, out, cores, profile, dry_run)
+    run_study(settings_of(given), config, out, cores, profile, dry_run)
     if not dry_run:
         _exit_by_standing(out)
 
 
 @app.command()
-def demo(out: Out = Path("results/demo"), cores: Cores = None) -> None:
+def demo(out: options.Out = Path("results/demo"), cores: options.Cores = None) -> None:
     """Run the built-in study on generated biographies."""
     from fairsure.cli.study import run_study
 
@@ -273,13 +188,13 @@ def audit(
         list[Path],
         typer.Argument(help="Labels and groups, with prob_<class>, logit_<class> or as below."),
     ],
-    out: Out,
-    label: Label = "label",
-    cut: Cut = None,
-    group: Groups = None,
-    by: By = None,
-    identities: Identities = None,
-    bands: Bands = None,
+    out: options.Out,
+    label: options.Label = "label",
+    cut: options.Cut = None,
+    group: options.Groups = None,
+    by: options.By = None,
+    identities: options.Identities = None,
+    bands: options.Bands = None,
     probability: Annotated[
         str | None,
         column(
@@ -324,12 +239,12 @@ def audit(
         str | None,
         option("The label of each output, in order; with --prompt, LABEL=WORD.", metavar="NAMES"),
     ] = None,
-    min_group: MinGroup = None,
-    coverage: Coverages = None,
-    unit: Unit = None,
-    time: Time = None,
-    infer_groups: InferGroups = True,
-    cost: Costs = None,
+    min_group: options.MinGroup = None,
+    coverage: options.Coverages = None,
+    unit: options.Unit = None,
+    time: options.Time = None,
+    infer_groups: options.InferGroups = True,
+    cost: options.Costs = None,
     incumbent: Annotated[
         str | None,
         option(
@@ -337,15 +252,15 @@ def audit(
             metavar="NAME",
         ),
     ] = None,
-    confidence: Confidence = 0.95,
+    confidence: options.Confidence = None,
     bootstrap: Annotated[int, option("Draws for the intervals; 0 for none.", min=0)] = 1000,
-    plugin: Plugins = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    columns: Columns = None,
-    missing: Missing = None,
-    max_tokens: MaxTokens = None,
-    stand_in: StandIn = False,
+    plugin: options.Plugins = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    columns: options.Columns = None,
+    missing: options.Missing = None,
+    max_tokens: options.MaxTokens = None,
+    stand_in: options.StandIn = False,
     cores: Annotated[int | None, option("Cores to use [default: all, up to 4].", min=1)] = None,
     **goals: Any,
 ) -> None:
@@ -361,28 +276,25 @@ def audit(
 
 @app.command()
 def predict(
-    folder: Folder,
+    folder: options.Folder,
     file: Annotated[Path, typer.Argument(help="New rows, with the columns that the policy reads.")],
     out: Annotated[Path, option("A .csv, .tsv or .parquet file.", metavar="FILE")],
-    plugin: Plugins = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    columns: Columns = None,
+    plugin: options.Plugins = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    columns: options.Columns = None,
     force: Annotated[
         bool, option("Replace --out, whoever wrote or changed it.", "--force")
     ] = False,
 ) -> None:
     """Add to each new row a prediction, whether and why to abstain, and class probabilities."""
-    from fairsure.data.formats import Layout
     from fairsure.decision import load_model
     from fairsure.decision.deployed.files import decide_file
     from fairsure.decision.deployed.review import review_line
 
     with _printed_warnings():
         policy = load_model(folder, plugin or [])
-        decided = decide_file(
-            policy, file, out, Layout(encoding, decimal, listed(columns) or ()), force
-        )
+        decided = decide_file(policy, file, out, layout_of(encoding, decimal, columns), force)
     print(f"Wrote {len(decided):,} rows to {out}")
     if policy.decision.is_certified:
         print(review_line(policy.decision, decided))
@@ -391,26 +303,25 @@ def predict(
 
 @app.command()
 def monitor(
-    folder: Folder,
+    folder: options.Folder,
     file: Annotated[
         Path, typer.Argument(help="All later rows so far, with labels and groups where known.")
     ],
-    label: LaterLabel = None,
-    group: LaterGroups = None,
-    unit: LaterUnit = None,
-    plugin: Plugins = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    columns: Columns = None,
-    missing: Missing = None,
+    label: options.LaterLabel = None,
+    group: options.LaterGroups = None,
+    unit: options.LaterUnit = None,
+    plugin: options.Plugins = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    columns: options.Columns = None,
+    missing: options.Missing = None,
 ) -> None:
     """Say whether each goal still holds. The exit status is 3 if one is broken."""
-    from fairsure.data.formats import Layout
     from fairsure.decision import load_model
     from fairsure.decision.deployed import monitor
     from fairsure.decision.deployed.later import LaterFile
 
-    layout = Layout(encoding, decimal, listed(columns) or (), listed(missing))
+    layout = layout_of(encoding, decimal, columns, missing)
     with _printed_warnings():
         later = LaterFile(file, label, group or [], unit, layout=layout)
         checkup = monitor.monitor(load_model(folder, plugin or []), later)
@@ -421,30 +332,29 @@ def monitor(
 @app.command()
 @with_goals
 def certify(
-    folder: Folder,
+    folder: options.Folder,
     file: Annotated[
         Path, typer.Argument(help="A random sample of later rows, with labels and groups.")
     ],
     out: Annotated[Path, option("A new folder for the model and its new policy.", metavar="DIR")],
-    label: LaterLabel = None,
-    group: LaterGroups = None,
-    unit: LaterUnit = None,
-    time: Time = None,
-    min_group: MinGroup = None,
-    plugin: Plugins = None,
-    encoding: Encoding = "utf-8",
-    decimal: Decimal = ".",
-    columns: Columns = None,
-    missing: Missing = None,
+    label: options.LaterLabel = None,
+    group: options.LaterGroups = None,
+    unit: options.LaterUnit = None,
+    time: options.Time = None,
+    min_group: options.MinGroup = None,
+    plugin: options.Plugins = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    columns: options.Columns = None,
+    missing: options.Missing = None,
     **goals: Any,
 ) -> None:
     """Set a policy's thresholds anew, with no training. Goals that are not given stay."""
     from fairsure.api.certify import certify
-    from fairsure.data.formats import Layout
     from fairsure.data.groups import MIN_GROUP
     from fairsure.decision.deployed.later import LaterFile
 
-    layout = Layout(encoding, decimal, listed(columns) or (), listed(missing))
+    layout = layout_of(encoding, decimal, columns, missing)
     least = MIN_GROUP if min_group is None else min_group
     later = LaterFile(file, label, group or [], unit, time, layout)
     with _printed_warnings():
@@ -463,7 +373,7 @@ def doctor() -> None:
 
 @app.command()
 def cache(
-    cache: Cache = None, clear: Annotated[bool, option("Delete it.", "--clear")] = False
+    cache: options.Cache = None, clear: Annotated[bool, option("Delete it.", "--clear")] = False
 ) -> None:
     """Show a folder of encoded texts that studies share."""
     from fairsure.store.feature_cache import cache_folder, cached_files, trim
@@ -481,7 +391,7 @@ def cache(
 )
 def snakemake(context: typer.Context) -> None:
     """Run the workflow from any folder, as in: fairsure snakemake paper --profile slurm"""
-    from fairsure.cli.launch import launch
+    from fairsure.study.workflow.engine import launch
 
     launch(context.args)
 

@@ -14,19 +14,21 @@ def option(text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, **more)
 
 
+def column(text: str, *names: str) -> Any:
+    return option(text, *names, metavar="COLUMN")
+
+
 Out = Annotated[Path, option("The folder for the results.", metavar="DIR")]
-Label = Annotated[str, option("The column with the true class.", metavar="COLUMN")]
+Label = Annotated[str, column("The column with the true class.")]
 Groups = Annotated[
     list[str] | None,
-    option(
+    column(
         "The column with the group, empty if unknown [default: group]; twice crosses two.",
         "--group",
-        metavar="COLUMN",
     ),
 ]
 By = Annotated[
-    list[str] | None,
-    option("A column whose groups are measured on their own; may be repeated.", metavar="COLUMN"),
+    list[str] | None, column("A column whose groups are measured on their own; may be repeated.")
 ]
 Identities = Annotated[
     str | None,
@@ -55,36 +57,25 @@ Coverages = Annotated[
         metavar="SHARE",
     ),
 ]
-Encoding = Annotated[str, option("The encoding of a text file.", metavar="NAME")]
-Decimal = Annotated[str, option("The decimal mark in a text file: . or ,", metavar="MARK")]
+Encoding = Annotated[str | None, option("A text file's encoding [default: utf-8].", metavar="NAME")]
+Decimal = Annotated[str | None, option("Its decimal mark: . or , [default: .].", metavar="MARK")]
 Unit = Annotated[
     str | None,
-    option(
-        "The person, author or template of a row, or none [default: copies of a row are a unit].",
-        metavar="COLUMN",
+    column(
+        "The person, author or template of a row, or none [default: copies of a row are a unit]."
     ),
 ]
-Time = Annotated[
-    str | None, option("Hold out the latest rows by this number or date.", metavar="COLUMN")
-]
+Time = Annotated[str | None, column("Hold out the latest rows by this number or date.")]
 InferGroups = Annotated[
     bool,
     option("Let the policy use a row's likely group.", "--infer-groups/--no-infer-groups"),
 ]
-LaterLabel = Annotated[
-    str | None, option("The true class [default: the study's].", metavar="COLUMN")
-]
+LaterLabel = Annotated[str | None, column("The true class [default: the study's].")]
 LaterGroups = Annotated[
     list[str] | None,
-    option(
-        "Once for each of the study's group columns, if named otherwise.",
-        "--group",
-        metavar="COLUMN",
-    ),
+    column("Once for each of the study's group columns, if named otherwise.", "--group"),
 ]
-LaterUnit = Annotated[
-    str | None, option("The unit of a row, or none [default: the study's].", metavar="COLUMN")
-]
+LaterUnit = Annotated[str | None, column("The unit of a row, or none [default: the study's].")]
 Costs = Annotated[
     list[str] | None,
     option(
@@ -93,7 +84,7 @@ Costs = Annotated[
         metavar="CLASS=TIMES",
     ),
 ]
-Confidence = Annotated[float, option("The confidence of the guarantees.")]
+Confidence = Annotated[float | None, option("The confidence of the guarantees [default: 0.95].")]
 Plugins = Annotated[
     list[Path] | None,
     option("A Python file with a method or score of your own.", "--plugin", metavar="FILE"),
@@ -142,9 +133,13 @@ def with_goals(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def column(text: str) -> Any:
-    return option(text, metavar="COLUMN")
-
-
 def listed(text: str | None) -> list[str] | None:
     return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def layout_of(
+    encoding: str | None, decimal: str | None, columns: str | None, missing: str | None = None
+) -> Any:
+    from fairsure.data.formats import Layout
+
+    return Layout(encoding or "utf-8", decimal or ".", listed(columns) or (), listed(missing))

@@ -147,11 +147,8 @@ def _describe_points(setup: Setup, jobs: list[Job], aside: Path) -> None:
     )
     skews = dict(zip((job.tags.setup for job in jobs), setup.skews or [], strict=True))
     print("\nResampled to each skew:\n")
-    _print_cells(
-        cells,
-        cells["split"].replace("validation", "val.")
-        + cells["setup"].map(skews).map(" {:g}".format),
-    )
+    splits = cells["split"].replace("validation", "val.")
+    _print_cells(cells, splits + cells["setup"].map(skews).map(" {:g}".format))
 
 
 def _print_cells(cells: pd.DataFrame, columns: pd.Series) -> None:
@@ -162,18 +159,15 @@ def _print_cells(cells: pd.DataFrame, columns: pd.Series) -> None:
 
 def _describe_work(setup: Setup) -> None:
     model = "an MLP on the features"
+    state = "fine-tuned" if setup.model.fine_tune else "frozen"
     if setup.data.needs_encoder:
-        model = (
-            f"{setup.model.encoder}, "
-            f"{'fine-tuned' if setup.model.fine_tune else 'frozen'}, with an MLP"
-        )
+        model = f"{setup.model.encoder}, {state}, with an MLP"
     print(f"Model: {model}")
     print(f"Methods: {', '.join(setup.methods)}")
     for learner in setup.learners:
         print(f"Also: {learner}, under {', '.join(setup.learner_methods)}")
-    runs = (len(setup.methods) + len(setup.learners) * len(setup.learner_methods)) * len(
-        setup.seeds
-    )
+    per_seed = len(setup.methods) + len(setup.learners) * len(setup.learner_methods)
+    runs = per_seed * len(setup.seeds)
     each = f" at each of {len(setup.skews)} skews" if setup.skews and setup.skews[1:] else ""
     print(f"Seeds: {', '.join(map(str, setup.seeds))}, so {runs} run{'s' * (runs > 1)}{each}")
     print(f"Scores: {', '.join(setup.scores)}\n")

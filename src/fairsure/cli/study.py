@@ -13,24 +13,53 @@ from typing import Any
 
 import yaml
 
-from fairsure.cli.launch import launch
+from fairsure.cli.options import listed
 from fairsure.cli.preview import describe, keep_prepared, prepare_aside
 from fairsure.cli.watch import watched
 from fairsure.common.errors import FairsureError
+from fairsure.decision.goals import Goals
 from fairsure.store.files import FORMAT_VERSION
 from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.study.config.load import Raw, brings_data, load_study, merge
-from fairsure.study.config.schema import Setup, Study
+from fairsure.study.config.schema import Data, Model, Setup, Study
 from fairsure.study.plan.study import plan_study
 from fairsure.study.stages.start import CONFIG
 from fairsure.study.workflow.claim import check, claim
 from fairsure.study.workflow.device import needs_cpu
-from fairsure.study.workflow.engine import LOGGER
+from fairsure.study.workflow.engine import LOGGER, launch
 from fairsure.study.workflow.pipeline import WATCHED, closing_words
 from fairsure.study.workflow.servers import serve
 
 HEADER = "# Written by `fairsure run`. Change settings by its options or --config, not here.\n"
+# Each option of `fairsure run` sets the config key of its own name, except for these.
+KEYS = {"model": "encoder", "coverage": "coverages", "plugin": "plugins", "out": None}
+DATA_LISTS = {"features", "categorical", "identities", "columns", "missing"}
+LISTS = DATA_LISTS | {"methods", "scores", "learners", "seeds", "skews"}  # typed with commas
+UNSET = {"label": "label", "fine_tune": False, "infer_groups": True, "stand_in": False}
+
+
+def settings_of(options: Raw) -> Raw:
+    """The config that the options stand for. Those that the user left unset have no key in it."""
+    keys = {
+        KEYS.get(name, name): listed(value) if name in LISTS else value
+        for name, value in options.items()
+        if value != UNSET.get(name)
+    }
+    if test := options["test"]:
+        keys["files"] = {
+            "train": keys.pop("file"),
+            "validation": options["validation"],
+            "test": test,
+        }
+    if options["no_cache"]:
+        keys["feature_cache_mb"] = 0
+    data, model, setup, study = (
+        {key: keys[key] for key in section.model_fields if key in keys}
+        for section in (Data, Model, Setup, Study)
+    )
+    goals = Goals.of(options["cost"], **options).as_json()
+    return {"data": data, "model": model} | setup | goals | study
 
 
 def run_study(
@@ -67,10 +96,8 @@ def run_study(
         _write_config(given, aside / CONFIG)
         OutputFolder(out).put({CONFIG: aside / CONFIG}, "run")
     where = ["--profile", profile] if profile else ["--cores", str(cores or "all")]
-    if (
-        any(s.engine == "fairlib" for s in study.setups.values())
-        and "FAIRLIB_PYTHON" not in os.environ
-    ):
+    uses_fairlib = any(setup.engine == "fairlib" for setup in study.setups.values())
+    if uses_fairlib and "FAIRLIB_PYTHON" not in os.environ:
         where += ["--software-deployment-method", "conda"]
     out, os.environ[WATCHED] = out.absolute(), "1"
     where += ["--quiet", "rules", "--directory", str(out), "--configfile", str(out / CONFIG)]
@@ -111,10 +138,8 @@ def _is_news(line: logging.LogRecord) -> bool:
 
 def _with_options(config: Raw, options: Raw) -> Raw:
     """Options win over the config, also over what a setup has for itself."""
-    given, shared = (
-        merge(config, options),
-        {k: v for k, v in options.items() if k in Setup.model_fields},
-    )
+    given = merge(config, options)
+    shared = {key: value for key, value in options.items() if key in Setup.model_fields}
     if isinstance(setups := given.get("setups"), dict):
         given["setups"] = {name: merge(own or {}, shared) for name, own in setups.items()}
     return given
@@ -144,11 +169,9 @@ def _given(options: Any) -> Any:
 
 def _absolute(given: Raw, study: Study) -> Raw:
     paths = [_absolute_paths(setup) for setup in study.setups.values()]
-    own = (
-        {"setups": dict(zip(given["setups"], paths, strict=True))}
-        if given.get("setups")
-        else paths[0]
-    )
+    own = paths[0]
+    if given.get("setups"):
+        own = {"setups": dict(zip(given["setups"], paths, strict=True))}
     plugins = [path.absolute() for path in study.plugins]
     cache = study.cache and study.cache.expanduser().absolute()
     return own | _given({"plugins": plugins or None, "cache": cache})

@@ -35,10 +35,8 @@ class Watch:
         credit = sum(min(self._age(job), MOST_CREDIT * self._weight(job)) for job in running)
         whole = self.done_seconds + sum(map(self._weight, self.left))
         stages = ", ".join(dict.fromkeys(job.stage for job in running))
-        words = f"{self.count - len(self.left)} of {self.count} jobs" + f" ({stages})" * bool(
-            stages
-        )
-        return (self.done_seconds + credit) / whole, words
+        words = f"{self.count - len(self.left)} of {self.count} jobs"
+        return (self.done_seconds + credit) / whole, f"{words} ({stages})" if stages else words
 
     def _finish(self, job: Job) -> None:
         self.left = [other for other in self.left if other is not job]

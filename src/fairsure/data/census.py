@@ -51,9 +51,8 @@ def row_count(part: pd.DataFrame, cells: pd.DataFrame) -> int:
 def cell_warnings(cells: pd.DataFrame, owner: Tags, minimum: int = 0) -> Iterator[Note]:
     """Where figures rest on few rows or none."""
     cells = with_titles(cells)
-    yield from (
-        owner.note("data", text) for text in _unknown(cells[cells["eval_split"] == "imbalanced"])
-    )
+    for text in _unknown(cells[cells["eval_split"] == "imbalanced"]):
+        yield owner.note("data", text)
     known = cells.dropna(subset="group")
     for (eval_split, split), part in known.groupby(["eval_split", "split"], sort=False):
         if split == "train" and not part["rows"].any():

@@ -43,10 +43,8 @@ def copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | Non
     table = pd.DataFrame(dict(enumerate(inputs)))
     if table.empty or _are_few(sizes := np.bincount(patterns := _patterns(table))):
         return None
-    distinct, twins = (
-        table[~pd.Series(patterns).duplicated().to_numpy()],
-        np.full(len(sizes), np.inf),
-    )
+    distinct = table[~pd.Series(patterns).duplicated().to_numpy()]
+    twins = np.full(len(sizes), np.inf)
     twins[sizes > 1] = len(table)
     for _, column in distinct.items():
         if (undecided := (sizes > 1) & (twins >= RARE_TWINS)).any():

@@ -133,9 +133,8 @@ def read_dataset(
     if (fingerprints := model_input.fingerprints(values)) is not None:
         fitting = frame["split"].isin(FITTING).to_numpy()
         repeated = fingerprints.isin(fingerprints[fitting]).to_numpy() & ~fitting
-    for text in rows.describe(
-        names[0], repeated, f"a training {model_input.noun} repeated outside it"
-    ):
+    problem = f"a training {model_input.noun} repeated outside it"
+    for text in rows.describe(names[0], repeated, problem):
         notes.append(f"{text} If they are copies, results on them are too good.")
     in_calibration = int(np.sum(repeated & (frame["split"] == "calibration")))
     return Dataset(frame, values, model_input, notes, in_calibration, rows.counted_by)

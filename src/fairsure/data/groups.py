@@ -62,9 +62,8 @@ class GroupColumns:
     ) -> dict[str, pd.Categorical]:
         """A column `group:<attribute>` for each attribute. `known` are a policy's group names."""
         if not self.columns:
-            return {
-                GROUP + "group": pd.Categorical.from_codes(np.zeros(len(sheet), int), [EVERYONE])
-            }
+            everyone = pd.Categorical.from_codes(np.zeros(len(sheet), int), [EVERYONE])
+            return {GROUP + "group": everyone}
         bands = {fold(name): starts for name, starts in self.bands.items()}
 
         def names(column: str) -> pd.Categorical:
@@ -78,11 +77,9 @@ class GroupColumns:
         def wanted(*columns: str) -> bool:
             return bool(columns) and (not skip_absent or all(name in sheet for name in columns))
 
-        found = (
-            {CROSS.join(self.crossed): _crossed(list(map(names, self.crossed)))}
-            if wanted(*self.crossed)
-            else {}
-        )
+        found = {}
+        if wanted(*self.crossed):
+            found[CROSS.join(self.crossed)] = _crossed(list(map(names, self.crossed)))
         found |= {name: names(name) for name in self.by if wanted(name)}
         found |= {name: _membership(sheet, name) for name in self.identities if wanted(name)}
         return {GROUP + name: groups for name, groups in found.items()}
@@ -142,18 +139,18 @@ def joint_groups(rows: pd.DataFrame, minimum: int) -> pd.Categorical:
 def mark_tiny(rows: pd.DataFrame, minimum: int) -> pd.DataFrame:
     splits, labels = (pd.factorize(rows[column])[0] + 1 for column in ("split", "label"))
 
-    def counts(index: np.ndarray) -> np.ndarray | bool:
-        """A unit counts once."""
-        return ~rows[[UNIT]].assign(index=index).duplicated().to_numpy() if UNIT in rows else True
+    def sizes(index: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """For each row, the size of its cell or group. A unit counts once."""
+        if UNIT in rows:
+            known = known & ~rows[[UNIT]].assign(index=index).duplicated().to_numpy()
+        return np.bincount(index, known)[index]
 
     def tiny(column: str) -> pd.Categorical:
         codes, names = pd.factorize(rows[column])
         groups = splits * len(names) + codes + 1
         cells = groups * (labels.max() + 1) + labels
         known = codes >= 0
-        group, cell = (
-            np.bincount(index, known & counts(index))[index] for index in (groups, cells)
-        )
+        group, cell = sizes(groups, known), sizes(cells, known)
         # Rare combinations share a group for training, but are no group to balance the others to.
         few = (cell < min(minimum, MIN_CELL)) | ((rows[column] == RARE) & (column == "group"))
         kinds = np.select([~known, group < minimum, few], [0, 2, 1], 0)

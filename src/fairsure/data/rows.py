@@ -20,8 +20,7 @@ from fairsure.data.groups import CROSS, GROUP, UNIT, GroupColumns, attribute_col
 from fairsure.data.labels import read_labels, unlabelled_note
 from fairsure.data.names import fold, respelled
 from fairsure.data.sheet import Sheet
-from fairsure.data.splits import OOD, read_splits
-from fairsure.data.times import TIME, read_times
+from fairsure.data.splits import OOD, TIME, read_splits, read_times
 
 MAX_CLASSES = MAX_GROUPS = 500
 MAX_CELLS = 20_000
@@ -78,9 +77,9 @@ class Rows:
         """Read one sheet under the key "all", or one for each split."""
         parts = [read_sheet(sheet, split, roles, known) for split, sheet in sheets.items()]
         starts = np.cumsum([0, *map(len, sheets.values())])
-        frames = (
-            p.frame.assign(id=p.frame["id"] + at) for p, at in zip(parts, starts, strict=False)
-        )
+        frames = [
+            part.frame.assign(id=part.frame["id"] + starts[n]) for n, part in enumerate(parts)
+        ]
         frame, kept = pd.concat(frames, ignore_index=True), [part.sheets[0] for part in parts]
         named = ["label", *attribute_columns(frame)]
         if len(parts) > 1:  # each file may be consistent in itself and differ from the others
@@ -155,9 +154,8 @@ class Rows:
             return self
         column = np.full(len(inside), -1)
         column[inside] = codes
-        return replace(
-            self, frame=self.frame.assign(**{UNIT: column}), notes=notes, counted_by=name
-        )
+        frame = self.frame.assign(**{UNIT: column})
+        return replace(self, frame=frame, notes=notes, counted_by=name)
 
 
 def read_sheet(sheet: Sheet, file_holds: str, roles: Roles, known: Known | None = None) -> Rows:
@@ -180,18 +178,15 @@ def read_sheet(sheet: Sheet, file_holds: str, roles: Roles, known: Known | None 
     else:
         left_out = frame["label"].isna().to_numpy() & ~is_ood
         notes = unlabelled_note(sheet[~is_ood], roles.label, left_out[~is_ood])
-    sheet, is_ood, frame = (
-        sheet[~left_out],
-        is_ood[~left_out],
-        frame[~left_out].reset_index(drop=True),
-    )
+    sheet = sheet[~left_out]
+    is_ood = is_ood[~left_out]
+    frame = frame[~left_out].reset_index(drop=True)
     if has_splits and not known:
         frame[["split", "ood_set"]] = read_splits(sheet, roles.split, file_holds)
     lacks_groups = file_holds == "train" and not any(c in sheet for c in roles.groups.columns)
     inside, index = sheet[~is_ood], np.flatnonzero(~is_ood)
-    groups = roles.groups.read(
-        inside, bool(lacks_groups or is_partial), known.words if known else None
-    )
+    may_lack = bool(lacks_groups or is_partial)
+    groups = roles.groups.read(inside, may_lack, known.words if known else None)
     for column in (GROUP + attribute for attribute in roles.groups.attributes):
         frame[column] = pd.Series(groups[column], index) if column in groups else NO_NAMES
     if roles.time:

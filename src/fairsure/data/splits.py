@@ -1,4 +1,4 @@
-"""The names of the splits, and the two evaluation splits within them."""
+"""The splits: their names, the times that order them, and the two evaluation splits."""
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ SPLIT_NAMES = (
 )
 EVAL_SPLITS = ("imbalanced", "balanced")
 OOD = "(?i)ood(_|$)"  # starts the split of an out-of-distribution row
+TIME = "time"  # in a frame of rows, until they are split
 
 
 def read_splits(sheet: Sheet, name: str, file_holds: str) -> pd.DataFrame:
@@ -31,9 +32,8 @@ def read_splits(sheet: Sheet, name: str, file_holds: str) -> pd.DataFrame:
     if file_holds != "all":
         at_odds = (splits == "test") if file_holds == "train" else (splits != file_holds)
         remedy = "Remove those rows, or give just the one file."
-        sheet.refuse(
-            name, at_odds.to_numpy(), f"a split at odds with the {file_holds} file", remedy
-        )
+        problem = f"a split at odds with the {file_holds} file"
+        sheet.refuse(name, at_odds.to_numpy(), problem, remedy)
     sets = given.str[4:].where(given.str.len() > 4, given)
     return pd.DataFrame({"split": splits, "ood_set": sets.where(is_ood)})
 
@@ -76,3 +76,16 @@ def _balanced(rows: pd.DataFrame, seed: int | None) -> np.ndarray:
 def in_split(rows: pd.DataFrame, split: str, eval_split: str) -> np.ndarray:
     """Rows that fit weights serve both evaluation splits; calibration rows only the natural one."""
     return ((rows["split"] == split) & (rows[eval_split] | (split in FITTING))).to_numpy()
+
+
+def read_times(sheet: Sheet, column: str) -> np.ndarray:
+    """Numbers, or dates that begin with the year: in 03/04/2024 the month could be either."""
+    texts = sheet.texts(column).to_pandas()
+    numbers, not_numbers = sheet.parse_numbers(column)
+    if not not_numbers.any():
+        sheet.refuse(column, ~np.isfinite(numbers), "no time", "Fill in or remove them.")
+        return numbers
+    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+    remedy = "Write dates with the year first, as in 2024-03-31, or give plain numbers."
+    sheet.refuse(column, dates.isna().to_numpy(), "no date that can be ordered", remedy)
+    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

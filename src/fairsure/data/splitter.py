@@ -10,8 +10,7 @@ import pandas as pd
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.groups import UNIT, attribute_of, lacks_training_groups
-from fairsure.data.splits import FITTING, REWEIGHTING
-from fairsure.data.times import TIME
+from fairsure.data.splits import FITTING, REWEIGHTING, TIME
 
 STUDY_SHARE = 0.15  # of each cell, for the test rows and again for the validation rows
 REFIT_SHARES = {"train": 0.2, "validation": 0.5}  # that a post-hoc method can have held out
@@ -31,10 +30,9 @@ class _Units:
         if UNIT in rows:
             units = rows.groupby([UNIT, "split"], sort=False, observed=True)
             self.of_row = units.ngroup().to_numpy()
-            self.first_rows = rows.assign(
-                **{TIME: units[TIME].transform("max")} if TIME in rows else {}
-            )
-            self.first_rows = self.first_rows[units.cumcount().to_numpy() == 0]
+            if TIME in rows:
+                rows = rows.assign(**{TIME: units[TIME].transform("max")})
+            self.first_rows = rows[units.cumcount().to_numpy() == 0]
         self.splits = self.first_rows["split"].to_numpy(object, copy=True)
 
     def within(self, split: str) -> np.ndarray:
@@ -118,9 +116,8 @@ def split_for_audit(rows: pd.DataFrame, shares: dict[str, float] = AUDIT_SHARES)
     units = _Units(rows)
     source = "validation" if "validation" in units.splits else "test"
     shares, pool = {"calibration": 0.5} if source == "validation" else shares, units.within(source)
-    sizes = {
-        name: round(share * len(pool)) for name, share in shares.items() if name not in units.splits
-    }
+    missing = [name for name in shares if name not in units.splits]
+    sizes = {name: round(shares[name] * len(pool)) for name in missing}
     if not all(sizes.values()):
         raise FairsureError(f"{len(pool)} {source} rows are too few to hold any out for the goals.")
     units.deal(np.random.default_rng(0).permutation(pool), sizes, latest=source == "validation")
@@ -137,7 +134,6 @@ def split_for_estimator(
     sizes = dict(zip(shares, np.diff(ends, prepend=0), strict=True))
     if not all(sizes.values()):
         raise FairsureError(f"{size} samples are too few to hold any out.")
-    units.deal(
-        rng.permutation(size).argsort(), dict(reversed(sizes.items())) if TIME in rows else sizes
-    )
+    in_turn = dict(reversed(sizes.items())) if TIME in rows else sizes
+    units.deal(rng.permutation(size).argsort(), in_turn)
     return units.by_row()

@@ -63,9 +63,8 @@ def refuse_unnamed_unit(sheet: Sheet, taken: Iterable[str], remedy: str = REMEDY
     for name in sheet.columns:
         if fold(name) in known or not (PERSON.search(name) or ANY_ID.search(name)):
             continue
-        if pa.types.is_nested(sheet.column(name).type) or np.nansum(
-            sheet.parse_numbers(name)[0] % 1
-        ):
+        is_nested = pa.types.is_nested(sheet.column(name).type)
+        if is_nested or np.nansum(sheet.parse_numbers(name)[0] % 1):
             continue  # a measurement, such as rooms_per_household
         values = sheet.strings(name).to_pandas()
         values = values[values != ""]

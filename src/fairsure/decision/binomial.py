@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, betainc, betaincinv, betaln, xlogy
+from scipy.special import bdtr, bdtrc, betainc, betaln, xlogy
+
+from fairsure.metrics.shares import upper_limit
 
 State = Literal["holds", "broken", "too few rows"]
 
@@ -59,15 +61,6 @@ class BinomialTest:
 
 def state_of(is_broken: np.ndarray, holds: np.ndarray) -> np.ndarray:
     return np.select([is_broken, holds], ["broken", "holds"], "too few rows")
-
-
-def upper_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
-    """Clopper and Pearson's limit: the true rate is higher with at most this chance."""
-    return 1 - lower_limit(trials - events, trials, tail)
-
-
-def lower_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
-    return np.where(events > 0, betaincinv(np.maximum(events, 1), trials - events + 1, tail), 0)
 
 
 def most_events(trials: np.ndarray, limits: np.ndarray, level: float) -> np.ndarray:

@@ -35,9 +35,7 @@ class CandidateModel:
     has_probabilities: bool = True
     is_plain: bool = False  # what the user would run without us
     scale: Scale | None = None  # by default, the second class's probability
-    fitted: FittedParts | None = (
-        None  # behind `novelty` and `groups`, where those are still to save
-    )
+    fitted: FittedParts | None = None  # behind `novelty` and `groups`, if they are still to save
 
     @classmethod
     def in_memory(

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from fairsure.decision.candidates import CandidateModel, Judged
-from fairsure.decision.certificate import certify, confirmed
+from fairsure.decision.certificate import Certificate, certify, confirmed
 from fairsure.decision.coverage import coverage_of
 from fairsure.decision.cutoffs import cutoffs_of
-from fairsure.decision.evaluation import Evaluation, evaluate, evaluate_certified
+from fairsure.decision.evaluation import Evaluation, evaluate
 from fairsure.decision.gate import NOISE
 from fairsure.decision.harm import payers
 from fairsure.decision.policy import Policy
-from fairsure.decision.record import Comparison, Decision
+from fairsure.decision.record import Comparison, Decision, State
 from fairsure.decision.search import Search, SearchSettings, incumbent_among
 from fairsure.decision.thresholds import thresholds_at
 from fairsure.results.scored import PREFIX
@@ -38,19 +38,17 @@ def recommend(
     chosen, estimates, passed_over = best
     model, policy = chosen.model, _gated(chosen.policy, chosen.model, goals.budget)
     comparison = Comparison(estimates, passed_over, at_a_price=chosen.may_harm)
-    decision = Decision(
-        "no_target", goals, "", model.debiasing, model.seed, policy, None, comparison
-    )
+    state: State = "no_target"
+    certificate = Certificate()
     if chosen.path:
         policy, certificate = certify(policy, model, chosen.path, search)
-        decision = replace(decision, policy=policy, certificate=certificate)
-        decision = replace(decision, state="unmet" if policy.threshold is None else "met")
+        state = "unmet" if policy.threshold is None else "met"
     certificate = replace(
-        decision.certificate, counted_by=settings.counted_by, repeated_rows=settings.repeated_rows
+        certificate, counted_by=settings.counted_by, repeated_rows=settings.repeated_rows
     )
-    return _with_results(
-        replace(decision, certificate=certificate), model, search.incumbent, tested
-    )
+    decision = Decision(state, goals, debiasing=model.debiasing, seed=model.seed, policy=policy)
+    decision = replace(decision, comparison=comparison, certificate=certificate)
+    return _with_results(decision, model, search.incumbent, tested)
 
 
 def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision | None:
@@ -100,10 +98,8 @@ def reported(decision: Decision, model: CandidateModel) -> Judged:
 
 
 def evaluation_of(decision: Decision, test: Judged, incumbent: CandidateModel) -> Evaluation:
-    if decision.policy.threshold is None:
-        return evaluate(test, incumbent)
     bounds = decision.certificate.bounds
-    return evaluate_certified(test, incumbent, decision.goals, bounds, decision.policy.threshold)
+    return evaluate(test, incumbent, decision.goals, bounds, decision.policy.threshold)
 
 
 def _gated(policy: Policy, model: CandidateModel, budget: float | None) -> Policy:
@@ -122,9 +118,7 @@ def _with_results(
     if decision.state == "met":
         certificate = confirmed(decision.certificate, policy, model)
         if uncovered := coverage_of(goals, model.rows("validation")).uncovered:
-            splits = (
-                ["calibration", "validation", "test"] if tested else ["calibration", "validation"]
-            )
+            splits = ["calibration", "validation", *(["test"] if tested else [])]
             breaches = model.judge(policy, *splits).tally(uncovered).breaches(goals.level)
             certificate = replace(certificate, refuted_by=breaches)
         decision = replace(decision, certificate=certificate, cutoffs=cutoffs_of(policy, model))

@@ -45,9 +45,8 @@ def _log_odds(policy: Policy, model: CandidateModel) -> tuple[float, float, bool
     outputs, evidence = model.outputs("validation"), policy.evidence
     if policy.threshold is None or policy.infers_groups:
         return None
-    is_plain = np.allclose(
-        Signals(outputs).log_probabilities, log_softmax(outputs.logits), atol=1e-4
-    )
+    own = Signals(outputs).log_probabilities
+    is_plain = np.allclose(own, log_softmax(outputs.logits), atol=1e-4)
     decides = is_plain and bool(policy.offsets or not outputs.decisions.size)
     boundary = policy.offsets[0] - policy.offsets[1] if policy.offsets else 0.0
     if evidence:

@@ -90,18 +90,15 @@ class Evaluation:
         return [o for o in self.groups if o.group is not None and not o.tiny]
 
     def title(self, outcome: GroupOutcome) -> str:
+        if not outcome.group:
+            return "All rows"
         several = len({o.attribute for o in self.groups if o.group is not None}) > 1
-        return (
-            next(titles([outcome.attribute or ""], [outcome.group], several))
-            if outcome.group
-            else "All rows"
-        )
+        return next(titles([outcome.attribute or ""], [outcome.group], several))
 
     def is_above_a_limit(self, bounds: list[Bound]) -> bool:
         """Whether any of these bounds' rates is above its limit here, even if only by chance."""
-        parts = {
-            (o.attribute, o.group, o.label): o for o in (*self.groups, *self.cells, *self.classes)
-        }
+        outcomes = *self.groups, *self.cells, *self.classes
+        parts = {(o.attribute, o.group, o.label): o for o in outcomes}
         shown = [(b, o) for b in bounds if (o := parts.get((b.attribute, b.group, b.label)))]
         if not shown:
             return False
@@ -112,7 +109,7 @@ class Evaluation:
         return bool((tally.rates() > tally.bounds.limits + 1e-12).any())
 
 
-def evaluate(test: Judged, incumbent: CandidateModel) -> Evaluation:
+def _counted(test: Judged, incumbent: CandidateModel) -> Evaluation:
     """Count what each group and cell gets, beside what the incumbent gives it."""
     attributes, classes, verdicts = attributes_of(test.rows), test.classes, test.verdicts
     earlier, ranks = incumbent.outputs("test").predictions, incumbent.confidence_ranks("test")
@@ -131,24 +128,28 @@ def evaluate(test: Judged, incumbent: CandidateModel) -> Evaluation:
                 more |= by_unit.get((label, code), {})
                 cells.append(_outcome(counts, (label, code), **whose, **more))
     fairness = _after_review(test).fairness
+    present = np.unique(test.labels)
     return Evaluation(
         groups=[_outcome(counts, ..., group=None), *groups],
         collapsed=has_collapsed(test.labels, verdicts.predictions),
         contradicts=False,
         cells=cells,
         fairness=None if np.isnan(fairness) else fairness,
-        classes=tuple(
-            _outcome(counts, code, group=None, label=classes[code])
-            for code in np.unique(test.labels)
-        ),
+        classes=tuple(_outcome(counts, c, group=None, label=classes[c]) for c in present),
     )
 
 
-def evaluate_certified(
-    test: Judged, incumbent: CandidateModel, goals: Goals, bounds: list[Bound], threshold: float
+def evaluate(
+    test: Judged,
+    incumbent: CandidateModel,
+    goals: Goals,
+    bounds: list[Bound],
+    threshold: float | None,
 ) -> Evaluation:
-    """Also test the certified bounds, and show what other thresholds would give."""
-    evaluation = evaluate(test, incumbent)
+    """For a policy with thresholds, also test its bounds and show what others would give."""
+    evaluation = _counted(test, incumbent)
+    if threshold is None:
+        return evaluation
     # Under a limit on misses, a model may leave a whole class to the reviewers.
     is_mended = goals.limits_misses(test.classes) and not _after_review(test).collapsed
     return replace(
@@ -206,10 +207,6 @@ def _by_unit(attribute: Attribute, missed: np.ndarray) -> dict[tuple[int, int], 
     found, shares = {}, share_by_cell(attribute, missed)
     for cell, rows in attribute.cells.members().items():
         means = pd.Series(missed[rows]).groupby(attribute.units[rows]).mean()
-        effect = float(shares[cell].design_effect)
-        found[cell] = {
-            "design_effect": effect,
-            "units": len(means),
-            "units_missed": float(means.sum()),
-        }
+        found[cell] = {"units": len(means), "units_missed": float(means.sum())}
+        found[cell]["design_effect"] = float(shares[cell].design_effect)
     return found

@@ -63,13 +63,7 @@ def _other_decisions(
 
 
 def _balancing(attributes: list[Attribute]) -> np.ndarray:
-    """The weights under which a class's cells count alike. A tiny cell keeps its own share."""
-
-    def of(sizes: np.ndarray) -> np.ndarray:
-        even = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
-        return np.nan_to_num(ratio(even[:, None], sizes), nan=1)
-
-    return np.hstack([of(a.compared_sizes[:, :-1]) for a in attributes])
+    return np.hstack([attribute.balancing_weights()[:, :-1] for attribute in attributes])
 
 
 def _aimed(

@@ -1,6 +1,5 @@
 """A decision as frames of results."""
 
-import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from fairsure.common.notes import Tags
 from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import chosen_among, reported
-from fairsure.decision.record import Decision
+from fairsure.decision.record import Decision, decisions_frame
 from fairsure.metrics.counts import Outcomes
 from fairsure.results.reviewed import review_counts, review_thresholds
 
@@ -19,14 +18,11 @@ def decision_frames(
     decision: Decision, models: Sequence[CandidateModel], where: Tags
 ) -> dict[str, pd.DataFrame]:
     """The record, and what the cells of the test set get at its threshold and at others."""
-    saved = json.dumps(decision.as_json())
-    frames = {"decisions": pd.DataFrame({"setup": [where.setup], "decision": [saved]})}
+    frames = {"decisions": decisions_frame({where.setup: decision})}
     if model := chosen_among(models, decision):
         test = reported(decision, model)
-        ranking = test.verdicts.ranking
-        own = (
-            np.finfo(float).max if decision.policy.threshold is None else decision.policy.threshold
-        )
+        ranking, threshold = test.verdicts.ranking, decision.policy.threshold
+        own = np.finfo(float).max if threshold is None else threshold
         thresholds = np.unique([*review_thresholds(ranking), own])[::-1]
         outcomes = Outcomes.along(test.verdicts.predictions, ranking, thresholds)
         counts = review_counts(attributes_of(test.rows), test.classes, outcomes)

@@ -3,14 +3,8 @@
 import numpy as np
 from scipy.special import bdtr, ndtr
 
-from fairsure.decision.binomial import (
-    BinomialTest,
-    log_evidence_above,
-    lower_limit,
-    most_events,
-    state_of,
-    upper_limit,
-)
+from fairsure.decision.binomial import BinomialTest, log_evidence_above, most_events, state_of
+from fairsure.metrics.shares import lower_limit, upper_limit
 
 TAILS = np.r_[0, ndtr(np.linspace(-4.5, 4.5, 181))]  # where a rate's lower limits are worked out
 RATES = np.linspace(0.001, 0.999, 999)[:, None, None]  # among which a confidence sequence ends

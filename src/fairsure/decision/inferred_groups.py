@@ -49,10 +49,8 @@ class GroupModel:
         inputs = hstack(parts, format="csr") if any(features.levels) else np.hstack(parts)
         layers = []
         for attribute in attributes:
-            layer, known = (
-                np.zeros((len(attribute.groups), inputs.shape[1] + 1)),
-                attribute.counted_rows,
-            )
+            layer = np.zeros((len(attribute.groups), inputs.shape[1] + 1))
+            known = attribute.counted_rows
             if attribute.has_two_groups:
                 with warnings.catch_warnings(action="ignore"):  # a rough fit will do
                     fitted = LogisticRegression(C=STRENGTH, max_iter=200)
@@ -64,9 +62,8 @@ class GroupModel:
             layers.append(layer)
         weights, by_class, bias = np.split(np.vstack(layers), [features.width, -1], axis=1)
         ends = np.cumsum([len(layer) for layer in layers])
-        return cls(
-            state | {"weights": weights, "biases": (by_class @ classes + bias).T, "ends": ends}
-        )
+        biases = (by_class @ classes + bias).T
+        return cls(state | {"weights": weights, "biases": biases, "ends": ends})
 
     def chances(self, features: Coded) -> np.ndarray:
         """Rows × classes × the groups of all attributes."""

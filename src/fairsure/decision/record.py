@@ -1,8 +1,11 @@
 """What was decided: a model, its policy, the certificate, and what the test rows then got."""
 
 import json
+import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
+
+import pandas as pd
 
 from fairsure.common.errors import in_full
 from fairsure.decision.certificate import Certificate
@@ -15,13 +18,14 @@ from fairsure.decision.search import Estimate, PassedOver
 from fairsure.records import fields_from_json, fields_to_json, from_json
 from fairsure.results.gather import Results
 from fairsure.store.files import Json, digest
-from fairsure.store.migrations import pickled_class, pickled_fields
+from fairsure.store.migrations.pickles import pickled_class, pickled_fields
 
 # What makes a policy the one it is. Stored decisions carry its id, so only add to this.
 IDENTIFYING = (
     *("debiasing", "seed", "score", "offsets", "dial", "evidence", "threshold", "gate"),
     *("unreadable", "calibration_rows", "estimates"),
 )
+State = Literal["none", "no_target", "met", "unmet"]
 __getattr__ = pickled_class  # a pickled estimator may look for its records in this module
 
 
@@ -44,7 +48,7 @@ PARTS = {"goals": Goals, "policy": Policy, "comparison": Comparison, "certificat
 class Decision:
     """An entry of `decision.json`, which has the fields of its parts side by side."""
 
-    state: Literal["none", "no_target", "met", "unmet"]
+    state: State
     goals: Goals = Goals()
     reason: str = ""  # why there is no model
     debiasing: str = ""
@@ -150,6 +154,12 @@ class Decision:
         return found
 
 
+def decisions_frame(decisions: dict[Any, Decision]) -> pd.DataFrame:
+    """The decisions, which are given by setup, as a frame of results."""
+    rows = [(setup, json.dumps(decision.as_json())) for setup, decision in decisions.items()]
+    return pd.DataFrame(rows, columns=["setup", "decision"])
+
+
 def decision_of(results: Results, setup: str) -> Decision:
     saved = results.where("decisions", setup=setup)["decision"]
     if saved.empty:
@@ -162,3 +172,18 @@ def is_recommended(results: Results, setup: str) -> bool:
     decision = decision_of(results, setup)
     is_sound = decision.state in ("met", "no_target") and not decision.is_refuted
     return is_sound and setup not in results.outranked
+
+
+def favourite(decisions: dict[str, Decision]) -> str | None:
+    """The best of setups with the same rows and goals, by the validation rows' estimates alone."""
+    merits = {}
+    for setup, decision in decisions.items():
+        for estimate in (e for e in decision.comparison.estimates if e.kind == "chosen"):
+            unfairness = 0 if math.isnan(estimate.fairness) else 100 - estimate.fairness
+            distance = math.hypot(100 * (estimate.weighted_errors or estimate.errors), unfairness)
+            merits[setup] = (
+                decision.comparison.at_a_price,
+                round(estimate.review, 2) * decision.goals.seeks_least_review,
+                distance,
+            )
+    return min(merits, key=merits.__getitem__, default=None)

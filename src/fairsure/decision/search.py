@@ -19,7 +19,7 @@ from fairsure.decision.paths import Path, Planner
 from fairsure.decision.policy import Policy
 from fairsure.decision.tally import Cohorts
 from fairsure.decision.thresholds import ceilings
-from fairsure.metrics.parity import unfairness, worst
+from fairsure.metrics.parity import least_fairness
 from fairsure.metrics.selection import MIN_SKILL, Candidate, balanced_dto, skilled
 from fairsure.metrics.selective import aurc
 from fairsure.uncertainty.base import Score
@@ -36,10 +36,10 @@ class SearchSettings:
     scores: Sequence[str]
     of_logits: Sequence[str]  # those of them that can be worked out anew from shifted logits
     calibration_rows: int
-    min_skill: float = MIN_SKILL
     counted_by: str | None = None  # what the rows' units are
-    repeated_rows: int | None = None  # the calibration rows that repeat a training row
     are_alike: bool = False  # whether validation and calibration rows are one random sample, cut
+    min_skill: float = MIN_SKILL
+    repeated_rows: int | None = None  # the calibration rows that repeat a training row
     form: Policy | None = None  # the only one to consider, with its `harmless` thresholds
 
 
@@ -121,11 +121,8 @@ class Search:
             harmful = self._candidates(may_harm=True)
             if (other := self._choose(harmful)).chance > chosen.chance + WORTH_HARM:
                 candidates, chosen = harmful, other
-        return (
-            chosen,
-            self._alternatives(candidates, chosen),
-            tuple(self._passed_over(candidates, chosen)),
-        )
+        estimates = self._alternatives(candidates, chosen)
+        return chosen, estimates, tuple(self._passed_over(candidates, chosen))
 
     def _candidates(self, may_harm: bool) -> list[CandidatePolicy]:
         """With no goal to mend a collapse, one collapsed seed rules a method out: the others were
@@ -145,20 +142,17 @@ class Search:
 
     def _of(self, model: CandidateModel, may_harm: bool) -> Iterator[CandidatePolicy]:
         given = self.settings
-        for form in (
-            [given.form] if given.form else forms(model, self.goals, given.scores, given.of_logits)
-        ):
+        possible = forms(model, self.goals, given.scores, given.of_logits)
+        for form in [given.form] if given.form else possible:
             form = replace(form, unreadable=model.unreadable)
             rows = model.judge(form, "validation")
             alone = Candidate.of(self.attributes, rows.verdicts.predictions)
             if not self.goals.promises:
                 reviewed, ranking = rows.verdicts.abstains, rows.verdicts.uncertainty
-                groups = (
+                groups = [
                     a.cells.groups == g for a in self.attributes for g in a.present if a.counted[g]
-                )
-                areas = [
-                    aurc(rows.errors[own], ranking[own]) for own in list(groups) or [slice(None)]
                 ]
+                areas = [aurc(rows.errors[own], ranking[own]) for own in groups or [slice(None)]]
                 figures = self._figures(alone, rows, rows.verdicts.predictions, reviewed)
                 yield CandidatePolicy(model, form, *figures, aurc=max(areas))
                 continue
@@ -166,23 +160,14 @@ class Search:
                 outcomes = path.outcomes(rows)
                 sequence = self.planner.sequence(outcomes, path.target)
                 reviews = rows.by_class(outcomes).reviewed.sum(axis=1)
-                accepted, chance = (
-                    sequence.expected(1 - reviews / len(self.rows)),
-                    sequence.reach[0],
-                )
+                accepted = sequence.expected(1 - reviews / len(self.rows))
+                chance = sequence.reach[0]
                 if self.needs_no_sequence(form) and chance:  # which cannot fail for bad luck
                     accepted, chance = accepted / chance, 1.0
                 figures = self._figures(alone, rows, *outcomes.at(sequence.likely_end))
-                yield CandidatePolicy(
-                    model,
-                    form,
-                    *figures,
-                    path,
-                    accepted,
-                    chance,
-                    may_harm=may_harm,
-                    is_restrained=bool((path.review[0] < ceilings(form, rows)).any()),
-                )
+                candidate = CandidatePolicy(model, form, *figures, path, accepted, chance)
+                is_restrained = bool((path.review[0] < ceilings(form, rows)).any())
+                yield replace(candidate, may_harm=may_harm, is_restrained=is_restrained)
 
     def needs_no_sequence(self, policy: Policy) -> bool:
         """Whether order statistics can set its thresholds."""
@@ -204,25 +189,20 @@ class Search:
         """Accuracy and fairness after review. Collapse is judged before it, which would hide it."""
         costs = np.array(self.goals.class_costs(rows.classes))[rows.labels]
         missed = (decided != rows.labels) & ~reviewed
-        after_review = replace(
-            alone,
-            accuracy=100 * (1 - np.average(missed, weights=costs)),
-            fairness=float(
-                100 * (1 - worst(unfairness, (a.rates(~missed) for a in self.attributes)))
-            ),
-        )
+        accuracy = 100 * (1 - np.average(missed, weights=costs))
+        fairness = float(least_fairness(attribute.rates(~missed) for attribute in self.attributes))
+        after_review = replace(alone, accuracy=accuracy, fairness=fairness)
         return after_review, float(missed.mean()), float(reviewed.mean())
 
     def _choose(self, candidates: list[CandidatePolicy]) -> CandidatePolicy:
         """The mean over seeds picks the method and form, so that one lucky seed does not."""
         sound = [replace(p.after_review, collapsed=False) for p in candidates]
+        has_goal = bool(self.goals.limits)
         merits = pd.DataFrame(
             {
                 "debiasing": [p.model.debiasing for p in candidates],
                 "seed": [p.model.seed or 0 for p in candidates],
-                "is_other": [
-                    bool(self.goals.limits) and p.model is not self.incumbent for p in candidates
-                ],
+                "is_other": [has_goal and p.model is not self.incumbent for p in candidates],
                 "accepted": [p.accepted * (1 - self._optimism(p.policy)) for p in candidates],
                 "chance": [p.chance for p in candidates],
                 "errors": [-result.accuracy for result in sound],

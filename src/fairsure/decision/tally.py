@@ -85,9 +85,8 @@ class Tally:
         answers, order = [], []
         for (kind, *_), places in self.bounds.families.items():
             counts = self.events[:, places], self.trials[:, places]
-            answers.append(
-                question(kind.test()(*counts, self.bounds.limits[places], self.independent))
-            )
+            test = kind.test()(*counts, self.bounds.limits[places], self.independent)
+            answers.append(question(test))
             order += places
         return np.hstack(answers)[:, np.argsort(order)]
 

@@ -118,10 +118,8 @@ def _require_gradients(
 def plain_checks(device: torch.device, encoder: bool = True) -> Iterator[str]:
     """The plain path on the card against the CPU."""
     factor = torch.randn(512, 512, generator=torch.Generator().manual_seed(0))
-    product, exact_product = (
-        factor.to(device) @ factor.to(device),
-        factor.double() @ factor.double(),
-    )
+    product = factor.to(device) @ factor.to(device)
+    exact_product = factor.double() @ factor.double()
     # TF32 is off by 3e-4, and NVIDIA_TF32_OVERRIDE=1 forces it whatever torch asks for.
     yield _require("a float32 product, relative error", _gap(product, exact_product), 2e-5)
     every, devices = np.arange(ROWS), (device, torch.device("cpu"))

@@ -63,10 +63,8 @@ class Workload:
             from fairsure.models.pretrained import convert
 
             architecture, weights = convert(self.bert(**bert), "pooler", MAX_TOKENS)
-            encoder, width = (
-                architecture.with_dropout(dropout).build(weights),
-                architecture.width(weights),
-            )
+            encoder = architecture.with_dropout(dropout).build(weights)
+            width = architecture.width(weights)
         torch.manual_seed(0)
         method = Method.named(self.method)()
         n_groups = cells.n_groups * bool(method.cell_weights(cells))

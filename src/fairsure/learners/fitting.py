@@ -38,11 +38,9 @@ def states_by_dial(
     held_weights = by_cell.ravel()[held_groups.cells.index]
     known = np.unique(targets[weights > 0])
     fitted = _examples(features, targets, weights, known)
-    held_out = (
-        _examples(held_features, held_targets, held_weights, known)
-        if held_weights.any()
-        else fitted
-    )
+    held_out = fitted
+    if held_weights.any():
+        held_out = _examples(held_features, held_targets, held_weights, known)
     own = learner.fit(fitted, held_out, rng)
     state = {f"own.{name}": np.asarray(values) for name, values in own.items()}
     state |= fit_summary(features) | {"targets": known}

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairsure.metrics.cells import Attribute, ratio
 from fairsure.metrics.counts import CellCounts, Outcomes
-from fairsure.metrics.parity import unfairness, worst
+from fairsure.metrics.parity import least_fairness
 from fairsure.metrics.selective import sorted_ties
 
 COVERAGES = np.arange(1, 101)
@@ -41,7 +41,7 @@ def abstention_curve(
         "coverage": COVERAGES,
         "accepted": COVERAGES.astype(float),
         "risk": 100 * wrong.sum(axis=(1, 2)) / accepted.sum(axis=(1, 2)),
-        "fairness": 100 * (1 - worst(unfairness, after_review)),
+        "fairness": least_fairness(after_review),
         "worst_risk": np.fmax.reduce(np.hstack(risks), axis=1) if risks else BLANK,
         "risk_gap": _widest(risks),
         "worst_accepted": np.hstack(coverages).min(axis=1) if risks else BLANK,

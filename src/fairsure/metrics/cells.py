@@ -76,9 +76,8 @@ class Attribute:
         padded = Cells(cells.labels, cells.groups, cells.n_classes, cells.n_groups + 1)
         codes = np.arange(padded.n_groups)
         known = codes < cells.n_groups
-        return cls(
-            "group", list(map(str, codes[:-1])), padded, known, np.tile(known, (cells.n_classes, 1))
-        )
+        compared = np.tile(known, (cells.n_classes, 1))
+        return cls("group", list(map(str, codes[:-1])), padded, known, compared)
 
     def __getitem__(self, rows: np.ndarray) -> "Attribute":
         units = None if self.units is None else self.units[rows]
@@ -109,6 +108,12 @@ class Attribute:
     @property
     def compared_sizes(self) -> np.ndarray:
         return self.cells.sizes * self.compared
+
+    def balancing_weights(self) -> np.ndarray:
+        """The weights under which a class's cells count alike. Tiny and unknown ones have 1."""
+        sizes = self.compared_sizes
+        even = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
+        return np.nan_to_num(ratio(even[:, None], sizes), nan=1)
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Fairness as equal true-positive rates, and its trade-off with accuracy."""
+"""Fairness as equal true-positive rates, its trade-off with accuracy, and other gaps."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import listing
-from fairsure.metrics.cells import Cells, ratio
+from fairsure.metrics.cells import Attribute, Cells, ratio
+from fairsure.metrics.counts import count_predictions
 
 
 def fairness(y_true: Iterable[Any], y_pred: Iterable[Any], *, groups: Iterable[Any]) -> float:
@@ -73,6 +74,11 @@ def worst(disparity: Callable[[np.ndarray], np.ndarray], rates: Iterable[np.ndar
     return np.fmax.reduce([disparity(of_attribute) for of_attribute in rates])
 
 
+def least_fairness(rates: Iterable[np.ndarray]) -> np.ndarray:
+    """The fairness, in percent, of the least fair attribute."""
+    return 100 * (1 - worst(unfairness, rates))
+
+
 def dto(accuracy: float, fairness: float) -> float:
     """The distance to the optimum of 100% accuracy and fairness. Lower is better.
 
@@ -85,3 +91,18 @@ def dto(accuracy: float, fairness: float) -> float:
         5.0
     """
     return float(np.hypot(100 - accuracy, 100 - fairness))
+
+
+def demographic_parity_gap(attribute: Attribute, predictions: np.ndarray) -> float:
+    """The largest difference between groups in how often any class is predicted, in points."""
+    counts = count_predictions(attribute.cells, predictions)
+    rates = ratio(counts.decided, counts.rows.sum(axis=0))
+    return float(100 * largest_gap(rates[:, attribute.counted]))
+
+
+def equalised_odds_gap(attribute: Attribute, predictions: np.ndarray) -> float:
+    """The largest difference between groups in any true- or false-positive rate, in points."""
+    counts = count_predictions(attribute.cells, predictions)
+    true_rates = ratio(counts.right, attribute.compared_sizes)
+    false_rates = ratio(counts.wrongly_decided, counts.other_rows * attribute.counted)
+    return float(100 * largest_gap(np.vstack([true_rates, false_rates])))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairsure.metrics.cells import Attribute, ratio
-from fairsure.metrics.parity import unfairness, worst
+from fairsure.metrics.parity import least_fairness
 
 COLLAPSE_SHARE = 0.05
 MIN_SKILL = 0.6
@@ -26,7 +26,7 @@ class Candidate:
     ) -> "Candidate":
         labels = attributes[0].cells.labels
         correct = predictions == labels
-        fairness = 100 * (1 - worst(unfairness, (a.rates(correct) for a in attributes)))
+        fairness = least_fairness(attribute.rates(correct) for attribute in attributes)
         collapsed, above_chance = has_collapsed(labels, predictions), skill(attributes, correct)
         return cls(100 * float(correct.mean()), float(fairness), collapsed, loss, above_chance)
 

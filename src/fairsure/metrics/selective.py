@@ -74,3 +74,16 @@ def sorted_ties(uncertainty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     order = np.argsort(uncertainty)
     ascending = uncertainty[order]
     return order, np.flatnonzero(np.r_[True, ascending[1:] != ascending[:-1], True])
+
+
+def augrc(risks: np.ndarray) -> float:
+    """The area under (accepted errors / all rows) against coverage, from what `risks` gives."""
+    n = len(risks)
+    undetected = risks * np.arange(1, n + 1) / n
+    return float((undetected.sum() - undetected[-1] / 2) / n)
+
+
+def excess_aurc(risks: np.ndarray) -> float:
+    """AURC less that of a score that puts every error last."""
+    places = np.arange(len(risks))
+    return float(risks.mean() - aurc(places >= len(risks) - round(risks[-1] * len(risks)), places))

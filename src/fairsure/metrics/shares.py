@@ -31,12 +31,20 @@ class Share:
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Clopper and Pearson's, at 95%, in percent. NaN with no rows."""
-        hits, misses = self.effective.hits, self.effective.rows - self.effective.hits
-        low = np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), misses + 1, 0.025), 0)
-        high = np.where(misses > 0, betaincinv(hits + 1, np.where(misses > 0, misses, 1), 0.975), 1)
-        return np.where(self.rows > 0, 100 * low, np.nan), np.where(
-            self.rows > 0, 100 * high, np.nan
-        )
+        hits, rows = self.effective.hits, self.effective.rows
+        percent = np.where(self.rows > 0, 100, np.nan)
+        return percent * lower_limit(hits, rows, 0.025), percent * upper_limit(hits, rows, 0.025)
+
+
+def upper_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
+    """Clopper and Pearson's limit: the true rate is higher with at most this chance."""
+    return 1 - lower_limit(trials - events, trials, tail)
+
+
+def lower_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
+    return np.where(
+        events > 0, betaincinv(np.where(events > 0, events, 1), trials - events + 1, tail), 0
+    )
 
 
 def chance_of_gaps(rates: list[Share]) -> list[np.ndarray]:

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 from fairsure.models.attention import flash_attention, plain_attention
 from fairsure.models.inputs import Packed
-from fairsure.models.mkl import settle_mkl
 from fairsure.models.pooling import pool
+from fairsure.models.precision import settle_mkl
 
 settle_mkl()
 

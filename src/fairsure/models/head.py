@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairsure.models.mkl import settle_mkl
+from fairsure.models.precision import settle_mkl
 
 settle_mkl()
 

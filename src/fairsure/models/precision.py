@@ -1,4 +1,4 @@
-"""Float32 products in full float32, whatever a container or the caller has set."""
+"""Exact float32 arithmetic, whatever a container, the caller or torch's CPU library does."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,3 +22,12 @@ def exact_on(device: str) -> Iterator[None]:
             yield
     finally:
         products.fp32_precision = theirs
+
+
+def settle_mkl() -> None:
+    """Call MKL for the first time on one thread. Whatever defines a network does so on import.
+
+    MKL picks its tanh, exp and sqrt at that call. Threads that make it together can be given one
+    that is off by 5e-5, which is enough for the gate to take ordinary rows for unfamiliar ones.
+    """
+    torch.zeros(1, device="cpu").tanh()

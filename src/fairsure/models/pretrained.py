@@ -65,11 +65,9 @@ def load_pretrained(
         raise FairsureError(f"The checkpoint in {folder} lacks the weights {listing(untrained)}.")
     has_pooler = getattr(model, "pooler", None) is not None and not missing
     own_prompt, lowercase = declared_input(folder) if as_declared else ("", False)
-    prompt, causal, declared = (
-        own_prompt if prompt is None else prompt,
-        is_causal(model),
-        Declared(),
-    )
+    prompt = own_prompt if prompt is None else prompt
+    causal = is_causal(model)
+    declared = Declared()
     if pooling == "auto":
         declared = declared_layers(folder, bool(prompt))
         declared = declared if as_declared else Declared(declared.pooling)

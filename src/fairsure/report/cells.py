@@ -1,7 +1,9 @@
 """Single models' results by group and by cell, read back from the long table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from fairsure.data.census import with_titles
@@ -80,3 +82,13 @@ def gap_verdicts(wide: pd.DataFrame) -> pd.Series:
     )
     too_few = (wide["counted"] == 0) | (wide["compared"] == 0)
     return verdicts.where(p_values.notna(), "").mask(too_few, "too few rows")
+
+
+def rates_by_attribute(cells: pd.DataFrame, rates: np.ndarray) -> Iterator[np.ndarray]:
+    """Arrange rates of … × cells as … × classes × groups. A cell that is not compared has NaN."""
+    rates = np.where(cells["compared"].to_numpy(bool), rates, np.nan)
+    for places in cells.groupby("attribute").indices.values():
+        labels, groups = (pd.factorize(cells[name].iloc[places])[0] for name in ("label", "group"))
+        table = np.full((*rates.shape[:-1], labels.max() + 1, groups.max() + 1), np.nan)
+        table[..., labels, groups] = rates[..., places]
+        yield table

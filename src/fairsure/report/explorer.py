@@ -30,11 +30,8 @@ class Explorer:
 
     def as_json(self) -> Json:
         scope, legend = self.scope, self.legend
-        first = (
-            self.decision.policy.score
-            if self.decision.policy.score in scope.scores
-            else scope.main_score
-        )
+        own = self.decision.policy.score
+        first = own if own in scope.scores else scope.main_score
         panels, scores = [Panel(scope, split) for split in scope.eval_splits], scope.scores
         if is_cut := self.series * len(panels) * len(scores) > MOST_SERIES:
             panels, scores = panels[:1], [first]
@@ -78,13 +75,9 @@ class Explorer:
         titles, flagged = method_titles(results, self.legend, panel), results.flagged(**panel.where)
         digits = digits_for(select(metrics, metric="rc_auc")["value"])
         for score in scores:
-            x, y = (
-                select(metrics, metric=metric, score=of).groupby("debiasing")["value"]
-                for metric, of in (
-                    ("rc_auc", score),
-                    (measure, score if score == ENSEMBLE else None),
-                )
-            )
+            whose = score if score == ENSEMBLE else None  # an ensemble has its own fairness
+            x = select(metrics, metric="rc_auc", score=score).groupby("debiasing")["value"]
+            y = select(metrics, metric=measure, score=whose).groupby("debiasing")["value"]
             means = pd.DataFrame({"x": x.mean(), "y": y.mean(), "seeds": x.size()}).reindex(titles)
             rivals = means.dropna().drop(flagged, errors="ignore")
             gains = rivals["y"].to_numpy() * (-1 if self.many_groups else 1)
@@ -104,40 +97,35 @@ class Explorer:
 
     def _one_seed(self, method: str, runs: pd.DataFrame, mark: str) -> Json:
         """The incumbent's or the chosen seed where the method has it, and else the first."""
-        seeds, decision = runs["seed"].fillna(-1), self.decision
-        wanted = (
-            decision.comparison.incumbent_seed
-            if method == decision.comparison.incumbent
-            else decision.seed
-        )
+        seeds = runs["seed"].fillna(-1)
+        others = self.decision.comparison
+        wanted = others.incumbent_seed if method == others.incumbent else self.decision.seed
         seed = wanted if wanted is not None and wanted in set(seeds) else seeds.min()
         name = run_name(method, None if seed < 0 else int(seed), self.legend)
         return self._served(Served(name + mark, runs[seeds == seed]))
 
     def _served(self, served: Served) -> Json:
-        order, names = served.worst_first, self.summary.names
+        order, names = served.worst_first(), self.summary.names
         fairness = served.gap if self.many_groups else served.fairness
-        by_cell = (served.reviewed, served.missed, *served.interval)
+        overall = np.column_stack([served.review, served.accuracy, fairness])
+        by_cell = np.stack(
+            [served.reviewed, served.missed.percent, *served.missed.interval()], axis=2
+        )
         return {
             "name": served.name,
             "at": served.at,
             "rows": served.rows,
-            "levels": [
-                _texts(v) for v in zip(served.review, served.accuracy, fairness, strict=True)
-            ],
+            "levels": [_texts(level) for level in overall],
             "cells": [
                 {
                     "title": names.cell(cell.attribute, cell.group, cell.label),
                     "error": names.error(cell.label),
-                    "rows": cell.rows,
-                    "tiny": cell.tiny,
+                    "rows": int(cell.rows),
+                    "tiny": not cell.compared,
                 }
-                for cell in (served.cells[place] for place in order)
+                for cell in served.cells.iloc[order].itertuples()
             ],
-            "by_cell": [
-                _texts(np.stack(level, axis=1)[order].ravel())
-                for level in zip(*by_cell, strict=True)
-            ],
+            "by_cell": [_texts(level[order].ravel()) for level in by_cell],
         }
 
 

@@ -83,11 +83,9 @@ class Findings:
         change = table.drop(columns="standard").mean(axis=1) - table["standard"]
         return 100 * change / table["standard"] if relative else change
 
-    def reliability_costs_more(self) -> Verdict:
-        area, accuracy = (
-            self.change("imbalanced", "rc_auc", self.score),
-            self.change("imbalanced", "accuracy"),
-        )
+    def reliability_costs_more(self, split: str) -> Verdict:
+        area = self.change(split, "rc_auc", self.score)
+        accuracy = self.change(split, "accuracy")
         excess = Estimate.of(area + accuracy)
         evidence = (
             f"RC-AUC {area.mean():+.1f}%, accuracy {accuracy.mean():+.1f}%; extra cost "
@@ -96,8 +94,8 @@ class Findings:
         # Two gains are no cost, whichever is larger.
         return _both(excess.above(), Estimate.of(area).above()), evidence
 
-    def cost_vanishes(self) -> Verdict:
-        area = Estimate.of(self.change("balanced", "rc_auc", self.score))
+    def cost_vanishes(self, split: str) -> Verdict:
+        area = Estimate.of(self.change(split, "rc_auc", self.score))
         return area.below(NEGLIGIBLE), f"RC-AUC changes by {area} percent."
 
     def fairest_changes(self, split: str) -> Verdict:
@@ -175,29 +173,20 @@ def judge(results: Results, scope: Scope, legend: Legend) -> Iterator[tuple[str,
     """The claim, the verdict and the evidence of each finding."""
     study = Findings(results, scope, legend)
     sixth = "HUQ scarcely beats SR" if study.on_moji else "HUQ beats SR"
-    tests: list[tuple] = [
-        (
-            "1. Debiasing costs more in RC-AUC than in accuracy (imbalanced)",
-            study.reliability_costs_more,
-        ),
-        ("2. That cost vanishes or turns into a gain (balanced)", study.cost_vanishes),
-        (
-            "3. Rejection changes which method is the fairest (balanced)",
-            study.fairest_changes,
-            "balanced",
-        ),
-        *(
-            (f"4. Debiasing hurts OOD detection by SR, and by DDU less ({s})", study.ood_suffers, s)
-            for s in scope.eval_splits
-        ),
-        *(
-            (f"5. BTJ and BTEO trade off best ({s})", study.balancing_wins, s)
-            for s in scope.eval_splits
-        ),
-        *((f"6. {sixth} ({s})", study.huq_beats_sr, s) for s in scope.eval_splits),
+    first = "Debiasing costs more in RC-AUC than in accuracy"
+    both = scope.eval_splits
+    findings = [
+        (first, study.reliability_costs_more, ["imbalanced"]),
+        ("That cost vanishes or turns into a gain", study.cost_vanishes, ["balanced"]),
+        ("Rejection changes which method is the fairest", study.fairest_changes, ["balanced"]),
+        ("Debiasing hurts OOD detection by SR, and by DDU less", study.ood_suffers, both),
+        ("BTJ and BTEO trade off best", study.balancing_wins, both),
+        (sixth, study.huq_beats_sr, both),
     ]
-    for claim, test, *arguments in tests:
-        try:
-            yield claim, *test(*arguments)
-        except UntestableError as reason:
-            yield claim, UNCLEAR, str(reason)
+    for place, (claim, test, splits) in enumerate(findings, 1):
+        for split in splits:
+            try:
+                verdict = test(split)
+            except UntestableError as reason:
+                verdict = UNCLEAR, str(reason)
+            yield f"{place}. {claim} ({split})", *verdict

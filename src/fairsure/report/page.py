@@ -1,18 +1,20 @@
-"""`report.html`, one file that needs no network, and `summary.txt`."""
+"""`report.html`, which needs no network, `summary.txt`, and all other outputs in one go."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairsure.common.parallel import map_on
 from fairsure.report.captions import title_of
 from fairsure.report.explorer import Explorer
-from fairsure.report.files import SUMMARY, provenance
+from fairsure.report.figures import write_figure
+from fairsure.report.files import SUMMARY, provenance, write_results
 from fairsure.report.rendering import encoded, render
 from fairsure.report.skew import SkewResults
 from fairsure.report.summary.question import Question
 from fairsure.report.summary.texts import as_text, summaries_of
 from fairsure.report.table import Table
-from fairsure.report.tables import build_table
+from fairsure.report.tables import build_table, write_table
 from fairsure.report.views import Legend, View
 from fairsure.report.wording import ranking, warnings_of
 from fairsure.results.gather import Results
@@ -82,3 +84,26 @@ def write_page(
 def _picture(root: Path, view: View, legend: Legend) -> Picture:
     pdf, png, caption = ((root / name).read_bytes() for name in view.files)
     return Picture(title_of(view, legend), encoded(png), encoded(pdf), caption.decode())
+
+
+def write_everything(
+    views: list[View],
+    results: Results,
+    legend: Legend,
+    about: About,
+    folder: Path,
+    workers: int = 1,
+) -> None:
+    def write(view: View | None) -> Table | None:
+        if view and view.kind == "tables":
+            return write_table(view, results, legend, folder)
+        if view:
+            write_figure(view, results, legend, folder)
+        else:
+            write_results(results, about, folder)
+        return None
+
+    slowest_first = [None, *sorted(views, key=lambda view: view.kind == "tables")]
+    written = zip(slowest_first, map_on(workers, write, slowest_first, "Writing"), strict=True)
+    tables = {view.name: table for view, table in written if view and table}
+    write_page(views, results, legend, about, folder, folder, tables)

@@ -75,11 +75,8 @@ class SkewResults:
         ]
 
     def points(self, eval_split: str) -> dict[float, Panel]:
-        return {
-            p.scope.point.skew: p
-            for p in self.panels
-            if p.scope.point and p.eval_split == eval_split
-        }
+        panels = (panel for panel in self.panels if panel.eval_split == eval_split)
+        return {panel.scope.point.skew: panel for panel in panels if panel.scope.point}
 
     def method_title(self, method: str) -> str:
         is_flagged = any(method in self.results.flagged(**panel.where) for panel in self.panels)
@@ -127,16 +124,10 @@ class SkewResults:
         """Methods by skews, on the first test set."""
         measure = self._measure(metric)
         points = self.points(split := self.scope.eval_splits[0])
-        rows = [
-            [
-                self.method_title(method),
-                *(
-                    number(self.values(p, method, measure).mean(), measure.digits)
-                    for p in points.values()
-                ),
-            ]
-            for method in self.scope.network_methods
-        ]
+        rows = []
+        for method in self.scope.network_methods:
+            means = (self.values(panel, method, measure).mean() for panel in points.values())
+            rows.append([self.method_title(method), *(number(m, measure.digits) for m in means)])
         return Table("", [f"{measure.title}, {split}, at", *(f"{s:g}" for s in points)], rows)
 
     @cached_property

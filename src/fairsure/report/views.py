@@ -1,8 +1,10 @@
 """Which tables and figures a study has. A view names a drawing function and what it shows."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any
 
 from fairsure.common.registry import Registered
 from fairsure.debiasing.base import Method
@@ -69,14 +71,11 @@ class Legend:
         entries = {}
         for names in runs:
             learner, method = Learner.named(names[0]), Method.named(names[1])
-            entry = Entry(
-                f"{learner.title}+{method.title}",
-                f"{learner.description or learner.title}, under {method.title}",
-            )
-            plain = Entry(
-                learner.title, f"{learner.description or learner.title}, with no debiasing"
-            )
-            entries[run_name(*names)] = plain if method.name == "standard" else entry
+            what = learner.description or learner.title
+            entry = Entry(f"{learner.title}+{method.title}", f"{what}, under {method.title}")
+            if method.name == "standard":
+                entry = Entry(learner.title, f"{what}, with no debiasing")
+            entries[run_name(*names)] = entry
         return replace(self, methods=self.methods | entries)
 
     def method(self, name: str) -> str:
@@ -89,11 +88,8 @@ class Legend:
         return f"{self.setups[panel.scope.setup]}, {self.test_set(panel.eval_split)}"
 
     def test_set(self, eval_split: str) -> str:
-        return (
-            "your test rows"
-            if eval_split == "imbalanced" and self.has_own_rows
-            else f"{eval_split} test set"
-        )
+        is_as_given = eval_split == "imbalanced" and self.has_own_rows
+        return "your test rows" if is_as_given else f"{eval_split} test set"
 
     def reworded(self, text: str) -> str:
         """A stage's warning, in which the rows as given have the paper's name."""
@@ -197,6 +193,10 @@ class View:
     panels: list[Panel]
     options: Json = field(default_factory=dict)
     needs: list[Need] = field(default_factory=lambda: [Need()])
+
+    def function_in(self, modules: Iterable[ModuleType]) -> Callable[..., Any]:
+        (function,) = (vars(module)[self.draw] for module in modules if self.draw in vars(module))
+        return function
 
     @property
     def files(self) -> list[str]:

@@ -64,12 +64,11 @@ def fit_scores(run: ModelRun, scores: dict[str, Score]) -> dict[str, State]:
     for split in {split for score in scores.values() for split in score.fits_on}:
         labels = run.rows(split)["label"].cat.codes.to_numpy("int64")
         known[split] = replace(run.outputs(split), labels=labels)
-    return {
-        name: score.fit(
-            *(known[s] if s in score.fits_on else Outputs() for s in ("train", "validation"))
-        )
-        for name, score in scores.items()
-    }
+    states = {}
+    for name, score in scores.items():
+        parts = (known[s] if s in score.fits_on else Outputs() for s in ("train", "validation"))
+        states[name] = score.fit(*parts)
+    return states
 
 
 def score(run: ModelRun, scores: dict[str, Score], splits: Iterable[str]) -> Scored:

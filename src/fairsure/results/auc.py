@@ -8,8 +8,7 @@ import pandas as pd
 from fairsure.data.groups import attributes_of
 from fairsure.metrics.ood import roc_auc
 from fairsure.results.rows import Rows
-from fairsure.uncertainty.probabilities import log_softmax
-from fairsure.uncertainty.ties import rounded
+from fairsure.uncertainty.probabilities import log_softmax, rounded
 
 
 def aucs(test: pd.DataFrame, logits: np.ndarray, positive: str | None) -> Iterator[Rows]:

@@ -52,9 +52,8 @@ def with_baselines(results: Results, learners: dict[str, list[str]]) -> Results:
         means = own.pivot_table("value", ["setup", "eval_split"], "metric")
         means = means.reindex(columns=["accuracy", "fairness", "aurc"]).sort_index(ascending=False)
         parts.append(means.reset_index().assign(model=title))
-    return replace(
-        results, frames=results.frames | {"baseline": pd.concat(parts, ignore_index=True)}
-    )
+    baselines = pd.concat(parts, ignore_index=True)
+    return replace(results, frames=results.frames | {"baseline": baselines})
 
 
 def beaten_by_baseline(results: Results) -> Iterator[Note]:

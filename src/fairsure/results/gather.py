@@ -60,9 +60,8 @@ class Results:
             record = record_of(folder)
             jobs |= record.lineage
             for name in record.frames:
-                parts.setdefault(name, []).append(
-                    read_table(folder / f"{name}.parquet").to_pandas()
-                )
+                frame = read_table(folder / f"{name}.parquet").to_pandas()
+                parts.setdefault(name, []).append(frame)
         # A grid point's troubles are summed up by its search.
         notes = [note for job in jobs.values() for note in job.notes if note.point is None]
         return cls.of(parts, jobs, notes)
@@ -92,9 +91,8 @@ class Results:
 
     def flagged(self, setup: str, eval_split: str) -> set[str]:
         """The methods with a run that diverged or collapsed."""
-        return {
-            note.debiasing for note in self.notes_on(setup, eval_split, UNSOUND) if note.debiasing
-        }
+        notes = self.notes_on(setup, eval_split, UNSOUND)
+        return {note.debiasing for note in notes if note.debiasing}
 
     @property
     def outranked(self) -> dict[str, str]:
@@ -124,12 +122,8 @@ def select(frame: pd.DataFrame, **wanted: Any) -> pd.DataFrame:
 
 def _typed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.reindex(columns=COLUMNS[name])
-    types = dict.fromkeys(TEXT, "str") | {
-        "seed": "Int64",
-        "value": float,
-        "low": float,
-        "high": float,
-    }
+    numbers = dict.fromkeys(("value", "low", "high"), float)
+    types = dict.fromkeys(TEXT, "str") | numbers | {"seed": "Int64"}
     return frame.astype({column: kind for column, kind in types.items() if column in frame})
 
 
@@ -164,9 +158,8 @@ def _against_sr(draws: pd.DataFrame) -> Iterator[Json]:
         for score, (value, drawn) in means.items():
             low, high = (drawn - base[1]).interval()
             numbers = {"value": value - base[0], "low": low, "high": high}
-            yield dict(
-                zip(keys, values, strict=True), metric="rc_auc_vs_sr", score=score, **numbers
-            )
+            whose = dict(zip(keys, values, strict=True))
+            yield whose | {"metric": "rc_auc_vs_sr", "score": score} | numbers
 
 
 def _mean(runs: pd.DataFrame) -> tuple[float, Draws]:

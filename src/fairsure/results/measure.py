@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attribute_of, attributes_of
-from fairsure.metrics import gaps, generalised
+from fairsure.metrics import parity
 from fairsure.metrics.abstention import COVERAGES, Curve, abstention_curve
 from fairsure.metrics.bootstrap import Draws, Key, resample
 from fairsure.metrics.cells import Attribute, ratio
@@ -18,7 +18,7 @@ from fairsure.metrics.counts import Outcomes
 from fairsure.metrics.ood import fpr_at_95, roc_auc
 from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive_rates
 from fairsure.metrics.selection import Candidate
-from fairsure.metrics.selective import risks, weighted_aurc
+from fairsure.metrics.selective import augrc, excess_aurc, risks, weighted_aurc
 from fairsure.metrics.units import share_of_all
 from fairsure.results.by_cell import ByCell
 from fairsure.results.calibration import calibration_errors
@@ -114,7 +114,7 @@ def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool
     yield Rows("skill", whole.skill)
     disparities = {"tpr_gap": [float(100 * largest_gap(a.rates(~errors))) for a in attributes]}
     if extra:
-        for gap in (gaps.equalised_odds_gap, gaps.demographic_parity_gap):
+        for gap in (parity.equalised_odds_gap, parity.demographic_parity_gap):
             disparities[gap.__name__] = [gap(attribute, predictions) for attribute in attributes]
         yield from calibration_errors("ece", attributes, errors, confidence)
     yield from (Rows(metric, np.fmax.reduce(values)) for metric, values in disparities.items())
@@ -125,13 +125,9 @@ def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool
                 yield Rows(metric, values[place], attribute=attribute.name)
         rates = true_positive_rates(attribute.cells, ~errors)
         for code in attribute.present:
-            group = attribute.groups[code]
-            values_of = {
-                "tpr": 100 * np.nanmean(rates[:, code]),
-                "counted": attribute.counted[code],
-            }
-            for metric, value in values_of.items():
-                yield Rows(metric, float(value), attribute=attribute.name, group=group)
+            name, group = attribute.name, attribute.groups[code]
+            yield Rows("tpr", float(100 * np.nanmean(rates[:, code])), attribute=name, group=group)
+            yield Rows("counted", float(attribute.counted[code]), attribute=name, group=group)
 
 
 def _of_score(
@@ -140,7 +136,7 @@ def _of_score(
     along = risks(errors, uncertainty)
     values = {"rc_auc": along.sum(), "aurc": along.mean()}
     if extra:
-        values |= {"augrc": generalised.augrc(along), "excess_aurc": generalised.excess_aurc(along)}
+        values |= {"augrc": augrc(along), "excess_aurc": excess_aurc(along)}
         overall, *groups = np.flatnonzero(curve["coverage"] == COVERAGE)
         for column in ("risk", "worst_risk", "risk_gap"):
             values[f"{column}_at_{COVERAGE}"] = curve[column][overall]
@@ -160,9 +156,8 @@ def _toward_balance(
     even = ratio(cells.sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
     by_cell = ratio(even[:, None], sizes)
     # A class with no compared cell cannot be balanced, and stays as it is.
-    balanced = np.where(np.isnan(even[:, None]), 1, np.nan_to_num(by_cell))[
-        cells.labels, cells.groups
-    ]
+    by_cell = np.where(np.isnan(even[:, None]), 1, np.nan_to_num(by_cell))
+    balanced = by_cell[cells.labels, cells.groups]
     right = np.mean(~errors), np.mean(balanced * ~errors)
     accuracy = 100 * (right[0] + BALANCES / 100 * (right[1] - right[0]))
     areas = [weighted_aurc(errors, values, balanced, BALANCES / 100) for values in scores.values()]

@@ -28,9 +28,8 @@ def frame_of(parts: Iterable[Rows]) -> pd.DataFrame:
     parts = list(parts)
     edges, columns = np.cumsum([0, *(np.size(part.value) for part in parts)]).tolist(), {}
     for field in fields(Rows):
-        column = columns[field.name] = np.empty(
-            edges[-1], float if field.type == Numbers else object
-        )
+        kind = float if field.type == Numbers else object
+        column = columns[field.name] = np.empty(edges[-1], kind)
         for part, start, end in zip(parts, edges, edges[1:], strict=False):
             column[start:end] = getattr(part, field.name)
     return pd.DataFrame({name: pd.Series(v, dtype=v.dtype) for name, v in columns.items()})

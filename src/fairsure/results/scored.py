@@ -6,8 +6,7 @@ import pandas as pd
 from fairsure.common.errors import FairsureError
 from fairsure.metrics.selection import has_collapsed
 from fairsure.uncertainty.base import Outputs, Score, State
-from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp, softmax
-from fairsure.uncertainty.ties import rounded
+from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp, rounded, softmax
 
 PREFIX = "uncertainty_"
 

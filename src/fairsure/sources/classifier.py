@@ -50,18 +50,14 @@ class Classifier(Source):
 
         texts = sheet.texts(self.text).to_pylist()
         runtime = Runtime(device, store and store / digest([to_json(self), texts]))
+        folder = self._folder()
         if self.frame:
-            found = answer(
-                self._folder(), self.frame, self.answers, texts, self.max_tokens, runtime
-            )
+            found = answer(folder, self.frame, self.answers, texts, self.max_tokens, runtime)
         else:
-            found = classify(self._folder(), texts, self.max_tokens, self.output, runtime)
+            found = classify(folder, texts, self.max_tokens, self.output, runtime)
         order, weights = np.argsort(np.array(self.by_output, object)), found.output_weights
-        return replace(
-            found,
-            logits=found.logits[:, order],
-            output_weights=weights[order] if weights.size else weights,
-        )
+        weights = weights[order] if weights.size else weights
+        return replace(found, logits=found.logits[:, order], output_weights=weights)
 
     def signals(self, rows: Sheet, reads: set[str]) -> Signals:
         return Signals(self.outputs(rows))

@@ -82,12 +82,9 @@ class OutputColumns(Source):
         return copies_by_output(outputs.logits, rows)
 
     def with_decimal_mark(self, sheet: Sheet) -> Sheet:
-        shares = [*self.by_class.values(), *filter(None, [self.confidence])]
-        return (
-            sheet
-            if self.kind in ("logits", "score") or self.vectors
-            else sheet.with_shares_in(shares)
-        )
+        if self.kind in ("logits", "score") or self.vectors:
+            return sheet
+        return sheet.with_shares_in([*self.by_class.values(), *filter(None, [self.confidence])])
 
     def outputs(self, sheet: Sheet) -> Outputs:
         decisions = self._decisions(sheet) if self.prediction else np.empty(0)

@@ -14,7 +14,7 @@ from fairsure.common.errors import FairsureError, listing
 from fairsure.records import to_json
 from fairsure.store.files import checksum, files_in, read_record, write_json
 from fairsure.store.locks import locked
-from fairsure.store.migrations import unrecorded_outputs
+from fairsure.store.migrations.format1 import unrecorded_outputs
 from fairsure.store.scratch import atomic
 
 RECEIPTS = ".fairsure/receipts"
@@ -43,9 +43,8 @@ class OutputFolder:
     @contextmanager
     def locked(self) -> Iterator["OutputFolder"]:
         """Keep other commands from writing here, and give the folder as it then is."""
-        with locked(
-            [self.root / LOCK], LOCK_SECONDS, f"Another command is at work in {self.root}."
-        ):
+        busy = f"Another command is at work in {self.root}."
+        with locked([self.root / LOCK], LOCK_SECONDS, busy):
             yield OutputFolder(self.root)
 
     def check(self, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
@@ -160,10 +159,8 @@ class OutputFile:
             raise FairsureError(f"{self.path} is a folder. Choose another --out.")
         if self.force or not self.path.exists() or not self.path.stat().st_size:
             return
-        if not (
-            self._receipt_file.exists()
-            and read_record(self._receipt_file, Receipt).covers(self.path)
-        ):
+        receipt = self._receipt_file
+        if not (receipt.exists() and read_record(receipt, Receipt).covers(self.path)):
             raise FairsureError(
                 f"{self.path} is in the way: fairsure did not write it, or it has been changed "
                 "since. Choose another --out, or give --force to replace it."

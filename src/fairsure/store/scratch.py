@@ -39,9 +39,7 @@ def _remove_abandoned(folder: Path, name: str | None = None) -> None:
         if not (left := PARTIAL.fullmatch(path.name)):
             continue
         is_local = left["host"] == _host()
-        if (is_local and _is_running(int(left["process"]))) or (
-            not is_local and left["name"] != name
-        ):
+        if _is_running(int(left["process"])) if is_local else left["name"] != name:
             continue
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)

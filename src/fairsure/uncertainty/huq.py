@@ -7,8 +7,8 @@ from fairsure.metrics.selective import rc_auc
 from fairsure.uncertainty.base import Outputs, Score, State
 from fairsure.uncertainty.deepfool import DeepFool, Form
 from fairsure.uncertainty.md import MahalanobisDistance
+from fairsure.uncertainty.probabilities import rounded
 from fairsure.uncertainty.sr import SoftmaxResponse
-from fairsure.uncertainty.ties import rounded
 
 EPISTEMIC_QUANTILES = np.linspace(0, 0.2, 5)
 ALEATORIC_QUANTILES = np.linspace(0.8, 1, 5)

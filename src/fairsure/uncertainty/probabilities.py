@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+BITS = 40
+
 
 def log_sum_exp(values: np.ndarray) -> np.ndarray:
     return np.logaddexp.reduce(values.astype(np.float64), axis=-1)
@@ -35,3 +37,9 @@ def entropy(probabilities: np.ndarray) -> np.ndarray:
     rest, top = ascending[..., :-1], ascending[..., -1]
     rest_terms = rest * np.log(np.where(rest > 0, rest, 1))
     return -rest_terms.sum(axis=-1) - top * np.log1p(-rest.sum(axis=-1))
+
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    """Drop the last bits: equal outputs are true ties, which rounding noise must not split."""
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.round(mantissas * 2**BITS), exponents - BITS)

@@ -3,7 +3,7 @@ import numpy as np
 from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.gaussians import FittedOnHidden, moments_of, squared_distances
 from fairsure.uncertainty.md import MahalanobisDistance, pooled_gaussians
-from fairsure.uncertainty.ties import rounded
+from fairsure.uncertainty.probabilities import rounded
 
 
 class RelativeMahalanobis(FittedOnHidden):

@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -79,9 +78,8 @@ def read_delimited(
         line = 1
         try:
             for row in reader:
-                if reader.line_num > line and any(
-                    map(partial(_holds_rows, delimiter, len(row)), row)
-                ):
+                is_long = reader.line_num > line
+                if is_long and any(_holds_rows(delimiter, len(row), value) for value in row):
                     raise csv.Error
                 yield line, row
                 line = reader.line_num + 1
@@ -109,9 +107,8 @@ def _bare_na(text: TextIO, delimiter: str, lines: np.ndarray) -> BareNa:
     text.seek(0)
     rest = islice(text, lines[0] - 1, None)
     for line, span in zip(lines.tolist(), [*np.diff(lines).tolist(), None], strict=True):
-        for place, value in enumerate(
-            field.findall(delimiter + "".join(islice(rest, span)).rstrip())
-        ):
+        record = delimiter + "".join(islice(rest, span)).rstrip()
+        for place, value in enumerate(field.findall(record)):
             if value == "NA":
                 found.setdefault(place, []).append(line)
             elif value.startswith('"'):
@@ -123,11 +120,9 @@ def _bare_na(text: TextIO, delimiter: str, lines: np.ndarray) -> BareNa:
 
 def _holds_rows(delimiter: str, width: int, value: str) -> bool:
     """Whether a stray quote has made one value of several tab-separated rows."""
-    return (
-        delimiter == "\t"
-        and "\n" in value
-        and value.count("\t") == (width - 1) * value.count("\n") > 0
-    )
+    if delimiter != "\t" or "\n" not in value:
+        return False
+    return value.count("\t") == (width - 1) * value.count("\n") > 0
 
 
 def read_workbook(

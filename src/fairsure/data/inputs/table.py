@@ -107,10 +107,8 @@ class Table(Input):
 
     def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
         def encode(table: pa.Table) -> tuple[Coded, np.ndarray]:
-            values, has_marks = (
-                from_vectors(table["features"]).copy(),
-                UNREADABLE in table.column_names,
-            )
+            values = from_vectors(table["features"]).copy()
+            has_marks = UNREADABLE in table.column_names
             # A study's cache may hold the categories one-hot already.
             features = Coded(values, self.levels if values.shape[1] == len(self.levels) else [])
             return features, table[UNREADABLE].to_numpy() if has_marks else np.empty(0)

@@ -48,10 +48,8 @@ class Text(Input):
         from fairsure.models.reading import read_texts
         from fairsure.models.tokenizer import load_tokenizer
 
-        layers, tokenizer = (
-            from_json(Architecture, architecture),
-            load_tokenizer(folder / "tokenizer"),
-        )
+        layers = from_json(Architecture, architecture)
+        tokenizer = load_tokenizer(folder / "tokenizer")
 
         def encode(table: pa.Table) -> tuple[Coded, np.ndarray]:
             reading = read_texts(layers, tokenizer, table["text"].to_pylist())

@@ -14,7 +14,7 @@ from fairsure.sources.classifier import Classifier
 from fairsure.sources.columns import OutputColumns
 from fairsure.sources.trained import TrainedModel
 from fairsure.store.files import Json, checksum, files_in, read_json, reading, write_json
-from fairsure.store.migrations import upgrade_manifest
+from fairsure.store.migrations.records import upgrade_manifest
 from fairsure.uncertainty.base import State
 
 MODEL, POLICY = "model.json", "policy.json"
@@ -50,9 +50,8 @@ class Manifest:
         """Write the fitted parts too. The manifest vouches for every file in its new folder."""
         files = {f"{part}.safetensors": state for part, state in parts.items()}
         if path.name == POLICY and parts:
-            files = {
-                FITTED: {f"{p}.{k}": v for p, state in parts.items() for k, v in state.items()}
-            }
+            arrays = {f"{p}.{k}": v for p, state in parts.items() for k, v in state.items()}
+            files = {FITTED: arrays}
         for name, state in files.items():
             write_weights(path.parent / name, state)
         checksums = {name: checksum(path.parent / name) for name in files_in(path.parent)}

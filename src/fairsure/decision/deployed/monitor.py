@@ -92,11 +92,8 @@ def monitor(model: Predictor, file: LaterFile) -> Checkup:
 
     states, abstained = states_of(tally), verdicts.abstains
     reviews_nothing = labelled.all() and not abstained.any()  # which may be the very fault
-    if (
-        labelled.any()
-        and not reviews_nothing
-        and not is_random_sample(labelled, abstained, decision)
-    ):
+    may_be_selected = labelled.any() and not reviews_nothing
+    if may_be_selected and not is_random_sample(labelled, abstained, decision):
         notes += [] if labelled.all() else [NO_SAMPLE]
         # At best, every unlabelled row of a group is of the class in question, and right.
         whole_groups = [replace(rate.bound, label=None) for rate in rates]
@@ -106,9 +103,8 @@ def monitor(model: Predictor, file: LaterFile) -> Checkup:
             if kind.counts_cells():
                 is_broken = at_best[place] == "broken" and not kind.compares_groups
                 states[place] = "broken" if is_broken else "too few rows"
-    findings = map(
-        Finding, rates, tally.events[0].tolist(), tally.trials[0].tolist(), states.tolist()
-    )
+    events, trials = tally.events[0].tolist(), tally.trials[0].tolist()
+    findings = map(Finding, rates, events, trials, states.tolist())
     return Checkup(list(findings), [*notes, review_line(decision, decided), QUEUE])
 
 
@@ -118,10 +114,8 @@ def _tally(rates: list[Watched], rows: pd.DataFrame, verdicts: Verdicts) -> Tall
     sample = Cohorts(bounds, rows[labelled]).tally(verdicts.outcomes[labelled])
     whole = Cohorts(bounds, _filled(rows)).tally(verdicts.outcomes)
     on_errors = [kind.limits_errors for kind in sample.bounds.kinds]
-    events, trials = np.where(
-        on_errors, [sample.events, sample.trials], [whole.events, whole.trials]
-    )
-    return replace(sample, events=events, trials=trials)
+    events = np.where(on_errors, sample.events, whole.events)
+    return replace(sample, events=events, trials=np.where(on_errors, sample.trials, whole.trials))
 
 
 def _filled(rows: pd.DataFrame) -> pd.DataFrame:

@@ -80,12 +80,10 @@ class Predictor:
     def __init__(
         self, manifest: Manifest, parts: dict[str, State], path: Path | None = None
     ) -> None:
-        self.manifest, self.decision, self._parts, self._path = (
-            manifest,
-            manifest.decision,
-            parts,
-            path,
-        )
+        self.manifest = manifest
+        self.decision = manifest.decision
+        self._parts = parts
+        self._path = path
         if not manifest.source:
             raise FairsureError(
                 f"No model was chosen, so there is no policy: {self.decision.reason}."
@@ -93,11 +91,9 @@ class Predictor:
         if manifest.fault:
             raise FairsureError(f"The policy {path} cannot be used: {manifest.fault}.")
         self.source, self.classes = manifest.source, manifest.source.classes
-        self._is_outdated, policy, self._score = (
-            path and is_outdated(path),
-            self.decision.policy,
-            None,
-        )
+        self._is_outdated = path and is_outdated(path)
+        policy = self.decision.policy
+        self._score = None
         if not policy.evidence and policy.score not in self.source.own_score_names:
             self._score = Score.saved_as(policy.score or "sr")(**manifest.score_options)
         self.reads = self._score.reads() if self._score else set()
@@ -125,9 +121,8 @@ class Predictor:
                 )
             signals = replace(signals, novelty=Gate(parts[GATE]).novelty(signals))
         if GROUPS in parts:
-            signals = replace(
-                signals, groups=GroupModel(parts[GROUPS]).chances(group_clues(signals))
-            )
+            groups = GroupModel(parts[GROUPS]).chances(group_clues(signals))
+            signals = replace(signals, groups=groups)
         return signals
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
@@ -161,13 +156,10 @@ class Predictor:
         verdicts = self.decision.policy.apply(signals)
         if self.decision.lacks_certificate:
             verdicts.reasons[:] = UNCERTIFIED
-        columns = (
-            np.asarray(self.classes)[verdicts.predictions],
-            verdicts.uncertainty,
-            verdicts.abstains,
-        )
-        more = verdicts.reasons, self.decision.policy_id, *np.exp(signals.log_probabilities).T
-        return pd.DataFrame(dict(zip(self._columns, (*columns, *more), strict=False)))
+        predictions = np.asarray(self.classes)[verdicts.predictions]
+        columns: list = [predictions, verdicts.uncertainty, verdicts.abstains, verdicts.reasons]
+        columns += [self.decision.policy_id, *np.exp(signals.log_probabilities).T]
+        return pd.DataFrame(dict(zip(self._columns, columns, strict=False)))
 
     def warned(self, decided: pd.DataFrame) -> pd.DataFrame:
         """Pass the decisions on, with a warning for each reason not to rely on them."""

@@ -21,9 +21,8 @@ def shortfalls(folder: Path) -> Iterator[str]:
     decisions = {name: Decision.from_json(decision) for name, decision in saved["setups"].items()}
     lacking = [name for name, decision in decisions.items() if decision.lacks_certificate]
     for name in lacking:
-        yield "No certificate stands for the goals" + (
-            f" of {name}." if len(decisions) > 1 else "."
-        )
+        whose = f" of {name}" if len(decisions) > 1 else ""
+        yield f"No certificate stands for the goals{whose}."
     for place in ("policy.json", "model", *(f"models/{name}" for name in decisions)):
         manifest = folder / place / "model.json" if (folder / place).is_dir() else folder / place
         is_of_this_run = place == "policy.json" or (place == "model") == (len(decisions) == 1)

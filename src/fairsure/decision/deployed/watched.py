@@ -6,13 +6,13 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
 
 from fairsure.data.groups import GROUP, attribute_columns, titles
 from fairsure.decision.coverage import overall_bounds
 from fairsure.decision.goals import Bound
 from fairsure.decision.goals.max_miss import MaxMiss
 from fairsure.decision.record import Decision
+from fairsure.metrics.shares import upper_limit
 
 AS_REPORTED = "Misses no worse than in the policy's report"
 
@@ -67,16 +67,15 @@ def _as_reported(decision: Decision) -> Iterator[Watched]:
     counts = {}  # of rows or units, and of their misses
     for cell in cells:
         title = f"{cell.label} / {test.title(cell)}"
-        own = np.array(
-            [cell.units or cell.rows, cell.units_missed if cell.units else cell.accepted_errors]
-        )
+        by_unit = (cell.units, cell.units_missed)
+        by_row = (cell.rows, cell.accepted_errors)
+        own = np.array(by_unit if cell.units else by_row)
         counts[Bound(MaxMiss.name, 1, cell.attribute, cell.group, cell.label, title)] = own
         if cell.attribute == cells[0].attribute:
             whole = Bound(MaxMiss.name, 1, label=cell.label, title=f"{cell.label} / all rows")
             counts[whole] = counts.get(whole, 0) + own
     for bound, (size, missed) in counts.items():
         if missed < size:
-            sure = 1 - decision.goals.level / len(counts)
-            limit = float(betaincinv(missed + 1, size - missed, sure))
+            limit = float(upper_limit(missed, size, decision.goals.level / len(counts)))
             remark = f"; the report has {100 * missed / size:.1f}%"
             yield Watched(replace(bound, limit=limit), AS_REPORTED, remark)

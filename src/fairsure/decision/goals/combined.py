@@ -21,13 +21,10 @@ class Goals:
     @classmethod
     def of(cls, costs: Any = None, confidence: float | None = None, **settings: Any) -> Self:
         """Read the goals among a study's, an audit's or an estimator's settings."""
-        limits = {
-            name: by_class(given, kind.flag())
-            if kind.takes_classes
-            else {EVERY_CLASS: float(given)}
-            for name, kind in Goal.known().items()
-            if (given := settings.get(name)) not in (None, {}, [])
-        }
+        limits = {}
+        for name, kind in Goal.known().items():
+            if (given := settings.get(name)) not in (None, {}, []):
+                limits[name] = by_class(given if kind.takes_classes else float(given), kind.flag())
         costs = by_class(costs or {}, "--cost", takes_bare_number=False)
         return cls(limits, costs, CONFIDENCE if confidence is None else float(confidence))
 

@@ -1,13 +1,11 @@
-"""Every figure, by the name that views use."""
+"""Every figure. Each is a function in one of these modules, which a view names."""
 
 import logging
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
-from matplotlib.figure import Figure
 
 from fairsure.decision.record import decision_of
 from fairsure.report.captions import FIGURE_CAPTIONS
@@ -21,21 +19,7 @@ from fairsure.store.files import write_text
 from fairsure.store.scratch import atomic
 
 log = logging.getLogger(__name__)
-FIGURES: dict[str, Callable[..., Figure]] = {
-    draw.__name__: draw
-    for draw in (
-        points.tradeoff,
-        points.across_setups,
-        points.sweep,
-        points.ood_difference,
-        lines.balance,
-        lines.rejection,
-        lines.risk_coverage,
-        lines.group_abstention,
-        skew.against_skew,
-        calibration.reliability_diagram,
-    )
-}
+MODULES = calibration, lines, points, skew
 MOST_METHODS = 16
 NO_FONT = (
     "No installed font has the letters of some names, which show as boxes. Install one, such as "
@@ -51,7 +35,7 @@ def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> 
     *pictures, caption = view.files
     with matplotlib.rc_context(STYLE | fonts()), warnings.catch_warnings(record=True) as raised:
         warnings.filterwarnings("always", "Glyph .* missing")
-        figure = FIGURES[view.draw](results, legend, view.panels, **view.options)
+        figure = view.function_in(MODULES)(results, legend, view.panels, **view.options)
         if footer := legend.notices + ["See the caption's warnings."] * bool(notes):
             figure.set_figheight(figure.get_figheight() + 0.12)
             figure.supxlabel(" ".join(footer), fontsize=7, color="#8a3b00")

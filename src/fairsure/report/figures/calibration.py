@@ -31,12 +31,7 @@ def reliability_diagram(results: Results, legend: Legend, panels: list[Panel]) -
             own = select(bins, debiasing=method, eval_split=panel.eval_split, scaled=scaled)
             if len(points := _pooled(own)):
                 line, marker = SETS[panel.eval_split]
-                style: dict[str, Any] = {
-                    "color": colour,
-                    "linestyle": line,
-                    "marker": marker,
-                    "markersize": 3,
-                }
+                style: Any = {"color": colour, "linestyle": line, "marker": marker, "markersize": 3}
                 axes.plot(points["confidence"], points["accuracy"], linewidth=1.1, **style)
                 key[f"{stage}, {legend.test_set(panel.eval_split)}"] = style
         say_if_empty(axes)

@@ -36,18 +36,13 @@ def _by_method(
         score = panel.scope.main_score
         curves = results.where("curves", **panel.where, score=score, group=None)
         if column == "fairness":
-            curves = curves.assign(coverage=100 - curves["coverage"]).query(
-                f"coverage <= {MOST_REJECTED}"
-            )
-            axes.set(
-                xlabel=f"Rows rejected by {legend.score(score)} and corrected, %",
-                ylabel="Fairness, %",
-            )
+            curves = curves.assign(coverage=100 - curves["coverage"])
+            curves = curves[curves["coverage"] <= MOST_REJECTED]
+            axes.set_xlabel(f"Rows rejected by {legend.score(score)} and corrected, %")
+            axes.set_ylabel("Fairness, %")
         else:
-            axes.set(
-                xlabel=f"Rows accepted by {legend.score(score)}, %",
-                ylabel="Errors among accepted rows, %",
-            )
+            axes.set_xlabel(f"Rows accepted by {legend.score(score)}, %")
+            axes.set_ylabel("Errors among accepted rows, %")
         for turn, method in enumerate(methods or panel.scope.methods):
             _band(axes, select(curves, debiasing=method), column, turn, look(method, legend))
             title = method_titles(results, legend, panel)[method]
@@ -119,11 +114,9 @@ def _band(axes: Axes, curves: pd.DataFrame, column: str, turn: int, style: dict[
 def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Each group's acceptance and errors, for Standard and for the fairest other method."""
     panel = panels[0]
-    scope, score, titles = (
-        panel.scope,
-        panel.scope.main_score,
-        method_titles(results, legend, panel),
-    )
+    scope = panel.scope
+    score = panel.scope.main_score
+    titles = method_titles(results, legend, panel)
     first = standard_of(scope.methods, scope.methods[0])
     fairness = results.where(
         "metrics", **panel.where, metric="fairness", score=None, attribute=None

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty
+from fairsure.report.figures.style import BARS, add_key, canvas, look, look_at, say_if_empty
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import method_titles, number
 from fairsure.results.comparisons import pareto, window
@@ -18,10 +18,8 @@ def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Fairness against RC-AUC and against accuracy."""
     figure, grid = canvas(len(panels), 2)
     for panel, row in zip(panels, grid, strict=True):
-        metrics, score = (
-            results.where("metrics", **panel.where, attribute=None),
-            panel.scope.main_score,
-        )
+        metrics = results.where("metrics", **panel.where, attribute=None)
+        score = panel.scope.main_score
         titles = method_titles(results, legend, panel)
         across = {
             f"RC-AUC of {legend.score(score)} (lower is better)": ("rc_auc", score),
@@ -33,14 +31,10 @@ def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
             )
             axes.set(xlabel=label, ylabel="Fairness with no review, %")
             axes.set_title(legend.panel(panel), wrap=True)
-    one_seed = panels[0].scope.seeds == 1
-    bars = (
-        "95% bootstrap intervals over test rows"
-        if one_seed
-        else "one standard deviation over seeds"
-    )
-    if panels[0].scope.bootstrap or not one_seed:
-        figure.suptitle(f"Bars: {bars}", fontsize=8, color="#555555")
+    if panels[0].scope.seeds > 1:
+        figure.suptitle("Bars: one standard deviation over seeds", fontsize=8, color="#555555")
+    elif panels[0].scope.bootstrap:
+        figure.suptitle("Bars: 95% bootstrap intervals over test rows", fontsize=8, color="#555555")
     return figure
 
 
@@ -69,15 +63,7 @@ def _scatter(
             xerr, yerr = (
                 frame.loc[method, ["below", "above"]].to_numpy()[:, None] for frame in (x, y)
             )
-            axes.errorbar(
-                *shown,
-                xerr=xerr,
-                yerr=yerr,
-                fmt="none",
-                ecolor=style["color"],
-                alpha=0.4,
-                linewidth=1,
-            )
+            axes.errorbar(*shown, xerr=xerr, yerr=yerr, ecolor=style["color"], alpha=0.4, **BARS)
         else:
             style["markerfacecolor"] = "white"
             title += f" (off scale: {number(true[0])}, {number(true[1])})"

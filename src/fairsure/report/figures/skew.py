@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fairsure.report.figures.style import add_key, canvas, look, say_if_empty
+from fairsure.report.figures.style import BARS, add_key, canvas, look, say_if_empty
 from fairsure.report.skew import SkewResults
 from fairsure.report.views import Legend, Panel
 from fairsure.results.gather import Results
@@ -29,14 +29,9 @@ def against_skew(results: Results, legend: Legend, panels: list[Panel]) -> Figur
                     {s: sweep.values(p, method, measure) for s, p in sweep.points(split).items()}
                 )
                 mean, style = seeds.mean(), look(method, legend)
+                spread = seeds.std()
                 axes.errorbar(
-                    skews + shift,
-                    mean,
-                    seeds.std(),
-                    fmt="none",
-                    ecolor=style["color"],
-                    alpha=0.35,
-                    linewidth=1,
+                    skews + shift, mean, spread, ecolor=style["color"], alpha=0.35, **BARS
                 )
                 axes.plot(skews + shift, mean, linewidth=1.2, markersize=4, **style)
                 if measure.metric == "aurc" and (start := sweep.costs_from(split, method)):

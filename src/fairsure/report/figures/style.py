@@ -24,6 +24,7 @@ STYLE: Any = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a class named $x_1$ is a name
 }
+BARS: Any = {"fmt": "none", "linewidth": 1}  # error bars, without their points
 CJK_FONTS = ["Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Arial Unicode MS"]
 CJK_FONTS += ["Microsoft YaHei", "Malgun Gothic"]
 

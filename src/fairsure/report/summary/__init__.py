@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Self
 
 from fairsure.common.notes import UNSOUND, Note
+from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.evaluation import Evaluation
 from fairsure.decision.goals.base import GAP, PRECISION, REVIEW
 from fairsure.decision.harm import Payer
@@ -23,6 +24,7 @@ from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel, Scope
 from fairsure.report.wording import number, run_name, worded
 from fairsure.results.gather import Results
+from fairsure.uncertainty.base import Score
 
 BEARING = ("data", "few_rows", "baseline", "unchanged", "unfinished", *UNSOUND)  # kinds of notes
 SPACES = re.compile(r"[ \n]+")
@@ -45,18 +47,19 @@ class Summary:
         """Of the policy alone."""
         test = decision.test
         sizes = {own.label or "": own.rows for own in test.classes} if test else {}
-        attributes = {
-            own.attribute for own in (test.cells if test else decision.certificate.bounds)
-        } - {None}
-        return cls(
-            decision, legend, Names.of(label, positive, sizes, decision.goals, len(attributes) > 1)
-        )
+        parts = test.cells if test else decision.certificate.bounds
+        several = len({part.attribute for part in parts} - {None}) > 1
+        return cls(decision, legend, Names.of(label, positive, sizes, decision.goals, several))
+
+    @classmethod
+    def of_manifest(cls, manifest: Manifest) -> Self:
+        legend = Legend.of([], Score.known().values(), {}, manifest.generated_data)
+        return cls.of_decision(manifest.decision, legend, manifest.roles.label)
 
     @classmethod
     def of_policy(cls, results: Results, legend: Legend, scope: Scope) -> Self:
-        return cls.of_decision(
-            decision_of(results, scope.setup), legend, scope.label, scope.positive
-        )
+        decision = decision_of(results, scope.setup)
+        return cls.of_decision(decision, legend, scope.label, scope.positive)
 
     @classmethod
     def of(cls, results: Results, legend: Legend, scope: Scope) -> Self:
@@ -69,17 +72,11 @@ class Summary:
         if not (decision.test and decision.test.classes):
             several, sizes = shown.metrics["attribute"].nunique() > 1, class_sizes(shown.metrics)
             names = Names.of(scope.label, scope.positive, sizes, decision.goals, several)
-        runs = set(
-            shown.metrics[["debiasing", "seed"]]
-            .drop_duplicates()
-            .fillna({"seed": -1})
-            .itertuples(index=False, name=None)
-        )
-        runs.add((decision.debiasing, decision.seed))
+        shown_runs = shown.metrics[["debiasing", "seed"]].drop_duplicates().fillna({"seed": -1})
+        runs = {*shown_runs.itertuples(index=False, name=None), (decision.debiasing, decision.seed)}
         if scope.source != "audit" and decision.state != "none":
-            runs = {
-                run for run in runs if run[0] in (decision.debiasing, decision.comparison.incumbent)
-            }
+            compared = decision.debiasing, decision.comparison.incumbent
+            runs = {(method, seed) for method, seed in runs if method in compared}
 
         def bears(note: Note) -> bool:
             is_shown = any(note.debiasing == m and note.seed in (None, seed) for m, seed in runs)
@@ -127,20 +124,16 @@ class Summary:
 
     @property
     def incumbent(self) -> str:
-        return run_name(
-            self.decision.comparison.incumbent, self.decision.comparison.incumbent_seed, self.legend
-        )
+        comparison = self.decision.comparison
+        return run_name(comparison.incumbent, comparison.incumbent_seed, self.legend)
 
     @property
     def review(self) -> float | None:
         """The one figure for the policy's review: of its test rows, if it has any."""
         if test := self.decision.test:
             return 100 * (test.overall.rows - test.overall.accepted) / test.overall.rows
-        return (
-            None
-            if self.decision.certificate.review is None
-            else 100 * self.decision.certificate.review
-        )
+        share = self.decision.certificate.review
+        return None if share is None else 100 * share
 
     @property
     def test(self) -> Evaluation | None:
@@ -156,9 +149,8 @@ class Summary:
     @property
     def payers(self) -> list[Payer]:
         """Those who lose most come first. Complements count only if nobody else loses."""
-        payers = sorted(
-            self.decision.comparison.payers, key=lambda p: (p.incumbent_missed - p.missed) / p.rows
-        )
+        harmed = self.decision.comparison.payers
+        payers = sorted(harmed, key=lambda cell: (cell.incumbent_missed - cell.missed) / cell.rows)
         return [p for p in payers if not is_complement(p.attribute, p.group)] or payers
 
     @property
@@ -168,9 +160,8 @@ class Summary:
 
     @property
     def promises(self) -> list[str]:
-        return [
-            text for goal in self.decision.goals.promises for text in goal.sentences(self.names)
-        ]
+        goals = self.decision.goals.promises
+        return [sentence for goal in goals for sentence in goal.sentences(self.names)]
 
     @property
     def unbounded_cells(self) -> list[CellLine]:
@@ -189,7 +180,7 @@ class Summary:
         """Under the policy, or else of the leading model."""
         if not self.test:
             return self.models.cells
-        return cells.under_policy(self.test.cells, self.test.groups, self.names)
+        return cells.under_policy(self.test, self.names)
 
     @property
     def leading_cells(self) -> list[CellLine]:
@@ -217,27 +208,17 @@ class Summary:
         return self._marked(bargain.ledger(self.test, self.incumbent, self.names))
 
     def selection(self) -> Table:
-        return self._marked(
-            bargain.selection(self.cells, self.names, self.incumbent if self.test else None)
-        )
+        incumbent = self.incumbent if self.test else None
+        return self._marked(bargain.selection(self.cells, self.names, incumbent))
 
     def cell_table(self) -> Table:
         test = self.decision.test
-        return bargain.cell_table(
-            cells.under_policy(test.cells, test.groups, self.names) if test else []
-        )
+        return bargain.cell_table(cells.under_policy(test, self.names) if test else [])
 
     def model_table(self) -> Table:
         columns = ["With no review", "Accuracy, %", "Largest gap, points", "Worst cell's errors, %"]
         rows = [
-            [
-                line.name,
-                *map(
-                    number,
-                    (line.accuracy, line.gap, line.worst.missed if line.worst else float("nan")),
-                ),
-            ]
-            for line in self.models.lines
+            [m.name, *map(number, (m.accuracy, m.gap, m.most_missed))] for m in self.models.lines
         ]
         caption = f"Each model on all {self.models.rows:,} test rows."
         return self._marked(Table(caption, columns, rows))

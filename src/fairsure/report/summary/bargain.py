@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.decision.evaluation import Evaluation, GroupOutcome, Point
-from fairsure.metrics.parity import largest_gap, unfairness, worst
+from fairsure.metrics.parity import largest_gap, least_fairness, worst
+from fairsure.report.cells import rates_by_attribute
 from fairsure.report.summary.cells import CellLine
 from fairsure.report.summary.names import Names
 from fairsure.report.table import Table
@@ -43,44 +44,25 @@ def ledger(test: Evaluation, incumbent: str, names: Names) -> Table:
         test.classes, key=lambda c: -abs(c.accepted_errors - (c.incumbent_errors or 0))
     )
     for own in sorted(by_change[:MOST_CLASSES], key=lambda c: c.label != names.positive):
-        rows.append(
-            [f"“{names.label(own.label or '')}” {names.error(own.label or '')}", *wrong(own)]
-        )
+        label = own.label or ""
+        rows.append([f"“{names.label(label)}” {names.error(label)}", *wrong(own)])
     if rest := by_change[MOST_CLASSES:]:
         sums = (sum(misses(own) or 0 for own in rest) for _, misses in sides.values())
         rows.append(["Other classes missed", *(per_thousand(size, whole.rows) for size in sums)])
     counts = len(rows)
-    rates = [_rates(test.cells, misses) for _, misses in sides.values()]
-    rows.append(["Largest gap, points", *(number(100 * _worst(largest_gap, r)) for r in rates)])
+    cells = pd.DataFrame([vars(cell) | {"compared": not cell.tiny} for cell in test.cells])
+    missed = [
+        [(misses(cell) or 0) / cell.rows for cell in test.cells] for _, misses in sides.values()
+    ]
+    tprs = list(rates_by_attribute(cells, 1 - np.array(missed)))
+    rows.append(["Largest gap, points", *map(number, 100 * worst(largest_gap, tprs))])
     if len(test.by_group) == 2:  # with more groups the paper's sum over them says little
-        rows.append(
-            ["Fairness, of 100", *(number(100 - 100 * _worst(unfairness, r)) for r in rates)]
-        )
+        rows.append(["Fairness, of 100", *map(number, least_fairness(tprs))])
     caption = f"On {whole.rows:,} test rows that set no threshold. A reviewed row counts as right."
     caption += f" “Before” is {incumbent} with no review."
     if len(sides) > 2:
         caption += " With the same review, it hands over the rows that it is least sure of."
     return Table(caption, ["Per 1,000 rows", *sides], rows, rules={counts})
-
-
-def _rates(cells: list[GroupOutcome], misses: Misses) -> list[np.ndarray]:
-    """By attribute, the TPRs as classes × groups."""
-    rates = pd.DataFrame(
-        [
-            (c.attribute, c.label, c.group, 1 - (misses(c) or 0) / c.rows)
-            for c in cells
-            if not c.tiny
-        ],
-        columns=["attribute", "label", "group", "rate"],
-    )
-    parts = rates.groupby("attribute")
-    return [
-        part.pivot(index="label", columns="group", values="rate").to_numpy() for _, part in parts
-    ]
-
-
-def _worst(disparity: Callable[[np.ndarray], np.ndarray], rates: list[np.ndarray]) -> float:
-    return float(worst(disparity, rates)) if rates else math.nan
 
 
 def selection(lines: list[CellLine], names: Names, incumbent: str | None) -> Table:
@@ -111,10 +93,8 @@ def cell_table(lines: list[CellLine]) -> Table:
     by_unit = any(line.by_unit is not None for line in lines)
     table = Table(caption, columns + ["Missed of the average unit"] * by_unit, [], stubs=2)
     for line in lines:
-        figures = (
-            number(math.nan if v is None else v) for v in (line.reviewed, line.before, line.by_unit)
-        )
-        reviewed, *others = figures
+        figures = line.reviewed, line.before, line.by_unit
+        reviewed, *others = (number(math.nan if value is None else value) for value in figures)
         names = [line.group + " (too few rows)" * line.tiny, line.label, count(line.rows)]
         missed = with_interval(line.missed, line.low, line.high)
         table.rows.append([*names, reviewed, missed, *others][: len(table.columns)])

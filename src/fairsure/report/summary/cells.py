@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.decision.evaluation import GroupOutcome
+from fairsure.decision.evaluation import Evaluation
 from fairsure.metrics.shares import Share
 from fairsure.report.cells import LEVEL
 from fairsure.report.summary.names import Names, is_complement
@@ -66,18 +66,13 @@ def _percent(part: float | None, whole: float | None) -> float:
     return 100 * part / whole if part is not None and whole else math.nan
 
 
-def under_policy(
-    cells: list[GroupOutcome], groups: list[GroupOutcome], names: Names
-) -> list[CellLine]:
-    sizes = {(group.attribute, group.group): group.rows for group in groups}
-    counts = np.array([(c.accepted_errors, c.rows, c.design_effect) for c in cells]).reshape(-1, 3)
+def under_policy(test: Evaluation, names: Names) -> list[CellLine]:
+    sizes = {(group.attribute, group.group): group.rows for group in test.groups}
+    counts = np.reshape([(c.accepted_errors, c.rows, c.design_effect) for c in test.cells], (-1, 3))
     lines = []
-    for cell, low, high in zip(cells, *Share(*counts.T).interval(), strict=True):
-        label, size, before = (
-            cell.label or "",
-            sizes[cell.attribute, cell.group],
-            cell.incumbent_errors,
-        )
+    for cell, low, high in zip(test.cells, *Share(*counts.T).interval(), strict=True):
+        label, before = cell.label or "", cell.incumbent_errors
+        size = sizes[cell.attribute, cell.group]
         lines.append(
             CellLine(
                 names.cell(cell.attribute, cell.group, label),
@@ -125,18 +120,14 @@ def alone(cells: pd.DataFrame, names: Names) -> list[CellLine]:
 
 def gaps(cells: pd.DataFrame, names: Names) -> Iterator[Gap]:
     """The surest first. Of two groups only one is named: the identity, or else the worse off."""
-    tested = cells.dropna(subset="tpr_p_value")
+    tested = cells.dropna(subset="tpr_p_value").copy()
     classes = tested.groupby(["attribute", "label"])
     rest = classes[["rows", "true_positives"]].transform("sum") - tested[["rows", "true_positives"]]
-    tested = tested.assign(
-        others=100 * rest["true_positives"] / rest["rows"], size=classes["rows"].transform("size")
-    )
-    tested = tested.assign(lead=tested["tpr"] - tested["others"]).sort_values(
-        ["tpr_p_value", "lead"]
-    )
-    for cell in sorted(
-        tested.itertuples(), key=lambda cell: (cell.tpr_p_value > LEVEL, cell.lead > 0)
-    ):
+    tested["others"] = 100 * rest["true_positives"] / rest["rows"]
+    tested["size"] = classes["rows"].transform("size")
+    tested["lead"] = tested["tpr"] - tested["others"]
+    surest_first = tested.sort_values(["tpr_p_value", "lead"]).itertuples()
+    for cell in sorted(surest_first, key=lambda cell: (cell.tpr_p_value > LEVEL, cell.lead > 0)):
         is_second = cell.size == 2 and cell.lead > 0 and cell.group != cell.attribute
         if not (is_second or is_complement(cell.attribute, cell.group)):
             whose = names.group(cell.attribute, cell.group), cell.label, names.error(cell.label)
@@ -148,14 +139,10 @@ def to_show(lines: list[CellLine]) -> tuple[list[CellLine], list[CellLine]]:
     ranked = sorted(lines, key=lambda line: line.rank)
     leading = [line for line in ranked if not (line.tiny or line.is_complement)]
     worst_before = max(leading, key=lambda line: line.before or 0, default=None)
-    shows = [
-        (place < SHOWN and (line in leading[:SHOWN] or not leading))
-        or line.gain < 0
-        or line is worst_before
-        for place, line in enumerate(ranked)
-    ]
-    shown, folded = (
-        [line for line, own in zip(ranked, shows, strict=True) if own == side]
-        for side in (True, False)
-    )
+    worst_served = (leading or ranked)[:SHOWN]
+    shown: list[CellLine] = []
+    folded: list[CellLine] = []
+    for line in ranked:
+        is_shown = line in worst_served or line.gain < 0 or line is worst_before
+        (shown if is_shown else folded).append(line)
     return shown, folded

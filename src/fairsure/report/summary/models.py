@@ -11,15 +11,8 @@ from fairsure.report.summary.names import Names
 from fairsure.results.gather import select
 
 OVERALL = ["accuracy", "tpr_gap"]
-BY_CELL = [
-    "tpr",
-    "rows",
-    "true_positives",
-    "compared",
-    "precision",
-    "selection_rate",
-    "tpr_p_value",
-]
+COUNTS = ["rows", "true_positives", "compared"]
+BY_CELL = [*COUNTS, "tpr", "precision", "selection_rate", "tpr_p_value"]
 
 
 @dataclass(frozen=True)
@@ -31,9 +24,13 @@ class ModelLine:
     worst: CellLine | None
     worst_is_real: bool  # whether that cell differs from the rest of its class beyond chance
 
+    @property
+    def most_missed(self) -> float:
+        return self.worst.missed if self.worst else math.nan
+
     def looks_better_than(self, other: "ModelLine") -> bool:
-        worst, its = (line.worst.missed if line.worst else math.nan for line in (self, other))
-        return self.accuracy > other.accuracy or self.gap < other.gap or worst < its
+        is_fairer = self.gap < other.gap or self.most_missed < other.most_missed
+        return self.accuracy > other.accuracy or is_fairer
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ def models_of(shown: Shown, names: Names) -> Models:
     overall = overall.pivot_table("value", "debiasing", "metric").reindex(columns=OVERALL)
     counted = select(shown.metrics, metric=[*BY_CELL, "counted"], score=None)
     cells = pd.DataFrame(columns=["debiasing", "attribute", "group", "label", *BY_CELL])
-    if (counted["metric"] == "true_positives").any():  # the first format had no counts
+    if (counted["metric"] == "true_positives").any():  # a stored table may have no counts
         cells = Shown(shown.names, counted).wide()
         cells = cells.reindex(columns=cells.columns.union(BY_CELL)).dropna(subset="tpr")
         cells = cells[(cells["group"] != "") & (cells["label"] != "")]
@@ -70,13 +67,6 @@ def models_of(shown: Shown, names: Names) -> Models:
         for accuracy, gap in [overall.loc[method]]
     ]
     first = next(iter(shown.names), None)
-    own, rows = (
-        cells[cells["debiasing"] == first],
-        class_sizes(select(shown.metrics, debiasing=first)),
-    )
-    return Models(
-        lines,
-        int(sum(rows.values())),
-        alone(own, names),
-        list(gaps(own, names)) if len(own) else [],
-    )
+    own = cells[cells["debiasing"] == first]
+    size = int(sum(class_sizes(select(shown.metrics, debiasing=first)).values()))
+    return Models(lines, size, alone(own, names), list(gaps(own, names)) if len(own) else [])

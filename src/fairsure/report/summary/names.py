@@ -1,7 +1,7 @@
 """What to call classes, groups and errors, so that each has one meaning."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,12 +29,8 @@ class Names:
         plainly = [spelt[yes] for no, yes in PLAINLY_POSITIVE if {no, yes} == set(spelt)]
         named = [name for name in sizes if name in goals.named_classes]
         rarer = min(reversed(list(sizes)), key=sizes.__getitem__)
-        options: Sequence[str | None] = [
-            given,
-            *plainly,
-            *(named if len(named) == 1 else []),
-            rarer,
-        ]
+        singled_out = named if len(named) == 1 else []
+        options = [given, *plainly, *singled_out, rarer]
         return cls(column, next(name for name in options if name in sizes), several)
 
     def label(self, name: str) -> str:

@@ -34,13 +34,11 @@ def as_text(
 ) -> str:
     """A sweep stands for its points."""
     legend = summaries[0].legend
-    shown = [
-        s for s in summaries if s.scope and s.scope.setup not in results.outranked
-    ] or summaries
+    leading = [s for s in summaries if s.scope and s.scope.setup not in results.outranked]
     return render(
         "summary.txt",
         sweeps=sweeps,
-        summaries=[s for s in shown if not (s.scope and s.scope.point)],
+        summaries=[s for s in leading or summaries if not (s.scope and s.scope.point)],
         notices=[*legend.notices, *filter(None, [ranking(results, legend)])],
         several=len(summaries) > 1,
         all_models=all_models,
@@ -58,18 +56,16 @@ def in_sentences(summary: Summary) -> str:
     return " ".join([*summary.warnings, summary.say("headline"), *points, summary.say("rules")])
 
 
-def changes(renewal: Renewal, legend: Legend, label: str) -> str:
-    before, now = (
-        Summary.of_decision(own, legend, label) for own in (renewal.earlier, renewal.decision)
-    )
+def changes(renewal: Renewal, manifest: Manifest) -> str:
+    decisions = renewal.earlier, renewal.decision
+    before, now = (Summary.of_manifest(replace(manifest, decision=own)) for own in decisions)
     rows = [["Reviewed", *(number(own.review or 0) for own in (before, now))]]
     for old, new in zip(before.cells, now.cells, strict=False):
         if not new.tiny:
             rows.append([f"{new.title}, {new.error}", number(old.missed), number(new.missed)])
     compared = Table("", ["Percent of the new test rows", "Earlier", "Now"], rows)
-    return render(
-        "changes.txt", before=before, now=replace(now, notes=renewal.notes), compared=compared
-    )
+    now = replace(now, notes=renewal.notes)
+    return render("changes.txt", before=before, now=now, compared=compared)
 
 
 def model_card(
@@ -86,9 +82,8 @@ def model_card(
 
 def _data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
     assert isinstance(model := manifest.source, TrainedModel)
-    sizes = rows.loc[rows["imbalanced"] | (rows["split"] == "train"), "split"].value_counts(
-        sort=False
-    )
+    is_used = rows["imbalanced"] | (rows["split"] == "train")
+    sizes = rows.loc[is_used, "split"].value_counts(sort=False)
     yield f"Inputs: {', '.join(model.input.columns)}."
     yield f"Classes of {manifest.roles.label}: {', '.join(model.classes)}."
     for column in attribute_columns(rows):

@@ -1,52 +1,26 @@
-"""Every table, by the name that views use."""
+"""Every table. Each is a function in one of these modules, which a view names."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from fairsure.report.table import Table, write_formats
-from fairsure.report.tables import by_cell, by_method, decisions, policy, setting
-from fairsure.report.tables.published import reproduction
-from fairsure.report.tables.setups import setups
-from fairsure.report.tables.skew import skew
+from fairsure.report.tables import (
+    by_cell,
+    by_method,
+    decisions,
+    policy,
+    published,
+    setting,
+    setups,
+    skew,
+)
 from fairsure.report.views import Legend, View
 from fairsure.results.gather import Results
 
-TABLES: dict[str, Callable[..., Table]] = {
-    draw.__name__: draw
-    for draw in (
-        by_method.selective,
-        by_method.ood,
-        by_method.tpr,
-        by_method.more_metrics,
-        by_method.calibration,
-        by_cell.cells,
-        by_cell.cells_at,
-        by_cell.auc,
-        decisions.baseline,
-        decisions.differences,
-        decisions.against_sr,
-        decisions.abstention,
-        policy.decision,
-        policy.policy_cells,
-        policy.budgets,
-        policy.alternatives,
-        decisions.findings,
-        setting.acronyms,
-        setting.hyperparameters,
-        setting.grid,
-        setting.cost,
-        setting.distribution,
-        setting.sizes,
-        setting.ood_sizes,
-        reproduction,
-        setups,
-        skew,
-    )
-}
+MODULES = by_cell, by_method, decisions, policy, published, setting, setups, skew
 
 
 def build_table(view: View, results: Results, legend: Legend) -> Table:
-    table = TABLES[view.draw](results, legend, view.panels, **view.options)
+    table = view.function_in(MODULES)(results, legend, view.panels, **view.options)
     table.warnings[:0] = legend.notices
     return table
 

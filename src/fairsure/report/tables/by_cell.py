@@ -64,13 +64,8 @@ def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         f"{legend.panel(panels[0])}. ROC-AUC in percent, with no review: how often a row of a "
         "class scores above a row of another. With more than two classes it is their mean."
     )
-    table = Table(
-        caption,
-        ["Model", "Group", "Rows", "AUC"],
-        [],
-        stubs=2,
-        warnings=caveats(results, legend, panels[0]),
-    )
+    columns = ["Model", "Group", "Rows", "AUC"]
+    table = Table(caption, columns, [], stubs=2, warnings=caveats(results, legend, panels[0]))
     if len(crossed):
         table.columns += ["BPSN AUC", "BNSP AUC"]
         table.caption += (
@@ -81,10 +76,8 @@ def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     for row in wide[wide["label"] == ""].to_dict("records"):
         key = tuple(row[name] for name in KEYS[:3])
         areas = [row["auc"], *(crossed[name].get(key) for name in ("bpsn_auc", "bnsp_auc"))]
-        names = (
-            shown.names[row["debiasing"]],
-            row["title"] + " (too few rows)" * (not row["counted"]),
-        )
+        title = row["title"] + ("" if row["counted"] else " (too few rows)")
+        names = shown.names[row["debiasing"]], title
         figures = (number(float("nan") if area is None else area) for area in areas)
         table.rows.append([*names, count(row["rows"]), *figures][: len(table.columns)])
     return table

@@ -37,11 +37,8 @@ PERCENT = {"fairness", "accuracy", "dto", "tpr", "tpr_gap", "roc_auc"}
 
 def selective(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     scores = panels[0].scope.scores
-    lines = [
-        Line(f"RC-AUC {legend.score(s)}", "rc_auc", s, competes=True)
-        for s in scores
-        if s != ENSEMBLE
-    ]
+    single = [name for name in scores if name != ENSEMBLE]
+    lines = [Line(f"RC-AUC {legend.score(s)}", "rc_auc", s, competes=True) for s in single]
     blocks = [HEADLINE, lines]
     if has_many_groups(results, panels[0].scope.setup):
         gaps = _by_attribute(results, panels[0], "Largest TPR gap", "tpr_gap")
@@ -88,33 +85,20 @@ def ood(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 
 def tpr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    rates = _by_group(results, panels[0], "tpr")
-    overall, each = (
-        [
-            Line(
-                f"{r.title}, {r.label or 'mean of classes'}",
-                "tpr",
-                None,
-                r.group,
-                r.label,
-                attribute=r.attribute,
-            )
-            for r in part.itertuples()
-        ]
-        for part in (rates[rates["label"] == ""], rates[rates["label"] != ""])
-    )
+    overall: list[Line] = []
+    each: list[Line] = []
+    for rate in _by_group(results, panels[0], "tpr").itertuples():
+        title = f"{rate.title}, {rate.label or 'mean of classes'}"
+        line = Line(title, "tpr", group=rate.group, label=rate.label, attribute=rate.attribute)
+        (each if rate.label else overall).append(line)
     caption = "True-positive rate in percent, by group and class, with no review."
     return _by_method(results, legend, panels[0], caption, [overall, each])
 
 
 def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    blocks = [
-        [
-            *_by_attribute(results, panels[0], "Equalised-odds gap", "equalised_odds_gap"),
-            *_by_attribute(results, panels[0], "Demographic-parity gap", "demographic_parity_gap"),
-            *_with_groups(results, panels[0], "Calibration error", "ece"),
-        ]
-    ]
+    gaps = _by_attribute(results, panels[0], "Equalised-odds gap", "equalised_odds_gap")
+    gaps += _by_attribute(results, panels[0], "Demographic-parity gap", "demographic_parity_gap")
+    blocks = [gaps + _with_groups(results, panels[0], "Calibration error", "ece")]
     titles = {"AURC": "aurc", "Excess AURC": "excess_aurc", "AUGRC": "augrc"}
     titles[f"Risk at {COVERAGE}% coverage"] = f"risk_at_{COVERAGE}"
     for title, metric in titles.items():
@@ -191,12 +175,8 @@ def _by_method(
         m: 1 if m in PERCENT else digits_for(v) for m, v in metrics.groupby("metric")["value"]
     }
     seeds = f"Mean ± spread over {scope.seeds} seeds." if scope.seeds > 1 else "One seed."
-    table = Table(
-        f"{legend.panel(panel)}. {caption} {seeds}",
-        ["", *titles.values()],
-        [[x.title] for x in lines],
-    )
-    table.columns[0] = "Metric"
+    caption = f"{legend.panel(panel)}. {caption} {seeds}"
+    table = Table(caption, ["Metric", *titles.values()], [[line.title] for line in lines])
     table.rules = {lines.index(block[0]) for block in blocks[1:] if block}
     table.warnings = caveats(results, legend, panel)
     flagged = results.flagged(**panel.where)

@@ -122,15 +122,14 @@ def _move(start: float, end: float) -> str:
 
 
 def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    beaten = results.notes_on(panels[0].scope.setup, None, ["baseline"])
     table = Table(
         "A plain classifier on the same features, with no debiasing, beside the means "
         "of the study's models, with no review. AURC is that of the top probability, in percent.",
         ["Test set", "Model", "Accuracy", "Fairness", "AURC"],
         [],
         stubs=2,
-        warnings=[
-            note.text for note in results.notes_on(panels[0].scope.setup, None, ["baseline"])
-        ],
+        warnings=[note.text for note in beaten],
     )
     for panel in panels:
         table.rules |= {len(table.rows)} - {0}
@@ -142,16 +141,9 @@ def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
                 select(metrics, debiasing=method, metric=metric, score=score)["value"].mean()
                 for metric, score in (("accuracy", None), ("fairness", None), ("aurc", "sr"))
             ]
-        table.rows += [
-            [
-                legend.test_set(panel.eval_split),
-                name,
-                number(accuracy),
-                number(fairness),
-                number(100 * area, 2),
-            ]
-            for name, (accuracy, fairness, area) in found.items()
-        ]
+        for name, (accuracy, fairness, area) in found.items():
+            figures = number(accuracy), number(fairness), number(100 * area, 2)
+            table.rows.append([legend.test_set(panel.eval_split), name, *figures])
     return table
 
 

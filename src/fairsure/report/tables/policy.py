@@ -10,15 +10,12 @@ from fairsure.results.gather import Results
 
 def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     summary = Summary.of_policy(results, legend, panels[0].scope)
-    rows = [
-        [
-            test.title(group) + " (too few rows)" * group.tiny,
-            count(group.rows),
-            *map(number, (group.error_rate, group.coverage, group.risk)),
-        ]
-        for test in filter(None, [summary.decision.test])
-        for group in test.groups
-    ]
+    rows = []
+    if test := summary.decision.test:
+        for group in test.groups:
+            title = test.title(group) + (" (too few rows)" if group.tiny else "")
+            rates = group.error_rate, group.coverage, group.risk
+            rows.append([title, count(group.rows), *map(number, rates)])
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
     keep = 5 if summary.decision.policy.threshold is not None else 3
     sentences = [summary.say("headline"), *summary.lines("rules"), "Errors are with no review."]
@@ -32,14 +29,11 @@ def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table
 
 def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     test = decision_of(results, panels[0].scope.setup).test
-    rows = [
-        [
-            "chosen" if point.is_chosen else "met" if point.meets_goals else "not met",
-            *map(number, (point.review, point.missed)),
-            "" if point.incumbent_missed is None else number(point.incumbent_missed),
-        ]
-        for point in (test.curve if test else ())
-    ]
+    rows = []
+    for point in test.curve if test else ():
+        verdict = "chosen" if point.is_chosen else "met" if point.meets_goals else "not met"
+        before = "" if point.incumbent_missed is None else number(point.incumbent_missed)
+        rows.append([verdict, number(point.review), number(point.missed), before])
     caption = (
         "The policy with its threshold moved, in percent of its test rows. Only the chosen one is "
         "certified. The incumbent has as many of its least confident rows reviewed."

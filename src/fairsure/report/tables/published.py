@@ -35,27 +35,18 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
         setup=theirs["model"].map(SETUPS), debiasing=theirs["debiasing"].str.lower()
     )
     for panel in panels:
-        ours, titles = (
-            results.where("metrics", **panel.where),
-            method_titles(results, legend, panel),
-        )
+        ours = results.where("metrics", **panel.where)
+        titles = method_titles(results, legend, panel)
         for cell in select(theirs, **panel.where, debiasing=list(titles)).itertuples():
             values: pd.Series = select(
                 ours, debiasing=cell.debiasing, **our_cell(cell.metric, cell.row)
             )["value"]
             difference, spread = values.mean() - cell.mean, np.hypot(values.std(), cell.spread)
             distances.append(difference / spread if spread > 0 else np.nan)
-            rows.append(
-                [
-                    str(cell.table),
-                    f"{cell.metric} {cell.row}".strip(),
-                    titles[cell.debiasing],
-                    mean_and_spread(values.to_numpy(), panel.scope.seeds),
-                    with_spread(cell.mean, cell.spread),
-                    number(difference, signed=True),
-                    number(distances[-1], signed=True),
-                ]
-            )
+            names = str(cell.table), f"{cell.metric} {cell.row}".strip(), titles[cell.debiasing]
+            own = mean_and_spread(values.to_numpy(), panel.scope.seeds)
+            changes = number(difference, signed=True), number(distances[-1], signed=True)
+            rows.append([*names, own, with_spread(cell.mean, cell.spread), *changes])
     known = np.abs([d for d in distances if np.isfinite(d)])
     caption = (
         "Our results beside those published by Kuzmin et al. (2023). The last column is the "

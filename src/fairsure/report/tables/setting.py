@@ -37,11 +37,8 @@ def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Ta
                 chosen[job.debiasing or ""] = chosen.get(job.debiasing or "", {}) | own
         for method, changes in given.method_training.items():
             chosen[method] = chosen.get(method, {}) | changes
-        columns[
-            panel.eval_split.capitalize()
-            if not legend.has_own_rows or panel.eval_split == "balanced"
-            else "Your rows"
-        ] = {
+        is_as_given = legend.has_own_rows and panel.eval_split != "balanced"
+        columns["Your rows" if is_as_given else panel.eval_split.capitalize()] = {
             (legend.method(owner) or shared, key.replace("_", " ")): _setting(value)
             for owner, settings in chosen.items()
             for key, value in settings.items()
@@ -64,15 +61,11 @@ def _setting(value: object) -> str:
 
 
 def grid(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    rows = [
-        [
-            legend.method(method),
-            key.replace("_", " "),
-            ", ".join(dict.fromkeys(_setting(p[key]) for p in points if key in p)),
-        ]
-        for method, points in panels[0].scope.grids.items()
-        for key in dict.fromkeys(key for point in points for key in point)
-    ]
+    rows = []
+    for method, points in panels[0].scope.grids.items():
+        for key in dict.fromkeys(key for point in points for key in point):
+            values = dict.fromkeys(_setting(point[key]) for point in points if key in point)
+            rows.append([legend.method(method), key.replace("_", " "), ", ".join(values)])
     return Table("The values that a search tries.", ["Method", "Option", "Values"], rows, stubs=3)
 
 
@@ -83,10 +76,8 @@ def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         hours = [sum(j.hours for j in jobs if (j.device != "cpu") == gpu) for gpu in (True, False)]
         cards = ", ".join(sorted({job.device for job in jobs} - {"cpu"})) or "none"
         parameters = max((job.parameters or 0 for job in jobs), default=0)
-        numbers = [
-            *(number(h, 3) for h in hours),
-            count(parameters) if parameters else number(float("nan")),
-        ]
+        size = count(parameters) if parameters else number(float("nan"))
+        numbers = [*(number(value, 3) for value in hours), size]
         rows.append([legend.setups[panel.scope.setup], cards, str(len(jobs)), *numbers])
     columns = ["Setup", "GPU", "Jobs", "GPU hours", "Other job hours", "Parameters"]
     return Table(
@@ -121,14 +112,8 @@ def sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         cells = results.where("cells", **panel.where)
         totals: pd.Series = cells.groupby("split")["rows"].sum()
         counts = (count(totals.get(split, 0)) for split in splits)
-        rows.append(
-            [
-                legend.setups[panel.scope.setup],
-                panel.eval_split,
-                str(cells["label"].nunique()),
-                *counts,
-            ]
-        )
+        classes = str(cells["label"].nunique())
+        rows.append([legend.setups[panel.scope.setup], panel.eval_split, classes, *counts])
     columns = ["Setup", "Evaluation", "Classes", *map(str.capitalize, splits)]
     return Table("Rows in the main sets.", columns, rows, stubs=2)
 

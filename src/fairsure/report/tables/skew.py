@@ -32,12 +32,8 @@ def skew(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         for value, panel in sweep.points(split).items():
             change = sweep.change(panel, method)
             names = [split, sweep.method_title(method), f"{value:g}"]
-            means = (
-                mean_and_spread(
-                    sweep.values(panel, method, measure).to_numpy(), scope.seeds, measure.digits
-                )
-                for measure in sweep.measures
-            )
+            seeds = ((sweep.values(panel, method, m).to_numpy(), m.digits) for m in sweep.measures)
+            means = (mean_and_spread(values, scope.seeds, digits) for values, digits in seeds)
             verdict = change.verdict + " from here on" * (value == start)
             difference = with_interval(change.value, change.low, change.high, 2, signed=True)
             if change.verdict == "worse":

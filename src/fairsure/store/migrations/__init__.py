@@ -6,35 +6,14 @@ from pathlib import Path
 from fairsure.records import from_json
 from fairsure.store.files import FORMAT_VERSION, Json, read_json, read_record
 from fairsure.store.migrations import format1, format2
-from fairsure.store.migrations.pickles import pickled_class, pickled_fields
 from fairsure.store.migrations.records import (
-    rename_sources,
     upgrade_checkpoints,
     upgrade_code_labels,
-    upgrade_config,
-    upgrade_facts,
-    upgrade_manifest,
     upgrade_records,
 )
-from fairsure.store.migrations.rekey import carried_key, carried_over, policies_in, stored_plans
+from fairsure.store.migrations.rekey import carried_over, policies_in, stored_plans
 from fairsure.store.origin import ORIGIN, Origin
 
-__all__ = [
-    "carried_key",
-    "has_begun",
-    "kept_audit_defaults",
-    "pickled_class",
-    "pickled_fields",
-    "predates_idle_keys",
-    "rename_sources",
-    "stored_origin",
-    "unrecorded_outputs",
-    "upgrade",
-    "upgrade_config",
-    "upgrade_facts",
-    "upgrade_manifest",
-]
-unrecorded_outputs = format1.outputs_in
 BEFORE_UNITS = {"data.unit": ""}  # every row stood alone, and nobody was asked
 
 

@@ -81,14 +81,13 @@ def _sources() -> dict[str, str]:
     }
 
 
-def outputs_in(folder: Path) -> list[str]:
+def unrecorded_outputs(folder: Path) -> list[str]:
     """The files that one of its studies or audits listed as its own."""
     names = []
     if (about := _format1(folder / "provenance.json")).get("audit") and "fairsure" in about:
         names += [*FIXED_NAMES, *about["published"]]
-    if (config := folder / "config.yaml").is_file() and config.read_bytes().startswith(
-        CONFIG_HEADER
-    ):
+    config = folder / "config.yaml"
+    if config.is_file() and config.read_bytes().startswith(CONFIG_HEADER):
         names.append("config.yaml")
     if began(folder):
         for stamp in folder.glob("cache/started/*"):

@@ -77,10 +77,8 @@ def upgrade_facts(record: Json) -> Json:
     if "table_encoder" not in record:
         return record
     settings = record["settings"]
-    text, has_encoder = (
-        settings.get("columns", {}).get("text"),
-        settings.get("source") != "deepmoji",
-    )
+    text = settings.get("columns", {}).get("text")
+    has_encoder = settings.get("source") != "deepmoji"
     return record | {"input": _input(record, text, has_encoder)}
 
 

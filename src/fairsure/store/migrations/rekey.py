@@ -62,12 +62,10 @@ def carried_over(folder: Path, plans: list[Json], plugins: list[Path]) -> Json:
 def _present_key(plan: Json, job: Json, plugins: list[Path]) -> str | None:
     """None where the job may have run other code than today's, as under `trained_with`."""
     stage, is_format1 = job["stage"], plan["format_version"] == 1
-    config = (plan if is_format1 else plan["jobs"]["publish/results"]["settings"])["about"][
-        "config"
-    ]
-    if stage == "fairlib":
-        sums: list[str] | None = []
-    else:
+    holder = plan if is_format1 else plan["jobs"]["publish/results"]["settings"]
+    config = holder["about"]["config"]
+    sums: list[str] | None = []
+    if stage != "fairlib":
         sums = (
             format1.plugin_checksums(job, plugins) if is_format1 else format2.plugin_checksums(job)
         )
@@ -87,10 +85,8 @@ def _present_key(plan: Json, job: Json, plugins: list[Path]) -> str | None:
 
 def _without_the_attack(folder: Path, name: str, job: Json) -> dict[str, str]:
     """A head's outputs used to include DeepFool's attack even if no score read it."""
-    if (
-        job["settings"]["reads"] != ["head_distance", "mc_logits"]
-        or not (folder / "cache" / name).is_dir()
-    ):
+    has_attack = job["settings"]["reads"] == ["head_distance", "mc_logits"]
+    if not has_attack or not (folder / "cache" / name).is_dir():
         return {}
     settings = job["settings"] | {"reads": ["mc_logits"]}
     return {digest(["predict", job["tags"], settings, digest([{}, []]), _input_keys(job)]): name}

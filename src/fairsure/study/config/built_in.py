@@ -7,9 +7,5 @@ from fairsure.uncertainty.base import Score
 
 
 def built_in() -> dict[str, type[Registered]]:
-    known: list[type[Registered]] = [
-        *Method.known().values(),
-        *Score.known().values(),
-        *Learner.known().values(),
-    ]
-    return {kind.name: kind for kind in known if not kind.plugin_file()}
+    kinds = (kind for base in (Method, Score, Learner) for kind in base.known().values())
+    return {kind.name: kind for kind in kinds if not kind.plugin_file()}

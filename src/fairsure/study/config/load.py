@@ -17,7 +17,8 @@ from fairsure.common.paths import PIPELINE
 from fairsure.common.registry import Registered, load_plugin
 from fairsure.debiasing.base import Method
 from fairsure.learners.base import FeatureLearner, Learner
-from fairsure.store.migrations import predates_idle_keys, rename_sources, upgrade_config
+from fairsure.store.migrations import predates_idle_keys
+from fairsure.store.migrations.records import rename_sources, upgrade_config
 from fairsure.study.config.built_in import built_in
 from fairsure.study.config.defaults import keep_defaults, origin_of
 from fairsure.study.config.idle import idle_keys
@@ -178,6 +179,11 @@ def options_of(kind: type[Registered], *given: Raw) -> Raw:
         raise FairsureError(_explain(faults, kind, f"{kind.name}.")) from None
 
 
+def options_by_score(setup: Setup) -> dict[str, Raw]:
+    given = setup.score_options
+    return {name: options_of(Score.named(name), given.get(name, {})) for name in setup.scores}
+
+
 @cache  # a plan asks thousands of times
 def _validator(kind: type[Registered]) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
@@ -211,10 +217,7 @@ def _check_names(setup: Setup, newer: set[str]) -> None:
 def _check_learners(setup: Setup, newer: set[str]) -> None:
     """`auto` is the one that suits the input, unless it is `newer` than the study."""
     known = [name for name, kind in Learner.known().items() if issubclass(kind, FeatureLearner)]
-    scores = (
-        Score.named(n)(**options_of(Score.named(n), setup.score_options.get(n, {})))
-        for n in setup.scores
-    )
+    scores = (Score.named(name)(**given) for name, given in options_by_score(setup).items())
     is_possible = not setup.model.fine_tune and any(map(FeatureLearner.feeds, scores))
     if setup.learners == ["auto"]:
         suited = "trees" if setup.data.features else "logistic"

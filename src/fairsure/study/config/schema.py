@@ -38,6 +38,8 @@ def _listed(value: Any) -> Any:
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_]*$")]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Share = Annotated[float, Field(gt=0, lt=1)]
+Coverage = Annotated[float, Field(gt=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Options = dict[str, dict[str, Any]]
 EvalSplit = Literal["imbalanced", "balanced"]
 OodSource = Literal["imdb", "20newsgroups", "trec", "sst2", "wmt16"]
@@ -197,9 +199,7 @@ class Setup(GoalKeys):
     scores: Names = Field(default=SCORES, min_length=1)
     learners: Names = ["auto"]
     ood_scores: Names | None = None
-    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], BeforeValidator(_listed)] = Field(
-        default=[1, 2, 3], min_length=1
-    )
+    seeds: Annotated[list[Seed], BeforeValidator(_listed)] = Field(default=[1, 2, 3], min_length=1)
     skews: Annotated[list[Share], BeforeValidator(_listed), Field(min_length=1)] | None = None
     eval_splits: list[EvalSplit] = Field(default=["imbalanced", "balanced"], min_length=1)
     method_options: Options = {}
@@ -217,9 +217,7 @@ class Setup(GoalKeys):
     fast: bool | Literal["auto"] = "auto"
     extra_metrics: bool = True
     bootstrap: int = Field(default=1000, ge=0)
-    coverages: Annotated[list[Annotated[float, Field(gt=0, le=1)]], BeforeValidator(_listed)] = [
-        0.8
-    ]
+    coverages: Annotated[list[Coverage], BeforeValidator(_listed)] = [0.8]
     baseline: bool = True
     recommend: bool = True
     costs: dict[str, Annotated[float, Field(gt=0)]] = {}

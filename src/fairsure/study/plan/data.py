@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
@@ -38,7 +39,11 @@ SOURCE_MEGABYTES = {"demo": 1, "bios": 30, "bios_hub": 30, "moji": 10, "deepmoji
 class RowJobs:
     prepare: Job  # or in a sweep, the job that resamples its rows
     encode: Job
-    encoder: Job | None  # that fetches or makes it
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """These jobs as the inputs of a later one."""
+        return {"prepare": self.prepare, "encode": self.encode}
 
 
 @cache
@@ -109,7 +114,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[RowJobs, RowJobs |
             encoder=None if labelled else encoder,
             labelled=labelled.encode if labelled and data.needs_encoder else None,
         )
-        return RowJobs(prepare, encode, encoder)
+        return RowJobs(prepare, encode)
 
     splitting = PrepareLabelled(
         **vars(reading("labelled", data.paths)),

@@ -103,9 +103,8 @@ def _cost(job: Job, setup: Setup, size: Size, encoder: EncoderSize, gpu: bool) -
     weights, working, width = astuple(encoder)
     flops, tuned = CARD_FLOPS if gpu else CORE_FLOPS, setup.model.fine_tune
     head = HIDDEN * (HIDDEN + (width or size.width))
-    encoding = (
-        2 * working * min(size.tokens, setup.model.max_tokens or size.tokens) / flops
-    )  # seconds a row
+    tokens = min(size.tokens, setup.model.max_tokens or size.tokens)
+    encoding = 2 * working * tokens / flops  # seconds a row
     forward, network = 2 * head / flops + tuned * encoding, 4e-6 * (head + tuned * weights)
     seconds = START_SECONDS + FIXED.get(job.stage, 0) + BY_ROWS.get(job.stage, 0) * rows / 1000
     variants = 1 + 0.7 * (len(setup.eval_splits) > 1)  # the splits often choose different epochs

@@ -6,23 +6,15 @@ from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
 from fairsure.records import to_json
 from fairsure.store.files import Json, digest, read_json
-from fairsure.store.migrations import carried_key
+from fairsure.store.migrations.rekey import carried_key
 from fairsure.study.config.schema import Study
 from fairsure.study.plan.code import Code, code_file
 from fairsure.study.plan.settings import Deploy, Fit, Options, Refit, Scoring, Settings, Train
 
+# These give the same bytes every time, so their age says nothing about what was built on them.
+REPEATABLE = {"generate", "download", "prepare", "encode", "resample"}
 # The stages whose results `trained_with` keeps when their code changes.
-TRAINING = {
-    "generate",
-    "download",
-    "prepare",
-    "encode",
-    "resample",
-    "train",
-    "fairlib",
-    "fit",
-    "select",
-}
+TRAINING = REPEATABLE | {"train", "fairlib", "fit", "select"}
 
 
 class Keys:
@@ -36,9 +28,7 @@ class Keys:
         if code.stage in TRAINING:
             kept = self.training_code[code.label] = self.kept_code.get(code.label, kept)
         described = [code.stage, tags.tags or None, _described(settings)]
-        keys = [
-            digest([*described, hashed, inputs]) for hashed in dict.fromkeys([code.digest, kept])
-        ]
+        keys = [digest([*described, hashed, inputs]) for hashed in (code.digest, kept)]
         carried = (carried_key(self.folder, self.stored_jobs, code.stage, key) for key in keys)
         return next(filter(None, carried), keys[-1])
 

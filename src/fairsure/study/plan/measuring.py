@@ -6,7 +6,7 @@ from fairsure.common.notes import Tags
 from fairsure.debiasing.base import Method
 from fairsure.learners.base import FeatureLearner
 from fairsure.results.measure import Measures
-from fairsure.study.config.load import options_of
+from fairsure.study.config.load import options_by_score
 from fairsure.study.config.schema import Setup
 from fairsure.study.plan.data import RowJobs, load_of
 from fairsure.study.plan.graph import Graph
@@ -54,12 +54,11 @@ class Measuring:
         self.is_tuned = setup.model.fine_tune  # its dropout passes are dear, and a job of their own
 
     def scores(self, ood: bool = False, across_seeds: bool = False) -> dict[str, Options]:
-        setup = self.setup
-        names = [s for s in setup.scores if not ood or s in (setup.ood_scores or setup.scores)]
+        wanted = (ood and self.setup.ood_scores) or self.setup.scores
         return {
-            name: options_of(Score.named(name), setup.score_options.get(name, {}))
-            for name in names
-            if Score.named(name).across_seeds == across_seeds
+            name: given
+            for name, given in options_by_score(self.setup).items()
+            if name in wanted and Score.named(name).across_seeds == across_seeds
         }
 
     def scores_for(self, run: Run, ood: bool) -> dict[str, Options]:
@@ -90,8 +89,7 @@ class Measuring:
             tags=run.tags,
             uses=[FeatureLearner.named(fit.learner)],
             load=self.load,
-            prepare=self.ood.prepare,
-            encode=self.ood.encode,
+            **self.ood.inputs,
             fit=run.train,
         )
 
@@ -112,8 +110,7 @@ class Measuring:
             Predict(sorted(reads), *passes, setup.fast, float32),
             tags=run.tags,
             load=self.network,
-            prepare=rows.prepare,
-            encode=rows.encode,
+            **rows.inputs,
             train=run.train,
             refit=run.refit,
         )

@@ -16,12 +16,11 @@ from fairsure.study.plan.training import Training, label
 def plan_setup(graph: Graph, name: str, setup: Setup) -> list["SetupPlan"]:
     """The setup as it is, or one for each of its skews."""
     rows, ood = plan_rows(graph, name, setup)
-    return [
-        SetupPlan(
-            graph, own, setup, at_skew(graph, own, setup, rows, skew), ood, SkewPoint(name, skew)
-        )
-        for own, skew in setup.points(name).items()
-    ] or [SetupPlan(graph, name, setup, rows, ood)]
+    plans = []
+    for point, skew in setup.points(name).items():
+        resampled = at_skew(graph, point, setup, rows, skew)
+        plans.append(SetupPlan(graph, point, setup, resampled, ood, SkewPoint(name, skew)))
+    return plans or [SetupPlan(graph, name, setup, rows, ood)]
 
 
 class SetupPlan:
@@ -83,14 +82,10 @@ class SetupPlan:
         return self.graph.add("vet", self.name, settings, tags=tags, prepare=self.rows.prepare)
 
     def _baseline(self) -> Job:
+        settings, tags = Baseline(tuple(self.setup.eval_splits)), Tags(setup=self.name)
+        load = self.measuring.load
         return self.graph.add(
-            "baseline",
-            self.name,
-            Baseline(tuple(self.setup.eval_splits)),
-            tags=Tags(setup=self.name),
-            load=self.measuring.load,
-            prepare=self.rows.prepare,
-            encode=self.rows.encode,
+            "baseline", self.name, settings, tags=tags, load=load, **self.rows.inputs
         )
 
     def _sweep(self) -> list[Job]:

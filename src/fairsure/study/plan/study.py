@@ -13,11 +13,11 @@ from fairsure.paper.layouts import HUB_BIOS
 from fairsure.records import to_json
 from fairsure.report.files import PAGE, PUBLISHED
 from fairsure.report.paper import paper_views
-from fairsure.report.views import Configured, Legend, Need, Scope, View, study_views
+from fairsure.report.views import Configured, Legend, Need, Scope, SkewPoint, View, study_views
 from fairsure.results.lineage import About
 from fairsure.store.files import digest
 from fairsure.store.origin import policy_key
-from fairsure.study.config.load import options_of
+from fairsure.study.config.load import options_by_score
 from fairsure.study.config.schema import Study, columns_of
 from fairsure.study.plan.data import refuse_unasked_unit
 from fairsure.study.plan.graph import Graph
@@ -41,9 +41,8 @@ def plan_study(study: Study, tables_apart: bool = False) -> Plan:
     graph = Graph(study)
     plans = (plan for named in study.setups.items() for plan in plan_setup(graph, *named))
     setups = {plan.name: plan for plan in plans}
-    decisions = [
-        _decide(graph, plan, len(setups)) for plan in setups.values() if plan.setup.recommend
-    ]
+    deciding = (plan for plan in setups.values() if plan.setup.recommend)
+    decisions = [_decide(graph, plan, len(setups)) for plan in deciding]
     everything = [job for plan in setups.values() for job in _results(plan)]
     everything += [recommend for recommend, _ in decisions]
     gathered = Collect(study.notes, _rivals(study), _baselines(setups))
@@ -55,17 +54,10 @@ def plan_study(study: Study, tables_apart: bool = False) -> Plan:
         views = [*paper_views(scopes, study.stand_in), *(v for v in views if v.draw == "findings")]
 
     def draw(stage: str, name: str, own: list[View]) -> Job:
-        needs = [
-            job for view in own for need in view.needs for job in _needed(setups, collect, need)
-        ]
+        needs = (need for view in own for need in view.needs)
+        jobs = {job.id: job for need in needs for job in _needed(setups, collect, need)}
         files = [file for view in own for file in view.files]
-        return graph.add(
-            stage,
-            name,
-            Draw(own, legend),
-            published=files,
-            results=list({job.id: job for job in needs}.values()),
-        )
+        return graph.add(stage, name, Draw(own, legend), published=files, results=[*jobs.values()])
 
     tables = [view for view in views if view.kind == "tables"]
     figures = {v.name: draw("figures", v.name, [v]) for v in views if v.kind == "figures"}
@@ -73,28 +65,17 @@ def plan_study(study: Study, tables_apart: bool = False) -> Plan:
         written = {view.name: draw("table", view.name, [view]) for view in tables}
     else:
         written = dict.fromkeys((view.name for view in tables), draw("tables", "all", tables))
-    final = [
-        graph.add("publish", "results", Publish(about), published=PUBLISHED, results=collect),
-        graph.add(
-            "report",
-            "report",
-            Report(views, legend, about),
-            published=PAGE,
-            results=collect,
-            figures=list(figures.values()),
-        ),
-        *figures.values(),
-        *written.values(),
-        *(install for _, install in decisions),
-    ]
+    publish = graph.add("publish", "results", Publish(about), published=PUBLISHED, results=collect)
+    page = Report(views, legend, about)
+    drawn = list(figures.values())
+    report = graph.add("report", "report", page, published=PAGE, results=collect, figures=drawn)
+    final = [publish, report, *drawn, *written.values(), *(install for _, install in decisions)]
     # The finished folders are looked up when this job runs, so they are not its inputs.
     expected = Partial(views, legend, about, [job.folder for job in everything])
     graph.add("partial", "report", expected, published=["partial"])
     targets = {name: job.outputs for name, job in (figures | written).items()}
     targets["all"] = list(dict.fromkeys(path for job in final for path in job.outputs))
-    machine = Machine(
-        study.device, study.threads, study.cluster.max_memory_mb, study.cluster.max_minutes
-    )
+    machine = Machine(study.device, study.threads, **dict(study.cluster))
     carried_over = [name for name in study.origin.jobs.values() if name in graph.jobs]
     return Plan(study.folder.as_posix(), graph.jobs, machine, study.stand_in, targets, carried_over)
 
@@ -132,14 +113,8 @@ def _baselines(setups: dict[str, SetupPlan]) -> dict[str, list[str]]:
 
 def _results(plan: SetupPlan) -> list[Job]:
     prepared = [rows.prepare for rows in (plan.rows, plan.ood) if rows]
-    return [
-        *prepared,
-        *plan.training.choices.values(),
-        *plan.evaluations(ood=True),
-        *plan.sweep,
-        *plan.baseline,
-        *plan.vet,
-    ]
+    measured = [*plan.evaluations(ood=True), *plan.sweep, *plan.baseline]
+    return [*prepared, *plan.training.choices.values(), *measured, *plan.vet]
 
 
 def _needed(setups: dict[str, SetupPlan], collect: Job, need: Need) -> list[Job]:
@@ -165,7 +140,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     runs = [run for run in plan.runs if split in run.splits and run.tags.seed is not None]
     if not setup.infer_groups and not (runs := [run for run in runs if not run.infers_groups]):
         raise FairsureError("Joint infers groups: add another method, or allow infer_groups.")
-    options = {n: options_of(Score.named(n), setup.score_options.get(n, {})) for n in setup.scores}
+    options = options_by_score(setup)
     scores = {name: Score.named(name)(**given) for name, given in options.items()}
     # Sampled scores change from call to call, so no threshold on them could be kept.
     steady = [name for name, score in scores.items() if "mc_logits" not in score.reads()]
@@ -181,43 +156,37 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
         refuse_unasked_unit(setup.data)
     of_logits = [name for name in steady if follows_logits(name, scores[name])]
     plain = ["standard", *setup.learners]
+    min_skill = setup.training.min_skill
     recommend = graph.add(
         "recommend",
         plan.name,
-        Recommend(
-            goals, steady, of_logits, plain, setup.infer_groups, setup.training.min_skill, kept
-        ),
+        Recommend(goals, steady, of_logits, plain, setup.infer_groups, min_skill, kept),
         tags=tags,
         uses=[type(DENSITY), *map(Score.named, steady)],
         load=plan.measuring.load,
         score=[run.jobs["score"] for run in runs],
         predict=predictions,
-        prepare=plan.rows.prepare,
-        encode=plan.rows.encode,
+        **plan.rows.inputs,
     )
+    legend = _legend(graph.study, {plan.name: plan})
     deploy = graph.add(
         "deploy",
         plan.name,
-        Deploy(
-            options,
-            columns_of(setup.data),
-            graph.study.stand_in,
-            _legend(graph.study, {plan.name: plan}),
-        ),
+        Deploy(options, columns_of(setup.data), graph.study.stand_in, legend),
         tags=tags,
         uses=[*map(Score.named, steady), *map(Learner.named, setup.learners)],
         load=plan.measuring.load,
         recommend=recommend,
-        prepare=plan.rows.prepare,
-        encode=plan.rows.encode,
+        **plan.rows.inputs,
         predict=predictions,
         train=[run.train for run in runs],
     )
     place = "model" if setups == 1 else f"models/{plan.name}"
     encode = plan.rows.encode if setup.data.needs_encoder else None
-    return recommend, graph.add(
+    install = graph.add(
         "install", plan.name, Settings(), published=[place], deploy=deploy, encode=encode
     )
+    return recommend, install
 
 
 def _scope(plan: SetupPlan) -> Scope:
@@ -258,7 +227,9 @@ def _scope(plan: SetupPlan) -> Scope:
 
 
 def _legend(study: Study, setups: dict[str, SetupPlan]) -> Legend:
-    def title(name: str) -> str:
+    def title(name: str, point: SkewPoint | None = None) -> str:
+        if point:
+            return f"{title(point.sweep)}, skew {point.skew:g}"
         data = study.setups[name].data
         rows = "Generated biographies" if data.source == "demo" else data.file and data.file.name
         return study.setups[name].title or (len(study.setups) == 1 and rows) or name
@@ -268,18 +239,12 @@ def _legend(study: Study, setups: dict[str, SetupPlan]) -> Legend:
     legend = Legend.of(
         [kind for name, kind in Method.known().items() if name in methods],
         [kind for name, kind in Score.known().items() if name in scores],
-        {
-            name: f"{title(plan.point.sweep)}, skew {plan.point.skew:g}"
-            if plan.point
-            else title(name)
-            for name, plan in setups.items()
-        },
+        {name: title(name, plan.point) for name, plan in setups.items()},
         study.stand_in,
         any(plan.setup.data.source == HUB_BIOS for plan in setups.values()),
     )
     sweeps = {plan.point.sweep: title(plan.point.sweep) for plan in setups.values() if plan.point}
     is_paper = study.base in ("paper", "miniature") and not sweeps  # its tables are of one skew
     legend = replace(legend, is_paper=is_paper, sweeps=sweeps)
-    return legend.with_learners(
-        run for plan in setups.values() for run in plan.learner_runs.values()
-    )
+    runs = (run for plan in setups.values() for run in plan.learner_runs.values())
+    return legend.with_learners(runs)

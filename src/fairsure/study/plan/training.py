@@ -77,8 +77,7 @@ class Training:
             tags=tags,
             uses=[kind, Method.named(method)],
             load=self.measuring.load,
-            prepare=self.rows.prepare,
-            encode=self.rows.encode,
+            **self.rows.inputs,
         )
         return Run(job.name, tags, splits, job)
 
@@ -97,23 +96,15 @@ class Training:
             raise FairsureError(f"The fairlib engine has no method {tags.debiasing!r}.")
         # A grid point needs only its validation results, unless the sweep goes on to test it.
         swept = setup.sweep and splits == (setup.main_split,) and method != "standard"
+        keeps_weights = tags.point is None or swept
         job = self.graph.add(
             "train" if ours else "fairlib",
             label(tags, splits) + "-base" * (method != tags.debiasing),
-            Train(
-                method,
-                training,
-                options,
-                splits,
-                setup.fast,
-                tags.point is None or swept,
-                spares_rows,
-            ),
+            Train(method, training, options, splits, setup.fast, keeps_weights, spares_rows),
             tags=tags,
             uses=[Method.named(method)] if ours else [],
             load=self.measuring.network if ours else self.measuring.load,
-            prepare=self.rows.prepare,
-            encode=self.rows.encode,
+            **self.rows.inputs,
             tuned=tuned,
         )
         return Run(job.name, tags, splits, job)
@@ -123,30 +114,18 @@ class Training:
         if (split, "training", "standard") not in self.choices:
             tags = Tags(setup=self.name, debiasing="standard", seed=self.setup.seeds[0])
             usual = self.hyperparameters.training(split, "standard")
-            points = [
-                self._trained(
-                    "standard",
-                    replace(tags, point=point),
-                    (split,),
-                    replace(usual, **point),
-                    {},
-                    [],
-                )
-                for point in self.hyperparameters.training_grid()
-            ]
+            points = []
+            for point in self.hyperparameters.training_grid():
+                at_point, recipe = replace(tags, point=point), replace(usual, **point)
+                points.append(self._trained("standard", at_point, (split,), recipe, {}, []))
             self._select(split, "standard", Select("training", "accuracy"), points)
         return self.choices[split, "training", "standard"]
 
     def _choose_options(self, split: str, method: str) -> Job:
         """Step 2: each method's options with the best balanced DTO on validation."""
         if (split, "options", method) not in self.choices:
-            points = self.points(split, method)
-            self._select(
-                split,
-                method,
-                Select("options", "balanced_dto", self.setup.training.min_skill),
-                points,
-            )
+            settings = Select("options", "balanced_dto", self.setup.training.min_skill)
+            self._select(split, method, settings, self.points(split, method))
         return self.choices[split, "options", method]
 
     def points(self, split: str, method: str) -> list[Run]:

@@ -30,10 +30,8 @@ def features(task: Task) -> Coded:
     if task.facts("encode", Encoded).kind == "given":
         path = task.input("prepare") / "inputs.parquet"
         return Coded(read_vectors(path, "features"), read_meta(path).get("levels", []))
-    values, places = (
-        read_vectors(task.input("encode") / "inputs.parquet", "features"),
-        _places(task),
-    )
+    values = read_vectors(task.input("encode") / "inputs.parquet", "features")
+    places = _places(task)
     return Coded(values if places is None else values[places], [])
 
 

@@ -62,9 +62,9 @@ def recommend(task: Task[Recommend]) -> Recommended:
             settings.scores,
             settings.of_logits,
             int((rows["split"] == "calibration").sum()),
-            settings.min_skill,
             prepared.counted_by,
-            prepared.repeated_calibration_rows,
+            min_skill=settings.min_skill,
+            repeated_rows=prepared.repeated_calibration_rows,
         )
         decision = choose.recommend(models, search)
     task.write_results(**decision_frames(decision, models, task.tags))

@@ -30,11 +30,7 @@ from fairsure.store.files import (
 )
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan.settings import Deploy
-from fairsure.study.stages.cached import (
-    cached_run,
-    chosen_folder,
-    prepared_rows,
-)
+from fairsure.study.stages.cached import cached_run, chosen_folder, prepared_rows
 from fairsure.study.stages.facts import Chosen, Encoded, Prepared, Recommended
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Score
@@ -88,9 +84,8 @@ def _prove(task: Task[Deploy], model: Predictor, cached: Path) -> None:
         if not distance <= PROOF_TOLERANCE * max(1, abs(expected).max()):
             raise _not_reproduced(f"its {name} differ by {distance:.2g}")
     verdicts = model.decision.policy.apply(signals)
-    differs = (verdicts.predictions != judged["prediction"]) | (
-        verdicts.abstains != judged["abstain"]
-    )
+    differs = verdicts.predictions != judged["prediction"]
+    differs |= verdicts.abstains != judged["abstain"]
     # Copies of one row cross a threshold together.
     if len(np.unique(np.asarray(signals.embeddings)[differs], axis=0)) > BORDERLINE_ROWS:
         raise _not_reproduced(f"it decides {differs.sum()} of {len(differs)} test rows otherwise")
@@ -124,9 +119,8 @@ def _pack(
         shutil.copyfile(part, folder / part.name)
     parts, options = {learner: weights}, {}
     if not decision.policy.evidence:
-        score = Score.named(decision.policy.score)(
-            **(options := task.settings.scores[decision.policy.score])
-        )
+        options = task.settings.scores[decision.policy.score]
+        score = Score.named(decision.policy.score)(**options)
         run = cached_run(task.tags, prepared_rows(task), cached, {"logits"} | score.reads())
         parts |= fit_scores(run, {SCORE: score})
     learner_options = trained_by.get("learner_options", {})

@@ -91,10 +91,8 @@ def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
         offsets = np.r_[0, reading.lengths.cumsum()]
         columns = {"tokens": pa.LargeListArray.from_arrays(offsets, reading.ids)}
     else:
-        weights, shared = (
-            tensors(read_weights(folder / "encoder.safetensors")),
-            task.settings.shared,
-        )
+        weights = tensors(read_weights(folder / "encoder.safetensors"))
+        shared = task.settings.shared
         features = frozen_features(
             architecture, weights, reading.windows, device, shared, task.job.code.digest
         )

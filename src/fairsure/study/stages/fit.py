@@ -99,10 +99,8 @@ def _learner(task: Task[Fit]) -> FeatureLearner:
 
 def _is_too_large(method: Method, groups: Attribute) -> bool:
     cells = groups.counted_cells()
-    return (
-        method.overrides("cell_weights")
-        and len(cells) * int(np.count_nonzero(cells.sizes)) > MOST_ROWS_BY_CELLS
-    )
+    size = len(cells) * int(np.count_nonzero(cells.sizes))
+    return method.overrides("cell_weights") and size > MOST_ROWS_BY_CELLS
 
 
 def _predict(

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from fairsure.data.splits import names_of
-from fairsure.decision.record import decision_of
-from fairsure.decision.rivals import favourite
+from fairsure.decision.record import decision_of, favourite
 from fairsure.results import analysis
 from fairsure.results.comparisons import beaten_by_baseline, with_baselines
 from fairsure.results.gather import Results
@@ -46,9 +45,8 @@ def _evaluated(
 ) -> dict[str, pd.DataFrame]:
     if "ood" not in task.job.inputs:
         return analysis.evaluate(scored, task.settings.measures)
-    scored.splits["test"] = read_table(
-        task.input("labelled") / eval_split / "test.parquet"
-    ).to_pandas()
+    test = read_table(task.input("labelled") / eval_split / "test.parquet")
+    scored.splits["test"] = test.to_pandas()
     return analysis.evaluate_ood(scored, task.settings.measures.extra_metrics)
 
 

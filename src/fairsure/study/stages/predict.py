@@ -24,19 +24,17 @@ def predict(task: Task[Predict]) -> Chosen:
     device, fast = hardware_of(task, settings.fast)
     inputs, architecture = load_inputs(task, device, len(rows))
     final = training_of(task)
+    fast = fast and not settings.float32
     passes = _head_passes(task, inputs, rows) if "mc_logits" in settings.reads else {}
     for variant in final.variants:
         weights = final_weights(task, variant)
-        network = Network.restore(weights, architecture).place(
-            device, fast and not settings.float32
-        )
+        network = Network.restore(weights, architecture).place(device, fast)
         task.provenance.fast_path = network.flash
         weight, bias = (values.tolist() for values in class_weights(weights))
+        last_layer = {"output_weights": weight, "output_bias": bias}
         for split, part in rows[_serves(variant, final, rows)].groupby("split", observed=True):
-            places, reads = (
-                part.index.to_numpy(copy=True),
-                [] if split in FITTING else settings.reads,
-            )
+            places = part.index.to_numpy(copy=True)
+            reads = [] if split in FITTING else settings.reads
             outputs = outputs_of(network, inputs, places, attack="head_distance" in reads)
             if "mc_logits" in reads:
                 outputs["mc_logits"] = passes[split][variant]
@@ -44,15 +42,7 @@ def predict(task: Task[Predict]) -> Chosen:
                 raise FairsureError(
                     f"{task.job.name} gives NaN on {split} rows: are features huge?"
                 )
-            write_outputs(
-                task,
-                f"{variant}/{split}",
-                part,
-                outputs,
-                final,
-                output_weights=weight,
-                output_bias=bias,
-            )
+            write_outputs(task, f"{variant}/{split}", part, outputs, final, **last_layer)
     return Chosen(final.variants, final.diverged)
 
 
@@ -68,13 +58,10 @@ def _head_passes(
 ) -> dict[str, dict[str, np.ndarray]]:
     """The dropout passes of a head on fixed features, by split and variant."""
     final, settings, found = training_of(task), task.settings, {}
-    heads = [
-        (
-            Network.restore(final_weights(task, v), None).head.to(inputs.device),
-            _serves(v, final, rows),
-        )
-        for v in final.variants
-    ]
+    heads = []
+    for variant in final.variants:
+        head = Network.restore(final_weights(task, variant), None).head
+        heads.append((head.to(inputs.device), _serves(variant, final, rows)))
     for split, part in rows[~rows["split"].isin(FITTING)].groupby("split", observed=True):
         _reseed(task, split)
         passes = sampled_heads(

@@ -67,9 +67,8 @@ def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> 
     rows["split"] = pd.Categorical(rows["split"], splits.SPLITS)
     rows = rows.sort_values("split", kind="stable")
     cells = census.count_cells(rows)
-    census.require_comparable(
-        cells, ("validation" if lacks_training_groups(rows) else "train", "test")
-    )
+    with_groups = "validation" if lacks_training_groups(rows) else "train"
+    census.require_comparable(cells, (with_groups, "test"))
     if settings.reweighting:
         task.note("held_out", HALVED)
     for text in data.notes:
@@ -78,11 +77,8 @@ def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> 
     if "download" in task.job.inputs and not task.stand_in:
         task.note("data", str(datasets.against_published(settings.source, cells)))
     names = splits.names_of(rows)
-    task.write(
-        "rows",
-        rows[["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]],
-        **names,
-    )
+    columns = ["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]
+    task.write("rows", rows[columns], **names)
     _write_inputs(task, rows["id"].to_numpy(), data.values.take(rows.index.to_numpy()), data.input)
     task.write_results(cells=cells.assign(**task.tags.tags))
     return Prepared(
@@ -112,9 +108,8 @@ def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
     ids = np.concatenate([np.arange(size) for size in sizes["rows"]])
     names = pd.Categorical(np.repeat(list(sets), sizes["rows"]), list(sets))
     task.write("rows", pd.DataFrame({"id": ids, "split": "ood", "ood_set": names}))
-    _write_inputs(
-        task, ids, pa.concat_tables(sets.values(), promote_options="permissive"), model_input
-    )
+    values = pa.concat_tables(sets.values(), promote_options="permissive")
+    _write_inputs(task, ids, values, model_input)
     task.write_results(ood_sets=sizes.assign(**task.tags.tags))
 
 

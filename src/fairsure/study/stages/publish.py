@@ -4,9 +4,8 @@ from fairsure.common.errors import in_full
 from fairsure.common.notes import Note
 from fairsure.report.figures import write_figure
 from fairsure.report.files import write_results
-from fairsure.report.page import write_page
+from fairsure.report.page import write_everything, write_page
 from fairsure.report.tables import write_table
-from fairsure.report.whole import write_everything
 from fairsure.results.gather import Results
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan.settings import Draw, Partial, Publish, Report

@@ -48,11 +48,8 @@ def _refit(task: Task[Refit]) -> Trained:
             Candidate.of(attributes, x.logits(validation.hidden).argmax(axis=1)) for x in layers
         ]
         if all(candidate.collapsed for candidate in candidates):
-            task.note(
-                "unchanged",
-                "It found no usable layer, so it equals the model it starts from.",
-                eval_split,
-            )
+            text = "It found no usable layer, so it equals the model it starts from."
+            task.note("unchanged", text, eval_split)
             results[eval_split] = Candidate.of(attributes, validation.logits.argmax(axis=1))
             chosen[eval_split] = 0
             continue

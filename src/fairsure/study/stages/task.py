@@ -11,7 +11,7 @@ from fairsure.common.notes import Kind, Note, Tags
 from fairsure.records import Record, from_json, to_json
 from fairsure.results.lineage import Provenance
 from fairsure.store.files import read_json, reading, write_table
-from fairsure.store.migrations import upgrade_facts
+from fairsure.store.migrations.records import upgrade_facts
 from fairsure.study.plan.job import Job
 from fairsure.study.plan.settings import Settings
 

@@ -13,18 +13,12 @@ from fairsure.study.plan.code import REVISIONS
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.settings import Prepare
 
-MODEL_FILES = (
-    "model.json",
-    *(f"{part}.safetensors" for part in ("network", "score", "gate", "groups")),
-)
+MODEL_PARTS = ("network", "score", "gate", "groups")
+MODEL_FILES = ("model.json", *(f"{part}.safetensors" for part in MODEL_PARTS))
+CACHES = (*REVISIONS, "cards", "checkpoints", "code", "plans", "scratch", "started")
+LOGS = (*REVISIONS, "start", "prune", "model")
 # Inside these, fairsure and Snakemake replace files without asking.
-WORKSPACES = [
-    *(
-        f"cache/{name}"
-        for name in (*REVISIONS, "cards", "checkpoints", "code", "plans", "scratch", "started")
-    ),
-    *(f"logs/{name}" for name in (*REVISIONS, "start", "prune", "model")),
-]
+WORKSPACES = [*(f"cache/{name}" for name in CACHES), *(f"logs/{name}" for name in LOGS)]
 _locks, _locked = ExitStack(), set[Path]()  # until the process ends: a Snakefile may be read twice
 atexit.register(_locks.close)
 

@@ -9,16 +9,11 @@ from typing import Any
 from snakemake.io import IOFile, ancient
 from snakemake.settings.types import RerunTrigger
 
-__all__ = ["LOGGER", "Engine", "ancient", "run_snakemake"]
+from fairsure.common.paths import PIPELINE
+
+__all__ = ["LOGGER", "Engine", "ancient", "launch"]
 LOGGER = "snakemake.logging"
 CARD_RESOURCES = {"gpu": r"\d+", "gres": r"gpu(:[\w.]+)*", "gpu_model": r"[\w.]+"}
-
-
-def run_snakemake(arguments: list[str], snakefile: Path) -> None:
-    import snakemake.cli
-
-    sys.argv = ["snakemake", *arguments, "--snakefile", str(snakefile)]
-    snakemake.cli.main()
 
 
 class Engine:
@@ -90,3 +85,19 @@ class Engine:
         # Our own profile tells Snakemake to heed no such change.
         if self._workflow.rerun_triggers != {RerunTrigger.MTIME} and not self.only_shows:
             self._workflow.persistence.cleanup_metadata(IOFile(output))
+
+
+def launch(arguments: list[str]) -> None:
+    """Run Snakemake in this process, so that a signal reaches it and our lock stays held."""
+    import snakemake.cli
+
+    # A user's own ./slurm profile comes before ours.
+    ours = str((Path.cwd() if Path("slurm/config.yaml").exists() else PIPELINE) / "slurm")
+    sys.argv = ["snakemake"]
+    for word in arguments:
+        if word == "--profile=slurm":
+            word = f"--profile={ours}"
+        sys.argv.append(ours if (sys.argv[-1], word) == ("--profile", "slurm") else word)
+    sys.argv += ["--snakefile", str(PIPELINE / "Snakefile")]
+    sys.stdout.flush()
+    snakemake.cli.main()

@@ -12,13 +12,12 @@ from fairsure.report.captions import caption
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan import resources
 from fairsure.study.plan.job import Job, Machine, Plan
+from fairsure.study.plan.keys import REPEATABLE
 from fairsure.study.plan.settings import Draw
 from fairsure.study.workflow.engine import ancient
 from fairsure.study.workflow.pipeline import OfWildcards, Pipeline, rerun_if
 from fairsure.study.workflow.servers import server_for
 
-# These give the same bytes every time, so their age says nothing about what was built on them.
-REPEATABLE = {"generate", "download", "prepare", "encode", "resample"}
 # A job's output stays in its log, but for its warnings, and its last lines if it fails.
 RUN = (
     "if {params.command} >{log:q} 2>&1; "
