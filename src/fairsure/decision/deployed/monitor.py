@@ -43,7 +43,7 @@ class Finding:
 
     def __str__(self) -> str:
         share = f" ({100 * self.events / self.trials:.1f}%)" if self.trials else ""
-        counts = f"{self.events:,} of {self.trials:,}{share} {self.rate.bound.kind.event}"
+        counts = f"{self.events:,} of {self.trials:,}{share} {self.rate.bound.kind.event_word}"
         return f"{self.rate.bound.title}: {counts}{self.rate.remark}"
 
 

@@ -58,7 +58,9 @@ class Goal(Registered):
     # It limits the share of its events among its trials. Both name a count of `CellCounts`.
     events: ClassVar[str]
     trials: ClassVar[str]
-    event: ClassVar[str]  # the word for a row that counts against it, as in "3 of 40 rows missed"
+    # These are the reader's words for them, as in "3 of 40 rows missed".
+    event_word: ClassVar[str]
+    trial_word: ClassVar[str] = "rows"
     takes_classes: ClassVar[bool] = False  # whether users may give each class its own limit
     # These say which rates it bounds.
     limits_errors: ClassVar[bool] = True  # in every group; otherwise it limits all rows' review

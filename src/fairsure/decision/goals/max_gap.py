@@ -16,7 +16,7 @@ class MaxGap(Goal):
         "Guarantee that after review no two groups' true-positive rates in a class differ by "
         "more, as in 0.05."
     )
-    events, trials, event = "missed", "rows", "missed"
+    events, trials, event_word = "missed", "rows", "missed"
     bounds_each_class = compares_groups = True
     review_shares = (0.1, 0.3)
 

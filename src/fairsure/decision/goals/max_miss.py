@@ -12,7 +12,7 @@ class MaxMiss(Goal):
         "Guarantee at most this share of wrong automatic decisions in every class of every group, "
         "as in 0.1, or for one class toxic=0.1; repeatable."
     )
-    events, trials, event = "missed", "rows", "missed"
+    events, trials, event_word = "missed", "rows", "missed"
     takes_classes = bounds_each_class = has_exact_thresholds = True
 
     def sentences(self, words: Wording) -> Iterator[str]:

@@ -9,7 +9,7 @@ class ReviewBudget(Goal):
     name = "review_budget"
     order = 5
     help = "Guarantee that at most this share of rows goes to review."
-    events, trials, event = "reviewed", "rows", "reviewed"
+    events, trials, event_word = "reviewed", "rows", "reviewed"
     limits_errors = False
 
     def sentences(self, words: Wording) -> Iterator[str]:

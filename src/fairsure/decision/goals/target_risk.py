@@ -9,7 +9,7 @@ class TargetRisk(Goal):
     name = "target_risk"
     order = 4
     help = "Guarantee at most this error rate among accepted rows in every group, as in 0.05."
-    events, trials, event = "missed", "accepted", "wrong"
+    events, trials, event_word = "missed", "accepted", "wrong"
 
     def sentences(self, words: Wording) -> Iterator[str]:
         yield f"in every group at most {100 * self.limit:g}% of the automatic decisions are wrong"
