@@ -91,22 +91,26 @@ class World:
         judged = self.model({"all": np.arange(len(rows))}, {"all": rows}).judge(
             decision.policy, "all"
         )
-        weights = 1 / np.bincount(rows[UNIT])[rows[UNIT]]
-        reviewed = judged.verdicts.abstains
-        missed, goals, broken = judged.errors & ~reviewed, decision.goals, []
-        limits = goals.as_json()
+        units, reviewed = rows[UNIT].to_numpy(), judged.verdicts.abstains
+        goals, limits, broken = decision.goals, decision.goals.as_json(), []
+        missed = judged.errors & ~reviewed
         for column in rows.filter(like=GROUP):
-            cells = 2 * judged.labels + rows[column].cat.codes.to_numpy()
-            sizes, misses, accepted = (
-                np.bincount(cells, weights * own).reshape(-1, 2) for own in (1, missed, ~reviewed)
-            )
+            groups = rows[column].cat.codes.to_numpy()
+            misses = mean_over_units(missed, units, judged.labels, groups).unstack().to_numpy()
+            errors = missed[~reviewed], units[~reviewed], groups[~reviewed]
             broken += [
-                (misses / sizes).max() > (goals.miss_limit("0") or 1),
-                np.ptp(misses / sizes, axis=1).max() > limits.get("max_gap", 1),
-                (misses.sum(axis=0) > limits.get("target_risk", 1) * accepted.sum(axis=0)).any(),
+                misses.max() > (goals.miss_limit("0") or 1),
+                np.ptp(misses, axis=1).max() > limits.get("max_gap", 1),
+                mean_over_units(*errors).max() > limits.get("target_risk", 1),
             ]
-        review = float(np.average(reviewed, weights=weights))
+        review = float(pd.Series(reviewed).groupby(units).mean().mean())
         return any(broken) or review > (goals.budget or 1), review
+
+
+def mean_over_units(events: np.ndarray, units: np.ndarray, *keys: np.ndarray) -> pd.Series:
+    """For each combination of the keys, the mean over its units of their share of events."""
+    by_unit = pd.Series(events).groupby([*keys, units]).mean()
+    return by_unit.groupby(level=list(range(len(keys)))).mean()
 
 
 WORLDS = {

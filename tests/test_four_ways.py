@@ -16,7 +16,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
 from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
-from fairsure.decision.goals import Goal
+from fairsure.decision.goals import Goal, Goals
 from fairsure.store import ownership
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -210,3 +210,20 @@ def test_no_code_outside_its_folder_names_a_goal():
     found = {p.relative_to(package).as_posix() for p in files if naming.search(p.read_text())}
     allowed = ("decision/goals/", "store/migrations/", "api/selective.py")
     assert [name for name in found if not name.startswith(allowed)] == []
+
+
+@pytest.mark.parametrize("name", Goal.known())
+def test_a_limit_may_be_a_numpy_number(name):
+    assert Goals.of(**{name: np.float64(0.15)}) == Goals.of(**{name: 0.15}) != Goals()
+
+
+@pytest.mark.parametrize("name", ["y", "Unit", "times", "none", "split"])
+def test_an_estimators_groups_and_units_may_have_any_name(name):
+    rows, units = good_rows(), pd.Series(np.arange(SIZE) // 2)
+
+    def fitted(group, unit):
+        model = fairsure.SelectiveClassifier(LogisticRegression(), max_miss=0.15, random_state=0)
+        groups = rows["group"].rename(group)
+        return model.fit(rows[["x0"]], rows["label"], groups, units.rename(unit), units)
+
+    assert fitted(name, name).decision_.policy == fitted("sex", "person").decision_.policy

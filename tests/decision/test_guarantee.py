@@ -15,7 +15,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.decision import gap, order_statistics
 from fairsure.decision.binomial import BinomialTest
 from fairsure.decision.candidates import Judged
-from fairsure.decision.goals import Bound, Goals
+from fairsure.decision.goals import Bound, Goal, Goals
 from fairsure.decision.goals.base import by_class
 from fairsure.decision.guarantee import Sequence
 from fairsure.decision.policy import Verdicts
@@ -71,6 +71,35 @@ def test_a_unit_counts_once_in_a_cell_with_its_share_of_misses():
     errors = np.r_[np.ones(5000), np.tile([1, 0, 0, 0], 2000)].astype(int)
     tally = Cohorts([Bound("max_miss", 0.3)], rows).tally(Outcomes.of(errors))
     assert tally.trials.item() == 2001 and tally.events.item() == pytest.approx(500, abs=60)
+
+
+def test_a_unit_with_one_automatic_decision_counts_whole_however_many_rows_it_has():
+    """100 units have one row, which is right. 100 have twenty, and the one automatic is wrong."""
+    units = np.r_[np.arange(100), np.repeat(np.arange(100, 200), 20)]
+    rows = pd.DataFrame({"label": pd.Categorical(["y"] * len(units), ["y", "n"]), "unit": units})
+    reviewed = np.r_[np.zeros(100, bool), np.tile(np.arange(20) > 0, 100)]
+    outcomes = Outcomes.of((units >= 100).astype(int), reviewed)
+    tally = Cohorts([Bound("target_risk", 0.1)], rows).tally(outcomes)
+    assert (tally.events.item(), tally.trials.item()) == (100, 200)
+
+
+@given(st.integers(0, 1000), st.booleans(), st.sampled_from(list(Goal.known())))
+def test_a_units_trial_along_a_path_is_the_one_that_each_step_alone_draws(seed, overrules, goal):
+    rng = np.random.default_rng(seed)
+    first, units = rng.integers(6, size=60), rng.integers(12, size=60)
+    labels, predictions, others = rng.integers(3, size=(3, 60))
+    rows = pd.DataFrame({"label": pd.Categorical.from_codes(labels, list("abc")), "unit": units})
+    overruled = (np.minimum(first + rng.integers(4, size=60), 5), others) if overrules else ()
+    outcomes = Outcomes(predictions, first, 5, *overruled)
+    cohorts = Cohorts(list(Goal.named(goal)(limits={"*": 0.5}).bounds("abc")), rows)
+    along = cohorts.tally(outcomes)
+    for step in range(5):
+        decided, reviewed = outcomes.at(step)
+        alone = cohorts.tally(Outcomes.of(decided, reviewed))
+        assert (along[step].events == alone.events).all()
+        assert (along[step].trials == alone.trials).all() and alone.trials.max() <= 12
+        if goal == "target_risk":
+            assert alone.trials.item() == len(set(units[~reviewed]))
 
 
 @given(st.integers(0, 1000))

@@ -103,18 +103,28 @@ class Rows:
         table = table.rename(columns={0: "group"}) if table.shape[1] == 1 else table
         table = table.rename(columns=lambda name: str(name).strip()).reset_index(drop=True)
         codes: dict[str, list[float]] = {name: [] for name in table.select_dtypes("category")}
-        attributes, columns = GroupColumns(by=list(table), bands=codes), {"y": y}
-        unit = unit_names if isinstance(unit_names, str) and unit_names == units.NO_UNIT else None
-        if unit_names is not None and not unit:
-            columns[unit := str(getattr(unit_names, "name", None) or "unit")] = unit_names
+        roles = Roles(groups=GroupColumns(by=list(table), bands=codes), split="")
+
+        def added(name: str, values: Any) -> str:
+            """Add a column to the table, under a name that no other has."""
+            if np.shape(values) not in ((len(y),), (len(y), 1)):
+                raise FairsureError(
+                    f"units and times take one value for each of the {len(y):,} rows."
+                )
+            while fold(name) in (units.NO_UNIT, *map(fold, table.columns)):
+                name += "_"
+            table[name] = pd.DataFrame(values).iloc[:, 0].reset_index(drop=True)
+            return name
+
+        roles = replace(roles, label=added("y", y))
+        if isinstance(unit_names, str) and unit_names == units.NO_UNIT:
+            roles = replace(roles, unit=units.NO_UNIT)
+        elif unit_names is not None:
+            name = str(getattr(unit_names, "name", None) or "unit")
+            roles = replace(roles, unit=added(name, unit_names))
         if times is not None:
-            columns["times"] = times
-        if any(np.shape(values) not in ((len(y),), (len(y), 1)) for values in columns.values()):
-            raise FairsureError(f"units and times take one value for each of the {len(y):,} rows.")
-        others = {k: pd.DataFrame(v).iloc[:, 0].reset_index(drop=True) for k, v in columns.items()}
-        sheet = Sheet.of(pd.concat([table, pd.DataFrame(others)], axis=1), "The rows", missing)
-        time = None if times is None else "times"
-        return cls.read({"all": sheet}, Roles("y", attributes, split="", unit=unit, time=time))
+            roles = replace(roles, time=added("times", times))
+        return cls.read({"all": Sheet.of(table, "The rows", missing)}, roles)
 
     def take(self, places: np.ndarray) -> Self:
         """The rows at these ascending places, of a single file."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -95,18 +96,19 @@ class Evaluation:
         several = len({o.attribute for o in self.groups if o.group is not None}) > 1
         return next(titles([outcome.attribute or ""], [outcome.group], several))
 
-    def is_above_a_limit(self, bounds: list[Bound]) -> bool:
-        """Whether any of these bounds' rates is above its limit here, even if only by chance."""
+    def first_exceeded(self, bounds: list[Bound]) -> Bound | None:
+        """The first of these bounds whose rate is past its limit here, even if only by chance."""
         outcomes = *self.groups, *self.cells, *self.classes
         parts = {(o.attribute, o.group, o.label): o for o in outcomes}
         shown = [(b, o) for b in bounds if (o := parts.get((b.attribute, b.group, b.label)))]
         if not shown:
-            return False
+            return None
         counts = [
             (o.rows, o.rows - o.accepted, o.accepted_errors, o.selected or 0) for _, o in shown
         ]
         tally = Bounds([b for b, _ in shown]).tally(CellCounts(*np.transpose(counts)[:, None]))
-        return bool((tally.rates() > tally.bounds.limits + 1e-12).any())
+        is_exceeded = tally.rates()[0] > tally.bounds.limits + 1e-12
+        return next(compress(tally.bounds.items, is_exceeded), None)
 
 
 def _counted(test: Judged, incumbent: CandidateModel) -> Evaluation:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -116,21 +116,57 @@ class _Sample:
     cells: Cells  # of those rows
     labels: np.ndarray  # by bound, the code of its class, or −1 for all classes
     groups: np.ndarray  # by bound, the code of its group
+    # Where the trials are automatic decisions, which rows those are depends on the policy. The
+    # sample then has all of a unit's rows, in random order, and this has the unit of each.
+    units: np.ndarray | None = None
+
+    def counts(self, outcomes: Outcomes) -> CellCounts:
+        """Count the outcomes of this sample's rows, as steps × classes × groups."""
+        if self.units is None:
+            return CellCounts.of(self.cells, outcomes)
+        if outcomes.overruled_from is None:
+            return self._one_decision_a_unit(outcomes)
+        steps = [self.counts(Outcomes.of(*outcomes.at(step))) for step in range(outcomes.steps)]
+        return CellCounts(*np.concatenate([astuple(counts) for counts in steps], axis=1))
+
+    def _one_decision_a_unit(self, outcomes: Outcomes) -> CellCounts:
+        """Count only each unit's first automatic decision in a group, or there for a class.
+
+        A row is the first from the step at which all the rows before it have gone to review.
+        """
+        cohorts = [self.units, self.cells.groups]
+        if self.labels[0] >= 0:
+            cohorts.append(outcomes.predictions)
+        last_reviewed = pd.Series(outcomes.reviewed_from).groupby(cohorts).cummax()
+        first_from = last_reviewed.groupby(cohorts).shift(fill_value=0).to_numpy()
+        not_first = replace(outcomes, reviewed_from=np.minimum(first_from, outcomes.reviewed_from))
+        every, others = CellCounts.of(self.cells, outcomes), CellCounts.of(self.cells, not_first)
+        drawn = every.accepted - others.accepted
+        return CellCounts(
+            rows=drawn,
+            reviewed=np.zeros_like(drawn),
+            missed=every.missed - others.missed,
+            decided=every.decided - others.decided,
+        )
 
 
 class Cohorts:
     """The rows that each bound is about, found once for all the policies to be counted.
 
-    Of a unit's rows in a cohort, one is drawn at random. That row is missed with a chance equal to
-    the share of the unit's rows that are, so the binomial tests stay exact for the mean over units.
+    Of a unit's trials for a bound, one is drawn at random. Its chance of being an event is the
+    unit's own rate, so the binomial tests stay exact for the mean of that rate over units.
     """
 
     def __init__(self, bounds: Sequence[Bound], rows: pd.DataFrame) -> None:
         self.bounds, self._rows = Bounds(bounds), rows
-        places = self.bounds.places_by(lambda kind, bound: (bound.attribute, kind.counts_cells()))
+        places = self.bounds.places_by(
+            lambda kind, bound: (bound.attribute, kind.bounds_each_class, kind.trials == "rows")
+        )
         self._samples = [self._sample(own, *key) for key, own in places.items()]
 
-    def _sample(self, places: list[int], attribute: str | None, by_cell: bool) -> _Sample:
+    def _sample(
+        self, places: list[int], attribute: str | None, by_class: bool, counts_rows: bool
+    ) -> _Sample:
         rows, bounds = self._rows, [self.bounds.items[place] for place in places]
         labels = rows["label"].cat
         bound_groups, names = pd.factorize(np.array([bound.group or "" for bound in bounds]))
@@ -139,13 +175,16 @@ class Cohorts:
             column = rows[GROUP + attribute if GROUP + attribute in rows else "group"]
             groups = column.astype("category").cat.set_categories(names).cat.codes.to_numpy(int)
         cells = Cells(labels.codes.to_numpy(int), groups, len(labels.categories), len(names))
-        kept = np.flatnonzero(groups >= 0)
+        kept, units = np.flatnonzero(groups >= 0), None
         if UNIT in rows:
             kept = kept[np.argsort(np.random.default_rng(0).random(len(rows))[kept])]
-            cohorts = {"unit": rows[UNIT].to_numpy(), "cohort": cells.index if by_cell else groups}
-            kept = kept[~pd.DataFrame(cohorts).iloc[kept].duplicated().to_numpy()]
+            if counts_rows:
+                cohorts = {"unit": rows[UNIT].to_numpy(), "of": cells.index if by_class else groups}
+                kept = kept[~pd.DataFrame(cohorts).iloc[kept].duplicated().to_numpy()]
+            else:
+                units = rows[UNIT].to_numpy()[kept]
         bound_labels = labels.categories.get_indexer([bound.label for bound in bounds])
-        return _Sample(places, kept, cells[kept], bound_labels, bound_groups)
+        return _Sample(places, kept, cells[kept], bound_labels, bound_groups, units)
 
     def members(self) -> Iterator[tuple[int, np.ndarray]]:
         """The place and the rows of each bound, where every bound is on one class."""
@@ -158,7 +197,7 @@ class Cohorts:
         """The counts of each bound's rows, as steps × bounds."""
         totals = np.zeros((4, outcomes.steps, len(self.bounds.items)), int)
         for sample in self._samples:
-            counts = CellCounts.of(sample.cells, outcomes[sample.rows])
+            counts = sample.counts(outcomes[sample.rows])
             by_cell = np.array([counts.rows, counts.reviewed, counts.missed, counts.decided])
             with_all_classes = np.concatenate([by_cell, by_cell.sum(axis=2, keepdims=True)], axis=2)
             totals[:, :, sample.places] = with_all_classes[:, :, sample.labels, sample.groups]

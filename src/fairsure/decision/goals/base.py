@@ -61,6 +61,7 @@ class Goal(Registered):
     # These are the reader's words for them, as in "3 of 40 rows missed".
     event_word: ClassVar[str]
     trial_word: ClassVar[str] = "rows"
+    breach_word: ClassVar[str] = "above"  # on which side of the limit a figure breaks it
     takes_classes: ClassVar[bool] = False  # whether users may give each class its own limit
     # These say which rates it bounds.
     limits_errors: ClassVar[bool] = True  # in every group; otherwise it limits all rows' review

@@ -23,8 +23,11 @@ class Goals:
         """Read the goals among a study's, an audit's or an estimator's settings."""
         limits = {}
         for name, kind in Goal.known().items():
-            if (given := settings.get(name)) not in (None, {}, []):
-                limits[name] = by_class(given if kind.takes_classes else float(given), kind.flag())
+            given = settings.get(name)
+            if given is not None and (numbers := by_class(given, kind.flag())):
+                if not kind.takes_classes and set(numbers) != {EVERY_CLASS}:
+                    raise FairsureError(f"{kind.flag()} takes one number, and no class.")
+                limits[name] = numbers
         costs = by_class(costs or {}, "--cost", takes_bare_number=False)
         return cls(limits, costs, CONFIDENCE if confidence is None else float(confidence))
 

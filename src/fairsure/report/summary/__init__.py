@@ -11,7 +11,7 @@ from typing import Self
 from fairsure.common.notes import UNSOUND, Note
 from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.evaluation import Evaluation
-from fairsure.decision.goals.base import GAP, PRECISION, REVIEW
+from fairsure.decision.goals.base import GAP, PRECISION, REVIEW, Bound
 from fairsure.decision.harm import Payer
 from fairsure.decision.record import Decision, decision_of
 from fairsure.report.cells import shown_models
@@ -154,9 +154,9 @@ class Summary:
         return [p for p in payers if not is_complement(p.attribute, p.group)] or payers
 
     @property
-    def passes_a_limit(self) -> bool:
-        """Whether a figure of the test rows, which are a sample, is above what was promised."""
-        return bool(self.test and self.test.is_above_a_limit(self.decision.certificate.bounds))
+    def exceeded_bound(self) -> Bound | None:
+        """A bound that the test rows, which are a sample, do not keep to."""
+        return self.test.first_exceeded(self.decision.certificate.bounds) if self.test else None
 
     @property
     def promises(self) -> list[str]:

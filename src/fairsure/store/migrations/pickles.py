@@ -2,7 +2,8 @@
 
 from typing import Any
 
-GONE = ("Attainable", "Dial", "Evidence", "Obstacle")  # from fairsure.decision.record
+# These records were in the module fairsure.decision.record.
+GONE = ("Attainable", "Dial", "Evidence", "GroupOutcome", "Obstacle", "Outcome", "Point")
 
 
 def pickled_class(name: str) -> type:
