@@ -130,8 +130,9 @@ def assert_same_scores(scores, *files):
 
 def assert_same_model(one, two):
     assert replace(one.decision, test=None) == replace(two.decision, test=None)
-    assert one._about.checksums == two._about.checksums and one.decision.test != two.decision.test
-    assert one.source.input == two.source.input
+    assert one.manifest.checksums == two.manifest.checksums
+    assert one.decision.test != two.decision.test
+    assert one.source.input.features == two.source.input.features
 
 
 @pytest.mark.slow
@@ -156,7 +157,7 @@ def test_test_inputs_change_no_weight_choice_or_other_rows_score(leak_free):
 def test_calibration_labels_change_nothing_but_the_threshold(leak_free):
     scores, one, two = leak_free(lambda rows: shuffled_labels(rows, "calibration"))
     assert_same_scores(scores, "imbalanced/validation", "imbalanced/calibration", "imbalanced/test")
-    assert one._about.checksums == two._about.checksums  # the same method, seed and score
+    assert one.manifest.checksums == two.manifest.checksums  # the same method, seed and score
     assert (one.decision.state, two.decision.state) == ("met", "unmet")
 
 
