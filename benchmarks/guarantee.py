@@ -98,7 +98,9 @@ class World:
             groups = rows[column].cat.codes.to_numpy()
             misses = mean_over_units(missed, units, judged.labels, groups).unstack().to_numpy()
             errors = missed[~reviewed], units[~reviewed], groups[~reviewed]
+            precision = 1 - mean_over_units(*errors, judged.verdicts.predictions[~reviewed])
             broken += [
+                precision.min() < limits.get("min_precision", {}).get("*", 0),
                 misses.max() > (goals.miss_limit("0") or 1),
                 np.ptp(misses, axis=1).max() > limits.get("max_gap", 1),
                 mean_over_units(*errors).max() > limits.get("target_risk", 1),
@@ -124,6 +126,7 @@ GOALS = {
     "miss 10%": Goals.of(max_miss={"*": 0.1}),
     "gap 10 points": Goals.of(max_gap=0.1),
     "risk 8%": Goals.of(target_risk=0.08),
+    "precision 85%": Goals.of(min_precision=0.85),
     "budget 10%": Goals.of(review_budget=0.1),
     "miss 20%, budget 15%": Goals.of(max_miss={"*": 0.2}, review_budget=0.15),
 }

@@ -38,10 +38,17 @@ MOST_BROKEN = 100 * stats.binom.isf(0.005, DRAWS, 0.05) / DRAWS  # what a true 5
         ("overlapping groups", "risk 8%"),
         ("overlapping groups", "gap 10 points"),
         ("ten rows a unit", "miss 10%"),
+        ("overlapping groups", "precision 85%"),
     ],
 )
 def test_every_goal_holds_on_a_known_population(world, goals):
     found = simulate(WORLDS[world], GOALS[goals], DRAWS)
+    assert found.broken <= MOST_BROKEN and found.certified > 70
+
+
+@pytest.mark.slow
+def test_a_precision_holds_for_the_average_unit():
+    found = simulate(WORLDS["ten rows a unit"], Goals.of(min_precision=0.8), DRAWS)
     assert found.broken <= MOST_BROKEN and found.certified > 70
 
 

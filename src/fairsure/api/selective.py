@@ -99,6 +99,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         missing: Sequence[str] | None = None,
         max_gap: float | None = None,
         infer_groups: bool = True,
+        min_precision: float | Mapping[Any, float] | None = None,
     ) -> None:
         self.estimator, self.prefit, self.random_state = estimator, prefit, random_state
         self.max_miss, self.target_risk, self.review_budget = max_miss, target_risk, review_budget
@@ -106,6 +107,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.validation_share, self.calibration_share = validation_share, calibration_share
         self.no_groups, self.missing = no_groups, missing
         self.max_gap, self.infer_groups = max_gap, infer_groups
+        self.min_precision = min_precision
 
     def fit(self, X: Any, y: Any, groups: Any = None, units: Any = None, times: Any = None) -> Self:
         """Fit, choose a policy and certify it.
