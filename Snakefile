@@ -3,7 +3,7 @@ from snakemake.utils import min_version
 from fairsure.report.files import PAGE, PUBLISHED
 from fairsure.report.paper import NAMES
 from fairsure.study.workflow.pipeline import Pipeline
-from fairsure.study.workflow.stage import RUN, Stage, chore, own_environment
+from fairsure.study.workflow.stage import RUN, Stage, utility_command, own_environment
 
 min_version("9.27")
 

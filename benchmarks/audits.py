@@ -14,14 +14,14 @@ from sklearn.metrics import accuracy_score
 import fairsure
 from benchmarks.measuring import command_with_memory, seconds
 from fairsure.auditing import checks
-from fairsure.auditing.run import auditor_of
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.run import read_audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.data.hub import fetch_model
 from fairsure.data.sheet import Sheet
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
 from fairsure.decision.search import SearchSettings
-from fairsure.paper.made_up import FILLER
+from fairsure.paper.synthetic import FILLER
 
 DRAWS = 100
 GOALS = {
@@ -59,15 +59,17 @@ def policy() -> None:
     """Only the search, the certificate and its report, on rows that are scored already."""
 
     def timed(size: int, goals: Goals) -> float:
-        auditor = auditor_of(
-            Audit([], bootstrap=0, goals=goals), [("model", Sheet.of(predictions(size)))]
+        auditor = read_audit(
+            AuditSettings([], bootstrap=0, goals=goals), [("model", Sheet.of(predictions(size)))]
         )
         auditor.results()
         scores, calibration = (
             ["sr", "entropy", "energy"],
             len(auditor.candidates[0].rows("calibration")),
         )
-        settings = SearchSettings(goals, scores, scores[:2], calibration, are_alike=True)
+        settings = SearchSettings(
+            goals, scores, scores[:2], calibration, can_pool_validation_rows=True
+        )
         return seconds(lambda: recommend(auditor.candidates, settings))
 
     for name, goals in GOALS.items():
@@ -84,7 +86,7 @@ def reading() -> None:
         predictions(1_000_000).to_csv(file := Path(folder, "model.csv"), index=False)
 
         def read() -> float:
-            return seconds(lambda: auditor_of(Audit([file])))
+            return seconds(lambda: read_audit(AuditSettings([file])))
 
         def unchecked() -> float:
             none = Mock(side_effect=lambda *_: iter(()))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fairsure.common.parallel import map_on, workers_for
+from fairsure.common.parallel import parallel_map, workers_for
 from fairsure.data.groups import GROUP, UNIT
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import recommend
@@ -82,23 +82,25 @@ class World:
             frames[split] = rows.iloc[places[split]].drop(columns=UNIT)
             if by_unit and self.rows_a_unit > 1:
                 frames[split][UNIT] = np.repeat(np.arange(self.units) + number * self.units, sizes)
-        settings = SearchSettings(goals, ["sr"], ["sr"], len(places["calibration"]), are_alike=True)
+        settings = SearchSettings(
+            goals, ["sr"], ["sr"], len(places["calibration"]), can_pool_validation_rows=True
+        )
         return recommend([self.model(places, frames)], settings, tested=False)
 
     def truth(self, decision: Decision) -> tuple[bool, float]:
         """Whether the population breaks a certified bound, and the share of it that is reviewed."""
         rows = self.population[0]
-        judged = self.model({"all": np.arange(len(rows))}, {"all": rows}).judge(
+        judged = self.model({"all": np.arange(len(rows))}, {"all": rows}).apply_policy(
             decision.policy, "all"
         )
-        units, reviewed = rows[UNIT].to_numpy(), judged.verdicts.abstains
+        units, reviewed = rows[UNIT].to_numpy(), judged.decisions.abstains
         goals, limits, broken = decision.goals, decision.goals.as_json(), []
         missed = judged.errors & ~reviewed
         for column in rows.filter(like=GROUP):
             groups = rows[column].cat.codes.to_numpy()
             misses = mean_over_units(missed, units, judged.labels, groups).unstack().to_numpy()
             errors = missed[~reviewed], units[~reviewed], groups[~reviewed]
-            precision = 1 - mean_over_units(*errors, judged.verdicts.predictions[~reviewed])
+            precision = 1 - mean_over_units(*errors, judged.decisions.predictions[~reviewed])
             broken += [
                 precision.min() < limits.get("min_precision", {}).get("*", 0),
                 misses.max() > (goals.miss_limit("0") or 1),
@@ -159,7 +161,7 @@ def main(draws: int) -> None:
         (world + ("" if by_unit else ", tested by row"), goals) for world, goals, by_unit in cases
     ]
     table = pd.DataFrame(
-        map_on(workers_for(None), run, cases, "Drawing"), pd.MultiIndex.from_tuples(names)
+        parallel_map(workers_for(None), run, cases, "Drawing"), pd.MultiIndex.from_tuples(names)
     )
     print(f"Generated data. Percent, over {draws:,} draws:\n{table.round(1).to_string()}")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.metrics.bootstrap import Key, resample
+from fairsure.metrics.bootstrap import DrawKey, resample
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.parity import fairness_of, largest_gap
 from fairsure.metrics.selective import aurc
@@ -56,10 +56,10 @@ def coverage(case: Case, trials: int, draws: int = 400) -> dict[str, float]:
     _, uncertainty, errors = _draw(case, 1_000_000, rng)
     truths = [
         {
-            Key("accuracy"): 100 * np.average(rates, weights=rows),
-            Key("fairness"): fairness_of(np.array(rates)),
-            Key("tpr_gap"): 100 * largest_gap(np.array(rates)),
-            Key("aurc", "sr"): aurc(wrong, uncertainty),
+            DrawKey("accuracy"): 100 * np.average(rates, weights=rows),
+            DrawKey("fairness"): fairness_of(np.array(rates)),
+            DrawKey("tpr_gap"): 100 * largest_gap(np.array(rates)),
+            DrawKey("aurc", "sr"): aurc(wrong, uncertainty),
         }
         for rates, wrong in zip((case.rates, case.rival), errors, strict=True)
     ]
@@ -67,7 +67,7 @@ def coverage(case: Case, trials: int, draws: int = 400) -> dict[str, float]:
     for _ in range(trials):
         cells, uncertainty, errors = _draw(case, rows.sum(), rng)
         one, two = (
-            resample([Attribute.whole(cells)], wrong, {"sr": uncertainty}, draws, name)
+            resample([Attribute.from_cells(cells)], wrong, {"sr": uncertainty}, draws, name)
             for name, wrong in zip("ab", errors, strict=True)
         )
         pairs = {key.metric: (one[key], true) for key, true in truths[0].items()} | {
@@ -87,7 +87,9 @@ def false_winners(case: Case, trials: int, models: int = 7) -> float:
         cells, *_ = _draw(case, np.sum(case.rows), rng)
         errors = rng.random((models, len(cells))) > rates[cells.labels, cells.groups]
         first, *rivals = (
-            resample([Attribute.whole(cells)], wrong, {}, 1000, str(place))[Key("fairness")]
+            resample([Attribute.from_cells(cells)], wrong, {}, 1000, str(place))[
+                DrawKey("fairness")
+            ]
             for place, wrong in enumerate(errors)
         )
         found += any((rival - first).interval(len(rivals))[0] > 0 for rival in rivals)

@@ -21,8 +21,8 @@ from fairsure.models.network import Network
 from fairsure.models.pretrained import load_pretrained
 from fairsure.models.reading import read_texts
 from fairsure.models.tokenizer import load_tokenizer
-from fairsure.training.loop import Data, Trainer
-from fairsure.training.recipe import Recipe
+from fairsure.training.loop import Trainer, TrainingData
+from fairsure.training.settings import TrainingSettings
 from fairsure.uncertainty import softmax_response
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
@@ -46,8 +46,13 @@ def compare_paths(device: torch.device, folder: Path = FOLDER) -> pd.DataFrame:
     architecture, weights = load_pretrained(folder, "auto", 128)
     reading = read_texts(architecture, load_tokenizer(folder), list(rows["text"]))
     inputs, every = Tokens(reading.ids, reading.lengths, device), np.ones(len(validation), bool)
-    data = Data(inputs, attribute_of(train), [attribute_of(validation)], {"imbalanced": every})
-    recipe, labels = Recipe(32, 1e-4, 0.0, 0.1, epochs, epochs, "loss"), test["label"].cat.codes
+    data = TrainingData(
+        inputs, attribute_of(train), [attribute_of(validation)], {"imbalanced": every}
+    )
+    recipe, labels = (
+        TrainingSettings(32, 1e-4, 0.0, 0.1, epochs, epochs, "loss"),
+        test["label"].cat.codes,
+    )
     found = []
     for fast in (False, True):
         for seed in seeds:

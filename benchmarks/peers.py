@@ -48,7 +48,7 @@ class Deal:
             pd.DataFrame({"label": self.y, "group": self.sex}).astype(str).astype("category")
         )
         fits = GroupFits.of(trees(), self.x[self.train], self.rows[self.train])
-        self.likely_groups = fits.chances(self.x, len(self.x))
+        self.likely_groups = fits.group_probabilities(self.x, len(self.x))
 
     def answers(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each tool's classes for the test rows, NaN where it abstains."""
@@ -116,8 +116,10 @@ class Deal:
             else None,
         )
         size = int(np.sum(self.split == "calibration"))
-        decision = recommend([model], SearchSettings(goals, ["sr"], ["sr"], size, are_alike=True))
-        verdicts = model.judge(decision.policy, "test").verdicts
+        decision = recommend(
+            [model], SearchSettings(goals, ["sr"], ["sr"], size, can_pool_validation_rows=True)
+        )
+        verdicts = model.apply_policy(decision.policy, "test").decisions
         return np.where(verdicts.abstains, np.nan, verdicts.predictions)
 
     def figures(self, said: np.ndarray) -> dict[str, float]:

@@ -72,7 +72,7 @@ def scores(times: int) -> Callable[[], object]:
 def inlp(times: int) -> Callable[[], object]:
     parts = (generated(times * n, n, passes=0) for n in (TRAIN, VALIDATION))
     train, validation = (
-        States(outputs.hidden, attribute_of(rows).counted_cells()) for rows, outputs in parts
+        States(outputs.hidden, attribute_of(rows).large_group_cells()) for rows, outputs in parts
     )
     # By class, some discriminator always has something to remove, so all 190 rounds are run.
     method, rng = Method.named("inlp")(by_class=True, reweight=True), np.random.default_rng(0)

@@ -19,7 +19,7 @@ def own_feature_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def encoders(tmp_path_factory):
     """A folder with a tiny `bert` and a tiny `roberta`."""
-    from fairsure.paper.made_up import write_encoders
+    from fairsure.paper.synthetic import write_encoders
 
     folder = tmp_path_factory.mktemp("encoders")
     write_encoders(folder)

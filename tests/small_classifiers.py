@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import transformers
 
-from fairsure.paper.made_up import FILLER, TOPICS
+from fairsure.paper.synthetic import FILLER, TOPICS
 
 WORDS = [*TOPICS, *FILLER]
 

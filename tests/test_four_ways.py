@@ -14,8 +14,8 @@ import fairsure
 from fairsure.api.certify import certify
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
-from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
+from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.goals import Goal, Goals
 from fairsure.store import ownership
 
@@ -37,7 +37,7 @@ def audited(tmp_path_factory):
 
 def later(rows, folder, **names):
     rows.to_csv(folder / "later.csv", index=False)
-    return LaterFile(folder / "later.csv", **names)
+    return ProductionFile(folder / "later.csv", **names)
 
 
 def by_study(rows, names, folder, audited):

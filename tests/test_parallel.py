@@ -11,16 +11,16 @@ import pytest
 from support import command, predictions
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fairsure.auditing.run import auditor_of
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.run import read_audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
-from fairsure.common.parallel import map_on
+from fairsure.common.parallel import parallel_map
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is one worker")
 
 
 def test_other_processes_do_the_work_and_the_results_keep_their_order():
-    found = map_on(2, lambda item: (item**2, os.getpid()), range(7), "Squares")
+    found = parallel_map(2, lambda item: (item**2, os.getpid()), range(7), "Squares")
     squares, processes = zip(*found, strict=True)
     assert squares == (0, 1, 4, 9, 16, 25, 36) and os.getpid() not in processes
 
@@ -30,19 +30,19 @@ def test_a_workers_error_keeps_its_words():
         raise FairsureError(f"Model {item} is wrong.")
 
     with pytest.raises(FairsureError, match="Model 0 is wrong"):
-        map_on(2, refuse, range(4), "Models")
+        parallel_map(2, refuse, range(4), "Models")
 
 
 def test_a_killed_worker_is_reported_with_the_remedy():
     with pytest.raises(FairsureError, match="--cores 1"):
-        map_on(2, lambda item: os.kill(os.getpid(), signal.SIGKILL), range(4), "Models")
+        parallel_map(2, lambda item: os.kill(os.getpid(), signal.SIGKILL), range(4), "Models")
 
 
 def in_own_process(body):
     """A signal that went astray would end the whole test run."""
     opening = """
         import multiprocessing, os, signal, threading, time
-        from fairsure.common.parallel import map_on
+        from fairsure.common.parallel import parallel_map
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     """
     script = textwrap.dedent(opening) + textwrap.dedent(body)
@@ -61,7 +61,7 @@ def test_an_interrupt_stops_every_worker(moment):
 
         threading.Thread(target=time.sleep, args=[60], daemon=True).start()
         try:
-            map_on(8, interrupt, range(8), "Models")
+            parallel_map(8, interrupt, range(8), "Models")
         except KeyboardInterrupt:
             print("stopped", open(f"/proc/self/task/{{os.getpid()}}/children").read().split())
     """)
@@ -69,7 +69,7 @@ def test_an_interrupt_stops_every_worker(moment):
 
 
 def test_ctrl_c_is_left_to_the_parent():
-    body = "print(map_on(2, lambda item: os.kill(os.getpid(), signal.SIGINT), range(2), ''))"
+    body = "print(parallel_map(2, lambda item: os.kill(os.getpid(), signal.SIGINT), range(2), ''))"
     assert in_own_process(body) == "[None, None]\n"
 
 
@@ -81,7 +81,7 @@ def test_each_worker_computes_on_one_thread(workers):
         return max(pool["num_threads"] for pool in threadpool_info())
 
     with threadpool_limits(2):
-        assert map_on(workers, threads, range(2), "Models") == [1, 1] and threads() == 2
+        assert parallel_map(workers, threads, range(2), "Models") == [1, 1] and threads() == 2
 
 
 @pytest.fixture
@@ -96,8 +96,8 @@ def rows():
 
 def test_two_workers_measure_what_one_does(rows, tmp_path):
     rows.to_csv(file := tmp_path / "rows.csv", index=False)
-    audit = Audit([file], stand_in=True, bootstrap=20)
-    one, two = (auditor_of(audit).results(workers) for workers in (1, 2))
+    audit = AuditSettings([file], stand_in=True, bootstrap=20)
+    one, two = (read_audit(audit).results(workers) for workers in (1, 2))
     assert one.notes == two.notes and one.frames.keys() == two.frames.keys()
     assert "ensemble" in set(one["metrics"]["score"])
     for name, frame in one.frames.items():

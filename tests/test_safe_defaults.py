@@ -19,14 +19,14 @@ from support import command, contents, predictions, run_here, skewed_rows, small
 
 import fairsure
 from fairsure.auditing.run import run_audit
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
-from fairsure.data.dataset import Columns, read_dataset
+from fairsure.data.dataset import ColumnSettings, read_dataset
 from fairsure.data.inputs.table import identifies_rows
 from fairsure.data.sheet import Sheet
 from fairsure.decision import load_model
+from fairsure.decision.deployed.certificate_status import reasons_for_no_certificate
 from fairsure.decision.deployed.files import decide_file
-from fairsure.decision.deployed.standing import shortfalls
 from fairsure.results.gather import select
 from fairsure.store.migrations.records import upgrade_records
 from fairsure.store.scratch import scratch_folder
@@ -62,11 +62,16 @@ def test_a_certified_model_is_never_replaced_by_an_uncertified_one(goal, tmp_pat
     study = small_study(tmp_path, skewed_rows(3000), methods=["btj"], max_miss=0.3)
     _, out = run_here(study)
     before = contents(out / "model")
-    assert load_model(out).decision.is_certified and not list(shortfalls(out))
+    assert load_model(out).decision.is_certified and not list(reasons_for_no_certificate(out))
     run_here(study | {"max_miss": goal})
-    assert contents(out / "model") == before and "stays in use" in list(shortfalls(out))[-1]
+    assert (
+        contents(out / "model") == before
+        and "stays in use" in list(reasons_for_no_certificate(out))[-1]
+    )
     run_here(study | {"max_miss": 0.35})
-    assert load_model(out).decision.max_miss == {"*": 0.35} and not list(shortfalls(out))
+    assert load_model(out).decision.max_miss == {"*": 0.35} and not list(
+        reasons_for_no_certificate(out)
+    )
 
 
 @pytest.mark.slow
@@ -103,7 +108,10 @@ def test_an_audit_keeps_its_certified_policy(tmp_path):
     fairsure.audit(predictions(3000), max_miss=0.2, bootstrap=0).save(tmp_path)
     unmet = fairsure.audit(predictions(3000), max_miss=0.0001, bootstrap=0)
     unmet.save(tmp_path)
-    assert load_model(tmp_path).decision.is_certified and len(list(shortfalls(tmp_path))) == 2
+    assert (
+        load_model(tmp_path).decision.is_certified
+        and len(list(reasons_for_no_certificate(tmp_path))) == 2
+    )
     assert unmet.predict(predictions(9))["abstain"].tolist() == [True] * 9
 
 
@@ -130,7 +138,7 @@ def test_a_pattern_never_takes_in_a_column_that_identifies_rows(cases, tmp_path)
     )
 
     def read(*features):
-        columns = Columns("label", ["group"], None, list(features), [], None, "utf-8", ".")
+        columns = ColumnSettings("label", ["group"], None, list(features), [], None, "utf-8", ".")
         found = read_dataset({"all": tmp_path / "a.csv"}, columns, 0, 0)
         return [column.name for column in found.input.features], " ".join(found.notes)
 
@@ -302,7 +310,7 @@ def test_what_a_killed_process_leaves_the_next_removes(tmp_path, monkeypatch):
 def test_an_audit_finds_an_unwritable_folder_before_it_reads_anything(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(FairsureError, match="Nothing can be written in"):
-        run_audit(Audit([tmp_path / "no such file.csv"]), tmp_path / "file/out")
+        run_audit(AuditSettings([tmp_path / "no such file.csv"]), tmp_path / "file/out")
 
 
 @pytest.mark.slow
@@ -380,4 +388,4 @@ def test_a_stored_study_that_was_trained_on_a_case_number_certifies_nothing_new(
     upgrade_records(out)
     run_here(study, views=True)
     assert "trained on x1, which identifies" in " ".join((out / "summary.txt").read_text().split())
-    assert list(shortfalls(out))
+    assert list(reasons_for_no_certificate(out))

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import softmax
 from support import command, metrics_of, predictions, run_here, skewed_rows, small_study
 
-from fairsure.auditing.run import auditor_of
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.run import read_audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
 from fairsure.decision.goals import Goals
 from fairsure.decision.record import decision_of
@@ -18,8 +18,10 @@ from fairsure.uncertainty import Mahalanobis
 
 def audit(folder, frame, target=None):
     frame.to_csv(folder / "model.csv", index=False)
-    settings = Audit([folder / "model.csv"], goals=Goals.of(target_risk=target), stand_in=True)
-    return auditor_of(settings).results()
+    settings = AuditSettings(
+        [folder / "model.csv"], goals=Goals.of(target_risk=target), stand_in=True
+    )
+    return read_audit(settings).results()
 
 
 def value(results, **where):
@@ -118,11 +120,11 @@ def decision_in(results):
 
 def test_test_rows_that_refute_the_guarantee_are_said_to(tmp_path):
     frame = predictions(6000).assign(split=np.repeat(["dev", "calibration", "test"], 2000))
-    assert not decision_in(audit(tmp_path, frame, target=0.05)).doubts()
+    assert not decision_in(audit(tmp_path, frame, target=0.05)).reasons_for_distrust()
     frame.loc[4000:, "label"] = np.resize(["no", "no", "yes"], 2000)
     assert (
         "Do not rely on the guarantee"
-        in decision_in(audit(tmp_path, frame, target=0.05)).doubts()[0]
+        in decision_in(audit(tmp_path, frame, target=0.05)).reasons_for_distrust()[0]
     )
 
 

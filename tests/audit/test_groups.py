@@ -7,14 +7,14 @@ from fairlearn import metrics as fairlearn
 from sklearn.metrics import accuracy_score, confusion_matrix, precision_score
 from support import predictions, untidy_rows
 
-from fairsure.api.options import audit_of
-from fairsure.auditing.run import Audited, run_audit
-from fairsure.auditing.settings import Audit
+from fairsure.api.options import audit_settings_from
+from fairsure.auditing.run import PreparedAudit, run_audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
 from fairsure.decision.record import decision_of
 from fairsure.metrics import aurc, fairness
 from fairsure.report.summary import Summary
-from fairsure.report.summary.question import Question
+from fairsure.report.summary.question import ReliabilityQuestion
 from fairsure.report.summary.texts import in_sentences
 from fairsure.results.comparisons import positive_from
 from fairsure.results.gather import select
@@ -33,9 +33,11 @@ def untidy(size=900):
 
 def audited(folder, frame, **options):
     frame.to_csv(folder / "model.csv", index=False)
-    done = Audited(audit_of([folder / "model.csv"], options | {"stand_in": True}))
+    done = PreparedAudit(audit_settings_from([folder / "model.csv"], options | {"stand_in": True}))
     results, summary = done.results, Summary.of(done.results, done.legend, done.scope)
-    answer = summary.say("answer", Question.of(results, done.legend, done.scope, summary.decision))
+    answer = summary.say(
+        "answer", ReliabilityQuestion.of(results, done.legend, done.scope, summary.decision)
+    )
     said = " ".join([in_sentences(summary), summary.say("certificate"), answer])
     return results, results.where("metrics", eval_split="imbalanced"), said
 
@@ -165,7 +167,7 @@ def test_with_no_two_groups_large_enough_the_report_says_so(tmp_path):
         tmp_path / "few.csv"
     )
     assert "No class has two groups with enough" in run_audit(
-        Audit([tmp_path / "few.csv"]), tmp_path / "out"
+        AuditSettings([tmp_path / "few.csv"]), tmp_path / "out"
     )
     assert "No cell has enough test rows" in (tmp_path / "out/report.html").read_text()
 

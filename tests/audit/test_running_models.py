@@ -10,12 +10,12 @@ from small_classifiers import saved, texts
 import fairsure
 from fairsure.auditing.classes import worded
 from fairsure.auditing.run import UNFINISHED, run_audit
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
 from fairsure.models import batches
 from fairsure.models.classifier import classify
 from fairsure.models.prompted import answer, framed
-from fairsure.paper.made_up import FILLER
+from fairsure.paper.synthetic import FILLER
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 A, B, C, ASK = FILLER[:4]
@@ -106,16 +106,19 @@ def test_a_killed_audit_goes_on_where_it_was(tmp_path, encoders, monkeypatch):
     logits, some, out = saved(tmp_path / "net", encoders), texts(200), tmp_path / "out"
     margins = np.array([np.subtract(*logits(text)) for text in some])
     labelled(some, margins - np.median(margins)).to_csv(tmp_path / "rows.csv")
-    audit, run = Audit([tmp_path / "rows.csv"], model=str(tmp_path / "net"), bootstrap=0), []
+    audit, run = (
+        AuditSettings([tmp_path / "rows.csv"], model=str(tmp_path / "net"), bootstrap=0),
+        [],
+    )
 
-    def counted(items, _):
+    def interrupted(items, _):
         for rows in items:
             if len(run) == 3 and len(items) > 4:
                 raise KeyboardInterrupt
             run.append(rows)
             yield rows
 
-    monkeypatch.setattr(batches, "counted", counted)
+    monkeypatch.setattr(batches, "with_progress", interrupted)
     monkeypatch.setattr(batches, "SAVE_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         run_audit(audit, out, 1)

@@ -10,12 +10,12 @@ from support import skewed_rows
 
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
-from fairsure.data import census, splits
-from fairsure.data.coded import Coded
+from fairsure.data import group_sizes, splits
 from fairsure.data.dataset import read_dataset
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.sheet import Sheet
 from fairsure.store.files import from_vectors
-from fairsure.study.config.schema import Data, columns_of
+from fairsure.study.config.schema import DataConfig, column_settings
 
 NAMES = ["NA", "None", "007", "7", "1", "nan", "=SUM(A1)x"]
 TEXTS = [
@@ -123,8 +123,8 @@ def test_a_broken_file_names_its_fault(content, message, tmp_path):
 
 def read(folder, rows, calibration=0.0, **data):
     rows.to_csv(folder / "rows.csv", index=False)
-    settings = Data(file=folder / "rows.csv", **data)
-    return read_dataset(settings.paths, columns_of(settings), 0, calibration)
+    settings = DataConfig(file=folder / "rows.csv", **data)
+    return read_dataset(settings.paths, column_settings(settings), 0, calibration)
 
 
 def changed(column, rows, value):
@@ -174,17 +174,19 @@ def test_oversampled_rows_and_row_counters_are_reported(tmp_path):
 
 def test_a_split_column_counts_beside_a_test_file(tmp_path):
     rows = skewed_rows()
-    data = Data(files={"train": tmp_path / "a.csv", "test": tmp_path / "b.csv"})
+    data = DataConfig(files={"train": tmp_path / "a.csv", "test": tmp_path / "b.csv"})
     rows[rows.split == "test"].to_csv(tmp_path / "b.csv")
     rows[rows.split != "test"].to_csv(tmp_path / "a.csv")
-    assert list(read_dataset(data.paths, columns_of(data), 0, 0).rows.split.value_counts()) == [
+    assert list(
+        read_dataset(data.paths, column_settings(data), 0, 0).rows.split.value_counts()
+    ) == [
         540,
         180,
         180,
     ]
     rows.to_csv(tmp_path / "a.csv")
     with pytest.raises(FairsureError, match="at odds with the train file in 180 rows"):
-        read_dataset(data.paths, columns_of(data), 0, 0)
+        read_dataset(data.paths, column_settings(data), 0, 0)
 
 
 def test_two_stray_quotes_in_a_tsv_swallow_no_rows(tmp_path):
@@ -214,13 +216,13 @@ def test_balancing_uses_the_cells_that_exist(tmp_path):
         tmp_path, changed("group", skewed_rows().query("label == 'yes'").index[:150], "c")
     ).rows
     rows = splits.with_eval_splits(rows, 0, 0)
-    cells = census.count_cells(rows)
+    cells = group_sizes.count_cells(rows)
     natural, even = (
         cells.query(f"split == 'test' and eval_split == '{s}' and rows > 0")
         for s in splits.EVAL_SPLITS
     )
     assert list(even["rows"]) == list(natural.groupby("label")["rows"].transform("min"))
-    warnings = " ".join(note.text for note in census.cell_warnings(cells, Tags()))
+    warnings = " ".join(note.text for note in group_sizes.cell_warnings(cells, Tags()))
     assert all(
         part in warnings for part in ("No training rows for no / c", "handful", "under 100 rows")
     )
@@ -230,15 +232,15 @@ def test_files_per_split_are_checked_against_each_other(tmp_path):
     rows = skewed_rows().drop(columns="split")
     rows[:600].to_csv(tmp_path / "train.csv")
     rows[600:].to_parquet(tmp_path / "test.parquet")
-    data = Data(
+    data = DataConfig(
         files={"train": tmp_path / "train.csv", "test": tmp_path / "test.parquet"},
         group=["group", "x2"],
     )
-    found = read_dataset(data.paths, columns_of(data), 0, 0).rows
+    found = read_dataset(data.paths, column_settings(data), 0, 0).rows
     assert (found.split == "test").sum() == 300 and "a × green" in set(found.group)
     rows[600:].replace({"red": "Red"}).to_parquet(tmp_path / "test.parquet")
     with pytest.raises(FairsureError, match="only in case"):
-        read_dataset(data.paths, columns_of(data), 0, 0)
+        read_dataset(data.paths, column_settings(data), 0, 0)
 
 
 def features_of(dataset):
@@ -249,7 +251,7 @@ def test_scalers_and_categories_come_from_training_rows_alone(tmp_path):
     rows = changed("x0", [0], "?")
     rows.loc[4, ["x0", "x2"]] = 1e6, "blue"  # a test row
     found = read(tmp_path, rows, features=["x0", "x2"])
-    dense = Coded(features_of(found), found.input.levels).dense()
+    dense = FeatureMatrix(features_of(found), found.input.levels).dense()
     train = dense[rows.split == "train"]
     assert dense.shape == (900, 4)  # the number, its gap, and two categories
     assert (train[1:, 0].mean(), train[1:, 0].std()) == pytest.approx((0, 1), abs=1e-5)
@@ -271,9 +273,11 @@ def test_ambiguous_numbers_are_not_guessed(tmp_path):
 def test_feature_vectors_pass_through_unscaled(tmp_path):
     rows = skewed_rows()
     rows.assign(vector=list(rows[["x0", "x1"]].to_numpy())).to_parquet(tmp_path / "a.parquet")
-    data = Data(file=tmp_path / "a.parquet", features=["vector"])
+    data = DataConfig(file=tmp_path / "a.parquet", features=["vector"])
     np.testing.assert_allclose(
-        features_of(read_dataset(data.paths, columns_of(data), 0, 0)), rows[["x0", "x1"]], rtol=1e-6
+        features_of(read_dataset(data.paths, column_settings(data), 0, 0)),
+        rows[["x0", "x1"]],
+        rtol=1e-6,
     )
 
 
@@ -295,11 +299,11 @@ def test_one_of_two_differing_columns_can_be_chosen(tmp_path):
 def test_a_file_with_no_header_takes_its_names_from_an_option(tmp_path):
     rows, path = skewed_rows(), tmp_path / "rows.data"
     path.write_text(rows.to_csv(index=False, header=False).replace(",", ", "))
-    data = Data(file=path, features=["x*"])
+    data = DataConfig(file=path, features=["x*"])
     with pytest.raises(FairsureError, match="no header.*--columns"):
-        read_dataset(data.paths, columns_of(data), 0, 0)
+        read_dataset(data.paths, column_settings(data), 0, 0)
     data.columns = list(rows)
-    found = read_dataset(data.paths, columns_of(data), 0, 0)
+    found = read_dataset(data.paths, column_settings(data), 0, 0)
     np.testing.assert_array_equal(
         features_of(found), features_of(read(tmp_path, rows, features=["x*"]))
     )
@@ -318,15 +322,15 @@ def test_raters_shares_are_no_classes_until_they_are_cut(tmp_path):
 )
 def test_a_feature_that_is_no_number_or_category_is_named(tmp_path, value, message):
     skewed_rows().assign(odd=[value] * 900).drop(columns="text").to_parquet(tmp_path / "a.parquet")
-    data = Data(file=tmp_path / "a.parquet", features=["*"])
+    data = DataConfig(file=tmp_path / "a.parquet", features=["*"])
     with pytest.raises(FairsureError, match=f"'odd'.*{message}"):
-        read_dataset(data.paths, columns_of(data), 0, 0)
+        read_dataset(data.paths, column_settings(data), 0, 0)
 
 
 def test_a_category_takes_one_value_a_row_however_many_it_has(tmp_path):
     rows = skewed_rows(6000).assign(zip=lambda f: "z" + (f.index % 499).astype(str))
     found = read(tmp_path, rows, features=["zip", "x0"])
-    coded = Coded(features_of(found), found.input.levels)
+    coded = FeatureMatrix(features_of(found), found.input.levels)
     assert features_of(found).shape == (6000, 2)
     np.testing.assert_array_equal(coded.dense()[:, :-1], pd.get_dummies(rows.zip))
     np.testing.assert_array_equal(coded.sparse().toarray(), coded.dense())

@@ -12,19 +12,19 @@ from support import predictions, skewed_rows
 
 import fairsure
 from fairsure.common.errors import FairsureError
-from fairsure.data.copies import copies, copies_by_output
+from fairsure.data.copies import find_copies, find_copies_by_output
 from fairsure.data.dataset import read_dataset
 from fairsure.metrics.units import share_of_all
 from fairsure.results.gather import select
-from fairsure.study.config.schema import Data, columns_of
+from fairsure.study.config.schema import DataConfig, column_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def read(folder, rows, calibration=0.4, **data):
     rows.to_csv(folder / "rows.csv", index=False)
-    settings = Data(file=folder / "rows.csv", **{"features": ["*"]} | data)
-    return read_dataset(settings.paths, columns_of(settings), 0, calibration)
+    settings = DataConfig(file=folder / "rows.csv", **{"features": ["*"]} | data)
+    return read_dataset(settings.paths, column_settings(settings), 0, calibration)
 
 
 def table(size=900):
@@ -80,19 +80,21 @@ def test_tied_outputs_are_no_copies_beside_real_ones():
     frame = predictions(6000)
     outputs = frame.filter(like="logit").to_numpy(copy=True)
     outputs[::3] = 0  # a default
-    assert copies_by_output(outputs, frame) is None
-    assert copies_by_output(outputs.round(), frame) is None
+    assert find_copies_by_output(outputs, frame) is None
+    assert find_copies_by_output(outputs.round(), frame) is None
     twice = np.r_[np.arange(6000), np.arange(1, 6000, 3)]
-    assert len(set(copies_by_output(outputs[twice], frame.iloc[twice]))) == 6000
+    assert len(set(find_copies_by_output(outputs[twice], frame.iloc[twice]))) == 6000
 
 
 def test_oversampling_is_found_behind_many_plain_columns_and_beside_natural_twins():
     rng = np.random.default_rng(0)
     inputs = np.hstack([np.zeros((4000, 70)), rng.geometric(0.3, size=(4000, 7))])
     rows = pd.DataFrame({"label": rng.integers(2, size=4000)})
-    assert copies(list(inputs.T), rows) is None
+    assert find_copies(list(inputs.T), rows) is None
     drawn = np.r_[np.arange(4000), rng.choice(np.flatnonzero(rows["label"]), 3000)]
-    assert len(set(copies(list(inputs[drawn].T), rows.iloc[drawn]))) == pytest.approx(4000, abs=100)
+    assert len(set(find_copies(list(inputs[drawn].T), rows.iloc[drawn]))) == pytest.approx(
+        4000, abs=100
+    )
 
 
 @pytest.mark.parametrize("kind", [dict, list])
@@ -113,13 +115,13 @@ def test_a_group_of_few_units_is_too_small_to_certify():
 
 def test_repeats_that_chance_explains_are_no_copies():
     rng, rows = np.random.default_rng(0), skewed_rows(3000).rename(columns={"group": "group:g"})
-    assert copies([rows["text"].to_numpy()], rows) is None  # of a few common words
-    assert copies(list(rng.integers(4, size=(5, 3000))), rows) is None
+    assert find_copies([rows["text"].to_numpy()], rows) is None  # of a few common words
+    assert find_copies(list(rng.integers(4, size=(5, 3000))), rows) is None
     leaves = rng.random(200)[rng.integers(200, size=3000)]  # fine numbers, with mixed labels
-    assert copies([leaves], rows) is None
+    assert find_copies([leaves], rows) is None
     for words in ([f"w{n} " for n in range(500)], [chr(0x4E00 + n) for n in range(500)]):
         texts = np.array(["".join(rng.choice(words, 6)) for _ in range(1000)], object)
-        assert len(set(copies([np.tile(texts, 3)], rows))) == 1000
+        assert len(set(find_copies([np.tile(texts, 3)], rows))) == 1000
 
 
 @pytest.mark.parametrize("written", ["%Y-%m-%d %H:%M", "%Y%m%d%H"])

@@ -11,8 +11,8 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.sheet import Sheet
 from fairsure.decision import load_model
 from fairsure.decision.deployed.files import decide_file
-from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
+from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.gate import Gate
 from fairsure.sources.base import Signals
 from fairsure.study.config.load import load_study
@@ -33,7 +33,7 @@ def study(tmp_path_factory):
 
 def checked(study, rows, folder, groups=()):
     rows.drop(columns="split").to_csv(folder / "later.csv", index=False)
-    checkup = monitor(load_model(study[1]), LaterFile(folder / "later.csv", groups=groups))
+    checkup = monitor(load_model(study[1]), ProductionFile(folder / "later.csv", groups=groups))
     return checkup, "\n".join(checkup.lines())
 
 

@@ -14,12 +14,12 @@ from benchmarks.guarantee import GOALS, WORLDS, simulate
 from fairsure.common.errors import FairsureError
 from fairsure.decision import gap, order_statistics
 from fairsure.decision.binomial import BinomialTest
-from fairsure.decision.candidates import Judged
+from fairsure.decision.candidates import PolicyResult
+from fairsure.decision.fixed_sequence import FixedSequence
 from fairsure.decision.goals import Bound, Goal, Goals
 from fairsure.decision.goals.base import by_class
-from fairsure.decision.guarantee import Sequence
-from fairsure.decision.policy import Verdicts
-from fairsure.decision.tally import Bounds, Cohorts, Tally
+from fairsure.decision.policy import RowDecisions
+from fairsure.decision.tally import BoundList, BoundRows, Tally
 from fairsure.decision.thresholds import thresholds_at
 from fairsure.metrics.cells import Cells
 from fairsure.metrics.counts import CellCounts, Outcomes
@@ -65,7 +65,7 @@ def test_each_goal_counts_its_own_events_and_trials():
         Bound("review_budget", 0.3),
     ]
     predictions = np.array([1, 1, 0, 1, 0, 1])
-    tally = Cohorts(bounds, rows).tally(Outcomes.of(predictions, np.arange(6) > 3))
+    tally = BoundRows(bounds, rows).tally(Outcomes.of(predictions, np.arange(6) > 3))
     assert (tally.events.tolist(), tally.trials.tolist()) == ([[2, 1, 2]], [[3, 3, 6]])
     assert tally.p_values()[0, 1] == pytest.approx(
         stats.binomtest(1, 3, 0.2, alternative="less").pvalue
@@ -76,7 +76,7 @@ def test_a_unit_counts_once_in_a_cell_with_its_share_of_misses():
     units = np.r_[np.zeros(5000, int), np.repeat(np.arange(1, 2001), 4)]
     rows = pd.DataFrame({"label": pd.Categorical(["y"] * len(units), ["y", "n"]), "unit": units})
     errors = np.r_[np.ones(5000), np.tile([1, 0, 0, 0], 2000)].astype(int)
-    tally = Cohorts([Bound("max_miss", 0.3)], rows).tally(Outcomes.of(errors))
+    tally = BoundRows([Bound("max_miss", 0.3)], rows).tally(Outcomes.of(errors))
     assert tally.trials.item() == 2001 and tally.events.item() == pytest.approx(500, abs=60)
 
 
@@ -86,7 +86,7 @@ def test_a_unit_with_one_automatic_decision_counts_whole_however_many_rows_it_ha
     rows = pd.DataFrame({"label": pd.Categorical(["y"] * len(units), ["y", "n"]), "unit": units})
     reviewed = np.r_[np.zeros(100, bool), np.tile(np.arange(20) > 0, 100)]
     outcomes = Outcomes.of((units >= 100).astype(int), reviewed)
-    tally = Cohorts([Bound("target_risk", 0.1)], rows).tally(outcomes)
+    tally = BoundRows([Bound("target_risk", 0.1)], rows).tally(outcomes)
     assert (tally.events.item(), tally.trials.item()) == (100, 200)
 
 
@@ -98,7 +98,7 @@ def test_a_units_trial_along_a_path_is_the_one_that_each_step_alone_draws(seed, 
     rows = pd.DataFrame({"label": pd.Categorical.from_codes(labels, list("abc")), "unit": units})
     overruled = (np.minimum(first + rng.integers(4, size=60), 5), others) if overrules else ()
     outcomes = Outcomes(predictions, first, 5, *overruled)
-    cohorts = Cohorts(list(Goal.named(goal)(limits={"*": 0.5}).bounds("abc")), rows)
+    cohorts = BoundRows(list(Goal.named(goal)(limits={"*": 0.5}).bounds("abc")), rows)
     along = cohorts.tally(outcomes)
     for step in range(5):
         decided, reviewed = outcomes.at(step)
@@ -141,11 +141,13 @@ def test_a_threshold_keeps_its_share_and_is_no_value(values, share):
 def test_each_step_has_the_whole_level_and_the_first_failure_ends_the_sequence():
     # With no errors, 0.95ⁿ must reach 0.05, which takes 59 rows.
     tally = Tally(
-        Bounds([Bound("max_miss", 0.05)]),
+        BoundList([Bound("max_miss", 0.05)]),
         np.array([[0], [0], [0], [9], [0]]),
         np.array([[58], [59], [70], [80], [900]]),
     )
-    passed = [Sequence(np.arange(at, 5), np.ones(5 - at)).certify(tally, 0.05) for at in (0, 1)]
+    passed = [
+        FixedSequence(np.arange(at, 5), np.ones(5 - at)).certify(tally, 0.05) for at in (0, 1)
+    ]
     assert passed == [[], [1, 2]]
 
 
@@ -155,8 +157,8 @@ def by_order_statistics(wrong):
     is_wrong = place < np.array(wrong)[labels]
     doubts = np.where(np.eye(2)[labels] * is_wrong[:, None], place[:, None] - 100.0, -np.inf)
     rows = pd.DataFrame({"label": pd.Categorical(labels.astype(str))})
-    judged = Judged(rows, Verdicts(labels ^ is_wrong, place, doubts, np.full(200, "")))
-    cohorts = Cohorts([Bound("max_miss", 0.2, label=label) for label in "01"], rows)
+    judged = PolicyResult(rows, RowDecisions(labels ^ is_wrong, place, doubts, np.full(200, "")))
+    cohorts = BoundRows([Bound("max_miss", 0.2, label=label) for label in "01"], rows)
     thresholds, level = order_statistics.class_thresholds(judged, cohorts, np.zeros(2), 0.05)
     return [
         int(np.sum(doubts[(labels == c) & is_wrong, c] <= thresholds[c])) for c in (0, 1)
@@ -190,7 +192,7 @@ def test_the_test_of_a_gap_keeps_its_level_at_every_true_rate(sizes, limit, inde
 
 
 def test_a_gap_is_breached_only_by_the_cell_that_is_missed_more():
-    cells = Bounds([Bound("max_gap", 0.1, "group", group, "y") for group in "abc"])
+    cells = BoundList([Bound("max_gap", 0.1, "group", group, "y") for group in "abc"])
     tally = Tally(cells, np.array([[10, 90, 20]]), np.full((1, 3), 300))
     assert [count.bound.group for count in tally.breaches(0.05)] == ["b"]
     assert (tally.p_values() <= 0.05).tolist() == [[True, False, True]]

@@ -13,8 +13,8 @@ from support import predictions, run_here, small_study
 import fairsure
 from fairsure.decision import load_model
 from fairsure.decision.goals import Bound, Goals
-from fairsure.decision.tally import Cohorts
-from fairsure.decision.unmet import ruled_out
+from fairsure.decision.tally import BoundRows
+from fairsure.decision.unmet import impossible_goal_warnings
 from fairsure.metrics.counts import Outcomes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -92,7 +92,7 @@ def test_its_trials_are_the_automatic_decisions_for_the_class():
     rows = pd.DataFrame({"label": list("xxyyzzy"), "group": list("aaaaaab")}).astype("category")
     # The group "a" gets "y" four times. One is reviewed, one is right, and two are wrong.
     outcomes = Outcomes.of(np.array([1, 1, 1, 0, 1, 2, 1]), np.arange(7) == 0)
-    tally = Cohorts([Bound("min_precision", 0.9, "group", "a", "y")], rows).tally(outcomes)
+    tally = BoundRows([Bound("min_precision", 0.9, "group", "a", "y")], rows).tally(outcomes)
     assert (tally.events.item(), tally.trials.item()) == (2, 3)
     assert tally.p_values().item() == pytest.approx(1 - 0.1**3)
 
@@ -106,7 +106,9 @@ def test_what_is_within_reach_is_a_lower_precision():
 def test_too_few_rows_rule_it_out_before_any_training():
     rows = pd.DataFrame({"label": ["no", "yes"] * 80, "group": ["a", "a", "b", "b"] * 40})
     rows = rows.assign(split=np.repeat(["validation", "calibration"], 80)).astype("category")
-    (text,) = ruled_out(Goals.of(min_precision={"yes": 0.9}), rows.assign(imbalanced=True))
+    (text,) = impossible_goal_warnings(
+        Goals.of(min_precision={"yes": 0.9}), rows.assign(imbalanced=True)
+    )
     # 0.9 ** 29 is the first power under 0.05, and 0.05 ** (1 / 20) is 0.861.
     assert "it takes 29 calibration rows" in text and "allow 0.86 at best" in text
 

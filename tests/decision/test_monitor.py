@@ -6,8 +6,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import fairsure
-from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
+from fairsure.decision.deployed.production_rows import ProductionFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -23,7 +23,7 @@ def checked(rows, later, folder, **goals):
     result = fairsure.audit(rows, bootstrap=0, **goals)
     assert result.decision.is_certified
     later.to_csv(folder / "later.csv", index=False)
-    checkup = monitor(result._policy, LaterFile(folder / "later.csv"))
+    checkup = monitor(result._policy, ProductionFile(folder / "later.csv"))
     return checkup.broken, "\n".join(checkup.lines())
 
 

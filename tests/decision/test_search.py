@@ -86,9 +86,11 @@ def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_cho
 def test_one_model_keeps_its_decisions_so_no_row_is_worse_off(goals):
     biased = model("m", bias=0.6, rare=0.25, infers=True)
     decision = decide(goals, biased)
-    test = biased.judge(decision.policy, "test")
-    assert decision.is_certified and test.verdicts.abstains.any() and not decision.comparison.payers
-    assert (test.verdicts.predictions == biased.outputs("test").predictions).all()
+    test = biased.apply_policy(decision.policy, "test")
+    assert (
+        decision.is_certified and test.decisions.abstains.any() and not decision.comparison.payers
+    )
+    assert (test.decisions.predictions == biased.outputs("test").predictions).all()
 
 
 def test_a_model_that_meets_the_goal_by_moving_errors_is_made_harmless_or_loses():
@@ -118,13 +120,13 @@ def test_a_threshold_for_each_class_spares_the_common_class_most_of_the_review()
 
 def test_validation_rows_calibrate_only_where_they_chose_nothing():
     goals, one = Goals.of(max_miss={"*": 0.05}), model("m")
-    assert decide(goals, one, are_alike=True).calibration_rows == 8000
+    assert decide(goals, one, can_pool_validation_rows=True).calibration_rows == 8000
     for models, alike in [
         ([one], False),
         ([one, model("n")], True),
         ([model("m", infers=True)], True),
     ]:
-        assert decide(goals, *models, are_alike=alike).calibration_rows == 4000
+        assert decide(goals, *models, can_pool_validation_rows=alike).calibration_rows == 4000
 
 
 def test_a_budget_is_used_and_aimed_at_the_cell_that_suffers():
@@ -160,11 +162,11 @@ def test_whether_goals_can_be_met_does_not_hang_on_a_constant_in_the_logits(shif
     assert decision.comparison.at_a_price == bool(shift) == ("at a price" in words(decision))
     paying = {payer.label for payer in decision.comparison.payers}
     assert paying == ({"no" if shift < 0 else "yes"} if shift else set())
-    test, cuts = shifted.judge(decision.policy, "test"), decision.cutoffs
+    test, cuts = shifted.apply_policy(decision.policy, "test"), decision.cutoffs
     chances = expit(shifted.outputs("test").logits[:, 1])
-    assert (test.verdicts.abstains == ((cuts.low < chances) & (chances < cuts.high))).all()
-    automatic = ~test.verdicts.abstains
-    assert (test.verdicts.predictions == (chances > cuts.low))[automatic].all()
+    assert (test.decisions.abstains == ((cuts.low < chances) & (chances < cuts.high))).all()
+    automatic = ~test.decisions.abstains
+    assert (test.decisions.predictions == (chances > cuts.low))[automatic].all()
 
 
 def test_with_no_goal_the_dial_evens_the_groups_and_nothing_is_reviewed():

@@ -12,8 +12,8 @@ import fairsure
 from fairsure.api.certify import certify
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
-from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import monitor
+from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.forms import by_evidence
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
@@ -36,7 +36,7 @@ def audit(rows, **options):
 
 def later_file(folder, rows):
     rows.to_csv(folder / "later.csv", index=False)
-    return LaterFile(folder / "later.csv")
+    return ProductionFile(folder / "later.csv")
 
 
 @pytest.mark.parametrize("goals", [{"max_miss": 0.1}, {"review_budget": 0.2}, {"target_risk": 0.1}])
@@ -141,7 +141,7 @@ def test_a_deployed_model_infers_groups_as_its_study_did(kind, tmp_path, encoder
     rows = skewed_rows(2500)
     with pytest.MonkeyPatch.context() as patch:
         weights = np.array([[0.6, 2.5], [2.5, 0.6]])
-        patch.setattr("fairsure.decision.search.forms", lambda *_: [by_evidence(weights)])
+        patch.setattr("fairsure.decision.search.policy_forms", lambda *_: [by_evidence(weights)])
         out = run_here(small_study(tmp_path, rows, **changes))[1]
     model, test = load_model(out), rows.query("split == 'test'")
     decided = model.predict(test.drop(columns=["label", "group"]))
@@ -179,7 +179,7 @@ def test_certify_mends_a_goal_that_drift_broke(tmp_path):
     decided = new.predict(fresh)
     missed = (decided["prediction"] != fresh["label"].astype(str)) & ~decided["abstain"]
     assert 0.07 < missed.groupby([fresh["label"], fresh["group"]]).mean().max() < 0.1
-    assert not monitor(new, LaterFile(later.path)).broken
+    assert not monitor(new, ProductionFile(later.path)).broken
     # Goals that cannot be met leave the certified policy where it is.
     renewal, text = certify(
         tmp_path / "audit", later, tmp_path / "new", {"max_miss": {"*": 1e-4}}, []
@@ -215,7 +215,7 @@ def test_the_monitor_counts_units(tmp_path):
     later = visits(400, 1)
     unlucky = later[(later["label"] == 1) & (later["risk"] < 0.01)][:2]
     path = later_file(tmp_path, pd.concat([later, *[unlucky] * 100])).path
-    assert not monitor(policy, LaterFile(path)).broken
-    assert monitor(policy, LaterFile(path, unit="none")).broken
+    assert not monitor(policy, ProductionFile(path)).broken
+    assert monitor(policy, ProductionFile(path, unit="none")).broken
     with pytest.raises(FairsureError, match="counts each patient_id once"):
-        monitor(policy, LaterFile(later_file(tmp_path, scored(50)).path))
+        monitor(policy, ProductionFile(later_file(tmp_path, scored(50)).path))

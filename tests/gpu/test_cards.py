@@ -14,7 +14,7 @@ from support import ROOT, command, skewed_rows, small_study, snakemake
 from fairsure.results.lineage import record_of
 from fairsure.study.config.load import load_study
 from fairsure.study.plan import resources
-from fairsure.study.plan.job import Job, Load, Machine
+from fairsure.study.plan.job import Job, JobSize, Machine
 from fairsure.study.plan.study import plan_study
 
 
@@ -67,7 +67,7 @@ def test_an_unusable_card_leaves_a_light_study_to_the_cpu_and_stops_a_heavy_one(
 def test_memory_and_time_fit_the_job_and_grow_up_to_the_cap():
     caps = Machine("auto", 1, max_memory_mb=20_000, max_minutes=500)
     tuned, score = (
-        Job(s, "", "", None, None, {}, None, Load(30, encoder=s == "train"))
+        Job(s, "", "", None, None, {}, None, JobSize(30, encoder=s == "train"))
         for s in ("train", "score")
     )
     for estimate, cap in ((resources.memory_mb, 20_000), (resources.minutes, 500)):

@@ -103,7 +103,7 @@ def test_each_kind_of_card_is_checked_once(check_that, tmp_path, monkeypatch):
     for listed in (["A, 580"], ["A, 580", "A, 580"], ["A, 590"], ["B, 580"]):
         monkeypatch.setattr(cards, "listed_cards", lambda listed=listed: listed)
         with ThreadPoolExecutor() as jobs:
-            verdicts = jobs.map(checks.kept_verdict, ["fast"] * 3, [False] * 3, [tmp_path] * 3)
+            verdicts = jobs.map(checks.cached_check, ["fast"] * 3, [False] * 3, [tmp_path] * 3)
             assert [verdict.fault for verdict in verdicts] == [None] * 3
     assert len(calls.read_text().split()) == 3
 
@@ -181,15 +181,15 @@ def test_a_real_card_passes(check):
 )
 def test_a_kill_or_a_lack_of_memory_is_not_held_against_the_card(ending, tmp_path, monkeypatch):
     monkeypatch.setattr(checks, "COMMAND", [sys.executable, "-c", ending])
-    assert "memory" in checks.kept_verdict("fast", False, tmp_path).fault
+    assert "memory" in checks.cached_check("fast", False, tmp_path).fault
     monkeypatch.setattr(checks, "COMMAND", [sys.executable, "-c", "print('Passed.')"])
-    assert checks.kept_verdict("fast", False, tmp_path).fault is None
+    assert checks.cached_check("fast", False, tmp_path).fault is None
 
 
 def test_a_study_with_no_encoder_has_no_bert_built(check_that, run_on_card, monkeypatch):
     asked = []
     check_that("passes")
-    monkeypatch.setattr(checks, "run_check", lambda *a: asked.append(a) or checks.Verdict(""))
+    monkeypatch.setattr(checks, "run_check", lambda *a: asked.append(a) or checks.CheckResult(""))
     run_on_card()
     assert asked == [("plain", False), ("fast", False)]
     monkeypatch.setattr(agreement.Workload, "bert", lambda *_, **__: pytest.fail("built a BERT"))
@@ -202,7 +202,7 @@ def test_a_study_with_no_encoder_has_no_bert_built(check_that, run_on_card, monk
 def test_the_doctor_promises_no_fast_fine_tuning_without_bfloat16(monkeypatch, capsys):
     monkeypatch.setattr(agreement, "_replay_checks", lambda *_: [])
     said = "\n".join(agreement.fast_checks(torch.device("cpu")))  # as a T4, it has no such kernel
-    monkeypatch.setattr("fairsure.cli.doctor.run_check", lambda *_: checks.Verdict(said))
+    monkeypatch.setattr("fairsure.cli.doctor.run_check", lambda *_: checks.CheckResult(said))
     monkeypatch.setattr("fairsure.cli.doctor.cards_to_check", lambda: ["0"])
     assert doctor() and "Fine-tuning here will take the plain path" in capsys.readouterr().out
 

@@ -4,10 +4,10 @@ from scipy import stats
 from support import cells_with
 
 from benchmarks.intervals import CASES, coverage
-from fairsure.metrics.bootstrap import Key, resample
+from fairsure.metrics.bootstrap import DrawKey, resample
 from fairsure.metrics.cells import Attribute
 from fairsure.metrics.parity import fairness_of
-from fairsure.metrics.shares import Share, chance_of_gaps
+from fairsure.metrics.shares import Share, gap_p_values
 
 
 @pytest.mark.parametrize(
@@ -20,16 +20,16 @@ def test_intervals_hold_the_truth_with_small_cells(case):
 def test_with_large_cells_the_interval_is_the_normal_one():
     cells = cells_with([[2000, 2000]])
     errors = np.r_[np.arange(2000) < 200, np.arange(2000) < 600]
-    found = resample([Attribute.whole(cells)], errors, {}, 2000)
+    found = resample([Attribute.from_cells(cells)], errors, {}, 2000)
     half = 196 * np.sqrt((0.1 * 0.9 + 0.3 * 0.7) / 2000)
-    assert found[Key("tpr_gap")].interval() == pytest.approx((20 - half, 20 + half), abs=0.2)
-    assert found[Key("fairness")].interval() == pytest.approx((80 - half, 80 + half), abs=0.2)
+    assert found[DrawKey("tpr_gap")].interval() == pytest.approx((20 - half, 20 + half), abs=0.2)
+    assert found[DrawKey("fairness")].interval() == pytest.approx((80 - half, 80 + half), abs=0.2)
 
 
 def test_three_right_answers_do_not_prove_a_model_fair():
     cells = cells_with([[100, 3]])
-    low, high = resample([Attribute.whole(cells)], np.zeros(103, bool), {}, 500)[
-        Key("fairness")
+    low, high = resample([Attribute.from_cells(cells)], np.zeros(103, bool), {}, 500)[
+        DrawKey("fairness")
     ].interval()
     assert fairness_of(np.ones((1, 2))) == high == 100 and low < 60
 
@@ -58,6 +58,6 @@ def test_chance_is_fishers_test_with_holms_correction():
         fisher([12, 12], [90, 6]),
     ]
     assert np.argsort(raw).tolist() == [3, 1, 0, 2]
-    found = chance_of_gaps([two, three])
+    found = gap_p_values([two, three])
     np.testing.assert_allclose(found[0], [[max(2 * raw[0], 3 * raw[1])] * 2])
     np.testing.assert_allclose(found[1], [[3 * raw[1], raw[2], 4 * raw[3], np.nan]])

@@ -7,7 +7,7 @@ from support import cells_with
 from fairsure.metrics import dto, fairness, parity
 from fairsure.metrics.calibration import ece
 from fairsure.metrics.cells import Attribute, Cells
-from fairsure.metrics.selection import Candidate, balanced_dto, costs, has_collapsed
+from fairsure.metrics.selection import Performance, balanced_dto, has_collapsed, selection_costs
 
 
 def test_fairness_worked_out_on_paper():
@@ -59,18 +59,25 @@ def test_dto_is_a_distance():
 
 
 def test_balanced_dto_divides_by_the_maxima_of_sound_candidates():
-    candidates = [Candidate(80, 45, False), Candidate(60, 90, False), Candidate(50, 100, True)]
+    candidates = [
+        Performance(80, 45, False),
+        Performance(60, 90, False),
+        Performance(50, 100, True),
+    ]
     assert balanced_dto(candidates) == pytest.approx([50, 25, np.inf])
 
 
 def test_negative_fairness_keeps_its_order():
-    assert balanced_dto([Candidate(80, -40, False), Candidate(80, -10, False)]).argmin() == 1
+    assert balanced_dto([Performance(80, -40, False), Performance(80, -10, False)]).argmin() == 1
 
 
 @pytest.mark.parametrize("criterion", ["balanced_dto", "loss", "accuracy"])
 def test_a_collapsed_model_never_wins(criterion):
     assert (
-        costs([Candidate(95, 100, True, 0.1), Candidate(60, 50, False, 2)], criterion).argmin() == 1
+        selection_costs(
+            [Performance(95, 100, True, 0.1), Performance(60, 50, False, 2)], criterion
+        ).argmin()
+        == 1
     )
 
 
@@ -84,17 +91,17 @@ def test_gaps_agree_with_fairlearn():
     rng = np.random.default_rng(0)
     true, predicted, groups = rng.integers([[2], [2], [3]], size=(3, 400))
     cells, given = Cells(true, groups, 2, 3), {"sensitive_features": groups}
-    assert parity.equalised_odds_gap(Attribute.whole(cells), predicted) == pytest.approx(
+    assert parity.equalised_odds_gap(Attribute.from_cells(cells), predicted) == pytest.approx(
         100 * equalized_odds_difference(true, predicted, **given)
     )
-    assert parity.demographic_parity_gap(Attribute.whole(cells), predicted) == pytest.approx(
+    assert parity.demographic_parity_gap(Attribute.from_cells(cells), predicted) == pytest.approx(
         100 * demographic_parity_difference(true, predicted, **given)
     )
 
 
 def test_gaps_skip_empty_cells():
     cells = cells_with([[4, 4], [4, 0]])
-    assert parity.equalised_odds_gap(Attribute.whole(cells), cells.labels) == 0
+    assert parity.equalised_odds_gap(Attribute.from_cells(cells), cells.labels) == 0
 
 
 def test_calibration_error_worked_out_on_paper():

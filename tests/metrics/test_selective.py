@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from fairsure.metrics import aurc, fairness, rc_auc, roc_auc
 from fairsure.metrics.abstention import abstention_curve
-from fairsure.metrics.bootstrap import Key, resample
+from fairsure.metrics.bootstrap import DrawKey, resample
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.ood import fpr_at_95
 from fairsure.metrics.selective import augrc, excess_aurc, risks, weighted_aurc
@@ -76,7 +76,7 @@ def test_abstention_agrees_with_dropping_rows(coverage):
     kept = uncertainty.argsort().argsort() < 4 * coverage
     curve = (
         pd.DataFrame(
-            abstention_curve([Attribute.whole(cells)], predicted(cells, errors), uncertainty)
+            abstention_curve([Attribute.from_cells(cells)], predicted(cells, errors), uncertainty)
         )
         .query("coverage == @coverage")
         .fillna({"group": "-1"})
@@ -99,20 +99,20 @@ def test_abstention_does_not_depend_on_row_order():
     cells, errors, uncertainty = random_rows(233, ties=True)
     order = np.random.default_rng(1).permutation(233)
     shuffled = abstention_curve(
-        [Attribute.whole(cells[order])], predicted(cells, errors)[order], uncertainty[order]
+        [Attribute.from_cells(cells[order])], predicted(cells, errors)[order], uncertainty[order]
     )
-    ordered = abstention_curve([Attribute.whole(cells)], predicted(cells, errors), uncertainty)
+    ordered = abstention_curve([Attribute.from_cells(cells)], predicted(cells, errors), uncertainty)
     pd.testing.assert_frame_equal(pd.DataFrame(shuffled), pd.DataFrame(ordered))
 
 
 @pytest.mark.parametrize("ties", [False, True])
 def test_bootstrap_agrees_with_really_drawing_the_rows(ties):
     cells, errors, uncertainty = random_rows(200, ties)
-    found = resample([Attribute.whole(cells)], errors, {"s": uncertainty}, draws=5)
+    found = resample([Attribute.from_cells(cells)], errors, {"s": uncertainty}, draws=5)
     for draw, rows in enumerate(np.random.default_rng(0).integers(200, size=(5, 200))):
         area, accuracy = rc_auc(errors[rows], uncertainty[rows]), 100 - 100 * errors[rows].mean()
-        assert found[Key("rc_auc", "s")].low[draw] == pytest.approx(area)
-        assert found[Key("accuracy")].high[draw] == pytest.approx(accuracy)
+        assert found[DrawKey("rc_auc", "s")].low[draw] == pytest.approx(area)
+        assert found[DrawKey("accuracy")].high[draw] == pytest.approx(accuracy)
 
 
 def test_weighted_aurc_agrees_with_repeating_rows():

@@ -18,7 +18,7 @@ from fairsure.models.inputs import Tokens
 from fairsure.models.pretrained import load_pretrained
 from fairsure.models.reading import read_texts
 from fairsure.models.tokenizer import copy_tokenizer, load_tokenizer
-from fairsure.paper.made_up import FILLER, TOPICS
+from fairsure.paper.synthetic import FILLER, TOPICS
 from fairsure.store.files import checksum
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study

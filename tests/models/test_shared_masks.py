@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.models.head import Head
 from fairsure.models.inference import sampled_heads, sampled_logits
 from fairsure.models.inputs import Features
@@ -12,7 +12,7 @@ from fairsure.models.network import Network
 
 def test_each_head_gets_its_own_passes_on_its_own_rows():
     rng, rows = np.random.default_rng(0), np.arange(20, 90)
-    inputs = Features(Coded(rng.normal(size=(100, 5)).astype("f")), torch.device("cpu"))
+    inputs = Features(FeatureMatrix(rng.normal(size=(100, 5)).astype("f")), torch.device("cpu"))
     heads = [(Head(5, 3, 0.0), np.ones(100, bool)), (Head(5, 3, 0.0, 2), rng.random(100) < 0.3)]
     torch.manual_seed(1)
     together = sampled_heads(heads, inputs, rows, 4, 0.2)

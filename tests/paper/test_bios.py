@@ -10,10 +10,10 @@ from support import run_here
 
 from fairsure.common.errors import FairsureError
 from fairsure.paper import datasets, layouts, sources
-from fairsure.paper.made_up import write_sources
+from fairsure.paper.synthetic import write_sources
 from fairsure.report.table import as_csv, latex, markdown
 from fairsure.report.tables.published import reproduction
-from fairsure.report.views import Legend, Panel, Scope
+from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.results.gather import Results
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
@@ -120,7 +120,7 @@ def test_every_output_from_the_hubs_crawl_says_so(tmp_path, monkeypatch, encoder
 
 def test_the_reproduction_says_above_its_cells_where_the_splits_differ():
     shares = datasets.published_shares().query("dataset == 'bios'").assign(setup="bert")
-    scope = Scope("bert", "bios", ["imbalanced"], ["standard"], [], [], 3, False, False, False)
+    scope = SetupScope("bert", "bios", ["imbalanced"], ["standard"], [], [], 3, False, False, False)
 
     def table(rows):
         results = Results.of({"cells": [shares.assign(rows=rows)]}, {}, [])

@@ -14,9 +14,9 @@ import pytest
 from fairsure.common.errors import FairsureError
 from fairsure.data import hub
 from fairsure.paper import datasets, layouts, sources
-from fairsure.paper.made_up import write_sources
+from fairsure.paper.synthetic import write_sources
 from fairsure.report.tables.published import our_cell, reproduction
-from fairsure.report.views import Legend, Panel, Scope
+from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.results.gather import Results
 from fairsure.store.files import checksum, write_json
 
@@ -208,7 +208,7 @@ def test_the_difference_is_given_in_units_of_both_spreads():
             "value": [91.9, 93.1, 94.3],
         }
     )
-    scope = Scope("bert", "bios", ["imbalanced"], ["standard"], [], [], 3, False, False, False)
+    scope = SetupScope("bert", "bios", ["imbalanced"], ["standard"], [], [], 3, False, False, False)
     table = reproduction(
         Results.of({"metrics": [ours]}, {}, []),
         Legend({}, {}, {}, False),

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from fairsure.report import findings
-from fairsure.report.views import Legend, Scope
+from fairsure.report.views import Legend, SetupScope
 from fairsure.results.gather import Results
 
 METHODS, SPLITS = ["standard", "bteo", "adv", "btj"], ["imbalanced", "balanced"]
@@ -58,7 +58,7 @@ def verdicts(world, seeds=5, noise=0.001, source="bios"):
     results = Results.of(
         {"metrics": [pd.DataFrame(metrics)], "curves": [pd.DataFrame(curves)]}, {}, []
     )
-    scope = Scope(
+    scope = SetupScope(
         "s",
         source,
         SPLITS,
@@ -91,12 +91,12 @@ def test_on_moji_huq_is_expected_to_gain_little():
 
 def test_intervals_agree_with_scipy():
     differences = pd.Series([1.0, 2.5, 0.3, 1.9])
-    found = findings.Estimate.of(differences, comparisons=5)
+    found = findings.SeedInterval.of(differences, comparisons=5)
     assert (found.low, found.high) == pytest.approx(
         stats.ttest_1samp(differences, 0).confidence_interval(0.99)
     )
 
 
 def test_an_interval_that_rules_nothing_out_is_not_printed():
-    assert str(findings.Estimate(-92, -17572, 17388)) == "−92.0 (too few seeds)"
-    assert str(findings.Estimate(150, 40, 260)) == "+150.0 [+40.0, +260.0]"
+    assert str(findings.SeedInterval(-92, -17572, 17388)) == "−92.0 (too few seeds)"
+    assert str(findings.SeedInterval(150, 40, 260)) == "+150.0 [+40.0, +260.0]"

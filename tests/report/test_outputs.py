@@ -10,10 +10,14 @@ import pytest
 from support import compile_tables, predictions
 
 from fairsure.auditing.run import run_audit
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.decision.goals import Goals
 from fairsure.report.wording import mean_and_spread
-from fairsure.results.comparisons import pareto, widening, window
+from fairsure.results.comparisons import (
+    coverage_of_widest_gap,
+    pareto_front,
+    range_without_outliers,
+)
 
 NAMES = (
     "<script>alert(1)</script>",
@@ -36,7 +40,7 @@ def out(tmp_path_factory):
     ]
     pd.concat(models).assign(**{"uncertainty_<b>$": 0.5}).to_csv(folder / "$p_1$.csv", index=False)
     run_audit(
-        Audit([folder / "$p_1$.csv"], goals=Goals.of(target_risk=0.4), stand_in=True),
+        AuditSettings([folder / "$p_1$.csv"], goals=Goals.of(target_risk=0.4), stand_in=True),
         folder / "out",
     )
     return folder / "out"
@@ -86,13 +90,13 @@ def test_spread_is_the_sample_deviation_and_missing_seeds_show():
 
 
 def test_a_far_outlier_is_left_off_the_axis():
-    assert window(np.array([10, 11, 12, 13, 500.0]))[1] < 15
-    assert window(np.array([80, 90, 94, 95, 96.0])) == (80, 96)
-    assert window(np.array([26, 74, 77, 78, 78.5, 79, 81]))[1] == 81
+    assert range_without_outliers(np.array([10, 11, 12, 13, 500.0]))[1] < 15
+    assert range_without_outliers(np.array([80, 90, 94, 95, 96.0])) == (80, 96)
+    assert range_without_outliers(np.array([26, 74, 77, 78, 78.5, 79, 81]))[1] == 81
 
 
 def test_pareto_front():
-    assert pareto(np.array([1, 2, 3, 2]), np.array([5, 7, 6, 7])).tolist() == [
+    assert pareto_front(np.array([1, 2, 3, 2]), np.array([5, 7, 6, 7])).tolist() == [
         True,
         True,
         False,
@@ -102,5 +106,5 @@ def test_pareto_front():
 
 def test_widening_needs_a_lower_error_and_a_wider_gap():
     curve = pd.DataFrame({"risk": [2, 11, 10], "risk_gap": [5, 9, 3]}, index=[60, 80, 100])
-    assert widening(curve) == 60
-    assert widening(curve.assign(risk_gap=[1, 9, 3])) is None
+    assert coverage_of_widest_gap(curve) == 60
+    assert coverage_of_widest_gap(curve.assign(risk_gap=[1, 9, 3])) is None

@@ -11,7 +11,7 @@ from support import command, predictions, skewed_rows
 import fairsure
 from fairsure.report.figures import style
 from fairsure.report.skew import SkewResults
-from fairsure.report.views import Legend, Panel, Scope, SkewPoint
+from fairsure.report.views import Legend, Panel, SetupScope, SkewPoint
 from fairsure.results.gather import Results, select
 
 
@@ -70,7 +70,7 @@ def test_a_cost_starts_where_it_lasts_to_the_highest_skew_and_all_seeds_agree():
             ]
         change = {"value": sum(own) / 2 - 0.1, "low": 0.01, "high": 0.3}
         rows.append(where | change | {"debiasing": "btj", "metric": "aurc_vs_standard"})
-        scope = Scope(
+        scope = SetupScope(
             str(skew),
             "file",
             ["imbalanced"],

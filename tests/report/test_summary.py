@@ -9,9 +9,9 @@ from scipy.special import expit
 from support import predictions
 
 import fairsure
-from fairsure.auditing.run import Audited
+from fairsure.auditing.run import PreparedAudit
 from fairsure.report.explorer import short_names
-from fairsure.report.summary.question import Question
+from fairsure.report.summary.question import ReliabilityQuestion
 from fairsure.report.table import Table, as_csv, latex
 from fairsure.report.tables import build_table
 from fairsure.report.wording import count, mean_and_spread, number, with_interval
@@ -109,8 +109,8 @@ def test_the_papers_question_is_answered_by_the_verdicts_of_the_table():
             logit_yes=predictions(3000)["logit_yes"] + noise
         )
     result = fairsure.audit(models, bootstrap=200)
-    done: Audited = result._audited
-    question = Question.of(done.results, done.legend, done.scope, result.decision)
+    done: PreparedAudit = result._audited
+    question = ReliabilityQuestion.of(done.results, done.legend, done.scope, result.decision)
     (point, evidence), *_ = result._summaries[0].headed("answer", question)
     assert point == "On your test rows, 2 of 3 other models are less reliable than Standard."
     table = build_table(

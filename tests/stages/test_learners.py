@@ -20,7 +20,7 @@ from support import (
 
 import fairsure
 from fairsure.common.errors import FairsureError
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing import Method
 from fairsure.decision import load_model
 from fairsure.learners import Examples, Learner
@@ -47,7 +47,7 @@ def test_logistic_is_scikit_learns_at_one_of_its_strengths():
     x, weights = rng.normal(size=(900, 6)) * [1, 2, 3, 4, 5, 6], rng.uniform(0.5, 1.5, 900)
     y = (x[:, :3] + rng.normal(size=(900, 3))).argmax(axis=1)
     train, held = (
-        Examples(Coded(x[r].astype("f")), y[r], weights[r], 3)
+        Examples(FeatureMatrix(x[r].astype("f")), y[r], weights[r], 3)
         for r in (slice(600), slice(600, None))
     )
     learner = Learner.named("logistic")()
@@ -64,12 +64,12 @@ def test_logistic_is_scikit_learns_at_one_of_its_strengths():
 def test_with_no_signal_the_dial_moves_from_the_groups_odds_to_the_overall_odds(name):
     """The one feature is the group, in which class 1 has shares of 10% and 60%, and 35% overall."""
     cells = cells_with([[900, 400, 0], [100, 600, 0]])
-    groups = Attribute.whole(cells.without_absent_groups())
-    rows = Coded(cells.groups[:, None].astype("f")), groups
+    groups = Attribute.from_cells(cells.without_absent_groups())
+    rows = FeatureMatrix(cells.groups[:, None].astype("f")), groups
     learner = Learner.named(name)()
     states = states_by_dial(learner, Method.named("joint")(), rows, rows, RNG(0))
     for dial, expected in {0: [0.1, 0.6], 1: [0.35, 0.35]}.items():
-        found = learner.outputs(states[dial], Coded(np.array([[0], [1]], "f")), set())
+        found = learner.outputs(states[dial], FeatureMatrix(np.array([[0], [1]], "f")), set())
         np.testing.assert_allclose(softmax(found.logits, axis=1)[:, 1], expected, atol=0.01)
         np.testing.assert_allclose(softmax(found.plain_logits, axis=1)[:, 1], [0.1, 0.6], atol=0.01)
 
@@ -187,7 +187,7 @@ def test_a_study_links_to_the_hubs_cache_and_fetches_its_own_commit_if_that_is_c
 def test_joint_keeps_the_class_shares_when_one_class_mostly_lacks_its_group():
     cells, counted = cells_with([[450, 450, 100], [50, 50, 900]]), np.array([True, True, False])
     rows = (
-        Coded(np.zeros((2000, 1), "f")),
+        FeatureMatrix(np.zeros((2000, 1), "f")),
         Attribute("g", ["a", "b"], cells, counted, np.tile(counted, (2, 1))),
     )
     learner = Learner.named("logistic")()
@@ -199,10 +199,10 @@ def test_joint_keeps_the_class_shares_when_one_class_mostly_lacks_its_group():
 @pytest.mark.parametrize("kind", ["two columns that interact", "a category with rare levels"])
 def test_trees_learn_from(kind):
     if "interact" in kind:
-        coded = Coded(RNG(0).normal(size=(2000, 2)).astype("f"))
+        coded = FeatureMatrix(RNG(0).normal(size=(2000, 2)).astype("f"))
         targets = coded.values.prod(axis=1) > 0
     else:
-        coded = Coded(RNG(0).integers(200, size=(2000, 1)).astype("f"), [200])
+        coded = FeatureMatrix(RNG(0).integers(200, size=(2000, 1)).astype("f"), [200])
         targets = RNG(1).integers(2, size=200)[coded.values[:, 0].astype(int)]
     train, held = (
         Examples(coded[r], targets[r].astype(int), np.ones(len(targets[r])), 2)

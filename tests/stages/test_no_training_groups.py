@@ -7,7 +7,7 @@ from support import metrics_of, needed, run_here, skewed_rows, small_study, stag
 
 import fairsure
 from fairsure.common.errors import FairsureError
-from fairsure.data.splitter import spared_rows
+from fairsure.data.splitter import rows_held_out_for_refit
 from fairsure.results.gather import select
 from fairsure.study.config.load import load_study
 from fairsure.training.step import Stepper
@@ -119,7 +119,7 @@ def test_afr_refits_on_the_fifth_that_its_model_never_saw(tmp_path, monkeypatch)
 
 
 def test_the_rows_of_a_unit_are_spared_together():
-    spared = spared_rows(pd.DataFrame({"unit": np.arange(300) // 3})).reshape(-1, 3)
+    spared = rows_held_out_for_refit(pd.DataFrame({"unit": np.arange(300) // 3})).reshape(-1, 3)
     assert spared.sum() == 60 and (spared == spared[:, :1]).all()
 
 

@@ -209,7 +209,7 @@ def test_every_method_runs_with_a_tuned_encoder_and_an_empty_cell(tmp_path, enco
 def test_predict_reproduces_the_cached_decisions_row_by_row(
     kind, method, score, tmp_path, encoders, monkeypatch
 ):
-    monkeypatch.setattr("fairsure.decision.search.forms", lambda *_: [Policy(score)])
+    monkeypatch.setattr("fairsure.decision.search.policy_forms", lambda *_: [Policy(score)])
     rows = skewed_rows(2000)
     changes = {
         "methods": [method],

@@ -11,14 +11,14 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from support import METHODS, metrics_of, run_here, skewed_rows, small_study, untidy_rows
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing import Method
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features
 from fairsure.models.network import Network
 from fairsure.results.gather import select
-from fairsure.training.loop import Data, Recipe, Trainer
+from fairsure.training.loop import Trainer, TrainingData, TrainingSettings
 
 
 def value(out, metric, **where):
@@ -27,7 +27,9 @@ def value(out, metric, **where):
 
 def test_a_method_never_sees_a_row_of_unknown_group_but_the_network_does():
     labels, groups = np.arange(120) % 2, np.arange(120) // 40
-    train = replace(Attribute.whole(Cells(labels, groups, 2, 2)), cells=Cells(labels, groups, 2, 3))
+    train = replace(
+        Attribute.from_cells(Cells(labels, groups, 2, 2)), cells=Cells(labels, groups, 2, 3)
+    )
     seen, fed = [], []
 
     class Spy(Method):
@@ -43,9 +45,9 @@ def test_a_method_never_sees_a_row_of_unknown_group_but_the_network_does():
     network.head.register_forward_pre_hook(
         lambda head, x: fed.extend(x[0][:, 0].tolist() * head.training)
     )
-    inputs = Features(Coded(np.arange(240, dtype=np.float32)[:, None]), torch.device("cpu"))
-    data = Data(inputs, train, [train], {"imbalanced": np.ones(120, bool)})
-    Trainer(network, Spy(), data, Recipe(12, 1e-3, 0, 0, 1, 1, "loss"), 0).fit()
+    inputs = Features(FeatureMatrix(np.arange(240, dtype=np.float32)[:, None]), torch.device("cpu"))
+    data = TrainingData(inputs, train, [train], {"imbalanced": np.ones(120, bool)})
+    Trainer(network, Spy(), data, TrainingSettings(12, 1e-3, 0, 0, 1, 1, "loss"), 0).fit()
     assert sorted(seen) == [(row, row // 40) for row in range(80)]
     assert sorted(fed) == list(range(120))
 

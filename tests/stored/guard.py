@@ -16,7 +16,7 @@ import torch
 from safetensors.numpy import load_file
 from support import METHODS, SCORES, run_here, skewed_rows, small_study, untidy_rows
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.store.files import read_meta
 
 STORED = Path(__file__).with_name("fingerprints.json")
@@ -139,7 +139,7 @@ def _of_folder(folder):
     for path in sorted(folder.rglob("*.parquet")):
         frame = pd.read_parquet(path)
         if levels := read_meta(path).get("levels"):  # as the network is given them
-            frame["features"] = list(Coded(np.stack(frame["features"]), levels).dense())
+            frame["features"] = list(FeatureMatrix(np.stack(frame["features"]), levels).dense())
         if "decision" in frame:
             decision = json.loads(frame["decision"].item())
             frame = pd.DataFrame(

@@ -10,7 +10,7 @@ import pytest
 from support import command, contents, predictions, run_here, skewed_rows, small_study
 
 from fairsure.auditing.run import run_audit
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
 from fairsure.store import locks
@@ -25,7 +25,7 @@ def write(path, text="mine"):
 
 
 def audit(file, out):
-    return run_audit(Audit([file], stand_in=True), out)
+    return run_audit(AuditSettings([file], stand_in=True), out)
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from support import command, contents, metrics_of, needed, run_here, stages_of, 
 
 import fairsure
 from fairsure.auditing.run import run_audit
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
 from fairsure.decision.goals import Goals
@@ -91,7 +91,9 @@ def test_an_audit_keeps_its_policy_and_its_id_until_a_goal_changes(releases, tmp
     assert fairsure.load(out).decision.policy_id == "pd06af6babeea"
     for limit in (0.1, 0.1, 0.12):
         run_audit(
-            Audit([scores], goals=Goals.of(max_miss=limit), bootstrap=0, stand_in=True), out, 1
+            AuditSettings([scores], goals=Goals.of(max_miss=limit), bootstrap=0, stand_in=True),
+            out,
+            1,
         )
         assert (fairsure.load(out).decision.policy_id == "pd06af6babeea") == (limit == 0.1)
 
@@ -121,7 +123,9 @@ def test_an_audit_with_a_faulty_gate_is_refused_until_it_has_run_again(releases,
     far = pd.read_csv(scores).assign(hidden_0=500.0)
     with pytest.raises(FairsureError, match="gate was fitted with a fault"):
         fairsure.load(out).predict(far)
-    run_audit(Audit([scores], goals=Goals.of(max_miss=0.2), bootstrap=0, stand_in=True), out, 1)
+    run_audit(
+        AuditSettings([scores], goals=Goals.of(max_miss=0.2), bootstrap=0, stand_in=True), out, 1
+    )
     assert set(fairsure.load(out).predict(far)["reason"]) == {"unfamiliar"}
 
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from support import cells_with
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing import Method, PostHoc
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.selection import Candidate
+from fairsure.metrics.selection import Performance
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features
 from fairsure.models.logistic import Logistic
@@ -19,7 +19,7 @@ from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
 from fairsure.training.checkpoint import Checkpoint
 from fairsure.training.history import History, halvings
-from fairsure.training.loop import Data, Recipe, Trainer
+from fairsure.training.loop import Trainer, TrainingData, TrainingSettings
 
 TRAINED = [n for n, k in Method.known().items() if not issubclass(k, PostHoc)]
 
@@ -34,14 +34,14 @@ def trainer(method="standard", seed=1, splits=("imbalanced", "balanced"), epochs
         "imbalanced": np.ones(len(validation), bool),
         "balanced": np.arange(len(validation)) % 3 > 0,
     }
-    data = Data(
-        Features(Coded(values), torch.device("cpu")),
-        Attribute.whole(train),
-        [Attribute.whole(validation)],
+    data = TrainingData(
+        Features(FeatureMatrix(values), torch.device("cpu")),
+        Attribute.from_cells(train),
+        [Attribute.from_cells(validation)],
         {s: masks[s] for s in splits},
     )
     torch.manual_seed(seed)
-    recipe = Recipe(32, 1e-2, 0.0, 0.1, epochs, patience, "balanced_dto")
+    recipe = TrainingSettings(32, 1e-2, 0.0, 0.1, epochs, patience, "balanced_dto")
     return Trainer(
         Network(Head(6, 2, 0.1, n_groups=3 * (method == "joint"))),
         Method.named(method)() if isinstance(method, str) else method,
@@ -121,13 +121,13 @@ def test_the_best_epoch_is_judged_by_the_maxima_so_far():
         (50, 100, True),
         (91, 70, False),
     ]:
-        history.add(Candidate(*epoch))
+        history.add(Performance(*epoch))
         bests.append(history.best)
     assert bests == [1, 2, 3, 3, 3] and history.stopped
 
 
 def test_a_barely_trained_epoch_does_not_win_on_fairness():
-    epochs = [Candidate(8, 100, False, skill=4), Candidate(70, 2, False, skill=66)]
+    epochs = [Performance(8, 100, False, skill=4), Performance(70, 2, False, skill=66)]
     for min_skill, best in ((0, 1), (0.75, 2)):
         history = History("balanced_dto", 5, min_skill=min_skill)
         for epoch in epochs:

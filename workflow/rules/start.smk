@@ -15,7 +15,7 @@ rule start:
     conda:
         own_environment
     params:
-        command=chore(study, "start"),
+        command=utility_command(study, "start"),
     shell:
         RUN
 
@@ -28,7 +28,7 @@ rule partial:
     conda:
         own_environment
     params:
-        command=chore(study, "partial/report"),
+        command=utility_command(study, "partial/report"),
     shell:
         RUN
 
@@ -41,6 +41,6 @@ rule prune:
     conda:
         own_environment
     params:
-        command=chore(study, "prune"),
+        command=utility_command(study, "prune"),
     shell:
         RUN

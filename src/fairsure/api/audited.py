@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from fairsure.api.options import audit_of
+from fairsure.api.options import audit_settings_from
 from fairsure.api.result import Result, labels_in
-from fairsure.auditing.run import Audited
+from fairsure.auditing.run import PreparedAudit
 from fairsure.common.errors import FairsureError
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
@@ -44,17 +44,17 @@ def audit(rows: Predictions, **options: Any) -> Result:
         files, frames = [Path(p) for p in ([rows] if isinstance(rows, str | Path) else rows)], {}
     if not files and not frames:
         raise FairsureError("There is nothing to audit.")
-    settings = audit_of(files, options)
+    settings = audit_settings_from(files, options)
     sheets = [
         (str(name), Sheet.of(frame, f"The frame {name!r}", settings.missing))
         for name, frame in frames.items()
     ]
     labels = [label for frame in frames.values() for label in labels_in(frame, settings.label)]
-    return AuditResult(Audited(settings, sheets), labels)
+    return AuditResult(PreparedAudit(settings, sheets), labels)
 
 
 class AuditResult(Result):
-    def __init__(self, audited: Audited, labels: list[Any]) -> None:
+    def __init__(self, audited: PreparedAudit, labels: list[Any]) -> None:
         super().__init__(audited.results, warnings_of(audited.results, audited.legend))
         self._audited, self._labels = audited, labels
         self.decision = audited.auditor.manifest.decision

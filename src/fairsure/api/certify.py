@@ -6,15 +6,15 @@ from typing import Any
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.groups import MIN_GROUP
-from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
 from fairsure.decision.deployed.predictor import load_model
+from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.deployed.renewal import Renewal, renew
 from fairsure.decision.goals import Goals
 from fairsure.report.files import SUMMARY
 from fairsure.report.summary.texts import changes
 from fairsure.store.files import write_text
-from fairsure.store.migrations import has_begun
+from fairsure.store.migrations import holds_a_study
 from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import check_writable, scratch_folder
 
@@ -23,7 +23,7 @@ KEY = "certify"  # on the receipts of its files
 
 def certify(
     folder: Path,
-    later: LaterFile,
+    later: ProductionFile,
     out: Path,
     new_goals: dict[str, Any],
     plugins: Sequence[Path] = (),
@@ -52,7 +52,7 @@ def certify(
 def _check_folder(out: Path, source: Path) -> None:
     outputs = OutputFolder(out)
     keys = {receipt and receipt.key for receipt in map(outputs.receipt, outputs.written())}
-    if out.resolve().is_relative_to(source.resolve()) or has_begun(out) or keys - {KEY}:
+    if out.resolve().is_relative_to(source.resolve()) or holds_a_study(out) or keys - {KEY}:
         raise FairsureError(f"{out} holds a model or results already: choose a new --out.")
     outputs.check([POLICY, MODEL, SUMMARY])
     check_writable(out)

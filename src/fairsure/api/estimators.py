@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.copies import copies
+from fairsure.data.copies import find_copies
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import attributes_of
 from fairsure.metrics.cells import Attribute
@@ -65,7 +65,7 @@ class GroupFits:
         def fitted(attribute: Attribute, label: int) -> Any:
             own = np.flatnonzero(
                 (attribute.cells.labels == label)
-                & attribute.compared[label][attribute.cells.groups]
+                & attribute.is_large_cell[label][attribute.cells.groups]
             )
             if not attribute[own].has_two_groups:
                 return None
@@ -78,8 +78,8 @@ class GroupFits:
         fits = [[fitted(a, label) for label in range(a.cells.n_classes)] for a in attributes]
         return cls([len(attribute.groups) for attribute in attributes], fits)
 
-    def chances(self, X: Any, size: int) -> np.ndarray:
-        """As `GroupModel.chances`, for the `size` rows of `X`."""
+    def group_probabilities(self, X: Any, size: int) -> np.ndarray:
+        """As `GroupModel.group_probabilities`, for the `size` rows of `X`."""
         parts = [np.zeros((size, len(self.fits[0]), groups), np.float32) for groups in self.sizes]
         for part, fits in zip(parts, self.fits, strict=True):
             for label, fit in enumerate(fits):
@@ -123,14 +123,14 @@ class FittedEstimator(Source):
 
     def signals(self, rows: Any, reads: set[str]) -> Signals:
         logits = logits_of(self.estimator, rows, self.classes)
-        groups = self.group_fits.chances(rows, len(logits)) if self.group_fits else None
+        groups = self.group_fits.group_probabilities(rows, len(logits)) if self.group_fits else None
         return Signals(Outputs(logits=logits), groups=groups)
 
 
 def copies_among(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
     """A unit for each row of `X`, if some are copies. `rows` has their labels and groups."""
     if issparse(X):  # equal rows have equal projections, and others all but never
-        return copies([X @ np.random.default_rng(0).normal(size=X.shape[1])], rows)
+        return find_copies([X @ np.random.default_rng(0).normal(size=X.shape[1])], rows)
     if not isinstance(X := as_pandas(X), pd.DataFrame):
         values = X if isinstance(X, np.ndarray) else np.asarray(X, object)
         X = pd.DataFrame(values.reshape(len(values), -1)).infer_objects()
@@ -140,7 +140,7 @@ def copies_among(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
         else column.map(str).to_numpy(object)
         for _, column in X.items()
     ]
-    return copies(columns, rows)
+    return find_copies(columns, rows)
 
 
 def check_own_predictions(model: Any, X: Any, logits: np.ndarray, classes: np.ndarray) -> None:

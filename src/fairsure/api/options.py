@@ -5,23 +5,26 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fairsure.auditing.settings import Audit
-from fairsure.common.errors import FairsureError, unknown
+from fairsure.auditing.settings import AuditSettings
+from fairsure.common.errors import FairsureError, unknown_name_message
+from fairsure.common.options import PLURAL_KEYWORDS
 from fairsure.data.bands import bands_of
 from fairsure.decision.goals import Goal, Goals
 
-SINGULAR = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"}
 
-
-def audit_of(files: list[Path], keywords: dict[str, Any]) -> Audit:
-    given = {SINGULAR.get(key, key): value for key, value in keywords.items() if value is not None}
+def audit_settings_from(files: list[Path], keywords: dict[str, Any]) -> AuditSettings:
+    given = {
+        PLURAL_KEYWORDS.get(key, key): value for key, value in keywords.items() if value is not None
+    }
     types = {
-        field.name: field.type for field in fields(Audit) if field.name not in ("files", "goals")
+        field.name: field.type
+        for field in fields(AuditSettings)
+        if field.name not in ("files", "goals")
     }
     valid = [*types, *Goal.known(), "costs", "confidence"]
     for key, value in given.items():
         if key not in valid:
-            raise FairsureError(unknown("keyword", key, valid))
+            raise FairsureError(unknown_name_message("keyword", key, valid))
         if types.get(key) in (list[str], list[str] | None):
             if key == "classes" and isinstance(value, Mapping):
                 value = [f"{name}={word}" for name, word in value.items()]
@@ -35,8 +38,8 @@ def audit_of(files: list[Path], keywords: dict[str, Any]) -> Audit:
         elif types.get(key) == float | None:
             given[key] = float(value)
     given["plugins"] = [Path(path) for path in _listed(given.get("plugins", []))]
-    given["coverages"] = tuple(_listed(given.get("coverages", Audit.coverages)))
-    return Audit(
+    given["coverages"] = tuple(_listed(given.get("coverages", AuditSettings.coverages)))
+    return AuditSettings(
         files, goals=Goals.of(**given), **{key: given[key] for key in given if key in types}
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from fairsure.data.formats.arrow import as_pandas
-from fairsure.data.names import respelled
+from fairsure.data.names import match_spelling
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.record import Decision
 from fairsure.report.summary import Summary
@@ -50,7 +50,7 @@ class Result:
         policy, decided = self._policy, self._policy.predict(rows)
         roles = policy.manifest.roles
         seen = [*labels_in(rows, roles.label), *self._labels] if roles.cut is None else [0, 1]
-        names = respelled((str(label).strip() for label in seen), policy.classes)
+        names = match_spelling((str(label).strip() for label in seen), policy.classes)
         typed = dict(zip(names, seen, strict=True))
         if {type(label) for label in seen} - {str}:
             decided["prediction"] = decided["prediction"].map(lambda name: typed.get(name, name))

@@ -40,7 +40,7 @@ from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import in_sentences
 from fairsure.results.scored import PREFIX, apply_score
 from fairsure.sources.base import Signals
-from fairsure.sources.ties import precedence, untied
+from fairsure.sources.ties import break_ties, tie_order
 from fairsure.store.files import FORMAT_VERSION, check_version
 from fairsure.uncertainty.base import Outputs, Score
 
@@ -142,8 +142,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             name: self._entered(name, model, inputs, held_out, likely_groups)
             for name, model in models.items()
         }
-        size, are_alike = int((rows["split"] == "calibration").sum()), times is None
-        search = SearchSettings(goals, [SCORE], [SCORE], size, checked.counted_by, are_alike)
+        size, can_pool_validation_rows = int((rows["split"] == "calibration").sum()), times is None
+        search = SearchSettings(
+            goals, [SCORE], [SCORE], size, checked.counted_by, can_pool_validation_rows
+        )
         decision = recommend([model for model, _ in entered.values()], search, tested=False)
         if decision.state == "none":
             reason = NO_GAP if decision.reason == NO_GAP else COLLAPSED
@@ -206,7 +208,9 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return None, None
         try:
             fits = GroupFits.of(self._blank(rng), _safe_indexing(X, train.index), train)
-            chances = fits.chances(X, len(rows))  # on all rows, so that any fault shows now
+            chances = fits.group_probabilities(
+                X, len(rows)
+            )  # on all rows, so that any fault shows now
         except Exception as fault:  # the estimator's own, as when it takes two classes only
             warnings.warn(
                 f"No groups are inferred, since the estimator says: {fault}", stacklevel=3
@@ -222,7 +226,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         validation = np.flatnonzero(rows["split"] == "validation")
         inputs = _safe_indexing(X, validation)
         check_own_predictions(model, inputs, logits[validation], self.classes_)
-        outputs = Outputs(logits=untied(logits, order := precedence(logits[validation])))
+        outputs = Outputs(logits=break_ties(logits, order := tie_order(logits[validation])))
         rows = rows.assign(**{PREFIX + SCORE: apply_score(Score.named(SCORE)(), {}, outputs)})
         signals = Signals(outputs, groups=groups)
         return CandidateModel.in_memory(name, None, rows, signals, is_plain=name == PLAIN), order

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairsure.api.result import Result
 from fairsure.auditing.auditor import NO_POLICY
-from fairsure.common.errors import FairsureError, listing, unknown
+from fairsure.common.errors import FairsureError, short_list, unknown_name_message
 from fairsure.common.notes import Note
 from fairsure.data.groups import EVERYONE, attribute_columns
 from fairsure.data.splits import EVAL_SPLITS, FITTING, REWEIGHTING, SPLIT_NAMES
@@ -22,9 +22,9 @@ from fairsure.learners.base import Learner
 from fairsure.records import from_json
 from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import summaries_of
-from fairsure.report.views import Legend, Scope
+from fairsure.report.views import Legend, SetupScope
 from fairsure.report.wording import warnings_of
-from fairsure.results.gather import Results, standard_of
+from fairsure.results.gather import Results, find_standard
 from fairsure.store.files import files_in, from_vectors, read_json, read_meta, read_table
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.stages.cached import chosen_folder
@@ -33,7 +33,7 @@ from fairsure.uncertainty.base import Score
 
 def load(
     folder: str | Path, setup: str | None = None, plugins: Iterable[str | Path] = ()
-) -> "StoredPolicy | Stored":
+) -> "StoredPolicy | StoredResult":
     """Open a finished study or audit, a copy of a model, or what `certify` wrote.
 
     Args:
@@ -46,7 +46,7 @@ def load(
     """
     folder = Path(folder)
     if (folder / "metrics.parquet").is_file():
-        return Stored(folder, setup, list(plugins))
+        return StoredResult(folder, setup, list(plugins))
     if not ((folder / POLICY).is_file() or (folder / MODEL).is_file()):
         raise FairsureError(f"{folder} holds no finished study or audit.")
     return StoredPolicy(folder, list(plugins))
@@ -60,7 +60,7 @@ class StoredPolicy(Result):
         manifest = Manifest.read(manifest_in(folder))
         self.decision = manifest.decision
         self._summaries = [Summary.of_manifest(manifest)]
-        super().__init__(Results(), manifest.decision.doubts())
+        super().__init__(Results(), manifest.decision.reasons_for_distrust())
 
     @cached_property
     def _policy(self) -> Predictor:
@@ -76,7 +76,7 @@ class StoredPolicy(Result):
         target.put({name: self._folder / name for name in names}, "copy")
 
 
-class Stored(StoredPolicy):
+class StoredResult(StoredPolicy):
     """A study's or an audit's folder."""
 
     def __init__(self, folder: Path, setup: str | None, plugins: list[str | Path]) -> None:
@@ -87,7 +87,7 @@ class Stored(StoredPolicy):
         results = Results.of(frames, {}, [from_json(Note, note) for note in provenance["warnings"]])
         self._all = list(results["metrics"]["setup"].unique())
         if setup is not None and setup not in self._all:
-            raise FairsureError(unknown("setup", setup, self._all))
+            raise FairsureError(unknown_name_message("setup", setup, self._all))
         self._setups = self._all if setup is None else [setup]
         self.metrics, self.curves = (results.where(name, setup=self._setups) for name in frames)
         saved = read_json(folder / "decision.json")
@@ -103,7 +103,7 @@ class Stored(StoredPolicy):
     @property
     def _setup(self) -> str:
         if len(self._setups) > 1:
-            raise FairsureError(f"Load one of the setups {listing(self._setups)}, with setup=.")
+            raise FairsureError(f"Load one of the setups {short_list(self._setups)}, with setup=.")
         return self._setups[0]
 
     @cached_property
@@ -122,7 +122,7 @@ class Stored(StoredPolicy):
         """A run's cached rows, with prediction, logits and hidden. `split` may be ood."""
         splits = [*SPLIT_NAMES, REWEIGHTING, "ood"]
         if split not in splits or eval_split not in EVAL_SPLITS:
-            raise FairsureError(unknown("split", f"{eval_split} {split}", splits))
+            raise FairsureError(unknown_name_message("split", f"{eval_split} {split}", splits))
         split, runs = SPLIT_NAMES.get(split, split), self._jobs("predict", "fit", "apply")
         for name in [name for name, owner in runs.items() if owner == (method, seed)]:
             if not (cached := self._folder / "cache" / name).is_dir():
@@ -132,7 +132,7 @@ class Stored(StoredPolicy):
                 rows = self._rows(chosen / f"{split}.parquet")
                 keep = rows[eval_split] if split not in (*FITTING, "ood") else slice(None)
                 return rows[keep].reset_index(drop=True)
-        known = listing((f"{m} seed {s}" for m, s in dict.fromkeys(runs.values())), 30) or "none"
+        known = short_list((f"{m} seed {s}" for m, s in dict.fromkeys(runs.values())), 30) or "none"
         raise FairsureError(f"No {split} rows of {method} seed {seed} are cached. Runs: {known}.")
 
     def _jobs(self, *stages: str) -> dict[str, tuple[str, int]]:
@@ -160,15 +160,15 @@ class Stored(StoredPolicy):
     def _summaries(self) -> list[Summary]:
         return summaries_of(self._results, self._legend, list(map(self._scope, self._setups)))
 
-    def _scope(self, setup: str) -> Scope:
+    def _scope(self, setup: str) -> SetupScope:
         """As much of it as a summary reads."""
         metrics, config = self._results.where("metrics", setup=setup), self._provenance["config"]
         is_audit = self._provenance.get("audit")
         given = setup if setup in config.get("setups", ()) else setup.rpartition("_skew_")[0]
         data = config if is_audit else config["setups"][given]["data"]
         methods = list(metrics["debiasing"].dropna().unique())
-        lead = data.get("incumbent") or standard_of(methods, next(iter(methods), ""))
-        return Scope(
+        lead = data.get("incumbent") or find_standard(methods, next(iter(methods), ""))
+        return SetupScope(
             setup,
             "audit" if is_audit else data["source"],
             sorted(metrics["eval_split"].unique(), reverse=True),

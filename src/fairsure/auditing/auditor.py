@@ -17,30 +17,30 @@ from fairsure.auditing.scoring import (
     single_scores,
     without_zeros,
 )
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.auditing.splits import as_given, dealt_for_goals
-from fairsure.common.errors import in_full
+from fairsure.common.errors import full_list
 from fairsure.common.notes import Note, Tags
-from fairsure.common.parallel import map_on
-from fairsure.data import census, splits
+from fairsure.common.parallel import parallel_map
+from fairsure.data import group_sizes, splits
 from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.groups import UNIT
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import can_apply, chosen_among, recertify, recommend
 from fairsure.decision.deployed.manifest import Manifest
-from fairsure.decision.forms import follows_logits
+from fairsure.decision.forms import depends_only_on_logits
 from fairsure.decision.frames import decision_frames
 from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
-from fairsure.report.summary.names import Names
-from fairsure.report.views import ENSEMBLE, Scope
+from fairsure.report.summary.names import DisplayNames
+from fairsure.report.views import ENSEMBLE, SetupScope
 from fairsure.results import analysis
 from fairsure.results.auc import aucs
 from fairsure.results.gather import Results
 from fairsure.results.measure import Measures
 from fairsure.results.rows import frame_of
 from fairsure.sources.columns import OutputColumns
-from fairsure.sources.ties import precedence, untied
+from fairsure.sources.ties import break_ties, tie_order
 from fairsure.uncertainty.base import Outputs, Score, State
 
 NO_POLICY = "it needs a goal such as --max-miss 0.15, or validation rows"
@@ -57,7 +57,11 @@ class Measured:
 
 class Auditor:
     def __init__(
-        self, models: list[Predictions], audit: Audit, warnings: list[str], reading: list[str]
+        self,
+        models: list[Predictions],
+        audit: AuditSettings,
+        warnings: list[str],
+        reading: list[str],
     ) -> None:
         self.reading = reading
         self.eval_splits = list(splits.EVAL_SPLITS) if audit.groups.columns else ["imbalanced"]
@@ -104,13 +108,13 @@ class Auditor:
         self.notes += [owner.note("data", text) for text in cautions.about(model, order)]
         if not model.has_logits:
             return model
-        logits = untied(model.outputs.logits, order)
+        logits = break_ties(model.outputs.logits, order)
         return replace(model, outputs=replace(model.outputs, logits=logits))
 
     def _owner(self, model: Predictions) -> Tags:
         return Tags(setup=self.setup, debiasing=model.model, seed=model.seed)
 
-    def scope(self) -> Scope:
+    def scope(self) -> SetupScope:
         """What the results will hold, which is known before any is computed."""
 
         def scores(models: list[Predictions], ensembles: bool) -> list[str]:
@@ -118,7 +122,7 @@ class Auditor:
             return [*dict.fromkeys(names), *[ENSEMBLE] * ensembles]
 
         with_ood = [model for model in self.models if model.has("ood")]
-        return Scope(
+        return SetupScope(
             setup=self.setup,
             source="audit",
             eval_splits=self.eval_splits,
@@ -144,8 +148,10 @@ class Auditor:
         self._describe_rows()
         runs = list(product(self.eval_splits, self.models))
         pools = list(product(self.eval_splits, self.ensembles.values()))
-        singles = map_on(workers, lambda run: self._single(*run), runs, "Measuring")
-        pooled = map_on(workers, lambda pool: self._ensemble(*pool), pools, "Measuring ensembles")
+        singles = parallel_map(workers, lambda run: self._single(*run), runs, "Measuring")
+        pooled = parallel_map(
+            workers, lambda pool: self._ensemble(*pool), pools, "Measuring ensembles"
+        )
         for measured in singles + pooled:
             self.notes += measured.notes
             for name, frame in measured.frames:
@@ -164,7 +170,7 @@ class Auditor:
         frames = self._evaluate(scored, model.has_confidence)
         if model.has_logits and eval_split == "imbalanced":
             areas = aucs(scored.splits["test"], run.outputs("test").logits, self._positive(model))
-            frames.append(("metrics", frame_of(areas).assign(**run.tags.tags)))
+            frames.append(("metrics", frame_of(areas).assign(**run.tags.as_dict())))
         notes = scored.notes + cautions.stray_classes(model, scored)
         return Measured(frames, notes)
 
@@ -174,14 +180,14 @@ class Auditor:
         if self.audit.positive is not None or plain_counterparts(classes, classes):
             given = positive_of("", classes, self.audit.positive)
         sizes = model.rows["label"].value_counts(sort=False).to_dict()
-        return Names.of("", given, sizes, self.goals, False).positive
+        return DisplayNames.of("", given, sizes, self.goals, False).positive
 
     def _ensemble(self, eval_split: str, models: list[Predictions]) -> Measured:
         pooled = analysis.ensemble_of([run_of(m, self.setup, eval_split) for m in models])
 
         def outputs(split: str) -> Outputs:
             found, order = pooled.outputs(split), self.orders[models[0].model, models[0].seed]
-            return replace(found, logits=untied(found.logits, order))
+            return replace(found, logits=break_ties(found.logits, order))
 
         wanted = ["test", "ood"] if _share_ood_rows(models) else ["test"]
         scores = {ENSEMBLE: Score.named(ENSEMBLE)()}
@@ -189,7 +195,7 @@ class Auditor:
         return Measured(self._evaluate(scored), scored.notes)
 
     def _evaluate(
-        self, scored: analysis.Scored, has_confidence: bool = True
+        self, scored: analysis.ScoredRun, has_confidence: bool = True
     ) -> list[tuple[str, pd.DataFrame]]:
         found = analysis.evaluate(scored, self.measures)
         if not has_confidence:
@@ -206,7 +212,7 @@ class Auditor:
         for name in sorted(set(self.seeds) - able):
             absent[NO_POLICY if repeatable(self.seeds[name][0]) else NO_SCORE].append(name)
         for reason, names in absent.items():
-            text = f"No recommendation considers {in_full(names)}: {reason}."
+            text = f"No recommendation considers {full_list(names)}: {reason}."
             self.notes.append(self.tags.note("left_out", text))
         if not able:
             if self.goals.promises:  # so that decision.json says that they were not met
@@ -218,9 +224,13 @@ class Auditor:
         usable = [name for name in self.scope().scores if name not in fitted]
         size = int((self._for_policy(self.models[0]).rows["split"] == "calibration").sum())
         own = {name for model in self.models for name in model.given}
-        of_logits = [n for n, s in single_scores().items() if n not in own and follows_logits(n, s)]
-        are_alike = bool(self.dealt and self.dealt.are_alike)
-        search = SearchSettings(self.goals, usable, of_logits, size, self.counted_by, are_alike)
+        of_logits = [
+            n for n, s in single_scores().items() if n not in own and depends_only_on_logits(n, s)
+        ]
+        can_pool_validation_rows = bool(self.dealt and self.dealt.can_pool_validation_rows)
+        search = SearchSettings(
+            self.goals, usable, of_logits, size, self.counted_by, can_pool_validation_rows
+        )
         decision = None
         if kept and (earlier := chosen_among(candidates, kept)) and can_apply(kept.policy, earlier):
             decision = recertify(kept, candidates)
@@ -242,15 +252,17 @@ class Auditor:
     def _describe_rows(self) -> None:
         alike, shown = same_rows(self.models, "test"), self.models[0]
         for model in [shown] if alike else self.models:
-            cells = census.count_cells(model.rows)
+            cells = group_sizes.count_cells(model.rows)
             cells = cells[cells["eval_split"].isin(self.eval_splits)]
             if self.audit.groups.columns:
-                census.require_comparable(cells, ("test",), "" if alike else f" of {model.model!r}")
+                group_sizes.require_comparable(
+                    cells, ("test",), "" if alike else f" of {model.model!r}"
+                )
             if model is shown:
                 self.parts["cells"].append(cells.assign(setup=self.setup))
             owner = self.tags if alike else Tags(setup=self.setup, debiasing=model.model)
             held_out = cells[cells["split"] != "train"]
-            self.notes += census.cell_warnings(held_out, owner, self.audit.min_group)
+            self.notes += group_sizes.cell_warnings(held_out, owner, self.audit.min_group)
         if not alike:
             text = "The models' test rows differ, in content or order, so they are not paired, and "
             text += f"the distribution shown is that of {shown.model}."
@@ -263,7 +275,7 @@ def _precedence(model: Predictions) -> list[int]:
     source, others = model.source, model.rows["split"].isin(["train", "validation"]).to_numpy()
     others = others if others.any() else ~others
     listed = source.by_class if isinstance(source, OutputColumns) else source.by_output
-    return precedence(model.outputs.logits[others], [source.classes.index(c) for c in listed])
+    return tie_order(model.outputs.logits[others], [source.classes.index(c) for c in listed])
 
 
 def _can_pool(seeds: list[Predictions]) -> bool:

@@ -7,17 +7,17 @@ import numpy as np
 
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.scoring import NO_PROBABILITY, obstacle, single_scores
-from fairsure.common.errors import in_full
+from fairsure.common.errors import full_list
 from fairsure.common.notes import Note
-from fairsure.results.analysis import Scored
+from fairsure.results.analysis import ScoredRun
 from fairsure.sources.columns import OutputColumns
-from fairsure.sources.ties import tied
+from fairsure.sources.ties import is_tied
 
 
 def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
     source, outputs, size = model.source, model.outputs, len(model.rows)
-    if not model.decides_itself and (ties := int(tied(outputs.logits).sum())):
-        order = in_full(source.classes[code] for code in precedence)
+    if not model.decides_itself and (ties := int(is_tied(outputs.logits).sum())):
+        order = full_list(source.classes[code] for code in precedence)
         yield (
             f"{ties:,} of {size:,} rows are tied between classes. They go to the one with the "
             f"highest mean probability, in the order {order}. A column of predictions would "
@@ -46,14 +46,16 @@ def left_out(models: list[Predictions]) -> Iterator[str]:
         if model.source.kind == "decisions":
             reasons["it needs a probability or a confidence"].append("calibration error")
     for reason, titles in reasons.items():
-        yield f"Left out, because {reason}: {in_full(dict.fromkeys(titles))}."
+        yield f"Left out, because {reason}: {full_list(dict.fromkeys(titles))}."
 
 
-def stray_classes(model: Predictions, scored: Scored) -> list[Note]:
+def stray_classes(model: Predictions, scored: ScoredRun) -> list[Note]:
     """A column such as logit_margin is easily taken for a class."""
     predictions = scored.splits["test"]["prediction"]
     strays = predictions[~predictions.isin(model.rows["label"].dropna().unique())]
     if strays.empty:
         return []
-    text = f"It predicts {in_full(strays.unique())}, which is never a label, {len(strays):,} times."
+    text = (
+        f"It predicts {full_list(strays.unique())}, which is never a label, {len(strays):,} times."
+    )
     return [scored.tags.note("few_rows", f"{text} Is that a class?")]

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fairsure.auditing.classes import named_in, plain_counterparts
-from fairsure.auditing.finding import sibling_of
+from fairsure.auditing.locate_outputs import sibling_of
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.settings import Audit
+from fairsure.auditing.settings import AuditSettings
 from fairsure.data.groups import attribute_columns
-from fairsure.data.names import fold, respelled
+from fairsure.data.names import match_spelling, normalise_name
 from fairsure.data.sheet import Sheet
-from fairsure.data.units import is_named
+from fairsure.data.units import names_a_column
 from fairsure.metrics.ood import roc_auc
 from fairsure.sources.columns import OutputColumns
 
@@ -30,7 +30,7 @@ MODELS = re.compile(
 )
 
 
-def of_columns(whole: Predictions, sheet: Sheet, audit: Audit) -> Iterator[str]:
+def of_columns(whole: Predictions, sheet: Sheet, audit: AuditSettings) -> Iterator[str]:
     """`whole` has all the sheet's rows."""
     if isinstance(source := whole.source, OutputColumns):
         yield from _logits_that_are_probabilities(source, whole.outputs.logits)
@@ -43,7 +43,7 @@ def of_columns(whole: Predictions, sheet: Sheet, audit: Audit) -> Iterator[str]:
 
 
 def of_models(
-    models: list[Predictions], places: list[np.ndarray], sheet: Sheet, audit: Audit
+    models: list[Predictions], places: list[np.ndarray], sheet: Sheet, audit: AuditSettings
 ) -> Iterator[str]:
     """`places` are each model's rows in the sheet."""
     if not audit.model_column and not audit.model:
@@ -51,7 +51,7 @@ def of_models(
         yield from _models_with_other_rows(models, cells)
         for model, own, at in zip(models, cells, places, strict=True):
             its = {name: codes[at] for name, codes in suspects.items()}
-            yield from _stacked(model, own, its, is_named(audit.unit))
+            yield from _stacked(model, own, its, names_a_column(audit.unit))
     if not audit.worse_than_chance:
         for model in models:
             yield from _far_below_chance(model)
@@ -126,7 +126,7 @@ def _sibling_that_is_no_complement(source: OutputColumns, sheet: Sheet) -> Itera
 
 
 def _unread_decisions(
-    whole: Predictions, source: OutputColumns, sheet: Sheet, audit: Audit
+    whole: Predictions, source: OutputColumns, sheet: Sheet, audit: AuditSettings
 ) -> Iterator[str]:
     classes, logits = source.classes, whole.outputs.logits
     taken = {audit.label, *audit.groups.columns, *source.wanted}
@@ -134,10 +134,13 @@ def _unread_decisions(
     if lone and (sibling := sibling_of(sheet, lone, classes)):
         taken.add(sibling[1])
     for column in [] if source.prediction else filter(DECISIONS.search, sheet.columns):
-        if fold(column) in map(fold, taken) or sheet.column(column).type.num_fields:
+        if (
+            normalise_name(column) in map(normalise_name, taken)
+            or sheet.column(column).type.num_fields
+        ):
             continue
         values = sheet.categories(column, classes)
-        names = respelled(values.categories, classes)
+        names = match_spelling(values.categories, classes)
         given = [name for name in names if name]
         spelt = {} if set(given) <= set(classes) else plain_counterparts(given[:3], classes)
         codes = pd.Index(classes).get_indexer([spelt.get(n, n) for n in names])[values.codes]

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from fairsure.common.errors import FairsureError, listing, unknown
-from fairsure.data.names import PLAINLY_POSITIVE, fold, meaning
+from fairsure.common.errors import FairsureError, short_list, unknown_name_message
+from fairsure.data.names import PLAINLY_POSITIVE, canonical_value, normalise_name
 
 
 def as_labelled(names: Sequence[str], labels: Sequence[str]) -> list[str]:
     """Classes in their labels' spelling: NOT_SURE is the label "not sure", and 1.0 is 1."""
 
     def loose(name: str) -> str:
-        return meaning(fold(name)).replace("_", " ")
+        return canonical_value(normalise_name(name)).replace("_", " ")
 
     spellings = {loose(label): label for label in labels}
     renamed = [name if name in labels else spellings.get(loose(name), name) for name in names]
@@ -39,12 +39,12 @@ def matched(theirs: list[str], labels: list[str], given: list[str]) -> tuple[lis
     for names in [given] if given else readings:
         ours = as_labelled(names, labels)
         if set(labels) <= set(ours) and len(set(ours)) == len(ours) == len(theirs):
-            pairs = listing(f"{a} as {b}" for a, b in zip(theirs, ours, strict=True))
+            pairs = short_list(f"{a} as {b}" for a, b in zip(theirs, ours, strict=True))
             is_given = names is theirs or given
             return ours, [] if is_given else [f"The model's classes are read so: {pairs}."]
     raise FairsureError(
-        f"The model's {len(theirs)} classes are {listing(theirs, 20)}, but the labels are "
-        f"{listing(labels, 20)}. Give a label for each of its classes, in order: --classes a,b."
+        f"The model's {len(theirs)} classes are {short_list(theirs, 20)}, but the labels are "
+        f"{short_list(labels, 20)}. Give a label for each of its classes, in order: --classes a,b."
     )
 
 
@@ -62,7 +62,7 @@ def positive_of(column: str, labels: list[str], given: str | None) -> str:
     """The class that one probability is of: the one `given`, named in it, or plainly positive."""
     if given is not None:
         if (named := as_labelled([given], labels)[0]) not in labels:
-            raise FairsureError(f"--positive: {unknown('class', given, labels)}")
+            raise FairsureError(f"--positive: {unknown_name_message('class', given, labels)}")
         return named
     if found := named_in(column, labels):
         return found[1]
@@ -84,15 +84,15 @@ def worded(labels: list[str], given: list[str]) -> tuple[dict[str, str], list[st
         pairs = [[part.strip() for part in item.rsplit("=", 1)] for item in given]
         names = as_labelled([name for name, _ in pairs], labels)
         if stray := sorted(set(names) - set(labels)):
-            raise FairsureError(f"--classes: {unknown('class', stray[0], labels)}")
+            raise FairsureError(f"--classes: {unknown_name_message('class', stray[0], labels)}")
         words = dict(zip(names, (word for _, word in pairs), strict=True))
         return {name: words.get(name) or name for name in labels}, []
     if len(given) != len(labels):
-        raise FairsureError(f"Give --classes LABEL=WORD,… for the labels {listing(labels, 20)}.")
+        raise FairsureError(f"Give --classes LABEL=WORD,… for the labels {short_list(labels, 20)}.")
     plainly = plain_counterparts(given, labels)
     names = as_labelled([plainly.get(word, word) for word in given], labels)
     if sorted(names) == labels:
         return dict(zip(names, given, strict=True)), []
     words = dict(zip(labels, given, strict=True))
-    shown = listing((f"{name}={word}" for name, word in words.items()), 20)
+    shown = short_list((f"{name}={word}" for name, word in words.items()), 20)
     return words, [f"--classes is read in the sorted order of the labels: {shown}."]

@@ -5,28 +5,28 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.settings import Audit
-from fairsure.common.errors import listing
+from fairsure.auditing.settings import AuditSettings
+from fairsure.common.errors import short_list
 from fairsure.data.sheet import Sheet
-from fairsure.data.units import is_named
-from fairsure.sources.classifier import Classifier
+from fairsure.data.units import names_a_column
+from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns
 
 
-def described(whole: Predictions, sheet: Sheet, audit: Audit) -> str:
+def described(whole: Predictions, sheet: Sheet, audit: AuditSettings) -> str:
     source, groups = whole.source, audit.groups
     cut = "" if audit.cut is None else f", cut at {audit.cut:g}"
     parts = [f"“{audit.label}” as the label{cut}"]
     parts.append(f"{_quoted(groups.columns)} as groups" if groups.columns else "no groups")
     parts += [f"“{name}” in bands" for name, starts in groups.bands.items() if starts]
     usual = {"split": "split", "id": "id"}
-    if isinstance(source, Classifier):
+    if isinstance(source, HuggingFaceModel):
         parts += _of_model(source, whole.outputs.logits)
     else:
         parts += _of_columns(source)
         usual |= {source.model_column: "model", "seed": "seed"}
     parts += [f"“{name}” as the {role}" for name, role in usual.items() if name and name in sheet]
-    if is_named(audit.unit):
+    if names_a_column(audit.unit):
         parts.append(f"“{audit.unit}” as the unit")
     return "; ".join(parts)
 
@@ -60,13 +60,14 @@ def _of_columns(source: OutputColumns) -> Iterator[str]:
     yield from (f"{_quoted(names)} as {role}" for role, names in roles.items() if any(names))
 
 
-def _of_model(source: Classifier, logits: np.ndarray) -> Iterator[str]:
+def _of_model(source: HuggingFaceModel, logits: np.ndarray) -> Iterator[str]:
     yield f"“{source.text}” as the model's text"
     if source.output:
         yield f"its output “{source.output}” as the probability of “{source.positive}”"
     if source.answers:
         pairs = zip(source.answers, source.by_output, strict=True)
         yield (
-            f"its answer {listing(f'“{word}” as “{name}”' for word, name in pairs)}, renormalised, "
+            f"its answer {short_list(f'“{word}” as “{name}”' for word, name in pairs)}, "
+            "renormalised, "
             f"with {100 * outside(logits):.1f}% of the probability on other answers"
         )

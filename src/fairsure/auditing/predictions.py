@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attribute_columns
-from fairsure.data.names import WHOLE, respelled
-from fairsure.sources.classifier import Classifier
+from fairsure.data.names import WHOLE, match_spelling
+from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns
 from fairsure.uncertainty.base import Outputs
 
-Source = OutputColumns | Classifier
+Source = OutputColumns | HuggingFaceModel
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _with_shared_groups(models: list[Predictions]) -> list[Predictions]:
     for column in attribute_columns(rows[0]):
         known: list[str] = []
         for frame in rows:
-            spelled = respelled(frame[column].cat.categories, known)
+            spelled = match_spelling(frame[column].cat.categories, known)
             frame[column] = frame[column].cat.rename_categories(spelled)
             known = sorted({*known, *spelled})
         for frame in rows:

@@ -9,31 +9,31 @@ import pandas as pd
 
 from fairsure.auditing import checks
 from fairsure.auditing.description import described, outside
-from fairsure.auditing.finding import CLASS, find_classifier, find_columns, prefixed
+from fairsure.auditing.locate_outputs import CLASS, find_classifier, find_columns, prefixed
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.settings import Audit
-from fairsure.common.errors import FairsureError, listing
-from fairsure.data.census import too_long_note
+from fairsure.auditing.settings import AuditSettings
+from fairsure.common.errors import FairsureError, short_list
+from fairsure.data.group_sizes import too_long_note
 from fairsure.data.groups import UNIT
 from fairsure.data.rows import Rows
 from fairsure.data.sheet import Sheet
-from fairsure.sources.classifier import Classifier
-from fairsure.sources.columns import OutputColumns, finite
+from fairsure.sources.classifier import HuggingFaceModel
+from fairsure.sources.columns import OutputColumns, finite_numbers
 
 MAX_MODELS = 500
 
 
 @dataclass(frozen=True)
-class Reading:
+class PredictionFile:
     models: list[Predictions]
     warnings: list[str]
     description: str  # which column is what
 
 
 def read_predictions(
-    sheet: Sheet, audit: Audit, name: str, room: int, store: Path | None = None
-) -> Reading:
-    """`name` is the model's, where no column has it. `store` is for `Classifier.outputs`."""
+    sheet: Sheet, audit: AuditSettings, name: str, room: int, store: Path | None = None
+) -> PredictionFile:
+    """`name` is the model's, where no column has it. `store` is for `HuggingFaceModel.outputs`."""
     named = [c for c in (audit.probability, audit.confidence_column) if c and c in sheet]
     candidates = [*prefixed(sheet, "prob").values(), *named]
     shares = [name for name in candidates if not sheet.column(name).type.num_fields]
@@ -49,11 +49,11 @@ def read_predictions(
     find = find_classifier if audit.model else find_columns
     source, notes = find(sheet, labels, audit)
     stray = (rows["label"].notna() & ~rows["label"].isin(source.classes)).to_numpy()
-    remedy = f"The columns are for {listing(source.classes)}."
+    remedy = f"The columns are for {short_list(source.classes)}."
     sheet.refuse(audit.label, stray, "a label with no column", remedy)
     rows["label"] = rows["label"].cat.set_categories(source.classes)
     owners = pd.DataFrame({"model": name, "seed": -1}, index=rows.index)
-    if isinstance(source, Classifier):
+    if isinstance(source, HuggingFaceModel):
         owners["model"] = Path(source.name).name
     else:
         sheet = source.with_decimal_mark(sheet)
@@ -64,7 +64,7 @@ def read_predictions(
     if parts.ngroups > room:
         count = MAX_MODELS - room + parts.ngroups
         raise FairsureError(f"There are {count:,} models and seeds; the limit is {MAX_MODELS}.")
-    if isinstance(source, Classifier):
+    if isinstance(source, HuggingFaceModel):
         outputs, given = source.outputs(sheet, audit.device, store), {}
     else:
         outputs, given = source.outputs(sheet), source.own_scores(sheet)
@@ -91,7 +91,7 @@ def read_predictions(
         places.append(part.index.to_numpy())
     _refuse(sheet, checks.of_models(models, places, sheet, audit))
     models = [_with_units(m, checked.take(at), audit) for m, at in zip(models, places, strict=True)]
-    return Reading(models, checked.notes + notes, described(whole, sheet, audit))
+    return PredictionFile(models, checked.notes + notes, described(whole, sheet, audit))
 
 
 def _refuse(sheet: Sheet, doubts: Iterator[str]) -> None:
@@ -99,7 +99,7 @@ def _refuse(sheet: Sheet, doubts: Iterator[str]) -> None:
         raise FairsureError(f"{sheet.source}: {doubt}")
 
 
-def _with_units(model: Predictions, rows: Rows, audit: Audit) -> Predictions:
+def _with_units(model: Predictions, rows: Rows, audit: AuditSettings) -> Predictions:
     """Each model has units of its own, since a file may hold the same examples for several."""
     if audit.goals.promises:
         rows.refuse_unnamed_unit([audit.model_column or ""])
@@ -122,7 +122,7 @@ def _simplified(model: Predictions) -> Predictions:
 
 
 def _seeds(sheet: Sheet) -> np.ndarray:
-    seeds = finite(sheet, "seed")
+    seeds = finite_numbers(sheet, "seed")
     is_odd = (seeds % 1 != 0) | (seeds < 0) | (seeds > 2**53)
     sheet.refuse("seed", is_odd, "not a whole number from 0")
     return seeds.astype(np.int64)

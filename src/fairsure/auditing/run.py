@@ -12,9 +12,9 @@ from pathlib import Path
 from fairsure import __version__
 from fairsure.auditing.auditor import Auditor
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.reading import MAX_MODELS, Reading, read_predictions
-from fairsure.auditing.settings import NONE, Audit
-from fairsure.common.errors import FairsureError, listing
+from fairsure.auditing.reading import MAX_MODELS, PredictionFile, read_predictions
+from fairsure.auditing.settings import NONE, AuditSettings
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.common.parallel import workers_for
 from fairsure.common.registry import load_plugin
 from fairsure.data.sheet import Sheet
@@ -24,12 +24,12 @@ from fairsure.decision.goals import Goals
 from fairsure.decision.record import Decision
 from fairsure.report.files import PAGE, PUBLISHED, SUMMARY
 from fairsure.report.page import write_everything
-from fairsure.report.views import Entry, Legend, study_views
+from fairsure.report.views import Legend, LegendEntry, study_views
 from fairsure.results.gather import Results
-from fairsure.results.lineage import About
-from fairsure.sources.classifier import Classifier
+from fairsure.results.lineage import StudyInfo
+from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.store.files import Json, checksum, read_json
-from fairsure.store.migrations import has_begun, kept_audit_defaults
+from fairsure.store.migrations import holds_a_study, kept_audit_defaults
 from fairsure.store.ownership import OutputFolder, is_outdated
 from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.uncertainty.base import Score
@@ -38,25 +38,25 @@ UNFINISHED = ".fairsure/model-outputs"  # so that a killed audit need not run it
 Named = tuple[str, Sheet]  # a model's name, for rows that have no column of those
 
 
-def run_audit(audit: Audit, out: Path, cores: int | None = None) -> str:
+def run_audit(audit: AuditSettings, out: Path, cores: int | None = None) -> str:
     """Write the outputs, and return the summary."""
     check_folder(out, audit, [])
     audit, kept, notes = _as_stored(audit, out)
-    audited = Audited(audit, workers=workers_for(cores), kept=kept, store=out / UNFINISHED)
+    audited = PreparedAudit(audit, workers=workers_for(cores), kept=kept, store=out / UNFINISHED)
     audited.auditor.notes += [audited.auditor.tags.note("kept_default", text) for text in notes]
     audited.save(out)
     shutil.rmtree(out / UNFINISHED, ignore_errors=True)
     return (out / SUMMARY).read_text(encoding="utf-8")
 
 
-def _as_stored(audit: Audit, out: Path) -> tuple[Audit, Decision | None, list[str]]:
+def _as_stored(audit: AuditSettings, out: Path) -> tuple[AuditSettings, Decision | None, list[str]]:
     """An earlier audit of the same files with the same options keeps its defaults and policy."""
     if not ((out / POLICY).is_file() and (out / "provenance.json").is_file()):
         return audit, None, []
     earlier, decision = read_json(out / "provenance.json"), Manifest.read(out / POLICY).decision
     defaults, notes = kept_audit_defaults(earlier["config"], _described(audit))
     same = replace(audit, **defaults)
-    settings = _described(Audit([])) | earlier["config"] | defaults
+    settings = _described(AuditSettings([])) | earlier["config"] | defaults
     changed = {name for name, value in _described(same).items() if settings.get(name) != value}
     is_same = (
         not changed - {"files", "bootstrap", "coverages", "device"}
@@ -67,26 +67,26 @@ def _as_stored(audit: Audit, out: Path) -> tuple[Audit, Decision | None, list[st
     return (same, decision, notes) if is_same and is_in_use else (audit, None, [])
 
 
-def _described(audit: Audit) -> Json:
+def _described(audit: AuditSettings) -> Json:
     settings = json.loads(json.dumps(asdict(audit), default=str))
     del settings["goals"]
     return settings | {"confidence": audit.goals.confidence} | audit.goals.as_json()
 
 
-def check_folder(out: Path, audit: Audit, drawn: list[str]) -> None:
-    if has_begun(out) or "config.yaml" in OutputFolder(out).written():
+def check_folder(out: Path, audit: AuditSettings, drawn: list[str]) -> None:
+    if holds_a_study(out) or "config.yaml" in OutputFolder(out).written():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
     names = [*PUBLISHED, POLICY, FITTED, *PAGE, *drawn]
     OutputFolder(out).check(names, [*audit.files, *audit.plugins])
     check_writable(out)
 
 
-class Audited:
+class PreparedAudit:
     """An audit in memory, of its files and of any further `sheets`."""
 
     def __init__(
         self,
-        audit: Audit,
+        audit: AuditSettings,
         sheets: Iterable[Named] = (),
         workers: int = 1,
         kept: Decision | None = None,
@@ -95,15 +95,15 @@ class Audited:
         self.audit, sheets = audit, list(sheets)
         self.workers = 1 if audit.plugins else workers  # a user's code may not survive a fork
         self.kept = kept
-        self.auditor = auditor_of(audit, sheets, store)
+        self.auditor = read_audit(audit, sheets, store)
         self.scope = scope = self.auditor.scope()
         self.views = study_views([scope])
         scores = [kind for name, kind in Score.known().items() if name in scope.scores]
         names = [*(path.name for path in audit.files), *(name for name, _ in sheets)]
-        legend = Legend.of([], scores, {scope.setup: listing(names, MAX_MODELS)}, audit.stand_in)
-        self.legend = replace(legend, methods={name: Entry(name) for name in scope.methods})
+        legend = Legend.of([], scores, {scope.setup: short_list(names, MAX_MODELS)}, audit.stand_in)
+        self.legend = replace(legend, methods={name: LegendEntry(name) for name in scope.methods})
         sources = [model.source for model in self.auditor.models]
-        self.about = About(
+        self.about = StudyInfo(
             __version__,
             _described(audit),
             audit=True,
@@ -111,7 +111,7 @@ class Audited:
             positive=scope.positive,
             checksums={str(path): checksum(path) for path in audit.files},
             published=[name for view in self.views for name in view.files],
-            revisions={s.name: s.version for s in sources if isinstance(s, Classifier)},
+            revisions={s.name: s.version for s in sources if isinstance(s, HuggingFaceModel)},
         )
 
     @cached_property
@@ -138,12 +138,14 @@ class Audited:
         return not (is_replaced or refutes(self.auditor.candidates, earlier))
 
 
-def auditor_of(audit: Audit, sheets: Iterable[Named] = (), store: Path | None = None) -> Auditor:
+def read_audit(
+    audit: AuditSettings, sheets: Iterable[Named] = (), store: Path | None = None
+) -> Auditor:
     for plugin in audit.plugins:
         load_plugin(plugin.resolve())
     wanted = [audit.label, *audit.groups.columns]
     models = list[Predictions]()
-    readings = list[Reading]()
+    readings = list[PredictionFile]()
     files = (
         (Path(path.name.removesuffix(".gz")).stem, Sheet.read(path, wanted, audit.layout))
         for path in audit.files
@@ -163,12 +165,13 @@ def auditor_of(audit: Audit, sheets: Iterable[Named] = (), store: Path | None = 
     return Auditor(models, audit, warnings, list(dict.fromkeys(r.description for r in readings)))
 
 
-def _without_groups(audit: Audit, sheet: Sheet) -> Audit:
+def _without_groups(audit: AuditSettings, sheet: Sheet) -> AuditSettings:
     sheet.column(audit.label)
     if audit.goals.promises:
         raise FairsureError(
             f"{sheet.source} has no column 'group', and a goal is a promise to every group. Give "
-            f"--group with one of {listing(sheet.columns, 12)}; or --group none, for all rows as "
+            f"--group with one of {short_list(sheet.columns, 12)}; or --group none, for all "
+            "rows as "
             "one."
         )
     return replace(audit, group=[NONE])

@@ -7,14 +7,14 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.bands import Bands
 from fairsure.data.formats import Layout
 from fairsure.data.groups import MIN_GROUP, GroupColumns
-from fairsure.data.rows import Roles
+from fairsure.data.rows import ColumnRoles
 from fairsure.decision.goals import Goals
 
 NONE = "none"  # in place of a column's name
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditSettings:
     files: list[Path]
     label: str = "label"
     group: list[str] = field(default_factory=list)
@@ -86,8 +86,8 @@ class Audit:
         return GroupColumns(crossed, self.by, self.identities, self.bands)
 
     @property
-    def roles(self) -> Roles:
-        return Roles(self.label, self.groups, self.cut, unit=self.unit, time=self.time)
+    def roles(self) -> ColumnRoles:
+        return ColumnRoles(self.label, self.groups, self.cut, unit=self.unit, time=self.time)
 
     @property
     def layout(self) -> Layout:

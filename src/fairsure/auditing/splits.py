@@ -13,12 +13,14 @@ from fairsure.data.splitter import AUDIT_SHARES, split_for_audit
 
 
 @dataclass(frozen=True)
-class Dealt:
+class GoalSplits:
     """The rows that all the models share, with the splits that a goal needs."""
 
     rows: pd.DataFrame
     note: str | None
-    are_alike: bool  # whether the validation and calibration rows are one random sample, cut
+    can_pool_validation_rows: (
+        bool  # whether the validation and calibration rows are one random sample, cut
+    )
 
 
 def as_given(models: list[Predictions], min_group: int) -> list[Predictions]:
@@ -36,7 +38,7 @@ def as_given(models: list[Predictions], min_group: int) -> list[Predictions]:
     return done
 
 
-def dealt_for_goals(models: list[Predictions], min_group: int) -> Dealt:
+def dealt_for_goals(models: list[Predictions], min_group: int) -> GoalSplits:
     if not same_rows(models):
         raise FairsureError(
             "For a goal every model must list the same rows, with the same splits, by id or in "
@@ -53,4 +55,4 @@ def dealt_for_goals(models: list[Predictions], min_group: int) -> Dealt:
         f"{' and '.join(f'{sizes[name]:,} for {name}' for name in new)}. The tables of the models "
         "themselves still use them."
     )
-    return Dealt(rows, note if new else None, "calibration" in new and TIME not in rows)
+    return GoalSplits(rows, note if new else None, "calibration" in new and TIME not in rows)

@@ -49,9 +49,9 @@ def _printed_warnings() -> Iterator[None]:
 
 
 def _exit_by_standing(out: Path) -> None:
-    from fairsure.decision.deployed.standing import shortfalls
+    from fairsure.decision.deployed.certificate_status import reasons_for_no_certificate
 
-    if reasons := list(shortfalls(out)):
+    if reasons := list(reasons_for_no_certificate(out)):
         print("\n".join(reasons), file=sys.stderr)
         raise typer.Exit(NO_CERTIFICATE)
 
@@ -266,10 +266,10 @@ def audit(
 ) -> None:
     """Report on a model that you already have, or on its predictions."""
     keywords = {k: v for k, v in locals().items() if k not in ("files", "out", "cores", "goals")}
-    from fairsure.api.options import audit_of
+    from fairsure.api.options import audit_settings_from
     from fairsure.auditing.run import run_audit
 
-    print(run_audit(audit_of(files, keywords | goals), out, cores))
+    print(run_audit(audit_settings_from(files, keywords | goals), out, cores))
     print(f"Report: {out / 'report.html'}")
     _exit_by_standing(out)
 
@@ -319,11 +319,11 @@ def monitor(
     """Say whether each goal still holds. The exit status is 3 if one is broken."""
     from fairsure.decision import load_model
     from fairsure.decision.deployed import monitor
-    from fairsure.decision.deployed.later import LaterFile
+    from fairsure.decision.deployed.production_rows import ProductionFile
 
     layout = layout_of(encoding, decimal, columns, missing)
     with _printed_warnings():
-        later = LaterFile(file, label, group or [], unit, layout=layout)
+        later = ProductionFile(file, label, group or [], unit, layout=layout)
         checkup = monitor.monitor(load_model(folder, plugin or []), later)
     print("\n".join(checkup.lines()))
     raise typer.Exit(NO_CERTIFICATE if checkup.broken else 0)
@@ -352,11 +352,11 @@ def certify(
     """Set a policy's thresholds anew, with no training. Goals that are not given stay."""
     from fairsure.api.certify import certify
     from fairsure.data.groups import MIN_GROUP
-    from fairsure.decision.deployed.later import LaterFile
+    from fairsure.decision.deployed.production_rows import ProductionFile
 
     layout = layout_of(encoding, decimal, columns, missing)
     least = MIN_GROUP if min_group is None else min_group
-    later = LaterFile(file, label, group or [], unit, time, layout)
+    later = ProductionFile(file, label, group or [], unit, time, layout)
     with _printed_warnings():
         renewal, text = certify(folder, later, out, goals, plugin or [], least)
     print(text, end="")

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from fairsure.common.progress import duration
-from fairsure.data.census import row_count, with_titles
+from fairsure.data.group_sizes import row_count, with_titles
 from fairsure.data.skew import RESAMPLED
 from fairsure.data.splits import FITTING
-from fairsure.decision.unmet import ruled_out
+from fairsure.decision.unmet import impossible_goal_warnings
 from fairsure.gpu.cards import visible_cards
-from fairsure.report.wording import clipped
+from fairsure.report.wording import shortened
 from fairsure.results.gather import Results
 from fairsure.store.files import read_table
 from fairsure.study.config.schema import Setup, Study
@@ -132,11 +132,11 @@ def _describe_data(setup: Setup, jobs: list[Job], aside: Path, dry_run: bool) ->
         print(f"Out of distribution: {ood.ood_set}, {ood.rows:,} rows")
     for note in results.notes:
         if note.eval_split in (None, *setup.eval_splits):
-            print(f"Warning: {clipped(note.text)}")
+            print(f"Warning: {shortened(note.text)}")
     if dry_run and setup.goals:  # in a real run the rule `vet` says it
         rows = read_table(aside / labelled.folder / "rows.parquet").to_pandas()
-        for text in ruled_out(setup.goals, rows):
-            print(f"Warning: {clipped(text)}")
+        for text in impossible_goal_warnings(setup.goals, rows):
+            print(f"Warning: {shortened(text)}")
 
 
 def _describe_points(setup: Setup, jobs: list[Job], aside: Path) -> None:

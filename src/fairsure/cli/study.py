@@ -21,14 +21,14 @@ from fairsure.decision.goals import Goals
 from fairsure.store.files import FORMAT_VERSION
 from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import check_writable, scratch_folder
-from fairsure.study.config.load import Raw, brings_data, load_study, merge
-from fairsure.study.config.schema import Data, Model, Setup, Study
+from fairsure.study.config.load import Raw, load_study, merge, names_data
+from fairsure.study.config.schema import DataConfig, ModelConfig, Setup, Study
 from fairsure.study.plan.study import plan_study
 from fairsure.study.stages.start import CONFIG
 from fairsure.study.workflow.claim import check, claim
 from fairsure.study.workflow.device import needs_cpu
 from fairsure.study.workflow.engine import LOGGER, launch
-from fairsure.study.workflow.pipeline import WATCHED, closing_words
+from fairsure.study.workflow.pipeline import WATCHED, final_summary
 from fairsure.study.workflow.servers import serve
 
 HEADER = "# Written by `fairsure run`. Change settings by its options or --config, not here.\n"
@@ -56,7 +56,7 @@ def settings_of(options: Raw) -> Raw:
         keys["feature_cache_mb"] = 0
     data, model, setup, study = (
         {key: keys[key] for key in section.model_fields if key in keys}
-        for section in (Data, Model, Setup, Study)
+        for section in (DataConfig, ModelConfig, Setup, Study)
     )
     goals = Goals.of(options["cost"], **options).as_json()
     return {"data": data, "model": model} | setup | goals | study
@@ -73,10 +73,10 @@ def run_study(
     given = _with_options(_read_config(config) if config else {}, _given(options))
     if {"base", "out"} & set(given):
         raise FairsureError("For base or out, run `fairsure snakemake --configfile FILE`.")
-    if options and not brings_data(given):
+    if options and not names_data(given):
         raise FairsureError(f"{config} names no data: give a file, or data.file in it.")
     study = load_study(given, out)
-    if brings_data(given):
+    if names_data(given):
         given = merge(given, _absolute(given, study))  # the workflow runs inside the results folder
     plan = plan_study(study)
     check(plan, also=[CONFIG])
@@ -108,7 +108,7 @@ def run_study(
     except SystemExit as stop:
         if stop.code:
             raise
-    print(closing_words(out), end="")
+    print(final_summary(out), end="")
 
 
 @contextmanager

@@ -17,21 +17,21 @@ def is_out_of_memory(fault: Exception) -> bool:
     return isinstance(fault, RuntimeError) and any(words in str(fault) for words in untyped)
 
 
-def unknown(kind: str, name: str, valid: Iterable[str]) -> str:
+def unknown_name_message(kind: str, name: str, valid: Iterable[str]) -> str:
     """The message for a name that does not exist, with the nearest one that does."""
     by_folded = {choice.casefold(): choice for choice in valid}
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
     hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
-    return f"Unknown {kind} {name!r}.{hint} Valid: {listing(by_folded.values(), 30)}."
+    return f"Unknown {kind} {name!r}.{hint} Valid: {short_list(by_folded.values(), 30)}."
 
 
-def listing(names: Iterable[str], most: int = 8, width: int = 80) -> str:
+def short_list(names: Iterable[str], most: int = 8, width: int = 80) -> str:
     shown = [name if len(name) <= width else f"{name[:width]}…" for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
 
 
-def in_full(names: Iterable[str]) -> str:
+def full_list(names: Iterable[str]) -> str:
     """For a report, which can fold a long list away."""
     every = list(names)
     rest = f" and {len(every) - 1000:,} more, which the tables have" * (len(every) > 1000)

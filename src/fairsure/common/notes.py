@@ -34,8 +34,7 @@ class Tags:
     eval_split: str | None = None
     point: Json | None = None  # of a grid
 
-    @property
-    def tags(self) -> Json:
+    def as_dict(self) -> Json:
         """Those that are set, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(Tags)}
         return {name: value for name, value in values.items() if value is not None}
@@ -43,7 +42,7 @@ class Tags:
     def note(
         self, kind: Kind, text: str, eval_split: str | None = None, split: str | None = None
     ) -> "Note":
-        about: Json = self.tags | {"eval_split": eval_split or self.eval_split}
+        about: Json = self.as_dict() | {"eval_split": eval_split or self.eval_split}
         return Note(kind=kind, text=text, split=split, **about)
 
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 from threadpoolctl import threadpool_limits
 
 from fairsure.common.errors import FairsureError
-from fairsure.common.progress import counted
+from fairsure.common.progress import with_progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,13 +28,13 @@ def workers_for(cores: int | None) -> int:
     return cores or min(len(os.sched_getaffinity(0)), MOST_WORKERS)
 
 
-def map_on(
+def parallel_map(
     workers: int, work: Callable[[Item], Result], items: Sequence[Item], title: str
 ) -> list[Result]:
     """In order, with progress. Workers are forks, so only their results need to be copied."""
     with threadpool_limits(1):  # the count of threads changes how a matrix product rounds
         if (workers := min(workers, len(items))) < 2:
-            return [work(item) for item in counted(items, title)]
+            return [work(item) for item in with_progress(items, title)]
         with _forked(workers, work, items) as pipes:
             return _gathered(pipes, len(items), title)
 
@@ -78,7 +78,7 @@ def _interrupts_deferred() -> Iterator[None]:
 
 def _gathered(pipes: list[Connection], count: int, title: str) -> list[Any]:
     outcomes: dict[int, Any] = {}
-    for place in counted(range(count), title):
+    for place in with_progress(range(count), title):
         try:
             while place not in outcomes:
                 outcomes.update(cast(Connection, pipe).recv() for pipe in wait(pipes))

@@ -39,7 +39,7 @@ def progress(title: str) -> Iterator[Report]:
         yield lambda share, words: bar.update(task, completed=share, description=text(share, words))
 
 
-def counted(items: Sequence[Item], title: str) -> Iterator[Item]:
+def with_progress(items: Sequence[Item], title: str) -> Iterator[Item]:
     with progress(title) as report:
         for done, item in enumerate(items, 1):
             yield item

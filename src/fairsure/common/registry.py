@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from fairsure.common.errors import FairsureError, unknown
+from fairsure.common.errors import FairsureError, unknown_name_message
 
 
 @dataclass_transform(kw_only_default=True)
@@ -54,7 +54,7 @@ class Registered:
     def named(cls, name: str) -> type[Self]:
         known = cls.known()
         if name not in known:
-            raise FairsureError(unknown(cls._kind, name, known))
+            raise FairsureError(unknown_name_message(cls._kind, name, known))
         return known[name]
 
     @classmethod

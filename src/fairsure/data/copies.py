@@ -38,7 +38,7 @@ def columns_for_copies(sheet: Sheet, names: Iterable[str]) -> list[np.ndarray]:
     return found
 
 
-def copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | None:
+def find_copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | None:
     """`inputs` has an array for each of the model's columns, and `rows` the labels and groups."""
     table = pd.DataFrame(dict(enumerate(inputs)))
     if table.empty or _are_few(sizes := np.bincount(patterns := _patterns(table))):
@@ -62,7 +62,7 @@ def copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | Non
     return _units(alike, is_copied[patterns])
 
 
-def copies_by_output(outputs: np.ndarray, rows: pd.DataFrame) -> np.ndarray | None:
+def find_copies_by_output(outputs: np.ndarray, rows: pd.DataFrame) -> np.ndarray | None:
     """Where only a model's outputs are known, which trees and rounding often repeat.
 
     Rows that are merely tied differ in their labels as often as rows with neighbouring outputs do.

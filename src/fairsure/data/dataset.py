@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.data.bands import Bands
-from fairsure.data.copies import columns_for_copies, copies
+from fairsure.data.copies import columns_for_copies, find_copies
 from fairsure.data.formats import Layout
 from fairsure.data.groups import (
     GROUP,
@@ -19,17 +19,17 @@ from fairsure.data.groups import (
     lacks_training_groups,
 )
 from fairsure.data.inputs.base import Input
-from fairsure.data.inputs.text import Text
-from fairsure.data.names import fold
-from fairsure.data.rows import Roles, Rows
+from fairsure.data.inputs.text import TextInput
+from fairsure.data.names import normalise_name
+from fairsure.data.rows import ColumnRoles, Rows
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import FITTING
 from fairsure.data.splitter import split_for_study
-from fairsure.data.units import is_named
+from fairsure.data.units import names_a_column
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnSettings:
     """Which columns hold what, and how the file is written."""
 
     label: str
@@ -45,7 +45,7 @@ class Columns:
     columns: list[str] = field(default_factory=list)  # where the file has no header
     cut: float | None = None
     missing: list[str] | None = None
-    unit: str | None = ""  # as in `Roles`
+    unit: str | None = ""  # as in `ColumnRoles`
     time: str | None = None
     bands: Bands = field(default_factory=dict)
 
@@ -54,16 +54,16 @@ class Columns:
         return Layout(self.encoding, self.decimal, self.columns, self.missing)
 
     @property
-    def roles(self) -> Roles:
+    def roles(self) -> ColumnRoles:
         groups = GroupColumns(self.group, self.by, self.identities, self.bands)
-        has_classes = fold(self.label) in map(fold, self.categorical)
+        has_classes = normalise_name(self.label) in map(normalise_name, self.categorical)
         split = self.split or "split"
-        return Roles(self.label, groups, self.cut, split, self.unit, self.time, has_classes)
+        return ColumnRoles(self.label, groups, self.cut, split, self.unit, self.time, has_classes)
 
     @property
     def input_kind(self) -> type[Input]:
         asked = (kind for name, kind in Input.known().items() if getattr(self, name))
-        return next(asked, Text)
+        return next(asked, TextInput)
 
     @property
     def asked_inputs(self) -> list[str]:
@@ -80,10 +80,12 @@ class Columns:
         """Refuse names that the file lacks. Only a file of training rows may have no groups."""
         groups, inputs = self.roles.groups.columns, self.inputs(sheet)
         needed = groups if split != "train" or any(name in sheet for name in groups) else []
-        others = filter(None, [self.split, self.time, self.unit if is_named(self.unit) else None])
+        others = filter(
+            None, [self.split, self.time, self.unit if names_a_column(self.unit) else None]
+        )
         for name in (self.label, *needed, *self.categorical, *inputs, *others):
             sheet.column(name)
-        if fold(self.label) in map(fold, [*groups, *inputs]):
+        if normalise_name(self.label) in map(normalise_name, [*groups, *inputs]):
             raise FairsureError(f"The label column {self.label!r} cannot be a group or input too.")
 
 
@@ -99,7 +101,7 @@ class Dataset:
 
 def read_dataset(
     files: dict[str, Path],
-    columns: Columns,
+    columns: ColumnSettings,
     seed: int,
     calibration_share: float,
     min_group: int = 0,
@@ -140,7 +142,7 @@ def read_dataset(
     return Dataset(frame, values, model_input, notes, in_calibration, rows.counted_by)
 
 
-def _input_columns(rows: Rows, columns: Columns) -> tuple[list[str], list[str]]:
+def _input_columns(rows: Rows, columns: ColumnSettings) -> tuple[list[str], list[str]]:
     """The columns that the model reads, and a warning if some were left out."""
     is_training = rows.frame["split"].isin(["train", "all"]).to_numpy()
     sheet, _ = max(rows.by_file(is_training), key=lambda pair: pair[1].sum())
@@ -148,7 +150,8 @@ def _input_columns(rows: Rows, columns: Columns) -> tuple[list[str], list[str]]:
     if not (identifiers := columns.input_kind.identifiers(sheet, names, named)):
         return names, []
     warning = (
-        f"Left out of the features: {listing(identifiers)}. Nearly every row has its own value, as "
+        f"Left out of the features: {short_list(identifiers)}. Nearly every row has its own "
+        "value, as "
         "with an id, which can give the label away. To use such a column, name it in --features."
     )
     if len(identifiers) == len(names):
@@ -160,7 +163,7 @@ def _copies(rows: Rows, names: list[str]) -> np.ndarray | None:
     parts = [columns_for_copies(sheet, names) for sheet in rows.sheets]
     if len(set(map(len, parts))) > 1:  # vectors of two lengths, which are refused later
         return None
-    return copies(list(map(np.concatenate, zip(*parts, strict=True))), rows.frame)
+    return find_copies(list(map(np.concatenate, zip(*parts, strict=True))), rows.frame)
 
 
 def _check_training_rows(rows: Rows, train: np.ndarray, has_groups: bool) -> list[str]:
@@ -170,9 +173,9 @@ def _check_training_rows(rows: Rows, train: np.ndarray, has_groups: bool) -> lis
         unseen = (frame[name].notna() & ~frame[name].isin(frame[name][train])).to_numpy()
         strangers = frame[name][unseen].unique()
         if name == "label" and unseen.any():
-            problem = f"a class with no training rows ({listing(map(repr, strangers))})"
+            problem = f"a class with no training rows ({short_list(map(repr, strangers))})"
             where = rows.describe(rows.roles.label, unseen, problem)[0]
             raise FairsureError(f"{where} Add training rows of it, or remove it.")
-        problem = f"a group with no training rows ({listing(strangers)})"
+        problem = f"a group with no training rows ({short_list(strangers)})"
         notes += rows.describe(name.removeprefix(GROUP), unseen, problem)
     return notes

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.bands import Bands, banded, refuse_measurement
-from fairsure.data.names import fold
+from fairsure.data.names import normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.metrics.cells import Attribute, Cells
 
@@ -36,15 +36,17 @@ class GroupColumns:
     bands: Bands = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        names = [fold(name) for name in self.attributes]
-        if repeated := [name for name in self.attributes if names.count(fold(name)) > 1]:
+        names = [normalise_name(name) for name in self.attributes]
+        if repeated := [name for name in self.attributes if names.count(normalise_name(name)) > 1]:
             raise FairsureError(f"The attribute {repeated[0]!r} is given twice.")
         if len(names) > MAX_ATTRIBUTES:
             raise FairsureError(
                 f"Give 1 to {MAX_ATTRIBUTES} attributes, as group, by or identities."
             )
         named = [*self.crossed, *self.by]
-        if stray := [name for name in self.bands if fold(name) not in map(fold, named)]:
+        if stray := [
+            name for name in self.bands if normalise_name(name) not in map(normalise_name, named)
+        ]:
             raise FairsureError(f"--bands names {stray[0]!r}: give it as --group or --by too.")
 
     @property
@@ -64,10 +66,10 @@ class GroupColumns:
         if not self.columns:
             everyone = pd.Categorical.from_codes(np.zeros(len(sheet), int), [EVERYONE])
             return {GROUP + "group": everyone}
-        bands = {fold(name): starts for name, starts in self.bands.items()}
+        bands = {normalise_name(name): starts for name, starts in self.bands.items()}
 
         def names(column: str) -> pd.Categorical:
-            if starts := bands.get(fold(column)):
+            if starts := bands.get(normalise_name(column)):
                 return banded(sheet, column, starts)
             groups = sheet.names_or_missing(column, known or ())
             if known is None and starts is None:
@@ -183,7 +185,9 @@ def attributes_of(rows: pd.DataFrame) -> list[Attribute]:
     return [attribute_of(rows, column) for column in attribute_columns(rows) or ["group"]]
 
 
-def titles(attributes: Sequence[str], groups: Sequence[str], several: bool) -> Iterator[str]:
+def group_display_names(
+    attributes: Sequence[str], groups: Sequence[str], several: bool
+) -> Iterator[str]:
     """What to call groups: by their attribute too, where there are several and it is not plain."""
     for attribute, group in zip(attributes, groups, strict=True):
         plain = not several or group in (attribute, f"not {attribute}")

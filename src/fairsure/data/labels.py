@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.data.sheet import MAY_BE_MISSING, Sheet
 
 MOST_SHARES, MOST_FRACTIONS = 3, 10  # 0, 0.5 and 1 may well be classes, as may half stars
@@ -32,7 +32,7 @@ def read_labels(
     missing = [word for word in (*words, *(sheet.missing or ())) if word not in classes]
     labels = replace(sheet, missing=missing).names_or_missing(name, classes)
     is_new = ~labels.isna() & ~labels.isin(classes)
-    sheet.refuse(name, is_new, "a class that the model lacks", f"It has {listing(classes)}.")
+    sheet.refuse(name, is_new, "a class that the model lacks", f"It has {short_list(classes)}.")
     return labels
 
 
@@ -52,7 +52,7 @@ def _refuse_measurement(sheet: Sheet, name: str, labels: pd.Categorical) -> None
     if are_shares or count > MOST_FRACTIONS:
         raise FairsureError(
             f"{sheet.source}, column {name!r} looks like a measurement, not classes: it has "
-            f"{count:,} values, such as {listing(labels.categories[1:4], width=8)}. "
+            f"{count:,} values, such as {short_list(labels.categories[1:4], width=8)}. "
             f"--cut {0.5 if are_shares else np.median(values):g} makes two classes of it, 1 from "
             "there up and 0 below. `run` takes the values as classes if --categorical names it."
         )

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.data import units
 from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import CROSS, GROUP, UNIT, GroupColumns, attribute_columns
 from fairsure.data.labels import read_labels, unlabelled_note
-from fairsure.data.names import fold, respelled
+from fairsure.data.names import match_spelling, normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import OOD, TIME, read_splits, read_times
 
@@ -28,7 +28,7 @@ NO_NAMES = pd.Series([], dtype="str").astype("category")  # stands for a column 
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """Which columns say what about a row."""
 
     label: str = "label"
@@ -45,7 +45,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownNames:
     """The names that a deployed policy knows. Rows read for it may have no label."""
 
     classes: list[str]
@@ -68,12 +68,14 @@ class Rows:
 
     frame: pd.DataFrame
     sheets: list[Sheet]  # the same rows as they were given, file by file
-    roles: Roles
+    roles: ColumnRoles
     notes: list[str] = field(default_factory=list)
     counted_by: str | None = None  # what the units are, if there are any
 
     @classmethod
-    def read(cls, sheets: Mapping[str, Sheet], roles: Roles, known: Known | None = None) -> Self:
+    def read(
+        cls, sheets: Mapping[str, Sheet], roles: ColumnRoles, known: KnownNames | None = None
+    ) -> Self:
         """Read one sheet under the key "all", or one for each split."""
         parts = [read_sheet(sheet, split, roles, known) for split, sheet in sheets.items()]
         starts = np.cumsum([0, *map(len, sheets.values())])
@@ -84,7 +86,7 @@ class Rows:
         named = ["label", *attribute_columns(frame)]
         if len(parts) > 1:  # each file may be consistent in itself and differ from the others
             lines = np.concatenate([sheet.lines for sheet in kept])
-            together = Sheet(listing(sheet.source for sheet in kept), pa.table(frame), lines)
+            together = Sheet(short_list(sheet.source for sheet in kept), pa.table(frame), lines)
             typed = [n for n in named if n.removeprefix(GROUP) not in roles.groups.identities]
             frame = frame.assign(**{name: together.names(name, optional=True) for name in typed})
         frame = frame.astype(dict.fromkeys(named, "category"))
@@ -103,7 +105,7 @@ class Rows:
         table = table.rename(columns={0: "group"}) if table.shape[1] == 1 else table
         table = table.rename(columns=lambda name: str(name).strip()).reset_index(drop=True)
         codes: dict[str, list[float]] = {name: [] for name in table.select_dtypes("category")}
-        roles = Roles(groups=GroupColumns(by=list(table), bands=codes), split="")
+        roles = ColumnRoles(groups=GroupColumns(by=list(table), bands=codes), split="")
 
         def added(name: str, values: Any) -> str:
             """Add a column to the table, under a name that no other has."""
@@ -111,7 +113,7 @@ class Rows:
                 raise FairsureError(
                     f"units and times take one value for each of the {len(y):,} rows."
                 )
-            while fold(name) in (units.NO_UNIT, *map(fold, table.columns)):
+            while normalise_name(name) in (units.NO_UNIT, *map(normalise_name, table.columns)):
                 name += "_"
             table[name] = pd.DataFrame(values).iloc[:, 0].reset_index(drop=True)
             return name
@@ -168,7 +170,9 @@ class Rows:
         return replace(self, frame=frame, notes=notes, counted_by=name)
 
 
-def read_sheet(sheet: Sheet, file_holds: str, roles: Roles, known: Known | None = None) -> Rows:
+def read_sheet(
+    sheet: Sheet, file_holds: str, roles: ColumnRoles, known: KnownNames | None = None
+) -> Rows:
     """Parse one file, with no check of its size. A file of training rows may have no groups."""
     has_splits, is_partial = bool(roles.split) and roles.split in sheet, known and known.is_partial
     is_ood = np.zeros(len(sheet), bool)
@@ -216,7 +220,7 @@ def _used_rows(sheet: Sheet, split: str | None) -> tuple[np.ndarray, list[str]]:
     return is_used, notes if is_used.any() else []
 
 
-def _check_sizes(frame: pd.DataFrame, roles: Roles, is_partial: bool) -> None:
+def _check_sizes(frame: pd.DataFrame, roles: ColumnRoles, is_partial: bool) -> None:
     """Refuse too many classes or groups, and unless the rows are partial, too few."""
     attributes = attribute_columns(frame) if roles.groups.columns else []
     limits = [(name, name.removeprefix(GROUP), "groups", MAX_GROUPS) for name in attributes]
@@ -225,7 +229,7 @@ def _check_sizes(frame: pd.DataFrame, roles: Roles, is_partial: bool) -> None:
         if len(names) > most or (len(names) > max(size / 2, 10) and not is_partial):
             raise FairsureError(
                 f"Column {column!r} has {len(names):,} different values in {size:,} rows "
-                f"({listing(names, 3)}). Is it an id or a measurement? The limit is {most} "
+                f"({short_list(names, 3)}). Is it an id or a measurement? The limit is {most} "
                 f"{kind}, with several rows each."
             )
         if not size and not is_partial:
@@ -239,19 +243,18 @@ def _check_sizes(frame: pd.DataFrame, roles: Roles, is_partial: bool) -> None:
         raise FairsureError(f"Classes × groups is {cells:,}, above the limit of {MAX_CELLS:,}.")
 
 
-def _match_known_names(frame: pd.DataFrame, known: Known) -> Iterator[str]:
+def _match_known_names(frame: pd.DataFrame, known: KnownNames) -> Iterator[str]:
     """Give the frame the policy's classes and its spelling of the groups, and say what differs."""
     frame["label"] = frame["label"].cat.set_categories(known.classes)
     for attribute, usual in known.groups.items():
         groups = frame[GROUP + attribute].cat
-        names = respelled(groups.categories, usual)
+        names = match_spelling(groups.categories, usual)
         frame[GROUP + attribute] = groups.rename_categories(names)
         if frame[GROUP + attribute].isna().all():
             yield f"The file has no {attribute!r}, so its groups cannot be tested."
         elif new := sorted(set(names) - usual):
-            text = (
-                f"The study has no {listing(new)} in {attribute!r}, but {listing(sorted(usual))}."
-            )
-            if set(map(fold, new)) & set(map(fold, usual)):
+            new_names, usual_names = short_list(new), short_list(sorted(usual))
+            text = f"The study has no {new_names} in {attribute!r}, but {usual_names}."
+            if set(map(normalise_name, new)) & set(map(normalise_name, usual)):
                 raise FairsureError(f"{text} Spell the groups as it does.")
             yield text

@@ -15,11 +15,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairsure.common.errors import FairsureError, listing, unknown
+from fairsure.common.errors import FairsureError, short_list, unknown_name_message
 from fairsure.data import formats
 from fairsure.data.formats import json_rows
 from fairsure.data.formats.grid import NO_HEADER
-from fairsure.data.names import WHOLE, fold, meaning, respelled
+from fairsure.data.names import WHOLE, canonical_value, match_spelling, normalise_name
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 SHARE_WITH_COMMA = r"^([01],\d+|\d,\d+[eE]-\d+)$"
@@ -85,12 +85,12 @@ class Sheet:
     def _by_folded_name(self) -> dict[str, list[int]]:
         found = defaultdict(list)
         for place, name in enumerate(self.columns):
-            found[fold(name)].append(place)
+            found[normalise_name(name)].append(place)
         return dict(found)
 
     def _places(self, name: str) -> list[int]:
         """Of several columns named age, the second is also age#2."""
-        alike = self._by_folded_name.get(fold(name), [])
+        alike = self._by_folded_name.get(normalise_name(name), [])
         if not alike and (numbered := re.fullmatch(r"(.+)#([1-9]\d*)", name)):
             return self._places(numbered[1])[int(numbered[2]) - 1 :][:1]
         return [place for place in alike if self.columns[place] == name] or alike
@@ -113,7 +113,9 @@ class Sheet:
                 return nested
             like_a_row = any(re.match(NUMBER, have) for have in self.columns)
             hint = f" {NO_HEADER}" * (like_a_row or max(map(len, self.columns), default=0) > 40)
-            raise FairsureError(f"{self.source}: {unknown('column', name, self.columns)}{hint}")
+            raise FairsureError(
+                f"{self.source}: {unknown_name_message('column', name, self.columns)}{hint}"
+            )
         first, *others = (self.table.column(place) for place in places)
         if not all(first.to_pandas().equals(other.to_pandas()) for other in others):
             raise FairsureError(
@@ -124,8 +126,10 @@ class Sheet:
 
     def renamed(self, names: dict[str, str]) -> "Sheet":
         """These columns under new names, in place of any others that have those names."""
-        replaced = set(map(fold, names.values()))
-        kept = [place for place, name in enumerate(self.columns) if fold(name) not in replaced]
+        replaced = set(map(normalise_name, names.values()))
+        kept = [
+            place for place, name in enumerate(self.columns) if normalise_name(name) not in replaced
+        ]
         table = self.table.select(kept)
         for old, new in names.items():
             table = table.append_column(new, self.column(old))
@@ -149,7 +153,7 @@ class Sheet:
         """An error goes to the user alone, so it shows the value too."""
         if bad.any():
             value = self.column(name)[int(bad.argmax())].as_py() if name in self else None
-            shown = f" ({listing([repr(value)])})" if value not in (None, "") else ""
+            shown = f" ({short_list([repr(value)])})" if value not in (None, "") else ""
             where = self.describe(name, bad, problem).removesuffix(".")
             raise FairsureError(f"{where}{shown}. {remedy}".strip())
 
@@ -194,16 +198,18 @@ class Sheet:
         codes, typed = pd.factorize(text.to_pandas())
         usual: dict[str, str] = {}
         for value in (*known, *typed[np.argsort(-np.bincount(codes), kind="stable")]):
-            usual.setdefault(meaning(value), value)
+            usual.setdefault(canonical_value(value), value)
         exact = set(known)  # a stored model may know both 3 and 3.0
-        return pd.Categorical([v if v in exact else usual[meaning(v)] for v in typed])[codes]
+        return pd.Categorical([v if v in exact else usual[canonical_value(v)] for v in typed])[
+            codes
+        ]
 
     def names(self, name: str, optional: bool = False, known: Sequence[str] = ()) -> pd.Categorical:
         """A column of labels, groups or the like, in sorted order. 3.0 is called 3."""
         if not optional:
             self.texts(name)
         typed = self.categories(name)
-        plain = respelled((re.sub(WHOLE, r"\1", value) for value in typed.categories), known)
+        plain = match_spelling((re.sub(WHOLE, r"\1", value) for value in typed.categories), known)
         values = pd.Categorical([value or None for value in plain])[typed.codes]
         codes, found = values.codes, values.categories
         self.refuse(name, values.isin(SPREADSHEET_ERRORS), "a spreadsheet's error code")
@@ -211,7 +217,7 @@ class Sheet:
             self.refuse(name, values == name, "the header again", "Remove the repeated header.")
         spellings: dict[str, str] = {}
         for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
-            bare = "".join(fold(found[code]).split()).translate(_INVISIBLE)
+            bare = "".join(normalise_name(found[code]).split()).translate(_INVISIBLE)
             if (usual := spellings.setdefault(bare, found[code])) != found[code]:
                 problem = f"a name that differs from {usual!r} only in case, spaces or encoding"
                 self.refuse(name, codes == code, problem, "Spell them alike, or rename one.")

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.data.groups import MIN_CELL, RARE, attribute_of
 
 RESAMPLED = ("train", "validation", "test")
@@ -50,7 +50,7 @@ class Sweep:
     def groups(self) -> list[str]:
         """Those that count in both training and test."""
         train, test = (attribute_of(self._split(split)) for split in ("train", "test"))
-        counted = np.flatnonzero(train.counted & test.counted)
+        counted = np.flatnonzero(train.is_large_group & test.is_large_group)
         found = [train.groups[code] for code in counted if train.groups[code] != RARE]
         if len(found) < 2:
             raise FairsureError(
@@ -125,4 +125,4 @@ class Sweep:
 
     def _counts(self, split: str, groups: list[str]) -> str:
         cells = self._supply(split, groups).stack().sort_values(kind="stable")
-        return listing((f"{c} / {g} ({size:,})" for (c, g), size in cells.items()), 24)
+        return short_list((f"{c} / {g} ({size:,})" for (c, g), size in cells.items()), 24)

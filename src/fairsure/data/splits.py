@@ -38,7 +38,7 @@ def read_splits(sheet: Sheet, name: str, file_holds: str) -> pd.DataFrame:
     return pd.DataFrame({"split": splits, "ood_set": sets.where(is_ood)})
 
 
-def names_of(rows: pd.DataFrame) -> dict[str, list[str]]:
+def class_and_group_names(rows: pd.DataFrame) -> dict[str, list[str]]:
     """The class and group names, in the order of their codes."""
     return {
         "classes": list(rows["label"].cat.categories),
@@ -65,7 +65,7 @@ def _balanced(rows: pd.DataFrame, seed: int | None) -> np.ndarray:
             pool = np.random.default_rng([seed, number]).permutation(pool)
         joint = attribute_of(rows.iloc[pool])
         for (label, group), members in joint.cells.members().items():
-            sizes = joint.compared_sizes[label]
+            sizes = joint.large_cell_sizes[label]
             if not sizes.any():  # nothing to balance the class by
                 keep[pool[members]] = True
             elif group < len(joint.groups):

@@ -104,7 +104,7 @@ def _take_from_training(
     units.draw("train", "calibration", calibration_share, rng)
 
 
-def spared_rows(train: pd.DataFrame) -> np.ndarray:
+def rows_held_out_for_refit(train: pd.DataFrame) -> np.ndarray:
     """Mark the training rows that the model under a post-hoc method can be kept from."""
     units = _Units(train.assign(split="train"))
     units.draw("train", "spared", REFIT_SHARES["train"], np.random.default_rng(0))

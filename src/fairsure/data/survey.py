@@ -9,14 +9,14 @@ from pathlib import Path
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.dataset import Columns
+from fairsure.data.dataset import ColumnSettings
 from fairsure.data.groups import lacks_training_groups
 from fairsure.data.rows import read_sheet
 
 FIRST_ROWS = 200
 
 
-def has_training_groups(files: dict[str, Path], columns: Columns) -> bool:
+def has_training_groups(files: dict[str, Path], columns: ColumnSettings) -> bool:
     """The first rows nearly always show one, which saves reading the rest."""
     training = {split: path for split, path in files.items() if split in ("all", "train")}
     first = _rows(training, columns, FIRST_ROWS)
@@ -27,11 +27,13 @@ def has_training_groups(files: dict[str, Path], columns: Columns) -> bool:
     return not lacks_training_groups(_rows(training, columns))
 
 
-def given_splits(files: dict[str, Path], columns: Columns) -> set[str]:
+def given_splits(files: dict[str, Path], columns: ColumnSettings) -> set[str]:
     return set(_rows(files, columns)["split"])
 
 
-def _rows(files: dict[str, Path], columns: Columns, limit: int | None = None) -> pd.DataFrame:
+def _rows(
+    files: dict[str, Path], columns: ColumnSettings, limit: int | None = None
+) -> pd.DataFrame:
     """The labelled ones."""
     parts = [pd.DataFrame({"split": []})]
     with suppress(FairsureError):

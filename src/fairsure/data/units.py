@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.names import fold, meaning
+from fairsure.data.names import canonical_value, normalise_name
 from fairsure.data.sheet import MAY_BE_MISSING, Sheet
 
 NO_UNIT = "none"  # what a user gives to say that the rows are independent
@@ -26,7 +26,7 @@ ANY_ID = re.compile(r"(?i:(^|[\W_])(id|uid|uuid))$|[a-z](Id|ID)$")
 LEAST_PEOPLE, LEAST_IDS_A_ROW, STRAY_IDS = 20, 0.05, 0.01
 
 
-def is_named(unit: str | None) -> bool:
+def names_a_column(unit: str | None) -> bool:
     """Whether this setting names a column."""
     return bool(unit) and unit != NO_UNIT
 
@@ -34,7 +34,10 @@ def is_named(unit: str | None) -> bool:
 def unit_names(sheet: Sheet, column: str) -> pd.Series:
     """Empty where the unit is unknown."""
     typed = sheet.categories(column)
-    names = [None if MAY_BE_MISSING.fullmatch(n) else meaning(n) or None for n in typed.categories]
+    names = [
+        None if MAY_BE_MISSING.fullmatch(n) else canonical_value(n) or None
+        for n in typed.categories
+    ]
     return pd.Series(np.array(names, object)[typed.codes], dtype="str")
 
 
@@ -59,9 +62,9 @@ def refuse_units_across_splits(units: np.ndarray, splits: pd.Series, column: str
 
 def refuse_unnamed_unit(sheet: Sheet, taken: Iterable[str], remedy: str = REMEDY) -> None:
     """A goal is ambiguous where a column that is not `taken` looks like the id of a person."""
-    known = set(map(fold, taken))
+    known = set(map(normalise_name, taken))
     for name in sheet.columns:
-        if fold(name) in known or not (PERSON.search(name) or ANY_ID.search(name)):
+        if normalise_name(name) in known or not (PERSON.search(name) or ANY_ID.search(name)):
             continue
         is_nested = pa.types.is_nested(sheet.column(name).type)
         if is_nested or np.nansum(sheet.parse_numbers(name)[0] % 1):

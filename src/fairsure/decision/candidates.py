@@ -10,8 +10,8 @@ import pandas as pd
 
 from fairsure.decision.fitted import FittedParts
 from fairsure.decision.goals import Bound
-from fairsure.decision.policy import Policy, Verdicts
-from fairsure.decision.tally import Cohorts, Tally
+from fairsure.decision.policy import Policy, RowDecisions
+from fairsure.decision.tally import BoundRows, Tally
 from fairsure.metrics.cells import Cells
 from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.results.scored import PREFIX
@@ -68,7 +68,7 @@ class CandidateModel:
         shuffled = np.random.default_rng(0).permutation(len(doubt))
         return np.argsort(shuffled[np.argsort(-doubt[shuffled], kind="stable")])
 
-    def judge(self, policy: Policy, split: str, *more_splits: str) -> "Judged":
+    def apply_policy(self, policy: Policy, split: str, *more_splits: str) -> "PolicyResult":
         """Apply a policy to the rows of these splits. Only what it reads is worked out."""
         rows, is_gated = self.rows(split), policy.gate is not None
         signals = Signals(
@@ -77,21 +77,23 @@ class CandidateModel:
             self.novelty(split, policy.gate_noise) if self.novelty and is_gated else None,
             self.groups(split) if self.groups and policy.infers_groups else None,
         )
-        judged = Judged(rows, policy.apply(signals))
-        return judged + self.judge(policy, *more_splits) if more_splits else judged
+        judged = PolicyResult(rows, policy.apply(signals))
+        return judged + self.apply_policy(policy, *more_splits) if more_splits else judged
 
 
 @dataclass(frozen=True)
-class Judged:
+class PolicyResult:
     """A policy's verdicts on labelled rows."""
 
     rows: pd.DataFrame
-    verdicts: Verdicts
+    decisions: RowDecisions
 
-    def __add__(self, other: "Judged") -> "Judged":
-        pairs = vars(self.verdicts).items()
-        joined = {name: np.concatenate([own, getattr(other.verdicts, name)]) for name, own in pairs}
-        return Judged(pd.concat([self.rows, other.rows]), replace(self.verdicts, **joined))
+    def __add__(self, other: "PolicyResult") -> "PolicyResult":
+        pairs = vars(self.decisions).items()
+        joined = {
+            name: np.concatenate([own, getattr(other.decisions, name)]) for name, own in pairs
+        }
+        return PolicyResult(pd.concat([self.rows, other.rows]), replace(self.decisions, **joined))
 
     @property
     def classes(self) -> pd.Index:
@@ -103,16 +105,16 @@ class Judged:
 
     @cached_property
     def errors(self) -> np.ndarray:
-        return self.verdicts.predictions != self.labels
+        return self.decisions.predictions != self.labels
 
     @cached_property
     def own_doubts(self) -> np.ndarray:
         """What is compared with the threshold that guards each row's true class."""
-        doubts = self.verdicts.doubts
+        doubts = self.decisions.doubts
         return doubts[np.arange(len(doubts)), self.labels if doubts.shape[1] > 1 else 0]
 
     def tally(self, bounds: Sequence[Bound]) -> Tally:
-        return Cohorts(bounds, self.rows).tally(self.verdicts.outcomes)
+        return BoundRows(bounds, self.rows).tally(self.decisions.outcomes)
 
     def by_class(self, outcomes: Outcomes) -> CellCounts:
         """Count these outcomes of its rows, as steps × classes."""

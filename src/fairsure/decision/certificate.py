@@ -9,12 +9,12 @@ from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.goals import Bound
 from fairsure.decision.goals.review_budget import ReviewBudget
 from fairsure.decision.order_statistics import class_thresholds
-from fairsure.decision.paths import Path
+from fairsure.decision.paths import ThresholdPath
 from fairsure.decision.policy import Policy
 from fairsure.decision.search import Search
-from fairsure.decision.tally import BoundCount, Cohorts
+from fairsure.decision.tally import BoundCount, BoundRows
 from fairsure.decision.thresholds import ceilings
-from fairsure.decision.unmet import Attainable, attainable, obstacles, rows_needed
+from fairsure.decision.unmet import AttainableGoals, attainable, obstacles, rows_needed
 
 STRAY_REPEATS = 0.001  # of the calibration rows; so few cannot move an error rate visibly
 
@@ -36,7 +36,7 @@ class Certificate:
     refuted_by: list[BoundCount] = field(default_factory=list)  # among the groups left out
     # These are set where they were not.
     obstacles: list[BoundCount] = field(default_factory=list)
-    attainable: list[Attainable] = field(default_factory=list)
+    attainable: list[AttainableGoals] = field(default_factory=list)
     rows_needed: int | None = None  # to meet the goals; None if no number would
 
     @property
@@ -50,15 +50,23 @@ class Certificate:
 
 
 def certify(
-    policy: Policy, model: CandidateModel, path: Path, search: Search
+    policy: Policy, model: CandidateModel, path: ThresholdPath, search: Search
 ) -> tuple[Policy, Certificate]:
     """Test the steps of the path. The policy gets thresholds only if the goals are met."""
-    goals, coverage, validation = search.goals, search.coverage, model.judge(policy, "validation")
+    goals, coverage, validation = (
+        search.goals,
+        search.coverage,
+        model.apply_policy(policy, "validation"),
+    )
     is_exact, highest = search.needs_no_sequence(policy), path.review[0]
-    pooled = is_exact and search.settings.are_alike and search.considered.total() == 1
+    pooled = (
+        is_exact and search.settings.can_pool_validation_rows and search.considered.total() == 1
+    )
     certificate = Certificate(coverage.bounds, coverage.left_out, pooled=pooled)
     # Validation rows set the gate, so they must not show what it catches.
-    calibration = model.judge(replace(policy, gate=None) if pooled else policy, *certificate.splits)
+    calibration = model.apply_policy(
+        replace(policy, gate=None) if pooled else policy, *certificate.splits
+    )
     certificate = replace(
         certificate,
         calibration_rows=len(calibration.rows),
@@ -67,7 +75,7 @@ def certify(
     )
     is_restrained = (highest < ceilings(policy, validation)).any()
     policy = replace(policy, harmless=tuple(highest.tolist()) if is_restrained else ())
-    cohorts, level = Cohorts(coverage.bounds, calibration.rows), goals.level
+    cohorts, level = BoundRows(coverage.bounds, calibration.rows), goals.level
     if is_exact:
         thresholds, level = class_thresholds(calibration, cohorts, highest, level)
         if thresholds is not None:
@@ -78,7 +86,9 @@ def certify(
         tested = min(len(passed) + 1, len(sequence.order))
         met = replace(path, policy=policy).at(passed[-1])
         return met, replace(certificate, thresholds_tested=tested)
-    reviews = Cohorts([Bound(ReviewBudget.name, 1)], calibration.rows).tally(outcomes).rates()[:, 0]
+    reviews = (
+        BoundRows([Bound(ReviewBudget.name, 1)], calibration.rows).tally(outcomes).rates()[:, 0]
+    )
     seen = tally if pooled else tally + search.planner.cohorts.tally(rehearsal)
     failed = outcomes.steps - 1 if is_exact else int(sequence.order[0])
     return policy, replace(
@@ -91,12 +101,12 @@ def certify(
 
 def confirmed(certificate: Certificate, policy: Policy, model: CandidateModel) -> Certificate:
     """Add what the calibration rows show under the finished policy, its gate included."""
-    calibration = model.judge(policy, *certificate.splits)
+    calibration = model.apply_policy(policy, *certificate.splits)
     tally = calibration.tally(certificate.bounds)
     p_values = tally.p_values()[0]
     return replace(
         certificate,
-        review=float(calibration.verdicts.abstains.mean()),
+        review=float(calibration.decisions.abstains.mean()),
         p_value=float(p_values.max()),
         tightest=tally.count_of(int(np.argmax(p_values))),
     )

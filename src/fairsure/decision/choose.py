@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairsure.decision.candidates import CandidateModel, Judged
+from fairsure.decision.candidates import CandidateModel, PolicyResult
 from fairsure.decision.certificate import Certificate, certify, confirmed
-from fairsure.decision.coverage import coverage_of
+from fairsure.decision.coverage import covered_bounds
 from fairsure.decision.cutoffs import cutoffs_of
 from fairsure.decision.evaluation import Evaluation, evaluate
 from fairsure.decision.gate import NOISE
-from fairsure.decision.harm import payers
+from fairsure.decision.harm import harmed_cells
 from fairsure.decision.policy import Policy
-from fairsure.decision.record import Comparison, Decision, State
+from fairsure.decision.record import Decision, PolicyComparison, State
 from fairsure.decision.search import Search, SearchSettings, incumbent_among
 from fairsure.decision.thresholds import thresholds_at
 from fairsure.results.scored import PREFIX
@@ -37,7 +37,7 @@ def recommend(
         return Decision("none", goals, UNSOUND)
     chosen, estimates, passed_over = best
     model, policy = chosen.model, _gated(chosen.policy, chosen.model, goals.budget)
-    comparison = Comparison(estimates, passed_over, at_a_price=chosen.may_harm)
+    comparison = PolicyComparison(estimates, passed_over, at_a_price=chosen.may_harm)
     state: State = "no_target"
     certificate = Certificate()
     if chosen.path:
@@ -56,7 +56,7 @@ def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision 
     if not (model := chosen_among(models, decision)):
         return None
     if decision.state == "met":
-        coverage = coverage_of(decision.goals, model.rows("validation"))
+        coverage = covered_bounds(decision.goals, model.rows("validation"))
         covered = replace(
             decision.certificate, bounds=coverage.bounds, not_covered=coverage.left_out
         )
@@ -71,9 +71,9 @@ def refutes(models: Sequence[CandidateModel], earlier: Decision) -> bool:
     """Whether today's held-out rows of the same model break an earlier policy's limits."""
     if not (model := chosen_among(models, earlier)) or not can_apply(earlier.policy, model):
         return False
-    coverage = coverage_of(earlier.goals, model.rows("validation"))
+    coverage = covered_bounds(earlier.goals, model.rows("validation"))
     # With no goal of its own, today's run has no calibration rows.
-    held_out = model.judge(earlier.policy, "validation", "test")
+    held_out = model.apply_policy(earlier.policy, "validation", "test")
     return bool(held_out.tally(coverage.bounds + coverage.uncovered).breaches(earlier.goals.level))
 
 
@@ -91,13 +91,13 @@ def chosen_among(models: Sequence[CandidateModel], decision: Decision) -> Candid
     return next((model for model in models if (model.debiasing, model.seed) == chosen), None)
 
 
-def reported(decision: Decision, model: CandidateModel) -> Judged:
+def reported(decision: Decision, model: CandidateModel) -> PolicyResult:
     """The test rows as the report shows them. With unmet goals that is the model alone."""
     alone = replace(decision.policy, gate=None, unreadable=None)
-    return model.judge(alone if decision.state == "unmet" else decision.policy, "test")
+    return model.apply_policy(alone if decision.state == "unmet" else decision.policy, "test")
 
 
-def evaluation_of(decision: Decision, test: Judged, incumbent: CandidateModel) -> Evaluation:
+def evaluation_of(decision: Decision, test: PolicyResult, incumbent: CandidateModel) -> Evaluation:
     bounds = decision.certificate.bounds
     return evaluate(test, incumbent, decision.goals, bounds, decision.policy.threshold)
 
@@ -117,14 +117,14 @@ def _with_results(
     goals, policy = decision.goals, decision.policy
     if decision.state == "met":
         certificate = confirmed(decision.certificate, policy, model)
-        if uncovered := coverage_of(goals, model.rows("validation")).uncovered:
+        if uncovered := covered_bounds(goals, model.rows("validation")).uncovered:
             splits = ["calibration", "validation", *(["test"] if tested else [])]
-            breaches = model.judge(policy, *splits).tally(uncovered).breaches(goals.level)
+            breaches = model.apply_policy(policy, *splits).tally(uncovered).breaches(goals.level)
             certificate = replace(certificate, refuted_by=breaches)
         decision = replace(decision, certificate=certificate, cutoffs=cutoffs_of(policy, model))
     split = "test" if tested else "calibration" if goals.promises else "validation"
-    shown = reported(decision, model) if tested else model.judge(policy, split)
-    paying = tuple(payers(shown, incumbent.errors(split), goals.level))
+    shown = reported(decision, model) if tested else model.apply_policy(policy, split)
+    paying = tuple(harmed_cells(shown, incumbent.errors(split), goals.level))
     comparison = replace(
         decision.comparison,
         incumbent=incumbent.debiasing,

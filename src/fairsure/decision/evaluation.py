@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairsure.data.groups import attributes_of, titles
-from fairsure.decision.candidates import CandidateModel, Judged
+from fairsure.data.groups import attributes_of, group_display_names
+from fairsure.decision.candidates import CandidateModel, PolicyResult
 from fairsure.decision.goals import Bound, Goals
-from fairsure.decision.tally import Bounds, Cohorts
+from fairsure.decision.tally import BoundList, BoundRows
 from fairsure.metrics.cells import Attribute
 from fairsure.metrics.counts import CellCounts, Outcomes
-from fairsure.metrics.selection import Candidate, has_collapsed
+from fairsure.metrics.selection import Performance, has_collapsed
 from fairsure.metrics.units import share_by_cell
 
 LEVELS, LEAST_REACH = 16, 0.25  # of review on the curve, which reaches twice the policy's or that
@@ -61,7 +61,7 @@ class GroupOutcome:
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     """The policy with its threshold moved, on the test rows. The shares are in percent."""
 
     review: float
@@ -79,7 +79,7 @@ class Evaluation:
     cells: list[GroupOutcome] = field(default_factory=list)
     fairness: float | None = None  # after review
     classes: tuple[GroupOutcome, ...] = ()
-    curve: tuple[Point, ...] = ()
+    curve: tuple[CurvePoint, ...] = ()
 
     @property
     def overall(self) -> GroupOutcome:
@@ -94,7 +94,7 @@ class Evaluation:
         if not outcome.group:
             return "All rows"
         several = len({o.attribute for o in self.groups if o.group is not None}) > 1
-        return next(titles([outcome.attribute or ""], [outcome.group], several))
+        return next(group_display_names([outcome.attribute or ""], [outcome.group], several))
 
     def first_exceeded(self, bounds: list[Bound]) -> Bound | None:
         """The first of these bounds whose rate is past its limit here, even if only by chance."""
@@ -106,14 +106,14 @@ class Evaluation:
         counts = [
             (o.rows, o.rows - o.accepted, o.accepted_errors, o.selected or 0) for _, o in shown
         ]
-        tally = Bounds([b for b, _ in shown]).tally(CellCounts(*np.transpose(counts)[:, None]))
+        tally = BoundList([b for b, _ in shown]).tally(CellCounts(*np.transpose(counts)[:, None]))
         is_exceeded = tally.rates()[0] > tally.bounds.limits + 1e-12
         return next(compress(tally.bounds.items, is_exceeded), None)
 
 
-def _counted(test: Judged, incumbent: CandidateModel) -> Evaluation:
+def _counted(test: PolicyResult, incumbent: CandidateModel) -> Evaluation:
     """Count what each group and cell gets, beside what the incumbent gives it."""
-    attributes, classes, verdicts = attributes_of(test.rows), test.classes, test.verdicts
+    attributes, classes, verdicts = attributes_of(test.rows), test.classes, test.decisions
     earlier, ranks = incumbent.outputs("test").predictions, incumbent.confidence_ranks("test")
     sides = [verdicts.outcomes, Outcomes.of(verdicts.predictions), Outcomes.of(earlier)]
     if ranks is not None:
@@ -122,11 +122,13 @@ def _counted(test: Judged, incumbent: CandidateModel) -> Evaluation:
     for attribute in attributes:
         counts = [CellCounts.of(attribute.cells, outcomes)[0] for outcomes in sides]
         by_unit = _by_unit(attribute, test.errors & ~verdicts.abstains)
-        for code in attribute.present:
+        for code in attribute.groups_with_rows:
             whose = {"group": attribute.groups[code], "attribute": attribute.name}
-            groups.append(_outcome(counts, (..., code), **whose, tiny=not attribute.counted[code]))
+            groups.append(
+                _outcome(counts, (..., code), **whose, tiny=not attribute.is_large_group[code])
+            )
             for label in np.flatnonzero(attribute.cells.sizes[:, code]).tolist():
-                more = {"label": classes[label], "tiny": not attribute.compared[label, code]}
+                more = {"label": classes[label], "tiny": not attribute.is_large_cell[label, code]}
                 more |= by_unit.get((label, code), {})
                 cells.append(_outcome(counts, (label, code), **whose, **more))
     fairness = _after_review(test).fairness
@@ -142,7 +144,7 @@ def _counted(test: Judged, incumbent: CandidateModel) -> Evaluation:
 
 
 def evaluate(
-    test: Judged,
+    test: PolicyResult,
     incumbent: CandidateModel,
     goals: Goals,
     bounds: list[Bound],
@@ -162,9 +164,9 @@ def evaluate(
     )
 
 
-def _after_review(test: Judged) -> Candidate:
-    final = np.where(test.verdicts.abstains, test.labels, test.verdicts.predictions)
-    return Candidate.of(attributes_of(test.rows), final)
+def _after_review(test: PolicyResult) -> Performance:
+    final = np.where(test.decisions.abstains, test.labels, test.decisions.predictions)
+    return Performance.of(attributes_of(test.rows), final)
 
 
 def _outcome(counts: list[CellCounts], where: Any, **fields: Any) -> GroupOutcome:
@@ -184,14 +186,17 @@ def _outcome(counts: list[CellCounts], where: Any, **fields: Any) -> GroupOutcom
 
 
 def _curve(
-    test: Judged, incumbent: CandidateModel, bounds: list[Bound], threshold: float
-) -> Iterator[Point]:
-    ranking, size = test.verdicts.ranking, len(test.labels)
-    reach = np.clip(2 * test.verdicts.abstains.mean(), LEAST_REACH, 0.95)
+    test: PolicyResult, incumbent: CandidateModel, bounds: list[Bound], threshold: float
+) -> Iterator[CurvePoint]:
+    ranking, size = test.decisions.ranking, len(test.labels)
+    reach = np.clip(2 * test.decisions.abstains.mean(), LEAST_REACH, 0.95)
     cuts = np.quantile(ranking, 1 - np.linspace(0, reach, LEVELS), method="inverted_cdf")
     cuts = np.unique([*cuts.clip(max=np.finfo(float).max), threshold])[::-1]
-    outcomes = Outcomes.along(test.verdicts.predictions, ranking, cuts)
-    totals, tally = test.by_class(outcomes).sum(axis=1), Cohorts(bounds, test.rows).tally(outcomes)
+    outcomes = Outcomes.along(test.decisions.predictions, ranking, cuts)
+    totals, tally = (
+        test.by_class(outcomes).sum(axis=1),
+        BoundRows(bounds, test.rows).tally(outcomes),
+    )
     rates, chosen = tally.rates(), int(np.flatnonzero(cuts == threshold)[0])
     meets = (rates <= np.maximum(tally.bounds.limits, rates[chosen])).all(axis=1)
     errors, ranks = incumbent.errors("test"), incumbent.confidence_ranks("test")
@@ -199,7 +204,7 @@ def _curve(
         if step == chosen or reviewed != totals.reviewed[chosen]:
             other = None if ranks is None else float(100 * errors[ranks >= reviewed].sum() / size)
             shares = 100 * reviewed / size, float(100 * totals.missed[step] / size)
-            yield Point(*shares, other, bool(meets[step]), step == chosen)
+            yield CurvePoint(*shares, other, bool(meets[step]), step == chosen)
 
 
 def _by_unit(attribute: Attribute, missed: np.ndarray) -> dict[tuple[int, int], dict[str, Any]]:

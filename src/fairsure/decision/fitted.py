@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 import pandas as pd
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.groups import UNIT
 from fairsure.decision.gate import Gate
 from fairsure.decision.inferred_groups import GroupModel
@@ -59,11 +59,11 @@ class FittedParts:
 
     def _groups(self, split: str) -> np.ndarray:
         clues = group_clues(self._signals(split))
-        chances = self.group_model.chances(clues)
+        chances = self.group_model.group_probabilities(clues)
         if self._borrows and split == "validation":
             for half in (self._half, ~self._half):
                 fitted = GroupModel.fit(clues[~half], self._train[~half])
-                chances[half] = fitted.chances(clues[half])
+                chances[half] = fitted.group_probabilities(clues[half])
         return chances
 
     def states(self, policy: Policy) -> dict[str, State]:
@@ -74,6 +74,6 @@ class FittedParts:
         return states
 
 
-def group_clues(signals: Signals) -> Coded:
+def group_clues(signals: Signals) -> FeatureMatrix:
     """What a row's group is inferred from: the model's features, or else its hidden states."""
-    return signals.features or Coded(signals.outputs.hidden)
+    return signals.features or FeatureMatrix(signals.outputs.hidden)

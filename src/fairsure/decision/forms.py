@@ -19,7 +19,7 @@ TURNS = (2, 6, 20)  # of aiming, after which the weights become a candidate
 REVIEW_GAIN, DECISION_GAIN = 15.0, 3.0
 
 
-def forms(
+def policy_forms(
     model: CandidateModel, goals: Goals, scores: Sequence[str], of_logits: Sequence[str]
 ) -> Iterator[Policy]:
     """`of_logits` are those of the scores that can be worked out anew from shifted logits."""
@@ -118,7 +118,7 @@ def _rounded(weights: np.ndarray) -> Weights:
     return tuple(map(tuple, weights.round(4).clip(1e-4).tolist()))
 
 
-def follows_logits(name: str, score: Score) -> bool:
+def depends_only_on_logits(name: str, score: Score) -> bool:
     """Whether a score reads only logits, and is as it comes."""
     plain = vars(score) == vars(Score.named(name)())
     return plain and score.reads() == {"logits"} and not score.fits_on and score.takes_probabilities

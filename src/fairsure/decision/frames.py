@@ -21,13 +21,13 @@ def decision_frames(
     frames = {"decisions": decisions_frame({where.setup: decision})}
     if model := chosen_among(models, decision):
         test = reported(decision, model)
-        ranking, threshold = test.verdicts.ranking, decision.policy.threshold
+        ranking, threshold = test.decisions.ranking, decision.policy.threshold
         own = np.finfo(float).max if threshold is None else threshold
         thresholds = np.unique([*review_thresholds(ranking), own])[::-1]
-        outcomes = Outcomes.along(test.verdicts.predictions, ranking, thresholds)
+        outcomes = Outcomes.along(test.decisions.predictions, ranking, thresholds)
         counts = review_counts(attributes_of(test.rows), test.classes, outcomes)
         place = int(np.flatnonzero(thresholds == own)[0])
         frames["reviewed"] = counts.assign(
-            **where.tags, score=decision.policy.score, certified=place
+            **where.as_dict(), score=decision.policy.score, certified=place
         )
     return frames

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.special import bdtr
 
 from fairsure.data.groups import attributes_of
-from fairsure.decision.candidates import Judged
+from fairsure.decision.candidates import PolicyResult
 from fairsure.decision.thresholds import just_below
 
 STANDARD_ERRORS = 1.645  # by which a cell's gains must exceed its losses, if it has any
 
 
 @dataclass(frozen=True)
-class Payer:
+class HarmedCell:
     """A cell with more wrong automatic decisions than the incumbent gives it."""
 
     attribute: str
@@ -27,13 +27,13 @@ class Payer:
 
 
 def harmless_thresholds(
-    validation: Judged, incumbent_errors: np.ndarray, ceilings: np.ndarray
+    validation: PolicyResult, incumbent_errors: np.ndarray, ceilings: np.ndarray
 ) -> np.ndarray:
     """The highest thresholds at which every cell shows, beyond chance, that it is not harmed.
 
     A model that makes no error of its own needs no review for that, so the incumbent never does.
     """
-    missed, own = validation.errors & ~validation.verdicts.stopped, validation.own_doubts
+    missed, own = validation.errors & ~validation.decisions.stopped, validation.own_doubts
     if not (missed & ~incumbent_errors).any():
         return ceilings
     first_reviewed = np.full(len(ceilings), np.inf)
@@ -50,13 +50,18 @@ def harmless_thresholds(
                 first_reviewed[place] = min(first_reviewed[place], own[misses[harmful.argmax()]])
     thresholds = ceilings.copy()
     for place in np.flatnonzero(first_reviewed < np.inf).tolist():
-        thresholds[place] = just_below(first_reviewed[place], validation.verdicts.doubts[:, place])
+        thresholds[place] = just_below(first_reviewed[place], validation.decisions.doubts[:, place])
     return thresholds
 
 
-def payers(held_out: Judged, incumbent_errors: np.ndarray, level: float) -> Iterator[Payer]:
+def harmed_cells(
+    held_out: PolicyResult, incumbent_errors: np.ndarray, level: float
+) -> Iterator[HarmedCell]:
     """Beyond chance is by McNemar's exact test, with the level shared among the cells."""
-    missed, attributes = held_out.errors & ~held_out.verdicts.abstains, attributes_of(held_out.rows)
+    missed, attributes = (
+        held_out.errors & ~held_out.decisions.abstains,
+        attributes_of(held_out.rows),
+    )
     cells = sum(np.count_nonzero(a.cells.sizes[:, :-1]) for a in attributes)
     for a in attributes:
         losses, gains, before = (
@@ -65,7 +70,7 @@ def payers(held_out: Judged, incumbent_errors: np.ndarray, level: float) -> Iter
         )
         for label, group in np.argwhere(losses > gains):
             lost, gained = int(losses[label, group]), int(gains[label, group])
-            yield Payer(
+            yield HarmedCell(
                 a.name,
                 a.groups[group],
                 held_out.classes[label],

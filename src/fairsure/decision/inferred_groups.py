@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.groups import attribute_columns, attributes_of
 from fairsure.uncertainty.base import State
 
@@ -32,7 +32,7 @@ class GroupModel:
     state: State
 
     @classmethod
-    def fit(cls, features: Coded, rows: pd.DataFrame) -> Self:
+    def fit(cls, features: FeatureMatrix, rows: pd.DataFrame) -> Self:
         from scipy.sparse import hstack
         from sklearn.linear_model import LogisticRegression
 
@@ -50,7 +50,7 @@ class GroupModel:
         layers = []
         for attribute in attributes:
             layer = np.zeros((len(attribute.groups), inputs.shape[1] + 1))
-            known = attribute.counted_rows
+            known = attribute.in_large_group
             if attribute.has_two_groups:
                 with warnings.catch_warnings(action="ignore"):  # a rough fit will do
                     fitted = LogisticRegression(C=STRENGTH, max_iter=200)
@@ -65,7 +65,7 @@ class GroupModel:
         biases = (by_class @ classes + bias).T
         return cls(state | {"weights": weights, "biases": biases, "ends": ends})
 
-    def chances(self, features: Coded) -> np.ndarray:
+    def group_probabilities(self, features: FeatureMatrix) -> np.ndarray:
         """Rows × classes × the groups of all attributes."""
         from scipy.special import softmax
 
@@ -75,6 +75,6 @@ class GroupModel:
         return np.concatenate([softmax(part, axis=2) for part in parts], axis=2)
 
 
-def _standardised(state: State, features: Coded) -> Any:
-    scaled = Coded((features.values - state["mean"]) / state["spread"], features.levels)
+def _standardised(state: State, features: FeatureMatrix) -> Any:
+    scaled = FeatureMatrix((features.values - state["mean"]) / state["spread"], features.levels)
     return scaled.sparse() if any(features.levels) else scaled.values

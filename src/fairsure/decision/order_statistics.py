@@ -9,17 +9,17 @@ procedure, a class that passes with no review hands its share on.
 import numpy as np
 
 from fairsure.decision.binomial import most_events
-from fairsure.decision.candidates import Judged
-from fairsure.decision.tally import Cohorts
+from fairsure.decision.candidates import PolicyResult
+from fairsure.decision.tally import BoundRows
 from fairsure.decision.thresholds import just_below
 
 
 def class_thresholds(
-    calibration: Judged, cohorts: Cohorts, highest: np.ndarray, level: float
+    calibration: PolicyResult, cohorts: BoundRows, highest: np.ndarray, level: float
 ) -> tuple[np.ndarray | None, float]:
     """None if a cell has too few rows for its test. Also gives the level that each class had."""
-    own, doubts = calibration.own_doubts, calibration.verdicts.doubts
-    missed = calibration.errors & ~calibration.verdicts.stopped
+    own, doubts = calibration.own_doubts, calibration.decisions.doubts
+    missed = calibration.errors & ~calibration.decisions.stopped
     missed &= own <= highest[calibration.labels]
     misses = {place: np.sort(own[rows[missed[rows]]]) for place, rows in cohorts.members()}
     classes = calibration.classes.get_indexer([bound.label for bound in cohorts.bounds.items])

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_ndtr
 
-from fairsure.decision.candidates import Judged
+from fairsure.decision.candidates import PolicyResult
+from fairsure.decision.fixed_sequence import FixedSequence, log_chances
 from fairsure.decision.goals import Goals
-from fairsure.decision.guarantee import Sequence, log_chances
 from fairsure.decision.policy import Policy
-from fairsure.decision.tally import Cohorts
+from fairsure.decision.tally import BoundRows
 from fairsure.decision.thresholds import ceilings, just_below, thresholds_at
 from fairsure.metrics.counts import Outcomes
 
@@ -22,7 +22,7 @@ BUDGET_SHARES = (0.3, 0.5, 0.7, 0.8, 0.9, 0.96)  # that a policy which overrules
 
 
 @dataclass(frozen=True)
-class Path:
+class ThresholdPath:
     policy: Policy  # with no thresholds
     review: np.ndarray  # steps × thresholds; none ever rises
     target: int  # the step to get as near to as the test allows
@@ -33,10 +33,10 @@ class Path:
         overrule = self.overrule[step] if self.overrule is not None and overrules else None
         return self.policy.with_thresholds(self.review[step], overrule)
 
-    def outcomes(self, rows: Judged) -> Outcomes:
-        doubts, stopped, steps = rows.verdicts.doubts, rows.verdicts.stopped, len(self.review)
+    def outcomes(self, rows: PolicyResult) -> Outcomes:
+        doubts, stopped, steps = rows.decisions.doubts, rows.decisions.stopped, len(self.review)
         reviewed_from = np.where(stopped, 0, _first_above(doubts, self.review))
-        outcomes = Outcomes(rows.verdicts.predictions, reviewed_from, steps)
+        outcomes = Outcomes(rows.decisions.predictions, reviewed_from, steps)
         if self.overrule is None:
             return outcomes
         return replace(
@@ -53,44 +53,46 @@ def _first_above(doubts: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Planner:
+class PathPlanner:
     """For the calibration rows, which are `factor` times the validation rows."""
 
     goals: Goals
-    cohorts: Cohorts  # of the validation rows
+    cohorts: BoundRows  # of the validation rows
     factor: float
 
-    def sequence(self, outcomes: Outcomes, target: int) -> Sequence:
-        return Sequence.planned(self.cohorts.tally(outcomes), self.factor, self.goals, target)
+    def sequence(self, outcomes: Outcomes, target: int) -> FixedSequence:
+        return FixedSequence.planned(self.cohorts.tally(outcomes), self.factor, self.goals, target)
 
-    def reviewing(self, policy: Policy, rows: Judged, highest: np.ndarray) -> Path:
+    def reviewing(self, policy: Policy, rows: PolicyResult, highest: np.ndarray) -> ThresholdPath:
         """First each class gets the review that its cells need. The rest goes where errors cost."""
         needed = np.minimum(self._needed(policy, rows, highest), highest)
         base = -np.log(self.goals.class_costs(rows.classes)) if policy.evidence else np.zeros(1)
         shares = np.arange(1, STEPS) / STEPS
         if budget := self.goals.budget:
             shares = np.union1d(shares[shares > budget], np.linspace(0, budget, STEPS_IN_BUDGET))
-        spent = thresholds_at((rows.verdicts.doubts - base).max(axis=1), 1 - shares)[:, None] + base
+        spent = (
+            thresholds_at((rows.decisions.doubts - base).max(axis=1), 1 - shares)[:, None] + base
+        )
         review = np.vstack([needed, np.minimum(needed[-1], spent)])
         review = review[np.r_[True, np.diff(review, axis=0).any(axis=1)]]
-        return Path(policy, review, len(review) - 1 if budget else 0)
+        return ThresholdPath(policy, review, len(review) - 1 if budget else 0)
 
-    def _needed(self, policy: Policy, rows: Judged, highest: np.ndarray) -> np.ndarray:
+    def _needed(self, policy: Policy, rows: PolicyResult, highest: np.ndarray) -> np.ndarray:
         """Thresholds at which each class is ever likelier to pass the bounds on its cells."""
         if not policy.evidence or not any(goal.bounds_each_class for goal in self.goals.promises):
             return highest[None]
         grid, first = np.tile(highest, (STEPS_A_CLASS + 1, 1)), np.zeros(len(rows.labels), int)
-        missed = rows.errors & ~rows.verdicts.stopped
+        missed = rows.errors & ~rows.decisions.stopped
         for code in np.unique(rows.labels[missed]):
             own = missed & (rows.labels == code)
             values = rows.own_doubts[own]
             grid[1:-1, code] = thresholds_at(values, np.linspace(1, 0, STEPS_A_CLASS - 1))
-            grid[-1, code] = just_below(values.min(), rows.verdicts.doubts[:, code])
+            grid[-1, code] = just_below(values.min(), rows.decisions.doubts[:, code])
             grid[:, code] = np.minimum.accumulate(grid[:, code])
             first[own] = _first_above(values[:, None], grid[:, [code]])
         # A missed row counts as caught only by its own class's threshold, and others by any.
-        others = np.where(rows.verdicts.stopped, 0, _first_above(rows.verdicts.doubts, grid))
-        outcomes = Outcomes(rows.verdicts.predictions, np.where(missed, first, others), len(grid))
+        others = np.where(rows.decisions.stopped, 0, _first_above(rows.decisions.doubts, grid))
+        outcomes = Outcomes(rows.decisions.predictions, np.where(missed, first, others), len(grid))
         bounds, tally = self.cohorts.bounds, self.cohorts.tally(outcomes)
         chances = log_chances(tally, self.factor, self.goals.level)
         needed = np.tile(highest, (len(SAFETY) + 1, 1))
@@ -102,7 +104,7 @@ class Planner:
             needed[1:, code] = grid[places, code]
         return needed
 
-    def overruling(self, policy: Policy, rows: Judged) -> Iterator[Path]:
+    def overruling(self, policy: Policy, rows: PolicyResult) -> Iterator[ThresholdPath]:
         """Paths on which a budget's worth of rows is reviewed, and those beyond them change class.
 
         With two classes they pass through every decision threshold, in both directions.
@@ -113,7 +115,7 @@ class Planner:
         if len(top) == 2:
             bases = list(np.where(np.eye(2), 0, np.inf))
         for base in bases:
-            leads = (rows.verdicts.doubts - base).max(axis=1)
+            leads = (rows.decisions.doubts - base).max(axis=1)
             if not len(leads := leads[np.isfinite(leads)]):
                 continue
             claimed = np.linspace(0, 1, STEPS + 1)
@@ -126,6 +128,6 @@ class Planner:
 
             for share in BUDGET_SHARES:
                 width = share * (self.goals.budget or 0) * len(rows.labels) / len(leads)
-                path = Path(policy, claiming(claimed), 0, claiming(claimed - width))
+                path = ThresholdPath(policy, claiming(claimed), 0, claiming(claimed - width))
                 misses = rows.by_class(path.outcomes(rows)).missed
                 yield replace(path, target=int(np.argmin(misses @ costs)))

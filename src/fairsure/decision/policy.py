@@ -44,7 +44,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class RowDecisions:
     """A policy's result for each row."""
 
     predictions: np.ndarray
@@ -106,7 +106,7 @@ class Policy:
         evidence = Evidence(self.evidence.weights, tuple(review.tolist()), beyond)
         return replace(self, evidence=evidence, threshold=1.0)
 
-    def apply(self, signals: Signals) -> Verdicts:
+    def apply(self, signals: Signals) -> RowDecisions:
         outputs, uncertainty = signals.outputs, signals.uncertainty
         if self.offsets or self.dial:
             shifts = signals.log_weight(self.dial.weights) if self.dial else 0.0
@@ -126,7 +126,7 @@ class Policy:
             reasons[signals.novelty > self.gate] = UNFAMILIAR
         if self.unreadable:
             reasons[np.flatnonzero(signals.outputs.unreadable)] = self.unreadable
-        return Verdicts(predictions, uncertainty, doubts, reasons)
+        return RowDecisions(predictions, uncertainty, doubts, reasons)
 
 
 def _weighed(

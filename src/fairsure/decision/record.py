@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 
-from fairsure.common.errors import in_full
+from fairsure.common.errors import full_list
 from fairsure.decision.certificate import Certificate
 from fairsure.decision.cutoffs import Cutoffs
 from fairsure.decision.evaluation import Evaluation
 from fairsure.decision.goals import Goal, Goals
-from fairsure.decision.harm import Payer
+from fairsure.decision.harm import HarmedCell
 from fairsure.decision.policy import Policy
-from fairsure.decision.search import Estimate, PassedOver
+from fairsure.decision.search import PolicyEstimate, RejectedMethod
 from fairsure.records import fields_from_json, fields_to_json, from_json
 from fairsure.results.gather import Results
 from fairsure.store.files import Json, digest
@@ -30,18 +30,23 @@ __getattr__ = pickled_class  # a pickled estimator may look for its records in t
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PolicyComparison:
     """The chosen policy beside the other candidates, and beside the incumbent."""
 
-    estimates: list[Estimate] = field(default_factory=list)
-    passed_over: tuple[PassedOver, ...] = ()
+    estimates: list[PolicyEstimate] = field(default_factory=list)
+    passed_over: tuple[RejectedMethod, ...] = ()
     incumbent: str | None = None
     incumbent_seed: int | None = None
     at_a_price: bool = False  # only harm could meet the goals
-    payers: tuple[Payer, ...] = ()  # among the test rows, or with none the calibration rows
+    payers: tuple[HarmedCell, ...] = ()  # among the test rows, or with none the calibration rows
 
 
-PARTS = {"goals": Goals, "policy": Policy, "comparison": Comparison, "certificate": Certificate}
+PARTS = {
+    "goals": Goals,
+    "policy": Policy,
+    "comparison": PolicyComparison,
+    "certificate": Certificate,
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Decision:
     seed: int | None = None
     policy: Policy = Policy()
     cutoffs: Cutoffs | None = None
-    comparison: Comparison = Comparison()
+    comparison: PolicyComparison = PolicyComparison()
     certificate: Certificate = Certificate()
     test: Evaluation | None = None
 
@@ -128,7 +133,7 @@ class Decision:
 
         return self.is_certified or not earlier.is_certified or rule(self) == rule(earlier)
 
-    def doubts(self) -> list[str]:
+    def reasons_for_distrust(self) -> list[str]:
         """Reasons not to act on it."""
         found = []
         if self.test and self.test.contradicts:
@@ -140,7 +145,7 @@ class Decision:
             counts = (f"{o.bound.title} ({o.events:,} of {o.trials:,})" for o in refuted_by)
             found.append(
                 "Do not rely on this policy: groups that are too small to certify break its limit "
-                f"by more than chance, on all their held-out rows: {in_full(counts)}."
+                f"by more than chance, on all their held-out rows: {full_list(counts)}."
             )
         if self.test and self.test.collapsed:
             found.append(
@@ -174,7 +179,7 @@ def is_recommended(results: Results, setup: str) -> bool:
     return is_sound and setup not in results.outranked
 
 
-def favourite(decisions: dict[str, Decision]) -> str | None:
+def best_setup(decisions: dict[str, Decision]) -> str | None:
     """The best of setups with the same rows and goals, by the validation rows' estimates alone."""
     merits = {}
     for setup, decision in decisions.items():

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attributes_of
-from fairsure.decision.candidates import CandidateModel, Judged
-from fairsure.decision.coverage import Coverage, coverage_of
-from fairsure.decision.forms import forms
+from fairsure.decision.candidates import CandidateModel, PolicyResult
+from fairsure.decision.coverage import CoveredBounds, covered_bounds
+from fairsure.decision.forms import policy_forms
 from fairsure.decision.goals import Goals
 from fairsure.decision.harm import harmless_thresholds
-from fairsure.decision.paths import Path, Planner
+from fairsure.decision.paths import PathPlanner, ThresholdPath
 from fairsure.decision.policy import Policy
-from fairsure.decision.tally import Cohorts
+from fairsure.decision.tally import BoundRows
 from fairsure.decision.thresholds import ceilings
 from fairsure.metrics.parity import least_fairness
-from fairsure.metrics.selection import MIN_SKILL, Candidate, balanced_dto, skilled
+from fairsure.metrics.selection import MIN_SKILL, Performance, balanced_dto, has_enough_skill
 from fairsure.metrics.selective import aurc
 from fairsure.uncertainty.base import Score
 
@@ -37,14 +37,16 @@ class SearchSettings:
     of_logits: Sequence[str]  # those of them that can be worked out anew from shifted logits
     calibration_rows: int
     counted_by: str | None = None  # what the rows' units are
-    are_alike: bool = False  # whether validation and calibration rows are one random sample, cut
+    can_pool_validation_rows: bool = (
+        False  # whether validation and calibration rows are one random sample, cut
+    )
     min_skill: float = MIN_SKILL
     repeated_rows: int | None = None  # the calibration rows that repeat a training row
     form: Policy | None = None  # the only one to consider, with its `harmless` thresholds
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PolicyEstimate:
     """What the validation rows expect of a policy. The shares are fractions."""
 
     kind: str  # "chosen", "fairest" or "least review"
@@ -60,7 +62,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class PassedOver:
+class RejectedMethod:
     """Why a method or an audited model was not chosen."""
 
     debiasing: str
@@ -73,21 +75,21 @@ class CandidatePolicy:
 
     model: CandidateModel
     policy: Policy  # with no thresholds
-    after_review: Candidate  # its accuracy weighs errors by their costs
+    after_review: Performance  # its accuracy weighs errors by their costs
     errors: float  # automatic and wrong, of all rows
     review: float  # where the test is likely to stop
-    path: Path | None = None
+    path: ThresholdPath | None = None
     accepted: float = 1.0  # the mean over what the test may do, failing included
     chance: float = 1.0  # of certifying anything
     aurc: float = 0.0  # in the worst group; it breaks ties where no threshold is set
     may_harm: bool = False
     is_restrained: bool = False  # whether it takes review to keep it from harming a cell
 
-    def estimate(self, kind: str) -> Estimate:
+    def estimate(self, kind: str) -> PolicyEstimate:
         policy, after = self.policy, self.after_review
         whose = self.model.debiasing, self.model.seed, policy.score, list(policy.offsets)
         figures = self.review, self.errors, after.fairness, 1 - after.accuracy / 100
-        return Estimate(kind, *whose, *figures, bool(policy.dial))
+        return PolicyEstimate(kind, *whose, *figures, bool(policy.dial))
 
 
 def incumbent_among(models: Sequence[CandidateModel]) -> CandidateModel:
@@ -104,15 +106,17 @@ class Search:
         self.considered: Counter[str] = Counter()  # policies by method, whether sound or not
 
     @cached_property
-    def coverage(self) -> Coverage:
-        return coverage_of(self.goals, self.rows)
+    def coverage(self) -> CoveredBounds:
+        return covered_bounds(self.goals, self.rows)
 
     @cached_property
-    def planner(self) -> Planner:
-        cohorts = Cohorts(self.coverage.bounds, self.rows)
-        return Planner(self.goals, cohorts, self.settings.calibration_rows / len(self.rows))
+    def planner(self) -> PathPlanner:
+        cohorts = BoundRows(self.coverage.bounds, self.rows)
+        return PathPlanner(self.goals, cohorts, self.settings.calibration_rows / len(self.rows))
 
-    def best(self) -> tuple[CandidatePolicy, list[Estimate], tuple[PassedOver, ...]] | None:
+    def best(
+        self,
+    ) -> tuple[CandidatePolicy, list[PolicyEstimate], tuple[RejectedMethod, ...]] | None:
         """Also its alternatives' estimates, and why the others lost. None if no model is sound."""
         if not (candidates := self._candidates(may_harm=False)):
             return None
@@ -137,23 +141,26 @@ class Search:
         mended = np.array([p.model is self.incumbent and can_mend for p in found], bool)
         sound = np.array([not p.after_review.collapsed for p in found], bool)
         skills = np.array([p.after_review.skill for p in found])
-        sound[sound] = skilled(skills[sound], self.settings.min_skill)
+        sound[sound] = has_enough_skill(skills[sound], self.settings.min_skill)
         return [policy for policy, keep in zip(found, sound | mended, strict=True) if keep]
 
     def _of(self, model: CandidateModel, may_harm: bool) -> Iterator[CandidatePolicy]:
         given = self.settings
-        possible = forms(model, self.goals, given.scores, given.of_logits)
+        possible = policy_forms(model, self.goals, given.scores, given.of_logits)
         for form in [given.form] if given.form else possible:
             form = replace(form, unreadable=model.unreadable)
-            rows = model.judge(form, "validation")
-            alone = Candidate.of(self.attributes, rows.verdicts.predictions)
+            rows = model.apply_policy(form, "validation")
+            alone = Performance.of(self.attributes, rows.decisions.predictions)
             if not self.goals.promises:
-                reviewed, ranking = rows.verdicts.abstains, rows.verdicts.uncertainty
+                reviewed, ranking = rows.decisions.abstains, rows.decisions.uncertainty
                 groups = [
-                    a.cells.groups == g for a in self.attributes for g in a.present if a.counted[g]
+                    a.cells.groups == g
+                    for a in self.attributes
+                    for g in a.groups_with_rows
+                    if a.is_large_group[g]
                 ]
                 areas = [aurc(rows.errors[own], ranking[own]) for own in groups or [slice(None)]]
-                figures = self._figures(alone, rows, rows.verdicts.predictions, reviewed)
+                figures = self._figures(alone, rows, rows.decisions.predictions, reviewed)
                 yield CandidatePolicy(model, form, *figures, aurc=max(areas))
                 continue
             for path in self._paths(form, rows, may_harm):
@@ -173,7 +180,7 @@ class Search:
         """Whether order statistics can set its thresholds."""
         return bool(policy.evidence) and self.goals.has_exact_thresholds
 
-    def _paths(self, form: Policy, rows: Judged, may_harm: bool) -> Iterator[Path]:
+    def _paths(self, form: Policy, rows: PolicyResult, may_harm: bool) -> Iterator[ThresholdPath]:
         highest = ceilings(form, rows)
         if not may_harm and self.settings.form:
             highest = np.array(form.harmless or highest)
@@ -184,8 +191,8 @@ class Search:
             yield from self.planner.overruling(form, rows)
 
     def _figures(
-        self, alone: Candidate, rows: Judged, decided: np.ndarray, reviewed: np.ndarray
-    ) -> tuple[Candidate, float, float]:
+        self, alone: Performance, rows: PolicyResult, decided: np.ndarray, reviewed: np.ndarray
+    ) -> tuple[Performance, float, float]:
         """Accuracy and fairness after review. Collapse is judged before it, which would hide it."""
         costs = np.array(self.goals.class_costs(rows.classes))[rows.labels]
         missed = (decided != rows.labels) & ~reviewed
@@ -235,7 +242,7 @@ class Search:
 
     def _alternatives(
         self, candidates: list[CandidatePolicy], chosen: CandidatePolicy
-    ) -> list[Estimate]:
+    ) -> list[PolicyEstimate]:
         """The chosen policy, and those at the two ends among the ones as likely to be certified."""
         likely = [p for p in candidates if p.chance >= min(chosen.chance, LIKELY)]
         ends = {"chosen": chosen}
@@ -247,22 +254,22 @@ class Search:
 
     def _passed_over(
         self, candidates: list[CandidatePolicy], chosen: CandidatePolicy
-    ) -> Iterator[PassedOver]:
+    ) -> Iterator[RejectedMethod]:
         nearest = {p.model.debiasing: p for p in sorted(candidates, key=self._nearness)}
         for name in dict.fromkeys(model.debiasing for model in self.models):
             if name == chosen.model.debiasing:
                 continue
             if not (rival := nearest.get(name)):
-                yield PassedOver(name, "unsound" if self.considered[name] else "no score")
+                yield RejectedMethod(name, "unsound" if self.considered[name] else "no score")
             elif self.goals.seeks_least_review and rival.accepted >= chosen.accepted:
-                yield PassedOver(name, "level")
+                yield RejectedMethod(name, "level")
             elif rival.is_restrained:
-                yield PassedOver(name, "harm")
+                yield RejectedMethod(name, "harm")
             elif self.goals.seeks_least_review:
-                yield PassedOver(name, "review")
+                yield RejectedMethod(name, "review")
             else:
                 is_likely = rival.chance >= min(LIKELY, chosen.chance * (1 - AS_LIKELY))
-                yield PassedOver(name, "balance" if is_likely else "unlikely")
+                yield RejectedMethod(name, "balance" if is_likely else "unlikely")
 
     def _nearness(self, policy: CandidatePolicy) -> float:
         return policy.accepted if self.goals.seeks_least_review else policy.chance

@@ -27,7 +27,7 @@ class BoundCount:
 
 
 @dataclass(frozen=True)
-class Bounds:
+class BoundList:
     """A list of bounds, arranged for counting and testing them many times."""
 
     items: Sequence[Bound]
@@ -69,7 +69,7 @@ class Bounds:
 class Tally:
     """Steps × bounds: of so many `trials`, so many `events` that the bound limits."""
 
-    bounds: Bounds
+    bounds: BoundList
     events: np.ndarray
     trials: np.ndarray
     independent: bool = True  # False where two bounds may share a unit
@@ -150,7 +150,7 @@ class _Sample:
         )
 
 
-class Cohorts:
+class BoundRows:
     """The rows that each bound is about, found once for all the policies to be counted.
 
     Of a unit's trials for a bound, one is drawn at random. Its chance of being an event is the
@@ -158,7 +158,7 @@ class Cohorts:
     """
 
     def __init__(self, bounds: Sequence[Bound], rows: pd.DataFrame) -> None:
-        self.bounds, self._rows = Bounds(bounds), rows
+        self.bounds, self._rows = BoundList(bounds), rows
         places = self.bounds.places_by(
             lambda kind, bound: (bound.attribute, kind.bounds_each_class, kind.trials == "rows")
         )

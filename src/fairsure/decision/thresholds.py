@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fairsure.decision.candidates import Judged
+from fairsure.decision.candidates import PolicyResult
 from fairsure.decision.policy import Policy
 
 
@@ -22,11 +22,11 @@ def just_below(value: float, others: np.ndarray) -> float:
     return _between(float(lower.max()) if len(lower) else value - 1e-3 * (abs(value) or 1), value)
 
 
-def ceilings(policy: Policy, rows: Judged) -> np.ndarray:
+def ceilings(policy: Policy, rows: PolicyResult) -> np.ndarray:
     """Thresholds that review nothing: for a score, none of these rows."""
     if policy.evidence:
         return np.ceil(100 * np.log(np.sum(policy.evidence.weights, axis=1))) / 100
-    return thresholds_at(rows.verdicts.uncertainty, np.ones(1))
+    return thresholds_at(rows.decisions.uncertainty, np.ones(1))
 
 
 def _between(low: float, high: float) -> float:

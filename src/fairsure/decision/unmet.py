@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import in_full
+from fairsure.common.errors import full_list
 from fairsure.data.splits import in_split
-from fairsure.decision.coverage import coverage_of
+from fairsure.decision.coverage import covered_bounds
 from fairsure.decision.goals import Goals
-from fairsure.decision.tally import BoundCount, Cohorts, Tally
+from fairsure.decision.tally import BoundCount, BoundRows, Tally
 
 MOST_TIMES_THE_ROWS = 10_000
 LOOSEST = 0.5  # a limit on errors that is still worth suggesting
@@ -20,7 +20,7 @@ SLACK = 0.1  # added to an attainable limit, as a share of it: the next test has
 
 
 @dataclass(frozen=True)
-class Attainable:
+class AttainableGoals:
     """Looser goals that the calibration rows suggest could be met. It is an estimate."""
 
     goals: Goals
@@ -47,7 +47,9 @@ def rows_needed(calibration: Tally, seen: Tally, size: int, level: float) -> int
     return None
 
 
-def attainable(goals: Goals, tally: Tally, reviews: np.ndarray, level: float) -> list[Attainable]:
+def attainable(
+    goals: Goals, tally: Tally, reviews: np.ndarray, level: float
+) -> list[AttainableGoals]:
     """For each goal, the least loosening of it alone that would do; failing that, of them all.
 
     `reviews` is the share of the rows that is reviewed at each step.
@@ -57,7 +59,7 @@ def attainable(goals: Goals, tally: Tally, reviews: np.ndarray, level: float) ->
     excess, names = rates / bounds.limits, np.array([bound.goal for bound in bounds.items])
     loosest = [LOOSEST if kind.limits_errors else 0.99 for kind in bounds.kinds]
     is_useful = (rates <= np.maximum(loosest, bounds.limits)).all(axis=1)
-    options: list[Attainable] = []
+    options: list[AttainableGoals] = []
     for free in [*(names == name for name in goals.limits), np.ones(len(names), bool)]:
         fits = (excess[:, ~free] == 1).all(axis=1) & is_useful
         if fits.any() and not (options and free.all()):
@@ -66,7 +68,7 @@ def attainable(goals: Goals, tally: Tally, reviews: np.ndarray, level: float) ->
                 replace(bound, limit=bound.kind.highest_rate(rate))
                 for bound, rate in zip(bounds.items, rates[step].tolist(), strict=True)
             )
-            options.append(Attainable(goals.loosened(looser), float(reviews[step])))
+            options.append(AttainableGoals(goals.loosened(looser), float(reviews[step])))
     return [option for option in options if option.goals != goals]
 
 
@@ -75,21 +77,21 @@ def rows_for(rate: float, level: float) -> int:
     return math.ceil(math.log(level) / math.log(1 - rate))
 
 
-def ruled_out(goals: Goals, rows: pd.DataFrame) -> Iterator[str]:
+def impossible_goal_warnings(goals: Goals, rows: pd.DataFrame) -> Iterator[str]:
     """The goals that no model could meet with the calibration rows among these prepared rows."""
     goals = goals.for_classes(rows["label"].cat.categories)
     validation, calibration = (
         rows[in_split(rows, split, "imbalanced")] for split in ("validation", "calibration")
     )
-    bounds = coverage_of(goals, validation).bounds
+    bounds = covered_bounds(goals, validation).bounds
     too_small: dict[tuple, dict[str, int]] = defaultdict(dict)
-    for bound, size in zip(bounds, Cohorts(bounds, calibration).sizes.tolist(), strict=True):
+    for bound, size in zip(bounds, BoundRows(bounds, calibration).sizes.tolist(), strict=True):
         if size < (needed := rows_for(bound.kind.highest_rate(bound.limit), goals.level)):
             too_small[bound.kind, bound.option, needed][bound.title] = size
     for (kind, option, needed), sizes in too_small.items():
         least = math.ceil(100 * (1 - goals.level ** (1 / max(min(sizes.values()), 1)))) / 100
         yield (
             f"{option} cannot be certified, whatever the model: it takes {needed:,} calibration "
-            f"rows, and there are fewer of {in_full(f'{t} ({n})' for t, n in sizes.items())}. "
+            f"rows, and there are fewer of {full_list(f'{t} ({n})' for t, n in sizes.items())}. "
             f"Those allow {kind.highest_rate(least):g} at best."
         )

@@ -25,13 +25,13 @@ KILLED = (-9, -15)  # by a scheduler or the kernel, most often for its memory
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     output: str
     fault: str | None = None
     is_final: bool = True  # False if the fault says nothing about the card
 
 
-def run_check(check: Check, encoder: bool, card: str | None = None) -> Verdict:
+def run_check(check: Check, encoder: bool, card: str | None = None) -> CheckResult:
     """Only with `encoder` does it build a BERT, which takes seconds and gigabytes."""
     words = [*COMMAND, check, "encoder" if encoder else "features"]
     env = os.environ | ({"CUDA_VISIBLE_DEVICES": card} if card else {})
@@ -49,24 +49,28 @@ def run_check(check: Check, encoder: bool, card: str | None = None) -> Verdict:
         output = file.read().strip()
     lines = output.splitlines()
     if failed := next((line for line in lines if line.startswith(FAILED)), None):
-        return Verdict(output, failed.removeprefix(FAILED), is_final=OUT_OF_MEMORY not in failed)
+        return CheckResult(
+            output, failed.removeprefix(FAILED), is_final=OUT_OF_MEMORY not in failed
+        )
     if status in KILLED:
-        return Verdict(output, "the check was killed, perhaps for lack of memory", is_final=False)
+        return CheckResult(
+            output, "the check was killed, perhaps for lack of memory", is_final=False
+        )
     if status is None:
-        return Verdict(output, f"the check had not ended after {LONGEST_SECONDS} s")
+        return CheckResult(output, f"the check had not ended after {LONGEST_SECONDS} s")
     if status or PASSED not in lines:
-        return Verdict(output, f"the check crashed with status {status}")
-    return Verdict(output)
+        return CheckResult(output, f"the check crashed with status {status}")
+    return CheckResult(output)
 
 
-def kept_verdict(check: Check, encoder: bool, folder: Path) -> Verdict:
+def cached_check(check: Check, encoder: bool, folder: Path) -> CheckResult:
     """The verdict for this kind of card. The first job to need it runs the check; others wait."""
     kind = [card_kind(), metadata.version("torch"), __version__, encoder]
     path = folder / f"{check}-{digest(kind)}.json"
     busy = f"Another job's check of the card has not ended: see {path.parent}."
     with locked([path.with_suffix(".lock")], 3 * LONGEST_SECONDS, busy):
         if path.exists():
-            return read_record(path, Verdict)
+            return read_record(path, CheckResult)
         verdict = run_check(check, encoder)
         # A card that cannot be used at all stops the job, so the next run should try it again.
         if verdict.is_final and (check == "fast" or not verdict.fault):

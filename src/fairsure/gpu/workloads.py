@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing.base import Method
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.models.head import Head
@@ -56,7 +56,7 @@ class Workload:
         inputs: Inputs = (
             Tokens(values[values > 0], lengths, device)
             if self.mean_tokens
-            else Features(Coded(values), device)
+            else Features(FeatureMatrix(values), device)
         )
         encoder, width = None, FEATURES
         if self.mean_tokens:
@@ -70,7 +70,7 @@ class Workload:
         n_groups = cells.n_groups * bool(method.cell_weights(cells))
         network = Network(Head(width, self.classes, dropout, n_groups), encoder).place(device, fast)
         method.start(cells, device)
-        return Stepper(network, Adam(network, 1e-5), method, inputs, Attribute.whole(cells))
+        return Stepper(network, Adam(network, 1e-5), method, inputs, Attribute.from_cells(cells))
 
     def batches(self, size: int) -> list[np.ndarray]:
         return np.split(np.arange(size), range(self.batch_size, size, self.batch_size))

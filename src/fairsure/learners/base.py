@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fairsure.common.registry import Registered
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing.base import Method, PostHoc
 from fairsure.debiasing.joint import Joint
 from fairsure.learners.summary import summarise
@@ -26,7 +26,7 @@ class Learner(Registered):
     _package = "fairsure.learners"
     _members: ClassVar[dict[str, Any]] = {}
 
-    def outputs(self, state: State, features: Coded, reads: set[str]) -> Outputs:
+    def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
         """The logits and hidden states, and any other field in `reads`."""
         raise NotImplementedError
 
@@ -43,7 +43,7 @@ class Examples:
         n_targets: The number of codes. Each has training rows.
     """
 
-    features: Coded
+    features: FeatureMatrix
     targets: np.ndarray
     weights: np.ndarray
     n_targets: int
@@ -67,7 +67,7 @@ class FeatureLearner(Learner):
         """The arrays that `logits` needs. They are saved with a deployed model."""
         raise NotImplementedError
 
-    def logits(self, state: State, features: Coded) -> np.ndarray:
+    def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
         """Rows × targets."""
         raise NotImplementedError
 
@@ -83,7 +83,7 @@ class FeatureLearner(Learner):
         needs_loop = any(map(method.overrides, ("pilot", "start", "batches")))
         return has_plain_loss and not needs_loop and not issubclass(method, PostHoc)
 
-    def outputs(self, state: State, features: Coded, reads: set[str]) -> Outputs:
+    def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
         from scipy.special import log_softmax, logsumexp
 
         own = {name.removeprefix("own."): v for name, v in state.items() if name.startswith("own.")}

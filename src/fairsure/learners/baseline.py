@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.uncertainty.base import State
 
@@ -30,7 +30,7 @@ class Baseline(FeatureLearner):
         from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
         features, self.model_name = train.features, "Logistic regression"
-        steps: list[Any] = [FunctionTransformer(Coded.dense), StandardScaler()]
+        steps: list[Any] = [FunctionTransformer(FeatureMatrix.dense), StandardScaler()]
         models = [LogisticRegression(C=strength, max_iter=300) for strength in STRENGTHS]
         if self.reads == "tokens":
             steps[1], self.model_name = (
@@ -38,7 +38,7 @@ class Baseline(FeatureLearner):
                 f"{self.model_name} on tokens",
             )
         elif any(features.levels) and self.rows * features.width > MOST_DENSE_VALUES:
-            steps = [FunctionTransformer(Coded.sparse)]
+            steps = [FunctionTransformer(FeatureMatrix.sparse)]
         elif (
             self.reads == "table"
             and len(train.targets) >= LEAST_ROWS
@@ -56,6 +56,6 @@ class Baseline(FeatureLearner):
             self._model = max(fitted, key=lambda model: model.score(held_out, validation.targets))
         return {}
 
-    def logits(self, state: State, features: Coded) -> np.ndarray:
+    def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return np.log(self._model.predict_proba(self._steps.transform(features)))

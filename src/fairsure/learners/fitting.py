@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing.base import LEAST_GROUPED_SHARE, Method
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.learners.summary import fit_summary
@@ -13,20 +13,20 @@ from fairsure.uncertainty.base import State
 def states_by_dial(
     learner: FeatureLearner,
     method: Method,
-    train: tuple[Coded, Attribute],
-    validation: tuple[Coded, Attribute],
+    train: tuple[FeatureMatrix, Attribute],
+    validation: tuple[FeatureMatrix, Attribute],
     rng: np.random.Generator,
 ) -> dict[float | None, State]:
     """One fit. Its states differ only in how cells add up to classes; most methods have one."""
     (features, groups), (held_features, held_groups) = train, validation
-    cells, dials = groups.cells, method.cell_weights(groups.counted_cells())
+    cells, dials = groups.cells, method.cell_weights(groups.large_group_cells())
     # Cell probabilities must be the true ones, so there the rows of unknown group keep their share.
     weights = row_weights(method, groups, rng, 0 if dials else LEAST_GROUPED_SHARE)
     targets, held_targets = cells.labels, held_groups.cells.labels
     if dials:
         # Those rows form one more group, which no dial moves.
         dials = {dial: np.pad(found, [(0, 0), (0, 1)]) for dial, found in dials.items()}
-        present = np.unique(cells.groups[groups.counted_rows])
+        present = np.unique(cells.groups[groups.in_large_group])
         columns = np.full(cells.n_groups, len(present))
         columns[present] = np.arange(len(present))
         targets, held_targets = (
@@ -58,8 +58,8 @@ def row_weights(
     """A row that the method draws twice weighs double. It never sees rows of unknown group."""
     weights = np.ones(len(groups.cells))
     if method.ignores_groups():
-        groups = Attribute.whole(groups.cells)
-    counted, cells = groups.counted_rows, groups.counted_cells()
+        groups = Attribute.from_cells(groups.cells)
+    counted, cells = groups.in_large_group, groups.large_group_cells()
     own = np.bincount(method.rows(cells, rng), minlength=len(cells)) * method.weights(cells)
     share = max(counted.mean(), least_share)
     weights[counted] = share * own / own.sum()
@@ -68,7 +68,7 @@ def row_weights(
 
 
 def _examples(
-    features: Coded, targets: np.ndarray, weights: np.ndarray, known: np.ndarray
+    features: FeatureMatrix, targets: np.ndarray, weights: np.ndarray, known: np.ndarray
 ) -> Examples:
     used = weights > 0
     codes = np.searchsorted(known, targets[used])

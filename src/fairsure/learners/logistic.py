@@ -1,6 +1,6 @@
 import numpy as np
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.uncertainty.base import State
 
@@ -35,5 +35,5 @@ class LogisticRegression(FeatureLearner):
             best, least = state, loss
         return best
 
-    def logits(self, state: State, features: Coded) -> np.ndarray:
+    def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
         return features.dense() @ state["weight"].T + state["bias"]

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.learners.base import NETWORK, Learner
 from fairsure.models.weights import class_weights
 from fairsure.uncertainty.base import Outputs, State
@@ -13,7 +13,7 @@ class NetworkLearner(Learner):
     title = "MLP"
     order = 0
 
-    def outputs(self, state: State, features: Coded, reads: set[str]) -> Outputs:
+    def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
         import torch
 
         from fairsure.models.inference import outputs_of

@@ -5,14 +5,14 @@ It is the features' leading principal components, and the length of what those l
 
 import numpy as np
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.uncertainty.base import State
 
 COMPONENTS = 32
 MOST_VALUES = 10_000_000  # of the one-hot matrix, in memory at a time
 
 
-def fit_summary(train: Coded) -> State:
+def fit_summary(train: FeatureMatrix) -> State:
     from sklearn.utils.extmath import randomized_svd
 
     step = 1 + len(train.values) * train.width // MOST_VALUES
@@ -24,7 +24,7 @@ def fit_summary(train: Coded) -> State:
     return {"mean": mean, "axes": axes, "spread": np.where(spread > 0, spread, 1)}
 
 
-def summarise(state: State, features: Coded) -> np.ndarray:
+def summarise(state: State, features: FeatureMatrix) -> np.ndarray:
     size, parts = max(1, MOST_VALUES // features.width), []
     for start in range(0, len(features.values), size):
         centred = features[start : start + size].dense() - state["mean"]

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.uncertainty.base import State
 
@@ -56,7 +56,7 @@ class BoostedTrees(FeatureLearner):
         model = lightgbm.train(settings, fitted, rounds, [held_out], callbacks=[stopping])
         return {"model": np.frombuffer(model.model_to_string().encode(), np.uint8)}
 
-    def logits(self, state: State, features: Coded) -> np.ndarray:
+    def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
         import lightgbm
 
         model = lightgbm.Booster(model_str=state["model"].tobytes().decode())

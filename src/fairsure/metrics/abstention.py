@@ -20,7 +20,7 @@ def abstention_curve(
     """A row per whole percent of coverage: first of all rows, then of each group. In percent."""
     groups, coverages, risks, after_review = [], [], [], []
     for attribute, counts in _counts_by_coverage(attributes, predictions, uncertainty):
-        sizes, present = attribute.cells.sizes, attribute.present
+        sizes, present = attribute.cells.sizes, attribute.groups_with_rows
         accepted, wrong = counts.accepted, counts.missed
         coverage = 100 * ratio(accepted.sum(axis=1), sizes.sum(axis=0))
         risk = 100 * ratio(wrong.sum(axis=1), accepted.sum(axis=1))
@@ -32,11 +32,11 @@ def abstention_curve(
             "risk": risk[:, present].ravel(),
         }
         groups.append(along)
-        if len(counted := present[attribute.counted[present]]):
+        if len(counted := present[attribute.is_large_group[present]]):
             coverages.append(coverage[:, counted])
             risks.append(risk[:, counted])
         # A reviewer corrects every rejected row, so only accepted errors remain.
-        after_review.append(1 - ratio(wrong, attribute.compared_sizes))
+        after_review.append(1 - ratio(wrong, attribute.large_cell_sizes))
     overall = {
         "coverage": COVERAGES,
         "accepted": COVERAGES.astype(float),

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from fairsure.metrics.cells import Attribute, ratio
-from fairsure.metrics.parity import largest_gap, unfairness, worst
+from fairsure.metrics.parity import largest_gap, unfairness, worst_over_attributes
 from fairsure.metrics.selective import sorted_ties
 
 # Large test sets get fewer draws, which keeps the time in bounds where intervals are narrow anyway.
@@ -20,7 +20,7 @@ PRIOR_ROWS = 0.5  # of right and of wrong ones in each cell, as in Jeffreys' int
 BISECTIONS = 12
 
 
-class Key(NamedTuple):
+class DrawKey(NamedTuple):
     metric: str
     score: str | None = None
     attribute: str | None = None
@@ -51,7 +51,7 @@ def resample(
     scores: dict[str, np.ndarray],
     draws: int,
     model: str = "",
-) -> dict[Key, Draws]:
+) -> dict[DrawKey, Draws]:
     """Equal test sets draw the same rows, or units. The prior's rows are drawn by `model`."""
     n = len(errors)
     own = np.random.default_rng(list(model.encode()))
@@ -60,36 +60,36 @@ def resample(
     areas = {name: _Area(errors, uncertainty, tails) for name, uncertainty in scores.items()}
     seen = [attribute.rates(~errors) for attribute in attributes]
     outcomes = [_adder(2 * a.cells.index + errors, 2 * a.cells.sizes.size) for a in attributes]
-    parts: dict[Key, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+    parts: dict[DrawKey, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
     for counts in _drawn_rows(n, draws, attributes[0].units):
         tables, size = [adder @ counts for adder in outcomes], counts.shape[1]
         # No draw shows an error that the test set happened to miss, so the worse value adds one.
         right, unseen = tables[0][::2].sum(axis=0), own.exponential(size=size)
         rows = tables[0].sum(axis=0)
-        parts[Key("accuracy")].append((100 * right / (rows + unseen), 100 * right / rows))
+        parts[DrawKey("accuracy")].append((100 * right / (rows + unseen), 100 * right / rows))
         for name, area in areas.items():
             drawn, place = area(counts, n / rows), own.integers(n, size=size)
             added = unseen * (tails[place + 1] - tails[place])
-            parts[Key("rc_auc", name)].append((drawn, drawn + added))
+            parts[DrawKey("rc_auc", name)].append((drawn, drawn + added))
         rates = [_plausible_rates(a, t.T, own) for a, t in zip(attributes, tables, strict=True)]
         scopes = {None: slice(None)} | {
             a.name: slice(at, at + 1) for at, a in enumerate(attributes) if len(attributes) > 1
         }
         for attribute, at in scopes.items():
             least, most = _disparities(unfairness, seen[at], rates[at])
-            parts[Key("fairness", None, attribute)].append((100 - most, 100 - least))
-            parts[Key("tpr_gap", None, attribute)].append(
+            parts[DrawKey("fairness", None, attribute)].append((100 - most, 100 - least))
+            parts[DrawKey("tpr_gap", None, attribute)].append(
                 _disparities(largest_gap, seen[at], rates[at])
             )
     found = {key: Draws(*np.hstack(pairs)) for key, pairs in parts.items()}
-    accuracy, fairness = found[Key("accuracy")], found[Key("fairness")]
-    found[Key("dto")] = Draws(
+    accuracy, fairness = found[DrawKey("accuracy")], found[DrawKey("fairness")]
+    found[DrawKey("dto")] = Draws(
         np.hypot(100 - accuracy.high, 100 - fairness.high),
         np.hypot(100 - accuracy.low, 100 - fairness.low),
     )
     for name in scores:
-        total = found[Key("rc_auc", name)]
-        found[Key("aurc", name)] = Draws(total.low / n, total.high / n)
+        total = found[DrawKey("rc_auc", name)]
+        found[DrawKey("aurc", name)] = Draws(total.low / n, total.high / n)
     return found
 
 
@@ -131,7 +131,7 @@ def _plausible_rates(
     tables = tables + rng.gamma(PRIOR_ROWS, size=tables.shape)
     right, wrong = (tables[:, at::2].reshape(-1, *attribute.cells.sizes.shape) for at in (0, 1))
     # Sums over a few groups are far quicker when the draws lie side by side in memory.
-    return np.asfortranarray(ratio(right, (right + wrong) * (attribute.compared_sizes > 0)))
+    return np.asfortranarray(ratio(right, (right + wrong) * (attribute.large_cell_sizes > 0)))
 
 
 def _disparities(
@@ -142,7 +142,7 @@ def _disparities(
     Noise in the rates counts as disparity, so that of the drawn rates is too high. For the low
     value, the gaps that were seen shrink until, with the draw's noise on top, they look as seen.
     """
-    estimate, high = worst(disparity, seen), worst(disparity, drawn)
+    estimate, high = worst_over_attributes(disparity, seen), worst_over_attributes(disparity, drawn)
     scale, step = np.zeros(len(high)), np.nan_to_num(ratio(high, estimate)) + 1e-12
     for _ in range(BISECTIONS):
         step /= 2
@@ -151,7 +151,7 @@ def _disparities(
             np.multiply(tried, rates, order="F") + rates - draw
             for rates, draw in zip(seen, drawn, strict=True)
         )
-        scale += step * (worst(disparity, noisy) <= estimate)
+        scale += step * (worst_over_attributes(disparity, noisy) <= estimate)
     return 100 * np.minimum(scale * estimate, high), 100 * high
 
 

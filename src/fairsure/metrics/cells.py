@@ -66,12 +66,14 @@ class Attribute:
     name: str
     groups: list[str]
     cells: Cells
-    counted: np.ndarray  # by code: the groups that are known and not tiny
-    compared: np.ndarray  # classes × groups: the cells of those groups that are not tiny either
+    is_large_group: np.ndarray  # by code: the groups that are known and not tiny
+    is_large_cell: (
+        np.ndarray
+    )  # classes × groups: the cells of those groups that are not tiny either
     units: np.ndarray | None = None  # of each row, where the rows are not independent
 
     @classmethod
-    def whole(cls, cells: Cells) -> "Attribute":
+    def from_cells(cls, cells: Cells) -> "Attribute":
         """Of rows whose groups are all known and all count."""
         padded = Cells(cells.labels, cells.groups, cells.n_classes, cells.n_groups + 1)
         codes = np.arange(padded.n_groups)
@@ -84,34 +86,34 @@ class Attribute:
         return replace(self, cells=self.cells[rows], units=units)
 
     @property
-    def present(self) -> np.ndarray:
+    def groups_with_rows(self) -> np.ndarray:
         """The codes of the known groups that have rows, tiny ones too."""
         return np.flatnonzero(self.cells.sizes.sum(axis=0)[:-1])
 
     @property
-    def counted_rows(self) -> np.ndarray:
-        return self.counted[self.cells.groups]
+    def in_large_group(self) -> np.ndarray:
+        return self.is_large_group[self.cells.groups]
 
     @property
     def has_two_groups(self) -> bool:
         """Whether two groups that count have rows, without which there is nothing to debias."""
-        return bool(np.count_nonzero(self.cells.sizes.sum(axis=0) * self.counted) > 1)
+        return bool(np.count_nonzero(self.cells.sizes.sum(axis=0) * self.is_large_group) > 1)
 
-    def counted_cells(self) -> Cells:
+    def large_group_cells(self) -> Cells:
         """The cells of the counted rows alone, with the groups that have any."""
-        return self.cells[self.counted_rows].without_absent_groups()
+        return self.cells[self.in_large_group].without_absent_groups()
 
     def rates(self, hits: np.ndarray) -> np.ndarray:
         """The share of hits in each cell, as classes × groups. NaN where it is not compared."""
-        return ratio(self.cells.totals(hits), self.compared_sizes)
+        return ratio(self.cells.totals(hits), self.large_cell_sizes)
 
     @property
-    def compared_sizes(self) -> np.ndarray:
-        return self.cells.sizes * self.compared
+    def large_cell_sizes(self) -> np.ndarray:
+        return self.cells.sizes * self.is_large_cell
 
     def balancing_weights(self) -> np.ndarray:
         """The weights under which a class's cells count alike. Tiny and unknown ones have 1."""
-        sizes = self.compared_sizes
+        sizes = self.large_cell_sizes
         even = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
         return np.nan_to_num(ratio(even[:, None], sizes), nan=1)
 

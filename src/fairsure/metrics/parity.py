@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import listing
+from fairsure.common.errors import short_list
 from fairsure.metrics.cells import Attribute, Cells, ratio
 from fairsure.metrics.counts import count_predictions
 
@@ -40,7 +40,7 @@ def fairness(y_true: Iterable[Any], y_pred: Iterable[Any], *, groups: Iterable[A
     cells = Cells(codes[0], group_codes, codes[0].max() + 1, len(group_names))
     classes = true.unique()
     if empty := [f"{classes[c]} / {group_names[g]}" for c, g in np.argwhere(cells.sizes == 0)]:
-        warnings.warn(f"Cells with no rows are left out: {listing(empty)}.", stacklevel=2)
+        warnings.warn(f"Cells with no rows are left out: {short_list(empty)}.", stacklevel=2)
     return fairness_of(true_positive_rates(cells, codes[0] == codes[1]))
 
 
@@ -69,14 +69,16 @@ def largest_gap(rates: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(np.where(compared, highest - lowest, np.nan), axis=-1)
 
 
-def worst(disparity: Callable[[np.ndarray], np.ndarray], rates: Iterable[np.ndarray]) -> np.ndarray:
+def worst_over_attributes(
+    disparity: Callable[[np.ndarray], np.ndarray], rates: Iterable[np.ndarray]
+) -> np.ndarray:
     """The greatest disparity among the attributes that have one."""
     return np.fmax.reduce([disparity(of_attribute) for of_attribute in rates])
 
 
 def least_fairness(rates: Iterable[np.ndarray]) -> np.ndarray:
     """The fairness, in percent, of the least fair attribute."""
-    return 100 * (1 - worst(unfairness, rates))
+    return 100 * (1 - worst_over_attributes(unfairness, rates))
 
 
 def dto(accuracy: float, fairness: float) -> float:
@@ -97,12 +99,12 @@ def demographic_parity_gap(attribute: Attribute, predictions: np.ndarray) -> flo
     """The largest difference between groups in how often any class is predicted, in points."""
     counts = count_predictions(attribute.cells, predictions)
     rates = ratio(counts.decided, counts.rows.sum(axis=0))
-    return float(100 * largest_gap(rates[:, attribute.counted]))
+    return float(100 * largest_gap(rates[:, attribute.is_large_group]))
 
 
 def equalised_odds_gap(attribute: Attribute, predictions: np.ndarray) -> float:
     """The largest difference between groups in any true- or false-positive rate, in points."""
     counts = count_predictions(attribute.cells, predictions)
-    true_rates = ratio(counts.right, attribute.compared_sizes)
-    false_rates = ratio(counts.wrongly_decided, counts.other_rows * attribute.counted)
+    true_rates = ratio(counts.right, attribute.large_cell_sizes)
+    false_rates = ratio(counts.wrongly_decided, counts.other_rows * attribute.is_large_group)
     return float(100 * largest_gap(np.vstack([true_rates, false_rates])))

@@ -13,7 +13,7 @@ MIN_SKILL = 0.6
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Performance:
     accuracy: float
     fairness: float  # by the least fair attribute
     collapsed: bool
@@ -23,7 +23,7 @@ class Candidate:
     @classmethod
     def of(
         cls, attributes: Sequence[Attribute], predictions: np.ndarray, loss: float = 0.0
-    ) -> "Candidate":
+    ) -> "Performance":
         labels = attributes[0].cells.labels
         correct = predictions == labels
         fairness = least_fairness(attribute.rates(correct) for attribute in attributes)
@@ -45,7 +45,7 @@ def skill(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
     return 100 * float(np.mean(found))
 
 
-def skilled(skills: np.ndarray, min_skill: float) -> np.ndarray:
+def has_enough_skill(skills: np.ndarray, min_skill: float) -> np.ndarray:
     """Mark those with this share of the best skill. A model near chance looks perfectly fair."""
     best = skills.max(initial=0)
     return skills >= min_skill * best if min_skill * best else np.ones(len(skills), bool)
@@ -57,10 +57,10 @@ def has_collapsed(labels: np.ndarray, predictions: np.ndarray) -> bool:
     return bool(np.sum(predictions != favourite) < COLLAPSE_SHARE * np.sum(labels != favourite))
 
 
-def balanced_dto(candidates: Sequence[Candidate], min_skill: float = 0.0) -> np.ndarray:
+def balanced_dto(candidates: Sequence[Performance], min_skill: float = 0.0) -> np.ndarray:
     """DTO with both axes divided by their maximum; infinite if collapsed or barely trained."""
     sound = np.array([not candidate.collapsed for candidate in candidates])
-    sound[sound] = skilled(np.array([c.skill for c in candidates])[sound], min_skill)
+    sound[sound] = has_enough_skill(np.array([c.skill for c in candidates])[sound], min_skill)
     if not sound.any():
         return np.full(len(candidates), np.inf)
     # Undefined fairness is the same for every candidate, so accuracy alone decides.
@@ -71,7 +71,9 @@ def balanced_dto(candidates: Sequence[Candidate], min_skill: float = 0.0) -> np.
     return np.where(sound, 100 * np.hypot(*shortfall.T), np.inf)
 
 
-def costs(candidates: Sequence[Candidate], criterion: str, min_skill: float = 0.0) -> np.ndarray:
+def selection_costs(
+    candidates: Sequence[Performance], criterion: str, min_skill: float = 0.0
+) -> np.ndarray:
     """Each candidate's cost under "balanced_dto", "loss" or "accuracy". Lower is better."""
     if criterion == "balanced_dto":
         return balanced_dto(candidates, min_skill)

@@ -47,7 +47,7 @@ def lower_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray
     )
 
 
-def chance_of_gaps(rates: list[Share]) -> list[np.ndarray]:
+def gap_p_values(rates: list[Share]) -> list[np.ndarray]:
     """By attribute, class and group, the p-value of "this cell is like the rest of its class".
 
     Fisher's exact test, with Holm's correction over all the cells. NaN where there is no rest.

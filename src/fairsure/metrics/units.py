@@ -40,7 +40,9 @@ def share_by_cell(attribute: Attribute, hits: np.ndarray) -> Share:
 
 
 def share_of_all(hits: np.ndarray, units: np.ndarray | None) -> Share:
-    everyone = replace(Attribute.whole(Cells.by_class(np.zeros(len(hits), int), 1)), units=units)
+    everyone = replace(
+        Attribute.from_cells(Cells.by_class(np.zeros(len(hits), int), 1)), units=units
+    )
     return share_by_cell(everyone, hits)[0, 0]
 
 

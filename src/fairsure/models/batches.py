@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from fairsure.common.errors import FairsureError
-from fairsure.common.progress import counted
+from fairsure.common.progress import with_progress
 from fairsure.models.precision import exact_on
 from fairsure.models.weights import read_weights, write_weights
 
@@ -43,7 +43,7 @@ def run_in_batches(model: Any, forward: Forward, lengths: np.ndarray, runtime: R
         batches, saved = list(_by_length(lengths, left, TOKENS_AT_ONCE[device])), len(parts)
         last_save = time.monotonic()
         with torch.no_grad(), exact_on(device):
-            for rows in counted(batches, "Running the model"):
+            for rows in with_progress(batches, "Running the model"):
                 parts.append({"rows": rows, **forward(rows)})
                 is_due = time.monotonic() - last_save >= SAVE_SECONDS or rows is batches[-1]
                 if runtime.store and is_due:

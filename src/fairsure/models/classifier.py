@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from fairsure.common.errors import FairsureError, listing, unknown
+from fairsure.common.errors import FairsureError, short_list, unknown_name_message
 from fairsure.models.batches import USUAL, Arrays, Runtime, run_in_batches
 from fairsure.models.pretrained import load_checkpoint, load_config, token_limit
 from fairsure.models.tokenizer import load_tokenizer
@@ -30,12 +30,13 @@ def class_names(folder: Path, output: str | None = None) -> list[str]:
     is_multi_label = len(names) == 1 or config.problem_type == "multi_label_classification"
     if is_multi_label and output is None:
         raise FairsureError(
-            f"{folder} holds a multi-label model. Give --output with one of {listing(names, 30)}."
+            f"{folder} holds a multi-label model. Give --output with one of "
+            f"{short_list(names, 30)}."
         )
     if output is not None and not is_multi_label:
         raise FairsureError(f"--output is for a multi-label model, and {folder} declares none.")
     if output is not None and output not in names:
-        raise FairsureError(f"--output: {unknown('output', output, names)}")
+        raise FairsureError(f"--output: {unknown_name_message('output', output, names)}")
     return names
 
 
@@ -54,7 +55,8 @@ def classify(
     model, missing = load_checkpoint(folder, transformers.AutoModelForSequenceClassification)
     if missing:
         raise FairsureError(
-            f"{folder} holds no trained classifier: it lacks {listing(missing)}. To train a head "
+            f"{folder} holds no trained classifier: it lacks {short_list(missing)}. To "
+            "train a head "
             "on it, use `fairsure run --model`; to prompt it, give --prompt."
         )
     config, tokenizer = model.config, load_tokenizer(folder)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 
 BUCKET = 64  # token counts are rounded up to this, so that a few graphs serve every batch
 
@@ -44,7 +44,7 @@ class Packed:
 
 
 class Features:
-    def __init__(self, features: Coded, device: torch.device) -> None:
+    def __init__(self, features: FeatureMatrix, device: torch.device) -> None:
         self.values, self.device = torch.from_numpy(features.values).to(device), device
         self.width = features.width
         expansion = features.expansion() if any(features.levels) else ()

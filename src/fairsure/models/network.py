@@ -27,8 +27,10 @@ class Network(nn.Module):
             weights["head.log_weights"].shape if "head.log_weights" in weights else (len(output), 0)
         )
         head = Head(first.shape[1], cells[0], dropout=0.0, n_groups=cells[1])
-        head.load_state_dict(tensors(weights, "head."))
-        return cls(head, architecture.build(tensors(weights, "encoder.")) if architecture else None)
+        head.load_state_dict(to_tensors(weights, "head."))
+        return cls(
+            head, architecture.build(to_tensors(weights, "encoder.")) if architecture else None
+        )
 
     def place(self, device: torch.device, fast: bool) -> Self:
         """Move to the device, and take the fast path if it is wanted and can run there."""
@@ -46,7 +48,7 @@ class Network(nn.Module):
         return self.encoder(inputs.pack(rows, shape))
 
 
-def tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, Tensor]:
+def to_tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, Tensor]:
     return {
         name.removeprefix(prefix): torch.from_numpy(array)
         for name, array in arrays.items()
@@ -54,5 +56,5 @@ def tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, Tensor
     }
 
 
-def arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}

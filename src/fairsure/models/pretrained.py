@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.models.bert import can_pack, stack_layers
 from fairsure.models.declared import Declared, declared_input, declared_layers, declared_length
 from fairsure.models.encoder import Architecture
@@ -62,7 +62,9 @@ def load_pretrained(
     if model.config.is_encoder_decoder:
         raise FairsureError(f"{folder} holds an encoder-decoder model; give an encoder.")
     if untrained := [key for key in missing if "pooler" not in key]:
-        raise FairsureError(f"The checkpoint in {folder} lacks the weights {listing(untrained)}.")
+        raise FairsureError(
+            f"The checkpoint in {folder} lacks the weights {short_list(untrained)}."
+        )
     has_pooler = getattr(model, "pooler", None) is not None and not missing
     own_prompt, lowercase = declared_input(folder) if as_declared else ("", False)
     prompt = own_prompt if prompt is None else prompt

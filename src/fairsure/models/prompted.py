@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.models.batches import USUAL, Arrays, Runtime, run_in_batches
 from fairsure.models.pretrained import is_causal, load_checkpoint, token_limit
 from fairsure.models.tokenizer import load_tokenizer
@@ -110,7 +110,7 @@ def _answers(tokenizer: Any, frame: str, words: Sequence[str]) -> list[Tokens]:
     ]
     if len(set(answers)) < len(words) or any(not a or tokenizer.unk_token_id in a for a in answers):
         raise FairsureError(
-            f"The model cannot write {listing(words)} as different answers. Word the classes "
+            f"The model cannot write {short_list(words)} as different answers. Word the classes "
             "otherwise: --classes LABEL=WORD,…"
         )
     return answers

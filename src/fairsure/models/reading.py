@@ -15,7 +15,7 @@ TEXTS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class Reading:
+class TokenisedTexts:
     """A text is one window, unless it is long and the encoder reads it in several."""
 
     windows: list[np.ndarray]  # token ids
@@ -42,14 +42,14 @@ class Reading:
         return means
 
 
-def read_texts(architecture: Architecture, tokenizer: Any, texts: Sequence[str]) -> Reading:
+def read_texts(architecture: Architecture, tokenizer: Any, texts: Sequence[str]) -> TokenisedTexts:
     def cased(text: str) -> str:
         return text.lower() if architecture.lowercase else text
 
     most, prompted = architecture.max_tokens, [cased(architecture.prompt + text) for text in texts]
     if architecture.overflow == "cut":
         cut = _ids(tokenizer, prompted, most)
-        return Reading(cut, np.ones(len(cut), int), np.zeros(len(cut), bool))
+        return TokenisedTexts(cut, np.ones(len(cut), int), np.zeros(len(cut), bool))
     whole = _ids(tokenizer, prompted, None)
     is_long, pieces = np.array([len(ids) > most for ids in whole]), [[ids] for ids in whole]
     for text in np.flatnonzero(is_long):
@@ -60,7 +60,7 @@ def read_texts(architecture: Architecture, tokenizer: Any, texts: Sequence[str])
         else:
             pieces[text] = _ids(tokenizer, [prompted[text]], most)
     counts = np.array([len(own) for own in pieces])
-    return Reading([window for own in pieces for window in own], counts, is_long)
+    return TokenisedTexts([window for own in pieces for window in own], counts, is_long)
 
 
 def _ids(tokenizer: Any, texts: list[str], most: int | None) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from fairsure.store.files import FORMAT_VERSION, check_version, reading
+from fairsure.store.files import FORMAT_VERSION, check_version, reporting_damage
 from fairsure.store.scratch import atomic
 
 
@@ -20,7 +20,7 @@ def write_weights(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    with reading(path, SafetensorError), safe_open(path, "numpy") as file:
+    with reporting_damage(path, SafetensorError), safe_open(path, "numpy") as file:
         check_version(path, file.metadata())
         return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.dataset import Dataset
-from fairsure.data.inputs.table import Table
-from fairsure.data.inputs.text import Text
+from fairsure.data.inputs.table import TableInput
+from fairsure.data.inputs.text import TextInput
 from fairsure.paper.layouts import HUB_BIOS, MOJI_CELLS, PROFESSIONS, SOURCES
-from fairsure.store.files import checksum, read_json, reading, to_vectors
+from fairsure.store.files import checksum, read_json, reporting_damage, to_vectors
 
 # Each Moji cell gives 20 units to training, then one each to validation and test.
 MOJI_UNIT, MADE_UP_UNIT = 2000, 40
@@ -29,7 +29,7 @@ def _contents(download: Path) -> tuple[str, dict[str, list[Any]]]:
     record = read_json(download / "record.json")
     name, folder = record["settings"]["source"], download / "files"
     for file, expected in record["checksums"].items():
-        with reading(folder / file):
+        with reporting_damage(folder / file):
             if checksum(folder / file) != expected:
                 raise ValueError("it changed after the download")
     source = SOURCES[name]
@@ -62,7 +62,9 @@ def _bios(tables: list[list[pa.Table]]) -> Dataset:
         frame = frame[frame["label"].isin(PROFESSIONS.values())]
         parts.append(frame[: len(frame) // 2].assign(split=split))
     frame = pd.concat(parts, ignore_index=True)
-    return Dataset(frame[["split", "label", "group"]], pa.table({"text": frame["text"]}), Text())
+    return Dataset(
+        frame[["split", "label", "group"]], pa.table({"text": frame["text"]}), TextInput()
+    )
 
 
 def _moji(cells: dict[str, Any], unit: int) -> Dataset:
@@ -94,9 +96,9 @@ def _moji(cells: dict[str, Any], unit: int) -> Dataset:
             inputs.append(content[pool])
     rows, values = pd.concat(parts, ignore_index=True), np.concatenate(inputs)
     if is_text:
-        return Dataset(rows, pa.table({"text": values.tolist()}), Text())
+        return Dataset(rows, pa.table({"text": values.tolist()}), TextInput())
     features = to_vectors(values.astype(np.float32, copy=False))
-    return Dataset(rows, pa.table({"features": features}), Table())
+    return Dataset(rows, pa.table({"features": features}), TableInput())
 
 
 def _valid_texts(lines: list[bytes]) -> list[str]:

@@ -100,7 +100,7 @@ def _bios(texts: list[str], jobs: list[str], are_women: list[bool]) -> pa.Table:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceLayout:
     address: str  # a Hub data set, the URL of a folder, or "scikit-learn"
     revision: str | None
     rows: dict[str, int]  # by file pattern
@@ -114,14 +114,14 @@ class Source:
 
 
 SOURCES = {
-    "bios": Source(
+    "bios": SourceLayout(
         "https://storage.googleapis.com/ai2i/nullspace/biasbios/",
         None,
         {"train.pickle": 255_710, "dev.pickle": 39_369, "test.pickle": 98_344},
         _pickled_bios,
         slack=100,
     ),
-    HUB_BIOS: Source(
+    HUB_BIOS: SourceLayout(
         "LabHC/bias_in_bios",
         "052f01de644dba841176e0449528b41f27d94a61",
         {
@@ -131,7 +131,7 @@ SOURCES = {
         },
         _hub_bios,
     ),
-    "moji": Source(
+    "moji": SourceLayout(
         "https://raw.githubusercontent.com/mbzuai-nlp/fairlib_uncertainty/"
         "75f9a6eb92496f32fab0be6bec225a48bad0cf92/data/src/Moji/text_moji/",
         None,
@@ -139,28 +139,28 @@ SOURCES = {
         _lines,
         slack=1000,
     ),
-    "deepmoji": Source(
+    "deepmoji": SourceLayout(
         "https://storage.googleapis.com/ai2i/nullspace/deepmoji/",
         None,
         {f"{cell}.npy": 44_000 for cell in MOJI_CELLS},
         _encodings,
         slack=1,
     ),
-    "imdb": Source(
+    "imdb": SourceLayout(
         "stanfordnlp/imdb",
         "e6281661ce1c48d982bc483cf8a173c1bbeb5d31",
         {"plain_text/test-00000-of-00001.parquet": 25_000},
         _column("text"),
     ),
-    "20newsgroups": Source("scikit-learn", None, {"test.jsonl": 7532}, _json_texts),
-    "trec": Source("SetFit/TREC-QC", None, {"test.jsonl": 500}, _json_texts),
-    "sst2": Source(
+    "20newsgroups": SourceLayout("scikit-learn", None, {"test.jsonl": 7532}, _json_texts),
+    "trec": SourceLayout("SetFit/TREC-QC", None, {"test.jsonl": 500}, _json_texts),
+    "sst2": SourceLayout(
         "stanfordnlp/sst2",
         "8d51e7e4887a4caaa95b3fbebbf53c0490b58bbb",
         {"data/validation-00000-of-00001.parquet": 872},
         _column("sentence"),
     ),
-    "wmt16": Source(
+    "wmt16": SourceLayout(
         "wmt/wmt16",
         "41d8a4013aa1489f28fea60ec0932af246086482",
         {"de-en/test-00000-of-00001.parquet": 2999},

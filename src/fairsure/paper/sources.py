@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
 from fairsure.data import hub
-from fairsure.paper.layouts import HUB_BIOS, SOURCES, Source
+from fairsure.paper.layouts import HUB_BIOS, SOURCES, SourceLayout
 from fairsure.store.files import checksum
 
 RETRIES, TIMEOUT_SECONDS = 3, 60
@@ -61,7 +61,7 @@ def _failed(name: str, fault: Exception) -> FairsureError:
     )
 
 
-def _download(name: str, source: Source, pinned: dict[str, str]) -> Path:
+def _download(name: str, source: SourceLayout, pinned: dict[str, str]) -> Path:
     """A folder in the user's cache that holds the source."""
     try:
         if source.address.startswith("http"):
@@ -75,7 +75,7 @@ def _download(name: str, source: Source, pinned: dict[str, str]) -> Path:
     return folder
 
 
-def _from_urls(name: str, source: Source, pinned: dict[str, str]) -> Path:
+def _from_urls(name: str, source: SourceLayout, pinned: dict[str, str]) -> Path:
     import pooch
 
     folder = Path(pooch.os_cache("fairsure")) / name
@@ -99,7 +99,7 @@ def _announced_hash(url: str) -> str | None:
     return f"md5:{base64.b64decode(found[1]).hex()}" if found else None
 
 
-def _link(source: Source, folder: Path, target: Path) -> None:
+def _link(source: SourceLayout, folder: Path, target: Path) -> None:
     for pattern in source.rows:
         for file in source.files(folder, pattern):
             place = target / file.relative_to(folder)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.data.census import with_titles
+from fairsure.data.group_sizes import with_titles
 from fairsure.decision.record import decision_of
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import DAGGER, run_name, with_interval
@@ -18,7 +18,7 @@ KEYS = ["debiasing", "attribute", "group", "label"]
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownModels:
     """One model of each method. Exact intervals count rows, so they are no means over seeds."""
 
     names: dict[str, str]  # by method
@@ -48,7 +48,7 @@ class Shown:
 
 def shown_models(
     results: Results, legend: Legend, panel: Panel, lead: tuple[str, int | None] | None = None
-) -> Shown:
+) -> ShownModels:
     """Each method's first seed, or the chosen one. The `lead`, or else the chosen, comes first."""
     metrics = results.where("metrics", **panel.where)
     chosen, flagged = decision_of(results, panel.scope.setup), results.flagged(**panel.where)
@@ -63,7 +63,7 @@ def shown_models(
         for method in sorted(panel.scope.methods, key=lambda name: name != lead[0])
         if method in seeds
     }
-    return Shown(names, metrics.merge(seeds.reset_index()))
+    return ShownModels(names, metrics.merge(seeds.reset_index()))
 
 
 def rate(row: Json, metric: str) -> str:

@@ -8,11 +8,11 @@ import pandas as pd
 
 from fairsure.decision.record import is_recommended
 from fairsure.report import palette
-from fairsure.report.served import Served
+from fairsure.report.review_levels import ReviewLevels
 from fairsure.report.summary import Summary
-from fairsure.report.views import ENSEMBLE, Legend, Panel, Scope
+from fairsure.report.views import ENSEMBLE, Legend, Panel, SetupScope
 from fairsure.report.wording import DAGGER, MISSING, digits_for, method_titles, number, run_name
-from fairsure.results.comparisons import has_many_groups, pareto, window
+from fairsure.results.comparisons import has_many_groups, pareto_front, range_without_outliers
 from fairsure.results.gather import Results, select
 from fairsure.store.files import Json
 
@@ -23,7 +23,9 @@ FAR = 2  # times the range of the others, beyond which a point is drawn at the e
 
 
 class Explorer:
-    def __init__(self, results: Results, legend: Legend, scope: Scope, summary: Summary) -> None:
+    def __init__(
+        self, results: Results, legend: Legend, scope: SetupScope, summary: Summary
+    ) -> None:
         self.results, self.legend, self.scope, self.summary = results, legend, scope, summary
         self.decision, self.many_groups = summary.decision, has_many_groups(results, scope.setup)
         self.series = len(scope.methods) * max(len(summary.cells), LEAST_CELLS)
@@ -56,7 +58,7 @@ class Explorer:
         if counts.empty or not self.summary.test:
             return None
         stands = is_recommended(self.results, self.scope.setup)
-        return self._served(Served(f"The policy on {self.summary.chosen}", counts)) | {
+        return self._served(ReviewLevels(f"The policy on {self.summary.chosen}", counts)) | {
             "method": self.scope.methods.index(self.decision.debiasing),
             "role": "Chosen" if stands else "Not recommended",
             "certified": self.decision.policy.threshold is not None,
@@ -81,7 +83,7 @@ class Explorer:
             means = pd.DataFrame({"x": x.mean(), "y": y.mean(), "seeds": x.size()}).reindex(titles)
             rivals = means.dropna().drop(flagged, errors="ignore")
             gains = rivals["y"].to_numpy() * (-1 if self.many_groups else 1)
-            front, points = rivals.index[pareto(rivals["x"].to_numpy(), gains)], []
+            front, points = rivals.index[pareto_front(rivals["x"].to_numpy(), gains)], []
             for method, mean in means.iterrows():
                 point: Json = {"name": titles[method], "front": method in front, "served": None}
                 if mean.notna().all():
@@ -91,7 +93,7 @@ class Explorer:
                     mark = DAGGER * (method in flagged) + ", ensemble" * (score == ENSEMBLE)
                     point["served"] = self._one_seed(method, own, mark)
                 points.append(point)
-            ranges = [window(means.dropna()[axis].to_numpy(), FAR) for axis in "xy"]
+            ranges = [range_without_outliers(means.dropna()[axis].to_numpy(), FAR) for axis in "xy"]
             found.append({"points": points, "ranges": ranges})
         return found
 
@@ -102,9 +104,9 @@ class Explorer:
         wanted = others.incumbent_seed if method == others.incumbent else self.decision.seed
         seed = wanted if wanted is not None and wanted in set(seeds) else seeds.min()
         name = run_name(method, None if seed < 0 else int(seed), self.legend)
-        return self._served(Served(name + mark, runs[seeds == seed]))
+        return self._served(ReviewLevels(name + mark, runs[seeds == seed]))
 
-    def _served(self, served: Served) -> Json:
+    def _served(self, served: ReviewLevels) -> Json:
         order, names = served.worst_first(), self.summary.names
         fairness = served.gap if self.many_groups else served.fairness
         overall = np.column_stack([served.review, served.accuracy, fairness])

@@ -9,7 +9,7 @@ from fairsure.decision.record import decision_of, is_recommended
 from fairsure.paper.layouts import HUB_BIOS, NOT_THE_PAPERS
 from fairsure.records import to_json
 from fairsure.results.gather import Results
-from fairsure.results.lineage import About
+from fairsure.results.lineage import StudyInfo
 from fairsure.store.files import Json, write_json, write_table
 
 LONG_TABLES = ("metrics", "curves", "balance", "calibration", "search", "sweep")
@@ -27,7 +27,7 @@ def reads_hub_bios(config: Json) -> bool:
     return any(setup["data"]["source"] == HUB_BIOS for setup in config.get("setups", {}).values())
 
 
-def write_results(results: Results, about: About, folder: Path) -> None:
+def write_results(results: Results, about: StudyInfo, folder: Path) -> None:
     meta = {"produced_by": f"fairsure {about.fairsure}", "generated_data": about.stand_in}
     notice = {"notice": NOT_THE_PAPERS} if reads_hub_bios(about.config) else {}
     for name in LONG_TABLES:
@@ -45,7 +45,7 @@ def write_results(results: Results, about: About, folder: Path) -> None:
     write_json(folder / "provenance.json", provenance(results, about) | notice)
 
 
-def provenance(results: Results, about: About) -> Json:
+def provenance(results: Results, about: StudyInfo) -> Json:
     jobs = results.jobs.values()
     versions: dict[str, set[str]] = {}
     for job in jobs:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.report.views import Legend, Scope
+from fairsure.report.views import Legend, SetupScope
 from fairsure.report.wording import number, with_interval
 from fairsure.results.gather import Results, select
 
@@ -22,13 +22,13 @@ class UntestableError(Exception):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SeedInterval:
     mean: float
     low: float
     high: float
 
     @classmethod
-    def of(cls, differences: pd.Series, comparisons: int = 1) -> "Estimate":
+    def of(cls, differences: pd.Series, comparisons: int = 1) -> "SeedInterval":
         """A t interval over seeds, at 95% for all `comparisons` together."""
         from scipy.special import stdtrit
 
@@ -52,7 +52,7 @@ class Estimate:
 
 
 class Findings:
-    def __init__(self, results: Results, scope: Scope, legend: Legend) -> None:
+    def __init__(self, results: Results, scope: SetupScope, legend: Legend) -> None:
         self.results, self.scope, self.legend = results, scope, legend
         self.score = scope.main_score
 
@@ -86,16 +86,16 @@ class Findings:
     def reliability_costs_more(self, split: str) -> Verdict:
         area = self.change(split, "rc_auc", self.score)
         accuracy = self.change(split, "accuracy")
-        excess = Estimate.of(area + accuracy)
+        excess = SeedInterval.of(area + accuracy)
         evidence = (
             f"RC-AUC {area.mean():+.1f}%, accuracy {accuracy.mean():+.1f}%; extra cost "
             f"{excess} points."
         )
         # Two gains are no cost, whichever is larger.
-        return _both(excess.above(), Estimate.of(area).above()), evidence
+        return _both(excess.above(), SeedInterval.of(area).above()), evidence
 
     def cost_vanishes(self, split: str) -> Verdict:
-        area = Estimate.of(self.change(split, "rc_auc", self.score))
+        area = SeedInterval.of(self.change(split, "rc_auc", self.score))
         return area.below(NEGLIGIBLE), f"RC-AUC changes by {area} percent."
 
     def fairest_changes(self, split: str) -> Verdict:
@@ -109,7 +109,7 @@ class Findings:
         if not rivals:
             raise UntestableError("It needs two or more methods.")
         leads = {
-            (rival, c): Estimate.of(at[c][first] - at[c][rival], len(rivals) * len(at))
+            (rival, c): SeedInterval.of(at[c][first] - at[c][rival], len(rivals) * len(at))
             for rival in rivals
             for c in at
         }
@@ -128,7 +128,7 @@ class Findings:
         if not {"sr", "ddu"} <= set(self.scope.ood_scores):
             raise UntestableError("It needs OOD sets, SR and DDU.")
         sr, ddu = (self.change(split, "roc_auc", score, relative=False) for score in ("sr", "ddu"))
-        drop, excess = Estimate.of(-sr), Estimate.of(ddu - sr)
+        drop, excess = SeedInterval.of(-sr), SeedInterval.of(ddu - sr)
         evidence = f"SR loses {drop} points of ROC-AUC, which is {excess} more than DDU loses."
         return _both(drop.above(), excess.above()), evidence
 
@@ -144,7 +144,7 @@ class Findings:
 
         distance = 100 * np.hypot(shortfall(-fairness), shortfall(area))
         pair = distance[["btj", "bteo"]].mean(axis=1)
-        leads = {rival: Estimate.of(distance[rival] - pair, len(rivals)) for rival in rivals}
+        leads = {rival: SeedInterval.of(distance[rival] - pair, len(rivals)) for rival in rivals}
         nearest = min(leads, key=lambda rival: leads[rival].mean)
         evidence = (
             f"Their lead over the best of the rest, {self.legend.method(nearest)}, is "
@@ -156,7 +156,7 @@ class Findings:
         if not {"sr", "huq"} <= set(self.scope.scores):
             raise UntestableError("It needs SR and HUQ.")
         sr, huq = (self.metric(split, "rc_auc", score) for score in ("sr", "huq"))
-        gain = Estimate.of((100 * (sr - huq) / sr).mean(axis=1, skipna=False))
+        gain = SeedInterval.of((100 * (sr - huq) / sr).mean(axis=1, skipna=False))
         small = _both(gain.below(NEGLIGIBLE), gain.above(-NEGLIGIBLE))
         return small if self.on_moji else gain.above(), f"HUQ lowers RC-AUC by {gain} percent."
 
@@ -169,7 +169,7 @@ def _both(*verdicts: str) -> str:
     return FAILS if FAILS in verdicts else UNCLEAR if UNCLEAR in verdicts else HOLDS
 
 
-def judge(results: Results, scope: Scope, legend: Legend) -> Iterator[tuple[str, str, str]]:
+def judge(results: Results, scope: SetupScope, legend: Legend) -> Iterator[tuple[str, str, str]]:
     """The claim, the verdict and the evidence of each finding."""
     study = Findings(results, scope, legend)
     sixth = "HUQ scarcely beats SR" if study.on_moji else "HUQ beats SR"

@@ -4,21 +4,21 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairsure.common.parallel import map_on
+from fairsure.common.parallel import parallel_map
 from fairsure.report.captions import title_of
 from fairsure.report.explorer import Explorer
 from fairsure.report.figures import write_figure
 from fairsure.report.files import SUMMARY, provenance, write_results
 from fairsure.report.rendering import encoded, render
 from fairsure.report.skew import SkewResults
-from fairsure.report.summary.question import Question
+from fairsure.report.summary.question import ReliabilityQuestion
 from fairsure.report.summary.texts import as_text, summaries_of
 from fairsure.report.table import Table
 from fairsure.report.tables import build_table, write_table
 from fairsure.report.views import Legend, View
 from fairsure.report.wording import ranking, warnings_of
 from fairsure.results.gather import Results
-from fairsure.results.lineage import About
+from fairsure.results.lineage import StudyInfo
 from fairsure.store.files import write_text
 
 
@@ -34,7 +34,7 @@ def write_page(
     views: list[View],
     results: Results,
     legend: Legend,
-    about: About,
+    about: StudyInfo,
     root: Path,
     folder: Path,
     built: dict[str, Table] | None = None,
@@ -60,7 +60,9 @@ def write_page(
         outranked=results.outranked,
         ranking=ranking(results, legend),
         answers={
-            scope.setup: s.headed("answer", Question.of(results, legend, scope, s.decision))
+            scope.setup: s.headed(
+                "answer", ReliabilityQuestion.of(results, legend, scope, s.decision)
+            )
             for s, scope in by_setup
         },
         explorers=[
@@ -90,7 +92,7 @@ def write_everything(
     views: list[View],
     results: Results,
     legend: Legend,
-    about: About,
+    about: StudyInfo,
     folder: Path,
     workers: int = 1,
 ) -> None:
@@ -104,6 +106,8 @@ def write_everything(
         return None
 
     slowest_first = [None, *sorted(views, key=lambda view: view.kind == "tables")]
-    written = zip(slowest_first, map_on(workers, write, slowest_first, "Writing"), strict=True)
+    written = zip(
+        slowest_first, parallel_map(workers, write, slowest_first, "Writing"), strict=True
+    )
     tables = {view.name: table for view, table in written if view and table}
     write_page(views, results, legend, about, folder, folder, tables)

@@ -1,7 +1,7 @@
 """The paper's 26 tables and 8 figures, as selections of the general views."""
 
 from fairsure.report.captions import FIGURE_CAPTIONS
-from fairsure.report.views import Need, Panel, Scope, View
+from fairsure.report.views import Panel, RequiredResults, SetupScope, View
 from fairsure.store.files import Json
 
 IMBALANCED, BALANCED = "imbalanced", "balanced"
@@ -44,7 +44,7 @@ OPTIONS: dict[str, Json] = {"figure_6": {"methods": ["standard"]}}
 NAMES = [*(f"table_{n}" for n in TABLES), *(f"figure_{n}" for n in FIGURES)]
 
 
-def paper_views(scopes: list[Scope], stand_in: bool) -> list[View]:
+def paper_views(scopes: list[SetupScope], stand_in: bool) -> list[View]:
     """The outputs that these setups allow. Made-up data is never set beside published figures."""
     by_name = {scope.setup.removeprefix("generated_"): scope for scope in scopes}
     views = []
@@ -52,7 +52,7 @@ def paper_views(scopes: list[Scope], stand_in: bool) -> list[View]:
         panels = [Panel(by_name[s], split) for s, split in pairs if split in by_name[s].eval_splits]
         options = OPTIONS.get(name, {})
         if len(panels) == len(pairs) and all(_has(p.scope, draw, options) for p in panels):
-            needs = [Need(need, **panel.where, **options) for panel in panels if need]
+            needs = [RequiredResults(need, **panel.where, **options) for panel in panels if need]
             kind = "figures" if draw in FIGURE_CAPTIONS else "tables"
             views.append(View(name, kind, draw, panels, options, needs))
     if not stand_in:
@@ -61,7 +61,7 @@ def paper_views(scopes: list[Scope], stand_in: bool) -> list[View]:
     return views
 
 
-def _has(scope: Scope, draw: str, options: Json) -> bool:
+def _has(scope: SetupScope, draw: str, options: Json) -> bool:
     conditions = {
         "ood": bool(scope.ood_scores),
         "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,

@@ -9,11 +9,13 @@ from functools import cache
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from fairsure.common.options import setting
 from fairsure.data.copies import COPIES
-from fairsure.data.inputs.text import Text
+from fairsure.data.inputs.text import TextInput
+from fairsure.decision.goals.max_miss import example_goal
 from fairsure.decision.policy import EVIDENCE
 from fairsure.report.table import Table, as_csv, escaped, markdown
-from fairsure.report.wording import clipped, count, number
+from fairsure.report.wording import count, number, shortened
 
 WIDTH = 100  # of the terminal's text
 NEXT, THEN = "\x1e", "\x1f"  # between the items that a macro gives, and after an item's heading
@@ -34,11 +36,13 @@ def templates() -> Environment:
         keep_trailing_newline=True,
     )
     environment.globals |= {
+        "setting": setting,
+        "example_goal": example_goal,
         "NEXT": NEXT,
         "THEN": THEN,
         "COPIES": COPIES,
         "EVIDENCE": EVIDENCE,
-        "TOO_LONG": Text.unreadable,
+        "TOO_LONG": TextInput.unreadable,
     }
     environment.filters |= {
         "number": number,
@@ -48,7 +52,7 @@ def templates() -> Environment:
         "listed": listed,
         "quoted": "“{}”".format,
         "capitalize_first": lambda text: text[:1].upper() + text[1:],
-        "clipped": clipped,
+        "clipped": shortened,
         "wrapped": wrapped,
         "grid": grid,
         "escaped": escaped,

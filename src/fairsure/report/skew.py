@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import in_full
-from fairsure.data.census import row_count
+from fairsure.common.errors import full_list
+from fairsure.data.group_sizes import row_count
 from fairsure.report.table import Table
-from fairsure.report.views import Legend, Panel, Scope
+from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.report.wording import DAGGER, caveats_across, count, number
-from fairsure.results.comparisons import positive_from, verdict
+from fairsure.results.comparisons import interval_verdict, positive_from
 from fairsure.results.gather import Results
 
 SEEDS_DIFFER = "seeds differ"
@@ -25,7 +25,7 @@ NOTHING_TO_COMPARE = "The cost of debiasing is judged only beside Standard, and 
 
 
 @dataclass(frozen=True)
-class Measure:
+class SkewMetric:
     name: str
     metric: str
     score: str = ""
@@ -39,7 +39,7 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Change:
+class AurcChange:
     """A method's AURC minus Standard's, in percent, with its paired interval."""
 
     value: float = np.nan
@@ -55,7 +55,7 @@ class SkewResults:
     panels: list[Panel]  # by rising skew
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> SetupScope:
         """The points differ only in their rows."""
         return self.panels[0].scope
 
@@ -65,13 +65,16 @@ class SkewResults:
         return self.legend.sweeps[self.scope.point.sweep]
 
     @cached_property
-    def measures(self) -> list[Measure]:
+    def measures(self) -> list[SkewMetric]:
         score, name = self.scope.main_score, self.legend.score
         return [
-            Measure("Accuracy", "accuracy"),
-            Measure("Fairness", "fairness"),
-            Measure("AURC", "aurc", score, scale=100, digits=2, of=name(score)),
-            *(Measure("OOD ROC-AUC", "roc_auc", s, of=name(s)) for s in self.scope.main_ood_scores),
+            SkewMetric("Accuracy", "accuracy"),
+            SkewMetric("Fairness", "fairness"),
+            SkewMetric("AURC", "aurc", score, scale=100, digits=2, of=name(score)),
+            *(
+                SkewMetric("OOD ROC-AUC", "roc_auc", s, of=name(s))
+                for s in self.scope.main_ood_scores
+            ),
         ]
 
     def points(self, eval_split: str) -> dict[float, Panel]:
@@ -90,27 +93,27 @@ class SkewResults:
         keys = ["setup", "eval_split", "debiasing", "metric", "score"]
         return dict(iter(rows.fillna({"score": ""}).set_index("seed").groupby(keys)))
 
-    def values(self, panel: Panel, method: str, measure: Measure) -> pd.Series:
+    def values(self, panel: Panel, method: str, measure: SkewMetric) -> pd.Series:
         """By seed."""
         rows = self._runs.get((*panel.where.values(), method, measure.metric, measure.score))
         return pd.Series(dtype=float) if rows is None else measure.scale * rows["value"]
 
-    def change(self, panel: Panel, method: str) -> Change:
+    def change(self, panel: Panel, method: str) -> AurcChange:
         key = (*panel.where.values(), method, "aurc_vs_standard", self.scope.main_score)
         if key not in self._runs or method in self.scope.learner_runs:
-            return Change()
+            return AurcChange()
         value, low, high = (100 * self._runs[key][part].item() for part in ("value", "low", "high"))
         area, standard = (
             self.values(panel, m, self._measure("aurc")) for m in (method, "standard")
         )
-        found = verdict("aurc", low, high)
+        found = interval_verdict("aurc", low, high)
         if self.results.flagged(**panel.where) & {method, "standard"}:
             found = "flagged"
         elif found != "tie" and ((area - standard) * value <= 0).any():
             found = SEEDS_DIFFER  # the interval takes the trained models as given
-        return Change(value, low, high, found)
+        return AurcChange(value, low, high, found)
 
-    def _measure(self, metric: str) -> Measure:
+    def _measure(self, metric: str) -> SkewMetric:
         return next(measure for measure in self.measures if measure.metric == metric)
 
     def costs_from(self, eval_split: str, method: str) -> float | None:
@@ -142,7 +145,7 @@ class SkewResults:
     def drawing(self) -> str:
         """How the rows were drawn."""
         usual = self.results.where("usual", setup=self.scope.setup)
-        pairs = in_full(f"{row.group} in {row.label}" for row in usual.itertuples())
+        pairs = full_list(f"{row.group} in {row.label}" for row in usual.itertuples())
         sentences = [
             f"The skew is the share of each class that its usual group has: {pairs}.",
             f"Every skew has {self.size(self.panels[0], 'train'):,} training rows.",

@@ -11,16 +11,16 @@ from fairsure.debiasing.base import Method
 from fairsure.learners.base import Learner, run_name
 from fairsure.metrics.selection import MIN_SKILL
 from fairsure.paper.layouts import NOT_THE_PAPERS
-from fairsure.results.by_cell import suffix
+from fairsure.results.by_cell import coverage_suffix
 from fairsure.store.files import Json
-from fairsure.training.recipe import Recipe
+from fairsure.training.settings import TrainingSettings
 
 GENERATED = "Generated data: these numbers say nothing about real people or models."
 ENSEMBLE = "ensemble"
 
 
 @dataclass(frozen=True)
-class Entry:
+class LegendEntry:
     """A method or score."""
 
     title: str
@@ -32,8 +32,8 @@ class Entry:
 class Legend:
     """How things are named and ordered, the same in every view."""
 
-    methods: dict[str, Entry]
-    scores: dict[str, Entry]
+    methods: dict[str, LegendEntry]
+    scores: dict[str, LegendEntry]
     setups: dict[str, str]
     stand_in: bool
     hub_bios: bool = False
@@ -61,8 +61,10 @@ class Legend:
         stand_in: bool,
         hub_bios: bool = False,
     ) -> "Legend":
-        def entries(kinds: Iterable[type[Registered]]) -> dict[str, Entry]:
-            return {kind.name: Entry(kind.title, kind.description, kind.order) for kind in kinds}
+        def entries(kinds: Iterable[type[Registered]]) -> dict[str, LegendEntry]:
+            return {
+                kind.name: LegendEntry(kind.title, kind.description, kind.order) for kind in kinds
+            }
 
         return cls(entries(methods), entries(scores), setups, stand_in, hub_bios)
 
@@ -72,17 +74,17 @@ class Legend:
         for names in runs:
             learner, method = Learner.named(names[0]), Method.named(names[1])
             what = learner.description or learner.title
-            entry = Entry(f"{learner.title}+{method.title}", f"{what}, under {method.title}")
+            entry = LegendEntry(f"{learner.title}+{method.title}", f"{what}, under {method.title}")
             if method.name == "standard":
-                entry = Entry(learner.title, f"{what}, with no debiasing")
+                entry = LegendEntry(learner.title, f"{what}, with no debiasing")
             entries[run_name(*names)] = entry
         return replace(self, methods=self.methods | entries)
 
     def method(self, name: str) -> str:
-        return self.methods.get(name, Entry(name)).title
+        return self.methods.get(name, LegendEntry(name)).title
 
     def score(self, name: str) -> str:
-        return self.scores.get(name, Entry(name)).title
+        return self.scores.get(name, LegendEntry(name)).title
 
     def panel(self, panel: "Panel") -> str:
         return f"{self.setups[panel.scope.setup]}, {self.test_set(panel.eval_split)}"
@@ -98,10 +100,10 @@ class Legend:
 
 
 @dataclass(frozen=True)
-class Configured:
+class SplitHyperparameters:
     """The hyperparameters of one evaluation split, before any search."""
 
-    training: Recipe
+    training: TrainingSettings
     method_training: dict[str, Json]
     options: dict[str, Json]
 
@@ -113,7 +115,7 @@ class SkewPoint:
 
 
 @dataclass(frozen=True)
-class Scope:
+class SetupScope:
     """What a setup is meant to have, whether or not its runs have finished."""
 
     setup: str
@@ -132,7 +134,7 @@ class Scope:
     baseline: bool = False
     min_skill: float = MIN_SKILL
     coverages: list[float] = field(default_factory=list)
-    settings: dict[str, Configured] = field(default_factory=dict)  # by evaluation split
+    settings: dict[str, SplitHyperparameters] = field(default_factory=dict)  # by evaluation split
     grids: dict[str, list[Json]] = field(default_factory=dict)  # by method
     learner_runs: list[str] = field(default_factory=list)  # those of `methods` with no network
     label: str = "label"  # the column
@@ -167,7 +169,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class Panel:
-    scope: Scope
+    scope: SetupScope
     eval_split: str
 
     @property
@@ -176,7 +178,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Need:
+class RequiredResults:
     """Results that a view reads, so that a single table runs only the jobs behind it."""
 
     what: str = "everything"
@@ -192,7 +194,7 @@ class View:
     draw: str
     panels: list[Panel]
     options: Json = field(default_factory=dict)
-    needs: list[Need] = field(default_factory=lambda: [Need()])
+    needs: list[RequiredResults] = field(default_factory=lambda: [RequiredResults()])
 
     def function_in(self, modules: Iterable[ModuleType]) -> Callable[..., Any]:
         (function,) = (vars(module)[self.draw] for module in modules if self.draw in vars(module))
@@ -204,7 +206,7 @@ class View:
         return [f"{self.kind}/{self.name}.{suffix}" for suffix in suffixes]
 
 
-def study_views(scopes: list[Scope]) -> list[View]:
+def study_views(scopes: list[SetupScope]) -> list[View]:
     views = [
         v for scope in scopes for v in _setup_views(scope, f"{scope.setup}_" * (len(scopes) > 1))
     ]
@@ -232,7 +234,7 @@ def sweeps_among(panels: list[Panel]) -> dict[str, list[Panel]]:
     return sweeps
 
 
-def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
+def _setup_views(scope: SetupScope, prefix: str) -> Iterator[View]:
     panels = [Panel(scope, split) for split in scope.eval_splits]
 
     def view(kind: str, draw: str, panel: Panel | None = None) -> View:
@@ -255,7 +257,7 @@ def _setup_views(scope: Scope, prefix: str) -> Iterator[View]:
         view("tables", draw, p) for draw, wanted in tables.items() if wanted for p in panels
     )
     for coverage in scope.coverages if scope.scores else []:
-        name = f"{prefix}cells{suffix(coverage)}".replace(".", "_")
+        name = f"{prefix}cells{coverage_suffix(coverage)}".replace(".", "_")
         yield View(name, "tables", "cells_at", panels[:1], {"coverage": coverage})
     if scope.auc:
         yield view("tables", "auc")

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import in_full
+from fairsure.common.errors import full_list
 from fairsure.common.notes import UNSOUND, Note
-from fairsure.data.census import with_titles
+from fairsure.data.group_sizes import with_titles
 from fairsure.report.views import Legend, Panel
 from fairsure.results.gather import Results
 
@@ -91,9 +91,9 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         runs = dict.fromkeys(
             f"{run_name(note.debiasing, note.seed, legend)} {note.kind}" for note in bad
         )
-        found.append(f"{DAGGER} Not to be trusted, and never marked best: {in_full(runs)}.")
+        found.append(f"{DAGGER} Not to be trusted, and never marked best: {full_list(runs)}.")
     if same := results.notes_on(**panel.where, kinds=["unchanged"]):
-        names = in_full(run_name(note.debiasing, note.seed, legend) for note in same)
+        names = full_list(run_name(note.debiasing, note.seed, legend) for note in same)
         found.append(f"Not debiased, for lack of groups or of a usable layer: {names}.")
     few = results.notes_on(**panel.where, kinds=["few_rows"])
     found += [
@@ -102,7 +102,7 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         if note.split not in ("validation", "calibration")
     ]
     more = ["The report has more warnings."] * (len(found) > MOST_CAVEATS)
-    return [clipped(legend.reworded(text)) for text in found[:MOST_CAVEATS]] + more
+    return [shortened(legend.reworded(text)) for text in found[:MOST_CAVEATS]] + more
 
 
 def caveats_across(results: Results, legend: Legend, panels: list[Panel]) -> list[str]:
@@ -113,7 +113,7 @@ def caveats_across(results: Results, legend: Legend, panels: list[Panel]) -> lis
             owners.setdefault(text, {})[legend.setups[panel.scope.setup]] = None
     everyone = len({legend.setups[panel.scope.setup] for panel in panels})
     return [
-        text if len(titles) == everyone else f"{in_full(titles)}: {text}"
+        text if len(titles) == everyone else f"{full_list(titles)}: {text}"
         for text, titles in owners.items()
     ]
 
@@ -122,12 +122,12 @@ def run_name(method: str | None, seed: int | None, legend: Legend) -> str:
     return legend.method(method or "") + (f" seed {seed}" if seed is not None else "")
 
 
-def clipped(text: str, width: int = 300) -> str:
+def shortened(text: str, width: int = 300) -> str:
     """For a caption or a terminal, where a long list has no room."""
     return text if len(text) <= width else f"{text[: width - 60]}… (the report has it in full)."
 
 
-def worded(note: Note, legend: Legend) -> str:
+def note_text(note: Note, legend: Legend) -> str:
     """Prefix the setup and the run."""
     titles = legend.sweeps | legend.setups
     about = [titles.get(note.setup, note.setup)] if len(legend.setups) > 1 and note.setup else []
@@ -139,7 +139,7 @@ def worded(note: Note, legend: Legend) -> str:
 
 
 def warnings_of(results: Results, legend: Legend) -> list[str]:
-    return list(dict.fromkeys(worded(note, legend) for note in results.notes))
+    return list(dict.fromkeys(note_text(note, legend) for note in results.notes))
 
 
 def ranking(results: Results, legend: Legend) -> str:

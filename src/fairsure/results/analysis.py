@@ -32,7 +32,7 @@ class ModelRun:
 
 
 @dataclass
-class Scored:
+class ScoredRun:
     """A run's rows with a prediction and a column per score, by split."""
 
     tags: Tags
@@ -71,10 +71,10 @@ def fit_scores(run: ModelRun, scores: dict[str, Score]) -> dict[str, State]:
     return states
 
 
-def score(run: ModelRun, scores: dict[str, Score], splits: Iterable[str]) -> Scored:
+def score(run: ModelRun, scores: dict[str, Score], splits: Iterable[str]) -> ScoredRun:
     """Fit the scores and apply them to those of these splits that have rows."""
     states = fit_scores(run, scores)
-    scored = Scored(run.tags, {}, run.is_ensemble)
+    scored = ScoredRun(run.tags, {}, run.is_ensemble)
     for split in splits:
         if (rows := run.rows(split)).empty:
             continue
@@ -93,7 +93,7 @@ def collapse_note(tags: Tags, split: str) -> Note:
     return tags.note("collapsed", f"It predicts one class for nearly all {split} rows.")
 
 
-def evaluate(scored: Scored, wanted: Measures) -> dict[str, pd.DataFrame]:
+def evaluate(scored: ScoredRun, wanted: Measures) -> dict[str, pd.DataFrame]:
     """The frames of results from the test rows."""
     frames = measure(scored.splits["test"], wanted, scored.tags.debiasing or "", scored.is_ensemble)
     if scored.tags.eval_split != "imbalanced":
@@ -103,7 +103,7 @@ def evaluate(scored: Scored, wanted: Measures) -> dict[str, pd.DataFrame]:
     return {name: _tagged(frame, scored.tags) for name, frame in frames.items()}
 
 
-def _calibrated(scored: Scored, metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def _calibrated(scored: ScoredRun, metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The frame "calibration"; and where validation rows can fit a temperature, its metrics."""
     test = scored.splits["test"]
     bins = bins_of(test, test["confidence"].to_numpy())
@@ -118,11 +118,11 @@ def _calibrated(scored: Scored, metrics: pd.DataFrame) -> dict[str, pd.DataFrame
     }
 
 
-def evaluate_ood(scored: Scored, extra: bool) -> dict[str, pd.DataFrame]:
+def evaluate_ood(scored: ScoredRun, extra: bool) -> dict[str, pd.DataFrame]:
     """The frame "metrics", from the test rows against the OOD rows."""
     metrics = measure_ood(scored.splits["test"], scored.splits["ood"], extra)
     return {"metrics": _tagged(metrics, scored.tags)}
 
 
 def _tagged(frame: pd.DataFrame, tags: Tags) -> pd.DataFrame:
-    return frame.assign(**replace(tags, point=None).tags)
+    return frame.assign(**replace(tags, point=None).as_dict())

@@ -7,11 +7,11 @@ import pandas as pd
 
 from fairsure.data.groups import attributes_of
 from fairsure.metrics.ood import roc_auc
-from fairsure.results.rows import Rows
+from fairsure.results.rows import MetricRows
 from fairsure.uncertainty.probabilities import log_softmax, rounded
 
 
-def aucs(test: pd.DataFrame, logits: np.ndarray, positive: str | None) -> Iterator[Rows]:
+def aucs(test: pd.DataFrame, logits: np.ndarray, positive: str | None) -> Iterator[MetricRows]:
     """With more than two classes there is no `positive` one, and each is set against the rest."""
     classes, labels = list(test["label"].cat.categories), test["label"].cat.codes.to_numpy()
     if positive is None:
@@ -28,12 +28,14 @@ def aucs(test: pd.DataFrame, logits: np.ndarray, positive: str | None) -> Iterat
         areas = [roc_auc(low, np.sort(high)) for low, high in pairs if len(low) and len(high)]
         return float(np.mean(areas)) if areas else np.nan
 
-    yield Rows("auc", auc(everyone := np.ones(len(test), bool), everyone))
+    yield MetricRows("auc", auc(everyone := np.ones(len(test), bool), everyone))
     for attribute in attributes_of(test):
-        members = {attribute.groups[g]: attribute.cells.groups == g for g in attribute.present}
+        members = {
+            attribute.groups[g]: attribute.cells.groups == g for g in attribute.groups_with_rows
+        }
         name = attribute.name
-        yield from (Rows("auc", auc(own, own), None, name, g) for g, own in members.items())
+        yield from (MetricRows("auc", auc(own, own), None, name, g) for g, own in members.items())
         if positive and set(members) == {name, f"not {name}"}:
             own, background = members[name], members[f"not {name}"]
-            yield Rows("bpsn_auc", auc(own, background), None, name, name, positive)
-            yield Rows("bnsp_auc", auc(background, own), None, name, name, positive)
+            yield MetricRows("bpsn_auc", auc(own, background), None, name, name, positive)
+            yield MetricRows("bnsp_auc", auc(background, own), None, name, name, positive)

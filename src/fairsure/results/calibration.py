@@ -8,30 +8,32 @@ import pandas as pd
 from fairsure.data.groups import attributes_of
 from fairsure.metrics.calibration import bin_totals, ece
 from fairsure.metrics.cells import Attribute
-from fairsure.results.rows import Rows
+from fairsure.results.rows import MetricRows
 from fairsure.results.scored import errors_of, predictions_of
 from fairsure.uncertainty.probabilities import softmax
 
 
 def calibration_errors(
     metric: str, attributes: Sequence[Attribute], errors: np.ndarray, confidence: np.ndarray
-) -> Iterator[Rows]:
+) -> Iterator[MetricRows]:
     """Of all rows, and of each group's."""
-    yield Rows(metric, ece(errors, confidence))
+    yield MetricRows(metric, ece(errors, confidence))
     for attribute in attributes:
-        for code in attribute.present:
+        for code in attribute.groups_with_rows:
             own, group = attribute.cells.groups == code, attribute.groups[code]
             value = ece(errors[own], confidence[own])
-            yield Rows(metric, value, attribute=attribute.name, group=group)
+            yield MetricRows(metric, value, attribute=attribute.name, group=group)
 
 
 def with_temperature(
     test: pd.DataFrame, logits: np.ndarray, temperature: float
-) -> tuple[list[Rows], pd.DataFrame]:
+) -> tuple[list[MetricRows], pd.DataFrame]:
     """Its rows of the long table, and its bins."""
     scaled = softmax(logits.astype(float) / temperature)[np.arange(len(test)), predictions_of(test)]
     errors = calibration_errors("ece_scaled", attributes_of(test), errors_of(test), scaled)
-    return [Rows("temperature", temperature), *errors], bins_of(test, scaled).assign(scaled=True)
+    return [MetricRows("temperature", temperature), *errors], bins_of(test, scaled).assign(
+        scaled=True
+    )
 
 
 def bins_of(test: pd.DataFrame, confidence: np.ndarray) -> pd.DataFrame:

@@ -16,7 +16,7 @@ BEATEN_BY = 0.5  # points of accuracy
 LEAST_COVERAGE = 50  # below this, groups have too few accepted rows to compare
 
 
-def verdict(metric: str, low: float, high: float) -> str:
+def interval_verdict(metric: str, low: float, high: float) -> str:
     """What an interval around "method minus Standard" shows."""
     if math.isnan(low):
         return "cannot tell"
@@ -25,7 +25,7 @@ def verdict(metric: str, low: float, high: float) -> str:
     return "better" if (low > 0) == (metric in HIGHER_IS_BETTER) else "worse"
 
 
-def widening(curve: pd.DataFrame) -> int | None:
+def coverage_of_widest_gap(curve: pd.DataFrame) -> int | None:
     """The coverage at which abstention most widens the gap while it lowers the overall error."""
     full, part = curve.loc[100], curve.loc[LEAST_COVERAGE:]
     growth = (part["risk_gap"] - full["risk_gap"])[part["risk"] < full["risk"]]
@@ -71,14 +71,14 @@ def beaten_by_baseline(results: Results) -> Iterator[Note]:
             yield Tags(**where).note("baseline", text)
 
 
-def pareto(costs: np.ndarray, gains: np.ndarray) -> np.ndarray:
+def pareto_front(costs: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Mark the points that no other beats on one axis without losing on the other."""
     no_worse = (costs[:, None] <= costs) & (gains[:, None] >= gains)
     better = (costs[:, None] < costs) | (gains[:, None] > gains)
     return (no_worse & better).sum(axis=0) == 0
 
 
-def window(values: np.ndarray, times: float = 5) -> tuple[float, float]:
+def range_without_outliers(values: np.ndarray, times: float = 5) -> tuple[float, float]:
     """The range of the values, less one at either end that is so many `times` the rest's away."""
     ordered = np.sort(values[np.isfinite(values)])
     if not len(ordered):

@@ -129,7 +129,7 @@ def _typed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 def _over_seeds(draws: pd.DataFrame) -> list[Json]:
     """Intervals over test rows. Every run drew the same rows, so their draws add and subtract."""
-    rows, standard = [], standard_of(list(draws["debiasing"].unique()), "")
+    rows, standard = [], find_standard(list(draws["debiasing"].unique()), "")
     keys = ["setup", "eval_split", "metric", "score", "attribute"]
     for values, part in draws.groupby(keys, dropna=False, sort=False):
         by_method = dict(iter(part.groupby("debiasing", sort=False)))
@@ -167,5 +167,5 @@ def _mean(runs: pd.DataFrame) -> tuple[float, Draws]:
     return runs["value"].mean(), Draws(*sides)
 
 
-def standard_of(methods: list[str], otherwise: str) -> str:
+def find_standard(methods: list[str], otherwise: str) -> str:
     return next((name for name in methods if name.casefold() == "standard"), otherwise)

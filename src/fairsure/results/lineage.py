@@ -8,7 +8,7 @@ from fairsure.store.files import Json, read_record
 
 
 @dataclass(frozen=True)
-class About:
+class StudyInfo:
     """The head of `provenance.json`."""
 
     fairsure: str

@@ -12,18 +12,18 @@ import pandas as pd
 from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.metrics import parity
 from fairsure.metrics.abstention import COVERAGES, Curve, abstention_curve
-from fairsure.metrics.bootstrap import Draws, Key, resample
+from fairsure.metrics.bootstrap import DrawKey, Draws, resample
 from fairsure.metrics.cells import Attribute, ratio
 from fairsure.metrics.counts import Outcomes
 from fairsure.metrics.ood import fpr_at_95, roc_auc
 from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive_rates
-from fairsure.metrics.selection import Candidate
+from fairsure.metrics.selection import Performance
 from fairsure.metrics.selective import augrc, excess_aurc, risks, weighted_aurc
 from fairsure.metrics.units import share_of_all
-from fairsure.results.by_cell import ByCell
+from fairsure.results.by_cell import CellMetrics
 from fairsure.results.calibration import calibration_errors
 from fairsure.results.reviewed import MOST_CELLS, review_counts, review_thresholds
-from fairsure.results.rows import Rows, frame_of
+from fairsure.results.rows import MetricRows, frame_of
 from fairsure.results.scored import errors_of, predictions_of, score_columns
 from fairsure.uncertainty.base import unit_of
 
@@ -49,7 +49,7 @@ def measure(
     """
     attributes, errors, scores = attributes_of(test), errors_of(test), score_columns(test)
     whose = next(iter(scores)) if own_errors else None
-    by_cell = ByCell(attributes, list(test["label"].cat.categories), predictions_of(test))
+    by_cell = CellMetrics(attributes, list(test["label"].cat.categories), predictions_of(test))
     own = [*_of_predictions(test, attributes, wanted.extra_metrics), *by_cell.of_all_rows()]
     parts, curves = [replace(part, score=whose) for part in own] if whose else own, []
     for name, uncertainty in scores.items():
@@ -73,7 +73,9 @@ def measure(
     return {"metrics": frame_of(parts), **frames}
 
 
-def _reviewed(by_cell: ByCell, scores: dict[str, np.ndarray], own_errors: bool) -> pd.DataFrame:
+def _reviewed(
+    by_cell: CellMetrics, scores: dict[str, np.ndarray], own_errors: bool
+) -> pd.DataFrame:
     """With no review, under no score's name; and unless there are too many cells, by each score."""
     count = partial(review_counts, by_cell.attributes, by_cell.classes)
     parts = [count(Outcomes.of(by_cell.predictions))]
@@ -83,18 +85,20 @@ def _reviewed(by_cell: ByCell, scores: dict[str, np.ndarray], own_errors: bool) 
     return pd.concat(parts[own_errors:] or [pd.DataFrame()], ignore_index=True)
 
 
-def _key(row: Rows) -> Key:
-    return Key(row.metric, row.score if row.metric in ("rc_auc", "aurc") else None, row.attribute)
+def _key(row: MetricRows) -> DrawKey:
+    return DrawKey(
+        row.metric, row.score if row.metric in ("rc_auc", "aurc") else None, row.attribute
+    )
 
 
-def _with_interval(row: Rows, draws: Draws | None) -> Rows:
+def _with_interval(row: MetricRows, draws: Draws | None) -> MetricRows:
     if not draws or row.metric == "accuracy":  # which has an exact one
         return row
     low, high = draws.interval()
     return replace(row, low=low, high=high)
 
 
-def _draws(drawn: list[tuple[Rows, Draws]], attributes: list[Attribute]) -> pd.DataFrame:
+def _draws(drawn: list[tuple[MetricRows, Draws]], attributes: list[Attribute]) -> pd.DataFrame:
     # Only draws of the same test rows can be paired.
     cells = np.array([attribute.cells.index for attribute in attributes])
     rows = hashlib.sha256(cells.tobytes()).hexdigest()[:16]
@@ -104,35 +108,45 @@ def _draws(drawn: list[tuple[Rows, Draws]], attributes: list[Attribute]) -> pd.D
     )
 
 
-def _of_predictions(test: pd.DataFrame, attributes: list[Attribute], extra: bool) -> Iterator[Rows]:
+def _of_predictions(
+    test: pd.DataFrame, attributes: list[Attribute], extra: bool
+) -> Iterator[MetricRows]:
     errors, predictions = errors_of(test), predictions_of(test)
-    confidence, whole = test["confidence"].to_numpy(), Candidate.of(attributes, predictions)
+    confidence, whole = test["confidence"].to_numpy(), Performance.of(attributes, predictions)
     low, high = share_of_all(~errors, attributes[0].units).interval()
-    yield Rows("accuracy", whole.accuracy, low=float(low), high=float(high))
-    yield Rows("fairness", whole.fairness)
-    yield Rows("dto", dto(whole.accuracy, whole.fairness))
-    yield Rows("skill", whole.skill)
+    yield MetricRows("accuracy", whole.accuracy, low=float(low), high=float(high))
+    yield MetricRows("fairness", whole.fairness)
+    yield MetricRows("dto", dto(whole.accuracy, whole.fairness))
+    yield MetricRows("skill", whole.skill)
     disparities = {"tpr_gap": [float(100 * largest_gap(a.rates(~errors))) for a in attributes]}
     if extra:
         for gap in (parity.equalised_odds_gap, parity.demographic_parity_gap):
             disparities[gap.__name__] = [gap(attribute, predictions) for attribute in attributes]
         yield from calibration_errors("ece", attributes, errors, confidence)
-    yield from (Rows(metric, np.fmax.reduce(values)) for metric, values in disparities.items())
+    yield from (
+        MetricRows(metric, np.fmax.reduce(values)) for metric, values in disparities.items()
+    )
     for place, attribute in enumerate(attributes):
         if len(attributes) > 1:
-            yield Rows("fairness", fairness_of(attribute.rates(~errors)), attribute=attribute.name)
+            yield MetricRows(
+                "fairness", fairness_of(attribute.rates(~errors)), attribute=attribute.name
+            )
             for metric, values in disparities.items():
-                yield Rows(metric, values[place], attribute=attribute.name)
+                yield MetricRows(metric, values[place], attribute=attribute.name)
         rates = true_positive_rates(attribute.cells, ~errors)
-        for code in attribute.present:
+        for code in attribute.groups_with_rows:
             name, group = attribute.name, attribute.groups[code]
-            yield Rows("tpr", float(100 * np.nanmean(rates[:, code])), attribute=name, group=group)
-            yield Rows("counted", float(attribute.counted[code]), attribute=name, group=group)
+            yield MetricRows(
+                "tpr", float(100 * np.nanmean(rates[:, code])), attribute=name, group=group
+            )
+            yield MetricRows(
+                "counted", float(attribute.is_large_group[code]), attribute=name, group=group
+            )
 
 
 def _of_score(
     errors: np.ndarray, uncertainty: np.ndarray, curve: Curve, extra: bool
-) -> Iterator[Rows]:
+) -> Iterator[MetricRows]:
     along = risks(errors, uncertainty)
     values = {"rc_auc": along.sum(), "aurc": along.mean()}
     if extra:
@@ -142,15 +156,15 @@ def _of_score(
             values[f"{column}_at_{COVERAGE}"] = curve[column][overall]
         for place, column in product(groups, ("risk", "accepted")):
             whose = {name: curve[name][place] for name in ("attribute", "group")}
-            yield Rows(f"{column}_at_{COVERAGE}", curve[column][place], **whose)
-    yield from (Rows(metric, float(value)) for metric, value in values.items())
+            yield MetricRows(f"{column}_at_{COVERAGE}", curve[column][place], **whose)
+    yield from (MetricRows(metric, float(value)) for metric, value in values.items())
 
 
 def _toward_balance(
     joint: Attribute, errors: np.ndarray, scores: dict[str, np.ndarray]
 ) -> pd.DataFrame:
     """Accuracy and AURC as the rows' weights go from equal to those that balance each class."""
-    cells, sizes = joint.cells, joint.compared_sizes
+    cells, sizes = joint.cells, joint.large_cell_sizes
     if not sizes.any():
         return pd.DataFrame()
     even = ratio(cells.sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))

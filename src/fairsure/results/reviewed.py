@@ -29,7 +29,7 @@ def review_counts(
         shares = share_by_cell(attribute, outcomes.predictions != attribute.cells.labels)
         for label, group in np.argwhere(attribute.cells.sizes[:, :-1]):
             names, cell = (attribute.name, attribute.groups[group], classes[label]), (label, group)
-            about = attribute.cells.sizes[cell], attribute.compared[cell]
+            about = attribute.cells.sizes[cell], attribute.is_large_cell[cell]
             by_step = counts.reviewed[:, label, group], counts.missed[:, label, group]
             rows.append((*names, *about, *by_step, float(shares[cell].design_effect)))
     columns = ["attribute", "group", "label", "rows", "compared", "reviewed", "missed"]

@@ -11,7 +11,7 @@ Numbers = float | np.ndarray
 
 
 @dataclass(frozen=True)
-class Rows:
+class MetricRows:
     """As many rows as there are values. A field that is no array holds for them all."""
 
     metric: str
@@ -24,10 +24,10 @@ class Rows:
     high: Numbers = np.nan
 
 
-def frame_of(parts: Iterable[Rows]) -> pd.DataFrame:
+def frame_of(parts: Iterable[MetricRows]) -> pd.DataFrame:
     parts = list(parts)
     edges, columns = np.cumsum([0, *(np.size(part.value) for part in parts)]).tolist(), {}
-    for field in fields(Rows):
+    for field in fields(MetricRows):
         kind = float if field.type == Numbers else object
         column = columns[field.name] = np.empty(edges[-1], kind)
         for part, start, end in zip(parts, edges, edges[1:], strict=False):

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 
-from fairsure.data.coded import Coded
-from fairsure.data.copies import columns_for_copies, copies
+from fairsure.data.copies import columns_for_copies, find_copies
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.sheet import Sheet
 from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.probabilities import log_softmax
@@ -37,7 +37,7 @@ class Signals:
     uncertainty: np.ndarray | None = None  # under the policy's score
     novelty: np.ndarray | None = None  # the gate's score
     groups: np.ndarray | None = None  # p(group | row, class), as rows × classes × groups
-    features: Coded | None = None  # the model's input, unless it trained its own encoder
+    features: FeatureMatrix | None = None  # the model's input, unless it trained its own encoder
     embeddings: np.ndarray | None = None  # the same, where it comes from a frozen encoder
 
     @property
@@ -91,4 +91,4 @@ class Source:
 
     def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
         """A unit for each row, if some are copies. `rows` has their labels and groups."""
-        return copies(columns_for_copies(sheet, self.wanted), rows)
+        return find_copies(columns_for_copies(sheet, self.wanted), rows)

@@ -16,7 +16,7 @@ from fairsure.uncertainty.base import Outputs
 
 
 @dataclass(frozen=True)
-class Classifier(Source):
+class HuggingFaceModel(Source):
     key = "classifier"
     is_audited = True
 

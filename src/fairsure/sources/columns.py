@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.common.errors import FairsureError, listing
-from fairsure.data.copies import copies, copies_by_output
+from fairsure.common.errors import FairsureError, short_list
+from fairsure.data.copies import find_copies, find_copies_by_output
 from fairsure.data.sheet import Sheet
 from fairsure.sources.base import LEAST_PROBABILITY, Kind, Scale, Signals, Source
 from fairsure.sources.vectors import parts_of
@@ -69,7 +69,7 @@ class OutputColumns(Source):
     def refuse_other_models(self, rows: Sheet, model: str, seed: int | None) -> None:
         chosen = {self.model_column: model, "seed": seed}
         chosen = {name: value for name, value in chosen.items() if name and value is not None}
-        policy = listing(f"{name} {value}" for name, value in chosen.items())
+        policy = short_list(f"{name} {value}" for name, value in chosen.items())
         for name, value in chosen.items():
             if name in rows:
                 others = np.asarray(rows.names(name, known=[str(value)]) != str(value))
@@ -78,8 +78,8 @@ class OutputColumns(Source):
 
     def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
         if outputs.hidden.size:
-            return copies(list(outputs.hidden.T), rows)
-        return copies_by_output(outputs.logits, rows)
+            return find_copies(list(outputs.hidden.T), rows)
+        return find_copies_by_output(outputs.logits, rows)
 
     def with_decimal_mark(self, sheet: Sheet) -> Sheet:
         if self.kind in ("logits", "score") or self.vectors:
@@ -95,14 +95,14 @@ class OutputColumns(Source):
         return Outputs(logits=logits, hidden=self._hidden(sheet), decisions=decisions)
 
     def own_scores(self, sheet: Sheet) -> dict[str, np.ndarray]:
-        return {name: finite(sheet, column) for name, column in self.scores.items()}
+        return {name: finite_numbers(sheet, column) for name, column in self.scores.items()}
 
     def _decisions(self, sheet: Sheet) -> np.ndarray:
         assert self.prediction
         named = sheet.names(self.prediction, known=[*self.spelt, *self.classes])
         classes = pd.Series(named).astype("str").replace(self.spelt)
         codes = pd.Index(self.classes).get_indexer(classes)
-        remedy = f"The classes are {listing(self.classes)}."
+        remedy = f"The classes are {short_list(self.classes)}."
         sheet.refuse(self.prediction, codes < 0, "a prediction that is no class", remedy)
         return codes.astype(np.int64)
 
@@ -115,7 +115,9 @@ class OutputColumns(Source):
             return _logits(sheet, columns)
         if self.threshold is not None:
             (score,) = self.by_class.values()
-            beyond = (finite(sheet, score) - sheet.as_stored(score, self.threshold)) / self.spread
+            beyond = (
+                finite_numbers(sheet, score) - sheet.as_stored(score, self.threshold)
+            ) / self.spread
             return np.column_stack([beyond if column else np.zeros(shape[0]) for column in columns])
         if self.vectors:
             sheet = self._parts(sheet, self.vectors)
@@ -136,8 +138,8 @@ class OutputColumns(Source):
         parts = parts_of(sheet, column)
         if set(parts) != set(self.by_class.values()):
             raise FairsureError(
-                f"{sheet.source}, column {column!r} has {listing(parts)}, but the audited model "
-                f"had {listing(self.by_class.values())}."
+                f"{sheet.source}, column {column!r} has {short_list(parts)}, but the audited model "
+                f"had {short_list(self.by_class.values())}."
             )
         return Sheet(f"{sheet.source}, in {column!r}", pa.table(parts), sheet.lines)
 
@@ -148,12 +150,12 @@ class OutputColumns(Source):
             return sheet.vectors(self.hidden[0])
         hidden = np.empty((len(sheet), len(self.hidden)), np.float32)
         for place, column in enumerate(self.hidden):
-            sheet.refuse_huge(column, values := finite(sheet, column))
+            sheet.refuse_huge(column, values := finite_numbers(sheet, column))
             hidden[:, place] = values
         return hidden
 
 
-def finite(sheet: Sheet, column: str) -> np.ndarray:
+def finite_numbers(sheet: Sheet, column: str) -> np.ndarray:
     values = sheet.numbers(column)
     sheet.refuse(column, ~np.isfinite(values), "NaN, an infinite value or none")
     return values
@@ -172,7 +174,7 @@ def _logits(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
 
 
 def _shares(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
-    values = np.column_stack([finite(sheet, column) for column in columns])
+    values = np.column_stack([finite_numbers(sheet, column) for column in columns])
     for column, own in zip(columns, values.T, strict=True):
         remedy = "Divide percentages by 100. For a score on any scale, give --threshold VALUE."
         sheet.refuse(column, (own < 0) | (own > 1 + 1e-6), "a probability outside 0 to 1", remedy)
@@ -191,7 +193,7 @@ def _summing_to_one(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
     slack = max(min(0.5 / 10**digits * len(columns), 0.5), min(0.005 * len(columns), 0.05))
     off = abs(values.sum(axis=1) - 1) > slack + 1e-6
     total = values[off.argmax()].sum()
-    remedy = f"There {listing(columns)} sum to {total:.4g}. Is a class missing? "
+    remedy = f"There {short_list(columns)} sum to {total:.4g}. Is a class missing? "
     remedy += "--classes adds one to a pattern. Otherwise, --renormalise divides by the sum."
     sheet.refuse(columns[0], off, "probabilities that do not sum to 1", remedy)
     return values

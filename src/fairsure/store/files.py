@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 
 @contextmanager
-def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
+def reporting_damage(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Turn a failure to read one of our own files into an error that names it."""
     expected: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, *faults)
     try:
@@ -55,12 +55,12 @@ def write_json(path: Path, content: Json, indent: int | None = 1) -> None:
 
 
 def read_json(path: Path) -> Json:
-    with reading(path):
+    with reporting_damage(path):
         return check_version(path, json.loads(path.read_bytes()))
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:
-    with reading(path, TypeError):
+    with reporting_damage(path, TypeError):
         return from_json(kind, read_json(path))
 
 
@@ -76,20 +76,20 @@ def write_table(path: Path, table: pa.Table, meta: Json) -> None:
 
 
 def read_meta(path: Path) -> Json:
-    with reading(path):
+    with reporting_damage(path):
         return check_version(path, json.loads((pq.read_schema(path).metadata or {})[b"fairsure"]))
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
     read_meta(path)
-    with reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with reporting_damage(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
         return file.read(columns)
 
 
 def read_vectors(path: Path, column: str) -> np.ndarray:
     """One column of vectors, read piecewise so that it is held in memory once."""
     read_meta(path)
-    with reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with reporting_damage(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
         shape = from_vectors(file.schema_arrow.empty_table()[column]).shape[1:]
         values = np.empty((file.metadata.num_rows, *shape), np.float32)
         start = 0

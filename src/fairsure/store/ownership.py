@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.records import to_json
 from fairsure.store.files import checksum, files_in, read_record, write_json
 from fairsure.store.locks import locked
@@ -53,11 +53,12 @@ class OutputFolder:
         at_risk = {(self.root / n).resolve() for n in (*names, *self.written())} if inputs else ()
         if lost := [path.name for path in inputs if path.resolve() in at_risk]:
             raise FairsureError(
-                f"The results would replace the input {listing(lost)}. Choose another --out."
+                f"The results would replace the input {short_list(lost)}. Choose another --out."
             )
         if found := dict.fromkeys(filter(None, map(self._obstacle, names))):
             raise FairsureError(
-                f"In the way in {self.root.absolute()}: {listing(found)}. fairsure replaces only "
+                f"In the way in {self.root.absolute()}: {short_list(found)}. fairsure "
+                "replaces only "
                 "what it wrote itself and nobody has changed since. Move that away, or choose "
                 "another --out."
             )

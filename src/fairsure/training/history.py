@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairsure.metrics.selection import Candidate, costs
+from fairsure.metrics.selection import Performance, selection_costs
 
 PLATEAU_PATIENCE = 2
 
@@ -15,7 +15,7 @@ class History:
 
     criterion: str
     patience: int
-    epochs: list[Candidate] = field(default_factory=list)
+    epochs: list[Performance] = field(default_factory=list)
     best: int = 0  # counted from 1; 0 before the first epoch
     min_skill: float = 0.0
 
@@ -23,7 +23,7 @@ class History:
     def stopped(self) -> bool:
         return len(self.epochs) - self.best >= self.patience
 
-    def add(self, epoch: Candidate) -> None:
+    def add(self, epoch: Performance) -> None:
         self.epochs.append(epoch)
         if not self.best or self._beats_best():
             self.best = len(self.epochs)
@@ -32,7 +32,7 @@ class History:
         new, best = self.epochs[-1], self.epochs[self.best - 1]
         if new.collapsed and best.collapsed:  # a falling loss may yet lead out of the collapse
             return new.loss < best.loss
-        cost = costs(self.epochs, self.criterion, self.min_skill)
+        cost = selection_costs(self.epochs, self.criterion, self.min_skill)
         return bool(cost[-1] < cost[self.best - 1])
 
 

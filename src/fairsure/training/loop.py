@@ -14,23 +14,23 @@ from torch.nn import functional as F
 
 from fairsure.debiasing.base import Epoch, Method
 from fairsure.metrics.cells import Attribute, Cells
-from fairsure.metrics.selection import Candidate
+from fairsure.metrics.selection import Performance
 from fairsure.models.inference import logits_of
 from fairsure.models.inputs import Inputs
 from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
 from fairsure.training.checkpoint import Checkpoint, method_state, restore_method
 from fairsure.training.history import History, halvings
-from fairsure.training.recipe import Recipe
+from fairsure.training.settings import TrainingSettings
 from fairsure.training.step import Stepper
-from fairsure.training.ungrouped import Mixture
+from fairsure.training.ungrouped import BatchMixer
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Data:
+class TrainingData:
     """The training rows, then the validation rows. The test set never reaches the trainer."""
 
     inputs: Inputs
@@ -41,14 +41,22 @@ class Data:
 
 class Trainer:
     def __init__(
-        self, network: Network, method: Method, data: Data, recipe: Recipe, seed: int
+        self,
+        network: Network,
+        method: Method,
+        data: TrainingData,
+        recipe: TrainingSettings,
+        seed: int,
     ) -> None:
         self.network, self.method, self.data = network, method, data
         self.recipe, self.seed = recipe, seed
         train = data.train
         if method.ignores_groups():
-            train = Attribute.whole(train.cells)
-        self.mixture, self.cells = Mixture.of(train, recipe.batch_size), train.counted_cells()
+            train = Attribute.from_cells(train.cells)
+        self.mixture, self.cells = (
+            BatchMixer.of(train, recipe.batch_size),
+            train.large_group_cells(),
+        )
         rng = self._reseed(0)
         method.start(self.cells, data.inputs.device)
         self.rows = method.rows(self.cells, rng)
@@ -116,12 +124,12 @@ class Trainer:
         )
         self._keep_best(number, results)
 
-    def validate(self) -> dict[str, Candidate]:
+    def validate(self) -> dict[str, Performance]:
         """The network as it is now, on each evaluation split's validation rows."""
         attributes, cells = self.data.validation, self.data.validation[0].cells
         losses, predictions = self._test(len(self.data.train.cells) + np.arange(len(cells)), cells)
         return {
-            split: Candidate.of(
+            split: Performance.of(
                 [a[rows] for a in attributes], predictions[rows], float(losses[rows].mean())
             )
             for split, rows in self.data.eval_splits.items()
@@ -141,7 +149,7 @@ class Trainer:
         # The method is asked once an epoch, since it may adapt each time.
         return batches * ceil(max(self.recipe.min_steps, 1) / len(batches))
 
-    def _keep_best(self, number: int, results: dict[str, Candidate]) -> None:
+    def _keep_best(self, number: int, results: dict[str, Performance]) -> None:
         for split, history in self.histories.items():
             if not history.stopped:
                 history.add(results[split])
@@ -172,7 +180,7 @@ class Trainer:
         self.optimiser.load_state_dict(saved["optimiser"])
         restore_method(self.method, saved["method"])
         for split, history in saved["histories"].items():
-            epochs = [Candidate(**epoch) for epoch in history["epochs"]]
+            epochs = [Performance(**epoch) for epoch in history["epochs"]]
             self.histories[split] = History(**history | {"epochs": epochs})
         self.losses, self.kept = saved["losses"], saved["kept"]
         self.earlier_seconds = saved["seconds"]

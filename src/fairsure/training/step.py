@@ -30,8 +30,8 @@ class Stepper:
         ungrouped: int = 0,
     ) -> None:
         self.network, self.optimiser, self.method = network, optimiser, method
-        self.inputs, self.cells, self.ungrouped = inputs, train.counted_cells(), ungrouped
-        device, counted = inputs.device, train.counted_rows
+        self.inputs, self.cells, self.ungrouped = inputs, train.large_group_cells(), ungrouped
+        device, counted = inputs.device, train.in_large_group
         groups, weights = np.zeros((2, len(counted)))
         groups[counted], weights[counted] = self.cells.groups, method.weights(self.cells)
         self.labels = torch.tensor(train.cells.labels, dtype=torch.long, device=device)

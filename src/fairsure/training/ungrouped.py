@@ -10,7 +10,7 @@ from fairsure.metrics.cells import Attribute
 
 
 @dataclass(frozen=True)
-class Mixture:
+class BatchMixer:
     """Makes each batch of the method's rows, followed by so many of unknown group."""
 
     grouped: np.ndarray  # the places of the rows that the method sees
@@ -18,8 +18,8 @@ class Mixture:
     batch_size: int
 
     @classmethod
-    def of(cls, train: Attribute, batch_size: int) -> "Mixture":
-        counted = train.counted_rows
+    def of(cls, train: Attribute, batch_size: int) -> "BatchMixer":
+        counted = train.in_large_group
         return cls(np.flatnonzero(counted), np.flatnonzero(~counted), batch_size)
 
     @property

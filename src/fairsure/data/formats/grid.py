@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairsure.common.errors import FairsureError, listing
-from fairsure.data.names import fold
+from fairsure.common.errors import FairsureError, short_list
+from fairsure.data.names import normalise_name
 
 HEADER_WITHIN = 20  # rows; titles and notes may stand above the header
 DELIMITERS = dict.fromkeys((".csv", ".data", ".dat"), ",;\t|")
@@ -32,16 +32,21 @@ class Header:
     given: Sequence[str]
 
     def matches(self, row: Iterable[Any]) -> int:
-        return len({fold(str(value)) for value in row} & set(map(fold, self.wanted)))
+        return len(
+            {normalise_name(str(value)) for value in row} & set(map(normalise_name, self.wanted))
+        )
 
     def split_off(self, path: Path, opening: list[tuple[int, list[str]]]) -> tuple[list[str], int]:
         """The names, and how many of the opening rows come before the data."""
         first = opening[0][1]
-        if self.given and not {*map(fold, first)} <= {"", *map(fold, [*self.given, *self.wanted])}:
+        if self.given and not {*map(normalise_name, first)} <= {
+            "",
+            *map(normalise_name, [*self.given, *self.wanted]),
+        }:
             if len(first) < len(self.given) or any(map(str.strip, first[len(self.given) :])):
                 raise FairsureError(
                     f"--columns gives {len(self.given)} names, but row {opening[0][0]} of {path} "
-                    f"has {len(first)} values: {listing(first, 20, 20)}."
+                    f"has {len(first)} values: {short_list(first, 20, 20)}."
                 )
             return list(self.given), 0
         place = max(range(len(opening)), key=lambda place: self.matches(opening[place][1]))

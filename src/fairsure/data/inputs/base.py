@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.registry import Registered
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.sheet import Sheet
 from fairsure.records import fields_from_json, fields_to_json
 from fairsure.store.files import Json
 
 # Turns what `Input.read` gave into features, and marks the rows that it could not read whole.
-Encoder = Callable[[pa.Table], tuple[Coded, np.ndarray]]
+Encoder = Callable[[pa.Table], tuple[FeatureMatrix, np.ndarray]]
 UNREADABLE = "unreadable"  # the column in which an input marks such rows by itself
 
 
@@ -64,7 +64,7 @@ class Input(Registered):
 
     @property
     def levels(self) -> list[int]:
-        """For each of its features, the number of categories, as `Coded` takes it."""
+        """For each of its features, the number of categories, as `FeatureMatrix` takes it."""
         return []
 
     @property

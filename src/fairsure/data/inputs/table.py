@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairsure.common.errors import FairsureError, listing
-from fairsure.data.coded import Coded
+from fairsure.common.errors import FairsureError, short_list
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.inputs.base import UNREADABLE, Encoder, Input, InputValues
-from fairsure.data.names import fold
+from fairsure.data.names import normalise_name
 from fairsure.data.sheet import NO_NUMBER, Sheet
 from fairsure.store.files import Json, from_vectors, to_vectors
 
@@ -35,7 +35,7 @@ IN_ORDER = 0.9  # of its steps from row to row go one way, in a number that foll
 
 
 @dataclass(frozen=True)
-class Column:
+class FeatureColumn:
     name: str
     kind: str  # "number", "category" or "vector"
     mean: float = 0.0
@@ -45,7 +45,7 @@ class Column:
     width: int = 0
 
 
-class Table(Input):
+class TableInput(Input):
     """A row is unreadable if it has a category or a missing value that training never had."""
 
     name = "features"
@@ -53,13 +53,17 @@ class Table(Input):
     needs_encoder = False
     unreadable = "unfamiliar"
 
-    features: list[Column] = field(default_factory=list)
+    features: list[FeatureColumn] = field(default_factory=list)
 
     @classmethod
     def columns_in(cls, sheet: Sheet, asked: Sequence[str], reserved: Sequence[str]) -> list[str]:
         """A pattern never takes in a column with another role."""
-        taken = {"", *map(fold, reserved)}
-        free = [c for c in sheet.columns if fold(c) not in taken and not ROW_INDEX.fullmatch(c)]
+        taken = {"", *map(normalise_name, reserved)}
+        free = [
+            c
+            for c in sheet.columns
+            if normalise_name(c) not in taken and not ROW_INDEX.fullmatch(c)
+        ]
         matches = (
             [name] if name in sheet else [c for c in free if fnmatchcase(c, name)] or [name]
             for name in asked
@@ -68,13 +72,17 @@ class Table(Input):
 
     @classmethod
     def identifiers(cls, sheet: Sheet, columns: Sequence[str], named: Sequence[str]) -> list[str]:
-        kept = set(map(fold, named))
-        return [name for name in columns if fold(name) not in kept and identifies_rows(sheet, name)]
+        kept = set(map(normalise_name, named))
+        return [
+            name
+            for name in columns
+            if normalise_name(name) not in kept and identifies_rows(sheet, name)
+        ]
 
     @classmethod
     def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
-        forced = set(map(fold, categorical))
-        return cls(features=[_fit(train, name, fold(name) in forced) for name in columns])
+        forced = set(map(normalise_name, categorical))
+        return cls(features=[_fit(train, name, normalise_name(name) in forced) for name in columns])
 
     @property
     def columns(self) -> list[str]:
@@ -106,11 +114,13 @@ class Table(Input):
         return InputValues(pa.table(values), notes)
 
     def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
-        def encode(table: pa.Table) -> tuple[Coded, np.ndarray]:
+        def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
             values = from_vectors(table["features"]).copy()
             has_marks = UNREADABLE in table.column_names
             # A study's cache may hold the categories one-hot already.
-            features = Coded(values, self.levels if values.shape[1] == len(self.levels) else [])
+            features = FeatureMatrix(
+                values, self.levels if values.shape[1] == len(self.levels) else []
+            )
             return features, table[UNREADABLE].to_numpy() if has_marks else np.empty(0)
 
         return encode
@@ -123,7 +133,7 @@ class Table(Input):
     def describe(self) -> Iterator[str]:
         for kind in ("number", "category", "vector"):
             if names := [column.name for column in self.features if column.kind == kind]:
-                yield f"Read as {kind}: {listing(names, 30)}"
+                yield f"Read as {kind}: {short_list(names, 30)}"
 
 
 def identifies_rows(sheet: Sheet, name: str) -> bool:
@@ -150,22 +160,22 @@ def identifies_rows(sheet: Sheet, name: str) -> bool:
     return not np.nansum(numbers % 1)
 
 
-def _fit(train: Sheet, name: str, categorical: bool) -> Column:
+def _fit(train: Sheet, name: str, categorical: bool) -> FeatureColumn:
     if pa.types.is_nested(train.column(name).type):
-        return Column(name, "vector", width=train.vectors(name).shape[1])
+        return FeatureColumn(name, "vector", width=train.vectors(name).shape[1])
     if not categorical and _holds_numbers(train, name):
         values = _numbers(train, name)
         known = values[~np.isnan(values)]
         spread = float(known.std()) if np.ptp(known) else 1.0
-        return Column(name, "number", float(known.mean()), spread, len(known) < len(values))
+        return FeatureColumn(name, "number", float(known.mean()), spread, len(known) < len(values))
     categories = list(train.categories(name).categories)
     if len(categories) > min(MAX_CATEGORIES, max(0.9 * len(train), 20)):
         raise FairsureError(
             f"{train.source}, column {name!r}: {len(categories):,} categories in {len(train):,} "
-            f"training rows ({listing(categories, 3)}); the limit is {MAX_CATEGORIES:,}, with "
+            f"training rows ({short_list(categories, 3)}); the limit is {MAX_CATEGORIES:,}, with "
             "several rows each. Leave out an id or a date, and give free text as --text."
         )
-    return Column(name, "category", categories=categories)
+    return FeatureColumn(name, "category", categories=categories)
 
 
 def _filled(sheet: Sheet, name: str) -> pa.ChunkedArray:
@@ -192,7 +202,7 @@ def _numbers(sheet: Sheet, name: str) -> np.ndarray:
     return values
 
 
-def _transform(sheet: Sheet, column: Column) -> tuple[np.ndarray, np.ndarray, str]:
+def _transform(sheet: Sheet, column: FeatureColumn) -> tuple[np.ndarray, np.ndarray, str]:
     if column.kind == "vector":
         vectors = sheet.vectors(column.name)
         wrong = np.full(len(sheet), vectors.shape[1] != column.width)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.inputs.base import Encoder, Input, InputValues
 from fairsure.data.sheet import Sheet
 from fairsure.records import from_json
 from fairsure.store.files import Json
 
 
-class Text(Input):
+class TextInput(Input):
     name = noun = "text"
     needs_encoder = True
     unreadable = "too long"
@@ -44,18 +44,18 @@ class Text(Input):
         from fairsure.models.encoder import Architecture
         from fairsure.models.inference import embed
         from fairsure.models.inputs import Tokens
-        from fairsure.models.network import tensors
+        from fairsure.models.network import to_tensors
         from fairsure.models.reading import read_texts
         from fairsure.models.tokenizer import load_tokenizer
 
         layers = from_json(Architecture, architecture)
         tokenizer = load_tokenizer(folder / "tokenizer")
 
-        def encode(table: pa.Table) -> tuple[Coded, np.ndarray]:
+        def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
             reading = read_texts(layers, tokenizer, table["text"].to_pylist())
             tokens = Tokens(reading.ids, reading.lengths, torch.device("cpu"))
-            features = embed(layers.build(tensors(weights, "encoder.")), tokens)
-            return Coded(reading.by_text(features, layers)), reading.is_long
+            features = embed(layers.build(to_tensors(weights, "encoder.")), tokens)
+            return FeatureMatrix(reading.by_text(features, layers)), reading.is_long
 
         return encode
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.formats import USUAL, Layout
-from fairsure.data.names import fold
+from fairsure.data.names import normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.data.writing import write_csv
 from fairsure.decision.deployed.predictor import ADDED, Predictor
@@ -35,7 +35,7 @@ def decide_file(
     if taken := [name for name in ([THEIRS, *ADDED[1:]] if renames else ADDED) if name in sheet]:
         raise FairsureError(f"{source} already has a column {taken[0]!r}: rename or remove it.")
     table = table.rename_columns(
-        [THEIRS if fold(name) == "prediction" else name for name in table.column_names]
+        [THEIRS if normalise_name(name) == "prediction" else name for name in table.column_names]
     )
     decisions = policy.warned(policy.decide(policy.signals(sheet)))
     if generated:

@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Self
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.rows import Roles
+from fairsure.data.rows import ColumnRoles
 from fairsure.decision.record import Decision
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.records import fields_from_json, fields_to_json, from_json
 from fairsure.sources.base import Source
-from fairsure.sources.classifier import Classifier
+from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns
 from fairsure.sources.trained import TrainedModel
-from fairsure.store.files import Json, checksum, files_in, read_json, reading, write_json
+from fairsure.store.files import Json, checksum, files_in, read_json, reporting_damage, write_json
 from fairsure.store.migrations.records import upgrade_manifest
 from fairsure.uncertainty.base import State
 
 MODEL, POLICY = "model.json", "policy.json"
 FITTED = "policy.safetensors"  # all the parts of an audit's policy; a model has a file for each
-SOURCES: list[type[Source]] = [TrainedModel, OutputColumns, Classifier]
+SOURCES: list[type[Source]] = [TrainedModel, OutputColumns, HuggingFaceModel]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Manifest:
     decision: Decision
     generated_data: bool = False
     source: Source | None = None  # None where no model was chosen
-    roles: Roles = Roles()  # of the columns that later rows are expected to have
+    roles: ColumnRoles = ColumnRoles()  # of the columns that later rows are expected to have
     precedence: list[int] = field(default_factory=list)  # of the classes, in a tie
     score_options: Json = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)  # of its other files
@@ -35,7 +35,7 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with reading(path, TypeError):
+        with reporting_damage(path, TypeError):
             saved = upgrade_manifest(read_json(path), path.parent)
             sources = (from_json(kind, saved[kind.key]) for kind in SOURCES if kind.key in saved)
             return fields_from_json(cls, saved, source=next(sources, None))

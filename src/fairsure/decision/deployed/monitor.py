@@ -12,13 +12,13 @@ import pandas as pd
 
 from fairsure.common.errors import FairsureError
 from fairsure.decision.binomial import State
-from fairsure.decision.deployed.later import LaterFile
+from fairsure.decision.deployed.monitored_rates import MonitoredRate, monitored_rates
 from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.deployed.review import differs, expected_reviews, review_line
-from fairsure.decision.deployed.watched import Watched, watched_rates
-from fairsure.decision.policy import Verdicts
+from fairsure.decision.policy import RowDecisions
 from fairsure.decision.record import Decision
-from fairsure.decision.tally import Cohorts, Tally
+from fairsure.decision.tally import BoundRows, Tally
 
 STATES: tuple[State, ...] = ("broken", "too few rows", "holds")  # the gravest first
 FEW_ROWS = 100  # unlabelled ones, too few to compare the labelled with
@@ -35,8 +35,8 @@ NO_SAMPLE = (
 
 
 @dataclass(frozen=True)
-class Finding:
-    rate: Watched
+class RateStatus:
+    rate: MonitoredRate
     events: int
     trials: int
     state: State
@@ -48,8 +48,8 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Checkup:
-    findings: list[Finding]
+class MonitorReport:
+    findings: list[RateStatus]
     notes: list[str]
 
     @property
@@ -70,7 +70,7 @@ class Checkup:
             yield RECERTIFY
 
 
-def monitor(model: Predictor, file: LaterFile) -> Checkup:
+def monitor(model: Predictor, file: ProductionFile) -> MonitorReport:
     decision = model.decision
     if not decision.is_certified:
         raise FairsureError("The model has no certified goal, so there is nothing to monitor.")
@@ -82,7 +82,7 @@ def monitor(model: Predictor, file: LaterFile) -> Checkup:
         notes.insert(0, f"No row has a label in {column!r}, so only a review budget can be tested.")
     if later.counted_by:
         notes.append(f"The counts are of units ({later.counted_by}), not rows.")
-    rates = watched_rates(decision, rows)
+    rates = monitored_rates(decision, rows)
     trials = _tally(rates, rows, verdicts).trials[0]
     rates = [rate for rate, size in zip(rates, trials, strict=True) if size or not rate.is_optional]
     tally = _tally(rates, rows, verdicts)
@@ -97,22 +97,22 @@ def monitor(model: Predictor, file: LaterFile) -> Checkup:
         notes += [] if labelled.all() else [NO_SAMPLE]
         # At best, every unlabelled row of a group is of the class in question, and right.
         whole_groups = [replace(rate.bound, label=None) for rate in rates]
-        unlabelled = Cohorts(whole_groups, _filled(rows[~labelled])).sizes
+        unlabelled = BoundRows(whole_groups, _filled(rows[~labelled])).sizes
         at_best = states_of(replace(tally, trials=tally.trials + unlabelled))
         for place, kind in enumerate(tally.bounds.kinds):
             if kind.counts_cells():
                 is_broken = at_best[place] == "broken" and not kind.compares_groups
                 states[place] = "broken" if is_broken else "too few rows"
     events, trials = tally.events[0].tolist(), tally.trials[0].tolist()
-    findings = map(Finding, rates, events, trials, states.tolist())
-    return Checkup(list(findings), [*notes, review_line(decision, decided), QUEUE])
+    findings = map(RateStatus, rates, events, trials, states.tolist())
+    return MonitorReport(list(findings), [*notes, review_line(decision, decided), QUEUE])
 
 
-def _tally(rates: list[Watched], rows: pd.DataFrame, verdicts: Verdicts) -> Tally:
+def _tally(rates: list[MonitoredRate], rows: pd.DataFrame, verdicts: RowDecisions) -> Tally:
     """Errors are counted among the labelled rows, and review among all rows."""
     bounds, labelled = [rate.bound for rate in rates], rows["label"].notna().to_numpy()
-    sample = Cohorts(bounds, rows[labelled]).tally(verdicts.outcomes[labelled])
-    whole = Cohorts(bounds, _filled(rows)).tally(verdicts.outcomes)
+    sample = BoundRows(bounds, rows[labelled]).tally(verdicts.outcomes[labelled])
+    whole = BoundRows(bounds, _filled(rows)).tally(verdicts.outcomes)
     on_errors = [kind.limits_errors for kind in sample.bounds.kinds]
     events = np.where(on_errors, sample.events, whole.events)
     return replace(sample, events=events, trials=np.where(on_errors, sample.trials, whole.trials))

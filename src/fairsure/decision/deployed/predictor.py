@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.common.registry import load_plugin
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
@@ -23,7 +23,7 @@ from fairsure.decision.policy import UNCERTIFIED
 from fairsure.decision.record import Decision
 from fairsure.results.scored import apply_score
 from fairsure.sources.base import Signals
-from fairsure.sources.ties import untied
+from fairsure.sources.ties import break_ties
 from fairsure.store.ownership import is_outdated
 from fairsure.uncertainty.base import Score, State
 
@@ -38,7 +38,7 @@ def manifest_in(folder: Path) -> Path:
         path for path in (*places, *sorted(folder.glob(f"models/*/{MODEL}"))) if path.is_file()
     ]
     if len(paths) > 1:
-        names = listing(str(path.parent) for path in paths)
+        names = short_list(str(path.parent) for path in paths)
         raise FairsureError(f"{folder} holds several models; name one of {names}")
     if not paths:
         raise FairsureError(
@@ -109,7 +109,7 @@ class Predictor:
         """Add to a source's signals those that the policy's own parts give."""
         outputs, parts = signals.outputs, self._parts
         if self.manifest.precedence and self.source.has_logits:
-            outputs = replace(outputs, logits=untied(outputs.logits, self.manifest.precedence))
+            outputs = replace(outputs, logits=break_ties(outputs.logits, self.manifest.precedence))
         signals = replace(signals, outputs=outputs)
         if self._score:
             uncertainty = apply_score(self._score, parts.get(SCORE, {}), outputs)
@@ -121,7 +121,7 @@ class Predictor:
                 )
             signals = replace(signals, novelty=Gate(parts[GATE]).novelty(signals))
         if GROUPS in parts:
-            groups = GroupModel(parts[GROUPS]).chances(group_clues(signals))
+            groups = GroupModel(parts[GROUPS]).group_probabilities(group_clues(signals))
             signals = replace(signals, groups=groups)
         return signals
 
@@ -172,7 +172,7 @@ class Predictor:
             notes = [
                 "No goal was set, so nothing is guaranteed and no row abstains for its uncertainty."
             ]
-        notes += decision.doubts()
+        notes += decision.reasons_for_distrust()
         if self._is_outdated:
             notes.append(OUTDATED)
         if self.manifest.generated_data:

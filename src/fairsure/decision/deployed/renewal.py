@@ -7,9 +7,9 @@ from fairsure.data.groups import joint_groups, mark_tiny
 from fairsure.data.splitter import split_for_audit
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import evaluation_of, recommend
-from fairsure.decision.deployed.later import LaterFile
 from fairsure.decision.deployed.monitor import is_random_sample
 from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.goals import Goals
 from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
@@ -29,7 +29,7 @@ class Renewal:
     notes: list[str]
 
 
-def renew(model: Predictor, file: LaterFile, goals: Goals, min_group: int) -> Renewal:
+def renew(model: Predictor, file: ProductionFile, goals: Goals, min_group: int) -> Renewal:
     """The policy keeps its form, if it had a goal."""
     earlier, policy, source = model.decision, model.decision.policy, model.source
     later, signals = file.read(model, is_partial=False)
@@ -57,12 +57,12 @@ def renew(model: Predictor, file: LaterFile, goals: Goals, min_group: int) -> Re
         [policy.score] if policy.score == "sr" else [],
         int((rows["split"] == "calibration").sum()),
         counted_by=later.counted_by,
-        are_alike=not file.time,
+        can_pool_validation_rows=not file.time,
         form=form,
     )
     decision = recommend([candidate if form else replace(candidate, groups=None)], settings)
     if decision.state == "none":
         raise FairsureError(f"No policy can be set on these rows: {decision.reason}.")
     decision = replace(decision, policy=replace(decision.policy, gate_noise=policy.gate_noise))
-    before = evaluation_of(earlier, candidate.judge(policy, "test"), candidate)
+    before = evaluation_of(earlier, candidate.apply_policy(policy, "test"), candidate)
     return Renewal(replace(earlier, test=before), decision, later.notes)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from fairsure.common.errors import FairsureError, unknown
-from fairsure.data.names import respelled
+from fairsure.common.errors import FairsureError, unknown_name_message
+from fairsure.data.names import match_spelling
 from fairsure.decision.goals.base import EVERY_CLASS, Bound, ByClass, Goal, by_class
 
 CONFIDENCE = 0.95
@@ -113,12 +113,14 @@ class Goals:
         known = list(classes)
 
         def spelt(numbers: ByClass) -> ByClass:
-            return dict(zip(respelled(numbers, known), numbers.values(), strict=True))
+            return dict(zip(match_spelling(numbers, known), numbers.values(), strict=True))
 
         limits = {name: spelt(numbers) for name, numbers in self.limits.items()}
         goals = replace(self, limits=limits, costs=spelt(self.costs))
         if strangers := goals.named_classes - set(known):
-            raise FairsureError(f"In the goals: {unknown('class', min(strangers), known)}")
+            raise FairsureError(
+                f"In the goals: {unknown_name_message('class', min(strangers), known)}"
+            )
         return goals
 
     def loosened(self, bounds: Iterable[Bound]) -> Self:

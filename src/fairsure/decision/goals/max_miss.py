@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from fairsure.common.options import setting
 from fairsure.decision.goals.base import EVERY_CLASS, GAP, Goal, Wording
 
 
@@ -30,3 +31,8 @@ class MaxMiss(Goal):
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
         return [topic for topic in topics if topic != GAP or EVERY_CLASS not in self.limits]
+
+
+def example_goal() -> str:
+    """The goal that a message suggests to a user who has set none."""
+    return setting(MaxMiss.name, 0.15)

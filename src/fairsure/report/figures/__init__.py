@@ -14,7 +14,7 @@ from fairsure.report.figures.labels import place_labels
 from fairsure.report.figures.style import STYLE, fonts
 from fairsure.report.views import Legend, View
 from fairsure.report.wording import caveats_across
-from fairsure.results.gather import Results, standard_of
+from fairsure.results.gather import Results, find_standard
 from fairsure.store.files import write_text
 from fairsure.store.scratch import atomic
 
@@ -60,7 +60,7 @@ def _within_limit(view: View, results: Results) -> tuple[View, Results, list[str
         "metrics", setup=scope.setup, eval_split=split, metric="dto", score=None
     )
     best = distances.groupby("debiasing")["value"].mean().sort_values().index
-    first = decision_of(results, scope.setup).debiasing, standard_of(scope.methods, "")
+    first = decision_of(results, scope.setup).debiasing, find_standard(scope.methods, "")
     kept = [*dict.fromkeys(filter(None, [*first, *best]))][:MOST_METHODS]
     fewer = replace(scope, methods=[method for method in scope.methods if method in kept])
     frames = {

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import group_titles, method_titles
-from fairsure.results.comparisons import positive_from, window
-from fairsure.results.gather import Results, select, standard_of
+from fairsure.results.comparisons import positive_from, range_without_outliers
+from fairsure.results.gather import Results, find_standard, select
 
 MOST_GROUPS = 12
 MOST_REJECTED = 80
@@ -61,7 +61,7 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     rows = results.where("balance", **panel.where, score=score)
     rows = rows.assign(aurc=100 * rows["aurc"], accuracy=rows["accuracy"].astype(float))
     figure, grid = canvas(1, 2)
-    standard = standard_of(panel.scope.methods, "")
+    standard = find_standard(panel.scope.methods, "")
     labels = {
         "aurc": f"AURC of {legend.score(score)}, % (lower is better)",
         "accuracy": "Accuracy with no review, %",
@@ -90,12 +90,12 @@ def _trim(axes: Axes, curves: pd.DataFrame, column: str) -> None:
     means = curves.groupby(["debiasing", "coverage"])[column].mean().groupby("debiasing")
     if column == "fairness":
         ends = means.min().to_numpy()
-        if len(ends) and (low := window(ends)[0]) > ends.min():
+        if len(ends) and (low := range_without_outliers(ends)[0]) > ends.min():
             axes.set_ylim(bottom=low)
         axes.set_ylim(top=min(axes.get_ylim()[1], 100.5))
     else:
         ends = means.max().to_numpy()
-        if len(ends) and (high := window(ends)[1]) < ends.max():
+        if len(ends) and (high := range_without_outliers(ends)[1]) < ends.max():
             axes.set_ylim(top=high)
         axes.set_ylim(bottom=0)
 
@@ -117,7 +117,7 @@ def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> F
     scope = panel.scope
     score = panel.scope.main_score
     titles = method_titles(results, legend, panel)
-    first = standard_of(scope.methods, scope.methods[0])
+    first = find_standard(scope.methods, scope.methods[0])
     fairness = results.where(
         "metrics", **panel.where, metric="fairness", score=None, attribute=None
     )

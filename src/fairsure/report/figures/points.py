@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from fairsure.report.figures.style import BARS, add_key, canvas, look, look_at, say_if_empty
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import method_titles, number
-from fairsure.results.comparisons import pareto, window
+from fairsure.results.comparisons import pareto_front, range_without_outliers
 from fairsure.results.gather import Results, select
 
 
@@ -52,7 +52,7 @@ def _summary(metrics: pd.DataFrame, metric: str, score: str | None = None) -> pd
 def _scatter(
     axes: Axes, x: pd.DataFrame, y: pd.DataFrame, titles: dict[str, str], legend: Legend
 ) -> None:
-    ranges = [window(frame["mean"].to_numpy()) for frame in (x, y)]
+    ranges = [range_without_outliers(frame["mean"].to_numpy()) for frame in (x, y)]
     for method in (m for m in titles if m in x.index and m in y.index):
         true = x.loc[method, "mean"], y.loc[method, "mean"]
         shown = tuple(
@@ -135,7 +135,7 @@ def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     for method in (m for m in panel.scope.methods if m in set(rows["debiasing"])):
         x = area[method].sort_values()
         y = fairness[method][x.index]
-        front = pareto(x.to_numpy(), y.to_numpy())
+        front = pareto_front(x.to_numpy(), y.to_numpy())
         drawn[legend.method(method)] = look(method, legend)
         axes.plot(x[front], y[front], linewidth=1, **look(method, legend))
         for point in x.index[front]:

@@ -12,17 +12,17 @@ from fairsure.common.notes import UNSOUND, Note
 from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.evaluation import Evaluation
 from fairsure.decision.goals.base import GAP, PRECISION, REVIEW, Bound
-from fairsure.decision.harm import Payer
+from fairsure.decision.harm import HarmedCell
 from fairsure.decision.record import Decision, decision_of
 from fairsure.report.cells import shown_models
 from fairsure.report.rendering import NEXT, THEN, templates
-from fairsure.report.summary import bargain, cells
+from fairsure.report.summary import cells, policy_tables
 from fairsure.report.summary.cells import CellLine
 from fairsure.report.summary.models import ModelLine, Models, class_sizes, models_of
-from fairsure.report.summary.names import Names, is_complement
+from fairsure.report.summary.names import DisplayNames, is_complement
 from fairsure.report.table import Table
-from fairsure.report.views import Legend, Panel, Scope
-from fairsure.report.wording import number, run_name, worded
+from fairsure.report.views import Legend, Panel, SetupScope
+from fairsure.report.wording import note_text, number, run_name
 from fairsure.results.gather import Results
 from fairsure.uncertainty.base import Score
 
@@ -35,10 +35,10 @@ NO_MODELS = Models([], 0, [], [])
 class Summary:
     decision: Decision
     legend: Legend
-    names: Names
+    names: DisplayNames
     models: Models = NO_MODELS
     notes: list[str] = field(default_factory=list)
-    scope: Scope | None = None
+    scope: SetupScope | None = None
 
     @classmethod
     def of_decision(
@@ -49,7 +49,9 @@ class Summary:
         sizes = {own.label or "": own.rows for own in test.classes} if test else {}
         parts = test.cells if test else decision.certificate.bounds
         several = len({part.attribute for part in parts} - {None}) > 1
-        return cls(decision, legend, Names.of(label, positive, sizes, decision.goals, several))
+        return cls(
+            decision, legend, DisplayNames.of(label, positive, sizes, decision.goals, several)
+        )
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> Self:
@@ -57,12 +59,12 @@ class Summary:
         return cls.of_decision(manifest.decision, legend, manifest.roles.label)
 
     @classmethod
-    def of_policy(cls, results: Results, legend: Legend, scope: Scope) -> Self:
+    def of_policy(cls, results: Results, legend: Legend, scope: SetupScope) -> Self:
         decision = decision_of(results, scope.setup)
         return cls.of_decision(decision, legend, scope.label, scope.positive)
 
     @classmethod
-    def of(cls, results: Results, legend: Legend, scope: Scope) -> Self:
+    def of(cls, results: Results, legend: Legend, scope: SetupScope) -> Self:
         """With the setup's models and warnings."""
         summary, panel = cls.of_policy(results, legend, scope), Panel(scope, scope.eval_splits[0])
         decision, lead = summary.decision, None
@@ -71,7 +73,7 @@ class Summary:
         shown, names = shown_models(results, legend, panel, lead), summary.names
         if not (decision.test and decision.test.classes):
             several, sizes = shown.metrics["attribute"].nunique() > 1, class_sizes(shown.metrics)
-            names = Names.of(scope.label, scope.positive, sizes, decision.goals, several)
+            names = DisplayNames.of(scope.label, scope.positive, sizes, decision.goals, several)
         shown_runs = shown.metrics[["debiasing", "seed"]].drop_duplicates().fillna({"seed": -1})
         runs = {*shown_runs.itertuples(index=False, name=None), (decision.debiasing, decision.seed)}
         if scope.source != "audit" and decision.state != "none":
@@ -88,7 +90,9 @@ class Summary:
                 and (note.debiasing is None or is_shown)
             )
 
-        notes = list(dict.fromkeys(worded(note, legend) for note in results.notes if bears(note)))
+        notes = list(
+            dict.fromkeys(note_text(note, legend) for note in results.notes if bears(note))
+        )
         models = models_of(shown, names) if shown.names else NO_MODELS
         return replace(summary, names=names, models=models, notes=notes, scope=scope)
 
@@ -112,7 +116,7 @@ class Summary:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.decision.doubts(), *self.notes]
+        return [*self.decision.reasons_for_distrust(), *self.notes]
 
     @property
     def is_audit(self) -> bool:
@@ -147,7 +151,7 @@ class Summary:
         return is_joint or self.decision.policy.infers_groups
 
     @property
-    def payers(self) -> list[Payer]:
+    def payers(self) -> list[HarmedCell]:
         """Those who lose most come first. Complements count only if nobody else loses."""
         harmed = self.decision.comparison.payers
         payers = sorted(harmed, key=lambda cell: (cell.incumbent_missed - cell.missed) / cell.rows)
@@ -196,24 +200,26 @@ class Summary:
         return shown, folded, max([1, *(max(line.high, line.before or 0) for line in counted)])
 
     @property
-    def axes(self) -> tuple[bargain.Axis, bargain.Axis] | None:
-        return bargain.axes(self.test.curve) if self.test and len(self.test.curve) > 1 else None
+    def axes(self) -> tuple[policy_tables.Axis, policy_tables.Axis] | None:
+        return (
+            policy_tables.axes(self.test.curve) if self.test and len(self.test.curve) > 1 else None
+        )
 
     def per_thousand(self, rows: int) -> str:
         assert self.test
-        return bargain.per_thousand(rows, self.test.overall.rows)
+        return policy_tables.per_thousand(rows, self.test.overall.rows)
 
     def ledger(self) -> Table:
         assert self.test
-        return self._marked(bargain.ledger(self.test, self.incumbent, self.names))
+        return self._marked(policy_tables.ledger(self.test, self.incumbent, self.names))
 
     def selection(self) -> Table:
         incumbent = self.incumbent if self.test else None
-        return self._marked(bargain.selection(self.cells, self.names, incumbent))
+        return self._marked(policy_tables.selection(self.cells, self.names, incumbent))
 
     def cell_table(self) -> Table:
         test = self.decision.test
-        return bargain.cell_table(cells.under_policy(test, self.names) if test else [])
+        return policy_tables.cell_table(cells.under_policy(test, self.names) if test else [])
 
     def model_table(self) -> Table:
         columns = ["With no review", "Accuracy, %", "Largest gap, points", "Worst cell's errors, %"]

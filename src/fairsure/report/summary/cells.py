@@ -10,7 +10,7 @@ import pandas as pd
 from fairsure.decision.evaluation import Evaluation
 from fairsure.metrics.shares import Share
 from fairsure.report.cells import LEVEL
-from fairsure.report.summary.names import Names, is_complement
+from fairsure.report.summary.names import DisplayNames, is_complement
 
 SHOWN = 6  # the other cells are folded away, unless they lose
 
@@ -66,7 +66,7 @@ def _percent(part: float | None, whole: float | None) -> float:
     return 100 * part / whole if part is not None and whole else math.nan
 
 
-def under_policy(test: Evaluation, names: Names) -> list[CellLine]:
+def under_policy(test: Evaluation, names: DisplayNames) -> list[CellLine]:
     sizes = {(group.attribute, group.group): group.rows for group in test.groups}
     counts = np.reshape([(c.accepted_errors, c.rows, c.design_effect) for c in test.cells], (-1, 3))
     lines = []
@@ -97,7 +97,7 @@ def under_policy(test: Evaluation, names: Names) -> list[CellLine]:
     return lines
 
 
-def alone(cells: pd.DataFrame, names: Names) -> list[CellLine]:
+def alone(cells: pd.DataFrame, names: DisplayNames) -> list[CellLine]:
     """`cells` are rows of `Shown.wide`."""
     return [
         CellLine(
@@ -118,7 +118,7 @@ def alone(cells: pd.DataFrame, names: Names) -> list[CellLine]:
     ]
 
 
-def gaps(cells: pd.DataFrame, names: Names) -> Iterator[Gap]:
+def gaps(cells: pd.DataFrame, names: DisplayNames) -> Iterator[Gap]:
     """The surest first. Of two groups only one is named: the identity, or else the worse off."""
     tested = cells.dropna(subset="tpr_p_value").copy()
     classes = tested.groupby(["attribute", "label"])

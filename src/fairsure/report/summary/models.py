@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fairsure.report.cells import LEVEL, Shown
+from fairsure.report.cells import LEVEL, ShownModels
 from fairsure.report.summary.cells import CellLine, Gap, alone, gaps
-from fairsure.report.summary.names import Names
+from fairsure.report.summary.names import DisplayNames
 from fairsure.results.gather import select
 
 OVERALL = ["accuracy", "tpr_gap"]
@@ -48,13 +48,13 @@ def class_sizes(metrics: pd.DataFrame) -> dict[str, float]:
     return sizes.groupby("label")["value"].first().to_dict()
 
 
-def models_of(shown: Shown, names: Names) -> Models:
+def models_of(shown: ShownModels, names: DisplayNames) -> Models:
     overall = select(shown.metrics, metric=OVERALL, score=None, attribute=None)
     overall = overall.pivot_table("value", "debiasing", "metric").reindex(columns=OVERALL)
     counted = select(shown.metrics, metric=[*BY_CELL, "counted"], score=None)
     cells = pd.DataFrame(columns=["debiasing", "attribute", "group", "label", *BY_CELL])
     if (counted["metric"] == "true_positives").any():  # a stored table may have no counts
-        cells = Shown(shown.names, counted).wide()
+        cells = ShownModels(shown.names, counted).wide()
         cells = cells.reindex(columns=cells.columns.union(BY_CELL)).dropna(subset="tpr")
         cells = cells[(cells["group"] != "") & (cells["label"] != "")]
     leading = cells[(cells["compared"] == 1) & (cells["group"] != "not " + cells["attribute"])]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from fairsure.data.groups import titles
+from fairsure.data.groups import group_display_names
 from fairsure.data.names import PLAINLY_POSITIVE
 from fairsure.decision.goals import Goals
 
@@ -13,7 +13,7 @@ BARE = re.compile(r"(?i)-?[\d.]+|true|false|yes|no|[yn]")  # says nothing withou
 
 
 @dataclass(frozen=True)
-class Names:
+class DisplayNames:
     column: str  # of the labels
     positive: str | None  # of two classes
     several: bool  # attributes
@@ -41,7 +41,7 @@ class Names:
             return "all rows"
         if attribute and BARE.fullmatch(name):
             return f"{attribute} = {name}"
-        return next(titles([attribute or ""], [name], self.several))
+        return next(group_display_names([attribute or ""], [name], self.several))
 
     def cell(self, attribute: str | None, group: str | None, label: str | None) -> str:
         whose = self.group(attribute, group)

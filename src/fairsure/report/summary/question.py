@@ -4,14 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from fairsure.decision.record import Decision
-from fairsure.metrics.selection import skilled
-from fairsure.report.views import Legend, Panel, Scope
-from fairsure.results.comparisons import has_many_groups, verdict, widening
-from fairsure.results.gather import Results, select, standard_of
+from fairsure.metrics.selection import has_enough_skill
+from fairsure.report.views import Legend, Panel, SetupScope
+from fairsure.results.comparisons import coverage_of_widest_gap, has_many_groups, interval_verdict
+from fairsure.results.gather import Results, find_standard, select
 
 
 @dataclass(frozen=True)
-class Comparison:
+class MethodVerdicts:
     """On one test set, the methods' names by their verdict against Standard."""
 
     test_set: str
@@ -29,22 +29,24 @@ class Widening:
 
 
 @dataclass(frozen=True)
-class Question:
+class ReliabilityQuestion:
     methods: int  # that are compared with Standard
-    comparisons: list[Comparison]
+    comparisons: list[MethodVerdicts]
     near_chance: list[str]
     score: str
     widening: Widening | None
 
     @classmethod
-    def of(cls, results: Results, legend: Legend, scope: Scope, chosen: Decision) -> "Question":
+    def of(
+        cls, results: Results, legend: Legend, scope: SetupScope, chosen: Decision
+    ) -> "ReliabilityQuestion":
         panels = [Panel(scope, split) for split in scope.eval_splits]
         skills = results.where("metrics", **panels[0].where, metric="skill", score=None)
         skills = skills.groupby("debiasing")["value"].mean()
         apart = [*results.flagged(**panels[0].where), *scope.learner_runs]
         skills = skills.drop(apart, errors="ignore")
-        trained = skills.index[skilled(skills.to_numpy(), scope.min_skill)]
-        standard = standard_of(list(skills.index), "")
+        trained = skills.index[has_enough_skill(skills.to_numpy(), scope.min_skill)]
+        standard = find_standard(list(skills.index), "")
         rivals = [m for m in scope.methods if m in trained and m != standard] if standard else []
         weak = [legend.method(m) for m in skills.index.difference([*trained, standard])]
         measure = "tpr_gap" if has_many_groups(results, scope.setup) else "fairness"
@@ -55,11 +57,13 @@ class Question:
             sound = [method for method in rivals if not flagged & {method, standard}]
             found = defaultdict(list)
             for row in select(rows, debiasing=sound, score=score, attribute=None).itertuples():
-                found[verdict(metric, row.low, row.high)].append(legend.method(row.debiasing))
+                found[interval_verdict(metric, row.low, row.high)].append(
+                    legend.method(row.debiasing)
+                )
             return found
 
         comparisons = [
-            Comparison(
+            MethodVerdicts(
                 legend.test_set(p.eval_split),
                 verdicts(p, measure, None),
                 verdicts(p, "rc_auc", scope.main_score),
@@ -77,6 +81,6 @@ def _widening(results: Results, panel: Panel, chosen: Decision) -> Widening | No
         return None
     run = {"debiasing": chosen.debiasing, "seed": chosen.seed, "score": chosen.policy.score}
     curve = results.where("curves", **panel.where, **run, group=None).set_index("coverage")
-    if curve.empty or not (at := widening(curve)):
+    if curve.empty or not (at := coverage_of_widest_gap(curve)):
         return None
     return Widening(at, curve.loc[100, "risk_gap"], curve.loc[at, "risk_gap"])

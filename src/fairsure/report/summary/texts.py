@@ -13,14 +13,14 @@ from fairsure.report.rendering import render
 from fairsure.report.skew import SkewResults
 from fairsure.report.summary import Summary
 from fairsure.report.table import Table
-from fairsure.report.views import Legend, Scope
+from fairsure.report.views import Legend, SetupScope
 from fairsure.report.wording import number, ranking, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import JobSummary
 from fairsure.sources.trained import TrainedModel
 
 
-def summaries_of(results: Results, legend: Legend, scopes: list[Scope]) -> list[Summary]:
+def summaries_of(results: Results, legend: Legend, scopes: list[SetupScope]) -> list[Summary]:
     """Those of the recommended setups come first."""
     ordered = sorted(scopes, key=lambda scope: scope.setup in results.outranked)
     return [Summary.of(results, legend, scope) for scope in ordered]

@@ -6,11 +6,11 @@ from operator import itemgetter
 
 import pandas as pd
 
-from fairsure.report.cells import KEYS, Shown, gap_verdicts, rate, shown_models
+from fairsure.report.cells import KEYS, ShownModels, gap_verdicts, rate, shown_models
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import caveats, count, number
-from fairsure.results.by_cell import suffix
+from fairsure.results.by_cell import coverage_suffix
 from fairsure.results.gather import Results
 from fairsure.store.files import Json
 
@@ -50,7 +50,12 @@ def cells_at(results: Results, legend: Legend, panels: list[Panel], coverage: fl
     columns = ["Model", "Group", "Class", "Abstained", "Accepted rows", "Errors", *RATES, *COUNTS]
     table = Table(caption, columns, [], stubs=3, warnings=caveats(results, legend, panels[0]))
     shown = shown_models(results, legend, panels[0])
-    _fill(table, shown, shown.wide(score, suffix(coverage)), lambda row: rate(row, "abstained"))
+    _fill(
+        table,
+        shown,
+        shown.wide(score, coverage_suffix(coverage)),
+        lambda row: rate(row, "abstained"),
+    )
     return table
 
 
@@ -83,7 +88,7 @@ def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     return table
 
 
-def _fill(table: Table, shown: Shown, wide: pd.DataFrame, own: Callable[[Json], str]) -> None:
+def _fill(table: Table, shown: ShownModels, wide: pd.DataFrame, own: Callable[[Json], str]) -> None:
     """`own` gives the one column in which the two tables differ."""
     for method, rows in groupby(wide.to_dict("records"), itemgetter("debiasing")):
         table.rules |= {len(table.rows)} - {0}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fairsure.data.census import with_titles
+from fairsure.data.group_sizes import with_titles
 from fairsure.report.table import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import caveats, digits_for, mean_and_spread, method_titles, number

@@ -11,8 +11,8 @@ from fairsure.report.wording import (
     quantity,
     with_interval,
 )
-from fairsure.results.comparisons import has_many_groups, verdict, widening
-from fairsure.results.gather import Results, select, standard_of
+from fairsure.results.comparisons import coverage_of_widest_gap, has_many_groups, interval_verdict
+from fairsure.results.gather import Results, find_standard, select
 from fairsure.results.measure import COVERAGE
 
 
@@ -44,7 +44,7 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             " Other learners differ from it by more than debiasing, and get no verdict."
         )
     flagged, titles = results.flagged(**panel.where), method_titles(results, legend, panel)
-    standard = standard_of(panel.scope.methods, "")
+    standard = find_standard(panel.scope.methods, "")
     for title, (metric, its_score) in wanted.items():
         table.rules |= {len(table.rows)} - {0}
         means = select(metrics, metric=f"{metric}_mean", score=its_score)
@@ -55,7 +55,7 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             mean, judged, change = mean_of[method], "", ""
             if method not in panel.scope.learner_runs and (gap := gap_of.get(method)):
                 is_flagged = flagged & {method, standard}
-                judged = "flagged" if is_flagged else verdict(metric, gap.low, gap.high)
+                judged = "flagged" if is_flagged else interval_verdict(metric, gap.low, gap.high)
                 change = with_interval(gap.value, gap.low, gap.high, digits, signed=True)
             value = with_interval(mean.value, mean.low, mean.high, digits)
             table.rows.append([title, titles[method], judged, value, change])
@@ -80,7 +80,12 @@ def against_sr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         for row in filter(None, (found.get((method, score)) for score in panel.scope.scores)):
             shown = with_interval(row.value, row.low, row.high, digits, signed=True)
             table.rows.append(
-                [name, legend.score(row.score), verdict("rc_auc", row.low, row.high), shown]
+                [
+                    name,
+                    legend.score(row.score),
+                    interval_verdict("rc_auc", row.low, row.high),
+                    shown,
+                ]
             )
     return table
 
@@ -108,7 +113,7 @@ def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
                 continue
             curve = means.loc[method, score]
             full, cut = curve.loc[100], curve.loc[COVERAGE]
-            at = widening(curve)
+            at = coverage_of_widest_gap(curve)
             moves = [_move(full[c], cut[c]) for c in columns[:3]]
             flag = f"widens the gap at {at}%" if at else ""
             title = legend.score(score) + " (own errors)" * (score == ENSEMBLE)

@@ -4,7 +4,7 @@ from fairsure.decision.record import decision_of
 from fairsure.report.summary import Summary
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import clipped, count, number
+from fairsure.report.wording import count, number, shortened
 from fairsure.results.gather import Results
 
 
@@ -19,7 +19,7 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
     keep = 5 if summary.decision.policy.threshold is not None else 3
     sentences = [summary.say("headline"), *summary.lines("rules"), "Errors are with no review."]
-    caption = " ".join(clipped(sentence) for sentence in sentences)
+    caption = " ".join(shortened(sentence) for sentence in sentences)
     return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
 
 

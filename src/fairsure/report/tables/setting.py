@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from fairsure.data.census import with_titles
+from fairsure.data.group_sizes import with_titles
 from fairsure.records import to_json
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel

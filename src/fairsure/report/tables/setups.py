@@ -2,10 +2,10 @@
 
 from itertools import product
 
-from fairsure.common.errors import in_full
+from fairsure.common.errors import full_list
 from fairsure.decision.record import decision_of, is_recommended
 from fairsure.report.table import Table
-from fairsure.report.views import Legend, Panel, Scope
+from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.report.wording import DAGGER, caveats_across, mean_and_spread
 from fairsure.results.gather import Results, select
 
@@ -49,11 +49,11 @@ def setups(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     return table
 
 
-def _scores(legend: Legend, scopes: dict[str, Scope]) -> str:
+def _scores(legend: Legend, scopes: dict[str, SetupScope]) -> str:
     names = {setup: legend.score(scope.main_score) for setup, scope in scopes.items()}
     if len(set(names.values())) == 1:
         return next(iter(names.values()))
-    return in_full(f"{name} for {legend.setups[setup]}" for setup, name in names.items())
+    return full_list(f"{name} for {legend.setups[setup]}" for setup, name in names.items())
 
 
 def _choice(results: Results, setup: str, method: str) -> str:

@@ -17,7 +17,7 @@ from fairsure.store.origin import ORIGIN, Origin
 BEFORE_UNITS = {"data.unit": ""}  # every row stood alone, and nobody was asked
 
 
-def has_begun(folder: Path) -> bool:
+def holds_a_study(folder: Path) -> bool:
     """Whether any release has run a study in this folder."""
     return (folder / ORIGIN).exists() or format1.began(folder)
 

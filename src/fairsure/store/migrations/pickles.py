@@ -3,7 +3,10 @@
 from typing import Any
 
 # These records were in the module fairsure.decision.record.
-GONE = ("Attainable", "Dial", "Evidence", "GroupOutcome", "Obstacle", "Outcome", "Point")
+GONE = (
+    *("Attainable", "Dial", "Estimate", "Evidence", "GroupOutcome", "Obstacle", "Outcome"),
+    *("PassedOver", "Payer", "Point"),
+)
 
 
 def pickled_class(name: str) -> type:

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from fairsure.common.errors import listing
+from fairsure.common.errors import short_list
 from fairsure.store.files import (
     FORMAT_VERSION,
     Json,
@@ -73,7 +73,7 @@ def upgrade_manifest(saved: Json, folder: Path) -> Json:
 def upgrade_facts(record: Json) -> Json:
     """A job's `record.json`, as later jobs read it."""
     if identifiers := record.get("identifiers"):
-        record = record | {"objection": LEAKS.format(listing(identifiers))}
+        record = record | {"objection": LEAKS.format(short_list(identifiers))}
     if "table_encoder" not in record:
         return record
     settings = record["settings"]

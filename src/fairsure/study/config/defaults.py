@@ -10,17 +10,17 @@ from fairsure.debiasing.base import Method
 from fairsure.learners.base import Learner
 from fairsure.records import to_json
 from fairsure.store.files import Json
-from fairsure.store.migrations import has_begun, stored_origin
+from fairsure.store.migrations import holds_a_study, stored_origin
 from fairsure.store.origin import Origin
 from fairsure.study.config.built_in import built_in
-from fairsure.study.config.schema import FINE_TUNING, FINE_TUNING_GRID, MLP_GRID, Data, Setup
+from fairsure.study.config.schema import FINE_TUNING, FINE_TUNING_GRID, MLP_GRID, DataConfig, Setup
 from fairsure.uncertainty.base import Score
 
 TUNED = "fine_tuning."  # starts the path of a default that holds only where the encoder is trained
 
 
 def origin_of(folder: Path, plugins: Iterable[Path] = ()) -> Origin:
-    if has_begun(folder):
+    if holds_a_study(folder):
         return stored_origin(folder, plugins)
     return Origin(present_defaults(), list(built_in()))
 
@@ -33,7 +33,7 @@ def present_defaults() -> Json:
         for base in (Method, Score, Learner)
     )
     grids = {name: grid for name in methods if (grid := Method.named(name).grid)}
-    nested = Setup.model_construct(data=Data.model_construct()).model_dump(mode="json") | {
+    nested = Setup.model_construct(data=DataConfig.model_construct()).model_dump(mode="json") | {
         "method_options": {name: vars(kind()) for name, kind in methods.items()},
         "score_options": {name: vars(kind()) for name, kind in scores.items()},
         "learner_options": {name: vars(kind()) for name, kind in learners.items()},

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from fairsure.data.formats import has_header_row, is_text
-from fairsure.data.names import fold
+from fairsure.data.names import normalise_name
 from fairsure.data.survey import given_splits
-from fairsure.study.config.schema import Setup, Study, columns_of
+from fairsure.study.config.schema import Setup, Study, column_settings
 
 DEMO_ONLY = "it picks the demo's generated rows. To resample your own, give skews, as in [0.5, 0.9]"
 
@@ -40,7 +40,9 @@ def _idle_in(setup: Setup) -> Iterator[tuple[str, str]]:
     if data.source != "file":
         for key in ("split", "cut", "missing", "categorical", *["decimal"] * (not files)):
             yield f"data.{key}", f"the source {data.source} has its own columns"
-    elif data.needs_encoder and set(map(fold, data.categorical)) != {fold(data.label)}:
+    elif data.needs_encoder and set(map(normalise_name, data.categorical)) != {
+        normalise_name(data.label)
+    }:
         yield "data.categorical", "the model reads a text, and no features"
     if data.encoding != "utf-8" and not any(map(is_text, files)):
         yield "data.encoding", "none of the files is a text file"
@@ -49,7 +51,7 @@ def _idle_in(setup: Setup) -> Iterator[tuple[str, str]]:
     if not data.has_ood:
         yield "ood_scores", "there are no OOD rows"
     if data.time or "calibration_share" in setup.model_fields_set:
-        splits = given_splits(data.paths, columns_of(data))
+        splits = given_splits(data.paths, column_settings(data))
         if "calibration" in splits:
             yield "calibration_share", "the calibration rows are given"
         draws_rows = setup.reweights or (setup.goals and "calibration" not in splits)

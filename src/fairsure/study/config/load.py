@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from fairsure.common.errors import FairsureError, unknown
+from fairsure.common.errors import FairsureError, unknown_name_message
 from fairsure.common.notes import Tags
 from fairsure.common.paths import PIPELINE
 from fairsure.common.registry import Registered, load_plugin
@@ -22,7 +22,7 @@ from fairsure.store.migrations.records import rename_sources, upgrade_config
 from fairsure.study.config.built_in import built_in
 from fairsure.study.config.defaults import keep_defaults, origin_of
 from fairsure.study.config.idle import idle_keys
-from fairsure.study.config.schema import Setup, Study, Training
+from fairsure.study.config.schema import Setup, Study, TrainingConfig
 from fairsure.study.config.ungrouped import suit_methods
 from fairsure.uncertainty.base import Score
 
@@ -89,17 +89,17 @@ def folder_of(given: Raw) -> Path:
 
 def _layers(given: Raw, earlier_demo: Raw) -> list[Raw]:
     layers = [given]
-    if "base" not in given and not brings_data(given):
+    if "base" not in given and not names_data(given):
         layers.insert(0, merge(_read(PIPELINE / "config.yaml"), earlier_demo))
     while parent := layers[0].get("base"):
         known = [path.stem for path in sorted((PIPELINE / "workflow/studies").glob("*.yaml"))]
         if parent not in known:
-            raise FairsureError(unknown("base", str(parent), known))
+            raise FairsureError(unknown_name_message("base", str(parent), known))
         layers.insert(0, _read(PIPELINE / f"workflow/studies/{parent}.yaml"))
     return layers
 
 
-def brings_data(given: Raw) -> bool:
+def names_data(given: Raw) -> bool:
     data = given.get("data")
     return "setups" in given or (
         isinstance(data, dict) and bool({"file", "files", "source"} & {*data})
@@ -138,7 +138,7 @@ def _flatten(layers: list[Raw]) -> Raw:
 def _known(kind: str, names: Iterable[str], valid: Iterable[str]) -> None:
     for name in names:
         if name not in valid:
-            raise FairsureError(unknown(kind, str(name), valid))
+            raise FairsureError(unknown_name_message(kind, str(name), valid))
 
 
 def _explain(faults: ValidationError, model: Any, prefix: str = "") -> str:
@@ -147,7 +147,7 @@ def _explain(faults: ValidationError, model: Any, prefix: str = "") -> str:
         *parents, last = [str(part) for part in fault["loc"] if part != "[key]"] or [""]
         where = prefix + ".".join([*parents, last]).removeprefix("setups.main").lstrip(".")
         if fault["type"] == "extra_forbidden":
-            lines.append(f"{where}: {unknown('key', last, _fields(model, parents))}")
+            lines.append(f"{where}: {unknown_name_message('key', last, _fields(model, parents))}")
         elif fault["type"] in ("value_error", "missing"):
             lines.append(f"{where or 'config'}: {fault['msg'].removeprefix('Value error, ')}.")
         else:
@@ -162,11 +162,11 @@ def _fields(model: Any, path: list[str]) -> list[str]:
     return list(model.model_fields)
 
 
-def training_with(training: Training, *changes: Raw) -> Raw:
+def training_with(training: TrainingConfig, *changes: Raw) -> Raw:
     try:
-        return Training(**reduce(merge, changes, training.model_dump())).model_dump()
+        return TrainingConfig(**reduce(merge, changes, training.model_dump())).model_dump()
     except ValidationError as faults:
-        raise FairsureError(_explain(faults, Training, "training.")) from None
+        raise FairsureError(_explain(faults, TrainingConfig, "training.")) from None
 
 
 def options_of(kind: type[Registered], *given: Raw) -> Raw:

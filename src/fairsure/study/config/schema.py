@@ -16,9 +16,9 @@ from pydantic import (
 
 from fairsure.common.notes import Note
 from fairsure.data.bands import Bands, bands_of
-from fairsure.data.dataset import Columns
+from fairsure.data.dataset import ColumnSettings
 from fairsure.data.groups import MIN_GROUP
-from fairsure.data.units import NO_UNIT, is_named
+from fairsure.data.units import NO_UNIT, names_a_column
 from fairsure.debiasing.base import Method, PostHoc
 from fairsure.decision.goals import Goal, Goals
 from fairsure.learners.base import FeatureLearner
@@ -50,7 +50,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class Data(Section):
+class DataConfig(Section):
     source: Literal["file", "demo", "bios", "bios_hub", "moji", "deepmoji"] = "file"
     file: Path | None = None
     files: dict[Literal["train", "validation", "calibration", "test"], Path] = {}
@@ -99,7 +99,7 @@ class Data(Section):
         if self.source != "file":
             if self.file or self.files or self.features or self.by or self.identities:
                 raise ValueError(f"source {self.source} takes no file, features, by or identities")
-            if is_named(self.unit) or self.time or self.bands:
+            if names_a_column(self.unit) or self.time or self.bands:
                 raise ValueError(f"source {self.source} takes no unit or time, nor bands")
             return self
         if not (self.group or self.by or self.identities):
@@ -117,7 +117,9 @@ class Data(Section):
     @property
     def needs_encoder(self) -> bool:
         return (
-            columns_of(self).input_kind.needs_encoder if self.paths else self.source != "deepmoji"
+            column_settings(self).input_kind.needs_encoder
+            if self.paths
+            else self.source != "deepmoji"
         )
 
     @property
@@ -130,12 +132,12 @@ class Data(Section):
         return {"all": self.file} if self.file else dict(sorted(self.files.items()))
 
 
-def columns_of(data: Data) -> Columns:
-    columns = Columns(**data.model_dump(include=set(Columns.__dataclass_fields__)))
+def column_settings(data: DataConfig) -> ColumnSettings:
+    columns = ColumnSettings(**data.model_dump(include=set(ColumnSettings.__dataclass_fields__)))
     return replace(columns, unit="") if data.unit == NO_UNIT or data.source != "file" else columns
 
 
-class Model(Section):
+class ModelConfig(Section):
     encoder: str = MINILM
     revision: str | None = None
     fine_tune: bool = False
@@ -144,7 +146,7 @@ class Model(Section):
     max_tokens: int | None = Field(default=None, ge=4)
 
 
-class Training(Section):
+class TrainingConfig(Section):
     batch_size: int = Field(default=128, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
@@ -169,7 +171,7 @@ MLP_GRID = {
 }
 
 
-class Changes(Section):
+class BalancedOverrides(Section):
     """What differs for the balanced evaluation split."""
 
     training: dict[str, Any] = {}
@@ -192,9 +194,9 @@ class Setup(GoalKeys):
     """One data set and model, with all that is run on them."""
 
     title: str | None = None
-    data: Data
-    model: Model = Model()
-    training: Training = Training()
+    data: DataConfig
+    model: ModelConfig = ModelConfig()
+    training: TrainingConfig = TrainingConfig()
     methods: Names = Field(default=METHODS, min_length=1)
     scores: Names = Field(default=SCORES, min_length=1)
     learners: Names = ["auto"]
@@ -206,7 +208,7 @@ class Setup(GoalKeys):
     method_training: Options = {}
     score_options: Options = {}
     learner_options: Options = {}
-    balanced: Changes = Changes()
+    balanced: BalancedOverrides = BalancedOverrides()
     share_runs: bool = True
     mc_passes: int = Field(default=20, ge=2)
     mc_dropout: float = Field(default=0.1, gt=0, lt=1)
@@ -237,8 +239,8 @@ class Setup(GoalKeys):
         self.eval_splits = sorted(self.eval_splits, reverse=True)
         if self.model.fine_tune:
             given = self.training.model_dump(exclude_unset=True)
-            self.training = Training.model_validate(FINE_TUNING | given)
-        if not self.data.needs_encoder and (self.model != Model() or self.data.ood_sources):
+            self.training = TrainingConfig.model_validate(FINE_TUNING | given)
+        if not self.data.needs_encoder and (self.model != ModelConfig() or self.data.ood_sources):
             raise ValueError("an encoder, fine_tune and ood_sources need text, not features")
         if self.engine == "fairlib" and "methods" not in self.model_fields_set:
             self.methods = [name for name in self.methods if name != "joint"]

@@ -13,9 +13,9 @@ from fairsure.data.sheet import Sheet
 from fairsure.data.units import refuse_unnamed_unit
 from fairsure.store.feature_cache import shared_features
 from fairsure.store.files import checksum
-from fairsure.study.config.schema import MINILM, Data, Model, Setup, columns_of
+from fairsure.study.config.schema import MINILM, DataConfig, ModelConfig, Setup, column_settings
 from fairsure.study.plan.graph import Graph
-from fairsure.study.plan.job import Job, Load
+from fairsure.study.plan.job import Job, JobSize
 from fairsure.study.plan.settings import (
     DownloadEncoder,
     DownloadSource,
@@ -53,13 +53,13 @@ def _checksum(path: Path) -> str:
     return checksum(path)
 
 
-def load_of(graph: Graph, setup: Setup) -> Load:
+def load_of(graph: Graph, setup: Setup) -> JobSize:
     data = setup.data
     built_in = 1 if graph.study.base == "miniature" else SOURCE_MEGABYTES.get(data.source, 0)
     files = [*data.paths.values(), *data.ood.values()]
     packed = {".parquet", ".gz", ".xlsx"}
     own = sum(size_of(f) * (3 if f.suffix in packed or f.is_dir() else 1) for f in files) / 1e6
-    return Load(built_in + 40 * bool(data.ood_sources) + round(own))
+    return JobSize(built_in + 40 * bool(data.ood_sources) + round(own))
 
 
 def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[RowJobs, RowJobs | None]:
@@ -82,7 +82,7 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[RowJobs, RowJobs |
         sums = {key: _checksum(path) for key, path in files.items()}
         paths = {key: str(path.resolve()) for key, path in files.items()}
         stand_in = graph.study.stand_in
-        return Prepare(part, data.source, columns_of(data), stand_in, data.sample, sums, paths)
+        return Prepare(part, data.source, column_settings(data), stand_in, data.sample, sums, paths)
 
     def rows(
         label: str, settings: Prepare, downloads: list[Job], labelled: RowJobs | None
@@ -140,14 +140,14 @@ def at_skew(graph: Graph, name: str, setup: Setup, rows: RowJobs, skew: float) -
     return replace(rows, prepare=job)
 
 
-def _prompt(model: Model) -> str | None:
+def _prompt(model: ModelConfig) -> str | None:
     """E5 was trained with a prompt that only its model card declares."""
     is_e5 = re.fullmatch(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?", model.encoder)
     return "query: " if is_e5 and model.prompt is None else model.prompt
 
 
-def _check_columns(data: Data) -> None:
-    columns = columns_of(data)
+def _check_columns(data: DataConfig) -> None:
+    columns = column_settings(data)
     for split, path in data.paths.items():
         columns.check(columns.open(path, limit=50), split)
     for path in data.ood.values():
@@ -156,9 +156,9 @@ def _check_columns(data: Data) -> None:
             sheet.column(name)
 
 
-def refuse_unasked_unit(data: Data) -> None:
+def refuse_unasked_unit(data: DataConfig) -> None:
     """With `unit: ""` the rows are split one by one, and `prepare` does not ask about units."""
-    columns = columns_of(data)
+    columns = column_settings(data)
     for path in data.paths.values():
         refuse_unnamed_unit(columns.open(path), columns.roles.columns)
 

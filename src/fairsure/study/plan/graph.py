@@ -6,7 +6,7 @@ from fairsure.common.notes import Tags
 from fairsure.common.registry import Registered
 from fairsure.study.config.schema import Study
 from fairsure.study.plan.code import Code
-from fairsure.study.plan.job import Job, Load
+from fairsure.study.plan.job import Job, JobSize
 from fairsure.study.plan.keys import Keys
 from fairsure.study.plan.settings import Settings
 
@@ -24,7 +24,7 @@ class Graph:
         *,
         tags: Tags | None = None,
         uses: Iterable[str | type[Registered]] = (),
-        load: Load | None = None,
+        load: JobSize | None = None,
         published: Sequence[str] = (),
         **inputs: Job | Sequence[Job] | None,
     ) -> Job:
@@ -47,7 +47,7 @@ class Graph:
                 for role, jobs in upstream.items()
             },
             code=code,
-            load=load or Load(),
+            load=load or JobSize(),
             published=list(published),
         )
         return self.jobs.setdefault(job.id, job)

@@ -8,7 +8,7 @@ from fairsure.records import from_json
 from fairsure.store.files import Json
 from fairsure.study.config.load import options_of, training_with
 from fairsure.study.config.schema import FINE_TUNING_GRID, MLP_GRID, Setup
-from fairsure.training.recipe import Recipe
+from fairsure.training.settings import TrainingSettings
 
 
 class Hyperparameters:
@@ -21,10 +21,10 @@ class Hyperparameters:
                     f"method_training.{method} sets {min(both)}, which the search tunes."
                 )
 
-    def training(self, split: str, method: str) -> Recipe:
+    def training(self, split: str, method: str) -> TrainingSettings:
         balanced = self.setup.balanced.training if split == "balanced" else {}
         own = self.setup.method_training.get(method, {})
-        return from_json(Recipe, training_with(self.setup.training, balanced, own))
+        return from_json(TrainingSettings, training_with(self.setup.training, balanced, own))
 
     def options(self, split: str, method: str, point: Json | None = None) -> Json:
         balanced = self.setup.balanced.method_options if split == "balanced" else {}

@@ -12,7 +12,7 @@ from fairsure.study.plan.code import Code
 
 
 @dataclass(frozen=True)
-class Load:
+class JobSize:
     """What a job's memory, time and device are worked out from."""
 
     megabytes: int = 0  # of the setup's data
@@ -41,7 +41,7 @@ class Job:
     settings: settings.Settings
     inputs: dict[str, list[str]]  # by role
     code: Code
-    load: Load = Load()
+    load: JobSize = JobSize()
     published: list[str] = field(default_factory=list)  # outputs with fixed names, if any
 
     @property

@@ -27,7 +27,7 @@ class Keys:
         kept = code.digest
         if code.stage in TRAINING:
             kept = self.training_code[code.label] = self.kept_code.get(code.label, kept)
-        described = [code.stage, tags.tags or None, _described(settings)]
+        described = [code.stage, tags.as_dict() or None, _described(settings)]
         keys = [digest([*described, hashed, inputs]) for hashed in (code.digest, kept)]
         carried = (carried_key(self.folder, self.stored_jobs, code.stage, key) for key in keys)
         return next(filter(None, carried), keys[-1])

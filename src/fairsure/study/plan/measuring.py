@@ -46,7 +46,7 @@ class Run:
         return settings.options if isinstance(settings, Refit) else None
 
 
-class Measuring:
+class EvaluationPlanner:
     def __init__(self, graph: Graph, setup: Setup, rows: RowJobs, ood: RowJobs | None) -> None:
         self.graph, self.setup, self.rows, self.ood = graph, setup, rows, ood
         self.load = load_of(graph, setup)

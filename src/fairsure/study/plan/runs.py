@@ -8,9 +8,9 @@ from fairsure.study.plan.data import RowJobs, at_skew, plan_rows
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.hyperparameters import Hyperparameters
 from fairsure.study.plan.job import Job
-from fairsure.study.plan.measuring import Measuring, Run
-from fairsure.study.plan.settings import Baseline, Settings, Vet
-from fairsure.study.plan.training import Training, label
+from fairsure.study.plan.measuring import EvaluationPlanner, Run
+from fairsure.study.plan.settings import CheckGoals, MeasureBaseline, Settings
+from fairsure.study.plan.training import TrainingPlanner, label
 
 
 def plan_setup(graph: Graph, name: str, setup: Setup) -> list["SetupPlan"]:
@@ -37,8 +37,8 @@ class SetupPlan:
         self.hyperparameters = Hyperparameters(setup)
         self.rows, self.ood = rows, ood
         self.vet = [self._vet()] if setup.goals else []
-        self.measuring = Measuring(graph, setup, self.rows, self.ood)
-        self.training = Training(name, self.hyperparameters, self.measuring)
+        self.measuring = EvaluationPlanner(graph, setup, self.rows, self.ood)
+        self.training = TrainingPlanner(name, self.hyperparameters, self.measuring)
         self.runs = [
             self.measuring.measured(self.training.run(method, seed, splits))
             for method in setup.methods
@@ -78,11 +78,11 @@ class SetupPlan:
         return ensembles
 
     def _vet(self) -> Job:
-        settings, tags = Vet(self.setup.goals), Tags(setup=self.name)
+        settings, tags = CheckGoals(self.setup.goals), Tags(setup=self.name)
         return self.graph.add("vet", self.name, settings, tags=tags, prepare=self.rows.prepare)
 
     def _baseline(self) -> Job:
-        settings, tags = Baseline(tuple(self.setup.eval_splits)), Tags(setup=self.name)
+        settings, tags = MeasureBaseline(tuple(self.setup.eval_splits)), Tags(setup=self.name)
         load = self.measuring.load
         return self.graph.add(
             "baseline", self.name, settings, tags=tags, load=load, **self.rows.inputs

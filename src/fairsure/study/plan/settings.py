@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fairsure.common.notes import Note
-from fairsure.data.dataset import Columns
+from fairsure.data.dataset import ColumnSettings
 from fairsure.decision.goals import Goals
 from fairsure.report.views import Legend, View
-from fairsure.results.lineage import About
+from fairsure.results.lineage import StudyInfo
 from fairsure.results.measure import Measures
 from fairsure.store.feature_cache import SharedFeatures
 from fairsure.store.files import Json
-from fairsure.training.recipe import Recipe
+from fairsure.training.settings import TrainingSettings
 
 Options = Json  # of a method or score, which declares their names and types itself
 Fast = bool | Literal["auto"]
@@ -50,7 +50,7 @@ class DownloadSource(Settings):
 class Prepare(Settings):
     part: str  # "labelled" or "ood"
     source: str
-    columns: Columns
+    columns: ColumnSettings
     stand_in: bool
     sample: float
     checksums: dict[str, str]
@@ -96,7 +96,7 @@ class Encode(Settings):
 @dataclass(frozen=True)
 class Train(Settings):
     method: str
-    training: Recipe
+    training: TrainingSettings
     options: Options
     eval_splits: tuple[str, ...]
     fast: Fast
@@ -146,12 +146,12 @@ class Scoring(Settings):
 
 
 @dataclass(frozen=True)
-class Baseline(Settings):
+class MeasureBaseline(Settings):
     eval_splits: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Vet(Settings):
+class CheckGoals(Settings):
     goals: Goals
 
 
@@ -169,7 +169,7 @@ class Recommend(Settings):
 @dataclass(frozen=True)
 class Deploy(Settings):
     scores: dict[str, Options]
-    columns: Columns
+    columns: ColumnSettings
     stand_in: bool
     legend: Legend
 
@@ -184,7 +184,7 @@ class Collect(Settings):
 
 @dataclass(frozen=True)
 class Publish(Settings):
-    about: About
+    about: StudyInfo
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ class Draw(Settings):
 class Report(Settings):
     views: list[View]
     legend: Legend
-    about: About
+    about: StudyInfo
 
 
 @dataclass(frozen=True)

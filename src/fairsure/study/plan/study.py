@@ -6,19 +6,27 @@ from fairsure import __version__
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
 from fairsure.debiasing.base import Method
-from fairsure.decision.forms import follows_logits
+from fairsure.decision.forms import depends_only_on_logits
 from fairsure.decision.gate import DENSITY
 from fairsure.learners.base import Learner
 from fairsure.paper.layouts import HUB_BIOS
 from fairsure.records import to_json
 from fairsure.report.files import PAGE, PUBLISHED
 from fairsure.report.paper import paper_views
-from fairsure.report.views import Configured, Legend, Need, Scope, SkewPoint, View, study_views
-from fairsure.results.lineage import About
+from fairsure.report.views import (
+    Legend,
+    RequiredResults,
+    SetupScope,
+    SkewPoint,
+    SplitHyperparameters,
+    View,
+    study_views,
+)
+from fairsure.results.lineage import StudyInfo
 from fairsure.store.files import digest
 from fairsure.store.origin import policy_key
 from fairsure.study.config.load import options_by_score
-from fairsure.study.config.schema import Study, columns_of
+from fairsure.study.config.schema import Study, column_settings
 from fairsure.study.plan.data import refuse_unasked_unit
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.job import Job, Machine, Plan
@@ -80,9 +88,9 @@ def plan_study(study: Study, tables_apart: bool = False) -> Plan:
     return Plan(study.folder.as_posix(), graph.jobs, machine, study.stand_in, targets, carried_over)
 
 
-def _about(graph: Graph) -> About:
+def _about(graph: Graph) -> StudyInfo:
     study, training_code = graph.study, graph.keys.training_code
-    return About(
+    return StudyInfo(
         fairsure=__version__,
         config=study.model_dump(mode="json"),
         config_digest=digest(study.model_dump(mode="json", exclude_defaults=True)),
@@ -117,7 +125,7 @@ def _results(plan: SetupPlan) -> list[Job]:
     return [*prepared, *plan.training.choices.values(), *measured, *plan.vet]
 
 
-def _needed(setups: dict[str, SetupPlan], collect: Job, need: Need) -> list[Job]:
+def _needed(setups: dict[str, SetupPlan], collect: Job, need: RequiredResults) -> list[Job]:
     """The jobs behind one of a view's needs."""
     if need.what == "everything":
         return [collect]
@@ -154,7 +162,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     kept = graph.study.origin.policies.get(policy_key(to_json(goals), options, models), {})
     if setup.data.unit == "" and goals.promises and not kept:
         refuse_unasked_unit(setup.data)
-    of_logits = [name for name in steady if follows_logits(name, scores[name])]
+    of_logits = [name for name in steady if depends_only_on_logits(name, scores[name])]
     plain = ["standard", *setup.learners]
     min_skill = setup.training.min_skill
     recommend = graph.add(
@@ -172,7 +180,7 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     deploy = graph.add(
         "deploy",
         plan.name,
-        Deploy(options, columns_of(setup.data), graph.study.stand_in, legend),
+        Deploy(options, column_settings(setup.data), graph.study.stand_in, legend),
         tags=tags,
         uses=[*map(Score.named, steady), *map(Learner.named, setup.learners)],
         load=plan.measuring.load,
@@ -189,19 +197,19 @@ def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
     return recommend, install
 
 
-def _scope(plan: SetupPlan) -> Scope:
+def _scope(plan: SetupPlan) -> SetupScope:
     setup = plan.setup
     scores = [s for s in setup.scores if len(setup.seeds) > 1 or not Score.named(s).across_seeds]
     given = plan.hyperparameters
-    settings: dict[str, Configured] = {
-        split: Configured(
+    settings: dict[str, SplitHyperparameters] = {
+        split: SplitHyperparameters(
             given.training(split, ""),
             setup.method_training,
             {method: given.options(split, method) for method in setup.methods},
         )
         for split in setup.eval_splits
     }
-    return Scope(
+    return SetupScope(
         setup=plan.name,
         source=setup.data.source,
         eval_splits=list(setup.eval_splits),

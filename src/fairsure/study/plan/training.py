@@ -10,9 +10,9 @@ from fairsure.learners.base import FeatureLearner, run_name
 from fairsure.study.config.load import options_of
 from fairsure.study.plan.hyperparameters import Hyperparameters
 from fairsure.study.plan.job import Job
-from fairsure.study.plan.measuring import Measuring, Run
+from fairsure.study.plan.measuring import EvaluationPlanner, Run
 from fairsure.study.plan.settings import Fit, Options, Refit, Select, Train
-from fairsure.training.recipe import Recipe
+from fairsure.training.settings import TrainingSettings
 
 FAIRLIB_METHODS = {"standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "btj"}
 
@@ -23,8 +23,10 @@ def label(tags: Tags, splits: Sequence[str]) -> str:
     return "-".join(map(str, parts))
 
 
-class Training:
-    def __init__(self, name: str, hyperparameters: Hyperparameters, measuring: Measuring) -> None:
+class TrainingPlanner:
+    def __init__(
+        self, name: str, hyperparameters: Hyperparameters, measuring: EvaluationPlanner
+    ) -> None:
         self.name, self.hyperparameters, self.measuring = name, hyperparameters, measuring
         self.graph, self.setup, self.rows = measuring.graph, measuring.setup, measuring.rows
         self.choices: dict[tuple[str, str, str], Job] = {}  # the search's, by split, part, method
@@ -86,7 +88,7 @@ class Training:
         method: str,
         tags: Tags,
         splits: tuple[str, ...],
-        training: Recipe,
+        training: TrainingSettings,
         options: Options,
         tuned: list[Job],
         spares_rows: bool = False,

@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.notes import Tags
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.groups import grouping_columns
 from fairsure.data.splits import in_split
 from fairsure.results.analysis import ModelRun
 from fairsure.store.files import read_meta, read_table, read_vectors, to_vectors
-from fairsure.study.stages.facts import Chosen, Encoded, Trained
+from fairsure.study.stages.facts import ChosenWeights, Encoded, Trained
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Outputs
 
@@ -26,13 +26,13 @@ def prepared_rows(task: Task) -> pd.DataFrame:
     return read_table(task.input("prepare") / "rows.parquet").to_pandas()
 
 
-def features(task: Task) -> Coded:
+def features(task: Task) -> FeatureMatrix:
     if task.facts("encode", Encoded).kind == "given":
         path = task.input("prepare") / "inputs.parquet"
-        return Coded(read_vectors(path, "features"), read_meta(path).get("levels", []))
+        return FeatureMatrix(read_vectors(path, "features"), read_meta(path).get("levels", []))
     values = read_vectors(task.input("encode") / "inputs.parquet", "features")
     places = _places(task)
-    return Coded(values if places is None else values[places], [])
+    return FeatureMatrix(values if places is None else values[places], [])
 
 
 def tokens(task: Task) -> pa.ChunkedArray:
@@ -74,7 +74,7 @@ def write_outputs(
 
 def chosen_folder(predict: Path, eval_split: str) -> Path | None:
     """Where the outputs are of the weights that an evaluation split chose."""
-    variant = facts_of(predict, Chosen).variant_for(eval_split)
+    variant = facts_of(predict, ChosenWeights).variant_for(eval_split)
     return predict / variant if variant else None
 
 

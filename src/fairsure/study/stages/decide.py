@@ -17,12 +17,12 @@ from fairsure.decision.frames import decision_frames
 from fairsure.decision.inferred_groups import can_infer
 from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
-from fairsure.decision.unmet import ruled_out
+from fairsure.decision.unmet import impossible_goal_warnings
 from fairsure.models.weights import write_weights
 from fairsure.results.lineage import record_of
 from fairsure.sources.base import Signals
 from fairsure.store.files import read_table
-from fairsure.study.plan.settings import Recommend, Vet
+from fairsure.study.plan.settings import CheckGoals, Recommend
 from fairsure.study.stages.cached import (
     cached_run,
     chosen_folder,
@@ -41,9 +41,9 @@ KEPT = (
 )
 
 
-def vet(task: Task[Vet]) -> None:
+def vet(task: Task[CheckGoals]) -> None:
     """Say, before any training, which goals the sizes of the cells already rule out."""
-    for text in ruled_out(task.settings.goals, prepared_rows(task)):
+    for text in impossible_goal_warnings(task.settings.goals, prepared_rows(task)):
         log.warning("Warning: %s", text)
         task.note("goals", text)
 
@@ -69,8 +69,8 @@ def recommend(task: Task[Recommend]) -> Recommended:
         decision = choose.recommend(models, search)
     task.write_results(**decision_frames(decision, models, task.tags))
     if (chosen := choose.chosen_among(models, decision)) and chosen.fitted:
-        test = chosen.judge(decision.policy, "test")
-        verdicts = {"prediction": test.verdicts.predictions, "abstain": test.verdicts.abstains}
+        test = chosen.apply_policy(decision.policy, "test")
+        verdicts = {"prediction": test.decisions.predictions, "abstain": test.decisions.abstains}
         task.write("test", test.rows[["id"]].assign(**verdicts))  # for `deploy` to reproduce
         for part, state in chosen.fitted.states(decision.policy).items():
             write_weights(task.folder / f"{part}.safetensors", state)

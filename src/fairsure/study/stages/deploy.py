@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
+from fairsure.decision.deployed.certificate_status import kept_policy_warning
 from fairsure.decision.deployed.manifest import MODEL, Manifest
 from fairsure.decision.deployed.predictor import Predictor, load_model
-from fairsure.decision.deployed.standing import kept_note
 from fairsure.decision.fitted import SCORE
 from fairsure.decision.record import Decision
 from fairsure.learners.base import NETWORK
@@ -31,7 +31,7 @@ from fairsure.store.files import (
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan.settings import Deploy
 from fairsure.study.stages.cached import cached_run, chosen_folder, prepared_rows
-from fairsure.study.stages.facts import Chosen, Encoded, Prepared, Recommended
+from fairsure.study.stages.facts import ChosenWeights, Encoded, Prepared, Recommended
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Score
 
@@ -65,7 +65,10 @@ def _run_of(task: Task[Deploy], decision: Decision) -> tuple[Path, Path]:
     )
     cached = chosen_folder(predict, task.eval_split)
     assert cached is not None
-    return cached, train / f"{facts_of(train, Chosen).variant_for(task.eval_split)}.safetensors"
+    return (
+        cached,
+        train / f"{facts_of(train, ChosenWeights).variant_for(task.eval_split)}.safetensors",
+    )
 
 
 def _prove(task: Task[Deploy], model: Predictor, cached: Path) -> None:
@@ -143,7 +146,7 @@ def install(task: Task) -> None:
     if new.may_replace(earlier) and (new.state != "none" or earlier.state == "none"):
         outputs.mirror_files(_with_encoder(task, source, manifest), place, task.job.key)
     else:
-        log.warning("Warning: %s", kept_note(place))
+        log.warning("Warning: %s", kept_policy_warning(place))
     write_json(task.root / task.job.folder / "installed.json", {"key": task.job.key})
 
 

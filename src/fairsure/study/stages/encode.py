@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.census import too_long_note
+from fairsure.data.group_sizes import too_long_note
 from fairsure.data.hub import fetch_model
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.records import from_json
@@ -51,7 +51,7 @@ def _encoder_folder(task: Task[Encode], model: TextModel) -> Path:
 
 def _own_encoder(task: Task[Encode], model: TextModel) -> "Architecture":
     """Put the encoder and its tokenizer into the job's folder, in the form that later jobs read."""
-    from fairsure.models.network import arrays
+    from fairsure.models.network import to_arrays
     from fairsure.models.pretrained import has_own_head, load_pretrained
     from fairsure.models.tokenizer import copy_tokenizer, load_tokenizer
 
@@ -59,7 +59,7 @@ def _own_encoder(task: Task[Encode], model: TextModel) -> "Architecture":
     architecture, weights = load_pretrained(
         folder, model.pooling, model.max_tokens, model.as_declared, model.prompt
     )
-    write_weights(task.folder / "encoder.safetensors", arrays(weights))
+    write_weights(task.folder / "encoder.safetensors", to_arrays(weights))
     copy_tokenizer(load_tokenizer(folder), folder, task.folder / "tokenizer")
     if has_own_head(folder):
         task.note("data", DISCARDED)
@@ -72,7 +72,7 @@ def _own_encoder(task: Task[Encode], model: TextModel) -> "Architecture":
 def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
     from fairsure.models.encoder import Architecture
     from fairsure.models.frozen import frozen_features
-    from fairsure.models.network import tensors
+    from fairsure.models.network import to_tensors
     from fairsure.models.reading import read_texts
     from fairsure.models.tokenizer import load_tokenizer
     from fairsure.study.stages.networks import hardware_of
@@ -91,7 +91,7 @@ def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
         offsets = np.r_[0, reading.lengths.cumsum()]
         columns = {"tokens": pa.LargeListArray.from_arrays(offsets, reading.ids)}
     else:
-        weights = tensors(read_weights(folder / "encoder.safetensors"))
+        weights = to_tensors(read_weights(folder / "encoder.safetensors"))
         shared = task.settings.shared
         features = frozen_features(
             architecture, weights, reading.windows, device, shared, task.job.code.digest

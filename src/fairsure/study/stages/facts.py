@@ -5,7 +5,7 @@ from typing import Literal
 
 from fairsure.data.inputs.base import Input
 from fairsure.decision.record import Decision
-from fairsure.metrics.selection import Candidate
+from fairsure.metrics.selection import Performance
 from fairsure.store.files import Json
 from fairsure.study.plan.settings import Options
 
@@ -32,7 +32,7 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenWeights:
     """The weights that the evaluation splits chose, by a name such as "imbalanced+balanced"."""
 
     variants: dict[str, int]  # the epoch, or a post-hoc method's round
@@ -44,15 +44,15 @@ class Chosen:
 
 
 @dataclass(frozen=True)
-class Trained(Chosen):
+class Trained(ChosenWeights):
     classes: list[str]
     groups: list[str]
-    validation: dict[str, Candidate]  # by evaluation split; all that a search reads
+    validation: dict[str, Performance]  # by evaluation split; all that a search reads
     used: Json = field(default_factory=dict)  # for people: the tuned settings and the losses
 
 
 @dataclass(frozen=True)
-class Winner:
+class BestGridPoint:
     """The grid point that one step of a search chose."""
 
     training: Options = field(default_factory=dict)

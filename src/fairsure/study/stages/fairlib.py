@@ -13,13 +13,13 @@ from fairsure.common.errors import FairsureError
 from fairsure.common.paths import PIPELINE
 from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.data.splits import in_split
-from fairsure.metrics.selection import Candidate
+from fairsure.metrics.selection import Performance
 from fairsure.models.weights import write_weights
 from fairsure.records import to_json
 from fairsure.study.plan.settings import Train
 from fairsure.study.stages.cached import features, prepared_rows
 from fairsure.study.stages.facts import Trained
-from fairsure.study.stages.outcome import failed_point, outcome, tuned_options, tuned_recipe
+from fairsure.study.stages.fit_results import failed_point, outcome, tuned_options, tuned_recipe
 from fairsure.study.stages.task import Task
 
 SCRIPT = PIPELINE / "scripts" / "fairlib_train.py"
@@ -64,5 +64,5 @@ def fairlib(task: Task[Train]) -> Trained:
     if not np.isfinite(logits).all():
         return outcome(task, {}, {}, diverged=True, used=used)
     write_weights(task.folder / f"{split}.safetensors", weights)
-    results = {split: Candidate.of(attributes_of(rows[validation]), logits.argmax(axis=1))}
+    results = {split: Performance.of(attributes_of(rows[validation]), logits.argmax(axis=1))}
     return outcome(task, {split: facts["epoch"]}, results, diverged=False, used=used)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.coded import Coded
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.data.splits import in_split
 from fairsure.debiasing.base import Method
@@ -15,14 +15,13 @@ from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.learners.baseline import Baseline
 from fairsure.learners.fitting import states_by_dial
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.selection import Candidate, balanced_dto
+from fairsure.metrics.selection import Performance, balanced_dto
 from fairsure.metrics.selective import aurc
 from fairsure.models.weights import read_weights, write_weights
-from fairsure.study.plan.settings import Baseline as MeasureBaseline
-from fairsure.study.plan.settings import Fit
+from fairsure.study.plan.settings import Fit, MeasureBaseline
 from fairsure.study.stages.cached import features, prepared_rows, tokens, write_outputs
-from fairsure.study.stages.facts import Chosen, Encoded, Prepared, Trained
-from fairsure.study.stages.outcome import method_for, outcome, variants
+from fairsure.study.stages.facts import ChosenWeights, Encoded, Prepared, Trained
+from fairsure.study.stages.fit_results import method_for, outcome, variants
 from fairsure.study.stages.task import Task
 from fairsure.uncertainty.base import State
 
@@ -48,7 +47,7 @@ def fit(task: Task[Fit]) -> Trained:
     chosen, results = {}, {}
     for split in settings.eval_splits:
         own = rows.loc[validation, split].to_numpy()
-        found = [Candidate.of([a[own] for a in attributes], p[own]) for p in predictions]
+        found = [Performance.of([a[own] for a in attributes], p[own]) for p in predictions]
         chosen[split] = int(balanced_dto(found, settings.min_skill).argmin())
         results[split] = found[chosen[split]]
         if (dial := dials[chosen[split]]) is not None:
@@ -60,19 +59,22 @@ def fit(task: Task[Fit]) -> Trained:
     return trained
 
 
-def apply(task: Task[Fit]) -> Chosen:
+def apply(task: Task[Fit]) -> ChosenWeights:
     trained, rows, coded = task.facts("fit", Trained), prepared_rows(task), features(task)
     for variant in trained.variants:
         state = read_weights(task.input("fit") / f"{variant}.safetensors")
         _predict(task, rows, coded, variant, state, trained)
-    return Chosen(trained.variants, diverged=False)
+    return ChosenWeights(trained.variants, diverged=False)
 
 
 def baseline(task: Task[MeasureBaseline]) -> None:
     """Measure the baseline learner, in a study that runs no other."""
     rows, model_input = prepared_rows(task), task.facts("prepare", Prepared).input
     if task.facts("encode", Encoded).kind == "tokens":
-        learner, coded = Baseline(reads="tokens", rows=len(rows)), Coded(tokens(task).to_numpy())
+        learner, coded = (
+            Baseline(reads="tokens", rows=len(rows)),
+            FeatureMatrix(tokens(task).to_numpy()),
+        )
     else:
         reads: Any = "table" if model_input.is_tabular else "vectors"
         learner, coded = Baseline(reads=reads, rows=len(rows)), features(task)
@@ -85,10 +87,10 @@ def baseline(task: Task[MeasureBaseline]) -> None:
     for eval_split in task.settings.eval_splits:
         test = in_split(rows, "test", eval_split)
         logits = learner.logits(state, coded[test])
-        result = Candidate.of(attributes_of(rows[test]), logits.argmax(axis=1))
+        result = Performance.of(attributes_of(rows[test]), logits.argmax(axis=1))
         area = aurc(logits.argmax(axis=1) != labels[test], -logits.max(axis=1))
         scores = {"accuracy": result.accuracy, "fairness": result.fairness, "aurc": area}
-        tags = replace(task.tags, eval_split=eval_split).tags
+        tags = replace(task.tags, eval_split=eval_split).as_dict()
         results.append(tags | {"model": learner.model_name} | scores)
     task.write_results(baseline=pd.DataFrame(results))
 
@@ -98,13 +100,18 @@ def _learner(task: Task[Fit]) -> FeatureLearner:
 
 
 def _is_too_large(method: Method, groups: Attribute) -> bool:
-    cells = groups.counted_cells()
+    cells = groups.large_group_cells()
     size = len(cells) * int(np.count_nonzero(cells.sizes))
     return method.overrides("cell_weights") and size > MOST_ROWS_BY_CELLS
 
 
 def _predict(
-    task: Task[Fit], rows: pd.DataFrame, coded: Coded, variant: str, state: State, trained: Trained
+    task: Task[Fit],
+    rows: pd.DataFrame,
+    coded: FeatureMatrix,
+    variant: str,
+    state: State,
+    trained: Trained,
 ) -> None:
     learner = _learner(task)
     for split, part in rows.groupby("split", observed=True):

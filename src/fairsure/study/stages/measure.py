@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pandas as pd
 
-from fairsure.data.splits import names_of
-from fairsure.decision.record import decision_of, favourite
+from fairsure.data.splits import class_and_group_names
+from fairsure.decision.record import best_setup, decision_of
 from fairsure.results import analysis
 from fairsure.results.comparisons import beaten_by_baseline, with_baselines
 from fairsure.results.gather import Results
 from fairsure.store.files import read_table
 from fairsure.study.plan.settings import Collect, Scoring
 from fairsure.study.stages.cached import cached_run, chosen_folder, prepared_rows
-from fairsure.study.stages.facts import Chosen, ScoredSplits
+from fairsure.study.stages.facts import ChosenWeights, ScoredSplits
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Score
 
@@ -31,17 +31,17 @@ def score(task: Task[Scoring]) -> ScoredSplits:
         run = analysis.ensemble_of(members) if is_ensemble else members[0]
         scored = analysis.score(run, scores, splits)
         for split, frame in scored.splits.items():
-            task.write(f"{eval_split}/{split}", frame, **names_of(rows))
+            task.write(f"{eval_split}/{split}", frame, **class_and_group_names(rows))
         task.notes += scored.notes
         done.append(eval_split)
         for name, frame in _evaluated(task, scored, eval_split).items():
             frames.setdefault(name, []).append(frame)
     task.write_results(**{name: pd.concat(parts) for name, parts in frames.items()})
-    return ScoredSplits(done, not is_ensemble and task.facts("predict", Chosen).diverged)
+    return ScoredSplits(done, not is_ensemble and task.facts("predict", ChosenWeights).diverged)
 
 
 def _evaluated(
-    task: Task[Scoring], scored: analysis.Scored, eval_split: str
+    task: Task[Scoring], scored: analysis.ScoredRun, eval_split: str
 ) -> dict[str, pd.DataFrame]:
     if "ood" not in task.job.inputs:
         return analysis.evaluate(scored, task.settings.measures)
@@ -58,7 +58,7 @@ def _members(
     tags, members = replace(task.tags, eval_split=eval_split), []
     for place, run in enumerate(runs):
         folder = chosen_folder(run, eval_split)
-        if folder and (len(runs) == 1 or not facts_of(run, Chosen).diverged):
+        if folder and (len(runs) == 1 or not facts_of(run, ChosenWeights).diverged):
             others = [*ood[place : place + 1], *task.inputs("sample")]
             more = [found for other in others if (found := chosen_folder(other, eval_split))]
             members.append(cached_run(tags, rows, folder, reads, more))
@@ -74,6 +74,6 @@ def collect(task: Task[Collect]) -> None:
     task.notes += [*task.settings.notes, *beaten_by_baseline(results)]
     outranked = []
     for rivals in task.settings.rivals:
-        if best := favourite({setup: decision_of(results, setup) for setup in rivals}):
+        if best := best_setup({setup: decision_of(results, setup) for setup in rivals}):
             outranked += [{"setup": setup, "by": best} for setup in rivals if setup != best]
     task.write_results(**results.frames, outranked=pd.DataFrame(outranked))

@@ -8,7 +8,7 @@ import torch
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
 from fairsure.gpu.cards import NO_GPU
-from fairsure.gpu.checks import kept_verdict
+from fairsure.gpu.checks import cached_check
 from fairsure.models.encoder import Architecture
 from fairsure.models.inputs import Features, Inputs, Tokens
 from fairsure.models.precision import switch_off_tf32
@@ -28,9 +28,9 @@ def hardware_of(task: Task, fast: Fast = False) -> tuple[torch.device, bool]:
         return torch.device("cpu"), False
     # The checks come first, since a card may admit only one process at a time.
     verdicts, encoder = task.root / "cache" / "cards", task.job.load.encoder
-    if fault := kept_verdict("plain", encoder, verdicts).fault:
+    if fault := cached_check("plain", encoder, verdicts).fault:
         raise FairsureError(NO_GPU.format(fault))
-    fault = kept_verdict("fast", encoder, verdicts).fault if fast else None
+    fault = cached_check("fast", encoder, verdicts).fault if fast else None
     card = task.provenance.device = torch.cuda.get_device_name()
     if fault:
         failed = f"The fast path failed its check on the {card} ({fault})."

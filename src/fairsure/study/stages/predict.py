@@ -14,12 +14,12 @@ from fairsure.models.weights import class_weights, read_weights
 from fairsure.store.files import to_vectors
 from fairsure.study.plan.settings import Predict
 from fairsure.study.stages.cached import prepared_rows, write_outputs
-from fairsure.study.stages.facts import Chosen, Trained
+from fairsure.study.stages.facts import ChosenWeights, Trained
 from fairsure.study.stages.networks import hardware_of, load_inputs
 from fairsure.study.stages.task import Task
 
 
-def predict(task: Task[Predict]) -> Chosen:
+def predict(task: Task[Predict]) -> ChosenWeights:
     settings, rows = task.settings, prepared_rows(task)
     device, fast = hardware_of(task, settings.fast)
     inputs, architecture = load_inputs(task, device, len(rows))
@@ -43,7 +43,7 @@ def predict(task: Task[Predict]) -> Chosen:
                     f"{task.job.name} gives NaN on {split} rows: are features huge?"
                 )
             write_outputs(task, f"{variant}/{split}", part, outputs, final, **last_layer)
-    return Chosen(final.variants, final.diverged)
+    return ChosenWeights(final.variants, final.diverged)
 
 
 def _serves(variant: str, final: Trained, rows: pd.DataFrame) -> np.ndarray:
@@ -87,7 +87,7 @@ def _reseed(task: Task[Predict], split: str) -> None:
     torch.manual_seed(int(np.random.default_rng([task.seed, *split.encode()]).integers(2**63)))
 
 
-def sample(task: Task[Predict]) -> Chosen:
+def sample(task: Task[Predict]) -> ChosenWeights:
     """A fine-tuned encoder's dropout passes, which cost more than its training."""
     (device, fast), rows = hardware_of(task, task.settings.fast), prepared_rows(task)
     inputs, architecture = load_inputs(task, device, len(rows))
@@ -103,4 +103,4 @@ def sample(task: Task[Predict]) -> Chosen:
             )
             table = pa.table({"id": part["id"], "mc_logits": to_vectors(passes)})
             task.write(f"{variant}/{split}", table, columns=["mc_logits"])
-    return Chosen(final.variants, final.diverged)
+    return ChosenWeights(final.variants, final.diverged)

@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
-from fairsure.data import census, demo, splits
+from fairsure.data import demo, group_sizes, splits
 from fairsure.data.dataset import Dataset, read_dataset
 from fairsure.data.groups import GROUP, grouping_columns, lacks_training_groups
 from fairsure.data.inputs.base import Input
-from fairsure.data.inputs.text import Text
+from fairsure.data.inputs.text import TextInput
 from fairsure.data.sheet import Sheet
 from fairsure.data.splitter import split_for_study
 from fairsure.paper import datasets
@@ -50,7 +50,7 @@ def _read(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Data
         )
     if settings.source == "demo":
         frame = demo.biographies(demo.EDITIONS[settings.skew], settings.sample).assign(split="all")
-        data = Dataset(frame.drop(columns="text"), pa.table({"text": frame["text"]}), Text())
+        data = Dataset(frame.drop(columns="text"), pa.table({"text": frame["text"]}), TextInput())
     else:
         data = datasets.labelled(task.input("download"), settings.sample, task.stand_in)
     data.rows = data.rows.astype({"label": "category", "group": "category"})
@@ -66,21 +66,21 @@ def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> 
     rows["id"] = rows.get("id", rows.index)  # its place in the source
     rows["split"] = pd.Categorical(rows["split"], splits.SPLITS)
     rows = rows.sort_values("split", kind="stable")
-    cells = census.count_cells(rows)
+    cells = group_sizes.count_cells(rows)
     with_groups = "validation" if lacks_training_groups(rows) else "train"
-    census.require_comparable(cells, (with_groups, "test"))
+    group_sizes.require_comparable(cells, (with_groups, "test"))
     if settings.reweighting:
         task.note("held_out", HALVED)
     for text in data.notes:
         task.note("data", text)
-    task.notes += census.cell_warnings(cells, task.tags, settings.min_group)
+    task.notes += group_sizes.cell_warnings(cells, task.tags, settings.min_group)
     if "download" in task.job.inputs and not task.stand_in:
         task.note("data", str(datasets.against_published(settings.source, cells)))
-    names = splits.names_of(rows)
+    names = splits.class_and_group_names(rows)
     columns = ["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]
     task.write("rows", rows[columns], **names)
     _write_inputs(task, rows["id"].to_numpy(), data.values.take(rows.index.to_numpy()), data.input)
-    task.write_results(cells=cells.assign(**task.tags.tags))
+    task.write_results(cells=cells.assign(**task.tags.as_dict()))
     return Prepared(
         names["classes"],
         names["groups"],
@@ -92,7 +92,7 @@ def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> 
 
 def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
     settings, columns = task.settings, task.settings.columns
-    model_input: Input = Text(column=columns.text or "text")
+    model_input: Input = TextInput(column=columns.text or "text")
     if task.inputs("labelled"):
         model_input = task.facts("labelled", Prepared).input
     sets: dict[str, pa.Table] = {}
@@ -110,7 +110,7 @@ def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
     task.write("rows", pd.DataFrame({"id": ids, "split": "ood", "ood_set": names}))
     values = pa.concat_tables(sets.values(), promote_options="permissive")
     _write_inputs(task, ids, values, model_input)
-    task.write_results(ood_sets=sizes.assign(**task.tags.tags))
+    task.write_results(ood_sets=sizes.assign(**task.tags.as_dict()))
 
 
 def _write_inputs(task: Task, ids: np.ndarray, values: pa.Table, model_input: Input) -> None:

@@ -1,6 +1,6 @@
 """The outputs with fixed names: results, tables, figures and the page."""
 
-from fairsure.common.errors import in_full
+from fairsure.common.errors import full_list
 from fairsure.common.notes import Note
 from fairsure.report.figures import write_figure
 from fairsure.report.files import write_results
@@ -46,7 +46,7 @@ def partial(task: Task[Partial]) -> None:
     missing = [f for f in folders if not (f / "record.json").exists()]
     results = Results.load([f for f in folders if f not in missing]).summarised()
     if missing:
-        names = in_full(f"{f.parent.name} {f.name.rsplit('-', 1)[0]}" for f in missing)
+        names = full_list(f"{f.parent.name} {f.name.rsplit('-', 1)[0]}" for f in missing)
         count = f"{len(missing)} of the study's {len(folders)} results are missing"
         results.notes[:0] = [
             Note(kind="unfinished", text=f"{count}."),

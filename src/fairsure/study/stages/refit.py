@@ -7,18 +7,18 @@ import numpy as np
 
 from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.data.splits import REWEIGHTING
-from fairsure.data.splitter import spared_rows
+from fairsure.data.splitter import rows_held_out_for_refit
 from fairsure.debiasing.base import Method, PostHoc, States
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.selection import Candidate, balanced_dto
+from fairsure.metrics.selection import Performance, balanced_dto
 from fairsure.models.layer import Layer
 from fairsure.models.weights import write_weights
 from fairsure.results.analysis import ModelRun
 from fairsure.store.files import read_meta
 from fairsure.study.plan.settings import Refit
 from fairsure.study.stages.cached import cached_run, chosen_folder, prepared_rows
-from fairsure.study.stages.facts import Chosen, Trained
-from fairsure.study.stages.outcome import failed_point, is_points_fault, outcome, tuned_options
+from fairsure.study.stages.facts import ChosenWeights, Trained
+from fairsure.study.stages.fit_results import failed_point, is_points_fault, outcome, tuned_options
 from fairsure.study.stages.task import Task
 
 
@@ -45,12 +45,12 @@ def _refit(task: Task[Refit]) -> Trained:
         layers = _layers(method, base, validation.hidden, trained, np.random.default_rng(task.seed))
         layers = [layer for layer in layers if _is_finite(layer)]
         candidates = [
-            Candidate.of(attributes, x.logits(validation.hidden).argmax(axis=1)) for x in layers
+            Performance.of(attributes, x.logits(validation.hidden).argmax(axis=1)) for x in layers
         ]
         if all(candidate.collapsed for candidate in candidates):
             text = "It found no usable layer, so it equals the model it starts from."
             task.note("unchanged", text, eval_split)
-            results[eval_split] = Candidate.of(attributes, validation.logits.argmax(axis=1))
+            results[eval_split] = Performance.of(attributes, validation.logits.argmax(axis=1))
             chosen[eval_split] = 0
             continue
         best = int(balanced_dto(candidates, task.settings.min_skill).argmin())
@@ -58,7 +58,7 @@ def _refit(task: Task[Refit]) -> Trained:
         _keep(task, layers[best], eval_split)
         if np.array_equal(layers[best].weight, trained.weight):
             task.note("unchanged", "No new layer beat the one it starts from.", eval_split)
-    diverged = task.facts("predict", Chosen).diverged
+    diverged = task.facts("predict", ChosenWeights).diverged
     return outcome(task, chosen, results, diverged, {"options": tuned_options(task)})
 
 
@@ -85,19 +85,19 @@ def _layers(
     split = REWEIGHTING if method.holds_out == "validation" else "train"
     rows, hidden = base.rows(split), base.outputs(split).hidden
     if method.holds_out == "train":
-        spared = spared_rows(rows)
+        spared = rows_held_out_for_refit(rows)
         rows, hidden = rows[spared], hidden[spared]
     joint = attribute_of(rows)
     if not (joint.has_two_groups or method.ignores_groups()):
         return []
     # The groups that count in training are those to erase, in validation too.
-    judging = replace(attribute_of(base.rows("validation")), counted=joint.counted)
+    judging = replace(attribute_of(base.rows("validation")), is_large_group=joint.is_large_group)
     validation = _states(validation_hidden, judging, trained)
     return method.layers(_states(hidden, joint, trained), validation, rng)
 
 
 def _states(hidden: np.ndarray, joint: Attribute, layer: Layer) -> States:
-    counted, labels = joint.counted_rows, joint.cells.labels
+    counted, labels = joint.in_large_group, joint.cells.labels
     cells = replace(joint.cells[counted], n_groups=len(joint.groups))
     if counted.all():
         return States(hidden, cells, layer=layer)

@@ -142,7 +142,7 @@ def _put(made: Path, place: Path) -> None:
 def _record(task: Task, seconds: float) -> JobRecord:
     job, lineage = task.job, _lineage(task)
     lineage[job.id] = JobSummary(
-        **job.tags.tags,
+        **job.tags.as_dict(),
         **vars(task.provenance),
         stage=job.stage,
         seconds=round(seconds, 2),

@@ -7,15 +7,15 @@ import pandas as pd
 
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import UNSOUND
-from fairsure.metrics.selection import costs
+from fairsure.metrics.selection import selection_costs
 from fairsure.results.gather import Results
 from fairsure.results.lineage import record_of
 from fairsure.study.plan.settings import Select
-from fairsure.study.stages.facts import Trained, Winner
+from fairsure.study.stages.facts import BestGridPoint, Trained
 from fairsure.study.stages.task import Task, facts_of
 
 
-def select(task: Task[Select]) -> Winner:
+def select(task: Task[Select]) -> BestGridPoint:
     """The winner of one step of the search, by validation results alone."""
     split, part = task.eval_split, task.settings.part
     runs = [facts_of(folder, Trained) for folder in task.inputs("points")]
@@ -28,13 +28,15 @@ def select(task: Task[Select]) -> Winner:
             f"({', '.join(states)}). Change its grid."
         )
     candidates = [runs[place].validation[split] for place in sound]
-    best = sound[int(costs(candidates, task.settings.criterion, task.settings.min_skill).argmin())]
+    best = sound[
+        int(selection_costs(candidates, task.settings.criterion, task.settings.min_skill).argmin())
+    ]
     if len(sound) < len(runs):
         left_out = f"{len(runs) - len(sound)} of its {len(runs)} grid points"
         task.note("search", f"The search left out {left_out}: they failed, diverged or collapsed.")
     results = [trained.validation.get(split) for trained in runs]
     search = {
-        **task.tags.tags,
+        **task.tags.as_dict(),
         "part": part,
         "point": [json.dumps(point) for point in points],
         "state": states,
@@ -43,7 +45,7 @@ def select(task: Task[Select]) -> Winner:
         "chosen": np.arange(len(runs)) == best,
     }
     task.write_results(search=pd.DataFrame(search))
-    return Winner(**{part: points[best]})
+    return BestGridPoint(**{part: points[best]})
 
 
 def _state(trained: Trained, split: str) -> str:
@@ -62,7 +64,7 @@ def sweep(task: Task) -> None:
         flagged = any(
             note.kind in UNSOUND
             and note.eval_split in (None, split)
-            and record.tags.tags.items() <= note.tags.items()
+            and record.tags.as_dict().items() <= note.as_dict().items()
             for job in record.lineage.values()
             for note in job.notes
         )

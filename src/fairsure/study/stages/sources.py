@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fairsure.data.hub import fetch_model
-from fairsure.paper import made_up
+from fairsure.paper import synthetic
 from fairsure.paper.sources import fetch
 from fairsure.study.plan.settings import DownloadEncoder, DownloadSource, Generate
 from fairsure.study.stages.facts import Downloaded
@@ -28,5 +28,5 @@ def download(task: Task[DownloadEncoder | DownloadSource]) -> Downloaded | None:
 
 def generate(task: Task[Generate]) -> None:
     """The miniature's made-up source files and tiny encoders."""
-    write = made_up.write_sources if task.settings.what == "sources" else made_up.write_encoders
+    write = synthetic.write_sources if task.settings.what == "sources" else synthetic.write_encoders
     write(task.folder)

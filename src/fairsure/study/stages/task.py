@@ -10,7 +10,7 @@ import pyarrow as pa
 from fairsure.common.notes import Kind, Note, Tags
 from fairsure.records import Record, from_json, to_json
 from fairsure.results.lineage import Provenance
-from fairsure.store.files import read_json, reading, write_table
+from fairsure.store.files import read_json, reporting_damage, write_table
 from fairsure.store.migrations.records import upgrade_facts
 from fairsure.study.plan.job import Job
 from fairsure.study.plan.settings import Settings
@@ -62,7 +62,7 @@ class Task(Generic[Own]):
     def write(self, name: str, table: pa.Table | pd.DataFrame, **meta: Any) -> None:
         if isinstance(table, pd.DataFrame):
             table = pa.Table.from_pandas(table, preserve_index=False)
-        producer = {"job": self.job.id, **self.tags.tags, "settings": to_json(self.settings)}
+        producer = {"job": self.job.id, **self.tags.as_dict(), "settings": to_json(self.settings)}
         producer["code"] = self.provenance.code
         meta |= {"produced_by": producer, "generated_data": self.stand_in}
         write_table(self.folder / f"{name}.parquet", table, meta)
@@ -77,5 +77,5 @@ class Task(Generic[Own]):
 
 def facts_of(folder: Path, kind: type[Record]) -> Record:
     """What the finished job in this folder returned."""
-    with reading(path := folder / "record.json", TypeError):
+    with reporting_damage(path := folder / "record.json", TypeError):
         return from_json(kind, upgrade_facts(read_json(path)))

@@ -5,19 +5,18 @@ from dataclasses import replace
 import torch
 
 from fairsure.data.groups import attribute_of, attributes_of
-from fairsure.data.splitter import spared_rows
+from fairsure.data.splitter import rows_held_out_for_refit
 from fairsure.debiasing.base import Method
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features
-from fairsure.models.network import Network, arrays, tensors
+from fairsure.models.network import Network, to_arrays, to_tensors
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.records import to_json
 from fairsure.store.files import digest
 from fairsure.study.plan.settings import Train
 from fairsure.study.stages.cached import prepared_rows
 from fairsure.study.stages.facts import Trained
-from fairsure.study.stages.networks import hardware_of, load_inputs
-from fairsure.study.stages.outcome import (
+from fairsure.study.stages.fit_results import (
     failed_point,
     is_points_fault,
     method_for,
@@ -27,10 +26,11 @@ from fairsure.study.stages.outcome import (
     variants,
     winners,
 )
+from fairsure.study.stages.networks import hardware_of, load_inputs
 from fairsure.study.stages.task import Task
 from fairsure.training.checkpoint import Checkpoint
 from fairsure.training.dial import choose_dial
-from fairsure.training.loop import Data, Trainer
+from fairsure.training.loop import Trainer, TrainingData
 
 
 def train(task: Task[Train]) -> Trained:
@@ -55,7 +55,7 @@ def train(task: Task[Train]) -> Trained:
         task.provenance.dials = {split: found.dial for split, found in dialled.items()}
     if task.settings.keep_weights:
         for name, kept in weights.items():
-            write_weights(task.folder / f"{name}.safetensors", arrays(kept))
+            write_weights(task.folder / f"{name}.safetensors", to_arrays(kept))
     task.provenance.parameters = sum(p.numel() for p in trainer.network.parameters())
     task.provenance.epochs = len(trainer.losses)
     task.provenance.earlier_seconds = round(trainer.earlier_seconds, 2)
@@ -68,16 +68,16 @@ def _trainer(task: Task[Train]) -> Trainer:
     train, validation = (rows[rows["split"] == split] for split in ("train", "validation"))
     inputs, architecture = load_inputs(task, device, len(train) + len(validation))
     masks = {split: validation[split].to_numpy() for split in task.settings.eval_splits}
-    data = Data(inputs, attribute_of(train), attributes_of(validation), masks)
+    data = TrainingData(inputs, attribute_of(train), attributes_of(validation), masks)
     torch.manual_seed(task.seed)
     if architecture:
-        pretrained = tensors(read_weights(task.input("encode") / "encoder.safetensors"))
+        pretrained = to_tensors(read_weights(task.input("encode") / "encoder.safetensors"))
         encoder, width = architecture.build(pretrained), architecture.width(pretrained)
     else:
         assert isinstance(inputs, Features)
         encoder, width = None, inputs.width
     method = method_for(task, Method.named(task.settings.method)(**tuned_options(task)), data.train)
-    cells, n_groups = data.train.counted_cells(), 0
+    cells, n_groups = data.train.large_group_cells(), 0
     if method.cell_weights(cells):
         # The dial comes after training, which only has to get the probabilities right.
         n_groups, recipe = cells.n_groups, replace(recipe, criterion="loss")
@@ -86,6 +86,6 @@ def _trainer(task: Task[Train]) -> Trainer:
         network.head.start_linear()
     trainer = Trainer(network.place(device, fast), method, data, recipe, task.seed)
     if task.settings.spares_rows:
-        trainer.rows = trainer.rows[~spared_rows(train)]
+        trainer.rows = trainer.rows[~rows_held_out_for_refit(train)]
     task.provenance.fast_path = network.flash or trainer.stepper.replays
     return trainer

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from fairsure.store.locks import locked
-from fairsure.store.migrations import has_begun, upgrade
+from fairsure.store.migrations import holds_a_study, upgrade
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.config.defaults import origin_of
 from fairsure.study.plan.code import REVISIONS
@@ -33,7 +33,9 @@ def check(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
     for job in plan.jobs.values():
         if isinstance(job.settings, Prepare):
             inputs.update(job.settings.files.values())
-    OutputFolder(root).check(names + WORKSPACES * (not has_begun(root)), map(Path, sorted(inputs)))
+    OutputFolder(root).check(
+        names + WORKSPACES * (not holds_a_study(root)), map(Path, sorted(inputs))
+    )
 
 
 def claim(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
@@ -51,7 +53,7 @@ def begin(plan: Plan) -> None:
     """Record a new study's defaults, or upgrade the folder of an earlier release's."""
     root = Path(plan.folder)
     OutputFolder(root).adopt()
-    if has_begun(root):
+    if holds_a_study(root):
         upgrade(root, plan.plugins)
     else:
         origin_of(root).save(root)

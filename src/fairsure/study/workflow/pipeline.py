@@ -14,7 +14,7 @@ from typing import Any
 from fairsure.common.errors import FairsureError
 from fairsure.gpu.cards import visible_cards
 from fairsure.report.files import SUMMARY
-from fairsure.study.config.load import Raw, brings_data, folder_of, load_study
+from fairsure.study.config.load import Raw, folder_of, load_study, names_data
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.study import plan_study
 from fairsure.study.workflow.claim import claim
@@ -71,13 +71,13 @@ class Pipeline:
     @property
     def _shares_its_folder(self) -> bool:
         """With the paper, as under `--config out=`. One rule then makes both studies' tables."""
-        return not brings_data(self.config) and bool({"out", "name"} & set(self.config))
+        return not names_data(self.config) and bool({"out", "name"} & set(self.config))
 
     @property
     def _paper_config(self) -> Raw:
         if "table_1" in self.study.targets:
             return self.config
-        keeps = not brings_data(self.config) and "base" not in self.config
+        keeps = not names_data(self.config) and "base" not in self.config
         return (self.config if keeps else {}) | {"base": "paper"}
 
     @cached_property
@@ -151,10 +151,10 @@ class Pipeline:
 
     def finish(self) -> None:
         for out in self.used if WATCHED not in os.environ else []:
-            print(closing_words(Path(out)), end="", file=sys.stderr)
+            print(final_summary(Path(out)), end="", file=sys.stderr)
 
 
-def closing_words(folder: Path) -> str:
+def final_summary(folder: Path) -> str:
     if not (folder / SUMMARY).exists():
         return ""
     return (

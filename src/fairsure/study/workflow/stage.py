@@ -31,7 +31,7 @@ def own_environment(wildcards: Any) -> str | None:
     return sys.prefix if Path(sys.prefix, "conda-meta").is_dir() else None
 
 
-def chore(study: Pipeline, job_id: str) -> OfWildcards:
+def utility_command(study: Pipeline, job_id: str) -> OfWildcards:
     """The command of a rule that has no job of its own in the graph."""
     return lambda wildcards, resources: _command(
         study.plan(wildcards.get("out", study.own_folder)), job_id

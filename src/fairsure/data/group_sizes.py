@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import FairsureError, in_full
+from fairsure.common.errors import FairsureError, full_list
 from fairsure.common.notes import Note, Tags
-from fairsure.data.groups import attributes_of, titles
+from fairsure.data.groups import attributes_of, group_display_names
 from fairsure.data.splits import EVAL_SPLITS, FITTING, REWEIGHTING, SPLITS, in_split
 
 SMALL_CLASS = 100
@@ -28,8 +28,8 @@ def count_cells(rows: pd.DataFrame) -> pd.DataFrame:
                     "label": rows["label"].cat.categories[labels],
                     "group": pd.array([*attribute.groups, None], "str")[groups],
                     "rows": attribute.cells.sizes.ravel(),
-                    "counted": attribute.counted[groups],
-                    "compared": attribute.compared_sizes.ravel() > 0,
+                    "counted": attribute.is_large_group[groups],
+                    "compared": attribute.large_cell_sizes.ravel() > 0,
                 }
                 counts.append(pd.DataFrame(cells).assign(eval_split=eval_split, split=split))
     found = pd.concat(counts, ignore_index=True)
@@ -40,7 +40,9 @@ def with_titles(frame: pd.DataFrame) -> pd.DataFrame:
     """With a column `title` that tells the groups of several attributes apart."""
     several = frame["attribute"].nunique() > 1
     groups = frame["group"].fillna("(unknown)")
-    return frame.assign(title=pd.array(list(titles(frame["attribute"], groups, several)), "str"))
+    return frame.assign(
+        title=pd.array(list(group_display_names(frame["attribute"], groups, several)), "str")
+    )
 
 
 def row_count(part: pd.DataFrame, cells: pd.DataFrame) -> int:
@@ -62,7 +64,7 @@ def cell_warnings(cells: pd.DataFrame, owner: Tags, minimum: int = 0) -> Iterato
         if split == "train" and eval_split == "imbalanced":
             empty = part[(part["rows"] == 0) & part["counted"]]
             if len(empty):
-                names = in_full(empty["label"] + " / " + empty["title"])
+                names = full_list(empty["label"] + " / " + empty["title"])
                 text = f"No training rows for {names}; methods use the other cells."
                 yield owner.note("few_rows", text, split=split)
         if split in ("validation", "test"):
@@ -93,7 +95,7 @@ def _tiny(cells: pd.DataFrame, split: str, minimum: int) -> str:
         effect = f"{effect}. The methods jtt, afr and dfr need no groups there"
     if sizes.empty or not effect or (split in FITTING and cells["attribute"].nunique() > 1):
         return ""
-    names = in_full((f"{title} ({size})" for title, size in sizes.items()))
+    names = full_list((f"{title} ({size})" for title, size in sizes.items()))
     kind = "units, and their rows" if sizes.max() >= minimum else "rows"
     return f"Groups with under {minimum} {split} {kind}: {names}. {effect}."
 
@@ -103,14 +105,14 @@ def _small_cells(cells: pd.DataFrame, where: str, balanced: bool) -> Iterator[st
     names = counted["label"] + " / " + counted["title"]
     sized, empty = names + " (" + counted["rows"].astype(str) + ")", counted["rows"] == 0
     if empty.any():
-        yield f"Fairness on {where} leaves out the empty cells {in_full(names[empty])}."
+        yield f"Fairness on {where} leaves out the empty cells {full_list(names[empty])}."
     if (tiny := ~counted["compared"] & ~empty).any():
-        yield f"Fairness on {where} leaves out the tiny cells {in_full(sized[tiny])}."
+        yield f"Fairness on {where} leaves out the tiny cells {full_list(sized[tiny])}."
     if (small := counted["compared"] & (counted["rows"] < SMALL_CELL)).any():
-        yield f"Fairness on {where} rests on a handful of rows: {in_full(sized[small])}."
+        yield f"Fairness on {where} rests on a handful of rows: {full_list(sized[small])}."
     classes = cells.groupby(["label", "attribute"])["rows"].sum().groupby("label").max()
     if balanced and len(few := classes[classes < SMALL_CLASS]):
-        shown = in_full(f"{label} ({size})" for label, size in few.items())
+        shown = full_list(f"{label} ({size})" for label, size in few.items())
         yield f"Balancing leaves under {SMALL_CLASS} rows in {where} of {shown}."
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from fairsure.common.errors import FairsureError, listing
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.data import units
 from fairsure.data.copies import COPIES
 from fairsure.data.formats import USUAL, Layout
 from fairsure.data.groups import CROSS, GroupColumns
-from fairsure.data.rows import Known, Rows
+from fairsure.data.rows import KnownNames, Rows
 from fairsure.data.sheet import Sheet
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.evaluation import GroupOutcome
@@ -20,7 +20,7 @@ from fairsure.sources.base import Signals
 
 
 @dataclass(frozen=True)
-class LaterFile:
+class ProductionFile:
     """A file of later rows. A column with no name here is named as in the study."""
 
     path: Path
@@ -31,7 +31,7 @@ class LaterFile:
     layout: Layout = USUAL
 
     def read(self, model: Predictor, is_partial: bool) -> tuple[Rows, Signals]:
-        """The checked rows, and what the model says about them. `is_partial` is as in `Known`."""
+        """The checked rows, and what the model says about them."""
         sheet, roles = Sheet.read(self.path, model.source.wanted, self.layout), model.manifest.roles
         counted_by = model.decision.certificate.counted_by
         unit = self.unit or (None if counted_by == COPIES else counted_by)
@@ -44,7 +44,7 @@ class LaterFile:
             sheet.column(self.label)
         roles = replace(roles, label=self.label or roles.label, unit=unit, time=self.time)
         groups = {name: _known_groups(model.decision, name) for name in roles.groups.attributes}
-        known = Known(model.classes, groups, is_partial)
+        known = KnownNames(model.classes, groups, is_partial)
         rows = Rows.read({"all": self._with_usual_names(sheet, roles.groups, known)}, roles, known)
         if not is_partial:
             rows.refuse_unnamed_unit(self.groups)
@@ -54,7 +54,7 @@ class LaterFile:
             fewest=0 if is_partial else units.FEWEST,
         ), signals
 
-    def _with_usual_names(self, sheet: Sheet, usual: GroupColumns, known: Known) -> Sheet:
+    def _with_usual_names(self, sheet: Sheet, usual: GroupColumns, known: KnownNames) -> Sheet:
         given, columns = self.groups, usual.columns
         if given and not columns:
             raise FairsureError("The policy has no groups, so it takes no --group.")
@@ -65,7 +65,7 @@ class LaterFile:
             table = sheet.table.append_column(CROSS.join(given), pa.array(crossed))
             sheet, given = replace(sheet, table=table), [CROSS.join(given)]
         if given and len(given) != len(columns):
-            raise FairsureError(f"Give --group once for each of {listing(columns)}, in order.")
+            raise FairsureError(f"Give --group once for each of {short_list(columns)}, in order.")
         return sheet.renamed(dict(zip(given, columns, strict=False)))
 
 

@@ -5,20 +5,20 @@ from dataclasses import replace
 from fairsure.common.errors import FairsureError, is_out_of_memory
 from fairsure.debiasing.base import Method
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.selection import Candidate
+from fairsure.metrics.selection import Performance
 from fairsure.results.analysis import collapse_note
 from fairsure.store.files import Json
 from fairsure.study.plan.settings import Options, Refit, Train
-from fairsure.study.stages.facts import Prepared, Trained, Winner
+from fairsure.study.stages.facts import BestGridPoint, Prepared, Trained
 from fairsure.study.stages.task import Task, facts_of
-from fairsure.training.recipe import Recipe
+from fairsure.training.settings import TrainingSettings
 
 
-def winners(task: Task) -> list[Winner]:
-    return [facts_of(folder, Winner) for folder in task.inputs("tuned")]
+def winners(task: Task) -> list[BestGridPoint]:
+    return [facts_of(folder, BestGridPoint) for folder in task.inputs("tuned")]
 
 
-def tuned_recipe(task: Task[Train]) -> Recipe:
+def tuned_recipe(task: Task[Train]) -> TrainingSettings:
     changes = {key: value for winner in winners(task) for key, value in winner.training.items()}
     return replace(task.settings.training, **changes)
 
@@ -42,7 +42,7 @@ def variants(chosen: dict[str, int]) -> dict[str, int]:
 
 
 def outcome(
-    task: Task, chosen: dict[str, int], results: dict[str, Candidate], diverged: bool, used: Json
+    task: Task, chosen: dict[str, int], results: dict[str, Performance], diverged: bool, used: Json
 ) -> Trained:
     if diverged:
         kept = "an earlier epoch was kept" if results else "it has no results"

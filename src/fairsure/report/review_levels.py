@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from fairsure.metrics.cells import ratio
-from fairsure.metrics.parity import largest_gap, least_fairness, worst
+from fairsure.metrics.parity import largest_gap, least_fairness, worst_over_attributes
 from fairsure.metrics.shares import Share
 from fairsure.report.cells import rates_by_attribute
 from fairsure.report.summary.names import is_complement
 
 
-class Served:
+class ReviewLevels:
     """Figures are in percent, by level of review and then by cell."""
 
     def __init__(self, name: str, counts: pd.DataFrame) -> None:
@@ -28,7 +28,10 @@ class Served:
         design_effects = self.cells["design_effect"].fillna(1).to_numpy(float)
         self.missed = Share(missed[:, 1:], sizes[1:], design_effects)
         tprs = list(rates_by_attribute(self.cells, 1 - self.missed.percent / 100))
-        self.fairness, self.gap = least_fairness(tprs), 100 * worst(largest_gap, tprs)
+        self.fairness, self.gap = (
+            least_fairness(tprs),
+            100 * worst_over_attributes(largest_gap, tprs),
+        )
 
     def worst_first(self) -> np.ndarray:
         """The cells' places by their misses as deployed. Complements and tiny cells come last."""

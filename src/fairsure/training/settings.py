@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingSettings:
     batch_size: int
     learning_rate: float
     weight_decay: float

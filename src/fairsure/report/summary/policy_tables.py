@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.decision.evaluation import Evaluation, GroupOutcome, Point
-from fairsure.metrics.parity import largest_gap, least_fairness, worst
+from fairsure.decision.evaluation import CurvePoint, Evaluation, GroupOutcome
+from fairsure.metrics.parity import largest_gap, least_fairness, worst_over_attributes
 from fairsure.report.cells import rates_by_attribute
 from fairsure.report.summary.cells import CellLine
-from fairsure.report.summary.names import Names
+from fairsure.report.summary.names import DisplayNames
 from fairsure.report.table import Table
 from fairsure.report.wording import count, number, with_interval
 
@@ -24,7 +24,7 @@ def per_thousand(part: float, whole: float) -> str:
     return count(10 * float(f"{100 * part / whole:.1f}"))
 
 
-def ledger(test: Evaluation, incumbent: str, names: Names) -> Table:
+def ledger(test: Evaluation, incumbent: str, names: DisplayNames) -> Table:
     """Per 1,000 test rows, under the policy and under the incumbent."""
     whole = test.overall
     reviewed = whole.rows - whole.accepted
@@ -55,7 +55,9 @@ def ledger(test: Evaluation, incumbent: str, names: Names) -> Table:
         [(misses(cell) or 0) / cell.rows for cell in test.cells] for _, misses in sides.values()
     ]
     tprs = list(rates_by_attribute(cells, 1 - np.array(missed)))
-    rows.append(["Largest gap, points", *map(number, 100 * worst(largest_gap, tprs))])
+    rows.append(
+        ["Largest gap, points", *map(number, 100 * worst_over_attributes(largest_gap, tprs))]
+    )
     if len(test.by_group) == 2:  # with more groups the paper's sum over them says little
         rows.append(["Fairness, of 100", *map(number, least_fairness(tprs))])
     caption = f"On {whole.rows:,} test rows that set no threshold. A reviewed row counts as right."
@@ -65,7 +67,7 @@ def ledger(test: Evaluation, incumbent: str, names: Names) -> Table:
     return Table(caption, ["Per 1,000 rows", *sides], rows, rules={counts})
 
 
-def selection(lines: list[CellLine], names: Names, incumbent: str | None) -> Table:
+def selection(lines: list[CellLine], names: DisplayNames, incumbent: str | None) -> Table:
     """Each group's precision and selection rate: for the positive class, or else by class."""
     own = [line for line in lines if names.positive in (None, line.label)]
     whose = f"“{names.label(names.positive)}”" if names.positive else "the class"
@@ -117,6 +119,6 @@ class Axis:
         return round(100 * value / self.ticks[-1], 2)
 
 
-def axes(curve: tuple[Point, ...]) -> tuple[Axis, Axis]:
+def axes(curve: tuple[CurvePoint, ...]) -> tuple[Axis, Axis]:
     highest = max(max(point.missed, point.incumbent_missed or 0) for point in curve)
     return Axis.reaching(max(point.review for point in curve)), Axis.reaching(highest)

@@ -15,14 +15,14 @@ from fairsure.auditing.classes import (
     whose_probability,
     worded,
 )
-from fairsure.auditing.settings import NONE, Audit
-from fairsure.common.errors import FairsureError, listing
+from fairsure.auditing.settings import NONE, AuditSettings
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.data.hub import fetch_model
-from fairsure.data.names import fold
+from fairsure.data.names import normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.decision.policy import EVIDENCE
-from fairsure.sources.classifier import Classifier
-from fairsure.sources.columns import OutputColumns, finite
+from fairsure.sources.classifier import HuggingFaceModel
+from fairsure.sources.columns import OutputColumns, finite_numbers
 from fairsure.sources.vectors import holds_vectors, parts_of
 from fairsure.store.files import checksum
 
@@ -35,7 +35,9 @@ def prefixed(sheet: Sheet, prefix: str) -> dict[str, str]:
     return {match[1].strip(): match[0] for match in map(pattern.fullmatch, sheet.columns) if match}
 
 
-def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputColumns, list[str]]:
+def find_columns(
+    sheet: Sheet, labels: list[str], audit: AuditSettings
+) -> tuple[OutputColumns, list[str]]:
     """The columns that the audit names, or else those with the usual names; and any warnings."""
     prediction = _named(sheet, audit.prediction, "prediction", audit)
     if (named := audit.probability) and CLASS not in named and holds_vectors(sheet, named):
@@ -51,7 +53,7 @@ def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputC
         raise FairsureError(
             f"{sheet.source} needs a prob_<class> or logit_<class> column for each class, or "
             f"--probability COLUMN, --prediction COLUMN or --model NAME. It has "
-            f"{listing(sheet.columns, 12)}."
+            f"{short_list(sheet.columns, 12)}."
         )
     if audit.renormalise and (found.kind != "probabilities" or found.positive):
         raise FairsureError("--renormalise needs a probability for each class.")
@@ -68,7 +70,9 @@ def find_columns(sheet: Sheet, labels: list[str], audit: Audit) -> tuple[OutputC
     return replace(found, renormalise=audit.renormalise, model_column=models), notes
 
 
-def find_classifier(_: Sheet, labels: list[str], audit: Audit) -> tuple[Classifier, list[str]]:
+def find_classifier(
+    _: Sheet, labels: list[str], audit: AuditSettings
+) -> tuple[HuggingFaceModel, list[str]]:
     """The audit's --model, and a warning where its names for the classes are not the file's."""
     from fairsure.models.classifier import class_names
     from fairsure.models.prompted import framed
@@ -78,7 +82,9 @@ def find_classifier(_: Sheet, labels: list[str], audit: Audit) -> tuple[Classifi
         name, version = str(folder.resolve()), checksum(folder)
     else:
         name, version = audit.model, (folder := fetch_model(audit.model, None)).name
-    known = Classifier(name, version, audit.text or "text", labels, max_tokens=audit.max_tokens)
+    known = HuggingFaceModel(
+        name, version, audit.text or "text", labels, max_tokens=audit.max_tokens
+    )
     if audit.prompt:
         words, notes = worded(labels, audit.classes)
         frame, answers = framed(folder, audit.prompt), [words[label] for label in labels]
@@ -90,7 +96,7 @@ def find_classifier(_: Sheet, labels: list[str], audit: Audit) -> tuple[Classifi
     if len(labels) != 2 or audit.classes:
         raise FairsureError(
             f"--output serves two classes, with --positive CLASS in place of --classes. The "
-            f"labels are {listing(labels)}."
+            f"labels are {short_list(labels)}."
         )
     positive = positive_of(audit.output, labels, audit.positive)
     ours = sorted(labels, key=lambda label: label == positive)
@@ -102,20 +108,22 @@ def sibling_of(sheet: Sheet, column: str, labels: list[str]) -> tuple[str, str] 
     if own := named_in(column, labels):
         fields = (own[0] + label for label in labels if own[0] + label in sheet)
         for other in (*sheet.columns, *fields):
-            its = fold(other).startswith(fold(own[0])) and named_in(other, labels)
-            if its and fold(its[0]) == fold(own[0]) and its[1] != own[1]:
+            its = normalise_name(other).startswith(normalise_name(own[0])) and named_in(
+                other, labels
+            )
+            if its and normalise_name(its[0]) == normalise_name(own[0]) and its[1] != own[1]:
                 return its[1], other
     return None
 
 
-def _named(sheet: Sheet, given: str | None, usual: str, audit: Audit) -> str | None:
+def _named(sheet: Sheet, given: str | None, usual: str, audit: AuditSettings) -> str | None:
     if given:
         return None if given == NONE else given
-    return usual if usual in sheet and fold(audit.probability or "") != usual else None
+    return usual if usual in sheet and normalise_name(audit.probability or "") != usual else None
 
 
 def _of_vectors(
-    sheet: Sheet, column: str, labels: list[str], audit: Audit
+    sheet: Sheet, column: str, labels: list[str], audit: AuditSettings
 ) -> tuple[OutputColumns, list[str]]:
     theirs = list(parts_of(sheet, column))
     ours, notes = matched(theirs, labels, audit.classes)
@@ -123,7 +131,9 @@ def _of_vectors(
     return OutputColumns(sorted(ours), "probabilities", by_class, vectors=column), notes
 
 
-def _by_class(sheet: Sheet, labels: list[str], audit: Audit, has_decisions: bool) -> OutputColumns:
+def _by_class(
+    sheet: Sheet, labels: list[str], audit: AuditSettings, has_decisions: bool
+) -> OutputColumns:
     none = OutputColumns(labels, "decisions", {})
     if audit.confidence_column not in (None, NONE):
         return none
@@ -131,7 +141,11 @@ def _by_class(sheet: Sheet, labels: list[str], audit: Audit, has_decisions: bool
     if audit.probability and CLASS in audit.probability:
         logit, prob = {}, _matching(sheet, audit.probability, sorted({*labels, *audit.classes}))
     elif audit.probability:
-        named = [key for key, column in prob.items() if fold(column) == fold(audit.probability)]
+        named = [
+            key
+            for key, column in prob.items()
+            if normalise_name(column) == normalise_name(audit.probability)
+        ]
         logit, prob = {}, {next(iter(named), ""): audit.probability}
     found = replace(none, kind="logits" if len(logit) >= len(prob) else "probabilities")
     columns = logit if found.kind == "logits" else prob
@@ -145,7 +159,8 @@ def _by_class(sheet: Sheet, labels: list[str], audit: Audit, has_decisions: bool
     if len(labels) != 2:
         raise FairsureError(
             f"{sheet.source}: the one column {column!r} serves two classes, but there are "
-            f"{len(labels)} ({listing(labels)}). Give a column for each class, as in --probability "
+            f"{len(labels)} ({short_list(labels)}). Give a column for each class, as in "
+            "--probability "
             "'p_{class}', or --prediction COLUMN with --confidence-column COLUMN."
         )
     if not is_named:
@@ -167,7 +182,7 @@ def _matching(sheet: Sheet, pattern: str, classes: list[str]) -> dict[str, str]:
     if not (found := {name: column for name, column in found.items() if name in classes}):
         raise FairsureError(
             f"{sheet.source} has no column such as {pattern.replace(CLASS, classes[0])!r}. It has "
-            f"{listing(sheet.columns, 12)}."
+            f"{short_list(sheet.columns, 12)}."
         )
     return found
 
@@ -177,7 +192,7 @@ def _with_threshold(found: OutputColumns, sheet: Sheet, threshold: float) -> Out
         raise FairsureError(
             "--threshold needs a column with a single number, for one of two classes."
         )
-    values = finite(sheet, column := found.by_class[found.positive])
+    values = finite_numbers(sheet, column := found.by_class[found.positive])
     if not values.min() < sheet.as_stored(column, threshold) <= values.max():
         raise FairsureError(
             f"{sheet.source}, column {column!r} runs from {values.min():g} to {values.max():g}, so "
@@ -187,7 +202,7 @@ def _with_threshold(found: OutputColumns, sheet: Sheet, threshold: float) -> Out
 
 
 def _with_decisions(
-    found: OutputColumns, sheet: Sheet, prediction: str, audit: Audit
+    found: OutputColumns, sheet: Sheet, prediction: str, audit: AuditSettings
 ) -> tuple[OutputColumns, list[str]]:
     classes, found, notes = found.classes, replace(found, prediction=prediction), []
     predicted = list(sheet.names(prediction, True, classes).categories)
@@ -198,11 +213,12 @@ def _with_decisions(
     if not predicted or (set(predicted) - set(classes) and set(classes) - set(predicted)):
         if not (spelt := plain_counterparts(predicted, classes) if predicted else {}):
             raise FairsureError(
-                f"{sheet.source}, column {prediction!r} holds {listing(predicted) or 'nothing'}, "
-                f"but the classes are {listing(classes)}. Spell them alike. If those are no "
+                f"{sheet.source}, column {prediction!r} holds "
+                f"{short_list(predicted) or 'nothing'}, "
+                f"but the classes are {short_list(classes)}. Spell them alike. If those are no "
                 "decisions, give --prediction none; a probability goes in --probability."
             )
-        pairs = listing(f"{name} as {label}" for name, label in spelt.items())
+        pairs = short_list(f"{name} as {label}" for name, label in spelt.items())
         found, predicted = replace(found, spelt=spelt), classes
         notes.append(f"The column {prediction!r} is read so: {pairs}.")
     if found.by_class:

@@ -17,14 +17,16 @@ AS_SAFE = 0.001  # a step whose chance of passing is lower by less is as safe a 
 
 
 @dataclass(frozen=True)
-class Sequence:
+class FixedSequence:
     """The steps in the order of testing, with the chance of getting past each."""
 
     order: np.ndarray
     reach: np.ndarray
 
     @classmethod
-    def planned(cls, validation: Tally, factor: float, goals: Goals, target: int) -> "Sequence":
+    def planned(
+        cls, validation: Tally, factor: float, goals: Goals, target: int
+    ) -> "FixedSequence":
         """From the safest step to the `target`, for `factor` times the validation rows."""
         chances = log_chances(validation, factor, goals.level).sum(axis=1)
         safest = np.flatnonzero(chances >= chances.max() - AS_SAFE)

@@ -8,12 +8,12 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Coded:
+class FeatureMatrix:
     values: np.ndarray  # float32; the code of a category that training never saw is −1
     levels: Sequence[int] = ()  # by column: its number of categories, or 0 for a plain number
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Coded":
-        return Coded(self.values[rows], self.levels)
+    def __getitem__(self, rows: slice | np.ndarray) -> "FeatureMatrix":
+        return FeatureMatrix(self.values[rows], self.levels)
 
     @property
     def _widths(self) -> np.ndarray:

@@ -1,0 +1,52 @@
+"""Naming a setting in a message as the caller would type it: as an option, or as a keyword."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_is_python_caller = ContextVar("is_python_caller", default=False)
+# An option that is repeated on the command line has a plural keyword in Python.
+PLURAL_KEYWORDS = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"}
+
+
+@contextmanager
+def called_from_python() -> Iterator[None]:
+    """Make `setting` write keywords within this block. Each public function opens with it."""
+    token = _is_python_caller.set(True)
+    try:
+        yield
+    finally:
+        _is_python_caller.reset(token)
+
+
+def setting(name: str, value: object = None) -> str:
+    """Write a setting for a message, as a command-line option or as a Python keyword.
+
+    Args:
+        name: The option's name with underscores, such as "min_group".
+        value: The value to suggest. True stands for a flag, and None names the setting alone.
+
+    Example:
+        >>> setting("cost", {"toxic": 5})
+        '--cost toxic=5'
+        >>> with called_from_python():
+        ...     setting("cost", {"toxic": 5})
+        "costs={'toxic': 5}"
+    """
+    if _is_python_caller.get():
+        keyword = PLURAL_KEYWORDS.get(name, name)
+        return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
+    option = "--" + name.replace("_", "-")
+    if value is None or value is True:
+        return option
+    return f"{option} {shlex.quote(_as_typed(value))}"
+
+
+def _as_typed(value: object) -> str:
+    """Write a value as it is typed on the command line, where commas separate a list's items."""
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={_as_typed(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return ",".join(map(_as_typed, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
