@@ -221,7 +221,7 @@ def test_a_model_whose_outputs_agree_and_whose_decisions_do_not_is_not_deployed(
         return outputs | {"hidden": outputs["hidden"] + np.float32(1e-3)}
 
     monkeypatch.setattr(predict, "outputs_of", as_under_tf32)
-    monkeypatch.setattr("fairsure.decision.choose.NOISE", 0.0)
+    monkeypatch.setattr("fairsure.decision.choose.GATE_NOISE", 0.0)
     with pytest.raises(FairsureError, match="it decides .* test rows otherwise"):
         run_here(small_study(tmp_path, methods=["standard"], scores=["sr"]))
     monkeypatch.undo()  # the real gate bears that error

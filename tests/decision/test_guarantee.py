@@ -20,7 +20,7 @@ from fairsure.decision.goals import Bound, Goal, Goals
 from fairsure.decision.goals.base import by_class
 from fairsure.decision.policy import RowDecisions
 from fairsure.decision.tally import BoundList, BoundRows, Tally
-from fairsure.decision.thresholds import thresholds_at
+from fairsure.decision.thresholds import quantile_thresholds
 from fairsure.metrics.cells import Cells
 from fairsure.metrics.counts import CellCounts, Outcomes
 
@@ -134,7 +134,7 @@ def test_the_counts_along_a_path_are_those_of_each_step(seed):
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1, max_size=30), st.floats(0.01, 1))
 def test_a_threshold_keeps_its_share_and_is_no_value(values, share):
     values = np.array(values)
-    (threshold,) = thresholds_at(values, np.array([share]))
+    (threshold,) = quantile_thresholds(values, np.array([share]))
     assert np.mean(values < threshold) >= share - 1e-9 and threshold not in values
 
 
@@ -159,7 +159,9 @@ def by_order_statistics(wrong):
     rows = pd.DataFrame({"label": pd.Categorical(labels.astype(str))})
     judged = PolicyResult(rows, RowDecisions(labels ^ is_wrong, place, doubts, np.full(200, "")))
     cohorts = BoundRows([Bound("max_miss", 0.2, label=label) for label in "01"], rows)
-    thresholds, level = order_statistics.class_thresholds(judged, cohorts, np.zeros(2), 0.05)
+    thresholds, level = order_statistics.certify_class_thresholds(
+        judged, cohorts, np.zeros(2), 0.05
+    )
     return [
         int(np.sum(doubts[(labels == c) & is_wrong, c] <= thresholds[c])) for c in (0, 1)
     ], level
@@ -173,7 +175,7 @@ def test_classes_share_the_level_until_one_needs_no_review():
 
 
 def test_with_no_limit_the_test_of_a_gap_is_fishers():
-    found = gap.p_values(np.array([3, 11]), np.array([40, 50]), 0.0, True)[0, 1]
+    found = gap.pairwise_p_values(np.array([3, 11]), np.array([40, 50]), 0.0, True)[0, 1]
     exact = stats.fisher_exact([[3, 37], [11, 39]], alternative="less").pvalue
     assert exact <= found <= 1.1 * exact
 
@@ -183,7 +185,7 @@ def test_with_no_limit_the_test_of_a_gap_is_fishers():
 def test_the_test_of_a_gap_keeps_its_level_at_every_true_rate(sizes, limit, independent):
     counts = np.stack(np.meshgrid(*(np.arange(n + 1) for n in sizes), indexing="ij"), axis=-1)
     trials = np.broadcast_to(sizes, counts.shape)
-    passes = gap.p_values(counts, trials, limit, independent)[..., 0, 1] <= 0.05
+    passes = gap.pairwise_p_values(counts, trials, limit, independent)[..., 0, 1] <= 0.05
     levels = [
         stats.binom.pmf(counts, sizes, [rate + limit, rate]).prod(axis=-1)[passes].sum()
         for rate in np.linspace(0, 1 - limit, 40)

@@ -14,7 +14,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
 from fairsure.decision.deployed.monitor import monitor
 from fairsure.decision.deployed.production_rows import ProductionFile
-from fairsure.decision.forms import by_evidence
+from fairsure.decision.forms import evidence_form
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
 
@@ -141,7 +141,7 @@ def test_a_deployed_model_infers_groups_as_its_study_did(kind, tmp_path, encoder
     rows = skewed_rows(2500)
     with pytest.MonkeyPatch.context() as patch:
         weights = np.array([[0.6, 2.5], [2.5, 0.6]])
-        patch.setattr("fairsure.decision.search.policy_forms", lambda *_: [by_evidence(weights)])
+        patch.setattr("fairsure.decision.search.policy_forms", lambda *_: [evidence_form(weights)])
         out = run_here(small_study(tmp_path, rows, **changes))[1]
     model, test = load_model(out), rows.query("split == 'test'")
     decided = model.predict(test.drop(columns=["label", "group"]))

@@ -1,4 +1,14 @@
-"""The models to choose from, and a policy's verdicts on their held-out rows."""
+"""The trained models to choose from, and the result of applying a policy to their held-out rows.
+
+A *policy* decides each row's class, and sends some rows to a person for *review*. It reviews by one
+threshold on an uncertainty `score`, or by a threshold for each class on its `evidence`, a weighted
+log-probability. Its *gate* also reviews out-of-distribution rows, whose *novelty* score is high. A
+policy that `infers_groups` weights classes by p(group | row, class). `Signals` holds all that a
+policy reads about some rows, and `Outputs` a model's logits and predicted classes.
+
+A *split* is "train", "validation", "calibration" or "test". A frame of rows has the true class in
+the categorical column "label". Arrays hold a class as its *code*, its position in the categories.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +24,7 @@ from fairsure.decision.policy import Policy, RowDecisions
 from fairsure.decision.tally import BoundRows, Tally
 from fairsure.metrics.cells import Cells
 from fairsure.metrics.counts import CellCounts, Outcomes
-from fairsure.results.scored import PREFIX
+from fairsure.results.scored import PREFIX as SCORE_COLUMN_PREFIX
 from fairsure.sources.base import Scale, Signals
 from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import chance_of_error
@@ -22,100 +32,145 @@ from fairsure.uncertainty.probabilities import chance_of_error
 
 @dataclass(frozen=True)
 class CandidateModel:
-    """A model to choose from. Its functions take the name of a split, and load only that."""
+    """A model to choose from. Its functions take the name of a split, and load only that split."""
 
-    debiasing: str
+    debiasing: str  # the name of the method that trained it, or of the user's own model
     seed: int | None
-    rows: Callable[[str], pd.DataFrame]  # with their labels, groups and scores
+    rows: Callable[[str], pd.DataFrame]  # with their labels, groups and uncertainty scores
     outputs: Callable[[str], Outputs]
-    # It also takes the gate's noise, and is NaN on rows that the gate was fitted to.
+    # This also takes the standard deviation of the error that the gate allows in hidden states.
+    # It gives NaN for rows that the gate was fitted to.
     novelty: Callable[[str, float], np.ndarray] | None = None
-    groups: Callable[[str], np.ndarray] | None = None  # as in `Signals`
-    unreadable: str | None = None  # the reason to give for the rows that its outputs mark as such
+    groups: Callable[[str], np.ndarray] | None = None  # probabilities, rows × classes × groups
+    # The reason to give for reviewing a row that the model cannot take in whole, as "too long".
+    unreadable: str | None = None
     has_probabilities: bool = True
-    is_plain: bool = False  # what the user would run without us
-    scale: Scale | None = None  # by default, the second class's probability
-    fitted: FittedParts | None = None  # behind `novelty` and `groups`, if they are still to save
+    is_plain: bool = False  # whether it is a baseline, which the user would run without fairsure
+    # The score that a two-class model's cut-offs are stated on. By default that is the second
+    # class's probability.
+    scale: Scale | None = None
+    fitted: FittedParts | None = None  # what computes `novelty` and `groups`, if it is to be saved
 
     @classmethod
     def in_memory(
-        cls, name: str, seed: int | None, rows: pd.DataFrame, signals: Signals, **more: Any
+        cls, name: str, seed: int | None, rows: pd.DataFrame, signals: Signals, **other_fields: Any
     ) -> Self:
-        """A candidate from the signals of all its rows. The index of `rows` has their places."""
-        rows_of = cache(lambda split: rows[rows["split"] == split])
+        """Build a candidate from signals that have been computed for all the splits together.
 
-        def pick(values: Any) -> Any:
+        `rows` has a column "split", and its index has each row's position in `signals`.
+        """
+        rows_in_split = cache(lambda split: rows[rows["split"] == split])
+
+        def make_split_reader(values: Any) -> Any:
+            """Return a function that selects a split's rows from `values`, if there are any.
+
+            It ignores a second argument, so that it can stand for the field `novelty` too.
+            """
             if values is None:
                 return None
-            return cache(lambda split, noise=None: values[rows_of(split).index.to_numpy()])
+            return cache(lambda split, noise=None: values[rows_in_split(split).index.to_numpy()])
 
-        parts = pick(signals.outputs), pick(signals.novelty), pick(signals.groups)
-        return cls(name, seed, rows_of, *parts, **more)
+        return cls(
+            debiasing=name,
+            seed=seed,
+            rows=rows_in_split,
+            outputs=make_split_reader(signals.outputs),
+            novelty=make_split_reader(signals.novelty),
+            groups=make_split_reader(signals.groups),
+            **other_fields,
+        )
 
     def with_parts(self, parts: FittedParts, infers_groups: bool) -> Self:
-        """Give it a gate, and perhaps inferred groups, which are fitted if a policy needs them."""
+        """Return a copy that has a gate and, with `infers_groups`, a model of each row's group.
+
+        `parts` fits each of the two only when a policy first needs it.
+        """
         groups = parts.groups if infers_groups else None
         return replace(self, fitted=parts, novelty=parts.novelty, groups=groups)
 
     def errors(self, split: str) -> np.ndarray:
+        """Mark the rows of a split that the model itself, with no policy, predicts wrongly."""
         return self.outputs(split).predictions != self.rows(split)["label"].cat.codes.to_numpy()
 
     def confidence_ranks(self, split: str) -> np.ndarray | None:
-        """Each row's place from the least sure, with ties at random. None if all are alike."""
+        """Rank the rows of a split by the probability of their prediction, from 0 for the lowest.
+
+        Ties are broken at random. The result is None if all rows tie.
+        """
         outputs = self.outputs(split)
-        if not np.ptp(doubt := chance_of_error(outputs.logits, outputs.predictions)):
+        error_chances = chance_of_error(outputs.logits, outputs.predictions)
+        if np.ptp(error_chances) == 0:
             return None
-        shuffled = np.random.default_rng(0).permutation(len(doubt))
-        return np.argsort(shuffled[np.argsort(-doubt[shuffled], kind="stable")])
+        shuffled = np.random.default_rng(0).permutation(len(error_chances))
+        least_confident_first = shuffled[np.argsort(-error_chances[shuffled], kind="stable")]
+        return np.argsort(least_confident_first)
 
     def apply_policy(self, policy: Policy, split: str, *more_splits: str) -> "PolicyResult":
-        """Apply a policy to the rows of these splits. Only what it reads is worked out."""
-        rows, is_gated = self.rows(split), policy.gate is not None
-        signals = Signals(
-            self.outputs(split),
-            None if policy.evidence else rows[PREFIX + policy.score].to_numpy(),
-            self.novelty(split, policy.gate_noise) if self.novelty and is_gated else None,
-            self.groups(split) if self.groups and policy.infers_groups else None,
-        )
-        judged = PolicyResult(rows, policy.apply(signals))
-        return judged + self.apply_policy(policy, *more_splits) if more_splits else judged
+        """Apply a policy to the rows of these splits, computing only the signals that it reads."""
+        rows = self.rows(split)
+        signals = Signals(outputs=self.outputs(split))
+        if not policy.evidence:
+            uncertainty = rows[SCORE_COLUMN_PREFIX + policy.score].to_numpy()
+            signals = replace(signals, uncertainty=uncertainty)
+        if self.novelty and policy.gate is not None:
+            signals = replace(signals, novelty=self.novelty(split, policy.gate_noise))
+        if self.groups and policy.infers_groups:
+            signals = replace(signals, groups=self.groups(split))
+        result = PolicyResult(rows=rows, decisions=policy.apply(signals))
+        return result + self.apply_policy(policy, *more_splits) if more_splits else result
 
 
 @dataclass(frozen=True)
 class PolicyResult:
-    """A policy's verdicts on labelled rows."""
+    """Labelled rows, with the class that a policy gave each and whether it goes to review."""
 
     rows: pd.DataFrame
     decisions: RowDecisions
 
     def __add__(self, other: "PolicyResult") -> "PolicyResult":
-        pairs = vars(self.decisions).items()
-        joined = {
-            name: np.concatenate([own, getattr(other.decisions, name)]) for name, own in pairs
+        """Append the same policy's result on other rows."""
+        joined_arrays = {
+            name: np.concatenate([values, getattr(other.decisions, name)])
+            for name, values in vars(self.decisions).items()
         }
-        return PolicyResult(pd.concat([self.rows, other.rows]), replace(self.decisions, **joined))
+        return PolicyResult(
+            rows=pd.concat([self.rows, other.rows]), decisions=RowDecisions(**joined_arrays)
+        )
 
     @property
     def classes(self) -> pd.Index:
+        """The names of the classes, in the order of their codes."""
         return self.rows["label"].cat.categories
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """The code of each row's true class."""
         return self.rows["label"].cat.codes.to_numpy(np.int64)
 
     @cached_property
     def errors(self) -> np.ndarray:
+        """Whether the policy's class is wrong for each row, be the row reviewed or not."""
         return self.decisions.predictions != self.labels
 
     @cached_property
-    def own_doubts(self) -> np.ndarray:
-        """What is compared with the threshold that guards each row's true class."""
-        doubts = self.decisions.doubts
-        return doubts[np.arange(len(doubts)), self.labels if doubts.shape[1] > 1 else 0]
+    def true_class_scores(self) -> np.ndarray:
+        """For each row, the value that is compared with the review threshold of its true class.
+
+        That is the evidence for that class or, if all classes share a threshold, the uncertainty.
+        """
+        scores = self.decisions.review_scores  # rows × thresholds
+        columns = self.labels if scores.shape[1] > 1 else 0
+        return scores[np.arange(len(scores)), columns]
 
     def tally(self, bounds: Sequence[Bound]) -> Tally:
+        """Count the events and trials of each bound, a limit on a rate such as a group's errors."""
         return BoundRows(bounds, self.rows).tally(self.decisions.outcomes)
 
-    def by_class(self, outcomes: Outcomes) -> CellCounts:
-        """Count these outcomes of its rows, as steps × classes."""
-        return CellCounts.of(Cells.by_class(self.labels, len(self.classes)), outcomes)[..., 0]
+    def count_by_class(self, outcomes: Outcomes) -> CellCounts:
+        """Count the rows that are reviewed, and those with a wrong automatic decision, by class.
+
+        `outcomes` says what becomes of each row at several *steps*, which are settings of the
+        thresholds. The counts are steps × classes.
+        """
+        as_one_group = Cells.by_class(self.labels, len(self.classes))
+        return CellCounts.of(as_one_group, outcomes)[..., 0]

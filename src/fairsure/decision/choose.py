@@ -1,4 +1,20 @@
-"""A decision: search on validation rows, certify on calibration rows, report on test rows."""
+"""Make a decision: search on validation rows, certify on calibration rows, report on test rows.
+
+A *policy* decides each row's class, and sends some rows to a person for *review*. It reviews a row
+whose uncertainty `score` is above a threshold, or whose `evidence` for another class, a weighted
+log-probability, is above that class's. Its *gate* also reviews out-of-distribution rows, whose
+*novelty* score is high, and it reviews `unreadable` rows, which the model cannot take in whole.
+
+A *goal* is a promise about the policy, and comes to *bounds*, each a limit on one rate in one group
+or *cell* (the rows of one class in one group). `goals.level` is the significance level of their
+tests. The *certificate* records what the calibration rows proved. It does not cover groups and
+cells with too few rows. The *incumbent* is the baseline model that the user would otherwise run. A
+policy *harms* a cell if it gives it more wrong automatic decisions than the incumbent does.
+
+A `Decision` names a model, by its training method (`debiasing`) and seed, and holds its policy and
+certificate. Its `state` is "none" if there is no model, "no_target" if there is no goal to certify,
+and otherwise "met" or "unmet".
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,131 +22,221 @@ from dataclasses import replace
 import numpy as np
 
 from fairsure.decision.candidates import CandidateModel, PolicyResult
-from fairsure.decision.certificate import Certificate, certify, confirmed
+from fairsure.decision.certificate import Certificate, add_calibration_results, certify
 from fairsure.decision.coverage import covered_bounds
-from fairsure.decision.cutoffs import cutoffs_of
+from fairsure.decision.cutoffs import find_cutoffs
 from fairsure.decision.evaluation import Evaluation, evaluate
-from fairsure.decision.gate import NOISE
+from fairsure.decision.gate import NOISE as GATE_NOISE
 from fairsure.decision.harm import harmed_cells
 from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, PolicyComparison, State
-from fairsure.decision.search import Search, SearchSettings, incumbent_among
-from fairsure.decision.thresholds import thresholds_at
-from fairsure.results.scored import PREFIX
+from fairsure.decision.search import Search, SearchSettings, find_incumbent
+from fairsure.decision.tally import BoundCount
+from fairsure.decision.thresholds import quantile_thresholds
+from fairsure.results.scored import PREFIX as SCORE_COLUMN_PREFIX
 
-GATED = 0.01  # of the validation rows, and at most a quarter of a review budget
+GATE_REVIEW_SHARE = 0.01  # the share of the validation rows that the gate sends to review
+# These are reasons for a decision with no model. A gap is a difference between groups' error rates.
 NO_GAP = "no class has two groups with enough validation rows, so no gap can be certified"
-UNSOUND = "every method has a collapsed or diverged run"
+NO_USABLE_MODEL = "every method has a collapsed or diverged run"
 
 
 def recommend(
     models: Sequence[CandidateModel], settings: SearchSettings, tested: bool = True
 ) -> Decision:
-    """Until the policy and the order of its tests are fixed, only validation is read."""
+    """Choose a model and a policy, certify the goals in `settings`, and evaluate the result.
+
+    Only validation rows are read until the policy and the order of its tests are fixed, so the
+    calibration rows are a fresh sample for those tests. `tested` says whether there are test rows.
+    """
     goals = settings.goals
     if not models:
-        return Decision("none", goals, UNSOUND)
+        return Decision(state="none", goals=goals, reason=NO_USABLE_MODEL)
     search = Search(models, settings)
-    if set(goals.limits) - {bound.goal for bound in search.coverage.bounds}:
-        return Decision("none", goals, NO_GAP)  # any other goal is at least bounded over all rows
-    if not (best := search.best()):
-        return Decision("none", goals, UNSOUND)
-    chosen, estimates, passed_over = best
-    model, policy = chosen.model, _gated(chosen.policy, chosen.model, goals.budget)
-    comparison = PolicyComparison(estimates, passed_over, at_a_price=chosen.may_harm)
+    # Only a goal that compares groups can lack bounds. Any other is at least bounded over all rows.
+    goals_without_bounds = set(goals.limits) - {bound.goal for bound in search.coverage.bounds}
+    if goals_without_bounds:
+        return Decision(state="none", goals=goals, reason=NO_GAP)
+    best = search.find_best()
+    if best is None:
+        return Decision(state="none", goals=goals, reason=NO_USABLE_MODEL)
+
+    model = best.chosen.model
+    policy = _add_gate(best.chosen.policy, model, goals.budget)
     state: State = "no_target"
     certificate = Certificate()
-    if chosen.path:
-        policy, certificate = certify(policy, model, chosen.path, search)
+    if best.chosen.path:  # the thresholds to test, which exist only if there are goals to certify
+        policy, certificate = certify(policy, model, best.chosen.path, search)
         state = "unmet" if policy.threshold is None else "met"
-    certificate = replace(
-        certificate, counted_by=settings.counted_by, repeated_rows=settings.repeated_rows
+    decision = Decision(
+        state=state,
+        goals=goals,
+        debiasing=model.debiasing,
+        seed=model.seed,
+        policy=policy,
+        comparison=PolicyComparison(
+            estimates=best.estimates, passed_over=best.rejected, at_a_price=best.chosen.may_harm
+        ),
+        certificate=replace(
+            certificate, counted_by=settings.counted_by, repeated_rows=settings.repeated_rows
+        ),
     )
-    decision = Decision(state, goals, debiasing=model.debiasing, seed=model.seed, policy=policy)
-    decision = replace(decision, comparison=comparison, certificate=certificate)
-    return _with_results(decision, model, search.incumbent, tested)
+    return _add_held_out_results(decision, model, search.incumbent, tested)
 
 
 def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision | None:
-    """An earlier policy, unless today's outputs of its model no longer certify it."""
-    if not (model := chosen_among(models, decision)):
+    """Bring an earlier decision up to date with its model's present outputs, with no new search.
+
+    A certified policy stays exactly as it is, and its bounds are tested again. Any other has the
+    threshold of its gate set anew. The result is None if the model is gone or a bound now fails.
+    """
+    model = chosen_among(models, decision)
+    if model is None:
         return None
     if decision.state == "met":
         coverage = covered_bounds(decision.goals, model.rows("validation"))
-        covered = replace(
+        certificate = replace(
             decision.certificate, bounds=coverage.bounds, not_covered=coverage.left_out
         )
-        decision = replace(decision, certificate=covered)
+        decision = replace(decision, certificate=certificate)
     elif decision.policy.gate is not None:
-        decision = replace(decision, policy=_gated(decision.policy, model, None))
-    decision = _with_results(decision, model, incumbent_among(models), True)
-    return decision if (decision.certificate.p_value or 0) <= decision.goals.level else None
+        decision = replace(decision, policy=_add_gate(decision.policy, model, review_budget=None))
+    decision = _add_held_out_results(decision, model, find_incumbent(models), has_test_rows=True)
+    p_value = decision.certificate.p_value
+    return decision if p_value is None or p_value <= decision.goals.level else None
 
 
 def refutes(models: Sequence[CandidateModel], earlier: Decision) -> bool:
-    """Whether today's held-out rows of the same model break an earlier policy's limits."""
-    if not (model := chosen_among(models, earlier)) or not can_apply(earlier.policy, model):
+    """Say whether new held-out rows significantly break a bound of an earlier decision's policy.
+
+    Groups too small for a certificate count too. The answer is False if the decision's model is not
+    among `models`, or if the policy cannot be applied to its outputs.
+    """
+    model = chosen_among(models, earlier)
+    if model is None or not can_apply(earlier.policy, model):
         return False
     coverage = covered_bounds(earlier.goals, model.rows("validation"))
-    # With no goal of its own, today's run has no calibration rows.
+    # The new run has no calibration rows if it has no goal of its own.
     held_out = model.apply_policy(earlier.policy, "validation", "test")
-    return bool(held_out.tally(coverage.bounds + coverage.uncovered).breaches(earlier.goals.level))
+    tally = held_out.tally(coverage.bounds + coverage.uncovered)
+    return bool(tally.breaches(earlier.goals.level))
 
 
 def can_apply(earlier: Policy, model: CandidateModel) -> bool:
-    """Whether the model's outputs are all that the policy reads: a fitted part would differ."""
-    rows, evidence = model.rows("validation"), earlier.evidence
-    sized = earlier.offsets or (evidence.weights if evidence else [])
-    has_signal = model.has_probabilities if evidence else PREFIX + earlier.score in rows
-    is_fitted = earlier.infers_groups or earlier.gate is not None
-    return has_signal and not is_fitted and len(sized) in (0, len(rows["label"].cat.categories))
+    """Say whether an earlier policy can be applied, unchanged, to this model's outputs.
+
+    The model must give what the policy reads, for as many classes. The policy must have no gate and
+    no model that infers groups, since those would be fitted anew and would then differ.
+    """
+    rows = model.rows("validation")
+    if earlier.evidence:
+        has_input = model.has_probabilities
+    else:
+        has_input = SCORE_COLUMN_PREFIX + earlier.score in rows
+    has_fitted_parts = earlier.infers_groups or earlier.gate is not None
+    if not has_input or has_fitted_parts:
+        return False
+    n_classes = len(rows["label"].cat.categories)
+    if earlier.offsets:  # one is added to the logit of each class
+        return len(earlier.offsets) == n_classes
+    return earlier.evidence is None or len(earlier.evidence.weights) == n_classes
 
 
 def chosen_among(models: Sequence[CandidateModel], decision: Decision) -> CandidateModel | None:
-    chosen = decision.debiasing, decision.seed
-    return next((model for model in models if (model.debiasing, model.seed) == chosen), None)
+    """Return the model that the decision names, or None if it is not among these."""
+    for model in models:
+        if (model.debiasing, model.seed) == (decision.debiasing, decision.seed):
+            return model
+    return None
 
 
-def reported(decision: Decision, model: CandidateModel) -> PolicyResult:
-    """The test rows as the report shows them. With unmet goals that is the model alone."""
-    alone = replace(decision.policy, gate=None, unreadable=None)
-    return model.apply_policy(alone if decision.state == "unmet" else decision.policy, "test")
+def apply_to_test_rows(decision: Decision, model: CandidateModel) -> PolicyResult:
+    """Apply the decision's policy to the test rows, as the report shows them.
+
+    If the goals are unmet, the policy has no thresholds, and its other checks are switched off
+    too. The report then shows the model with no review at all.
+    """
+    policy = decision.policy
+    if decision.state == "unmet":
+        policy = replace(policy, gate=None, unreadable=None)
+    return model.apply_policy(policy, "test")
 
 
 def evaluation_of(decision: Decision, test: PolicyResult, incumbent: CandidateModel) -> Evaluation:
+    """Count what a decision's policy gave the test rows, beside the incumbent, and test its bounds.
+
+    `test` is the result of applying that policy to the test rows.
+    """
     bounds = decision.certificate.bounds
     return evaluate(test, incumbent, decision.goals, bounds, decision.policy.threshold)
 
 
-def _gated(policy: Policy, model: CandidateModel, budget: float | None) -> Policy:
+def _add_gate(policy: Policy, model: CandidateModel, review_budget: float | None) -> Policy:
+    """Set the gate to review the most novel validation rows, if the model has a novelty score.
+
+    It takes `GATE_REVIEW_SHARE` of them, but at most a quarter of any limit on the share of rows in
+    review. `GATE_NOISE` is the rounding error that the score allows for in hidden states.
+    """
     if not model.novelty:
         return policy
-    novelty, share = model.novelty("validation", NOISE), min(GATED, (budget or 1) / 4)
-    (gate,) = thresholds_at(novelty[~np.isnan(novelty)], np.array([1 - share]))
-    return replace(policy, gate=float(gate), gate_noise=NOISE, unreadable=model.unreadable)
+    review_share = GATE_REVIEW_SHARE
+    if review_budget:
+        review_share = min(review_share, review_budget / 4)
+    novelty = model.novelty("validation", GATE_NOISE)
+    novelty = novelty[~np.isnan(novelty)]  # NaN marks the rows that the gate was fitted to
+    threshold = float(quantile_thresholds(novelty, np.array([1 - review_share]))[0])
+    return replace(policy, gate=threshold, gate_noise=GATE_NOISE, unreadable=model.unreadable)
 
 
-def _with_results(
-    decision: Decision, model: CandidateModel, incumbent: CandidateModel, tested: bool
+def _add_held_out_results(
+    decision: Decision, model: CandidateModel, incumbent: CandidateModel, has_test_rows: bool
 ) -> Decision:
-    """Add what the finished policy gives the held-out rows."""
-    goals, policy = decision.goals, decision.policy
+    """Add what the finished policy gives the held-out rows. This no longer changes the policy.
+
+    A certified two-class policy is also restated as `cutoffs` on the model's own score. Harm is
+    counted on the test rows or, with none, on the calibration or else the validation rows.
+    """
     if decision.state == "met":
-        certificate = confirmed(decision.certificate, policy, model)
-        if uncovered := covered_bounds(goals, model.rows("validation")).uncovered:
-            splits = ["calibration", "validation", *(["test"] if tested else [])]
-            breaches = model.apply_policy(policy, *splits).tally(uncovered).breaches(goals.level)
+        certificate = add_calibration_results(decision.certificate, decision.policy, model)
+        breaches = _breaches_outside_certificate(decision, model, has_test_rows)
+        if breaches is not None:
             certificate = replace(certificate, refuted_by=breaches)
-        decision = replace(decision, certificate=certificate, cutoffs=cutoffs_of(policy, model))
-    split = "test" if tested else "calibration" if goals.promises else "validation"
-    shown = reported(decision, model) if tested else model.apply_policy(policy, split)
-    paying = tuple(harmed_cells(shown, incumbent.errors(split), goals.level))
+        cutoffs = find_cutoffs(decision.policy, model)
+        decision = replace(decision, certificate=certificate, cutoffs=cutoffs)
+    if has_test_rows:
+        split = "test"
+        result = apply_to_test_rows(decision, model)
+    else:
+        has_goals_to_certify = bool(decision.goals.promises)
+        split = "calibration" if has_goals_to_certify else "validation"
+        result = model.apply_policy(decision.policy, split)
+    harmed = tuple(harmed_cells(result, incumbent.errors(split), decision.goals.level))
+    # `at_a_price` says that the search allowed harm. It is dropped if the goals were met with none.
+    harm_was_allowed = decision.comparison.at_a_price
     comparison = replace(
         decision.comparison,
         incumbent=incumbent.debiasing,
         incumbent_seed=incumbent.seed,
-        payers=paying,
-        at_a_price=decision.comparison.at_a_price and (decision.state == "unmet" or bool(paying)),
+        payers=harmed,
+        at_a_price=harm_was_allowed and (decision.state == "unmet" or bool(harmed)),
     )
-    test = evaluation_of(decision, shown, incumbent) if tested else None
-    return replace(decision, comparison=comparison, test=test)
+    evaluation = evaluation_of(decision, result, incumbent) if has_test_rows else None
+    return replace(decision, comparison=comparison, test=evaluation)
+
+
+def _breaches_outside_certificate(
+    decision: Decision, model: CandidateModel, has_test_rows: bool
+) -> list[BoundCount] | None:
+    """Return the bounds that are significantly broken in groups and cells too small to certify.
+
+    Those have few rows, so all the held-out splits are counted together. The result is None if the
+    certificate leaves out no bound.
+    """
+    uncovered = covered_bounds(decision.goals, model.rows("validation")).uncovered
+    if not uncovered:
+        return None
+    splits = ["calibration", "validation"]
+    if has_test_rows:
+        splits.append("test")
+    held_out = model.apply_policy(decision.policy, *splits)
+    return held_out.tally(uncovered).breaches(decision.goals.level)

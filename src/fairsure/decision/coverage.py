@@ -1,53 +1,115 @@
-"""Which of the goals' bounds can be certified, by the sizes of the groups and cells."""
+"""Work out which groups and classes a guarantee can cover, from how many rows they have.
 
+A *goal* is a promise about a classifier that may send rows to human review. It comes to a list of
+*bounds*, each a limit on one rate in one group or *cell* (the rows of one class in one group), or
+over all rows. A bound's `label` is its class, if it has one, and its `title` names its rows for a
+reader. An *attribute* is one way to group the rows, such as by sex. A group or cell is *large* if
+it has enough rows to be compared. A goal that `compares_groups` limits the *gap* between the rates
+of a class's cells. `goals.promises` lists the goals that the user has set.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attributes_of, group_display_names
-from fairsure.decision.goals import Bound, Goals
+from fairsure.decision.goals import Bound, Goal, Goals
+from fairsure.metrics.cells import Attribute
 
 
 @dataclass(frozen=True)
 class CoveredBounds:
-    bounds: list[Bound]  # to certify
-    uncovered: list[Bound]  # on too few rows to certify, though they can refute a policy
-    left_out: list[str]  # the titles of the groups and cells that have too few rows
+    """The goals' bounds, split by whether they have enough rows to be certified."""
+
+    bounds: list[Bound]  # those to certify
+    uncovered: list[Bound]  # those on too few rows, which can still be shown to be broken
+    left_out: list[str]  # the titles of the groups and cells that the guarantee does not cover
 
 
 def covered_bounds(goals: Goals, validation: pd.DataFrame) -> CoveredBounds:
-    """Validation rows decide what is covered, so that the calibration rows decide nothing."""
-    attributes, classes = attributes_of(validation), list(validation["label"].cat.categories)
-    promises = [goal for goal in goals.promises if goal.limits_errors]
-    bounds, uncovered, left_out = [], [], []
+    """List the bounds to certify: those on large groups and cells, and some over all rows.
+
+    The sizes are those of the validation rows, so that the calibration rows, which will test the
+    bounds, have no part in choosing them.
+    """
+    attributes = attributes_of(validation)
+    classes = list(validation["label"].cat.categories)
+    # A goal that limits errors applies to each group, unlike a limit on the amount of review.
+    group_goals = [goal for goal in goals.promises if goal.limits_errors]
+    covered, uncovered, left_out = [], [], []
     for attribute in attributes:
-        groups = attribute.groups
-        names = group_display_names(
-            [attribute.name] * len(groups), groups, several=len(attributes) > 1
-        )
-        is_compared = dict(zip(classes, attribute.large_cell_sizes > 0, strict=True))
-        for (code, title), goal in product(enumerate(names), promises):
-            for bound in goal.bounds(classes, attribute.name, groups[code], title):
-                has_rows = is_compared[bound.label] if bound.label else attribute.is_large_group
-                if has_rows[code] and not (goal.compares_groups and has_rows.sum() < 2):
-                    bounds.append(bound)
+        for group, group_title in enumerate(_group_titles(attribute, len(attributes) > 1)):
+            for goal, bound in _bounds_in_group(
+                group_goals, classes, attribute, group, group_title
+            ):
+                is_large = _large_groups_for(bound, attribute, classes)
+                has_nothing_to_compare = goal.compares_groups and is_large.sum() < 2
+                if is_large[group] and not has_nothing_to_compare:
+                    covered.append(bound)
                     continue
-                remark = " (in the gap)" if has_rows[code] else ""
-                left_out.append(bound.title + remark if attribute.is_large_group[code] else title)
+                if not attribute.is_large_group[group]:
+                    left_out.append(group_title)
+                elif is_large[group]:
+                    left_out.append(f"{bound.title} (in the gap)")
+                else:
+                    left_out.append(bound.title)
                 if not goal.compares_groups:
                     uncovered.append(bound)
-    # Rows outside the covered cells, and a class with no such cell, are bounded over all rows.
-    is_covered = np.any(
-        [a.is_large_cell[a.cells.labels, a.cells.groups] for a in attributes], axis=0
+    return CoveredBounds(
+        bounds=covered + _needed_overall_bounds(goals, classes, attributes, covered),
+        uncovered=uncovered,
+        left_out=list(dict.fromkeys(left_out)),
     )
-    bounded = {(bound.goal, bound.label) for bound in bounds} if is_covered.all() else set()
-    bounds += [b for b in overall_bounds(goals, classes) if (b.goal, b.label) not in bounded]
-    return CoveredBounds(bounds, uncovered, list(dict.fromkeys(left_out)))
 
 
 def overall_bounds(goals: Goals, classes: list[str]) -> list[Bound]:
-    """The goals' bounds over all rows, which need no groups."""
-    promises = (goal for goal in goals.promises if not goal.compares_groups)
-    return [bound for goal in promises for bound in goal.bounds(classes)]
+    """Return the goals' bounds over all groups together. A goal that compares groups has none."""
+    return [
+        bound
+        for goal in goals.promises
+        if not goal.compares_groups
+        for bound in goal.bounds(classes)
+    ]
+
+
+def _group_titles(attribute: Attribute, has_several_attributes: bool) -> Iterator[str]:
+    """Name the attribute's groups for a reader, as "sex: female" if there are other attributes."""
+    attribute_names = [attribute.name] * len(attribute.groups)
+    return group_display_names(attribute_names, attribute.groups, several=has_several_attributes)
+
+
+def _bounds_in_group(
+    goals: list[Goal], classes: list[str], attribute: Attribute, group: int, group_title: str
+) -> Iterator[tuple[Goal, Bound]]:
+    """Yield each goal with each of its bounds in the group at this position in the attribute."""
+    for goal in goals:
+        for bound in goal.bounds(classes, attribute.name, attribute.groups[group], group_title):
+            yield goal, bound
+
+
+def _large_groups_for(bound: Bound, attribute: Attribute, classes: list[str]) -> np.ndarray:
+    """Mark the attribute's groups that are large or, for a bound on one class, whose cell is."""
+    if bound.label:
+        return attribute.large_cell_sizes[classes.index(bound.label)] > 0
+    return attribute.is_large_group
+
+
+def _needed_overall_bounds(
+    goals: Goals, classes: list[str], attributes: list[Attribute], covered: list[Bound]
+) -> list[Bound]:
+    """Return the bounds over all groups together that make up for what `covered` leaves out.
+
+    If some row is in no large cell, every goal and class gets one. Otherwise only a goal and class
+    that have no covered bound do.
+    """
+    in_large_cell = [  # attributes × rows
+        attribute.is_large_cell[attribute.cells.labels, attribute.cells.groups]
+        for attribute in attributes
+    ]
+    overall = overall_bounds(goals, classes)
+    if not np.any(in_large_cell, axis=0).all():
+        return overall
+    already_bounded = {(bound.goal, bound.label) for bound in covered}
+    return [bound for bound in overall if (bound.goal, bound.label) not in already_bounded]

@@ -1,90 +1,154 @@
-"""A two-class policy as two cut-offs on the model's own score, where that is all it is."""
+"""Restate a two-class policy as two cut-offs on the model's own score, where that is possible.
+
+A *policy* decides each row's class, and sends uncertain rows to a person for *review*. Rows between
+the two cut-offs go to review, so users can apply the policy without this library. Two kinds of
+policy can be restated:
+
+- One with `evidence` reviews a row if the log-probability of the class that was not predicted is
+  above that class's entry in `thresholds`. Above its entry in `overrule`, if there is one, the row
+  is given that class instead, with no review.
+- One with the score "sr" (softmax response) reviews a row if 1 − the top probability is above its
+  `threshold`. It may first add `offsets` to the two logits.
+
+A policy that `infers_groups` also depends on each row's likely group, and cannot be restated. In
+this file, *log-odds* are always those of the second class against the first.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.policy import Policy
-from fairsure.results.scored import PREFIX
+from fairsure.results.scored import PREFIX as SCORE_COLUMN_PREFIX
 from fairsure.sources.base import Scale, Signals
 from fairsure.uncertainty.probabilities import chance_of_error, log_softmax
 
-DIGITS = 6
-SATURATED = 690  # log-odds beyond those that stand for a probability of exactly 0 or 1
-NEARLY_ONE = 35  # the highest whose probability is still below 1
+CUTOFF_DECIMALS = 6
+SATURATED_LOG_ODDS = 690  # log-odds further from 0 stand for a probability of exactly 0 or 1
+MAX_LOG_ODDS_BELOW_ONE = 35  # their probability is still below 1 in float64
 
 
 @dataclass(frozen=True)
 class Cutoffs:
-    """A two-class policy on the scale of the model's own score. None is no cut-off."""
+    """A two-class policy on the scale of the model's own score. None stands for no cut-off."""
 
-    score: str
-    low_class: str
+    score: str  # the name of that score, such as a column of probabilities
+    low_class: str  # the class that low scores point to
     high_class: str
-    low: float | None  # from it up, no row is left to the low class
-    high: float | None  # from it down, no row is left to the high class
-    decides: bool  # False where the decisions do not follow from that score
+    low: float | None  # the low class is decided automatically only below this score
+    high: float | None  # the high class is decided automatically only above this score
+    # Whether the score also determines the class. If not, the model's own decision stands, and the
+    # cut-offs only say whether it is reviewed.
+    decides: bool
 
 
-def cutoffs_of(policy: Policy, model: CandidateModel) -> Cutoffs | None:
+class _LogOddsCutoffs(NamedTuple):
+    """The fields of `Cutoffs` as log-odds, with the first class low. Infinity is no cut-off."""
+
+    low: float
+    high: float
+    decides: bool
+
+
+def find_cutoffs(policy: Policy, model: CandidateModel) -> Cutoffs | None:
+    """Restate the policy as cut-offs on the model's score, or return None if it cannot be done.
+
+    `model.scale` describes that score. By default it is the probability of the second class.
+    """
     classes = list(model.rows("validation")["label"].cat.categories)
-    if len(classes) != 2 or not model.has_probabilities or not (found := _log_odds(policy, model)):
+    if len(classes) != 2 or not model.has_probabilities:
         return None
-    low, high, decides = found
-    scale = model.scale or Scale(f"prob_{classes[1]}")
-    if not scale.positive:
-        low, high, classes = -high, -low, classes[::-1]
-    return Cutoffs(scale.name, classes[0], classes[1], _on(scale, low), _on(scale, high), decides)
+    log_odds = _find_log_odds_cutoffs(policy, model)
+    if log_odds is None:
+        return None
+    scale = model.scale if model.scale else Scale(name=f"prob_{classes[1]}")
+    low, high = log_odds.low, log_odds.high
+    if scale.positive == 0:  # the score rises with the first class, so everything is mirrored
+        low, high = -high, -low
+        classes.reverse()
+    return Cutoffs(
+        score=scale.name,
+        low_class=classes[0],
+        high_class=classes[1],
+        low=_convert_to_scale(low, scale),
+        high=_convert_to_scale(high, scale),
+        decides=log_odds.decides,
+    )
 
 
-def _log_odds(policy: Policy, model: CandidateModel) -> tuple[float, float, bool] | None:
-    """The cut-offs as log-odds of the second class, and whether the decisions follow from those."""
+def _find_log_odds_cutoffs(policy: Policy, model: CandidateModel) -> _LogOddsCutoffs | None:
+    """Express the policy's thresholds as log-odds, or return None if those do not suffice."""
     outputs, evidence = model.outputs("validation"), policy.evidence
     if policy.threshold is None or policy.infers_groups:
         return None
-    own = Signals(outputs).log_probabilities
-    is_plain = np.allclose(own, log_softmax(outputs.logits), atol=1e-4)
-    decides = is_plain and bool(policy.offsets or not outputs.decisions.size)
+    # A model may decide by other logits than those behind its probabilities, as when it reweights
+    # them for fairness. It may also come with `decisions` of its own, which offsets replace.
+    log_probabilities = Signals(outputs).log_probabilities
+    logits_match = np.allclose(log_probabilities, log_softmax(outputs.logits), atol=1e-4)
+    decides = logits_match and (bool(policy.offsets) or outputs.decisions.size == 0)
+    # The predicted class changes at these log-odds.
     boundary = policy.offsets[0] - policy.offsets[1] if policy.offsets else 0.0
+
     if evidence:
-        first, second = _logit_of_logs(evidence.thresholds)
-        low, high = second, -first
-    elif policy.score == "sr" and is_plain and _has_our_sr(model):
-        margin = logit(np.clip(policy.threshold, 0, 1))
-        low, high = boundary + margin, boundary - margin
+        low = _logit_of_log_probability(evidence.thresholds[1])
+        high = -_logit_of_log_probability(evidence.thresholds[0])
+    elif policy.score == "sr" and logits_match and _sr_is_softmax_response(model):
+        half_width = -logit(np.clip(policy.threshold, 0, 1))
+        low, high = boundary - half_width, boundary + half_width
     else:
         return None
-    if decides:
+    if decides:  # a class is never predicted on the far side of the boundary
         low, high = min(low, boundary), max(high, boundary)
+
     if evidence and evidence.overrule:
         if not decides:
             return None
-        first, second = _logit_of_logs(evidence.overrule)
-        low, high = (low, second) if second < boundary else (max(low, -first), high)
-    return float(low), float(high), decides
+        to_first_class_below = -_logit_of_log_probability(evidence.overrule[0])
+        to_second_class_above = _logit_of_log_probability(evidence.overrule[1])
+        # A two-class policy overrules in one direction only.
+        if to_second_class_above < boundary:
+            high = to_second_class_above
+        else:
+            low = max(low, to_first_class_below)
+    return _LogOddsCutoffs(low=float(low), high=float(high), decides=decides)
 
 
-def _logit_of_logs(logs: tuple[float, ...]) -> list[float]:
-    return [value - math.log(-math.expm1(value)) if value < 0 else math.inf for value in logs]
+def _logit_of_log_probability(log_probability: float) -> float:
+    """Compute log(p / (1 − p)) from log p, accurately even near 1. It is infinite for p ≥ 1."""
+    if log_probability < 0:
+        return log_probability - math.log(-math.expm1(log_probability))
+    return math.inf
 
 
-def _has_our_sr(model: CandidateModel) -> bool:
-    """An audited file may have a score of its own by that name."""
-    outputs, given = model.outputs("validation"), model.rows("validation")[PREFIX + "sr"]
-    return np.allclose(chance_of_error(outputs.logits, outputs.predictions), given, atol=1e-5)
+def _sr_is_softmax_response(model: CandidateModel) -> bool:
+    """Check that the model's score "sr" is 1 − the predicted class's probability.
+
+    A user's file of predictions may have a score of its own by that name.
+    """
+    outputs = model.outputs("validation")
+    stored_scores = model.rows("validation")[SCORE_COLUMN_PREFIX + "sr"]
+    softmax_response = chance_of_error(outputs.logits, outputs.predictions)
+    return np.allclose(softmax_response, stored_scores, atol=1e-5)
 
 
-def _on(scale: Scale, log_odds: float) -> float | None:
+def _convert_to_scale(log_odds: float, scale: Scale) -> float | None:
+    """Convert a cut-off from log-odds to the model's score, and round it. Infinity becomes None.
+
+    The score is a probability or, with `scale.is_logit`, a linear function of the log-odds.
+    """
     if not math.isfinite(log_odds):
         return None
     if scale.is_logit:
-        digits = DIGITS - math.floor(math.log10(scale.unit))
-        return round(scale.origin + scale.unit * log_odds, digits) + 0.0
-    if abs(log_odds) > SATURATED:
-        return float(log_odds > 0)
-    log_odds = min(log_odds, NEARLY_ONE)
-    # Near 0 or 1 the digits that matter come later.
-    return round(float(expit(log_odds)), DIGITS + int(abs(log_odds) / math.log(10)))
+        decimals = CUTOFF_DECIMALS - math.floor(math.log10(scale.unit))
+        # Adding 0.0 turns a negative zero into a plain one.
+        return round(scale.origin + scale.unit * log_odds, decimals) + 0.0
+    if abs(log_odds) > SATURATED_LOG_ODDS:
+        return 1.0 if log_odds > 0 else 0.0
+    log_odds = min(log_odds, MAX_LOG_ODDS_BELOW_ONE)
+    # Near 0 or 1, the digits that matter come after a run of zeros or nines.
+    n_leading_digits = int(abs(log_odds) / math.log(10))
+    return round(float(expit(log_odds)), CUTOFF_DECIMALS + n_leading_digits)

@@ -1,4 +1,14 @@
-"""The parts of a policy that are fitted to a model's outputs: its gate and its model of groups."""
+"""Fit, on demand, the two helper models that a policy may need besides the classifier.
+
+A *policy* decides each row's class, and sends some rows to a person for review. Its *gate* is an
+out-of-distribution check, whose score is a row's *novelty*. Its *group model* estimates
+p(group | row, class), for a policy that `infers_groups` and weights classes by them.
+
+`Signals` is what the classifier gives for some rows: its `outputs`, with their hidden states, and
+perhaps the `features` that it read. A *split* is "train", "validation", "calibration" or "test".
+A *unit* is a set of rows that are not independent, such as one patient's. A `State` holds a fitted
+model's arrays by name.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,14 +25,19 @@ from fairsure.decision.policy import Policy
 from fairsure.sources.base import Signals
 from fairsure.uncertainty.base import State
 
-GATE, GROUPS, SCORE = "gate", "groups", "score"  # the names that fitted parts are saved under
+# These are the names that a policy's fitted arrays are saved under.
+GATE = "gate"
+GROUPS = "groups"  # the group model
+SCORE = "score"  # the uncertainty score, which is fitted elsewhere
 
 
 class FittedParts:
-    """Each part is fitted on the training rows when it is first asked for.
+    """One classifier's gate and group model, each fitted when it is first needed.
 
-    With `borrows`, those are the validation rows. Each half of them is then judged by a fit to the
-    other, or for the gate not at all. Models with the same features can share `groups_from`.
+    Attributes:
+        novelty: A cached function from a split and the gate's noise to each row's novelty. The
+            noise is the standard deviation of the error that the gate allows in hidden states.
+        groups: A cached function from a split to its probabilities, as rows × classes × groups.
     """
 
     def __init__(
@@ -32,48 +47,81 @@ class FittedParts:
         borrows: bool = False,
         groups_from: "FittedParts | None" = None,
     ) -> None:
-        self._train, self._signals, self._borrows = train, signals, borrows
+        """Keep what the fits will need.
+
+        Args:
+            train: The rows to fit on, with their classes ("label"), groups and any units.
+            signals: A function that gives the classifier's signals on a split.
+            borrows: Whether there are no training rows, so that `train` and the split "train" are
+                really the validation rows. These are then cut into two halves, with each unit kept
+                whole, so that no validation row is scored by a model that was fitted to it.
+            groups_from: The parts of another classifier with the same features, whose group model
+                is then shared.
+        """
+        self._train = train
+        self._signals = signals
+        self._fits_on_validation = borrows
         units = train[UNIT].factorize()[0] if UNIT in train else np.arange(len(train))
-        self._half, self._groups_from = units % 2 == 0, groups_from or self
-        self.gate, self.novelty = cache(self._gate), cache(self._novelty)
+        self._in_first_half = units % 2 == 0
+        self._group_model_owner = groups_from if groups_from else self
+        self._gate = cache(self._fit_gate)
+        self.novelty = cache(self._compute_novelty)
         self.groups: Callable[[str], np.ndarray] = (
-            groups_from.groups if groups_from else cache(self._groups)
+            groups_from.groups if groups_from else cache(self._infer_groups)
         )
 
-    def _gate(self, noise: float) -> Gate:
-        train, labels = self._signals("train"), self._train["label"].cat.codes.to_numpy("int64")
+    def _fit_gate(self, noise: float) -> Gate:
+        """Fit the gate on the training rows, and scale its novelty on the validation rows.
+
+        With no training rows, the first half of the validation rows fits it and the second scales.
+        """
+        train = self._signals("train")
+        labels = self._train["label"].cat.codes.to_numpy("int64")
         outputs = replace(train.outputs, labels=labels)
-        if self._borrows:
-            return Gate.fit(Signals(outputs[self._half]), Signals(outputs[~self._half]), noise)
+        if self._fits_on_validation:
+            first_half = Signals(outputs[self._in_first_half])
+            second_half = Signals(outputs[~self._in_first_half])
+            return Gate.fit(first_half, second_half, noise)
         return Gate.fit(replace(train, outputs=outputs), self._signals("validation"), noise)
 
-    def _novelty(self, split: str, noise: float) -> np.ndarray:
-        novelty = self.gate(noise).novelty(self._signals(split))
-        if self._borrows and split == "validation":
-            novelty[self._half] = np.nan
+    def _compute_novelty(self, split: str, noise: float) -> np.ndarray:
+        """Return the novelty of a split's rows, with NaN for validation rows in the gate's fit."""
+        novelty = self._gate(noise).novelty(self._signals(split))
+        if self._fits_on_validation and split == "validation":
+            novelty[self._in_first_half] = np.nan
         return novelty
 
     @cached_property
     def group_model(self) -> GroupModel:
+        """The model of p(group | row, class), fitted on all the rows in `train`."""
         return GroupModel.fit(group_clues(self._signals("train")), self._train)
 
-    def _groups(self, split: str) -> np.ndarray:
-        clues = group_clues(self._signals(split))
-        chances = self.group_model.group_probabilities(clues)
-        if self._borrows and split == "validation":
-            for half in (self._half, ~self._half):
-                fitted = GroupModel.fit(clues[~half], self._train[~half])
-                chances[half] = fitted.group_probabilities(clues[half])
-        return chances
+    def _infer_groups(self, split: str) -> np.ndarray:
+        """Return p(group | row, class) for a split's rows, as rows × classes × groups.
+
+        Validation rows that also serve for fitting are cross-fitted: each half gets the
+        probabilities of a model that was fitted to the other half.
+        """
+        features = group_clues(self._signals(split))
+        probabilities = self.group_model.group_probabilities(features)
+        if self._fits_on_validation and split == "validation":
+            for in_half in (self._in_first_half, ~self._in_first_half):
+                other_half_model = GroupModel.fit(features[~in_half], self._train[~in_half])
+                probabilities[in_half] = other_half_model.group_probabilities(features[in_half])
+        return probabilities
 
     def states(self, policy: Policy) -> dict[str, State]:
-        """The arrays of the parts that this policy uses, by the part's name."""
-        states = {} if policy.gate is None else {GATE: self.gate(policy.gate_noise).state}
+        """Return the arrays to save for the parts that this policy uses, by the part's name."""
+        states = {}
+        if policy.gate is not None:  # the policy's threshold on novelty
+            states[GATE] = self._gate(policy.gate_noise).state
         if policy.infers_groups:
-            states[GROUPS] = self._groups_from.group_model.state
+            states[GROUPS] = self._group_model_owner.group_model.state
         return states
 
 
 def group_clues(signals: Signals) -> FeatureMatrix:
-    """What a row's group is inferred from: the model's features, or else its hidden states."""
-    return signals.features or FeatureMatrix(signals.outputs.hidden)
+    """Return the group model's input: the classifier's features, or else its hidden states."""
+    if signals.features is not None:
+        return signals.features
+    return FeatureMatrix(signals.outputs.hidden)

@@ -1,11 +1,19 @@
-"""Learn then Test as a fixed sequence: validation rows order the steps, calibration rows test.
+"""Certify thresholds by fixed-sequence testing, as in Learn then Test (Angelopoulos et al. 2021).
 
-Each step is tested at the whole level, and the first failure ends the sequence. Any order is valid
-if the calibration rows had no part in it.
+A classifier sends its least certain rows to a person for review. A *path* lists settings of its
+thresholds, called *steps*, which are numbered from the least review to the most. The user's *goals*
+come to a list of *bounds*, each an upper limit on one rate, such as one group's error rate or the
+share of rows in review. A `Tally` has the counts of events and trials for each step and bound.
+
+Validation rows put the steps in order. Calibration rows then test them in that order, each at the
+whole significance level, until the first failure. A step that breaks a bound can be certified only
+if the first such step in the order passes its test, and the chance of that is at most the level.
+So any order is valid if the calibration rows had no part in it. A poor order only loses power.
 """
 
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Self
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -13,47 +21,69 @@ from scipy.special import log_ndtr
 from fairsure.decision.goals import Goals
 from fairsure.decision.tally import Tally
 
-AS_SAFE = 0.001  # a step whose chance of passing is lower by less is as safe a start
+# A step counts as one of the safest if its log chance of passing is within this of the highest.
+SAFEST_LOG_CHANCE_TOLERANCE = 0.001
 
 
 @dataclass(frozen=True)
 class FixedSequence:
-    """The steps in the order of testing, with the chance of getting past each."""
+    """The order in which steps will be tested, with a forecast of how far the tests will get."""
 
-    order: np.ndarray
-    reach: np.ndarray
+    order: np.ndarray  # the steps' numbers
+    pass_chances: np.ndarray  # for each entry of `order`, of passing it and all before it
 
     @classmethod
-    def planned(
-        cls, validation: Tally, factor: float, goals: Goals, target: int
-    ) -> "FixedSequence":
-        """From the safest step to the `target`, for `factor` times the validation rows."""
-        chances = log_chances(validation, factor, goals.level).sum(axis=1)
-        safest = np.flatnonzero(chances >= chances.max() - AS_SAFE)
-        if all(goal.counts_cells() for goal in goals.promises):
-            start = len(chances) - 1  # with nearly all rows reviewed, nearly none is missed
-        elif goals.budget and goals.limits_errors:  # which pull against each other
-            start = int(safest[np.argmin(abs(safest - target))])
-        else:  # of the steps that look as safe, the furthest truly is
-            start = int(safest[np.argmax(abs(safest - target))])
+    def plan(cls, validation: Tally, size_ratio: float, goals: Goals, target: int) -> Self:
+        """Order the steps from the one that is safest to pass to `target`, the most desirable one.
+
+        `size_ratio` is the number of calibration rows divided by that of validation rows.
+        """
+        # The forecast treats a step's bounds as independent. It treats the steps, which count the
+        # same rows, as so dependent that passing the hardest one so far means passing them all.
+        log_chances = log_pass_chances(validation, size_ratio, goals.level).sum(axis=1)
+        start = _first_step(log_chances, goals, target)
         order = np.linspace(start, target, abs(target - start) + 1).round().astype(int)
-        return cls(order, np.exp(np.minimum.accumulate(chances[order])))
+        return cls(order=order, pass_chances=np.exp(np.minimum.accumulate(log_chances[order])))
 
     @property
-    def likely_end(self) -> int:
-        """Where it is as likely as not to have stopped, given that it got going."""
-        return int(self.order[self.reach >= self.reach[0] / 2][-1])
+    def median_last_step(self) -> int:
+        """The furthest step with at least an even chance of passing, if the first one passes."""
+        return int(self.order[self.pass_chances >= self.pass_chances[0] / 2][-1])
 
-    def expected(self, values: np.ndarray) -> float:
-        """The mean of a value by step at the sequence's end, where a failure counts as 0."""
-        return float(self.reach @ np.diff(values[self.order], prepend=0))
+    def expected_at_end(self, values_by_step: np.ndarray) -> float:
+        """Return the expected value at the last step that passes, counting 0 if none does."""
+        return float(self.pass_chances @ np.diff(values_by_step[self.order], prepend=0))
 
     def certify(self, calibration: Tally, level: float) -> list[int]:
-        """The steps before the first failure. A step's p-value is that of its worst bound."""
+        """Test the steps in order at this significance level, and return those before any failure.
+
+        A step's p-value is the largest of its bounds'. Every bound must pass, so this needs no
+        correction for their number (an intersection-union test).
+        """
         steps = self.order.tolist()
         return list(takewhile(lambda step: calibration[step].p_values().max() <= level, steps))
 
 
-def log_chances(validation: Tally, factor: float, level: float) -> np.ndarray:
-    """By step and bound, of passing, with the noise of both sets of rows allowed for."""
-    return log_ndtr(validation.ask(lambda test: test.forecast(factor, level)))
+def _first_step(log_chances: np.ndarray, goals: Goals, target: int) -> int:
+    """Choose the step to test first, from each step's log chance of passing all its bounds."""
+    # `counts_cells` marks a goal on wrong automatic decisions as a share of all the rows of a class
+    # in a group. With nearly all rows in review, that share is nearly 0.
+    if all(goal.counts_cells() for goal in goals.promises):
+        return len(log_chances) - 1
+    safest = np.flatnonzero(log_chances >= log_chances.max() - SAFEST_LOG_CHANCE_TOLERANCE)
+    distances = abs(safest - target)
+    # A budget for review and a limit on errors pull against each other, so neither end is safe.
+    if goals.budget and goals.limits_errors:
+        return int(safest[np.argmin(distances)])
+    # Of the steps that look equally safe, the furthest from the target has the widest margin.
+    return int(safest[np.argmax(distances)])
+
+
+def log_pass_chances(validation: Tally, size_ratio: float, level: float) -> np.ndarray:
+    """Forecast the log chance that the calibration rows pass each test, as steps × bounds.
+
+    The calibration rows are `size_ratio` times as many as the validation rows. The forecast is a
+    normal approximation that allows for the sampling noise of both.
+    """
+    z_scores = validation.ask(lambda test: test.forecast(size_ratio, level))
+    return log_ndtr(z_scores)

@@ -1,4 +1,9 @@
-"""A decision as frames of results."""
+"""Convert a decision to the data frames that are stored with a run's results.
+
+A *decision* names the chosen model and its *policy*, which sends a row to a person for *review* if
+its uncertainty is above a threshold. A *cell* is the rows of one class in one group. A *setup* is
+one data set with one model architecture, and has one decision.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +13,7 @@ import pandas as pd
 from fairsure.common.notes import Tags
 from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import CandidateModel
-from fairsure.decision.choose import chosen_among, reported
+from fairsure.decision.choose import apply_to_test_rows, chosen_among
 from fairsure.decision.record import Decision, decisions_frame
 from fairsure.metrics.counts import Outcomes
 from fairsure.results.reviewed import review_counts, review_thresholds
@@ -17,17 +22,34 @@ from fairsure.results.reviewed import review_counts, review_thresholds
 def decision_frames(
     decision: Decision, models: Sequence[CandidateModel], where: Tags
 ) -> dict[str, pd.DataFrame]:
-    """The record, and what the cells of the test set get at its threshold and at others."""
+    """Build the frames that store a decision, by their names.
+
+    "decisions" holds the decision as JSON. "reviewed" holds its model's counts on the test rows,
+    if that model is among `models`. `where` has the columns that identify the run, such as its
+    setup.
+    """
     frames = {"decisions": decisions_frame({where.setup: decision})}
     if model := chosen_among(models, decision):
-        test = reported(decision, model)
-        ranking, threshold = test.decisions.ranking, decision.policy.threshold
-        own = np.finfo(float).max if threshold is None else threshold
-        thresholds = np.unique([*review_thresholds(ranking), own])[::-1]
-        outcomes = Outcomes.along(test.decisions.predictions, ranking, thresholds)
-        counts = review_counts(attributes_of(test.rows), test.classes, outcomes)
-        place = int(np.flatnonzero(thresholds == own)[0])
-        frames["reviewed"] = counts.assign(
-            **where.as_dict(), score=decision.policy.score, certified=place
-        )
+        frames["reviewed"] = _count_at_thresholds(decision, model, where)
     return frames
+
+
+def _count_at_thresholds(decision: Decision, model: CandidateModel, where: Tags) -> pd.DataFrame:
+    """Count each cell's reviewed test rows and wrong automatic decisions, at many thresholds.
+
+    The thresholds fall, so that review grows by equal shares of the rows. The policy's own is among
+    them, and the column "certified" has its position. The column "score" names the uncertainty
+    score. A policy with no threshold is given the highest finite one.
+    """
+    test = apply_to_test_rows(decision, model)
+    # The priority is the uncertainty, or infinity for a row that is reviewed at any threshold.
+    priority = test.decisions.review_priority
+    policy_threshold = decision.policy.threshold
+    if policy_threshold is None:
+        policy_threshold = float(np.finfo(float).max)
+    thresholds = np.unique([*review_thresholds(priority), policy_threshold])[::-1]
+    outcomes_by_threshold = Outcomes.along(test.decisions.predictions, priority, thresholds)
+    groupings = attributes_of(test.rows)  # one for each way to group the rows, such as by sex
+    counts = review_counts(groupings, test.classes, outcomes_by_threshold)
+    position = int(np.flatnonzero(thresholds == policy_threshold)[0])
+    return counts.assign(**where.as_dict(), score=decision.policy.score, certified=position)

@@ -1,4 +1,11 @@
-"""How unlike the training rows a row is: 0 is typical of the validation rows, and 1 rare."""
+"""The gate: an out-of-distribution check, by which unfamiliar rows are sent to human review.
+
+Its score, a row's *novelty*, says how unlike the training rows the row is. It is scaled so that 0
+is typical of the validation rows and 1 is rare among them.
+
+`Signals` is what a classifier gives for some rows: its `outputs`, which have the hidden states,
+and the `embeddings` that it read, if those come from a frozen text encoder.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,42 +16,60 @@ from fairsure.sources.base import Signals
 from fairsure.uncertainty.base import State
 from fairsure.uncertainty.ddu import DeepDeterministicUncertainty, class_gaussians
 
+# This scores a hidden state by its negative log density under a Gaussian for each class.
 DENSITY = DeepDeterministicUncertainty()
-# Few features leave the hidden states on a thin sheet, and the least rounding error would take a
-# row off it. So the density allows for this much noise in each unit, which lies between -1 and 1.
+# The standard deviation of noise that the Gaussians allow in each hidden unit, which lies between
+# −1 and 1. With few input features the hidden states lie on a thin sheet, and without this the
+# least rounding error would take a row off it.
 NOISE = 0.02
 
 
 @dataclass(frozen=True)
 class Gate:
-    """The worse of two signs: a low density of the hidden state, and features that point elsewhere.
+    """A fitted novelty score, which is the larger of up to two scaled detectors.
 
-    The density alone lets long texts on any topic through, since their pooled features are short.
+    The first detects a low density of the hidden state. The second detects an embedding that points
+    away from every class's mean direction. The density alone would let long texts on any topic
+    through, since their pooled embeddings are short vectors.
     """
 
+    # The fitted arrays by name: the Gaussians', any "directions" (classes × dimensions), and for
+    # each detector its median ("typical") and the distance to its 99th percentile ("spans").
     state: State
 
     @classmethod
     def fit(cls, train: Signals, validation: Signals, noise: float = NOISE) -> Self:
-        """The outputs need hidden states, and those of the training rows their labels."""
-        gate = cls(class_gaussians(train.outputs, noise))
+        """Fit the detectors on the training rows, and scale them on the validation rows.
+
+        Both need hidden states in their outputs, and the training rows also their labels.
+        """
+        unscaled = cls(state=class_gaussians(train.outputs, noise))
         if train.embeddings is not None:
-            units, labels = _unit(train.embeddings), train.outputs.labels
-            means = [units[labels == label].mean(axis=0) for label in np.unique(labels)]
-            gate.state["directions"] = _unit(np.array(means))
-        typical, rare = np.quantile(gate._signs(validation), [0.5, 0.99], axis=1)
-        scales = {"typical": typical, "spans": np.where(rare > typical, rare - typical, 1)}
-        return replace(gate, state=gate.state | scales)
+            directions = _normalise_rows(train.embeddings)
+            labels = train.outputs.labels
+            class_means = [directions[labels == label].mean(axis=0) for label in np.unique(labels)]
+            unscaled.state["directions"] = _normalise_rows(np.array(class_means))
+        median, rare = np.quantile(unscaled._detector_scores(validation), [0.5, 0.99], axis=1)
+        scales = {"typical": median, "spans": np.where(rare > median, rare - median, 1)}
+        return replace(unscaled, state=unscaled.state | scales)
 
     def novelty(self, rows: Signals) -> np.ndarray:
-        return ((self._signs(rows).T - self.state["typical"]) / self.state["spans"]).max(axis=1)
+        """Return each row's largest detector score, after scaling each by the validation rows.
 
-    def _signs(self, rows: Signals) -> np.ndarray:
-        signs = [DENSITY.score(rows.outputs, self.state)]
+        On that scale their median is 0 and their 99th percentile is 1.
+        """
+        scores = self._detector_scores(rows).T
+        return ((scores - self.state["typical"]) / self.state["spans"]).max(axis=1)
+
+    def _detector_scores(self, rows: Signals) -> np.ndarray:
+        """Return the unscaled scores, as detectors × rows. Higher is less familiar."""
+        scores = [DENSITY.score(rows.outputs, self.state)]
         if "directions" in self.state and rows.embeddings is not None:
-            signs.append(-(_unit(rows.embeddings) @ self.state["directions"].T).max(axis=1))
-        return np.array(signs)
+            cosines = _normalise_rows(rows.embeddings) @ self.state["directions"].T
+            scores.append(-cosines.max(axis=1))
+        return np.array(scores)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def _normalise_rows(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to a Euclidean length of 1. A row of zeros stays as it is."""
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-30)

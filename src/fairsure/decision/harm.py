@@ -1,4 +1,16 @@
-"""Harm: a cell gets more wrong automatic decisions than the incumbent gives it."""
+"""Keep a policy from harming any part of the data, and report where it does.
+
+A *policy* decides each row's class, and sends the row to a person for *review* if a score is above
+a threshold. A *miss* is a wrong automatic decision, so a reviewed row is never missed. The
+*incumbent* is the baseline model that the user would otherwise run, with no review. A *cell* is the
+rows of one class (`label`) in one group, and an *attribute* is one way to group rows, such as by
+sex. A policy *harms* a cell if it misses more of its rows than the incumbent does.
+
+Both are judged on the same rows, so they are compared by McNemar's test on the rows where they
+differ. A *loss* is a row that only the policy misses, and a *gain* one that only the incumbent
+does. `incumbent_errors` marks the rows that the incumbent gets wrong, and a `PolicyResult` has the
+policy's output on the same rows.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,13 +21,16 @@ from scipy.special import bdtr
 from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import PolicyResult
 from fairsure.decision.thresholds import just_below
+from fairsure.metrics.cells import Attribute
 
-STANDARD_ERRORS = 1.645  # by which a cell's gains must exceed its losses, if it has any
+# A cell with any loss must have more gains than losses by this many standard errors. That is the
+# normal approximation to a one-sided McNemar test at 5%.
+MIN_NET_GAIN_Z_SCORE = 1.645
 
 
 @dataclass(frozen=True)
 class HarmedCell:
-    """A cell with more wrong automatic decisions than the incumbent gives it."""
+    """A cell in which the policy misses more rows than the incumbent. The numbers count rows."""
 
     attribute: str
     group: str
@@ -23,59 +38,87 @@ class HarmedCell:
     rows: int
     missed: int
     incumbent_missed: int
-    beyond_chance: bool
+    beyond_chance: bool  # whether the difference is statistically significant
 
 
 def harmless_thresholds(
-    validation: PolicyResult, incumbent_errors: np.ndarray, ceilings: np.ndarray
+    validation: PolicyResult, incumbent_errors: np.ndarray, max_thresholds: np.ndarray
 ) -> np.ndarray:
-    """The highest thresholds at which every cell shows, beyond chance, that it is not harmed.
+    """Lower `max_thresholds` until every cell has no loss, or significantly more gains than losses.
 
-    A model that makes no error of its own needs no review for that, so the incumbent never does.
+    There is one threshold for each class, or one for all. A model that errs only where the
+    incumbent does has no loss, and so needs no review for this; the incumbent itself never does.
+    The test guides the choice of a policy on validation rows, and is no part of the guarantee.
     """
-    missed, own = validation.errors & ~validation.decisions.stopped, validation.own_doubts
-    if not (missed & ~incumbent_errors).any():
-        return ceilings
-    first_reviewed = np.full(len(ceilings), np.inf)
+    can_be_missed = validation.errors & ~validation.decisions.always_reviewed
+    if not (can_be_missed & ~incumbent_errors).any():
+        return max_thresholds
+    # A wrong row goes to review if this score of it is above the threshold for its true class.
+    scores = validation.true_class_scores
+    lowest_to_review = np.full(len(max_thresholds), np.inf)  # by threshold
     for attribute in attributes_of(validation.rows):
-        for (label, _), rows in attribute.cells.members().items():
-            misses = rows[missed[rows]]
-            misses = misses[np.argsort(own[misses], kind="stable")]
-            # As the threshold rises, these misses come out of review one by one.
-            losses = np.cumsum(~incumbent_errors[misses])
-            gains = incumbent_errors[rows].sum() - np.cumsum(incumbent_errors[misses])
-            harmful = (losses > 0) & (gains - losses < STANDARD_ERRORS * np.sqrt(gains + losses))
-            if harmful.any():
-                place = label if len(ceilings) > 1 else 0
-                first_reviewed[place] = min(first_reviewed[place], own[misses[harmful.argmax()]])
-    thresholds = ceilings.copy()
-    for place in np.flatnonzero(first_reviewed < np.inf).tolist():
-        thresholds[place] = just_below(first_reviewed[place], validation.decisions.doubts[:, place])
+        for (label, _), cell_rows in attribute.cells.members().items():
+            first_harmful = _first_harmful_score(
+                scores[cell_rows], can_be_missed[cell_rows], incumbent_errors[cell_rows]
+            )
+            column = label if len(max_thresholds) > 1 else 0
+            lowest_to_review[column] = min(lowest_to_review[column], first_harmful)
+    thresholds = max_thresholds.copy()
+    for column in np.flatnonzero(lowest_to_review < np.inf).tolist():
+        all_scores = validation.decisions.review_scores[:, column]
+        thresholds[column] = just_below(lowest_to_review[column], all_scores)
     return thresholds
+
+
+def _first_harmful_score(
+    scores: np.ndarray, can_be_missed: np.ndarray, incumbent_errors: np.ndarray
+) -> float:
+    """Return the lowest threshold at which one cell fails the test of no harm, or else infinity.
+
+    The arrays run over the cell's rows. As the threshold rises past their scores, the rows that
+    can be missed leave review one by one. Each then adds a loss, or takes away a gain.
+    """
+    misses = np.flatnonzero(can_be_missed)
+    misses = misses[np.argsort(scores[misses], kind="stable")]
+    losses = np.cumsum(~incumbent_errors[misses])
+    gains = incumbent_errors.sum() - np.cumsum(incumbent_errors[misses])
+    fails = (losses > 0) & (gains - losses < MIN_NET_GAIN_Z_SCORE * np.sqrt(gains + losses))
+    return scores[misses[fails.argmax()]] if fails.any() else np.inf
 
 
 def harmed_cells(
     held_out: PolicyResult, incumbent_errors: np.ndarray, level: float
 ) -> Iterator[HarmedCell]:
-    """Beyond chance is by McNemar's exact test, with the level shared among the cells."""
-    missed, attributes = (
-        held_out.errors & ~held_out.decisions.abstains,
-        attributes_of(held_out.rows),
-    )
-    cells = sum(np.count_nonzero(a.cells.sizes[:, :-1]) for a in attributes)
-    for a in attributes:
-        losses, gains, before = (
-            a.cells[marks].sizes[:, :-1]
-            for marks in (missed & ~incumbent_errors, ~missed & incumbent_errors, incumbent_errors)
-        )
+    """Yield each cell with more losses than gains among these held-out rows.
+
+    Significance is by McNemar's exact one-sided test: if there were no harm, each row on which the
+    two differ would be a gain with a chance of at least a half. The cells that have rows share the
+    significance level (Bonferroni).
+    """
+    is_missed = held_out.errors & ~held_out.decisions.abstains
+    attributes = attributes_of(held_out.rows)
+    every_row = np.ones(len(is_missed), bool)
+    sizes_by_attribute = [_count_by_cell(attribute, every_row) for attribute in attributes]
+    n_cells = sum(map(np.count_nonzero, sizes_by_attribute))
+    for attribute, sizes in zip(attributes, sizes_by_attribute, strict=True):
+        losses = _count_by_cell(attribute, is_missed & ~incumbent_errors)
+        gains = _count_by_cell(attribute, ~is_missed & incumbent_errors)
+        incumbent_misses = _count_by_cell(attribute, incumbent_errors)
         for label, group in np.argwhere(losses > gains):
-            lost, gained = int(losses[label, group]), int(gains[label, group])
+            n_losses, n_gains = int(losses[label, group]), int(gains[label, group])
+            incumbent_missed = int(incumbent_misses[label, group])
+            p_value = bdtr(n_gains, n_gains + n_losses, 0.5)
             yield HarmedCell(
-                a.name,
-                a.groups[group],
-                held_out.classes[label],
-                int(a.cells.sizes[label, group]),
-                int(before[label, group]) + lost - gained,
-                int(before[label, group]),
-                bool(bdtr(gained, gained + lost, 0.5) <= level / cells),
+                attribute=attribute.name,
+                group=attribute.groups[group],
+                label=held_out.classes[label],
+                rows=int(sizes[label, group]),
+                missed=incumbent_missed + n_losses - n_gains,
+                incumbent_missed=incumbent_missed,
+                beyond_chance=bool(p_value <= level / n_cells),
             )
+
+
+def _count_by_cell(attribute: Attribute, is_marked: np.ndarray) -> np.ndarray:
+    """Count the marked rows as classes × groups, without the last group, which is "unknown"."""
+    return attribute.cells[is_marked].sizes[:, :-1]

@@ -1,4 +1,14 @@
-"""A small model of p(group | row, class). With it a policy needs no group when it predicts."""
+"""A small model of p(group | row, class), so that a row's group need not be known at prediction.
+
+An *attribute* is one way to group the rows, such as by sex, and a *cell* is the rows of one class
+in one group. An `Attribute` has each row's class and group as codes, in `cells.labels` and
+`cells.groups`. A group is *large* if it is known and has enough rows to learn from, and
+`has_two_groups` says that an attribute has at least two such groups.
+
+A `FeatureMatrix` has `values`, as rows × columns, in which a categorical column holds codes. Its
+`levels` give each column's number of categories, or 0 for a numeric one, and may be empty if all
+are numeric. Its `width` is the number of columns after one-hot encoding.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -9,72 +19,122 @@ import pandas as pd
 
 from fairsure.data.features import FeatureMatrix
 from fairsure.data.groups import attribute_columns, attributes_of
+from fairsure.metrics.cells import Attribute
 from fairsure.uncertainty.base import State
 
-MOST_CELLS = 256  # each takes a number for every row
-MOST_ROWS, MOST_VALUES = 100_000, 20_000_000  # to fit on
-STRENGTH = 0.1  # scikit-learn's C
-CLASS_SCALE = 10.0  # so that the penalty all but spares the groups' shares of each class
-NEVER = -1e4  # the logit of a group with too few rows to learn from
+MAX_CELLS = 256  # each cell takes a probability in memory for every row
+MAX_FITTING_ROWS = 100_000
+MAX_FITTING_VALUES = 20_000_000  # rows × columns
+INVERSE_L2_PENALTY = 0.1  # scikit-learn's C
+# The one-hot class is multiplied by this, so that its coefficients are small and barely penalised.
+# They carry the groups' shares of each class.
+CLASS_INPUT_SCALE = 10.0
+IMPOSSIBLE_LOGIT = -1e4  # for a group with too few rows to learn from
 
 
 def can_infer(rows: pd.DataFrame) -> bool:
-    """Whether these rows have groups to tell apart, and not too many."""
-    groups = sum(len(rows[column].cat.categories) for column in attribute_columns(rows))
-    has_room = groups * len(rows["label"].cat.categories) <= MOST_CELLS
-    return has_room and any(attribute.has_two_groups for attribute in attributes_of(rows))
+    """Say whether a group model can be fitted: there are groups to tell apart, but not too many."""
+    n_groups = sum(len(rows[column].cat.categories) for column in attribute_columns(rows))
+    n_classes = len(rows["label"].cat.categories)
+    if n_groups * n_classes > MAX_CELLS:
+        return False
+    return any(attribute.has_two_groups for attribute in attributes_of(rows))
 
 
 @dataclass(frozen=True)
 class GroupModel:
-    """For each attribute, a logistic regression on the features and the class."""
+    """For each attribute, a logistic regression of the group on the features and the class."""
 
+    # The fitted arrays by name. "mean" and "spread" standardise the features. "weights" is groups ×
+    # features, and "biases" is classes × groups. The groups of all attributes follow each other,
+    # and "ends" has the position at which each attribute's end.
     state: State
 
     @classmethod
     def fit(cls, features: FeatureMatrix, rows: pd.DataFrame) -> Self:
+        """Fit the regressions on a random sample of the rows, which have the classes and groups."""
         from scipy.sparse import hstack
-        from sklearn.linear_model import LogisticRegression
 
-        size = min(MOST_ROWS, MOST_VALUES // features.values.shape[1])
-        sample = np.random.default_rng(0).permutation(len(rows))[:size]
-        features, attributes = features[sample], [a[sample] for a in attributes_of(rows)]
-        is_number = np.array(features.levels or 0) == 0
-        spread = features.values.std(axis=0, dtype=float)
-        # A unit that is all but constant holds only rounding errors.
-        spread = np.where(is_number & (spread > 1e-4 * np.median(spread)), spread, 1)
-        state = {"mean": features.values.mean(axis=0) * is_number, "spread": spread}
-        classes = CLASS_SCALE * np.eye(attributes[0].cells.n_classes)
-        parts = [_standardised(state, features), classes[attributes[0].cells.labels]]
-        inputs = hstack(parts, format="csr") if any(features.levels) else np.hstack(parts)
-        layers = []
-        for attribute in attributes:
-            layer = np.zeros((len(attribute.groups), inputs.shape[1] + 1))
-            known = attribute.in_large_group
-            if attribute.has_two_groups:
-                with warnings.catch_warnings(action="ignore"):  # a rough fit will do
-                    fitted = LogisticRegression(C=STRENGTH, max_iter=200)
-                    fitted.fit(inputs[known], attribute.cells.groups[known])
-                layer[:, -1] = np.where(np.isin(np.arange(len(layer)), fitted.classes_), 0, NEVER)
-                # Of two groups, the first has a logit of 0.
-                own = fitted.classes_[-len(fitted.coef_) :]
-                layer[own] = np.column_stack([fitted.coef_, fitted.intercept_])
-            layers.append(layer)
-        weights, by_class, bias = np.split(np.vstack(layers), [features.width, -1], axis=1)
-        ends = np.cumsum([len(layer) for layer in layers])
-        biases = (by_class @ classes + bias).T
-        return cls(state | {"weights": weights, "biases": biases, "ends": ends})
+        sample_size = min(MAX_FITTING_ROWS, MAX_FITTING_VALUES // features.values.shape[1])
+        sample = np.random.default_rng(0).permutation(len(rows))[:sample_size]
+        features = features[sample]
+        attributes = [attribute[sample] for attribute in attributes_of(rows)]
+        scaling = _fit_scaling(features)
+        cells = attributes[0].cells  # the classes are the same in every attribute
+        class_inputs = CLASS_INPUT_SCALE * np.eye(cells.n_classes)
+        blocks = [_standardise(features, scaling), class_inputs[cells.labels]]
+        inputs = hstack(blocks, format="csr") if any(features.levels) else np.hstack(blocks)
+
+        coefficients = [_fit_coefficients(inputs, attribute) for attribute in attributes]
+        feature_weights, class_weights, intercepts = np.split(
+            np.vstack(coefficients), [features.width, -1], axis=1
+        )
+        # A class only adds a constant to each group's logit, so it is folded into the biases.
+        regression = {
+            "weights": feature_weights,
+            "biases": (class_weights @ class_inputs + intercepts).T,
+            "ends": np.cumsum([len(by_group) for by_group in coefficients]),
+        }
+        return cls(state=scaling | regression)
 
     def group_probabilities(self, features: FeatureMatrix) -> np.ndarray:
-        """Rows × classes × the groups of all attributes."""
+        """Return p(group | row, class) for every class, as rows × classes × groups.
+
+        The last axis has the groups of all attributes, and those of each attribute sum to 1.
+        """
         from scipy.special import softmax
 
-        by_row = _standardised(self.state, features) @ self.state["weights"].T
-        logits = by_row.astype(np.float32)[:, None] + self.state["biases"].astype(np.float32)
-        parts = np.split(logits, self.state["ends"][:-1], axis=2)
-        return np.concatenate([softmax(part, axis=2) for part in parts], axis=2)
+        row_logits = _standardise(features, self.state) @ self.state["weights"].T
+        logits = row_logits.astype(np.float32)[:, None] + self.state["biases"].astype(np.float32)
+        by_attribute = np.split(logits, self.state["ends"][:-1], axis=2)
+        return np.concatenate([softmax(block, axis=2) for block in by_attribute], axis=2)
 
 
-def _standardised(state: State, features: FeatureMatrix) -> Any:
-    scaled = FeatureMatrix((features.values - state["mean"]) / state["spread"], features.levels)
-    return scaled.sparse() if any(features.levels) else scaled.values
+def _fit_coefficients(inputs: Any, attribute: Attribute) -> np.ndarray:
+    """Fit one attribute's logistic regression on the rows of its large groups.
+
+    `inputs` is a dense or sparse matrix. The result is groups × (inputs + 1), with the intercept
+    last. With no two groups to tell apart it is all zeros, which makes the groups equally likely.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    n_groups = len(attribute.groups)
+    coefficients = np.zeros((n_groups, inputs.shape[1] + 1))
+    if not attribute.has_two_groups:
+        return coefficients
+    in_large_group = attribute.in_large_group
+    with warnings.catch_warnings(action="ignore"):  # a fit that has not converged will do
+        regression = LogisticRegression(C=INVERSE_L2_PENALTY, max_iter=200)
+        regression.fit(inputs[in_large_group], attribute.cells.groups[in_large_group])
+    fitted_groups = regression.classes_
+    coefficients[:, -1] = np.where(np.isin(np.arange(n_groups), fitted_groups), 0, IMPOSSIBLE_LOGIT)
+    # Of two groups, scikit-learn gives coefficients only for the second. The first's logit is 0.
+    with_coefficients = fitted_groups[-len(regression.coef_) :]
+    coefficients[with_coefficients] = np.column_stack([regression.coef_, regression.intercept_])
+    return coefficients
+
+
+def _fit_scaling(features: FeatureMatrix) -> State:
+    """Return the "mean" to subtract from each column, and the "spread" to divide it by.
+
+    A categorical column gets 0 and 1, which leave its codes as they are. A nearly constant column
+    also gets a spread of 1, since it holds only rounding errors, which must not be magnified.
+    """
+    if features.levels:
+        is_numeric = np.array(features.levels) == 0
+    else:
+        is_numeric = np.ones(features.values.shape[1], bool)
+    deviations = features.values.std(axis=0, dtype=float)
+    varies = deviations > 1e-4 * np.median(deviations)
+    return {
+        "mean": features.values.mean(axis=0) * is_numeric,
+        "spread": np.where(is_numeric & varies, deviations, 1),
+    }
+
+
+def _standardise(features: FeatureMatrix, scaling: State) -> Any:
+    """Standardise the features. With categorical columns, the result is sparse and one-hot."""
+    values = (features.values - scaling["mean"]) / scaling["spread"]
+    if any(features.levels):
+        return FeatureMatrix(values, features.levels).sparse()
+    return values

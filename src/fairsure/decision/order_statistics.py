@@ -1,41 +1,89 @@
-"""A threshold for each class that certifies a limit on misses, with no forecast.
+"""Certify a limit on misses by setting each class's threshold at an order statistic.
 
-A class's misses can only fall as its own threshold does. So each cell takes the highest threshold
-that an exact test allows, and the class the lowest of its cells': the cell that truly needs the
-lowest one is then the only one whose test can mislead. The classes share the level. As in Holm's
-procedure, a class that passes with no review hands its share on.
+A classifier sends a row to a person for review if the *evidence* for a class that it did not
+predict, a weighted log-probability, is above that class's threshold. A *miss* is a wrong decision
+that is not reviewed. A *cell* is the rows of one class in one group, and a *bound* limits the share
+of a cell's rows that are missed. The thresholds are set on held-out *calibration* rows.
+
+The bounds hold together, at the given significance level, for these reasons:
+
+1. A row can be missed only if the evidence for its true class is at most that class's threshold.
+   Only that threshold is counted on here, as the other classes' can only catch more errors. So a
+   cell's rate of misses can only fall as its class's threshold does.
+2. Each cell takes the highest threshold at which an exact binomial test passes. Since the rate is
+   monotone, that exceeds the cell's highest truly safe threshold with at most the test's level.
+3. A class takes the lowest threshold of its cells. That is too high for some cell only if it is too
+   high for the cell that truly needs the lowest one. So only that cell's test can mislead, and the
+   number of groups needs no correction.
+4. The classes share the level equally (Bonferroni). As in Holm's procedure, a class that passes
+   with no further review hands its share on to the others.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fairsure.decision.binomial import most_events
+from fairsure.decision.binomial import max_passing_events
 from fairsure.decision.candidates import PolicyResult
 from fairsure.decision.tally import BoundRows
 from fairsure.decision.thresholds import just_below
 
 
-def class_thresholds(
-    calibration: PolicyResult, cohorts: BoundRows, highest: np.ndarray, level: float
-) -> tuple[np.ndarray | None, float]:
-    """None if a cell has too few rows for its test. Also gives the level that each class had."""
-    own, doubts = calibration.own_doubts, calibration.decisions.doubts
-    missed = calibration.errors & ~calibration.decisions.stopped
-    missed &= own <= highest[calibration.labels]
-    misses = {place: np.sort(own[rows[missed[rows]]]) for place, rows in cohorts.members()}
-    classes = calibration.classes.get_indexer([bound.label for bound in cohorts.bounds.items])
-    counts = np.array([len(misses[place]) for place in range(len(classes))])
-    binding = np.ones(len(classes), bool)
-    while binding.any():
-        share = level / len(set(classes[binding]))
-        allowed = most_events(cohorts.sizes, cohorts.bounds.limits, share)
-        if (binding == (still := np.isin(classes, classes[counts > allowed]))).all():
+class ClassThresholds(NamedTuple):
+    """The certified threshold of each class, and the significance level that each was tested at."""
+
+    thresholds: np.ndarray | None  # None if a cell has too few rows to pass even with no misses
+    level_per_class: float
+
+
+def certify_class_thresholds(
+    calibration: PolicyResult, bound_rows: BoundRows, max_thresholds: np.ndarray, level: float
+) -> ClassThresholds:
+    """Find the highest threshold for each class, up to `max_thresholds`, that meets its bounds.
+
+    `calibration` has the classifier's decisions and evidence on the calibration rows, and
+    `bound_rows` has the bounds, with the independent rows that are counted for each.
+    """
+    bounds = bound_rows.bounds
+    bound_classes = calibration.classes.get_indexer([bound.label for bound in bounds.items])
+    miss_evidence = _sorted_evidence_of_misses(calibration, bound_rows, max_thresholds)
+    miss_counts = np.array([len(miss_evidence[bound]) for bound in range(len(bound_classes))])
+
+    # This is Holm's step-down: drop the classes that pass as they are, until none does.
+    class_needs_review = np.ones(len(bound_classes), bool)  # by bound
+    while class_needs_review.any():
+        level_per_class = level / len(set(bound_classes[class_needs_review]))
+        allowed_misses = max_passing_events(bound_rows.sizes, bounds.limits, level_per_class)
+        has_too_many = miss_counts > allowed_misses
+        class_still_fails = np.isin(bound_classes, bound_classes[has_too_many])
+        if (class_needs_review == class_still_fails).all():
             break
-        binding = still
-    if (allowed[binding] < 0).any():
-        return None, share
-    thresholds = highest.copy()
-    for code in set(classes[binding]):
-        over = np.flatnonzero((classes == code) & (counts > allowed)).tolist()
-        first_reviewed = min(misses[cell][allowed[cell]] for cell in over)
-        thresholds[code] = just_below(first_reviewed, doubts[:, code])
-    return thresholds, share
+        class_needs_review = class_still_fails
+    if (allowed_misses[class_needs_review] < 0).any():
+        return ClassThresholds(thresholds=None, level_per_class=level_per_class)
+
+    thresholds = max_thresholds.copy()
+    for label in set(bound_classes[class_needs_review]):
+        failing = np.flatnonzero((bound_classes == label) & has_too_many).tolist()
+        # A cell may keep its k misses with the least evidence. The next one must go to review.
+        lowest_to_review = min(miss_evidence[bound][allowed_misses[bound]] for bound in failing)
+        all_evidence = calibration.decisions.review_scores[:, label]
+        thresholds[label] = just_below(lowest_to_review, all_evidence)
+    return ClassThresholds(thresholds=thresholds, level_per_class=level_per_class)
+
+
+def _sorted_evidence_of_misses(
+    calibration: PolicyResult, bound_rows: BoundRows, max_thresholds: np.ndarray
+) -> dict[int, np.ndarray]:
+    """Map each bound's position to the sorted evidence for the true class among its misses.
+
+    The misses are those at `max_thresholds`. A row that goes to review whatever the thresholds,
+    such as an out-of-distribution one, is never a miss.
+    """
+    evidence = calibration.true_class_scores
+    is_missed = calibration.errors & ~calibration.decisions.always_reviewed
+    is_missed &= evidence <= max_thresholds[calibration.labels]
+    return {
+        position: np.sort(evidence[rows[is_missed[rows]]])
+        for position, rows in bound_rows.rows_by_bound()
+    }

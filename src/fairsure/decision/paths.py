@@ -1,4 +1,19 @@
-"""Paths of thresholds, from the least review to the most, planned on validation rows."""
+"""Plan, on validation rows, the thresholds that the calibration rows will test.
+
+A *policy* sends a row to a person for *review* if one of the row's `review_scores` is above its
+threshold. A policy with `evidence` has a score and a threshold for each class: the score is a
+weighted log-probability of that class, and is −∞ for the predicted class. It may also *overrule*:
+above a second, higher threshold the row is given that class, with no review. Any other policy has
+one uncertainty score and one threshold. Some rows, such as out-of-distribution ones, are
+`always_reviewed`. A `PolicyResult` has all of this for some labelled rows.
+
+A *miss* is a wrong automatic decision. The user's *goals* come to *bounds*, each a limit on one
+rate, such as the misses of one class in one group. The goals may also set a *budget*, the largest
+share of all rows that may be reviewed, and the *cost* of an error on each class.
+
+A *path* is a list of *steps*, each a setting of the thresholds, in which no threshold ever rises.
+The plan only affects how much the later tests can certify, and not whether they are valid.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,127 +22,248 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from fairsure.decision.candidates import PolicyResult
-from fairsure.decision.fixed_sequence import FixedSequence, log_chances
+from fairsure.decision.fixed_sequence import FixedSequence, log_pass_chances
 from fairsure.decision.goals import Goals
 from fairsure.decision.policy import Policy
 from fairsure.decision.tally import BoundRows
-from fairsure.decision.thresholds import ceilings, just_below, thresholds_at
+from fairsure.decision.thresholds import just_below, no_review_thresholds, quantile_thresholds
 from fairsure.metrics.counts import Outcomes
 
-STEPS, STEPS_IN_BUDGET = 100, 60
-STEPS_A_CLASS = 200  # among which a class's threshold is sought
-# The chances of passing that a class goes through, as standard errors.
-SAFETY = log_ndtr(np.r_[-np.geomspace(30, 3, 15), np.linspace(-2.5, 3, 45)])
-BUDGET_SHARES = (0.3, 0.5, 0.7, 0.8, 0.9, 0.96)  # that a policy which overrules may aim to use
+N_STEPS = 100  # from none of the rows to all of them
+N_STEPS_WITHIN_BUDGET = 60  # from no review to the whole budget
+N_GRID_STEPS = 200  # among which each class's thresholds are sought
+# The rising log chances of passing its bounds that each class is taken through, one at each step.
+# They are those of z-scores from −30 to 3.
+LOG_PASS_CHANCE_TARGETS = log_ndtr(np.r_[-np.geomspace(30, 3, 15), np.linspace(-2.5, 3, 45)])
+# The shares of the budget that a policy which overrules may aim to use. Each gets its own path.
+OVERRULING_BUDGET_SHARES = (0.3, 0.5, 0.7, 0.8, 0.9, 0.96)
 
 
 @dataclass(frozen=True)
 class ThresholdPath:
-    policy: Policy  # with no thresholds
-    review: np.ndarray  # steps × thresholds; none ever rises
-    target: int  # the step to get as near to as the test allows
-    overrule: np.ndarray | None = None  # likewise
+    """A policy with the list of thresholds to try for it."""
 
-    def at(self, step: int) -> Policy:
-        overrules = self.overrule is not None and (self.overrule[step] != self.overrule[0]).any()
-        overrule = self.overrule[step] if self.overrule is not None and overrules else None
-        return self.policy.with_thresholds(self.review[step], overrule)
+    policy: Policy  # with no thresholds of its own
+    review_thresholds: np.ndarray  # steps × thresholds
+    target: int  # the most desirable step, which the tests will get as near to as they can
+    overrule_thresholds: np.ndarray | None = None  # steps × classes
 
-    def outcomes(self, rows: PolicyResult) -> Outcomes:
-        doubts, stopped, steps = rows.decisions.doubts, rows.decisions.stopped, len(self.review)
-        reviewed_from = np.where(stopped, 0, _first_above(doubts, self.review))
-        outcomes = Outcomes(rows.decisions.predictions, reviewed_from, steps)
-        if self.overrule is None:
+    def policy_at(self, step: int) -> Policy:
+        """Return the policy with the thresholds of this step.
+
+        The first step's overruling thresholds are too high for any row to reach, so a step that
+        still has those gets none.
+        """
+        review, overrule = self.review_thresholds, self.overrule_thresholds
+        if overrule is None or (overrule[step] == overrule[0]).all():
+            return self.policy.with_thresholds(review[step])
+        return self.policy.with_thresholds(review[step], overrule[step])
+
+    def outcomes(self, result: PolicyResult) -> Outcomes:
+        """Find the step from which each row is reviewed, and any from which it is overruled.
+
+        The number of steps stands for never.
+        """
+        scores = result.decisions.review_scores
+        always_reviewed = result.decisions.always_reviewed
+        n_steps = len(self.review_thresholds)
+        reviewed_from = _first_step_above(scores, self.review_thresholds)
+        outcomes = Outcomes(
+            predictions=result.decisions.predictions,
+            reviewed_from=np.where(always_reviewed, 0, reviewed_from),
+            steps=n_steps,
+        )
+        if self.overrule_thresholds is None:
             return outcomes
+        overruled_from = _first_step_above(scores, self.overrule_thresholds)
         return replace(
             outcomes,
-            overruled_from=np.where(stopped, steps, _first_above(doubts, self.overrule)),
-            overruled_to=(doubts - self.overrule[-1]).argmax(axis=1),
+            overruled_from=np.where(always_reviewed, n_steps, overruled_from),
+            # The new class is the one that is furthest above its threshold at the last step.
+            overruled_to=(scores - self.overrule_thresholds[-1]).argmax(axis=1),
         )
 
 
-def _first_above(doubts: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """For each row, the first step at which one of its doubts is above its threshold."""
-    pairs = zip(thresholds.T, doubts.T, strict=True)
-    return np.min([np.searchsorted(-falling, -own, "right") for falling, own in pairs], axis=0)
+def _first_step_above(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Return the first step at which any score of each row is above its threshold.
+
+    `scores` is rows × thresholds, and `thresholds` is steps × thresholds. A row whose scores are
+    never above gets the number of steps.
+    """
+    # Negating the falling thresholds puts them in the rising order that a binary search needs.
+    first_steps = [
+        np.searchsorted(-falling_thresholds, -column_scores, "right")
+        for falling_thresholds, column_scores in zip(thresholds.T, scores.T, strict=True)
+    ]
+    return np.min(first_steps, axis=0)
 
 
 @dataclass(frozen=True)
 class PathPlanner:
-    """For the calibration rows, which are `factor` times the validation rows."""
+    """Plans paths from a policy's results on the validation rows."""
 
     goals: Goals
-    cohorts: BoundRows  # of the validation rows
-    factor: float
+    bound_rows: BoundRows  # the bounds, with the validation rows that are counted for each
+    size_ratio: float  # the number of calibration rows divided by that of validation rows
 
-    def sequence(self, outcomes: Outcomes, target: int) -> FixedSequence:
-        return FixedSequence.planned(self.cohorts.tally(outcomes), self.factor, self.goals, target)
+    def plan_sequence(self, outcomes: Outcomes, target: int) -> FixedSequence:
+        """Order a path's steps for fixed-sequence testing, from the safest to the `target` step.
 
-    def reviewing(self, policy: Policy, rows: PolicyResult, highest: np.ndarray) -> ThresholdPath:
-        """First each class gets the review that its cells need. The rest goes where errors cost."""
-        needed = np.minimum(self._needed(policy, rows, highest), highest)
-        base = -np.log(self.goals.class_costs(rows.classes)) if policy.evidence else np.zeros(1)
-        shares = np.arange(1, STEPS) / STEPS
-        if budget := self.goals.budget:
-            shares = np.union1d(shares[shares > budget], np.linspace(0, budget, STEPS_IN_BUDGET))
-        spent = (
-            thresholds_at((rows.decisions.doubts - base).max(axis=1), 1 - shares)[:, None] + base
-        )
-        review = np.vstack([needed, np.minimum(needed[-1], spent)])
-        review = review[np.r_[True, np.diff(review, axis=0).any(axis=1)]]
-        return ThresholdPath(policy, review, len(review) - 1 if budget else 0)
-
-    def _needed(self, policy: Policy, rows: PolicyResult, highest: np.ndarray) -> np.ndarray:
-        """Thresholds at which each class is ever likelier to pass the bounds on its cells."""
-        if not policy.evidence or not any(goal.bounds_each_class for goal in self.goals.promises):
-            return highest[None]
-        grid, first = np.tile(highest, (STEPS_A_CLASS + 1, 1)), np.zeros(len(rows.labels), int)
-        missed = rows.errors & ~rows.decisions.stopped
-        for code in np.unique(rows.labels[missed]):
-            own = missed & (rows.labels == code)
-            values = rows.own_doubts[own]
-            grid[1:-1, code] = thresholds_at(values, np.linspace(1, 0, STEPS_A_CLASS - 1))
-            grid[-1, code] = just_below(values.min(), rows.decisions.doubts[:, code])
-            grid[:, code] = np.minimum.accumulate(grid[:, code])
-            first[own] = _first_above(values[:, None], grid[:, [code]])
-        # A missed row counts as caught only by its own class's threshold, and others by any.
-        others = np.where(rows.decisions.stopped, 0, _first_above(rows.decisions.doubts, grid))
-        outcomes = Outcomes(rows.decisions.predictions, np.where(missed, first, others), len(grid))
-        bounds, tally = self.cohorts.bounds, self.cohorts.tally(outcomes)
-        chances = log_chances(tally, self.factor, self.goals.level)
-        needed = np.tile(highest, (len(SAFETY) + 1, 1))
-        for code, name in enumerate(rows.classes):
-            pairs = zip(bounds.kinds, bounds.items, strict=True)
-            cells = [kind.is_guarded_by(bound, name) for kind, bound in pairs]
-            best_so_far = np.maximum.accumulate(chances[:, cells].sum(axis=1))
-            places = np.searchsorted(best_so_far, np.minimum(SAFETY, best_so_far[-1]))
-            needed[1:, code] = grid[places, code]
-        return needed
-
-    def overruling(self, policy: Policy, rows: PolicyResult) -> Iterator[ThresholdPath]:
-        """Paths on which a budget's worth of rows is reviewed, and those beyond them change class.
-
-        With two classes they pass through every decision threshold, in both directions.
+        `outcomes` says what becomes of each validation row at each step.
         """
-        top, costs = ceilings(policy, rows), self.goals.class_costs(rows.classes)
-        needed = self._needed(policy, rows, top)
-        bases = [np.where(needed[-1] < top, needed[-1], np.inf)]
-        if len(top) == 2:
-            bases = list(np.where(np.eye(2), 0, np.inf))
-        for base in bases:
-            leads = (rows.decisions.doubts - base).max(axis=1)
-            if not len(leads := leads[np.isfinite(leads)]):
+        tally = self.bound_rows.tally(outcomes)
+        return FixedSequence.plan(tally, self.size_ratio, self.goals, target)
+
+    def plan_review_path(
+        self, policy: Policy, validation: PolicyResult, max_thresholds: np.ndarray
+    ) -> ThresholdPath:
+        """Plan a path that starts at `max_thresholds` and only adds review.
+
+        First each class gets the review that its bounds need. Further review goes to the rows
+        where an error would cost most. The target is the first step, which has the least review,
+        or the last step if there is a budget, since a budget is meant to be used.
+        """
+        for_bounds = self._thresholds_for_bounds(policy, validation, max_thresholds)
+        for_bounds = np.minimum(for_bounds, max_thresholds)
+        further = np.minimum(for_bounds[-1], self._thresholds_by_cost(policy, validation))
+        thresholds = np.vstack([for_bounds, further])
+        differs_from_previous = np.r_[True, np.diff(thresholds, axis=0).any(axis=1)]
+        thresholds = thresholds[differs_from_previous]
+        target = len(thresholds) - 1 if self.goals.budget else 0
+        return ThresholdPath(policy=policy, review_thresholds=thresholds, target=target)
+
+    def _thresholds_by_cost(self, policy: Policy, validation: PolicyResult) -> np.ndarray:
+        """Return thresholds that review a rising share of the rows, as steps × thresholds.
+
+        With evidence, rows are taken in the order of a class's evidence plus the log of its cost,
+        which estimates the log of an error's expected cost. A budget has finer steps within it.
+        """
+        if policy.evidence:
+            class_offsets = -np.log(self.goals.class_costs(validation.classes))
+        else:
+            class_offsets = np.zeros(1)
+        review_shares = np.arange(1, N_STEPS) / N_STEPS
+        if budget := self.goals.budget:
+            within_budget = np.linspace(0, budget, N_STEPS_WITHIN_BUDGET)
+            review_shares = np.union1d(review_shares[review_shares > budget], within_budget)
+        priorities = (validation.decisions.review_scores - class_offsets).max(axis=1)
+        return quantile_thresholds(priorities, 1 - review_shares)[:, None] + class_offsets
+
+    def _thresholds_for_bounds(
+        self, policy: Policy, validation: PolicyResult, max_thresholds: np.ndarray
+    ) -> np.ndarray:
+        """Return steps × thresholds along which each class is ever likelier to pass its bounds.
+
+        The first step is `max_thresholds`. At each later one, a class takes its highest threshold
+        whose forecast reaches the next of `LOG_PASS_CHANCE_TARGETS`, or else its best forecast.
+        There is only the first step unless the policy and some goal both go class by class.
+        """
+        has_class_bounds = any(goal.bounds_each_class for goal in self.goals.promises)
+        if not policy.evidence or not has_class_bounds:
+            return max_thresholds[None]
+        grid = _threshold_grid(validation, max_thresholds)
+        tally = self.bound_rows.tally(_grid_outcomes(validation, grid))
+        log_chances = log_pass_chances(tally, self.size_ratio, self.goals.level)  # grid × bounds
+        bounds = self.bound_rows.bounds
+        thresholds = np.tile(max_thresholds, (len(LOG_PASS_CHANCE_TARGETS) + 1, 1))
+        for label, class_name in enumerate(validation.classes):
+            # A class's threshold serves the bounds on its own misses, and those on the precision
+            # of the other classes.
+            serves_bound = [
+                goal_type.is_guarded_by(bound, class_name)
+                for goal_type, bound in zip(bounds.kinds, bounds.items, strict=True)
+            ]
+            best_so_far = np.maximum.accumulate(log_chances[:, serves_bound].sum(axis=1))
+            reachable_targets = np.minimum(LOG_PASS_CHANCE_TARGETS, best_so_far[-1])
+            thresholds[1:, label] = grid[np.searchsorted(best_so_far, reachable_targets), label]
+        return thresholds
+
+    def plan_overruling_paths(
+        self, policy: Policy, validation: PolicyResult
+    ) -> Iterator[ThresholdPath]:
+        """Plan paths that review a band of rows, and give those beyond the band another class.
+
+        The band holds a share of the budget, and each step moves it on to rows with less evidence
+        for another class. With two classes, the paths pass through every decision threshold, in
+        both directions. A path's target is the step whose misses cost least.
+        """
+        max_thresholds = no_review_thresholds(policy, validation)
+        costs = self.goals.class_costs(validation.classes)
+        budget = self.goals.budget if self.goals.budget else 0
+        flagged_shares = np.linspace(0, 1, N_STEPS + 1)  # reviewed or overruled, of movable rows
+        for class_offsets in self._overruling_offsets(policy, validation, max_thresholds):
+            margins = (validation.decisions.review_scores - class_offsets).max(axis=1)
+            margins = margins[np.isfinite(margins)]  # of the rows that can move to another class
+            if len(margins) == 0:
                 continue
-            claimed = np.linspace(0, 1, STEPS + 1)
-
-            def claiming(
-                shares: np.ndarray, base: np.ndarray = base, leads: np.ndarray = leads
-            ) -> np.ndarray:
-                cuts = np.where(shares > 0, thresholds_at(leads, (1 - shares).clip(max=1)), np.inf)
-                return np.minimum(cuts[:, None] + base, top)
-
-            for share in BUDGET_SHARES:
-                width = share * (self.goals.budget or 0) * len(rows.labels) / len(leads)
-                path = ThresholdPath(policy, claiming(claimed), 0, claiming(claimed - width))
-                misses = rows.by_class(path.outcomes(rows)).missed
+            review = _thresholds_flagging(flagged_shares, margins, class_offsets, max_thresholds)
+            for budget_share in OVERRULING_BUDGET_SHARES:
+                band_width = budget_share * budget * len(validation.labels) / len(margins)
+                overrule = _thresholds_flagging(
+                    flagged_shares - band_width, margins, class_offsets, max_thresholds
+                )
+                path = ThresholdPath(
+                    policy=policy, review_thresholds=review, target=0, overrule_thresholds=overrule
+                )
+                misses = validation.count_by_class(path.outcomes(validation)).missed
                 yield replace(path, target=int(np.argmin(misses @ costs)))
+
+    def _overruling_offsets(
+        self, policy: Policy, validation: PolicyResult, max_thresholds: np.ndarray
+    ) -> list[np.ndarray]:
+        """List the directions in which rows may be moved to another class, as offsets by class.
+
+        A path's thresholds are these offsets plus one falling number, so no row moves to a class
+        whose offset is infinite. With two classes, rows move to the one or to the other. With more,
+        they move to the classes whose bounds need review, and the offsets are what those need.
+        """
+        if len(max_thresholds) == 2:
+            return [np.array([0, np.inf]), np.array([np.inf, 0])]
+        needed = self._thresholds_for_bounds(policy, validation, max_thresholds)[-1]
+        return [np.where(needed < max_thresholds, needed, np.inf)]
+
+
+def _threshold_grid(validation: PolicyResult, max_thresholds: np.ndarray) -> np.ndarray:
+    """Return falling thresholds for each class, as steps × classes.
+
+    They start at `max_thresholds` and pass through the quantiles of a class's evidence among its
+    own rows that were predicted wrongly. The last step sends all those rows to review.
+    """
+    grid = np.tile(max_thresholds, (N_GRID_STEPS + 1, 1))
+    can_be_missed = validation.errors & ~validation.decisions.always_reviewed
+    for label in np.unique(validation.labels[can_be_missed]):
+        evidence = validation.true_class_scores[can_be_missed & (validation.labels == label)]
+        grid[1:-1, label] = quantile_thresholds(evidence, np.linspace(1, 0, N_GRID_STEPS - 1))
+        grid[-1, label] = just_below(evidence.min(), validation.decisions.review_scores[:, label])
+        grid[:, label] = np.minimum.accumulate(grid[:, label])
+    return grid
+
+
+def _grid_outcomes(validation: PolicyResult, grid: np.ndarray) -> Outcomes:
+    """Find the step of a grid of thresholds, steps × classes, from which each row is reviewed.
+
+    A wrong row counts as reviewed only by the threshold of its true class, so that each class's
+    misses depend on its own threshold alone. Any other row is reviewed by any class's threshold.
+    """
+    decisions = validation.decisions
+    by_any_class = _first_step_above(decisions.review_scores, grid)
+    reviewed_from = np.where(decisions.always_reviewed, 0, by_any_class)
+    can_be_missed = validation.errors & ~decisions.always_reviewed
+    for label in np.unique(validation.labels[can_be_missed]):
+        is_wrong_in_class = can_be_missed & (validation.labels == label)
+        evidence = validation.true_class_scores[is_wrong_in_class]
+        reviewed_from[is_wrong_in_class] = _first_step_above(evidence[:, None], grid[:, [label]])
+    return Outcomes(predictions=decisions.predictions, reviewed_from=reviewed_from, steps=len(grid))
+
+
+def _thresholds_flagging(
+    shares: np.ndarray, margins: np.ndarray, class_offsets: np.ndarray, max_thresholds: np.ndarray
+) -> np.ndarray:
+    """Return thresholds that about these shares of some rows are above, as shares × classes.
+
+    A row's margin is the most by which its evidence for any class exceeds that class's offset. A
+    share of 0 or less gets `max_thresholds`, which no row is above.
+    """
+    margin_thresholds = quantile_thresholds(margins, (1 - shares).clip(max=1))
+    margin_thresholds = np.where(shares > 0, margin_thresholds, np.inf)
+    return np.minimum(margin_thresholds[:, None] + class_offsets, max_thresholds)

@@ -1,10 +1,24 @@
-"""A policy: a decision for each row, and the checks that send some of them to review.
+"""A policy: a rule that decides each row's class, and checks that send some rows to human review.
 
-The certificate, the report and `predict` all go through `Policy.apply`.
+The certificate, the report and predictions on new rows all go through `Policy.apply`, so what is
+deployed is what was tested. It reads a model's `Signals` on some rows:
+
+- `outputs` has the logits and the predicted classes. Its `unreadable` marks the rows that the model
+  could not take in whole, such as a text that is too long.
+- `uncertainty` is an uncertainty score, where higher is less certain.
+- `novelty` is the score of the *gate*, the out-of-distribution check.
+- `log_probabilities` is log p(class | row), as rows × classes.
+- `log_weight(weights)` is log Σ weights[class, group] · p(group | row, class), summed over the
+  groups, as rows × classes. The groups are inferred from the row, and need not be known. With a
+  single weight for each class, it is just the log of that weight.
+
+A *cell* is the rows of one class in one group, so `Weights` has a weight for each cell. The
+*evidence* for a class is the sum of the last two signals: the log of a weighted sum of the
+probabilities of its cells.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,33 +27,41 @@ from fairsure.results.scored import apply_score
 from fairsure.sources.base import Signals, Weights
 from fairsure.uncertainty.base import Outputs, Score, unit_of
 
-UNCERTIFIED, UNFAMILIAR, UNCERTAIN = "uncertified", "unfamiliar", "uncertain"
-EVIDENCE = "evidence"  # stands where other policies have the name of a score
-DECIMALS = 10  # of the evidence; beyond them, rounding would split true ties
-LARGEST_LOG = 700.0  # whose exponential is still a number
+# These are reasons for sending a row to review.
+UNCERTIFIED = "uncertified"  # the goals were not certified, so no row is decided automatically
+UNFAMILIAR = "unfamiliar"  # its novelty is above the gate's threshold
+UNCERTAIN = "uncertain"  # its uncertainty is above the policy's threshold
+REASON_DTYPE = f"U{len(UNCERTIFIED)}"  # a NumPy string that can hold the longest reason
+
+EVIDENCE = "evidence"  # the `score` of a policy that thresholds each class's evidence
+EVIDENCE_DECIMALS = 10  # beyond these, floating-point noise would split true ties
+MAX_EXPONENT = 700.0  # its exponential is still finite in float64
 
 
 @dataclass(frozen=True)
 class Dial:
-    """Decide for the class with the largest weighted sum of its cells' probabilities."""
+    """A decision rule: pick the class with the largest weighted sum of its cells' probabilities."""
 
-    value: float | None  # None where the weights were aimed at the cells
-    weights: Weights
+    # How far the weights go toward making a class's cells count equally, from 0 to 1. It is None
+    # if they were instead tuned to even out the cells' error rates.
+    value: float | None
+    weights: Weights  # classes × groups
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """For each class, the log of a weighted sum of its cells' probabilities.
+    """A review rule with a threshold for each class, on the evidence for that class.
 
-    With one weight for a class, its own probability stands for its cells'.
+    Only the classes that were not predicted are compared with their thresholds.
     """
 
-    weights: Weights
-    thresholds: tuple[float, ...] = ()  # above its own, another class asks for review
-    overrule: tuple[float, ...] = ()  # above its own, such a class is decided instead
+    weights: Weights  # classes × groups, or classes × 1 to use the classes' own probabilities
+    thresholds: tuple[float, ...] = ()  # by class; evidence above it sends the row to review
+    overrule: tuple[float, ...] = ()  # by class; above it the row gets that class, with no review
 
     @property
     def infers_groups(self) -> bool:
+        """Whether the weights are by group, so that each row's likely group is needed."""
         return len(self.weights[0]) > 1
 
 
@@ -47,101 +69,155 @@ class Evidence:
 class RowDecisions:
     """A policy's result for each row."""
 
-    predictions: np.ndarray
-    uncertainty: np.ndarray
-    doubts: np.ndarray  # rows × thresholds: what each threshold is compared with
-    reasons: np.ndarray  # for review: that of the first check to stop the row, or ""
+    predictions: np.ndarray  # the code of the class that was decided
+    uncertainty: np.ndarray  # what `Policy.threshold` is compared with
+    # These are rows × thresholds. They are the evidence for each class, with −∞ for the predicted
+    # one, or else the uncertainty score as a single column.
+    review_scores: np.ndarray
+    reasons: np.ndarray  # why the row goes to review, or "" if it does not
 
     @property
     def abstains(self) -> np.ndarray:
+        """Whether each row goes to review, for any reason."""
         return self.reasons != ""
 
     @property
     def outcomes(self) -> Outcomes:
+        """Each row's class and whether it is reviewed, in the form that the counting needs."""
         return Outcomes.of(self.predictions, self.abstains)
 
     @property
-    def stopped(self) -> np.ndarray:
-        """The rows that go to review whatever the thresholds."""
+    def always_reviewed(self) -> np.ndarray:
+        """Whether each row goes to review whatever the thresholds, as an unfamiliar one does."""
         return self.abstains & (self.reasons != UNCERTAIN)
 
     @property
-    def ranking(self) -> np.ndarray:
-        """For trying other thresholds: the uncertainty, or infinity where another check stops."""
-        return np.where(self.stopped, np.inf, self.uncertainty)
+    def review_priority(self) -> np.ndarray:
+        """Each row's uncertainty, or infinity if it is always reviewed.
+
+        Under any other value of `Policy.threshold`, the rows above it in this would go to review.
+        """
+        return np.where(self.always_reviewed, np.inf, self.uncertainty)
 
 
 @dataclass(frozen=True)
 class Policy:
-    """A decision rule, and the checks that send a row to review."""
+    """A decision rule, and the checks that send a row to review. A check that is None is off."""
 
-    score: str = ""
-    offsets: tuple[float, ...] = ()  # added to the logits
+    score: str = ""  # the name of the uncertainty score, or `EVIDENCE`
+    offsets: tuple[float, ...] = ()  # by class, added to the logits before deciding
     dial: Dial | None = None
-    evidence: Evidence | None = None  # in place of a score; `threshold` is then 1
-    threshold: float | None = None  # on the uncertainty
-    harmless: tuple[float, ...] = ()  # the highest thresholds at which it harms no cell
-    gate: float | None = None  # the novelty above which a row is unfamiliar
-    gate_noise: float = 0.0  # the error in a hidden state that the gate was made to bear
-    unreadable: str | None = None  # its reason for a row that the model cannot read whole
+    evidence: Evidence | None = None  # in place of an uncertainty score; `threshold` is then 1
+    threshold: float | None = None  # the uncertainty above which a row goes to review
+    # The highest thresholds at which no cell gets more wrong automatic decisions than under the
+    # user's baseline model. It is empty if there is no such cap. `apply` does not read it.
+    harmless: tuple[float, ...] = ()
+    gate: float | None = None  # the novelty above which a row goes to review
+    gate_noise: float = 0.0  # the standard deviation of error that the gate allows in hidden states
+    unreadable: str | None = None  # the reason to give for reviewing an unreadable row
 
     @property
     def unit(self) -> str:
-        """The unit that the threshold is given in."""
+        """The unit of measurement of `threshold`, in words for a reader."""
         return "times the class's threshold" if self.evidence else unit_of(self.score)
 
     @property
     def infers_groups(self) -> bool:
-        return bool(self.dial or (self.evidence and self.evidence.infers_groups))
+        """Whether the policy needs each row's likely group, to decide or to review."""
+        if self.dial:
+            return True
+        return self.evidence is not None and self.evidence.infers_groups
 
     def without_thresholds(self) -> Self:
-        evidence = self.evidence and Evidence(self.evidence.weights)
+        """Return a copy with no thresholds for review or overruling, and with the gate off."""
+        evidence = Evidence(weights=self.evidence.weights) if self.evidence else None
         return replace(self, evidence=evidence, threshold=None, gate=None)
 
     def with_thresholds(self, review: np.ndarray, overrule: np.ndarray | None = None) -> Self:
-        """One for each class under evidence, and otherwise one for the score."""
+        """Return a copy with these thresholds for review, and perhaps for overruling a prediction.
+
+        A policy with `evidence` takes one for each class. Any other takes one, for review only.
+        """
         if not self.evidence:
             return replace(self, threshold=float(review[0]))
-        beyond = () if overrule is None else tuple(overrule.tolist())
-        evidence = Evidence(self.evidence.weights, tuple(review.tolist()), beyond)
+        evidence = Evidence(
+            weights=self.evidence.weights,
+            thresholds=tuple(review.tolist()),
+            overrule=() if overrule is None else tuple(overrule.tolist()),
+        )
         return replace(self, evidence=evidence, threshold=1.0)
 
     def apply(self, signals: Signals) -> RowDecisions:
+        """Decide each row's class, and whether it goes to review and why."""
         outputs, uncertainty = signals.outputs, signals.uncertainty
         if self.offsets or self.dial:
-            shifts = signals.log_weight(self.dial.weights) if self.dial else 0.0
-            outputs = Outputs(logits=outputs.logits + np.array(self.offsets or 0.0) + shifts)
+            outputs = Outputs(logits=self._shift_logits(signals))
             if not self.evidence:
-                uncertainty = apply_score(Score.named(self.score)(), {}, outputs)
+                # The score is computed anew from the shifted logits. It has no fitted state.
+                score = Score.named(self.score)()
+                uncertainty = apply_score(score, {}, outputs)
         if self.evidence:
-            predictions, uncertainty, doubts = _weighed(self.evidence, signals, outputs.predictions)
+            predictions, uncertainty, review_scores = _weigh_evidence(
+                self.evidence, signals, outputs.predictions
+            )
         else:
             assert uncertainty is not None
-            predictions, doubts = outputs.predictions, uncertainty[:, None]
-        reasons = np.full(len(predictions), "", f"U{len(UNCERTIFIED)}")
-        if self.threshold is not None:  # each later check takes precedence over the ones before
+            predictions = outputs.predictions
+            review_scores = uncertainty[:, None]
+        return RowDecisions(
+            predictions=predictions,
+            uncertainty=uncertainty,
+            review_scores=review_scores,
+            reasons=self._reasons_for_review(signals, uncertainty),
+        )
+
+    def _shift_logits(self, signals: Signals) -> np.ndarray:
+        """Add the class offsets and the log of the dial's weights to the model's logits."""
+        offsets = np.array(self.offsets) if self.offsets else np.array(0.0)
+        log_weights = signals.log_weight(self.dial.weights) if self.dial else 0.0
+        return signals.outputs.logits + offsets + log_weights
+
+    def _reasons_for_review(self, signals: Signals, uncertainty: np.ndarray) -> np.ndarray:
+        """Return each row's reason for review, or "". A later check overrides an earlier one's."""
+        reasons = np.full(len(uncertainty), "", REASON_DTYPE)
+        if self.threshold is not None:
             reasons[uncertainty > self.threshold] = UNCERTAIN
         if self.gate is not None:
             assert signals.novelty is not None
             reasons[signals.novelty > self.gate] = UNFAMILIAR
         if self.unreadable:
             reasons[np.flatnonzero(signals.outputs.unreadable)] = self.unreadable
-        return RowDecisions(predictions, uncertainty, doubts, reasons)
+        return reasons
 
 
-def _weighed(
-    evidence: Evidence, signals: Signals, predictions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The decisions, their uncertainty, and the evidence for the classes that were not predicted.
+class _WeighedRows(NamedTuple):
+    """The fields of `RowDecisions` that follow from the evidence."""
 
-    The uncertainty is the most that any such class has, as a multiple of its threshold.
+    predictions: np.ndarray
+    uncertainty: np.ndarray
+    review_scores: np.ndarray
+
+
+def _weigh_evidence(rule: Evidence, signals: Signals, predictions: np.ndarray) -> _WeighedRows:
+    """Compare the evidence for each class that was not predicted with that class's thresholds.
+
+    A row's uncertainty is exp(evidence − threshold) for the class where that is largest, so it is
+    above 1 if the row should go to review. A row with evidence above an overruling threshold gets
+    the class that is furthest above it, and an uncertainty below 1, so that it is not reviewed.
     """
-    doubts = (signals.log_probabilities + signals.log_weight(evidence.weights)).round(DECIMALS)
-    doubts[np.arange(len(doubts)), predictions] = -np.inf
-    excess = (doubts - np.array(evidence.thresholds or 0.0)).max(axis=1)
-    if evidence.overrule:
-        beyond = doubts - np.array(evidence.overrule)
-        lead = beyond.max(axis=1)
-        predictions = np.where(lead > 0, beyond.argmax(axis=1), predictions)
-        excess = np.where(lead > 0, -lead, excess)
-    return predictions, np.exp(excess.clip(max=LARGEST_LOG)), doubts
+    evidence = signals.log_probabilities + signals.log_weight(rule.weights)
+    evidence = evidence.round(EVIDENCE_DECIMALS)
+    evidence[np.arange(len(evidence)), predictions] = -np.inf
+    thresholds = np.array(rule.thresholds) if rule.thresholds else np.array(0.0)
+    log_uncertainty = (evidence - thresholds).max(axis=1)
+    if rule.overrule:
+        overrule_margins = evidence - np.array(rule.overrule)
+        widest_margin = overrule_margins.max(axis=1)
+        is_overruled = widest_margin > 0
+        predictions = np.where(is_overruled, overrule_margins.argmax(axis=1), predictions)
+        log_uncertainty = np.where(is_overruled, -widest_margin, log_uncertainty)
+    return _WeighedRows(
+        predictions=predictions,
+        uncertainty=np.exp(log_uncertainty.clip(max=MAX_EXPONENT)),
+        review_scores=evidence,
+    )

@@ -1,9 +1,24 @@
-"""What was decided: a model, its policy, the certificate, and what the test rows then got."""
+"""The stored record of a decision: a model, its policy, its certificate and its test results.
+
+A *policy* decides each row's class, and sends some rows to a person for *review*: those whose
+uncertainty is above its threshold, those that its *gate* finds out of distribution, and those that
+are `unreadable` to the model. A *goal* is a promise about the policy, such as a limit on the error
+rate in each group, and `goals.promises` lists the user's. The *certificate* records what held-out
+calibration rows proved about them. A model has *collapsed* if it predicts one class for nearly all
+rows.
+
+The *incumbent* is the baseline model that the user would otherwise run. A policy *harms* a *cell*,
+the rows of one class in one group, if it gives it more wrong automatic decisions than the incumbent
+does. A *setup* is one data set with one model architecture, and has one decision. `Results` holds a
+run's data frames, by name.
+
+Pickled estimators name this module, so it cannot move.
+"""
 
 import json
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import pandas as pd
 
@@ -14,34 +29,53 @@ from fairsure.decision.evaluation import Evaluation
 from fairsure.decision.goals import Goal, Goals
 from fairsure.decision.harm import HarmedCell
 from fairsure.decision.policy import Policy
-from fairsure.decision.search import PolicyEstimate, RejectedMethod
+from fairsure.decision.ranking import PolicyEstimate, RejectedMethod
 from fairsure.records import fields_from_json, fields_to_json, from_json
 from fairsure.results.gather import Results
 from fairsure.store.files import Json, digest
 from fairsure.store.migrations.pickles import pickled_class, pickled_fields
 
-# What makes a policy the one it is. Stored decisions carry its id, so only add to this.
-IDENTIFYING = (
-    *("debiasing", "seed", "score", "offsets", "dial", "evidence", "threshold", "gate"),
-    *("unreadable", "calibration_rows", "estimates"),
+# The keys of a decision's JSON that are hashed into its policy's id. Stored decisions carry that
+# id, so keys may only be added.
+POLICY_ID_KEYS = (
+    "debiasing",
+    "seed",
+    "score",
+    "offsets",
+    "dial",
+    "evidence",
+    "threshold",
+    "gate",
+    "unreadable",
+    "calibration_rows",
+    "estimates",
 )
-State = Literal["none", "no_target", "met", "unmet"]
-__getattr__ = pickled_class  # a pickled estimator may look for its records in this module
+State = Literal[
+    "none",  # no model could be chosen
+    "no_target",  # a model was chosen, and there was no goal to certify
+    "met",  # the calibration rows certified the goals
+    "unmet",  # they did not
+]
+# A pickle in an earlier format may look in this module for classes that are no longer here.
+__getattr__ = pickled_class
 
 
 @dataclass(frozen=True)
 class PolicyComparison:
-    """The chosen policy beside the other candidates, and beside the incumbent."""
+    """How the chosen policy compares with the other candidates, and with the incumbent."""
 
+    # What the validation rows expected of it, of the fairest one, and of the one with least review.
     estimates: list[PolicyEstimate] = field(default_factory=list)
-    passed_over: tuple[RejectedMethod, ...] = ()
-    incumbent: str | None = None
+    passed_over: tuple[RejectedMethod, ...] = ()  # why each other training method lost
+    incumbent: str | None = None  # the name of its training method, or of the user's own model
     incumbent_seed: int | None = None
-    at_a_price: bool = False  # only harm could meet the goals
-    payers: tuple[HarmedCell, ...] = ()  # among the test rows, or with none the calibration rows
+    at_a_price: bool = False  # whether the goals could be met only by harming some cell
+    # The cells that are harmed among the test rows or, with none, among other held-out rows.
+    payers: tuple[HarmedCell, ...] = ()
 
 
-PARTS = {
+# These fields of a decision are records whose own fields its JSON has at the top level.
+FLATTENED_FIELDS = {
     "goals": Goals,
     "policy": Policy,
     "comparison": PolicyComparison,
@@ -51,11 +85,35 @@ PARTS = {
 
 @dataclass(frozen=True)
 class Decision:
-    """An entry of `decision.json`, which has the fields of its parts side by side."""
+    """The chosen model and its policy, with what was proved about them. It is in `decision.json`.
+
+    The fields of `goals`, `policy`, `comparison` and `certificate` can also be read directly, as in
+    `decision.threshold`.
+
+    Attributes:
+        state: "none" if no model could be chosen, "no_target" if there was no goal to certify, and
+            otherwise "met" or "unmet". Use `is_certified` to learn whether a guarantee stands.
+        goals: What the user asked for.
+        reason: Why no model could be chosen, if none was.
+        debiasing: The name of the method that trained the model, or of the user's own model.
+        seed: The model's training seed, if it has one.
+        policy: The decision rule, and the checks that send a row to review.
+        cutoffs: The policy as two cut-offs on the model's own score, if it can be stated so.
+        comparison: How the policy compares with the other candidates and the incumbent.
+        certificate: What the calibration rows proved, or why they could not.
+        test: The results on the test rows, if there were any.
+
+    Example:
+        >>> decision = Decision(state="met", policy=Policy(score="sr", threshold=0.2))
+        >>> decision.is_certified, decision.threshold
+        (True, 0.2)
+        >>> Decision.from_json(decision.as_json()) == decision
+        True
+    """
 
     state: State
     goals: Goals = Goals()
-    reason: str = ""  # why there is no model
+    reason: str = ""
     debiasing: str = ""
     seed: int | None = None
     policy: Policy = Policy()
@@ -66,129 +124,194 @@ class Decision:
 
     @classmethod
     def from_json(cls, saved: Json) -> Self:
-        parts: Json = {name: from_json(kind, saved) for name, kind in PARTS.items()}
-        return fields_from_json(cls, saved, **parts)
+        """Build a decision from the flat dictionary that `as_json` gives."""
+        records: Json = {
+            name: from_json(record_type, saved) for name, record_type in FLATTENED_FIELDS.items()
+        }
+        return fields_from_json(cls, saved, **records)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the decision as its JSON, so that the pickle outlives changes to its classes."""
         return from_json, (Decision, self.as_json())
 
     def __setstate__(self, state: Json) -> None:
-        vars(self).update(vars(self.from_json(pickled_fields(state))))
+        """Restore a decision from a pickle in an earlier format, which held objects, not JSON."""
+        decision = self.from_json(pickled_fields(state))
+        vars(self).update(vars(decision))  # assignment would fail, since the class is frozen
 
-    def _flat(self) -> Json:
+    def _flatten(self) -> Json:
+        """Return the fields as JSON, with those of `FLATTENED_FIELDS` lifted to the top level.
+
+        A field at its default is left out, except that "threshold" is always there.
+        """
         saved = fields_to_json(self)
-        for name in PARTS:
-            saved |= saved.pop(name, {})
+        for name in FLATTENED_FIELDS:
+            saved.update(saved.pop(name, {}))
         return {"threshold": None} | saved
 
     def as_json(self) -> Json:
-        """The decision as `decision.json` has it. A few keys are there even when they are null."""
+        """Return the decision as the flat dictionary that `decision.json` holds.
+
+        Fields at their defaults are left out, but a few keys are there even when they are null.
+        Among them is the name of each type of goal that takes one number, and not one per class.
+        """
         saved: Json = {name: None for name, goal in Goal.known().items() if not goal.takes_classes}
         saved["confidence"] = self.goals.confidence
         if self.state != "none":
             saved |= {"seed": None, "policy_id": self.policy_id}
         if self.state == "unmet":
-            saved["rows_needed"] = None
+            saved["rows_needed"] = None  # the calibration rows that would meet the goals
         if self.policy.threshold is not None:
-            saved["unit"] = self.policy.unit
-        return saved | self._flat()
+            saved["unit"] = self.policy.unit  # the threshold's unit of measurement
+        return saved | self._flatten()
 
     @property
     def policy_id(self) -> str:
-        saved = self._flat()
-        return "p" + digest({name: saved[name] for name in IDENTIFYING if name in saved})
+        """A short hash that identifies the model and its policy. Every prediction carries it."""
+        saved = self._flatten()
+        return "p" + digest({key: saved[key] for key in POLICY_ID_KEYS if key in saved})
 
-    if not TYPE_CHECKING:  # our own code names the part, so that its types are checked
+    # This is hidden from the type checker, so that the package's own code must name the record.
+    if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            """Users can read a part's field, such as `threshold`, as the JSON has it: directly."""
-            for part in (self.policy, self.certificate, self.comparison, self.goals):
-                if name in vars(part):
-                    return getattr(part, name)
+            """Let users read a nested field, such as `threshold`, directly, as the JSON has it.
+
+            The name of a type of goal, such as `max_miss`, gives its limit, or None if it is unset.
+            """
+            for record in (self.policy, self.certificate, self.comparison, self.goals):
+                if name in vars(record):
+                    return getattr(record, name)
             if name in Goal.known():
                 return self.goals.as_json().get(name)
             raise AttributeError(f"A decision has no attribute {name!r}.")
 
     @property
     def is_refuted(self) -> bool:
-        """Whether held-out rows speak against it."""
-        failed_test = self.test and (self.test.contradicts or self.test.collapsed)
-        return bool(failed_test or self.certificate.refuted_by)
+        """Whether held-out rows speak against the decision.
+
+        They do if the test rows break a goal significantly (`contradicts`), if the model has
+        collapsed on them, or if a group too small to certify breaks a goal (`refuted_by`).
+        """
+        fails_on_test = self.test is not None and (self.test.contradicts or self.test.collapsed)
+        return bool(fails_on_test or self.certificate.refuted_by)
 
     @property
     def is_certified(self) -> bool:
+        """Whether the calibration rows certified the goals, and no held-out rows refute that."""
         return self.state == "met" and not self.is_refuted
 
     @property
     def lacks_certificate(self) -> bool:
-        """Whether a guarantee was asked for, and none stands."""
+        """Whether a guarantee was asked for, and it was either not certified or then refuted."""
         return bool(self.goals.promises) and not self.is_certified
 
     def may_replace(self, earlier: "Decision") -> bool:
-        """A certified policy is replaced only by another, or by the news that it is refuted."""
+        """Say whether this decision may take the place of an earlier one that is deployed.
 
-        def rule(decision: Decision) -> tuple[Any, ...]:
-            policy = replace(decision.policy, gate=None, gate_noise=0, unreadable=None, harmless=())
-            return decision.debiasing, decision.seed, decision.certificate.calibration_rows, policy
+        An uncertified policy never replaces a certified one, unless it is that same policy, which
+        has now been refuted.
+        """
+        if self.is_certified or not earlier.is_certified:
+            return True
+        return self._identity() == earlier._identity()
 
-        return self.is_certified or not earlier.is_certified or rule(self) == rule(earlier)
+    def _identity(self) -> tuple[Any, ...]:
+        """Return what two decisions must share to count as the same model and policy.
+
+        The gate and the check for unreadable rows are ignored. So is `harmless`, which only records
+        how high the thresholds could be without harm.
+        """
+        policy = replace(self.policy, gate=None, gate_noise=0, unreadable=None, harmless=())
+        return self.debiasing, self.seed, self.certificate.calibration_rows, policy
 
     def reasons_for_distrust(self) -> list[str]:
-        """Reasons not to act on it."""
-        found = []
+        """Return a warning, in words for the user, for each reason not to act on this decision."""
+        warnings = []
         if self.test and self.test.contradicts:
-            found.append(
+            warnings.append(
                 "Do not rely on the guarantee: the test rows break it by more than chance, "
                 "so they are not like the calibration rows."
             )
-        if refuted_by := self.certificate.refuted_by:
-            counts = (f"{o.bound.title} ({o.events:,} of {o.trials:,})" for o in refuted_by)
-            found.append(
+        if breaches := self.certificate.refuted_by:
+            listed = full_list(
+                f"{breach.bound.title} ({breach.events:,} of {breach.trials:,})"
+                for breach in breaches
+            )
+            warnings.append(
                 "Do not rely on this policy: groups that are too small to certify break its limit "
-                f"by more than chance, on all their held-out rows: {full_list(counts)}."
+                f"by more than chance, on all their held-out rows: {listed}."
             )
         if self.test and self.test.collapsed:
-            found.append(
+            warnings.append(
                 "Do not rely on this model: it predicts one class for nearly all test rows."
             )
         if self.certificate.has_repeats:
-            found.append(
+            warnings.append(
                 f"{self.certificate.repeated_rows:,} of the calibration rows repeat a training "
                 "row; if they are copies, as after oversampling, the guarantee is void."
             )
-        return found
+        return warnings
 
 
 def decisions_frame(decisions: dict[Any, Decision]) -> pd.DataFrame:
-    """The decisions, which are given by setup, as a frame of results."""
+    """Store decisions, given by the name of their setup, as a frame with their JSON as text."""
     rows = [(setup, json.dumps(decision.as_json())) for setup, decision in decisions.items()]
     return pd.DataFrame(rows, columns=["setup", "decision"])
 
 
 def decision_of(results: Results, setup: str) -> Decision:
+    """Read a setup's decision from the results. If they have none yet, it names no model."""
     saved = results.where("decisions", setup=setup)["decision"]
     if saved.empty:
-        return Decision("none", reason="runs are missing")
+        return Decision(state="none", reason="runs are missing")
     return Decision.from_json(json.loads(saved.item()))
 
 
 def is_recommended(results: Results, setup: str) -> bool:
-    """Its choice met any goals, and neither held-out rows nor a rival setup speak against it."""
+    """Say whether a setup's policy is one to deploy.
+
+    It must have met any goals and not be refuted. Nor may it be `outranked`, which is to have lost
+    to another setup with the same rows and goals.
+    """
     decision = decision_of(results, setup)
-    is_sound = decision.state in ("met", "no_target") and not decision.is_refuted
-    return is_sound and setup not in results.outranked
+    is_usable = decision.state in ("met", "no_target") and not decision.is_refuted
+    return is_usable and setup not in results.outranked
+
+
+class _SetupRank(NamedTuple):
+    """What setups are compared by, in order of importance. Lower is better."""
+
+    needs_harm: bool
+    review_share: float  # to two decimals; 0 unless the goals call for the least review
+    distance_to_optimum: float  # from no errors and full fairness, in percentage points
 
 
 def best_setup(decisions: dict[str, Decision]) -> str | None:
-    """The best of setups with the same rows and goals, by the validation rows' estimates alone."""
-    merits = {}
-    for setup, decision in decisions.items():
-        for estimate in (e for e in decision.comparison.estimates if e.kind == "chosen"):
-            unfairness = 0 if math.isnan(estimate.fairness) else 100 - estimate.fairness
-            distance = math.hypot(100 * (estimate.weighted_errors or estimate.errors), unfairness)
-            merits[setup] = (
-                decision.comparison.at_a_price,
-                round(estimate.review, 2) * decision.goals.seeks_least_review,
-                distance,
-            )
-    return min(merits, key=merits.__getitem__, default=None)
+    """Name the best of some setups with the same rows and goals, or None if none has a model.
+
+    Only the validation rows' estimates are used, so that the calibration and test rows choose
+    nothing.
+    """
+    ranks = {
+        setup: _rank_setup(decision, estimate)
+        for setup, decision in decisions.items()
+        for estimate in decision.comparison.estimates
+        if estimate.kind == "chosen"
+    }
+    return min(ranks, key=lambda setup: ranks[setup], default=None)
+
+
+def _rank_setup(decision: Decision, estimate: PolicyEstimate) -> _SetupRank:
+    """Compute a setup's sort key from what the validation rows expect of its chosen policy.
+
+    The estimate's errors are a fraction of all rows, weighted by their classes' costs if that was
+    stored. Its fairness is in percent, and is NaN if there are no groups to compare.
+    """
+    errors = estimate.weighted_errors if estimate.weighted_errors else estimate.errors
+    unfairness = 0 if math.isnan(estimate.fairness) else 100 - estimate.fairness
+    return _SetupRank(
+        needs_harm=decision.comparison.at_a_price,
+        review_share=round(estimate.review, 2) if decision.goals.seeks_least_review else 0.0,
+        distance_to_optimum=math.hypot(100 * errors, unfairness),
+    )

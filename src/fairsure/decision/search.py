@@ -1,13 +1,29 @@
-"""Which model and policy to certify, by validation rows alone."""
+"""Search the models and their policies for the one to certify, on validation rows alone.
+
+A *policy* decides each row's class, and sends some rows to a person for *review*, after which they
+count as right. A *miss* is a wrong automatic decision. A policy reviews by one threshold on an
+uncertainty `score`, or by a threshold for each class on its `evidence`, a weighted log-probability.
+A `dial` reweights its decisions by each row's likely group. A *form* is a policy with no thresholds
+yet, and a *path* lists the thresholds to try for it, in *steps* that review ever more rows.
+
+The user's *goals* hold the costs of errors by class, and the guarantees to certify (`promises`),
+which come to *bounds*, each a limit on one rate. A *budget* is a goal that limits review. The
+*incumbent* is the baseline model that the user would otherwise run. A policy *harms* a *cell*, the
+rows of one class in one group, if it misses more of them than the incumbent does. An *attribute* is
+one way to group rows, such as by sex. A model's `debiasing` names the *method* that trained it. It
+has *collapsed* if it predicts one class for nearly all rows, and its *skill* is its balanced
+accuracy above chance.
+
+The calibration rows, which will test the chosen policy, are not read here. That is why the test
+needs no correction for the number of candidates. `ranking.py` has the rule that picks among them.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import CandidateModel, PolicyResult
@@ -17,259 +33,279 @@ from fairsure.decision.goals import Goals
 from fairsure.decision.harm import harmless_thresholds
 from fairsure.decision.paths import PathPlanner, ThresholdPath
 from fairsure.decision.policy import Policy
+from fairsure.decision.ranking import CandidatePolicy, PolicyEstimate, Ranker, RejectedMethod
 from fairsure.decision.tally import BoundRows
-from fairsure.decision.thresholds import ceilings
+from fairsure.decision.thresholds import no_review_thresholds
 from fairsure.metrics.parity import least_fairness
-from fairsure.metrics.selection import MIN_SKILL, Performance, balanced_dto, has_enough_skill
+from fairsure.metrics.selection import MIN_SKILL, Performance, has_enough_skill
 from fairsure.metrics.selective import aurc
-from fairsure.uncertainty.base import Score
 
-NEAR_BEST = 0.9  # of the best policy's accepted share; a policy further off is never level with it
-LIKELY, AS_LIKELY = 0.99, 0.02  # a chance of being certified that will do, or one so near the best
-# Harm is considered below the first chance, and is chosen for a gain of the second.
-DOUBTFUL, WORTH_HARM = 0.5, 0.15
+# Policies that may harm are considered if the best harmless one has less than this chance of being
+# certified. One of them is chosen if it raises that chance by more than the second number.
+CHANCE_BELOW_WHICH_HARM_IS_CONSIDERED = 0.5
+MIN_CHANCE_GAIN_FOR_HARM = 0.15
 
 
 @dataclass(frozen=True)
 class SearchSettings:
+    """What a search is asked for, and what it may know about the calibration rows."""
+
     goals: Goals
-    scores: Sequence[str]
-    of_logits: Sequence[str]  # those of them that can be worked out anew from shifted logits
-    calibration_rows: int
-    counted_by: str | None = None  # what the rows' units are
-    can_pool_validation_rows: bool = (
-        False  # whether validation and calibration rows are one random sample, cut
-    )
-    min_skill: float = MIN_SKILL
-    repeated_rows: int | None = None  # the calibration rows that repeat a training row
-    form: Policy | None = None  # the only one to consider, with its `harmless` thresholds
+    scores: Sequence[str]  # the names of the uncertainty scores to try
+    of_logits: Sequence[str]  # those of them that can be computed anew from shifted logits
+    calibration_rows: int  # how many there are
+    counted_by: str | None = None  # what ties dependent rows together, such as a patient's id
+    # Whether the validation and calibration rows are two parts of one random sample.
+    can_pool_validation_rows: bool = False
+    min_skill: float = MIN_SKILL  # the share of the best candidate's skill that a candidate needs
+    repeated_rows: int | None = None  # the number of calibration rows that repeat a training row
+    form: Policy | None = None  # the only form to consider, when a policy is certified anew
 
 
 @dataclass(frozen=True)
-class PolicyEstimate:
-    """What the validation rows expect of a policy. The shares are fractions."""
+class SearchResult:
+    """The policy to certify, with what the report says about the other candidates."""
 
-    kind: str  # "chosen", "fairest" or "least review"
-    debiasing: str
-    seed: int | None
-    score: str
-    offsets: list[float]
-    review: float
-    errors: float  # automatic and wrong, of all rows
-    fairness: float  # after review
-    weighted_errors: float | None = None  # with each row counted by the cost of its class
-    dial: bool = False
+    chosen: CandidatePolicy
+    estimates: list[PolicyEstimate]  # for it, the fairest candidate and the one with least review
+    rejected: tuple[RejectedMethod, ...]  # why each other method lost
 
 
-@dataclass(frozen=True)
-class RejectedMethod:
-    """Why a method or an audited model was not chosen."""
+def find_incumbent(models: Sequence[CandidateModel]) -> CandidateModel:
+    """Return the baseline model with the fewest validation errors.
 
-    debiasing: str
-    reason: Literal["no score", "unsound", "harm", "review", "level", "unlikely", "balance"]
-
-
-@dataclass(frozen=True)
-class CandidatePolicy:
-    """What validation expects of one model under one policy. Shares are fractions."""
-
-    model: CandidateModel
-    policy: Policy  # with no thresholds
-    after_review: Performance  # its accuracy weighs errors by their costs
-    errors: float  # automatic and wrong, of all rows
-    review: float  # where the test is likely to stop
-    path: ThresholdPath | None = None
-    accepted: float = 1.0  # the mean over what the test may do, failing included
-    chance: float = 1.0  # of certifying anything
-    aurc: float = 0.0  # in the worst group; it breaks ties where no threshold is set
-    may_harm: bool = False
-    is_restrained: bool = False  # whether it takes review to keep it from harming a cell
-
-    def estimate(self, kind: str) -> PolicyEstimate:
-        policy, after = self.policy, self.after_review
-        whose = self.model.debiasing, self.model.seed, policy.score, list(policy.offsets)
-        figures = self.review, self.errors, after.fairness, 1 - after.accuracy / 100
-        return PolicyEstimate(kind, *whose, *figures, bool(policy.dial))
-
-
-def incumbent_among(models: Sequence[CandidateModel]) -> CandidateModel:
-    """The most accurate on validation, of the plain models or else of all."""
-    plain = [model for model in models if model.is_plain] or models
-    return min(plain, key=lambda model: model.errors("validation").mean())
+    The baselines are those marked `is_plain`. If none is marked, all the models are considered.
+    """
+    baselines = [model for model in models if model.is_plain]
+    if not baselines:
+        baselines = list(models)
+    return min(baselines, key=lambda model: model.errors("validation").mean())
 
 
 class Search:
+    """One search over some models, all of which have the same validation rows."""
+
     def __init__(self, models: Sequence[CandidateModel], settings: SearchSettings) -> None:
-        self.models, self.settings, self.goals = models, settings, settings.goals
-        self.incumbent, self.rows = incumbent_among(models), models[0].rows("validation")
-        self.attributes = attributes_of(self.rows)
-        self.considered: Counter[str] = Counter()  # policies by method, whether sound or not
+        self.models = models
+        self.settings = settings
+        self.goals = settings.goals
+        self.incumbent = find_incumbent(models)
+        self.validation_rows = models[0].rows("validation")
+        self.attributes = attributes_of(self.validation_rows)
+        # This counts the policies that have been tried, those that were then ruled out included.
+        self.n_policies_by_method: Counter[str] = Counter()
 
     @cached_property
     def coverage(self) -> CoveredBounds:
-        return covered_bounds(self.goals, self.rows)
+        """The goals' bounds, split by whether their groups have enough rows to be certified."""
+        return covered_bounds(self.goals, self.validation_rows)
 
     @cached_property
     def planner(self) -> PathPlanner:
-        cohorts = BoundRows(self.coverage.bounds, self.rows)
-        return PathPlanner(self.goals, cohorts, self.settings.calibration_rows / len(self.rows))
+        """The planner of paths, which forecasts the calibration rows from the validation rows."""
+        return PathPlanner(
+            goals=self.goals,
+            bound_rows=BoundRows(self.coverage.bounds, self.validation_rows),
+            size_ratio=self.settings.calibration_rows / len(self.validation_rows),
+        )
 
-    def best(
-        self,
-    ) -> tuple[CandidatePolicy, list[PolicyEstimate], tuple[RejectedMethod, ...]] | None:
-        """Also its alternatives' estimates, and why the others lost. None if no model is sound."""
-        if not (candidates := self._candidates(may_harm=False)):
-            return None
-        chosen = self._choose(candidates)
-        if self.goals.budget and self.goals.limits_errors and chosen.chance < DOUBTFUL:
-            harmful = self._candidates(may_harm=True)
-            if (other := self._choose(harmful)).chance > chosen.chance + WORTH_HARM:
-                candidates, chosen = harmful, other
-        estimates = self._alternatives(candidates, chosen)
-        return chosen, estimates, tuple(self._passed_over(candidates, chosen))
+    def find_best(self) -> SearchResult | None:
+        """Choose the policy to certify, or return None if no model has a usable one.
 
-    def _candidates(self, may_harm: bool) -> list[CandidatePolicy]:
-        """With no goal to mend a collapse, one collapsed seed rules a method out: the others were
-        lucky. A limit on misses mends the incumbent's, by review.
+        Harm is considered only if a budget stands beside a limit on errors. Without a budget, more
+        review is always a harmless way to cut errors.
         """
-        found = [policy for model in self.models for policy in self._of(model, may_harm)]
-        self.considered.update(policy.model.debiasing for policy in found)
-        own = (p for p in found if not self.goals and not p.policy.dial)
-        unsound = {p.model.debiasing for p in own if p.after_review.collapsed}
-        found = [p for p in found if p.model.debiasing not in unsound]
-        can_mend = self.goals.limits_misses(self.rows["label"].cat.categories)
-        mended = np.array([p.model is self.incumbent and can_mend for p in found], bool)
-        sound = np.array([not p.after_review.collapsed for p in found], bool)
-        skills = np.array([p.after_review.skill for p in found])
-        sound[sound] = has_enough_skill(skills[sound], self.settings.min_skill)
-        return [policy for policy, keep in zip(found, sound | mended, strict=True) if keep]
+        candidates = self._usable_candidates(may_harm=False)
+        if not candidates:
+            return None
+        ranker = Ranker(
+            goals=self.goals,
+            incumbent=self.incumbent,
+            n_validation_rows=len(self.validation_rows),
+        )
+        chosen = ranker.choose(candidates)
+        goals_conflict = self.goals.budget and self.goals.limits_errors
+        if goals_conflict and chosen.pass_chance < CHANCE_BELOW_WHICH_HARM_IS_CONSIDERED:
+            harmful_candidates = self._usable_candidates(may_harm=True)
+            best_harmful = ranker.choose(harmful_candidates)
+            if best_harmful.pass_chance > chosen.pass_chance + MIN_CHANCE_GAIN_FOR_HARM:
+                candidates, chosen = harmful_candidates, best_harmful
+        n_tried = {
+            model.debiasing: self.n_policies_by_method[model.debiasing] for model in self.models
+        }
+        return SearchResult(
+            chosen=chosen,
+            estimates=ranker.estimate_alternatives(candidates, chosen),
+            rejected=tuple(ranker.explain_rejections(candidates, chosen, n_tried)),
+        )
 
-    def _of(self, model: CandidateModel, may_harm: bool) -> Iterator[CandidatePolicy]:
-        given = self.settings
-        possible = policy_forms(model, self.goals, given.scores, given.of_logits)
-        for form in [given.form] if given.form else possible:
-            form = replace(form, unreadable=model.unreadable)
-            rows = model.apply_policy(form, "validation")
-            alone = Performance.of(self.attributes, rows.decisions.predictions)
-            if not self.goals.promises:
-                reviewed, ranking = rows.decisions.abstains, rows.decisions.uncertainty
-                groups = [
-                    a.cells.groups == g
-                    for a in self.attributes
-                    for g in a.groups_with_rows
-                    if a.is_large_group[g]
-                ]
-                areas = [aurc(rows.errors[own], ranking[own]) for own in groups or [slice(None)]]
-                figures = self._figures(alone, rows, rows.decisions.predictions, reviewed)
-                yield CandidatePolicy(model, form, *figures, aurc=max(areas))
-                continue
-            for path in self._paths(form, rows, may_harm):
-                outcomes = path.outcomes(rows)
-                sequence = self.planner.sequence(outcomes, path.target)
-                reviews = rows.by_class(outcomes).reviewed.sum(axis=1)
-                accepted = sequence.expected(1 - reviews / len(self.rows))
-                chance = sequence.reach[0]
-                if self.needs_no_sequence(form) and chance:  # which cannot fail for bad luck
-                    accepted, chance = accepted / chance, 1.0
-                figures = self._figures(alone, rows, *outcomes.at(sequence.likely_end))
-                candidate = CandidatePolicy(model, form, *figures, path, accepted, chance)
-                is_restrained = bool((path.review[0] < ceilings(form, rows)).any())
-                yield replace(candidate, may_harm=may_harm, is_restrained=is_restrained)
+    def uses_order_statistics(self, policy: Policy) -> bool:
+        """Say whether the policy's thresholds can be order statistics of the calibration rows.
 
-    def needs_no_sequence(self, policy: Policy) -> bool:
-        """Whether order statistics can set its thresholds."""
+        That takes a threshold for each class, and no goal but a limit on each cell's misses
+        (`has_exact_thresholds`). Any other policy has its path tested in a fixed sequence.
+        """
         return bool(policy.evidence) and self.goals.has_exact_thresholds
 
-    def _paths(self, form: Policy, rows: PolicyResult, may_harm: bool) -> Iterator[ThresholdPath]:
-        highest = ceilings(form, rows)
-        if not may_harm and self.settings.form:
-            highest = np.array(form.harmless or highest)
-        elif not may_harm:
-            highest = harmless_thresholds(rows, self.incumbent.errors("validation"), highest)
-        yield self.planner.reviewing(form, rows, highest)
-        if may_harm and form.evidence:
-            yield from self.planner.overruling(form, rows)
+    def _usable_candidates(self, may_harm: bool) -> list[CandidatePolicy]:
+        """List all the models' candidates, less those that have collapsed or have too little skill.
 
-    def _figures(
-        self, alone: Performance, rows: PolicyResult, decided: np.ndarray, reviewed: np.ndarray
-    ) -> tuple[Performance, float, float]:
-        """Accuracy and fairness after review. Collapse is judged before it, which would hide it."""
-        costs = np.array(self.goals.class_costs(rows.classes))[rows.labels]
-        missed = (decided != rows.labels) & ~reviewed
-        accuracy = 100 * (1 - np.average(missed, weights=costs))
-        fairness = float(least_fairness(attribute.rates(~missed) for attribute in self.attributes))
-        after_review = replace(alone, accuracy=accuracy, fairness=fairness)
-        return after_review, float(missed.mean()), float(reviewed.mean())
-
-    def _choose(self, candidates: list[CandidatePolicy]) -> CandidatePolicy:
-        """The mean over seeds picks the method and form, so that one lucky seed does not."""
-        sound = [replace(p.after_review, collapsed=False) for p in candidates]
-        has_goal = bool(self.goals.limits)
-        merits = pd.DataFrame(
-            {
-                "debiasing": [p.model.debiasing for p in candidates],
-                "seed": [p.model.seed or 0 for p in candidates],
-                "is_other": [has_goal and p.model is not self.incumbent for p in candidates],
-                "accepted": [p.accepted * (1 - self._optimism(p.policy)) for p in candidates],
-                "chance": [p.chance for p in candidates],
-                "errors": [-result.accuracy for result in sound],
-                "dto": balanced_dto(sound),
-                "aurc": [p.aurc for p in candidates],
-            }
+        The incumbent's are kept in any case if a goal limits misses, since review can then make up
+        for its errors.
+        """
+        candidates = [
+            candidate for model in self.models for candidate in self._candidates_of(model, may_harm)
+        ]
+        self.n_policies_by_method.update(candidate.model.debiasing for candidate in candidates)
+        if not self.goals:
+            candidates = _drop_collapsed_methods(candidates)
+        skills = np.array([candidate.performance.skill for candidate in candidates])
+        is_usable = np.array(
+            [not candidate.performance.collapsed for candidate in candidates], bool
         )
-        forms = merits.groupby(["debiasing", "seed"]).cumcount()
-        families = merits.groupby(["debiasing", "is_other", forms], sort=False).ngroup()
-        merits, may_harm = merits.drop(columns="debiasing"), candidates[0].may_harm
-        family = self._best(merits.groupby(families).mean(), may_harm)
-        return candidates[self._best(merits[families == family], may_harm)]
+        # The skill needed is a share of the best among those that have not collapsed.
+        is_usable[is_usable] = has_enough_skill(skills[is_usable], self.settings.min_skill)
+        keeps_incumbent = self.goals.limits_misses(self.validation_rows["label"].cat.categories)
+        return [
+            candidate
+            for candidate, usable in zip(candidates, is_usable, strict=True)
+            if usable or (keeps_incumbent and candidate.model is self.incumbent)
+        ]
 
-    def _best(self, merits: pd.DataFrame, may_harm: bool) -> int:
-        if self.goals.seeks_least_review:
-            most = merits["accepted"].max()
-            noise = 2 * np.sqrt(abs(most * (1 - most)) / len(self.rows))
-            level = merits[merits["accepted"] >= max(most - noise, NEAR_BEST * most)]
-            level = level.assign(review=-level["accepted"].round(3))
-            return level.sort_values(["is_other", "review", "dto"], kind="stable").index[0]
-        best = merits["chance"].max()
-        likely = merits[merits["chance"] >= min(LIKELY, best * (1 - AS_LIKELY))]
-        keys = ["errors"] if may_harm else ["dto", "aurc", "is_other"]
-        return likely.sort_values(keys, kind="stable").index[0]
-
-    def _optimism(self, policy: Policy) -> float:
-        """A score tuned on the validation rows looks better there, and loses a standard error."""
-        tuned = policy.score in Score.known() and "validation" in Score.named(policy.score).fits_on
-        return 0.5 / np.sqrt(len(self.rows)) if tuned else 0.0
-
-    def _alternatives(
-        self, candidates: list[CandidatePolicy], chosen: CandidatePolicy
-    ) -> list[PolicyEstimate]:
-        """The chosen policy, and those at the two ends among the ones as likely to be certified."""
-        likely = [p for p in candidates if p.chance >= min(chosen.chance, LIKELY)]
-        ends = {"chosen": chosen}
-        if not np.isnan(chosen.after_review.fairness):
-            ends["fairest"] = max([chosen, *likely], key=lambda p: p.after_review.fairness)
-        if self.goals.promises:
-            ends["least review"] = min([chosen, *likely], key=lambda p: p.review)
-        return [candidate.estimate(kind) for kind, candidate in ends.items()]
-
-    def _passed_over(
-        self, candidates: list[CandidatePolicy], chosen: CandidatePolicy
-    ) -> Iterator[RejectedMethod]:
-        nearest = {p.model.debiasing: p for p in sorted(candidates, key=self._nearness)}
-        for name in dict.fromkeys(model.debiasing for model in self.models):
-            if name == chosen.model.debiasing:
+    def _candidates_of(self, model: CandidateModel, may_harm: bool) -> Iterator[CandidatePolicy]:
+        """Yield a candidate for each form of a model or, with goals to certify, for each path."""
+        settings = self.settings
+        if settings.form:
+            forms = iter([settings.form])
+        else:
+            forms = policy_forms(model, self.goals, settings.scores, settings.of_logits)
+        for form in forms:
+            # Every form reviews the rows that the model cannot take in whole, such as long texts.
+            form = replace(form, unreadable=model.unreadable)
+            validation = model.apply_policy(form, "validation")
+            before_review = Performance.of(self.attributes, validation.decisions.predictions)
+            candidate = CandidatePolicy(model=model, policy=form, performance=before_review)
+            if not self.goals.promises:
+                yield self._estimate_without_thresholds(candidate, validation)
                 continue
-            if not (rival := nearest.get(name)):
-                yield RejectedMethod(name, "unsound" if self.considered[name] else "no score")
-            elif self.goals.seeks_least_review and rival.accepted >= chosen.accepted:
-                yield RejectedMethod(name, "level")
-            elif rival.is_restrained:
-                yield RejectedMethod(name, "harm")
-            elif self.goals.seeks_least_review:
-                yield RejectedMethod(name, "review")
-            else:
-                is_likely = rival.chance >= min(LIKELY, chosen.chance * (1 - AS_LIKELY))
-                yield RejectedMethod(name, "balance" if is_likely else "unlikely")
+            for path in self._plan_paths(form, validation, may_harm):
+                on_path = self._estimate_on_path(candidate, path, validation)
+                yield replace(on_path, may_harm=may_harm)
 
-    def _nearness(self, policy: CandidatePolicy) -> float:
-        return policy.accepted if self.goals.seeks_least_review else policy.chance
+    def _estimate_without_thresholds(
+        self, candidate: CandidatePolicy, validation: PolicyResult
+    ) -> CandidatePolicy:
+        """Fill in the validation figures of a candidate that will get no thresholds.
+
+        With no threshold to compare them at, uncertainty scores are told apart by their area under
+        the risk-coverage curve (AURC) in the worst group.
+        """
+        decisions = validation.decisions
+        candidate = replace(candidate, worst_group_aurc=self._worst_group_aurc(validation))
+        return self._after_review(candidate, validation, decisions.predictions, decisions.abstains)
+
+    def _estimate_on_path(
+        self, candidate: CandidatePolicy, path: ThresholdPath, validation: PolicyResult
+    ) -> CandidatePolicy:
+        """Add a path to a candidate, with a forecast of how its test on calibration rows will go.
+
+        Its errors and review become those of the step at which the test ends in the median case.
+        Its share of automatic decisions is averaged over every way that the test can end.
+        """
+        outcomes = path.outcomes(validation)  # what becomes of each row at each step
+        sequence = self.planner.plan_sequence(outcomes, path.target)
+        n_reviewed = validation.count_by_class(outcomes).reviewed.sum(axis=1)
+        automatic_share = sequence.expected_at_end(1 - n_reviewed / len(self.validation_rows))
+        pass_chance = sequence.pass_chances[0]
+        if self.uses_order_statistics(candidate.policy) and pass_chance != 0:
+            # Order statistics cannot fail by bad luck, so the forecast is conditioned on passing.
+            automatic_share = automatic_share / pass_chance
+            pass_chance = 1.0
+        decided, is_reviewed = outcomes.at(sequence.median_last_step)
+        # A path starts with some review only if that is needed to avoid harm.
+        is_capped = path.review_thresholds[0] < no_review_thresholds(candidate.policy, validation)
+        return replace(
+            self._after_review(candidate, validation, decided, is_reviewed),
+            path=path,
+            automatic_share=automatic_share,
+            pass_chance=pass_chance,
+            needs_review_to_avoid_harm=bool(is_capped.any()),
+        )
+
+    def _after_review(
+        self,
+        candidate: CandidatePolicy,
+        validation: PolicyResult,
+        decided: np.ndarray,
+        is_reviewed: np.ndarray,
+    ) -> CandidatePolicy:
+        """Set a candidate's figures from each validation row's decided class and its review.
+
+        Accuracy weights each row by the cost of an error on its class. Fairness is that of the
+        attribute whose groups' true-positive rates differ most. Both are in percent. Collapse and
+        skill stay as they were judged before review, which would hide a useless model.
+        """
+        row_costs = np.array(self.goals.class_costs(validation.classes))[validation.labels]
+        is_missed = (decided != validation.labels) & ~is_reviewed
+        accuracy = 100 * (1 - np.average(is_missed, weights=row_costs))
+        fairness = least_fairness(attribute.rates(~is_missed) for attribute in self.attributes)
+        return replace(
+            candidate,
+            performance=replace(candidate.performance, accuracy=accuracy, fairness=float(fairness)),
+            missed_share=float(is_missed.mean()),
+            review_share=float(is_reviewed.mean()),
+        )
+
+    def _worst_group_aurc(self, validation: PolicyResult) -> float:
+        """Return the largest area under the risk-coverage curve (AURC) of any group.
+
+        Only groups with enough rows to be compared count. With none, all rows are one group.
+        """
+        group_masks = [
+            attribute.cells.groups == group
+            for attribute in self.attributes
+            for group in attribute.groups_with_rows
+            if attribute.is_large_group[group]
+        ]
+        errors, uncertainty = validation.errors, validation.decisions.uncertainty
+        if not group_masks:
+            return aurc(errors, uncertainty)
+        return max(aurc(errors[in_group], uncertainty[in_group]) for in_group in group_masks)
+
+    def _plan_paths(
+        self, form: Policy, validation: PolicyResult, may_harm: bool
+    ) -> Iterator[ThresholdPath]:
+        """Yield a form's path of review, which starts with enough review to harm no cell.
+
+        With `may_harm` it starts with no review instead. A form with evidence then also gets paths
+        that overrule the model, by giving some rows another class.
+        """
+        max_thresholds = no_review_thresholds(form, validation)
+        if may_harm:
+            yield self.planner.plan_review_path(form, validation, max_thresholds)
+            if form.evidence:
+                yield from self.planner.plan_overruling_paths(form, validation)
+            return
+        if not self.settings.form:
+            incumbent_errors = self.incumbent.errors("validation")
+            max_thresholds = harmless_thresholds(validation, incumbent_errors, max_thresholds)
+        elif form.harmless:
+            # A policy that is certified anew keeps the thresholds that first made it harmless.
+            max_thresholds = np.array(form.harmless)
+        yield self.planner.plan_review_path(form, validation, max_thresholds)
+
+
+def _drop_collapsed_methods(candidates: list[CandidatePolicy]) -> list[CandidatePolicy]:
+    """Drop every candidate of a method if one of its seeds has collapsed with no dial.
+
+    This is for a search with no goals, where nothing makes up for a collapse. The method's other
+    seeds are taken to have been lucky.
+    """
+    collapsed_methods = {
+        candidate.model.debiasing
+        for candidate in candidates
+        if candidate.performance.collapsed and not candidate.policy.dial
+    }
+    return [
+        candidate for candidate in candidates if candidate.model.debiasing not in collapsed_methods
+    ]

@@ -1,9 +1,25 @@
-"""The events and trials behind each bound, at each step along a path of policies."""
+"""Count the events and trials that the statistical tests of a policy's goals are run on.
+
+A *policy* decides each row's class automatically, or sends the row to a person for *review*. A
+*miss* is a wrong automatic decision. A *goal* is a promise about a policy, and comes to a list of
+*bounds*. A `Bound` limits one rate, of events among trials, in the rows of its `group` and its
+class (`label`); None stands for all. Its `attribute` is the way of grouping, such as sex. A *cell*
+is the rows of one class in one group. A *unit* is a set of rows that are not independent, such as
+one patient's. `level` is a significance level.
+
+Counts are made for many *steps* at once. A step is one setting of the policy's thresholds, and
+later steps review more. `Outcomes` has each row's predicted class, the step from which it goes to
+review (`reviewed_from`), and perhaps a later one from which it is automatically given another class
+instead (`overruled_from`). `CellCounts` counts `rows`, and of those the `reviewed`, the `accepted`
+(not reviewed) and the `missed`, all by true class, and the automatic decisions for each class
+(`decided`).
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,16 +30,25 @@ from fairsure.decision.goals import Bound, Goal
 from fairsure.metrics.cells import Cells
 from fairsure.metrics.counts import CellCounts, Outcomes
 
+Key = TypeVar("Key")
+
 
 @dataclass(frozen=True)
 class BoundCount:
-    """The counts of a bound that the rows could not show, only just show, or break."""
+    """One bound's counts, for reporting that it failed its test, barely passed, or is broken."""
 
     bound: Bound
     events: int
     trials: int
-    needed: int | None = None  # the trials that it takes even with no event, if it has fewer
-    gap: float | None = None  # how far its rate is above the best-served group's, if that counts
+    needed: int | None = None  # the trials needed to pass even with no event, if it has fewer
+    gap: float | None = None  # if the goal compares groups: its rate less the lowest group's
+
+
+class _Family(NamedTuple):
+    """Bounds of one goal that are handed to that goal's test together."""
+
+    goal_type: type[Goal]
+    positions: list[int]  # in the list of bounds
 
 
 @dataclass(frozen=True)
@@ -34,179 +59,283 @@ class BoundList:
 
     @cached_property
     def kinds(self) -> list[type[Goal]]:
-        known = Goal.known()
-        return [known[bound.goal] for bound in self.items]
+        """For each bound, the subclass of `Goal` that defines its events, trials and test."""
+        goal_types_by_name = Goal.known()
+        return [goal_types_by_name[bound.goal] for bound in self.items]
 
     @cached_property
     def limits(self) -> np.ndarray:
-        """The highest rate of events that each bound allows."""
+        """The highest rate of events that each bound allows: 0.1 for a precision of 0.9, say."""
         pairs = zip(self.kinds, self.items, strict=True)
-        return np.array([kind.highest_rate(bound.limit) for kind, bound in pairs])
-
-    def places_by(self, key: Callable[[type[Goal], Bound], tuple]) -> dict[tuple, list[int]]:
-        places = defaultdict(list)
-        for place, pair in enumerate(zip(self.kinds, self.items, strict=True)):
-            places[key(*pair)].append(place)
-        return places
+        return np.array([goal_type.highest_rate(bound.limit) for goal_type, bound in pairs])
 
     @cached_property
-    def families(self) -> dict[tuple, list[int]]:
-        """The places of the bounds that are tested together, by a key that starts with the goal."""
-        return self.places_by(
-            lambda kind, b: (kind, b.attribute, b.label) if kind.compares_groups else (kind,)
-        )
+    def families(self) -> list[_Family]:
+        """The bounds, split into the sets that are tested together.
+
+        A goal that compares groups with each other has a set for each attribute and class. Any
+        other goal has one set.
+        """
+        keys = [
+            (goal_type, (bound.attribute, bound.label) if goal_type.compares_groups else None)
+            for goal_type, bound in zip(self.kinds, self.items, strict=True)
+        ]
+        return [
+            _Family(goal_type=goal_type, positions=positions)
+            for (goal_type, _), positions in _positions_by_key(keys).items()
+        ]
 
     def tally(self, counts: CellCounts, independent: bool = True) -> "Tally":
-        """Let each goal pick its events and trials from counts that are steps × bounds."""
+        """Pick each bound's events and trials from counts that are steps × bounds.
+
+        A goal's `events` and `trials` each name an attribute of `CellCounts`, such as "missed".
+        `independent` is False if one unit may add to the counts of two bounds.
+        """
         events, trials = np.empty((2, *counts.rows.shape), int)
-        for (kind, *_), places in self.families.items():
-            events[:, places] = getattr(counts[:, places], kind.events)
-            trials[:, places] = getattr(counts[:, places], kind.trials)
-        return Tally(self, events, trials, independent)
+        for goal_type, positions in self.families:
+            events[:, positions] = getattr(counts[:, positions], goal_type.events)
+            trials[:, positions] = getattr(counts[:, positions], goal_type.trials)
+        return Tally(bounds=self, events=events, trials=trials, independent=independent)
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Steps × bounds: of so many `trials`, so many `events` that the bound limits."""
+    """The numbers of events and of trials behind some bounds, each as steps × bounds."""
 
     bounds: BoundList
     events: np.ndarray
     trials: np.ndarray
-    independent: bool = True  # False where two bounds may share a unit
+    independent: bool = True  # False if one unit may add to the counts of two bounds
 
     def __getitem__(self, step: int) -> "Tally":
+        """Return the tally of one step, whose arrays are 1 × bounds."""
         return replace(self, events=self.events[[step]], trials=self.trials[[step]])
 
     def __add__(self, other: "Tally") -> "Tally":
+        """Pool these counts with those of other rows, for the same steps and bounds."""
         return replace(self, events=self.events + other.events, trials=self.trials + other.trials)
 
     def ask(self, question: Callable[[BinomialTest], np.ndarray]) -> np.ndarray:
-        """Put a question to the test of each goal, and give the answers as steps × bounds."""
-        answers, order = [], []
-        for (kind, *_), places in self.bounds.families.items():
-            counts = self.events[:, places], self.trials[:, places]
-            test = kind.test()(*counts, self.bounds.limits[places], self.independent)
+        """Call a function on the test of each family of bounds, and join the results.
+
+        Each goal has its own subclass of `BinomialTest`. The result is steps × bounds, with the
+        bounds in their original order.
+        """
+        answers, answered_positions = [], []
+        for goal_type, positions in self.bounds.families:
+            test_type = goal_type.test()
+            test = test_type(
+                events=self.events[:, positions],
+                trials=self.trials[:, positions],
+                limits=self.bounds.limits[positions],
+                independent=self.independent,
+            )
             answers.append(question(test))
-            order += places
-        return np.hstack(answers)[:, np.argsort(order)]
+            answered_positions += positions
+        return np.hstack(answers)[:, np.argsort(answered_positions)]
 
     def rates(self) -> np.ndarray:
+        """Return the observed value of what each bound limits, as steps × bounds.
+
+        That is events / trials, less the lowest group's if the goal compares groups.
+        """
         return self.ask(lambda test: test.rates())
 
     def p_values(self) -> np.ndarray:
+        """Return the p-values of "the bound is broken", as steps × bounds. Small ones certify."""
         return self.ask(lambda test: test.p_values())
 
-    def count_of(self, place: int) -> BoundCount:
-        """The counts of one bound at the first step."""
-        events, trials = int(self.events[0, place]), int(self.trials[0, place])
-        return BoundCount(self.bounds.items[place], events, trials)
+    def bound_count(self, position: int) -> BoundCount:
+        """Return the counts of the bound at this position in the list, at the first step."""
+        return BoundCount(
+            bound=self.bounds.items[position],
+            events=int(self.events[0, position]),
+            trials=int(self.trials[0, position]),
+        )
 
     def breaches(self, level: float) -> list[BoundCount]:
-        """The bounds whose rates are above their limits beyond chance. They share the level."""
-        chances = self.ask(lambda test: test.breach_p_values())[0]
-        return [self.count_of(int(at)) for at in np.flatnonzero(chances <= level / len(chances))]
+        """Return the bounds whose rates are significantly above their limits, at the first step.
+
+        The bounds share the level (Bonferroni), so that is the chance of any false alarm at most.
+        """
+        p_values = self.ask(lambda test: test.breach_p_values())[0]
+        breached = np.flatnonzero(p_values <= level / len(p_values))
+        return [self.bound_count(position) for position in breached.tolist()]
+
+
+class _Sampling(NamedTuple):
+    """What decides which rows are counted for a bound. Bounds that agree in it share a sample."""
+
+    attribute: str | None  # None for a bound over all groups
+    is_by_class: bool  # whether each class has a bound of its own
+    trials_are_rows: bool  # otherwise only the automatic decisions are trials
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """The rows that serve some bounds on one attribute."""
+    """The rows that are counted for some bounds on one attribute."""
 
-    places: list[int]  # of those bounds
-    rows: np.ndarray
-    cells: Cells  # of those rows
-    labels: np.ndarray  # by bound, the code of its class, or −1 for all classes
-    groups: np.ndarray  # by bound, the code of its group
-    # Where the trials are automatic decisions, which rows those are depends on the policy. The
-    # sample then has all of a unit's rows, in random order, and this has the unit of each.
+    positions: list[int]  # of those bounds, in the list of all bounds
+    rows: np.ndarray  # the positions of the rows, in the frame of all rows
+    cells: Cells  # the codes of each row's class (`labels`) and group (`groups`)
+    bound_labels: np.ndarray  # by bound, the code of its class, or −1 for all classes
+    bound_groups: np.ndarray  # by bound, the code of its group
+    # Each row's unit, if one row of each unit is still to be drawn. Where the trials are automatic
+    # decisions, the draw depends on the policy, so the sample has all the rows, in random order.
     units: np.ndarray | None = None
 
-    def counts(self, outcomes: Outcomes) -> CellCounts:
+    def count(self, outcomes: Outcomes) -> CellCounts:
         """Count the outcomes of this sample's rows, as steps × classes × groups."""
         if self.units is None:
             return CellCounts.of(self.cells, outcomes)
         if outcomes.overruled_from is None:
-            return self._one_decision_a_unit(outcomes)
-        steps = [self.counts(Outcomes.of(*outcomes.at(step))) for step in range(outcomes.steps)]
-        return CellCounts(*np.concatenate([astuple(counts) for counts in steps], axis=1))
+            return self._count_one_decision_per_unit(outcomes)
+        # An overruled row comes back from review, so each step has to be counted by itself.
+        by_step = [self.count(Outcomes.of(*outcomes.at(step))) for step in range(outcomes.steps)]
+        return CellCounts(*np.concatenate([astuple(counts) for counts in by_step], axis=1))
 
-    def _one_decision_a_unit(self, outcomes: Outcomes) -> CellCounts:
-        """Count only each unit's first automatic decision in a group, or there for a class.
+    def _count_one_decision_per_unit(self, outcomes: Outcomes) -> CellCounts:
+        """Count, at every step, only each unit's first automatic decision in each group.
 
-        A row is the first from the step at which all the rows before it have gone to review.
+        If the bounds are by class, that is its first decision for each predicted class. The rows
+        are in random order, so the first is a uniform draw from the unit's automatic decisions.
         """
-        cohorts = [self.units, self.cells.groups]
-        if self.labels[0] >= 0:
-            cohorts.append(outcomes.predictions)
-        last_reviewed = pd.Series(outcomes.reviewed_from).groupby(cohorts).cummax()
-        first_from = last_reviewed.groupby(cohorts).shift(fill_value=0).to_numpy()
-        not_first = replace(outcomes, reviewed_from=np.minimum(first_from, outcomes.reviewed_from))
-        every, others = CellCounts.of(self.cells, outcomes), CellCounts.of(self.cells, not_first)
-        drawn = every.accepted - others.accepted
+        peer_keys = [self.units, self.cells.groups]
+        if self.bound_labels[0] >= 0:
+            peer_keys.append(outcomes.predictions)
+        # A row is the first from the step at which all its earlier peers have gone to review.
+        all_reviewed_from = pd.Series(outcomes.reviewed_from).groupby(peer_keys).cummax()
+        first_from = all_reviewed_from.groupby(peer_keys).shift(fill_value=0).to_numpy()
+        # If each row went to review on becoming the first, only the later decisions would be left.
+        # The first decisions are all the decisions less those.
+        without_first = np.minimum(first_from, outcomes.reviewed_from)
+        all_decisions = CellCounts.of(self.cells, outcomes)
+        later_decisions = CellCounts.of(self.cells, replace(outcomes, reviewed_from=without_first))
+        n_first = all_decisions.accepted - later_decisions.accepted
         return CellCounts(
-            rows=drawn,
-            reviewed=np.zeros_like(drawn),
-            missed=every.missed - others.missed,
-            decided=every.decided - others.decided,
+            rows=n_first,
+            reviewed=np.zeros_like(n_first),
+            missed=all_decisions.missed - later_decisions.missed,
+            decided=all_decisions.decided - later_decisions.decided,
         )
 
 
 class BoundRows:
     """The rows that each bound is about, found once for all the policies to be counted.
 
-    Of a unit's trials for a bound, one is drawn at random. Its chance of being an event is the
-    unit's own rate, so the binomial tests stay exact for the mean of that rate over units.
+    A binomial test needs independent trials. So if the rows come in units, one of each unit's
+    trials for a bound is drawn at random. Its chance of being an event is the unit's own rate, so
+    the tests stay exact for the mean of that rate over units.
     """
 
     def __init__(self, bounds: Sequence[Bound], rows: pd.DataFrame) -> None:
-        self.bounds, self._rows = BoundList(bounds), rows
-        places = self.bounds.places_by(
-            lambda kind, bound: (bound.attribute, kind.bounds_each_class, kind.trials == "rows")
+        """`rows` has the true class in "label", the groups, and any units in the column `UNIT`."""
+        self.bounds = BoundList(bounds)
+        self._rows = rows
+        samplings = [
+            _Sampling(
+                attribute=bound.attribute,
+                is_by_class=goal_type.bounds_each_class,
+                trials_are_rows=goal_type.trials == "rows",
+            )
+            for goal_type, bound in zip(self.bounds.kinds, bounds, strict=True)
+        ]
+        self._samples = [
+            self._draw_sample(sampling, positions)
+            for sampling, positions in _positions_by_key(samplings).items()
+        ]
+
+    def _draw_sample(self, sampling: _Sampling, positions: list[int]) -> _Sample:
+        """Select the rows to count for the bounds at these positions: those in the bounds' groups.
+
+        With units the rows are shuffled. If every row is a trial, only a unit's first row in each
+        group, or in each cell for bounds by class, is then kept.
+        """
+        rows = self._rows
+        bounds = [self.bounds.items[position] for position in positions]
+        classes = rows["label"].cat.categories
+        group_of_bounds = [bound.group if bound.group else "" for bound in bounds]
+        bound_groups, group_names = pd.factorize(np.array(group_of_bounds))
+        cells = Cells(
+            labels=rows["label"].cat.codes.to_numpy(int),
+            groups=self._group_codes(sampling.attribute, group_names),
+            n_classes=len(classes),
+            n_groups=len(group_names),
         )
-        self._samples = [self._sample(own, *key) for key, own in places.items()]
-
-    def _sample(
-        self, places: list[int], attribute: str | None, by_class: bool, counts_rows: bool
-    ) -> _Sample:
-        rows, bounds = self._rows, [self.bounds.items[place] for place in places]
-        labels = rows["label"].cat
-        bound_groups, names = pd.factorize(np.array([bound.group or "" for bound in bounds]))
-        groups = np.zeros(len(rows), int)
-        if attribute:
-            column = rows[GROUP + attribute if GROUP + attribute in rows else "group"]
-            groups = column.astype("category").cat.set_categories(names).cat.codes.to_numpy(int)
-        cells = Cells(labels.codes.to_numpy(int), groups, len(labels.categories), len(names))
-        kept, units = np.flatnonzero(groups >= 0), None
+        kept_rows = np.flatnonzero(cells.groups >= 0)
+        units_to_draw_from = None
         if UNIT in rows:
-            kept = kept[np.argsort(np.random.default_rng(0).random(len(rows))[kept])]
-            if counts_rows:
-                cohorts = {"unit": rows[UNIT].to_numpy(), "of": cells.index if by_class else groups}
-                kept = kept[~pd.DataFrame(cohorts).iloc[kept].duplicated().to_numpy()]
+            units = rows[UNIT].to_numpy()
+            sort_keys = np.random.default_rng(0).random(len(rows))
+            kept_rows = kept_rows[np.argsort(sort_keys[kept_rows])]
+            if sampling.trials_are_rows:
+                cell_or_group = cells.index if sampling.is_by_class else cells.groups
+                pairs = pd.DataFrame({"unit": units, "cell_or_group": cell_or_group})
+                kept_rows = kept_rows[~pairs.iloc[kept_rows].duplicated().to_numpy()]
             else:
-                units = rows[UNIT].to_numpy()[kept]
-        bound_labels = labels.categories.get_indexer([bound.label for bound in bounds])
-        return _Sample(places, kept, cells[kept], bound_labels, bound_groups, units)
+                units_to_draw_from = units[kept_rows]
+        return _Sample(
+            positions=positions,
+            rows=kept_rows,
+            cells=cells[kept_rows],
+            bound_labels=classes.get_indexer([bound.label for bound in bounds]),
+            bound_groups=bound_groups,
+            units=units_to_draw_from,
+        )
 
-    def members(self) -> Iterator[tuple[int, np.ndarray]]:
-        """The place and the rows of each bound, where every bound is on one class."""
+    def _group_codes(self, attribute: str | None, group_names: np.ndarray) -> np.ndarray:
+        """Return the position of each row's group in `group_names`, or −1 if it is not there.
+
+        With no attribute, all rows are in group 0. An attribute's column is its name after the
+        prefix `GROUP`, though rows with a single attribute may have just the column "group".
+        """
+        rows = self._rows
+        if not attribute:
+            return np.zeros(len(rows), int)
+        column = GROUP + attribute if GROUP + attribute in rows else "group"
+        groups = rows[column].astype("category").cat.set_categories(group_names)
+        return groups.cat.codes.to_numpy(int)
+
+    def rows_by_bound(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each bound's position with the positions of the rows that are counted for it.
+
+        Every bound must be on a single class.
+        """
         for sample in self._samples:
-            by_cell = sample.cells.members()
-            for place, *cell in zip(sample.places, sample.labels, sample.groups, strict=True):
-                yield place, sample.rows[by_cell.get((cell[0], cell[1]), [])]
+            rows_by_cell = sample.cells.members()
+            bounds = zip(sample.positions, sample.bound_labels, sample.bound_groups, strict=True)
+            for position, label, group in bounds:
+                yield position, sample.rows[rows_by_cell.get((label, group), [])]
 
-    def counts(self, outcomes: Outcomes) -> CellCounts:
-        """The counts of each bound's rows, as steps × bounds."""
+    def count(self, outcomes: Outcomes) -> CellCounts:
+        """Count the outcomes among each bound's rows, as steps × bounds."""
         totals = np.zeros((4, outcomes.steps, len(self.bounds.items)), int)
         for sample in self._samples:
-            counts = sample.counts(outcomes[sample.rows])
-            by_cell = np.array([counts.rows, counts.reviewed, counts.missed, counts.decided])
-            with_all_classes = np.concatenate([by_cell, by_cell.sum(axis=2, keepdims=True)], axis=2)
-            totals[:, :, sample.places] = with_all_classes[:, :, sample.labels, sample.groups]
-        return CellCounts(*totals)
+            counts = sample.count(outcomes[sample.rows])
+            # The axes are the four counts × steps × classes × groups.
+            by_class = np.array([counts.rows, counts.reviewed, counts.missed, counts.decided])
+            # The sum over classes is appended as a last class, which the code −1 then selects.
+            with_sum = np.concatenate([by_class, by_class.sum(axis=2, keepdims=True)], axis=2)
+            by_bound = with_sum[:, :, sample.bound_labels, sample.bound_groups]
+            totals[:, :, sample.positions] = by_bound
+        rows, reviewed, missed, decided = totals
+        return CellCounts(rows=rows, reviewed=reviewed, missed=missed, decided=decided)
 
     def tally(self, outcomes: Outcomes) -> Tally:
-        return self.bounds.tally(self.counts(outcomes), independent=UNIT not in self._rows)
+        """Count each bound's events and trials at each step of these outcomes of the rows."""
+        has_units = UNIT in self._rows
+        return self.bounds.tally(self.count(outcomes), independent=not has_units)
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """The number of rows, or of units, that each bound is about."""
-        return self.counts(Outcomes.of(self._rows["label"].cat.codes.to_numpy(int))).rows[0]
+        """The number of rows, or of units if there are any, that each bound is about."""
+        all_right_and_unreviewed = Outcomes.of(self._rows["label"].cat.codes.to_numpy(int))
+        return self.count(all_right_and_unreviewed).rows[0]
+
+
+def _positions_by_key(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    """Map each distinct key, in order of first appearance, to the positions at which it occurs."""
+    positions = defaultdict(list)
+    for position, key in enumerate(keys):
+        positions[key].append(position)
+    return positions

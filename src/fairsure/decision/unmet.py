@@ -1,4 +1,15 @@
-"""When goals cannot be met: what stood in the way, and what could be had."""
+"""Explain goals that cannot be certified: what failed, and what could be had instead.
+
+A *goal* is a promise about a classifier that sends its least certain rows to human review. It comes
+to *bounds*, each a limit on one rate of events among trials, such as one group's share of errors.
+Held-out *calibration* rows test the bounds at a significance `level`. A `Tally` has their counts
+and test results as steps × bounds, where the *steps* are settings of the thresholds, from the least
+review to the most.
+
+A bound's `kind` is its type of goal. That type's `highest_rate` converts the user's limit to the
+highest allowed rate of events, and back: a precision of 0.9 allows a rate of 0.1. A tally's
+`bounds.limits` are such rates. Nothing in this file is part of a guarantee.
+"""
 
 import math
 from collections import defaultdict
@@ -14,84 +25,137 @@ from fairsure.decision.coverage import covered_bounds
 from fairsure.decision.goals import Goals
 from fairsure.decision.tally import BoundCount, BoundRows, Tally
 
-MOST_TIMES_THE_ROWS = 10_000
-LOOSEST = 0.5  # a limit on errors that is still worth suggesting
-SLACK = 0.1  # added to an attainable limit, as a share of it: the next test has its own noise
+MAX_SIZE_MULTIPLE = 10_000  # the most times the present calibration rows that are considered
+MAX_SUGGESTED_ERROR_RATE = 0.5
+MAX_SUGGESTED_REVIEW_SHARE = 0.99
+# A suggested limit is raised by this share of itself, since the next test has noise of its own.
+SUGGESTION_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
 class AttainableGoals:
-    """Looser goals that the calibration rows suggest could be met. It is an estimate."""
+    """Looser goals that the calibration rows suggest could be met. This is only an estimate."""
 
     goals: Goals
-    review: float
+    review: float  # the share of rows that would go to review
 
 
-def obstacles(failed: Tally, level: float) -> list[BoundCount]:
-    """The bounds that failed a test at this level, the worst first."""
-    p_values, rates, counts = failed.p_values()[0], failed.rates()[0], []
-    for place in np.argsort(-p_values, kind="stable")[: np.sum(p_values > level)].tolist():
-        count, needed = failed.count_of(place), rows_for(failed.bounds.limits[place], level)
-        gap = float(rates[place]) if count.bound.kind.compares_groups else None
-        counts.append(replace(count, needed=needed if count.trials < needed else None, gap=gap))
+def failed_bounds(failed_step: Tally, level: float) -> list[BoundCount]:
+    """Return the counts of the bounds that fail at one step, with the largest p-value first.
+
+    A bound with too few trials to pass even with no event says how many it `needed`. One that
+    compares groups says by what `gap` its rate exceeds the lowest group's.
+    """
+    p_values = failed_step.p_values()[0]
+    rates = failed_step.rates()[0]
+    worst_first = np.argsort(-p_values, kind="stable")
+    counts = []
+    for position in worst_first[: np.sum(p_values > level)].tolist():
+        count = failed_step.bound_count(position)
+        min_trials = _min_trials_to_certify(failed_step.bounds.limits[position], level)
+        needed = min_trials if count.trials < min_trials else None
+        gap = float(rates[position]) if count.bound.kind.compares_groups else None
+        counts.append(replace(count, needed=needed, gap=gap))
     return counts
 
 
-def rows_needed(calibration: Tally, seen: Tally, size: int, level: float) -> int | None:
-    """Roughly how many calibration rows would pass if the rates `seen` held; None if none would."""
-    share = calibration.trials[0].sum() / max(seen.trials[0].sum(), 1)
-    for times in np.geomspace(1.2, MOST_TIMES_THE_ROWS, 60):
-        ends = seen.ask(lambda test: test.scaled(times * share).upper_ends(level / 4))  # noqa: B023
-        if (ends <= seen.bounds.limits).all(axis=1).any():
-            return int(float(f"{times * size:.2g}"))
+def estimate_rows_needed(
+    calibration: Tally, held_out: Tally, n_calibration_rows: int, level: float
+) -> int | None:
+    """Estimate, to two digits, how many calibration rows would let some step pass all its bounds.
+
+    The rates of `held_out`, which counts the validation and calibration rows together, are taken
+    for the true ones. The result is None if not even `MAX_SIZE_MULTIPLE` times the rows would do.
+    """
+    calibration_share = calibration.trials[0].sum() / max(held_out.trials[0].sum(), 1)
+    for multiple in np.geomspace(1.2, MAX_SIZE_MULTIPLE, 60):
+        # A quarter of the level leaves room for the new rows' own sampling noise.
+        if _would_pass(held_out, size_ratio=multiple * calibration_share, level=level / 4):
+            return int(float(f"{multiple * n_calibration_rows:.2g}"))
     return None
 
 
-def attainable(
-    goals: Goals, tally: Tally, reviews: np.ndarray, level: float
+def _would_pass(tally: Tally, size_ratio: float, level: float) -> bool:
+    """Say whether some step would pass all its bounds with `size_ratio` times these counts."""
+    upper_limits = tally.ask(lambda test: test.scaled(size_ratio).upper_confidence_limits(level))
+    return bool((upper_limits <= tally.bounds.limits).all(axis=1).any())
+
+
+def attainable_goals(
+    goals: Goals, tally: Tally, review_shares: np.ndarray, level: float
 ) -> list[AttainableGoals]:
-    """For each goal, the least loosening of it alone that would do; failing that, of them all.
+    """Suggest, for each goal, the least loosening of it alone that would let some step pass.
 
-    `reviews` is the share of the rows that is reviewed at each step.
+    If no single goal will do, all are loosened together. `review_shares` is the share of the rows
+    that go to review at each step.
     """
-    bounds, ends = tally.bounds, tally.ask(lambda test: test.upper_ends(level))
-    rates = np.where(ends > bounds.limits, np.ceil(100 * ends * (1 + SLACK)) / 100, bounds.limits)
-    excess, names = rates / bounds.limits, np.array([bound.goal for bound in bounds.items])
-    loosest = [LOOSEST if kind.limits_errors else 0.99 for kind in bounds.kinds]
-    is_useful = (rates <= np.maximum(loosest, bounds.limits)).all(axis=1)
-    options: list[AttainableGoals] = []
-    for free in [*(names == name for name in goals.limits), np.ones(len(names), bool)]:
-        fits = (excess[:, ~free] == 1).all(axis=1) & is_useful
-        if fits.any() and not (options and free.all()):
-            step = np.argmin(np.where(fits, excess.max(axis=1), np.inf))  # at the least review
-            looser = (
-                replace(bound, limit=bound.kind.highest_rate(rate))
-                for bound, rate in zip(bounds.items, rates[step].tolist(), strict=True)
-            )
-            options.append(AttainableGoals(goals.loosened(looser), float(reviews[step])))
-    return [option for option in options if option.goals != goals]
+    bounds = tally.bounds
+    upper_limits = tally.ask(lambda test: test.upper_confidence_limits(level))
+    # These are steps × bounds. A bound that fails gets a limit, in whole percent, that would pass.
+    with_margin = np.ceil(100 * upper_limits * (1 + SUGGESTION_MARGIN)) / 100
+    passing_rates = np.where(upper_limits > bounds.limits, with_margin, bounds.limits)
+    loosening_factors = passing_rates / bounds.limits
+    max_suggested = [
+        MAX_SUGGESTED_ERROR_RATE if goal_type.limits_errors else MAX_SUGGESTED_REVIEW_SHARE
+        for goal_type in bounds.kinds
+    ]
+    is_worth_suggesting = (passing_rates <= np.maximum(max_suggested, bounds.limits)).all(axis=1)
+
+    def loosen(may_loosen: np.ndarray) -> AttainableGoals | None:
+        """Loosen only the marked bounds, at the step that needs the least loosening, if any can."""
+        is_eligible = (loosening_factors[:, ~may_loosen] == 1).all(axis=1) & is_worth_suggesting
+        if not is_eligible.any():
+            return None
+        # A tie goes to the earliest step, which has the least review.
+        step = np.argmin(np.where(is_eligible, loosening_factors.max(axis=1), np.inf))
+        looser_bounds = [
+            replace(bound, limit=bound.kind.highest_rate(rate))
+            for bound, rate in zip(bounds.items, passing_rates[step].tolist(), strict=True)
+        ]
+        looser_goals = goals.loosened(looser_bounds)
+        return AttainableGoals(goals=looser_goals, review=float(review_shares[step]))
+
+    goal_of_bounds = np.array([bound.goal for bound in bounds.items])
+    suggestions = [loosen(goal_of_bounds == goal_name) for goal_name in goals.limits]
+    if not any(suggestions):
+        suggestions = [loosen(np.ones(len(goal_of_bounds), bool))]
+    return [suggestion for suggestion in suggestions if suggestion and suggestion.goals != goals]
 
 
-def rows_for(rate: float, level: float) -> int:
-    """The fewest trials that can certify a rate, which they do only with no event among them."""
-    return math.ceil(math.log(level) / math.log(1 - rate))
+def _min_trials_to_certify(max_rate: float, level: float) -> int:
+    """Return the fewest trials with which an exact binomial test can certify a limit on a rate.
+
+    The best case is no event among n trials, whose p-value is (1 − max_rate)ⁿ.
+    """
+    return math.ceil(math.log(level) / math.log(1 - max_rate))
 
 
 def impossible_goal_warnings(goals: Goals, rows: pd.DataFrame) -> Iterator[str]:
-    """The goals that no model could meet with the calibration rows among these prepared rows."""
-    goals = goals.for_classes(rows["label"].cat.categories)
-    validation, calibration = (
-        rows[in_split(rows, split, "imbalanced")] for split in ("validation", "calibration")
-    )
+    """Yield a warning for each goal that has too few calibration rows for any model to meet it.
+
+    `rows` has the class ("label"), groups and split of all the rows. No model is needed, so this
+    can be said before any training.
+    """
+    goals = goals.for_classes(rows["label"].cat.categories)  # spelt as in the rows
+    # "imbalanced" selects the held-out rows as they were given, and not a balanced subsample.
+    validation = rows[in_split(rows, "validation", "imbalanced")]
+    calibration = rows[in_split(rows, "calibration", "imbalanced")]
+    # The validation rows decide which groups are large enough to have bounds.
     bounds = covered_bounds(goals, validation).bounds
+    # For each goal and limit, this has the number of rows in each set of rows that is too small.
     too_small: dict[tuple, dict[str, int]] = defaultdict(dict)
     for bound, size in zip(bounds, BoundRows(bounds, calibration).sizes.tolist(), strict=True):
-        if size < (needed := rows_for(bound.kind.highest_rate(bound.limit), goals.level)):
+        needed = _min_trials_to_certify(bound.kind.highest_rate(bound.limit), goals.level)
+        if size < needed:
             too_small[bound.kind, bound.option, needed][bound.title] = size
-    for (kind, option, needed), sizes in too_small.items():
-        least = math.ceil(100 * (1 - goals.level ** (1 / max(min(sizes.values()), 1)))) / 100
+    for (goal_type, option, needed), sizes_by_title in too_small.items():
+        smallest_size = max(min(sizes_by_title.values()), 1)
+        # This solves (1 − rate)ⁿ = level for the rate, and rounds it up to a whole percent.
+        lowest_rate = math.ceil(100 * (1 - goals.level ** (1 / smallest_size))) / 100
+        listed = full_list(f"{title} ({size})" for title, size in sizes_by_title.items())
         yield (
             f"{option} cannot be certified, whatever the model: it takes {needed:,} calibration "
-            f"rows, and there are fewer of {full_list(f'{t} ({n})' for t, n in sizes.items())}. "
-            f"Those allow {kind.highest_rate(least):g} at best."
+            f"rows, and there are fewer of {listed}. "
+            f"Those allow {goal_type.highest_rate(lowest_rate):g} at best. "
+            "Loosen the goal, or provide more calibration rows."
         )
