@@ -1,1 +1,6 @@
-"""fairsure from Python: `fairsure.audit`, `fairsure.load` and `fairsure.SelectiveClassifier`."""
+"""This package is fairsure's Python interface.
+
+Start with `audited.py` for `fairsure.audit`, `stored.py` for `fairsure.load`, or `selective.py` for
+`fairsure.SelectiveClassifier`. The first two return a `result.Result`. `certify.py` has the
+function behind the command `fairsure certify`.
+"""

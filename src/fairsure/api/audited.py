@@ -1,4 +1,11 @@
-"""`fairsure.audit`: the command's audit, in memory."""
+"""This module has `fairsure.audit`, which runs the command of that name in memory.
+
+An *audit* measures the fairness and reliability of an existing model from its predictions. Given a
+*goal*, which is a limit on errors or on review, it also certifies a *policy*: the model's decisions
+together with checks that send some rows to a person for review. A `Sheet` is a user's table.
+
+Within `called_from_python()`, messages name Python keywords and not command-line options.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -8,64 +15,123 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from fairsure.api.options import audit_settings_from
-from fairsure.api.result import Result, labels_in
+from fairsure.api.result import Result, distinct_labels
 from fairsure.auditing.run import PreparedAudit
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import called_from_python
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.report.summary import Summary
 from fairsure.report.wording import warnings_of
 
-Predictions: TypeAlias = (
+FramesOrFiles: TypeAlias = (
     pd.DataFrame | Mapping[str, pd.DataFrame] | str | Path | Sequence[str | Path]
 )
 
 
-def audit(rows: Predictions, **options: Any) -> Result:
-    """Audit a model by its predictions. Nothing is written until `save`.
+def audit(rows: FramesOrFiles, **options: Any) -> Result:
+    """Audit a model by its predictions. Nothing is written until the result's `save` is called.
 
     Args:
-        rows: A pandas, Polars or Arrow frame of predictions, frames by model name, or files.
-        **options: Those of `fairsure audit`, such as `group`, `max_miss` and `bootstrap`.
+        rows: The predictions, with each row's true label and group. They are a pandas, Polars or
+            Arrow data frame, a mapping from models' names to such frames, or one or more files.
+        **options: The options of the command `fairsure audit`, as keywords. For example, `group`
+            names the column of groups, `max_miss` limits the fraction of each class in each group
+            that gets a wrong decision with no review, and `bootstrap` is the number of draws for
+            the confidence intervals.
+
+    Returns:
+        The audit's metrics and warnings, and its policy, which can decide on new rows.
 
     Example:
-        >>> fairsure.audit(frame, group="sex", max_miss=0.1).save("out")  # doctest: +SKIP
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> risk = rng.random(2000)
+        >>> rows = pd.DataFrame({"prob_1": risk, "label": rng.binomial(1, risk)})
+        >>> rows["sex"] = rng.choice(["female", "male"], 2000)
+        >>> result = audit(rows, group="sex", max_miss=0.1, bootstrap=0)
+        >>> result.decision.is_certified
+        True
+        >>> result.predict(pd.DataFrame({"prob_1": [0.02, 0.55, 0.97]}))[["prediction", "abstain"]]
+           prediction  abstain
+        0           0    False
+        1           1     True
+        2           1    False
     """
-    frames = {"model": rows} if isinstance(rows := as_pandas(rows), pd.DataFrame) else rows
-    if isinstance(frames, Mapping):
-        frames = {name: as_pandas(frame) for name, frame in frames.items()}
-        if not all(isinstance(frame, pd.DataFrame) and len(frame) for frame in frames.values()):
-            raise FairsureError(
-                "Give a data frame with rows, or such frames by their model's name."
-            )
-        files: list[Path] = []
+    with called_from_python():
+        files, frame_by_model = _separate_files_and_frames(rows)
+        settings = audit_settings_from(files, options)
+        named_sheets = []
+        labels = []
+        for model_name, frame in frame_by_model.items():
+            # `settings.missing` has the words that stand for an unknown label or group.
+            sheet = Sheet.of(frame, f"The frame {model_name!r}", settings.missing)
+            named_sheets.append((str(model_name), sheet))
+            labels += distinct_labels(frame, settings.label)
+        return AuditResult(PreparedAudit(settings, named_sheets), labels)
+
+
+def _separate_files_and_frames(rows: FramesOrFiles) -> tuple[list[Path], dict[str, pd.DataFrame]]:
+    """Return the given predictions as a list of files, and as pandas frames by their model's name.
+
+    Exactly one of the two is empty. A single frame is given the name "model".
+    """
+    rows = as_pandas(rows)
+    if isinstance(rows, pd.DataFrame):
+        rows = {"model": rows}
+    files = []
+    frames = {}
+    if isinstance(rows, Mapping):
+        frames = {model_name: as_pandas(frame) for model_name, frame in rows.items()}
+    elif isinstance(rows, str | Path):
+        files = [Path(rows)]
     else:
-        files, frames = [Path(p) for p in ([rows] if isinstance(rows, str | Path) else rows)], {}
+        files = [Path(path) for path in rows]
+    if not all(isinstance(frame, pd.DataFrame) and len(frame) for frame in frames.values()):
+        raise FairsureError("Give a data frame with rows, or such frames by their model's name.")
     if not files and not frames:
-        raise FairsureError("There is nothing to audit.")
-    settings = audit_settings_from(files, options)
-    sheets = [
-        (str(name), Sheet.of(frame, f"The frame {name!r}", settings.missing))
-        for name, frame in frames.items()
-    ]
-    labels = [label for frame in frames.values() for label in labels_in(frame, settings.label)]
-    return AuditResult(PreparedAudit(settings, sheets), labels)
+        raise FairsureError("There is nothing to audit: give a data frame or a file.")
+    return files, frames
 
 
 class AuditResult(Result):
-    def __init__(self, audited: PreparedAudit, labels: list[Any]) -> None:
-        super().__init__(audited.results, warnings_of(audited.results, audited.legend))
-        self._audited, self._labels = audited, labels
-        self.decision = audited.auditor.manifest.decision
+    """The result of an audit that has been run in memory."""
+
+    def __init__(self, prepared: PreparedAudit, labels: list[Any]) -> None:
+        """Compute the results of an audit whose predictions have been read and checked.
+
+        `labels` are the labels as the user's frames have them, so that predictions can be given the
+        same type. The audit's `legend` has the names to display for its models and scores.
+        """
+        super().__init__(prepared.results, warnings_of(prepared.results, prepared.legend))
+        self._prepared = prepared
+        self._labels = labels
+        self.decision = prepared.auditor.manifest.decision  # the record of the chosen policy
 
     @cached_property
     def _policy(self) -> Predictor:
-        return Predictor(self._audited.auditor.manifest, self._audited.auditor.fitted)
+        """The audit's policy, ready to decide on new rows.
+
+        It is built from the policy's description (`manifest`), and from the arrays that were
+        `fitted` for it, such as those of its out-of-distribution detector.
+        """
+        auditor = self._prepared.auditor
+        return Predictor(auditor.manifest, auditor.fitted)
 
     @cached_property
     def _summaries(self) -> list[Summary]:
-        return [Summary.of(self._results, self._audited.legend, self._audited.scope)]
+        """The one summary of the audit's main findings, which is shown as text or HTML.
+
+        `legend` has the names to display, and `scope` says which models and scores there are.
+        """
+        return [Summary.of(self._results, self._prepared.legend, self._prepared.scope)]
 
     def save(self, folder: str | Path) -> None:
-        self._audited.save(Path(folder))
+        """Write the report, tables, figures and policy, as the command `fairsure audit` does.
+
+        Args:
+            folder: Where to write them. Only files that fairsure wrote there are replaced.
+        """
+        with called_from_python():
+            self._prepared.save(Path(folder))

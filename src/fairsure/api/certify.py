@@ -1,4 +1,14 @@
-"""`fairsure certify`: a copy of a deployed model or policy, with thresholds from later rows."""
+"""This module runs `fairsure certify`, which saves a copy of a policy with new thresholds.
+
+A *policy* is a classifier's decision rule together with checks that send some rows to a person for
+review. Its *goals* are limits on its errors or its review, and it is *certified* if held-out rows
+showed that it keeps them. A *manifest* is the JSON file that describes a saved policy: `model.json`
+(MODEL) if a *study*, one run of fairsure's pipeline, trained its model, or else `policy.json`
+(POLICY). Its `decision` is the record of the policy and its goals.
+
+An `OutputFolder` keeps a *receipt* for each file that fairsure wrote in it, and replaces no other
+files. A receipt's `key` says what wrote the file.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,10 +17,12 @@ from typing import Any
 from fairsure.common.errors import FairsureError
 from fairsure.data.groups import MIN_GROUP
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
-from fairsure.decision.deployed.predictor import load_model
+from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.deployed.renewal import Renewal, renew
 from fairsure.decision.goals import Goals
+from fairsure.decision.goals.max_miss import example_goal
+from fairsure.decision.record import Decision
 from fairsure.report.files import SUMMARY
 from fairsure.report.summary.texts import changes
 from fairsure.store.files import write_text
@@ -18,41 +30,78 @@ from fairsure.store.migrations import holds_a_study
 from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import check_writable, scratch_folder
 
-KEY = "certify"  # on the receipts of its files
+RECEIPT_KEY = "certify"
 
 
 def certify(
     folder: Path,
-    later: ProductionFile,
+    production_file: ProductionFile,
     out: Path,
     new_goals: dict[str, Any],
     plugins: Sequence[Path] = (),
     min_group: int = MIN_GROUP,
 ) -> tuple[Renewal, str]:
-    """Also the text of what changed. A certified policy in `out` is replaced only by another."""
-    model = load_model(folder, plugins)
-    _check_folder(out, folder)
-    given = {name: limit for name, limit in new_goals.items() if limit is not None}
-    goals = Goals.of(**model.decision.goals.as_json() | given).for_classes(model.classes)
-    if not goals.promises:
-        raise FairsureError("The policy has no goal to certify: give one, such as --max-miss 0.15.")
-    renewal = renew(model, later, goals, min_group)
-    text = changes(renewal, model.manifest)
-    with scratch_folder() as draft, OutputFolder(out).locked() as outputs:
-        _check_folder(out, folder)
-        present = (Manifest.read(out / name) for name in (POLICY, MODEL) if (out / name).exists())
-        if not all(renewal.decision.may_replace(manifest.decision) for manifest in present):
-            return renewal, f"{text}\nThe certified policy in {out} stays as it is.\n"
-        model.copy_to(draft, renewal.decision)
-        write_text(draft / SUMMARY, text)
-        outputs.mirror(draft, "", KEY)
-    return renewal, text
+    """Set the thresholds of a saved policy anew from labelled rows of production, and save a copy.
+
+    Args:
+        folder: Where the policy is. Nothing there is changed.
+        production_file: The file with a random sample of rows, and the names of its columns.
+        out: The folder for the copy. An uncertified policy never replaces a certified one there.
+        new_goals: The limits to change or add, by the goal's name. None keeps the earlier limit.
+        plugins: The Python files that define any custom score or learner that the model uses.
+        min_group: A group with fewer rows is not certified.
+
+    Returns:
+        The earlier and the new policy, and a text that compares them.
+    """
+    predictor = Predictor.load(folder, plugins)
+    _check_output_folder(out, folder)
+    goals = _update_goals(predictor, new_goals)
+    renewal = renew(predictor, production_file, goals, min_group)
+    comparison_text = changes(renewal, predictor.manifest)
+    with scratch_folder() as draft, OutputFolder(out).locked() as output_folder:
+        _check_output_folder(out, folder)  # Another command may have written there meanwhile.
+        if not _may_replace_policy_in(out, renewal.decision):
+            return renewal, f"{comparison_text}\nThe certified policy in {out} stays as it is.\n"
+        predictor.copy_to(draft, renewal.decision)
+        write_text(draft / SUMMARY, comparison_text)
+        # Make fairsure's files at the top level ("") of `out` the same as the draft's.
+        output_folder.mirror(draft, "", RECEIPT_KEY)
+    return renewal, comparison_text
 
 
-def _check_folder(out: Path, source: Path) -> None:
-    outputs = OutputFolder(out)
-    keys = {receipt and receipt.key for receipt in map(outputs.receipt, outputs.written())}
-    if out.resolve().is_relative_to(source.resolve()) or holds_a_study(out) or keys - {KEY}:
+def _update_goals(predictor: Predictor, new_goals: dict[str, Any]) -> Goals:
+    """Return a loaded policy's goals, overridden by those new ones that are not None.
+
+    Their classes are spelt as the model spells them. To end up with no goal is an error.
+    """
+    overrides = {name: limit for name, limit in new_goals.items() if limit is not None}
+    settings = predictor.decision.goals.as_json() | overrides
+    goals = Goals.of(**settings).for_classes(predictor.classes)
+    if not goals.promises:  # There may be costs of errors, but those promise nothing.
+        raise FairsureError(f"The policy has no goal to certify: give one, such as {example_goal()}.")
+    return goals
+
+
+def _may_replace_policy_in(out: Path, decision: Decision) -> bool:
+    """Say whether a new policy may replace any that this folder holds.
+
+    A certified policy is replaced only by another, or by a record of the same policy failing.
+    """
+    paths = [out / name for name in (POLICY, MODEL) if (out / name).exists()]
+    return all(decision.may_replace(Manifest.read(path).decision) for path in paths)
+
+
+def _check_output_folder(out: Path, model_folder: Path) -> None:
+    """Raise an error unless `out` can be written without replacing anything but `certify`'s files.
+
+    It must lie outside the folder of the original model, and hold no other command's results.
+    """
+    output_folder = OutputFolder(out)
+    receipts = [output_folder.receipt(name) for name in output_folder.written()]
+    has_other_results = any(receipt is None or receipt.key != RECEIPT_KEY for receipt in receipts)
+    is_in_model_folder = out.resolve().is_relative_to(model_folder.resolve())
+    if is_in_model_folder or holds_a_study(out) or has_other_results:
         raise FairsureError(f"{out} holds a model or results already: choose a new --out.")
-    outputs.check([POLICY, MODEL, SUMMARY])
+    output_folder.check([POLICY, MODEL, SUMMARY])  # A user's file must not have these names.
     check_writable(out)

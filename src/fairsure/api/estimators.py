@@ -1,4 +1,13 @@
-"""Getting what a policy needs from any scikit-learn classifier."""
+"""This module gets from any scikit-learn classifier what `SelectiveClassifier` needs of it.
+
+That class certifies a *policy*: a classifier's decision rule together with checks that send some
+rows to a person for review. `Signals` holds what a policy reads about each row, such as its logits.
+
+An *attribute*, such as sex, divides the rows into *groups*, and a *cell* is the rows of one class
+in one group. A cell is *large* if it has enough rows to be compared with others. An `Attribute`
+has each row's class and group as integer *codes*, in `cells.labels` and `cells.groups`. `rows` is a
+frame with the label and the groups of each row of `X`.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -22,116 +31,184 @@ from fairsure.sources.base import LEAST_PROBABILITY, Signals, Source
 from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import softmax
 
+# An estimator's own `predict` may depart from its likeliest class in this fraction of the rows
+# without a warning.
+MAX_DISAGREEING_FRACTION = 0.01
 
-def seeded(estimator: Any, rng: np.random.RandomState) -> Any:
-    """A copy in which no random state is left open."""
-    names = [
-        k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
+
+def clone_with_seeds(estimator: Any, rng: np.random.RandomState) -> Any:
+    """Return an unfitted copy in which each `random_state` that was None has a seed from `rng`.
+
+    That includes those of nested estimators, such as a pipeline's steps.
+    """
+    unseeded_parameters = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.endswith("random_state") and value is None
     ]
-    twin = clone(estimator)
-    if names:
-        twin.set_params(**{name: rng.randint(2**31 - 1) for name in names})
-    return twin
+    seeded = clone(estimator)
+    if unseeded_parameters:
+        seeded.set_params(**{name: rng.randint(2**31 - 1) for name in unseeded_parameters})
+    return seeded
 
 
-def balanced_fit(
-    estimator: Any, X: Any, y: np.ndarray, joint: Attribute, rng: np.random.RandomState
+def fit_balanced(
+    estimator: Any, X: Any, y: np.ndarray, attribute: Attribute, rng: np.random.RandomState
 ) -> Any:
-    """With equal weight for the groups within each class; by resampling if it takes no weights."""
-    weights = joint.balancing_weights()[joint.cells.labels, joint.cells.groups]
-    last, prefix = estimator, ""
-    while isinstance(last, Pipeline):
-        name, last = last.steps[-1]
-        prefix += f"{name}__"
-    if has_fit_parameter(last, "sample_weight"):
-        with config_context(enable_metadata_routing=False):  # no step has asked for these weights
-            return estimator.fit(X, y, **{f"{prefix}sample_weight": weights})
-    rows = rng.choice(len(y), len(y), p=weights / weights.sum())
-    return estimator.fit(_safe_indexing(X, rows), y[rows])
+    """Fit the estimator so that within each class the large cells have equal total weight.
+
+    An estimator that takes no `sample_weight` is fitted on rows drawn with replacement, in
+    proportion to their weights. Of a pipeline, only the last step gets the weights.
+    """
+    cell_weights = attribute.balancing_weights()  # classes × groups
+    row_weights = cell_weights[attribute.cells.labels, attribute.cells.groups]
+    last_step = estimator
+    parameter_prefix = ""
+    while isinstance(last_step, Pipeline):
+        step_name, last_step = last_step.steps[-1]
+        parameter_prefix += f"{step_name}__"
+    if has_fit_parameter(last_step, "sample_weight"):
+        # Metadata routing would refuse these weights, since no step has requested them.
+        with config_context(enable_metadata_routing=False):
+            return estimator.fit(X, y, **{f"{parameter_prefix}sample_weight": row_weights})
+    drawn_rows = rng.choice(len(y), len(y), p=row_weights / row_weights.sum())
+    return estimator.fit(_safe_indexing(X, drawn_rows), y[drawn_rows])
+
+
+# A fitted classifier of groups, and for each of its own classes the code of that group.
+GroupClassifier = tuple[Any, np.ndarray]
 
 
 @dataclass(frozen=True)
 class GroupFits:
-    """Copies of the estimator that tell an attribute's groups apart, one for each class."""
+    """Copies of the user's estimator that were fitted to predict a row's group, given its class.
+
+    With them a policy can use a row's likely group, and needs no group when it predicts.
+    """
 
     sizes: list[int]  # each attribute's number of groups
-    fits: list[list[Any]]  # by attribute and class; None where there is nothing to tell apart
+    # The classifiers, by attribute and then by class. None where no two groups can be told apart.
+    fits: list[list[GroupClassifier | None]]
 
     @classmethod
-    def of(cls, blank: Any, X: Any, rows: pd.DataFrame) -> "GroupFits":
-        """`X` and `rows` are the training rows."""
-        by_class = [name for name in blank.get_params() if name.endswith("class_weight")]
-
-        def fitted(attribute: Attribute, label: int) -> Any:
-            own = np.flatnonzero(
-                (attribute.cells.labels == label)
-                & attribute.is_large_cell[label][attribute.cells.groups]
-            )
-            if not attribute[own].has_two_groups:
-                return None
-            # Some estimators take only codes with no gaps.
-            groups, codes = np.unique(attribute.cells.groups[own], return_inverse=True)
-            twin = clone(blank).set_params(**dict.fromkeys(by_class))
-            return twin.fit(_safe_indexing(X, own), codes), groups
-
+    def of(cls, estimator: Any, X: Any, rows: pd.DataFrame) -> "GroupFits":
+        """Fit a copy of the estimator for each attribute and class, on these training rows."""
         attributes = attributes_of(rows)
-        fits = [[fitted(a, label) for label in range(a.cells.n_classes)] for a in attributes]
-        return cls([len(attribute.groups) for attribute in attributes], fits)
+        fits = []
+        for attribute in attributes:
+            class_codes = range(attribute.cells.n_classes)
+            fits.append([_fit_groups(estimator, X, attribute, code) for code in class_codes])
+        return cls(sizes=[len(attribute.groups) for attribute in attributes], fits=fits)
 
-    def group_probabilities(self, X: Any, size: int) -> np.ndarray:
-        """As `GroupModel.group_probabilities`, for the `size` rows of `X`."""
-        parts = [np.zeros((size, len(self.fits[0]), groups), np.float32) for groups in self.sizes]
-        for part, fits in zip(parts, self.fits, strict=True):
-            for label, fit in enumerate(fits):
+    def group_probabilities(self, X: Any, n_rows: int) -> np.ndarray:
+        """Estimate p(group | row, class) for `X`, as rows × classes × groups.
+
+        The last axis has the groups of all attributes side by side. Where an attribute and class
+        have no classifier, all the attribute's groups are equally likely.
+        """
+        by_attribute = []
+        for n_groups, fits_by_class in zip(self.sizes, self.fits, strict=True):
+            probabilities = np.zeros((n_rows, len(fits_by_class), n_groups), np.float32)
+            for class_code, fit in enumerate(fits_by_class):
                 if fit is None:
-                    part[:, label] = 1 / part.shape[2]
-                else:
-                    model, groups = fit
-                    part[:, label, groups] = softmax(logits_of(model, X, np.arange(len(groups))))
-        return np.concatenate(parts, axis=2)
+                    probabilities[:, class_code] = 1 / n_groups
+                    continue
+                classifier, group_codes = fit
+                logits = compute_logits(classifier, X, np.arange(len(group_codes)))
+                probabilities[:, class_code, group_codes] = softmax(logits)
+            by_attribute.append(probabilities)
+        return np.concatenate(by_attribute, axis=2)
 
 
-def logits_of(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
-    """A column for each of the sorted `classes`, of which the model may know only some."""
-    if hasattr(model, "predict_proba"):
-        known = np.log(np.asarray(model.predict_proba(X), float).clip(LEAST_PROBABILITY))
-    elif hasattr(model, "decision_function"):
-        settings = model.get_params().items()
-        if len(classes) > 2 and any(
-            k.endswith("function_shape") and v == "ovo" for k, v in settings
-        ):
-            raise FairsureError("Pairwise scores are no logits: set decision_function_shape='ovr'.")
-        known = np.asarray(model.decision_function(X), float)
-        known = np.column_stack([np.zeros(len(known)), known]) if known.ndim == 1 else known
-    else:
-        raise FairsureError("Abstaining needs predict_proba or decision_function in the estimator.")
-    logits = np.repeat(
-        known.min(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY), len(classes), 1
-    )
-    logits[:, np.searchsorted(classes, model.classes_)] = known
+def _fit_groups(
+    estimator: Any, X: Any, attribute: Attribute, class_code: int
+) -> GroupClassifier | None:
+    """Fit a copy of the estimator to predict the group among the rows of one class's large cells.
+
+    Return it with the codes of the groups that it knows, or None if there are fewer than two.
+    """
+    is_in_class = attribute.cells.labels == class_code
+    is_in_large_cell = attribute.is_large_cell[class_code][attribute.cells.groups]
+    row_indices = np.flatnonzero(is_in_class & is_in_large_cell)
+    if not attribute[row_indices].has_two_groups:
+        return None
+    # The groups are numbered anew, since some estimators take only targets 0, 1, ... with no gaps.
+    group_codes, targets = np.unique(attribute.cells.groups[row_indices], return_inverse=True)
+    # The user's class weights are for their classes, and make no sense for groups.
+    no_class_weights = {
+        name: None for name in estimator.get_params() if name.endswith("class_weight")
+    }
+    classifier = clone(estimator).set_params(**no_class_weights)
+    return classifier.fit(_safe_indexing(X, row_indices), targets), group_codes
+
+
+def compute_logits(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """Return a fitted classifier's logits, with a column for each of the sorted `classes`.
+
+    A class that the model never saw gets a logit so far below the row's lowest that their odds are
+    LEAST_PROBABILITY, a tiny positive number.
+    """
+    known_logits = _compute_known_logits(model, X, len(classes))
+    unseen_logits = known_logits.min(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY)
+    logits = np.repeat(unseen_logits, len(classes), axis=1)
+    logits[:, np.searchsorted(classes, model.classes_)] = known_logits
     return logits
+
+
+def _compute_known_logits(model: Any, X: Any, n_classes: int) -> np.ndarray:
+    """Return logits for a model's own `classes_`: its log-probabilities, or its decision function.
+
+    Probabilities are clipped from below, so that their logarithms are finite.
+    """
+    if hasattr(model, "predict_proba"):
+        return np.log(np.asarray(model.predict_proba(X), float).clip(LEAST_PROBABILITY))
+    if not hasattr(model, "decision_function"):
+        raise FairsureError("Abstaining needs predict_proba or decision_function in the estimator.")
+    is_one_versus_one = any(
+        name.endswith("function_shape") and value == "ovo"
+        for name, value in model.get_params().items()
+    )
+    if is_one_versus_one and n_classes > 2:
+        raise FairsureError("Pairwise scores are no logits: set decision_function_shape='ovr'.")
+    scores = np.asarray(model.decision_function(X), float)
+    if scores.ndim == 1:  # With two classes there is one score, which is for the second class.
+        return np.column_stack([np.zeros(len(scores)), scores])
+    return scores
 
 
 @dataclass
 class FittedEstimator(Source):
-    """A fitted scikit-learn classifier, as the source of outputs. Its rows are any `X`."""
+    """A fitted scikit-learn classifier, wrapped so that a policy can get its outputs on any `X`."""
 
     estimator: Any
-    classes: np.ndarray
-    group_fits: GroupFits | None = None
-    kind = "logits"
+    classes: np.ndarray  # sorted
+    group_fits: GroupFits | None = None  # None if the policy does not use a row's likely group
+    kind = "logits"  # what the model gives for each row
 
     def signals(self, rows: Any, reads: set[str]) -> Signals:
-        logits = logits_of(self.estimator, rows, self.classes)
-        groups = self.group_fits.group_probabilities(rows, len(logits)) if self.group_fits else None
-        return Signals(Outputs(logits=logits), groups=groups)
+        """Compute the logits, and any probabilities of groups, for `rows`, which here is an `X`.
+
+        `reads` names the optional outputs that the policy needs. It is ignored, as there are none.
+        """
+        logits = compute_logits(self.estimator, rows, self.classes)
+        group_probabilities = None
+        if self.group_fits:
+            group_probabilities = self.group_fits.group_probabilities(rows, len(logits))
+        return Signals(Outputs(logits=logits), groups=group_probabilities)
 
 
-def copies_among(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
-    """A unit for each row of `X`, if some are copies. `rows` has their labels and groups."""
-    if issparse(X):  # equal rows have equal projections, and others all but never
-        return find_copies([X @ np.random.default_rng(0).normal(size=X.shape[1])], rows)
-    if not isinstance(X := as_pandas(X), pd.DataFrame):
+def find_copied_rows(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
+    """Find the rows of `X` that are copies of each other, as after oversampling.
+
+    Return an integer for each row, which copies share, or None if there are next to no copies. True
+    copies also agree on their label and groups in `rows`.
+    """
+    if issparse(X):
+        # Equal rows have the same random projection, and different rows almost never do.
+        projections = X @ np.random.default_rng(0).normal(size=X.shape[1])
+        return find_copies([projections], rows)
+    X = as_pandas(X)
+    if not isinstance(X, pd.DataFrame):
         values = X if isinstance(X, np.ndarray) else np.asarray(X, object)
         X = pd.DataFrame(values.reshape(len(values), -1)).infer_objects()
     columns = [
@@ -143,12 +220,19 @@ def copies_among(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
     return find_copies(columns, rows)
 
 
-def check_own_predictions(model: Any, X: Any, logits: np.ndarray, classes: np.ndarray) -> None:
-    """The policy goes by the logits, which an estimator's own `predict` need not."""
-    own = np.take_along_axis(logits, np.searchsorted(classes, model.predict(X))[:, None], axis=1)
-    if (share := np.mean(own[:, 0] < logits.max(axis=1))) > 0.01:
+def warn_if_predict_disagrees(model: Any, X: Any, logits: np.ndarray, classes: np.ndarray) -> None:
+    """Warn if a model's own `predict` often gives another class than its highest logit does.
+
+    The policy goes by the logits, so it would then not keep the model's decisions. `logits` has a
+    column for each of the sorted `classes`.
+    """
+    predicted_codes = np.searchsorted(classes, model.predict(X))
+    predicted_logits = np.take_along_axis(logits, predicted_codes[:, None], axis=1)[:, 0]
+    disagreeing_fraction = np.mean(predicted_logits < logits.max(axis=1))
+    if disagreeing_fraction > MAX_DISAGREEING_FRACTION:
         warnings.warn(
-            f"In {share:.0%} of the rows the estimator's own predict is not its likeliest class. "
-            "The policy goes by the likeliest class; for a rule of your own, use fairsure.audit.",
+            f"In {disagreeing_fraction:.0%} of the rows the estimator's own predict is not its "
+            "likeliest class. The policy goes by the likeliest class; for a rule of your own, use "
+            "fairsure.audit.",
             stacklevel=4,
         )

@@ -1,4 +1,9 @@
-"""Keywords, as people write them in Python, in the one form that the commands have."""
+"""This module turns the keywords of an audit, as people write them in Python, into its settings.
+
+An *audit* is the analysis of an existing model's predictions. Its command and `fairsure.audit` both
+come here, so that they end up with the same `AuditSettings`. A *goal*, such as `max_miss`, is a
+limit on errors or on review that the user wants guaranteed. `Goal.known()` has them all by name.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -13,36 +18,66 @@ from fairsure.decision.goals import Goal, Goals
 
 
 def audit_settings_from(files: list[Path], keywords: dict[str, Any]) -> AuditSettings:
-    given = {
-        PLURAL_KEYWORDS.get(key, key): value for key, value in keywords.items() if value is not None
+    """Build the settings of an audit of these files. An unknown keyword is an error.
+
+    A keyword whose value is None keeps its default. Where a keyword is a plural, such as `costs`,
+    the singular of the command line is accepted too.
+    """
+    values = {
+        PLURAL_KEYWORDS.get(name, name): value
+        for name, value in keywords.items()
+        if value is not None
     }
-    types = {
+    field_types = {
         field.name: field.type
         for field in fields(AuditSettings)
         if field.name not in ("files", "goals")
     }
-    valid = [*types, *Goal.known(), "costs", "confidence"]
-    for key, value in given.items():
-        if key not in valid:
-            raise FairsureError(unknown_name_message("keyword", key, valid))
-        if types.get(key) in (list[str], list[str] | None):
-            if key == "classes" and isinstance(value, Mapping):
-                value = [f"{name}={word}" for name, word in value.items()]
-            splits = isinstance(value, str) and key not in ("group", "by")
-            names = value.split(",") if splits else _listed(value)
-            given[key] = [str(name).strip() for name in names if name != ""]
-        elif key == "bands":
-            given[key] = bands_of(value)
-        elif types.get(key) in (str, str | None):
-            given[key] = str(value)
-        elif types.get(key) == float | None:
-            given[key] = float(value)
-    given["plugins"] = [Path(path) for path in _listed(given.get("plugins", []))]
-    given["coverages"] = tuple(_listed(given.get("coverages", AuditSettings.coverages)))
-    return AuditSettings(
-        files, goals=Goals.of(**given), **{key: given[key] for key in given if key in types}
-    )
+    valid_names = [*field_types, *Goal.known(), "costs", "confidence"]
+    for name, value in values.items():
+        if name not in valid_names:
+            raise FairsureError(unknown_name_message("keyword", name, valid_names))
+        values[name] = _convert_value(name, value, field_types.get(name))
+    # The plug-ins are Python files with custom uncertainty scores.
+    values["plugins"] = [Path(path) for path in _as_list(values.get("plugins", []))]
+    # The coverages are the fractions of rows left unreviewed at which results are reported.
+    values["coverages"] = tuple(_as_list(values.get("coverages", AuditSettings.coverages)))
+    field_values = {name: value for name, value in values.items() if name in field_types}
+    return AuditSettings(files, goals=Goals.of(**values), **field_values)
 
 
-def _listed(value: Any) -> list[Any]:
+def _convert_value(name: str, value: Any, field_type: Any) -> Any:
+    """Convert a keyword's value to the type of its field in `AuditSettings`, where that is needed.
+
+    `field_type` is None for a keyword that has no field, and its value is returned as it is.
+    """
+    if field_type in (list[str], list[str] | None):
+        return _parse_names(name, value)
+    if name == "bands":  # the edges at which to cut numeric columns, such as age, into groups
+        return bands_of(value)
+    if field_type in (str, str | None):
+        return str(value)
+    if field_type == (float | None):
+        return float(value)
+    return value
+
+
+def _parse_names(keyword: str, value: Any) -> list[str]:
+    """Read the value of a keyword that takes a list of names, and drop any empty ones.
+
+    A single text is split at its commas, except for `group` and `by`, where it is the name of one
+    column of groups. `classes` may also be a mapping from each class to the word that a prompted
+    language model answers with, which becomes a list of texts such as "toxic=Yes".
+    """
+    if keyword == "classes" and isinstance(value, Mapping):
+        names = [f"{label}={word}" for label, word in value.items()]
+    elif isinstance(value, str) and keyword not in ("group", "by"):
+        names = value.split(",")
+    else:
+        names = _as_list(value)
+    return [str(name).strip() for name in names if name != ""]
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Return the items of a collection as a list. A text or a single value becomes the one item."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

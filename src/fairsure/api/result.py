@@ -1,4 +1,11 @@
-"""What `fairsure.audit` and `fairsure.load` return."""
+"""This module has the base class of what `fairsure.audit` and `fairsure.load` return.
+
+That is the result of a *study*, which trains and compares models, or of an *audit*, which analyses
+an existing model. Both choose a *policy*: a classifier's decision rule together with checks that
+*abstain* on some rows, which then go to a person for review.
+
+Within `called_from_python()`, messages name Python keywords and not command-line options.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -7,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from fairsure.common.options import called_from_python
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.names import match_spelling
 from fairsure.decision.deployed.predictor import Predictor
@@ -16,52 +24,101 @@ from fairsure.report.summary.texts import as_html, as_text
 from fairsure.results.gather import Results
 
 
-def labels_in(rows: object, column: str) -> list[Any]:
+def distinct_labels(rows: object, column: str) -> list[Any]:
+    """List the different values in a frame's column of labels, without missing ones.
+
+    The list is empty if `rows` is no data frame, or lacks that column.
+    """
     if not isinstance(rows, pd.DataFrame) or column not in rows:
         return []
-    return list(rows[[column]].iloc[:, 0].dropna().unique())
+    labels = rows[[column]].iloc[:, 0]  # This is the first, if several columns have that name.
+    return list(labels.dropna().unique())
 
 
 class Result:
+    """The measurements of a study or an audit, and its policy. Printing it shows a summary.
+
+    Attributes:
+        metrics: A long table with a row for each value of a metric, by model, group and so on.
+        curves: A long table of risk-coverage curves, which give the error rate as more rows are
+            decided with no review.
+        decision: The chosen model and policy, with what is guaranteed of them.
+        warnings: The texts of the warnings about the data and the results.
+    """
+
+    # The labels as the user's frames had them, which may be integers, say. Empty if none was seen.
     _labels: Sequence[Any] = ()
 
     def __init__(self, results: Results, warnings: list[str]) -> None:
-        self._results, self.warnings = results, warnings
-        self.metrics, self.curves = results["metrics"], results["curves"]
+        """Keep the warnings, and `results`, which holds all the tables by their name."""
+        self._results = results
+        self.warnings = warnings
+        self.metrics = results["metrics"]
+        self.curves = results["curves"]
 
     @cached_property
     def decision(self) -> Decision:
+        """The record of the chosen model and policy. Each subclass provides it."""
         raise NotImplementedError
 
     @cached_property
     def _policy(self) -> Predictor:
+        """The policy with its model, ready to decide on new rows. Each subclass provides it."""
         raise NotImplementedError
 
     @cached_property
     def _summaries(self) -> list[Summary]:
+        """The main findings on each data set and model, for display. Each subclass provides them."""
         raise NotImplementedError
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
-        """For each new row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
+        """Apply the policy to new rows.
 
-        Predictions have the type of the labels, where a frame has shown it, so that they compare.
+        Args:
+            rows: A pandas, Polars or Arrow data frame with the model's input columns, or texts.
+
+        Returns:
+            For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
+            The predictions have the type of the labels if a frame has shown it, so that the two
+            can be compared. Otherwise they are the classes' names, as texts.
         """
-        rows = as_pandas(rows)
-        policy, decided = self._policy, self._policy.predict(rows)
-        roles = policy.manifest.roles
-        seen = [*labels_in(rows, roles.label), *self._labels] if roles.cut is None else [0, 1]
-        names = match_spelling((str(label).strip() for label in seen), policy.classes)
-        typed = dict(zip(names, seen, strict=True))
-        if {type(label) for label in seen} - {str}:
-            decided["prediction"] = decided["prediction"].map(lambda name: typed.get(name, name))
-        return decided
+        with called_from_python():
+            rows = as_pandas(rows)
+            decisions = self._policy.predict(rows)
+            decisions["prediction"] = self._restore_label_type(decisions["prediction"], rows)
+            return decisions
+
+    def _restore_label_type(self, predictions: pd.Series, rows: object) -> pd.Series:
+        """Turn predicted class names, such as "1", into labels as the user has them, such as 1.
+
+        Those are found in the new `rows`, and in the frames that were audited.
+        """
+        column_roles = self._policy.manifest.roles  # which column holds the label, and so on
+        if column_roles.cut is None:
+            labels = [*distinct_labels(rows, column_roles.label), *self._labels]
+        else:  # The classes come from cutting a numeric column in two at that value.
+            labels = [0, 1]
+        if all(type(label) is str for label in labels):
+            return predictions
+        # Each label is paired with the model's name for it, in which 1.0 may be "1".
+        names = match_spelling((str(label).strip() for label in labels), self._policy.classes)
+        label_by_name = dict(zip(names, labels, strict=True))
+        return predictions.map(lambda name: label_by_name.get(name, name))
 
     def save(self, folder: str | Path) -> None:
-        """Write the report, tables, figures and policy, as the command does."""
+        """Write the report, tables, figures and policy, as the command does.
+
+        Args:
+            folder: Where to write them.
+        """
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return as_text(self._summaries, self._results, all_models=True)
+        """Summarise the main findings as plain text, with a line for every model."""
+        with called_from_python():
+            return as_text(self._summaries, self._results, all_models=True)
 
     def _repr_html_(self) -> str:
-        return as_html(self._summaries, self._results)
+        """Summarise the main findings as HTML, which a Jupyter notebook shows for this object."""
+        with called_from_python():
+            return as_html(self._summaries, self._results)

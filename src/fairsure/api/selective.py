@@ -1,10 +1,22 @@
-"""`fairsure.SelectiveClassifier`: a certified policy around any scikit-learn classifier."""
+"""This module has `SelectiveClassifier`, which gives any scikit-learn classifier a guarantee.
+
+It chooses a *policy*: a classifier's decision rule together with checks that *abstain* on some
+rows, which then go to a person for *review*. A *goal*, or *promise*, is a limit on the policy's
+errors or review. The policy is chosen on validation rows, and is *certified* if the calibration
+rows then show that it keeps its goals. A `Decision` is the record of all that.
+
+An *attribute*, such as sex, divides the rows into *groups*, and a *cell* is the rows of one class
+in one group. A *unit* is a set of rows that are not independent, such as one patient's. `rows` is a
+frame with the label, groups and split of each row of `X`, and `Rows` wraps such a frame.
+
+Within `called_from_python()`, messages name Python keywords and not command-line options.
+"""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,13 +28,14 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from fairsure.api.estimators import (
     FittedEstimator,
     GroupFits,
-    balanced_fit,
-    check_own_predictions,
-    copies_among,
-    logits_of,
-    seeded,
+    clone_with_seeds,
+    compute_logits,
+    find_copied_rows,
+    fit_balanced,
+    warn_if_predict_disagrees,
 )
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import called_from_python
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import MIN_GROUP, attribute_of, joint_groups, mark_tiny
 from fairsure.data.rows import Rows
@@ -44,41 +57,81 @@ from fairsure.sources.ties import break_ties, tie_order
 from fairsure.store.files import FORMAT_VERSION, check_version
 from fairsure.uncertainty.base import Outputs, Score
 
-SCORE = "sr"
-PLAIN = "the plain fit"
-COLLAPSED = "the estimator predicts one class for nearly all validation rows"
-NO_GROUPS = (
-    "A goal needs groups: call fit(X, y, groups=...). GridSearchCV and cross_validate keep "
-    "`groups` for their splitter, unless you call sklearn.set_config(enable_metadata_routing=True)"
-    ". If there are no groups, set no_groups=True."
-)
+SOFTMAX_RESPONSE = "sr"  # the uncertainty score that is 1 − the top class probability
+# These are the names of the models that a policy can be chosen for.
+PLAIN_FIT = "the plain fit"
+BALANCED_FIT = "the cell-balanced fit"
+PREFIT_MODEL = "the given model"
+
+
+class _Candidate(NamedTuple):
+    """A fitted model that a policy can be chosen for."""
+
+    held_out: CandidateModel  # its outputs on the validation and calibration rows
+    tie_order: list[int]  # the classes' indices, in the order in which they win a tie
+
+
+class _InferredGroups(NamedTuple):
+    """The classifiers that predict a row's group, and their results. Both are None if unused."""
+
+    fits: GroupFits | None = None
+    held_out_probabilities: np.ndarray | None = None  # rows × classes × groups
 
 
 class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
-    """Fits `estimator` plainly and with balanced cells, and certifies the better for the goals.
+    """A classifier that abstains on enough rows to guarantee limits on its errors in every group.
+
+    It fits `estimator` twice: plainly, and with equal weight for the groups within each class. It
+    keeps the fit that is better for the goals, and certifies it on held-out rows. Each limit is a
+    fraction, and a row that goes to review counts as right.
 
     Args:
         estimator: A scikit-learn classifier with `predict_proba` or `decision_function`.
-        costs, confidence: As in the commands. So is each goal, such as `max_miss`.
-        validation_share, calibration_share: The shares of the rows that `fit` holds out.
-        prefit: Use the estimator as it is, and hold out all rows, in the same proportion. It must
-            not have been trained on them.
-        min_group: A group with fewer rows is not compared.
+        max_miss: The most of a class's rows in any group that may get a wrong decision. It is one
+            number, or a mapping by class in which "*" stands for the other classes.
+        target_risk: The highest error rate among the rows not sent to review, in any group.
+        review_budget: The most of all rows that may go to review.
+        costs: The cost of an error on a row of each class, which is 1 by default. Costs steer the
+            choice of a policy, and are no guarantee.
+        confidence: The probability with which all the goals are guaranteed to hold together.
+        prefit: Use the estimator as it is, and hold out all rows, in the proportion of the two
+            shares below. It must not have been trained on them.
+        validation_share: The share of the rows that `fit` holds out to choose the policy.
+        calibration_share: The share that it holds out to certify the policy, if there is a goal.
+        min_group: A group with fewer rows is not compared with others, and is not certified.
+        random_state: The seed for the split, for any resampling, and for an unseeded estimator.
+        no_groups: Accept a goal with no groups, which then covers each class as a whole.
         missing: The words that stand for an unknown group or label.
-        no_groups: Accept a goal with no groups.
+        max_gap: The largest difference between two groups' true-positive rates in a class.
         infer_groups: Let the policy use a row's likely group, as copies of the estimator infer it.
-        random_state: For the split, and for any resampling.
+        min_precision: The lowest precision among the rows not sent to review, in any group. Like
+            `max_miss`, it is one number or a mapping by class.
 
     Attributes:
-        decision_, estimator_, classes_: The policy, the chosen fit and its classes.
+        decision_: The policy, with its goals and what is certified.
+        estimator_: The chosen fit.
+        classes_: The classes, sorted.
         summary_: The policy in words.
 
     Example:
-        >>> model = SelectiveClassifier(LogisticRegression(), max_miss=0.15)  # doctest: +SKIP
-        >>> model.fit(X, y, groups=sex).decide(X_new)  # doctest: +SKIP
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> rng = np.random.default_rng(0)
+        >>> y = rng.integers(2, size=2000)
+        >>> X = rng.normal(2 * y - 1)[:, None]
+        >>> sex = rng.choice(["female", "male"], 2000)
+        >>> model = SelectiveClassifier(LogisticRegression(), max_miss=0.1, random_state=0)
+        >>> model.fit(X, y, groups=sex).decision_.is_certified
+        True
+        >>> model.decide([[-3.0], [0.2], [3.0]])[["prediction", "abstain"]]
+           prediction  abstain
+        0           0    False
+        1           1     True
+        2           1    False
     """
 
+    # With scikit-learn's metadata routing, this asks for these arguments to be passed on to `fit`.
     __metadata_request__fit = {"groups": True, "units": True, "times": True}
+    # The classifiers that predict a row's group, if the policy uses them.
     group_fits_: GroupFits | None = None
 
     def __init__(
@@ -101,170 +154,333 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         infer_groups: bool = True,
         min_precision: float | Mapping[Any, float] | None = None,
     ) -> None:
-        self.estimator, self.prefit, self.random_state = estimator, prefit, random_state
-        self.max_miss, self.target_risk, self.review_budget = max_miss, target_risk, review_budget
-        self.costs, self.confidence, self.min_group = costs, confidence, min_group
-        self.validation_share, self.calibration_share = validation_share, calibration_share
-        self.no_groups, self.missing = no_groups, missing
-        self.max_gap, self.infer_groups = max_gap, infer_groups
+        self.estimator = estimator
+        self.max_miss = max_miss
+        self.target_risk = target_risk
+        self.review_budget = review_budget
+        self.costs = costs
+        self.confidence = confidence
+        self.prefit = prefit
+        self.validation_share = validation_share
+        self.calibration_share = calibration_share
+        self.min_group = min_group
+        self.random_state = random_state
+        self.no_groups = no_groups
+        self.missing = missing
+        self.max_gap = max_gap
+        self.infer_groups = infer_groups
         self.min_precision = min_precision
 
     def fit(self, X: Any, y: Any, groups: Any = None, units: Any = None, times: Any = None) -> Self:
-        """Fit, choose a policy and certify it.
+        """Fit the estimator, choose a policy and certify it. Warn if that falls short in any way.
 
         Args:
-            X, y: As the estimator takes them.
+            X: The features, as the estimator takes them.
+            y: The labels. A row with no label is left out.
             groups: A value for each row, missing if unknown; or a column for each attribute.
             units: For each row its person, author or template; "none" if rows are independent.
             times: For each row a number or a date, by which the latest rows are held out.
         """
-        check_classification_targets(y := column_or_1d(y, warn=True))
-        X, y, groups = indexable(X, y, groups)
-        if self.prefit:
-            check_is_fitted(self.estimator)
-        goals, rng = Goals.of(**vars(self)), check_random_state(self.random_state)
-        checked = self._rows(X, y, groups, units, times, goals)
-        rows = checked.frame
-        if len(rows) < len(y):  # some rows have no label
-            X, y = _safe_indexing(X, rows["id"].to_numpy()), y[rows["id"]]
-            warnings.warn(checked.notes[0], stacklevel=2)
-        self.classes_ = np.union1d(y, self.estimator.classes_ if self.prefit else y)
-        names = [str(label) for label in self.classes_]
-        goals = goals.for_classes(names)
-        rows["label"] = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), names)
-        rows["split"] = self._splits(rows, goals, rng)
-        rows = mark_tiny(rows.assign(group=joint_groups(rows, self.min_group)), self.min_group)
-        models = {"the given model": self.estimator} if self.prefit else self._fits(X, y, rows, rng)
-        held_out = rows[rows["split"] != "train"]
-        inputs, held_out = _safe_indexing(X, held_out.index), held_out.reset_index(drop=True)
-        group_fits, likely_groups = self._infer_groups(X, rows, rng)
-        entered = {
-            name: self._entered(name, model, inputs, held_out, likely_groups)
-            for name, model in models.items()
-        }
-        size, can_pool_validation_rows = int((rows["split"] == "calibration").sum()), times is None
-        search = SearchSettings(
-            goals, [SCORE], [SCORE], size, checked.counted_by, can_pool_validation_rows
-        )
-        decision = recommend([model for model, _ in entered.values()], search, tested=False)
-        if decision.state == "none":
-            reason = NO_GAP if decision.reason == NO_GAP else COLLAPSED
-            decision = Decision("none", goals, reason, next(iter(models)))
-        self.decision_, self.estimator_ = decision, models[decision.debiasing]
-        self.group_fits_ = group_fits if decision.policy.infers_groups else None
-        self.precedence_ = entered[decision.debiasing][1]
-        self.summary_ = in_sentences(Summary.of_manifest(Manifest(decision, roles=checked.roles)))
-        for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(self.estimator_, name):
-                setattr(self, name, getattr(self.estimator_, name))
-        has_limits = decision.certificate.not_covered or decision.comparison.at_a_price
-        if decision.state == "none" or decision.lacks_certificate or has_limits:
-            warnings.warn(self.summary_, stacklevel=2)
-        return self
+        with called_from_python():
+            y = column_or_1d(y, warn=True)
+            check_classification_targets(y)
+            X, y, groups = indexable(X, y, groups)
+            if self.prefit:
+                check_is_fitted(self.estimator)
+            goals = Goals.of(**vars(self))
+            rng = check_random_state(self.random_state)
 
-    def _rows(self, X: Any, y: Any, groups: Any, units: Any, times: Any, goals: Goals) -> Rows:
-        if len(np.unique(y)) < 2:  # scikit-learn's own checks look for these words
+            checked = self._check_rows(X, y, groups, units, times, goals)
+            labelled_indices = checked.frame["id"].to_numpy()
+            if len(labelled_indices) < len(y):
+                X = _safe_indexing(X, labelled_indices)
+                y = y[labelled_indices]
+                warnings.warn(checked.notes[0], stacklevel=2)  # It says which rows have no label.
+            self.classes_ = np.union1d(y, self.estimator.classes_ if self.prefit else y)
+            class_names = [str(label) for label in self.classes_]
+            goals = goals.for_classes(class_names)  # This checks the classes that the goals name.
+            labels = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), class_names)
+            rows = self._split_rows(checked.frame.assign(label=labels), goals, rng)
+
+            models = self._fit_models(X, y, rows, rng)
+            inferred = self._infer_groups(X, rows, rng)
+            candidates = {
+                name: self._make_candidate(name, model, X, rows, inferred.held_out_probabilities)
+                for name, model in models.items()
+            }
+            decision = _choose_policy(
+                candidates, rows, goals, unit_name=checked.counted_by, is_by_time=times is not None
+            )
+
+            chosen_name = decision.debiasing
+            self.decision_ = decision
+            self.estimator_ = models[chosen_name]
+            self.group_fits_ = inferred.fits if decision.policy.infers_groups else None
+            self.precedence_ = candidates[chosen_name].tie_order
+            manifest = Manifest(decision, roles=checked.roles)  # the policy and its columns' names
+            self.summary_ = in_sentences(Summary.of_manifest(manifest))
+            for name in ("n_features_in_", "feature_names_in_"):
+                if hasattr(self.estimator_, name):
+                    setattr(self, name, getattr(self.estimator_, name))
+            if _falls_short(decision):
+                warnings.warn(self.summary_, stacklevel=2)
+            return self
+
+    def _check_rows(
+        self, X: Any, y: Any, groups: Any, units: Any, times: Any, goals: Goals
+    ) -> Rows:
+        """Check the labels, groups, units and times, and leave out the rows that have no label.
+
+        The result's column "id" has each row's position in `X`. If no units are given, the copies
+        of a row form one. With a goal, a column of `X` that looks like a person's id is then an
+        error, since a guarantee that counted dependent rows singly would be void.
+        """
+        if len(np.unique(y)) < 2:
+            # scikit-learn's estimator checks look for the words "one class".
             raise FairsureError("y has one class, and two or more are needed.")
         if groups is None or pd.DataFrame(as_pandas(groups)).nunique().max() < 2:
             if goals.promises and not self.no_groups:
-                raise FairsureError(NO_GROUPS)
+                raise FairsureError(
+                    "A goal needs groups: call fit(X, y, groups=...). GridSearchCV and "
+                    "cross_validate keep `groups` for their splitter, unless you call "
+                    "sklearn.set_config(enable_metadata_routing=True). If there are no groups, set "
+                    "no_groups=True."
+                )
             groups = None
         rows = Rows.of_arrays(y, groups, units, times, self.missing)
-        if goals.promises and isinstance(frame := as_pandas(X), pd.DataFrame):
+        features = as_pandas(X) if goals.promises else None
+        if isinstance(features, pd.DataFrame):
+            # The check for an id reads the user's tables (`sheets`), so it is given `X` as one.
+            rows_with_features = replace(rows, sheets=[Sheet.of(features, "X")])
             remedy = "fit(..., units=X[{!r}]) or units='none'"
-            replace(rows, sheets=[Sheet.of(frame, "X")]).refuse_unnamed_unit(remedy=remedy)
-        places = rows.frame["id"].to_numpy()
-        return rows.with_units(lambda _: copies_among(_safe_indexing(X, places), rows.frame))
+            rows_with_features.refuse_unnamed_unit(remedy=remedy)
+        kept_indices = rows.frame["id"].to_numpy()
+        return rows.with_units(
+            lambda _: find_copied_rows(_safe_indexing(X, kept_indices), rows.frame)
+        )
 
-    def _splits(self, rows: pd.DataFrame, goals: Goals, rng: np.random.RandomState) -> np.ndarray:
+    def _split_rows(
+        self, rows: pd.DataFrame, goals: Goals, rng: np.random.RandomState
+    ) -> pd.DataFrame:
+        """Divide the rows into train, validation and, if there is a goal, calibration rows.
+
+        This adds the column "split", and "group" for the combination of a row's groups under all
+        attributes. It also marks the groups and cells that have too few rows in a split to compare.
+        """
         shares = {"validation": self.validation_share, "calibration": self.calibration_share}
         if min(shares.values()) <= 0 or sum(shares.values()) >= 1:
-            raise FairsureError("The two held-out shares must be above 0, and sum to under 1.")
+            raise FairsureError(
+                "validation_share and calibration_share must be above 0, and sum to under 1."
+            )
         if not goals.promises:
             del shares["calibration"]
-        whole = sum(shares.values()) if self.prefit else 1
-        return split_for_estimator(rows, {name: s / whole for name, s in shares.items()}, rng)
+        if self.prefit:  # No rows are needed for training.
+            total_share = sum(shares.values())
+            shares = {split: share / total_share for split, share in shares.items()}
+        rows = rows.assign(split=split_for_estimator(rows, shares, rng))
+        return mark_tiny(rows.assign(group=joint_groups(rows, self.min_group)), self.min_group)
 
-    def _fits(
+    def _fit_models(
         self, X: Any, y: np.ndarray, rows: pd.DataFrame, rng: np.random.RandomState
     ) -> dict[str, Any]:
-        train = rows[rows["split"] == "train"]
-        X, y, joint = _safe_indexing(X, train.index), y[train.index], attribute_of(train)
-        blank = self._blank(rng)
-        fits = {PLAIN: clone(blank).fit(X, y)}
-        if joint.has_two_groups:
-            fits["the cell-balanced fit"] = balanced_fit(clone(blank), X, y, joint, rng)
-        return fits
+        """Return the fitted models to choose from, by name. With `prefit` that is the estimator.
 
-    def _blank(self, rng: np.random.RandomState) -> Any:
-        return self.estimator if self.random_state is None else seeded(self.estimator, rng)
+        Otherwise it is fitted on the training rows plainly and, if they have two groups, again with
+        equal weight for the groups within each class.
+        """
+        if self.prefit:
+            return {PREFIT_MODEL: self.estimator}
+        train = rows[rows["split"] == "train"]
+        train_features = _safe_indexing(X, train.index)
+        train_labels = y[train.index]
+        attribute = attribute_of(train)  # the combination of all attributes, in the column "group"
+        estimator = self._seed_estimator(rng)
+        models = {PLAIN_FIT: clone(estimator).fit(train_features, train_labels)}
+        if attribute.has_two_groups:
+            models[BALANCED_FIT] = fit_balanced(
+                clone(estimator), train_features, train_labels, attribute, rng
+            )
+        return models
+
+    def _seed_estimator(self, rng: np.random.RandomState) -> Any:
+        """Return the estimator to clone for a fit. With a `random_state`, it is a seeded copy."""
+        if self.random_state is None:
+            return self.estimator
+        return clone_with_seeds(self.estimator, rng)
 
     def _infer_groups(
         self, X: Any, rows: pd.DataFrame, rng: np.random.RandomState
-    ) -> tuple[GroupFits | None, np.ndarray | None]:
-        """Also what they find in the held-out rows."""
+    ) -> _InferredGroups:
+        """Train copies of the estimator to predict groups, and apply them to the held-out rows.
+
+        Nothing is inferred if that is switched off, if the training rows have too few or too many
+        groups for it (`can_infer`), or, with a warning, if the estimator fails at it.
+        """
         train = rows[rows["split"] == "train"]
         if self.prefit or not self.infer_groups or not can_infer(train):
-            return None, None
+            return _InferredGroups()
         try:
-            fits = GroupFits.of(self._blank(rng), _safe_indexing(X, train.index), train)
-            chances = fits.group_probabilities(
-                X, len(rows)
-            )  # on all rows, so that any fault shows now
-        except Exception as fault:  # the estimator's own, as when it takes two classes only
+            fits = GroupFits.of(self._seed_estimator(rng), _safe_indexing(X, train.index), train)
+            # They are applied to all rows, so that any failure shows now and not in production.
+            probabilities = fits.group_probabilities(X, len(rows))
+        except Exception as error:  # The estimator may raise anything, as on a third group.
             warnings.warn(
-                f"No groups are inferred, since the estimator says: {fault}", stacklevel=3
+                f"No groups are inferred, since the estimator says: {error}", stacklevel=3
             )
-            return None, None
-        return fits, chances[rows["split"] != "train"]
+            return _InferredGroups()
+        return _InferredGroups(fits, held_out_probabilities=probabilities[rows["split"] != "train"])
 
-    def _entered(
-        self, name: str, model: Any, X: Any, rows: pd.DataFrame, groups: np.ndarray | None
-    ) -> tuple[CandidateModel, list[int]]:
-        """A fit as a candidate on the held-out rows, and the order in which classes win a tie."""
-        logits = logits_of(model, X, self.classes_)
-        validation = np.flatnonzero(rows["split"] == "validation")
-        inputs = _safe_indexing(X, validation)
-        check_own_predictions(model, inputs, logits[validation], self.classes_)
-        outputs = Outputs(logits=break_ties(logits, order := tie_order(logits[validation])))
-        rows = rows.assign(**{PREFIX + SCORE: apply_score(Score.named(SCORE)(), {}, outputs)})
-        signals = Signals(outputs, groups=groups)
-        return CandidateModel.in_memory(name, None, rows, signals, is_plain=name == PLAIN), order
+    def _make_candidate(
+        self,
+        name: str,
+        model: Any,
+        X: Any,
+        rows: pd.DataFrame,
+        group_probabilities: np.ndarray | None,
+    ) -> _Candidate:
+        """Compute a fitted model's logits and uncertainty on the validation and calibration rows.
 
-    def _decided(self, X: Any, warns: bool = False) -> pd.DataFrame:
+        A tie between classes goes to the one that is likelier on average over the validation rows.
+        `group_probabilities` has the likely groups of the held-out rows, if any were inferred.
+        """
+        held_out = rows[rows["split"] != "train"]
+        features = _safe_indexing(X, held_out.index)
+        held_out = held_out.reset_index(drop=True)
+        logits = compute_logits(model, features, self.classes_)
+        validation = np.flatnonzero(held_out["split"] == "validation")
+        validation_features = _safe_indexing(features, validation)
+        warn_if_predict_disagrees(model, validation_features, logits[validation], self.classes_)
+        class_order = tie_order(logits[validation])
+        outputs = Outputs(logits=break_ties(logits, class_order))
+        score = Score.named(SOFTMAX_RESPONSE)()
+        uncertainty = apply_score(score, {}, outputs)  # This score has no fitted arrays.
+        held_out[PREFIX + SOFTMAX_RESPONSE] = uncertainty  # the column "uncertainty_sr"
+        signals = Signals(outputs, groups=group_probabilities)  # all that a policy reads of a row
+        training_seed = None
+        # The plain fit is the baseline, which other fits must not serve any cell worse than.
+        candidate = CandidateModel.in_memory(
+            name, training_seed, held_out, signals, is_plain=name == PLAIN_FIT
+        )
+        return _Candidate(held_out=candidate, tie_order=class_order)
+
+    def _apply_policy(self, X: Any, warns: bool = False) -> pd.DataFrame:
+        """Return the table that `decide` describes, with the index of `X` if it has one.
+
+        With `warns`, there is a warning for each reason not to rely on the decisions.
+        """
         check_is_fitted(self)
-        source = FittedEstimator(self.estimator_, self.classes_, self.group_fits_)
+        source = FittedEstimator(
+            estimator=self.estimator_, classes=self.classes_, group_fits=self.group_fits_
+        )
+        # A manifest describes a policy and its model. `precedence_` has the classes' tie order.
         manifest = Manifest(self.decision_, source=source, precedence=self.precedence_)
-        predictor = Predictor(manifest, {})
-        decided = predictor.decide(predictor.signals(X))
+        predictor = Predictor(manifest, parts={})  # This policy has no fitted arrays of its own.
+        signals = predictor.signals(X)  # the model's outputs and uncertainty
+        decisions = predictor.decide(signals)
         if warns:
-            predictor.warned(decided)
-        return decided.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else decided
+            predictor.warn_if_unreliable(decisions)
+        return decisions.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else decisions
 
     def decide(self, X: Any) -> pd.DataFrame:
-        """For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>."""
-        return self._decided(X, warns=True)
+        """Decide on new rows, with a warning for each reason not to rely on the decisions.
+
+        Args:
+            X: The features, as the estimator takes them.
+
+        Returns:
+            For each row: prediction, uncertainty, abstain, reason (for abstaining), policy_id (a
+            hash of the policy), and last a column prob_<class> for each class.
+        """
+        with called_from_python():
+            return self._apply_policy(X, warns=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class of every row, those to abstain on too."""
-        return self._decided(X)["prediction"].to_numpy(self.classes_.dtype)
+        """Return the policy's class for every row, including the rows that it abstains on.
+
+        Args:
+            X: The features, as the estimator takes them.
+        """
+        with called_from_python():
+            return self._apply_policy(X)["prediction"].to_numpy(self.classes_.dtype)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The chosen fit's own. The policy need not decide for the likeliest class."""
-        return self._decided(X).iloc[:, -len(self.classes_) :].to_numpy()
+        """Return the chosen fit's own probabilities, as rows × classes.
+
+        The policy may weight the classes, so `predict` need not give the likeliest one.
+
+        Args:
+            X: The features, as the estimator takes them.
+        """
+        with called_from_python():
+            decisions = self._apply_policy(X)
+            return decisions.iloc[:, -len(self.classes_) :].to_numpy()  # the columns prob_<class>
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the attributes to pickle, with the version of fairsure's storage format."""
         return dict(super().__getstate__(), format_version=FORMAT_VERSION)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        """A parameter that the pickle lacks gets its default."""
-        state = vars(SelectiveClassifier(None)) | saved
-        check_version(Path("The pickle"), {"format_version": state.pop("format_version", 1)})
+        """Restore a pickle. A parameter that it lacks gets its default, and a newer format fails."""
+        state = vars(SelectiveClassifier(estimator=None)) | saved
+        format_version = state.pop("format_version", 1)
+        # The path is only the subject of the error message.
+        check_version(Path("The pickle"), {"format_version": format_version})
         super().__setstate__(state)
 
     def __sklearn_clone__(self) -> Self:
-        twin = super().__sklearn_clone__()
-        return twin.set_params(estimator=self.estimator) if self.prefit else twin
+        """Clone as scikit-learn does, except that a `prefit` estimator is shared and stays fitted."""
+        cloned = super().__sklearn_clone__()
+        return cloned.set_params(estimator=self.estimator) if self.prefit else cloned
 
     def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn that this takes the same inputs as the wrapped estimator does."""
         return replace(super().__sklearn_tags__(), input_tags=get_tags(self.estimator).input_tags)
+
+
+def _choose_policy(
+    candidates: dict[str, _Candidate],
+    rows: pd.DataFrame,
+    goals: Goals,
+    unit_name: str | None,
+    is_by_time: bool,
+) -> Decision:
+    """Choose a model and a policy for the goals, and try to certify them. There are no test rows.
+
+    `unit_name` says what the units are, if there are any. Rows split by time are not one random
+    sample, so validation rows cannot then join the calibration rows. If no model will do, the
+    decision has the state "none", and names the first model so that it can still predict.
+    """
+    scores = [SOFTMAX_RESPONSE]
+    # The search can recompute these scores after it has added an offset to each class's logit.
+    recomputable_scores = [SOFTMAX_RESPONSE]
+    n_calibration_rows = int((rows["split"] == "calibration").sum())
+    can_pool_validation_rows = not is_by_time
+    settings = SearchSettings(
+        goals, scores, recomputable_scores, n_calibration_rows, unit_name, can_pool_validation_rows
+    )
+    models = [candidate.held_out for candidate in candidates.values()]
+    decision = recommend(models, settings, tested=False)
+    if decision.state != "none":
+        return decision
+    if decision.reason == NO_GAP:  # No two groups are large enough to certify a gap between them.
+        reason = NO_GAP
+    else:
+        reason = "the estimator predicts one class for nearly all validation rows"
+    first_model_name = next(iter(candidates))
+    return Decision(state="none", goals=goals, reason=reason, debiasing=first_model_name)
+
+
+def _falls_short(decision: Decision) -> bool:
+    """Say whether the user should be warned about a decision.
+
+    That is so if no model was chosen, if the goals were not certified, if some groups or cells were
+    too small to be certified, or if meeting the goals gives a cell more errors than the baseline.
+    """
+    has_uncertified_cells = bool(decision.certificate.not_covered)
+    harms_a_cell = decision.comparison.at_a_price
+    return (
+        decision.state == "none"
+        or decision.lacks_certificate
+        or has_uncertified_cells
+        or harms_a_cell
+    )

@@ -1,10 +1,24 @@
-"""`fairsure.load`: a finished study or audit, from its folder."""
+"""This module has `fairsure.load`, which opens a finished study or audit from its folder.
+
+A *study* is one run of the pipeline that trains and compares models, and an *audit* analyses an
+existing model's predictions. A study has one or more *setups*, each a data set with a model. A
+*run* is one debiasing *method* trained with one seed. A *job* is one step of the pipeline, of some
+*stage* such as "predict". It keeps its files in `cache/<its name>`, and `provenance.json` lists the
+jobs and the config.
+
+Each setup, like an audit, chooses a *policy*: a classifier's decision rule together with checks
+that send some rows to a person for review. A `Decision` is the record of that choice. A *manifest*,
+which is `model.json` (MODEL) or `policy.json` (POLICY), describes a saved policy.
+
+Within `called_from_python()`, messages name Python keywords and not command-line options.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,11 +26,12 @@ from fairsure.api.result import Result
 from fairsure.auditing.auditor import NO_POLICY
 from fairsure.common.errors import FairsureError, short_list, unknown_name_message
 from fairsure.common.notes import Note
+from fairsure.common.options import called_from_python
 from fairsure.data.groups import EVERYONE, attribute_columns
 from fairsure.data.splits import EVAL_SPLITS, FITTING, REWEIGHTING, SPLIT_NAMES
 from fairsure.debiasing.base import Method
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
-from fairsure.decision.deployed.predictor import Predictor, load_model, manifest_in
+from fairsure.decision.deployed.predictor import Predictor, find_manifest
 from fairsure.decision.record import Decision, decisions_frame
 from fairsure.learners.base import Learner
 from fairsure.records import from_json
@@ -25,162 +40,323 @@ from fairsure.report.summary.texts import summaries_of
 from fairsure.report.views import Legend, SetupScope
 from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results, find_standard
-from fairsure.store.files import files_in, from_vectors, read_json, read_meta, read_table
+from fairsure.store.files import Json, files_in, from_vectors, read_json, read_meta, read_table
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.stages.cached import chosen_folder
 from fairsure.uncertainty.base import Score
+
+MAX_RUNS_IN_MESSAGE = 30
 
 
 def load(
     folder: str | Path, setup: str | None = None, plugins: Iterable[str | Path] = ()
 ) -> "StoredPolicy | StoredResult":
-    """Open a finished study or audit, a copy of a model, or what `certify` wrote.
+    """Open a finished study or audit, a copy of a model, or what `fairsure certify` wrote.
 
     Args:
         folder: Where its results are.
-        setup: Of several setups, the one to show and to decide with.
-        plugins: The files of any plug-in that its policy uses.
+        setup: If a study has several setups, the name of the one to show and to decide with.
+        plugins: The Python files that define any custom uncertainty score or learner that its
+            policy uses.
+
+    Returns:
+        The metrics and warnings, and the policy, which can decide on new rows. A copy of a model
+        and the output of `fairsure certify` have a policy and no metrics.
 
     Example:
-        >>> fairsure.load("results/demo").metrics  # doctest: +SKIP
+        >>> import tempfile
+        >>> import numpy as np
+        >>> import fairsure
+        >>> rng = np.random.default_rng(0)
+        >>> risk = rng.random(2000)
+        >>> rows = pd.DataFrame({"prob_1": risk, "label": rng.binomial(1, risk)})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fairsure.audit(rows, group="none", max_miss=0.1, bootstrap=0).save(folder)
+        ...     result = load(folder)
+        >>> result.decision.is_certified
+        True
+        >>> "accuracy" in set(result.metrics["metric"])
+        True
     """
-    folder = Path(folder)
-    if (folder / "metrics.parquet").is_file():
-        return StoredResult(folder, setup, list(plugins))
-    if not ((folder / POLICY).is_file() or (folder / MODEL).is_file()):
+    with called_from_python():
+        folder = Path(folder)
+        if (folder / "metrics.parquet").is_file():
+            return StoredResult(folder, setup, list(plugins))
+        if (folder / POLICY).is_file() or (folder / MODEL).is_file():
+            return StoredPolicy(folder, list(plugins))
         raise FairsureError(f"{folder} holds no finished study or audit.")
-    return StoredPolicy(folder, list(plugins))
 
 
 class StoredPolicy(Result):
     """A folder that holds a policy alone, and so no metrics."""
 
     def __init__(self, folder: Path, plugins: list[str | Path]) -> None:
-        self._folder, self._plugins = folder.absolute(), plugins
-        manifest = Manifest.read(manifest_in(folder))
+        """Read the folder's manifest. The model, and the user's code in `plugins`, load on use."""
+        self._folder = folder.absolute()
+        self._plugins = plugins
+        manifest = Manifest.read(find_manifest(folder))
         self.decision = manifest.decision
         self._summaries = [Summary.of_manifest(manifest)]
-        super().__init__(Results(), manifest.decision.reasons_for_distrust())
+        super().__init__(Results(), warnings=manifest.decision.reasons_for_distrust())
 
     @cached_property
     def _policy(self) -> Predictor:
-        return load_model(self._folder, self._plugins)
+        """The saved policy with its model, ready to decide on new rows."""
+        return Predictor.load(self._folder, self._plugins)
 
     def save(self, folder: str | Path) -> None:
-        """Copy the results and the deployed model, without the cache."""
-        written = OutputFolder(self._folder).written() or files_in(self._folder)
-        names = [n for n in written if n != "config.yaml" and (self._folder / n).is_file()]
-        target = OutputFolder(Path(folder))
-        if target.written():
-            raise FairsureError(f"{folder} holds results already: choose another folder.")
-        target.put({name: self._folder / name for name in names}, "copy")
+        """Copy the results and the saved model, without the cache and the config.
+
+        The files are those that fairsure recorded writing, or all if the folder has no such record.
+
+        Args:
+            folder: Where to copy them. It must not hold results of fairsure's already.
+        """
+        with called_from_python():
+            names = OutputFolder(self._folder).written()
+            if not names:
+                names = files_in(self._folder)
+            path_by_name = {
+                name: self._folder / name
+                for name in names
+                if name != "config.yaml" and (self._folder / name).is_file()
+            }
+            target = OutputFolder(Path(folder))
+            if target.written():
+                raise FairsureError(f"{folder} holds results already: choose another folder.")
+            target.put(path_by_name, "copy")  # It records "copy" as what wrote each file.
+
+
+class _Run(NamedTuple):
+    """A debiasing method and a training seed. Both are None for a job that serves all runs."""
+
+    method: str | None
+    seed: int | None
 
 
 class StoredResult(StoredPolicy):
-    """A study's or an audit's folder."""
+    """The folder of a study or an audit, with its metrics as well as its policy."""
 
     def __init__(self, folder: Path, setup: str | None, plugins: list[str | Path]) -> None:
-        self._folder, self._plugins = folder.absolute(), plugins
-        self._provenance = provenance = read_json(folder / "provenance.json")
-        tables = "metrics", "curves"
-        frames = {name: [read_table(folder / f"{name}.parquet").to_pandas()] for name in tables}
-        results = Results.of(frames, {}, [from_json(Note, note) for note in provenance["warnings"]])
-        self._all = list(results["metrics"]["setup"].unique())
-        if setup is not None and setup not in self._all:
-            raise FairsureError(unknown_name_message("setup", setup, self._all))
-        self._setups = self._all if setup is None else [setup]
-        self.metrics, self.curves = (results.where(name, setup=self._setups) for name in frames)
-        saved = read_json(folder / "decision.json")
-        self._decisions = {name: Decision.from_json(d) for name, d in saved["setups"].items()}
-        results.frames["decisions"], self._results = decisions_frame(self._decisions), results
-        methods, scores = Method.known().values(), Score.known().values()
-        titles = {name: name for name in self._all}
-        legend = Legend.of(methods, scores, titles, saved["generated_data"], "notice" in saved)
+        """Read the tables, warnings and decisions. `setup` selects one setup, and None all.
+
+        The model, and the user's code in `plugins`, load on use.
+        """
+        self._folder = folder.absolute()
+        self._plugins = plugins
+        self._provenance = read_json(folder / "provenance.json")
+        self._is_audit = bool(self._provenance.get("audit"))
+        self._results = _read_results(folder, self._provenance)
+        self._all_setups = list(self._results["metrics"]["setup"].unique())
+        if setup is not None and setup not in self._all_setups:
+            raise FairsureError(unknown_name_message("setup", setup, self._all_setups))
+        self._selected_setups = self._all_setups if setup is None else [setup]
+        self.metrics = self._results.where("metrics", setup=self._selected_setups)
+        self.curves = self._results.where("curves", setup=self._selected_setups)
+        decision_json = read_json(folder / "decision.json")
+        self._decision_by_setup = {
+            name: Decision.from_json(saved) for name, saved in decision_json["setups"].items()
+        }
+        self._results.frames["decisions"] = decisions_frame(self._decision_by_setup)
+        self._legend = self._build_legend(decision_json)
+        self.warnings = warnings_of(self._results, self._legend)
+
+    def _build_legend(self, decision_json: Json) -> Legend:
+        """Collect the names to display for the methods, the uncertainty scores and the setups.
+
+        The legend also says whether the data needs a notice. An audit's models keep the user's
+        names, even where those are also the names of fairsure's methods.
+        """
+        setup_titles = {setup: setup for setup in self._all_setups}
+        is_generated = decision_json["generated_data"]
+        # The one notice is that the Bios data is the Hugging Face Hub's, and not the paper's.
+        uses_hub_bios = "notice" in decision_json
+        methods = Method.known().values()
+        scores = Score.known().values()
+        legend = Legend.of(methods, scores, setup_titles, is_generated, uses_hub_bios)
+        # A learner is a type of model, such as trees. Each is named under each method too.
         legend = legend.with_learners(product(Learner.known(), Method.known()))
-        self._legend = replace(legend, methods={}) if provenance.get("audit") else legend
-        self.warnings = warnings_of(results, self._legend)
+        return replace(legend, methods={}) if self._is_audit else legend
 
     @property
     def _setup(self) -> str:
-        if len(self._setups) > 1:
-            raise FairsureError(f"Load one of the setups {short_list(self._setups)}, with setup=.")
-        return self._setups[0]
+        """The name of the selected setup. It is an error if several are selected."""
+        if len(self._selected_setups) > 1:
+            raise FairsureError(
+                f"Load one of the setups {short_list(self._selected_setups)}, with setup=."
+            )
+        return self._selected_setups[0]
 
     @cached_property
     def decision(self) -> Decision:
-        reason = NO_POLICY if self._provenance.get("audit") else "the study has recommend: false"
-        return self._decisions.get(self._setup, Decision("none", reason=reason))
+        """The selected setup's chosen model and policy.
+
+        If it was not asked to choose one, this has the state "none" and gives the reason.
+        """
+        reason = NO_POLICY if self._is_audit else "the study has recommend: false"
+        return self._decision_by_setup.get(self._setup, Decision(state="none", reason=reason))
 
     @cached_property
     def _policy(self) -> Predictor:
-        place = self._folder / "models" / self._setup if len(self._all) > 1 else self._folder
-        return load_model(place, self._plugins)
+        """The selected setup's saved policy with its model, ready to decide on new rows."""
+        if len(self._all_setups) > 1:
+            return Predictor.load(self._folder / "models" / self._setup, self._plugins)
+        return Predictor.load(self._folder, self._plugins)
 
     def outputs(
         self, method: str, seed: int = 1, split: str = "test", eval_split: str = "imbalanced"
     ) -> pd.DataFrame:
-        """A run's cached rows, with prediction, logits and hidden. `split` may be ood."""
-        splits = [*SPLIT_NAMES, REWEIGHTING, "ood"]
-        if split not in splits or eval_split not in EVAL_SPLITS:
-            raise FairsureError(unknown_name_message("split", f"{eval_split} {split}", splits))
-        split, runs = SPLIT_NAMES.get(split, split), self._jobs("predict", "fit", "apply")
-        for name in [name for name, owner in runs.items() if owner == (method, seed)]:
-            if not (cached := self._folder / "cache" / name).is_dir():
-                raise FairsureError(f"{cached} is missing: run the study again.")
-            chosen = chosen_folder(cached, eval_split)
-            if chosen and (chosen / f"{split}.parquet").exists():
-                rows = self._rows(chosen / f"{split}.parquet")
-                keep = rows[eval_split] if split not in (*FITTING, "ood") else slice(None)
-                return rows[keep].reset_index(drop=True)
-        known = short_list((f"{m} seed {s}" for m, s in dict.fromkeys(runs.values())), 30) or "none"
-        raise FairsureError(f"No {split} rows of {method} seed {seed} are cached. Runs: {known}.")
+        """Read one run's outputs on the rows of a split from the study's cache.
 
-    def _jobs(self, *stages: str) -> dict[str, tuple[str, int]]:
-        """Without the grid points, and the models that post-hoc methods start from."""
+        Args:
+            method: The name of the debiasing method, such as "standard" for none.
+            seed: The training seed.
+            split: "train", "validation", "calibration" or "test"; "ood" for the out-of-distribution
+                rows; or "reweighting" for those on which a method refitted its last layer.
+            eval_split: "imbalanced" for the held-out rows as they were given, or "balanced" for a
+                subsample in which each class has equally many rows of each group. Each chooses its
+                own training epoch.
+
+        Returns:
+            The rows, with the columns prediction, logits and hidden (the hidden state).
+        """
+        with called_from_python():
+            valid_splits = [*SPLIT_NAMES, REWEIGHTING, "ood"]
+            if split not in valid_splits or eval_split not in EVAL_SPLITS:
+                name = f"{eval_split} {split}"
+                raise FairsureError(unknown_name_message("split", name, valid_splits))
+            split = SPLIT_NAMES.get(split, split)  # An alias such as "dev" becomes "validation".
+            rows = self._read_outputs(self._find_outputs(_Run(method, seed), split, eval_split))
+            # Rows that fit weights, and out-of-distribution rows, are not subsampled. The others
+            # have a column for each `eval_split` that says whether they belong to it.
+            if split not in (*FITTING, "ood"):
+                rows = rows[rows[eval_split]]
+            return rows.reset_index(drop=True)
+
+    def _find_outputs(self, run: _Run, split: str, eval_split: str) -> Path:
+        """Return the cached file with a run's outputs on a split, or raise an error if none exists.
+
+        `eval_split` is "imbalanced" or "balanced", the version of the validation rows that chose
+        the training epoch. The outputs of each chosen epoch are in a folder of their own.
+        """
+        run_by_job = self._find_jobs("predict", "fit", "apply")  # the stages that cache outputs
+        for job_name, job_run in run_by_job.items():
+            if job_run != run:
+                continue
+            job_folder = self._folder / "cache" / job_name
+            if not job_folder.is_dir():
+                raise FairsureError(f"{job_folder} is missing: run the study again.")
+            epoch_folder = chosen_folder(job_folder, eval_split)
+            if epoch_folder and (epoch_folder / f"{split}.parquet").exists():
+                return epoch_folder / f"{split}.parquet"
+        names = [f"{method} seed {seed}" for method, seed in dict.fromkeys(run_by_job.values())]
+        cached_runs = short_list(names, MAX_RUNS_IN_MESSAGE) if names else "none"
+        raise FairsureError(
+            f"No {split} rows of {run.method} seed {run.seed} are cached. Runs: {cached_runs}."
+        )
+
+    def _find_jobs(self, *stages: str) -> dict[str, _Run]:
+        """Return the run of each of the selected setup's jobs in these stages, by the job's name.
+
+        That leaves out the trials of a hyperparameter search, which have a "point" of its grid. It
+        also leaves out the base models that post-hoc methods start from, named with "-base-".
+        """
         return {
-            name: (job.get("debiasing"), job.get("seed"))
+            name: _Run(method=job.get("debiasing"), seed=job.get("seed"))
             for name, job in self._provenance["jobs"].items()
             if job["stage"] in stages and job.get("setup") == self._setup
             if job.get("point") is None and "-base-" not in name
         }
 
-    def _rows(self, path: Path) -> pd.DataFrame:
-        meta = read_meta(path)
+    def _read_outputs(self, path: Path) -> pd.DataFrame:
+        """Read a cached file of outputs, and add each row's groups and its predicted class.
+
+        The file's metadata lists as "columns" those that hold a vector for each row, such as the
+        logits. Each of those vectors becomes a NumPy array.
+        """
+        metadata = read_meta(path)
+        vector_columns = metadata["columns"]
         table = read_table(path)
-        rows = table.drop_columns(meta["columns"]).to_pandas()
-        for name in self._jobs("prepare", "resample") if "label" in rows else []:
-            prepared = read_table(self._folder / "cache" / name / "rows.parquet").to_pandas()
-            if len(attributes := attribute_columns(prepared)) > 1:
-                rows = rows.merge(prepared[["id", *attributes]], "left", "id")
-        vectors = {name: from_vectors(table[name]) for name in meta["columns"]}
-        rows["prediction"] = pd.Categorical.from_codes(vectors["logits"].argmax(1), meta["classes"])
-        return rows.assign(**{name: list(values) for name, values in vectors.items()})
+        rows = table.drop_columns(vector_columns).to_pandas()
+        if "label" in rows:  # Out-of-distribution rows have no label and no groups.
+            rows = self._add_group_columns(rows)
+        matrices = {name: from_vectors(table[name]) for name in vector_columns}
+        predicted_codes = matrices["logits"].argmax(axis=1)
+        rows["prediction"] = pd.Categorical.from_codes(predicted_codes, metadata["classes"])
+        return rows.assign(**{name: list(matrix) for name, matrix in matrices.items()})
+
+    def _add_group_columns(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Add a column of groups for each attribute, such as sex and age, if there are several.
+
+        Cached outputs have only the combined "group". The separate columns are in the files of the
+        jobs that prepared or resampled the data, and are matched by each row's "id".
+        """
+        for job_name in self._find_jobs("prepare", "resample"):
+            prepared = read_table(self._folder / "cache" / job_name / "rows.parquet").to_pandas()
+            group_columns = attribute_columns(prepared)
+            if len(group_columns) > 1:
+                rows = rows.merge(prepared[["id", *group_columns]], how="left", on="id")
+        return rows
 
     @cached_property
     def _summaries(self) -> list[Summary]:
-        return summaries_of(self._results, self._legend, list(map(self._scope, self._setups)))
+        """The main findings of each selected setup, for display as text or HTML."""
+        scopes = [self._rebuild_scope(setup) for setup in self._selected_setups]
+        return summaries_of(self._results, self._legend, scopes)
 
-    def _scope(self, setup: str) -> SetupScope:
-        """As much of it as a summary reads."""
-        metrics, config = self._results.where("metrics", setup=setup), self._provenance["config"]
-        is_audit = self._provenance.get("audit")
-        given = setup if setup in config.get("setups", ()) else setup.rpartition("_skew_")[0]
-        data = config if is_audit else config["setups"][given]["data"]
-        methods = list(metrics["debiasing"].dropna().unique())
-        lead = data.get("incumbent") or find_standard(methods, next(iter(methods), ""))
+    def _rebuild_scope(self, setup: str) -> SetupScope:
+        """Rebuild from the saved files a setup's scope, which says what its results should contain.
+
+        Only the fields that a summary reads are rebuilt, and the others are empty or false.
+        """
+        metrics = self._results.where("metrics", setup=setup)
+        data_config = self._find_data_config(setup)
+        methods = list(metrics["debiasing"].dropna().unique())  # in an audit, the models' names
+        # The baseline comes first. It is the one that the user named as the incumbent, or else the
+        # one called "standard", or else the first.
+        baseline = data_config.get("incumbent")
+        if not baseline:
+            baseline = find_standard(methods, methods[0] if methods else "")
+        # An audit with no groups puts all rows in the one group EVERYONE.
+        lacks_groups = self._is_audit and set(metrics["group"].dropna()) == {EVERYONE}
         return SetupScope(
-            setup,
-            "audit" if is_audit else data["source"],
-            sorted(metrics["eval_split"].unique(), reverse=True),
-            sorted(methods, key=lambda name: name != lead),
-            list(metrics["score"].dropna().unique()),
+            setup=setup,
+            source="audit" if self._is_audit else data_config["source"],
+            # The held-out rows as given ("imbalanced") come before their "balanced" subsample.
+            eval_splits=sorted(metrics["eval_split"].unique(), reverse=True),
+            methods=sorted(methods, key=lambda method: method != baseline),
+            scores=list(metrics["score"].dropna().unique()),  # the uncertainty scores
             ood_scores=[],
             seeds=metrics["seed"].nunique(),
             extra_metrics=False,
             bootstrap=False,
-            recommend=setup in self._decisions,
-            label=data["label"],
-            positive=self._provenance.get("positive", data.get("positive")),
-            reading=self._provenance.get("reading", []),
-            has_groups=not is_audit or set(metrics["group"].dropna()) != {EVERYONE},
+            recommend=setup in self._decision_by_setup,  # whether it was to choose a policy
+            label=data_config["label"],
+            positive=self._provenance.get("positive", data_config.get("positive")),
+            reading=self._provenance.get("reading", []),  # how an audit's columns were read
+            has_groups=not lacks_groups,
         )
+
+    def _find_data_config(self, setup: str) -> Json:
+        """Return the part of the saved config that describes a setup's data. An audit's is all.
+
+        A study may resample a setup to several skews, or strengths of the link between class and
+        group. Each then is a setup named "<setup>_skew_<percent>", with the original's config.
+        """
+        config = self._provenance["config"]
+        if self._is_audit:
+            return config
+        if setup not in config["setups"]:
+            setup = setup.rpartition("_skew_")[0]
+        return config["setups"][setup]["data"]
+
+
+def _read_results(folder: Path, provenance: Json) -> Results:
+    """Read a folder's tables of metrics and risk-coverage curves, with the provenance's warnings."""
+    # `Results.of` takes each table as a list of pieces to join, and then the jobs, of which none
+    # is needed here.
+    pieces_by_table = {
+        name: [read_table(folder / f"{name}.parquet").to_pandas()] for name in ("metrics", "curves")
+    }
+    warnings = [from_json(Note, saved) for saved in provenance["warnings"]]
+    return Results.of(pieces_by_table, {}, warnings)

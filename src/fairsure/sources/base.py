@@ -1,4 +1,14 @@
-"""What a source of outputs is, and the signals that a policy reads from it."""
+"""This module defines a source of a model's outputs, and the signals that a policy reads.
+
+A *policy* is a classifier's decision rule together with checks that send some rows to a person for
+review. Its *signals* are the arrays that it decides by. A *source* supplies them for new rows, by
+running a model or by reading its outputs from columns. An *audit* is the analysis of a model that
+fairsure did not train, and a *manifest* is the JSON file that describes a saved policy.
+
+An *attribute*, such as sex, divides the rows into *groups*. A class's *code* is its position among
+the classes. `Outputs` is a record of a model's logits, hidden states and the like, in which an
+absent array is empty. A `Sheet` is a user's table.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,82 +23,124 @@ from fairsure.data.sheet import Sheet
 from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.probabilities import log_softmax
 
-Kind = Literal["logits", "probabilities", "score", "confidence", "decisions"]
-Weights = tuple[tuple[float, ...], ...]  # classes × the groups of all attributes
+# What a model gives for each row.
+Kind = Literal[
+    "logits",
+    "probabilities",
+    "score",  # one number on any scale, which a threshold turns into one of two classes
+    "confidence",  # a predicted class, and the probability of that class alone
+    "decisions",  # a predicted class and nothing else
+]
+# A weight for each class in each group, as classes × the groups of all attributes side by side.
+Weights = tuple[tuple[float, ...], ...]
+# Probabilities are clipped to this from below, so that their logarithms are finite.
 LEAST_PROBABILITY = 1e-300
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The one score that a model of two classes gives."""
+    """The scale of the one number that a model of two classes gives for each row.
 
-    name: str
-    positive: int = 1  # the code of the class that it rises with
-    is_logit: bool = False
-    origin: float = 0.0  # such a score is this much, and `unit` more for each logit
+    A policy's thresholds are also reported on this scale, so that users can apply them directly.
+    """
+
+    name: str  # what reports call the number, such as the name of its column
+    positive: int = 1  # the code of the class that becomes likelier as the number rises
+    is_logit: bool = False  # True if it is origin + unit × log-odds, and False for a probability
+    origin: float = 0.0
     unit: float = 1.0
 
 
 @dataclass(frozen=True)
 class Signals:
-    """What a model says about some rows."""
+    """A model's outputs on some rows, and the other arrays that a policy reads about them."""
 
     outputs: Outputs
-    uncertainty: np.ndarray | None = None  # under the policy's score
-    novelty: np.ndarray | None = None  # the gate's score
-    groups: np.ndarray | None = None  # p(group | row, class), as rows × classes × groups
-    features: FeatureMatrix | None = None  # the model's input, unless it trained its own encoder
-    embeddings: np.ndarray | None = None  # the same, where it comes from a frozen encoder
+    # For each row, the uncertainty score that the policy compares with its threshold.
+    uncertainty: np.ndarray | None = None
+    # For each row, its out-of-distribution score, which is higher the less it is like training.
+    novelty: np.ndarray | None = None
+    # The estimated p(group | row, class), as rows × classes × groups.
+    groups: np.ndarray | None = None
+    # The model's input features. They are None if its text encoder was fine-tuned with it.
+    features: FeatureMatrix | None = None
+    # The encoded input, as rows × dimensions. The out-of-distribution score reads it where it
+    # comes from a frozen text encoder.
+    embeddings: np.ndarray | None = None
 
     @property
     def log_probabilities(self) -> np.ndarray:
-        """The model's own, before any dial or offset."""
-        plain = self.outputs.plain_logits
-        return log_softmax(plain if plain.size else self.outputs.logits)
+        """The model's own log-probabilities, as rows × classes, before any adjustment.
+
+        A debiasing method that reweights its logits keeps the original ones as `plain_logits`.
+        """
+        original_logits = self.outputs.plain_logits
+        return log_softmax(original_logits if original_logits.size else self.outputs.logits)
 
     def log_weight(self, weights: Weights) -> np.ndarray:
-        """By row and class, of the cell that the row would be expected in."""
-        table = np.array(weights)
-        if table.shape[1] == 1:
-            return np.log(table[:, 0])
+        """Return the log of each row's expected weight under each class, as rows × classes.
+
+        A row's group is not known, so the groups' weights are summed with p(group | row, class).
+        With one weight for each class no group matters, and the result is a vector over classes.
+        """
+        weight_table = np.array(weights)
+        if weight_table.shape[1] == 1:
+            return np.log(weight_table[:, 0])
         assert self.groups is not None
-        return np.log(np.einsum("ncg,cg->nc", self.groups, table))
+        return np.log(np.einsum("ncg,cg->nc", self.groups, weight_table))
 
 
 class Source:
-    """Turns new rows into a model's outputs."""
+    """The base class of the objects that turn new rows into a model's outputs."""
 
-    key: ClassVar[str]  # under which a manifest stores it
-    is_audited: ClassVar[bool] = False  # its rows may come with the model's own predictions
-    classes: Any  # in the order of the logits
-    wanted: list[str]  # the columns that it reads
-    kind: Kind  # what the model gives
+    key: ClassVar[str]  # the JSON key under which a manifest stores this type of source
+    # Whether the model was audited, so that its rows may come with a column of its predictions.
+    is_audited: ClassVar[bool] = False
+    classes: Any  # the classes' names, in the order of the logits
+    wanted: list[str]  # the names of the columns that it reads
+    kind: Kind
 
     @property
     def has_logits(self) -> bool:
-        """Whether it gives every class a logit."""
+        """Whether the model's outputs give every class a logit, directly or by conversion."""
         return self.kind in ("logits", "probabilities", "score")
 
     @property
     def scale(self) -> Scale | None:
-        """The score that a policy's cut-offs are stated on, if that is not a probability."""
+        """The scale to report thresholds on, or None for the second class's probability."""
         return None
 
     @property
-    def own_score_names(self) -> list[str]:
-        """The uncertainty scores that come with the rows."""
+    def supplied_score_names(self) -> list[str]:
+        """The names of the uncertainty scores that the user supplies as columns of the rows."""
         return []
 
     def open(self, folder: Path, parts: dict[str, State]) -> None:
-        """Take what it needs from a policy's folder, whose arrays have been read as `parts`."""
+        """Load what this source needs from a saved policy. By default that is nothing.
+
+        `parts` has the arrays that were read from the policy's folder: for each fitted component,
+        such as the network, a mapping from names to arrays.
+        """
 
     def signals(self, rows: Any, reads: set[str]) -> Signals:
-        """The outputs on these rows, with any optional field of `Outputs` that is in `reads`."""
+        """Compute the model's outputs on these rows.
+
+        `reads` names the fields of `Outputs` that the policy needs. An optional field that is
+        costly to compute may be left empty unless it is named there.
+        """
         raise NotImplementedError
 
     def refuse_other_models(self, rows: Any, model: str, seed: int | None) -> None:
-        """Refuse rows that say that they hold the outputs of another model."""
+        """Raise an error if the rows are marked as the outputs of another model or training seed.
+
+        By default there is nothing to check, since the source computes the outputs itself.
+        """
 
     def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
-        """A unit for each row, if some are copies. `rows` has their labels and groups."""
+        """Find the rows that are copies of each other, as after oversampling.
+
+        Return an integer for each row, which copies share, or None if there are next to no copies.
+        By default rows are compared by their input columns in `sheet`. `rows` has their labels and
+        groups, on which true copies agree.
+        """
         return find_copies(columns_for_copies(sheet, self.wanted), rows)

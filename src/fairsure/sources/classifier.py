@@ -1,4 +1,12 @@
-"""A Hugging Face classifier or prompted language model as the source of an audit's outputs."""
+"""This module runs a Hugging Face classifier, or a prompted language model, on a user's texts.
+
+It is the `Source` of a model's outputs for an *audit*, which is the analysis of a model that
+fairsure did not train. It is saved with the audit's *policy*, the rule that sends uncertain rows to
+a person for review, so that the same model can be run on new rows.
+
+A `Sheet` is a user's table. `Outputs` is a record of a model's logits, hidden states and the like,
+and `Signals` wraps it for a policy.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,54 +25,82 @@ from fairsure.uncertainty.base import Outputs
 
 @dataclass(frozen=True)
 class HuggingFaceModel(Source):
-    key = "classifier"
+    """One version of a Hugging Face model, with the way in which its outputs map to classes."""
+
+    key = "classifier"  # the JSON key that it is saved under
     is_audited = True
 
-    name: str  # on the Hub, or a folder
-    version: str  # its commit, or the folder's checksum
-    text: str  # the column
-    by_output: list[str]  # the class of each of its outputs, or answers
-    kind: Kind = "logits"
-    max_tokens: int | None = None
-    output: str | None = None  # the audited one of a multi-label model
-    frame: str | None = None  # the prompt, in the model's chat template
+    name: str  # the model's name on the Hub, or the absolute path of its folder
+    version: str  # its commit on the Hub, or the checksum of its folder
+    text: str  # the name of the column with the texts
+    by_output: list[str]  # the user's class for each of the model's outputs, or of the `answers`
+    kind: Kind = "logits"  # what the model gives for each row
+    max_tokens: int | None = None  # the length at which a text is cut
+    # For a multi-label model, the name of the one output that is audited. It becomes two classes,
+    # and `by_output` then has the class for "no" and the class for "yes".
+    output: str | None = None
+    # For a language model, the prompt in the model's chat template, and the word for each class.
+    frame: str | None = None
     answers: list[str] = field(default_factory=list)
 
     @property
     def positive(self) -> str | None:
+        """The class that a multi-label model's audited output stands for. None for other models."""
         return self.by_output[1] if self.output else None
 
     @cached_property
     def classes(self) -> list[str]:
+        """The classes' names in sorted order, which is the order of the logits that it returns."""
         return sorted(self.by_output)
 
     @cached_property
     def wanted(self) -> list[str]:  # type: ignore[override]
+        """The names of the columns that it reads, which is just the one with the texts."""
         return [self.text]
 
     def outputs(self, sheet: Sheet, device: str = "auto", store: Path | None = None) -> Outputs:
-        """Under `store` it keeps what it has finished, and finds what a killed run left."""
+        """Run the model on the sheet's texts, and put its outputs in the order of `classes`.
+
+        If `store` is a folder, finished rows are saved there, under a hash of this model and the
+        texts. A run that was killed can then go on where it stopped.
+        """
         from fairsure.models.batches import Runtime
         from fairsure.models.classifier import classify
         from fairsure.models.prompted import answer
 
         texts = sheet.texts(self.text).to_pylist()
-        runtime = Runtime(device, store and store / digest([to_json(self), texts]))
-        folder = self._folder()
+        progress_folder = None if store is None else store / digest([to_json(self), texts])
+        runtime = Runtime(device, progress_folder)
+        folder = self._find_folder()
         if self.frame:
-            found = answer(folder, self.frame, self.answers, texts, self.max_tokens, runtime)
+            outputs = answer(folder, self.frame, self.answers, texts, self.max_tokens, runtime)
         else:
-            found = classify(folder, texts, self.max_tokens, self.output, runtime)
-        order, weights = np.argsort(np.array(self.by_output, object)), found.output_weights
-        weights = weights[order] if weights.size else weights
-        return replace(found, logits=found.logits[:, order], output_weights=weights)
+            outputs = classify(folder, texts, self.max_tokens, self.output, runtime)
+        class_order = np.argsort(np.array(self.by_output, object))
+        last_layer = outputs.output_weights  # classes × hidden units, or empty if there is none
+        if last_layer.size:
+            last_layer = last_layer[class_order]
+        return replace(outputs, logits=outputs.logits[:, class_order], output_weights=last_layer)
 
     def signals(self, rows: Sheet, reads: set[str]) -> Signals:
+        """Run the model on new rows.
+
+        `reads` names the optional outputs that the policy needs. It is ignored here, since this
+        model always gives all that it has.
+        """
         return Signals(self.outputs(rows))
 
-    def _folder(self) -> Path:
-        if not (folder := Path(self.name)).is_absolute():
+    def _find_folder(self) -> Path:
+        """Return the folder with the audited version of the model, downloading it if need be.
+
+        A local folder that has changed since the audit is an error.
+        """
+        folder = Path(self.name)
+        if not folder.is_absolute():
             return fetch_model(self.name, self.version)
         if not folder.is_dir() or checksum(folder) != self.version:
-            raise FairsureError(f"{folder} no longer holds the model that was audited.")
+            raise FairsureError(
+                f"{folder} no longer holds the model that was audited. Put that model back, or "
+                "audit the new one."
+            )
         return folder

@@ -1,4 +1,15 @@
-"""Reading a model's outputs from the columns that hold them."""
+"""This module reads a model's outputs from the columns of a user's file of predictions.
+
+It is the `Source` of outputs for an *audit*, which is the analysis of a model that fairsure did not
+train. Whatever form the outputs have, they are checked and become logits, as rows × classes. The
+same columns are later read from new rows for the audit's *policy*, which is the rule that sends
+uncertain rows to a person for review. A class's *code* is its position among the sorted classes.
+
+A `Sheet` is a user's table. `sheet.refuse(column, marks, problem, remedy)` raises an error if any
+row is marked, and names the first. `Outputs` is a record of a model's logits, hidden states and
+predicted classes, in which an absent array is empty, and `Signals` wraps it for a policy. `setting`
+writes a setting's name for a message, as an option or as a Python keyword.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,191 +20,319 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import setting
 from fairsure.data.copies import find_copies, find_copies_by_output
 from fairsure.data.sheet import Sheet
 from fairsure.sources.base import LEAST_PROBABILITY, Kind, Scale, Signals, Source
 from fairsure.sources.vectors import parts_of
 from fairsure.uncertainty.base import Outputs
 
+# The error that storing a probability in float32 may cause, with room to spare.
+FLOAT_TOLERANCE = 1e-6
+
 
 @dataclass(frozen=True)
 class OutputColumns(Source):
-    key = "columns"
+    """A description of which columns hold a model's outputs, and of how to read them."""
+
+    key = "columns"  # the JSON key that it is saved under
     is_audited = True
 
     classes: list[str]  # sorted
+    # What the model gives: "logits", "probabilities", a "score" on any scale with a `threshold`,
+    # predicted classes with a "confidence" in each, or just those predicted classes ("decisions").
     kind: Kind
-    by_class: dict[str, str]  # in the file's order; of two classes, one may have no column
-    prediction: str | None = None  # the model's own decisions
-    confidence: str | None = None  # in those
-    hidden: list[str] = field(default_factory=list)  # numbers, or one column of vectors
-    scores: dict[str, str] = field(default_factory=dict)  # the user's own, by name
-    spelt: dict[str, str] = field(default_factory=dict)  # the class of a prediction such as 1
-    vectors: str | None = None  # one column with all the probabilities; `by_class` names its parts
-    renormalise: bool = False
-    threshold: float | None = None  # from which a score decides its class
-    spread: float = 1.0  # of that score: so much of it counts as a logit of 1
-    model_column: str = "model"  # empty for none
+    # For each class, in the file's order, the column with its logit, probability or score. Of two
+    # classes, one may have no column. With `vectors`, these are names of the vector's entries.
+    by_class: dict[str, str]
+    prediction: str | None = None  # the column with the class that the model predicts
+    confidence: str | None = None  # the column with the probability of that predicted class
+    # The columns with the hidden state: one for each dimension, or a single one that holds lists.
+    hidden: list[str] = field(default_factory=list)
+    # The column of each uncertainty score that the user supplies, by the score's name.
+    scores: dict[str, str] = field(default_factory=dict)
+    # The class for each prediction that is spelt unlike the labels, as in {"1": "yes"}.
+    spelt: dict[str, str] = field(default_factory=dict)
+    vectors: str | None = None  # a column in which each value holds all of a row's probabilities
+    renormalise: bool = False  # whether to divide each row's probabilities by their sum
+    threshold: float | None = None  # from this value up, a "score" predicts the class it is for
+    spread: float = 1.0  # so much of that score counts as a logit of 1
+    model_column: str = "model"  # the column that says which model a row is from; "" for none
 
     @cached_property
     def wanted(self) -> list[str]:  # type: ignore[override]
-        own = filter(None, [self.prediction, self.confidence])
-        outputs = [self.vectors] if self.vectors else self.by_class.values()
-        return [*outputs, *own, *self.hidden, *self.scores.values()]
+        """The names of all the columns that it reads."""
+        class_columns = [self.vectors] if self.vectors else self.by_class.values()
+        prediction_columns = [column for column in (self.prediction, self.confidence) if column]
+        return [*class_columns, *prediction_columns, *self.hidden, *self.scores.values()]
 
     @property
     def positive(self) -> str | None:
-        """The class that a lone probability is of."""
+        """The class that has a column, if only one of the classes has. Otherwise None."""
         return next(iter(self.by_class)) if len(self.by_class) == 1 else None
 
     @property
     def scale(self) -> Scale | None:
-        """The column that a policy's cut-offs are stated on."""
+        """The number in the user's file on which a policy's thresholds can be reported, if any.
+
+        That takes two classes. It is the column of the last class that has one, or the difference
+        between the columns if both classes have a logit.
+        """
         if len(self.classes) != 2 or not self.by_class or self.vectors or self.renormalise:
             return None
-        *others, (name, column) = sorted(self.by_class.items())
-        if self.kind == "logits" and others:
-            column = f"{column} − {others[0][1]}"
-        is_linear = self.kind in ("logits", "score")
-        return Scale(column, self.classes.index(name), is_linear, self.threshold or 0, self.spread)
+        rising_class = max(self.by_class)
+        name = self.by_class[rising_class]
+        if self.kind == "logits" and len(self.by_class) > 1:
+            name = f"{name} − {self.by_class[min(self.by_class)]}"
+        return Scale(
+            name=name,
+            positive=self.classes.index(rising_class),
+            is_logit=self.kind in ("logits", "score"),  # Both are linear in the log-odds.
+            origin=0 if self.threshold is None else self.threshold,
+            unit=self.spread,
+        )
 
     @property
-    def own_score_names(self) -> list[str]:
+    def supplied_score_names(self) -> list[str]:
+        """The names of the uncertainty scores that the user supplies as columns."""
         return list(self.scores)
 
     def signals(self, rows: Sheet, reads: set[str]) -> Signals:
-        """A policy's columns name one score of the user's at most."""
+        """Read the outputs of new rows, and the user's uncertainty score if the policy uses one.
+
+        A saved policy keeps in `scores` only the one that it uses. `reads` names the optional
+        outputs that the policy needs, and is ignored, since all the described columns are read.
+        """
         sheet = self.with_decimal_mark(rows)
-        return Signals(self.outputs(sheet), next(iter(self.own_scores(sheet).values()), None))
+        outputs = self.outputs(sheet)
+        supplied_scores = list(self.own_scores(sheet).values())
+        return Signals(outputs, uncertainty=supplied_scores[0] if supplied_scores else None)
 
     def refuse_other_models(self, rows: Sheet, model: str, seed: int | None) -> None:
-        chosen = {self.model_column: model, "seed": seed}
-        chosen = {name: value for name, value in chosen.items() if name and value is not None}
-        policy = short_list(f"{name} {value}" for name, value in chosen.items())
-        for name, value in chosen.items():
-            if name in rows:
-                others = np.asarray(rows.names(name, known=[str(value)]) != str(value))
-                remedy = f"The policy is for {policy}: give its rows alone."
-                rows.refuse(name, others, f"another {name}", remedy)
+        """Raise an error if a column marks some rows as from another model or training seed."""
+        expected_by_column = {
+            column: value
+            for column, value in {self.model_column: model, "seed": seed}.items()
+            if column and value is not None
+        }
+        policy_model = short_list(f"{name} {value}" for name, value in expected_by_column.items())
+        remedy = f"The policy is for {policy_model}: give its rows alone."
+        for column, expected in expected_by_column.items():
+            if column in rows:
+                values = rows.names(column, known=[str(expected)])  # as text, with 1.0 read as "1"
+                is_other = np.asarray(values != str(expected))
+                rows.refuse(column, is_other, f"another {column}", remedy)
 
     def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
+        """Find the rows that are copies of each other, as after oversampling.
+
+        Return an integer for each row, which copies share, or None if there are next to no copies.
+        The model's inputs are not in the file, so rows are compared by their hidden states, or else
+        by their logits. `rows` has their labels and groups, on which true copies agree.
+        """
         if outputs.hidden.size:
             return find_copies(list(outputs.hidden.T), rows)
         return find_copies_by_output(outputs.logits, rows)
 
     def with_decimal_mark(self, sheet: Sheet) -> Sheet:
+        """Return the sheet, set to read decimal commas if its probabilities are written with them.
+
+        Only a probability can show that: in a logit or a score, a comma might group thousands.
+        """
         if self.kind in ("logits", "score") or self.vectors:
             return sheet
-        return sheet.with_shares_in([*self.by_class.values(), *filter(None, [self.confidence])])
+        probability_columns = list(self.by_class.values())
+        if self.confidence:
+            probability_columns.append(self.confidence)
+        return sheet.with_shares_in(probability_columns)
 
     def outputs(self, sheet: Sheet) -> Outputs:
-        decisions = self._decisions(sheet) if self.prediction else np.empty(0)
-        logits = self._logits(sheet, decisions)
+        """Read each row's logits, and its hidden state and predicted class where those are given.
+
+        With a `threshold`, the predicted class follows from the side of it that the score is on.
+        """
+        predicted_codes = self._read_predictions(sheet) if self.prediction else np.empty(0)
+        logits = self._read_as_logits(sheet, predicted_codes)
         if self.threshold is not None and self.positive:
-            code = self.classes.index(self.positive)
-            decisions = np.where(logits[:, code] >= 0, code, 1 - code)
-        return Outputs(logits=logits, hidden=self._hidden(sheet), decisions=decisions)
+            positive_code = self.classes.index(self.positive)
+            reaches_threshold = logits[:, positive_code] >= 0
+            predicted_codes = np.where(reaches_threshold, positive_code, 1 - positive_code)
+        return Outputs(logits=logits, hidden=self._read_hidden(sheet), decisions=predicted_codes)
 
     def own_scores(self, sheet: Sheet) -> dict[str, np.ndarray]:
+        """Read the uncertainty scores that the user supplies as columns, by the score's name."""
         return {name: finite_numbers(sheet, column) for name, column in self.scores.items()}
 
-    def _decisions(self, sheet: Sheet) -> np.ndarray:
+    def _read_predictions(self, sheet: Sheet) -> np.ndarray:
+        """Read the column of predicted classes as codes. An unknown class is an error."""
         assert self.prediction
-        named = sheet.names(self.prediction, known=[*self.spelt, *self.classes])
-        classes = pd.Series(named).astype("str").replace(self.spelt)
-        codes = pd.Index(self.classes).get_indexer(classes)
+        predictions = sheet.names(self.prediction, known=[*self.spelt, *self.classes])
+        predicted_classes = pd.Series(predictions).astype("str").replace(self.spelt)
+        codes = pd.Index(self.classes).get_indexer(predicted_classes)
         remedy = f"The classes are {short_list(self.classes)}."
         sheet.refuse(self.prediction, codes < 0, "a prediction that is no class", remedy)
         return codes.astype(np.int64)
 
-    def _logits(self, sheet: Sheet, decisions: np.ndarray) -> np.ndarray:
-        shape = len(sheet), len(self.classes)
+    @property
+    def _column_of_each_class(self) -> list[str]:
+        """The classes' columns in the order of `classes`, with "" for a class that has none."""
+        return [self.by_class.get(name, "") for name in self.classes]
+
+    def _read_as_logits(self, sheet: Sheet, predicted_codes: np.ndarray) -> np.ndarray:
+        """Convert whatever the model gives into logits. With predicted classes alone, all are 0."""
         if self.kind == "decisions":
-            return np.zeros(shape)
-        columns = [self.by_class.get(name, "") for name in self.classes]
+            return np.zeros((len(sheet), len(self.classes)))
         if self.kind == "logits":
-            return _logits(sheet, columns)
+            return _read_logit_columns(sheet, self._column_of_each_class)
         if self.threshold is not None:
-            (score,) = self.by_class.values()
-            beyond = (
-                finite_numbers(sheet, score) - sheet.as_stored(score, self.threshold)
-            ) / self.spread
-            return np.column_stack([beyond if column else np.zeros(shape[0]) for column in columns])
+            return self._read_score_as_logits(sheet, self.threshold)
+        probabilities = self._read_all_probabilities(sheet, predicted_codes)
+        return np.log(probabilities.clip(LEAST_PROBABILITY))
+
+    def _read_score_as_logits(self, sheet: Sheet, threshold: float) -> np.ndarray:
+        """Give the score's class the logit (score − threshold) / spread, and the other class 0.
+
+        The threshold is rounded to the column's precision, so that a score equal to it gives 0.
+        """
+        (score_column,) = self.by_class.values()
+        scores = finite_numbers(sheet, score_column)
+        margins = (scores - sheet.as_stored(score_column, threshold)) / self.spread
+        zeros = np.zeros(len(sheet))
+        return np.column_stack(
+            [margins if column else zeros for column in self._column_of_each_class]
+        )
+
+    def _read_all_probabilities(self, sheet: Sheet, predicted_codes: np.ndarray) -> np.ndarray:
+        """Read or complete the probabilities of all classes, as rows × classes.
+
+        The file may have only that of each row's predicted class, or only that of one class.
+        """
         if self.vectors:
-            sheet = self._parts(sheet, self.vectors)
+            sheet = self._split_vectors(sheet, self.vectors)
         if self.confidence:
-            chances = _spread(_shares(sheet, [self.confidence]), decisions, shape[1])
-        elif len(self.by_class) == 1:
-            ((positive, column),) = self.by_class.items()
-            chances = _spread(_shares(sheet, [column]), self.classes.index(positive), shape[1])
-        elif self.renormalise:
-            sums = (chances := _shares(sheet, columns)).sum(axis=1)
+            confidences = _read_probabilities(sheet, [self.confidence])
+            return _complete_probabilities(confidences, predicted_codes, len(self.classes))
+        if len(self.by_class) == 1:
+            ((positive_class, column),) = self.by_class.items()
+            probabilities = _read_probabilities(sheet, [column])
+            positive_code = self.classes.index(positive_class)
+            return _complete_probabilities(probabilities, positive_code, len(self.classes))
+        columns = self._column_of_each_class
+        probabilities = _read_probabilities(sheet, columns)
+        if self.renormalise:
+            sums = probabilities.sum(axis=1)
             sheet.refuse(columns[0], sums == 0, "no probability for any class")
-            chances = chances / sums[:, None]
-        else:
-            chances = _summing_to_one(sheet, columns)
-        return np.log(chances.clip(LEAST_PROBABILITY))
+            return probabilities / sums[:, None]
+        _check_sums_to_one(sheet, columns, probabilities)
+        return probabilities
 
-    def _parts(self, sheet: Sheet, column: str) -> Sheet:
-        parts = parts_of(sheet, column)
-        if set(parts) != set(self.by_class.values()):
+    def _split_vectors(self, sheet: Sheet, column: str) -> Sheet:
+        """Turn a column of probability vectors into a sheet with a column for each of its entries.
+
+        They must be the entries that the audited model had. The new sheet keeps the file's name
+        (`source`) and row numbers (`lines`) for its errors.
+        """
+        entries = parts_of(sheet, column)
+        if set(entries) != set(self.by_class.values()):
             raise FairsureError(
-                f"{sheet.source}, column {column!r} has {short_list(parts)}, but the audited model "
-                f"had {short_list(self.by_class.values())}."
+                f"{sheet.source}, column {column!r} has {short_list(entries)}, but the audited "
+                f"model had {short_list(self.by_class.values())}."
             )
-        return Sheet(f"{sheet.source}, in {column!r}", pa.table(parts), sheet.lines)
+        return Sheet(f"{sheet.source}, in {column!r}", pa.table(entries), sheet.lines)
 
-    def _hidden(self, sheet: Sheet) -> np.ndarray:
+    def _read_hidden(self, sheet: Sheet) -> np.ndarray:
+        """Read the hidden states as rows × dimensions, or give an empty array if there are none.
+
+        They are kept in float32, so a value that is too large for that is an error.
+        """
         if not self.hidden:
             return np.empty(0)
         if pa.types.is_nested(sheet.column(self.hidden[0]).type):
             return sheet.vectors(self.hidden[0])
-        hidden = np.empty((len(sheet), len(self.hidden)), np.float32)
-        for place, column in enumerate(self.hidden):
-            sheet.refuse_huge(column, values := finite_numbers(sheet, column))
-            hidden[:, place] = values
-        return hidden
+        hidden_states = np.empty((len(sheet), len(self.hidden)), np.float32)
+        for dimension, column in enumerate(self.hidden):
+            values = finite_numbers(sheet, column)
+            sheet.refuse_huge(column, values)
+            hidden_states[:, dimension] = values
+        return hidden_states
 
 
 def finite_numbers(sheet: Sheet, column: str) -> np.ndarray:
+    """Read a column of numbers. A missing, NaN or infinite value is an error."""
     values = sheet.numbers(column)
     sheet.refuse(column, ~np.isfinite(values), "NaN, an infinite value or none")
     return values
 
 
-def _logits(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
-    """A class with no column has the logit 0. Minus infinity is a probability of 0."""
-    logits = np.column_stack([sheet.numbers(c) if c else np.zeros(len(sheet)) for c in columns])
+def _read_logit_columns(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
+    """Read one column of logits for each class. A class whose column is "" has the logit 0.
+
+    Minus infinity stands for a probability of 0. It becomes a finite logit so far below the row's
+    highest that their odds are LEAST_PROBABILITY.
+    """
+    logits = np.column_stack(
+        [sheet.numbers(column) if column else np.zeros(len(sheet)) for column in columns]
+    )
     if np.isfinite(logits).all():
         return logits
-    top = logits.max(axis=1)
-    for column, own in zip(columns, logits.T, strict=True):
-        sheet.refuse(column, ~(own < np.inf), "NaN, an infinite value or none")
-    sheet.refuse(columns[0], np.isinf(top), "minus infinity for every class")
-    return np.where(np.isinf(logits), top[:, None] + np.log(LEAST_PROBABILITY), logits)
+    highest = logits.max(axis=1)
+    for column, values in zip(columns, logits.T, strict=True):
+        is_invalid = np.isnan(values) | np.isposinf(values)
+        sheet.refuse(column, is_invalid, "NaN, an infinite value or none")
+    sheet.refuse(columns[0], np.isinf(highest), "minus infinity for every class")
+    return np.where(np.isinf(logits), highest[:, None] + np.log(LEAST_PROBABILITY), logits)
 
 
-def _shares(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
-    values = np.column_stack([finite_numbers(sheet, column) for column in columns])
-    for column, own in zip(columns, values.T, strict=True):
-        remedy = "Divide percentages by 100. For a score on any scale, give --threshold VALUE."
-        sheet.refuse(column, (own < 0) | (own > 1 + 1e-6), "a probability outside 0 to 1", remedy)
-    return values
+def _read_probabilities(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
+    """Read probabilities as rows × columns. A value outside 0 to 1 is an error."""
+    probabilities = np.column_stack([finite_numbers(sheet, column) for column in columns])
+    remedy = (
+        "Divide percentages by 100. For a score on any scale, give "
+        f"{setting('threshold', 'VALUE')}."
+    )
+    for column, values in zip(columns, probabilities.T, strict=True):
+        is_outside = (values < 0) | (values > 1 + FLOAT_TOLERANCE)
+        sheet.refuse(column, is_outside, "a probability outside 0 to 1", remedy)
+    return probabilities
 
 
-def _spread(chances: np.ndarray, whose: np.ndarray | int, classes: int) -> np.ndarray:
-    """One class's probability in each row, with the rest shared among the others."""
-    own = np.arange(classes) == np.reshape(whose, (-1, 1))
-    return np.where(own, chances, (1 - chances).round(15) / (classes - 1))
+def _complete_probabilities(
+    probabilities: np.ndarray, class_codes: np.ndarray | int, n_classes: int
+) -> np.ndarray:
+    """Expand one class's probability in each row to rows × classes, sharing the rest equally.
+
+    `probabilities` is rows × 1. `class_codes` says which class that is, for each row or for all.
+    """
+    is_known_class = np.arange(n_classes) == np.reshape(class_codes, (-1, 1))
+    remainders = (1 - probabilities).round(15)  # The rounding makes 1 − 0.9 exactly 0.1.
+    return np.where(is_known_class, probabilities, remainders / (n_classes - 1))
 
 
-def _summing_to_one(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
-    values = _shares(sheet, columns)
-    digits = next((d for d in (1, 2, 3) if np.allclose(values, values.round(d), 0, 1e-6)), 4)
-    slack = max(min(0.5 / 10**digits * len(columns), 0.5), min(0.005 * len(columns), 0.05))
-    off = abs(values.sum(axis=1) - 1) > slack + 1e-6
-    total = values[off.argmax()].sum()
-    remedy = f"There {short_list(columns)} sum to {total:.4g}. Is a class missing? "
-    remedy += "--classes adds one to a pattern. Otherwise, --renormalise divides by the sum."
-    sheet.refuse(columns[0], off, "probabilities that do not sum to 1", remedy)
-    return values
+def _check_sums_to_one(sheet: Sheet, columns: Sequence[str], probabilities: np.ndarray) -> None:
+    """Raise an error if some row's probabilities are further from summing to 1 than rounding is."""
+    tolerance = _sum_tolerance(probabilities)
+    is_off = abs(probabilities.sum(axis=1) - 1) > tolerance + FLOAT_TOLERANCE
+    first_bad_sum = probabilities[is_off.argmax()].sum()
+    remedy = (
+        f"There {short_list(columns)} sum to {first_bad_sum:.4g}. Is a class missing? "
+        f"{setting('classes')} adds one to a pattern. Otherwise, {setting('renormalise', True)} "
+        "divides by the sum."
+    )
+    sheet.refuse(columns[0], is_off, "probabilities that do not sum to 1", remedy)
+
+
+def _sum_tolerance(probabilities: np.ndarray) -> float:
+    """Return how far from 1 a row's probabilities may sum, given the decimals that they have.
+
+    Rounding moves each by up to half of its last decimal place, and the sum may be off by that for
+    every class, up to 0.5. However many decimals there are, 0.005 a class is allowed, up to 0.05.
+    """
+    n_classes = probabilities.shape[1]
+    decimals = 4
+    for fewer in (1, 2, 3):
+        if np.allclose(probabilities, probabilities.round(fewer), rtol=0, atol=FLOAT_TOLERANCE):
+            decimals = fewer
+            break
+    rounding_error = min(0.5 / 10**decimals * n_classes, 0.5)
+    always_allowed = min(0.005 * n_classes, 0.05)
+    return max(rounding_error, always_allowed)

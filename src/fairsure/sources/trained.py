@@ -1,4 +1,12 @@
-"""A model that a study trained, as the source of outputs."""
+"""This module runs a model that fairsure trained and saved, to get its outputs on new rows.
+
+The model has two steps. Its `Input` reads the user's columns, which hold a text or a table's
+features, and encodes them as numbers. Its `Learner`, such as a neural network or boosted trees,
+turns those into logits and hidden states.
+
+A `Sheet` is a user's table. `Signals` is the record of those outputs that a *policy* reads, where a
+policy is the rule that sends uncertain rows to a person for review.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,43 +22,64 @@ from fairsure.sources.base import Signals, Source
 from fairsure.store.files import Json
 from fairsure.uncertainty.base import State
 
-ENCODER = "encoder"  # the part that holds a frozen one; a fine-tuned one is part of the network
+# The name that a frozen text encoder's weights are saved under. Those of a fine-tuned encoder are
+# among the network's, with this name as their prefix.
+ENCODER = "encoder"
 
 
 @dataclass
 class TrainedModel(Source):
-    key = "model"
+    """The description of a trained model. It can give outputs once `open` has loaded it."""
 
-    classes: list[str]
+    key = "model"  # the JSON key that it is saved under
+
+    classes: list[str]  # in the order of the logits
     input: Input
-    architecture: Json | None = None  # of its encoder
-    learner: str = NETWORK
+    architecture: Json | None = None  # the configuration of its text encoder, if it has one
+    learner: str = NETWORK  # the name of its `Learner`
     learner_options: Json = field(default_factory=dict)
-    kind = "logits"
+    kind = "logits"  # what the model gives for each row
 
     @cached_property
     def wanted(self) -> list[str]:  # type: ignore[override]
+        """The names that the model's input columns may have in a file of new rows."""
         return self.input.wanted
 
     def open(self, folder: Path, parts: dict[str, State]) -> None:
-        self._learner = Learner.saved_as(self.learner)(**self.learner_options)
-        frozen = {f"{ENCODER}.{name}": array for name, array in parts.get(ENCODER, {}).items()}
-        self._is_fine_tuned = self.input.needs_encoder and not frozen
-        self._weights = parts[self.learner] | frozen
+        """Set up the learner and the encoder from a saved model's folder.
+
+        `parts` has the weights that were read from that folder, as a mapping from names to arrays
+        under the learner's name, and another under ENCODER if the text encoder is frozen.
+        """
+        learner_type = Learner.saved_as(self.learner)
+        self._learner = learner_type(**self.learner_options)
+        frozen_weights = {
+            f"{ENCODER}.{name}": array for name, array in parts.get(ENCODER, {}).items()
+        }
+        self._is_fine_tuned = self.input.needs_encoder and not frozen_weights
+        self._weights = parts[self.learner] | frozen_weights
         self._encode = self.input.encoder(folder, self.architecture, self._weights)
 
     def signals(self, rows: Sheet, reads: set[str]) -> Signals:
-        values = self.input.read(rows)
-        for note in values.notes:
-            warn(note, stacklevel=5)
-        return self.signals_for(values.table, reads)
+        """Read the input columns of new rows, warn of anything odd in them, and run the model.
+
+        `reads` names the optional outputs that the policy needs, such as "hidden".
+        """
+        inputs = self.input.read(rows)
+        for warning in inputs.notes:
+            warn(warning, stacklevel=5)
+        return self.signals_for(inputs.table, reads)
 
     def signals_for(self, values: pa.Table, reads: set[str]) -> Signals:
-        """The outputs on inputs that have been read already."""
-        features, unreadable = self._encode(values)
+        """Run the model on the values that `Input.read` gave, with the optional outputs in `reads`.
+
+        The result marks as `unreadable` the rows that the model could not take in whole, such as a
+        text that is too long or a category that training never had. It also has the encoded input.
+        """
+        features, is_unreadable = self._encode(values)
         outputs = self._learner.outputs(self._weights, features, reads)
         return Signals(
-            replace(outputs, unreadable=unreadable),
+            outputs=replace(outputs, unreadable=is_unreadable),
             features=None if self._is_fine_tuned else features,
             embeddings=features.values,
         )

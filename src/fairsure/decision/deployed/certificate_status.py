@@ -1,4 +1,13 @@
-"""Whether a finished run has left a policy that can be used as it was asked for."""
+"""This module says whether a finished run has left a policy that can be used as it was asked for.
+
+A *policy* is a classifier's decision rule together with checks that send some rows to a person for
+review. It has a *certificate* if held-out rows showed that it keeps the user's *goals*, which are
+limits on its errors or its review.
+
+A *study* trains models. It has one or more *setups*, each a data set with a model, and saves their
+policies in `model/`, or if there are several in `models/<setup>/`. An *audit* analyses an existing
+model, and saves its policy as `policy.json`. Both record their latest choice in `decision.json`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,22 +18,28 @@ from fairsure.store.ownership import is_outdated
 
 
 def kept_policy_warning(place: str) -> str:
+    """Word the warning that the policy at the path `place` was not replaced by the new run's."""
     return (
-        f"The earlier {place} stays in use, since this run has none as good: a certified policy is "
-        "replaced only by another. To replace it all the same, delete it and run again."
+        f"The earlier {place} stays in use, since this run has none as good: an uncertified "
+        "policy never replaces a certified one. To replace it all the same, delete it and run "
+        "again."
     )
 
 
 def reasons_for_no_certificate(folder: Path) -> Iterator[str]:
-    """Each reason why the study or audit in this folder has not delivered."""
+    """Yield a message for each way in which the study or audit in this folder fell short.
+
+    Either a setup's goals were not certified, or a policy from an earlier run is still in use.
+    """
     saved = read_json(folder / "decision.json")
-    decisions = {name: Decision.from_json(decision) for name, decision in saved["setups"].items()}
-    lacking = [name for name, decision in decisions.items() if decision.lacks_certificate]
-    for name in lacking:
-        whose = f" of {name}" if len(decisions) > 1 else ""
-        yield f"No certificate stands for the goals{whose}."
-    for place in ("policy.json", "model", *(f"models/{name}" for name in decisions)):
-        manifest = folder / place / "model.json" if (folder / place).is_dir() else folder / place
-        is_of_this_run = place == "policy.json" or (place == "model") == (len(decisions) == 1)
-        if is_of_this_run and manifest.is_file() and is_outdated(manifest):
-            yield kept_policy_warning(place)
+    decisions = {setup: Decision.from_json(entry) for setup, entry in saved["setups"].items()}
+    for setup, decision in decisions.items():
+        if decision.lacks_certificate:
+            of_setup = f" of {setup}" if len(decisions) > 1 else ""
+            yield f"No certificate stands for the goals{of_setup}."
+    model_folders = ["model"] if len(decisions) == 1 else [f"models/{setup}" for setup in decisions]
+    for relative_path in ("policy.json", *model_folders):
+        path = folder / relative_path
+        policy_file = path / "model.json" if path.is_dir() else path
+        if policy_file.is_file() and is_outdated(policy_file):
+            yield kept_policy_warning(relative_path)

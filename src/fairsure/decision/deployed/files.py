@@ -1,4 +1,10 @@
-"""`fairsure predict`: a file of new rows to the same file with the policy's decisions."""
+"""This module runs `fairsure predict`, which copies a file of rows and adds a policy's decisions.
+
+A *policy* is a classifier's decision rule together with checks that send some rows to a person for
+review, and a `Predictor` applies a saved one. Its model was either trained by fairsure, or is
+*audited*: it is the user's own, and the file may hold its outputs. A `Sheet` is a user's table, and
+a `Layout` is what a file does not say about itself, such as its encoding and its decimal mark.
+"""
 
 import json
 import warnings
@@ -12,72 +18,108 @@ from fairsure.data.formats import USUAL, Layout
 from fairsure.data.names import normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.data.writing import write_csv
-from fairsure.decision.deployed.predictor import ADDED, Predictor
+from fairsure.decision.deployed.predictor import MAIN_COLUMNS, Predictor
 from fairsure.store.files import write_table
 from fairsure.store.ownership import OutputFile
 from fairsure.store.scratch import check_writable
 
-SEPARATORS = {".csv": ",", ".tsv": "\t"}
-THEIRS = "model_prediction"
+SEPARATOR_BY_SUFFIX = {".csv": ",", ".tsv": "\t"}
+# An audited model's own column "prediction" gets this name, since the policy may decide otherwise.
+MODEL_PREDICTION = "model_prediction"
 
 
 def decide_file(
-    policy: Predictor, source: Path, out: Path, layout: Layout = USUAL, force: bool = False
+    predictor: Predictor, input_path: Path, out: Path, layout: Layout = USUAL, force: bool = False
 ) -> pd.DataFrame:
-    """Returns the decisions."""
-    _check_place(source, out)
-    output = OutputFile(out, force)
-    output.check()
-    sheet = Sheet.read(source, policy.source.wanted, layout)
-    table, generated = sheet.table, policy.manifest.generated_data
-    # An audited model's own predictions stay, but `prediction` is always what was certified.
-    renames = policy.source.is_audited and "prediction" in sheet
-    if taken := [name for name in ([THEIRS, *ADDED[1:]] if renames else ADDED) if name in sheet]:
-        raise FairsureError(f"{source} already has a column {taken[0]!r}: rename or remove it.")
-    table = table.rename_columns(
-        [THEIRS if normalise_name(name) == "prediction" else name for name in table.column_names]
-    )
-    decisions = policy.warned(policy.decide(policy.signals(sheet)))
-    if generated:
+    """Write the input's rows to `out` with the policy's decisions added, and return the decisions.
+
+    An existing `out` is replaced only if fairsure wrote it and nobody has changed it since, or with
+    `force`. If the model was trained on generated data, every row gets a note that says so.
+    """
+    _check_output_path(input_path, out)
+    output_file = OutputFile(out, force)
+    output_file.check()
+    input_columns = predictor.source.wanted
+    sheet = Sheet.read(input_path, input_columns, layout)
+    _check_names_are_free(sheet, input_path, predictor.source.is_audited)
+    decisions = predictor.decide(predictor.signals(sheet))
+    predictor.warn_if_unreliable(decisions)
+    is_generated = predictor.manifest.generated_data
+    if is_generated:
         decisions["note"] = "model trained on generated data"
-    for name, values in decisions.items():
-        clashes = name in sheet and name not in ADDED  # the file's own column keeps its name
-        table = table.append_column("fairsure_" * clashes + name, pa.array(values))
-    with output.writing() as draft:
+    table = _append_decisions(sheet, decisions)
+    with output_file.writing() as temporary_path:
         if out.suffix == ".parquet":
-            write_table(
-                draft, table, {"produced_by": "fairsure predict", "generated_data": generated}
-            )
+            metadata = {"produced_by": "fairsure predict", "generated_data": is_generated}
+            write_table(temporary_path, table, metadata)
             return decisions
-        guarded = write_csv(draft, _as_text(table), SEPARATORS[out.suffix])
-    if guarded:
+        n_escaped = write_csv(temporary_path, _to_csv_frame(table), SEPARATOR_BY_SUFFIX[out.suffix])
+    if n_escaped:
         warnings.warn(
-            f"{guarded:,} values that a spreadsheet would run as formulas got a leading "
+            f"{n_escaped:,} values that a spreadsheet would run as formulas got a leading "
             "apostrophe. A .parquet file keeps them unchanged.",
             stacklevel=2,
         )
     return decisions
 
 
-def _check_place(source: Path, out: Path) -> None:
-    if out.suffix not in (*SEPARATORS, ".parquet"):
+def _check_output_path(input_path: Path, out: Path) -> None:
+    """Raise an error unless `out` is of a known format, is not the input, and can be written.
+
+    The input may be a folder of parquet files, so `out` must not lie inside it either.
+    """
+    if out.suffix not in (*SEPARATOR_BY_SUFFIX, ".parquet"):
         raise FairsureError(f"{out} must end in .csv, .tsv or .parquet.")
-    if out.resolve().is_relative_to(source.resolve()):
+    if out.resolve().is_relative_to(input_path.resolve()):
         raise FairsureError(f"{out} is the input file, or in it: write the decisions to another.")
     check_writable(out.parent)
 
 
-def _as_text(table: pa.Table) -> pd.DataFrame:
-    """Lists and records become JSON, and whole numbers stay whole beside a gap."""
+def _check_names_are_free(sheet: Sheet, input_path: Path, is_audited: bool) -> None:
+    """Raise an error if the input has a column "prediction", "uncertainty" or "abstain".
+
+    Those are the MAIN_COLUMNS of the decisions, and must always be the policy's. An audited model's
+    own "prediction" is allowed, as long as the name that it will be given is free.
+    """
+    reserved_names = list(MAIN_COLUMNS)
+    if is_audited and "prediction" in sheet:
+        reserved_names[reserved_names.index("prediction")] = MODEL_PREDICTION
+    for name in reserved_names:
+        if name in sheet:
+            raise FairsureError(f"{input_path} already has a column {name!r}: rename or remove it.")
+
+
+def _append_decisions(sheet: Sheet, decisions: pd.DataFrame) -> pa.Table:
+    """Return the input's table with the columns of the decisions added.
+
+    The input's own "prediction", in any letter case, is renamed. Its other columns keep their
+    names, and an added column that would clash with one gets the prefix "fairsure_".
+    """
+    input_names = [
+        MODEL_PREDICTION if normalise_name(name) == "prediction" else name
+        for name in sheet.table.column_names
+    ]
+    table = sheet.table.rename_columns(input_names)
+    for name, values in decisions.items():
+        clashes = name in sheet and name not in MAIN_COLUMNS
+        table = table.append_column(f"fairsure_{name}" if clashes else name, pa.array(values))
+    return table
+
+
+def _to_csv_frame(table: pa.Table) -> pd.DataFrame:
+    """Convert a table into a data frame whose values can be written to a CSV file as they are.
+
+    Lists and records become JSON. Integers stay integers even if their column has missing values.
+    """
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if "binary" in str(column.type):
             raise FairsureError(f"The column {name!r} holds binary data: write a .parquet file.")
         if pa.types.is_nested(column.type):
-            values = (
+            json_texts = (
                 None if value is None else json.dumps(value, ensure_ascii=False, default=str)
                 for value in column.to_pylist()
             )
-            column = pa.array(values, pa.large_string())
+            column = pa.array(json_texts, pa.large_string())
         columns.append(column.to_pandas(integer_object_nulls=True))
     return pd.concat(columns, axis=1).set_axis(table.column_names, axis=1)

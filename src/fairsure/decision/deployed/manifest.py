@@ -1,4 +1,13 @@
-"""The one description of a deployed policy: a study's `model.json`, or an audit's `policy.json`."""
+"""This module reads and writes the manifest, which is the JSON file that describes a saved policy.
+
+A *policy* is a classifier's decision rule together with checks that send some rows to a person for
+review. A *study* trains its own model, and calls the manifest `model.json`. An *audit* analyses an
+existing model, and calls it `policy.json`.
+
+Beside the manifest lie the policy's fitted *parts*, such as a network's weights or an
+out-of-distribution detector, in safetensors files. Each part has a name and a `State`, which is a
+mapping from names to arrays.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,59 +26,97 @@ from fairsure.store.files import Json, checksum, files_in, read_json, reporting_
 from fairsure.store.migrations.records import upgrade_manifest
 from fairsure.uncertainty.base import State
 
-MODEL, POLICY = "model.json", "policy.json"
-FITTED = "policy.safetensors"  # all the parts of an audit's policy; a model has a file for each
-SOURCES: list[type[Source]] = [TrainedModel, OutputColumns, HuggingFaceModel]
+MODEL = "model.json"  # a study's manifest
+POLICY = "policy.json"  # an audit's manifest
+FITTED = "policy.safetensors"  # all the parts of an audit's policy; a study has a file for each
+SOURCE_TYPES: list[type[Source]] = [TrainedModel, OutputColumns, HuggingFaceModel]
 
 
 @dataclass(frozen=True)
 class Manifest:
-    decision: Decision
-    generated_data: bool = False
-    source: Source | None = None  # None where no model was chosen
-    roles: ColumnRoles = ColumnRoles()  # of the columns that later rows are expected to have
-    precedence: list[int] = field(default_factory=list)  # of the classes, in a tie
-    score_options: Json = field(default_factory=dict)
-    checksums: dict[str, str] = field(default_factory=dict)  # of its other files
-    fault: str | None = None  # why it must not be used
+    """All that it takes to apply a policy to new rows, apart from its fitted parts."""
+
+    decision: Decision  # the chosen model and policy, with what is guaranteed of them
+    generated_data: bool = False  # whether the model was trained on synthetic data
+    # What turns new rows into the model's outputs. It is None where no model was chosen.
+    source: Source | None = None
+    # Which columns of new rows are expected to hold their labels, groups and the like.
+    roles: ColumnRoles = ColumnRoles()
+    # The classes' indices, in the order in which they win a tie between equal logits.
+    precedence: list[int] = field(default_factory=list)
+    score_options: Json = field(default_factory=dict)  # those of the policy's uncertainty score
+    checksums: dict[str, str] = field(default_factory=dict)  # of its other files, by their name
+    fault: str | None = None  # the reason, if this policy must not be used
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a manifest, in the present format or an earlier one. A damaged file is an error.
+
+        Each type of source is stored under a JSON key of its own, which tells the type.
+        """
         with reporting_damage(path, TypeError):
             saved = upgrade_manifest(read_json(path), path.parent)
-            sources = (from_json(kind, saved[kind.key]) for kind in SOURCES if kind.key in saved)
-            return fields_from_json(cls, saved, source=next(sources, None))
+            source = None
+            for source_type in SOURCE_TYPES:
+                if source_type.key in saved:
+                    source = from_json(source_type, saved[source_type.key])
+                    break
+            return fields_from_json(cls, saved, source=source)
 
     def write(self, path: Path) -> None:
+        """Write the manifest alone, with its source under the JSON key of that type of source.
+
+        Fields that have their default are left out, except `generated_data`.
+        """
         saved = {"generated_data": self.generated_data} | fields_to_json(self)
         if self.source:
             saved[self.source.key] = saved.pop("source")
         write_json(path, saved)
 
     def write_with_parts(self, path: Path, parts: dict[str, State]) -> None:
-        """Write the fitted parts too. The manifest vouches for every file in its new folder."""
-        files = {f"{part}.safetensors": state for part, state in parts.items()}
+        """Write the fitted parts beside `path`, and then the manifest.
+
+        The manifest gets a checksum of every file in its folder, which should therefore be new.
+        """
         if path.name == POLICY and parts:
-            arrays = {f"{p}.{k}": v for p, state in parts.items() for k, v in state.items()}
-            files = {FITTED: arrays}
-        for name, state in files.items():
+            state_by_file = {FITTED: _merge_parts(parts)}
+        else:
+            state_by_file = {f"{part}.safetensors": state for part, state in parts.items()}
+        for name, state in state_by_file.items():
             write_weights(path.parent / name, state)
         checksums = {name: checksum(path.parent / name) for name in files_in(path.parent)}
         replace(self, checksums=checksums).write(path)
 
     def read_parts(self, path: Path) -> dict[str, State]:
-        """Check every file that the manifest at this path lists, and read the fitted parts."""
+        """Check every file that the manifest at this path lists, and read the parts by name."""
         parts: dict[str, State] = {}
-        for name, expected in self.checksums.items():
-            if not (file := path.parent / name).is_file() or checksum(file) != expected:
+        for name, expected_checksum in self.checksums.items():
+            file = path.parent / name
+            if not file.is_file() or checksum(file) != expected_checksum:
                 raise FairsureError(
                     f"{file} is missing, damaged or another model's: its checksum is not the one "
                     f"in {path.name}. Copy the folder again, or delete that file and run anew."
                 )
             if name == FITTED and path.name == POLICY:
-                for key, array in read_weights(file).items():
-                    part, _, own = key.partition(".")
-                    parts.setdefault(part, {})[own] = array
+                parts |= _split_parts(read_weights(file))
             elif file.suffix == ".safetensors":
                 parts[file.stem] = read_weights(file)
         return parts
+
+
+def _merge_parts(parts: dict[str, State]) -> State:
+    """Put the arrays of all parts into one mapping, with keys of the form "<part>.<array>"."""
+    return {
+        f"{part_name}.{array_name}": array
+        for part_name, state in parts.items()
+        for array_name, array in state.items()
+    }
+
+
+def _split_parts(arrays: State) -> dict[str, State]:
+    """Sort arrays with keys of the form "<part>.<array>" back into their parts."""
+    parts: dict[str, State] = {}
+    for key, array in arrays.items():
+        part_name, _, array_name = key.partition(".")
+        parts.setdefault(part_name, {})[array_name] = array
+    return parts

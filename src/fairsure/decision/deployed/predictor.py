@@ -1,16 +1,28 @@
-"""Deciding on new rows, whichever source turns them into a model's outputs."""
+"""This module loads a saved policy, and applies it to new rows.
+
+A *policy* is a classifier's decision rule together with checks that *abstain* on some rows, which
+then go to a person for review. A *goal* is a limit that the user set on its errors or its review.
+The policy is *certified* if held-out rows showed that it keeps its goals.
+
+A *study* trains models, an *audit* analyses an existing one, and the command `certify` sets a
+policy's thresholds anew. Each saves a *manifest*, the JSON file that describes the policy, and the
+policy's fitted *parts*, which are named sets of arrays. The manifest names a *source*, which turns
+rows into the model's outputs, such as its logits. `Signals` holds those outputs and all else that
+the policy reads about each row. A `Sheet` is a user's table.
+"""
 
 import shutil
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import called_from_python
 from fairsure.common.registry import load_plugin
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
@@ -27,16 +39,25 @@ from fairsure.sources.ties import break_ties
 from fairsure.store.ownership import is_outdated
 from fairsure.uncertainty.base import Score, State
 
-ADDED = ("prediction", "uncertainty", "abstain")
-OUTDATED = "This policy is from earlier settings: a later run has not replaced it."
+# The first columns of every table of decisions.
+MAIN_COLUMNS = ("prediction", "uncertainty", "abstain")
+# The uncertainty score of a policy that names none: softmax response, or 1 − the probability of the
+# predicted class.
+DEFAULT_SCORE = "sr"
 
 
-def manifest_in(folder: Path) -> Path:
-    """Find the manifest of a study, a copy of its model, an audit, or the output of `certify`."""
-    places = [folder / POLICY, folder / MODEL, folder / "model" / MODEL]
-    paths = [
-        path for path in (*places, *sorted(folder.glob(f"models/*/{MODEL}"))) if path.is_file()
+def find_manifest(folder: Path) -> Path:
+    """Find the manifest of a study, a copy of its model, an audit, or the output of `certify`.
+
+    It is `policy.json` (POLICY) or `model.json` (MODEL). To find none, or several, is an error.
+    """
+    candidates = [
+        folder / POLICY,
+        folder / MODEL,
+        folder / "model" / MODEL,
+        *sorted(folder.glob(f"models/*/{MODEL}")),
     ]
+    paths = [path for path in candidates if path.is_file()]
     if len(paths) > 1:
         names = short_list(str(path.parent) for path in paths)
         raise FairsureError(f"{folder} holds several models; name one of {names}")
@@ -49,37 +70,53 @@ def manifest_in(folder: Path) -> Path:
 
 
 def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Predictor":
-    """Open a deployed policy, with the model that it decides by.
+    """Open a saved policy, with the model that it decides by.
 
     Args:
         folder: A study, a copy of its `model/`, an audit, or what `certify` wrote.
-        plugins: The files of any plug-in that the model uses, since its folder holds no code.
+        plugins: The Python files that define any custom uncertainty score or learner that the
+            model uses, since its folder holds no code.
 
     Example:
-        >>> load_model("out").predict(new_rows)  # doctest: +SKIP
+        >>> import tempfile
+        >>> import fairsure
+        >>> rng = np.random.default_rng(0)
+        >>> risk = rng.random(2000)
+        >>> rows = pd.DataFrame({"prob_1": risk, "label": rng.binomial(1, risk)})
+        >>> audit = fairsure.audit(rows, group="none", max_miss=0.1, bootstrap=0)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     audit.save(folder)
+        ...     model = load_model(folder)
+        >>> model.decision.is_certified
+        True
+        >>> model.predict(pd.DataFrame({"prob_1": [0.02, 0.55, 0.97]}))[["prediction", "abstain"]]
+          prediction  abstain
+        0          0    False
+        1          1     True
+        2          1    False
     """
-    for plugin in plugins:
-        load_plugin(Path(plugin).resolve())
-    path = manifest_in(Path(folder))
-    manifest = Manifest.read(path)
-    # All is read now, so that a successor in the same folder cannot be mixed in later.
-    return Predictor(manifest, manifest.read_parts(path), path)
+    with called_from_python():  # Messages then name keywords, and not command-line options.
+        return Predictor.load(folder, plugins)
 
 
 class Predictor:
-    """A source of outputs, a policy and its certificate. `predict` decides on new rows.
+    """A policy with its model, ready to decide on new rows. `load_model` opens one.
 
     Attributes:
-        decision: Its policy, with the goals and what the test rows showed.
+        decision: The policy, with its goals, what is certified, and what the test rows showed.
         classes: The class names, in the order of the probabilities.
-
-    Example:
-        >>> load_model("out").decision.is_certified  # doctest: +SKIP
+        manifest: The description of the policy, as it is saved.
+        source: The object that turns rows into the model's outputs.
+        reads: The names of the model's outputs that the uncertainty score needs, such as "hidden".
     """
 
     def __init__(
         self, manifest: Manifest, parts: dict[str, State], path: Path | None = None
     ) -> None:
+        """Set up a policy from its manifest and its fitted parts.
+
+        `path` is the manifest's file, or None for a policy that exists only in memory.
+        """
         self.manifest = manifest
         self.decision = manifest.decision
         self._parts = parts
@@ -90,99 +127,166 @@ class Predictor:
             )
         if manifest.fault:
             raise FairsureError(f"The policy {path} cannot be used: {manifest.fault}.")
-        self.source, self.classes = manifest.source, manifest.source.classes
-        self._is_outdated = path and is_outdated(path)
-        policy = self.decision.policy
-        self._score = None
-        if not policy.evidence and policy.score not in self.source.own_score_names:
-            self._score = Score.saved_as(policy.score or "sr")(**manifest.score_options)
+        self.source = manifest.source
+        self.classes = manifest.source.classes
+        # Whether the study has since been run with other settings, and has left this policy there.
+        self._is_outdated = path is not None and is_outdated(path)
+        self._score = self._build_score()
         self.reads = self._score.reads() if self._score else set()
         if path:
             self.source.open(path.parent, parts)
 
+    @classmethod
+    def load(cls, folder: str | Path, plugins: Iterable[str | Path] = ()) -> Self:
+        """Open the policy in a folder, after running the user's Python files in `plugins`.
+
+        The commands call this and not `load_model`, so that their messages name options.
+        """
+        for plugin in plugins:
+            load_plugin(Path(plugin).resolve())
+        path = find_manifest(Path(folder))
+        manifest = Manifest.read(path)
+        # All files are read now, so that a newer model saved in the same folder cannot be mixed in.
+        return cls(manifest, manifest.read_parts(path), path)
+
+    def _build_score(self) -> Score | None:
+        """Build the uncertainty score that the policy puts its threshold on, if it needs one built.
+
+        It needs none if the user supplies the score as a column. Nor does a policy with `evidence`,
+        which puts a threshold on each class's weighted probability in place of a score.
+        """
+        policy = self.decision.policy
+        if policy.evidence or policy.score in self.source.supplied_score_names:
+            return None
+        score_type = Score.saved_as(policy.score if policy.score else DEFAULT_SCORE)
+        return score_type(**self.manifest.score_options)
+
     def signals(self, rows: Any) -> Signals:
-        """All that the policy reads about these rows."""
-        self.source.refuse_other_models(rows, self.decision.debiasing, self.decision.seed)
+        """Compute all that the policy reads about these rows.
+
+        Rows that are marked as the outputs of another model or training seed are an error.
+        """
+        model_name = self.decision.debiasing
+        self.source.refuse_other_models(rows, model_name, self.decision.seed)
         return self.complete(self.source.signals(rows, self.reads))
 
     def complete(self, signals: Signals) -> Signals:
-        """Add to a source's signals those that the policy's own parts give."""
-        outputs, parts = signals.outputs, self._parts
+        """Add to a model's outputs the signals that the policy's own fitted parts give.
+
+        First, ties between logits are broken in the saved order of the classes (`precedence`). The
+        part SCORE then gives each row's uncertainty. GATE, the out-of-distribution detector, gives
+        its `novelty`. GROUPS estimates which demographic group it is in. Each part may be absent.
+        """
+        outputs = signals.outputs
         if self.manifest.precedence and self.source.has_logits:
             outputs = replace(outputs, logits=break_ties(outputs.logits, self.manifest.precedence))
         signals = replace(signals, outputs=outputs)
         if self._score:
-            uncertainty = apply_score(self._score, parts.get(SCORE, {}), outputs)
+            uncertainty = apply_score(self._score, self._parts.get(SCORE, {}), outputs)
             signals = replace(signals, uncertainty=uncertainty)
-        if GATE in parts:
-            if outputs.hidden.shape[1] != (width := parts[GATE]["means"].shape[1]):
+        if GATE in self._parts:
+            class_means = self._parts[GATE]["means"]  # classes × hidden units
+            if outputs.hidden.shape[1] != class_means.shape[1]:
                 raise FairsureError(
-                    f"The hidden states that the policy was fitted on had {width} units."
+                    "The hidden states that the policy was fitted on had "
+                    f"{class_means.shape[1]} units. Give those of the same model and layer."
                 )
-            signals = replace(signals, novelty=Gate(parts[GATE]).novelty(signals))
-        if GROUPS in parts:
-            groups = GroupModel(parts[GROUPS]).group_probabilities(group_clues(signals))
-            signals = replace(signals, groups=groups)
+            signals = replace(signals, novelty=Gate(self._parts[GATE]).novelty(signals))
+        if GROUPS in self._parts:
+            features = group_clues(signals)  # the model's input features, or else its hidden states
+            group_probabilities = GroupModel(self._parts[GROUPS]).group_probabilities(features)
+            signals = replace(signals, groups=group_probabilities)
         return signals
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
-        """Decide on new rows.
+        """Decide on new rows, with a warning for each reason not to rely on the decisions.
 
         Args:
-            rows: A data frame with the model's input columns, or texts.
+            rows: A pandas, Polars or Arrow data frame with the model's input columns, or texts.
 
         Returns:
             For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
-
-        Example:
-            >>> load_model("out").predict(["She leads a transplant team."])
         """
-        if not isinstance(rows := as_pandas(rows), pd.DataFrame):
-            texts = [rows] if isinstance(rows, str) else rows
-            rows = pd.Series(texts if isinstance(texts, pd.Series) else list(texts))
-            rows = rows.to_frame(self.source.wanted[0])
-        if rows.empty:
-            return pd.DataFrame(columns=self._columns).astype({"abstain": bool})
-        return self.warned(self.decide(self.signals(Sheet.of(rows)))).set_axis(rows.index)
+        with called_from_python():  # Messages then name keywords, and not command-line options.
+            frame = self._to_frame(rows)
+            if frame.empty:
+                columns = [*MAIN_COLUMNS, "reason", "policy_id", *self._probability_columns]
+                return pd.DataFrame(columns=columns).astype({"abstain": bool})
+            decisions = self.decide(self.signals(Sheet.of(frame)))
+            self.warn_if_unreliable(decisions)
+            return decisions.set_axis(frame.index)
+
+    def _to_frame(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
+        """Return the rows as a pandas frame. Bare texts become the model's first input column."""
+        rows = as_pandas(rows)
+        if isinstance(rows, pd.DataFrame):
+            return rows
+        if isinstance(rows, str):
+            rows = [rows]
+        texts = rows if isinstance(rows, pd.Series) else pd.Series(list(rows))
+        input_columns = self.source.wanted
+        return texts.to_frame(input_columns[0])
 
     @property
-    def _columns(self) -> list[str]:
-        """Probabilities that are made from a score on another scale are not shown."""
-        classes = self.classes if self.source.kind in ("logits", "probabilities") else []
-        return [*ADDED, "reason", "policy_id", *(f"prob_{name}" for name in classes)]
+    def _probability_columns(self) -> list[str]:
+        """The names of the decisions' columns of class probabilities.
+
+        There are none unless the model gives logits or probabilities. Those made from anything
+        else, such as a score on an arbitrary scale, would mislead.
+        """
+        if self.source.kind not in ("logits", "probabilities"):
+            return []
+        return [f"prob_{name}" for name in self.classes]
 
     def decide(self, signals: Signals) -> pd.DataFrame:
-        """With goals and no standing certificate, every row goes to review."""
-        verdicts = self.decision.policy.apply(signals)
-        if self.decision.lacks_certificate:
-            verdicts.reasons[:] = UNCERTIFIED
-        predictions = np.asarray(self.classes)[verdicts.predictions]
-        columns: list = [predictions, verdicts.uncertainty, verdicts.abstains, verdicts.reasons]
-        columns += [self.decision.policy_id, *np.exp(signals.log_probabilities).T]
-        return pd.DataFrame(dict(zip(self._columns, columns, strict=False)))
+        """Apply the policy to these signals, and return a table with each row's decision.
 
-    def warned(self, decided: pd.DataFrame) -> pd.DataFrame:
-        """Pass the decisions on, with a warning for each reason not to rely on them."""
-        decision = self.decision
-        if decision.is_certified:
-            notes = drift_warnings(decision, decided)
-        elif decision.lacks_certificate:
-            notes = ["No certificate stands for the goals, so every row abstains."]
+        "reason" says which check abstained, and "policy_id" is a hash that identifies the policy.
+        If there are goals and the policy is not certified, every row abstains as UNCERTIFIED.
+        """
+        row_decisions = self.decision.policy.apply(signals)
+        if self.decision.lacks_certificate:
+            row_decisions.reasons[:] = UNCERTIFIED  # A row abstains if it has any reason to.
+        columns = {
+            "prediction": np.asarray(self.classes)[row_decisions.predictions],
+            "uncertainty": row_decisions.uncertainty,
+            "abstain": row_decisions.abstains,
+            "reason": row_decisions.reasons,
+            "policy_id": self.decision.policy_id,
+        }
+        probabilities = np.exp(signals.log_probabilities)
+        for index, name in enumerate(self._probability_columns):
+            columns[name] = probabilities[:, index]
+        return pd.DataFrame(columns)
+
+    def warn_if_unreliable(self, decisions: pd.DataFrame) -> None:
+        """Issue a warning for each reason not to rely on these decisions, which `decide` gave.
+
+        For a certified policy, one such reason is drift: these rows go to review at another rate
+        than the rows that certified it.
+        """
+        if self.decision.is_certified:
+            messages = drift_warnings(self.decision, decisions)
+        elif self.decision.lacks_certificate:
+            messages = ["No certificate stands for the goals, so every row abstains."]
         else:
-            notes = [
+            messages = [
                 "No goal was set, so nothing is guaranteed and no row abstains for its uncertainty."
             ]
-        notes += decision.reasons_for_distrust()
+        messages += self.decision.reasons_for_distrust()
         if self._is_outdated:
-            notes.append(OUTDATED)
+            messages.append("This policy is from earlier settings: a later run has not replaced it.")
         if self.manifest.generated_data:
-            notes.append("This model was trained on generated data.")
-        for note in notes:
-            warnings.warn(note, stacklevel=3)
-        return decided
+            messages.append("This model was trained on generated data.")
+        for message in messages:
+            warnings.warn(message, stacklevel=3)
 
     def copy_to(self, folder: Path, decision: Decision) -> None:
-        """Write a copy of a loaded predictor that decides by another policy."""
+        """Copy this model's saved files to a folder, with the policy in `decision` for its own.
+
+        The files are those that the manifest has checksums of. The model must have been loaded
+        from a folder.
+        """
         assert self._path
         for name in self.manifest.checksums:
             (folder / name).parent.mkdir(exist_ok=True)

@@ -1,4 +1,14 @@
-"""Rows that came after a policy was deployed, as `monitor` and `certify` read them."""
+"""This module reads rows that came after a policy was deployed, for `monitor` and `certify`.
+
+A *policy* is a classifier's decision rule together with checks that send some rows to a person for
+review, and a `Predictor` applies a saved one. The command `monitor` tests whether its guarantee
+still holds, and `certify` sets its thresholds anew.
+
+An *attribute*, such as sex, divides the rows into *groups*. Several columns can be *crossed* into
+one attribute, whose groups have names such as "female × young". A *unit* is a set of rows that are
+not independent, such as one patient's, and a guarantee counts it once. A `Sheet` is a user's table
+as it was given, and `Rows` has its checked labels, groups, units and times.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,55 +31,111 @@ from fairsure.sources.base import Signals
 
 @dataclass(frozen=True)
 class ProductionFile:
-    """A file of later rows. A column with no name here is named as in the study."""
+    """A file of rows from production, and the names of its columns.
+
+    A label, group or unit column that is not named here has the name that it had when the policy
+    was made.
+    """
 
     path: Path
     label: str | None = None
-    groups: list[str] = field(default_factory=list)
-    unit: str | None = None
-    time: str | None = None
-    layout: Layout = USUAL
+    groups: list[str] = field(default_factory=list)  # one for each of the policy's group columns
+    unit: str | None = None  # "none" says that the rows are independent
+    time: str | None = None  # the column that orders the rows in time, if any
+    layout: Layout = USUAL  # the file's encoding, decimal mark and the like
 
-    def read(self, model: Predictor, is_partial: bool) -> tuple[Rows, Signals]:
-        """The checked rows, and what the model says about them."""
-        sheet, roles = Sheet.read(self.path, model.source.wanted, self.layout), model.manifest.roles
-        counted_by = model.decision.certificate.counted_by
-        unit = self.unit or (None if counted_by == COPIES else counted_by)
-        if unit and not self.unit and unit not in sheet:
-            raise FairsureError(
-                f"The guarantee counts each {unit} once, and {sheet.source} has no such column. "
-                "Name it with --unit, or give --unit none if the rows are independent."
-            )
+    def read(self, predictor: Predictor, is_partial: bool) -> tuple[Rows, Signals]:
+        """Return the checked rows, and the model's outputs and uncertainty on them (`Signals`).
+
+        With `is_partial` the file is whatever has come in so far, so it may lack labels and groups,
+        and have very few units. Otherwise it must be fit to certify a policy, and a column that
+        looks like a person's id is an error unless the user has said what the unit is. Where no
+        column gives the units, the copies of a row form one.
+        """
+        input_columns = predictor.source.wanted
+        sheet = Sheet.read(self.path, input_columns, self.layout)
+        unit_column = self._choose_unit_column(predictor.decision, sheet)
+        roles = predictor.manifest.roles  # which columns hold the label, the groups and so on
         if self.label:
-            sheet.column(self.label)
-        roles = replace(roles, label=self.label or roles.label, unit=unit, time=self.time)
-        groups = {name: _known_groups(model.decision, name) for name in roles.groups.attributes}
-        known = KnownNames(model.classes, groups, is_partial)
-        rows = Rows.read({"all": self._with_usual_names(sheet, roles.groups, known)}, roles, known)
+            sheet.column(self.label)  # This raises an error if there is no such column.
+            roles = replace(roles, label=self.label)
+        roles = replace(roles, unit=unit_column, time=self.time)
+        groups_by_attribute = {
+            attribute: _known_groups(predictor.decision, attribute)
+            for attribute in roles.groups.attributes
+        }
+        known_names = KnownNames(predictor.classes, groups_by_attribute, is_partial)
+        renamed_sheet = self._rename_group_columns(sheet, roles.groups, known_names)
+        rows = Rows.read({"all": renamed_sheet}, roles, known_names)  # One file has all the rows.
         if not is_partial:
             rows.refuse_unnamed_unit(self.groups)
-        signals = model.signals(sheet := sheet.take(rows.frame["id"].to_numpy()))
-        return rows.with_units(
-            lambda _: model.source.copies(sheet, signals.outputs, rows.frame),
-            fewest=0 if is_partial else units.FEWEST,
-        ), signals
+        # Rows that trained or chose the model were left out. "id" is a row's position in the file.
+        kept_sheet = sheet.take(rows.frame["id"].to_numpy())
+        signals = predictor.signals(kept_sheet)
+        min_units = 0 if is_partial else units.FEWEST
+        rows_with_units = rows.with_units(
+            lambda _: predictor.source.copies(kept_sheet, signals.outputs, rows.frame),
+            fewest=min_units,
+        )
+        return rows_with_units, signals
 
-    def _with_usual_names(self, sheet: Sheet, usual: GroupColumns, known: KnownNames) -> Sheet:
-        given, columns = self.groups, usual.columns
-        if given and not columns:
+    def _choose_unit_column(self, decision: Decision, sheet: Sheet) -> str | None:
+        """Return the unit column that the user named, or else the one that the guarantee counted.
+
+        It is None if the guarantee counted single rows, or took the copies of a row as a unit.
+        """
+        if self.unit:
+            return self.unit
+        certified_unit = decision.certificate.counted_by
+        if certified_unit == COPIES:
+            return None
+        if certified_unit and certified_unit not in sheet:
+            raise FairsureError(
+                f"The guarantee counts each {certified_unit} once, and {sheet.source} has no such "
+                "column. Name it with --unit, or give --unit none if the rows are independent."
+            )
+        return certified_unit
+
+    def _rename_group_columns(
+        self, sheet: Sheet, policy_groups: GroupColumns, known_names: KnownNames
+    ) -> Sheet:
+        """Give the group columns that the user named the names that the policy knows them by.
+
+        If the policy has one column whose groups are crossed, the user may name the separate
+        columns instead, and they are crossed here. `known_names` has the policy's groups by
+        attribute, and as `words` the single values that their names are made of.
+        """
+        file_columns = self.groups
+        policy_columns = policy_groups.columns
+        if not file_columns:
+            return sheet
+        if not policy_columns:
             raise FairsureError("The policy has no groups, so it takes no --group.")
-        if len(columns) == 1 < len(given) and any(
-            CROSS in name for name in known.groups[columns[0]]
+        are_several_for_one = len(policy_columns) == 1 and len(file_columns) > 1
+        if are_several_for_one and any(
+            CROSS in group for group in known_names.groups[policy_columns[0]]
         ):
-            (crossed,) = GroupColumns(given).read(sheet, known=known.words).values()
-            table = sheet.table.append_column(CROSS.join(given), pa.array(crossed))
-            sheet, given = replace(sheet, table=table), [CROSS.join(given)]
-        if given and len(given) != len(columns):
-            raise FairsureError(f"Give --group once for each of {short_list(columns)}, in order.")
-        return sheet.renamed(dict(zip(given, columns, strict=False)))
+            crossing = GroupColumns(crossed=file_columns)
+            (crossed_groups,) = crossing.read(sheet, known=known_names.words).values()
+            crossed_column = CROSS.join(file_columns)
+            table = sheet.table.append_column(crossed_column, pa.array(crossed_groups))
+            sheet = replace(sheet, table=table)
+            file_columns = [crossed_column]
+        if len(file_columns) != len(policy_columns):
+            raise FairsureError(
+                f"Give --group once for each of {short_list(policy_columns)}, in order."
+            )
+        return sheet.renamed(dict(zip(file_columns, policy_columns, strict=True)))
 
 
 def _known_groups(decision: Decision, attribute: str) -> set[str]:
-    tested = decision.test.groups if decision.test else []
-    seen: list[GroupOutcome | Bound] = [*tested, *decision.certificate.bounds]
-    return {g.group for g in seen if g.group and g.attribute in (attribute, None)}
+    """Return the names of an attribute's groups that a policy was tested or certified on.
+
+    They come from its results on the test rows, and from its bounds, which are its guaranteed
+    limits in each group. A record that names no attribute counts for any attribute.
+    """
+    test_results = decision.test.groups if decision.test else []
+    records: list[GroupOutcome | Bound] = [*test_results, *decision.certificate.bounds]
+    return {
+        record.group for record in records if record.group and record.attribute in (attribute, None)
+    }

@@ -1,6 +1,17 @@
-"""A deployed policy's thresholds, set anew from later labelled rows."""
+"""This module sets a deployed policy's thresholds anew, from labelled rows of production.
+
+A *policy* is a classifier's decision rule together with checks that send some rows to a person for
+*review*, and a `Predictor` applies a saved one. Its *goals* are limits on its errors or its review.
+It is chosen on validation rows, *certified* to keep its goals on calibration rows, and reported on
+test rows. A `Decision` is the record of all that. Nothing is trained here.
+
+A policy's *form* is all of it but its thresholds: which uncertainty score it reads, or how it
+weights the classes' probabilities. `Signals` holds the model's outputs and uncertainty on each row.
+"""
 
 from dataclasses import dataclass, replace
+
+import pandas as pd
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.groups import joint_groups, mark_tiny
@@ -14,55 +25,125 @@ from fairsure.decision.goals import Goals
 from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
 from fairsure.results.scored import PREFIX
+from fairsure.sources.base import Signals
 
-SHARES = {"validation": 0.25, "calibration": 0.55}  # the rest are test rows
-NO_SAMPLE = (
-    "The labelled rows are no random sample: the policy sends far more or fewer of them to review "
-    "than of other rows. Label a random sample of all rows, and not the review queue alone."
-)
+# The fractions of the labelled rows that go to these splits. The rest are test rows.
+SPLIT_FRACTIONS = {"validation": 0.25, "calibration": 0.55}
+SOFTMAX_RESPONSE = "sr"  # the uncertainty score that is 1 − the probability of the predicted class
 
 
 @dataclass(frozen=True)
 class Renewal:
-    earlier: Decision  # with what it gives the new test rows
-    decision: Decision
-    notes: list[str]
+    """A policy with new thresholds, beside the one that it was made from."""
+
+    earlier: Decision  # the earlier policy, with its results on the new test rows
+    decision: Decision  # the new policy
+    notes: list[str]  # warnings about the file of production rows
 
 
-def renew(model: Predictor, file: ProductionFile, goals: Goals, min_group: int) -> Renewal:
-    """The policy keeps its form, if it had a goal."""
-    earlier, policy, source = model.decision, model.decision.policy, model.source
-    later, signals = file.read(model, is_partial=False)
-    rows, labelled = later.frame, later.frame["label"].notna().to_numpy()
-    abstained = policy.apply(signals).abstains
-    if earlier.is_certified and not is_random_sample(labelled, abstained, earlier):
-        raise FairsureError(NO_SAMPLE)
+def renew(predictor: Predictor, file: ProductionFile, goals: Goals, min_group: int) -> Renewal:
+    """Choose and certify new thresholds for a policy, on the labelled rows of a file.
+
+    The guarantee needs those to be a random sample. If the earlier policy was certified, that is
+    checked by how many of them it reviews. A group with under `min_group` rows is not certified.
+    """
+    earlier = predictor.decision
+    # The file must be complete enough to certify on: it needs labels and groups.
+    production_rows, signals = file.read(predictor, is_partial=False)
+    is_labelled = production_rows.frame["label"].notna().to_numpy()
+    is_reviewed = earlier.policy.apply(signals).abstains
+    if earlier.is_certified and not is_random_sample(is_labelled, is_reviewed, earlier):
+        raise FairsureError(
+            "The labelled rows are no random sample: the policy sends far more or fewer of them to "
+            "review than of other rows. Label a random sample of all rows, and not the review "
+            "queue alone."
+        )
+    rows = production_rows.frame
     if signals.uncertainty is not None:
-        rows = rows.assign(**{PREFIX + policy.score: signals.uncertainty})
-    rows = rows[labelled].assign(split=split_for_audit(rows[labelled].assign(split="test"), SHARES))
-    rows = mark_tiny(rows.assign(group=joint_groups(rows, min_group)), min_group)
-    candidate = CandidateModel.in_memory(
-        earlier.debiasing,
-        earlier.seed,
+        score_column = PREFIX + earlier.policy.score  # as in "uncertainty_sr"
+        rows = rows.assign(**{score_column: signals.uncertainty})
+    rows = _split_rows(rows[is_labelled], min_group)
+    candidate = _make_candidate(predictor, rows, signals)
+    decision = _search_thresholds(
+        earlier, candidate, goals, unit_name=production_rows.counted_by, is_by_time=bool(file.time)
+    )
+    earlier_on_new_test = evaluation_of(
+        earlier, candidate.apply_policy(earlier.policy, "test"), candidate
+    )
+    return Renewal(
+        earlier=replace(earlier, test=earlier_on_new_test),
+        decision=decision,
+        notes=production_rows.notes,
+    )
+
+
+def _split_rows(rows: pd.DataFrame, min_group: int) -> pd.DataFrame:
+    """Divide labelled rows into validation, calibration and test rows, at random or by their time.
+
+    This adds the column "split", and "group" for the combination of a row's groups under all
+    attributes, such as sex and age. It also marks the groups with under `min_group` rows in a
+    split, and the classes with very few rows in a group, as too small to compare.
+    """
+    # The splitter draws the other splits out of the rows that are marked as test rows.
+    rows = rows.assign(split=split_for_audit(rows.assign(split="test"), SPLIT_FRACTIONS))
+    return mark_tiny(rows.assign(group=joint_groups(rows, min_group)), min_group)
+
+
+def _make_candidate(predictor: Predictor, rows: pd.DataFrame, signals: Signals) -> CandidateModel:
+    """Wrap the deployed model's outputs as a model that the search for a policy can choose.
+
+    The index of `rows` has their positions in `signals`.
+    """
+    decision = predictor.decision
+    model_name = decision.debiasing
+    return CandidateModel.in_memory(
+        model_name,
+        decision.seed,
         rows,
         signals,
-        unreadable=policy.unreadable,
-        has_probabilities=source.has_logits,
-        scale=source.scale,
+        # The reason to give for reviewing a row that the model cannot read whole, if any.
+        unreadable=decision.policy.unreadable,
+        has_probabilities=predictor.source.has_logits,
+        scale=predictor.source.scale,  # the scale that thresholds are reported on
     )
-    form = policy.without_thresholds() if earlier.goals.promises else None
+
+
+def _search_thresholds(
+    earlier: Decision,
+    candidate: CandidateModel,
+    goals: Goals,
+    unit_name: str | None,
+    is_by_time: bool,
+) -> Decision:
+    """Search the candidate's rows for thresholds that meet the goals, and try to certify them.
+
+    A policy that had goals keeps its form. For one that had none the form is searched too, among
+    those that use no estimate of a row's group. `unit_name` says what dependent rows share, such as
+    a patient. Rows split by time are not one random sample, so validation rows cannot then join the
+    calibration rows.
+    """
+    policy = earlier.policy
+    if earlier.goals.promises:
+        form = policy.without_thresholds()
+    else:
+        form = None
+        candidate = replace(candidate, groups=None)
+    scores = [policy.score]
+    # The search can recompute these scores after it has added an offset to each class's logit.
+    recomputable_scores = scores if policy.score == SOFTMAX_RESPONSE else []
+    n_calibration_rows = len(candidate.rows("calibration"))
     settings = SearchSettings(
         goals,
-        [policy.score],
-        [policy.score] if policy.score == "sr" else [],
-        int((rows["split"] == "calibration").sum()),
-        counted_by=later.counted_by,
-        can_pool_validation_rows=not file.time,
+        scores,
+        recomputable_scores,
+        n_calibration_rows,
+        counted_by=unit_name,
+        can_pool_validation_rows=not is_by_time,
         form=form,
     )
-    decision = recommend([candidate if form else replace(candidate, groups=None)], settings)
-    if decision.state == "none":
+    decision = recommend([candidate], settings)
+    if decision.state == "none":  # No model was chosen.
         raise FairsureError(f"No policy can be set on these rows: {decision.reason}.")
-    decision = replace(decision, policy=replace(decision.policy, gate_noise=policy.gate_noise))
-    before = evaluation_of(earlier, candidate.apply_policy(policy, "test"), candidate)
-    return Renewal(replace(earlier, test=before), decision, later.notes)
+    # The out-of-distribution detector was not refitted, so the noise that it allows for in the
+    # hidden states (`gate_noise`) is still the earlier policy's.
+    return replace(decision, policy=replace(decision.policy, gate_noise=policy.gate_noise))

@@ -1,42 +1,88 @@
-"""How many new rows went to review, beside how many were expected to."""
+"""This module compares how many new rows went to review with how many were expected to.
+
+A *policy* is a classifier's decision rule together with checks that *abstain* on some rows, which
+then go to a person for *review*. Its guarantee was established on held-out *calibration rows*. A
+`Decision` is the record of a policy, and its `certificate` has the figures from those rows.
+`decided` is the policy's result on new rows, with the columns "abstain" (true or false) and
+"reason" (which check abstained, or "").
+"""
+
+from typing import NamedTuple
 
 import pandas as pd
 
 from fairsure.decision.policy import UNCERTAIN
 from fairsure.decision.record import Decision
 
-LEVEL = 0.01
+SIGNIFICANCE_LEVEL = 0.01
 
 
-def differs(events: int, rows: int, other_events: int, other_rows: int) -> bool:
-    """Whether two shares differ by more than chance, by Fisher's exact test."""
+class ReviewCount(NamedTuple):
+    """The number of rows that went to review, and the number of all rows."""
+
+    reviewed: int
+    rows: int
+
+    def scaled(self, factor: float) -> "ReviewCount":
+        """Multiply both counts by a factor, and round them to whole numbers."""
+        return ReviewCount(reviewed=round(factor * self.reviewed), rows=round(factor * self.rows))
+
+
+def review_rates_differ(first: ReviewCount, second: ReviewCount) -> bool:
+    """Say whether two independent samples' fractions of reviewed rows differ significantly.
+
+    This is Fisher's exact test, two-sided, which is valid however small the counts are.
+    """
     from scipy.stats import fisher_exact
 
-    table = [[events, rows - events], [other_events, other_rows - other_events]]
-    return bool(fisher_exact(table).pvalue <= LEVEL)
+    table = [[count.reviewed, count.rows - count.reviewed] for count in (first, second)]
+    return bool(fisher_exact(table).pvalue <= SIGNIFICANCE_LEVEL)
 
 
-def expected_reviews(decision: Decision) -> tuple[int, int]:
-    """The rows that went to review in the study, and out of how many."""
+def count_calibration_reviews(decision: Decision) -> ReviewCount:
+    """Count the calibration rows that the policy sent to review, from their stored fraction."""
     rows = decision.certificate.calibration_rows
-    return round((decision.certificate.review or 0) * rows), rows
+    reviewed_fraction = decision.certificate.review
+    if reviewed_fraction is None:
+        return ReviewCount(reviewed=0, rows=rows)
+    return ReviewCount(reviewed=round(reviewed_fraction * rows), rows=rows)
+
+
+def _count_new_reviews(decided: pd.DataFrame) -> ReviewCount:
+    """Count the new rows that the policy sent to review."""
+    return ReviewCount(reviewed=int(decided["abstain"].sum()), rows=len(decided))
 
 
 def review_line(decision: Decision, decided: pd.DataFrame) -> str:
-    (reviewed, rows), count = expected_reviews(decision), int(decided["abstain"].sum())
-    reasons = decided["reason"].value_counts().drop(["", UNCERTAIN], errors="ignore")
+    """Say in a sentence how many new rows went to review, and how many were expected to.
+
+    It also counts each reason for review other than the usual one, which is high uncertainty.
+    """
+    new = _count_new_reviews(decided)
+    calibration = count_calibration_reviews(decision)
+    rows_by_reason = decided["reason"].value_counts().drop(["", UNCERTAIN], errors="ignore")
+    reasons = "".join(f", {rows:,} of them as {reason}" for reason, rows in rows_by_reason.items())
+    percent = 100 * new.reviewed / new.rows
+    expected_rows = new.rows * calibration.reviewed / calibration.rows
+    expected_percent = 100 * calibration.reviewed / calibration.rows
     return (
-        f"Abstained on {count:,} of {len(decided):,} rows ({100 * count / len(decided):.1f}%)"
-        + "".join(f", {rows:,} of them as {reason}" for reason, rows in reasons.items())
-        + f"; expected about {len(decided) * reviewed / rows:,.0f} ({100 * reviewed / rows:.1f}%)."
+        f"Abstained on {new.reviewed:,} of {new.rows:,} rows ({percent:.1f}%){reasons}; "
+        f"expected about {expected_rows:,.0f} ({expected_percent:.1f}%)."
     )
 
 
 def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
-    counts = int(decided["abstain"].sum()), len(decided), *expected_reviews(decision)
-    rows, units = decision.certificate.calibration_rows, decision.certificate.calibration_units
-    units_a_row = (units or rows) / rows
-    if not differs(*(round(units_a_row * count) for count in counts)):
+    """Return a warning if new rows go to review at another rate than the calibration rows did.
+
+    Rows may come in *units* that are not independent, such as one patient's visits. Both samples
+    are then scaled down by the calibration rows' units per row, so that the test does not take
+    them for more evidence than they are.
+    """
+    new = _count_new_reviews(decided)
+    calibration = count_calibration_reviews(decision)
+    n_units = decision.certificate.calibration_units
+    units_per_row = n_units / calibration.rows if n_units else 1
+    if not review_rates_differ(new.scaled(units_per_row), calibration.scaled(units_per_row)):
         return []
     return [
         "The share of rows abstained on differs from the study's by more than chance. These rows "

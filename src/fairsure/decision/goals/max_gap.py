@@ -1,3 +1,10 @@
+"""This module has the goal that groups' true-positive rates differ by no more than a limit.
+
+A *goal* is a promise about a classifier that may send rows to a person for *review*. A row is
+*missed* if it gets a wrong decision with no review, so a reviewed row counts as right. Within one
+class, the *gap* between two groups is the difference between their fractions of missed rows.
+"""
+
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -8,29 +15,43 @@ if TYPE_CHECKING:
 
 
 class MaxGap(Goal):
-    """A limit on how far a cell's misses exceed those of any other group in the same class."""
+    """An upper limit, as a fraction, on the gap between any two groups in the same class."""
 
     name = "max_gap"
-    order = 2
+    order = 2  # its position in lists of goals
     help = (
         "Guarantee that after review no two groups' true-positive rates in a class differ by "
         "more, as in 0.05."
     )
-    events, trials, event_word = "missed", "rows", "missed"
-    bounds_each_class = compares_groups = True
+    # The rates that it compares are events / trials: a group's missed rows out of its rows.
+    events = "missed"
+    trials = "rows"
+    event_word = "missed"
+    bounds_each_class = True
+    compares_groups = True
+    # The search tunes weights for the groups as if these fractions of the rows were reviewed.
     review_shares = (0.1, 0.3)
 
     @staticmethod
     def test() -> type["GapTest"]:
+        """Return the class of the hypothesis test for a difference between two binomial rates.
+
+        It is imported here because it needs NumPy, which would slow down --help.
+        """
         from fairsure.decision.gap import GapTest
 
         return GapTest
 
     def sentences(self, words: Wording) -> Iterator[str]:
+        """Yield the promise as one clause for the report, with the limit in percentage points.
+
+        It names no class, so it does not need `words`, the report's names for the classes.
+        """
         yield (
             "within a class, two groups' shares of wrong decisions differ by at most "
             f"{100 * self.limit:g} points"
         )
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
+        """Take the gap off the report's list of the topics that are not guaranteed."""
         return [topic for topic in topics if topic != GAP]

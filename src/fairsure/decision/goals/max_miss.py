@@ -1,3 +1,11 @@
+"""This module has the goal that few rows of any class are missed, in every group.
+
+A *goal* is a promise about a classifier that may send rows to a person for review. The other rows
+get an *automatic decision*, and a row is *missed* if that is wrong. A *label* is the name of a
+class. `self.limits` has a fraction for each label, and its key EVERY_CLASS stands for the classes
+that it does not name.
+"""
+
 from collections.abc import Iterator
 
 from fairsure.common.options import setting
@@ -5,34 +13,59 @@ from fairsure.decision.goals.base import EVERY_CLASS, GAP, Goal, Wording
 
 
 class MaxMiss(Goal):
-    """A limit on the share of each cell's rows that get a wrong automatic decision."""
+    """An upper limit on the fraction of each class's rows that is missed, in every group."""
 
     name = "max_miss"
-    order = 1
+    order = 1  # its position in lists of goals
     help = (
         "Guarantee at most this share of wrong automatic decisions in every class of every group, "
         "as in 0.1, or for one class toxic=0.1; repeatable."
     )
-    events, trials, event_word = "missed", "rows", "missed"
-    takes_classes = bounds_each_class = has_exact_thresholds = True
+    # The rate that it limits is events / trials: missed rows out of all rows, reviewed ones too.
+    events = "missed"
+    trials = "rows"
+    event_word = "missed"
+    takes_classes = True
+    bounds_each_class = True
+    has_exact_thresholds = True
 
     def sentences(self, words: Wording) -> Iterator[str]:
+        """Yield the promise for the report: a clause for each named class, then one for the rest.
+
+        `words` gives the name to display for a class, and the word for an error on one of its rows,
+        which is "missed" or "wrongly flagged".
+        """
         for label, limit in self.limits.items():
             if label != EVERY_CLASS:
-                whose = f"“{words.label(label)}” rows are {words.error(label)}"
-                yield f"in every group at most {100 * limit:g}% of {whose}"
+                yield (
+                    f"in every group at most {100 * limit:g}% of “{words.label(label)}” rows are "
+                    f"{words.error(label)}"
+                )
         if EVERY_CLASS in self.limits:
-            each = "each other class" if len(self.limits) > 1 else "each class"
-            share = f"{100 * self.limit:g}%"
-            yield f"in every group at most {share} of {each} gets a wrong automatic decision"
+            unnamed_classes = "each other class" if len(self.limits) > 1 else "each class"
+            yield (
+                f"in every group at most {100 * self.limits[EVERY_CLASS]:g}% of {unnamed_classes} "
+                "gets a wrong automatic decision"
+            )
 
     def miss_limit(self, label: str) -> float | None:
+        """Return a class's own limit, or else the one for unnamed classes, or else None."""
         return self.limit_for(label)
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
-        return [topic for topic in topics if topic != GAP or EVERY_CLASS not in self.limits]
+        """Return what remains of the report's list of the topics that are not guaranteed.
+
+        If every class has a limit, the topic GAP goes: two groups' rates of missed rows cannot
+        differ by more than a limit that both of them keep.
+        """
+        if EVERY_CLASS in self.limits:
+            return [topic for topic in topics if topic != GAP]
+        return topics
 
 
 def example_goal() -> str:
-    """The goal that a message suggests to a user who has set none."""
+    """Return the goal to suggest to a user who has none: `--max-miss 0.15`, or `max_miss=0.15`.
+
+    The second form is for a caller from Python.
+    """
     return setting(MaxMiss.name, 0.15)

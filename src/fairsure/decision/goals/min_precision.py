@@ -1,38 +1,72 @@
+"""This module has the goal that a classifier's precision is high enough, in every group.
+
+A *goal* is a promise about a classifier that may send rows to a person for review. The other rows
+get an *automatic decision*. A *bound* is the goal's limit for one class in one group, and a *label*
+is the name of a class. `self.limits` has a minimum precision for each label, as a fraction, and its
+key EVERY_CLASS stands for the classes that it does not name.
+"""
+
 from collections.abc import Iterator
 
 from fairsure.decision.goals.base import EVERY_CLASS, PRECISION, Bound, Goal, Wording
 
 
 class MinPrecision(Goal):
-    """A least share of right decisions among each group's automatic decisions for a class."""
+    """A lower limit on the fraction of a group's automatic decisions for a class that is right."""
 
     name = "min_precision"
-    order = 3
+    order = 3  # its position in lists of goals
     help = (
         "Guarantee that in every group at least this share of the automatic decisions for each "
         "class is right, as in 0.9, or for one class toxic=0.9; repeatable."
     )
-    events, trials = "wrongly_decided", "decided"
-    event_word, trial_word, breach_word = "wrong", "automatic decisions", "below"
-    takes_classes = bounds_each_class = True
+    # The rate that is tested is events / trials, or 1 − precision: the false positives out of the
+    # automatic decisions for a class.
+    events = "wrongly_decided"
+    trials = "decided"
+    event_word = "wrong"
+    trial_word = "automatic decisions"
+    breach_word = "below"
+    takes_classes = True
+    bounds_each_class = True
 
     @staticmethod
     def highest_rate(limit: float) -> float:
+        """Convert a minimum precision into the highest rate of wrong decisions, or the reverse.
+
+        The rounding removes floating-point error, so that 0.9 gives exactly 0.1.
+        """
         return round(1 - limit, 12)
 
     @staticmethod
     def is_guarded_by(bound: Bound, label: str) -> bool:
-        """A wrong decision for a class is on a row of another, whose threshold has to catch it."""
+        """Say whether the review threshold of the class `label` is one that helps meet the bound.
+
+        A class's threshold sends to review those rows that were predicted as another class, but
+        are likely enough to be of this one. A false positive for the bound's class is a row of
+        some other class, so it is the other classes' thresholds that have to catch it.
+        """
         return bound.label != label
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        others = "each other class" if len(self.limits) > 1 else "each class"
-        for label in sorted(self.limits, key=lambda label: label == EVERY_CLASS):
-            whose = others if label == EVERY_CLASS else f"“{words.label(label)}”"
-            share = f"at least {100 * self.limits[label]:g}%"
-            yield f"in every group {share} of the automatic decisions for {whose} are right"
+        """Yield the promise for the report: a clause for each named class, then one for the rest.
+
+        `words` gives the name to display for a class.
+        """
+        unnamed_classes = "each other class" if len(self.limits) > 1 else "each class"
+        named_first = sorted(self.limits, key=lambda label: label == EVERY_CLASS)
+        for label in named_first:
+            classes = unnamed_classes if label == EVERY_CLASS else f"“{words.label(label)}”"
+            yield (
+                f"in every group at least {100 * self.limits[label]:g}% of the automatic decisions "
+                f"for {classes} are right"
+            )
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
+        """Take precision off the report's list of the topics that are not guaranteed.
+
+        If only some classes have a limit, the topic is narrowed to the other classes instead.
+        """
         if EVERY_CLASS in self.limits:
             return [topic for topic in topics if topic != PRECISION]
         return [f"any other class's {topic}" if topic == PRECISION else topic for topic in topics]

@@ -1,19 +1,33 @@
+"""This module has the goal that few rows go to review.
+
+A *goal* is a promise about a classifier that may abstain on a row, which then goes to a person for
+*review*.
+"""
+
 from collections.abc import Iterator
 
 from fairsure.decision.goals.base import REVIEW, Goal, Wording
 
 
 class ReviewBudget(Goal):
-    """A limit on the share of all rows that go to review."""
+    """An upper limit on the fraction of all rows that goes to review."""
 
     name = "review_budget"
-    order = 5
+    order = 5  # its position in lists of goals
     help = "Guarantee that at most this share of rows goes to review."
-    events, trials, event_word = "reviewed", "rows", "reviewed"
+    # The rate that it limits is events / trials: reviewed rows out of all rows.
+    events = "reviewed"
+    trials = "rows"
+    event_word = "reviewed"
     limits_errors = False
 
     def sentences(self, words: Wording) -> Iterator[str]:
+        """Yield the promise as one clause for the report, with the limit in percent.
+
+        It names no class, so it does not need `words`, the report's names for the classes.
+        """
         yield f"at most {100 * self.limit:g}% of all rows go to review"
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
+        """Take the amount of review off the report's list of the topics that are not guaranteed."""
         return [topic for topic in topics if topic != REVIEW]

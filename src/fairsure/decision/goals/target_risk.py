@@ -1,15 +1,28 @@
+"""This module has the goal that the selective risk is low, in every group.
+
+A *goal* is a promise about a classifier that may send rows to a person for review. The other rows
+are *accepted*, and get an *automatic decision*. The selective risk is the error rate among those.
+"""
+
 from collections.abc import Iterator
 
 from fairsure.decision.goals.base import Goal, Wording
 
 
 class TargetRisk(Goal):
-    """A limit on the error rate among each group's automatic decisions."""
+    """An upper limit on the fraction of each group's automatic decisions that is wrong."""
 
     name = "target_risk"
-    order = 4
+    order = 4  # its position in lists of goals
     help = "Guarantee at most this error rate among accepted rows in every group, as in 0.05."
-    events, trials, event_word = "missed", "accepted", "wrong"
+    # The rate that it limits is events / trials: wrong automatic decisions out of accepted rows.
+    events = "missed"
+    trials = "accepted"
+    event_word = "wrong"
 
     def sentences(self, words: Wording) -> Iterator[str]:
+        """Yield the promise as one clause for the report, with the limit in percent.
+
+        It names no class, so it does not need `words`, the report's names for the classes.
+        """
         yield f"in every group at most {100 * self.limit:g}% of the automatic decisions are wrong"
