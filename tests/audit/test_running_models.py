@@ -8,8 +8,8 @@ import transformers
 from small_classifiers import saved, texts
 
 import fairsure
-from fairsure.auditing.classes import worded
-from fairsure.auditing.run import UNFINISHED, run_audit
+from fairsure.auditing.classes import match_answer_words
+from fairsure.auditing.run import RESUME_FOLDER, run_audit
 from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
 from fairsure.models import batches
@@ -83,9 +83,9 @@ def test_a_prompted_audit_reports_what_fell_outside_and_its_policy_reads_texts(t
 
 
 def test_words_go_with_the_labels_that_they_plainly_mean():
-    assert worded(["0", "1"], ["Yes", "No"]) == ({"1": "Yes", "0": "No"}, [])
-    assert worded(["a", "b"], ["b=bee"]) == ({"a": "a", "b": "bee"}, [])
-    assert "a=Yes" in worded(["a", "b"], ["Yes", "No"])[1][0]
+    assert match_answer_words(["0", "1"], ["Yes", "No"]) == ({"1": "Yes", "0": "No"}, [])
+    assert match_answer_words(["a", "b"], ["b=bee"]) == ({"a": "a", "b": "bee"}, [])
+    assert "a=Yes" in match_answer_words(["a", "b"], ["Yes", "No"])[1][0]
 
 
 def test_one_output_of_a_multi_label_model_is_its_sigmoid(tmp_path, encoders):
@@ -123,7 +123,7 @@ def test_a_killed_audit_goes_on_where_it_was(tmp_path, encoders, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         run_audit(audit, out, 1)
     run_audit(audit, out, 1)
-    assert sorted(np.concatenate(run)) == list(range(200)) and not (out / UNFINISHED).exists()
+    assert sorted(np.concatenate(run)) == list(range(200)) and not (out / RESUME_FOLDER).exists()
     accuracy = fairsure.load(out).metrics.query("metric == 'accuracy'")["value"].iloc[0]
     assert accuracy == pytest.approx(100 * np.mean((margins > 0) == (margins > np.median(margins))))
 

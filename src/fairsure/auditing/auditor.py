@@ -1,287 +1,385 @@
-"""Audited models through the analysis, with what is particular to files that others wrote."""
+"""The core of an audit: it measures existing models by their predictions, and chooses a policy.
+
+A *policy* is a decision rule that sends uncertain rows to human review, and a *goal* is a guarantee
+that the user asks of it. A `Decision` records the chosen model and policy, or why there is none.
+The *incumbent* is the baseline model that the policy is compared with. A *score* is an uncertainty
+score. A *unit* is a set of rows that are not independent, such as one patient's.
+
+Each model is measured in each *evaluation split*: "imbalanced" is the held-out rows as given, and
+"balanced" is a subsample with equally large groups in each class. The split "ood" holds
+out-of-distribution rows. `Tags` say which model a result or a warning (a `Note`) is about, with the
+model's name in the field `debiasing` and the data set's name in `setup`.
+"""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import pandas as pd
 
 from fairsure.auditing import cautions
-from fairsure.auditing.candidates import candidate, incumbent_name, manifest_of
-from fairsure.auditing.classes import plain_counterparts, positive_of
-from fairsure.auditing.predictions import Predictions, paired, same_rows
+from fairsure.auditing.candidates import build_candidate, build_manifest, choose_incumbent
+from fairsure.auditing.measuring import (
+    Measurements,
+    measure_ensemble,
+    measure_model,
+    positive_class,
+    share_ood_rows,
+)
+from fairsure.auditing.predictions import Predictions, have_same_rows, pair_rows
 from fairsure.auditing.scoring import (
-    possible_scores,
-    repeatable,
-    run_of,
-    single_scores,
-    without_zeros,
+    available_scores,
+    can_score_new_rows,
+    single_model_scores,
 )
 from fairsure.auditing.settings import AuditSettings
-from fairsure.auditing.splits import as_given, dealt_for_goals
+from fairsure.auditing.splits import prepare_for_measuring, split_for_goals
 from fairsure.common.errors import full_list
-from fairsure.common.notes import Note, Tags
+from fairsure.common.notes import Kind, Note, Tags
 from fairsure.common.parallel import parallel_map
-from fairsure.data import group_sizes, splits
+from fairsure.data import group_sizes
 from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.groups import UNIT
+from fairsure.data.splits import EVAL_SPLITS
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import can_apply, chosen_among, recertify, recommend
 from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.forms import depends_only_on_logits
 from fairsure.decision.frames import decision_frames
+from fairsure.decision.goals.max_miss import example_goal
 from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
-from fairsure.report.summary.names import DisplayNames
 from fairsure.report.views import ENSEMBLE, SetupScope
-from fairsure.results import analysis
-from fairsure.results.auc import aucs
 from fairsure.results.gather import Results
-from fairsure.results.measure import Measures
-from fairsure.results.rows import frame_of
 from fairsure.sources.columns import OutputColumns
 from fairsure.sources.ties import break_ties, tie_order
-from fairsure.uncertainty.base import Outputs, Score, State
+from fairsure.uncertainty.base import State
 
-NO_POLICY = "it needs a goal such as --max-miss 0.15, or validation rows"
+
+def no_policy_reason() -> str:
+    """Say why a model gets no policy when there are no validation rows to choose one on."""
+    return f"it needs a goal such as {example_goal()}, or validation rows"
+
+
+NO_POLICY = no_policy_reason()  # The same reason, always worded for the command line.
 NO_SCORE = "abstaining needs a probability, a confidence or an uncertainty_<name> column"
 
 
-@dataclass(frozen=True)
-class Measured:
-    """Of one model, or one ensemble, in one evaluation split."""
-
-    frames: list[tuple[str, pd.DataFrame]]
-    notes: list[Note]
-
-
 class Auditor:
+    """Prepares the audited models' rows, and computes all their results in `results()`.
+
+    Attributes:
+        models: One entry for each model and seed, with rows paired and tied logits settled.
+        seeds_by_name: The same entries by model name, with the incumbent first.
+        ensembles: Those lists of seeds that can be averaged into an ensemble.
+        goal_splits: The rows with validation and calibration rows held out, if goals need that.
+        notes: The warnings so far.
+        candidates: The models as the search for a policy takes them. `results()` sets it.
+        manifest: The record of the decision, which is saved as the policy. `results()` sets it.
+        fitted: The arrays of the policy's fitted parts, such as its out-of-distribution check, by
+            the part's name. `results()` sets it.
+    """
+
     def __init__(
         self,
         models: list[Predictions],
-        audit: AuditSettings,
+        settings: AuditSettings,
         warnings: list[str],
-        reading: list[str],
+        column_descriptions: list[str],
     ) -> None:
-        self.reading = reading
-        self.eval_splits = list(splits.EVAL_SPLITS) if audit.groups.columns else ["imbalanced"]
-        self.audit, self.setup, self.tags = audit, audit.setup, Tags(setup=audit.setup)
-        self.measures = Measures(True, audit.bootstrap, tuple(dict.fromkeys(audit.coverages)))
-        for model in models:
-            self.goals = audit.goals.for_classes(model.source.classes)
-        can_abstain = any(map(repeatable, models))
-        models, unpaired = paired(models)
-        self.counted_by = next(filter(None, (model.counted_by for model in models)), None)
-        models = as_given(models, audit.min_group)
-        deals = self.goals and can_abstain
-        self.dealt = dealt_for_goals(models, audit.min_group) if deals else None
-        if UNIT not in (rows := models[0].rows):
-            self.counted_by = None
-        elif self.counted_by == COPIES:
-            unpaired.append(copies_note(rows[UNIT][rows[UNIT] >= 0].to_numpy()))
-        self.incumbent = incumbent_name(models, audit.incumbent)
-        self.notes = [self.tags.note("data", text) for text in warnings + unpaired]
-        if self.dealt and self.dealt.note:
-            self.notes.append(self.tags.note("held_out", self.dealt.note))
-        self.orders = {(m.model, m.seed): _precedence(self._for_policy(m)) for m in models}
-        self.models = [self._untied(model) for model in models]
-        self.seeds: dict[str, list[Predictions]] = {}
-        for model in sorted(self.models, key=lambda m: (m.model != self.incumbent, m.model)):
-            self.seeds.setdefault(model.model, []).append(model)
-        self.ensembles = {name: ms for name, ms in self.seeds.items() if _can_pool(ms)}
-        self.parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
+        """Take the models as they were read, with what the reading had to say about the tables."""
+        self.settings = settings
+        self.column_descriptions = column_descriptions
+        self.tags = Tags(setup=settings.setup)
+        self.eval_splits = list(EVAL_SPLITS) if settings.groups.columns else ["imbalanced"]
+        for model in models:  # Each call refuses a goal for a class that the model does not have.
+            self.goals = settings.goals.for_classes(model.source.classes)
+        can_abstain = any(map(can_score_new_rows, models))
+
+        self.notes: list[Note] = []
+        models, pairing_warnings = pair_rows(models)
+        self.add_warnings("data", warnings + pairing_warnings)
+        models = prepare_for_measuring(models, settings.min_group)
+        self.goal_splits = None
+        if self.goals and can_abstain:
+            self.goal_splits = split_for_goals(models, settings.min_group)
+        self.unit_name = _shared_unit_name(models)
+        if self.unit_name == COPIES:  # The units are sets of duplicate rows that were detected.
+            units = models[0].rows[UNIT]
+            self.add_warnings("data", [copies_note(units[units >= 0].to_numpy())])
+        if self.goal_splits and self.goal_splits.warning:
+            self.add_warnings("held_out", [self.goal_splits.warning])
+
+        self.incumbent = choose_incumbent(models, settings.incumbent)
+        self.tie_break_orders = {
+            (model.name, model.seed): _tie_break_order(self._with_goal_splits(model))
+            for model in models
+        }
+        self.models = [self._settle_ties(model) for model in models]
+        self.seeds_by_name = _group_seeds(self.models, self.incumbent)
+        self.ensembles = list(filter(_can_form_ensemble, self.seeds_by_name.values()))
+
+        self._frames_by_table: dict[str, list[pd.DataFrame]] = defaultdict(list)
         self.candidates: list[CandidateModel] = []
-        self.fitted: dict[str, State] = {}  # the parts of the policy
-        reason = NO_POLICY if can_abstain else NO_SCORE
-        self.manifest = Manifest(Decision("none", self.goals, reason), audit.stand_in)
+        self.fitted: dict[str, State] = {}
+        reason = no_policy_reason() if can_abstain else NO_SCORE
+        no_policy = Decision(state="none", goals=self.goals, reason=reason)
+        self.manifest = Manifest(decision=no_policy, generated_data=settings.stand_in)
 
-    def _for_policy(self, model: Predictions) -> Predictions:
-        return replace(model, rows=self.dealt.rows) if self.dealt else model
+    def add_warnings(self, kind: Kind, texts: list[str]) -> None:
+        """Record warnings about the audit as a whole. The report places them by their `kind`."""
+        self.notes += [self.tags.note(kind, text) for text in texts]
 
-    def _contenders(self) -> list[Predictions]:
-        """The models that a policy can be chosen for, or compared with."""
-        models = (m for m in map(self._for_policy, self.models) if m.has("validation"))
-        return [model for model in models if repeatable(model) or model.model == self.incumbent]
+    def _with_goal_splits(self, model: Predictions) -> Predictions:
+        """Return the model with its rows in the splits that choose and certify a policy."""
+        return replace(model, rows=self.goal_splits.rows) if self.goal_splits else model
 
-    def _untied(self, model: Predictions) -> Predictions:
-        order, owner = self.orders[model.model, model.seed], self._owner(model)
-        self.notes += [owner.note("data", text) for text in cautions.about(model, order)]
+    def _settle_ties(self, model: Predictions) -> Predictions:
+        """Nudge tied logits so that one class wins, and warn about how predictions are made."""
+        order = self.tie_break_orders[model.name, model.seed]
+        tags = replace(self.tags, debiasing=model.name, seed=model.seed)
+        self.notes += [
+            tags.note("data", text) for text in cautions.prediction_warnings(model, order)
+        ]
         if not model.has_logits:
             return model
         logits = break_ties(model.outputs.logits, order)
         return replace(model, outputs=replace(model.outputs, logits=logits))
 
-    def _owner(self, model: Predictions) -> Tags:
-        return Tags(setup=self.setup, debiasing=model.model, seed=model.seed)
-
     def scope(self) -> SetupScope:
-        """What the results will hold, which is known before any is computed."""
+        """Say which models, scores and metrics the results will have, without computing any.
 
-        def scores(models: list[Predictions], ensembles: bool) -> list[str]:
-            names = [name for model in models for name in (*possible_scores(model), *model.given)]
-            return [*dict.fromkeys(names), *[ENSEMBLE] * ensembles]
-
-        with_ood = [model for model in self.models if model.has("ood")]
+        The report chooses its tables and figures by this. Where it has room for one score, it shows
+        hybrid uncertainty quantification ("huq") if every model allows that, and otherwise softmax
+        response ("sr").
+        """
+        models_with_ood = [model for model in self.models if model.has_split("ood")]
+        all_allow_huq = all("huq" in available_scores(model) for model in self.models)
         return SetupScope(
-            setup=self.setup,
+            setup=self.settings.setup,
             source="audit",
             eval_splits=self.eval_splits,
-            methods=list(self.seeds),
-            scores=scores(self.models, bool(self.ensembles)),
-            ood_scores=scores(with_ood, any(map(_share_ood_rows, self.ensembles.values()))),
-            seeds=max(Counter(model.model for model in self.models).values()),
+            methods=list(self.seeds_by_name),
+            scores=_score_names(self.models, bool(self.ensembles)),
+            ood_scores=_score_names(models_with_ood, any(map(share_ood_rows, self.ensembles))),
+            seeds=max(Counter(model.name for model in self.models).values()),
             extra_metrics=True,
-            bootstrap=bool(self.audit.bootstrap),
-            coverages=list(self.measures.coverages),
-            recommend=any(map(repeatable, self._contenders())),
-            label=self.audit.label,
-            reading=self.reading,
-            has_groups=bool(self.audit.groups.columns),
+            bootstrap=bool(self.settings.bootstrap),
+            coverages=list(dict.fromkeys(self.settings.coverages)),
+            recommend=any(map(can_score_new_rows, self._models_for_policy())),
+            label=self.settings.label,
+            reading=self.column_descriptions,
+            has_groups=bool(self.settings.groups.columns),
             auc=any(model.has_logits for model in self.models),
             calibration=any(model.has_confidence for model in self.models),
-            positive=self._positive(self.models[0]),
-            headline="huq" if all("huq" in possible_scores(m) for m in self.models) else "sr",
+            positive=positive_class(self.models[0], self.settings, self.goals),
+            headline="huq" if all_allow_huq else "sr",
         )
 
-    def results(self, workers: int = 1, kept: Decision | None = None) -> Results:
-        """It also sets `manifest`, `fitted` and `candidates`. `kept` stays if it still holds."""
-        self._describe_rows()
-        runs = list(product(self.eval_splits, self.models))
-        pools = list(product(self.eval_splits, self.ensembles.values()))
-        singles = parallel_map(workers, lambda run: self._single(*run), runs, "Measuring")
-        pooled = parallel_map(
-            workers, lambda pool: self._ensemble(*pool), pools, "Measuring ensembles"
-        )
-        for measured in singles + pooled:
-            self.notes += measured.notes
-            for name, frame in measured.frames:
-                self.parts[name].append(frame)
-        self.candidates = [candidate(m, self.audit, self.incumbent) for m in self._contenders()]
-        self._recommend(self.candidates, kept)
-        return Results.of(self.parts, {}, self.notes).summarised()
+    def results(self, workers: int = 1, earlier_decision: Decision | None = None) -> Results:
+        """Measure every model and ensemble, choose a policy, and return the result tables.
 
-    def _single(self, eval_split: str, model: Predictions) -> Measured:
-        run = run_of(model, self.setup, eval_split)
-        scored = analysis.score(run, possible_scores(model), ["validation", "test", "ood"])
-        if model.source.kind == "probabilities":
-            scored.logits = without_zeros(scored.logits)
-        elif model.source.kind != "logits":
-            scored.logits.clear()  # they are only stand-ins, which no temperature fits
-        frames = self._evaluate(scored, model.has_confidence)
-        if model.has_logits and eval_split == "imbalanced":
-            areas = aucs(scored.splits["test"], run.outputs("test").logits, self._positive(model))
-            frames.append(("metrics", frame_of(areas).assign(**run.tags.as_dict())))
-        notes = scored.notes + cautions.stray_classes(model, scored)
-        return Measured(frames, notes)
-
-    def _positive(self, model: Predictions) -> str | None:
-        """Of two classes: the one given, or plainly positive, or that of a lone probability."""
-        classes, given = model.source.classes, model.source.positive
-        if self.audit.positive is not None or plain_counterparts(classes, classes):
-            given = positive_of("", classes, self.audit.positive)
-        sizes = model.rows["label"].value_counts(sort=False).to_dict()
-        return DisplayNames.of("", given, sizes, self.goals, False).positive
-
-    def _ensemble(self, eval_split: str, models: list[Predictions]) -> Measured:
-        pooled = analysis.ensemble_of([run_of(m, self.setup, eval_split) for m in models])
-
-        def outputs(split: str) -> Outputs:
-            found, order = pooled.outputs(split), self.orders[models[0].model, models[0].seed]
-            return replace(found, logits=break_ties(found.logits, order))
-
-        wanted = ["test", "ood"] if _share_ood_rows(models) else ["test"]
-        scores = {ENSEMBLE: Score.named(ENSEMBLE)()}
-        scored = analysis.score(replace(pooled, outputs=outputs), scores, wanted)
-        return Measured(self._evaluate(scored), scored.notes)
-
-    def _evaluate(
-        self, scored: analysis.ScoredRun, has_confidence: bool = True
-    ) -> list[tuple[str, pd.DataFrame]]:
-        found = analysis.evaluate(scored, self.measures)
-        if not has_confidence:
-            found["metrics"] = found["metrics"].query("metric != 'ece'")
-            del found["calibration"]
-        frames = list(found.items())
-        if "curves" in found and "ood" in scored.splits:
-            frames += analysis.evaluate_ood(scored, extra=True).items()
-        return frames
-
-    def _recommend(self, candidates: list[CandidateModel], kept: Decision | None) -> None:
-        absent = defaultdict(list)
-        able = {c.debiasing for c in candidates if repeatable(self.seeds[c.debiasing][0])}
-        for name in sorted(set(self.seeds) - able):
-            absent[NO_POLICY if repeatable(self.seeds[name][0]) else NO_SCORE].append(name)
-        for reason, names in absent.items():
-            text = f"No recommendation considers {full_list(names)}: {reason}."
-            self.notes.append(self.tags.note("left_out", text))
-        if not able:
-            if self.goals.promises:  # so that decision.json says that they were not met
-                self._record(self.manifest.decision, [])
-            return
-        # A fitted score lives only in this process, so nobody could apply a threshold on it.
-        given = set.intersection(*(set(model.given) for model in self.models))
-        fitted = {name for name, score in single_scores().items() if score.fits_on} - given
-        usable = [name for name in self.scope().scores if name not in fitted]
-        size = int((self._for_policy(self.models[0]).rows["split"] == "calibration").sum())
-        own = {name for model in self.models for name in model.given}
-        of_logits = [
-            n for n, s in single_scores().items() if n not in own and depends_only_on_logits(n, s)
+        It also sets `manifest`, `fitted` and `candidates`. `earlier_decision` is from an earlier
+        run of the same audit, and is kept if the rows still certify it.
+        """
+        self._count_rows()
+        for measurements in self._measure_all(workers):
+            self.notes += measurements.notes
+            for table, frame in measurements.frames:
+                self._frames_by_table[table].append(frame)
+        self.candidates = [
+            build_candidate(model, self.settings, self.incumbent)
+            for model in self._models_for_policy()
         ]
-        can_pool_validation_rows = bool(self.dealt and self.dealt.can_pool_validation_rows)
-        search = SearchSettings(
-            self.goals, usable, of_logits, size, self.counted_by, can_pool_validation_rows
-        )
-        decision = None
-        if kept and (earlier := chosen_among(candidates, kept)) and can_apply(kept.policy, earlier):
-            decision = recertify(kept, candidates)
-        decision = decision or recommend(candidates, search)
-        if (chosen := chosen_among(candidates, decision)) and chosen.fitted:
-            self.fitted = chosen.fitted.states(decision.policy)
-        self._record(decision, candidates)
-        self.manifest = Manifest(decision, self.audit.stand_in)
-        for model in self.seeds.get(decision.debiasing, []):
-            if model.seed == decision.seed:
-                order = self.orders[model.model, model.seed]
-                self.manifest = manifest_of(decision, self.audit, model, order)
+        self._choose_policy(earlier_decision)
+        return Results.of(self._frames_by_table, {}, self.notes).summarised()
 
-    def _record(self, decision: Decision, candidates: list[CandidateModel]) -> None:
-        where = replace(self.tags, eval_split="imbalanced")
-        for name, frame in decision_frames(decision, candidates, where).items():
-            self.parts[name].append(frame)
+    def _count_rows(self) -> None:
+        """Record the size of each cell, which is one class in one group, and warn of small ones.
 
-    def _describe_rows(self) -> None:
-        alike, shown = same_rows(self.models, "test"), self.models[0]
-        for model in [shown] if alike else self.models:
+        Only the first model's sizes go into the table. If the models' test rows differ, each
+        model's are checked. This also warns of the scores that cannot be computed.
+        """
+        share_test_rows = have_same_rows(self.models, "test")
+        first = self.models[0]
+        for model in [first] if share_test_rows else self.models:
             cells = group_sizes.count_cells(model.rows)
             cells = cells[cells["eval_split"].isin(self.eval_splits)]
-            if self.audit.groups.columns:
-                group_sizes.require_comparable(
-                    cells, ("test",), "" if alike else f" of {model.model!r}"
-                )
-            if model is shown:
-                self.parts["cells"].append(cells.assign(setup=self.setup))
-            owner = self.tags if alike else Tags(setup=self.setup, debiasing=model.model)
-            held_out = cells[cells["split"] != "train"]
-            self.notes += group_sizes.cell_warnings(held_out, owner, self.audit.min_group)
-        if not alike:
-            text = "The models' test rows differ, in content or order, so they are not paired, and "
-            text += f"the distribution shown is that of {shown.model}."
-            self.notes.append(self.tags.note("data", text))
-        self.notes += [self.tags.note("left_out", text) for text in cautions.left_out(self.models)]
+            if self.settings.groups.columns:  # Fairness needs some class with rows of two groups.
+                model_phrase = "" if share_test_rows else f" of {model.name!r}"
+                group_sizes.require_comparable(cells, ("test",), model_phrase)
+            if model is first:
+                self._frames_by_table["cells"].append(cells.assign(setup=self.settings.setup))
+            tags = self.tags if share_test_rows else replace(self.tags, debiasing=model.name)
+            held_out_cells = cells[cells["split"] != "train"]
+            self.notes += group_sizes.cell_warnings(held_out_cells, tags, self.settings.min_group)
+        if not share_test_rows:
+            warning = (
+                "The models' test rows differ, in content or order, so they are not paired, and "
+                f"the distribution shown is that of {first.name}."
+            )
+            self.add_warnings("data", [warning])
+        self.add_warnings("left_out", list(cautions.left_out_warnings(self.models)))
+
+    def _measure_all(self, workers: int) -> list[Measurements]:
+        """Measure every model and then every ensemble, in each evaluation split, in parallel."""
+
+        def measure_one_model(task: tuple[str, Predictions]) -> Measurements:
+            eval_split, model = task
+            return measure_model(model, eval_split, self.settings, self.goals)
+
+        def measure_one_ensemble(task: tuple[str, list[Predictions]]) -> Measurements:
+            """Measure an ensemble, whose ties are settled as they are for its first seed."""
+            eval_split, seeds = task
+            order = self.tie_break_orders[seeds[0].name, seeds[0].seed]
+            return measure_ensemble(seeds, eval_split, self.settings, order)
+
+        model_tasks = list(product(self.eval_splits, self.models))
+        ensemble_tasks = list(product(self.eval_splits, self.ensembles))
+        return [
+            *parallel_map(workers, measure_one_model, model_tasks, "Measuring"),
+            *parallel_map(workers, measure_one_ensemble, ensemble_tasks, "Measuring ensembles"),
+        ]
+
+    def _models_for_policy(self) -> list[Predictions]:
+        """Return the models that a policy can be chosen for, and the incumbent to compare with.
+
+        All of them need validation rows. The former also need a score that new rows can be given.
+        """
+        return [
+            model
+            for model in map(self._with_goal_splits, self.models)
+            if model.has_split("validation")
+            and (can_score_new_rows(model) or model.name == self.incumbent)
+        ]
+
+    def _choose_policy(self, earlier_decision: Decision | None) -> None:
+        """Choose a model and policy among `candidates`, and set `manifest` and `fitted` for it."""
+        eligible_names = {
+            candidate.debiasing
+            for candidate in self.candidates
+            if can_score_new_rows(self.seeds_by_name[candidate.debiasing][0])
+        }
+        self._warn_of_ineligible(sorted(set(self.seeds_by_name) - eligible_names))
+        if not eligible_names:
+            if self.goals.promises:  # The results must say that the guarantees were not met.
+                self._record_decision(self.manifest.decision, [])
+            return
+        decision = self._recertify(earlier_decision) if earlier_decision else None
+        if decision is None:
+            decision = recommend(self.candidates, self._search_settings())
+        chosen = chosen_among(self.candidates, decision)
+        if chosen and chosen.fitted:
+            self.fitted = chosen.fitted.states(decision.policy)
+        self._record_decision(decision, self.candidates)
+        self.manifest = Manifest(decision=decision, generated_data=self.settings.stand_in)
+        for model in self.seeds_by_name.get(decision.debiasing, []):
+            if model.seed == decision.seed:
+                order = self.tie_break_orders[model.name, model.seed]
+                self.manifest = build_manifest(decision, self.settings, model, order)
+
+    def _warn_of_ineligible(self, names: list[str]) -> None:
+        """Warn that no policy can be chosen for these models, and say why."""
+        names_by_reason = defaultdict(list)
+        for name in names:
+            has_score = can_score_new_rows(self.seeds_by_name[name][0])
+            names_by_reason[no_policy_reason() if has_score else NO_SCORE].append(name)
+        warnings = [
+            f"No recommendation considers {full_list(model_names)}: {reason}."
+            for reason, model_names in names_by_reason.items()
+        ]
+        self.add_warnings("left_out", warnings)
+
+    def _recertify(self, earlier_decision: Decision) -> Decision | None:
+        """Return an earlier decision with fresh results, or None if it no longer holds."""
+        candidate = chosen_among(self.candidates, earlier_decision)
+        if candidate and can_apply(earlier_decision.policy, candidate):
+            return recertify(earlier_decision, self.candidates)
+        return None
+
+    def _search_settings(self) -> SearchSettings:
+        """Tell the search for a policy its goals, the scores it may use, and how rows were split.
+
+        A fitted score is not saved, so nobody could apply a threshold on it later. It is ruled out,
+        unless every model's file has a column of that name.
+        """
+        user_score_names = [set(model.user_scores) for model in self.models]
+        in_every_file = set.intersection(*user_score_names)
+        in_any_file = set.union(*user_score_names)
+        registered = single_model_scores()
+        unusable = {name for name, score in registered.items() if score.fits_on} - in_every_file
+        # The search may shift the logits, and can recompute only these scores after that.
+        scores_of_logits = [
+            name
+            for name, score in registered.items()
+            if name not in in_any_file and depends_only_on_logits(name, score)
+        ]
+        split_of_row = self._with_goal_splits(self.models[0]).rows["split"]
+        can_pool = bool(self.goal_splits and self.goal_splits.can_pool_validation_rows)
+        return SearchSettings(
+            goals=self.goals,
+            scores=[name for name in self.scope().scores if name not in unusable],
+            of_logits=scores_of_logits,
+            calibration_rows=int((split_of_row == "calibration").sum()),
+            counted_by=self.unit_name,
+            # This is true if validation and calibration rows are two parts of one random sample.
+            can_pool_validation_rows=can_pool,
+        )
+
+    def _record_decision(self, decision: Decision, candidates: list[CandidateModel]) -> None:
+        """Add the rows that describe the decision to the result tables."""
+        tags = replace(self.tags, eval_split="imbalanced")
+        for table, frame in decision_frames(decision, candidates, tags).items():
+            self._frames_by_table[table].append(frame)
 
 
-def _precedence(model: Predictions) -> list[int]:
-    """Calibration and test rows must decide nothing about a policy."""
-    source, others = model.source, model.rows["split"].isin(["train", "validation"]).to_numpy()
-    others = others if others.any() else ~others
-    listed = source.by_class if isinstance(source, OutputColumns) else source.by_output
-    return tie_order(model.outputs.logits[others], [source.classes.index(c) for c in listed])
+def _shared_unit_name(models: list[Predictions]) -> str | None:
+    """Return what links the rows of a unit, such as a column's name, or None if there are no units.
+
+    The first model's rows decide whether there are any. They may have come from a later model.
+    """
+    if UNIT not in models[0].rows:
+        return None
+    return next((model.unit_name for model in models if model.unit_name), None)
 
 
-def _can_pool(seeds: list[Predictions]) -> bool:
-    return len(seeds) > 1 and not any(m.decides_itself for m in seeds) and same_rows(seeds)
+def _tie_break_order(model: Predictions) -> list[int]:
+    """Return the class codes in the order that they win a tie between logits.
+
+    The higher mean probability wins, and then the earlier column or output. The mean is taken over
+    training and validation rows, because calibration and test rows must not influence a policy.
+    With no such rows there is no policy, and all rows are used.
+    """
+    is_used = model.rows["split"].isin(["train", "validation"]).to_numpy()
+    if not is_used.any():
+        is_used = ~is_used
+    source = model.source
+    classes_as_listed = source.by_class if isinstance(source, OutputColumns) else source.by_output
+    codes_as_listed = [source.classes.index(name) for name in classes_as_listed]
+    return tie_order(model.outputs.logits[is_used], codes_as_listed)
 
 
-def _share_ood_rows(models: list[Predictions]) -> bool:
-    sets = [model.rows["ood_set"].astype(object) for model in models]
-    return models[0].has("ood") and all(names.equals(sets[0]) for names in sets)
+def _group_seeds(models: list[Predictions], incumbent: str) -> dict[str, list[Predictions]]:
+    """Collect the seeds of each model by its name, with the incumbent first and the rest sorted."""
+    seeds_by_name: dict[str, list[Predictions]] = {}
+    for model in sorted(models, key=lambda model: (model.name != incumbent, model.name)):
+        seeds_by_name.setdefault(model.name, []).append(model)
+    return seeds_by_name
+
+
+def _can_form_ensemble(seeds: list[Predictions]) -> bool:
+    """Return whether there are several seeds on the same rows that all predict by their logits."""
+    if len(seeds) < 2 or any(model.has_explicit_predictions for model in seeds):
+        return False
+    return have_same_rows(seeds)
+
+
+def _score_names(models: list[Predictions], with_ensemble: bool) -> list[str]:
+    """List the scores that any of the models has, the user's own too, and then the ensemble's."""
+    names = []
+    for model in models:
+        names += [*available_scores(model), *model.user_scores]
+    names = list(dict.fromkeys(names))
+    if with_ensemble:
+        names.append(ENSEMBLE)
+    return names

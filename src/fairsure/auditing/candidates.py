@@ -1,12 +1,19 @@
-"""An audited model as one that a policy can be chosen for, and that policy's manifest."""
+"""This module prepares audited models for the choice of a policy, and records the chosen one.
+
+A *policy* is a decision rule, with the checks that send uncertain rows to human review. It is
+chosen among `CandidateModel`s, and compared with the *incumbent*, which is the baseline model that
+the user would run anyway. From a model's hidden states a policy can get two fitted parts: the
+*gate*, which is an out-of-distribution check, and a classifier that infers each row's group.
+"""
 
 from dataclasses import replace
 from functools import cache
 
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.scoring import possible_scores, run_of
+from fairsure.auditing.scoring import as_model_run, available_scores
 from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError, unknown_name_message
+from fairsure.common.options import setting
 from fairsure.data.inputs.text import TextInput
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.deployed.manifest import Manifest
@@ -19,46 +26,76 @@ from fairsure.sources.base import Signals
 from fairsure.sources.columns import OutputColumns
 from fairsure.uncertainty.base import Score
 
-FEWEST_ROWS = 50  # on which to fit a gate and a model of the groups
+MIN_ROWS_FOR_FITTED_PARTS = 50
 
 
-def incumbent_name(models: list[Predictions], given: str | None) -> str:
-    names = list(dict.fromkeys(model.model for model in models))
-    if given is not None and given not in names:
-        raise FairsureError(f"--incumbent: {unknown_name_message('model', given, names)}")
-    return given or find_standard(names, names[0])
+def choose_incumbent(models: list[Predictions], user_choice: str | None) -> str:
+    """Return the incumbent's name: the user's choice, or else "standard", or else the first."""
+    names = list(dict.fromkeys(model.name for model in models))
+    if user_choice is not None and user_choice not in names:
+        problem = unknown_name_message("model", user_choice, names)
+        raise FairsureError(f"{setting('incumbent')}: {problem}")
+    return user_choice or find_standard(names, names[0])
 
 
-def candidate(model: Predictions, audit: AuditSettings, incumbent: str) -> CandidateModel:
-    """With hidden states it gets a gate. With no training rows, validation rows stand in."""
-    run = run_of(model, audit.setup, "imbalanced")
-    unfitted = {name: score for name, score in possible_scores(model).items() if not score.fits_on}
-    plain = CandidateModel(
-        model.model,
-        model.seed,
-        analysis.score(run, unfitted, analysis.LABELLED).splits.__getitem__,
-        cache(run.outputs),
-        unreadable=TextInput.unreadable if model.outputs.unreadable.size else None,
+def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str) -> CandidateModel:
+    """Make a candidate of a model, with those of its uncertainty scores that need no fitting.
+
+    It also gets the fitted parts if it has hidden states and enough rows. With no training rows,
+    those are fitted on one half of the validation rows and applied to the other, which takes twice
+    as many.
+    """
+    run = as_model_run(model, settings.setup, "imbalanced")  # That is all rows, with no balancing.
+    scores = {name: score for name, score in available_scores(model).items() if not score.fits_on}
+    scored_rows_by_split = analysis.score(run, scores, analysis.LABELLED).splits
+    # A Hugging Face model marks the texts that were too long for it, and those go to review.
+    too_long_reason = TextInput.unreadable if model.outputs.unreadable.size else None
+    candidate = CandidateModel(
+        debiasing=model.name,
+        seed=model.seed,
+        rows=scored_rows_by_split.__getitem__,
+        outputs=cache(run.outputs),
+        unreadable=too_long_reason,
         has_probabilities=model.has_logits,
-        is_plain=model.model == incumbent,
-        scale=model.source.scale,
+        is_plain=model.name == incumbent,
+        scale=model.source.scale,  # The policy's thresholds are reported on the user's own scale.
     )
-    train, borrows = run.rows("train"), not model.has("train")
-    if not model.outputs.hidden.size or len(train) < FEWEST_ROWS * (2 if borrows else 1):
-        return plain
-    parts = FittedParts(train, lambda split: Signals(run.outputs(split)), borrows)
-    return plain.with_parts(parts, audit.infer_groups and model.has_logits and can_infer(train))
+    fitting_rows = run.rows("train")
+    fits_on_validation = not model.has_split("train")
+    min_rows = MIN_ROWS_FOR_FITTED_PARTS * (2 if fits_on_validation else 1)
+    if not model.outputs.hidden.size or len(fitting_rows) < min_rows:
+        return candidate
+    parts = FittedParts(fitting_rows, lambda split: Signals(run.outputs(split)), fits_on_validation)
+    infers_groups = settings.infer_groups and model.has_logits and can_infer(fitting_rows)
+    return candidate.with_parts(parts, infers_groups)
 
 
-def manifest_of(
-    decision: Decision, audit: AuditSettings, model: Predictions, ties: list[int]
+def build_manifest(
+    decision: Decision, settings: AuditSettings, model: Predictions, tie_break_order: list[int]
 ) -> Manifest:
-    """New rows need only the columns that the policy reads. `ties` is the classes' precedence."""
-    source, policy = model.source, decision.policy
+    """Make the record that is saved with the chosen policy, and says how to apply it to new rows.
+
+    It lists the user's uncertainty columns and the hidden states only if the policy reads them, so
+    that new rows need not have the others. `tie_break_order` has the class codes in the order that
+    they win a tie.
+    """
+    source = model.source
+    policy = decision.policy
     if isinstance(source, OutputColumns):
-        scores = {name: column for name, column in source.scores.items() if name == policy.score}
+        user_score = {
+            name: column for name, column in source.scores.items() if name == policy.score
+        }
         reads_hidden = policy.gate is not None or policy.infers_groups
-        if not (scores or policy.evidence):
+        # A policy with `evidence` puts its thresholds on weighted class probabilities, and has no
+        # uncertainty score.
+        has_registered_score = not (user_score or policy.evidence)
+        if has_registered_score:
             reads_hidden |= "hidden" in Score.named(policy.score)().reads()
-        source = replace(source, scores=scores, hidden=source.hidden if reads_hidden else [])
-    return Manifest(decision, audit.stand_in, source, audit.roles, ties)
+        source = replace(source, scores=user_score, hidden=source.hidden if reads_hidden else [])
+    return Manifest(
+        decision=decision,
+        generated_data=settings.stand_in,
+        source=source,
+        roles=settings.roles,
+        precedence=tie_break_order,
+    )

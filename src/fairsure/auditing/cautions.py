@@ -1,4 +1,8 @@
-"""What a reader must know about how an audited model's outputs were understood."""
+"""Warnings that tell the user how an audited model's outputs were understood.
+
+What a model gives is its `source.kind`. Two kinds have no probabilities: "score" is a number on any
+scale with a threshold, and "decisions" is only the predicted classes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.scoring import NO_PROBABILITY, obstacle, single_scores
+from fairsure.auditing.scoring import (
+    NEEDS_CONFIDENCE,
+    SCORE_IS_NO_PROBABILITY,
+    single_model_scores,
+    why_unavailable,
+)
 from fairsure.common.errors import full_list
 from fairsure.common.notes import Note
 from fairsure.results.analysis import ScoredRun
@@ -14,48 +23,64 @@ from fairsure.sources.columns import OutputColumns
 from fairsure.sources.ties import is_tied
 
 
-def about(model: Predictions, precedence: list[int]) -> Iterator[str]:
-    source, outputs, size = model.source, model.outputs, len(model.rows)
-    if not model.decides_itself and (ties := int(is_tied(outputs.logits).sum())):
-        order = full_list(source.classes[code] for code in precedence)
+def prediction_warnings(model: Predictions, tie_break_order: list[int]) -> Iterator[str]:
+    """Yield a warning where a row's predicted class is not simply its one likeliest class.
+
+    That is so if the top classes are tied, or if the file has a column of predictions beside its
+    columns for the classes. `tie_break_order` has the class codes in the order that they win a tie.
+    """
+    source = model.source
+    logits = model.outputs.logits
+    n_rows = len(model.rows)
+    n_tied = 0 if model.has_explicit_predictions else int(is_tied(logits).sum())
+    if n_tied:
+        classes = full_list(source.classes[code] for code in tie_break_order)
         yield (
-            f"{ties:,} of {size:,} rows are tied between classes. They go to the one with the "
-            f"highest mean probability, in the order {order}. A column of predictions would "
+            f"{n_tied:,} of {n_rows:,} rows are tied between classes. They go to the one with the "
+            f"highest mean probability, in the order {classes}. A column of predictions would "
             "settle them."
         )
-    if not isinstance(source, OutputColumns) or not source.by_class:
-        return
-    if source.prediction:
-        chosen = outputs.logits[np.arange(size), outputs.decisions]
-        departs = int(np.sum(chosen < outputs.logits.max(axis=1)))
+    if isinstance(source, OutputColumns) and source.by_class and source.prediction:
+        predicted_class_logits = logits[np.arange(n_rows), model.outputs.decisions]
+        n_not_likeliest = int(np.sum(predicted_class_logits < logits.max(axis=1)))
         yield (
-            f"The column {source.prediction!r} decides. In {departs:,} of {size:,} rows it is not "
-            "the likeliest class. Its seeds make no ensemble, and a policy with class offsets "
-            "or a dial overrules it."
+            f"The column {source.prediction!r} decides. In {n_not_likeliest:,} of {n_rows:,} rows "
+            "it is not the likeliest class. The model's seeds make no ensemble, and a policy that "
+            "reweights the classes or groups overrules the column."
         )
 
 
-def left_out(models: list[Predictions]) -> Iterator[str]:
-    reasons = defaultdict(list)
+def left_out_warnings(models: list[Predictions]) -> Iterator[str]:
+    """Yield warnings that list what cannot be computed for some model, one for each reason.
+
+    They cover the uncertainty scores and the calibration error.
+    """
+    titles_by_reason = defaultdict(list)
     for model in models:
-        for score in single_scores().values():
-            if reason := obstacle(score, model):
-                reasons[reason].append(score.title)
+        for score in single_model_scores().values():
+            if reason := why_unavailable(score, model):
+                titles_by_reason[reason].append(score.title)
         if model.source.kind == "score":
-            reasons[NO_PROBABILITY].append("calibration error")
+            titles_by_reason[SCORE_IS_NO_PROBABILITY].append("calibration error")
         if model.source.kind == "decisions":
-            reasons["it needs a probability or a confidence"].append("calibration error")
-    for reason, titles in reasons.items():
+            titles_by_reason[NEEDS_CONFIDENCE].append("calibration error")
+    for reason, titles in titles_by_reason.items():
         yield f"Left out, because {reason}: {full_list(dict.fromkeys(titles))}."
 
 
-def stray_classes(model: Predictions, scored: ScoredRun) -> list[Note]:
-    """A column such as logit_margin is easily taken for a class."""
+def unlabelled_class_warnings(model: Predictions, scored: ScoredRun) -> list[Note]:
+    """Return a warning if the model predicts, for test rows, a class that is never a row's label.
+
+    That happens when a column such as "logit_margin" is mistaken for the logit of a class. `scored`
+    has the model's rows with their predicted classes. The warning is filed under "few_rows", with
+    the others about results that rest on few rows or none.
+    """
     predictions = scored.splits["test"]["prediction"]
-    strays = predictions[~predictions.isin(model.rows["label"].dropna().unique())]
-    if strays.empty:
+    never_labels = predictions[~predictions.isin(model.rows["label"].dropna().unique())]
+    if never_labels.empty:
         return []
     text = (
-        f"It predicts {full_list(strays.unique())}, which is never a label, {len(strays):,} times."
+        f"It predicts {full_list(never_labels.unique())}, which is never a label, "
+        f"{len(never_labels):,} times. Is that a class?"
     )
-    return [scored.tags.note("few_rows", f"{text} Is that a class?")]
+    return [scored.tags.note("few_rows", text)]

@@ -1,255 +1,250 @@
-"""Whether the columns mean what was declared. Each doubt names the option that settles it."""
+"""Checks that the columns of an audited table mean what they were taken to mean.
 
-import math
+A misread column would give wrong numbers that look right. Each check yields a message if the data
+look like a known mistake, and the message names the setting that removes the doubt. The caller
+raises the first message as an error.
+
+A `Sheet` is the user's table. `OutputColumns` says where in it a model's outputs are: `by_class`
+maps each class to its column, and `kind` says what those hold, such as "logits" or "probabilities".
+If only one of two classes has a column, `positive` is that class, and otherwise it is None. Arrays
+of `logits` are rows × classes, and hold log-probabilities if the file gave probabilities.
+"""
+
 import re
-import shlex
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from fairsure.auditing.classes import named_in, plain_counterparts
-from fairsure.auditing.locate_outputs import sibling_of
+from fairsure.auditing.classes import find_class_suffix, match_yes_no
+from fairsure.auditing.locate_outputs import find_other_class_column
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.settings import AuditSettings
-from fairsure.data.groups import attribute_columns
+from fairsure.auditing.settings import NO_COLUMN, AuditSettings
+from fairsure.auditing.stacked_models import check_model_column
+from fairsure.common.options import setting
 from fairsure.data.names import match_spelling, normalise_name
 from fairsure.data.sheet import Sheet
-from fairsure.data.units import names_a_column
 from fairsure.metrics.ood import roc_auc
 from fairsure.sources.columns import OutputColumns
 
-ENOUGH_ROWS = 30  # for a pattern to be no accident
-ROUNDING = 0.011  # of a sum of two probabilities
-MOST = 0.9  # of the rows
-STRAY = 0.02  # the share of rows that one stacked model may lack
-FAR_BELOW = 0.8  # of the accuracy of guessing
-DECISIONS = re.compile(r"(?i)pred|decision|(^|[\W_])y_?hat")
-MODELS = re.compile(
-    r"(?i)(^|[\W_])(model|classifier|checkpoint|algorithm|run|epoch)([\W_]|id|name|$)"
-)
+MIN_ROWS_FOR_PATTERN = 30  # In fewer rows, a suspicious pattern may be an accident.
+SUM_TOLERANCE = 0.011  # How far from 1 the sum of two rounded probabilities may be.
+MIN_FRACTION_NAMING_A_CLASS = 0.9  # Of a column's values, for it to count as predictions.
+MIN_FRACTION_OF_CHANCE = 0.8  # A balanced accuracy under this fraction of chance's is suspect.
+PREDICTION_COLUMN_NAME = re.compile(r"(?i)pred|decision|(^|[\W_])y_?hat")
 
 
-def of_columns(whole: Predictions, sheet: Sheet, audit: AuditSettings) -> Iterator[str]:
-    """`whole` has all the sheet's rows."""
-    if isinstance(source := whole.source, OutputColumns):
-        yield from _logits_that_are_probabilities(source, whole.outputs.logits)
-        yield from _confidence_under_half(source, sheet)
-        if audit.positive is None:
-            yield from _confidence_as_probability(source, whole.outputs.logits)
-        yield from _sibling_that_is_no_complement(source, sheet)
-        if not audit.prediction and audit.threshold is None:
-            yield from _unread_decisions(whole, source, sheet, audit)
+def of_columns(all_rows: Predictions, sheet: Sheet, settings: AuditSettings) -> Iterator[str]:
+    """Yield a message for each sign that a column of outputs has been misread or overlooked.
+
+    `all_rows` has the outputs for the whole table, before it is divided by model. The outputs of a
+    Hugging Face model come from no column, so they are not checked.
+    """
+    source = all_rows.source
+    if not isinstance(source, OutputColumns):
+        return
+    logits = all_rows.outputs.logits
+    yield from _check_logits_are_not_probabilities(source, logits)
+    yield from _check_confidence_is_at_least_half(source, sheet)
+    if settings.positive is None:
+        yield from _check_probability_is_not_confidence(source, logits)
+    yield from _check_other_column_is_complement(source, sheet)
+    if not (source.prediction or settings.prediction) and settings.threshold is None:
+        yield from _check_for_unread_predictions(source, logits, sheet, settings)
 
 
 def of_models(
-    models: list[Predictions], places: list[np.ndarray], sheet: Sheet, audit: AuditSettings
+    models: list[Predictions], positions: list[np.ndarray], sheet: Sheet, settings: AuditSettings
 ) -> Iterator[str]:
-    """`places` are each model's rows in the sheet."""
-    if not audit.model_column and not audit.model:
-        cells, suspects = [_cells(model) for model in models], _like_model_columns(sheet)
-        yield from _models_with_other_rows(models, cells)
-        for model, own, at in zip(models, cells, places, strict=True):
-            its = {name: codes[at] for name, codes in suspects.items()}
-            yield from _stacked(model, own, its, names_a_column(audit.unit))
-    if not audit.worse_than_chance:
+    """Yield a message for each sign that rows are assigned to the wrong models, or read backwards.
+
+    `positions` has, for each model, the positions of its rows in the table. There is no doubt about
+    the assignment if the user has named the column of model names, or a Hugging Face model to run.
+    """
+    if not settings.model_column and not settings.model:
+        yield from check_model_column(models, positions, sheet, settings)
+    if not settings.worse_than_chance:
         for model in models:
-            yield from _far_below_chance(model)
+            yield from _check_not_far_below_chance(model)
 
 
-def reversal(model: Predictions) -> str | None:
-    """A lone probability that is clearly lower in the rows of its class may be the other's."""
-    if not isinstance(source := model.source, OutputColumns) or len(source.by_class) != 1:
+def reversed_probability_message(model: Predictions) -> str | None:
+    """Return a message if a single column of outputs seems to be for the other of the two classes.
+
+    The sign is that it is clearly lower in the rows of its supposed class: its ROC-AUC is under
+    45%, and more than two standard errors under 50%. The standard error is the Mann-Whitney
+    statistic's under the null hypothesis that the column is unrelated to the label.
+    """
+    source = model.source
+    if not isinstance(source, OutputColumns) or len(source.by_class) != 1:
         return None
     ((positive, column),) = source.by_class.items()
-    labels, code = model.rows["label"].cat.codes.to_numpy(), source.classes.index(positive)
-    lead = model.outputs.logits[:, code] - model.outputs.logits[:, 1 - code]
-    others, own = lead[labels == 1 - code], lead[labels == code]
-    if not (len(others) and len(own)):
+    positive_code = source.classes.index(positive)
+    label_codes = model.rows["label"].cat.codes.to_numpy()
+    log_odds = model.outputs.logits[:, positive_code] - model.outputs.logits[:, 1 - positive_code]
+    of_negatives = log_odds[label_codes == 1 - positive_code]
+    of_positives = log_odds[label_codes == positive_code]
+    if not (len(of_negatives) and len(of_positives)):
         return None
-    noise = 100 * np.sqrt((1 / len(own) + 1 / len(others)) / 12)  # of the AUC
-    if roc_auc(others, own) >= min(45, 50 - 2 * noise):
+    # Both the AUC and its standard error are in percent.
+    standard_error = 100 * np.sqrt((1 / len(of_positives) + 1 / len(of_negatives)) / 12)
+    if roc_auc(of_negatives, of_positives) >= min(45, 50 - 2 * standard_error):
         return None
     return f"{column!r} is read as that of {positive!r}, but is lower in rows of that class."
 
 
-def _logits_that_are_probabilities(source: OutputColumns, logits: np.ndarray) -> Iterator[str]:
+def _check_logits_are_not_probabilities(source: OutputColumns, logits: np.ndarray) -> Iterator[str]:
+    """Yield a message if the logits all lie in 0 to 1, and are a single column or sum to 1."""
     if source.kind != "logits" or logits.min() < 0 or logits.max() > 1:
         return
-    if source.positive and len(logits) >= ENOUGH_ROWS:
+    if source.positive and len(logits) >= MIN_ROWS_FOR_PATTERN:
         column = source.by_class[source.positive]
         yield (
-            f"{column!r} lies in 0 to 1, like a probability. If it is one, give --probability "
-            f"{column}."
+            f"{column!r} lies in 0 to 1, like a probability. If it is one, give "
+            f"{setting('probability', column)}."
         )
-    elif np.allclose(logits.sum(axis=1), 1, 0, ROUNDING * logits.shape[1] / 2):
+    elif np.allclose(logits.sum(axis=1), 1, rtol=0, atol=SUM_TOLERANCE * logits.shape[1] / 2):
+        first_column = next(iter(source.by_class.values()))
+        pattern = first_column[: len("logit_")] + "{class}"  # This keeps the file's own spelling.
         yield (
-            "The logits lie in 0 to 1 and sum to 1, so they are probabilities. Give --probability "
-            f"'{next(iter(source.by_class.values()))[:6]}{{class}}'."
+            "The logits lie in 0 to 1 and sum to 1, so they are probabilities. Give "
+            f"{setting('probability', pattern)}."
         )
 
 
-def _confidence_under_half(source: OutputColumns, sheet: Sheet) -> Iterator[str]:
-    if (column := source.confidence) and len(source.classes) == 2:
-        low = sheet.numbers(column) < 0.5 - 1e-6
-        if low.any():
-            yield (
-                f"With two classes a confidence is not under 0.5, but {column!r} is in "
-                f"{low.sum():,} rows. If it is the probability of one class, give --probability "
-                f"{column}. To leave it out, give --confidence-column none."
-            )
+def _check_confidence_is_at_least_half(source: OutputColumns, sheet: Sheet) -> Iterator[str]:
+    """Yield a message if, with two classes, the confidence in the predicted one is under 0.5.
 
-
-def _confidence_as_probability(source: OutputColumns, logits: np.ndarray) -> Iterator[str]:
-    if source.kind == "probabilities" and source.positive and len(logits) >= ENOUGH_ROWS:
-        own, column = source.classes.index(source.positive), source.by_class[source.positive]
-        is_high = (logits[:, own] >= logits[:, 1 - own]).all() and np.ptp(logits[:, own])
-        if is_high and not named_in(column, source.classes):
-            yield (
-                f"{column!r} is never under 0.5, like the confidence in a predicted class. If it "
-                f"is that, give --prediction COLUMN --confidence-column {shlex.quote(column)}. If "
-                "it is one class's probability, say whose with --positive CLASS."
-            )
-
-
-def _sibling_that_is_no_complement(source: OutputColumns, sheet: Sheet) -> Iterator[str]:
-    if source.kind == "probabilities" and source.positive:
-        column = source.by_class[source.positive]
-        if sibling := sibling_of(sheet, column, source.classes):
-            sums = sheet.numbers(column) + sheet.parse_numbers(sibling[1])[0]
-            if (off := abs(sums - 1) > ROUNDING).any():
-                yield (
-                    f"{sibling[1]!r} is not the complement of {column!r} in {off.sum():,} rows. If "
-                    "it is the other class's, as with tokens' probabilities, give --renormalise. "
-                    "If it is something else, remove it or give --threshold 0.5."
-                )
-
-
-def _unread_decisions(
-    whole: Predictions, source: OutputColumns, sheet: Sheet, audit: AuditSettings
-) -> Iterator[str]:
-    classes, logits = source.classes, whole.outputs.logits
-    taken = {audit.label, *audit.groups.columns, *source.wanted}
-    lone = source.positive and source.by_class[source.positive]
-    if lone and (sibling := sibling_of(sheet, lone, classes)):
-        taken.add(sibling[1])
-    for column in [] if source.prediction else filter(DECISIONS.search, sheet.columns):
-        if (
-            normalise_name(column) in map(normalise_name, taken)
-            or sheet.column(column).type.num_fields
-        ):
-            continue
-        values = sheet.categories(column, classes)
-        names = match_spelling(values.categories, classes)
-        given = [name for name in names if name]
-        spelt = {} if set(given) <= set(classes) else plain_counterparts(given[:3], classes)
-        codes = pd.Index(classes).get_indexer([spelt.get(n, n) for n in names])[values.codes]
-        others = (codes >= 0) & (logits[np.arange(len(codes)), codes] < logits.max(axis=1))
-        if (codes >= 0).mean() > MOST and others.any():
-            yield (
-                f"{column!r} holds other decisions than the likeliest class, in {others.sum():,} "
-                f"rows. To audit those, give --prediction {shlex.quote(column)}; otherwise "
-                "--prediction none."
-            )
-
-
-def _far_below_chance(model: Predictions) -> Iterator[str]:
-    """By the classes' mean recall, which no guess can push under one in the number of classes."""
-    labels = model.rows["label"].cat.codes.to_numpy()
-    right, labels = (model.outputs.predictions == labels)[labels >= 0], labels[labels >= 0]
-    sizes, chance = np.bincount(labels), 1 / len(model.source.classes)
-    if np.count_nonzero(sizes) < 2:
+    The column is then more likely the probability of one fixed class.
+    """
+    column = source.confidence
+    if not column or len(source.classes) != 2:
         return
-    recall = np.mean(np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0])
-    noise = np.sqrt(chance * (1 - chance) * np.sum(1 / sizes[sizes > 0])) / np.count_nonzero(sizes)
-    if recall < min(FAR_BELOW * chance, chance - 3 * noise):
+    is_under_half = sheet.numbers(column) < 0.5 - 1e-6
+    if is_under_half.any():
         yield (
-            f"{model.model!r} is far below chance: it recognises {100 * recall:.1f}% of a class on "
-            f"average, and guessing gives {100 * chance:.1f}%. Are its outputs losses, or its "
-            "classes swapped? If it really is that bad, give --worse-than-chance."
+            f"With two classes a confidence is not under 0.5, but {column!r} is in "
+            f"{is_under_half.sum():,} rows. If it is the probability of one class, give "
+            f"{setting('probability', column)}. To leave it out, give "
+            f"{setting('confidence_column', NO_COLUMN)}."
         )
 
 
-def _cells(model: Predictions) -> np.ndarray:
-    """A code for each row's label and groups, the same for all the models of a sheet."""
-    codes = np.zeros(len(model.rows), np.int64)
-    for name in ("label", *attribute_columns(model.rows)):
-        values = model.rows[name].cat
-        codes = codes * (len(values.categories) + 1) + values.codes.to_numpy() + 1
-    return codes
-
-
-def _models_with_other_rows(models: list[Predictions], cells: list[np.ndarray]) -> Iterator[str]:
-    tested: dict[str, set[bytes]] = {model.model: set() for model in models}
-    for model, own in zip(models, cells, strict=True) if len(tested) > 1 else []:
-        is_test = model.rows["split"].isin(["test", "all"])
-        tested[model.model].add(np.sort(own[is_test]).tobytes())
-    first, *others = tested.values()
-    if any(first.isdisjoint(own) for own in others):
-        yield (
-            f"The {len(tested)} values of the column 'model' have different test rows. If it "
-            "describes the rows, give --model-column none. If it names the models, give "
-            "--model-column model."
-        )
-
-
-def _like_model_columns(sheet: Sheet) -> dict[str, np.ndarray]:
-    """The codes of each column that is named like model_id."""
-    named = (name for name in sheet.columns if MODELS.search(name) and name.casefold() != "model")
-    return {n: sheet.categories(n).codes for n in named if not sheet.column(n).type.num_fields}
-
-
-def _stacked(
-    model: Predictions, cells: np.ndarray, suspects: dict[str, np.ndarray], has_units: bool
+def _check_probability_is_not_confidence(
+    source: OutputColumns, logits: np.ndarray
 ) -> Iterator[str]:
-    """Examples that come several times with other outputs. With the same, they are copies."""
-    splitting = [name for name, codes in suspects.items() if _splits_alike(codes, cells)]
-    if splitting or (not has_units and any(_differ(model, r) for r in _repeats(model, cells))):
+    """Yield a message if a single probability column varies but is never under 0.5.
+
+    Unless its name ends in a class, it is then more likely the confidence in the predicted class.
+    """
+    if source.kind != "probabilities" or not source.positive or len(logits) < MIN_ROWS_FOR_PATTERN:
+        return
+    column = source.by_class[source.positive]
+    positive_code = source.classes.index(source.positive)
+    is_never_under_half = (logits[:, positive_code] >= logits[:, 1 - positive_code]).all()
+    varies = np.ptp(logits[:, positive_code]) != 0
+    if is_never_under_half and varies and not find_class_suffix(column, source.classes):
         yield (
-            "The same examples seem to be there several times, as of several models, which would "
-            f"be pooled. Give --model-column {next(iter(splitting or suspects), 'COLUMN')}. If "
-            "they are one model's, give --unit COLUMN where rows belong together, or "
-            "--model-column none."
+            f"{column!r} is never under 0.5, like the confidence in a predicted class. If it is "
+            f"that, give {setting('prediction', 'COLUMN')} {setting('confidence_column', column)}. "
+            f"If it is one class's probability, say whose with {setting('positive', 'CLASS')}."
         )
 
 
-def _splits_alike(codes: np.ndarray, cells: np.ndarray) -> bool:
-    """Whether each value has the same cells, in next to the same sizes."""
-    sizes = np.unique(codes, return_counts=True)[1]
-    if len(sizes) < 2 or sizes.min() < max(ENOUGH_ROWS, (1 - STRAY) * sizes.max()):
-        return False
-    counts = pd.crosstab(codes, cells).to_numpy()
-    return bool(abs(counts - counts[0]).sum(axis=1).max() <= STRAY * sizes.max())
+def _check_other_column_is_complement(source: OutputColumns, sheet: Sheet) -> Iterator[str]:
+    """Yield a message if an unread column for the other class is not 1 minus the one that is read.
+
+    An example is "p0" beside "p1". Reading one column alone assumes that the two sum to 1.
+    """
+    if source.kind != "probabilities" or not source.positive:
+        return
+    column = source.by_class[source.positive]
+    other = find_other_class_column(sheet, column, source.classes)
+    if not other:
+        return
+    probabilities = sheet.numbers(column)
+    other_probabilities, _ = sheet.parse_numbers(other.column)  # NaN where there is no number.
+    is_off = abs(probabilities + other_probabilities - 1) > SUM_TOLERANCE
+    if is_off.any():
+        yield (
+            f"{other.column!r} is not the complement of {column!r} in {is_off.sum():,} rows. If it "
+            "is the other class's, as with tokens' probabilities, give "
+            f"{setting('renormalise', True)}. If it is something else, remove it or give "
+            f"{setting('threshold', 0.5)}."
+        )
 
 
-def _repeats(model: Predictions, cells: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows' places as examples × repeats: by their ids, in blocks, or side by side."""
-    size = len(cells)
-    if "key" in model.rows and len(model.rows["key"].cat.categories) < size:
-        keys = model.rows["key"].cat.codes.to_numpy()
-        counts = np.bincount(keys)
-        usual = np.bincount(counts)[1:].argmax() + 1
-        order = np.argsort(keys, kind="stable")
-        rows = order[counts[keys[order]] == usual].reshape(-1, usual)
-        if usual > 1 and len(rows) >= ENOUGH_ROWS and rows.size > MOST * size:
-            yield from [rows] if (cells[rows] == cells[rows[:, :1]]).all() else []
-    small = [n for n in range(1, math.isqrt(size) + 1) if size % n == 0]
-    lengths, places = sorted({*small, *(size // n for n in small)})[:-1], np.arange(size)
-    for in_blocks in (True, False):
-        for length in lengths:
-            rows = places.reshape(-1, length).T if in_blocks else places.reshape(length, -1)
-            if all(
-                (cells[part] == cells[part[:, :1]]).all()
-                for part in (rows[:50, :50], rows[:, -2:], rows)
-                if part.size
-            ):
-                # Sorted or alternating rows repeat by design. Shuffled ones do not.
-                once = cells[rows[:, 0]]
-                if np.count_nonzero(np.diff(once)) >= 2 * len(np.unique(once)) + 10:
-                    yield rows
-                break
+def _check_for_unread_predictions(
+    source: OutputColumns, logits: np.ndarray, sheet: Sheet, settings: AuditSettings
+) -> Iterator[str]:
+    """Yield a message if an unread column holds predictions that are not the likeliest class.
+
+    The model then probably decides by another threshold, which the audit would miss.
+    """
+    # `source.wanted` lists the columns that the model's outputs are read from.
+    used_columns = {settings.label, *settings.groups.columns, *source.wanted}
+    if source.positive and (column := source.by_class[source.positive]):
+        other = find_other_class_column(sheet, column, source.classes)
+        if other:
+            used_columns.add(other.column)
+    used_names = set(map(normalise_name, used_columns))
+    for column in filter(PREDICTION_COLUMN_NAME.search, sheet.columns):
+        if normalise_name(column) in used_names:
+            continue
+        if sheet.column(column).type.num_fields:  # It holds lists or records.
+            continue
+        class_codes = _read_class_codes(sheet, column, source.classes)
+        names_a_class = class_codes >= 0
+        is_less_likely = logits[np.arange(len(class_codes)), class_codes] < logits.max(axis=1)
+        disagrees = names_a_class & is_less_likely
+        if names_a_class.mean() > MIN_FRACTION_NAMING_A_CLASS and disagrees.any():
+            yield (
+                f"{column!r} holds other decisions than the likeliest class, in "
+                f"{disagrees.sum():,} rows. To audit those, give {setting('prediction', column)}; "
+                f"otherwise {setting('prediction', NO_COLUMN)}."
+            )
 
 
-def _differ(model: Predictions, rows: np.ndarray) -> bool:
-    outputs = model.outputs.logits, model.outputs.predictions
-    return any((values[rows] != values[rows[:, :1]]).any() for values in outputs)
+def _read_class_codes(sheet: Sheet, column: str, classes: list[str]) -> np.ndarray:
+    """Return, for each row, the index of the class that the column names, or -1 if it names none.
+
+    Values are matched to the classes by spelling, or else by meaning, such as 1 to "yes".
+    """
+    values = sheet.categories(column, classes)
+    names = match_spelling(values.categories, classes)
+    filled_names = [name for name in names if name]
+    class_by_name = {}
+    if not set(filled_names) <= set(classes):
+        # Three names are enough to show that a column holds more than a yes and a no.
+        class_by_name = match_yes_no(filled_names[:3], classes)
+    codes = pd.Index(classes).get_indexer([class_by_name.get(name, name) for name in names])
+    return codes[values.codes]
+
+
+def _check_not_far_below_chance(model: Predictions) -> Iterator[str]:
+    """Yield a message if the model's balanced accuracy is far below that of guessing.
+
+    Balanced accuracy is the mean of the classes' recalls. Any guess that ignores the input gets 1
+    over the number of classes on average, however unequal their sizes are. The model must fall
+    short of that both by a wide margin and by three binomial standard errors.
+    """
+    label_codes = model.rows["label"].cat.codes.to_numpy()
+    has_label = label_codes >= 0
+    is_correct = (model.outputs.predictions == label_codes)[has_label]
+    label_codes = label_codes[has_label]
+    class_sizes = np.bincount(label_codes)
+    has_rows = class_sizes > 0
+    n_present = np.count_nonzero(has_rows)
+    if n_present < 2:
+        return
+    recalls = np.bincount(label_codes, is_correct)[has_rows] / class_sizes[has_rows]
+    balanced_accuracy = np.mean(recalls)
+    chance = 1 / len(model.source.classes)
+    standard_error = np.sqrt(chance * (1 - chance) * np.sum(1 / class_sizes[has_rows])) / n_present
+    if balanced_accuracy < min(MIN_FRACTION_OF_CHANCE * chance, chance - 3 * standard_error):
+        yield (
+            f"{model.name!r} is far below chance: it recognises {100 * balanced_accuracy:.1f}% of "
+            f"a class on average, and guessing gives {100 * chance:.1f}%. Are its outputs losses, "
+            "or its classes swapped? If it really is that bad, give "
+            f"{setting('worse_than_chance', True)}."
+        )

@@ -1,98 +1,166 @@
-"""Matching a model's names for its classes to a file's labels."""
+"""This module matches a model's names for its classes to the labels in the user's file.
+
+`labels` is always the sorted list of the distinct labels. A *yes/no pair* is two names whose
+meaning is obvious, such as "0" and "1", or "false" and "true". `PLAINLY_POSITIVE` lists those
+pairs, each with the negative name first.
+"""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fairsure.common.errors import FairsureError, short_list, unknown_name_message
+from fairsure.common.options import setting
 from fairsure.data.names import PLAINLY_POSITIVE, canonical_value, normalise_name
 
 
-def as_labelled(names: Sequence[str], labels: Sequence[str]) -> list[str]:
-    """Classes in their labels' spelling: NOT_SURE is the label "not sure", and 1.0 is 1."""
+class ClassSuffix(NamedTuple):
+    """A column name that ends in a class, split in two: ".pred_no" is ".pred_" and "no"."""
 
-    def loose(name: str) -> str:
+    prefix: str
+    label: str
+
+
+def spell_as_labels(names: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Respell class names as the labels that they match: NOT_SURE as "not sure", and 1.0 as 1.
+
+    A name that matches no label stays as it is. So do all the names, if two would become equal.
+    """
+
+    def normalise(name: str) -> str:
+        """Remove differences of case, of underscores for spaces, and of a trailing ".0"."""
         return canonical_value(normalise_name(name)).replace("_", " ")
 
-    spellings = {loose(label): label for label in labels}
-    renamed = [name if name in labels else spellings.get(loose(name), name) for name in names]
-    return renamed if len(set(renamed)) == len(names) else list(names)
+    label_by_normalised = {normalise(label): label for label in labels}
+    respelled = [
+        name if name in labels else label_by_normalised.get(normalise(name), name) for name in names
+    ]
+    return respelled if len(set(respelled)) == len(names) else list(names)
 
 
-def plain_counterparts(names: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
-    """The label for each name, where both plainly say no and yes, as 0 and 1 do."""
+def match_yes_no(names: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
+    """Map names to two labels by meaning, such as 0 to "no" and 1 to "yes".
 
-    def as_pair(values: Sequence[str]) -> list[str]:
-        pairs = (as_labelled(pair, values) for pair in PLAINLY_POSITIVE)
+    The result is empty unless the names come from one yes/no pair, and the labels are one too.
+    """
+
+    def find_pair(values: Sequence[str]) -> list[str]:
+        """Return the yes/no pair that has all these values, spelt as they are, or an empty list."""
+        pairs = (spell_as_labels(pair, values) for pair in PLAINLY_POSITIVE)
         return next((pair for pair in pairs if set(values) <= set(pair)), [])
 
-    theirs, ours = as_pair(names), as_pair(labels)
-    return dict(zip(theirs, ours, strict=True)) if theirs and ours and len(labels) == 2 else {}
+    name_pair, label_pair = find_pair(names), find_pair(labels)
+    if not (name_pair and label_pair and len(labels) == 2):
+        return {}
+    return dict(zip(name_pair, label_pair, strict=True))
 
 
-def matched(theirs: list[str], labels: list[str], given: list[str]) -> tuple[list[str], list[str]]:
-    """The class of each of a model's outputs, and a warning where that is not its own name."""
-    readings = [theirs]
-    if all(re.fullmatch(r"LABEL_\d+", name) for name in theirs):  # it has only numbers
-        readings.append([name.removeprefix("LABEL_") for name in theirs])
-    elif plainly := plain_counterparts(theirs, labels):
-        readings.append([plainly[name] for name in theirs])
-    for names in [given] if given else readings:
-        ours = as_labelled(names, labels)
-        if set(labels) <= set(ours) and len(set(ours)) == len(ours) == len(theirs):
-            pairs = short_list(f"{a} as {b}" for a, b in zip(theirs, ours, strict=True))
-            is_given = names is theirs or given
-            return ours, [] if is_given else [f"The model's classes are read so: {pairs}."]
+def match_outputs_to_labels(
+    output_names: list[str], labels: list[str], user_classes: list[str]
+) -> tuple[list[str], list[str]]:
+    """Return the class of each of a model's outputs, and a warning if that had to be inferred.
+
+    `user_classes` is the user's own list of those classes, and is used unless it is empty.
+    Otherwise the outputs are matched by name, or failing that by number or as a yes/no pair. Every
+    label must get an output, and no two outputs may have the same class.
+    """
+    interpretations = [output_names]
+    if user_classes:
+        interpretations = [user_classes]
+    elif all(re.fullmatch(r"LABEL_\d+", name) for name in output_names):  # They have no real names.
+        interpretations.append([name.removeprefix("LABEL_") for name in output_names])
+    elif label_by_name := match_yes_no(output_names, labels):
+        interpretations.append([label_by_name[name] for name in output_names])
+    for names in interpretations:
+        classes = spell_as_labels(names, labels)
+        if set(labels) <= set(classes) and len(set(classes)) == len(classes) == len(output_names):
+            if user_classes or names is output_names:
+                return classes, []
+            pairs = zip(output_names, classes, strict=True)
+            mapping = short_list(f"{name} as {label}" for name, label in pairs)
+            return classes, [f"The model's classes are read so: {mapping}."]
     raise FairsureError(
-        f"The model's {len(theirs)} classes are {short_list(theirs, 20)}, but the labels are "
-        f"{short_list(labels, 20)}. Give a label for each of its classes, in order: --classes a,b."
+        f"The model's {len(output_names)} classes are {short_list(output_names, 20)}, but the "
+        f"labels are {short_list(labels, 20)}. Give a label for each of its classes, in order: "
+        f"{setting('classes', ['a', 'b'])}."
     )
 
 
-def named_in(column: str, labels: Sequence[str]) -> tuple[str, str] | None:
-    """The stem of a name such as .pred_no or p1, and the class that it ends in."""
+def find_class_suffix(column: str, labels: Sequence[str]) -> ClassSuffix | None:
+    """Split a column name such as ".pred_no" or "p1" before the label that it ends in, if any.
+
+    The label must be the whole name, follow a separator, or be digits that follow a letter.
+    """
     for start in range(len(column)):
-        stem, end = column[:start], column[start:]
-        is_apart = not stem[-1:].isalnum() or (end.isdecimal() and stem[-1].isalpha())
-        if is_apart and (name := as_labelled([end], labels)[0]) in labels:
-            return stem, name
+        prefix, suffix = column[:start], column[start:]
+        if not prefix[-1:].isalnum() or (suffix.isdecimal() and prefix[-1].isalpha()):
+            label = spell_as_labels([suffix], labels)[0]
+            if label in labels:
+                return ClassSuffix(prefix=prefix, label=label)
     return None
 
 
-def positive_of(column: str, labels: list[str], given: str | None) -> str:
-    """The class that one probability is of: the one `given`, named in it, or plainly positive."""
-    if given is not None:
-        if (named := as_labelled([given], labels)[0]) not in labels:
-            raise FairsureError(f"--positive: {unknown_name_message('class', given, labels)}")
-        return named
-    if found := named_in(column, labels):
-        return found[1]
+def find_positive_class(column: str, labels: list[str], user_positive: str | None) -> str:
+    """Return which of two classes a single column of probabilities is for.
+
+    It is the class that the user named, or else the one that the column's name ends in, or else the
+    positive one of a yes/no pair. If there is none of those, the user is asked in an error.
+    """
+    if user_positive is not None:
+        label = spell_as_labels([user_positive], labels)[0]
+        if label not in labels:
+            problem = unknown_name_message("class", user_positive, labels)
+            raise FairsureError(f"{setting('positive')}: {problem}")
+        return label
+    if suffix := find_class_suffix(column, labels):
+        return suffix.label
     for pair in PLAINLY_POSITIVE:
-        if sorted(spelled := as_labelled(pair, labels)) == labels:
-            return spelled[1]
-    raise whose_probability(column, labels)
+        negative, positive = spell_as_labels(pair, labels)
+        if sorted([negative, positive]) == labels:
+            return positive
+    raise unknown_positive_error(column, labels)
 
 
-def whose_probability(column: str, labels: list[str]) -> FairsureError:
+def unknown_positive_error(column: str, labels: list[str]) -> FairsureError:
+    """Make the error that asks which of the two labels a column of probabilities is for."""
     return FairsureError(
-        f"Whose probability is {column!r}? Give --positive {labels[0]!r} or {labels[1]!r}."
+        f"Which class is {column!r} the probability of? Give {setting('positive')} {labels[0]!r} "
+        f"or {labels[1]!r}."
     )
 
 
-def worded(labels: list[str], given: list[str]) -> tuple[dict[str, str], list[str]]:
-    """The word that a language model answers with for each class, and a warning if unsure."""
-    if all("=" in item for item in given):
-        pairs = [[part.strip() for part in item.rsplit("=", 1)] for item in given]
-        names = as_labelled([name for name, _ in pairs], labels)
-        if stray := sorted(set(names) - set(labels)):
-            raise FairsureError(f"--classes: {unknown_name_message('class', stray[0], labels)}")
-        words = dict(zip(names, (word for _, word in pairs), strict=True))
-        return {name: words.get(name) or name for name in labels}, []
-    if len(given) != len(labels):
-        raise FairsureError(f"Give --classes LABEL=WORD,… for the labels {short_list(labels, 20)}.")
-    plainly = plain_counterparts(given, labels)
-    names = as_labelled([plainly.get(word, word) for word in given], labels)
-    if sorted(names) == labels:
-        return dict(zip(names, given, strict=True)), []
-    words = dict(zip(labels, given, strict=True))
-    shown = short_list((f"{name}={word}" for name, word in words.items()), 20)
-    return words, [f"--classes is read in the sorted order of the labels: {shown}."]
+def match_answer_words(
+    labels: list[str], user_classes: list[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Return the word that a language model answers with for each label, and any warning.
+
+    `user_classes` has either items of the form LABEL=WORD, or a bare word for each label. Bare
+    words are matched by spelling or as a yes/no pair. Failing that they are taken in the order of
+    the labels, with a warning.
+    """
+    if all("=" in item for item in user_classes):
+        return _parse_answer_words(labels, user_classes), []
+    words = user_classes
+    if len(words) != len(labels):
+        raise FairsureError(
+            f"Give {setting('classes')} LABEL=WORD,… for the labels {short_list(labels, 20)}."
+        )
+    label_by_word = match_yes_no(words, labels)
+    matched_labels = spell_as_labels([label_by_word.get(word, word) for word in words], labels)
+    if sorted(matched_labels) == labels:
+        return dict(zip(matched_labels, words, strict=True)), []
+    word_by_label = dict(zip(labels, words, strict=True))
+    mapping = short_list((f"{label}={word}" for label, word in word_by_label.items()), 20)
+    warning = f"{setting('classes')} is read in the sorted order of the labels: {mapping}."
+    return word_by_label, [warning]
+
+
+def _parse_answer_words(labels: list[str], items: list[str]) -> dict[str, str]:
+    """Read items of the form LABEL=WORD. A label that gets no word is its own answer word."""
+    pairs = [item.rsplit("=", 1) for item in items]
+    named_labels = spell_as_labels([label.strip() for label, _ in pairs], labels)
+    if unknown_labels := sorted(set(named_labels) - set(labels)):
+        problem = unknown_name_message("class", unknown_labels[0], labels)
+        raise FairsureError(f"{setting('classes')}: {problem}")
+    word_by_label = dict(zip(named_labels, (word.strip() for _, word in pairs), strict=True))
+    return {label: word_by_label.get(label) or label for label in labels}

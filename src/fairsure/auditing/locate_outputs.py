@@ -1,233 +1,373 @@
-"""Where an audited model's outputs are: in which columns, or from which Hugging Face model."""
+"""This module finds an audited model's outputs: in a table's columns, or in a Hugging Face model.
+
+A `Sheet` is the user's table, and `name in sheet` says whether it has that column. `labels` is
+always the sorted list of its distinct labels. The `AuditSettings` are the user's options, in which
+`NO_COLUMN` in place of a column's name means that no such column is to be read.
+
+The result for columns is an `OutputColumns`. Its `by_class` maps each class to its column. If only
+one of two classes has a column, `positive` is that class, and otherwise it is None. Its `kind` says
+what the model gives: "logits", "probabilities", a "score" on any scale with a threshold, a
+predicted class with its "confidence", or only "decisions", which are predicted classes.
+"""
 
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from fairsure.auditing.classes import (
-    as_labelled,
-    matched,
-    named_in,
-    plain_counterparts,
-    positive_of,
-    whose_probability,
-    worded,
+    find_class_suffix,
+    find_positive_class,
+    match_answer_words,
+    match_outputs_to_labels,
+    match_yes_no,
+    spell_as_labels,
+    unknown_positive_error,
 )
-from fairsure.auditing.settings import NONE, AuditSettings
+from fairsure.auditing.settings import NO_COLUMN, AuditSettings
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import setting
 from fairsure.data.hub import fetch_model
 from fairsure.data.names import normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.decision.policy import EVIDENCE
+from fairsure.sources.base import Kind
 from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns, finite_numbers
 from fairsure.sources.vectors import holds_vectors, parts_of
 from fairsure.store.files import checksum
 
-CLASS = "{class}"
+CLASS_PLACEHOLDER = "{class}"  # It stands for each class in a pattern of column names.
+# The result tables use these score names for an ensemble of seeds and for one of fairsure's own
+# review rules, so a user's score cannot have them.
+RESERVED_SCORE_NAMES = ("ensemble", EVIDENCE)
 
 
-def prefixed(sheet: Sheet, prefix: str) -> dict[str, str]:
-    """Columns named `prefix_<key>`, by key."""
+class ClassColumn(NamedTuple):
+    """A class, and the column that holds its probability or logit."""
+
+    label: str
+    column: str
+
+
+def find_output_columns(
+    sheet: Sheet, labels: list[str], settings: AuditSettings
+) -> tuple[OutputColumns, list[str]]:
+    """Return the columns with the model's outputs, and any warnings about how they were read.
+
+    They are those that the settings name, or else those with the usual names, such as "prob_yes".
+    """
+    prediction_column = _choose_column(sheet, settings.prediction, "prediction", settings)
+    column = settings.probability
+    if column and CLASS_PLACEHOLDER not in column and holds_vectors(sheet, column):
+        source, warnings = _read_vector_column(sheet, column, labels, settings)
+    else:
+        source = _find_class_columns(sheet, labels, settings, bool(prediction_column))
+        warnings = []
+    if settings.threshold is not None:
+        source = _add_threshold(source, sheet, settings.threshold)
+    elif prediction_column:
+        source, prediction_warnings = _add_predictions(source, sheet, prediction_column, settings)
+        warnings += prediction_warnings
+    elif not source.by_class:
+        raise FairsureError(
+            f"{sheet.source} needs a prob_<class> or logit_<class> column for each class, or "
+            f"{setting('probability', 'COLUMN')}, {setting('prediction', 'COLUMN')} or "
+            f"{setting('model', 'NAME')}. It has {short_list(sheet.columns, 12)}."
+        )
+    if settings.renormalise and (source.kind != "probabilities" or source.positive):
+        raise FairsureError(f"{setting('renormalise')} needs a probability for each class.")
+    model_column = settings.model_column or "model"  # It says which model each row is from.
+    source = replace(
+        source,
+        hidden=_find_hidden_state_columns(sheet),
+        scores=_find_uncertainty_columns(sheet),
+        renormalise=settings.renormalise,
+        model_column="" if model_column == NO_COLUMN else model_column,
+    )
+    return source, warnings
+
+
+def find_hugging_face_model(
+    labels: list[str], settings: AuditSettings
+) -> tuple[HuggingFaceModel, list[str]]:
+    """Locate the model that the settings name, and match its outputs to the labels.
+
+    It may be a language model with a prompt, a classifier, or one `output` of a multi-label model.
+    The result's `by_output` is the class of each of its outputs. A warning comes with it if that
+    match had to be inferred.
+    """
+    from fairsure.models.classifier import class_names
+    from fairsure.models.prompted import framed
+
+    assert settings.model
+    folder = Path(settings.model).expanduser()
+    if folder.is_dir():
+        name, version = str(folder.resolve()), checksum(folder)
+    else:
+        folder = fetch_model(settings.model, None)
+        name, version = settings.model, folder.name  # The Hub's cache names a folder by its commit.
+    source = HuggingFaceModel(
+        name=name,
+        version=version,
+        text=settings.text or "text",
+        by_output=labels,
+        max_tokens=settings.max_tokens,
+    )
+    if settings.prompt:
+        word_by_label, warnings = match_answer_words(labels, settings.classes)
+        prompt_in_chat_template = framed(folder, settings.prompt)
+        answers = [word_by_label[label] for label in labels]
+        return replace(source, frame=prompt_in_chat_template, answers=answers), warnings
+    output_names = class_names(folder, settings.output)  # It refuses an unknown `output`.
+    if not settings.output:
+        classes, warnings = match_outputs_to_labels(output_names, labels, settings.classes)
+        return replace(source, by_output=classes), warnings
+    if len(labels) != 2 or settings.classes:
+        raise FairsureError(
+            f"{setting('output')} serves two classes, with {setting('positive', 'CLASS')} in place "
+            f"of {setting('classes')}. The labels are {short_list(labels)}."
+        )
+    positive = find_positive_class(settings.output, labels, settings.positive)
+    negative_then_positive = sorted(labels, key=lambda label: label == positive)
+    return replace(source, by_output=negative_then_positive, output=settings.output), []
+
+
+def columns_with_prefix(sheet: Sheet, prefix: str) -> dict[str, str]:
+    """Return the columns named `<prefix>_<suffix>`, by suffix, in any case or with a space."""
     pattern = re.compile(rf"{prefix}[_ ](.+)", re.IGNORECASE | re.DOTALL)
     return {match[1].strip(): match[0] for match in map(pattern.fullmatch, sheet.columns) if match}
 
 
-def find_columns(
-    sheet: Sheet, labels: list[str], audit: AuditSettings
-) -> tuple[OutputColumns, list[str]]:
-    """The columns that the audit names, or else those with the usual names; and any warnings."""
-    prediction = _named(sheet, audit.prediction, "prediction", audit)
-    if (named := audit.probability) and CLASS not in named and holds_vectors(sheet, named):
-        found, notes = _of_vectors(sheet, named, labels, audit)
-    else:
-        found, notes = _by_class(sheet, labels, audit, bool(prediction)), []
-    if audit.threshold is not None:
-        found = _with_threshold(found, sheet, audit.threshold)
-    elif prediction:
-        found, more = _with_decisions(found, sheet, prediction, audit)
-        notes += more
-    elif not found.by_class:
-        raise FairsureError(
-            f"{sheet.source} needs a prob_<class> or logit_<class> column for each class, or "
-            f"--probability COLUMN, --prediction COLUMN or --model NAME. It has "
-            f"{short_list(sheet.columns, 12)}."
-        )
-    if audit.renormalise and (found.kind != "probabilities" or found.positive):
-        raise FairsureError("--renormalise needs a probability for each class.")
-    hidden = [column for key, column in prefixed(sheet, "hidden").items() if key.isdecimal()]
-    if not hidden and "hidden" in sheet and pa.types.is_nested(sheet.column("hidden").type):
-        hidden = ["hidden"]
-    # These names stand for a predictor and a policy of our own in every table.
-    scores = {
-        key + " (given)" * (key in ("ensemble", EVIDENCE)): column
-        for key, column in prefixed(sheet, "uncertainty").items()
-    }
-    models = "" if audit.model_column == NONE else audit.model_column or "model"
-    found = replace(found, hidden=hidden, scores=scores)
-    return replace(found, renormalise=audit.renormalise, model_column=models), notes
-
-
-def find_classifier(
-    _: Sheet, labels: list[str], audit: AuditSettings
-) -> tuple[HuggingFaceModel, list[str]]:
-    """The audit's --model, and a warning where its names for the classes are not the file's."""
-    from fairsure.models.classifier import class_names
-    from fairsure.models.prompted import framed
-
-    assert audit.model
-    if (folder := Path(audit.model).expanduser()).is_dir():
-        name, version = str(folder.resolve()), checksum(folder)
-    else:
-        name, version = audit.model, (folder := fetch_model(audit.model, None)).name
-    known = HuggingFaceModel(
-        name, version, audit.text or "text", labels, max_tokens=audit.max_tokens
-    )
-    if audit.prompt:
-        words, notes = worded(labels, audit.classes)
-        frame, answers = framed(folder, audit.prompt), [words[label] for label in labels]
-        return replace(known, frame=frame, answers=answers), notes
-    theirs = class_names(folder, audit.output)
-    if not audit.output:
-        ours, notes = matched(theirs, labels, audit.classes)
-        return replace(known, by_output=ours), notes
-    if len(labels) != 2 or audit.classes:
-        raise FairsureError(
-            f"--output serves two classes, with --positive CLASS in place of --classes. The "
-            f"labels are {short_list(labels)}."
-        )
-    positive = positive_of(audit.output, labels, audit.positive)
-    ours = sorted(labels, key=lambda label: label == positive)
-    return replace(known, by_output=ours, output=audit.output), []
-
-
-def sibling_of(sheet: Sheet, column: str, labels: list[str]) -> tuple[str, str] | None:
-    """The other class and its column, where that is named like this one: p0 beside p1."""
-    if own := named_in(column, labels):
-        fields = (own[0] + label for label in labels if own[0] + label in sheet)
-        for other in (*sheet.columns, *fields):
-            its = normalise_name(other).startswith(normalise_name(own[0])) and named_in(
-                other, labels
-            )
-            if its and normalise_name(its[0]) == normalise_name(own[0]) and its[1] != own[1]:
-                return its[1], other
+def find_other_class_column(sheet: Sheet, column: str, labels: list[str]) -> ClassColumn | None:
+    """Find a column whose name is this one's with another class at its end, as "p0" is to "p1"."""
+    suffix = find_class_suffix(column, labels)
+    if not suffix:
+        return None
+    prefix = normalise_name(suffix.prefix)
+    # A field of a column of records, such as "out.no", is in the sheet but not in its `columns`.
+    fields = [suffix.prefix + label for label in labels if suffix.prefix + label in sheet]
+    for other in (*sheet.columns, *fields):
+        if not normalise_name(other).startswith(prefix):
+            continue
+        other_suffix = find_class_suffix(other, labels)
+        if not other_suffix or other_suffix.label == suffix.label:
+            continue
+        if normalise_name(other_suffix.prefix) == prefix:
+            return ClassColumn(label=other_suffix.label, column=other)
     return None
 
 
-def _named(sheet: Sheet, given: str | None, usual: str, audit: AuditSettings) -> str | None:
-    if given:
-        return None if given == NONE else given
-    return usual if usual in sheet and normalise_name(audit.probability or "") != usual else None
+def _choose_column(
+    sheet: Sheet, user_choice: str | None, default_name: str, settings: AuditSettings
+) -> str | None:
+    """Return the column that the user chose, or else the one with the default name, or None.
+
+    The default is not taken if the user has named that column as the probability.
+    """
+    if user_choice:
+        return None if user_choice == NO_COLUMN else user_choice
+    is_the_probability = normalise_name(settings.probability or "") == default_name
+    return default_name if default_name in sheet and not is_the_probability else None
 
 
-def _of_vectors(
-    sheet: Sheet, column: str, labels: list[str], audit: AuditSettings
+def _find_hidden_state_columns(sheet: Sheet) -> list[str]:
+    """Return the columns "hidden_0", "hidden_1" and so on, or else a column "hidden" of lists."""
+    by_suffix = columns_with_prefix(sheet, "hidden")
+    numbered = [column for suffix, column in by_suffix.items() if suffix.isdecimal()]
+    if not numbered and "hidden" in sheet and pa.types.is_nested(sheet.column("hidden").type):
+        return ["hidden"]
+    return numbered
+
+
+def _find_uncertainty_columns(sheet: Sheet) -> dict[str, str]:
+    """Return the columns "uncertainty_<name>", which hold the user's own scores, by score name."""
+    return {
+        f"{name} (given)" if name in RESERVED_SCORE_NAMES else name: column
+        for name, column in columns_with_prefix(sheet, "uncertainty").items()
+    }
+
+
+def _read_vector_column(
+    sheet: Sheet, column: str, labels: list[str], settings: AuditSettings
 ) -> tuple[OutputColumns, list[str]]:
-    theirs = list(parts_of(sheet, column))
-    ours, notes = matched(theirs, labels, audit.classes)
-    by_class = dict(zip(ours, theirs, strict=True))
-    return OutputColumns(sorted(ours), "probabilities", by_class, vectors=column), notes
+    """Match the entries of a column of probability vectors to the labels, with any warning.
+
+    In the result, `by_class` maps each class to the name of its entry, in place of a column.
+    """
+    entry_names = list(parts_of(sheet, column))  # Unnamed entries are LABEL_0, LABEL_1 and so on.
+    classes, warnings = match_outputs_to_labels(entry_names, labels, settings.classes)
+    source = OutputColumns(
+        classes=sorted(classes),
+        kind="probabilities",
+        by_class=dict(zip(classes, entry_names, strict=True)),
+        vectors=column,
+    )
+    return source, warnings
 
 
-def _by_class(
-    sheet: Sheet, labels: list[str], audit: AuditSettings, has_decisions: bool
+def _find_class_columns(
+    sheet: Sheet, labels: list[str], settings: AuditSettings, has_prediction_column: bool
 ) -> OutputColumns:
-    none = OutputColumns(labels, "decisions", {})
-    if audit.confidence_column not in (None, NONE):
-        return none
-    logit, prob = prefixed(sheet, "logit"), prefixed(sheet, "prob")
-    if audit.probability and CLASS in audit.probability:
-        logit, prob = {}, _matching(sheet, audit.probability, sorted({*labels, *audit.classes}))
-    elif audit.probability:
-        named = [
-            key
-            for key, column in prob.items()
-            if normalise_name(column) == normalise_name(audit.probability)
-        ]
-        logit, prob = {}, {next(iter(named), ""): audit.probability}
-    found = replace(none, kind="logits" if len(logit) >= len(prob) else "probabilities")
-    columns = logit if found.kind == "logits" else prob
-    columns = dict(zip(as_labelled(list(columns), labels), columns.values(), strict=True))
-    if len(columns) != 1:
-        return replace(found, classes=sorted(columns), by_class=columns) if columns else none
-    ((key, column),) = columns.items()
-    is_named = audit.probability or audit.positive is not None or key in labels or key == "1"
-    if not is_named and has_decisions:
-        return none  # such as prob_max
+    """Find the columns with each class's logit or probability, or a single one for two classes.
+
+    If there are none, or the user has named a column of confidences instead, the result has the
+    kind "decisions" and an empty `by_class`.
+    """
+    no_columns = OutputColumns(classes=labels, kind="decisions", by_class={})
+    if settings.confidence_column not in (None, NO_COLUMN):
+        return no_columns
+    kind, columns = _find_logits_or_probabilities(sheet, labels, settings)
+    columns = dict(zip(spell_as_labels(list(columns), labels), columns.values(), strict=True))
+    if not columns:
+        return no_columns
+    if len(columns) > 1:
+        return OutputColumns(classes=sorted(columns), kind=kind, by_class=columns)
+    ((suffix, column),) = columns.items()
+    user_meant_it = bool(settings.probability) or settings.positive is not None
+    is_for_a_class = user_meant_it or suffix in labels or suffix == "1"
+    if not is_for_a_class and has_prediction_column:
+        return no_columns  # The column is something else, such as "prob_max".
     if len(labels) != 2:
         raise FairsureError(
             f"{sheet.source}: the one column {column!r} serves two classes, but there are "
             f"{len(labels)} ({short_list(labels)}). Give a column for each class, as in "
-            "--probability "
-            "'p_{class}', or --prediction COLUMN with --confidence-column COLUMN."
+            f"{setting('probability', 'p_{class}')}, or {setting('prediction', 'COLUMN')} with "
+            f"{setting('confidence_column', 'COLUMN')}."
         )
-    if not is_named:
-        raise whose_probability(column, labels)
-    positive = positive_of(key if key in labels else column, labels, audit.positive)
-    if key in labels and key != positive:
-        raise FairsureError(f"--positive is {positive!r}, but {column!r} is named for {key!r}.")
-    by_class = {positive: column}
-    if audit.renormalise and (sibling := sibling_of(sheet, column, labels)):
-        by_class.setdefault(*sibling)
-    return replace(found, by_class=by_class)
-
-
-def _matching(sheet: Sheet, pattern: str, classes: list[str]) -> dict[str, str]:
-    shape = re.compile("(.+)".join(map(re.escape, pattern.split(CLASS, 1))), re.I | re.DOTALL)
-    found = {
-        as_labelled([m[1]], classes)[0]: m[0] for m in map(shape.fullmatch, sheet.columns) if m
-    }
-    if not (found := {name: column for name, column in found.items() if name in classes}):
+    if not is_for_a_class:
+        raise unknown_positive_error(column, labels)
+    positive = find_positive_class(
+        suffix if suffix in labels else column, labels, settings.positive
+    )
+    if suffix in labels and suffix != positive:
         raise FairsureError(
-            f"{sheet.source} has no column such as {pattern.replace(CLASS, classes[0])!r}. It has "
+            f"{setting('positive')} is {positive!r}, but {column!r} is named for {suffix!r}."
+        )
+    by_class = {positive: column}
+    # Dividing by the sum of the probabilities needs the other class's column too.
+    if settings.renormalise and (other := find_other_class_column(sheet, column, labels)):
+        by_class.setdefault(other.label, other.column)
+    return OutputColumns(classes=labels, kind=kind, by_class=by_class)
+
+
+def _find_logits_or_probabilities(
+    sheet: Sheet, labels: list[str], settings: AuditSettings
+) -> tuple[Kind, dict[str, str]]:
+    """Return what the model's columns hold, and those columns by the class in their names.
+
+    If the user named none, they are the "logit_" or the "prob_" columns, whichever are more. A
+    single column that the user named has the key "", unless it is a "prob_" column.
+    """
+    probability_columns = columns_with_prefix(sheet, "prob")
+    user_choice = settings.probability
+    if not user_choice:
+        logit_columns = columns_with_prefix(sheet, "logit")
+        if len(logit_columns) >= len(probability_columns):
+            return "logits", logit_columns
+        return "probabilities", probability_columns
+    if CLASS_PLACEHOLDER in user_choice:
+        classes = sorted({*labels, *settings.classes})
+        return "probabilities", _find_columns_by_pattern(sheet, user_choice, classes)
+    for suffix, column in probability_columns.items():
+        if normalise_name(column) == normalise_name(user_choice):
+            return "probabilities", {suffix: user_choice}
+    return "probabilities", {"": user_choice}
+
+
+def _find_columns_by_pattern(sheet: Sheet, pattern: str, classes: list[str]) -> dict[str, str]:
+    """Return the columns that fit a pattern such as "p_{class}", by class. One at least must."""
+    before, after = pattern.split(CLASS_PLACEHOLDER, 1)
+    regex = re.compile(f"{re.escape(before)}(.+){re.escape(after)}", re.IGNORECASE | re.DOTALL)
+    by_class = {}
+    for column in sheet.columns:
+        if match := regex.fullmatch(column):
+            name = spell_as_labels([match[1]], classes)[0]
+            if name in classes:
+                by_class[name] = column
+    if not by_class:
+        example = pattern.replace(CLASS_PLACEHOLDER, classes[0])
+        raise FairsureError(
+            f"{sheet.source} has no column such as {example!r}. It has "
             f"{short_list(sheet.columns, 12)}."
         )
-    return found
+    return by_class
 
 
-def _with_threshold(found: OutputColumns, sheet: Sheet, threshold: float) -> OutputColumns:
-    if not found.positive:
+def _add_threshold(source: OutputColumns, sheet: Sheet, threshold: float) -> OutputColumns:
+    """Treat the model's single column as a score that predicts its class from the threshold up.
+
+    The result's `spread` is the score's standard deviation to one significant digit. A difference
+    of that size in the score will count as one unit of logit.
+    """
+    if not source.positive:
         raise FairsureError(
-            "--threshold needs a column with a single number, for one of two classes."
+            f"{setting('threshold')} needs a column with a single number, for one of two classes."
         )
-    values = finite_numbers(sheet, column := found.by_class[found.positive])
-    if not values.min() < sheet.as_stored(column, threshold) <= values.max():
+    column = source.by_class[source.positive]
+    values = finite_numbers(sheet, column)
+    threshold_at_column_precision = sheet.as_stored(column, threshold)
+    if not values.min() < threshold_at_column_precision <= values.max():
         raise FairsureError(
             f"{sheet.source}, column {column!r} runs from {values.min():g} to {values.max():g}, so "
-            f"--threshold {threshold:g} decides every row alike. Give it on the column's own scale."
+            f"{setting('threshold', threshold)} decides every row alike. Give it on the column's "
+            "own scale."
         )
-    return replace(found, kind="score", threshold=threshold, spread=float(f"{values.std():.1g}"))
+    return replace(source, kind="score", threshold=threshold, spread=float(f"{values.std():.1g}"))
 
 
-def _with_decisions(
-    found: OutputColumns, sheet: Sheet, prediction: str, audit: AuditSettings
+def _add_predictions(
+    source: OutputColumns, sheet: Sheet, column: str, settings: AuditSettings
 ) -> tuple[OutputColumns, list[str]]:
-    classes, found, notes = found.classes, replace(found, prediction=prediction), []
-    predicted = list(sheet.names(prediction, True, classes).categories)
-    by_place = {part.removeprefix("LABEL_"): name for name, part in found.by_class.items()}
-    if found.vectors and audit.classes and predicted and set(predicted) <= set(by_place):
-        return replace(found, spelt=by_place), []  # Spark predicts a place in its vector
-    # Predictions of 0 and 1 for the labels 1 and 2 would share a name, and mean another by it.
-    if not predicted or (set(predicted) - set(classes) and set(classes) - set(predicted)):
-        if not (spelt := plain_counterparts(predicted, classes) if predicted else {}):
-            raise FairsureError(
-                f"{sheet.source}, column {prediction!r} holds "
-                f"{short_list(predicted) or 'nothing'}, "
-                f"but the classes are {short_list(classes)}. Spell them alike. If those are no "
-                "decisions, give --prediction none; a probability goes in --probability."
-            )
-        pairs = short_list(f"{name} as {label}" for name, label in spelt.items())
-        found, predicted = replace(found, spelt=spelt), classes
-        notes.append(f"The column {prediction!r} is read so: {pairs}.")
-    if found.by_class:
-        return found, notes
-    if len(every := sorted({*classes, *predicted})) > 2 * len(classes) + 5:
+    """Add the column of predicted classes, and return a warning if its values had to be translated.
+
+    The result's `spelt` is that translation, from a value such as "1" to a class such as "yes". A
+    model with no logits or probabilities also gets its column of confidences, if there is one, and
+    any class that it predicts although it is never a label.
+    """
+    classes = source.classes
+    source = replace(source, prediction=column)
+    predicted = list(sheet.names(column, optional=True, known=classes).categories)
+    # Spark ML predicts an index into its vector of probabilities, and not the name of a class.
+    class_by_index = {entry.removeprefix("LABEL_"): name for name, entry in source.by_class.items()}
+    if source.vectors and settings.classes and predicted and set(predicted) <= set(class_by_index):
+        return replace(source, spelt=class_by_index), []
+    warnings = []
+    # Sharing some names is not enough. With predictions of 0 and 1 for the labels 1 and 2, the name
+    # 1 would mean a different class in each.
+    names_agree = set(predicted) <= set(classes) or set(classes) <= set(predicted)
+    if not predicted or not names_agree:
+        class_by_value = _translate_predictions(predicted, classes, sheet, column)
+        source = replace(source, spelt=class_by_value)
+        predicted = classes
+        mapping = short_list(f"{value} as {name}" for value, name in class_by_value.items())
+        warnings.append(f"The column {column!r} is read so: {mapping}.")
+    if source.by_class:
+        return source, warnings
+    all_classes = sorted({*classes, *predicted})
+    if len(all_classes) > 2 * len(classes) + 5:  # So many values suggest a column of numbers.
         raise FairsureError(
-            f"{sheet.source}, column {prediction!r} has {len(predicted):,} values for "
-            f"{len(classes)} classes. A probability goes in --probability."
+            f"{sheet.source}, column {column!r} has {len(predicted):,} values for "
+            f"{len(classes)} classes. A probability goes in {setting('probability')}."
         )
-    if confidence := _named(sheet, audit.confidence_column, "confidence", audit):
-        found = replace(found, kind="confidence", confidence=confidence)
-    return replace(found, classes=every), notes
+    confidence_column = _choose_column(sheet, settings.confidence_column, "confidence", settings)
+    if confidence_column:
+        source = replace(source, kind="confidence", confidence=confidence_column)
+    return replace(source, classes=all_classes), warnings
+
+
+def _translate_predictions(
+    predicted: list[str], classes: list[str], sheet: Sheet, column: str
+) -> dict[str, str]:
+    """Map a column's distinct values to the classes by meaning, as 1 to "yes", or refuse them."""
+    class_by_value = match_yes_no(predicted, classes) if predicted else {}
+    if not class_by_value:
+        raise FairsureError(
+            f"{sheet.source}, column {column!r} holds {short_list(predicted) or 'nothing'}, but "
+            f"the classes are {short_list(classes)}. Spell them alike. If those are no decisions, "
+            f"give {setting('prediction', NO_COLUMN)}; a probability goes in "
+            f"{setting('probability')}."
+        )
+    return class_by_value

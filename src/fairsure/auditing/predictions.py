@@ -1,4 +1,9 @@
-"""Each model's checked rows and outputs, brought into one order so that they can be compared."""
+"""One audited model's rows and outputs, and the pairing of several models' rows.
+
+Models can only be compared row by row, or averaged into an ensemble, if they list the same
+examples in the same order. `pair_rows` brings them into one order, and `have_same_rows` says
+whether they then agree.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -11,87 +16,138 @@ from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns
 from fairsure.uncertainty.base import Outputs
 
-Source = OutputColumns | HuggingFaceModel
-
 
 @dataclass(frozen=True)
 class Predictions:
-    """One model and seed."""
+    """The rows and outputs of one model with one random seed.
 
-    model: str
+    Attributes:
+        name: The model's name, which its seeds share.
+        seed: Its seed, or None if the file gives none.
+        rows: A frame with the columns "id" (the row's position), "split", "label", "ood_set" (the
+            name of the out-of-distribution set that the row is from, if any), and a column of
+            groups for each attribute, such as sex. "key" identifies the example across models, and
+            is there only if the user's file has a column "id".
+        outputs: The logits, as rows × classes, and any hidden states and predicted classes.
+        user_scores: The uncertainty scores that came with the file, by name, with a value per row.
+        source: Where the outputs came from. Its `kind` says what the model gave: "logits",
+            "probabilities", a "score" on any scale with a threshold, a predicted class with its
+            "confidence", or only "decisions", which are predicted classes.
+        unit_name: What links rows that are not independent, if any are: the name of a column such
+            as a patient's id, or "copies of a row".
+    """
+
+    name: str
     seed: int | None
-    rows: pd.DataFrame  # id, split, label, the groups, ood_set; the file's id as key
+    rows: pd.DataFrame
     outputs: Outputs
-    given: dict[str, np.ndarray]  # the user's own scores
-    source: Source
-    counted_by: str | None = None  # what the rows' units are, if they have any
+    user_scores: dict[str, np.ndarray]
+    source: OutputColumns | HuggingFaceModel
+    unit_name: str | None = None
 
-    def __getitem__(self, places: np.ndarray) -> "Predictions":
-        rows = self.rows.iloc[places].assign(id=np.arange(len(places))).reset_index(drop=True)
-        given = {name: values[places] for name, values in self.given.items()}
-        return replace(self, rows=rows, outputs=self.outputs[places], given=given)
+    def __getitem__(self, positions: np.ndarray) -> "Predictions":
+        """Return the rows at these positions with their outputs, numbered from 0 again."""
+        rows = self.rows.iloc[positions].assign(id=np.arange(len(positions))).reset_index(drop=True)
+        user_scores = {name: values[positions] for name, values in self.user_scores.items()}
+        return replace(self, rows=rows, outputs=self.outputs[positions], user_scores=user_scores)
 
-    def has(self, split: str) -> bool:
+    def has_split(self, split: str) -> bool:
+        """Return whether any row is in this split, such as "validation"."""
         return bool((self.rows["split"] == split).any())
 
     @property
     def has_logits(self) -> bool:
+        """Whether the model gives every class a logit, probability or score that ranks the rows."""
         return self.source.has_logits
 
     @property
     def has_confidence(self) -> bool:
+        """Whether the probability of the predicted class is known, as calibration metrics need."""
         return self.source.kind not in ("decisions", "score")
 
     @property
-    def decides_itself(self) -> bool:
-        """Whether a column of predictions decides, and not the largest logit."""
+    def has_explicit_predictions(self) -> bool:
+        """Whether a column or a threshold gives the predicted class, and not the largest logit."""
         return bool(self.outputs.decisions.size)
 
 
-def paired(models: list[Predictions]) -> tuple[list[Predictions], list[str]]:
-    """By the column `id` where all have one, and else by position. Also gives any warnings."""
-    models = _with_shared_groups(models)
-    by_position = [replace(m, rows=m.rows.drop(columns="key", errors="ignore")) for m in models]
-    if len(models) < 2 or not any("key" in model.rows for model in models):
-        return by_position, []
-    if not all("key" in model.rows for model in models):
-        return by_position, ["Not every file has a column id, so rows are paired by position."]
-    keys = pd.concat([m.rows[["key", "split", "ood_set"]].astype("str") for m in models]).fillna("")
-    keys["key"] = keys["key"].str.replace(WHOLE, r"\1", regex=True)
-    owner = np.repeat(np.arange(len(models)), [len(model.rows) for model in models])
-    keys["turn"] = keys.groupby([owner, "key", "split", "ood_set"]).cumcount().to_numpy()
-    codes = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
-    own_codes = np.split(codes, np.flatnonzero(np.diff(owner)) + 1)
-    ordered = [
-        replace(model, rows=model.rows.assign(key=own))[np.argsort(own)]
-        for model, own in zip(models, own_codes, strict=True)
+def pair_rows(models: list[Predictions]) -> tuple[list[Predictions], list[str]]:
+    """Put the models' rows in a common order, and return the models with any warnings.
+
+    Rows are paired by the user's ids if every model has them, and otherwise by position.
+    """
+    models = _unify_group_names(models)
+    has_ids = ["key" in model.rows for model in models]
+    if len(models) >= 2 and all(has_ids):
+        return _sort_by_id(models)
+    warnings = []
+    if len(models) >= 2 and any(has_ids):
+        warnings.append("Not every file has a column id, so rows are paired by position.")
+    without_ids = [
+        replace(model, rows=model.rows.drop(columns="key", errors="ignore")) for model in models
     ]
-    repeats = int(keys["turn"].astype(bool).sum())
-    text = f"{repeats:,} rows repeat an id of their model, or have none; those are paired in turn."
-    apart = "No two models share an id. If that column only numbers the rows, remove it."
-    return ordered, [text] * bool(repeats) + [apart] * bool(codes.max() + 1 == len(codes))
+    return without_ids, warnings
 
 
-def _with_shared_groups(models: list[Predictions]) -> list[Predictions]:
-    rows = [model.rows.copy() for model in models]
-    for column in attribute_columns(rows[0]):
-        known: list[str] = []
-        for frame in rows:
-            spelled = match_spelling(frame[column].cat.categories, known)
-            frame[column] = frame[column].cat.rename_categories(spelled)
-            known = sorted({*known, *spelled})
-        for frame in rows:
-            frame[column] = frame[column].cat.set_categories(known)
-    return [replace(model, rows=frame) for model, frame in zip(models, rows, strict=True)]
+def _sort_by_id(models: list[Predictions]) -> tuple[list[Predictions], list[str]]:
+    """Give each example one integer "key" in all models, sort by it, and return any warnings too.
+
+    An example is identified by its id, its split and its out-of-distribution set. If a model has
+    several rows with all of those equal, its nth such row is paired with the other models' nth.
+    """
+    id_frames = [model.rows[["key", "split", "ood_set"]].astype("str") for model in models]
+    ids = pd.concat(id_frames).fillna("")
+    ids["key"] = ids["key"].str.replace(WHOLE, r"\1", regex=True)  # This turns "3.0" into "3".
+    model_of_row = np.repeat(np.arange(len(models)), [len(model.rows) for model in models])
+    ids["occurrence"] = ids.groupby([model_of_row, "key", "split", "ood_set"]).cumcount().to_numpy()
+    all_keys = ids.groupby(list(ids), sort=False).ngroup().to_numpy()
+    keys_by_model = np.split(all_keys, np.flatnonzero(np.diff(model_of_row)) + 1)
+    sorted_models = [
+        replace(model, rows=model.rows.assign(key=keys))[np.argsort(keys)]
+        for model, keys in zip(models, keys_by_model, strict=True)
+    ]
+    warnings = []
+    if n_repeats := int(ids["occurrence"].astype(bool).sum()):
+        warnings.append(
+            f"{n_repeats:,} rows repeat an id of their model, or have none; those are paired in "
+            "turn."
+        )
+    if all_keys.max() + 1 == len(all_keys):
+        warnings.append(
+            "No two models share an id. If that column only numbers the rows, remove it."
+        )
+    return sorted_models, warnings
 
 
-def same_rows(models: list[Predictions], split: str | None = None) -> bool:
-    """Whether the models list the same ids, splits, labels and groups in the same order."""
+def _unify_group_names(models: list[Predictions]) -> list[Predictions]:
+    """Give each column of groups the same categories in all models, so that their codes agree.
 
-    def described(model: Predictions) -> pd.DataFrame:
+    Spellings of one value, such as "1" and "1.0", become that of the first model that has it.
+    """
+    frames = [model.rows.copy() for model in models]
+    for column in attribute_columns(frames[0]):
+        all_groups: list[str] = []
+        for frame in frames:
+            respelled = match_spelling(frame[column].cat.categories, all_groups)
+            frame[column] = frame[column].cat.rename_categories(respelled)
+            all_groups = sorted({*all_groups, *respelled})
+        for frame in frames:
+            frame[column] = frame[column].cat.set_categories(all_groups)
+    return [replace(model, rows=frame) for model, frame in zip(models, frames, strict=True)]
+
+
+def have_same_rows(models: list[Predictions], split: str | None = None) -> bool:
+    """Return whether the models list the same ids, splits, labels and groups in the same order.
+
+    If `split` is given, only the rows of that split are compared.
+    """
+    if len(models) < 2:
+        return True
+
+    def columns_to_compare(model: Predictions) -> pd.DataFrame:
         rows = model.rows[model.rows["split"] == split] if split else model.rows
         columns = ["key", "split", "label", *attribute_columns(rows)]
         return rows.filter(columns).astype(object).reset_index(drop=True)
 
-    first = described(models[0]) if models[1:] else None
-    return all(described(model).equals(first) for model in models[1:])
+    first = columns_to_compare(models[0])
+    return all(columns_to_compare(model).equals(first) for model in models[1:])

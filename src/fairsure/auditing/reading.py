@@ -1,4 +1,10 @@
-"""A table of predictions as checked rows, one set per model and seed."""
+"""This module reads a table of predictions into checked rows and outputs for each model and seed.
+
+A `Sheet` is the user's table, and `name in sheet` says whether it has that column. `Rows` has its
+validated labels, groups and splits as a `frame`, beside the `sheets` that they came from. A
+*source* says where the outputs come from: `OutputColumns` of the table, or a `HuggingFaceModel` to
+run. A *unit* is a set of rows that are not independent, such as one patient's.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,11 +14,17 @@ import numpy as np
 import pandas as pd
 
 from fairsure.auditing import checks
-from fairsure.auditing.description import described, outside
-from fairsure.auditing.locate_outputs import CLASS, find_classifier, find_columns, prefixed
+from fairsure.auditing.description import describe_columns, probability_of_other_answers
+from fairsure.auditing.locate_outputs import (
+    CLASS_PLACEHOLDER,
+    columns_with_prefix,
+    find_hugging_face_model,
+    find_output_columns,
+)
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import setting
 from fairsure.data.group_sizes import too_long_note
 from fairsure.data.groups import UNIT
 from fairsure.data.rows import Rows
@@ -20,109 +32,221 @@ from fairsure.data.sheet import Sheet
 from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns, finite_numbers
 
-MAX_MODELS = 500
+MAX_MODELS = 500  # In one audit, with each seed counted as a model.
+NO_SEED = -1
 
 
 @dataclass(frozen=True)
 class PredictionFile:
-    models: list[Predictions]
+    """All that was read from one table."""
+
+    models: list[Predictions]  # There is one for each model and seed.
     warnings: list[str]
-    description: str  # which column is what
+    description: str  # It says which column was read as what.
 
 
 def read_predictions(
-    sheet: Sheet, audit: AuditSettings, name: str, room: int, store: Path | None = None
+    sheet: Sheet,
+    settings: AuditSettings,
+    default_name: str,
+    n_earlier_models: int,
+    resume_folder: Path | None = None,
 ) -> PredictionFile:
-    """`name` is the model's, where no column has it. `store` is for `HuggingFaceModel.outputs`."""
-    named = [c for c in (audit.probability, audit.confidence_column) if c and c in sheet]
-    candidates = [*prefixed(sheet, "prob").values(), *named]
-    shares = [name for name in candidates if not sheet.column(name).type.num_fields]
-    if audit.threshold is None:  # first, since 1,0 is then a label 1
-        sheet = sheet.with_shares_in(shares)
-    columns = max(len(prefixed(sheet, prefix)) for prefix in ("prob", "logit"))
-    roles = replace(audit.roles, has_classes=columns > 2 or CLASS in (audit.probability or ""))
-    checked = Rows.read({"all": sheet}, roles)
-    (sheet,), rows = checked.sheets, checked.frame
+    """Read and check one table, and divide its rows by model and seed.
+
+    `default_name` is the model's name if no column gives one. `n_earlier_models` is how many the
+    audit's other tables have had. A Hugging Face model saves its outputs in `resume_folder` as it
+    goes, so that an interrupted audit can continue.
+    """
+    checked = _read_labels_and_groups(sheet, settings)
+    (sheet,) = checked.sheets
+    rows = checked.frame
     if "id" in sheet:
-        rows["key"] = sheet.categories("id")
+        rows["key"] = sheet.categories("id")  # The frame's own "id" is the row's position.
     labels = list(rows["label"].cat.categories)
-    find = find_classifier if audit.model else find_columns
-    source, notes = find(sheet, labels, audit)
-    stray = (rows["label"].notna() & ~rows["label"].isin(source.classes)).to_numpy()
-    remedy = f"The columns are for {short_list(source.classes)}."
-    sheet.refuse(audit.label, stray, "a label with no column", remedy)
-    rows["label"] = rows["label"].cat.set_categories(source.classes)
-    owners = pd.DataFrame({"model": name, "seed": -1}, index=rows.index)
-    if isinstance(source, HuggingFaceModel):
-        owners["model"] = Path(source.name).name
+    source: OutputColumns | HuggingFaceModel
+    if settings.model:
+        source, warnings = find_hugging_face_model(labels, settings)
     else:
-        sheet = source.with_decimal_mark(sheet)
-        has_models = source.model_column and (audit.model_column or "model" in sheet)
-        owners["model"] = sheet.names(source.model_column) if has_models else name
-        owners["seed"] = _seeds(sheet) if "seed" in sheet else -1
-    parts = owners.groupby(["model", "seed"], sort=False, observed=True)
-    if parts.ngroups > room:
-        count = MAX_MODELS - room + parts.ngroups
-        raise FairsureError(f"There are {count:,} models and seeds; the limit is {MAX_MODELS}.")
+        source, warnings = find_output_columns(sheet, labels, settings)
+    rows["label"] = _recode_labels(rows["label"], source.classes, sheet, settings)
+    if isinstance(source, OutputColumns):
+        sheet = source.with_decimal_mark(sheet)  # It detects probabilities written as 0,25.
+    positions_by_model = _group_by_model(sheet, source, settings, default_name, n_earlier_models)
     if isinstance(source, HuggingFaceModel):
-        outputs, given = source.outputs(sheet, audit.device, store), {}
+        outputs = source.outputs(sheet, settings.device, resume_folder)
+        user_scores = {}
     else:
-        outputs, given = source.outputs(sheet), source.own_scores(sheet)
-    whole = Predictions(name, None, rows, outputs, given, source)
-    _refuse(sheet, checks.of_columns(whole, sheet, audit))
-    if audit.prompt and (share := outside(outputs.logits)) > 0.5:
-        notes.append(
-            f"The model gives {100 * share:.1f}% of its probability to other answers than the "
-            "classes' words. Ask for those in the prompt, or spell them as it does with --classes."
-        )
-    if whole.outputs.unreadable.any():
-        notes.append(too_long_note(whole.outputs.unreadable))
-    if doubt := checks.reversal(whole):
-        if audit.positive is None and not audit.worse_than_chance:
-            raise FairsureError(
-                f"{sheet.source}: {doubt} Say whose it is with --positive CLASS; if it is "
-                "misnamed, rename it."
+        outputs = source.outputs(sheet)
+        user_scores = source.own_scores(sheet)  # These are its columns "uncertainty_<name>".
+    all_rows = Predictions(
+        name=default_name,
+        seed=None,
+        rows=rows,
+        outputs=outputs,
+        user_scores=user_scores,
+        source=source,
+    )
+    warnings += _check_outputs(all_rows, sheet, settings)
+    models = [
+        _drop_redundant_predictions(replace(all_rows[positions], name=name, seed=seed))
+        for (name, seed), positions in positions_by_model.items()
+    ]
+    all_positions = list(positions_by_model.values())
+    _raise_first_problem(sheet, checks.of_models(models, all_positions, sheet, settings))
+    models = [
+        _add_units(model, checked.take(positions), settings)
+        for model, positions in zip(models, all_positions, strict=True)
+    ]
+    return PredictionFile(
+        models=models,
+        warnings=checked.notes + warnings,
+        description=describe_columns(all_rows, sheet, settings),
+    )
+
+
+def _read_labels_and_groups(sheet: Sheet, settings: AuditSettings) -> Rows:
+    """Validate the table's labels, groups and splits, with two hints from its output columns.
+
+    A probability written as 0,25 shows that the file has a decimal comma, so that a label written
+    as 1,0 is 1. Columns for many classes show that many numeric labels are classes, and not a
+    measurement to be refused.
+    """
+    probability_columns = list(columns_with_prefix(sheet, "prob").values())
+    for column in (settings.probability, settings.confidence_column):
+        if column and column in sheet:
+            probability_columns.append(column)
+    # A type has fields if the column holds lists or records.
+    scalar_columns = [
+        column for column in probability_columns if not sheet.column(column).type.num_fields
+    ]
+    if settings.threshold is None:  # A score with a threshold may have commas between thousands.
+        sheet = sheet.with_shares_in(scalar_columns)  # This sets the sheet's decimal mark.
+    n_class_columns = max(len(columns_with_prefix(sheet, prefix)) for prefix in ("prob", "logit"))
+    labels_are_classes = n_class_columns > 2 or CLASS_PLACEHOLDER in (settings.probability or "")
+    # The key "all" says that this one table holds every split.
+    return Rows.read({"all": sheet}, replace(settings.roles, has_classes=labels_are_classes))
+
+
+def _recode_labels(
+    labels: pd.Series, classes: list[str], sheet: Sheet, settings: AuditSettings
+) -> pd.Series:
+    """Make the labels' category codes those of the model's classes, and refuse any other label."""
+    is_unknown = (labels.notna() & ~labels.isin(classes)).to_numpy()
+    remedy = f"The columns are for {short_list(classes)}."
+    sheet.refuse(settings.label, is_unknown, "a label with no column", remedy)
+    return labels.cat.set_categories(classes)
+
+
+def _group_by_model(
+    sheet: Sheet,
+    source: OutputColumns | HuggingFaceModel,
+    settings: AuditSettings,
+    default_name: str,
+    n_earlier_models: int,
+) -> dict[tuple[str, int | None], np.ndarray]:
+    """Return the positions of each model's rows, by its name and seed, and refuse too many models.
+
+    The seed is None if the table has none. The models are in the order of their first rows.
+    """
+    keys = pd.DataFrame({"model": default_name, "seed": NO_SEED}, index=range(len(sheet)))
+    if isinstance(source, HuggingFaceModel):
+        keys["model"] = Path(source.name).name
+    else:
+        if source.model_column and (settings.model_column or "model" in sheet):
+            keys["model"] = sheet.names(source.model_column)
+        if "seed" in sheet:
+            keys["seed"] = _read_seeds(sheet)
+    grouped = keys.groupby(["model", "seed"], sort=False, observed=True)
+    n_models = n_earlier_models + grouped.ngroups
+    if n_models > MAX_MODELS:
+        raise FairsureError(f"There are {n_models:,} models and seeds; the limit is {MAX_MODELS}.")
+    return {
+        (name, None if seed == NO_SEED else seed): model_keys.index.to_numpy()
+        for (name, seed), model_keys in grouped
+    }
+
+
+def _read_seeds(sheet: Sheet) -> np.ndarray:
+    """Read the column "seed" as whole numbers from 0 to 2**53, up to which a float is exact."""
+    seeds = finite_numbers(sheet, "seed")
+    is_invalid = (seeds % 1 != 0) | (seeds < 0) | (seeds > 2**53)
+    sheet.refuse("seed", is_invalid, "not a whole number from 0")
+    return seeds.astype(np.int64)
+
+
+def _check_outputs(all_rows: Predictions, sheet: Sheet, settings: AuditSettings) -> list[str]:
+    """Refuse outputs that seem to have been misread, and return warnings about lesser doubts.
+
+    A single probability that seems to be the other class's is only a warning if the user has named
+    its class, or has accepted a model that is worse than chance.
+    """
+    _raise_first_problem(sheet, checks.of_columns(all_rows, sheet, settings))
+    warnings = []
+    if settings.prompt:
+        other_answers = probability_of_other_answers(all_rows.outputs.logits)
+        if other_answers > 0.5:
+            warnings.append(
+                f"The model gives {100 * other_answers:.1f}% of its probability to other answers "
+                "than the classes' words. Ask for those in the prompt, or spell them as it does "
+                f"with {setting('classes')}."
             )
-        notes.append(doubt)
-    models, places = [], []
-    for (model, seed), part in parts:
-        own = replace(whole[part.index], model=model, seed=seed if seed >= 0 else None)
-        models.append(_simplified(own))
-        places.append(part.index.to_numpy())
-    _refuse(sheet, checks.of_models(models, places, sheet, audit))
-    models = [_with_units(m, checked.take(at), audit) for m, at in zip(models, places, strict=True)]
-    return PredictionFile(models, checked.notes + notes, described(whole, sheet, audit))
+    is_text_too_long = all_rows.outputs.unreadable
+    if is_text_too_long.any():
+        warnings.append(too_long_note(is_text_too_long))
+    if message := checks.reversed_probability_message(all_rows):
+        if settings.positive is None and not settings.worse_than_chance:
+            raise FairsureError(
+                f"{sheet.source}: {message} Say whose it is with {setting('positive', 'CLASS')}; "
+                "if it is misnamed, rename it."
+            )
+        warnings.append(message)
+    return warnings
 
 
-def _refuse(sheet: Sheet, doubts: Iterator[str]) -> None:
-    if doubt := next(doubts, None):
-        raise FairsureError(f"{sheet.source}: {doubt}")
+def _raise_first_problem(sheet: Sheet, problems: Iterator[str]) -> None:
+    """Raise the first of these messages, if there is any, as an error that names the table."""
+    if problem := next(problems, None):
+        raise FairsureError(f"{sheet.source}: {problem}")
 
 
-def _with_units(model: Predictions, rows: Rows, audit: AuditSettings) -> Predictions:
-    """Each model has units of its own, since a file may hold the same examples for several."""
-    if audit.goals.promises:
-        rows.refuse_unnamed_unit([audit.model_column or ""])
-    (sheet,), outputs = rows.sheets, model.outputs
-    rows = rows.with_units(lambda at: model.source.copies(sheet[at], outputs[at], rows.frame[at]))
-    frame = model.rows.assign(**rows.frame.filter([UNIT]))
-    return replace(model, rows=frame, counted_by=rows.counted_by)
+def _drop_redundant_predictions(model: Predictions) -> Predictions:
+    """Forget a column of predictions if each one is its row's single likeliest class.
 
-
-def _simplified(model: Predictions) -> Predictions:
-    """Predictions that are always the likeliest class add nothing, and would bar an ensemble."""
+    Such a column adds nothing to the logits, and would keep the model's seeds from being averaged
+    into an ensemble. `outputs.decisions` has its values as class codes, and `source.spelt` maps its
+    spellings to the classes.
+    """
     source, outputs = model.source, model.outputs
     if not (isinstance(source, OutputColumns) and source.by_class and source.prediction):
         return model
-    chosen = np.take_along_axis(outputs.logits, outputs.decisions[:, None], axis=1)
-    if ((outputs.logits >= chosen).sum(axis=1) > 1).any():
+    predicted_class_logits = np.take_along_axis(outputs.logits, outputs.decisions[:, None], axis=1)
+    n_classes_as_likely = (outputs.logits >= predicted_class_logits).sum(axis=1)
+    if (n_classes_as_likely > 1).any():
         return model
-    outputs = replace(outputs, decisions=np.empty(0))
-    return replace(model, outputs=outputs, source=replace(source, prediction=None, spelt={}))
+    return replace(
+        model,
+        outputs=replace(outputs, decisions=np.empty(0)),
+        source=replace(source, prediction=None, spelt={}),
+    )
 
 
-def _seeds(sheet: Sheet) -> np.ndarray:
-    seeds = finite_numbers(sheet, "seed")
-    is_odd = (seeds % 1 != 0) | (seeds < 0) | (seeds > 2**53)
-    sheet.refuse("seed", is_odd, "not a whole number from 0")
-    return seeds.astype(np.int64)
+def _add_units(model: Predictions, checked: Rows, settings: AuditSettings) -> Predictions:
+    """Add each row's unit: from the column that the user named, or else by finding duplicate rows.
+
+    `checked` has this model's rows alone. Units are found for each model separately, because a
+    table may hold the same examples once for each.
+    """
+    # A guarantee assumes independent units. So if one is asked for, a column that looks like a
+    # person's id is refused until the user says whether it is one.
+    if settings.goals.promises:
+        checked.refuse_unnamed_unit([settings.model_column or ""])
+    (sheet,) = checked.sheets
+
+    def find_duplicates(mask: np.ndarray) -> np.ndarray | None:
+        """Return a unit for each masked row, or None if almost none of them is a duplicate."""
+        return model.source.copies(sheet[mask], model.outputs[mask], checked.frame[mask])
+
+    with_units = checked.with_units(find_duplicates)
+    rows = model.rows.assign(**with_units.frame.filter([UNIT]))  # There may be no such column.
+    return replace(model, rows=rows, unit_name=with_units.counted_by)

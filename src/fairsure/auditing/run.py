@@ -1,10 +1,17 @@
-"""`fairsure audit`: predictions to the same tables, figures and report as a study's."""
+"""This module runs an audit, from files of predictions to a folder of tables, figures and a report.
+
+An *audit* analyses an existing model, whereas a *study* trains models. An audit also chooses a
+*policy*, which is a decision rule that sends uncertain rows to human review. A *goal* is a
+guarantee that the user asks of it, and the policy is *certified* if held-out rows prove that. A
+`Decision` records the policy, and is saved inside a `Manifest` in the file named by `POLICY`, with
+any fitted arrays in the file named by `FITTED`. A `Sheet` is a user's table.
+"""
 
 import json
 import shutil
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -12,9 +19,10 @@ from pathlib import Path
 from fairsure import __version__
 from fairsure.auditing.auditor import Auditor
 from fairsure.auditing.predictions import Predictions
-from fairsure.auditing.reading import MAX_MODELS, PredictionFile, read_predictions
-from fairsure.auditing.settings import NONE, AuditSettings
+from fairsure.auditing.reading import MAX_MODELS, read_predictions
+from fairsure.auditing.settings import NO_COLUMN, AuditSettings
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import setting
 from fairsure.common.parallel import workers_for
 from fairsure.common.registry import load_plugin
 from fairsure.data.sheet import Sheet
@@ -34,144 +42,233 @@ from fairsure.store.ownership import OutputFolder, is_outdated
 from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.uncertainty.base import Score
 
-UNFINISHED = ".fairsure/model-outputs"  # so that a killed audit need not run its model again
-Named = tuple[str, Sheet]  # a model's name, for rows that have no column of those
+# A Hugging Face model's outputs wait here, so that an interrupted audit need not run it again.
+RESUME_FOLDER = ".fairsure/model-outputs"
+# A change of these does not call for a new policy. The files are compared by their checksums.
+SETTINGS_IRRELEVANT_TO_POLICY = {"files", "bootstrap", "coverages", "device"}
+# A table, after the name that its model gets if no column gives one.
+NamedSheet = tuple[str, Sheet]
 
 
-def run_audit(audit: AuditSettings, out: Path, cores: int | None = None) -> str:
-    """Write the outputs, and return the summary."""
-    check_folder(out, audit, [])
-    audit, kept, notes = _as_stored(audit, out)
-    audited = PreparedAudit(audit, workers=workers_for(cores), kept=kept, store=out / UNFINISHED)
-    audited.auditor.notes += [audited.auditor.tags.note("kept_default", text) for text in notes]
-    audited.save(out)
-    shutil.rmtree(out / UNFINISHED, ignore_errors=True)
+@dataclass(frozen=True)
+class EarlierAudit:
+    """What a rerun takes over from the same audit's earlier run."""
+
+    settings: AuditSettings  # Today's settings, with any default that applied in the earlier run.
+    decision: Decision
+    warnings: list[str]  # They tell the user which earlier defaults were kept.
+
+
+def run_audit(settings: AuditSettings, out: Path, cores: int | None = None) -> str:
+    """Run the audit, write its outputs to the folder `out`, and return the text of its summary."""
+    _check_output_folder(out, settings, [])
+    earlier = _find_earlier_audit(settings, out)
+    audit = PreparedAudit(
+        earlier.settings if earlier else settings,
+        workers=workers_for(cores),
+        earlier_decision=earlier.decision if earlier else None,
+        resume_folder=out / RESUME_FOLDER,
+    )
+    if earlier:
+        audit.auditor.add_warnings("kept_default", earlier.warnings)
+    audit.save(out)
+    shutil.rmtree(out / RESUME_FOLDER, ignore_errors=True)
     return (out / SUMMARY).read_text(encoding="utf-8")
 
 
-def _as_stored(audit: AuditSettings, out: Path) -> tuple[AuditSettings, Decision | None, list[str]]:
-    """An earlier audit of the same files with the same options keeps its defaults and policy."""
+def _find_earlier_audit(settings: AuditSettings, out: Path) -> EarlierAudit | None:
+    """Return the audit in `out`, if it had the same files and settings and its policy is in use.
+
+    Running it again should then change neither the policy nor any default, even if another version
+    of fairsure made the first run.
+    """
     if not ((out / POLICY).is_file() and (out / "provenance.json").is_file()):
-        return audit, None, []
-    earlier, decision = read_json(out / "provenance.json"), Manifest.read(out / POLICY).decision
-    defaults, notes = kept_audit_defaults(earlier["config"], _described(audit))
-    same = replace(audit, **defaults)
-    settings = _described(AuditSettings([])) | earlier["config"] | defaults
-    changed = {name for name, value in _described(same).items() if settings.get(name) != value}
-    is_same = (
-        not changed - {"files", "bootstrap", "coverages", "device"}
-        and Goals.from_json(earlier["config"]) == audit.goals
-        and [checksum(p) for p in audit.files if p.exists()] == list(earlier["checksums"].values())
+        return None
+    provenance = read_json(out / "provenance.json")
+    decision = Manifest.read(out / POLICY).decision
+    old_defaults, warnings = kept_audit_defaults(provenance["config"], _settings_to_json(settings))
+    settings = replace(settings, **old_defaults)
+    # A setting that did not exist at the time counts as having been at its default.
+    old_values = _settings_to_json(AuditSettings(files=[])) | provenance["config"] | old_defaults
+    new_values = _settings_to_json(settings)
+    changed = {name for name, value in new_values.items() if old_values.get(name) != value}
+    is_same_audit = (
+        changed <= SETTINGS_IRRELEVANT_TO_POLICY
+        and Goals.from_json(provenance["config"]) == settings.goals
+        and [checksum(path) for path in settings.files if path.exists()]
+        == list(provenance["checksums"].values())
     )
+    # The state "met" means that the goals were certified, and "no_target" that there were none.
+    # A policy is outdated if a later audit with other settings has left it in place.
     is_in_use = decision.state in ("met", "no_target") and not is_outdated(out / POLICY)
-    return (same, decision, notes) if is_same and is_in_use else (audit, None, [])
+    if not (is_same_audit and is_in_use):
+        return None
+    return EarlierAudit(settings=settings, decision=decision, warnings=warnings)
 
 
-def _described(audit: AuditSettings) -> Json:
-    settings = json.loads(json.dumps(asdict(audit), default=str))
-    del settings["goals"]
-    return settings | {"confidence": audit.goals.confidence} | audit.goals.as_json()
+def _settings_to_json(settings: AuditSettings) -> Json:
+    """Convert the settings to one flat JSON object, in which each goal is a key of its own."""
+    values = json.loads(json.dumps(asdict(settings), default=str))
+    del values["goals"]
+    return values | {"confidence": settings.goals.confidence} | settings.goals.as_json()
 
 
-def check_folder(out: Path, audit: AuditSettings, drawn: list[str]) -> None:
+def _check_output_folder(out: Path, settings: AuditSettings, tables_and_figures: list[str]) -> None:
+    """Refuse a folder that is read-only, or where the audit would replace anything but an audit.
+
+    That protects a study, the audit's own inputs, and files that fairsure did not write.
+    `tables_and_figures` are the files to be written besides those that every audit has.
+    """
     if holds_a_study(out) or "config.yaml" in OutputFolder(out).written():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
-    names = [*PUBLISHED, POLICY, FITTED, *PAGE, *drawn]
-    OutputFolder(out).check(names, [*audit.files, *audit.plugins])
+    file_names = [*PUBLISHED, POLICY, FITTED, *PAGE, *tables_and_figures]
+    OutputFolder(out).check(file_names, [*settings.files, *settings.plugins])
     check_writable(out)
 
 
 class PreparedAudit:
-    """An audit in memory, of its files and of any further `sheets`."""
+    """An audit whose inputs have been read and checked. It writes no results until `save`.
+
+    Attributes:
+        auditor: The object that computes the results and chooses the policy.
+        scope: Which models, uncertainty scores and metrics the results will have.
+        views: The tables and figures that the report will have.
+        legend: The display names and order of the models and scores.
+        provenance: The version, settings and input checksums, for "provenance.json".
+    """
 
     def __init__(
         self,
-        audit: AuditSettings,
-        sheets: Iterable[Named] = (),
+        settings: AuditSettings,
+        sheets: Iterable[NamedSheet] = (),
         workers: int = 1,
-        kept: Decision | None = None,
-        store: Path | None = None,
+        earlier_decision: Decision | None = None,
+        resume_folder: Path | None = None,
     ) -> None:
-        self.audit, sheets = audit, list(sheets)
-        self.workers = 1 if audit.plugins else workers  # a user's code may not survive a fork
-        self.kept = kept
-        self.auditor = read_audit(audit, sheets, store)
-        self.scope = scope = self.auditor.scope()
-        self.views = study_views([scope])
-        scores = [kind for name, kind in Score.known().items() if name in scope.scores]
-        names = [*(path.name for path in audit.files), *(name for name, _ in sheets)]
-        legend = Legend.of([], scores, {scope.setup: short_list(names, MAX_MODELS)}, audit.stand_in)
-        self.legend = replace(legend, methods={name: LegendEntry(name) for name in scope.methods})
+        """Read the files that the settings name, and any tables in memory given as `sheets`.
+
+        `earlier_decision` is from an earlier run of this audit, and is kept if it still holds. A
+        Hugging Face model saves its outputs in `resume_folder` as it goes.
+        """
+        sheets = list(sheets)
+        self.settings = settings
+        self.workers = 1 if settings.plugins else workers  # A user's code may not survive a fork.
+        self.earlier_decision = earlier_decision
+        self.auditor = read_audit(settings, sheets, resume_folder)
+        self.scope = self.auditor.scope()
+        self.views = study_views([self.scope])
+        input_names = [*(path.name for path in settings.files), *(name for name, _ in sheets)]
+        self.legend = self._build_legend(input_names)
+        self.provenance = self._build_provenance()
+
+    def _build_legend(self, input_names: list[str]) -> Legend:
+        """Name the scores by their titles, the models as given, and the data set by its inputs.
+
+        The legend has the models where a study has its debiasing `methods`.
+        """
+        scores = [score for name, score in Score.known().items() if name in self.scope.scores]
+        data_set_titles = {self.scope.setup: short_list(input_names, MAX_MODELS)}
+        is_generated_data = self.settings.stand_in
+        legend = Legend.of([], scores, data_set_titles, is_generated_data)
+        return replace(legend, methods={name: LegendEntry(name) for name in self.scope.methods})
+
+    def _build_provenance(self) -> StudyInfo:
+        """Record what the audit was made from, and which tables and figures it will write."""
         sources = [model.source for model in self.auditor.models]
-        self.about = StudyInfo(
-            __version__,
-            _described(audit),
+        hugging_face_models = [source for source in sources if isinstance(source, HuggingFaceModel)]
+        return StudyInfo(
+            fairsure=__version__,
+            config=_settings_to_json(self.settings),
             audit=True,
-            reading=scope.reading,
-            positive=scope.positive,
-            checksums={str(path): checksum(path) for path in audit.files},
+            reading=self.scope.reading,  # It says which column was read as what.
+            positive=self.scope.positive,  # This is the positive class, if there are two.
+            checksums={str(path): checksum(path) for path in self.settings.files},
             published=[name for view in self.views for name in view.files],
-            revisions={s.name: s.version for s in sources if isinstance(s, HuggingFaceModel)},
+            revisions={model.name: model.version for model in hugging_face_models},
         )
 
     @cached_property
     def results(self) -> Results:
-        return self.auditor.results(self.workers, self.kept)
+        """The result tables and warnings. The first use computes them, and chooses the policy."""
+        return self.auditor.results(self.workers, self.earlier_decision)
 
     def save(self, out: Path) -> None:
-        check_folder(out, self.audit, self.about.published)
+        """Write the policy, tables, figures and report to `out`, in place of an earlier audit's.
+
+        All are written to a temporary folder first, so that a failure leaves `out` as it was. An
+        earlier policy that must stay is marked as outdated, so that it warns when it is used.
+        """
+        _check_output_folder(out, self.settings, self.provenance.published)
         results = self.results
         with scratch_folder() as draft:
             self.auditor.manifest.write_with_parts(draft / POLICY, self.auditor.fitted)
-            write_everything(self.views, results, self.legend, self.about, draft, self.workers)
-            with OutputFolder(out).locked() as outputs:
-                keeps_policy = self._must_keep(out / POLICY)
-                outputs.mirror(draft, "", "audit", leaving=[POLICY, FITTED] if keeps_policy else [])
+            write_everything(self.views, results, self.legend, self.provenance, draft, self.workers)
+            with OutputFolder(out).locked() as output_folder:
+                keeps_policy = self._must_keep_policy(out / POLICY)
+                untouched = [POLICY, FITTED] if keeps_policy else []
+                # This copies the draft to the top of the folder, and records "audit" as the writer.
+                output_folder.mirror(draft, "", "audit", leaving=untouched)
                 if keeps_policy:
-                    outputs.mark_outdated(POLICY)
+                    output_folder.mark_outdated(POLICY)
 
-    def _must_keep(self, policy: Path) -> bool:
-        if not policy.exists():
+    def _must_keep_policy(self, policy_file: Path) -> bool:
+        """Return whether this file has a certified policy that today's must not replace.
+
+        A certified policy is replaced only by another, or if today's rows show that it breaks its
+        goals.
+        """
+        if not policy_file.exists():
             return False
-        earlier = Manifest.read(policy).decision
-        is_replaced = self.auditor.manifest.decision.may_replace(earlier)
-        return not (is_replaced or refutes(self.auditor.candidates, earlier))
+        earlier = Manifest.read(policy_file).decision
+        if self.auditor.manifest.decision.may_replace(earlier):
+            return False
+        return not refutes(self.auditor.candidates, earlier)
 
 
 def read_audit(
-    audit: AuditSettings, sheets: Iterable[Named] = (), store: Path | None = None
+    settings: AuditSettings, sheets: Iterable[NamedSheet] = (), resume_folder: Path | None = None
 ) -> Auditor:
-    for plugin in audit.plugins:
+    """Read and check the settings' files and any further tables, and return their `Auditor`.
+
+    If the user named no group columns, the first table decides whether there are groups, by having
+    a column "group" or not. A Hugging Face model saves its outputs in `resume_folder` as it goes.
+    """
+    for plugin in settings.plugins:
         load_plugin(plugin.resolve())
-    wanted = [audit.label, *audit.groups.columns]
-    models = list[Predictions]()
-    readings = list[PredictionFile]()
-    files = (
-        (Path(path.name.removesuffix(".gz")).stem, Sheet.read(path, wanted, audit.layout))
-        for path in audit.files
+    header_names = [settings.label, *settings.groups.columns]  # They show which line is the header.
+    file_sheets = (
+        (Path(path.name.removesuffix(".gz")).stem, Sheet.read(path, header_names, settings.layout))
+        for path in settings.files
     )
-    names_groups = audit.group or audit.by or audit.identities or audit.bands
-    for name, sheet in chain(files, sheets):
-        if not (names_groups or models or "group" in sheet):
-            audit = _without_groups(audit, sheet)
-        elif not names_groups and audit.group and "group" in sheet:
-            raise FairsureError(f"{sheet.source} has a column 'group', and an earlier file none.")
-        readings.append(read_predictions(sheet, audit, name, MAX_MODELS - len(models), store))
-        models += readings[-1].models
-    (name, _), count = Counter((model.model, model.seed) for model in models).most_common(1)[0]
+    user_named_groups = bool(settings.group or settings.by or settings.identities or settings.bands)
+    models: list[Predictions] = []
+    warnings: list[str] = []
+    descriptions: list[str] = []
+    for name, sheet in chain(file_sheets, sheets):
+        if not user_named_groups:
+            if not models and "group" not in sheet:
+                settings = _turn_off_groups(settings, sheet)
+            elif settings.group == [NO_COLUMN] and "group" in sheet:
+                raise FairsureError(
+                    f"{sheet.source} has a column 'group', and an earlier file none."
+                )
+        table = read_predictions(sheet, settings, name, len(models), resume_folder)
+        models += table.models
+        warnings += table.warnings
+        descriptions.append(table.description)
+    (name, _), count = Counter((model.name, model.seed) for model in models).most_common(1)[0]
     if count > 1:
         raise FairsureError(f"Two files hold a model named {name!r}: rename one.")
-    warnings = [text for reading in readings for text in reading.warnings]
-    return Auditor(models, audit, warnings, list(dict.fromkeys(r.description for r in readings)))
+    return Auditor(models, settings, warnings, list(dict.fromkeys(descriptions)))
 
 
-def _without_groups(audit: AuditSettings, sheet: Sheet) -> AuditSettings:
-    sheet.column(audit.label)
-    if audit.goals.promises:
+def _turn_off_groups(settings: AuditSettings, sheet: Sheet) -> AuditSettings:
+    """Return the settings for a table with no groups. With a goal, the user must ask for that."""
+    sheet.column(settings.label)  # If the label is missing too, that is the error to raise first.
+    if settings.goals.promises:
         raise FairsureError(
             f"{sheet.source} has no column 'group', and a goal is a promise to every group. Give "
-            f"--group with one of {short_list(sheet.columns, 12)}; or --group none, for all "
-            "rows as "
-            "one."
+            f"{setting('group')} with one of {short_list(sheet.columns, 12)}; or "
+            f"{setting('group', NO_COLUMN)}, for all rows as one."
         )
-    return replace(audit, group=[NONE])
+    return replace(settings, group=[NO_COLUMN])

@@ -1,4 +1,10 @@
-"""The scores that an audited model's columns and splits allow."""
+"""This module finds which uncertainty scores an audited model allows, and feeds them its outputs.
+
+A `Score` declares the outputs that it `reads()`, such as "logits" or "hidden" states, and the
+splits that it `fits_on`. What a model gives is its `source.kind`: "logits", "probabilities", a
+"score" on any scale with a threshold, a predicted class with its "confidence", or only "decisions",
+which are predicted classes. Its `user_scores` are uncertainty scores that came with its file.
+"""
 
 import numpy as np
 import pandas as pd
@@ -12,73 +18,119 @@ from fairsure.results.scored import PREFIX
 from fairsure.sources.base import LEAST_PROBABILITY
 from fairsure.uncertainty.base import Score
 
-NO_PROBABILITY = "a score with a threshold is not taken for a probability"
-NEEDS = {
+SCORE_IS_NO_PROBABILITY = "a score with a threshold is not taken for a probability"
+NEEDS_CONFIDENCE = "it needs a probability or a confidence"
+# What a user would have to provide for each output that a score can read, in a message's words.
+REQUIREMENT_BY_OUTPUT = {
     "hidden": "hidden_<i> columns",
     "plain_logits": "a model trained by the method joint",
     "mc_logits": "dropout passes of the network",
     "output_weights": "the network's weights",
     "head_distance": "the network's weights",
 }
+# These need no probability but the predicted class's: softmax response, which is 1 minus it, and
+# hybrid uncertainty quantification, which mixes that with a distance between hidden states.
+SCORES_OF_PREDICTED_CLASS = ("sr", "huq")
 
 
-def obstacle(score: Score, model: Predictions) -> str | None:
-    """Why the score cannot be had, if it cannot."""
-    if score.name in model.given:
+def why_unavailable(score: Score, model: Predictions) -> str | None:
+    """Return the reason why this score is not computed for this model, or None if it is."""
+    if score.name in model.user_scores:
         return "the file has its own column of that name"
-    kind, reads = model.source.kind, score.reads()
-    available = {name for name, values in vars(model.outputs).items() if values.size}
-    if missing := sorted(reads - available):
-        return f"it needs {NEEDS.get(missing[0], missing[0])}"
-    if kind == "decisions" and "logits" in reads:
-        return "it needs a probability or a confidence"
-    if kind in ("confidence", "score") and "logits" in reads and score.name not in ("sr", "huq"):
-        return NO_PROBABILITY if kind == "score" else "it needs the probability of every class"
-    if kind != "logits" and not score.takes_probabilities:
+    needed_outputs = score.reads()
+    available_outputs = {name for name, values in vars(model.outputs).items() if values.size}
+    if missing_outputs := sorted(needed_outputs - available_outputs):
+        return f"it needs {REQUIREMENT_BY_OUTPUT.get(missing_outputs[0], missing_outputs[0])}"
+    output_kind = model.source.kind
+    if "logits" in needed_outputs:
+        needs_every_class = score.name not in SCORES_OF_PREDICTED_CLASS
+        if output_kind == "decisions":
+            return NEEDS_CONFIDENCE
+        if output_kind == "score" and needs_every_class:
+            return SCORE_IS_NO_PROBABILITY
+        if output_kind == "confidence" and needs_every_class:
+            return "it needs the probability of every class"
+    if output_kind != "logits" and not score.takes_probabilities:
         return "it needs logits, not probabilities"
-    # Validation rows are separate from the test rows too, so they may stand in for training rows.
-    if score.fits_on == ("train",) and model.has("validation"):
+    # Validation rows are separate from the test rows too, so they may replace training rows.
+    if score.fits_on == ("train",) and model.has_split("validation"):
         return None
-    if missing := [split for split in score.fits_on if not model.has(split)]:
-        return f"it must be fitted on separate rows, and none has the split {missing[0]}"
+    if missing_splits := [split for split in score.fits_on if not model.has_split(split)]:
+        return f"it must be fitted on separate rows, and none has the split {missing_splits[0]}"
     return None
 
 
-def single_scores() -> dict[str, Score]:
-    return {name: kind() for name, kind in Score.known().items() if not kind.across_seeds}
+def single_model_scores() -> dict[str, Score]:
+    """Return every registered score by name, except those that need an ensemble of seeds."""
+    return {
+        name: score_class()
+        for name, score_class in Score.known().items()
+        if not score_class.across_seeds
+    }
 
 
-def possible_scores(model: Predictions) -> dict[str, Score]:
-    return {name: score for name, score in single_scores().items() if not obstacle(score, model)}
+def available_scores(model: Predictions) -> dict[str, Score]:
+    """Return the registered scores that can be computed for this model, by name."""
+    scores = single_model_scores()
+    return {name: score for name, score in scores.items() if not why_unavailable(score, model)}
 
 
-def repeatable(model: Predictions) -> bool:
-    """Whether it has a score that new rows could be given, which is one that needs no fitting."""
-    return bool(model.given) or any(not s.fits_on for s in possible_scores(model).values())
+def can_score_new_rows(model: Predictions) -> bool:
+    """Return whether the model has an uncertainty score that future rows could be given too.
+
+    That is one from the user's file, or one that needs no fitting, since an audit saves no fitted
+    score.
+    """
+    if model.user_scores:
+        return True
+    return any(not score.fits_on for score in available_scores(model).values())
 
 
-def run_of(model: Predictions, setup: str, eval_split: str) -> ModelRun:
-    def keep(split: str) -> np.ndarray:
-        if split == "train" and not model.has("train"):
+def as_model_run(model: Predictions, setup: str, eval_split: str) -> ModelRun:
+    """Wrap a model for the analysis code, which asks for rows and outputs one split at a time.
+
+    `setup` is the data set's name in the results. `eval_split` is "imbalanced" for all the held-out
+    rows, or "balanced" for a subsample with equally large groups in each class.
+    """
+
+    def row_mask(split: str) -> np.ndarray:
+        """Mark the rows of a split. All validation rows serve as training rows if there are none.
+
+        The out-of-distribution rows, whose split is "ood", are never subsampled.
+        """
+        if split == "train" and not model.has_split("train"):
             return in_split(model.rows, "validation", "imbalanced")
         return in_split(model.rows, split, "imbalanced" if split == "ood" else eval_split)
 
     def rows(split: str) -> pd.DataFrame:
-        own = ["ood_set"] if split == "ood" else ["label", *grouping_columns(model.rows)]
-        given = {PREFIX + name: values[keep(split)] for name, values in model.given.items()}
-        return model.rows.loc[keep(split), ["id", *own]].assign(**given)
+        """Return a split's rows with the user's scores, and with their labels and groups.
 
-    tags = Tags(setup=setup, debiasing=model.model, seed=model.seed, eval_split=eval_split)
-    return ModelRun(tags, rows, lambda split: model.outputs[keep(split)])
+        Out-of-distribution rows have the name of their set in place of labels and groups.
+        """
+        columns = ["ood_set"] if split == "ood" else ["label", *grouping_columns(model.rows)]
+        mask = row_mask(split)
+        score_columns = {PREFIX + name: values[mask] for name, values in model.user_scores.items()}
+        return model.rows.loc[mask, ["id", *columns]].assign(**score_columns)
+
+    # The results have a model's name in the column "debiasing".
+    tags = Tags(setup=setup, debiasing=model.name, seed=model.seed, eval_split=eval_split)
+    return ModelRun(tags=tags, rows=rows, outputs=lambda split: model.outputs[row_mask(split)])
 
 
-def without_zeros(logits: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Log-probabilities by split, with half of a class's least one on validation for each 0.
+def replace_zero_probabilities(log_probabilities: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Replace each probability of 0 with half of that class's smallest other one on validation.
 
-    A 0 has been rounded. Taken at its word, one error would set the temperature for all rows.
+    The arrays hold log-probabilities as rows × classes, by split. A 0 in a file has been rounded.
+    If it were taken literally, one such error would dominate the log loss that temperature scaling
+    minimises, and set the temperature for all rows. With no validation rows no temperature is
+    fitted, so nothing is replaced.
     """
-    if "validation" not in logits:
-        return logits
-    zero = np.log(LEAST_PROBABILITY) + 1
-    least = logits["validation"].min(axis=0, where=logits["validation"] > zero, initial=0)
-    return {split: np.where(own > zero, own, least - np.log(2)) for split, own in logits.items()}
+    if "validation" not in log_probabilities:
+        return log_probabilities
+    zero_cutoff = np.log(LEAST_PROBABILITY) + 1  # Reading a file raised each 0 to that constant.
+    validation = log_probabilities["validation"]
+    smallest_by_class = validation.min(axis=0, where=validation > zero_cutoff, initial=0)
+    return {
+        split: np.where(values > zero_cutoff, values, smallest_by_class - np.log(2))
+        for split, values in log_probabilities.items()
+    }

@@ -1,98 +1,151 @@
-"""What an audit is asked for."""
+"""The settings of an audit, which analyses an existing model by its predictions.
+
+The fields are the options of `fairsure audit` and the keywords of `fairsure.audit`. An *attribute*
+is one way to divide rows into groups, such as sex. A *policy* is a decision rule that sends
+uncertain rows to human review, and a *goal* is a guarantee that the user asks of it.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import setting
 from fairsure.data.bands import Bands
 from fairsure.data.formats import Layout
 from fairsure.data.groups import MIN_GROUP, GroupColumns
 from fairsure.data.rows import ColumnRoles
 from fairsure.decision.goals import Goals
 
-NONE = "none"  # in place of a column's name
+NO_COLUMN = "none"  # What a user gives in place of a column's name, so that none is read.
 
 
 @dataclass(frozen=True)
 class AuditSettings:
+    """What to audit, which column holds what, and what to compute."""
+
     files: list[Path]
-    label: str = "label"
-    group: list[str] = field(default_factory=list)
+    label: str = "label"  # The column with the true class.
+    group: list[str] = field(default_factory=list)  # Columns whose combinations are one attribute.
     goals: Goals = Goals()
-    plugins: list[Path] = field(default_factory=list)
+    plugins: list[Path] = field(default_factory=list)  # Python files that add uncertainty scores.
     encoding: str = "utf-8"
-    decimal: str = "."
-    stand_in: bool = False
-    by: list[str] = field(default_factory=list)
-    identities: list[str] = field(default_factory=list)
-    min_group: int = MIN_GROUP
-    coverages: tuple[float, ...] = (0.8,)
-    probability: str | None = None
-    positive: str | None = None
-    prediction: str | None = None
-    confidence_column: str | None = None
-    model: str | None = None
-    text: str | None = None
+    decimal: str = "."  # The files' decimal mark.
+    stand_in: bool = False  # Whether to mark every output as made from generated data.
+    by: list[str] = field(default_factory=list)  # Columns that are each an attribute.
+    identities: list[str] = field(default_factory=list)  # Attributes that are yes/no memberships.
+    min_group: int = MIN_GROUP  # A group with fewer rows in a split is shown, but not compared.
+    coverages: tuple[float, ...] = (0.8,)  # Also report with these fractions of rows not reviewed.
+    probability: str | None = None  # A column of probabilities, or a pattern such as "p_{class}".
+    positive: str | None = None  # The class that a single probability column is for.
+    prediction: str | None = None  # The column with the predicted class.
+    confidence_column: str | None = None  # The column with the predicted class's probability.
+    model: str | None = None  # A Hugging Face model to run, in place of reading outputs.
+    text: str | None = None  # The column with the text that `model` reads.
+    # The label of each of the model's outputs, in order. With `prompt`, LABEL=WORD for each class.
     classes: list[str] = field(default_factory=list)
-    columns: list[str] = field(default_factory=list)
-    cut: float | None = None
-    bootstrap: int = 1000
-    missing: list[str] | None = None
-    max_tokens: int | None = None
-    unit: str | None = None
-    time: str | None = None
-    incumbent: str | None = None
-    infer_groups: bool = True
-    model_column: str | None = None
-    threshold: float | None = None
-    renormalise: bool = False
-    worse_than_chance: bool = False
-    bands: Bands = field(default_factory=dict)
-    output: str | None = None
-    prompt: str | None = None
-    device: str = "auto"
+    columns: list[str] = field(default_factory=list)  # The column names, for files with no header.
+    cut: float | None = None  # A numeric label becomes class 1 from this value up, and else 0.
+    bootstrap: int = 1000  # The number of bootstrap draws for confidence intervals.
+    missing: list[str] | None = None  # The words that stand for a missing label or group.
+    max_tokens: int | None = None  # `model` reads only this many tokens of each text.
+    unit: str | None = None  # The column that links dependent rows, such as a patient's id.
+    time: str | None = None  # The column by which the latest rows are held out.
+    incumbent: str | None = None  # The baseline model, which a policy is compared with.
+    infer_groups: bool = True  # Whether a policy may use a prediction of each row's group.
+    model_column: str | None = None  # The column that says which model a row's outputs are from.
+    threshold: float | None = None  # `probability` is a score that predicts `positive` from here.
+    renormalise: bool = False  # Whether to divide each row's probabilities by their sum.
+    worse_than_chance: bool = False  # Whether to accept a model that does far worse than guessing.
+    bands: Bands = field(default_factory=dict)  # The cut points of numeric group columns.
+    output: str | None = None  # Which output of a multi-label `model` to audit.
+    prompt: str | None = None  # The question for a language `model`, with "{text}" for the text.
+    device: str = "auto"  # Where `model` runs.
 
     def __post_init__(self) -> None:
-        columns = self.probability, self.prediction, self.confidence_column, self.model_column
-        if self.model and (any(columns) or self.threshold is not None or self.renormalise):
-            raise FairsureError("--model makes the predictions, so it takes no column of them.")
-        if (self.text or self.max_tokens or self.output or self.prompt) and not self.model:
-            raise FairsureError("--text, --output, --prompt and --max-tokens go with --model.")
-        if self.classes and not (self.model or self.probability):
-            raise FairsureError("--classes and its names go with --model or --probability.")
-        if self.prompt is not None and (self.prompt.count("{text}") != 1 or self.output):
-            raise FairsureError("--prompt needs {text} once, where the text goes, and no --output.")
-        has_decisions = self.prediction not in (None, NONE)
-        if self.threshold is not None and (has_decisions or not self.probability):
+        """Refuse invalid values, and settings that contradict each other."""
+        self._check_model_settings()
+        has_prediction_column = self.prediction not in (None, NO_COLUMN)
+        if self.threshold is not None and (has_prediction_column or not self.probability):
             raise FairsureError(
-                "--threshold decides by --probability COLUMN, with no --prediction."
+                f"{setting('threshold')} decides by {setting('probability', 'COLUMN')}, with no "
+                f"{setting('prediction')}."
             )
         if self.device not in ("auto", "cpu", "cuda"):
-            raise FairsureError(f"--device is auto, cpu or cuda, but not {self.device!r}.")
+            raise FairsureError(
+                f"{setting('device')} is auto, cpu or cuda, but not {self.device!r}."
+            )
         if self.probability and self.confidence_column:
-            raise FairsureError("Give --probability or --confidence-column, not both.")
+            raise FairsureError(
+                f"Give {setting('probability')} or {setting('confidence_column')}, not both."
+            )
         if self.bootstrap < 0:
-            raise FairsureError("--bootstrap is a number of draws, or 0 for no intervals.")
-        for share in self.coverages:
-            if not 0 < share <= 1:
+            raise FairsureError(
+                f"{setting('bootstrap')} is a number of draws, or 0 for no intervals."
+            )
+        for coverage in self.coverages:
+            if not 0 < coverage <= 1:
                 raise FairsureError(
-                    f"--coverage must lie between 0 and 1, as in 0.8, but is {share:g}."
+                    f"{setting('coverage')} must lie between 0 and 1, as in 0.8, but is "
+                    f"{coverage:g}."
                 )
+
+    def _check_model_settings(self) -> None:
+        """Refuse settings that cannot go with a Hugging Face model, or that need one."""
+        column_settings = (
+            self.probability,
+            self.prediction,
+            self.confidence_column,
+            self.model_column,
+        )
+        reads_outputs = any(column_settings) or self.threshold is not None or self.renormalise
+        if self.model and reads_outputs:
+            raise FairsureError(
+                f"{setting('model')} makes the predictions, so it takes no column of them."
+            )
+        if (self.text or self.max_tokens or self.output or self.prompt) and not self.model:
+            raise FairsureError(
+                f"{setting('text')}, {setting('output')}, {setting('prompt')} and "
+                f"{setting('max_tokens')} go with {setting('model')}."
+            )
+        if self.classes and not (self.model or self.probability):
+            raise FairsureError(
+                f"{setting('classes')} and its names go with {setting('model')} or "
+                f"{setting('probability')}."
+            )
+        if self.prompt is not None and (self.prompt.count("{text}") != 1 or self.output):
+            raise FairsureError(
+                f"{setting('prompt')} needs {{text}} once, where the text goes, and no "
+                f"{setting('output')}."
+            )
 
     @property
     def groups(self) -> GroupColumns:
-        usual = [] if self.by or self.identities else ["group"]
-        crossed = [] if self.group == [NONE] else self.group or usual
-        return GroupColumns(crossed, self.by, self.identities, self.bands)
+        """The columns that define the groups. If the user named none, it is the column "group"."""
+        if self.group == [NO_COLUMN]:
+            combined_columns = []
+        elif self.group or self.by or self.identities:
+            combined_columns = self.group
+        else:
+            combined_columns = ["group"]
+        return GroupColumns(
+            crossed=combined_columns, by=self.by, identities=self.identities, bands=self.bands
+        )
 
     @property
     def roles(self) -> ColumnRoles:
-        return ColumnRoles(self.label, self.groups, self.cut, unit=self.unit, time=self.time)
+        """The columns that describe a row apart from the model's outputs, such as its label."""
+        return ColumnRoles(
+            label=self.label, groups=self.groups, cut=self.cut, unit=self.unit, time=self.time
+        )
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.encoding, self.decimal, self.columns, self.missing)
+        """The settings that are needed to parse the files."""
+        return Layout(
+            encoding=self.encoding, decimal=self.decimal, columns=self.columns, missing=self.missing
+        )
 
     @property
     def setup(self) -> str:
+        """The name of the audited data set, which the result tables have in the column "setup"."""
         return "generated_audit" if self.stand_in else "audit"

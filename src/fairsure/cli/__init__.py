@@ -1,4 +1,19 @@
-"""The `fairsure` command. Heavy imports wait until a command runs, so that --help is instant."""
+"""The `fairsure` command line, with one function for each command.
+
+Start here. `options.py` declares the options that commands share. `study.py` carries out
+`fairsure run`, with `preview.py` for what it prints beforehand and `watch.py` for its progress.
+`doctor.py` checks the machine. A command's docstring is its help text, and its heavy imports wait
+until it runs, so that --help is instant.
+
+A *study* trains models with several debiasing methods, and an *audit* analyses the predictions of
+an existing model. Both choose a *policy*, which is a decision rule that abstains on uncertain rows
+and sends them to human review. A *goal* is a guarantee that the user asks of the policy, such as a
+limit on the error rate in each *cell*, which is one class in one group. The policy is *certified*,
+or has a *certificate*, if held-out rows prove its goals. *Later rows* are those that arrive after
+it is deployed. A *unit* is a set of rows that are not independent, such as one patient's.
+
+`@with_goals` gives a command one option for each type of goal, and passes their values as `goals`.
+"""
 
 import sys
 import warnings
@@ -11,10 +26,12 @@ import typer
 
 from fairsure import __version__
 from fairsure.cli import options
-from fairsure.cli.options import column, layout_of, option, with_goals
+from fairsure.cli.options import build_layout, column_option, option, with_goals
 from fairsure.common.errors import FairsureError
 
-NO_CERTIFICATE = 3  # the exit status where none stands; 1 is an error, and 2 a wrong command line
+# The exit status if goals are not certified, or no longer hold. An error gives 1, and a wrong
+# command line 2.
+EXIT_NO_CERTIFICATE = 3
 
 app = typer.Typer(
     help="Does making a classifier fair make it less reliable?",
@@ -25,8 +42,9 @@ app = typer.Typer(
 )
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(is_requested: bool) -> None:
+    """Print the version and exit, if --version was given."""
+    if is_requested:
         print(f"fairsure {__version__}")
         raise typer.Exit
 
@@ -37,23 +55,28 @@ def _before_any_command(
         bool, option("Show the version.", "--version", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
-    pass
+    """Declare --version, the one option that belongs to no command."""
 
 
 @contextmanager
-def _printed_warnings() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as notes:
+def _print_warnings() -> Iterator[None]:
+    """Collect the block's Python warnings, and print them after it, without their source lines."""
+    with warnings.catch_warnings(record=True) as caught:
         yield
-    for note in notes:
-        print(f"Warning: {note.message}", file=sys.stderr)
+    for warning in caught:
+        print(f"Warning: {warning.message}", file=sys.stderr)
 
 
-def _exit_by_standing(out: Path) -> None:
+def _exit_if_uncertified(out: Path) -> None:
+    """Say why, and exit with status 3, if the finished run in `out` did not deliver its policy.
+
+    That is so if its goals are not certified, or if an earlier run's policy had to stay in use.
+    """
     from fairsure.decision.deployed.certificate_status import reasons_for_no_certificate
 
     if reasons := list(reasons_for_no_certificate(out)):
         print("\n".join(reasons), file=sys.stderr)
-        raise typer.Exit(NO_CERTIFICATE)
+        raise typer.Exit(EXIT_NO_CERTIFICATE)
 
 
 @app.command()
@@ -66,7 +89,7 @@ def run(
             help="CSV, TSV, JSON, xlsx, or parquet in a file or a folder; or see --config."
         ),
     ] = None,
-    text: Annotated[str | None, column("The column with the text [default: text].")] = None,
+    text: Annotated[str | None, column_option("The column with the text [default: text].")] = None,
     features: Annotated[
         str | None,
         option(
@@ -87,7 +110,7 @@ def run(
     min_group: options.MinGroup = None,
     coverage: options.Coverages = None,
     split: Annotated[
-        str | None, column("The column with the split [default: split, if there is one].")
+        str | None, column_option("The column with the split [default: split, if there is one].")
     ] = None,
     test: Annotated[
         Path | None,
@@ -160,16 +183,23 @@ def run(
     **goals: Any,
 ) -> None:
     """Train debiased models on a labelled file, and report on their reliability."""
-    given = locals() | goals
-    from fairsure.cli.study import run_study, settings_of
+    option_values = locals() | goals  # This comes first, while the only locals are the options.
+    from fairsure.cli.study import config_from_options, run_study
 
     if not file and (test or not config):
         raise typer.BadParameter("Give a labelled file, or a --config that names the data.")
     if validation and not test:
         raise FairsureError("--validation needs --test.")
-    run_study(settings_of(given), config, out, cores, profile, dry_run)
+    run_study(
+        config_from_options(option_values),
+        out,
+        config_file=config,
+        cores=cores,
+        profile=profile,
+        dry_run=dry_run,
+    )
     if not dry_run:
-        _exit_by_standing(out)
+        _exit_if_uncertified(out)
 
 
 @app.command()
@@ -177,8 +207,8 @@ def demo(out: options.Out = Path("results/demo"), cores: options.Cores = None) -
     """Run the built-in study on generated biographies."""
     from fairsure.cli.study import run_study
 
-    run_study({}, None, out, cores, None, False)
-    _exit_by_standing(out)
+    run_study({}, out, cores=cores)  # The default config is that of the demo.
+    _exit_if_uncertified(out)
 
 
 @app.command()
@@ -197,7 +227,7 @@ def audit(
     bands: options.Bands = None,
     probability: Annotated[
         str | None,
-        column(
+        column_option(
             "The probability of one of two classes, a column of vectors, or a pattern: 'p_{class}'."
         ),
     ] = None,
@@ -211,13 +241,13 @@ def audit(
         str | None, option("That class, unless it is 1, true, yes or positive.", metavar="CLASS")
     ] = None,
     prediction: Annotated[
-        str | None, column("The model's decisions, or none [default: prediction].")
+        str | None, column_option("The model's decisions, or none [default: prediction].")
     ] = None,
     confidence_column: Annotated[
-        str | None, column("How sure it is of each, from 0 to 1 [default: confidence].")
+        str | None, column_option("How sure it is of each, from 0 to 1 [default: confidence].")
     ] = None,
     model_column: Annotated[
-        str | None, column("Whose row it is, or none [default: model].")
+        str | None, column_option("Whose row it is, or none [default: model].")
     ] = None,
     worse_than_chance: Annotated[
         bool, option("Accept a model that is far below chance.", "--worse-than-chance")
@@ -234,7 +264,9 @@ def audit(
     device: Annotated[
         str, option("Where --model runs: auto, cpu or cuda.", metavar="NAME")
     ] = "auto",
-    text: Annotated[str | None, column("The text that --model reads [default: text].")] = None,
+    text: Annotated[
+        str | None, column_option("The text that --model reads [default: text].")
+    ] = None,
     classes: Annotated[
         str | None,
         option("The label of each output, in order; with --prompt, LABEL=WORD.", metavar="NAMES"),
@@ -265,13 +297,19 @@ def audit(
     **goals: Any,
 ) -> None:
     """Report on a model that you already have, or on its predictions."""
-    keywords = {k: v for k, v in locals().items() if k not in ("files", "out", "cores", "goals")}
+    option_values = locals() | goals  # This comes first, while the only locals are the options.
     from fairsure.api.options import audit_settings_from
     from fairsure.auditing.run import run_audit
 
-    print(run_audit(audit_settings_from(files, keywords | goals), out, cores))
+    keywords = {
+        name: value
+        for name, value in option_values.items()
+        if name not in ("files", "out", "cores", "goals")
+    }
+    summary = run_audit(audit_settings_from(files, keywords), out, cores)
+    print(summary)
     print(f"Report: {out / 'report.html'}")
-    _exit_by_standing(out)
+    _exit_if_uncertified(out)
 
 
 @app.command()
@@ -292,13 +330,16 @@ def predict(
     from fairsure.decision.deployed.files import decide_file
     from fairsure.decision.deployed.review import review_line
 
-    with _printed_warnings():
-        policy = load_model(folder, plugin or [])
-        decided = decide_file(policy, file, out, layout_of(encoding, decimal, columns), force)
-    print(f"Wrote {len(decided):,} rows to {out}")
-    if policy.decision.is_certified:
-        print(review_line(policy.decision, decided))
-    raise typer.Exit(NO_CERTIFICATE if policy.decision.lacks_certificate else 0)
+    with _print_warnings():
+        predictor = load_model(folder, plugin or [])
+        layout = build_layout(encoding, decimal, columns)
+        decided_rows = decide_file(predictor, file, out, layout, force)
+    print(f"Wrote {len(decided_rows):,} rows to {out}")
+    decision = predictor.decision  # This is the record of the policy and of its certificate.
+    if decision.is_certified:  # Compare the number of rows sent to review with what was expected.
+        print(review_line(decision, decided_rows))
+    # A policy that was given no goals needs no certificate, and so does not lack one.
+    raise typer.Exit(EXIT_NO_CERTIFICATE if decision.lacks_certificate else 0)
 
 
 @app.command()
@@ -321,12 +362,12 @@ def monitor(
     from fairsure.decision.deployed import monitor
     from fairsure.decision.deployed.production_rows import ProductionFile
 
-    layout = layout_of(encoding, decimal, columns, missing)
-    with _printed_warnings():
-        later = ProductionFile(file, label, group or [], unit, layout=layout)
-        checkup = monitor.monitor(load_model(folder, plugin or []), later)
-    print("\n".join(checkup.lines()))
-    raise typer.Exit(NO_CERTIFICATE if checkup.broken else 0)
+    layout = build_layout(encoding, decimal, columns, missing)
+    with _print_warnings():
+        later_rows = ProductionFile(file, label=label, groups=group or [], unit=unit, layout=layout)
+        report = monitor.monitor(load_model(folder, plugin or []), later_rows)
+    print("\n".join(report.lines()))
+    raise typer.Exit(EXIT_NO_CERTIFICATE if report.broken else 0)
 
 
 @app.command()
@@ -354,13 +395,17 @@ def certify(
     from fairsure.data.groups import MIN_GROUP
     from fairsure.decision.deployed.production_rows import ProductionFile
 
-    layout = layout_of(encoding, decimal, columns, missing)
-    least = MIN_GROUP if min_group is None else min_group
-    later = ProductionFile(file, label, group or [], unit, time, layout)
-    with _printed_warnings():
-        renewal, text = certify(folder, later, out, goals, plugin or [], least)
-    print(text, end="")
-    raise typer.Exit(0 if renewal.decision.is_certified else NO_CERTIFICATE)
+    layout = build_layout(encoding, decimal, columns, missing)
+    min_group_rows = MIN_GROUP if min_group is None else min_group
+    later_rows = ProductionFile(
+        file, label=label, groups=group or [], unit=unit, time=time, layout=layout
+    )
+    with _print_warnings():
+        recertified, summary_of_changes = certify(
+            folder, later_rows, out, goals, plugin or [], min_group_rows
+        )
+    print(summary_of_changes, end="")
+    raise typer.Exit(0 if recertified.decision.is_certified else EXIT_NO_CERTIFICATE)
 
 
 @app.command()
@@ -378,10 +423,10 @@ def cache(
     """Show a folder of encoded texts that studies share."""
     from fairsure.store.feature_cache import cache_folder, cached_files, trim
 
-    folder = cache_folder(cache)
-    megabytes = sum(status.st_size for status in cached_files(folder).values()) / 1e6
+    folder = cache_folder(cache)  # It holds the embeddings, or "features", of texts.
+    megabytes = sum(stat.st_size for stat in cached_files(folder).values()) / 1e6
     if clear:
-        trim(folder, 0)
+        trim(folder, 0)  # This deletes files until 0 MB are left.
     print(f"{'Deleted ' if clear else ''}{megabytes:,.1f} MB of features in {folder}")
 
 
@@ -397,9 +442,10 @@ def snakemake(context: typer.Context) -> None:
 
 
 def main() -> None:
-    # Users' names are printed, whatever the terminal's encoding.
+    """Run the command line, and print an error that the user can fix without its traceback."""
+    # Escape what the terminal's encoding lacks, so that printing a name from the data cannot fail.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
-    except (FairsureError, OSError) as fault:
-        sys.exit(f"Error: {fault}")
+    except (FairsureError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,4 +1,9 @@
-"""`fairsure doctor`: what this machine offers, in words fit for a bug report."""
+"""`fairsure doctor` describes this machine and tests its GPUs, in a form fit for a bug report.
+
+A *study* is one run of the training pipeline, and a *card* is a GPU. The *plain path* is the
+float32 code that the CPU runs too. The *fast path* is optimised code for GPUs, which fine-tunes in
+bfloat16.
+"""
 
 import os
 import platform
@@ -6,43 +11,74 @@ import shutil
 import time
 from importlib import metadata
 from itertools import product
+from typing import NamedTuple
 
 from fairsure import __version__
 from fairsure.gpu.cards import cards_to_check, driver_fault, listed_cards
 from fairsure.gpu.checks import NO_BFLOAT16, Check, run_check
 
+
+class CheckTexts(NamedTuple):
+    """What is printed about one check of a GPU."""
+
+    title: str
+    if_failed: str
+
+
 PACKAGES = ("torch", "transformers", "numpy", "pandas", "pyarrow", "scikit-learn", "snakemake")
-CHECKS: dict[Check, tuple[str, str]] = {
-    "plain": ("The plain path on the card, against the CPU", "The GPU cannot be used"),
-    "fast": ("The fast path, against the plain one", "Studies will take the plain path"),
+TEXTS_BY_CHECK: dict[Check, CheckTexts] = {
+    "plain": CheckTexts(
+        title="The plain path on the card, against the CPU", if_failed="The GPU cannot be used"
+    ),
+    "fast": CheckTexts(
+        title="The fast path, against the plain one", if_failed="Studies will take the plain path"
+    ),
 }
 
 
 def doctor() -> bool:
-    """Print the findings, which name no user, host or folder. False if a check failed."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    print(f"fairsure {__version__}, Python {platform.python_version()}, {platform.platform()}")
-    print(", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES))
-    print(f"{os.cpu_count()} cores, {memory:.0f} GiB of memory")
-    print(f"Slurm: {'found' if shutil.which('sbatch') else 'not found'}")
-    print(f"GPUs (name, driver, memory): {'; '.join(listed_cards()) or 'none'}")
-    if driver_fault():
-        print(f"\nStudies here run on the CPU: {driver_fault()}.")
+    """Describe the machine and check its GPUs. Return False if the driver or a check failed.
+
+    What is printed names no user, host or folder, so it can be shared.
+    """
+    _print_machine()
+    if driver_error := driver_fault():
+        print(f"\nStudies here run on the CPU: {driver_error}.")
         return False
     if not cards_to_check():
-        hidden = "CUDA_VISIBLE_DEVICES hides every card. " * bool(listed_cards())
-        print(f"\n{hidden}Studies here run on the CPU. On a cluster, run this on a GPU node.")
+        cause = "CUDA_VISIBLE_DEVICES hides every card. " if listed_cards() else ""
+        print(f"\n{cause}Studies here run on the CPU. On a cluster, run this on a GPU node.")
         return True
+    return _check_cards()
+
+
+def _print_machine() -> None:
+    """Print the software's versions, the hardware, and whether Slurm is installed."""
+    memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    print(f"fairsure {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES))
+    print(f"{os.cpu_count()} cores, {memory_gib:.0f} GiB of memory")
+    print(f"Slurm: {'found' if shutil.which('sbatch') else 'not found'}")
+    print(f"GPUs (name, driver, memory): {'; '.join(listed_cards()) or 'none'}")
+
+
+def _check_cards() -> bool:
+    """Run and print both checks of the GPUs until one fails, and return whether all passed.
+
+    If all the GPUs are of one model, only one of them is checked.
+    """
     lacks_bfloat16 = False
-    for card, (check, (title, consequence)) in product(cards_to_check(), CHECKS.items()):
-        print(f"\nCard {card}. {title}:", flush=True)
-        started, verdict = time.monotonic(), run_check(check, True, card)
-        print(f"{verdict.output}\n({time.monotonic() - started:.0f} s)")
-        if verdict.fault:
-            cause = f": {verdict.fault}" * (verdict.fault not in verdict.output)
-            print(f"\n{consequence}{cause}.")
+    for card, check in product(cards_to_check(), TEXTS_BY_CHECK):
+        texts = TEXTS_BY_CHECK[check]
+        print(f"\nCard {card}. {texts.title}:", flush=True)
+        start_time = time.monotonic()
+        result = run_check(check, True, card)  # True makes it test a BERT encoder too.
+        print(f"{result.output}\n({time.monotonic() - start_time:.0f} s)")
+        if result.fault:  # This is the reason for the failure, which is not printed twice.
+            cause = "" if result.fault in result.output else f": {result.fault}"
+            print(f"\n{texts.if_failed}{cause}.")
             return False
-        lacks_bfloat16 |= NO_BFLOAT16 in verdict.output
+        lacks_bfloat16 |= NO_BFLOAT16 in result.output
     if lacks_bfloat16:
         print("\nFine-tuning here will take the plain path, since a card has no bfloat16.")
         print("Only training on fixed features will take the fast path.")

@@ -1,34 +1,47 @@
-"""The options that several commands share."""
+"""The command-line options that several commands share, declared as annotated types for Typer.
+
+A *study* trains models, and an *audit* analyses an existing one. Both choose a *policy*, which is a
+decision rule that sends uncertain rows to human review. A *goal* is a guarantee that the user asks
+of the policy, such as --max-miss 0.1. The options named `Later...` describe rows that arrive after
+the policy is deployed. A *cell* is one class in one group, and a *unit* is a set of rows that are
+not independent.
+"""
 
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fairsure.decision.goals import Goal
 
+if TYPE_CHECKING:
+    from fairsure.data.formats import Layout
 
-def option(text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, **more)
+
+def option(help_text: str, *flags: str, **typer_settings: Any) -> Any:
+    """Declare an option. With no `flags`, such as "--group", it is named after its parameter."""
+    return typer.Option(*flags, help=help_text, **typer_settings)
 
 
-def column(text: str, *names: str) -> Any:
-    return option(text, *names, metavar="COLUMN")
+def column_option(help_text: str, *flags: str) -> Any:
+    """Declare an option whose value is the name of a column."""
+    return option(help_text, *flags, metavar="COLUMN")
 
 
 Out = Annotated[Path, option("The folder for the results.", metavar="DIR")]
-Label = Annotated[str, column("The column with the true class.")]
+Label = Annotated[str, column_option("The column with the true class.")]
 Groups = Annotated[
     list[str] | None,
-    column(
+    column_option(
         "The column with the group, empty if unknown [default: group]; twice crosses two.",
         "--group",
     ),
 ]
 By = Annotated[
-    list[str] | None, column("A column whose groups are measured on their own; may be repeated.")
+    list[str] | None,
+    column_option("A column whose groups are measured on their own; may be repeated."),
 ]
 Identities = Annotated[
     str | None,
@@ -61,21 +74,23 @@ Encoding = Annotated[str | None, option("A text file's encoding [default: utf-8]
 Decimal = Annotated[str | None, option("Its decimal mark: . or , [default: .].", metavar="MARK")]
 Unit = Annotated[
     str | None,
-    column(
+    column_option(
         "The person, author or template of a row, or none [default: copies of a row are a unit]."
     ),
 ]
-Time = Annotated[str | None, column("Hold out the latest rows by this number or date.")]
+Time = Annotated[str | None, column_option("Hold out the latest rows by this number or date.")]
 InferGroups = Annotated[
     bool,
     option("Let the policy use a row's likely group.", "--infer-groups/--no-infer-groups"),
 ]
-LaterLabel = Annotated[str | None, column("The true class [default: the study's].")]
+LaterLabel = Annotated[str | None, column_option("The true class [default: the study's].")]
 LaterGroups = Annotated[
     list[str] | None,
-    column("Once for each of the study's group columns, if named otherwise.", "--group"),
+    column_option("Once for each of the study's group columns, if named otherwise.", "--group"),
 ]
-LaterUnit = Annotated[str | None, column("The unit of a row, or none [default: the study's].")]
+LaterUnit = Annotated[
+    str | None, column_option("The unit of a row, or none [default: the study's].")
+]
 Costs = Annotated[
     list[str] | None,
     option(
@@ -119,27 +134,47 @@ Folder = Annotated[Path, typer.Argument(help="A finished study, its model folder
 
 
 def with_goals(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command an option for each kind of goal, after --time. It takes them as `**goals`."""
+    """Give a command one option for each registered type of goal, listed after --time.
+
+    The command's last parameter must be `**goals`, which receives their values. Typer reads the
+    options from a function's signature, so this replaces that parameter in the signature. A goal
+    that `takes_classes` can be repeated, with a limit for each class.
+    """
     *parameters, _ = inspect.signature(command).parameters.values()
-    place = [parameter.name for parameter in parameters].index("time") + 1
+    position = [parameter.name for parameter in parameters].index("time") + 1
+    template = parameters[-1]  # Each new parameter is a renamed copy of this one.
     for name, goal in reversed(Goal.known().items()):
-        kind, metavar = (list[str], "[CLASS=]SHARE") if goal.takes_classes else (float, "SHARE")
-        annotation = Annotated[kind | None, option(goal.help, metavar=metavar)]  # type: ignore[valid-type]
+        value_type = list[str] if goal.takes_classes else float
+        metavar = "[CLASS=]SHARE" if goal.takes_classes else "SHARE"
+        annotation = Annotated[value_type | None, option(goal.help, metavar=metavar)]  # type: ignore[valid-type]
         command.__annotations__[name] = annotation
         parameters.insert(
-            place, parameters[-1].replace(name=name, default=None, annotation=annotation)
+            position, template.replace(name=name, default=None, annotation=annotation)
         )
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command
 
 
-def listed(text: str | None) -> list[str] | None:
-    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+def split_commas(text: str | None) -> list[str] | None:
+    """Split an option's value such as "a, b" into its non-empty items. None stays None."""
+    if text is None:
+        return None
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def layout_of(
+def build_layout(
     encoding: str | None, decimal: str | None, columns: str | None, missing: str | None = None
-) -> Any:
+) -> "Layout":
+    """Collect the options that say how to parse a file, with defaults for those not given.
+
+    They are its encoding, its decimal mark, its column names if it has no header, and the words
+    that stand for a missing value.
+    """
     from fairsure.data.formats import Layout
 
-    return Layout(encoding or "utf-8", decimal or ".", listed(columns) or (), listed(missing))
+    return Layout(
+        encoding=encoding or "utf-8",
+        decimal=decimal or ".",
+        columns=split_commas(columns) or (),
+        missing=split_commas(missing),
+    )

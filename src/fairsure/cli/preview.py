@@ -1,4 +1,17 @@
-"""What `fairsure run` says before it starts: how it read the data, and what it will train."""
+"""What `fairsure run` prints before it starts: how it read the data, and what it will train.
+
+A *study* is one run of the pipeline, and a *setup* is one data set with one model in it. The
+study's `Plan` lists its jobs. A job's `stage` is its type, `job.tags.setup` names its setup, and it
+writes to `job.folder` inside the study's folder. A "prepare" job reads, checks and splits a file.
+
+A *skew* is the share of each class that goes to the group most over-represented in it. A setup with
+`skews` is run once for each, on rows that a "resample" job draws, under a name in `setup.points()`.
+
+The "prepare" and "resample" jobs are run here first, in a temporary `staging` folder, so that bad
+data leaves the study's folder untouched. Their table "cells" has the number of rows for each class,
+group, split and `eval_split`. That is "imbalanced" for the rows as given, and "balanced" for a
+subsample of the held-out rows with equally large groups in each class.
+"""
 
 import os
 import shutil
@@ -24,150 +37,226 @@ from fairsure.study.stages.facts import Prepared
 from fairsure.study.stages.runner import run_job
 from fairsure.study.stages.task import facts_of
 
-MOST_CELLS_SHOWN = 60
-LETTERS_A_TOKEN = 4.6
-BUILT_IN = Size(7000, 3700, 300, tokens=35)  # the demo's; other sources are not read before the run
+MAX_TABLE_LINES = 60
+CHARACTERS_PER_TOKEN = 4.6
+SPECIAL_TOKENS_PER_TEXT = 2
+# This is the size of the demo's data. It is assumed for any data that is not read before the run.
+DEFAULT_SIZE = Size(rows=7000, train_rows=3700, ood_rows=300, tokens=35)
 
 
-def prepare_aside(plan: Plan, aside: Path) -> list[Job]:
-    """Read the user's files outside the study's folder, which bad data must leave as it is."""
-    jobs = [
+def prepare_data(plan: Plan, staging: Path) -> list[Job]:
+    """Run the jobs that read and resample the user's local files, in `staging`, and return them.
+
+    A job whose result the study has cached already is linked there instead.
+    """
+    prepare_jobs = [
         job
         for job in plan.jobs.values()
-        if isinstance(job.settings, Prepare) and job.settings.source == "file"
-        if "download" not in job.inputs
+        if isinstance(job.settings, Prepare)
+        and job.settings.source == "file"
+        and "download" not in job.inputs
     ]
-    read = [[job.folder] for job in jobs]
-    jobs += [j for j in plan.jobs.values() if j.stage == "resample" and j.inputs["prepare"] in read]
+    # `job.inputs` lists, for each role, the folders of the earlier jobs that a job reads.
+    prepared_inputs = [[job.folder] for job in prepare_jobs]
+    resample_jobs = [
+        job
+        for job in plan.jobs.values()
+        if job.stage == "resample" and job.inputs["prepare"] in prepared_inputs
+    ]
+    jobs = prepare_jobs + resample_jobs
     for job in jobs:
-        (aside / job.folder).parent.mkdir(parents=True, exist_ok=True)
+        (staging / job.folder).parent.mkdir(parents=True, exist_ok=True)
         if job.is_cached(plan.folder):
-            (aside / job.folder).symlink_to(Path(plan.folder, job.folder).resolve())
+            (staging / job.folder).symlink_to(Path(plan.folder, job.folder).resolve())
         else:
-            run_job(plan, job, aside)
+            run_job(plan, job, staging)
     return jobs
 
 
-def keep_prepared(plan: Plan, jobs: list[Job], aside: Path) -> None:
-    """Move what was read into the cache, so that the workflow need not read it again."""
+def cache_prepared_data(plan: Plan, jobs: list[Job], staging: Path) -> None:
+    """Copy these jobs' results from `staging` to the study's cache, so that they do not run again.
+
+    Each is copied under a temporary name and then renamed, so it never appears half written.
+    """
     for job in jobs:
-        place, scratch = Path(plan.folder, job.folder), Path(plan.folder, "cache/scratch", job.id)
-        if not place.exists():
-            shutil.rmtree(scratch, ignore_errors=True)
-            shutil.copytree(aside / job.folder, scratch)
-            place.parent.mkdir(exist_ok=True)
-            scratch.replace(place)
+        destination = Path(plan.folder, job.folder)
+        if not destination.exists():
+            temporary = Path(plan.folder, "cache/scratch", job.id)
+            shutil.rmtree(temporary, ignore_errors=True)
+            shutil.copytree(staging / job.folder, temporary)
+            destination.parent.mkdir(exist_ok=True)
+            temporary.replace(destination)
 
 
-def describe(
-    study: Study, plan: Plan, prepared: list[Job], aside: Path, cores: int | None, dry_run: bool
+def print_preview(
+    study: Study, plan: Plan, data_jobs: list[Job], staging: Path, cores: int | None, dry_run: bool
 ) -> Forecast:
-    sizes = {}
+    """Print each setup's data and models, and return the estimate of each job's time and disk use.
+
+    `data_jobs` are those that `prepare_data` ran. A dry run also prints the total estimate, if the
+    size of all the data is known, and the warnings about the config.
+    """
+    size_by_setup: dict[str, Size] = {}
     for name, setup in study.setups.items():
         if len(study.setups) > 1:
             print(f"Setup {name}\n")
-        if own := [job for job in prepared if job.tags.setup == name]:
-            _describe_data(setup, own, aside, dry_run)
-        sizes[name] = size = _size(setup, own, aside)
-        points = [job for job in prepared if job.tags.setup in setup.points(name)]
-        sizes |= dict.fromkeys(setup.points(name), size)
-        for job in points:
-            sizes[str(job.tags.setup)] = replace(_size(setup, [job], aside), ood_rows=size.ood_rows)
-        if points:
-            _describe_points(setup, points, aside)
-        _describe_work(setup)
-    gpu = study.device == "cuda" or (study.device == "auto" and bool(visible_cards()))
-    forecast = Forecast(plan, study.setups, sizes, gpu)
+        prepare_jobs = [job for job in data_jobs if job.tags.setup == name]
+        if prepare_jobs:
+            _print_data(setup, prepare_jobs, staging, dry_run)
+        size = _measure_data(setup, prepare_jobs, staging)
+        names_at_skews = setup.points(name)
+        size_by_setup |= dict.fromkeys([name, *names_at_skews], size)
+        resample_jobs = [job for job in data_jobs if job.tags.setup in names_at_skews]
+        for job in resample_jobs:
+            resampled_size = _measure_data(setup, [job], staging)
+            size_by_setup[str(job.tags.setup)] = replace(resampled_size, ood_rows=size.ood_rows)
+        if resample_jobs:
+            _print_resampled_data(setup, resample_jobs, staging)
+        _print_models(setup)
+    uses_gpu = study.device == "cuda" or (study.device == "auto" and bool(visible_cards()))
+    forecast = Forecast(plan, study.setups, size_by_setup, uses_gpu)
     if dry_run:
         if all(setup.data.source in ("file", "demo") for setup in study.setups.values()):
-            _describe_cost(forecast, cores or os.cpu_count() or 1)
+            _print_estimate(forecast, cores or os.cpu_count() or 1)
         for note in study.notes:
             print(note.text)
     return forecast
 
 
-def _describe_cost(forecast: Forecast, cores: int) -> None:
-    plan, costs = forecast.plan, forecast.costs()
-    left = [costs[j.id] for j in plan.jobs.values() if not Path(plan.folder, j.outputs[0]).exists()]
-    workers = max(len(visible_cards()), 1) if forecast.gpu else cores
-    time = duration(sum(cost.seconds for cost in left) / workers)
-    machine = "on a GPU that works" if forecast.gpu else f"on {cores} core{'s' * (cores > 1)}"
-    disk = float(f"{sum(cost.megabytes for cost in left):.2g}")
-    print(f"Rough estimate: {time} {machine}, and {disk:,.0f} MB of disk.")
-    for name in {s.model.encoder: 1 for s in forecast.setups.values() if not encoder_size(s)}:
+def _print_estimate(forecast: Forecast, cores: int) -> None:
+    """Print the time and disk space that the unfinished jobs should take on all cores or GPUs."""
+    plan = forecast.plan
+    cost_by_job_id = forecast.costs()
+    costs = [
+        cost_by_job_id[job.id]
+        for job in plan.jobs.values()
+        if not Path(plan.folder, job.outputs[0]).exists()
+    ]
+    if forecast.gpu:
+        n_workers = max(len(visible_cards()), 1)  # A card is a GPU.
+        hardware = "a GPU that works"
+    else:
+        n_workers = cores
+        hardware = _count(cores, "core")
+    time = duration(sum(cost.seconds for cost in costs) / n_workers)
+    megabytes = float(
+        f"{sum(cost.megabytes for cost in costs):.2g}"
+    )  # Keep two significant digits.
+    print(f"Rough estimate: {time} on {hardware}, and {megabytes:,.0f} MB of disk.")
+    encoders_of_unknown_size = [
+        setup.model.encoder for setup in forecast.setups.values() if not encoder_size(setup)
+    ]
+    for name in dict.fromkeys(encoders_of_unknown_size):
         print(f"That takes {name}, which is not downloaded yet, to be as large as BERT-base.")
 
 
-def _size(setup: Setup, jobs: list[Job], aside: Path) -> Size:
-    size = BUILT_IN
+def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
+    """Return the size of the data that these jobs wrote, from which running times are estimated.
+
+    Its `width` is the number of tabular features after one-hot encoding, and `tokens` is the mean
+    length of a text, guessed from its characters.
+    """
+    size = DEFAULT_SIZE
     for job in jobs:
-        splits = read_table(aside / job.folder / "rows.parquet", ["split"])["split"].to_pandas()
-        if not isinstance(job.settings, PrepareLabelled | Resample):
+        folder = staging / job.folder
+        splits = read_table(folder / "rows.parquet", ["split"])["split"].to_pandas()
+        is_out_of_distribution = not isinstance(job.settings, PrepareLabelled | Resample)
+        if is_out_of_distribution:
             size = replace(size, ood_rows=len(splits))
             continue
-        size = Size(len(splits), int((splits == "train").sum()))
-        model_input = facts_of(aside / job.folder, Prepared).input
-        size = replace(size, width=sum(max(count, 1) for count in model_input.levels))
+        model_input = facts_of(folder, Prepared).input  # The job recorded what the model will read.
+        # `levels` has each feature's number of categories, which is 0 for a numeric feature.
+        width = sum(max(n_categories, 1) for n_categories in model_input.levels)
+        size = Size(rows=len(splits), train_rows=int((splits == "train").sum()), width=width)
         if model_input.needs_encoder:
-            texts = read_table(aside / job.folder / "inputs.parquet")["text"].to_pandas()
-            tokens = (texts.str.len() / LETTERS_A_TOKEN + 2).clip(upper=setup.model.max_tokens)
-            size = replace(size, tokens=float(tokens.mean()))
+            texts = read_table(folder / "inputs.parquet")["text"].to_pandas()
+            tokens = texts.str.len() / CHARACTERS_PER_TOKEN + SPECIAL_TOKENS_PER_TEXT
+            size = replace(size, tokens=float(tokens.clip(upper=setup.model.max_tokens).mean()))
     return size
 
 
-def _describe_data(setup: Setup, jobs: list[Job], aside: Path, dry_run: bool) -> None:
-    results = Results.load(aside / job.folder for job in jobs)
+def _print_data(setup: Setup, jobs: list[Job], staging: Path, dry_run: bool) -> None:
+    """Print the rows by class, group and split, how the inputs were read, and any warnings."""
+    results = Results.load(staging / job.folder for job in jobs)
+    # An attribute is one way to group the rows, such as sex. Each one counts every row.
     cells = with_titles(results["cells"].fillna({"attribute": ""}))
-    natural = cells["eval_split"] == "imbalanced"
-    sets = cells["split"].where(
-        natural | cells["split"].isin(FITTING), "balanced " + cells["split"]
-    )
-    size = row_count(cells[natural], cells)
-    print(f"{size:,} rows, by class and group:\n")
-    _print_cells(cells, sets)
-    labelled = next(job for job in jobs if isinstance(job.settings, PrepareLabelled))
-    for line in facts_of(aside / labelled.folder, Prepared).input.describe():
+    is_as_given = cells["eval_split"] == "imbalanced"
+    # The splits that fit a model's weights are never balanced, so they keep their plain names.
+    has_plain_name = is_as_given | cells["split"].isin(FITTING)
+    headings = cells["split"].where(has_plain_name, "balanced " + cells["split"])
+    print(f"{row_count(cells[is_as_given], cells):,} rows, by class and group:\n")
+    _print_row_counts(cells, headings)
+    labelled_job = next(job for job in jobs if isinstance(job.settings, PrepareLabelled))
+    labelled_folder = staging / labelled_job.folder
+    model_input = facts_of(labelled_folder, Prepared).input  # The job recorded this description.
+    for line in model_input.describe():
         print(line)
     for ood in results["ood_sets"].itertuples():
         print(f"Out of distribution: {ood.ood_set}, {ood.rows:,} rows")
     for note in results.notes:
         if note.eval_split in (None, *setup.eval_splits):
             print(f"Warning: {shortened(note.text)}")
-    if dry_run and setup.goals:  # in a real run the rule `vet` says it
-        rows = read_table(aside / labelled.folder / "rows.parquet").to_pandas()
+    # Goals are guarantees that the user asks for, such as a limit on errors, and they need enough
+    # rows in every class and group. In a real run a job of the workflow warns of too few.
+    if dry_run and setup.goals:
+        rows = read_table(labelled_folder / "rows.parquet").to_pandas()
         for text in impossible_goal_warnings(setup.goals, rows):
             print(f"Warning: {shortened(text)}")
 
 
-def _describe_points(setup: Setup, jobs: list[Job], aside: Path) -> None:
-    results = Results.load(aside / job.folder for job in jobs)
-    cells = with_titles(results.where("cells", eval_split="imbalanced", split=list(RESAMPLED)))
+def _print_resampled_data(setup: Setup, jobs: list[Job], staging: Path) -> None:
+    """Print the rows by class and group for each split at each skew. Each skew has one job."""
+    results = Results.load(staging / job.folder for job in jobs)
+    split_order = list(RESAMPLED)  # These are "train", "validation" and "test".
+    cells = with_titles(results.where("cells", eval_split="imbalanced", split=split_order))
     cells = cells[cells["rows"] > 0].sort_values(
-        "split", key=lambda s: s.map(RESAMPLED.index), kind="stable"
+        "split", key=lambda splits: splits.map(split_order.index), kind="stable"
     )
-    skews = dict(zip((job.tags.setup for job in jobs), setup.skews or [], strict=True))
+    skew_by_setup = dict(zip((job.tags.setup for job in jobs), setup.skews or [], strict=True))
     print("\nResampled to each skew:\n")
     splits = cells["split"].replace("validation", "val.")
-    _print_cells(cells, splits + cells["setup"].map(skews).map(" {:g}".format))
+    _print_row_counts(cells, splits + cells["setup"].map(skew_by_setup).map(" {:g}".format))
 
 
-def _print_cells(cells: pd.DataFrame, columns: pd.Series) -> None:
-    cells = cells.assign(set=columns, group=cells["title"])
-    table = cells.pivot_table("rows", ["label", "group"], "set", "max", 0, sort=False)
-    print(table.rename_axis(columns=None).to_string(max_rows=MOST_CELLS_SHOWN), end="\n\n")
+def _print_row_counts(cells: pd.DataFrame, headings: pd.Series) -> None:
+    """Print the counts with a line for each class and group, and a column for each heading.
+
+    `headings` says for each row of `cells` which column it goes in. The column "title" has the
+    group's display name, as `with_titles` adds it.
+    """
+    table = cells.assign(heading=headings, group=cells["title"]).pivot_table(
+        values="rows",
+        index=["label", "group"],
+        columns="heading",
+        aggfunc="max",  # A split that is never balanced is listed twice, with the same count.
+        fill_value=0,
+        sort=False,
+    )
+    print(table.rename_axis(columns=None).to_string(max_rows=MAX_TABLE_LINES), end="\n\n")
 
 
-def _describe_work(setup: Setup) -> None:
-    model = "an MLP on the features"
-    state = "fine-tuned" if setup.model.fine_tune else "frozen"
+def _print_models(setup: Setup) -> None:
+    """Print the network, the debiasing methods, the seeds and the uncertainty scores of a setup.
+
+    Its `learners` are classifiers besides the network, such as boosted trees. Each is trained under
+    those of the methods that it supports, which are the `learner_methods`.
+    """
     if setup.data.needs_encoder:
-        model = f"{setup.model.encoder}, {state}, with an MLP"
-    print(f"Model: {model}")
+        encoder_state = "fine-tuned" if setup.model.fine_tune else "frozen"
+        print(f"Model: {setup.model.encoder}, {encoder_state}, with an MLP")
+    else:
+        print("Model: an MLP on the features")
     print(f"Methods: {', '.join(setup.methods)}")
     for learner in setup.learners:
         print(f"Also: {learner}, under {', '.join(setup.learner_methods)}")
-    per_seed = len(setup.methods) + len(setup.learners) * len(setup.learner_methods)
-    runs = per_seed * len(setup.seeds)
-    each = f" at each of {len(setup.skews)} skews" if setup.skews and setup.skews[1:] else ""
-    print(f"Seeds: {', '.join(map(str, setup.seeds))}, so {runs} run{'s' * (runs > 1)}{each}")
+    runs_per_seed = len(setup.methods) + len(setup.learners) * len(setup.learner_methods)
+    runs = _count(runs_per_seed * len(setup.seeds), "run")
+    if setup.skews and len(setup.skews) > 1:
+        runs += f" at each of {len(setup.skews)} skews"
+    print(f"Seeds: {', '.join(map(str, setup.seeds))}, so {runs}")
     print(f"Scores: {', '.join(setup.scores)}\n")
+
+
+def _count(number: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 core" or "4 cores"."""
+    return f"{number} {noun}s" if number > 1 else f"{number} {noun}"

@@ -1,4 +1,11 @@
-"""`fairsure run`: check the data, say what will run, write a config, start the workflow."""
+"""`fairsure run` checks the data, says what will run, writes a config and starts Snakemake.
+
+A *study* is one run of the training pipeline, and a *setup* is one data set with one model in it. A
+`Raw` config is a nested dict, as YAML gives it, and a `Study` is its validated form. A config's
+top-level keys apply to all setups, and the key "setups" may hold further settings for each by name.
+The study's `Plan` lists its jobs. A *goal* is a guarantee that the user asks for, such as a limit
+on the error rate.
+"""
 
 import json
 import logging
@@ -12,10 +19,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
-from fairsure.cli.options import listed
-from fairsure.cli.preview import describe, keep_prepared, prepare_aside
-from fairsure.cli.watch import watched
+from fairsure.cli.options import split_commas
+from fairsure.cli.preview import cache_prepared_data, prepare_data, print_preview
+from fairsure.cli.watch import show_workflow_progress
 from fairsure.common.errors import FairsureError
 from fairsure.decision.goals import Goals
 from fairsure.store.files import FORMAT_VERSION
@@ -23,6 +31,7 @@ from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import check_writable, scratch_folder
 from fairsure.study.config.load import Raw, load_study, merge, names_data
 from fairsure.study.config.schema import DataConfig, ModelConfig, Setup, Study
+from fairsure.study.plan.estimate import Forecast
 from fairsure.study.plan.study import plan_study
 from fairsure.study.stages.start import CONFIG
 from fairsure.study.workflow.claim import check, claim
@@ -31,97 +40,236 @@ from fairsure.study.workflow.engine import LOGGER, launch
 from fairsure.study.workflow.pipeline import WATCHED, final_summary
 from fairsure.study.workflow.servers import serve
 
-HEADER = "# Written by `fairsure run`. Change settings by its options or --config, not here.\n"
+CONFIG_HEADER = (
+    "# Written by `fairsure run`. Change settings by its options or --config, not here.\n"
+)
 # Each option of `fairsure run` sets the config key of its own name, except for these.
-KEYS = {"model": "encoder", "coverage": "coverages", "plugin": "plugins", "out": None}
-DATA_LISTS = {"features", "categorical", "identities", "columns", "missing"}
-LISTS = DATA_LISTS | {"methods", "scores", "learners", "seeds", "skews"}  # typed with commas
-UNSET = {"label": "label", "fine_tune": False, "infer_groups": True, "stand_in": False}
+CONFIG_KEY_BY_OPTION = {"model": "encoder", "coverage": "coverages", "plugin": "plugins"}
+COMMA_SEPARATED_OPTIONS = {
+    "features",
+    "categorical",
+    "identities",
+    "columns",
+    "missing",
+    "methods",
+    "scores",
+    "learners",
+    "seeds",
+    "skews",
+}
+# These options have this value when the user does not give them. All the others then have None.
+OPTION_DEFAULTS = {"label": "label", "fine_tune": False, "infer_groups": True, "stand_in": False}
 
 
-def settings_of(options: Raw) -> Raw:
-    """The config that the options stand for. Those that the user left unset have no key in it."""
-    keys = {
-        KEYS.get(name, name): listed(value) if name in LISTS else value
-        for name, value in options.items()
-        if value != UNSET.get(name)
-    }
-    if test := options["test"]:
-        keys["files"] = {
-            "train": keys.pop("file"),
-            "validation": options["validation"],
-            "test": test,
+def config_from_options(option_values: dict[str, Any]) -> Raw:
+    """Translate the options of `fairsure run`, by name, into the config that they stand for.
+
+    An option that is at its default gets no key, so that it does not override a config file.
+    """
+    value_by_key = {}
+    for name, value in option_values.items():
+        # The config's "out" is always the folder that the config is written to.
+        if name != "out" and value != OPTION_DEFAULTS.get(name):
+            key = CONFIG_KEY_BY_OPTION.get(name, name)
+            value_by_key[key] = split_commas(value) if name in COMMA_SEPARATED_OPTIONS else value
+    if option_values["test"]:
+        value_by_key["files"] = {
+            "train": value_by_key.pop("file"),
+            "validation": option_values["validation"],
+            "test": option_values["test"],
         }
-    if options["no_cache"]:
-        keys["feature_cache_mb"] = 0
-    data, model, setup, study = (
-        {key: keys[key] for key in section.model_fields if key in keys}
-        for section in (DataConfig, ModelConfig, Setup, Study)
-    )
-    goals = Goals.of(options["cost"], **options).as_json()
-    return {"data": data, "model": model} | setup | goals | study
+    if option_values["no_cache"]:
+        value_by_key["feature_cache_mb"] = 0
+
+    def keys_of(schema: type[BaseModel]) -> Raw:
+        """Return those of the values that this section of the config has a field for."""
+        return {key: value_by_key[key] for key in schema.model_fields if key in value_by_key}
+
+    goals = Goals.of(option_values["cost"], **option_values).as_json()
+    sections = {"data": keys_of(DataConfig), "model": keys_of(ModelConfig)}
+    return sections | keys_of(Setup) | goals | keys_of(Study)
 
 
 def run_study(
-    options: Raw,
-    config: Path | None,
+    overrides: Raw,
     out: Path,
-    cores: int | None,
-    profile: str | None,
-    dry_run: bool,
+    config_file: Path | None = None,
+    cores: int | None = None,
+    profile: str | None = None,
+    dry_run: bool = False,
 ) -> None:
-    given = _with_options(_read_config(config) if config else {}, _given(options))
-    if {"base", "out"} & set(given):
-        raise FairsureError("For base or out, run `fairsure snakemake --configfile FILE`.")
-    if options and not names_data(given):
-        raise FairsureError(f"{config} names no data: give a file, or data.file in it.")
-    study = load_study(given, out)
-    if names_data(given):
-        given = merge(given, _absolute(given, study))  # the workflow runs inside the results folder
+    """Run a study in the folder `out`, and print its summary. A dry run stops after the preview.
+
+    `overrides` is the config from the command's options, which wins over `config_file`. With a
+    Snakemake `profile`, such as "slurm", the jobs run elsewhere. Everything that can refuse the run
+    comes before the first write to `out`.
+    """
+    config = _combine_configs(config_file, overrides)
+    study = load_study(config, out)
+    if names_data(config):  # The workflow runs inside `out`, where a relative path would break.
+        config = merge(config, _absolute_study_paths(config, study))
     plan = plan_study(study)
-    check(plan, also=[CONFIG])
+    check(plan, also=[CONFIG])  # It refuses to replace an input, or a file that is the user's.
     if not dry_run:
         check_writable(out)
-    if not (dry_run or profile):
-        serve(plan)  # its imports take seconds, so they start while the rows are read
-    with scratch_folder() as aside:
-        prepared = prepare_aside(plan, aside)
-        forecast = describe(study, plan, prepared, aside, cores, dry_run)
+    runs_locally = not profile
+    if runs_locally and not dry_run:
+        # Start the processes that jobs are forked from. Their imports take seconds, which can pass
+        # while the data is read.
+        serve(plan)
+    with scratch_folder() as staging:
+        data_jobs = prepare_data(plan, staging)
+        forecast = print_preview(study, plan, data_jobs, staging, cores, dry_run)
         if dry_run:
             return
-        if not profile:
-            needs_cpu(plan)  # it may refuse the run
-        claim(plan, also=[CONFIG])
-        keep_prepared(plan, prepared, aside)
-        _write_config(given, aside / CONFIG)
-        OutputFolder(out).put({CONFIG: aside / CONFIG}, "run")
-    where = ["--profile", profile] if profile else ["--cores", str(cores or "all")]
-    uses_fairlib = any(setup.engine == "fairlib" for setup in study.setups.values())
-    if uses_fairlib and "FAIRLIB_PYTHON" not in os.environ:
-        where += ["--software-deployment-method", "conda"]
-    out, os.environ[WATCHED] = out.absolute(), "1"
-    where += ["--quiet", "rules", "--directory", str(out), "--configfile", str(out / CONFIG)]
-    logging.getLogger(LOGGER).addFilter(_is_news)
-    try:
-        with _interruptible(), watched(forecast):
-            launch(where)
-    except SystemExit as stop:
-        if stop.code:
-            raise
+        if runs_locally:
+            needs_cpu(plan)  # It raises an error if the run needs a GPU and has none that works.
+        claim(plan, also=[CONFIG])  # This locks `out` against other runs.
+        cache_prepared_data(plan, data_jobs, staging)
+        _write_config(config, staging / CONFIG)
+        OutputFolder(out).put({CONFIG: staging / CONFIG}, "run")  # "run" is recorded as the writer.
+    out = out.absolute()
+    _run_snakemake(_snakemake_arguments(study, out, cores, profile), forecast)
     print(final_summary(out), end="")
 
 
+def _combine_configs(config_file: Path | None, overrides: Raw) -> Raw:
+    """Lay the options' config over the file's, and refuse a result that `fairsure run` cannot run.
+
+    An option also wins over a value that the file gives to one setup alone.
+    """
+    file_config = _read_config(config_file) if config_file else {}
+    set_overrides = _drop_unset(overrides)
+    config = merge(file_config, set_overrides)
+    if isinstance(config.get("setups"), dict):
+        for_setups = {
+            key: value for key, value in set_overrides.items() if key in Setup.model_fields
+        }
+        config["setups"] = {
+            name: merge(setup_config or {}, for_setups)
+            for name, setup_config in config["setups"].items()
+        }
+    # "base" names a built-in study to start from, and "out" another folder for the results.
+    if {"base", "out"} & set(config):
+        raise FairsureError(
+            "`fairsure run` does not take the config keys base and out. To use them, run "
+            "`fairsure snakemake --configfile FILE`."
+        )
+    # Only `fairsure demo` has no overrides at all, and it runs on built-in data.
+    if overrides and not names_data(config):
+        raise FairsureError(f"{config_file} names no data: give a file, or data.file in it.")
+    return config
+
+
+def _read_config(path: Path) -> Raw:
+    """Read a YAML file that holds a mapping, or nothing."""
+    try:
+        config = yaml.safe_load(path.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise FairsureError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(config, dict):
+        raise FairsureError(f"{path} must hold keys and values.")
+    return config
+
+
+def _write_config(config: Raw, path: Path) -> None:
+    """Write the config for the workflow, with the results going to the workflow's own folder.
+
+    A config that states an older "format_version" keeps it, since its keys are written unchanged.
+    """
+    version = config.get("format_version", FORMAT_VERSION)
+    config = config | {"out": ".", "format_version": version}
+    plain_values = json.loads(json.dumps(config, default=str))  # This turns paths into strings.
+    path.write_text(CONFIG_HEADER + yaml.safe_dump(plain_values, sort_keys=False), encoding="utf-8")
+
+
+def _drop_unset(config: Raw) -> Raw:
+    """Remove, at every depth, the keys whose value is None or a dict with nothing left in it."""
+    kept = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            value = _drop_unset(value)
+        if value not in (None, {}):
+            kept[key] = value
+    return kept
+
+
+def _absolute_study_paths(config: Raw, study: Study) -> Raw:
+    """Return a config with only the study's paths, made absolute, to be laid over `config`."""
+    paths_by_setup = [_absolute_setup_paths(setup) for setup in study.setups.values()]
+    if config.get("setups"):
+        setup_paths = {"setups": dict(zip(config["setups"], paths_by_setup, strict=True))}
+    else:
+        setup_paths = paths_by_setup[0]
+    shared_paths: Raw = {}
+    if study.plugins:
+        shared_paths["plugins"] = [path.absolute() for path in study.plugins]
+    if study.cache:
+        shared_paths["cache"] = study.cache.expanduser().absolute()
+    return setup_paths | shared_paths
+
+
+def _absolute_setup_paths(setup: Setup) -> Raw:
+    """Return a config with the absolute paths of a setup's data files and of any local encoder.
+
+    The files under "ood" hold out-of-distribution rows. An encoder that is not a folder is a name
+    on the Hugging Face Hub, and is left out.
+    """
+    data = setup.data
+    data_paths = {
+        "file": data.file.absolute() if data.file else None,
+        "files": {split: path.absolute() for split, path in data.files.items()},
+        "ood": {name: path.absolute() for name, path in data.ood.items()},
+    }
+    encoder = Path(setup.model.encoder).expanduser()
+    model_paths = {"encoder": encoder.absolute() if encoder.is_dir() else None}
+    return _drop_unset({"data": data_paths, "model": model_paths})
+
+
+def _snakemake_arguments(
+    study: Study, out: Path, cores: int | None, profile: str | None
+) -> list[str]:
+    """Return the command-line arguments that make Snakemake run the config in the folder `out`."""
+    arguments = ["--profile", profile] if profile else ["--cores", str(cores or "all")]
+    # The library fairlib can do the training. It needs a Python environment of its own, which conda
+    # provides unless the user has named one.
+    uses_fairlib = any(setup.engine == "fairlib" for setup in study.setups.values())
+    if uses_fairlib and "FAIRLIB_PYTHON" not in os.environ:
+        arguments += ["--software-deployment-method", "conda"]
+    arguments += ["--quiet", "rules", "--directory", str(out), "--configfile", str(out / CONFIG)]
+    return arguments
+
+
+def _run_snakemake(arguments: list[str], forecast: Forecast) -> None:
+    """Run Snakemake in this process with a progress display, and return only if it succeeds.
+
+    `forecast` has each job's expected time, from which the progress is estimated.
+    """
+    os.environ[WATCHED] = "1"  # This tells the workflow to leave printing the summary to us.
+    logging.getLogger(LOGGER).addFilter(_is_worth_showing)
+    try:
+        with _exit_quietly_on_interrupt(), show_workflow_progress(forecast):
+            launch(arguments)
+    except SystemExit as exit_request:  # Snakemake always ends by exiting, even after a success.
+        if exit_request.code:
+            raise
+
+
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """Snakemake reports Ctrl-C as an error of its own, in many lines."""
+def _exit_quietly_on_interrupt() -> Iterator[None]:
+    """On Ctrl-C, print one line and exit with the usual status for that signal.
+
+    Snakemake would report the interrupt as an error of its own, in many lines, so its log is muted.
+    """
     interrupted = threading.Event()
 
-    def stop(*_: object) -> None:
+    def on_interrupt(*_: object) -> None:
         interrupted.set()
         raise KeyboardInterrupt
 
+    # A shell starts a background job with the signal ignored, and that must stay so.
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGINT, on_interrupt)
     logging.getLogger(LOGGER).addFilter(lambda _: not interrupted.is_set())
     try:
         yield
@@ -131,58 +279,10 @@ def _interruptible() -> Iterator[None]:
             sys.exit(128 + signal.SIGINT)
 
 
-def _is_news(line: logging.LogRecord) -> bool:
-    """`--quiet all` would hide Snakemake's own errors too. A job that fails has shown its log."""
-    return line.levelno > logging.INFO and "CalledProcessError" not in line.getMessage()
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """Return whether to show a line of Snakemake's log, which only warnings and errors are.
 
-
-def _with_options(config: Raw, options: Raw) -> Raw:
-    """Options win over the config, also over what a setup has for itself."""
-    given = merge(config, options)
-    shared = {key: value for key, value in options.items() if key in Setup.model_fields}
-    if isinstance(setups := given.get("setups"), dict):
-        given["setups"] = {name: merge(own or {}, shared) for name, own in setups.items()}
-    return given
-
-
-def _write_config(given: Raw, path: Path) -> None:
-    version = given.get("format_version", FORMAT_VERSION)  # its keys are passed on as they are
-    plain = json.loads(json.dumps(given | {"out": ".", "format_version": version}, default=str))
-    path.write_text(HEADER + yaml.safe_dump(plain, sort_keys=False), encoding="utf-8")
-
-
-def _read_config(path: Path) -> Raw:
-    try:
-        settings = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as fault:
-        raise FairsureError(f"{path} is not valid YAML: {fault}") from fault
-    if not isinstance(settings, dict):
-        raise FairsureError(f"{path} must hold keys and values.")
-    return settings
-
-
-def _given(options: Any) -> Any:
-    if not isinstance(options, dict):
-        return options
-    return {key: _given(value) for key, value in options.items() if _given(value) not in (None, {})}
-
-
-def _absolute(given: Raw, study: Study) -> Raw:
-    paths = [_absolute_paths(setup) for setup in study.setups.values()]
-    own = paths[0]
-    if given.get("setups"):
-        own = {"setups": dict(zip(given["setups"], paths, strict=True))}
-    plugins = [path.absolute() for path in study.plugins]
-    cache = study.cache and study.cache.expanduser().absolute()
-    return own | _given({"plugins": plugins or None, "cache": cache})
-
-
-def _absolute_paths(setup: Setup) -> Raw:
-    data, encoder = setup.data, Path(setup.model.encoder).expanduser()
-    paths = {
-        "file": data.file and data.file.absolute(),
-        "files": {split: path.absolute() for split, path in data.files.items()},
-        "ood": {name: path.absolute() for name, path in data.ood.items()},
-    }
-    model = {"encoder": encoder.absolute() if encoder.is_dir() else None}
-    return _given({"data": paths, "model": model})
+    Its report that a job's process failed is dropped too, since the job has shown its own log.
+    Snakemake's `--quiet all` cannot do this, because it would hide Snakemake's own errors as well.
+    """
+    return record.levelno > logging.INFO and "CalledProcessError" not in record.getMessage()

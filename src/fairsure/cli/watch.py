@@ -1,6 +1,11 @@
-"""The progress of a running workflow, read off its folder."""
+"""This module shows the progress of a running Snakemake workflow by watching its folder.
 
-import math
+A `Forecast` has the workflow's `plan` of jobs, and an estimate of each job's time. A job's `stage`
+is its type, such as "train". While a job runs it has a folder in "cache/scratch", and it has
+finished when its `outputs` exist. Most outputs have a hash of the job's settings in their name. A
+*published* job writes files for the user under fixed names instead, such as the report.
+"""
+
 import threading
 import time
 from collections.abc import Iterator
@@ -11,62 +16,84 @@ from fairsure.common.progress import progress
 from fairsure.study.plan.estimate import Forecast
 from fairsure.study.plan.job import Job
 
-LOOK_SECONDS = 0.5
-MOST_CREDIT = 0.9  # of its estimate, for a job that is still running
+POLL_SECONDS = 0.5
+MAX_FRACTION_WHILE_RUNNING = 0.9  # A running job counts as no more than this far along.
 
 
-class Watch:
-    """The share of the work that is done. Jobs are weighed by their estimated times."""
+class ProgressTracker:
+    """Estimates the fraction of the work that is done, weighting each job by its expected time."""
 
     def __init__(self, forecast: Forecast) -> None:
-        plan, self.forecast = forecast.plan, forecast
-        self.root, self.costs = Path(plan.folder).absolute(), forecast.costs()
-        last = [job for job in plan.jobs.values() if job.published and job.stage != "partial"]
-        self.left = plan.unfinished() + last
-        self.count, self.done_seconds = len(self.left), 0.0
-        self.began: dict[str, float] = {}
+        """Start with the jobs whose results are not cached, and the published ones."""
+        plan = forecast.plan
+        self.forecast = forecast
+        self.folder = Path(plan.folder).absolute()
+        self.cost_by_job_id = forecast.costs()
+        # The stage "partial" reports on an unfinished workflow, and runs only when asked for.
+        published = [job for job in plan.jobs.values() if job.published and job.stage != "partial"]
+        self.remaining_jobs = plan.unfinished() + published
+        self.n_jobs = len(self.remaining_jobs)
+        self.done_seconds = 0.0  # The sum of the finished jobs' weights.
+        self.start_time_by_job_id: dict[str, float] = {}
 
-    def look(self) -> tuple[float, str]:
-        # What has a fixed name may be there from earlier settings, so it counts only at the end.
-        for job in [job for job in self.left if not job.published] or [*self.left]:
-            if all((self.root / path).exists() for path in job.outputs):
-                self._finish(job)
-        running = [job for job in self.left if (self.root / "cache/scratch" / job.id).exists()]
-        credit = sum(min(self._age(job), MOST_CREDIT * self._weight(job)) for job in running)
-        whole = self.done_seconds + sum(map(self._weight, self.left))
-        stages = ", ".join(dict.fromkeys(job.stage for job in running))
-        words = f"{self.count - len(self.left)} of {self.count} jobs"
-        return (self.done_seconds + credit) / whole, f"{words} ({stages})" if stages else words
+    def poll(self) -> tuple[float, str]:
+        """Look at the folder, and return the fraction done and a status such as "3 of 9 jobs"."""
+        # A published job's files may be left from an earlier run with other settings, so they are
+        # looked at only after all the other jobs have finished.
+        unpublished = [job for job in self.remaining_jobs if not job.published]
+        jobs_to_check = unpublished if unpublished else list(self.remaining_jobs)
+        for job in jobs_to_check:
+            if all((self.folder / path).exists() for path in job.outputs):
+                self._mark_finished(job)
+        scratch = self.folder / "cache/scratch"
+        running = [job for job in self.remaining_jobs if (scratch / job.id).exists()]
+        running_seconds = sum(
+            min(
+                self._elapsed_seconds(job), MAX_FRACTION_WHILE_RUNNING * self._expected_seconds(job)
+            )
+            for job in running
+        )
+        total_seconds = self.done_seconds + sum(map(self._expected_seconds, self.remaining_jobs))
+        status = f"{self.n_jobs - len(self.remaining_jobs)} of {self.n_jobs} jobs"
+        if running:
+            status += f" ({', '.join(dict.fromkeys(job.stage for job in running))})"
+        return (self.done_seconds + running_seconds) / total_seconds, status
 
-    def _finish(self, job: Job) -> None:
-        self.left = [other for other in self.left if other is not job]
-        if job.stage == "download":
-            self.costs = self.forecast.costs()
-        # Texts that were in the user's cache took no time, whatever the estimate.
-        most = self._age(job) if job.stage == "encode" else math.inf
-        self.done_seconds += min(self._weight(job), most)
+    def _mark_finished(self, job: Job) -> None:
+        """Take the job off the remaining ones, and count its expected time as done."""
+        self.remaining_jobs = [other for other in self.remaining_jobs if other is not job]
+        if job.stage == "download":  # The estimates improve once a text encoder's size is known.
+            self.cost_by_job_id = self.forecast.costs()
+        seconds = self._expected_seconds(job)
+        if job.stage == "encode":  # Texts whose embeddings were cached took no time to encode.
+            seconds = min(seconds, self._elapsed_seconds(job))
+        self.done_seconds += seconds
 
-    def _weight(self, job: Job) -> float:
-        return self.costs[job.id].seconds
+    def _expected_seconds(self, job: Job) -> float:
+        """Return the forecast of the job's running time."""
+        return self.cost_by_job_id[job.id].seconds
 
-    def _age(self, job: Job) -> float:
-        """Since it was first seen."""
-        return time.monotonic() - self.began.setdefault(job.id, time.monotonic() - LOOK_SECONDS)
+    def _elapsed_seconds(self, job: Job) -> float:
+        """Return how long the job has run, assuming that it began one poll before it was seen."""
+        now = time.monotonic()
+        return now - self.start_time_by_job_id.setdefault(job.id, now - POLL_SECONDS)
 
 
 @contextmanager
-def watched(forecast: Forecast) -> Iterator[None]:
-    watch, over = Watch(forecast), threading.Event()
+def show_workflow_progress(forecast: Forecast) -> Iterator[None]:
+    """Show the workflow's progress from a background thread for as long as this block runs."""
+    tracker = ProgressTracker(forecast)
+    block_ended = threading.Event()
 
-    def show() -> None:
-        with progress("Running") as report:
-            while not over.wait(LOOK_SECONDS):
-                report(*watch.look())
+    def poll_until_ended() -> None:
+        with progress("Running") as report_progress:
+            while not block_ended.wait(POLL_SECONDS):
+                report_progress(*tracker.poll())
 
-    watcher = threading.Thread(target=show, daemon=True)
-    watcher.start()
+    thread = threading.Thread(target=poll_until_ended, daemon=True)
+    thread.start()
     try:
         yield
     finally:
-        over.set()
-        watcher.join()
+        block_ended.set()
+        thread.join()

@@ -1,38 +1,58 @@
-"""Errors that the user can mend, which are shown without a traceback."""
+"""The error that users can fix themselves, and helpers for writing its messages."""
 
 import difflib
 from collections.abc import Iterable
 
+MAX_NAMES_IN_FULL_LIST = 1000
+
 
 class FairsureError(ValueError):
-    """Bad input, bad settings or a damaged file. The message names the cause."""
+    """An error from bad input, bad settings or a damaged file, whose message names the cause.
+
+    The command line prints the message without a traceback.
+    """
 
 
 def is_out_of_memory(fault: Exception) -> bool:
-    """Whether the machine or its card ran out of memory, which says nothing about the job."""
-    # Only torch's CUDA allocator has an error class; its CPU allocator, cuBLAS and cuDNN have none.
-    untyped = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "ALLOCATION_FAILED")
+    """Return whether an exception means that the machine or its GPU ran out of memory.
+
+    Such a failure depends on the machine, and does not show that the work itself is faulty.
+    """
     if isinstance(fault, MemoryError) or type(fault).__name__ == "OutOfMemoryError":
         return True
-    return isinstance(fault, RuntimeError) and any(words in str(fault) for words in untyped)
+    # Only torch's CUDA allocator has an error class. Its CPU allocator, cuBLAS and cuDNN raise a
+    # plain RuntimeError, which can only be recognised by its message.
+    phrases = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "ALLOCATION_FAILED")
+    return isinstance(fault, RuntimeError) and any(phrase in str(fault) for phrase in phrases)
 
 
-def unknown_name_message(kind: str, name: str, valid: Iterable[str]) -> str:
-    """The message for a name that does not exist, with the nearest one that does."""
-    by_folded = {choice.casefold(): choice for choice in valid}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
-    hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
-    return f"Unknown {kind} {name!r}.{hint} Valid: {short_list(by_folded.values(), 30)}."
+def unknown_name_message(noun: str, name: str, valid: Iterable[str]) -> str:
+    """Write the message for a name that is not among the `valid` ones, and suggest the nearest.
+
+    `noun` says what the name should have named, such as "column" or "class".
+    """
+    valid_by_lowercase = {choice.casefold(): choice for choice in valid}
+    nearest = difflib.get_close_matches(name.casefold(), valid_by_lowercase, n=1, cutoff=0.5)
+    hint = f" Did you mean {valid_by_lowercase[nearest[0]]!r}?" if nearest else ""
+    return f"Unknown {noun} {name!r}.{hint} Valid: {short_list(valid_by_lowercase.values(), 30)}."
 
 
-def short_list(names: Iterable[str], most: int = 8, width: int = 80) -> str:
-    shown = [name if len(name) <= width else f"{name[:width]}…" for name in names]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+def short_list(names: Iterable[str], max_names: int = 8, width: int = 80) -> str:
+    """Join the first `max_names` names for a message, each cut to `width` characters."""
+    clipped = [name if len(name) <= width else f"{name[:width]}…" for name in names]
+    ending = f" and {len(clipped) - max_names:,} more" if len(clipped) > max_names else ""
+    return ", ".join(clipped[:max_names]) + ending
 
 
 def full_list(names: Iterable[str]) -> str:
-    """For a report, which can fold a long list away."""
-    every = list(names)
-    rest = f" and {len(every) - 1000:,} more, which the tables have" * (len(every) > 1000)
-    return ("; " if any("," in name for name in every) else ", ").join(every[:1000]) + rest
+    """Join up to a thousand names for a warning in the HTML report, which can collapse long text.
+
+    The names are separated by semicolons if any of them contains a comma.
+    """
+    all_names = list(names)
+    separator = "; " if any("," in name for name in all_names) else ", "
+    text = separator.join(all_names[:MAX_NAMES_IN_FULL_LIST])
+    n_omitted = len(all_names) - MAX_NAMES_IN_FULL_LIST
+    if n_omitted > 0:
+        text += f" and {n_omitted:,} more, which the tables have"
+    return text

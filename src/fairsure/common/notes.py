@@ -1,53 +1,67 @@
-"""Whose result something is, and the warnings that follow it into the tables and the report."""
+"""Warnings about results, and the tags that say which result a warning or a table row belongs to.
+
+A warning is stored with the results as a `Note`, so that the tables and the report can show it.
+A *study* is one run of the training pipeline, and an *audit* analyses the predictions of an
+existing model. A *goal* is a guarantee that the user asks for, such as a limit on the error rate.
+"""
 
 from dataclasses import dataclass, fields
 from typing import Literal
 
 from fairsure.store.files import Json
 
+# What a note is about. The report chooses by this where to show the note.
 Kind = Literal[
-    "data",  # about the rows as they were given
-    "held_out",  # which rows an audit's goals took, or a method's refit
-    "few_rows",  # a figure rests on few rows, or none
-    "left_out",  # a score or model that could not be used
-    "diverged",
-    "collapsed",
-    "unchanged",  # a method had no two groups, or found no usable layer
-    "failed",  # a grid point raised an error
-    "search",
-    "ensemble",
-    "baseline",  # a plain classifier beats the study's models
-    "goals",  # the sizes of the cells rule one out
-    "plain_path",  # the fast path failed its check
-    "kept_default",
-    "unfinished",
-    "missing",
+    "data",  # Something about the rows as the user gave them.
+    "held_out",  # Rows were set aside, to certify an audit's goals or to refit a last layer.
+    "few_rows",  # A number rests on few rows, or on none.
+    "left_out",  # An uncertainty score or a model could not be used.
+    "diverged",  # The training loss became NaN.
+    "collapsed",  # A model predicts one class for nearly all rows.
+    "unchanged",  # A debiasing method had fewer than two groups, or found no usable last layer.
+    "failed",  # Training with one combination of hyperparameters raised an error.
+    "search",  # A hyperparameter search left some combinations out.
+    "ensemble",  # The ensemble of a method's seeds lacks some of them.
+    "baseline",  # A simple reference classifier beats the study's models.
+    "goals",  # Some class of some group has too few rows for a goal to be certified.
+    "plain_path",  # The optimised GPU code failed its check, so the float32 code ran instead.
+    "kept_default",  # A rerun kept a default or a result from the earlier run.
+    "unfinished",  # The report was made before the study had finished.
+    "missing",  # The list of the results that such a report lacks.
 ]
+# The kinds of note which mean that the model is unfit for use.
 UNSOUND: tuple[Kind, ...] = ("diverged", "collapsed")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tags:
-    setup: str | None = None
-    debiasing: str | None = None
-    seed: int | None = None  # None for an ensemble, or an audited model with one seed
+    """The data set, method and seed that a result belongs to. None means no particular one."""
+
+    setup: str | None = None  # The name of one data set with one model architecture.
+    debiasing: str | None = None  # The debiasing method's name, or in an audit the model's.
+    seed: int | None = None  # None for an ensemble, or for an audited model with one seed.
+    # The evaluation split: "imbalanced" is the held-out rows as given, and "balanced" is a
+    # subsample of them with equally large groups in each class.
     eval_split: str | None = None
-    point: Json | None = None  # of a grid
+    point: Json | None = None  # The hyperparameters, for one point of a grid search.
 
     def as_dict(self) -> Json:
-        """Those that are set, by name."""
+        """Return the tags that are not None, by name, without the fields that a subclass adds."""
         values = {field.name: getattr(self, field.name) for field in fields(Tags)}
         return {name: value for name, value in values.items() if value is not None}
 
     def note(
         self, kind: Kind, text: str, eval_split: str | None = None, split: str | None = None
     ) -> "Note":
-        about: Json = self.as_dict() | {"eval_split": eval_split or self.eval_split}
-        return Note(kind=kind, text=text, split=split, **about)
+        """Make a warning with these tags. `eval_split`, if given, replaces the tag of that name."""
+        tags: Json = self.as_dict() | {"eval_split": eval_split or self.eval_split}
+        return Note(kind=kind, text=text, split=split, **tags)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Note(Tags):
+    """A warning for the user, with the tags of the result that it is about."""
+
     kind: Kind
     text: str
-    split: str | None = None  # the rows that it is about: train, validation or test
+    split: str | None = None  # The rows that it is about: "train", "validation" or "test".

@@ -1,4 +1,8 @@
-"""Naming a setting in a message as the caller would type it: as an option, or as a keyword."""
+"""This module writes a setting's name in a message the way that the user would type it.
+
+The same error can reach a user of the command line, who types `--min-group 10`, and a user of the
+Python interface, who types `min_group=10`.
+"""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -12,7 +16,10 @@ PLURAL_KEYWORDS = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"
 
 @contextmanager
 def called_from_python() -> Iterator[None]:
-    """Make `setting` write keywords within this block. Each public function opens with it."""
+    """Make `setting` write Python keywords, and not command-line options, within this block.
+
+    Each public function of the Python interface runs its body inside it.
+    """
     token = _is_python_caller.set(True)
     try:
         yield

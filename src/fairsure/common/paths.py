@@ -1,6 +1,7 @@
-"""Where the workflow's files are: inside an installed package, or at the root of a clone."""
+"""The locations of fairsure's Python package and of its Snakemake workflow."""
 
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
+# The folder with the Snakefile: inside an installed package, or else the root of a git clone.
 PIPELINE = PACKAGE / "pipeline" if (PACKAGE / "pipeline").is_dir() else PACKAGE.parents[1]

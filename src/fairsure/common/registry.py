@@ -1,4 +1,9 @@
-"""How methods, scores and learners, ours or a user's, make themselves known by name."""
+"""A registry in which classes are looked up by the name that a user gives in a config or option.
+
+Each *family* of classes, such as the debiasing methods or the uncertainty scores, has a base class
+that derives from `Registered` and keeps a registry of its own. A *plug-in* is a user's Python file
+that defines further members of a family.
+"""
 
 import importlib
 import importlib.util
@@ -11,24 +16,38 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from fairsure.common.errors import FairsureError, unknown_name_message
+from fairsure.common.options import setting
 
 
 @dataclass_transform(kw_only_default=True)
 class Registered:
-    """A subclass that sets `name` is registered. Its annotated fields are its options."""
+    """A base class whose subclasses are registered in their family as soon as they set `name`.
+
+    Every subclass becomes a dataclass, and its annotated fields are the options that users can set.
+
+    Attributes:
+        name: The lower-case name by which users choose the class.
+        title: The name that tables and figures show. By default it is `name`.
+        description: A few words that explain the class in the report.
+        order: Its position in tables, which also fixes a method's colour and marker in figures.
+        revision: The version of a built-in class. Raise it when a change moves the class's
+            numbers, so that cached results are computed again. A plug-in does not need it,
+            because the checksum of its file does the same.
+    """
 
     name: ClassVar[str]
     title: ClassVar[str]
     description: ClassVar[str] = ""
-    order: ClassVar[int] = 100  # place in tables; also fixes a method's colour and marker
-    # Ours only: raise it when a change moves the numbers. A plug-in is known by its content.
+    order: ClassVar[int] = 100
     revision: ClassVar[int] = 1
 
-    _kind: ClassVar[str]
-    _package: ClassVar[str]
-    _members: ClassVar[dict[str, Any]]
+    # The base class of each family sets these three.
+    _kind: ClassVar[str]  # What messages call a member, such as "score".
+    _package: ClassVar[str]  # The package whose modules define the built-in members.
+    _members: ClassVar[dict[str, Any]]  # The registered classes, by name.
 
     def __init_subclass__(cls) -> None:
+        """Make the subclass a dataclass, and register it if it sets a `name` of its own."""
         dataclass(cls, eq=False, kw_only=True)
         if "name" not in vars(cls):
             return
@@ -41,44 +60,55 @@ class Registered:
 
     @classmethod
     def plugin_file(cls) -> str | None:
-        """The user's file that defines it; None for one of ours."""
-        ours = cls.__module__.startswith("fairsure.")
-        return None if ours else str(sys.modules[cls.__module__].__file__)
+        """Return the path of the plug-in that defines this class, or None if it is built in."""
+        is_built_in = cls.__module__.startswith("fairsure.")
+        return None if is_built_in else str(sys.modules[cls.__module__].__file__)
 
     @classmethod
     def known(cls) -> dict[str, type[Self]]:
-        _import_all(cls._package)
-        return dict(sorted(cls._members.items(), key=lambda item: (item[1].order, item[0])))
+        """Return all registered classes of this family by name, sorted by `order` and then name."""
+        _import_all_modules(cls._package)
+        names = sorted(cls._members, key=lambda name: (cls._members[name].order, name))
+        return {name: cls._members[name] for name in names}
 
     @classmethod
     def named(cls, name: str) -> type[Self]:
-        known = cls.known()
-        if name not in known:
-            raise FairsureError(unknown_name_message(cls._kind, name, known))
-        return known[name]
+        """Return the family's class of this name, or raise an error that lists the valid names."""
+        members = cls.known()
+        if name not in members:
+            raise FairsureError(unknown_name_message(cls._kind, name, members))
+        return members[name]
 
     @classmethod
     def saved_as(cls, name: str) -> type[Self]:
-        """The one that a saved model names."""
+        """Return the class whose name was read from a saved model.
+
+        The name was valid when the model was saved, so an unknown one must belong to a plug-in
+        that has not been loaded.
+        """
         if name not in cls.known():
             raise FairsureError(
-                f"The model's {cls._kind} {name!r} is a plug-in: give its file as --plugin."
+                f"The model's {cls._kind} {name!r} is a plug-in: give its file as "
+                f"{setting('plugin')}."
             )
         return cls.named(name)
 
 
 @cache
-def _import_all(package: str) -> None:
+def _import_all_modules(package: str) -> None:
+    """Import every module of the package once, which registers the classes that they define."""
     for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
         importlib.import_module(f"{package}.{module.name}")
 
 
 @cache
 def load_plugin(path: Path) -> None:
-    """Run a user's Python file, which registers whatever it defines."""
-    name = f"fairsure_plugin_{load_plugin.cache_info().misses}"
-    spec = importlib.util.spec_from_file_location(name, path)
+    """Run a user's Python file once, which registers the classes that it defines."""
+    # Each new path is one more miss of the cache, so the count gives each module a unique name.
+    module_name = f"fairsure_plugin_{load_plugin.cache_info().misses}"
+    spec = importlib.util.spec_from_file_location(module_name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise FairsureError(f"The plug-in {path} is not a Python file.")
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[module_name] = module
     spec.loader.exec_module(module)

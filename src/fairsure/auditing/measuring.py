@@ -1,0 +1,134 @@
+"""This module computes the metrics of one audited model, or of the ensemble of its seeds.
+
+A *score* is an uncertainty score. `eval_split` is "imbalanced" for the held-out rows as given, or
+"balanced" for a subsample with equally large groups in each class. The split "ood" holds
+out-of-distribution rows. A `ScoredRun` has a model's rows by split, with a predicted class and a
+column for each score. `settings.setup` is the data set's name in the results, and a `Note` is a
+warning.
+"""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from fairsure.auditing.cautions import unlabelled_class_warnings
+from fairsure.auditing.classes import find_positive_class, match_yes_no
+from fairsure.auditing.predictions import Predictions
+from fairsure.auditing.scoring import as_model_run, available_scores, replace_zero_probabilities
+from fairsure.auditing.settings import AuditSettings
+from fairsure.common.notes import Note
+from fairsure.decision.goals import Goals
+from fairsure.report.summary.names import DisplayNames
+from fairsure.report.views import ENSEMBLE
+from fairsure.results import analysis
+from fairsure.results.auc import aucs
+from fairsure.results.measure import Measures
+from fairsure.results.rows import frame_of
+from fairsure.sources.ties import break_ties
+from fairsure.uncertainty.base import Outputs, Score
+
+# Rows for the result tables, each frame with the name of its table, such as "metrics".
+NamedFrames = list[tuple[str, pd.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """The results and warnings of one model, or one ensemble, in one `eval_split`."""
+
+    frames: NamedFrames
+    notes: list[Note]
+
+
+def measure_model(
+    model: Predictions, eval_split: str, settings: AuditSettings, goals: Goals
+) -> Measurements:
+    """Compute a model's scores, and its metrics on the test rows.
+
+    A model that ranks the rows also gets its ROC-AUC, on the rows as given. `goals` are the
+    guarantees that the user asks for, and serve here only to find the positive class.
+    """
+    run = as_model_run(model, settings.setup, eval_split)
+    scored = analysis.score(run, available_scores(model), ["validation", "test", "ood"])
+    # `scored.logits` is used only for temperature scaling. A model that gave neither logits nor
+    # probabilities has mere placeholders there, to which no temperature should be fitted.
+    if model.source.kind == "probabilities":
+        scored.logits = replace_zero_probabilities(scored.logits)
+    elif model.source.kind != "logits":
+        scored.logits.clear()
+    frames = _evaluate(scored, settings, model.has_confidence)
+    if model.has_logits and eval_split == "imbalanced":
+        positive = positive_class(model, settings, goals)
+        roc_aucs = aucs(scored.splits["test"], run.outputs("test").logits, positive)
+        # The tags become columns that say which model and seed the rows are for.
+        frames.append(("metrics", frame_of(roc_aucs).assign(**run.tags.as_dict())))
+    notes = scored.notes + unlabelled_class_warnings(model, scored)
+    return Measurements(frames=frames, notes=notes)
+
+
+def measure_ensemble(
+    seeds: list[Predictions], eval_split: str, settings: AuditSettings, tie_break_order: list[int]
+) -> Measurements:
+    """Compute the metrics of the ensemble that averages the probabilities of a model's seeds.
+
+    Its one score is 1 minus the largest mean probability. `tie_break_order` has the class codes in
+    the order that they win a tie.
+    """
+    seed_runs = [as_model_run(model, settings.setup, eval_split) for model in seeds]
+    ensemble = analysis.ensemble_of(seed_runs)
+
+    def outputs_without_ties(split: str) -> Outputs:
+        outputs = ensemble.outputs(split)
+        return replace(outputs, logits=break_ties(outputs.logits, tie_break_order))
+
+    splits = ["test", "ood"] if share_ood_rows(seeds) else ["test"]
+    scores = {ENSEMBLE: Score.named(ENSEMBLE)()}
+    scored = analysis.score(replace(ensemble, outputs=outputs_without_ties), scores, splits)
+    frames = _evaluate(scored, settings, has_confidence=True)
+    return Measurements(frames=frames, notes=scored.notes)
+
+
+def _evaluate(
+    scored: analysis.ScoredRun, settings: AuditSettings, has_confidence: bool
+) -> NamedFrames:
+    """Compute the result tables, with every optional metric, from a model's scored rows.
+
+    `has_confidence` says whether the predicted class has a probability. If not, the expected
+    calibration error ("ece") and the reliability bins ("calibration") mean nothing and are dropped.
+    """
+    measures = Measures(
+        extra_metrics=True,
+        bootstrap=settings.bootstrap,
+        coverages=tuple(dict.fromkeys(settings.coverages)),
+    )
+    frame_by_table = analysis.evaluate(scored, measures)
+    if not has_confidence:
+        frame_by_table["metrics"] = frame_by_table["metrics"].query("metric != 'ece'")
+        del frame_by_table["calibration"]
+    frames = list(frame_by_table.items())
+    has_scores = "curves" in frame_by_table  # Each score gets a risk-coverage curve.
+    if has_scores and "ood" in scored.splits:
+        frames += analysis.evaluate_ood(scored, extra=True).items()
+    return frames
+
+
+def positive_class(model: Predictions, settings: AuditSettings, goals: Goals) -> str | None:
+    """Return which of two classes the report calls positive, or None if there are more than two.
+
+    It is the one that the user named, or an obvious one such as 1 or "yes", or the one that a
+    single probability column is for. Failing those, `DisplayNames` takes the only class that the
+    user's requested guarantees (`goals`) name, or else the rarer class.
+    """
+    classes = model.source.classes
+    positive = model.source.positive  # This is the class of a single probability column, or None.
+    are_yes_and_no = bool(match_yes_no(classes, classes))
+    if settings.positive is not None or are_yes_and_no:
+        positive = find_positive_class(column="", labels=classes, user_positive=settings.positive)
+    class_sizes = model.rows["label"].value_counts(sort=False).to_dict()
+    # The first and last arguments only affect how labels and groups are worded.
+    return DisplayNames.of("", positive, class_sizes, goals, False).positive
+
+
+def share_ood_rows(seeds: list[Predictions]) -> bool:
+    """Return whether the seeds have out-of-distribution rows, from the same sets row by row."""
+    set_names = [model.rows["ood_set"].astype(object) for model in seeds]
+    return seeds[0].has_split("ood") and all(names.equals(set_names[0]) for names in set_names)
