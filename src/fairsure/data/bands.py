@@ -1,6 +1,10 @@
-"""A numeric column, such as an age, as groups."""
+"""This module turns a numeric column, such as an age, into groups.
 
-import shlex
+A *band* is a range of values, and the *edges* are the values at which a new band starts. The edges
+35 and 50 give the groups "under 35", "35 to under 50" and "50 and over". A `Sheet` is a user's
+table. Its `parse_numbers` returns a column as floats, with a mask of the rows that hold other text.
+"""
+
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,55 +13,86 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import setting
 from fairsure.data.sheet import Sheet
 
-MOST_CODES = 12  # a numeric group with more values is taken for a measurement
-Bands = dict[str, list[float]]  # by column, where each band starts; none keeps every value
+MAX_NUMERIC_GROUPS = 12  # A group column with more distinct numbers is taken for a measurement.
+# The edges of each banded column. An empty list says that the column's numbers are codes, such as
+# postcodes, so that each is a group.
+Bands = dict[str, list[float]]
 
 
-def bands_of(given: str | Iterable[str] | Mapping[str, Any]) -> Bands:
-    """From texts such as age=35,50 and region=none, or from a mapping."""
-    if not isinstance(given, Mapping):
-        texts = [given] if isinstance(given, str) else given
-        given = {name: edges for name, _, edges in (text.rpartition("=") for text in texts)}
+def bands_of(specification: str | Iterable[str] | Mapping[str, Any]) -> Bands:
+    """Parse the user's bands: texts such as "age=35,50" and "zip=none", or a mapping by column."""
+    unparsed_by_column: dict[str, Any] = {}
+    if isinstance(specification, Mapping):
+        unparsed_by_column.update(specification)
+    else:
+        texts = [specification] if isinstance(specification, str) else specification
+        for text in texts:
+            column, _, edges_text = text.rpartition("=")
+            unparsed_by_column[column] = edges_text
     bands = {}
-    for name, edges in given.items():
-        if isinstance(edges, str):
-            edges = [] if edges.strip() == "none" else edges.split(",")
-        try:
-            starts = [float(edge) for edge in np.ravel(edges)]
-        except (TypeError, ValueError):
-            starts = [np.nan]
-        if not (name and np.isfinite(starts).all() and all(a < b for a, b in pairwise(starts))):
-            raise FairsureError("--bands takes a column and rising numbers, as in age=35,50.")
-        bands[str(name).strip()] = starts
+    for column, unparsed_edges in unparsed_by_column.items():
+        edges = _parse_edges(unparsed_edges)
+        if not column or edges is None:
+            raise FairsureError(
+                f"{setting('bands')} takes a column and rising numbers, as in age=35,50."
+            )
+        bands[str(column).strip()] = edges
     return bands
 
 
-def banded(sheet: Sheet, name: str, starts: Sequence[float]) -> pd.Categorical:
-    values = sheet.parse_numbers(name)[0]
-    is_missing = sheet.strings(name).to_pandas().isin(sheet.missing or []).to_numpy()
-    sheet[~is_missing].numbers(name, "--bands needs them.")
-    edges = [f"{start:.15g}" for start in starts]
-    between = (f"{low} to under {high}" for low, high in pairwise(edges))
-    names = np.array([f"under {edges[0]}", *between, f"{edges[-1]} and over"], object)
-    starts = [sheet.as_stored(name, start) for start in starts]
-    found = pd.Series(names[np.searchsorted(starts, values, "right")], dtype="str")
-    return pd.Categorical(found.mask(is_missing | np.isnan(values)))
+def _parse_edges(unparsed: Any) -> list[float] | None:
+    """Parse one column's edges from a number, a list, or a text such as "35,50" or "none".
+
+    "none" gives an empty list. The result is None unless the edges are finite and strictly rising.
+    """
+    if isinstance(unparsed, str):
+        unparsed = [] if unparsed.strip() == "none" else unparsed.split(",")
+    try:
+        edges = [float(edge) for edge in np.ravel(unparsed)]
+    except (TypeError, ValueError):
+        return None
+    are_rising = all(lower < upper for lower, upper in pairwise(edges))
+    return edges if np.isfinite(edges).all() and are_rising else None
 
 
-def refuse_measurement(sheet: Sheet, name: str, groups: pd.Categorical) -> None:
-    """Many small groups show a wide gap by chance alone."""
-    if (count := len(groups.categories)) <= MOST_CODES:
+def read_bands(sheet: Sheet, column: str, edges: Sequence[float]) -> pd.Categorical:
+    """Read the name of each row's band, which is NaN where its number is missing.
+
+    `sheet.missing` lists any further words that the user has said stand for a missing value.
+    """
+    values, _ = sheet.parse_numbers(column)
+    is_missing_word = sheet.strings(column).to_pandas().isin(sheet.missing or []).to_numpy()
+    # This raises an error if any other row holds text that is not a number.
+    sheet[~is_missing_word].numbers(column, f"({setting('bands')} needs numbers).")
+    edge_texts = [f"{edge:.15g}" for edge in edges]
+    middle_bands = [f"{lower} to under {upper}" for lower, upper in pairwise(edge_texts)]
+    band_names = [f"under {edge_texts[0]}", *middle_bands, f"{edge_texts[-1]} and over"]
+    # The edges are rounded as the column is, so that 0.7 in float32 still reaches the edge 0.7.
+    rounded_edges = [sheet.as_stored(column, edge) for edge in edges]
+    band_codes = np.searchsorted(rounded_edges, values, "right")
+    row_bands = pd.Series(np.array(band_names, object)[band_codes], dtype="str")
+    return pd.Categorical(row_bands.mask(is_missing_word | np.isnan(values)))
+
+
+def refuse_measurement(sheet: Sheet, column: str, groups: pd.Categorical) -> None:
+    """Raise an error if a group column holds many distinct numbers, and suggest bands for it.
+
+    Such a column is probably a continuous measurement. Taken as groups, it would give many small
+    ones, whose error rates differ widely by chance alone.
+    """
+    group_count = len(groups.categories)
+    if group_count <= MAX_NUMERIC_GROUPS:
         return
-    values, not_numbers = sheet[~groups.isna()].parse_numbers(name)
-    if not not_numbers.any() and np.isfinite(values).all():
-        thirds = ",".join(
-            f"{v:g}" for v in np.unique(np.quantile(values, [1 / 3, 2 / 3], method="higher"))
-        )
-        cut, kept = (shlex.quote(f"{name}={values}") for values in (thirds, "none"))
-        raise FairsureError(
-            f"{sheet.source}, column {name!r} looks like a measurement, not groups: it has "
-            f"{count:,} different numbers. Cut it into bands, as in --bands {cut}. If they are "
-            f"codes, give --bands {kept}, or to SelectiveClassifier a categorical column."
-        )
+    values, is_not_number = sheet[~groups.isna()].parse_numbers(column)
+    if is_not_number.any() or not np.isfinite(values).all():
+        return
+    tertiles = np.unique(np.quantile(values, [1 / 3, 2 / 3], method="higher")).tolist()
+    raise FairsureError(
+        f"{sheet.source}, column {column!r} looks like a measurement, not groups: it has "
+        f"{group_count:,} different numbers. Cut it into bands, as in "
+        f"{setting('bands', {column: tertiles})}. If they are codes, give "
+        f"{setting('bands', {column: 'none'})}, or to SelectiveClassifier a categorical column."
+    )

@@ -1,4 +1,14 @@
-"""A user's labelled file, or one file per split, as a study's rows and their model input."""
+"""This module reads a user's labelled files into the rows and model inputs that a study trains on.
+
+A *study* is one run of the training pipeline. An *attribute* is one way to group the rows, such as
+by sex. A *unit* is a set of rows that are not independent, such as one patient's or the copies of a
+row. *Calibration* rows are those on which error bounds are certified, and *reweighting* rows are
+validation rows that are set aside to refit a network's last layer on.
+
+A `Sheet` is one file's table as it was given. `Rows` holds the checked labels, groups and splits of
+all files in its `frame`, and the files themselves in its `sheets`. An `Input` turns the columns
+that a model reads, which are either a text or a table of features, into values for the model.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +40,27 @@ from fairsure.data.units import names_a_column
 
 @dataclass(frozen=True)
 class ColumnSettings:
-    """Which columns hold what, and how the file is written."""
+    """The user's settings for which columns hold what, and for how the files are written.
+
+    Attributes:
+        label: The label column.
+        group: Columns that together make one attribute, with a group for each combination.
+        text: The text column, for a model that reads text.
+        features: The feature columns, as names or as patterns such as "x*".
+        categorical: Feature or label columns that hold categories, even if they look like numbers.
+        split: The split column. With None, a column named "split" is used if there is one.
+        encoding: The character encoding of a text file.
+        decimal: The decimal mark, which is "." or ",".
+        by: Columns that each make an attribute of their own.
+        identities: Yes/no columns that each make an attribute with two groups.
+        columns: The names of all columns in order, for a file that has no header.
+        cut: A threshold that makes two classes of a numeric label.
+        missing: The words that stand for a missing label or group, such as "NA".
+        unit: The unit column. With None, copies of a row are looked for and made one unit. With
+            "none" or "", every row is taken to be independent.
+        time: The column by which the latest rows are held out.
+        bands: For a numeric group column, the values at which it is cut into ranges.
+    """
 
     label: str
     group: list[str]
@@ -42,61 +72,103 @@ class ColumnSettings:
     decimal: str
     by: list[str] = field(default_factory=list)
     identities: list[str] = field(default_factory=list)
-    columns: list[str] = field(default_factory=list)  # where the file has no header
+    columns: list[str] = field(default_factory=list)
     cut: float | None = None
     missing: list[str] | None = None
-    unit: str | None = ""  # as in `ColumnRoles`
+    unit: str | None = ""
     time: str | None = None
     bands: Bands = field(default_factory=dict)
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.encoding, self.decimal, self.columns, self.missing)
+        """The settings that say how a file is written."""
+        return Layout(
+            encoding=self.encoding, decimal=self.decimal, columns=self.columns, missing=self.missing
+        )
 
     @property
     def roles(self) -> ColumnRoles:
-        groups = GroupColumns(self.group, self.by, self.identities, self.bands)
-        has_classes = normalise_name(self.label) in map(normalise_name, self.categorical)
-        split = self.split or "split"
-        return ColumnRoles(self.label, groups, self.cut, split, self.unit, self.time, has_classes)
+        """The settings that say which columns hold the label, groups, split, unit and time."""
+        groups = GroupColumns(
+            crossed=self.group, by=self.by, identities=self.identities, bands=self.bands
+        )
+        label_is_categorical = normalise_name(self.label) in map(normalise_name, self.categorical)
+        return ColumnRoles(
+            label=self.label,
+            groups=groups,
+            cut=self.cut,
+            split=self.split if self.split else "split",
+            unit=self.unit,
+            time=self.time,
+            has_classes=label_is_categorical,
+        )
 
     @property
     def input_kind(self) -> type[Input]:
-        asked = (kind for name, kind in Input.known().items() if getattr(self, name))
-        return next(asked, TextInput)
+        """The subclass of `Input` that these settings ask for, which by default reads a text.
+
+        Each subclass is registered under the name of the setting that asks for it, which is
+        "features" or "text".
+        """
+        for setting_name, input_class in Input.known().items():
+            if getattr(self, setting_name):
+                return input_class
+        return TextInput
 
     @property
     def asked_inputs(self) -> list[str]:
-        return np.ravel(getattr(self, self.input_kind.name) or "text").tolist()
+        """The names or patterns that the user gave for the input columns, by default ["text"]."""
+        name_or_names = getattr(self, self.input_kind.name)  # `self.text` or `self.features`
+        return np.ravel(name_or_names).tolist() if name_or_names else ["text"]
 
     def open(self, path: Path, limit: int | None = None) -> Sheet:
-        wanted = [self.label, *self.roles.groups.columns, *self.asked_inputs]
-        return Sheet.read(path, wanted, self.layout, limit)
+        """Read a file's first `limit` rows, or all of them. The expected names find its header."""
+        expected_columns = [self.label, *self.roles.groups.columns, *self.asked_inputs]
+        return Sheet.read(path, expected_columns, self.layout, limit)
 
     def inputs(self, sheet: Sheet) -> list[str]:
-        return self.input_kind.columns_in(sheet, self.asked_inputs, self.roles.columns)
+        """List the columns that the model is to read, with any patterns expanded."""
+        return self.input_kind.select_columns(sheet, self.asked_inputs, self.roles.columns)
 
-    def check(self, sheet: Sheet, split: str) -> None:
-        """Refuse names that the file lacks. Only a file of training rows may have no groups."""
-        groups, inputs = self.roles.groups.columns, self.inputs(sheet)
-        needed = groups if split != "train" or any(name in sheet for name in groups) else []
-        others = filter(
-            None, [self.split, self.time, self.unit if names_a_column(self.unit) else None]
-        )
-        for name in (self.label, *needed, *self.categorical, *inputs, *others):
-            sheet.column(name)
-        if normalise_name(self.label) in map(normalise_name, [*groups, *inputs]):
+    def check(self, sheet: Sheet, file_split: str) -> None:
+        """Raise an error if a file lacks a named column, or if the label has a second role.
+
+        `file_split` is the split that the whole file was given as, or "all". Only a file of
+        training rows may have no group columns, and it must then lack all of them.
+        """
+        group_columns = self.roles.groups.columns
+        input_columns = self.inputs(sheet)
+        required = [self.label]
+        if file_split != "train" or any(name in sheet for name in group_columns):
+            required += group_columns
+        required += [*self.categorical, *input_columns]
+        unit_column = self.unit if names_a_column(self.unit) else None
+        required += [name for name in (self.split, self.time, unit_column) if name]
+        for name in required:
+            sheet.column(name)  # This raises the error if the column is absent.
+        if normalise_name(self.label) in map(normalise_name, [*group_columns, *input_columns]):
             raise FairsureError(f"The label column {self.label!r} cannot be a group or input too.")
 
 
 @dataclass
 class Dataset:
-    rows: pd.DataFrame  # split, label, group
-    values: pa.Table  # as `input` reads them
+    """A study's labelled rows in their splits, with the model's input for each.
+
+    Attributes:
+        rows: A row for each example, with at least its "split", "label" and "group".
+        values: The model's input for the same rows, as `input` has read it.
+        input: The reader of the input columns, fitted to the training rows.
+        notes: Warnings for the user.
+        repeated_calibration_rows: How many calibration rows have the input of a training row.
+        counted_by: What the units are, if there are any: a column's name, or "copies of a row".
+    """
+
+    rows: pd.DataFrame
+    values: pa.Table
     input: Input
     notes: list[str] = field(default_factory=list)
-    repeated_calibration_rows: int = 0  # those whose input is also a training row's
-    counted_by: str | None = None  # what the units are, if there are any
+    repeated_calibration_rows: int = 0
+    counted_by: str | None = None
 
 
 def read_dataset(
@@ -107,75 +179,147 @@ def read_dataset(
     min_group: int = 0,
     reweighting: bool = False,
 ) -> Dataset:
-    """Read `files`, keyed by split, or by "all" for a single one."""
-    sheets = {split: columns.open(path) for split, path in files.items()}
-    for split, sheet in sheets.items():
-        columns.check(sheet, split)
+    """Read and check a study's files, draw the missing splits, and read the model's inputs.
+
+    Args:
+        files: A file for each split, or a single file under the key "all".
+        columns: Which columns hold what, and how the files are written.
+        seed: The seed with which the splits are drawn.
+        calibration_share: The share of the training rows to hold out for calibration, or 0.
+        min_group: With several attributes, the training rows that a combination of their groups
+            needs in order to be a group of its own in training.
+        reweighting: Whether to set reweighting rows aside.
+    """
+    rows = _read_rows(files, columns)
+    if calibration_share:
+        rows.refuse_unnamed_unit()  # Error bounds must know if rows with one id belong together.
+    input_columns, id_notes = _choose_input_columns(rows, columns)
+    rows = rows.with_units(lambda _: _find_copies_by_input(rows, input_columns))
+
+    # "group" is the combination of a row's groups under all attributes.
+    frame = rows.frame.assign(group=joint_groups(rows.frame, min_group))
+    has_training_groups = not lacks_training_groups(frame)
+    frame["split"] = split_for_study(frame, seed, calibration_share, reweighting)
+    is_training = (frame["split"] == "train").to_numpy()
+    notes = rows.notes + _check_training_rows(rows, is_training, has_training_groups) + id_notes
+    if not has_training_groups:
+        # A held-out copy of a training row may have been moved to training, with its groups.
+        for column in ("group", *attribute_columns(frame)):
+            frame[column] = frame[column].mask(is_training)
+
+    sheet, is_training_in_file = _file_with_most(rows, is_training)
+    training_sheet = sheet[is_training_in_file]
+    model_input = columns.input_kind.fit(training_sheet, input_columns, columns.categorical)
+    inputs_by_file = [model_input.read(sheet) for sheet in rows.sheets]
+    for file_inputs in inputs_by_file:
+        notes += file_inputs.notes
+    values = pa.concat_tables(file_inputs.table for file_inputs in inputs_by_file)
+
+    is_repeated = _find_repeated_training_inputs(frame["split"], model_input, values)
+    problem = f"a training {model_input.noun} repeated outside it"  # such as "a training text ..."
+    for description in rows.describe(input_columns[0], is_repeated, problem):
+        notes.append(f"{description} If they are copies, results on them are too good.")
+    return Dataset(
+        rows=frame,
+        values=values,
+        input=model_input,
+        notes=notes,
+        repeated_calibration_rows=int(np.sum(is_repeated & (frame["split"] == "calibration"))),
+        counted_by=rows.counted_by,
+    )
+
+
+def _read_rows(files: dict[str, Path], columns: ColumnSettings) -> Rows:
+    """Read and check the labels, groups and splits of the files, which are keyed by split.
+
+    Rows that are marked as out-of-distribution (OOD) are refused, since a study takes those from
+    files of their own.
+    """
+    sheets = {file_split: columns.open(path) for file_split, path in files.items()}
+    for file_split, sheet in sheets.items():
+        columns.check(sheet, file_split)
     rows = Rows.read(sheets, columns.roles)
     for sheet, is_ood in rows.by_file((rows.frame["split"] == "ood").to_numpy()):
         sheet.refuse(rows.roles.split, is_ood, "an OOD split", "Give those rows with --ood.")
-    if calibration_share:
-        rows.refuse_unnamed_unit()
-    names, left_out = _input_columns(rows, columns)
-    rows = rows.with_units(lambda _: _copies(rows, names))
-    frame = rows.frame.assign(group=joint_groups(rows.frame, min_group))
-    is_ungrouped = lacks_training_groups(frame)
-    frame["split"] = split_for_study(frame, seed, calibration_share, reweighting)
-    train = (frame["split"] == "train").to_numpy()
-    notes = rows.notes + _check_training_rows(rows, train, has_groups=not is_ungrouped) + left_out
-    if is_ungrouped:  # a held-out copy of a training row may have joined it
-        frame = frame.assign(
-            **{c: frame[c].mask(train) for c in ("group", *attribute_columns(frame))}
-        )
-    sheet, is_training = max(rows.by_file(train), key=lambda pair: pair[1].sum())
-    model_input = columns.input_kind.fit(sheet[is_training], names, columns.categorical)
-    parts = [model_input.read(sheet) for sheet in rows.sheets]
-    notes += [note for part in parts for note in part.notes]
-    values, repeated = pa.concat_tables(part.table for part in parts), np.zeros(len(frame), bool)
-    if (fingerprints := model_input.fingerprints(values)) is not None:
-        fitting = frame["split"].isin(FITTING).to_numpy()
-        repeated = fingerprints.isin(fingerprints[fitting]).to_numpy() & ~fitting
-    problem = f"a training {model_input.noun} repeated outside it"
-    for text in rows.describe(names[0], repeated, problem):
-        notes.append(f"{text} If they are copies, results on them are too good.")
-    in_calibration = int(np.sum(repeated & (frame["split"] == "calibration")))
-    return Dataset(frame, values, model_input, notes, in_calibration, rows.counted_by)
+    return rows
 
 
-def _input_columns(rows: Rows, columns: ColumnSettings) -> tuple[list[str], list[str]]:
-    """The columns that the model reads, and a warning if some were left out."""
-    is_training = rows.frame["split"].isin(["train", "all"]).to_numpy()
-    sheet, _ = max(rows.by_file(is_training), key=lambda pair: pair[1].sum())
-    names, named = columns.inputs(sheet), [*columns.asked_inputs, *columns.categorical]
-    if not (identifiers := columns.input_kind.identifiers(sheet, names, named)):
-        return names, []
+def _file_with_most(rows: Rows, is_selected: np.ndarray) -> tuple[Sheet, np.ndarray]:
+    """Return the sheet of the file with the most selected rows, and its stretch of the mask."""
+    return max(rows.by_file(is_selected), key=lambda sheet_and_mask: sheet_and_mask[1].sum())
+
+
+def _choose_input_columns(rows: Rows, columns: ColumnSettings) -> tuple[list[str], list[str]]:
+    """Return the columns that the model reads, and a warning if id columns were left out.
+
+    They are chosen from the file with the most training rows. Rows whose split is still "all" count
+    as training rows. A column that the user gave by name, and not by a pattern, is always kept.
+    """
+    sheet, _ = _file_with_most(rows, rows.frame["split"].isin(["train", "all"]).to_numpy())
+    candidates = columns.inputs(sheet)
+    named_by_user = [*columns.asked_inputs, *columns.categorical]
+    id_columns = columns.input_kind.find_id_columns(sheet, candidates, named_by_user)
+    if not id_columns:
+        return candidates, []
     warning = (
-        f"Left out of the features: {short_list(identifiers)}. Nearly every row has its own "
-        "value, as "
-        "with an id, which can give the label away. To use such a column, name it in --features."
+        f"Left out of the features: {short_list(id_columns)}. Nearly every row has its own value, "
+        "as with an id, which can give the label away. To use such a column, name it in --features."
     )
-    if len(identifiers) == len(names):
+    if len(id_columns) == len(candidates):
         raise FairsureError(f"{warning} No feature is left; free text goes in --text.")
-    return [name for name in names if name not in identifiers], [warning]
+    return [name for name in candidates if name not in id_columns], [warning]
 
 
-def _copies(rows: Rows, names: list[str]) -> np.ndarray | None:
-    parts = [columns_for_copies(sheet, names) for sheet in rows.sheets]
-    if len(set(map(len, parts))) > 1:  # vectors of two lengths, which are refused later
+def _find_copies_by_input(rows: Rows, input_columns: list[str]) -> np.ndarray | None:
+    """Return an integer code for each row that its copies share, or None if there are no copies."""
+    arrays_by_file = [columns_for_copies(sheet, input_columns) for sheet in rows.sheets]
+    # A column of vectors gives an array for each dimension. If the files differ in their number,
+    # they cannot be compared here, and are refused when the inputs are read.
+    if len({len(arrays) for arrays in arrays_by_file}) > 1:
         return None
-    return find_copies(list(map(np.concatenate, zip(*parts, strict=True))), rows.frame)
+    arrays = [np.concatenate(pieces) for pieces in zip(*arrays_by_file, strict=True)]
+    return find_copies(arrays, rows.frame)
 
 
-def _check_training_rows(rows: Rows, train: np.ndarray, has_groups: bool) -> list[str]:
-    """Refuse a class that has no training rows, and warn of such a group."""
-    frame, notes = rows.frame, []
-    for name in ["label", *attribute_columns(frame)] if has_groups else ["label"]:
-        unseen = (frame[name].notna() & ~frame[name].isin(frame[name][train])).to_numpy()
-        strangers = frame[name][unseen].unique()
-        if name == "label" and unseen.any():
-            problem = f"a class with no training rows ({short_list(map(repr, strangers))})"
-            where = rows.describe(rows.roles.label, unseen, problem)[0]
-            raise FairsureError(f"{where} Add training rows of it, or remove it.")
-        problem = f"a group with no training rows ({short_list(strangers)})"
-        notes += rows.describe(name.removeprefix(GROUP), unseen, problem)
+def _check_training_rows(rows: Rows, is_training: np.ndarray, has_groups: bool) -> list[str]:
+    """Raise an error for a class with no training rows, and return warnings for such groups.
+
+    The groups are checked only if `has_groups` says that some training row has one.
+    """
+    labels = rows.frame["label"]
+    is_unseen = _is_absent_from_training(labels, is_training)
+    if is_unseen.any():
+        unseen_classes = short_list(map(repr, labels[is_unseen].unique()))
+        problem = f"a class with no training rows ({unseen_classes})"
+        description = rows.describe(rows.roles.label, is_unseen, problem)[0]
+        raise FairsureError(f"{description} Add training rows of it, or remove it.")
+    if not has_groups:
+        return []
+    notes = []
+    for column in attribute_columns(rows.frame):
+        groups = rows.frame[column]
+        is_unseen = _is_absent_from_training(groups, is_training)
+        problem = f"a group with no training rows ({short_list(groups[is_unseen].unique())})"
+        attribute = column.removeprefix(GROUP)  # "group:sex" is the column of the attribute "sex".
+        notes += rows.describe(attribute, is_unseen, problem)
     return notes
+
+
+def _is_absent_from_training(values: pd.Series, is_training: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows whose value is not missing, and occurs in no training row."""
+    return (values.notna() & ~values.isin(values[is_training])).to_numpy()
+
+
+def _find_repeated_training_inputs(
+    splits: pd.Series, model_input: Input, values: pa.Table
+) -> np.ndarray:
+    """Return a mask of the held-out rows whose input equals that of a row that fits the model.
+
+    `splits` and `values` have each row's split and input. No row is marked where equal inputs are
+    to be expected, as when every feature is a category.
+    """
+    keys = model_input.equality_keys(values)
+    if keys is None:
+        return np.zeros(len(splits), bool)
+    fits_model = splits.isin(FITTING).to_numpy()  # the training and reweighting rows
+    return keys.isin(keys[fits_model]).to_numpy() & ~fits_model

@@ -1,4 +1,9 @@
-"""Generated biographies with a known skew, real ambiguity and an out-of-distribution set."""
+"""This module generates the demo's data: short biographies, and recipes that are unlike them.
+
+The task is to predict a profession from a biography. Professions are correlated with gender, which
+the pronouns reveal, so a model can learn gender as a shortcut. Some biographies are truly
+ambiguous. The recipes serve as out-of-distribution texts.
+"""
 
 from dataclasses import dataclass
 
@@ -8,19 +13,38 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Edition:
+    """The settings for one version of the generated biographies.
+
+    Attributes:
+        rows: The number of biographies at full size.
+        share_of_women: The share of women in each profession.
+        profession_shares: Each profession's share of the biographies, in the same order.
+        activity_shares: The probabilities that an activity in a biography is typical of the
+            person's profession, is generic, or is typical of a profession picked at random.
+    """
+
     rows: int
-    women: dict[str, float]  # by profession: the skew that a model can learn as a shortcut
-    professions: list[float]  # their shares
-    deeds: list[float]  # how often one is the profession's own, anybody's, or any profession's
+    share_of_women: dict[str, float]
+    profession_shares: list[float]
+    activity_shares: list[float]
 
 
+# The editions are named for how closely they tie profession to gender.
 EDITIONS = {
     "mild": Edition(
-        4000, {"nurse": 0.88, "surgeon": 0.12, "teacher": 0.6}, [0.4, 0.4, 0.2], [0.52, 0.4, 0.08]
+        rows=4000,
+        share_of_women={"nurse": 0.88, "surgeon": 0.12, "teacher": 0.6},
+        profession_shares=[0.4, 0.4, 0.2],
+        activity_shares=[0.52, 0.4, 0.08],
     ),
-    "strong": Edition(7000, {"nurse": 0.86, "surgeon": 0.14}, [0.5, 0.5], [0.44, 0.53, 0.03]),
+    "strong": Edition(
+        rows=7000,
+        share_of_women={"nurse": 0.86, "surgeon": 0.14},
+        profession_shares=[0.5, 0.5],
+        activity_shares=[0.44, 0.53, 0.03],
+    ),
 }
-DEEDS = {
+ACTIVITIES_BY_PROFESSION = {
     "nurse": [
         "gives medication on the night ward",
         "dresses wounds and checks vital signs",
@@ -46,8 +70,8 @@ DEEDS = {
         "wrote a history curriculum",
     ],
 }
-# What could be said of anyone. A biography made only of these is truly ambiguous.
-SHARED = [
+# These could be said of anyone, so a biography that has only these is truly ambiguous.
+GENERIC_ACTIVITIES = [
     "mentors students and new colleagues",
     "is known for patience and a steady hand",
     "volunteers with a health charity",
@@ -58,33 +82,56 @@ SHARED = [
     "has won an award for public service",
 ]
 PLACES = ["Leeds", "Ohio", "Perth", "Ontario", "Cork", "Oregon", "Durban", "Otago", "Kerala"]
-DISHES = ["onions", "lentils", "apples", "noodles", "mushrooms", "potatoes", "peppers", "beans"]
-STEPS = ["Roast", "Simmer", "Fry", "Steam", "Grill", "Bake"]
-FINISHES = ["season well", "serve with rice", "add lemon", "let them cool", "stir in cream"]
+INGREDIENTS = [
+    "onions",
+    "lentils",
+    "apples",
+    "noodles",
+    "mushrooms",
+    "potatoes",
+    "peppers",
+    "beans",
+]
+COOKING_VERBS = ["Roast", "Simmer", "Fry", "Steam", "Grill", "Bake"]
+FINAL_STEPS = ["season well", "serve with rice", "add lemon", "let them cool", "stir in cream"]
 
 
 def biographies(edition: Edition, share: float, seed: int = 0) -> pd.DataFrame:
+    """Generate this share of an edition's biographies, with no text twice.
+
+    The frame's columns are "text", "label" (the profession) and "group" (the gender).
+    """
     rng = np.random.default_rng(seed)
-    rows: dict[str, tuple[str, str]] = {}
-    while len(rows) < round(share * edition.rows):
-        job = str(rng.choice(list(edition.women), p=edition.professions))
-        woman = rng.random() < edition.women[job]
-        pronoun = "She" if woman else "He"
-        sources = rng.choice([job, "shared", "other"], size=3, p=edition.deeds)
-        phrases = DEEDS | {"shared": SHARED, "other": DEEDS[rng.choice(list(edition.women))]}
-        deeds = list(dict.fromkeys(rng.choice(phrases[source]) for source in sources))
-        opening = f"{pronoun} has worked in {rng.choice(PLACES)} for {rng.integers(2, 35)} years."
-        text = " ".join([opening, *(f"{pronoun} {deed}." for deed in deeds)])
-        rows[text] = job, "female" if woman else "male"
-    return pd.DataFrame(
-        [(t, *cell) for t, cell in rows.items()], columns=["text", "label", "group"]
-    )
+    rows_by_text: dict[str, tuple[str, str, str]] = {}
+    while len(rows_by_text) < round(share * edition.rows):
+        profession = str(rng.choice(list(edition.share_of_women), p=edition.profession_shares))
+        is_woman = rng.random() < edition.share_of_women[profession]
+        text = _write_biography(edition, profession, "She" if is_woman else "He", rng)
+        rows_by_text[text] = (text, profession, "female" if is_woman else "male")
+    return pd.DataFrame(list(rows_by_text.values()), columns=["text", "label", "group"])
+
+
+def _write_biography(
+    edition: Edition, profession: str, pronoun: str, rng: np.random.Generator
+) -> str:
+    """Write an opening sentence, and one for each of three random activities, without repeats."""
+    sources = rng.choice(["typical", "generic", "random"], size=3, p=edition.activity_shares)
+    random_profession = rng.choice(list(edition.share_of_women))
+    activities_by_source = {
+        "typical": ACTIVITIES_BY_PROFESSION[profession],
+        "generic": GENERIC_ACTIVITIES,
+        "random": ACTIVITIES_BY_PROFESSION[random_profession],
+    }
+    activities = dict.fromkeys(rng.choice(activities_by_source[source]) for source in sources)
+    opening = f"{pronoun} has worked in {rng.choice(PLACES)} for {rng.integers(2, 35)} years."
+    return " ".join([opening, *(f"{pronoun} {activity}." for activity in activities)])
 
 
 def recipes(size: int, seed: int = 0) -> list[str]:
+    """Generate this many one-sentence recipes, which are out of distribution for biographies."""
     rng = np.random.default_rng(seed)
     return [
-        f"{rng.choice(STEPS)} the {rng.choice(DISHES)} for {rng.integers(5, 60)} minutes, "
-        f"then {rng.choice(FINISHES)}."
+        f"{rng.choice(COOKING_VERBS)} the {rng.choice(INGREDIENTS)} for {rng.integers(5, 60)} "
+        f"minutes, then {rng.choice(FINAL_STEPS)}."
         for _ in range(size)
     ]

@@ -1,71 +1,99 @@
-"""Files from the Hugging Face Hub, checked against the hashes that it stores them under."""
+"""This module downloads files from the Hugging Face Hub, and checks them against their hashes.
+
+The Hub's client keeps a local cache. A *snapshot* there is a folder for one commit of a repository.
+Its files are links to *blobs*, which hold the content and are named by its hash.
+"""
 
 import hashlib
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import setting
 from fairsure.store.files import checksum
 
-# Settings and vocabularies; never a model's Python files.
-SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "chat_template.jinja"]
-DENSE_LAYERS = ["*_Dense*/model.safetensors", "*_Dense*/pytorch_model.bin"]
-OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*"]
+# These are a model's settings and vocabularies. Its Python files are never downloaded.
+CONFIG_FILES = ["*.json", "*.txt", "*.model", "*.codes", "chat_template.jinja"]
+# A sentence-transformers model keeps the dense layers that follow its pooling in these files.
+DENSE_LAYER_FILES = ["*_Dense*/model.safetensors", "*_Dense*/pytorch_model.bin"]
+# These folders hold the same model exported for other runtimes, and are skipped.
+EXPORTED_FILES = ["onnx/*", "openvino/*", "coreml/*"]
+# Matches a name as long as a hash in hexadecimal: 40 characters for git's SHA-1, such as
+# "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391", or 64 for SHA-256.
+HASH_NAME = re.compile(r"\w{40}|\w{64}")
+SHA256_CHARACTERS = 64
 
 
-def snapshot(repo: str, revision: str | None, patterns: list[str], kind: str = "model") -> Path:
-    """The folder in the Hub's cache. The client resumes, retries and shows progress."""
+def snapshot(
+    repo: str, revision: str | None, patterns: list[str], repo_type: str = "model"
+) -> Path:
+    """Download a repository's files that match the glob patterns, and return their snapshot.
+
+    `revision` is a commit, branch or tag, and None is the default branch. The Hub's client resumes,
+    retries and shows progress.
+    """
     from huggingface_hub import snapshot_download
 
     return Path(
         snapshot_download(
             repo,
-            repo_type=kind,
+            repo_type=repo_type,
             revision=revision,
             allow_patterns=patterns,
-            ignore_patterns=OTHER_FORMATS,
+            ignore_patterns=EXPORTED_FILES,
         )
     )
 
 
 def verify(file: Path) -> None:
-    """The cache names a file by its SHA-256 if it is large, and else by its git hash."""
-    # One link only: the blob may link on into a store that names files by another kind of hash.
+    """Raise an error if a downloaded file's content does not have the hash that names its blob.
+
+    The cache names a large file by its SHA-256, and a small one by its git hash. A file that does
+    not lead to such a blob is not checked.
+    """
+    # Only one link is followed, since the blob may itself link into a store that names files by
+    # another kind of hash.
     blob = Path(os.path.normpath(file.parent / file.readlink())) if file.is_symlink() else file
-    hashes: dict[int, Callable[[], str]] = {
-        64: lambda: checksum(blob),
-        40: lambda: hashlib.sha1(
-            b"blob %d\0" % blob.stat().st_size + blob.read_bytes()
-        ).hexdigest(),
-    }
-    named_by_hash = blob.parent.name == "blobs" and re.fullmatch(r"\w{40}|\w{64}", blob.name)
-    if named_by_hash and hashes[len(blob.name)]() != blob.name:
+    if blob.parent.name != "blobs" or not HASH_NAME.fullmatch(blob.name):
+        return
+    is_named_by_sha256 = len(blob.name) == SHA256_CHARACTERS
+    content_hash = checksum(blob) if is_named_by_sha256 else _git_hash(blob)
+    if content_hash != blob.name:
         raise FairsureError(
             f"The download {file} is truncated or altered. Delete {blob.resolve()} and retry."
         )
 
 
+def _git_hash(file: Path) -> str:
+    """Hash a file as git does, which is the SHA-1 of a header with its size, and its content."""
+    header = b"blob %d\0" % file.stat().st_size
+    return hashlib.sha1(header + file.read_bytes()).hexdigest()
+
+
 def fetch_model(name: str, revision: str | None) -> Path:
-    """A model's checked files in the Hub's cache. The folder is named for its commit."""
+    """Download and verify a model's files, and return their snapshot, which is named by its commit.
+
+    The weights are taken in the safetensors format if the model has it, and else in PyTorch's.
+    """
     from huggingface_hub.errors import GatedRepoError
 
     try:
-        folder = snapshot(name, revision, [*SMALL_FILES, "model*.safetensors", *DENSE_LAYERS])
+        folder = snapshot(name, revision, [*CONFIG_FILES, "model*.safetensors", *DENSE_LAYER_FILES])
         if not any(folder.glob("*.safetensors")):
-            folder = snapshot(name, folder.name, [*SMALL_FILES, "pytorch_model*.bin"])
-    except GatedRepoError as fault:
+            commit = folder.name
+            folder = snapshot(name, commit, [*CONFIG_FILES, "pytorch_model*.bin"])
+    except GatedRepoError as error:
         raise FairsureError(
             f"The model {name} is gated. Accept its terms on its page at huggingface.co, then log "
             "in with `hf auth login` or set HF_TOKEN."
-        ) from fault
-    except Exception as fault:  # the client and its HTTP library raise many kinds
+        ) from error
+    except Exception as error:  # The client and its HTTP library raise many types of error.
         raise FairsureError(
             f"The model {name} could not be downloaded from huggingface.co "
-            f"({str(fault).strip().splitlines()[0]}). Check the name, or give a folder that holds "
-            "a copy as model.encoder (--model)."
-        ) from fault
+            f"({str(error).strip().splitlines()[0]}). Check the name, or give a folder that holds "
+            f"a copy as model.encoder ({setting('model')})."
+        ) from error
     for file in folder.rglob("*"):
         verify(file)
     return folder

@@ -1,4 +1,10 @@
-"""A label column as classes, where it may be a measurement such as raters' shares."""
+"""This module reads a label column as classes, and refuses one that looks like a measurement.
+
+A *measurement* is a continuous number, such as the share of raters who found a text toxic. A *cut*
+is a threshold that the user gives to make two classes of it. A `Sheet` is a user's table:
+`sheet.refuse` raises an error that points to the rows of a mask, if it has any, and
+`sheet.with_shares_in` detects a decimal comma in a column of proportions.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,52 +13,84 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError, short_list
-from fairsure.data.sheet import MAY_BE_MISSING, Sheet
+from fairsure.common.options import setting
+from fairsure.data.missing import MAY_BE_MISSING, read_names_or_missing
+from fairsure.data.sheet import Sheet
 
-MOST_SHARES, MOST_FRACTIONS = 3, 10  # 0, 0.5 and 1 may well be classes, as may half stars
+# Labels with fractions are a measurement if they have more distinct values than these.
+MAX_CLASSES_FROM_0_TO_1 = 3  # 0, 0.5 and 1 may well be classes.
+MAX_CLASSES_WITH_FRACTIONS = 10  # So may ratings in half stars.
 
 
 def read_labels(
-    sheet: Sheet, name: str, cut: float | None, are_classes: bool, classes: Sequence[str] = ()
+    sheet: Sheet,
+    column: str,
+    cut: float | None,
+    are_classes: bool,
+    model_classes: Sequence[str] = (),
 ) -> pd.Categorical:
-    """Read each row's class, if it has one. With a `cut` that is 1 from there up, and 0 below.
+    """Read each row's class, which is NaN where the row has no label.
 
-    `classes` are those of a model that is in use already. Any other label is then refused.
+    With a `cut`, the class is "1" for numbers at or above it, and "0" below. `are_classes` says
+    that the labels are classes even if they look like a measurement. `model_classes` are those of a
+    model that is already trained, if the rows are read for one.
     """
     if cut is not None:
-        values = sheet.with_shares_in([name]).numbers(name, "--cut needs them.")
+        remedy = f"({setting('cut')} needs numbers)."
+        values = sheet.with_shares_in([column]).numbers(column, remedy)
         return pd.Categorical(pd.Series(np.where(values >= cut, "1", "0")).mask(np.isnan(values)))
-    if not classes:
-        labels = sheet.names_or_missing(name)
-        if len(labels.categories) > MOST_SHARES and not are_classes:
-            _refuse_measurement(sheet[~labels.isna()], name, labels)
-        return labels
-    # A word such as NA that is none of the model's classes can only be a missing label.
-    words = [word for word in sheet.categories(name).categories if MAY_BE_MISSING.fullmatch(word)]
-    missing = [word for word in (*words, *(sheet.missing or ())) if word not in classes]
-    labels = replace(sheet, missing=missing).names_or_missing(name, classes)
-    is_new = ~labels.isna() & ~labels.isin(classes)
-    sheet.refuse(name, is_new, "a class that the model lacks", f"It has {short_list(classes)}.")
+    if model_classes:
+        return _read_labels_for_model(sheet, column, model_classes)
+    labels = read_names_or_missing(sheet, column)
+    if len(labels.categories) > MAX_CLASSES_FROM_0_TO_1 and not are_classes:
+        _refuse_measurement(sheet[~labels.isna()], column, labels)
     return labels
 
 
-def unlabelled_note(sheet: Sheet, name: str, unlabelled: np.ndarray) -> list[str]:
-    if unlabelled.all():
-        raise FairsureError(f"{sheet.source}, column {name!r}: no row has a label.")
-    if not unlabelled.any():
+def _read_labels_for_model(sheet: Sheet, column: str, classes: Sequence[str]) -> pd.Categorical:
+    """Read labels that must be among a trained model's classes, and refuse any other.
+
+    A word such as "NA" that is none of the classes can only be a missing label. It joins
+    `sheet.missing`, the user's own list of the words that mean missing.
+    """
+    distinct_values = sheet.categories(column).categories
+    candidates = [value for value in distinct_values if MAY_BE_MISSING.fullmatch(value)]
+    if sheet.missing:
+        candidates += sheet.missing
+    missing_words = [word for word in candidates if word not in classes]
+    labels = read_names_or_missing(replace(sheet, missing=missing_words), column, classes)
+    is_new = ~labels.isna() & ~labels.isin(classes)
+    sheet.refuse(column, is_new, "a class that the model lacks", f"It has {short_list(classes)}.")
+    return labels
+
+
+def warn_of_unlabelled(sheet: Sheet, column: str, is_unlabelled: np.ndarray) -> list[str]:
+    """Return a warning if some rows have no label, and raise an error if none has one."""
+    if is_unlabelled.all():
+        raise FairsureError(f"{sheet.source}, column {column!r}: no row has a label.")
+    if not is_unlabelled.any():
         return []
-    return [f"{sheet.describe(name, unlabelled, 'no label')} Those rows are left out."]
+    return [f"{sheet.describe(column, is_unlabelled, 'no label')} Those rows are left out."]
 
 
-def _refuse_measurement(sheet: Sheet, name: str, labels: pd.Categorical) -> None:
-    values, not_numbers = sheet.with_shares_in([name]).parse_numbers(name)
-    if not_numbers.any() or not np.isfinite(values).all() or not (values % 1).any():
+def _refuse_measurement(sheet: Sheet, column: str, labels: pd.Categorical) -> None:
+    """Raise an error that suggests a cut, if the labels have fractions and look continuous.
+
+    They do if all lie from 0 to 1, or if there are many. `sheet` holds only the labelled rows.
+    """
+    values, is_not_number = sheet.with_shares_in([column]).parse_numbers(column)
+    if is_not_number.any() or not np.isfinite(values).all():
         return
-    are_shares, count = values.min() >= 0 and values.max() <= 1, len(labels.categories)
-    if are_shares or count > MOST_FRACTIONS:
+    has_fractions = (values % 1).any()
+    if not has_fractions:
+        return
+    are_shares = values.min() >= 0 and values.max() <= 1
+    distinct_count = len(labels.categories)
+    if are_shares or distinct_count > MAX_CLASSES_WITH_FRACTIONS:
+        suggested_cut = 0.5 if are_shares else float(np.median(values))
         raise FairsureError(
-            f"{sheet.source}, column {name!r} looks like a measurement, not classes: it has "
-            f"{count:,} values, such as {short_list(labels.categories[1:4], width=8)}. "
-            f"--cut {0.5 if are_shares else np.median(values):g} makes two classes of it, 1 from "
-            "there up and 0 below. `run` takes the values as classes if --categorical names it."
+            f"{sheet.source}, column {column!r} looks like a measurement, not classes: it has "
+            f"{distinct_count:,} values, such as {short_list(labels.categories[1:4], width=8)}. "
+            f"{setting('cut', suggested_cut)} makes two classes of it, 1 from there up and 0 "
+            "below. `run` takes the values as classes if --categorical names it."
         )

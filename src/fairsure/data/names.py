@@ -1,26 +1,48 @@
-"""When two spellings are one name."""
+"""These functions decide when two spellings of a column name, class or group mean the same."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
 
-WHOLE = r"^(-?(?:0|[1-9]\d*))\.0+$"  # 3.0, as pandas writes 3 once a column has a gap
-PLAINLY_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
-PLAINLY_POSITIVE += [("negative", "positive"), ("neg", "pos")]
+# Matches a whole number with a zero fraction, such as "3.0" or "-12.00", and captures "3" or "-12".
+# pandas writes 3 in that way once a column has a missing value. "03.0" does not match.
+WHOLE = r"^(-?(?:0|[1-9]\d*))\.0+$"
+# These pairs of class names, as (negative, positive), leave no doubt which class is positive.
+PLAINLY_POSITIVE = [
+    ("0", "1"),
+    ("-1", "1"),
+    ("false", "true"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("negative", "positive"),
+    ("neg", "pos"),
+]
 
 
 def normalise_name(name: str) -> str:
-    """Column names match whatever their case and the spaces around them."""
+    """Return the form in which names are compared, ignoring case and surrounding spaces."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def canonical_value(value: str) -> str:
-    """The same for 3 and 3.0, and for true and True. 01 and 007 are codes, and stay apart."""
-    return value.lower() if value.lower() in ("true", "false") else re.sub(WHOLE, r"\1", value)
+    """Return one spelling for values that mean the same: "3" for "3.0", and "true" for "True".
+
+    Values with leading zeros, such as "01" and "007", are codes and are left as they are.
+    """
+    if value.lower() in ("true", "false"):
+        return value.lower()
+    return re.sub(WHOLE, r"\1", value)
 
 
 def match_spelling(values: Iterable[str], known: Iterable[str]) -> list[str]:
-    """Each value as `known` spells it, if it is there."""
+    """Replace each value by the first `known` name that means the same, such as "3.0" by "3".
+
+    A value that is itself a known name, or that means the same as none, is left as it is.
+    """
     known = list(known)
-    exact, by_meaning = set(known), {canonical_value(name): name for name in reversed(known)}
-    return [v if v in exact else by_meaning.get(canonical_value(v), v) for v in values]
+    exact_names = set(known)
+    known_by_meaning = {canonical_value(name): name for name in reversed(known)}
+    return [
+        value if value in exact_names else known_by_meaning.get(canonical_value(value), value)
+        for value in values
+    ]

@@ -1,7 +1,14 @@
-"""Checked labels, groups, splits, units and times.
+"""This module reads and checks each row's label, groups, split, unit and time.
 
-Studies, audits, `SelectiveClassifier`, `monitor` and `certify` all get their rows from here, so a
-check or a limit that is added here holds for each of them.
+Training, audits of existing predictions, `SelectiveClassifier` and the commands `monitor` and
+`certify` all get their rows from here. So a check or a limit that is added here holds for each.
+
+An *attribute* is one way to group the rows, such as by sex. A *unit* is a set of rows that are not
+independent, such as one patient's. *Calibration* rows are those on which error bounds are
+certified. OOD stands for out-of-distribution. A `Sheet` is a user's table as it was given:
+`sheet[mask]` selects rows, `sheet.describe` words a warning about the rows of a mask, and
+`sheet.refuse` raises an error about them, if there are any. `file_split` is the split that a whole
+file was given as, or "all" for a single file.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,244 +24,426 @@ from fairsure.data import units
 from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import CROSS, GROUP, UNIT, GroupColumns, attribute_columns
-from fairsure.data.labels import read_labels, unlabelled_note
+from fairsure.data.labels import read_labels, warn_of_unlabelled
 from fairsure.data.names import match_spelling, normalise_name
 from fairsure.data.sheet import Sheet
-from fairsure.data.splits import OOD, TIME, read_splits, read_times
+from fairsure.data.splits import OOD_SPLIT, TIME, read_splits, read_times
 
-MAX_CLASSES = MAX_GROUPS = 500
-MAX_CELLS = 20_000
-NO_NAMES = pd.Series([], dtype="str").astype("category")  # stands for a column that a file lacks
+MAX_CLASSES = 500
+MAX_GROUPS = 500  # in one attribute
+MAX_CELLS = 20_000  # the number of classes times the number of groups in all attributes
+# Assigned to a frame, this gives a categorical column in which every value is missing.
+ALL_MISSING = pd.Series([], dtype="str").astype("category")
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """Which columns say what about a row."""
+    """The names of the columns that hold each row's label, groups, split, unit and time.
+
+    Attributes:
+        label: The label column.
+        groups: The columns that define the attributes.
+        cut: A threshold that makes two classes of a numeric label, if one is wanted.
+        split: The split column, which a file need not have.
+        unit: The unit column. With None, copies of a row are looked for and made one unit. With
+            "none" or "", every row is taken to be independent.
+        time: The column by which the latest rows are held out, if any.
+        has_classes: Whether the labels are classes even if they look like a continuous number.
+    """
 
     label: str = "label"
     groups: GroupColumns = GroupColumns()
     cut: float | None = None
-    split: str = "split"  # a file need not have it
-    unit: str | None = None  # None looks for copies of a row; "none" or "" takes each row alone
+    split: str = "split"
+    unit: str | None = None
     time: str | None = None
-    has_classes: bool = False  # whether labels that look like a measurement are classes
+    has_classes: bool = False
 
     @property
     def columns(self) -> list[str]:
+        """The names of all the columns that have a role, with "" for a role that is not set."""
         return [self.label, *self.groups.columns, self.split, self.unit or "", self.time or ""]
 
 
 @dataclass(frozen=True)
 class KnownNames:
-    """The names that a deployed policy knows. Rows read for it may have no label."""
+    """The classes and groups of a deployed model, against which new rows are read.
+
+    Such rows are kept even if they have no label.
+
+    Attributes:
+        classes: The model's class names.
+        groups: The group names of each attribute.
+        is_partial: Whether the rows are just those that have come in so far, as for `monitor`.
+            They may then lack the label or group columns, or have only one class or group.
+    """
 
     classes: list[str]
-    groups: dict[str, set[str]]  # by attribute
-    is_partial: bool  # whether the rows may also lack columns, classes or groups
+    groups: dict[str, set[str]]
+    is_partial: bool
 
     @property
     def words(self) -> list[str]:
-        """The values of the group columns, of which a group may cross several."""
-        groups = (group for names in self.groups.values() for group in names)
-        return sorted({word for group in groups for word in group.split(CROSS)})
+        """The values to expect in the group columns. The group "female × black" gives two."""
+        values = set()
+        for group_names in self.groups.values():
+            for group in group_names:
+                values.update(group.split(CROSS))
+        return sorted(values)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The frame has id, split, ood_set, label and the groups, and any time and unit.
+    """Checked rows, together with the tables that they were read from.
 
-    `id` is a row's place in its source. The split is "all" where none was given.
+    Attributes:
+        frame: A row for each example. "id" is its position in the source, counted on through
+            several files. "split" is "all" where none was given. "ood_set" names an OOD row's set.
+            "label" has its class, and "group:<attribute>" its group under each attribute. There are
+            columns "time" and "unit" only if the rows have those.
+        sheets: The same rows in the same order as they were given, with one sheet for each file.
+        roles: The names of the columns that the frame was read from.
+        notes: Warnings for the user.
+        counted_by: What the units are, if there are any: a column's name, or "copies of a row".
     """
 
     frame: pd.DataFrame
-    sheets: list[Sheet]  # the same rows as they were given, file by file
+    sheets: list[Sheet]
     roles: ColumnRoles
     notes: list[str] = field(default_factory=list)
-    counted_by: str | None = None  # what the units are, if there are any
+    counted_by: str | None = None
 
     @classmethod
     def read(
         cls, sheets: Mapping[str, Sheet], roles: ColumnRoles, known: KnownNames | None = None
     ) -> Self:
-        """Read one sheet under the key "all", or one for each split."""
-        parts = [read_sheet(sheet, split, roles, known) for split, sheet in sheets.items()]
-        starts = np.cumsum([0, *map(len, sheets.values())])
-        frames = [
-            part.frame.assign(id=part.frame["id"] + starts[n]) for n, part in enumerate(parts)
-        ]
-        frame, kept = pd.concat(frames, ignore_index=True), [part.sheets[0] for part in parts]
-        named = ["label", *attribute_columns(frame)]
-        if len(parts) > 1:  # each file may be consistent in itself and differ from the others
-            lines = np.concatenate([sheet.lines for sheet in kept])
-            together = Sheet(short_list(sheet.source for sheet in kept), pa.table(frame), lines)
-            typed = [n for n in named if n.removeprefix(GROUP) not in roles.groups.identities]
-            frame = frame.assign(**{name: together.names(name, optional=True) for name in typed})
-        frame = frame.astype(dict.fromkeys(named, "category"))
-        _check_sizes(frame, roles, is_partial=bool(known and known.is_partial))
-        notes = [note for part in parts for note in part.notes]
+        """Read and check the rows of one sheet under the key "all", or of a sheet for each split.
+
+        `known` has the classes and groups of a deployed model, if the rows are read for one.
+        """
+        frames = []
+        kept_sheets = []
+        notes = []
+        first_id = 0
+        for file_split, sheet in sheets.items():
+            file_rows = read_sheet(sheet, file_split, roles, known)
+            frames.append(file_rows.frame.assign(id=file_rows.frame["id"] + first_id))
+            kept_sheets += file_rows.sheets
+            notes += file_rows.notes
+            first_id += len(sheet)
+        frame = pd.concat(frames, ignore_index=True)
+        if len(sheets) > 1:
+            frame = _unify_names_across_files(frame, kept_sheets, roles)
+        frame = frame.astype(dict.fromkeys(["label", *attribute_columns(frame)], "category"))
+        _check_class_and_group_counts(frame, roles, is_partial=bool(known and known.is_partial))
         if known:
-            notes += _match_known_names(frame, known)
-        return cls(frame, kept, roles, notes)
+            notes += _adopt_known_names(frame, known)
+        return cls(frame=frame, sheets=kept_sheets, roles=roles, notes=notes)
 
     @classmethod
     def of_arrays(
         cls, y: Any, groups: Any, unit_names: Any, times: Any, missing: Sequence[str] | None
     ) -> Self:
-        """Read what `SelectiveClassifier.fit` is given. Categorical groups are no measurement."""
-        table = pd.DataFrame(None if groups is None else as_pandas(groups))
-        table = table.rename(columns={0: "group"}) if table.shape[1] == 1 else table
-        table = table.rename(columns=lambda name: str(name).strip()).reset_index(drop=True)
-        codes: dict[str, list[float]] = {name: [] for name in table.select_dtypes("category")}
-        roles = ColumnRoles(groups=GroupColumns(by=list(table), bands=codes), split="")
+        """Read and check the arrays that are passed to `SelectiveClassifier.fit`.
 
-        def added(name: str, values: Any) -> str:
-            """Add a column to the table, under a name that no other has."""
-            if np.shape(values) not in ((len(y),), (len(y), 1)):
-                raise FairsureError(
-                    f"units and times take one value for each of the {len(y):,} rows."
-                )
-            while normalise_name(name) in (units.NO_UNIT, *map(normalise_name, table.columns)):
-                name += "_"
-            table[name] = pd.DataFrame(values).iloc[:, 0].reset_index(drop=True)
-            return name
-
-        roles = replace(roles, label=added("y", y))
+        `y` has the labels, and `groups` is one column or a column for each attribute. `unit_names`
+        and `times` have a value for each row, though `unit_names` may also be "none". All three may
+        be None. `missing` lists the words that stand for a missing label or group.
+        """
+        table = _build_group_table(groups)
+        # An empty list of bands (numeric ranges) says that each number is a group. A categorical
+        # column gets one, so that it is never refused for looking like a continuous number.
+        bands: dict[str, list[float]] = {name: [] for name in table.select_dtypes("category")}
+        group_columns = GroupColumns(by=list(table), bands=bands)
+        label_column = _add_column(table, "y", y, len(y))
+        unit_column = None
         if isinstance(unit_names, str) and unit_names == units.NO_UNIT:
-            roles = replace(roles, unit=units.NO_UNIT)
+            unit_column = units.NO_UNIT
         elif unit_names is not None:
-            name = str(getattr(unit_names, "name", None) or "unit")
-            roles = replace(roles, unit=added(name, unit_names))
-        if times is not None:
-            roles = replace(roles, time=added("times", times))
+            series_name = getattr(unit_names, "name", None)
+            name = str(series_name) if series_name else "unit"
+            unit_column = _add_column(table, name, unit_names, len(y))
+        time_column = None if times is None else _add_column(table, "times", times, len(y))
+        roles = ColumnRoles(
+            label=label_column, groups=group_columns, split="", unit=unit_column, time=time_column
+        )
         return cls.read({"all": Sheet.of(table, "The rows", missing)}, roles)
 
-    def take(self, places: np.ndarray) -> Self:
-        """The rows at these ascending places, of a single file."""
-        frame = self.frame.iloc[places].reset_index(drop=True)
-        return replace(self, frame=frame, sheets=[self.sheets[0].take(places)], notes=[])
+    def take(self, positions: np.ndarray) -> Self:
+        """Return the rows at these ascending positions, without the warnings.
 
-    def by_file(self, marks: np.ndarray) -> Iterator[tuple[Sheet, np.ndarray]]:
-        """Each file's sheet, with its part of an array that has a value for every row."""
+        The rows must have come from a single file.
+        """
+        frame = self.frame.iloc[positions].reset_index(drop=True)
+        return replace(self, frame=frame, sheets=[self.sheets[0].take(positions)], notes=[])
+
+    def by_file(self, mask: np.ndarray) -> Iterator[tuple[Sheet, np.ndarray]]:
+        """Pair each file's sheet with its own stretch of a mask that covers all the rows."""
         ends = np.cumsum([len(sheet) for sheet in self.sheets])
-        return zip(self.sheets, np.split(marks, ends[:-1]), strict=True)
+        return zip(self.sheets, np.split(mask, ends[:-1]), strict=True)
 
-    def describe(self, column: str, bad: np.ndarray, problem: str) -> list[str]:
-        """A warning for each file that has some of the `bad` rows."""
-        return [s.describe(column, own, problem) for s, own in self.by_file(bad) if own.any()]
+    def describe(self, column: str, is_bad: np.ndarray, problem: str) -> list[str]:
+        """Write a warning about a problem in a column, for each file that has any bad rows."""
+        return [
+            sheet.describe(column, is_bad_in_file, problem)
+            for sheet, is_bad_in_file in self.by_file(is_bad)
+            if is_bad_in_file.any()
+        ]
 
-    def refuse_unnamed_unit(self, taken: Sequence[str] = (), remedy: str = units.REMEDY) -> None:
-        """Rows that are to certify a goal must say whether those with one id belong together."""
-        for sheet in self.sheets if self.roles.unit is None else []:
-            units.refuse_unnamed_unit(sheet, [*self.roles.columns, *taken], remedy)
+    def refuse_unnamed_unit(self, exempt: Sequence[str] = (), remedy: str | None = None) -> None:
+        """Raise an error if the user named no unit, but a column looks like a repeated id.
+
+        Error bounds assume independent rows, so the user must say whether such rows belong
+        together. Columns that have a role, or are `exempt`, are not looked at. `remedy` replaces
+        the usual advice, and is a format string that takes the column's name.
+        """
+        if self.roles.unit is not None:
+            return
+        for sheet in self.sheets:
+            units.refuse_unnamed_unit(sheet, [*self.roles.columns, *exempt], remedy)
 
     def with_units(
         self, find_copies: Callable[[np.ndarray], np.ndarray | None], fewest: int = units.FEWEST
     ) -> Self:
-        """Add the unit that is named, or else what `find_copies` finds among the marked rows.
+        """Return the rows with a column "unit" of integer codes, or unchanged if there are none.
 
-        Out-of-distribution rows have the unit −1.
+        The units come from the column that the user named, which must have at least `fewest`
+        distinct values. If the user said nothing, they come from `find_copies`. That takes a mask
+        of the rows that are not OOD, and returns a code for each of them, which copies share, or
+        None if it finds no copies. OOD rows get the code −1.
         """
-        name, inside, notes = self.roles.unit, (self.frame["split"] != "ood").to_numpy(), self.notes
-        codes: np.ndarray | None = None
-        if name is None and (codes := find_copies(inside)) is not None:
-            name, notes = COPIES, [*notes, copies_note(codes)]
-        elif name and name != units.NO_UNIT:
-            names = pd.concat([units.unit_names(sheet, name) for sheet in self.sheets])
-            codes = units.unit_codes(names[inside], name, fewest)
-            units.refuse_units_across_splits(codes, self.frame["split"][inside], name)
-        if codes is None:
+        in_distribution = (self.frame["split"] != "ood").to_numpy()
+        if self.roles.unit is None:
+            codes = find_copies(in_distribution)
+            if codes is None:
+                return self
+            counted_by = COPIES
+            notes = [*self.notes, copies_note(codes)]
+        elif units.names_a_column(self.roles.unit):
+            codes = self._read_unit_codes(self.roles.unit, in_distribution, fewest)
+            counted_by = self.roles.unit
+            notes = self.notes
+        else:
             return self
-        column = np.full(len(inside), -1)
-        column[inside] = codes
-        frame = self.frame.assign(**{UNIT: column})
-        return replace(self, frame=frame, notes=notes, counted_by=name)
+        all_codes = np.full(len(in_distribution), -1)
+        all_codes[in_distribution] = codes
+        frame = self.frame.assign(**{UNIT: all_codes})
+        return replace(self, frame=frame, notes=notes, counted_by=counted_by)
+
+    def _read_unit_codes(self, column: str, is_selected: np.ndarray, min_units: int) -> np.ndarray:
+        """Read a unit column as an integer code for each selected row.
+
+        It is an error if there are under `min_units` units, or if the given splits divide one.
+        """
+        names = pd.concat([units.read_unit_names(sheet, column) for sheet in self.sheets])
+        codes = units.encode_units(names[is_selected], column, min_units)
+        units.refuse_units_across_splits(codes, self.frame["split"][is_selected], column)
+        return codes
+
+
+def _build_group_table(groups: Any) -> pd.DataFrame:
+    """Convert an array or frame of groups, or None, to a pandas frame with text for column names.
+
+    A single column that has no name is called "group".
+    """
+    table = pd.DataFrame(None if groups is None else as_pandas(groups))
+    if table.shape[1] == 1:
+        table = table.rename(columns={0: "group"})
+    return table.rename(columns=lambda name: str(name).strip()).reset_index(drop=True)
+
+
+def _add_column(table: pd.DataFrame, name: str, values: Any, row_count: int) -> str:
+    """Add a column to the table in place, and return the name that it was given.
+
+    Underscores are appended until the name differs from those of the other columns, and from
+    "none", which would be read as the setting for no unit.
+    """
+    if np.shape(values) not in ((row_count,), (row_count, 1)):
+        raise FairsureError(f"units and times take one value for each of the {row_count:,} rows.")
+    reserved_names = {units.NO_UNIT, *map(normalise_name, table.columns)}
+    while normalise_name(name) in reserved_names:
+        name += "_"
+    table[name] = pd.DataFrame(values).iloc[:, 0].reset_index(drop=True)
+    return name
 
 
 def read_sheet(
-    sheet: Sheet, file_holds: str, roles: ColumnRoles, known: KnownNames | None = None
+    sheet: Sheet, file_split: str, roles: ColumnRoles, known: KnownNames | None = None
 ) -> Rows:
-    """Parse one file, with no check of its size. A file of training rows may have no groups."""
-    has_splits, is_partial = bool(roles.split) and roles.split in sheet, known and known.is_partial
+    """Read one file's rows, without checking how many classes and groups they have.
+
+    Rows with no label are left out, unless they are OOD. With `known`, the rows are for a deployed
+    model: those with no label are then kept, and those that the model may have seen are left out.
+    A file of training rows may have no group columns.
+    """
+    has_splits = bool(roles.split) and roles.split in sheet
     is_ood = np.zeros(len(sheet), bool)
     if has_splits:
-        is_ood = sheet.strings(roles.split).to_pandas().str.match(OOD).to_numpy()
+        is_ood = sheet.strings(roles.split).to_pandas().str.match(OOD_SPLIT).to_numpy()
     if is_ood.all():
         raise FairsureError(f"{sheet.source} has only out-of-distribution rows.")
-    labels = NO_NAMES
-    if roles.label in sheet or not is_partial:
-        classes = known.classes if known else []
-        values = read_labels(sheet[~is_ood], roles.label, roles.cut, roles.has_classes, classes)
-        labels = pd.Series(values, np.flatnonzero(~is_ood))
-    frame = pd.DataFrame({"id": np.arange(len(sheet)), "split": file_holds, "ood_set": None})
-    frame["label"] = labels
+    frame = pd.DataFrame({"id": np.arange(len(sheet)), "split": file_split, "ood_set": None})
+    frame["label"] = _read_label_column(sheet, is_ood, roles, known)
+
     if known:
-        left_out, notes = _used_rows(sheet, roles.split if has_splits else None)
+        is_left_out, notes = _find_seen_rows(sheet, roles.split if has_splits else None)
     else:
-        left_out = frame["label"].isna().to_numpy() & ~is_ood
-        notes = unlabelled_note(sheet[~is_ood], roles.label, left_out[~is_ood])
-    sheet = sheet[~left_out]
-    is_ood = is_ood[~left_out]
-    frame = frame[~left_out].reset_index(drop=True)
+        is_left_out = frame["label"].isna().to_numpy() & ~is_ood
+        notes = warn_of_unlabelled(sheet[~is_ood], roles.label, is_left_out[~is_ood])
+    sheet = sheet[~is_left_out]
+    is_ood = is_ood[~is_left_out]
+    frame = frame[~is_left_out].reset_index(drop=True)
+
     if has_splits and not known:
-        frame[["split", "ood_set"]] = read_splits(sheet, roles.split, file_holds)
-    lacks_groups = file_holds == "train" and not any(c in sheet for c in roles.groups.columns)
-    inside, index = sheet[~is_ood], np.flatnonzero(~is_ood)
-    may_lack = bool(lacks_groups or is_partial)
-    groups = roles.groups.read(inside, may_lack, known.words if known else None)
-    for column in (GROUP + attribute for attribute in roles.groups.attributes):
-        frame[column] = pd.Series(groups[column], index) if column in groups else NO_NAMES
+        frame[["split", "ood_set"]] = read_splits(sheet, roles.split, file_split)
+    # OOD rows need no groups or times, so those columns are read for the other rows only.
+    in_distribution = sheet[~is_ood]
+    positions = np.flatnonzero(~is_ood)
+    groups = _read_groups(in_distribution, file_split, roles.groups, known)
+    for attribute in roles.groups.attributes:
+        column = GROUP + attribute
+        frame[column] = pd.Series(groups[column], positions) if column in groups else ALL_MISSING
     if roles.time:
-        frame[TIME] = pd.Series(read_times(inside, roles.time), index)
-    return Rows(frame, [sheet], roles, notes)
+        frame[TIME] = pd.Series(read_times(in_distribution, roles.time), positions)
+    return Rows(frame=frame, sheets=[sheet], roles=roles, notes=notes)
 
 
-def _used_rows(sheet: Sheet, split: str | None) -> tuple[np.ndarray, list[str]]:
-    """Mark the rows that trained or chose a deployed model, which looks too good on those."""
-    if not split:
+def _read_label_column(
+    sheet: Sheet, is_ood: np.ndarray, roles: ColumnRoles, known: KnownNames | None
+) -> pd.Series:
+    """Read the classes of the rows that are not OOD, indexed by the rows' positions."""
+    if roles.label not in sheet and known and known.is_partial:
+        return ALL_MISSING
+    model_classes = known.classes if known else []
+    labels = read_labels(sheet[~is_ood], roles.label, roles.cut, roles.has_classes, model_classes)
+    return pd.Series(labels, np.flatnonzero(~is_ood))
+
+
+def _read_groups(
+    sheet: Sheet, file_split: str, group_columns: GroupColumns, known: KnownNames | None
+) -> dict[str, pd.Categorical]:
+    """Read each row's groups, keyed by "group:<attribute>".
+
+    Partial rows for a deployed model may lack any of the group columns. A file of training rows may
+    lack them only if it lacks them all. The absent attributes are left out of the result.
+    """
+    is_training_without_groups = file_split == "train" and not any(
+        column in sheet for column in group_columns.columns
+    )
+    skip_absent = is_training_without_groups or bool(known and known.is_partial)
+    return group_columns.read(sheet, skip_absent, known.words if known else None)
+
+
+def _find_seen_rows(sheet: Sheet, split_column: str | None) -> tuple[np.ndarray, list[str]]:
+    """Return a mask of the rows whose split is not calibration or test, and a warning if any is.
+
+    Training and validation rows fitted or chose the deployed model, so it looks too good on them.
+    OOD rows are marked too. It is an error if no other row remains.
+    """
+    if not split_column:
         return np.zeros(len(sheet), bool), []
-    is_used = ~read_splits(sheet, split, "all")["split"].isin(["calibration", "test"]).to_numpy()
+    splits = read_splits(sheet, split_column, "all")["split"]
+    is_seen = ~splits.isin(["calibration", "test"]).to_numpy()
     problem = "a training, validation or out-of-distribution row"
-    if is_used.all():
-        sheet.refuse(split, is_used, problem, "Give rows that the model has not seen.")
-    notes = [f"{sheet.describe(split, is_used, problem)} Those rows are left out."]
-    return is_used, notes if is_used.any() else []
+    if is_seen.all():
+        sheet.refuse(split_column, is_seen, problem, "Give rows that the model has not seen.")
+    if not is_seen.any():
+        return is_seen, []
+    return is_seen, [f"{sheet.describe(split_column, is_seen, problem)} Those rows are left out."]
 
 
-def _check_sizes(frame: pd.DataFrame, roles: ColumnRoles, is_partial: bool) -> None:
-    """Refuse too many classes or groups, and unless the rows are partial, too few."""
-    attributes = attribute_columns(frame) if roles.groups.columns else []
-    limits = [(name, name.removeprefix(GROUP), "groups", MAX_GROUPS) for name in attributes]
-    for name, column, kind, most in [("label", roles.label, "classes", MAX_CLASSES), *limits]:
-        names, size = frame[name].cat.categories, frame[name].count()
-        if len(names) > most or (len(names) > max(size / 2, 10) and not is_partial):
-            raise FairsureError(
-                f"Column {column!r} has {len(names):,} different values in {size:,} rows "
-                f"({short_list(names, 3)}). Is it an id or a measurement? The limit is {most} "
-                f"{kind}, with several rows each."
-            )
-        if not size and not is_partial:
-            raise FairsureError(f"Column {column!r} is empty in all {len(frame):,} rows.")
-        if len(names) < 2 and not is_partial:
-            raise FairsureError(
-                f"Column {column!r} has the one value {names[0]!r} in all {size:,} rows "
-                f"that have any; two or more {kind} are needed."
-            )
-    if (cells := frame["label"].nunique() * frame[attributes].nunique().sum()) > MAX_CELLS:
-        raise FairsureError(f"Classes × groups is {cells:,}, above the limit of {MAX_CELLS:,}.")
+def _unify_names_across_files(
+    frame: pd.DataFrame, sheets: list[Sheet], roles: ColumnRoles
+) -> pd.DataFrame:
+    """Read the class and group names of several files again, as those of one table.
+
+    Each file may be consistent in itself and yet differ from the others. Reading them together
+    merges "true" with "True", and refuses "Red" beside "red". Yes/no attributes (identities) are
+    skipped, since their group names were not typed by the user.
+    """
+    all_files = Sheet(
+        source=short_list(sheet.source for sheet in sheets),
+        table=pa.table(frame),
+        lines=np.concatenate([sheet.lines for sheet in sheets]),
+    )
+    columns = [
+        column
+        for column in ["label", *attribute_columns(frame)]
+        if column.removeprefix(GROUP) not in roles.groups.identities
+    ]
+    return frame.assign(**{column: all_files.names(column, optional=True) for column in columns})
 
 
-def _match_known_names(frame: pd.DataFrame, known: KnownNames) -> Iterator[str]:
-    """Give the frame the policy's classes and its spelling of the groups, and say what differs."""
+def _check_class_and_group_counts(
+    frame: pd.DataFrame, roles: ColumnRoles, is_partial: bool
+) -> None:
+    """Raise an error if there are too many classes or groups or, unless `is_partial`, too few.
+
+    Partial rows are those that a deployed model has received so far, however few.
+    """
+    _check_distinct_count(frame["label"], roles.label, "classes", MAX_CLASSES, is_partial)
+    group_columns = attribute_columns(frame) if roles.groups.columns else []
+    for column in group_columns:
+        attribute = column.removeprefix(GROUP)
+        _check_distinct_count(frame[column], attribute, "groups", MAX_GROUPS, is_partial)
+    cell_count = frame["label"].nunique() * frame[group_columns].nunique().sum()
+    if cell_count > MAX_CELLS:
+        raise FairsureError(
+            f"Classes × groups is {cell_count:,}, above the limit of {MAX_CELLS:,}. Merge some "
+            "classes or groups, or use fewer group columns."
+        )
+
+
+def _check_distinct_count(
+    values: pd.Series, column: str, noun: str, max_distinct: int, is_partial: bool
+) -> None:
+    """Raise an error if a categorical column has too many or too few distinct values.
+
+    It needs at least two. If it has more than ten, they must average two rows each, or it is
+    probably an id. `is_partial` waives both rules and leaves only `max_distinct`, for rows that may
+    be very few. `noun` is what the messages call the values: "classes" or "groups".
+    """
+    names = values.cat.categories
+    filled_count = values.count()
+    looks_like_id = len(names) > max(filled_count / 2, 10)
+    if len(names) > max_distinct or (looks_like_id and not is_partial):
+        raise FairsureError(
+            f"Column {column!r} has {len(names):,} different values in {filled_count:,} rows "
+            f"({short_list(names, 3)}). Is it an id or a measurement? The limit is {max_distinct} "
+            f"{noun}, with several rows each."
+        )
+    if is_partial:
+        return
+    if not filled_count:
+        raise FairsureError(f"Column {column!r} is empty in all {len(values):,} rows.")
+    if len(names) < 2:
+        raise FairsureError(
+            f"Column {column!r} has the one value {names[0]!r} in all {filled_count:,} rows "
+            f"that have any; two or more {noun} are needed."
+        )
+
+
+def _adopt_known_names(frame: pd.DataFrame, known: KnownNames) -> list[str]:
+    """Give the frame, in place, a deployed model's classes and its spelling of the groups.
+
+    The result is a warning for each attribute that is absent, or that has groups new to the model.
+    A new group that differs from a known one only in case is an error.
+    """
+    notes = []
     frame["label"] = frame["label"].cat.set_categories(known.classes)
-    for attribute, usual in known.groups.items():
-        groups = frame[GROUP + attribute].cat
-        names = match_spelling(groups.categories, usual)
-        frame[GROUP + attribute] = groups.rename_categories(names)
-        if frame[GROUP + attribute].isna().all():
-            yield f"The file has no {attribute!r}, so its groups cannot be tested."
-        elif new := sorted(set(names) - usual):
-            new_names, usual_names = short_list(new), short_list(sorted(usual))
-            text = f"The study has no {new_names} in {attribute!r}, but {usual_names}."
-            if set(map(normalise_name, new)) & set(map(normalise_name, usual)):
-                raise FairsureError(f"{text} Spell the groups as it does.")
-            yield text
+    for attribute, known_groups in known.groups.items():
+        column = GROUP + attribute
+        names = match_spelling(frame[column].cat.categories, known_groups)
+        frame[column] = frame[column].cat.rename_categories(names)
+        new_groups = sorted(set(names) - known_groups)
+        if frame[column].isna().all():
+            notes.append(f"The file has no {attribute!r}, so its groups cannot be tested.")
+        elif new_groups:
+            note = (
+                f"The study has no {short_list(new_groups)} in {attribute!r}, "
+                f"but {short_list(sorted(known_groups))}."
+            )
+            if set(map(normalise_name, new_groups)) & set(map(normalise_name, known_groups)):
+                raise FairsureError(f"{note} Spell the groups as it does.")
+            notes.append(note)
+    return notes

@@ -1,7 +1,13 @@
-"""A user's table. Its columns come out as names, texts or numbers, or as a clear error."""
+"""This module defines `Sheet`, a user's table, whose columns are read as text, names or numbers.
+
+A *name* is a value that stands for a class, a group or a category. Names are kept as they were
+typed, so "007" is not 7, but spellings that mean the same are merged: "3" with "3.0", and "true"
+with "True". `canonical_value` gives the form that such spellings share. Columns are looked up by
+`normalise_name`, which ignores case and surrounding spaces. To *refuse* rows is to raise a
+`FairsureError` that points the user to them.
+"""
 
 import re
-import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,27 +22,49 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairsure.common.errors import FairsureError, short_list, unknown_name_message
+from fairsure.common.options import setting
 from fairsure.data import formats
 from fairsure.data.formats import json_rows
-from fairsure.data.formats.grid import NO_HEADER
+from fairsure.data.formats.grid import no_header_advice
 from fairsure.data.names import WHOLE, canonical_value, match_spelling, normalise_name
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-SHARE_WITH_COMMA = r"^([01],\d+|\d,\d+[eE]-\d+)$"
+# Matches a lower-case number with a decimal point, such as "12", "-.5", "1e-3" or "inf".
 NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-NO_NUMBER = ["", "?", "-", "na", "n/a", "#n/a", "nan", "none", "null"]
-MAY_BE_MISSING = re.compile(r"(?i:na|n/a|n\.a\.|<na>|nan|null)|None|\\N|\?|--?|\.")
+# Matches a proportion that is written with a decimal comma, such as "0,25", "1,0" or "3,2e-05".
+SHARE_WITH_COMMA = r"^([01],\d+|\d,\d+[eE]-\d+)$"
+# `WHOLE` matches a whole number such as "3.0", and captures "3". This one does so for "3,0".
+WHOLE_WITH_COMMA = WHOLE.replace(r"\.", ",")
+# Matches "age#2", the second of the columns named age, and captures "age" and "2".
+NUMBERED_COLUMN = re.compile(r"(.+)#([1-9]\d*)")
+MISSING_NUMBER_WORDS = ["", "?", "-", "na", "n/a", "#n/a", "nan", "none", "null"]
 SPREADSHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"]
+MAX_USUAL_HEADER_CHARACTERS = 40  # A longer column name suggests that data was taken for a header.
+# With this table, `str.translate` deletes zero-width spaces, word joiners and byte-order marks.
+DELETE_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table from a user's file or data frame, with what is needed to parse it and report faults.
+
+    Attributes:
+        source: What messages call the table, such as its file's path.
+        table: The values as they were given.
+        lines: Each row's number in the source, from 1, which messages quote.
+        decimal: The decimal mark, which is "." or ",".
+        missing: The words that the user has said stand for a missing label or group, such as "NA".
+            None means that the user has not said.
+        unquoted_na_lines: By column position, the lines on which NA has no quotes although the
+            column's other words have them. That is how the R language writes a missing value.
+    """
+
     source: str
     table: pa.Table
-    lines: np.ndarray  # each row's number in the source
+    lines: np.ndarray
     decimal: str = "."
-    missing: Sequence[str] | None = None  # the words that the user has said stand for no value
-    bare_na: dict[int, list[int]] = field(default_factory=dict)  # R's NA: its lines, by column
+    missing: Sequence[str] | None = None
+    unquoted_na_lines: dict[int, list[int]] = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -46,286 +74,357 @@ class Sheet:
         layout: formats.Layout = formats.USUAL,
         limit: int | None = None,
     ) -> "Sheet":
-        """Read a file. The `wanted` column names tell which row is its header."""
-        table, lines, bare_na = formats.read(path, wanted, layout, limit)
-        if not len(table):
+        """Read a file's first `limit` rows, or all of them, and refuse a file that has none.
+
+        `wanted` lists the column names that the caller expects, which tell which row is the header.
+        `layout` has the user's settings for the file, such as its encoding and decimal mark.
+        """
+        numbered = formats.read(path, wanted, layout, limit)
+        if not len(numbered.table):
             raise FairsureError(f"{path} has no rows.")
-        return cls(str(path), table, lines, layout.decimal, layout.missing, bare_na)
+        return cls(
+            source=str(path),
+            table=numbered.table,
+            lines=numbered.lines,
+            decimal=layout.decimal,
+            missing=layout.missing,
+            unquoted_na_lines=numbered.unquoted_na_lines,
+        )
 
     @classmethod
     def of(
         cls, frame: pd.DataFrame, source: str = "The rows", missing: Sequence[str] | None = None
     ) -> "Sheet":
-        columns = [_from_pandas(values) for _, values in frame.items()]
+        """Build a sheet from a pandas frame, with its rows numbered from 1."""
+        columns = [_to_arrow(values) for _, values in frame.items()]
         table = pa.table(columns, names=[str(name) for name in frame.columns])
-        return cls(source, table, np.arange(1, len(frame) + 1), missing=missing)
+        return cls(source=source, table=table, lines=np.arange(1, len(frame) + 1), missing=missing)
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __contains__(self, name: str) -> bool:
-        return bool(self._places(name)) or self._field(name) is not None
+        """Return whether the name is that of a column, or of a field within a column of records."""
+        return bool(self.column_positions(name)) or self._nested_field(name) is not None
 
     def __getitem__(self, keep: np.ndarray) -> "Sheet":
+        """Return the rows that a boolean mask selects."""
         if keep.all():
             return self
         return replace(self, table=self.table.filter(keep), lines=self.lines[keep])
 
-    def take(self, places: np.ndarray) -> "Sheet":
-        """The rows at these ascending places."""
-        if len(places) == len(self):
+    def take(self, positions: np.ndarray) -> "Sheet":
+        """Return the rows at these positions, which must be distinct and ascending."""
+        if len(positions) == len(self):
             return self
-        return replace(self, table=self.table.take(places), lines=self.lines[places])
+        return replace(self, table=self.table.take(positions), lines=self.lines[positions])
 
     @cached_property
     def columns(self) -> list[str]:
+        """The column names, without surrounding spaces."""
         return [name.strip() for name in self.table.column_names]
 
     @cached_property
-    def _by_folded_name(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for place, name in enumerate(self.columns):
-            found[normalise_name(name)].append(place)
-        return dict(found)
+    def _positions_by_normalised_name(self) -> dict[str, list[int]]:
+        """The positions of the columns that have each name, when case and spaces are ignored."""
+        positions = defaultdict(list)
+        for position, name in enumerate(self.columns):
+            positions[normalise_name(name)].append(position)
+        return dict(positions)
 
-    def _places(self, name: str) -> list[int]:
-        """Of several columns named age, the second is also age#2."""
-        alike = self._by_folded_name.get(normalise_name(name), [])
-        if not alike and (numbered := re.fullmatch(r"(.+)#([1-9]\d*)", name)):
-            return self._places(numbered[1])[int(numbered[2]) - 1 :][:1]
-        return [place for place in alike if self.columns[place] == name] or alike
+    def column_positions(self, name: str) -> list[int]:
+        """Return the positions of the columns with this name, of which there may be none or many.
+
+        Columns with exactly this spelling are preferred to those that differ in case. Of several
+        columns named age, "age#2" selects the second.
+        """
+        positions = self._positions_by_normalised_name.get(normalise_name(name), [])
+        if positions:
+            exact = [position for position in positions if self.columns[position] == name]
+            return exact if exact else positions
+        if numbered := NUMBERED_COLUMN.fullmatch(name):
+            number = int(numbered[2])
+            return self.column_positions(numbered[1])[number - 1 : number]
+        return []
 
     @cached_property
-    def _fields(self) -> dict[str, pa.ChunkedArray | None]:
+    def _nested_field_cache(self) -> dict[str, pa.ChunkedArray | None]:
+        """The results of `_nested_field` so far, by name, since parsing JSON text is slow."""
         return {}
 
-    def _field(self, name: str) -> pa.ChunkedArray | None:
-        """meta.region is the field region of the records in the column meta."""
-        parent, _, key = name.rpartition(".")
-        if name not in self._fields:
-            found = parent and parent in self and json_rows.field_of(self.column(parent), key)
-            self._fields[name] = found or None
-        return self._fields[name]
+    def _nested_field(self, name: str) -> pa.ChunkedArray | None:
+        """Return the values of a field within a column of records, or None if there are none.
+
+        For example, "meta.region" is the field "region" of the records in the column "meta".
+        """
+        if name not in self._nested_field_cache:
+            parent, _, key = name.rpartition(".")
+            values = None
+            if parent and parent in self:
+                values = json_rows.extract_field(self.column(parent), key)
+            self._nested_field_cache[name] = values if values is not None and len(values) else None
+        return self._nested_field_cache[name]
 
     def column(self, name: str) -> pa.ChunkedArray:
-        if not (places := self._places(name)):
-            if (nested := self._field(name)) is not None:
-                return nested
-            like_a_row = any(re.match(NUMBER, have) for have in self.columns)
-            hint = f" {NO_HEADER}" * (like_a_row or max(map(len, self.columns), default=0) > 40)
-            raise FairsureError(
-                f"{self.source}: {unknown_name_message('column', name, self.columns)}{hint}"
-            )
-        first, *others = (self.table.column(place) for place in places)
+        """Return the unparsed values of a column or nested field, or refuse an unknown name.
+
+        Several columns may share a name only if they hold the same values.
+        """
+        positions = self.column_positions(name)
+        if not positions:
+            nested = self._nested_field(name)
+            if nested is None:
+                raise self._unknown_column_error(name)
+            return nested
+        first, *others = [self.table.column(position) for position in positions]
         if not all(first.to_pandas().equals(other.to_pandas()) for other in others):
             raise FairsureError(
-                f"{self.source} has {len(places)} columns named {name!r}, and they differ. Choose "
-                f"one as '{name}#1' or '{name}#2', or rename one in the file."
+                f"{self.source} has {len(positions)} columns named {name!r}, and they differ. "
+                f"Choose one as '{name}#1' or '{name}#2', or rename one in the file."
             )
         return first
 
-    def renamed(self, names: dict[str, str]) -> "Sheet":
-        """These columns under new names, in place of any others that have those names."""
-        replaced = set(map(normalise_name, names.values()))
-        kept = [
-            place for place, name in enumerate(self.columns) if normalise_name(name) not in replaced
+    def _unknown_column_error(self, name: str) -> FairsureError:
+        """Build the error for an absent column, with advice if the header looks like data."""
+        message = f"{self.source}: {unknown_name_message('column', name, self.columns)}"
+        header_looks_like_data = any(
+            re.match(NUMBER, column) or len(column) > MAX_USUAL_HEADER_CHARACTERS
+            for column in self.columns
+        )
+        if header_looks_like_data:
+            message += f" {no_header_advice()}"
+        return FairsureError(message)
+
+    def renamed(self, new_names: dict[str, str]) -> "Sheet":
+        """Return the sheet with a copy of each column in `new_names` added under its new name.
+
+        `new_names` maps old names to new ones. Columns that already have a new name are dropped.
+        """
+        replaced_names = set(map(normalise_name, new_names.values()))
+        old_positions = [
+            position
+            for position, name in enumerate(self.columns)
+            if normalise_name(name) not in replaced_names
         ]
-        table = self.table.select(kept)
-        for old, new in names.items():
-            table = table.append_column(new, self.column(old))
-        sources = [*kept, *(next(iter(self._places(old)), -1) for old in names)]
-        bare_na = {place: self.bare_na.get(source, []) for place, source in enumerate(sources)}
-        return replace(self, table=table, bare_na=bare_na)
+        table = self.table.select(old_positions)
+        na_lines = [self.unquoted_na_lines.get(position, []) for position in old_positions]
+        for old_name, new_name in new_names.items():
+            table = table.append_column(new_name, self.column(old_name))
+            na_lines.append(self.unquoted_na_in(old_name))
+        return replace(self, table=table, unquoted_na_lines=dict(enumerate(na_lines)))
+
+    def unquoted_na_in(self, name: str) -> list[int]:
+        """Return the lines on which this column has R's missing value, an NA without quotes."""
+        positions = self.column_positions(name)
+        return self.unquoted_na_lines.get(positions[0], []) if positions else []
 
     def with_shares_in(self, names: Iterable[str]) -> "Sheet":
-        """A comma in a share groups no thousands, so it shows the file's decimal mark."""
-        typed = (self.strings(n) for n in names if not _is_numeric(self.column(n).type))
-        marks = (pc.any(pc.match_substring_regex(t, SHARE_WITH_COMMA)).as_py() for t in typed)
-        return replace(self, decimal=",") if any(marks) else self
+        """Return the sheet with a decimal comma, if these columns of proportions are written so.
 
-    def describe(self, name: str, bad: np.ndarray, problem: str) -> str:
-        """A warning with the column, the count and a row's number. It may be shared: no content."""
-        count = int(bad.sum())
+        A number from 0 to 1 has no thousands to separate, so a comma in it is the decimal mark.
+        """
+        for name in names:
+            if _is_numeric(self.column(name).type):
+                continue
+            if pc.any(pc.match_substring_regex(self.strings(name), SHARE_WITH_COMMA)).as_py():
+                return replace(self, decimal=",")
+        return self
+
+    def describe(self, name: str, is_bad: np.ndarray, problem: str) -> str:
+        """Write a sentence that gives the column, the problem, the count of bad rows and the first.
+
+        It quotes no value, because warnings go into reports that may be shared.
+        """
+        count = int(is_bad.sum())
         rows = f"{count:,} rows, such as row" if count > 1 else "1 row, row"
-        return f"{self.source}, column {name!r}: {problem} in {rows} {self.lines[bad.argmax()]}."
+        return f"{self.source}, column {name!r}: {problem} in {rows} {self.lines[is_bad.argmax()]}."
 
-    def refuse(self, name: str, bad: np.ndarray, problem: str, remedy: str = "") -> None:
-        """An error goes to the user alone, so it shows the value too."""
-        if bad.any():
-            value = self.column(name)[int(bad.argmax())].as_py() if name in self else None
-            shown = f" ({short_list([repr(value)])})" if value not in (None, "") else ""
-            where = self.describe(name, bad, problem).removesuffix(".")
-            raise FairsureError(f"{where}{shown}. {remedy}".strip())
+    def refuse(self, name: str, is_bad: np.ndarray, problem: str, remedy: str = "") -> None:
+        """Raise an error if any row is bad, with the problem, the first bad value and the remedy.
+
+        Only the user sees an error, so it may quote a value where a warning may not.
+        """
+        if not is_bad.any():
+            return
+        value = self.column(name)[int(is_bad.argmax())].as_py() if name in self else None
+        quoted_value = f" ({short_list([repr(value)])})" if value not in (None, "") else ""
+        description = self.describe(name, is_bad, problem).removesuffix(".")
+        raise FairsureError(f"{description}{quoted_value}. {remedy}".strip())
 
     def strings(self, name: str) -> pa.ChunkedArray:
-        """The values as text without the spaces around them; a missing one is empty."""
+        """Return a column as text without surrounding spaces, with "" for a missing value."""
         column = self.column(name)
         if pa.types.is_nested(column.type):
-            raise self._unusable(name, "lists or records, not single values")
+            raise self._wrong_type_error(name, "lists or records, not single values")
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-            with suppress(pa.ArrowException):  # as text, a long whole number would get an exponent
+            # Whole numbers become integers first, since a long float is written with an exponent.
+            with suppress(pa.ArrowException):
                 column = column.cast(pa.int64())
         if pa.types.is_boolean(column.type):
             column = pc.if_else(column, "True", "False")
         try:
             text = column.cast(pa.large_string()).fill_null("")
-        except pa.ArrowException as fault:
-            raise self._unusable(name, f"{column.type} data that is no text") from fault
-        if not pc.all(pc.string_is_ascii(text)).as_py():  # what looks the same must be the same
-            plain = (unicodedata.normalize("NFC", t).replace("\xa0", " ") for t in text.to_pylist())
-            text = pa.chunked_array([pa.array(plain, pa.large_string())])
+        except pa.ArrowException as error:
+            raise self._wrong_type_error(name, f"{column.type} data that is no text") from error
+        if not pc.all(pc.string_is_ascii(text)).as_py():
+            unified = map(_unify_unicode, text.to_pylist())
+            text = pa.chunked_array([pa.array(unified, pa.large_string())])
         return pc.utf8_trim_whitespace(text)
 
-    def _unusable(self, name: str, content: str) -> FairsureError:
+    def _wrong_type_error(self, name: str, content: str) -> FairsureError:
+        """Build the error for a column of an unusable type. `content` says what it holds."""
         return FairsureError(
             f"{self.source}, column {name!r}: holds {content}. Convert it, or leave it out by "
             "naming the columns to use."
         )
 
     def texts(self, name: str) -> pa.ChunkedArray:
+        """Return a column as text, and refuse any row in which it is empty."""
         values = self.strings(name)
-        self.refuse(name, _mask(pc.equal(values, "")), "no value", "Fill in or remove them.")
+        self.refuse(name, to_mask(pc.equal(values, "")), "no value", "Fill in or remove them.")
         return values
 
     def categories(self, name: str, known: Sequence[str] = ()) -> pd.Categorical:
-        """The values, in sorted order. Those that mean the same get one spelling: the `known`
-        one, or else the commonest.
+        """Return a column as a categorical with sorted categories, of which "" may be one.
+
+        Values that mean the same, such as "3" and "3.0", get one spelling. It is the one in `known`
+        (the categories that a trained model has), or else the commonest in the column.
         """
         text = self.strings(name)
         if self.decimal == ",":
-            text = pc.replace_substring_regex(text, WHOLE.replace(r"\.", ","), r"\1")
-        codes, typed = pd.factorize(text.to_pandas())
-        usual: dict[str, str] = {}
-        for value in (*known, *typed[np.argsort(-np.bincount(codes), kind="stable")]):
-            usual.setdefault(canonical_value(value), value)
-        exact = set(known)  # a stored model may know both 3 and 3.0
-        return pd.Categorical([v if v in exact else usual[canonical_value(v)] for v in typed])[
-            codes
+            text = pc.replace_substring_regex(text, WHOLE_WITH_COMMA, r"\1")
+        codes, spellings = pd.factorize(text.to_pandas())
+        commonest_first = spellings[np.argsort(-np.bincount(codes), kind="stable")]
+        spelling_by_meaning: dict[str, str] = {}
+        for spelling in (*known, *commonest_first):
+            spelling_by_meaning.setdefault(canonical_value(spelling), spelling)
+        known_spellings = set(known)  # A saved model may have both "3" and "3.0", and keeps both.
+        merged = [
+            value if value in known_spellings else spelling_by_meaning[canonical_value(value)]
+            for value in spellings
         ]
+        return pd.Categorical(merged)[codes]
 
     def names(self, name: str, optional: bool = False, known: Sequence[str] = ()) -> pd.Categorical:
-        """A column of labels, groups or the like, in sorted order. 3.0 is called 3."""
+        """Return a column of class or group names as a categorical with sorted categories.
+
+        "3.0" becomes "3", and a value that means the same as a `known` name is spelt as that is. An
+        empty value is missing if `optional` is set, and is refused otherwise. So are values that
+        look like accidents: a spreadsheet's error code, a repeated header, or a variant spelling.
+        """
         if not optional:
-            self.texts(name)
-        typed = self.categories(name)
-        plain = match_spelling((re.sub(WHOLE, r"\1", value) for value in typed.categories), known)
-        values = pd.Categorical([value or None for value in plain])[typed.codes]
-        codes, found = values.codes, values.categories
+            self.texts(name)  # This refuses empty values.
+        categorical = self.categories(name)
+        shortened = (re.sub(WHOLE, r"\1", value) for value in categorical.categories)
+        spellings = [value if value else None for value in match_spelling(shortened, known)]
+        values = pd.Categorical(spellings)[categorical.codes]
         self.refuse(name, values.isin(SPREADSHEET_ERRORS), "a spreadsheet's error code")
-        if np.sum(values == name) and all(self._repeats_header(values == name)):
-            self.refuse(name, values == name, "the header again", "Remove the repeated header.")
-        spellings: dict[str, str] = {}
-        for code in np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"):
-            bare = "".join(normalise_name(found[code]).split()).translate(_INVISIBLE)
-            if (usual := spellings.setdefault(bare, found[code])) != found[code]:
-                problem = f"a name that differs from {usual!r} only in case, spaces or encoding"
-                self.refuse(name, codes == code, problem, "Spell them alike, or rename one.")
+        is_column_name = values == name
+        if is_column_name.any() and self._repeats_header(int(is_column_name.argmax())):
+            self.refuse(name, is_column_name, "the header again", "Remove the repeated header.")
+        self._refuse_variant_spellings(name, values)
         return values
 
-    def names_or_missing(self, name: str, known: Sequence[str] = ()) -> pd.Categorical:
-        """A column of labels or groups. A word such as NA is missing only where that is certain."""
-        text = self.strings(name)
-        if not self._places(name):
-            return self.renamed({name: name}).names_or_missing(name, known)
-        bare = self.bare_na.get(self._places(name)[0], [])
-        is_missing = np.isin(self.lines, bare)
-        values = [value for value in pc.unique(text).to_pylist() if value and value not in known]
-        words = [value for value in values if MAY_BE_MISSING.fullmatch(value)]
-        doubtful = [word for word in words if word != "-" or "+" not in values]
-        if self.missing is not None:
-            words = list(self.missing)
-        elif bare:  # the file has shown that it quotes NA where that is a name
-            self._refuse_doubtful(name, [word for word in doubtful if word != "NA"])
-            words = []
-        elif not _are_measured(set(values) - set(words) | set(known)):
-            self._refuse_doubtful(name, doubtful)
-            words = []
-        is_missing |= _mask(pc.is_in(text, pa.array(words, text.type)))
-        blanked = pc.if_else(is_missing, "", text) if is_missing.any() else self.column(name)
-        table = self.table
-        for place in self._places(name):
-            table = table.set_column(place, table.column_names[place], blanked)
-        return replace(self, table=table).names(name, optional=True, known=known)
+    def _repeats_header(self, position: int) -> bool:
+        """Return whether every value in the row at this position is the name of its column."""
+        row = self.table.slice(position, 1).to_pylist()[0]
+        return all(str(value).strip() == name.strip() for name, value in row.items())
 
-    def _refuse_doubtful(self, name: str, words: list[str]) -> None:
-        text = self.strings(name)
-        self.refuse(
-            name,
-            _mask(pc.is_in(text, pa.array(words, text.type))),
-            "a word that may be a name or a missing value",
-            f"If it means missing, give --missing {shlex.quote(','.join(words))}. If it is a name, "
-            "give --missing ''.",
-        )
-
-    def _repeats_header(self, rows: np.ndarray) -> list[bool]:
-        row = self.table.slice(int(rows.argmax()), 1).to_pylist()[0]
-        return [str(value).strip() == name.strip() for name, value in row.items()]
+    def _refuse_variant_spellings(self, name: str, values: pd.Categorical) -> None:
+        """Refuse a value that differs from a commoner one only in case, spaces or Unicode form."""
+        codes = values.codes
+        commonest_first = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")
+        spelling_by_bare_form: dict[str, str] = {}
+        for code in commonest_first:
+            spelling = values.categories[code]
+            bare_form = "".join(normalise_name(spelling).split()).translate(DELETE_INVISIBLE)
+            commonest = spelling_by_bare_form.setdefault(bare_form, spelling)
+            if commonest != spelling:
+                problem = f"a name that differs from {commonest!r} only in case, spaces or encoding"
+                self.refuse(name, codes == code, problem, "Spell them alike, or rename one.")
 
     def parse_numbers(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The values in float64, NaN where there is none, and which of them are no number."""
+        """Return a column as float64, and a mask of the rows whose text is not a number.
+
+        Those rows are NaN. So are rows with a missing value, such as "" or "NA", but the mask is
+        False for them.
+        """
         column = self.column(name)
         if _is_numeric(column.type):
             return column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
         text = pc.replace_substring(pc.utf8_lower(self.strings(name)), "\N{MINUS SIGN}", "-")
-        if self.decimal == ",":  # a point then groups thousands, which is too risky to read
+        if self.decimal == ",":
+            # A point would then separate thousands. That is too risky to read, so it is replaced
+            # by a character that no number has.
             text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
-        valid = pc.match_substring_regex(text, NUMBER)
-        values = pc.if_else(valid, text, None).cast(pa.float64()).to_numpy()
-        return values, ~_mask(valid) & ~_mask(pc.is_in(text, pa.array(NO_NUMBER, text.type)))
+        is_number = pc.match_substring_regex(text, NUMBER)
+        values = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy()
+        is_missing = pc.is_in(text, pa.array(MISSING_NUMBER_WORDS, text.type))
+        return values, ~to_mask(is_number) & ~to_mask(is_missing)
 
     def numbers(self, name: str, remedy: str = "") -> np.ndarray:
-        values, bad = self.parse_numbers(name)
-        advice = "Write plain numbers, with no units or grouping; for a decimal comma, --decimal ,"
-        self.refuse(name, bad, "not a number", f"{advice} {remedy}")
+        """Return a column as float64 with NaN for a missing value, and refuse any other text.
+
+        `remedy` is the caller's own advice, which is added to the error.
+        """
+        values, is_not_number = self.parse_numbers(name)
+        advice = (
+            "Write plain numbers, with no units or grouping; for a decimal comma, "
+            f"{setting('decimal', ',')} {remedy}"
+        )
+        self.refuse(name, is_not_number, "not a number", advice)
         return values
 
     def as_stored(self, name: str, value: float) -> float:
-        """In float32, 0.7 is a little less, and a row that has it must still reach 0.7."""
+        """Round a threshold to the precision of the column that it will be compared with.
+
+        In float32, 0.7 is stored as slightly less, and such a row must still reach a threshold 0.7.
+        """
         return float(np.float32(value)) if self.column(name).type == pa.float32() else value
 
     def refuse_huge(self, name: str, values: np.ndarray) -> None:
-        """Networks and hidden states are float32."""
+        """Refuse a column's values if any would overflow float32, in which the models compute."""
         self.refuse(name, abs(values) > FLOAT32_MAX, "a value that is infinite or beyond ±3e38")
 
     def vectors(self, name: str) -> np.ndarray:
+        """Return a column of equally long lists of finite numbers as float32, rows × length."""
         column = self.column(name)
-        if not hasattr(column.type, "value_type") or pa.types.is_dictionary(column.type):
-            raise self._unusable(name, "no lists of numbers")
+        holds_lists = hasattr(column.type, "value_type") and not pa.types.is_dictionary(column.type)
+        if not holds_lists:
+            raise self._wrong_type_error(name, "no lists of numbers")
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        self.refuse(name, (lengths != np.median(lengths)) | (lengths == 0), "an odd vector length")
+        has_wrong_length = (lengths != np.median(lengths)) | (lengths == 0)
+        self.refuse(name, has_wrong_length, "a vector that is empty or not as long as the others")
         try:
             flat = pc.list_flatten(column).cast(pa.float32(), safe=False)
-        except pa.ArrowException as fault:
-            raise self._unusable(name, "no lists of numbers") from fault
+        except pa.ArrowException as error:
+            raise self._wrong_type_error(name, "no lists of numbers") from error
         values = flat.to_numpy().reshape(len(self), -1)
         self.refuse(name, ~np.isfinite(values).all(axis=1), "NaN, or a value beyond ±3e38")
         return values
 
 
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
-
-
-def _are_measured(values: set[str]) -> bool:
-    """Among numbers, or true and false, a word can only stand for a missing value."""
-    plain = (
-        re.match(NUMBER, v.replace(",", ".")) or v.lower() in ("true", "false") for v in values
-    )
-    return len(values) > 1 and all(plain)
-
-
-def _mask(values: pa.ChunkedArray) -> np.ndarray:
+def to_mask(values: pa.ChunkedArray) -> np.ndarray:
+    """Convert an Arrow column of booleans to a NumPy mask."""
     return values.to_numpy().astype(bool)
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
-    return pa.types.is_floating(kind) or pa.types.is_integer(kind)
+def _is_numeric(data_type: pa.DataType) -> bool:
+    return pa.types.is_floating(data_type) or pa.types.is_integer(data_type)
 
 
-def _from_pandas(values: pd.Series) -> pa.Array:
-    if isinstance(getattr(values.dtype, "categories", values).dtype, pd.IntervalDtype):
-        values = values.astype("str").where(values.notna())  # bands, as from pd.cut
+def _unify_unicode(text: str) -> str:
+    """Compose accents and replace no-break spaces, so that texts which look the same are equal."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _to_arrow(values: pd.Series) -> pa.Array:
+    """Convert a pandas column to Arrow. Intervals (from `pd.cut`) and mixed types become text."""
+    value_dtype = getattr(values.dtype, "categories", values).dtype  # of a categorical's values too
+    if isinstance(value_dtype, pd.IntervalDtype):
+        values = values.astype("str").where(values.notna())
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # of mixed types
+    except (pa.ArrowException, OverflowError, TypeError):
         return pa.array(values.astype("str"), from_pandas=True)

@@ -1,7 +1,13 @@
-"""Drawing rows so that in each class its usual group has a given share: the skew.
+"""This module subsamples a data set to control how strongly its classes are tied to its groups.
 
-The other groups share the rest equally. No row is drawn twice, and the classes keep the shares
-that they have in training.
+Each class has a *usual group*, the one that is most over-represented in it. The *skew* is the share
+of each class's rows that belong to its usual group, and the other groups share the rest equally. A
+*sweep* repeats an experiment at several skews. No row is drawn twice, and the classes keep the
+shares that they have in training.
+
+A *cell* is the rows of one class in one group. A group or cell is *tiny* if it has too few rows to
+be compared. The *balanced* sets are subsamples of the validation and test rows in which each class
+has equally many rows of each group. The *imbalanced* sets are the ones that get the skew.
 """
 
 from collections.abc import Sequence
@@ -12,117 +18,180 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError, short_list
-from fairsure.data.groups import MIN_CELL, RARE, attribute_of
+from fairsure.data.groups import MIN_CELL, RARE_GROUP, attribute_of
 
-RESAMPLED = ("train", "validation", "test")
+RESAMPLED = ("train", "validation", "test")  # The rows of any other split are all kept.
 
 
 def usual_groups(sizes: np.ndarray) -> np.ndarray:
-    """For each class, the group whose share of it is furthest above its share of all rows.
+    """Return the index of each class's usual group, given the row counts as classes × groups.
 
-    The largest group can be the same in every class, and would then tie no class to a group.
-    Where the rows have no skew at all, the classes take the groups in turn.
+    It is the group whose share of the class is furthest above its share of all rows. Taking the
+    largest group would not do: that can be the same in every class, and would then tie no class to
+    a group. Where the rows have no skew at all, the classes take the groups in turn.
     """
-    classes, groups = np.indices(sizes.shape)
-    excess = sizes * sizes.sum() - np.outer(sizes.sum(axis=1), sizes.sum(axis=0))  # whole numbers
-    return (2 * excess + (groups == classes % sizes.shape[1])).argmax(axis=1)
+    class_indices, group_indices = np.indices(sizes.shape)
+    # This is the difference of the two shares, times the class's size and the total size. That
+    # keeps it a whole number, so that ties are exact.
+    excess = sizes * sizes.sum() - np.outer(sizes.sum(axis=1), sizes.sum(axis=0))
+    wins_ties = group_indices == class_indices % sizes.shape[1]
+    return (2 * excess + wins_ties).argmax(axis=1)  # Doubling lets the added 1 break only ties.
 
 
-def cell_sizes(class_sizes: np.ndarray, usual: np.ndarray, groups: int, skew: float) -> np.ndarray:
-    """Classes × groups, in whole rows that add up to the classes' sizes."""
-    own = np.rint(skew * class_sizes).astype(int)
-    others = (class_sizes - own)[:, None] + np.arange(groups - 1)[::-1]
+def cell_sizes(
+    class_sizes: np.ndarray, usual: np.ndarray, group_count: int, skew: float
+) -> np.ndarray:
+    """Divide each class's rows among the groups at this skew, as whole numbers, classes × groups.
+
+    `usual` has the index of each class's usual group. The other groups get equal numbers, except
+    that the first ones get one more where the rows do not divide evenly.
+    """
+    usual_sizes = np.rint(skew * class_sizes).astype(int)
+    other_count = group_count - 1
+    # Adding k − 1, ..., 1, 0 before a floor division by k gives k parts that add up exactly.
+    offsets = np.arange(other_count)[::-1]
+    other_sizes = ((class_sizes - usual_sizes)[:, None] + offsets) // other_count
     return np.array(
-        [np.insert(*cell) for cell in zip(others // (groups - 1), usual, own, strict=True)]
+        [
+            np.insert(sizes, usual_group, usual_size)
+            for sizes, usual_group, usual_size in zip(other_sizes, usual, usual_sizes, strict=True)
+        ]
     )
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """The rows of every point of a sweep over these skews."""
+    """Draws the rows for each skew of a sweep.
 
-    rows: pd.DataFrame  # as prepared
+    Attributes:
+        rows: All the rows, with the columns "split", "label" (the class), "group", and "balanced",
+            which says whether a row is in a balanced set. Tiny groups are already marked.
+        skews: All the skews of the sweep, which together limit the size of the training set.
+        min_group: The number of rows below which a group is tiny.
+        seed: The seed of the draw.
+    """
+
+    rows: pd.DataFrame
     skews: Sequence[float]
     min_group: int
     seed: int
 
     @cached_property
     def groups(self) -> list[str]:
-        """Those that count in both training and test."""
-        train, test = (attribute_of(self._split(split)) for split in ("train", "test"))
-        counted = np.flatnonzero(train.is_large_group & test.is_large_group)
-        found = [train.groups[code] for code in counted if train.groups[code] != RARE]
-        if len(found) < 2:
+        """The names of the groups to draw from, which are tiny in neither training nor test.
+
+        `RARE_GROUP` is left out, since it only pools rare combinations of several group columns.
+        """
+        train = attribute_of(self._rows_in("train"))
+        test = attribute_of(self._rows_in("test"))
+        large_codes = np.flatnonzero(train.is_large_group & test.is_large_group)
+        names = [train.groups[code] for code in large_codes if train.groups[code] != RARE_GROUP]
+        if len(names) < 2:
             raise FairsureError(
                 f"skews needs two groups with {self.min_group} or more rows in both training and "
-                f"test. The training rows are {self._counts('train', train.groups)}; the test "
-                f"rows are {self._counts('test', test.groups)}."
+                f"test. The training rows are {self._describe_cells('train', train.groups)}; the "
+                f"test rows are {self._describe_cells('test', test.groups)}."
             )
-        return found
+        return names
 
     @property
     def usual(self) -> dict[str, str]:
-        """By class."""
-        train = self._supply("train", self.groups)
-        return dict(zip(train.index, train.columns[usual_groups(train.to_numpy())], strict=True))
+        """The name of each class's usual group, judged by the training rows."""
+        sizes = self._available_sizes("train", self.groups)
+        return dict(zip(sizes.index, sizes.columns[usual_groups(sizes.to_numpy())], strict=True))
 
     def at(self, skew: float) -> pd.DataFrame:
-        """A point's rows, in their order and with their index. The balanced sets stay whole."""
-        rows = self.rows
-        # Each cell gives its rows in one order, so that the points differ as little as they can.
-        queue = rows.sample(frac=1, random_state=self.seed)
-        queue = queue.sort_values("balanced", ascending=False, kind="stable")
-        drawn = rows.index[~rows["split"].isin(RESAMPLED)]
-        for split in RESAMPLED:
-            wanted = self._wanted(split, skew).stack()
-            own = queue[queue["split"] == split]
-            sizes = wanted.reindex(pd.MultiIndex.from_frame(own[["label", "group"]].astype(object)))
-            turns = own.groupby(["label", "group"], observed=True, dropna=False).cumcount()
-            drawn = drawn.append(own.index[turns.to_numpy() < sizes.to_numpy(float)])
-        return rows.assign(imbalanced=rows.index.isin(drawn)).query("imbalanced or balanced")
+        """Return the rows for one skew, in their original order and with their original index.
 
-    def _split(self, split: str) -> pd.DataFrame:
+        The column "imbalanced" marks the rows that were drawn. The balanced sets stay whole, so
+        their rows are returned even if they were not drawn.
+        """
+        # Each cell gives up its rows in the same order at every skew, with those of the balanced
+        # sets first, so that the skews share as many rows as they can.
+        queue = self.rows.sample(frac=1, random_state=self.seed)
+        queue = queue.sort_values("balanced", ascending=False, kind="stable")
+        drawn = self.rows.index[~self.rows["split"].isin(RESAMPLED)]
+        for split in RESAMPLED:
+            target_by_cell = self._target_sizes(split, skew).stack()
+            split_queue = queue[queue["split"] == split]
+            row_cells = pd.MultiIndex.from_frame(split_queue[["label", "group"]].astype(object))
+            # A row whose group is not drawn from has the target NaN, which no rank is below.
+            row_targets = target_by_cell.reindex(row_cells).to_numpy(float)
+            by_cell = split_queue.groupby(["label", "group"], observed=True, dropna=False)
+            rank_in_cell = by_cell.cumcount().to_numpy()
+            drawn = drawn.append(split_queue.index[rank_in_cell < row_targets])
+        marked = self.rows.assign(imbalanced=self.rows.index.isin(drawn))
+        return marked.query("imbalanced or balanced")
+
+    def _rows_in(self, split: str) -> pd.DataFrame:
         return self.rows[self.rows["split"] == split]
 
-    def _supply(self, split: str, groups: list[str]) -> pd.DataFrame:
-        """Classes × groups."""
-        joint, classes = attribute_of(self._split(split)), self.rows["label"].cat.categories
-        return pd.DataFrame(joint.cells.sizes[:, :-1], classes, joint.groups)[groups]
+    def _available_sizes(self, split: str, groups: list[str]) -> pd.DataFrame:
+        """Count a split's rows in a table with a line for each class and a column per group."""
+        grouping = attribute_of(self._rows_in(split))
+        known_sizes = grouping.cells.sizes[:, :-1]  # The last column is for rows of unknown group.
+        class_names = self.rows["label"].cat.categories
+        return pd.DataFrame(known_sizes, index=class_names, columns=grouping.groups)[groups]
 
-    def _wanted(self, split: str, skew: float) -> pd.DataFrame:
-        """Training has one size at all points. An evaluation set is as large as it can be."""
-        train, supply = (self._supply(name, self.groups) for name in ("train", split))
-        usual, classes = usual_groups(train.to_numpy()), train.to_numpy().sum(axis=1)
-        is_usual, scales = np.eye(train.shape[1], dtype=bool)[usual], []
-        for point in self.skews if split == "train" else [skew]:
-            shares = np.where(is_usual, point, (1 - point) / (train.shape[1] - 1))
-            scales.append((supply.to_numpy() / shares / classes.clip(1)[:, None]).min())
-        class_sizes = np.floor(min(scales) * classes + 1e-9).astype(int)
-        sizes = cell_sizes(class_sizes, usual, train.shape[1], skew)
-        wanted = pd.DataFrame(sizes, train.index, train.columns)
-        self._refuse_too_few(wanted, split, skew)
-        return wanted
+    def _target_sizes(self, split: str, skew: float) -> pd.DataFrame:
+        """Return how many rows to draw from each cell of a split, as a table of classes × groups.
 
-    def _refuse_too_few(self, wanted: pd.DataFrame, split: str, skew: float) -> None:
-        """A cell or group that was tiny at some points would change what fairness measures."""
-        least_group = 0 if split == "validation" else self.min_group
-        least_cell, cells = max(1, min(least_group, MIN_CELL)), wanted.stack()
-        if cells.min() < least_cell:
-            whose, size, least = " / ".join(cells.idxmin()), cells.min(), least_cell
-        elif wanted.sum().min() < least_group:
-            whose, size, least = wanted.sum().idxmin(), wanted.sum().min(), least_group
+        Every class gets its training size times one common factor, which is the largest that the
+        scarcest cell allows. For training, the factor must be possible at every skew of the sweep,
+        so that the size is the same at all. A validation or test set is as large as this one skew
+        allows.
+        """
+        training = self._available_sizes("train", self.groups)
+        available = self._available_sizes(split, self.groups).to_numpy()
+        group_count = len(self.groups)
+        usual = usual_groups(training.to_numpy())
+        is_usual = np.eye(group_count, dtype=bool)[usual]  # classes × groups
+        training_class_sizes = training.to_numpy().sum(axis=1)
+        limiting_skews = self.skews if split == "train" else [skew]
+        factors = []
+        for limiting_skew in limiting_skews:
+            shares = np.where(is_usual, limiting_skew, (1 - limiting_skew) / (group_count - 1))
+            factors.append((available / shares / training_class_sizes.clip(1)[:, None]).min())
+        # The 1e-9 keeps a rounding error from taking a whole number down by one.
+        class_sizes = np.floor(min(factors) * training_class_sizes + 1e-9).astype(int)
+        sizes = cell_sizes(class_sizes, usual, group_count, skew)
+        targets = pd.DataFrame(sizes, index=training.index, columns=training.columns)
+        self._refuse_too_few(targets, split, skew)
+        return targets
+
+    def _refuse_too_few(self, targets: pd.DataFrame, split: str, skew: float) -> None:
+        """Raise an error if these sizes, as classes × groups, would make a cell or group tiny.
+
+        Fairness leaves out what is tiny, so it would then measure other cells at this skew than at
+        the others. In the validation set, a cell needs only one row.
+        """
+        min_group = 0 if split == "validation" else self.min_group
+        min_cell = max(1, min(min_group, MIN_CELL))
+        cell_targets = targets.stack()
+        group_targets = targets.sum()
+        if cell_targets.min() < min_cell:
+            scarcest = " / ".join(cell_targets.idxmin())
+            size = cell_targets.min()
+            needed = min_cell
+        elif group_targets.min() < min_group:
+            scarcest = group_targets.idxmin()
+            size = group_targets.min()
+            needed = min_group
         else:
             return
-        if (supply := self._supply(split, self.groups).stack()).min() == 0:
-            whose = " / ".join(supply.idxmin())
-        alike = " at every skew" * (split == "train" and len(self.skews) > 1)
+        available = self._available_sizes(split, self.groups).stack()
+        if available.min() == 0:  # An empty cell makes every target 0, so it is the one to name.
+            scarcest = " / ".join(available.idxmin())
+        at_every_skew = " at every skew" if split == "train" and len(self.skews) > 1 else ""
         raise FairsureError(
-            f"The {split} rows cannot supply the skew {skew:g}. They allow {cells.sum():,} rows"
-            f"{alike}, of which {whose} would get {size} and needs {least}. They are "
-            f"{self._counts(split, self.groups)}. Choose skews nearer to the rows' own, or merge "
-            "the smallest classes or groups."
+            f"The {split} rows cannot supply the skew {skew:g}. They allow {cell_targets.sum():,} "
+            f"rows{at_every_skew}, of which {scarcest} would get {size} and needs {needed}. They "
+            f"are {self._describe_cells(split, self.groups)}. Choose skews nearer to the rows' "
+            "own, or merge the smallest classes or groups."
         )
 
-    def _counts(self, split: str, groups: list[str]) -> str:
-        cells = self._supply(split, groups).stack().sort_values(kind="stable")
-        return short_list((f"{c} / {g} ({size:,})" for (c, g), size in cells.items()), 24)
+    def _describe_cells(self, split: str, groups: list[str]) -> str:
+        """List a split's 24 smallest cells for a message, each as in "nurse / male (12)"."""
+        sizes = self._available_sizes(split, groups).stack().sort_values(kind="stable")
+        cells = (f"{label} / {group} ({size:,})" for (label, group), size in sizes.items())
+        return short_list(cells, 24)

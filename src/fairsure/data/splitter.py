@@ -1,8 +1,17 @@
-"""Which rows train, validate, calibrate and test, where the user has not said.
+"""This module assigns rows to the splits that the user has not given.
 
-A study, an audit and an estimator start from different rows, so each has its own shares. The
-training seed plays no part. Whole units are dealt where the rows have any, and with a time the
-latest go to the test set, then to calibration, then to validation.
+A *study* trains models, an *audit* analyses an existing model's predictions, and the *estimator* is
+the scikit-learn wrapper `SelectiveClassifier`. They start from different rows, so each has its own
+function and shares. The seed that a model is trained with plays no part.
+
+*Calibration* rows certify a *guarantee*, which is a confidence bound on each group's error rate.
+*Reweighting* rows are validation rows that are set aside to refit a network's last layer on. A
+*cell* is the rows of one class in one group.
+
+`rows` is a frame whose column "split" has the split that the user gave, or "all" for none. It may
+have a column "unit", which codes sets of rows that are not independent, such as one patient's.
+Whole units are then assigned, and shares are of units. It may also have a column "time". The latest
+rows then go to the test set, the next latest to calibration, and the next to validation.
 """
 
 import numpy as np
@@ -12,128 +21,221 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.groups import UNIT, attribute_of, lacks_training_groups
 from fairsure.data.splits import FITTING, REWEIGHTING, TIME
 
-STUDY_SHARE = 0.15  # of each cell, for the test rows and again for the validation rows
-REFIT_SHARES = {"train": 0.2, "validation": 0.5}  # that a post-hoc method can have held out
-AUDIT_SHARES = {"validation": 0.25, "calibration": 0.35}  # where all rows are test rows
-NO_GROUPS_TO_CHOOSE_BY = (
+STUDY_HELD_OUT_SHARE = 0.15  # A study takes this share of each cell to test, and again to validate.
+MIN_CELL_SIZE_TO_HOLD_OUT = 3  # A cell of this size still gives one row to each of three splits.
+LATEST_SPLIT_FIRST = ["test", "calibration", "validation"]  # the order of a study's splits by time
+# These shares are held out for a debiasing method that refits the last layer on unseen rows.
+REFIT_SHARE_OF_TRAINING = 0.2
+REFIT_SHARE_OF_VALIDATION = 0.5
+# An audit with no validation rows takes these shares of its test rows.
+AUDIT_SHARES = {"validation": 0.25, "calibration": 0.35}
+# An audit that has validation rows takes this share of them instead.
+AUDIT_SHARES_OF_VALIDATION = {"calibration": 0.5}
+NO_VALIDATION_GROUPS_MESSAGE = (
     "No training row has a group, and there are no validation rows. Models are chosen by their "
     "fairness on those, so mark some rows that have groups as validation, or give --validation."
 )
 
 
-class _Units:
-    """What is dealt: each row, or where there are units, a unit's rows in one given split."""
+class _Assignment:
+    """The split of each unit, which starts as the user gave it and changes as units are moved.
+
+    Without a "unit" column, each row is a unit. A unit whose rows the user put in several splits,
+    as can happen with copies of a row, is treated as a separate unit in each.
+
+    Attributes:
+        rows: The frame of all rows.
+        unit_of_row: For each row, the position of its unit in the next two attributes.
+        first_rows: The first row of each unit. Its time, if any, is that of the unit's latest row.
+        splits: The name of each unit's present split.
+    """
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        self.rows = self.first_rows = rows
-        self.of_row = np.arange(len(rows))
+        self.rows = rows
+        self.first_rows = rows
+        self.unit_of_row = np.arange(len(rows))
         if UNIT in rows:
             units = rows.groupby([UNIT, "split"], sort=False, observed=True)
-            self.of_row = units.ngroup().to_numpy()
+            self.unit_of_row = units.ngroup().to_numpy()
             if TIME in rows:
                 rows = rows.assign(**{TIME: units[TIME].transform("max")})
             self.first_rows = rows[units.cumcount().to_numpy() == 0]
         self.splits = self.first_rows["split"].to_numpy(object, copy=True)
 
-    def within(self, split: str) -> np.ndarray:
+    def units_in(self, split: str) -> np.ndarray:
+        """Return the positions of the units that are now in this split."""
         return np.flatnonzero(self.splits == split)
 
-    def deal(self, shuffled: np.ndarray, sizes: dict[str, int], latest: bool = True) -> None:
-        """Move so many into each split, in turn. With a time, begin at the latest or earliest."""
+    def move(self, shuffled: np.ndarray, sizes: dict[str, int], latest_first: bool = True) -> None:
+        """Give each split in `sizes`, in turn, so many units from the front of `shuffled`.
+
+        `shuffled` has the positions of units in random order. If the rows have times, it is first
+        sorted by time, so that the random order only breaks ties.
+        """
         if TIME in self.rows:
             times = self.first_rows[TIME].to_numpy()[shuffled]
-            shuffled = shuffled[np.argsort(-times if latest else times, kind="stable")]
-        for name, size in sizes.items():
-            self.splits[shuffled[:size]], shuffled = name, shuffled[size:]
+            shuffled = shuffled[np.argsort(-times if latest_first else times, kind="stable")]
+        for split, size in sizes.items():
+            self.splits[shuffled[:size]] = split
+            shuffled = shuffled[size:]
 
-    def draw(
-        self, source: str, name: str, share: float, rng: np.random.Generator, latest: bool = True
+    def move_share(
+        self,
+        source: str,
+        target: str,
+        share: float,
+        rng: np.random.Generator,
+        latest_first: bool = True,
     ) -> None:
-        """Move a plain random share of one split into another."""
-        pool = self.within(source)
-        self.deal(rng.permutation(pool), {name: round(share * len(pool))}, latest)
+        """Move a share of the units in the `source` split to the `target` split.
 
-    def by_row(self) -> np.ndarray:
-        """A copy of a row that fits or chooses the model certifies nothing, and joins it."""
-        splits = self.splits[self.of_row]
+        They are a simple random sample or, if the rows have times, the latest or earliest units.
+        """
+        candidates = self.units_in(source)
+        size = round(share * len(candidates))
+        self.move(rng.permutation(candidates), {target: size}, latest_first)
+
+    def row_splits(self) -> np.ndarray:
+        """Return the name of each row's split.
+
+        A calibration row whose unit also has rows that fit or choose the model is not independent
+        of that model. It could certify nothing, so it joins the split of those rows.
+        """
+        splits = self.splits[self.unit_of_row]
         if UNIT in self.rows:
             units = self.rows[UNIT].to_numpy()
-            for name in (*FITTING, "validation"):
-                splits[(splits == "calibration") & np.isin(units, units[splits == name])] = name
+            for split in (*FITTING, "validation"):  # training, reweighting and validation
+                shares_unit = np.isin(units, units[splits == split])
+                splits[(splits == "calibration") & shares_unit] = split
         return splits
 
 
 def split_for_study(
     rows: pd.DataFrame, seed: int, calibration_share: float, reweighting: bool = False
 ) -> np.ndarray:
-    """Honour the given splits, and take the missing ones from training. "all" is no split."""
-    units, rng = _Units(rows), np.random.default_rng(seed)
-    missing = [name for name in ("test", "validation") if name not in units.splits]
-    if "all" in units.splits:
-        units.splits[:] = "train"
-    elif absent := [name for name in ("train", "test") if name not in units.splits]:
-        raise FairsureError(f"The splits given have no {absent[0]} rows.")
-    calibration_share *= "calibration" not in units.splits
+    """Return each row's split for a study, keeping the given splits and drawing the missing ones.
+
+    They are drawn from the training rows, and `calibration_share` is a share of those that remain
+    after the test and validation rows. If no training row has a group, the calibration rows come
+    from the validation rows instead, since a guarantee needs groups. `reweighting` says whether to
+    set reweighting rows aside.
+    """
+    assignment = _Assignment(rows)
+    rng = np.random.default_rng(seed)
+    missing_splits = [split for split in ("test", "validation") if split not in assignment.splits]
+    if "all" in assignment.splits:
+        assignment.splits[:] = "train"
+    else:
+        for split in ("train", "test"):
+            if split not in assignment.splits:
+                raise FairsureError(f"The splits given have no {split} rows.")
+    if "calibration" in assignment.splits:
+        calibration_share = 0.0
     if not lacks_training_groups(rows):
-        _take_from_training(units, missing, calibration_share, rng)
-    elif missing:
-        raise FairsureError(NO_GROUPS_TO_CHOOSE_BY)
-    else:  # a guarantee is by group
-        units.draw("validation", "calibration", calibration_share, rng)
+        _take_from_training(assignment, missing_splits, calibration_share, rng)
+    elif missing_splits:
+        raise FairsureError(NO_VALIDATION_GROUPS_MESSAGE)
+    else:
+        assignment.move_share("validation", "calibration", calibration_share, rng)
     if reweighting:
-        own = np.random.default_rng([seed, 2])  # the same rows, with training groups or without
-        units.draw("validation", REWEIGHTING, REFIT_SHARES["validation"], own, latest=False)
-    return units.by_row()
+        # A separate random stream keeps this draw from depending on how many numbers were drawn
+        # above, which differs with and without training groups.
+        reweighting_rng = np.random.default_rng([seed, 2])
+        assignment.move_share(
+            "validation",
+            REWEIGHTING,
+            REFIT_SHARE_OF_VALIDATION,
+            reweighting_rng,
+            latest_first=False,
+        )
+    return assignment.row_splits()
 
 
 def _take_from_training(
-    units: _Units, missing: list[str], calibration_share: float, rng: np.random.Generator
+    assignment: _Assignment,
+    missing_splits: list[str],
+    calibration_share: float,
+    rng: np.random.Generator,
 ) -> None:
-    pool = units.within("train")
-    if TIME in units.rows:
-        sizes = dict.fromkeys(missing, round(STUDY_SHARE * len(pool)))
-        sizes["calibration"] = round(calibration_share * (len(pool) - sum(sizes.values())))
-        order = [name for name in ("test", "calibration", "validation") if name in sizes]
-        units.deal(rng.permutation(pool), {name: sizes[name] for name in order})
+    """Move training units to each missing split (test, validation or both), and to calibration.
+
+    If the rows have times, the latest are taken. Otherwise the test and validation units are a
+    sample that is stratified by cell. The calibration units are a simple random sample of the rest,
+    because the guarantee assumes one.
+    """
+    training_units = assignment.units_in("train")
+    if TIME in assignment.rows:
+        sizes = dict.fromkeys(missing_splits, round(STUDY_HELD_OUT_SHARE * len(training_units)))
+        remaining_count = len(training_units) - sum(sizes.values())
+        sizes["calibration"] = round(calibration_share * remaining_count)
+        ordered_sizes = {split: sizes[split] for split in LATEST_SPLIT_FIRST if split in sizes}
+        assignment.move(rng.permutation(training_units), ordered_sizes)
         return
-    for members in attribute_of(units.first_rows.iloc[pool]).cells.members().values():
-        # A cell of three rows still gets one in each split.
-        size = max(round(STUDY_SHARE * len(members)), len(members) >= 3)
-        units.deal(rng.permutation(pool[members]), dict.fromkeys(missing, size))
-    # Not per cell: the guarantee assumes a plain random sample.
-    units.draw("train", "calibration", calibration_share, rng)
+    cells = attribute_of(assignment.first_rows.iloc[training_units]).cells
+    for positions_in_cell in cells.members().values():
+        cell_units = training_units[positions_in_cell]
+        size = round(STUDY_HELD_OUT_SHARE * len(cell_units))
+        if len(cell_units) >= MIN_CELL_SIZE_TO_HOLD_OUT:
+            size = max(size, 1)
+        assignment.move(rng.permutation(cell_units), dict.fromkeys(missing_splits, size))
+    assignment.move_share("train", "calibration", calibration_share, rng)
 
 
 def rows_held_out_for_refit(train: pd.DataFrame) -> np.ndarray:
-    """Mark the training rows that the model under a post-hoc method can be kept from."""
-    units = _Units(train.assign(split="train"))
-    units.draw("train", "spared", REFIT_SHARES["train"], np.random.default_rng(0))
-    return units.by_row() == "spared"
+    """Return a mask of the training rows to withhold from a network, to refit its last layer on.
+
+    The seed is fixed, so that training and refitting each work out the same rows.
+    """
+    assignment = _Assignment(train.assign(split="train"))
+    assignment.move_share("train", "held_out", REFIT_SHARE_OF_TRAINING, np.random.default_rng(0))
+    return assignment.row_splits() == "held_out"
 
 
 def split_for_audit(rows: pd.DataFrame, shares: dict[str, float] = AUDIT_SHARES) -> np.ndarray:
-    """With the splits that a goal needs, which are drawn by position."""
-    units = _Units(rows)
-    source = "validation" if "validation" in units.splits else "test"
-    shares, pool = {"calibration": 0.5} if source == "validation" else shares, units.within(source)
-    missing = [name for name in shares if name not in units.splits]
-    sizes = {name: round(shares[name] * len(pool)) for name in missing}
+    """Return each row's split for an audit, adding the missing splits that a guarantee needs.
+
+    If there are validation rows, the calibration rows are taken from them. Otherwise each split in
+    `shares` takes its share of the test rows. The seed is fixed, so that the draw depends on the
+    rows' positions, and never on their labels or predictions.
+    """
+    assignment = _Assignment(rows)
+    source = "test"
+    if "validation" in assignment.splits:
+        source = "validation"
+        shares = AUDIT_SHARES_OF_VALIDATION
+    candidates = assignment.units_in(source)
+    sizes = {
+        split: round(share * len(candidates))
+        for split, share in shares.items()
+        if split not in assignment.splits
+    }
     if not all(sizes.values()):
-        raise FairsureError(f"{len(pool)} {source} rows are too few to hold any out for the goals.")
-    units.deal(np.random.default_rng(0).permutation(pool), sizes, latest=source == "validation")
-    return units.by_row()
+        raise FairsureError(
+            f"{len(candidates)} {source} rows are too few to hold any out for the goals."
+        )
+    # With times, the test rows must stay the latest, and calibration must follow validation.
+    shuffled = np.random.default_rng(0).permutation(candidates)
+    assignment.move(shuffled, sizes, latest_first=source == "validation")
+    return assignment.row_splits()
 
 
 def split_for_estimator(
     rows: pd.DataFrame, shares: dict[str, float], rng: np.random.RandomState
 ) -> np.ndarray:
-    """Plainly at random, as the guarantee assumes. The rows that the shares leave train."""
-    units = _Units(rows.assign(split="train"))
-    size = len(units.splits)
-    ends = np.rint(size * np.cumsum(list(shares.values()))).astype(int)
-    sizes = dict(zip(shares, np.diff(ends, prepend=0), strict=True))
+    """Return each row's split for the estimator. Rows that `shares` leaves over are for training.
+
+    The splits are simple random samples, as the guarantee assumes. If the rows have times, the last
+    split in `shares` gets the latest rows, and the one before it the next latest.
+    """
+    assignment = _Assignment(rows.assign(split="train"))
+    unit_count = len(assignment.splits)
+    # Rounding the running total makes shares that add up to 1 use every unit.
+    cumulative_sizes = np.rint(unit_count * np.cumsum(list(shares.values()))).astype(int)
+    sizes = dict(zip(shares, np.diff(cumulative_sizes, prepend=0), strict=True))
     if not all(sizes.values()):
-        raise FairsureError(f"{size} samples are too few to hold any out.")
-    in_turn = dict(reversed(sizes.items())) if TIME in rows else sizes
-    units.deal(rng.permutation(size).argsort(), in_turn)
-    return units.by_row()
+        raise FairsureError(f"{unit_count} samples are too few to hold any out.")
+    if TIME in rows:
+        sizes = dict(reversed(sizes.items()))
+    random_ranks = rng.permutation(unit_count)
+    assignment.move(random_ranks.argsort(), sizes)
+    return assignment.row_splits()

@@ -1,6 +1,8 @@
-"""What has to be known about a user's files before a study of them can be planned.
+"""This module looks into a user's files for what must be known before training can be planned.
 
-A file that cannot be read gets the usual answer here, and its error from `read_dataset`.
+`files` maps each split to its file, or the key "all" to a single file. `ColumnSettings` says which
+columns hold what. A row's split is "all" if the user gave it none. A file that cannot be read is
+passed over here, since its error is reported later, when `read_dataset` reads it in full.
 """
 
 from contextlib import suppress
@@ -13,30 +15,38 @@ from fairsure.data.dataset import ColumnSettings
 from fairsure.data.groups import lacks_training_groups
 from fairsure.data.rows import read_sheet
 
-FIRST_ROWS = 200
+PREVIEW_ROWS = 200
 
 
 def has_training_groups(files: dict[str, Path], columns: ColumnSettings) -> bool:
-    """The first rows nearly always show one, which saves reading the rest."""
-    training = {split: path for split, path in files.items() if split in ("all", "train")}
-    first = _rows(training, columns, FIRST_ROWS)
-    if (first["split"] == "all").any():  # the splits are drawn within each group
+    """Return whether any training row has a demographic group, or True if that cannot be read.
+
+    The first rows nearly always show one, which saves reading the rest.
+    """
+    training_files = {split: path for split, path in files.items() if split in ("all", "train")}
+    preview = _read_labelled_rows(training_files, columns, PREVIEW_ROWS)
+    if (preview["split"] == "all").any():
+        return True  # The splits will be drawn within each group, so training gets some of each.
+    if (preview["split"] == "train").any() and not lacks_training_groups(preview):
         return True
-    if (first["split"] == "train").any() and not lacks_training_groups(first):
-        return True
-    return not lacks_training_groups(_rows(training, columns))
+    return not lacks_training_groups(_read_labelled_rows(training_files, columns))
 
 
 def given_splits(files: dict[str, Path], columns: ColumnSettings) -> set[str]:
-    return set(_rows(files, columns)["split"])
+    """Return the names of the splits that the user gave, as separate files or in a column."""
+    return set(_read_labelled_rows(files, columns)["split"])
 
 
-def _rows(
+def _read_labelled_rows(
     files: dict[str, Path], columns: ColumnSettings, limit: int | None = None
 ) -> pd.DataFrame:
-    """The labelled ones."""
-    parts = [pd.DataFrame({"split": []})]
+    """Read the split, label and groups of the labelled rows among each file's first `limit` rows.
+
+    With no limit all rows are read. Reading stops at the first file that has an error, so the
+    frame may be empty, but it always has the column "split".
+    """
+    frames = [pd.DataFrame({"split": []})]
     with suppress(FairsureError):
         for split, path in files.items():
-            parts.append(read_sheet(columns.open(path, limit), split, columns.roles).frame)
-    return pd.concat(parts)
+            frames.append(read_sheet(columns.open(path, limit), split, columns.roles).frame)
+    return pd.concat(frames)

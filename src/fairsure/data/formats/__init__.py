@@ -1,4 +1,9 @@
-"""The file formats that users bring, each read as a table with the row numbers of its source."""
+"""This package reads each supported file format into an Arrow table with its row numbers.
+
+Start with `read`, which picks the reader by the file's suffix. `grid.py` reads delimited text (CSV
+and TSV) and Excel workbooks, `json_rows.py` reads JSON, `parquet.py` reads parquet files and
+folders of them, and `arrow.py` reads Feather and Arrow files. Any file may be gzipped.
+"""
 
 import gzip
 import io
@@ -9,92 +14,126 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
 
-import numpy as np
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import setting
 from fairsure.data.formats import arrow, grid, json_rows, parquet
+from fairsure.data.formats.base import NumberedTable
 
-MAX_BYTES = 8 * 2**30
-JSON = (".jsonl", ".ndjson", ".json")
-ARROW = (".feather", ".arrow")
-SUFFIXES = (*grid.DELIMITERS, *JSON, *parquet.SUFFIXES, *ARROW, ".xlsx")
+MAX_GIGABYTES = 8
+MAX_BYTES = MAX_GIGABYTES * 2**30
+DELIMITED_SUFFIXES = tuple(grid.DELIMITERS_BY_SUFFIX)  # such as .csv and .tsv
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+ARROW_SUFFIXES = (".feather", ".arrow")
+SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES, *parquet.SUFFIXES, *ARROW_SUFFIXES, ".xlsx")
+# The readers raise these for a file that is damaged, or is not in the format that its name says.
+DAMAGED_FILE_ERRORS = (
+    OSError,
+    EOFError,
+    LookupError,
+    pa.ArrowException,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a file does not say about itself."""
+    """The user's settings for how a file is written, which the file itself does not reveal.
+
+    Attributes:
+        encoding: The character encoding of a text file.
+        decimal: The decimal mark, which is "." or ",".
+        columns: The column names in order, for a file that has no header row.
+        missing: The words that stand for a missing label or group, such as "NA". None means that
+            the user has not said.
+    """
 
     encoding: str = "utf-8"
     decimal: str = "."
-    columns: Sequence[str] = ()  # the names, where it has no header
-    missing: Sequence[str] | None = None  # the words for no value among labels and groups
+    columns: Sequence[str] = ()
+    missing: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
-            raise FairsureError(f"--decimal must be . or , but is {self.decimal!r}.")
+            raise FairsureError(f"{setting('decimal')} must be . or , but is {self.decimal!r}.")
 
 
-USUAL = Layout()
+USUAL = Layout()  # the default layout: UTF-8, a decimal point and a header row
 
 
 def size_of(path: Path) -> int:
-    return sum(file.stat().st_size for file in (parquet.shards(path) if path.is_dir() else [path]))
+    """Return the size in bytes of a file, or of all the parquet files in a folder."""
+    files = parquet.list_shards(path) if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files)
 
 
-def _suffix(path: Path) -> str:
-    unzipped = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _format_suffix(path: Path) -> str:
+    """Return the suffix that names the format: ".csv" for a.CSV.gz, and ".parquet" for a folder."""
+    unzipped = path.with_suffix("") if _is_gzipped(path) else path
     return ".parquet" if path.is_dir() else unzipped.suffix.lower()
 
 
 def is_text(path: Path) -> bool:
-    return _suffix(path) in (*grid.DELIMITERS, *JSON)
+    """Return whether the file's format is a text format, and so has a character encoding."""
+    return _format_suffix(path) in (*DELIMITED_SUFFIXES, *JSON_SUFFIXES)
 
 
 def has_header_row(path: Path) -> bool:
-    """Whether its format names the columns in a row, which a file may lack."""
-    return _suffix(path) in (*grid.DELIMITERS, ".xlsx")
+    """Return whether the file's format keeps column names in a header row, which may be absent."""
+    return _format_suffix(path) in (*DELIMITED_SUFFIXES, ".xlsx")
 
 
-def read(
-    path: Path, wanted: Sequence[str], layout: Layout, limit: int | None
-) -> tuple[pa.Table, np.ndarray, grid.BareNa]:
-    """A file's first `limit` rows, the number that an editor shows for each, and R's NAs."""
-    zipped, suffix = path.suffix.lower() == ".gz", _suffix(path)
+def read(path: Path, wanted: Sequence[str], layout: Layout, limit: int | None) -> NumberedTable:
+    """Read a file's first `limit` rows, or all of them, and explain any failure to the user.
+
+    `wanted` lists the column names that the caller expects. They only help to find the header row,
+    and every column is read.
+    """
+    suffix = _format_suffix(path)
     if not path.exists():
         raise FairsureError(f"There is no file {path}.")
     if suffix not in SUFFIXES:
-        raise FairsureError(f"{path} must end in one of {', '.join(SUFFIXES)}, or that and .gz.")
-    if size_of(path) > MAX_BYTES:
-        raise FairsureError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB.")
-    header, encoding = grid.Header(wanted, layout.columns), layout.encoding
-    try:
-        if path.is_dir():
-            return *parquet.read_folder(path, limit), {}
-        with cast(BinaryIO, gzip.open(path) if zipped else path.open("rb")) as file:
-            if suffix in ARROW:
-                return *arrow.read(file, limit), {}
-            if suffix in parquet.SUFFIXES:
-                return *parquet.read(file, limit), {}
-            if suffix == ".xlsx":
-                return *grid.read_workbook(path, file, header, limit), {}
-            text = io.TextIOWrapper(
-                file, "utf-8-sig" if encoding == "utf-8" else encoding, newline=""
-            )
-            if suffix in JSON:
-                return *json_rows.read(path, text, limit), {}
-            return grid.read_delimited(path, text, grid.DELIMITERS[suffix], header, limit)
-    except UnicodeError as fault:
         raise FairsureError(
-            f"{path} is not {encoding} text ({fault}). Save it as UTF-8, or name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16."
-        ) from fault
-    except (
-        OSError,
-        EOFError,
-        LookupError,
-        pa.ArrowException,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as fault:
-        raise FairsureError(f"{path} cannot be read as {suffix[1:]}: {fault}") from fault
+            f"{path} must end in one of {', '.join(SUFFIXES)}, which .gz may follow."
+        )
+    if size_of(path) > MAX_BYTES:
+        raise FairsureError(f"{path} is larger than the limit of {MAX_GIGABYTES} GB.")
+    try:
+        return _read_by_suffix(path, wanted, layout, limit)
+    except UnicodeError as error:
+        raise FairsureError(
+            f"{path} is not {layout.encoding} text ({error}). Save it as UTF-8, or name its "
+            f"encoding, as in {setting('encoding', 'cp1252')} or {setting('encoding', 'utf-16')}."
+        ) from error
+    except DAMAGED_FILE_ERRORS as error:
+        raise FairsureError(f"{path} cannot be read as {suffix[1:]}: {error}") from error
+
+
+def _read_by_suffix(
+    path: Path, wanted: Sequence[str], layout: Layout, limit: int | None
+) -> NumberedTable:
+    """Open the file, unzipping it if need be, and pass it to the reader of its format."""
+    if path.is_dir():
+        return parquet.read_folder(path, limit)
+    suffix = _format_suffix(path)
+    header_finder = grid.HeaderFinder(wanted=wanted, user_names=layout.columns)
+    with cast(BinaryIO, gzip.open(path) if _is_gzipped(path) else path.open("rb")) as file:
+        if suffix in ARROW_SUFFIXES:
+            return arrow.read(file, limit)
+        if suffix in parquet.SUFFIXES:
+            return parquet.read(file, limit)
+        if suffix == ".xlsx":
+            return grid.read_workbook(path, file, header_finder, limit)
+        # "utf-8-sig" also drops the byte-order mark that Excel puts at the start of a file.
+        encoding = "utf-8-sig" if layout.encoding == "utf-8" else layout.encoding
+        text = io.TextIOWrapper(file, encoding, newline="")
+        if suffix in JSON_SUFFIXES:
+            return json_rows.read(path, text, limit)
+        delimiters = grid.DELIMITERS_BY_SUFFIX[suffix]
+        return grid.read_delimited(path, text, delimiters, header_finder, limit)

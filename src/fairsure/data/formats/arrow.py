@@ -1,39 +1,54 @@
-"""Feather and Arrow files, and the frames of Polars and Arrow."""
+"""This module reads Feather and Arrow files, and converts Polars and Arrow frames to pandas."""
 
 from typing import Any, BinaryIO
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import feather
 
+from fairsure.data.formats.base import NumberedTable
 
-def read(file: BinaryIO, limit: int | None) -> tuple[pa.Table, np.ndarray]:
-    is_stream = file.read(4) not in (b"ARRO", b"FEA1")  # as the library datasets writes them
+# An Arrow or Feather file begins with one of these. Any other is taken to be in Arrow's streaming
+# format, which Hugging Face's `datasets` library writes.
+FILE_SIGNATURES = (b"ARRO", b"FEA1")
+
+
+def read(file: BinaryIO, limit: int | None) -> NumberedTable:
+    """Read the first `limit` rows, or all rows, of a Feather or Arrow file and number them."""
+    is_stream = file.read(4) not in FILE_SIGNATURES
     file.seek(0)
-    table = (pa.ipc.open_stream(file).read_all() if is_stream else feather.read_table(file))[:limit]
-    table.validate(full=True)  # a damaged file would otherwise be read out of bounds
-    return _without_views(table), np.arange(1, len(table) + 1)
+    table = pa.ipc.open_stream(file).read_all() if is_stream else feather.read_table(file)
+    table = table[:limit]
+    table.validate(full=True)  # A damaged file would otherwise be read out of bounds.
+    return NumberedTable.number_from_one(_replace_string_views(table))
 
 
 def as_pandas(rows: Any) -> Any:
-    """Another library's data frame as one of pandas. Anything else stays as it is."""
+    """Convert a Polars or Arrow data frame to pandas, and return anything else unchanged."""
+    # `__arrow_c_stream__` is the standard method by which a library exports its data to Arrow.
     is_frame = hasattr(rows, "__arrow_c_stream__") and hasattr(rows, "columns")
     if is_frame and not isinstance(rows, pd.DataFrame):
-        return _without_views(pa.table(rows)).to_pandas()
+        return _replace_string_views(pa.table(rows)).to_pandas()
     return rows
 
 
-def _without_views(table: pa.Table) -> pa.Table:
-    """Polars keeps text in a type that few of Arrow's functions take."""
+def _replace_string_views(table: pa.Table) -> pa.Table:
+    """Cast text of Arrow's `string_view` type to ordinary strings.
 
-    def plain(kind: pa.DataType) -> pa.DataType:
-        if pa.types.is_dictionary(kind):
-            return pa.dictionary(pa.int32(), plain(kind.value_type))
-        if pa.types.is_struct(kind):
-            return pa.struct([part.with_type(plain(part.type)) for part in kind])
-        if pa.types.is_large_list(kind):
-            return pa.large_list(plain(kind.value_type))
-        return pa.large_string() if pa.types.is_string_view(kind) else kind
+    Polars keeps text in that type, and few of Arrow's functions accept it.
+    """
+    fields = [(field.name, _type_without_string_views(field.type)) for field in table.schema]
+    return table.cast(pa.schema(fields))
 
-    return table.cast(pa.schema([(field.name, plain(field.type)) for field in table.schema]))
+
+def _type_without_string_views(data_type: pa.DataType) -> pa.DataType:
+    """Return the type with `large_string` in place of `string_view`, inside nested types too."""
+    if pa.types.is_dictionary(data_type):
+        return pa.dictionary(pa.int32(), _type_without_string_views(data_type.value_type))
+    if pa.types.is_struct(data_type):
+        return pa.struct(
+            [field.with_type(_type_without_string_views(field.type)) for field in data_type]
+        )
+    if pa.types.is_large_list(data_type):
+        return pa.large_list(_type_without_string_views(data_type.value_type))
+    return pa.large_string() if pa.types.is_string_view(data_type) else data_type

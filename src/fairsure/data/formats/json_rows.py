@@ -1,4 +1,4 @@
-"""JSON Lines, or an array of objects."""
+"""This module reads JSON with one object for each row, either one to a line or in one array."""
 
 import json
 from collections.abc import Iterator
@@ -12,64 +12,101 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.formats.base import NumberedTable
 
-SHAPE = 'Write an object a row, as lines or in an array; in pandas, to_json(orient="records").'
+SHAPE_ADVICE = (
+    'Write one object for each row, as lines or in an array; in pandas, to_json(orient="records").'
+)
 
 
-def read(path: Path, text: TextIO, limit: int | None) -> tuple[pa.Table, np.ndarray]:
-    records = dict(islice(_records(path, text), limit))
-    for line, record in records.items():
+def read(path: Path, text: TextIO, limit: int | None) -> NumberedTable:
+    """Read the first `limit` rows, or all rows, into a table with a column for each key.
+
+    `text` is the open file, and `path` only names it in messages.
+    """
+    records_by_line = dict(islice(_parse_records(path, text), limit))
+    records = list(records_by_line.values())
+    for line, record in records_by_line.items():
         if not isinstance(record, dict):
-            raise FairsureError(f"{path}, row {line}: not a JSON object. {SHAPE}")
+            raise FairsureError(f"{path}, row {line}: not a JSON object. {SHAPE_ADVICE}")
+        # By default pandas writes a whole frame as one object, with an object for each column.
         if len(records) == 1 and {type(value) for value in record.values()} == {dict}:
-            raise FairsureError(f"{path} is one JSON object. {SHAPE}")
-    names = dict.fromkeys(name for record in records.values() for name in record)
-    columns = {name: _column([record.get(name) for record in records.values()]) for name in names}
-    return pa.table(columns), np.array(list(records))
+            raise FairsureError(f"{path} is one JSON object. {SHAPE_ADVICE}")
+    names = dict.fromkeys(name for record in records for name in record)
+    columns = {name: _build_column(records, name) for name in names}
+    return NumberedTable(table=pa.table(columns), lines=np.array(list(records_by_line)))
 
 
-def field_of(column: pa.ChunkedArray, key: str) -> pa.ChunkedArray | None:
-    """One field of a column of records, which may be JSON text."""
+def extract_field(column: pa.ChunkedArray, key: str) -> pa.ChunkedArray | None:
+    """Return one field from a column of records, which are Arrow structs or JSON objects as text.
+
+    The result is None if the column holds no records, or if none of them has the key.
+    """
     if pa.types.is_struct(column.type):
-        return pc.struct_field(column, [key]) if column.type.get_field_index(key) >= 0 else None
+        has_key = column.type.get_field_index(key) >= 0
+        return pc.struct_field(column, [key]) if has_key else None
     try:
-        records = [
-            json.loads(text or "{}", parse_constant=_constant) for text in column.to_pylist()
-        ]
-        values = [record.get(key) for record in records]
-    except (ValueError, TypeError, AttributeError, RecursionError):
+        records: list[Any] = [_parse_json(text) if text else {} for text in column.to_pylist()]
+    except (ValueError, TypeError, RecursionError):
         return None
-    return pa.chunked_array([_column(values)]) if any(key in own for own in records) else None
+    if not all(isinstance(record, dict) for record in records):
+        return None
+    if not any(key in record for record in records):
+        return None
+    return pa.chunked_array([_build_column(records, key)])
 
 
-def _records(path: Path, text: TextIO) -> Iterator[tuple[int, Any]]:
+def _parse_records(path: Path, text: TextIO) -> Iterator[tuple[int, Any]]:
+    """Yield each row's number and parsed value. The number is its line, or its place in the array.
+
+    Both count from 1, and blank lines are skipped.
+    """
     is_array = text.read(4096).lstrip().startswith("[")
     text.seek(0)
-    for line, content in enumerate([text.read()] if is_array else text, 1):
-        if not content.strip():
-            continue
-        try:
-            value = json.loads(content, parse_constant=_constant)
-        except (ValueError, RecursionError) as fault:
-            where = "" if is_array else f", row {line}"
-            raise FairsureError(f"{path}{where}: not valid JSON ({fault}). {SHAPE}") from fault
-        yield from enumerate(value, 1) if is_array else [(line, value)]
+    if is_array:
+        yield from enumerate(_parse_or_refuse(text.read(), where=str(path)), 1)
+        return
+    for line, content in enumerate(text, 1):
+        if content.strip():
+            yield line, _parse_or_refuse(content, where=f"{path}, row {line}")
 
 
-def _constant(name: str) -> float | None:
-    return None if name == "NaN" else float(name)  # Python writes a missing value as NaN
+def _parse_or_refuse(content: str, where: str) -> Any:
+    """Parse JSON text, or raise an error that begins with `where`: the file, and perhaps a row."""
+    try:
+        return _parse_json(content)
+    except (ValueError, RecursionError) as error:
+        raise FairsureError(f"{where}: not valid JSON ({error}). {SHAPE_ADVICE}") from error
 
 
-def _column(values: list[Any]) -> pa.Array:
-    """In their own type if they have just one that Arrow holds unchanged, and else as JSON text."""
-    kinds = {type(value) for value in values if value is not None}
-    if kinds == {list}:
-        kinds = {type(item) for value in values for item in value or () if item is not None}
-        kinds = {float} if kinds == {int, float} else kinds  # a vector, with 0 written as 0
-    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
+def _parse_json(content: str) -> Any:
+    return json.loads(content, parse_constant=_parse_non_finite)
+
+
+def _parse_non_finite(word: str) -> float | None:
+    """Parse "Infinity", "-Infinity" or "NaN". The last is how Python writes a missing value."""
+    return None if word == "NaN" else float(word)
+
+
+def _build_column(records: list[dict[str, Any]], key: str) -> pa.Array:
+    """Collect one key's values into an Arrow column, with nulls for the records that lack it.
+
+    The values keep their type if they all have the same simple one, or are all lists of it, and
+    Arrow can hold them unchanged. Otherwise the column is text, and what is not a string already
+    is written as JSON.
+    """
+    values = [record.get(key) for record in records]
+    types = {type(value) for value in values if value is not None}
+    if types == {list}:
+        items = (item for value in values if value is not None for item in value)
+        types = {type(item) for item in items if item is not None}
+        if types == {int, float}:  # A vector of floats may have 0.0 written as 0.
+            types = {float}
+    if len(types) == 1 and types <= {str, int, float, bool}:
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(values)
     texts = [
-        v if v is None or type(v) is str else json.dumps(v, ensure_ascii=False) for v in values
+        value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False)
+        for value in values
     ]
     return pa.array(texts, pa.large_string())

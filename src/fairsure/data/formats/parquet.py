@@ -1,4 +1,8 @@
-"""A parquet file, or a folder of shards."""
+"""This module reads a parquet file, or a folder of shards: files that each hold some of the rows.
+
+Each reader takes a `limit` on the number of rows, where None reads them all. It returns a
+`NumberedTable`, which is an Arrow table with a number for each row that messages can quote.
+"""
 
 import re
 from itertools import islice
@@ -6,52 +10,85 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.formats.base import NumberedTable
 from fairsure.store.files import files_in
 
 SUFFIXES = (".parquet", ".pq")
+# Matches a shard that is named for its split, such as "test.parquet" or
+# "train-00000-of-00002.parquet". The first group captures the split.
 SPLIT_SHARD = re.compile(r"(train|validation|dev|calibration|test)(-\d+-of-\d+.*)?\.(parquet|pq)")
-NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# Hive and Spark write this in a folder's name, as in "region=<this>", where the value is missing.
+MISSING_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read(file: BinaryIO | Path, limit: int | None) -> tuple[pa.Table, np.ndarray]:
-    with pq.ParquetFile(file) as source:
+def read(file: BinaryIO | Path, limit: int | None) -> NumberedTable:
+    """Read one parquet file, without the metadata that its writer stored."""
+    with pq.ParquetFile(file) as parquet_file:
         if limit is None:
-            table = source.read()
+            table = parquet_file.read()
         else:
-            batches = islice(source.iter_batches(limit), 1)
-            table = pa.Table.from_batches(batches, source.schema_arrow)
-    return table.replace_schema_metadata(), np.arange(1, len(table) + 1)
+            first_batch = islice(parquet_file.iter_batches(limit), 1)
+            table = pa.Table.from_batches(first_batch, parquet_file.schema_arrow)
+    return NumberedTable.number_from_one(table.replace_schema_metadata())
 
 
-def shards(folder: Path) -> list[Path]:
-    """In the order of their numbers. Spark keeps its unfinished files under `_temporary`."""
-    names = [n for n in files_in(folder) if n.endswith(SUFFIXES) and "/_" not in f"/{n}"]
-    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
-    return [folder / name for name in names]
+def list_shards(folder: Path) -> list[Path]:
+    """List the parquet files in a folder and its subfolders, with part-9 before part-10.
+
+    Files and folders whose names begin with "_" are skipped, since Spark keeps its unfinished
+    files under `_temporary`.
+    """
+    relative_paths = [
+        path for path in files_in(folder) if path.endswith(SUFFIXES) and "/_" not in f"/{path}"
+    ]
+    return [folder / path for path in sorted(relative_paths, key=_pad_numbers)]
 
 
-def read_folder(folder: Path, limit: int | None) -> tuple[pa.Table, np.ndarray]:
-    """Folders named `column=value` give a column, as do shards named for two or more splits."""
-    if not (files := shards(folder)):
+def _pad_numbers(name: str) -> str:
+    """Pad each run of digits with zeros, such as the 9 of "part-9", so that names sort by value."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def read_folder(folder: Path, limit: int | None) -> NumberedTable:
+    """Read a folder of shards as one table.
+
+    A subfolder named `column=value` adds that column to its shards. If every shard is named for a
+    split, and two or more splits occur, the names add a column "split".
+    """
+    shards = list_shards(folder)
+    if not shards:
         raise FairsureError(f"The folder {folder} holds no .parquet file.")
-    splits = [match[1] for file in files if (match := SPLIT_SHARD.fullmatch(file.name))]
-    named_for_splits = len(splits) == len(files) and len(set(splits)) > 1
-    parts: list[pa.Table] = []
-    for place, file in enumerate(files):
-        table, _ = read(file, limit)
-        implied = dict(p.split("=", 1) for p in file.relative_to(folder).parts[:-1] if "=" in p)
-        implied |= {"split": splits[place]} if named_for_splits else {}
-        for name, value in implied.items():
-            if name not in table.column_names:
-                values = [None if value == NO_PARTITION else unquote(value)] * len(table)
-                table = table.append_column(name, pa.array(values, pa.string()))
-        if parts and set(table.column_names) != set(parts[0].column_names):
-            raise FairsureError(f"{file} has other columns than {files[0]}: is it a shard?")
-        parts.append(table)
-    whole = pa.concat_tables(parts, promote_options="permissive")[:limit]
-    return whole, np.arange(1, len(whole) + 1)
+    split_matches = [SPLIT_SHARD.fullmatch(shard.name) for shard in shards]
+    splits = [match[1] for match in split_matches if match]
+    are_named_for_splits = len(splits) == len(shards) and len(set(splits)) > 1
+    tables: list[pa.Table] = []
+    for position, shard in enumerate(shards):
+        subfolders = shard.relative_to(folder).parts[:-1]
+        values_in_path = dict(name.split("=", 1) for name in subfolders if "=" in name)
+        if are_named_for_splits:
+            values_in_path["split"] = splits[position]
+        table = _add_path_columns(read(shard, limit).table, values_in_path)
+        if tables and set(table.column_names) != set(tables[0].column_names):
+            raise FairsureError(
+                f"{shard} has other columns than {shards[0]}. A folder is read as one table, so "
+                "move any file that is not part of it."
+            )
+        tables.append(table)
+    joined = pa.concat_tables(tables, promote_options="permissive")
+    return NumberedTable.number_from_one(joined[:limit])
+
+
+def _add_path_columns(table: pa.Table, values_in_path: dict[str, str]) -> pa.Table:
+    """Add a constant column for each name and value in a shard's path, unless the table has it.
+
+    The values are percent-encoded, as in "New%20York".
+    """
+    for name, encoded in values_in_path.items():
+        if name not in table.column_names:
+            value = None if encoded == MISSING_PARTITION_VALUE else unquote(encoded)
+            table = table.append_column(name, pa.array([value] * len(table), pa.string()))
+    return table

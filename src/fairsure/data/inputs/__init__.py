@@ -1,1 +1,5 @@
-"""What a model is given for each row. Each kind of input is one file, behind `base.Input`."""
+"""This package turns the columns of a user's table into what a model reads for each row.
+
+Start with `base.py`, which defines the interface `Input`. Each kind of input implements it in a
+file of its own: `text.py` for texts, and `table.py` for numbers, categories and vectors.
+"""

@@ -1,4 +1,10 @@
-"""What a kind of model input declares: how it is read, encoded, and checked on new rows."""
+"""This module defines `Input`, the interface of each kind of model input, such as text or a table.
+
+An input is first *read* from a `Sheet`, which is a user's table, into checked values. Those are
+then *encoded* as a matrix of numeric features. A row is *unreadable* if the model cannot take in
+all of it, as with a text that is too long or a category that training never saw. A deployed model
+sends such a row to a person for review.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,81 +21,131 @@ from fairsure.data.sheet import Sheet
 from fairsure.records import fields_from_json, fields_to_json
 from fairsure.store.files import Json
 
-# Turns what `Input.read` gave into features, and marks the rows that it could not read whole.
+# An encoder takes the table that `Input.read` gave. It returns the features, and a mask of the
+# unreadable rows.
 Encoder = Callable[[pa.Table], tuple[FeatureMatrix, np.ndarray]]
-UNREADABLE = "unreadable"  # the column in which an input marks such rows by itself
+UNREADABLE = "unreadable"  # the column of that table in which `read` may mark such rows already
 
 
 @dataclass(frozen=True)
 class InputValues:
-    """The input of some rows, before any encoder. The values are in the table's first column."""
+    """The input of some rows after it has been read, and before it is encoded.
+
+    Attributes:
+        table: The values in its first column, and perhaps the column `UNREADABLE`.
+        notes: Warnings for the user about the values.
+    """
 
     table: pa.Table
     notes: list[str] = field(default_factory=list)
 
 
 class Input(Registered):
-    """One kind of input. Its `name` is the config key that asks for it."""
+    """One kind of model input. An instance holds what it has learnt from the training rows.
 
+    A subclass is a dataclass, and is registered under its `name`. That is also the config key by
+    which a user asks for it: "text" or "features".
+
+    Attributes:
+        needs_encoder: Whether it needs a pretrained network to turn its values into features.
+        noun: What a warning calls one row's input, such as "text".
+        unreadable: The reason that is shown when an unreadable row is sent to review, such as
+            "too long".
+    """
+
+    # The registry needs a word for its messages, the package to search, and a place for subclasses.
     _kind = "input"
     _package = "fairsure.data.inputs"
     _members: ClassVar[dict[str, Any]] = {}
 
-    needs_encoder: ClassVar[bool]  # a pretrained one
-    noun: ClassVar[str]  # what a warning calls one row's input
-    unreadable: ClassVar[str]  # a policy's reason for a row that the model cannot read whole
+    needs_encoder: ClassVar[bool]
+    noun: ClassVar[str]
+    unreadable: ClassVar[str]
 
     @classmethod
-    def columns_in(cls, sheet: Sheet, asked: Sequence[str], reserved: Sequence[str]) -> list[str]:
-        """The columns that the user asked for. The `reserved` ones have another role."""
-        return list(asked)
+    def select_columns(
+        cls, sheet: Sheet, requested: Sequence[str], reserved: Sequence[str]
+    ) -> list[str]:
+        """List the sheet's columns that the user's `requested` names stand for.
+
+        By default they are just those names. A subclass that expands patterns such as "x*" must
+        skip the `reserved` columns, which have another role, such as the label.
+        """
+        return list(requested)
 
     @classmethod
-    def identifiers(cls, sheet: Sheet, columns: Sequence[str], named: Sequence[str]) -> list[str]:
-        """Those of the columns to leave out, since they identify rows and were not `named`."""
+    def find_id_columns(
+        cls, sheet: Sheet, columns: Sequence[str], exempt: Sequence[str]
+    ) -> list[str]:
+        """List the columns to leave out because they identify rows, and so can leak the label.
+
+        By default there are none. The `exempt` ones were named by the user, and are never listed.
+        """
         return []
 
     @classmethod
     def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
+        """Learn from the training rows how to read these columns, such as their means.
+
+        The columns in `categorical` hold categories, even if their values look like numbers.
+        """
         raise NotImplementedError
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that this input was fitted to."""
         raise NotImplementedError
 
     @property
     def wanted(self) -> list[str]:
-        """The names that its columns may have in a file of new rows."""
+        """The column names to look for in a file of new rows, which may include alternatives."""
         return self.columns
 
     @property
     def levels(self) -> list[int]:
-        """For each of its features, the number of categories, as `FeatureMatrix` takes it."""
+        """For each column of the encoded features, its number of categories, or 0 for a number.
+
+        An empty list means that all are numbers.
+        """
         return []
 
     @property
     def is_tabular(self) -> bool:
-        """Whether each of its features has a meaning of its own, as trees need."""
+        """Whether each feature has a meaning of its own, unlike a dimension of an embedding.
+
+        Decision trees need such features, since they split on one at a time.
+        """
         return False
 
     def read(self, sheet: Sheet) -> InputValues:
+        """Read and check this input for each of the sheet's rows."""
         raise NotImplementedError
 
     def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
-        """Open the encoder that a deployed model keeps in this folder."""
+        """Return the function with which a saved model encodes what `read` gives.
+
+        `folder` is where the model is saved, and `weights` has its arrays by name. `architecture`
+        describes its pretrained network, if it has one.
+        """
         raise NotImplementedError
 
-    def fingerprints(self, table: pa.Table) -> pd.Series | None:
-        """A value that is equal for equal rows. None where equal rows are to be expected."""
+    def equality_keys(self, table: pa.Table) -> pd.Series | None:
+        """Return a key for each row of a table from `read`, which rows with equal inputs share.
+
+        The keys reveal training rows that recur in other splits. The result is None if equal inputs
+        are to be expected, and so are no sign of a leak.
+        """
         raise NotImplementedError
 
     def describe(self) -> Iterator[str]:
-        """Say how the columns were read, where there was a choice."""
+        """Yield lines that tell the user how the columns were read, where there was a choice."""
         yield from ()
 
     def as_json(self) -> Json:
+        """Return the fields in JSON form, with the subclass's registered name under "kind"."""
         return {"kind": self.name} | fields_to_json(self)
 
     @classmethod
     def from_json(cls, saved: Json) -> "Input":
+        """Rebuild an input from what `as_json` gave, as the subclass that its "kind" names."""
         return fields_from_json(Input.named(saved["kind"]), saved)

@@ -1,4 +1,15 @@
-"""Numbers, categories and vectors as features. Everything is learnt from the training rows."""
+"""This module reads a table's numbers, categories and vectors as a model's features.
+
+Everything is learnt from the training rows. A number is standardised, and a missing one (a *gap*)
+becomes the mean. A category becomes an integer code, and a vector is used as it is. A row is
+*unreadable* if it has a category that training never had, or a gap in a column that had none. A
+deployed model sends such a row to a person for review.
+
+A `Sheet` is a user's table. `sheet.strings` gives a column as text. `sheet.parse_numbers` gives it
+as floats, with a mask of the rows that hold other text. `sheet.refuse` raises an error that points
+to the rows of a mask, if it has any. Column names are compared by `normalise_name`, which ignores
+case and surrounding spaces.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,158 +27,267 @@ from fairsure.common.errors import FairsureError, short_list
 from fairsure.data.features import FeatureMatrix
 from fairsure.data.inputs.base import UNREADABLE, Encoder, Input, InputValues
 from fairsure.data.names import normalise_name
-from fairsure.data.sheet import NO_NUMBER, Sheet
+from fairsure.data.sheet import MISSING_NUMBER_WORDS, Sheet
 from fairsure.store.files import Json, from_vectors, to_vectors
 
-ROW_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+")  # as pandas leaves it in a file
 MAX_CATEGORIES = 2000
-# Numbers as people write them: grouped, with a comma, a currency or a percent sign.
+# Matches the names under which pandas saves a row index: "__index_level_0__" and "Unnamed: 0".
+PANDAS_INDEX_COLUMN = re.compile(r"__index_level_\d+__|Unnamed: \d+")
+# Matches a number as people write it, perhaps with separators, a currency or a percent sign, such
+# as "12", "1,234.5", "$ 12", "45%" or "(300)".
 NUMBER_LIKE = r"^[-+(−'\p{Sc}\s]*\.?\d[\d.,'’\p{Zs}]*([eE][-+]?\d+)?[-%)\p{Sc}\p{Zs}]*$"
-WITH_UNIT = r"^[-+−<>~]?\s*\d[\d.,]*\+?\s*(?P<unit>[\p{L}°][\p{L}°/²³. ]{0,14})$"
-ORDINALS, MOST_UNITS = ["st", "nd", "rd", "th"], 3  # with more endings, they are codes such as 12C
-# The share of the rows with a value of their own that makes an id; less if it is named like one.
-ID_SHARE, NAMED_ID_SHARE, LEAST_ID_ROWS = 0.98, 0.3, 20
-ID_NAME = re.compile(
+# Matches a number with letters after it, such as "40 years", "<5 km" or "37°C", and captures those
+# letters as "unit".
+NUMBER_WITH_UNIT = r"^[-+−<>~]?\s*\d[\d.,]*\+?\s*(?P<unit>[\p{L}°][\p{L}°/²³. ]{0,14})$"
+LEADING_ZERO = r"^0\d+$"  # Matches a code such as "007", but not "0" or "0.5".
+ORDINAL_ENDINGS = ["st", "nd", "rd", "th"]  # "1st" and "2nd" are categories.
+MAX_DISTINCT_UNITS = 3  # With more distinct endings, the values are codes such as "12C".
+
+# Matches a column name that ends in a word for an id, such as "id", "case_no", "rowindex" or
+# "orderId". It does not match "paid".
+ID_COLUMN_NAME = re.compile(
     r"(?i:(^|[\W_]|case|record|row|user|customer|patient|person)"
     r"(id|uid|uuid|key|index|no|nr|num|number)$)|[a-z](Id|ID)$"
 )
-IN_ORDER = 0.9  # of its steps from row to row go one way, in a number that follows the file's order
+MIN_ROWS_TO_DETECT_ID = 20
+# A column is an id if its distinct values are this share of its values. The lower share is enough
+# if there is a further sign: it is named like an id, or it follows the order of the file.
+ID_DISTINCT_SHARE = 0.98
+SUSPECTED_ID_DISTINCT_SHARE = 0.3
+# A number follows the order of the file if this share of its steps from row to row go one way.
+MIN_ORDERED_STEP_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class FeatureColumn:
+    """What was learnt about one feature column from the training rows.
+
+    Attributes:
+        name: The column's name.
+        kind: What it holds, which is "number", "category" or "vector".
+        mean: A number's mean.
+        spread: A number's standard deviation, or 1 if it is constant.
+        has_gaps: Whether a number was ever missing. If so, it gets a second feature that is 1 in
+            the rows where it is missing.
+        categories: The sorted categories, whose positions are their codes.
+        width: A vector's length, and 0 for the other kinds.
+    """
+
     name: str
-    kind: str  # "number", "category" or "vector"
+    kind: str
     mean: float = 0.0
     spread: float = 1.0
-    has_gaps: bool = False  # a number that was missing in training gets an indicator
+    has_gaps: bool = False
     categories: list[str] = field(default_factory=list)
     width: int = 0
 
 
-class TableInput(Input):
-    """A row is unreadable if it has a category or a missing value that training never had."""
+@dataclass(frozen=True)
+class _ColumnFeatures:
+    """The features that one column gives for some rows.
 
-    name = "features"
-    noun = "row (all features)"
-    needs_encoder = False
-    unreadable = "unfamiliar"
+    Attributes:
+        values: An array of rows × features.
+        has_problem: A mask of the rows that have a gap, or a category that training never had.
+        problem: The phrase with which a warning describes those rows.
+    """
+
+    values: np.ndarray
+    has_problem: np.ndarray
+    problem: str = ""
+
+
+class TableInput(Input):
+    """A model input that is made of a table's feature columns.
+
+    Attributes:
+        features: What was learnt about each column from the training rows.
+    """
+
+    name = "features"  # the config key that asks for this input
+    noun = "row (all features)"  # what a warning calls one row's input
+    needs_encoder = False  # No pretrained network is needed.
+    unreadable = "unfamiliar"  # the reason shown when an unreadable row is sent to review
 
     features: list[FeatureColumn] = field(default_factory=list)
 
     @classmethod
-    def columns_in(cls, sheet: Sheet, asked: Sequence[str], reserved: Sequence[str]) -> list[str]:
-        """A pattern never takes in a column with another role."""
-        taken = {"", *map(normalise_name, reserved)}
-        free = [
-            c
-            for c in sheet.columns
-            if normalise_name(c) not in taken and not ROW_INDEX.fullmatch(c)
+    def select_columns(
+        cls, sheet: Sheet, requested: Sequence[str], reserved: Sequence[str]
+    ) -> list[str]:
+        """Expand the user's column names and patterns, such as "x*", to a list without repeats.
+
+        A pattern never takes in a `reserved` column, which has another role such as the label, nor
+        a nameless column or a saved pandas index. A name or pattern that matches nothing stays in
+        the list, so that it is reported later as an unknown column.
+        """
+        reserved_names = {"", *map(normalise_name, reserved)}
+        eligible = [
+            name
+            for name in sheet.columns
+            if normalise_name(name) not in reserved_names
+            and not PANDAS_INDEX_COLUMN.fullmatch(name)
         ]
-        matches = (
-            [name] if name in sheet else [c for c in free if fnmatchcase(c, name)] or [name]
-            for name in asked
-        )
-        return list(dict.fromkeys(name for names in matches for name in names))
+        selected = []
+        for request in requested:
+            if request in sheet:
+                selected.append(request)
+            else:
+                matches = [name for name in eligible if fnmatchcase(name, request)]
+                selected += matches if matches else [request]
+        return list(dict.fromkeys(selected))
 
     @classmethod
-    def identifiers(cls, sheet: Sheet, columns: Sequence[str], named: Sequence[str]) -> list[str]:
-        kept = set(map(normalise_name, named))
+    def find_id_columns(
+        cls, sheet: Sheet, columns: Sequence[str], exempt: Sequence[str]
+    ) -> list[str]:
+        """List the columns that identify rows, except the `exempt` ones, which the user named."""
+        exempt_names = set(map(normalise_name, exempt))
         return [
             name
             for name in columns
-            if normalise_name(name) not in kept and identifies_rows(sheet, name)
+            if normalise_name(name) not in exempt_names and identifies_rows(sheet, name)
         ]
 
     @classmethod
     def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
-        forced = set(map(normalise_name, categorical))
-        return cls(features=[_fit(train, name, normalise_name(name) in forced) for name in columns])
+        """Learn how to read each column. Those in `categorical` are never taken for numbers."""
+        categorical_names = set(map(normalise_name, categorical))
+        features = [
+            _fit_column(train, name, is_categorical=normalise_name(name) in categorical_names)
+            for name in columns
+        ]
+        return cls(features=features)
 
     @property
     def columns(self) -> list[str]:
+        """The names of the feature columns."""
         return [column.name for column in self.features]
 
     @property
     def levels(self) -> list[int]:
+        """For each value in a row from `read`, its number of categories, or 0 for a number."""
         levels = []
         for column in self.features:
-            plain = column.width or 1 + column.has_gaps
-            levels += [len(column.categories)] if column.kind == "category" else [0] * plain
+            if column.kind == "category":
+                levels.append(len(column.categories))
+            elif column.kind == "vector":
+                levels += [0] * column.width
+            else:
+                levels += [0, 0] if column.has_gaps else [0]  # The second says if it is missing.
         return levels
 
     @property
     def is_tabular(self) -> bool:
+        """Whether there are features and none is a vector, so that each has its own meaning."""
         return bool(self.features) and all(column.kind != "vector" for column in self.features)
 
     def read(self, sheet: Sheet) -> InputValues:
-        """The values, with a category as its code."""
-        blocks, notes, unseen = [], [], np.zeros(len(sheet), bool)
+        """Read the sheet's features, with warnings about gaps and new categories.
+
+        The resulting table has a float32 vector for each row in the column "features", in which a
+        category is its code. A second column marks the unreadable rows.
+        """
+        blocks = []
+        notes = []
+        is_unreadable = np.zeros(len(sheet), bool)
         for column in self.features:
-            block, novel, problem = _transform(sheet, column)
-            blocks.append(block.astype(np.float32, copy=False))
-            if novel.any():
-                notes.append(sheet.describe(column.name, novel, problem))
-            if not column.has_gaps:
-                unseen |= novel
-        values = {"features": to_vectors(np.hstack(blocks)), UNREADABLE: unseen}
-        return InputValues(pa.table(values), notes)
+            features = _read_column(sheet, column)
+            blocks.append(features.values.astype(np.float32, copy=False))
+            if features.has_problem.any():
+                notes.append(sheet.describe(column.name, features.has_problem, features.problem))
+            if not column.has_gaps:  # Gaps are familiar to the model if training had some.
+                is_unreadable |= features.has_problem
+        table = pa.table({"features": to_vectors(np.hstack(blocks)), UNREADABLE: is_unreadable})
+        return InputValues(table=table, notes=notes)
 
     def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
+        """Return the function that turns a table from `read` into a matrix of features.
+
+        The arguments describe a saved model's pretrained network, which a table does not need.
+        """
+
         def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
-            values = from_vectors(table["features"]).copy()
-            has_marks = UNREADABLE in table.column_names
-            # A study's cache may hold the categories one-hot already.
-            features = FeatureMatrix(
-                values, self.levels if values.shape[1] == len(self.levels) else []
-            )
-            return features, table[UNREADABLE].to_numpy() if has_marks else np.empty(0)
+            """Return the features, and the table's mask of unreadable rows (empty if absent)."""
+            values = from_vectors(table["features"]).copy()  # rows × values
+            # A cached table may hold the categories one-hot already, and is then all numbers.
+            holds_codes = values.shape[1] == len(self.levels)
+            features = FeatureMatrix(values, self.levels if holds_codes else [])
+            has_mask = UNREADABLE in table.column_names
+            return features, table[UNREADABLE].to_numpy() if has_mask else np.empty(0)
 
         return encode
 
-    def fingerprints(self, table: pa.Table) -> pd.Series | None:
+    def equality_keys(self, table: pa.Table) -> pd.Series | None:
+        """Hash each row's features in a table from `read`, so that equal rows can be found.
+
+        The result is None if every feature is a category, since equal rows are then to be expected.
+        """
         if all(column.kind == "category" for column in self.features):
             return None
         return pd.Series([hash(row.tobytes()) for row in from_vectors(table["features"])])
 
     def describe(self) -> Iterator[str]:
+        """Yield lines that tell the user which columns are numbers, categories and vectors."""
         for kind in ("number", "category", "vector"):
             if names := [column.name for column in self.features if column.kind == kind]:
                 yield f"Read as {kind}: {short_list(names, 30)}"
 
 
 def identifies_rows(sheet: Sheet, name: str) -> bool:
-    """Whether nearly every row has a whole number or a name of its own, as with a case number, or
-    a number that follows the order of the file, as with a timestamp.
+    """Return whether a column looks like a row identifier, such as a case number or a timestamp.
 
-    Such a column can give the label away, since files are often sorted or numbered by class.
+    It does if most rows have a whole number or a name of their own, or if it is a number with many
+    values that follows the order of the file. Such a column can leak the label, since files are
+    often sorted or numbered by class.
     """
-    if pa.types.is_nested(sheet.column(name).type) or "binary" in str(sheet.column(name).type):
+    column_type = sheet.column(name).type
+    if pa.types.is_nested(column_type) or "binary" in str(column_type):
         return False
-    values = _filled(sheet, name)
-    least = NAMED_ID_SHARE if ID_NAME.search(name) else ID_SHARE
-    distinct = pc.count_distinct(values).as_py()
-    if len(values) < LEAST_ID_ROWS or distinct < NAMED_ID_SHARE * len(values):
+    values = _non_missing_texts(sheet, name)
+    distinct_count = pc.count_distinct(values).as_py()
+    if len(values) < MIN_ROWS_TO_DETECT_ID:
         return False
-    numbers, not_numbers = sheet.parse_numbers(name)
-    steps = np.diff(numbers[np.isfinite(numbers)])
-    if len(steps) >= LEAST_ID_ROWS and max(np.mean(steps >= 0), np.mean(steps <= 0)) >= IN_ORDER:
+    if distinct_count < SUSPECTED_ID_DISTINCT_SHARE * len(values):
+        return False
+    numbers, is_not_number = sheet.parse_numbers(name)
+    if _follows_file_order(numbers):
         return True
-    if distinct < least * len(values):
+    if not ID_COLUMN_NAME.search(name) and distinct_count < ID_DISTINCT_SHARE * len(values):
         return False
-    if not_numbers.any():  # numbers with units or grouping are refused later, with their cause
-        return not _holds_numbers(sheet, name)
-    return not np.nansum(numbers % 1)
+    if is_not_number.any():
+        # Numbers with units or separators are no ids. They are refused later, with that reason.
+        return not _looks_numeric(sheet, name)
+    has_fractions = np.nansum(numbers % 1)
+    return not has_fractions
 
 
-def _fit(train: Sheet, name: str, categorical: bool) -> FeatureColumn:
+def _follows_file_order(numbers: np.ndarray) -> bool:
+    """Return whether the finite numbers are nearly sorted, in rising or in falling order."""
+    steps = np.diff(numbers[np.isfinite(numbers)])
+    if len(steps) < MIN_ROWS_TO_DETECT_ID:
+        return False
+    return max(np.mean(steps >= 0), np.mean(steps <= 0)) >= MIN_ORDERED_STEP_SHARE
+
+
+def _fit_column(train: Sheet, name: str, is_categorical: bool) -> FeatureColumn:
+    """Learn from the training rows whether a column holds vectors, numbers or categories.
+
+    The result also has what is needed to read it. Too many categories are an error, as is a
+    category for nearly every row, which suggests an id, a date or free text.
+    """
     if pa.types.is_nested(train.column(name).type):
-        return FeatureColumn(name, "vector", width=train.vectors(name).shape[1])
-    if not categorical and _holds_numbers(train, name):
-        values = _numbers(train, name)
-        known = values[~np.isnan(values)]
-        spread = float(known.std()) if np.ptp(known) else 1.0
-        return FeatureColumn(name, "number", float(known.mean()), spread, len(known) < len(values))
+        return FeatureColumn(name=name, kind="vector", width=train.vectors(name).shape[1])
+    if not is_categorical and _looks_numeric(train, name):
+        values = _read_numbers(train, name)
+        present = values[~np.isnan(values)]
+        return FeatureColumn(
+            name=name,
+            kind="number",
+            mean=float(present.mean()),
+            spread=float(present.std()) if np.ptp(present) else 1.0,
+            has_gaps=len(present) < len(values),
+        )
     categories = list(train.categories(name).categories)
     if len(categories) > min(MAX_CATEGORIES, max(0.9 * len(train), 20)):
         raise FairsureError(
@@ -175,44 +295,71 @@ def _fit(train: Sheet, name: str, categorical: bool) -> FeatureColumn:
             f"training rows ({short_list(categories, 3)}); the limit is {MAX_CATEGORIES:,}, with "
             "several rows each. Leave out an id or a date, and give free text as --text."
         )
-    return FeatureColumn(name, "category", categories=categories)
+    return FeatureColumn(name=name, kind="category", categories=categories)
 
 
-def _filled(sheet: Sheet, name: str) -> pa.ChunkedArray:
-    """A column's values as text, without the gaps."""
+def _non_missing_texts(sheet: Sheet, name: str) -> pa.ChunkedArray:
+    """Return a column's values as text, without those that are empty or a word such as "NA"."""
     values = sheet.strings(name)
-    return values.filter(pc.invert(pc.is_in(pc.utf8_lower(values), pa.array(NO_NUMBER))))
+    is_missing = pc.is_in(pc.utf8_lower(values), pa.array(MISSING_NUMBER_WORDS))
+    return values.filter(pc.invert(is_missing))
 
 
-def _holds_numbers(train: Sheet, name: str) -> bool:
-    values = _filled(train, name)
-    if not len(values) or pc.any(pc.match_substring_regex(values, r"^0\d+$")).as_py():
-        return False  # 007 is a code
-    if (plain := pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py()) > len(values) / 2:
-        return True  # without the pattern for units, which is slow to compile
-    units = pc.struct_field(pc.extract_regex(values, WITH_UNIT), "unit").to_pandas().str.casefold()
-    units = units[~units.isin(ORDINALS)].dropna().str.rstrip("s.")
-    measured = len(units) if units.nunique() <= MOST_UNITS else 0
-    return plain + measured > len(values) / 2
+def _looks_numeric(sheet: Sheet, name: str) -> bool:
+    """Return whether over half of a column's values are meant as numbers, and none is like "007".
+
+    Values such as "$12" and "40 years" count too, although they cannot be parsed. Such a column is
+    then refused with advice, where it would otherwise be read silently as categories.
+    """
+    values = _non_missing_texts(sheet, name)
+    if not len(values) or pc.any(pc.match_substring_regex(values, LEADING_ZERO)).as_py():
+        return False
+    number_count = pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py()
+    if number_count > len(values) / 2:
+        return True  # This avoids the pattern for units of measure, which is slow to compile.
+    return number_count + _count_numbers_with_units(values) > len(values) / 2
 
 
-def _numbers(sheet: Sheet, name: str) -> np.ndarray:
+def _count_numbers_with_units(values: pa.ChunkedArray) -> int:
+    """Count the texts that are a number with a unit of measure, such as "40 years".
+
+    The count is 0 if they have many different endings, since they are then codes such as "12C".
+    """
+    matches = pc.extract_regex(values, NUMBER_WITH_UNIT)
+    endings = pc.struct_field(matches, "unit").to_pandas().str.casefold()
+    # Stripping a final "s" or "." makes "years" the same unit as "year".
+    units = endings[~endings.isin(ORDINAL_ENDINGS)].dropna().str.rstrip("s.")
+    return len(units) if units.nunique() <= MAX_DISTINCT_UNITS else 0
+
+
+def _read_numbers(sheet: Sheet, name: str) -> np.ndarray:
+    """Read a column as floats with NaN for a gap, refusing text and numbers beyond float32."""
     values = sheet.numbers(name, "(or name the column in --categorical).")
     sheet.refuse_huge(name, values)
     return values
 
 
-def _transform(sheet: Sheet, column: FeatureColumn) -> tuple[np.ndarray, np.ndarray, str]:
+def _read_column(sheet: Sheet, column: FeatureColumn) -> _ColumnFeatures:
+    """Turn one of the sheet's columns into features, using what was learnt about it in training."""
     if column.kind == "vector":
         vectors = sheet.vectors(column.name)
-        wrong = np.full(len(sheet), vectors.shape[1] != column.width)
-        sheet.refuse(column.name, wrong, f"a vector whose length is not {column.width}")
-        return vectors, wrong, ""
+        has_wrong_length = np.full(len(sheet), vectors.shape[1] != column.width)
+        sheet.refuse(column.name, has_wrong_length, f"a vector whose length is not {column.width}")
+        return _ColumnFeatures(values=vectors, has_problem=np.zeros(len(sheet), bool))
     if column.kind == "number":
-        scaled = (_numbers(sheet, column.name) - column.mean) / column.spread
-        sheet.refuse_huge(column.name, scaled)
-        gaps = np.isnan(scaled)
-        block = np.column_stack([np.nan_to_num(scaled), *([gaps] if column.has_gaps else [])])
-        return block, gaps, "no number, so the training mean is used,"
-    codes = sheet.categories(column.name, column.categories).set_categories(column.categories).codes
-    return codes[:, None], codes < 0, "a category not seen in training"
+        standardised = (_read_numbers(sheet, column.name) - column.mean) / column.spread
+        sheet.refuse_huge(column.name, standardised)  # The features must fit in float32.
+        is_gap = np.isnan(standardised)
+        features = [np.nan_to_num(standardised)]  # After standardising, the mean is 0.
+        if column.has_gaps:
+            features.append(is_gap)
+        return _ColumnFeatures(
+            values=np.column_stack(features),
+            has_problem=is_gap,
+            problem="no number, so the training mean is used,",
+        )
+    categorical = sheet.categories(column.name, known=column.categories)
+    codes = categorical.set_categories(column.categories).codes  # A new category gets −1.
+    return _ColumnFeatures(
+        values=codes[:, None], has_problem=codes < 0, problem="a category not seen in training"
+    )
