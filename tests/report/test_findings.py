@@ -91,7 +91,7 @@ def test_on_moji_huq_is_expected_to_gain_little():
 
 def test_intervals_agree_with_scipy():
     differences = pd.Series([1.0, 2.5, 0.3, 1.9])
-    found = findings.SeedInterval.of(differences, comparisons=5)
+    found = findings.SeedInterval.from_differences(differences, comparisons=5)
     assert (found.low, found.high) == pytest.approx(
         stats.ttest_1samp(differences, 0).confidence_interval(0.99)
     )

@@ -12,7 +12,7 @@ import pytest
 from support import predictions, run_here, skewed_rows, small_study
 
 import fairsure
-from fairsure.report.wording import PLAIN
+from fairsure.report.wording import TO_PLAIN_NUMBER
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 GROUPS = ("<script>alert(1)</script>", "a group with a very long name " * 3 + "indeed", "=SUM(A1)")
@@ -204,11 +204,11 @@ def test_the_pdf_holds_every_table_and_column(name, request, visit, tmp_path):
     folder = request.getfixturevalue(name)
     visit(folder).pdf(path=tmp_path / "page.pdf", prefer_css_page_size=True)
     text = subprocess.check_output(["pdftotext", "-raw", tmp_path / "page.pdf", "-"], text=True)
-    printed, absent = "".join(text.split()).translate(PLAIN), []
+    printed, absent = "".join(text.split()).translate(TO_PLAIN_NUMBER), []
     for path in folder.glob("tables/*.csv"):
         rows = list(csv.reader(path.open(encoding="utf-8-sig")))[1:]
         cells = ("".join(cell.lstrip("'").split()) for row in rows for cell in row[:-1])
-        absent += [(path.stem, cell) for cell in cells if cell.translate(PLAIN) not in printed]
+        absent += [(path.stem, cell) for cell in cells if cell.translate(TO_PLAIN_NUMBER) not in printed]
     assert absent == []
 
 

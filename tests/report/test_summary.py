@@ -10,7 +10,7 @@ from support import predictions
 
 import fairsure
 from fairsure.auditing.run import PreparedAudit
-from fairsure.report.explorer import short_names
+from fairsure.report.explorer import shorten_names
 from fairsure.report.summary.question import ReliabilityQuestion
 from fairsure.report.table import Table, as_csv, latex
 from fairsure.report.tables import build_table
@@ -44,16 +44,16 @@ def test_a_goal_takes_no_rows_from_the_gaps_and_the_identity_leads():
         f"{flagged[1]:.1f}%, against {flagged[0]:.1f}%"
     )
     assert all(
-        said in own.points[0][1] and "is beyond" in own.points[0][1] for own in (without, summary)
+        said in own.key_points[0][1] and "is beyond" in own.key_points[0][1] for own in (without, summary)
     )
-    assert "not lgbtq" not in " ".join(text for _, text in summary.points)
+    assert "not lgbtq" not in " ".join(text for _, text in summary.key_points)
 
 
 def test_a_budget_alone_says_what_is_not_bounded():
     _, summary = summarised(comments(), review_budget=0.1)
-    worst = max(cell.missed for cell in summary.test.cells if cell.group == "lgbtq")
+    worst = max(cell.missed for cell in summary.test_results.cells if cell.group == "lgbtq")
     assert summary.say("headline").startswith("Only the amount of review is certified")
-    assert f"{worst:.1f}% of “toxic = 1 / lgbtq” are missed" in dict(summary.points)["Not bounded"]
+    assert f"{worst:.1f}% of “toxic = 1 / lgbtq” are missed" in dict(summary.key_points)["Not bounded"]
 
 
 def test_the_ledger_and_the_groups_figures_are_those_of_the_test_rows():
@@ -67,26 +67,26 @@ def test_the_ledger_and_the_groups_figures_are_those_of_the_test_rows():
         [1000 * np.mean(wrong & own & ~skipped) for skipped in (reviewed, np.False_, least_sure)]
         for own in (True, toxic, ~toxic)
     ]
-    found = [[float(value) for value in row[1:]] for row in summary.ledger().rows[1:4]]
+    found = [[float(value) for value in row[1:]] for row in summary.comparison_table().rows[1:4]]
     np.testing.assert_allclose(found, expected, atol=0.51)
     members = test["lgbtq"] == 1
     flagged = ((decided["prediction"] == 1) & ~reviewed)[members]
-    title, selected, _, precision, _ = summary.selection().rows[0]
+    title, selected, _, precision, _ = summary.selection_table().rows[0]
     assert (title, selected) == ("lgbtq", f"{100 * flagged.mean():.1f}")
     assert precision == f"{100 * toxic[members][flagged].mean():.1f}"
-    (chosen,) = (point for point in summary.test.curve if point.is_chosen)
+    (chosen,) = (point for point in summary.test_results.curve if point.is_chosen)
     assert (chosen.review, chosen.missed) == pytest.approx(
         (100 * reviewed.mean(), expected[0][0] / 10)
     )
     assert chosen.incumbent_missed == pytest.approx(expected[0][2] / 10)
-    assert not summary.test.curve[0].meets_goals and summary.test.curve[-1].meets_goals
+    assert not summary.test_results.curve[0].meets_goals and summary.test_results.curve[-1].meets_goals
 
 
 def test_every_audited_model_gets_its_sentence_and_a_better_looking_one_its_reason():
     rows = comments()
     leaning = rows.assign(prob_1=expit(np.log(rows["prob_1"] / (1 - rows["prob_1"])) + 0.6))
     result, summary = summarised({"old": rows, "leaning": leaning}, review_budget=0.03)
-    old, rival = (summary.say("model", line) for line in summary.models.lines)
+    old, rival = (summary.say("model_paragraph", line) for line in summary.models.lines)
     assert result.decision.debiasing == "old" and "old errs most on" in old
     assert "looks better than old" in rival and "harm no cell" in rival
 
@@ -111,7 +111,7 @@ def test_the_papers_question_is_answered_by_the_verdicts_of_the_table():
     result = fairsure.audit(models, bootstrap=200)
     done: PreparedAudit = result._audited
     question = ReliabilityQuestion.of(done.results, done.legend, done.scope, result.decision)
-    (point, evidence), *_ = result._summaries[0].headed("answer", question)
+    (point, evidence), *_ = result._summaries[0].headed_paragraphs("answer", question)
     assert point == "On your test rows, 2 of 3 other models are less reliable than Standard."
     table = build_table(
         next(v for v in done.views if v.draw == "differences"), done.results, done.legend
@@ -152,5 +152,5 @@ def test_a_lone_score_is_not_bold():
 def test_long_names_get_labels_that_differ():
     names = [f"a model with a very long name, {n} of its kind and more" for n in ("one", "two")]
     names += [f"another model with a long name {n}" for n in (10, 11)] + ["short"]
-    labels = short_names(names)
+    labels = shorten_names(names)
     assert len(set(labels)) == 5 and max(map(len, labels)) <= 21 and labels[-1] == "short"

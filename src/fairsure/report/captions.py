@@ -1,8 +1,16 @@
-"""A sentence on each kind of table and figure, for the page and for `snakemake --report`."""
+"""A one-sentence caption for each table and figure, for the page and `snakemake --report`.
+
+A `View` describes one table or figure. Its `draw` is the name of the function that makes it, and is
+the key of its caption here. Each of its *panels* is one *setup*, which is a data set with a model,
+on one test set (`eval_split`). The test set "imbalanced" is the held-out rows as given, and
+"balanced" is a subsample with equal groups in each class. A *sweep* repeats a setup at several
+skews, which are strengths of the link between class and group. The `Legend` holds display names.
+The report's section "Terms" defines the abbreviations in the captions.
+"""
 
 import re
 
-from fairsure.report.views import Legend, View, sweeps_among
+from fairsure.report.views import Legend, View, panels_by_sweep
 
 TABLE_CAPTIONS = {
     "selective": "Fairness, accuracy, DTO and each score's RC-AUC, by method.",
@@ -45,29 +53,49 @@ FIGURE_CAPTIONS = {
     "risk_coverage": "Errors among accepted rows, against the share of rows accepted.",
     "group_abstention": "Each group's acceptance and errors as the model abstains more.",
 }
+CAPTIONS = TABLE_CAPTIONS | FIGURE_CAPTIONS
 
 
 def caption(view: View, legend: Legend) -> str:
-    """It holds none of the user's text, which reStructuredText would read as markup."""
-    splits = " and ".join(dict.fromkeys(legend.test_set(panel.eval_split) for panel in view.panels))
-    sentences = [(TABLE_CAPTIONS | FIGURE_CAPTIONS)[view.draw]]
-    sentences += [f"Evaluation: {splits}."] * bool(splits) + legend.notices
-    return " ".join(sentences)
+    """Write a view's caption for Snakemake's report, with its test sets and the data's notices.
+
+    A notice says, for example, that the data is generated. The caption holds none of the user's
+    text, because reStructuredText would read that as markup.
+    """
+    test_sets = dict.fromkeys(legend.test_set(panel.eval_split) for panel in view.panels)
+    sentences = [CAPTIONS[view.draw]]
+    if test_sets:
+        sentences.append(f"Evaluation: {' and '.join(test_sets)}.")
+    return " ".join([*sentences, *legend.notices])
 
 
-def title_of(view: View, legend: Legend) -> str:
-    """Its caption, with what tells it from the others of its kind."""
-    setups, splits = (
-        {panel.where[key] for panel in view.panels} for key in ("setup", "eval_split")
-    )
-    whose = [legend.setups[name] for name in setups if len(setups) == 1 < len(legend.setups)]
+def page_title(view: View, legend: Legend) -> str:
+    """Write a view's title for the page: its caption, then what sets it apart, in brackets.
+
+    The title of a view named like "table_13" begins with "Table 13."
+    """
+    title = CAPTIONS[view.draw].removesuffix(".")
+    if numbered := re.fullmatch(r"(table|figure)_(\d+)", view.name):
+        title = f"{numbered[1].capitalize()} {numbered[2]}. {title}"
+    details = _distinguishing_details(view, legend)
+    return f"{title} ({', '.join(details)})" if details else title
+
+
+def _distinguishing_details(view: View, legend: Legend) -> list[str]:
+    """List what tells a view from others with the same caption.
+
+    That is its sweep or setup if there are several, its test set if that is the balanced one, and
+    its coverage if it shows only the share of rows that the model is most certain about.
+    """
+    setups = {panel.scope.setup for panel in view.panels}
+    details: list[str] = []
     if view.draw in ("skew", "against_skew"):
-        whose = [
-            legend.sweeps[name] for name in sweeps_among(view.panels) if len(legend.sweeps) > 1
-        ]
-    which = ["balanced test set"] * (splits == {"balanced"})
-    which += [f"{100 * view.options['coverage']:g}% accepted"] if "coverage" in view.options else []
-    numbered = re.fullmatch(r"(table|figure)_(\d+)", view.name)
-    number = f"{numbered[1].capitalize()} {numbered[2]}. " if numbered else ""
-    remarks = f" ({', '.join(whose + which)})" * bool(whose + which)
-    return number + (TABLE_CAPTIONS | FIGURE_CAPTIONS)[view.draw].removesuffix(".") + remarks
+        if len(legend.sweeps) > 1:
+            details += [legend.sweeps[sweep] for sweep in panels_by_sweep(view.panels)]
+    elif len(setups) == 1 and len(legend.setups) > 1:
+        details.append(legend.setups[setups.pop()])
+    if {panel.eval_split for panel in view.panels} == {"balanced"}:
+        details.append("balanced test set")
+    if "coverage" in view.options:
+        details.append(f"{100 * view.options['coverage']:g}% accepted")
+    return details

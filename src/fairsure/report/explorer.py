@@ -1,4 +1,16 @@
-"""The numbers behind the page's explorer, as JSON, rounded here as in the tables."""
+"""Builds the JSON behind the page's interactive section, which `templates/explorer.js` draws.
+
+The explorer plots each model's fairness against its reliability. It also shows the errors in each
+*cell*, which is the rows of one class in one group, as a slider sends more of the least certain
+rows to a person for review. A *level* is one position of that slider. Numbers that the page prints
+are rounded here, so that they agree with the tables.
+
+A *setup* is one data set with one model, and its *scope* lists what was run on it. A `Panel` is
+one setup on one test set. A *method* is a debiasing method or an audited model, stored under the
+name `debiasing`. A *score* is an uncertainty score, and RC-AUC is the area under its risk-coverage
+curve, where lower is more reliable. The *policy* is the model that was chosen for deployment, with
+its rule for sending rows to review. The *incumbent* is the model that the user would otherwise run.
+"""
 
 import os
 from collections.abc import Iterable
@@ -16,133 +28,226 @@ from fairsure.results.comparisons import has_many_groups, pareto_front, range_wi
 from fairsure.results.gather import Results, select
 from fairsure.store.files import Json
 
-MOST_SERIES = 12_000  # of one cell under one model and score; they make the page large
-LEAST_CELLS = 20  # a model takes about as much room as so many cells
-LABEL_LENGTH = 20
-FAR = 2  # times the range of the others, beyond which a point is drawn at the edge
+# A series is one cell's numbers at all levels, for one model and score. Many make the page large.
+MAX_SERIES = 12_000
+MIN_SERIES_PER_MODEL = 20  # a model with fewer cells still takes about the room of this many
+# A point that lies this many times the other points' range away from them is drawn at the edge.
+OUTLIER_RANGE_MULTIPLE = 2
+NO_SEED = -1  # stands for the missing seed of an ensemble or an audited model
+MAX_LABEL_LENGTH = 20  # characters; a longer name is shortened for the plot
+LABEL_PREFIX_LENGTH = 6  # characters that a shortened name keeps from its start
+LABEL_EXCERPT_LENGTH = MAX_LABEL_LENGTH - LABEL_PREFIX_LENGTH - 1  # 1 is for the ellipsis
+LABEL_CONTEXT_LENGTH = 3  # characters shown before the first one in which two names differ
 
 
 class Explorer:
+    """Builds the explorer's data for one setup."""
+
     def __init__(
         self, results: Results, legend: Legend, scope: SetupScope, summary: Summary
     ) -> None:
-        self.results, self.legend, self.scope, self.summary = results, legend, scope, summary
-        self.decision, self.many_groups = summary.decision, has_many_groups(results, scope.setup)
-        self.series = len(scope.methods) * max(len(summary.cells), LEAST_CELLS)
+        """Keep the setup's results, display names (`legend`) and summary, and size up its data."""
+        self.results = results
+        self.legend = legend
+        self.scope = scope
+        self.summary = summary
+        self.decision = summary.decision  # which policy was chosen, and what is certified about it
+        # With more than two groups, the fairness axis shows the largest gap between two groups'
+        # true-positive rates. With two it shows the fairness score, which is 100 at best.
+        self.shows_gap = has_many_groups(results, scope.setup)
+        self.fairness_metric = "tpr_gap" if self.shows_gap else "fairness"
+        self.series_per_score = len(scope.methods) * max(len(summary.cells), MIN_SERIES_PER_MODEL)
 
     def as_json(self) -> Json:
-        scope, legend = self.scope, self.legend
-        own = self.decision.policy.score
-        first = own if own in scope.scores else scope.main_score
-        panels, scores = [Panel(scope, split) for split in scope.eval_splits], scope.scores
-        if is_cut := self.series * len(panels) * len(scores) > MOST_SERIES:
-            panels, scores = panels[:1], [first]
+        """Build the setup's data. The head of `templates/explorer.js` describes its keys.
+
+        The page starts with the policy's score, or else with the setup's main one. If the data
+        would be too large, it keeps only that score and the first test set, and sets "is_cut".
+        """
+        scope = self.scope
+        legend = self.legend
+        policy_score = self.decision.policy.score
+        initial_score = policy_score if policy_score in scope.scores else scope.main_score
+        panels = [Panel(scope, split) for split in scope.eval_splits]
+        scores = scope.scores
+        is_too_large = self.series_per_score * len(panels) * len(scores) > MAX_SERIES
+        if is_too_large:
+            panels = panels[:1]
+            scores = [initial_score]
         return {
             "title": legend.setups[scope.setup],
-            "measure": "Largest gap, points" if self.many_groups else "Fairness",
-            "lower_is_fairer": self.many_groups,
-            "is_cut": is_cut,
+            "measure": "Largest gap, points" if self.shows_gap else "Fairness",
+            "lower_is_fairer": self.shows_gap,
+            "is_cut": is_too_large,
             "scores": [legend.score(score) for score in scores],
-            "score": scores.index(first),
-            "colours": [palette.colour(palette.place_of(m, legend)) for m in scope.methods],
-            "labels": short_names([legend.method(method) for method in scope.methods]),
-            "policy": self._policy(panels[0]),
+            "score": scores.index(initial_score),
+            "colours": [palette.colour(palette.place_of(name, legend)) for name in scope.methods],
+            "labels": shorten_names([legend.method(method) for method in scope.methods]),
+            "policy": self._describe_policy(panels[0]),
             "splits": [
-                {"name": legend.test_set(panel.eval_split), "scores": self._scores(panel, scores)}
+                {
+                    "name": legend.test_set(panel.eval_split),
+                    "scores": self._build_plots(panel, scores),
+                }
                 for panel in panels
             ],
         }
 
-    def _policy(self, panel: Panel) -> Json | None:
+    def _describe_policy(self, panel: Panel) -> Json | None:
+        """Describe the policy at each level of review, or return None if it has no test results.
+
+        "method" is the index of its method, "certified" says whether it has a certified threshold,
+        and "refuted" whether held-out rows speak against it.
+        """
+        # The frame "reviewed" has counts by level. Only the policy's rows have a "certified" level.
         counts = self.results.where("reviewed", **panel.where).dropna(subset="certified")
-        if counts.empty or not self.summary.test:
+        if counts.empty or not self.summary.test_results:
             return None
-        stands = is_recommended(self.results, self.scope.setup)
-        return self._served(ReviewLevels(f"The policy on {self.summary.chosen}", counts)) | {
+        levels = ReviewLevels(f"The policy on {self.summary.chosen_name}", counts)
+        is_chosen = is_recommended(self.results, self.scope.setup)
+        return self._describe_levels(levels) | {
             "method": self.scope.methods.index(self.decision.debiasing),
-            "role": "Chosen" if stands else "Not recommended",
+            "role": "Chosen" if is_chosen else "Not recommended",
             "certified": self.decision.policy.threshold is not None,
             "refuted": self.decision.is_refuted,
         }
 
-    def _scores(self, panel: Panel, scores: list[str]) -> list[Json]:
-        """For each score, a point for each method, and the ranges of the axes."""
-        results, found = self.results, []
-        measure = "tpr_gap" if self.many_groups else "fairness"
-        metrics = results.where(
-            "metrics", **panel.where, metric=[measure, "rc_auc"], attribute=None
+    def _build_plots(self, panel: Panel, scores: list[str]) -> list[Json]:
+        """Build one scatter plot for each score: a point for each method, and the axes' ranges.
+
+        A point's "front" says whether it is on the Pareto front, "shown" has its coordinates as
+        text, and "served" has one seed's results by level of review. A method with a run that
+        diverged or predicts one class is *unsound*: it gets a dagger, and is never on the front.
+        """
+        metrics = self.results.where(
+            "metrics", **panel.where, metric=[self.fairness_metric, "rc_auc"], attribute=None
         )
-        counts = results.where("reviewed", **panel.where, certified=None)
-        runs = dict(iter(counts.groupby(["score", "debiasing"], sort=False)))
-        titles, flagged = method_titles(results, self.legend, panel), results.flagged(**panel.where)
-        digits = digits_for(select(metrics, metric="rc_auc")["value"])
+        # The frame "reviewed" has counts by level. Only the policy's rows have a "certified" level.
+        counts = self.results.where("reviewed", **panel.where, certified=None)
+        counts_by_model = dict(iter(counts.groupby(["score", "debiasing"], sort=False)))
+        titles = method_titles(self.results, self.legend, panel)
+        unsound_methods = self.results.flagged(**panel.where)
+        rc_auc_digits = digits_for(select(metrics, metric="rc_auc")["value"])
+        plots = []
         for score in scores:
-            whose = score if score == ENSEMBLE else None  # an ensemble has its own fairness
-            x = select(metrics, metric="rc_auc", score=score).groupby("debiasing")["value"]
-            y = select(metrics, metric=measure, score=whose).groupby("debiasing")["value"]
-            means = pd.DataFrame({"x": x.mean(), "y": y.mean(), "seeds": x.size()}).reindex(titles)
-            rivals = means.dropna().drop(flagged, errors="ignore")
-            gains = rivals["y"].to_numpy() * (-1 if self.many_groups else 1)
-            front, points = rivals.index[pareto_front(rivals["x"].to_numpy(), gains)], []
+            means = self._average_over_seeds(metrics, score).reindex(titles)
+            front = self._find_pareto_front(means.dropna().drop(unsound_methods, errors="ignore"))
+            points = []
             for method, mean in means.iterrows():
                 point: Json = {"name": titles[method], "front": method in front, "served": None}
                 if mean.notna().all():
                     point |= {"x": mean.x, "y": mean.y, "seeds": int(mean.seeds)}
-                    point |= {"shown": [number(mean.x, digits), number(mean.y)]}
-                if (own := runs.get((score, method))) is not None and self.series <= MOST_SERIES:
-                    mark = DAGGER * (method in flagged) + ", ensemble" * (score == ENSEMBLE)
-                    point["served"] = self._one_seed(method, own, mark)
+                    point["shown"] = [number(mean.x, rc_auc_digits), number(mean.y)]
+                if (score, method) in counts_by_model and self.series_per_score <= MAX_SERIES:
+                    suffix = DAGGER if method in unsound_methods else ""
+                    if score == ENSEMBLE:
+                        suffix += ", ensemble"
+                    method_counts = counts_by_model[score, method]
+                    point["served"] = self._describe_one_seed(method, method_counts, suffix)
                 points.append(point)
-            ranges = [range_without_outliers(means.dropna()[axis].to_numpy(), FAR) for axis in "xy"]
-            found.append({"points": points, "ranges": ranges})
-        return found
+            ranges = [
+                range_without_outliers(means.dropna()[axis].to_numpy(), OUTLIER_RANGE_MULTIPLE)
+                for axis in ("x", "y")
+            ]
+            plots.append({"points": points, "ranges": ranges})
+        return plots
 
-    def _one_seed(self, method: str, runs: pd.DataFrame, mark: str) -> Json:
-        """The incumbent's or the chosen seed where the method has it, and else the first."""
-        seeds = runs["seed"].fillna(-1)
-        others = self.decision.comparison
-        wanted = others.incumbent_seed if method == others.incumbent else self.decision.seed
-        seed = wanted if wanted is not None and wanted in set(seeds) else seeds.min()
-        name = run_name(method, None if seed < 0 else int(seed), self.legend)
-        return self._served(ReviewLevels(name + mark, runs[seeds == seed]))
+    def _average_over_seeds(self, metrics: pd.DataFrame, score: str) -> pd.DataFrame:
+        """Compute each method's mean RC-AUC ("x"), mean fairness or gap ("y"), and its "seeds".
 
-    def _served(self, served: ReviewLevels) -> Json:
-        order, names = served.worst_first(), self.summary.names
-        fairness = served.gap if self.many_groups else served.fairness
-        overall = np.column_stack([served.review, served.accuracy, fairness])
-        by_cell = np.stack(
-            [served.reviewed, served.missed.percent, *served.missed.interval()], axis=2
-        )
+        Fairness does not depend on the score, and is stored with none. The exception is the
+        ensemble of a method's seeds, which is listed as a score but makes its own predictions.
+        """
+        fairness_score = score if score == ENSEMBLE else None
+        rc_auc_rows = select(metrics, metric="rc_auc", score=score)
+        fairness_rows = select(metrics, metric=self.fairness_metric, score=fairness_score)
+        rc_auc = rc_auc_rows.groupby("debiasing")["value"]
+        fairness = fairness_rows.groupby("debiasing")["value"]
+        return pd.DataFrame({"x": rc_auc.mean(), "y": fairness.mean(), "seeds": rc_auc.size()})
+
+    def _find_pareto_front(self, means: pd.DataFrame) -> pd.Index:
+        """Find the methods that no other dominates in RC-AUC ("x") and fairness or gap ("y")."""
+        y_values = means["y"].to_numpy()
+        higher_is_fairer = -y_values if self.shows_gap else y_values
+        return means.index[pareto_front(means["x"].to_numpy(), higher_is_fairer)]
+
+    def _describe_one_seed(self, method: str, counts: pd.DataFrame, name_suffix: str) -> Json:
+        """Pick one seed from a method's counts by level of review, and describe its results.
+
+        The incumbent's method shows the incumbent's seed, and the others show the policy's seed.
+        A method that lacks that seed shows its lowest.
+        """
+        seeds = counts["seed"].fillna(NO_SEED)
+        comparison = self.decision.comparison
+        seed = comparison.incumbent_seed if method == comparison.incumbent else self.decision.seed
+        if seed is None or seed not in set(seeds):
+            seed = int(seeds.min())
+        name = run_name(method, None if seed < 0 else seed, self.legend) + name_suffix
+        return self._describe_levels(ReviewLevels(name, counts[seeds == seed]))
+
+    def _describe_levels(self, levels: ReviewLevels) -> Json:
+        """Turn one model's results by level of review into JSON, with the worst cells first.
+
+        "levels" and "by_cell" have one string of numbers for each level. "levels" gives the percent
+        reviewed, the accuracy of the rest, and the fairness or gap. "by_cell" gives four numbers
+        for each cell: the percent reviewed, the percent with a wrong automatic decision, and the
+        two ends of that rate's 95% interval. "at" is the level that would be deployed.
+        """
+        cell_order = levels.worst_cells_first()
+        names = self.summary.names
+        fairness = levels.largest_gap if self.shows_gap else levels.fairness
+        overall = np.column_stack([levels.review_rate, levels.accuracy, fairness])
+        low, high = levels.cell_misses.interval()
+        by_cell = np.stack([levels.cell_review_rates, levels.cell_misses.percent, low, high], axis=2)
         return {
-            "name": served.name,
-            "at": served.at,
-            "rows": served.rows,
-            "levels": [_texts(level) for level in overall],
+            "name": levels.name,
+            "at": levels.deployed_level,
+            "rows": levels.test_rows,
+            "levels": [_join_numbers(level) for level in overall],
             "cells": [
                 {
                     "title": names.cell(cell.attribute, cell.group, cell.label),
-                    "error": names.error(cell.label),
+                    "error": names.error(cell.label),  # "missed" or "wrongly flagged"
                     "rows": int(cell.rows),
-                    "tiny": not cell.compared,
+                    "tiny": not cell.compared,  # it has too few rows to be compared
                 }
-                for cell in served.cells.iloc[order].itertuples()
+                for cell in levels.cells.iloc[cell_order].itertuples()
             ],
-            "by_cell": [_texts(level[order].ravel()) for level in by_cell],
+            "by_cell": [_join_numbers(level[cell_order].ravel()) for level in by_cell],
         }
 
 
-def _texts(values: Iterable[float]) -> str:
+def _join_numbers(values: Iterable[float]) -> str:
+    """Write numbers with one decimal and spaces between them, and a dash in place of NaN."""
     return " ".join(f"{value:.1f}" for value in values).replace("nan", MISSING)
 
 
-def short_names(names: list[str]) -> list[str]:
-    """A long name keeps its start, and the part where it differs from the name most like it."""
-    ordered, found = sorted(names), {}
-    for place, name in enumerate(ordered):
-        neighbours = [*ordered[max(place - 1, 0) : place], *ordered[place + 1 : place + 2]]
-        shared = max((len(os.path.commonprefix([name, other])) for other in neighbours), default=0)
-        start = min(max(shared - 3, 6), len(name) - LABEL_LENGTH + 7)
-        short = f"{name[:6]}{'…' * (start > 6)}{name[start:][: LABEL_LENGTH - 7]}"
-        is_cut = start + LABEL_LENGTH - 7 < len(name)
-        found[name] = name if len(name) <= LABEL_LENGTH else short + "…" * is_cut
-    return [found[name] for name in names]
+def shorten_names(names: list[str]) -> list[str]:
+    """Shorten long names for the plot's labels, in a way that keeps them apart.
+
+    A long name keeps its start, and the part where it first differs from the name most like it,
+    which is one of its neighbours in sorted order.
+    """
+    sorted_names = sorted(names)
+    labels = {}
+    for index, name in enumerate(sorted_names):
+        neighbours = sorted_names[max(index - 1, 0) : index] + sorted_names[index + 1 : index + 2]
+        shared_lengths = [len(os.path.commonprefix([name, other])) for other in neighbours]
+        labels[name] = _shorten_name(name, max(shared_lengths, default=0))
+    return [labels[name] for name in names]
+
+
+def _shorten_name(name: str, shared_length: int) -> str:
+    """Cut a long name to its start and an excerpt, with an ellipsis wherever text is left out.
+
+    The name shares its first `shared_length` characters with another, so the excerpt begins just
+    before the end of those.
+    """
+    if len(name) <= MAX_LABEL_LENGTH:
+        return name
+    excerpt_start = max(shared_length - LABEL_CONTEXT_LENGTH, LABEL_PREFIX_LENGTH)
+    excerpt_start = min(excerpt_start, len(name) - LABEL_EXCERPT_LENGTH)
+    excerpt_end = excerpt_start + LABEL_EXCERPT_LENGTH
+    gap_before = "…" if excerpt_start > LABEL_PREFIX_LENGTH else ""
+    gap_after = "…" if excerpt_end < len(name) else ""
+    return name[:LABEL_PREFIX_LENGTH] + gap_before + name[excerpt_start:excerpt_end] + gap_after

@@ -1,4 +1,9 @@
-"""The long tables, the decision and the provenance that a study or an audit ends with."""
+"""Writes the machine-readable outputs: the result tables, `decision.json` and `provenance.json`.
+
+They come from a *study*, which is one run of the training pipeline, or from an *audit* of an
+existing model's predictions. A *setup* is one data set with one model, and its *decision* records
+the model and the review policy that were chosen for it. "The paper" is Kuzmin et al. (2023).
+"""
 
 from pathlib import Path
 
@@ -12,50 +17,71 @@ from fairsure.results.gather import Results
 from fairsure.results.lineage import StudyInfo
 from fairsure.store.files import Json, write_json, write_table
 
-LONG_TABLES = ("metrics", "curves", "balance", "calibration", "search", "sweep")
+# These frames of `Results` are each saved as a parquet file. docs/outputs.md describes them.
+RESULT_TABLES = ("metrics", "curves", "balance", "calibration", "search", "sweep")
 SUMMARY = "summary.txt"
-PAGE = ["report.html", SUMMARY]
-PUBLISHED = [
-    *(f"{name}.parquet" for name in LONG_TABLES),
+PAGE = ["report.html", SUMMARY]  # the files that `page.write_page` writes
+PUBLISHED = [  # the files that `write_results` writes
+    *(f"{name}.parquet" for name in RESULT_TABLES),
     "metrics.csv",
     "provenance.json",
     "decision.json",
 ]
 
 
-def reads_hub_bios(config: Json) -> bool:
+def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None:
+    """Write the files of `PUBLISHED` into `folder`.
+
+    `study_info.stand_in` is true for generated data, which the files are marked with. They also
+    carry a notice if the data is another crawl of the paper's Bios data set.
+    """
+    notice = {"notice": NOT_THE_PAPERS} if _uses_hugging_face_bios(study_info.config) else {}
+    metadata = {
+        "produced_by": f"fairsure {study_info.fairsure}",  # that field is the version
+        "generated_data": study_info.stand_in,
+    }
+    for name in RESULT_TABLES:
+        table = pa.Table.from_pandas(results[name], preserve_index=False)
+        write_table(folder / f"{name}.parquet", table, metadata | notice)
+    write_csv(folder / "metrics.csv", results["metrics"].assign(**notice))
+    decisions = {setup: decision_of(results, setup) for setup in results["decisions"]["setup"]}
+    decision_file = {
+        "setups": {setup: decision.as_json() for setup, decision in decisions.items()},
+        "recommended": [setup for setup in decisions if is_recommended(results, setup)],
+        "generated_data": study_info.stand_in,
+    }
+    write_json(folder / "decision.json", decision_file | notice)
+    write_json(folder / "provenance.json", collect_provenance(results, study_info) | notice)
+
+
+def _uses_hugging_face_bios(config: Json) -> bool:
+    """Whether a setup reads the Hugging Face Hub's Bios data set, which differs from the paper's."""
     return any(setup["data"]["source"] == HUB_BIOS for setup in config.get("setups", {}).values())
 
 
-def write_results(results: Results, about: StudyInfo, folder: Path) -> None:
-    meta = {"produced_by": f"fairsure {about.fairsure}", "generated_data": about.stand_in}
-    notice = {"notice": NOT_THE_PAPERS} if reads_hub_bios(about.config) else {}
-    for name in LONG_TABLES:
-        table = pa.Table.from_pandas(results[name], preserve_index=False)
-        write_table(folder / f"{name}.parquet", table, meta | notice)
-    write_csv(folder / "metrics.csv", results["metrics"].assign(**notice))
-    decisions = {setup: decision_of(results, setup) for setup in results["decisions"]["setup"]}
-    recommended = [setup for setup in decisions if is_recommended(results, setup)]
-    saved = {
-        "setups": {setup: decision.as_json() for setup, decision in decisions.items()},
-        "recommended": recommended,
-        "generated_data": about.stand_in,
-    }
-    write_json(folder / "decision.json", saved | notice)
-    write_json(folder / "provenance.json", provenance(results, about) | notice)
+def collect_provenance(results: Results, study_info: StudyInfo) -> Json:
+    """Gather what `provenance.json` holds, from the study's own record and those of its jobs.
 
-
-def provenance(results: Results, about: StudyInfo) -> Json:
+    A job is one step of the pipeline. The checksums are of the files that were read, and the
+    revisions are of the models and data sets that were downloaded or run. Each warning has the key
+    "eval_split", which names the test set that it is about, or is null.
+    """
     jobs = results.jobs.values()
-    versions: dict[str, set[str]] = {}
+    versions_by_package: dict[str, set[str]] = {}
+    checksums = dict(study_info.checksums)
+    revisions = dict(study_info.revisions)
     for job in jobs:
         for package, version in job.versions.items():
-            versions.setdefault(package, set()).add(version)
+            versions_by_package.setdefault(package, set()).add(version)
+        checksums |= job.checksums
+        revisions |= job.revisions
     return {
-        **to_json(about),
-        "versions": {package: sorted(found) for package, found in sorted(versions.items())},
-        "checksums": about.checksums | {k: v for job in jobs for k, v in job.checksums.items()},
-        "revisions": about.revisions | {k: v for job in jobs for k, v in job.revisions.items()},
+        **to_json(study_info),
+        "versions": {
+            package: sorted(versions) for package, versions in sorted(versions_by_package.items())
+        },
+        "checksums": checksums,
+        "revisions": revisions,
         "devices": sorted({job.device for job in jobs}),
         "warnings": [{"eval_split": None} | to_json(note) for note in results.notes],
         "jobs": to_json(results.jobs),

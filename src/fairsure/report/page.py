@@ -1,113 +1,165 @@
-"""`report.html`, which needs no network, `summary.txt`, and all other outputs in one go."""
+"""Writes `report.html`, which needs no network, and `summary.txt`, or every output at once.
+
+A *study* is one run of the pipeline, and a *setup* is one data set with one model in it. A setup's
+*scope* lists its methods, uncertainty scores and test sets. A `View` describes one table or figure,
+and each of its *panels* is one setup on one test set. The `Legend` holds the display names of
+methods, scores and setups. A *sweep* repeats a setup at several skews, which are strengths of the
+link between class and group in the training rows.
+"""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairsure.common.parallel import parallel_map
-from fairsure.report.captions import title_of
+from fairsure.report.captions import page_title
 from fairsure.report.explorer import Explorer
 from fairsure.report.figures import write_figure
-from fairsure.report.files import SUMMARY, provenance, write_results
-from fairsure.report.rendering import encoded, render
+from fairsure.report.files import SUMMARY, collect_provenance, write_results
+from fairsure.report.rendering import render, to_base64
 from fairsure.report.skew import SkewResults
+from fairsure.report.summary import Summary
 from fairsure.report.summary.question import ReliabilityQuestion
 from fairsure.report.summary.texts import as_text, summaries_of
 from fairsure.report.table import Table
 from fairsure.report.tables import build_table, write_table
-from fairsure.report.views import Legend, View
-from fairsure.report.wording import ranking, warnings_of
+from fairsure.report.views import Legend, SetupScope, View
+from fairsure.report.wording import best_setups_sentence, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import StudyInfo
-from fairsure.store.files import write_text
+from fairsure.store.files import Json, write_text
 
 
 @dataclass(frozen=True)
-class Picture:
+class EmbeddedFigure:
+    """A figure as the page embeds it. `png` and `pdf` are the files' contents in base64."""
+
     title: str
     png: str
     pdf: str
     caption: str
 
 
+def write_everything(
+    views: list[View],
+    results: Results,
+    legend: Legend,
+    study_info: StudyInfo,
+    folder: Path,
+    workers: int = 1,
+) -> None:
+    """Write the result files, tables and figures in parallel, and then the page that shows them."""
+
+    def write_output(view: View | None) -> Table | None:
+        """Write a table and return it, or write a figure. None stands for the result files."""
+        if view is None:
+            write_results(results, study_info, folder)
+            return None
+        if view.kind == "tables":
+            return write_table(view, results, legend, folder)
+        write_figure(view, results, legend, folder)
+        return None
+
+    figures_then_tables = sorted(views, key=lambda view: view.kind == "tables")
+    slowest_first = [None, *figures_then_tables]
+    outputs = parallel_map(workers, write_output, slowest_first, "Writing")
+    tables = {
+        view.name: table
+        for view, table in zip(slowest_first, outputs, strict=True)
+        if view is not None and table is not None
+    }
+    write_page(views, results, legend, study_info, root=folder, folder=folder, tables=tables)
+
+
 def write_page(
     views: list[View],
     results: Results,
     legend: Legend,
-    about: StudyInfo,
+    study_info: StudyInfo,
     root: Path,
     folder: Path,
-    built: dict[str, Table] | None = None,
+    tables: dict[str, Table] | None = None,
 ) -> None:
-    """The figures are read from under `root`. The tables may be `built` already."""
+    """Write `report.html` and `summary.txt` into `folder`.
+
+    The figures must exist already, in the folder `root`. The tables are built here, unless the
+    caller passes them by view name.
+    """
     scopes = {panel.scope.setup: panel.scope for view in views for panel in view.panels}
     summaries = summaries_of(results, legend, list(scopes.values()))
-    by_setup = [(summary, summary.scope) for summary in summaries if summary.scope]
-    tables = built or {v.name: build_table(v, results, legend) for v in views if v.kind == "tables"}
-    sweeps = {v.name: SkewResults(results, legend, v.panels) for v in views if v.draw == "skew"}
+    table_views = [view for view in views if view.kind == "tables"]
+    figure_views = [view for view in views if view.kind == "figures"]
+    if not tables:
+        tables = {view.name: build_table(view, results, legend) for view in table_views}
+    sweeps = {
+        view.name: SkewResults(results, legend, view.panels)
+        for view in views
+        if view.draw == "skew"  # `draw` names the function that makes the table
+    }
     page = render(
         "report.html",
         legend=legend,
-        notice=" ".join(legend.notices),
-        unfinished=[note.text for note in results.notes if note.kind == "unfinished"],
-        is_paper=legend.is_paper,
+        data_notice=" ".join(legend.notices),
+        unfinished_notes=[note.text for note in results.notes if note.kind == "unfinished"],
         sweeps=sweeps,
-        subjects=[
-            *legend.sweeps.values(),
-            *(legend.setups[n] for n, s in scopes.items() if not s.point),
-        ],
-        cards=summaries,
-        outranked=results.outranked,
-        ranking=ranking(results, legend),
-        answers={
-            scope.setup: s.headed(
-                "answer", ReliabilityQuestion.of(results, legend, scope, s.decision)
-            )
-            for s, scope in by_setup
-        },
-        explorers=[
-            Explorer(results, legend, scope, s).as_json()
-            for s, scope in by_setup
-            if scope.scores and s.models.lines
-        ],
-        titles={v.name: title_of(v, legend) for v in views if v.kind == "tables"},
+        setup_titles=_setup_titles(legend, scopes),
+        summaries=summaries,
+        outranked_setups=results.outranked,
+        best_setups_sentence=best_setups_sentence(results, legend),
+        comparisons_by_setup=_compare_methods(results, legend, summaries),
+        explorers=_build_explorers(results, legend, summaries),
+        table_titles={view.name: page_title(view, legend) for view in table_views},
         tables=tables,
-        figures={v.name: _picture(root, v, legend) for v in views if v.kind == "figures"},
+        figures={view.name: _read_figure(root, view, legend) for view in figure_views},
         warnings=warnings_of(results, legend),
-        provenance=provenance(results, about),
-        fast_jobs=sum(bool(job.fast_path) for job in results.jobs.values()),
-        hours=sum(job.hours for job in results.jobs.values()),
-        config=json.dumps(about.config, indent=1, ensure_ascii=False),
+        provenance=collect_provenance(results, study_info),
+        fast_path_jobs=sum(bool(job.fast_path) for job in results.jobs.values()),
+        job_hours=sum(job.hours for job in results.jobs.values()),
+        config_json=json.dumps(study_info.config, indent=1, ensure_ascii=False),
     )
     write_text(folder / "report.html", page)
     write_text(folder / SUMMARY, as_text(summaries, results, sweeps=list(sweeps.values())))
 
 
-def _picture(root: Path, view: View, legend: Legend) -> Picture:
-    pdf, png, caption = ((root / name).read_bytes() for name in view.files)
-    return Picture(title_of(view, legend), encoded(png), encoded(pdf), caption.decode())
+def _setup_titles(legend: Legend, scopes: dict[str, SetupScope]) -> list[str]:
+    """List the titles for the page's heading: one for each sweep, then one for each other setup.
+
+    `scope.point` is set only for a setup that is one skew of a sweep.
+    """
+    outside_sweeps = [legend.setups[setup] for setup, scope in scopes.items() if not scope.point]
+    return [*legend.sweeps.values(), *outside_sweeps]
 
 
-def write_everything(
-    views: list[View],
-    results: Results,
-    legend: Legend,
-    about: StudyInfo,
-    folder: Path,
-    workers: int = 1,
-) -> None:
-    def write(view: View | None) -> Table | None:
-        if view and view.kind == "tables":
-            return write_table(view, results, legend, folder)
-        if view:
-            write_figure(view, results, legend, folder)
-        else:
-            write_results(results, about, folder)
-        return None
+def _compare_methods(
+    results: Results, legend: Legend, summaries: list[Summary]
+) -> dict[str, list[tuple[str, str]]]:
+    """Write, for each setup, whether debiasing made its models fairer and less reliable.
 
-    slowest_first = [None, *sorted(views, key=lambda view: view.kind == "tables")]
-    written = zip(
-        slowest_first, parallel_map(workers, write, slowest_first, "Writing"), strict=True
+    The template macro "answer" gives the paragraphs, each as a conclusion and its evidence.
+    """
+    paragraphs_by_setup = {}
+    for summary in summaries:
+        if scope := summary.scope:
+            question = ReliabilityQuestion.of(results, legend, scope, summary.decision)
+            paragraphs_by_setup[scope.setup] = summary.headed_paragraphs("answer", question)
+    return paragraphs_by_setup
+
+
+def _build_explorers(results: Results, legend: Legend, summaries: list[Summary]) -> list[Json]:
+    """Build the data of the page's interactive section, for each setup with scores and models."""
+    return [
+        Explorer(results, legend, summary.scope, summary).as_json()
+        for summary in summaries
+        if summary.scope and summary.scope.scores and summary.models.lines
+    ]
+
+
+def _read_figure(root: Path, view: View, legend: Legend) -> EmbeddedFigure:
+    """Read a figure's three files from the folder `root`, for embedding in the page."""
+    pdf_name, png_name, caption_name = view.files
+    return EmbeddedFigure(
+        title=page_title(view, legend),
+        pdf=to_base64((root / pdf_name).read_bytes()),
+        png=to_base64((root / png_name).read_bytes()),
+        caption=(root / caption_name).read_bytes().decode(),
     )
-    tables = {view.name: table for view, table in written if view and table}
-    write_page(views, results, legend, about, folder, folder, tables)

@@ -1,70 +1,120 @@
-"""The paper's 26 tables and 8 figures, as selections of the general views."""
+"""Lists the 26 tables and 8 figures of Kuzmin et al. (2023), as choices among the general ones.
+
+A *setup* is one data set with one model. The paper has three, which are named for their models:
+"bert", "bertweet" and "mlp". A setup's *scope* lists what is run on it. A *split* is a test set:
+"imbalanced" keeps the link between class and group that the training rows have, and "balanced" has
+equal groups in each class. A `View` describes one table or figure, and each of its *panels* is one
+setup on one split. OOD means out of distribution.
+"""
+
+from typing import NamedTuple
 
 from fairsure.report.captions import FIGURE_CAPTIONS
 from fairsure.report.views import Panel, RequiredResults, SetupScope, View
 from fairsure.store.files import Json
 
-IMBALANCED, BALANCED = "imbalanced", "balanced"
-BOTH = (IMBALANCED, BALANCED)
+IMBALANCED = "imbalanced"
+BALANCED = "balanced"
 SETUPS = ("bert", "bertweet", "mlp")
-Pairs = list[tuple[str, str]]  # setup and evaluation split
+SetupAndSplit = tuple[str, str]
 
 
-def _each(*setups: str) -> Pairs:
-    return [(setup, split) for setup in setups for split in BOTH]
+class PaperOutput(NamedTuple):
+    """How to make one of the paper's tables or figures."""
+
+    draw: str  # the name of the function that makes it; `captions.py` says what each one shows
+    needs: str  # which results it reads, as a value of `RequiredResults.what`, or "" for none
+    panels: list[SetupAndSplit]
 
 
-def _one_each(first: int, draw: str, need: str, pairs: Pairs) -> dict[int, tuple[str, str, Pairs]]:
-    return {number: (draw, need, [pair]) for number, pair in enumerate(pairs, first)}
+def _on_both_splits(*setups: str) -> list[SetupAndSplit]:
+    """Pair each setup with the imbalanced split, and then with the balanced one."""
+    return [(setup, split) for setup in setups for split in (IMBALANCED, BALANCED)]
 
 
-# By number: the view that draws it, the jobs that it needs, and its panels.
-TABLES: dict[int, tuple[str, str, Pairs]] = {
-    1: ("acronyms", "", []),
-    **{n: ("hyperparameters", "choices", _each(setup)) for n, setup in enumerate(SETUPS, 2)},
-    5: ("grid", "", [("bert", IMBALANCED)]),
-    6: ("cost", "everything", [(setup, IMBALANCED) for setup in SETUPS]),
-    **_one_each(7, "distribution", "rows", _each("bert", "bertweet")),
-    11: ("sizes", "rows", _each("bert", "bertweet")),
-    12: ("ood_sizes", "ood_rows", [("bert", IMBALANCED)]),
-    **_one_each(13, "selective", "runs", _each("bert", "mlp", "bertweet")),
-    **_one_each(19, "ood", "ood_runs", [("bertweet", BALANCED), ("bert", BALANCED)]),
-    **_one_each(21, "tpr", "runs", _each("mlp", "bertweet", "bert")),
+def _one_output_per_panel(
+    first_number: int, draw: str, needs: str, panels: list[SetupAndSplit]
+) -> dict[int, PaperOutput]:
+    """Give each panel a table or figure of its own, numbered upward from `first_number`."""
+    return {
+        number: PaperOutput(draw, needs, [panel])
+        for number, panel in enumerate(panels, first_number)
+    }
+
+
+# The keys of these two are the numbers in the paper.
+TABLES: dict[int, PaperOutput] = {
+    1: PaperOutput("acronyms", "", []),
+    2: PaperOutput("hyperparameters", "choices", _on_both_splits("bert")),
+    3: PaperOutput("hyperparameters", "choices", _on_both_splits("bertweet")),
+    4: PaperOutput("hyperparameters", "choices", _on_both_splits("mlp")),
+    5: PaperOutput("grid", "", [("bert", IMBALANCED)]),
+    6: PaperOutput("cost", "everything", [(setup, IMBALANCED) for setup in SETUPS]),
+    **_one_output_per_panel(7, "distribution", "rows", _on_both_splits("bert", "bertweet")),
+    11: PaperOutput("sizes", "rows", _on_both_splits("bert", "bertweet")),
+    12: PaperOutput("ood_sizes", "ood_rows", [("bert", IMBALANCED)]),
+    **_one_output_per_panel(13, "selective", "runs", _on_both_splits("bert", "mlp", "bertweet")),
+    19: PaperOutput("ood", "ood_runs", [("bertweet", BALANCED)]),
+    20: PaperOutput("ood", "ood_runs", [("bert", BALANCED)]),
+    **_one_output_per_panel(21, "tpr", "runs", _on_both_splits("mlp", "bertweet", "bert")),
 }
-FIGURES: dict[int, tuple[str, str, Pairs]] = {
-    1: ("tradeoff", "runs", _each("bertweet")),
-    2: ("tradeoff", "runs", _each("bert")),
-    3: ("sweep", "sweep", [("bert", IMBALANCED)]),
-    4: ("rejection", "runs", [("bertweet", BALANCED), ("bert", BALANCED)]),
-    5: ("ood_difference", "ood_runs", [("bertweet", IMBALANCED), ("bert", IMBALANCED)]),
-    6: ("risk_coverage", "runs", [("bert", IMBALANCED)]),
-    **_one_each(7, "tradeoff", "runs", _each("mlp")),
+FIGURES: dict[int, PaperOutput] = {
+    1: PaperOutput("tradeoff", "runs", _on_both_splits("bertweet")),
+    2: PaperOutput("tradeoff", "runs", _on_both_splits("bert")),
+    3: PaperOutput("sweep", "sweep", [("bert", IMBALANCED)]),
+    4: PaperOutput("rejection", "runs", [("bertweet", BALANCED), ("bert", BALANCED)]),
+    5: PaperOutput("ood_difference", "ood_runs", [("bertweet", IMBALANCED), ("bert", IMBALANCED)]),
+    6: PaperOutput("risk_coverage", "runs", [("bert", IMBALANCED)]),
+    **_one_output_per_panel(7, "tradeoff", "runs", _on_both_splits("mlp")),
 }
-OPTIONS: dict[str, Json] = {"figure_6": {"methods": ["standard"]}}
-NAMES = [*(f"table_{n}" for n in TABLES), *(f"figure_{n}" for n in FIGURES)]
+OUTPUTS_BY_NAME = {
+    **{f"table_{number}": output for number, output in TABLES.items()},
+    **{f"figure_{number}": output for number, output in FIGURES.items()},
+}
+NAMES = list(OUTPUTS_BY_NAME)
+# These keyword arguments go to the function that makes the output. "standard" is no debiasing.
+DRAW_OPTIONS: dict[str, Json] = {"figure_6": {"methods": ["standard"]}}
 
 
 def paper_views(scopes: list[SetupScope], stand_in: bool) -> list[View]:
-    """The outputs that these setups allow. Made-up data is never set beside published figures."""
-    by_name = {scope.setup.removeprefix("generated_"): scope for scope in scopes}
+    """List the paper's tables and figures that can be made from these setups.
+
+    A last table sets our results beside the published ones. It is left out if the data is
+    generated, which `stand_in` says. The setups' names then begin with "generated_".
+    """
+    scope_by_setup = {scope.setup.removeprefix("generated_"): scope for scope in scopes}
     views = []
-    for name, (draw, need, pairs) in zip(NAMES, [*TABLES.values(), *FIGURES.values()], strict=True):
-        panels = [Panel(by_name[s], split) for s, split in pairs if split in by_name[s].eval_splits]
-        options = OPTIONS.get(name, {})
-        if len(panels) == len(pairs) and all(_has(p.scope, draw, options) for p in panels):
-            needs = [RequiredResults(need, **panel.where, **options) for panel in panels if need]
-            kind = "figures" if draw in FIGURE_CAPTIONS else "tables"
-            views.append(View(name, kind, draw, panels, options, needs))
+    for name, output in OUTPUTS_BY_NAME.items():
+        panels = [Panel(scope_by_setup[setup], split) for setup, split in output.panels]
+        options = DRAW_OPTIONS.get(name, {})
+        if not all(_can_draw(panel, output.draw, options) for panel in panels):
+            continue
+        needs = []
+        if output.needs:
+            needs = [RequiredResults(output.needs, **panel.where, **options) for panel in panels]
+        kind = "figures" if output.draw in FIGURE_CAPTIONS else "tables"
+        views.append(
+            View(name=name, kind=kind, draw=output.draw, panels=panels, options=options, needs=needs)
+        )
     if not stand_in:
-        panels = [Panel(by_name[s], split) for s in SETUPS for split in by_name[s].eval_splits]
-        views.append(View("reproduction", "tables", "reproduction", panels))
+        paper_scopes = [scope_by_setup[setup] for setup in SETUPS]
+        panels = [Panel(scope, split) for scope in paper_scopes for split in scope.eval_splits]
+        views.append(View(name="reproduction", kind="tables", draw="reproduction", panels=panels))
     return views
 
 
-def _has(scope: SetupScope, draw: str, options: Json) -> bool:
-    conditions = {
+def _can_draw(panel: Panel, draw: str, options: Json) -> bool:
+    """Whether the panel's setup runs all that the function named `draw` needs for this panel.
+
+    It must have the panel's split and the methods in `options`. An OOD table or figure needs
+    uncertainty scores on OOD data, and "ood_difference" also needs both debiased and undebiased
+    models. The figure "sweep" needs the test results of a grid of hyperparameters.
+    """
+    scope = panel.scope
+    has_results = {
         "ood": bool(scope.ood_scores),
         "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,
         "sweep": scope.sweep,
-    }
-    return conditions.get(draw, True) and set(options.get("methods", [])) <= set(scope.methods)
+    }.get(draw, True)
+    has_methods = set(options.get("methods", [])) <= set(scope.methods)
+    return panel.eval_split in scope.eval_splits and has_results and has_methods

@@ -1,4 +1,4 @@
-"""The templates, and the filters that they use."""
+"""Renders the Jinja templates in `templates/`, and defines the filters and globals they use."""
 
 import base64
 import math
@@ -13,20 +13,25 @@ from fairsure.common.options import setting
 from fairsure.data.copies import COPIES
 from fairsure.data.inputs.text import TextInput
 from fairsure.decision.goals.max_miss import example_goal
+from fairsure.decision.goals.review_budget import ReviewBudget
 from fairsure.decision.policy import EVIDENCE
-from fairsure.report.table import Table, as_csv, escaped, markdown
+from fairsure.report.table import Table, as_csv, escape_markdown, markdown
 from fairsure.report.wording import count, number, shortened
 
-WIDTH = 100  # of the terminal's text
-NEXT, THEN = "\x1e", "\x1f"  # between the items that a macro gives, and after an item's heading
+TERMINAL_WIDTH = 100  # characters
+# A macro returns one string. It marks the string's parts with these two control characters.
+END_ITEM = "\x1e"
+END_HEADING = "\x1f"
 
 
-def render(name: str, **values: object) -> str:
-    return templates().get_template(name).render(**values)
+def render(template_name: str, **variables: object) -> str:
+    """Render one file of `templates/` with these variables."""
+    return jinja_environment().get_template(template_name).render(**variables)
 
 
 @cache
-def templates() -> Environment:
+def jinja_environment() -> Environment:
+    """Build the Jinja environment, once. It escapes only the HTML templates."""
     environment = Environment(
         loader=PackageLoader("fairsure.report"),
         autoescape=select_autoescape(["html"]),
@@ -36,48 +41,65 @@ def templates() -> Environment:
         keep_trailing_newline=True,
     )
     environment.globals |= {
+        # These two write an option as the caller would type it, on the command line or in Python.
         "setting": setting,
         "example_goal": example_goal,
-        "NEXT": NEXT,
-        "THEN": THEN,
-        "COPIES": COPIES,
-        "EVIDENCE": EVIDENCE,
-        "TOO_LONG": TextInput.unreadable,
+        "REVIEW_BUDGET": ReviewBudget.name,  # the option that limits the share of rows reviewed
+        "END_ITEM": END_ITEM,
+        "END_HEADING": END_HEADING,
+        # The templates compare stored fields with these values.
+        "COPIES": COPIES,  # a guarantee counts a row and its duplicates as one observation
+        "EVIDENCE": EVIDENCE,  # in place of a score's name: each class has its own threshold
+        "TOO_LONG": TextInput.unreadable,  # the reason for reviewing a text that is too long
     }
     environment.filters |= {
         "number": number,
         "count": count,
         "percent": lambda share: f"{100 * share:g}",
         "exp": lambda value: f"{math.exp(value):.4g}",
-        "listed": listed,
+        "join_with_and": join_with_and,
         "quoted": "“{}”".format,
         "capitalize_first": lambda text: text[:1].upper() + text[1:],
-        "clipped": shortened,
-        "wrapped": wrapped,
-        "grid": grid,
-        "escaped": escaped,
+        "shortened": shortened,
+        "wrap": wrap_for_terminal,
+        "text_table": format_text_table,
+        "escape_markdown": escape_markdown,
         "markdown": markdown,
-        "base64": encoded,
-        "csv": lambda table: encoded(as_csv(table).encode()),
+        "base64": to_base64,
+        "base64_csv": lambda table: to_base64(as_csv(table).encode()),
     }
     return environment
 
 
-def listed(names: Iterable[str]) -> str:
-    *others, last = list(names) or [""]
-    separator = "; " if any("," in name for name in (*others, last)) else ", "
-    return f"{separator.join(others)} and {last}" if others else last
+def join_with_and(names: Iterable[str]) -> str:
+    """Join names as in "a, b and c". Semicolons separate them if a name contains a comma."""
+    names = list(names)
+    if not names:
+        return ""
+    if len(names) == 1:
+        return names[0]
+    separator = "; " if any("," in name for name in names) else ", "
+    return f"{separator.join(names[:-1])} and {names[-1]}"
 
 
-def wrapped(text: str, indent: int = 0) -> str:
-    options = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(text, WIDTH, subsequent_indent=" " * indent, **options)  # type: ignore[arg-type]
+def wrap_for_terminal(text: str, indent: int = 0) -> str:
+    """Wrap text at spaces only, and indent each line after the first by `indent` spaces."""
+    return textwrap.fill(
+        text,
+        TERMINAL_WIDTH,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
-def grid(table: Table, most: int | None = None) -> str:
-    frame = pd.DataFrame(table.rows[:most], columns=table.columns).set_index(table.columns[0])
-    return frame.rename_axis(index=None, columns=table.columns[0]).to_string()
+def format_text_table(table: Table, max_rows: int | None = None) -> str:
+    """Lay out a table as aligned plain text, with its first column as the row labels."""
+    label_column = table.columns[0]
+    frame = pd.DataFrame(table.rows[:max_rows], columns=table.columns).set_index(label_column)
+    # As the name of the column axis, that column's heading is printed in line with the others.
+    return frame.rename_axis(index=None, columns=label_column).to_string()
 
 
-def encoded(content: bytes) -> str:
+def to_base64(content: bytes) -> str:
     return base64.b64encode(content).decode()

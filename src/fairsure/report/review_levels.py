@@ -1,4 +1,10 @@
-"""How one model serves the test rows at each level of review."""
+"""Computes one model's test results as more and more of its least certain rows go to review.
+
+A reviewed row goes to a person, and counts as right. A *miss* is a row that gets a wrong automatic
+decision. A *level* is one threshold on the uncertainty, from the least review to the most. An
+*attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
+group.
+"""
 
 import numpy as np
 import pandas as pd
@@ -11,30 +17,58 @@ from fairsure.report.summary.names import is_complement
 
 
 class ReviewLevels:
-    """Figures are in percent, by level of review and then by cell."""
+    """One model's results at each level of review. All rates are in percent.
+
+    Attributes:
+        name: The model's display name.
+        cells: A row for each cell, with its "attribute", "group", "label" (its class), number of
+            "rows", and "compared", which is false if it has too few rows to be compared.
+        deployed_level: The index of the level that would be deployed, or 0 if there is none.
+        test_rows: The number of test rows.
+        review_rate: By level, the share of all rows that go to review.
+        accuracy: By level, the accuracy of the automatic decisions.
+        cell_review_rates: Levels × cells, the share of the cell's rows that go to review.
+        cell_misses: Levels × cells, the misses among the cell's rows, with exact intervals.
+        fairness: By level, how equal the groups' true-positive rates are after review, in the
+            least fair attribute. Equal rates give 100.
+        largest_gap: By level, the widest difference between two groups' true-positive rates.
+    """
 
     def __init__(self, name: str, counts: pd.DataFrame) -> None:
-        """`counts` are one model's, from `review_counts`."""
-        self.name, self.cells = name, counts.iloc[1:]
-        certified = counts["certified"].iloc[0]
-        self.at = 0 if pd.isna(certified) else int(certified)  # the level that is deployed
-        sizes = counts["rows"].to_numpy(int)
-        reviewed, missed = (np.stack(counts[column], axis=1) for column in ("reviewed", "missed"))
-        self.rows = int(sizes[0])
-        self.review = 100 * reviewed[:, 0] / self.rows
-        automatic = self.rows - reviewed[:, 0]
-        self.accuracy = 100 * ratio(automatic - missed[:, 0], automatic)
-        self.reviewed = 100 * reviewed[:, 1:] / sizes[1:]
-        design_effects = self.cells["design_effect"].fillna(1).to_numpy(float)
-        self.missed = Share(missed[:, 1:], sizes[1:], design_effects)
-        tprs = list(rates_by_attribute(self.cells, 1 - self.missed.percent / 100))
-        self.fairness, self.gap = (
-            least_fairness(tprs),
-            100 * worst_over_attributes(largest_gap, tprs),
-        )
+        """Turn one model's counts, as `results.reviewed.review_counts` makes them, into rates.
 
-    def worst_first(self) -> np.ndarray:
-        """The cells' places by their misses as deployed. Complements and tiny cells come last."""
-        complements = list(map(is_complement, self.cells["attribute"], self.cells["group"]))
-        is_tiny = ~self.cells["compared"].to_numpy(bool)
-        return np.lexsort([-self.missed.percent[self.at], complements, is_tiny])
+        The first row of `counts` is for all test rows together, and each later row is for a cell.
+        Its columns "reviewed" and "missed" hold an array with a count for each level. The column
+        "certified" is the index of the deployed level, if there is one.
+        """
+        self.name = name
+        self.cells = counts.iloc[1:]
+        deployed_level = counts["certified"].iloc[0]
+        self.deployed_level = 0 if pd.isna(deployed_level) else int(deployed_level)
+        sizes = counts["rows"].to_numpy(int)
+        reviewed = np.stack(counts["reviewed"], axis=1)  # levels × rows of `counts`
+        missed = np.stack(counts["missed"], axis=1)
+
+        self.test_rows = int(sizes[0])
+        self.review_rate = 100 * reviewed[:, 0] / self.test_rows
+        automatic = self.test_rows - reviewed[:, 0]
+        self.accuracy = 100 * ratio(automatic - missed[:, 0], automatic)  # NaN if none is automatic
+
+        self.cell_review_rates = 100 * reviewed[:, 1:] / sizes[1:]
+        # Where rows are not independent, the design effect widens the interval to allow for that.
+        design_effects = self.cells["design_effect"].fillna(1).to_numpy(float)
+        self.cell_misses = Share(missed[:, 1:], sizes[1:], design_effects)
+        tprs = list(rates_by_attribute(self.cells, 1 - self.cell_misses.percent / 100))
+        self.fairness = least_fairness(tprs)
+        self.largest_gap = 100 * worst_over_attributes(largest_gap, tprs)
+
+    def worst_cells_first(self) -> np.ndarray:
+        """Order the cells' indices by their miss rate at the deployed level, the highest first.
+
+        Complement groups such as "not muslim" come after the others, and cells with too few rows
+        come last.
+        """
+        in_complement = list(map(is_complement, self.cells["attribute"], self.cells["group"]))
+        has_too_few_rows = ~self.cells["compared"].to_numpy(bool)
+        miss_rates = self.cell_misses.percent[self.deployed_level]
+        return np.lexsort([-miss_rates, in_complement, has_too_few_rows])

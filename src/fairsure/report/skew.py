@@ -1,4 +1,15 @@
-"""A sweep over skew, as its table, its figure and the summary all read it."""
+"""Reads the results of a sweep over skew, for its table, its figure and the summary.
+
+The *skew* is the share of each class's rows that come from its *usual group*, which is the group
+most over-represented in that class. A *sweep* repeats one experiment at several skews, and each of
+these *points* is stored as a *setup* of its own. A setup's *scope* lists what was run on it. A
+`Panel` is one point on one test set (`eval_split`): "imbalanced" has that point's skew, and
+"balanced" has equal groups in each class.
+
+A *method* is a debiasing method, and *Standard* is no debiasing. A *score* is an uncertainty score.
+AURC is the area under its risk-coverage curve, and lower is more reliable. OOD means out of
+distribution. A run is *unsound* if it diverged or predicts one class for nearly all rows.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +26,8 @@ from fairsure.results.comparisons import interval_verdict, positive_from
 from fairsure.results.gather import Results
 
 SEEDS_DIFFER = "seeds differ"
-AT_THE_END = {
+# A method that is not worse than Standard at the highest skew is described by its verdict there.
+PHRASE_BY_VERDICT = {
     "tie": "No difference beyond chance",
     SEEDS_DIFFER: "No difference beyond chance",
     "better": "More reliable than Standard",
@@ -26,135 +38,186 @@ NOTHING_TO_COMPARE = "The cost of debiasing is judged only beside Standard, and 
 
 @dataclass(frozen=True)
 class SkewMetric:
-    name: str
-    metric: str
-    score: str = ""
-    scale: float = 1.0
-    digits: int = 1
-    of: str = ""  # the score's title
+    """One metric that is shown against the skew."""
+
+    name: str  # for display
+    metric: str  # its name in the table of metrics
+    score: str = ""  # the score that it measures, if any
+    scale: float = 1.0  # the factor that turns its stored value into percent
+    digits: int = 1  # how many decimals to show
+    of: str = ""  # the display name of `score`
 
     @property
     def title(self) -> str:
+        """The metric's display name, followed by its score's if it has one."""
         return f"{self.name} of {self.of}" if self.of else self.name
 
 
 @dataclass(frozen=True)
 class AurcChange:
-    """A method's AURC minus Standard's, in percent, with its paired interval."""
+    """A method's AURC minus Standard's, in percent, with its paired 95% bootstrap interval."""
 
     value: float = np.nan
     low: float = np.nan
     high: float = np.nan
-    verdict: str = ""
+    verdict: str = ""  # `SkewResults.change` lists the verdicts
 
 
 @dataclass(frozen=True)
 class SkewResults:
+    """The results of one sweep over skew."""
+
     results: Results
-    legend: Legend
-    panels: list[Panel]  # by rising skew
+    legend: Legend  # holds the display names
+    panels: list[Panel]  # in order of rising skew
 
     @property
     def scope(self) -> SetupScope:
-        """The points differ only in their rows."""
+        """The scope of the first point. It serves for all, since they differ only in their rows."""
         return self.panels[0].scope
 
     @property
     def title(self) -> str:
+        """The sweep's display name."""
         assert self.scope.point
         return self.legend.sweeps[self.scope.point.sweep]
 
     @cached_property
     def measures(self) -> list[SkewMetric]:
-        score, name = self.scope.main_score, self.legend.score
-        return [
-            SkewMetric("Accuracy", "accuracy"),
-            SkewMetric("Fairness", "fairness"),
-            SkewMetric("AURC", "aurc", score, scale=100, digits=2, of=name(score)),
-            *(
-                SkewMetric("OOD ROC-AUC", "roc_auc", s, of=name(s))
-                for s in self.scope.main_ood_scores
+        """The metrics to show: accuracy, fairness, one score's AURC, and any OOD detection."""
+        main_score = self.scope.main_score
+        measures = [
+            SkewMetric(name="Accuracy", metric="accuracy"),
+            SkewMetric(name="Fairness", metric="fairness"),
+            SkewMetric(
+                name="AURC",
+                metric="aurc",
+                score=main_score,
+                scale=100,
+                digits=2,
+                of=self.legend.score(main_score),
             ),
         ]
+        for score in self.scope.main_ood_scores:
+            title = self.legend.score(score)
+            measures.append(SkewMetric(name="OOD ROC-AUC", metric="roc_auc", score=score, of=title))
+        return measures
+
+    def _find_measure(self, metric: str) -> SkewMetric:
+        """Find the first of `measures` that shows this stored metric."""
+        return next(measure for measure in self.measures if measure.metric == metric)
 
     def points(self, eval_split: str) -> dict[float, Panel]:
-        panels = (panel for panel in self.panels if panel.eval_split == eval_split)
-        return {panel.scope.point.skew: panel for panel in panels if panel.scope.point}
+        """Map each skew, in rising order, to its panel on this test set."""
+        return {
+            panel.scope.point.skew: panel
+            for panel in self.panels
+            if panel.eval_split == eval_split and panel.scope.point
+        }
 
     def method_title(self, method: str) -> str:
-        is_flagged = any(method in self.results.flagged(**panel.where) for panel in self.panels)
-        return self.legend.method(method) + DAGGER * is_flagged
+        """Return a method's display name, with a dagger if it has an unsound run at any skew."""
+        is_unsound = any(method in self.results.flagged(**panel.where) for panel in self.panels)
+        return self.legend.method(method) + (DAGGER if is_unsound else "")
 
     @cached_property
-    def _runs(self) -> dict[tuple, pd.DataFrame]:
-        """By setup, test set, method, metric and score. Each has a row for each seed."""
-        wanted = [*(measure.metric for measure in self.measures), "aurc_vs_standard"]
-        rows = self.results.where("metrics", metric=wanted, attribute=None, ood_set=None)
+    def _metric_rows(self) -> dict[tuple, pd.DataFrame]:
+        """The stored rows of the metrics over all groups, indexed by seed.
+
+        The keys are the setup, test set, method (the column "debiasing"), metric and score. The
+        score is "" for a metric that has none. An OOD metric is its mean over the OOD data sets.
+        """
+        metrics = [*(measure.metric for measure in self.measures), "aurc_vs_standard"]
+        rows = self.results.where("metrics", metric=metrics, attribute=None, ood_set=None)
         keys = ["setup", "eval_split", "debiasing", "metric", "score"]
         return dict(iter(rows.fillna({"score": ""}).set_index("seed").groupby(keys)))
 
     def values(self, panel: Panel, method: str, measure: SkewMetric) -> pd.Series:
-        """By seed."""
-        rows = self._runs.get((*panel.where.values(), method, measure.metric, measure.score))
+        """Return a method's values of a metric in percent, by seed. With no results it is empty."""
+        key = (panel.scope.setup, panel.eval_split, method, measure.metric, measure.score)
+        rows = self._metric_rows.get(key)
         return pd.Series(dtype=float) if rows is None else measure.scale * rows["value"]
 
     def change(self, panel: Panel, method: str) -> AurcChange:
-        key = (*panel.where.values(), method, "aurc_vs_standard", self.scope.main_score)
-        if key not in self._runs or method in self.scope.learner_runs:
-            return AurcChange()
-        value, low, high = (100 * self._runs[key][part].item() for part in ("value", "low", "high"))
-        area, standard = (
-            self.values(panel, m, self._measure("aurc")) for m in (method, "standard")
-        )
-        found = interval_verdict("aurc", low, high)
-        if self.results.flagged(**panel.where) & {method, "standard"}:
-            found = "flagged"
-        elif found != "tie" and ((area - standard) * value <= 0).any():
-            found = SEEDS_DIFFER  # the interval takes the trained models as given
-        return AurcChange(value, low, high, found)
+        """Compare a method's mean AURC with Standard's, at one skew on one test set.
 
-    def _measure(self, metric: str) -> SkewMetric:
-        return next(measure for measure in self.measures if measure.metric == metric)
+        The verdict is "better", "worse" or "tie" by the paired bootstrap interval over test rows,
+        or "cannot tell" with no interval. That interval takes the trained models as given, so a
+        difference must also have the same sign for every seed, or the verdict is "seeds differ".
+        It is "flagged" if either method has an unsound run. The result is empty if no comparison
+        is stored, or if the model is no neural network (`learner_runs`), such as boosted trees.
+        """
+        key = (panel.scope.setup, panel.eval_split, method, "aurc_vs_standard", self.scope.main_score)
+        if key not in self._metric_rows or method in self.scope.learner_runs:
+            return AurcChange()
+        stored = self._metric_rows[key]
+        mean_change = 100 * stored["value"].item()
+        low = 100 * stored["low"].item()
+        high = 100 * stored["high"].item()
+        aurc = self._find_measure("aurc")
+        change_by_seed = self.values(panel, method, aurc) - self.values(panel, "standard", aurc)
+        verdict = interval_verdict("aurc", low, high)
+        if self.results.flagged(**panel.where) & {method, "standard"}:
+            verdict = "flagged"
+        elif verdict != "tie" and (change_by_seed * mean_change <= 0).any():
+            verdict = SEEDS_DIFFER
+        return AurcChange(value=mean_change, low=low, high=high, verdict=verdict)
 
     def costs_from(self, eval_split: str, method: str) -> float | None:
-        """The least skew from which, up to the highest, it is less reliable than Standard."""
+        """Find the lowest skew from which a method stays less reliable than Standard.
+
+        It is None if the method is not less reliable at the highest skew.
+        """
         points = self.points(eval_split)
         is_worse = [self.change(panel, method).verdict == "worse" for panel in points.values()]
-        place = positive_from(pd.Series(is_worse))
-        return None if place is None else list(points)[place]
+        start_of_last_run = positive_from(pd.Series(is_worse))  # all are true from this index on
+        return None if start_of_last_run is None else list(points)[start_of_last_run]
 
-    def means(self, metric: str) -> Table:
-        """Methods by skews, on the first test set."""
-        measure = self._measure(metric)
-        points = self.points(split := self.scope.eval_splits[0])
+    def table_of_means(self, metric: str) -> Table:
+        """Tabulate a metric's means over seeds on the first test set, as methods × skews.
+
+        It lists only the methods that train the neural network.
+        """
+        measure = self._find_measure(metric)
+        eval_split = self.scope.eval_splits[0]
+        points = self.points(eval_split)
         rows = []
         for method in self.scope.network_methods:
-            means = (self.values(panel, method, measure).mean() for panel in points.values())
-            rows.append([self.method_title(method), *(number(m, measure.digits) for m in means)])
-        return Table("", [f"{measure.title}, {split}, at", *(f"{s:g}" for s in points)], rows)
+            means = [self.values(panel, method, measure).mean() for panel in points.values()]
+            formatted_means = [number(mean, measure.digits) for mean in means]
+            rows.append([self.method_title(method), *formatted_means])
+        columns = [f"{measure.title}, {eval_split}, at", *(f"{skew:g}" for skew in points)]
+        return Table(caption="", columns=columns, rows=rows)
 
     @cached_property
     def caveats(self) -> list[str]:
+        """The warnings about the results at all skews, each given once."""
         return caveats_across(self.results, self.legend, self.panels)
 
-    def size(self, panel: Panel, split: str) -> int:
-        cells = self.results.where("cells", **panel.where, split=split)
-        return row_count(cells, cells)
+    def _count_rows(self, panel: Panel, split: str) -> int:
+        """Count a panel's rows in the split "train" or "test"."""
+        # The frame "cells" has the number of rows of each class in each group. `row_count` adds
+        # up its first argument, and learns from its second how many groupings count each row.
+        cell_sizes = self.results.where("cells", **panel.where, split=split)
+        return row_count(cell_sizes, cell_sizes)
 
     @property
     def drawing(self) -> str:
-        """How the rows were drawn."""
-        usual = self.results.where("usual", setup=self.scope.setup)
-        pairs = full_list(f"{row.group} in {row.label}" for row in usual.itertuples())
+        """The sentences that tell the reader how the rows were sampled at each skew."""
+        usual_groups = self.results.where("usual", setup=self.scope.setup)  # a row for each class
+        pairs = full_list(f"{row.group} in {row.label}" for row in usual_groups.itertuples())
         sentences = [
             f"The skew is the share of each class that its usual group has: {pairs}.",
-            f"Every skew has {self.size(self.panels[0], 'train'):,} training rows.",
+            f"Every skew has {self._count_rows(self.panels[0], 'train'):,} training rows.",
         ]
-        if sizes := [self.size(panel, "test") for panel in self.points("imbalanced").values()]:
-            span = " to ".join(dict.fromkeys(map(count, (min(sizes), max(sizes)))))
+        sizes = [self._count_rows(panel, "test") for panel in self.points("imbalanced").values()]
+        if sizes:
+            smallest = count(min(sizes))
+            largest = count(max(sizes))
+            size_range = smallest if smallest == largest else f"{smallest} to {largest}"
             sentences.append(
-                f"The imbalanced test sets follow the skew, and have {span} rows. A cost can go "
-                "unseen in a small one."
+                f"The imbalanced test sets follow the skew, and have {size_range} rows. A cost can "
+                "go unseen in a small one."
             )
         if "balanced" in self.scope.eval_splits:
             sentences.append("The balanced test set is the same throughout.")
@@ -162,22 +225,29 @@ class SkewResults:
 
     @cached_property
     def costs(self) -> list[str]:
-        """For each test set, where debiasing starts to cost reliability."""
+        """A paragraph for each test set, on the skew from which debiasing costs reliability."""
         if not (self.scope.compares_with_standard and self.scope.bootstrap):
             return [NOTHING_TO_COMPARE]
-        return [self._costs_on(split) for split in self.scope.eval_splits]
+        return [self._describe_costs(eval_split) for eval_split in self.scope.eval_splits]
 
-    def _costs_on(self, eval_split: str) -> str:
-        highest, last = self.points(eval_split).popitem()
-        methods = [name for name in self.scope.network_methods if name != "standard"]
+    def _describe_costs(self, eval_split: str) -> str:
+        """Say from which skew each method is less reliable than Standard on this test set.
+
+        Methods with the same outcome share a sentence, and the lowest skews come first. A method
+        with no such skew comes last, and is described by its verdict at the highest skew.
+        """
+        highest_skew, highest_panel = list(self.points(eval_split).items())[-1]
+        methods = [method for method in self.scope.network_methods if method != "standard"]
         starts = {method: self.costs_from(eval_split, method) for method in methods}
-        clauses: dict[str, list[str]] = {}
-        for method in sorted(methods, key=lambda name: starts[name] or 1):
+        names_by_outcome: dict[str, list[str]] = {}
+        for method in sorted(methods, key=lambda name: starts[name] if starts[name] else 1):
             if start := starts[method]:
-                clause = f"Less reliable than Standard from skew {start:g} on"
+                outcome = f"Less reliable than Standard from skew {start:g} on"
             else:
-                clause = AT_THE_END.get(self.change(last, method).verdict, NO_VERDICT)
-                clause += f" at {highest:g}"
-            clauses.setdefault(clause, []).append(self.legend.method(method))
-        found = (f"{clause}: {', '.join(names)}." for clause, names in clauses.items())
-        return " ".join([f"{eval_split.capitalize()} test set.", *found])
+                verdict = self.change(highest_panel, method).verdict
+                outcome = f"{PHRASE_BY_VERDICT.get(verdict, NO_VERDICT)} at {highest_skew:g}"
+            names_by_outcome.setdefault(outcome, []).append(self.legend.method(method))
+        sentences = [f"{eval_split.capitalize()} test set."]
+        for outcome, names in names_by_outcome.items():
+            sentences.append(f"{outcome}: {', '.join(names)}.")
+        return " ".join(sentences)

@@ -1,4 +1,18 @@
-"""Which tables and figures a study has. A view names a drawing function and what it shows."""
+"""Lists the tables and figures that a study has, and holds the display names that they share.
+
+A *study* is one run of the pipeline, and an *audit* is the analysis of an existing model's
+predictions. A *setup* is one data set with one model. A *view* describes one table or figure, and
+each of its *panels* is one setup on one *evaluation split*, or test set. The split "imbalanced" is
+the held-out rows as given, and "balanced" is a subsample with equal groups in each class.
+
+A *method* is a debiasing method, and *Standard* is no debiasing. A *learner* is a model other than
+the neural network, such as boosted trees. A *score* is an uncertainty score, such as "sr" (softmax
+response), "ddu" (deep deterministic uncertainty) or "huq" (hybrid uncertainty quantification). A
+*sweep over skew* repeats a setup at several strengths of the link between class and group. OOD
+means out of distribution, and "the paper" is Kuzmin et al. (2023).
+
+These records are stored in a study's plan of jobs, so their fields must keep their names.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -15,41 +29,41 @@ from fairsure.results.by_cell import coverage_suffix
 from fairsure.store.files import Json
 from fairsure.training.settings import TrainingSettings
 
-GENERATED = "Generated data: these numbers say nothing about real people or models."
-ENSEMBLE = "ensemble"
+GENERATED_DATA_NOTICE = "Generated data: these numbers say nothing about real people or models."
+ENSEMBLE = "ensemble"  # the ensemble of a method's seeds is listed among the scores by this name
 
 
 @dataclass(frozen=True)
 class LegendEntry:
-    """A method or score."""
+    """How one method or score is shown."""
 
     title: str
     description: str = ""
-    order: int = Registered.order
+    order: int = Registered.order  # its position in tables, which also picks a method's colour
 
 
 @dataclass(frozen=True)
 class Legend:
-    """How things are named and ordered, the same in every view."""
+    """The display names of methods, scores, setups and test sets, which every view shares."""
 
     methods: dict[str, LegendEntry]
     scores: dict[str, LegendEntry]
-    setups: dict[str, str]
-    stand_in: bool
-    hub_bios: bool = False
-    is_paper: bool = False
-    sweeps: dict[str, str] = field(default_factory=dict)  # the titles of the setups with skews
+    setups: dict[str, str]  # each setup's title, by its name
+    stand_in: bool  # whether the data is generated
+    hub_bios: bool = False  # whether it is the Hugging Face Hub's Bios data, and not the paper's
+    is_paper: bool = False  # whether the study reproduces the paper
+    sweeps: dict[str, str] = field(default_factory=dict)  # each sweep's title, by its name
 
     @property
     def has_own_rows(self) -> bool:
-        """Whether the imbalanced sets are a user's rows as they were given."""
+        """Whether the imbalanced split is the user's rows as given, and not drawn to a skew."""
         return not (self.is_paper or self.sweeps)
 
     @property
     def notices(self) -> list[str]:
-        """What every output must say about the data."""
+        """What every output must say about the data: that it is generated, or not the paper's."""
         if self.stand_in:
-            return [GENERATED]
+            return [GENERATED_DATA_NOTICE]
         return [NOT_THE_PAPERS] if self.hub_bios else []
 
     @classmethod
@@ -61,42 +75,71 @@ class Legend:
         stand_in: bool,
         hub_bios: bool = False,
     ) -> "Legend":
-        def entries(kinds: Iterable[type[Registered]]) -> dict[str, LegendEntry]:
-            return {
-                kind.name: LegendEntry(kind.title, kind.description, kind.order) for kind in kinds
-            }
-
-        return cls(entries(methods), entries(scores), setups, stand_in, hub_bios)
+        """Build a legend from the classes that implement the methods and the scores."""
+        return cls(
+            methods=_legend_entries(methods),
+            scores=_legend_entries(scores),
+            setups=setups,
+            stand_in=stand_in,
+            hub_bios=hub_bios,
+        )
 
     def with_learners(self, runs: Iterable[tuple[str, str]]) -> "Legend":
-        """With an entry for each learner under a method."""
+        """Return a copy that lists these pairs of learner and method names among its methods.
+
+        Each pair's key is the name that its results are stored under, such as "trees+btj".
+        """
         entries = {}
-        for names in runs:
-            learner, method = Learner.named(names[0]), Method.named(names[1])
-            what = learner.description or learner.title
-            entry = LegendEntry(f"{learner.title}+{method.title}", f"{what}, under {method.title}")
+        for learner_name, method_name in runs:
+            learner = Learner.named(learner_name)
+            method = Method.named(method_name)
+            description = learner.description if learner.description else learner.title
             if method.name == "standard":
-                entry = LegendEntry(learner.title, f"{what}, with no debiasing")
-            entries[run_name(*names)] = entry
+                entry = LegendEntry(learner.title, f"{description}, with no debiasing")
+            else:
+                title = f"{learner.title}+{method.title}"
+                entry = LegendEntry(title, f"{description}, under {method.title}")
+            entries[run_name(learner_name, method_name)] = entry
         return replace(self, methods=self.methods | entries)
 
     def method(self, name: str) -> str:
+        """Return a method's display name. One that is not listed keeps its own name."""
         return self.methods.get(name, LegendEntry(name)).title
 
     def score(self, name: str) -> str:
+        """Return a score's display name. One that is not listed keeps its own name."""
         return self.scores.get(name, LegendEntry(name)).title
 
     def panel(self, panel: "Panel") -> str:
+        """Return a panel's display name, which names its setup and its test set."""
         return f"{self.setups[panel.scope.setup]}, {self.test_set(panel.eval_split)}"
 
     def test_set(self, eval_split: str) -> str:
+        """Return an evaluation split's display name, such as "balanced test set"."""
         is_as_given = eval_split == "imbalanced" and self.has_own_rows
         return "your test rows" if is_as_given else f"{eval_split} test set"
 
     def reworded(self, text: str) -> str:
-        """A stage's warning, in which the rows as given have the paper's name."""
-        own = re.sub(r"the imbalanced (\w+) set", r"your \1 rows", text)
-        return own if self.has_own_rows else text
+        """Reword a stored warning if the rows are the user's own.
+
+        The pipeline uses the paper's name, as in "the imbalanced test set". A user reads "your test
+        rows" instead.
+        """
+        if not self.has_own_rows:
+            return text
+        return re.sub(r"the imbalanced (\w+) set", r"your \1 rows", text)
+
+
+def _legend_entries(implementations: Iterable[type[Registered]]) -> dict[str, LegendEntry]:
+    """Read, by name, the display details that classes of methods or scores declare."""
+    return {
+        implementation.name: LegendEntry(
+            title=implementation.title,
+            description=implementation.description,
+            order=implementation.order,
+        )
+        for implementation in implementations
+    }
 
 
 @dataclass(frozen=True)
@@ -104,82 +147,109 @@ class SplitHyperparameters:
     """The hyperparameters of one evaluation split, before any search."""
 
     training: TrainingSettings
-    method_training: dict[str, Json]
-    options: dict[str, Json]
+    method_training: dict[str, Json]  # by method, the training settings that it overrides
+    options: dict[str, Json]  # by method, its own options
 
 
 @dataclass(frozen=True)
 class SkewPoint:
-    sweep: str  # the name of the setup that has the skews
-    skew: float
+    """Marks a setup as one point of a sweep over skew."""
+
+    sweep: str  # the name of the setup that the sweep repeats
+    skew: float  # the share of each class's rows that come from the group most linked to it
 
 
 @dataclass(frozen=True)
 class SetupScope:
-    """What a setup is meant to have, whether or not its runs have finished."""
+    """What is planned for one setup, whether or not its runs have finished."""
 
-    setup: str
-    source: str
-    eval_splits: list[str]
-    methods: list[str]
+    setup: str  # its name
+    source: str  # where its data comes from, or "audit"
+    eval_splits: list[str]  # the first is the main one
+    methods: list[str]  # in an audit, the names of the audited models
     scores: list[str]
-    ood_scores: list[str]
-    seeds: int
-    extra_metrics: bool
-    bootstrap: bool
-    recommend: bool
-    search: bool = False
+    ood_scores: list[str]  # the scores that are also measured on OOD data
+    seeds: int  # how many each method is trained with
+    extra_metrics: bool  # whether further fairness gaps and areas under curves are measured
+    bootstrap: bool  # whether bootstrap intervals are computed
+    recommend: bool  # whether a model and a rule for human review are chosen for deployment
+    search: bool = False  # whether hyperparameters are searched
     headline: str = "huq"  # the score to show where there is room for one, if the setup has it
-    sweep: bool = False
-    baseline: bool = False
+    sweep: bool = False  # whether each point of the hyperparameter grids is measured on test rows
+    baseline: bool = False  # whether a plain classifier is shown beside the methods
+    # A method is compared only if its balanced accuracy above chance is this share of the best.
     min_skill: float = MIN_SKILL
+    # Results by group and class are also given for these shares of the most certain rows.
     coverages: list[float] = field(default_factory=list)
     settings: dict[str, SplitHyperparameters] = field(default_factory=dict)  # by evaluation split
-    grids: dict[str, list[Json]] = field(default_factory=dict)  # by method
-    learner_runs: list[str] = field(default_factory=list)  # those of `methods` with no network
-    label: str = "label"  # the column
-    positive: str | None = None  # of two classes, the one that the user has named as such
-    reading: list[str] = field(default_factory=list)  # which column of an audit's files is what
+    grids: dict[str, list[Json]] = field(default_factory=dict)  # hyperparameter grids, by method
+    learner_runs: list[str] = field(default_factory=list)  # those of `methods` that use a learner
+    label: str = "label"  # the name of the column with the classes
+    positive: str | None = None  # of two classes, the one that the user has named as positive
+    reading: list[str] = field(default_factory=list)  # says how an audit read its files' columns
     has_groups: bool = True
-    auc: bool = False
-    calibration: bool = False
-    point: SkewPoint | None = None
+    auc: bool = False  # whether the classifier's own ROC-AUC is measured
+    calibration: bool = False  # whether the calibration of its probabilities is measured
+    point: SkewPoint | None = None  # set if the setup is one point of a sweep over skew
 
     @property
     def network_methods(self) -> list[str]:
-        """Only these differ from Standard by their debiasing alone."""
+        """The methods that train the network. Only they differ from Standard by debiasing alone."""
         return [method for method in self.methods if method not in self.learner_runs]
 
     @property
     def compares_with_standard(self) -> bool:
+        """Whether the setup has Standard, and another method on the same network."""
         return "standard" in self.methods and len(self.network_methods) > 1
 
     @property
     def main_ood_scores(self) -> list[str]:
-        """Those of the paper's fourth finding, or else the first two."""
-        return [name for name in ("sr", "ddu") if name in self.ood_scores] or self.ood_scores[:2]
+        """The OOD scores to show where there is room for two.
+
+        They are SR and DDU, which the paper's fourth finding compares. A setup with neither shows
+        its first two.
+        """
+        papers_scores = [score for score in ("sr", "ddu") if score in self.ood_scores]
+        return papers_scores if papers_scores else self.ood_scores[:2]
 
     @property
     def main_score(self) -> str:
-        """The score of figures that show only one. Bare predictions have none."""
-        return next(
-            (name for name in (self.headline, "sr", *self.scores) if name in self.scores), ""
-        )
+        """The score to show where there is room for one: `headline`, or SR, or else the first.
+
+        It is "" for an audit of predicted classes alone, which has no score.
+        """
+        for score in (self.headline, "sr", *self.scores):
+            if score in self.scores:
+                return score
+        return ""
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One setup on one evaluation split."""
+
     scope: SetupScope
     eval_split: str
 
     @property
     def where(self) -> Json:
+        """The column values that select this panel's rows from a table of results."""
         return {"setup": self.scope.setup, "eval_split": self.eval_split}
 
 
 @dataclass(frozen=True)
 class RequiredResults:
-    """Results that a view reads, so that a single table runs only the jobs behind it."""
+    """Names results that a view reads, so that asking for one table runs only the jobs behind it.
+
+    Attributes:
+        what: "everything", or one sort of result of the setup. "rows" and "ood_rows" are its
+            prepared data, and "choices" the hyperparameters that its searches chose. "runs" are its
+            models' test results, and "ood_runs" include those on OOD data. "sweep" is the test
+            results of its hyperparameter grids.
+        setup: The setup's name.
+        eval_split: The evaluation split of the runs.
+        methods: The methods that are needed, or None for all.
+    """
 
     what: str = "everything"
     setup: str = ""
@@ -189,44 +259,56 @@ class RequiredResults:
 
 @dataclass(frozen=True)
 class View:
-    name: str
-    kind: str  # "tables" or "figures"
-    draw: str
+    """Describes one table or figure: which function makes it, and from which results."""
+
+    name: str  # of its files, without the suffix
+    kind: str  # "tables" or "figures", which is also its folder
+    draw: str  # the name of the function that makes it; `captions.py` says what each one shows
     panels: list[Panel]
-    options: Json = field(default_factory=dict)
+    options: Json = field(default_factory=dict)  # keyword arguments for that function
     needs: list[RequiredResults] = field(default_factory=lambda: [RequiredResults()])
 
     def function_in(self, modules: Iterable[ModuleType]) -> Callable[..., Any]:
-        (function,) = (vars(module)[self.draw] for module in modules if self.draw in vars(module))
+        """Find the function that `draw` names. Exactly one of these modules must have it."""
+        matches = [vars(module)[self.draw] for module in modules if self.draw in vars(module)]
+        (function,) = matches
         return function
 
     @property
     def files(self) -> list[str]:
+        """The paths of its files within the output folder. A figure's .txt file is its caption."""
         suffixes = ("csv", "md", "tex") if self.kind == "tables" else ("pdf", "png", "txt")
         return [f"{self.kind}/{self.name}.{suffix}" for suffix in suffixes]
 
 
 def study_views(scopes: list[SetupScope]) -> list[View]:
-    views = [
-        v for scope in scopes for v in _setup_views(scope, f"{scope.setup}_" * (len(scopes) > 1))
-    ]
+    """List all the tables and figures of a study or an audit, in the order of the report.
+
+    Those that span a sweep or several setups come first, and then each setup's own. A study ends
+    with the table that tests the paper's findings.
+    """
     panels = [Panel(scope, split) for scope in scopes for split in scope.eval_splits]
-    if len(scopes) > 1:
-        across = View("tradeoff", "figures", "across_setups", panels)
-        views = [View("setups", "tables", "setups", panels), across, *views]
-    sweeps = sweeps_among(panels)
-    for sweep, points in reversed(sweeps.items()):
+    views = []
+    sweeps = panels_by_sweep(panels)
+    for sweep, sweep_panels in sweeps.items():
         name = f"{sweep}_skew" if len(sweeps) > 1 else "skew"
-        views[:0] = [
-            View(name, "tables", "skew", points),
-            View(name, "figures", "against_skew", points),
-        ]
-    is_study = all(scope.source != "audit" for scope in scopes)
-    return views + [View("findings", "tables", "findings", panels)] * is_study
+        views.append(View(name=name, kind="tables", draw="skew", panels=sweep_panels))
+        views.append(View(name=name, kind="figures", draw="against_skew", panels=sweep_panels))
+    if len(scopes) > 1:
+        views.append(View(name="setups", kind="tables", draw="setups", panels=panels))
+        views.append(View(name="tradeoff", kind="figures", draw="across_setups", panels=panels))
+    for scope in scopes:
+        name_prefix = f"{scope.setup}_" if len(scopes) > 1 else ""
+        views.extend(_setup_tables(scope, name_prefix))
+        if not scope.point:  # the figure of a sweep replaces the figures of its points
+            views.extend(_setup_figures(scope, name_prefix))
+    if all(scope.source != "audit" for scope in scopes):
+        views.append(View(name="findings", kind="tables", draw="findings", panels=panels))
+    return views
 
 
-def sweeps_among(panels: list[Panel]) -> dict[str, list[Panel]]:
-    """The panels of each sweep over skew."""
+def panels_by_sweep(panels: list[Panel]) -> dict[str, list[Panel]]:
+    """Group the panels that belong to a sweep over skew by its name, and leave out the others."""
     sweeps: dict[str, list[Panel]] = {}
     for panel in panels:
         if point := panel.scope.point:
@@ -234,52 +316,76 @@ def sweeps_among(panels: list[Panel]) -> dict[str, list[Panel]]:
     return sweeps
 
 
-def _setup_views(scope: SetupScope, prefix: str) -> Iterator[View]:
+def _setup_tables(scope: SetupScope, name_prefix: str) -> Iterator[View]:
+    """Yield the tables that one setup has results for.
+
+    The dictionaries' keys name the functions that make the tables, as `View.draw` does.
+    """
     panels = [Panel(scope, split) for split in scope.eval_splits]
-
-    def view(kind: str, draw: str, panel: Panel | None = None) -> View:
-        name = prefix + draw + (f"_{panel.eval_split}" if panel else "")
-        return View(name, kind, draw, [panel] if panel else panels)
-
-    tables = {
-        "selective": True,
-        "differences": scope.bootstrap,
+    has_scores = bool(scope.scores)
+    one_table_per_split = {
+        "selective": True,  # selective classification: fairness, accuracy and reliability
+        "differences": scope.bootstrap,  # from Standard
         "against_sr": scope.bootstrap and "sr" in scope.scores and len(scope.scores) > 1,
-        "cells": True,
-        "abstention": scope.scores,
-        "ood": scope.ood_scores,
-        "tpr": True,
+        "cells": True,  # results by group and class
+        "abstention": has_scores,
+        "ood": bool(scope.ood_scores),
+        "tpr": True,  # true-positive rates
         "more_metrics": scope.extra_metrics,
         "calibration": scope.calibration,
-        "distribution": True,
+        "distribution": True,  # of the classes and groups
     }
-    yield from (
-        view("tables", draw, p) for draw, wanted in tables.items() if wanted for p in panels
-    )
-    for coverage in scope.coverages if scope.scores else []:
-        name = f"{prefix}cells{coverage_suffix(coverage)}".replace(".", "_")
-        yield View(name, "tables", "cells_at", panels[:1], {"coverage": coverage})
-    if scope.auc:
-        yield view("tables", "auc")
-    if scope.baseline:
-        yield view("tables", "baseline")
-    if scope.recommend:
-        yield from (
-            view("tables", draw) for draw in ("decision", "policy_cells", "budgets", "alternatives")
-        )
-    if scope.settings:
-        yield view("tables", "hyperparameters")
-    if scope.point:  # the sweep's own figures stand for those of its points
-        return
+    for draw, is_wanted in one_table_per_split.items():
+        if is_wanted:
+            for panel in panels:
+                name = f"{name_prefix}{draw}_{panel.eval_split}"
+                yield View(name=name, kind="tables", draw=draw, panels=[panel])
+    if has_scores:
+        for coverage in scope.coverages:
+            yield View(
+                name=f"{name_prefix}cells{coverage_suffix(coverage)}".replace(".", "_"),
+                kind="tables",
+                draw="cells_at",  # results by group and class among the most certain rows
+                panels=panels[:1],
+                options={"coverage": coverage},
+            )
+    one_table_for_all_splits = {
+        "auc": scope.auc,
+        "baseline": scope.baseline,
+        # These four are about the model and the rule for review that were chosen for deployment.
+        "decision": scope.recommend,
+        "policy_cells": scope.recommend,
+        "budgets": scope.recommend,
+        "alternatives": scope.recommend,
+        "hyperparameters": bool(scope.settings),
+    }
+    for draw, is_wanted in one_table_for_all_splits.items():
+        if is_wanted:
+            yield View(name=name_prefix + draw, kind="tables", draw=draw, panels=panels)
+
+
+def _setup_figures(scope: SetupScope, name_prefix: str) -> Iterator[View]:
+    """Yield the figures that one setup has results for.
+
+    The dictionary's keys name the functions that make the figures, as `View.draw` does.
+    """
+    panels = [Panel(scope, split) for split in scope.eval_splits]
+    has_scores_and_groups = bool(scope.scores) and scope.has_groups
     figures = {
-        **dict.fromkeys(("tradeoff", "rejection"), scope.scores and scope.has_groups),
-        "risk_coverage": scope.scores,
-        "group_abstention": scope.scores and scope.has_groups,
-        "ood_difference": scope.ood_scores and scope.compares_with_standard,
-        "sweep": scope.sweep,
+        "tradeoff": has_scores_and_groups,  # fairness against reliability and accuracy
+        "rejection": has_scores_and_groups,  # fairness as uncertain rows are corrected
+        "risk_coverage": bool(scope.scores),
+        "group_abstention": has_scores_and_groups,
+        "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,
+        "sweep": scope.sweep,  # of the hyperparameter grids
     }
-    yield from (view("figures", draw) for draw, wanted in figures.items() if wanted)
-    if "imbalanced" in scope.eval_splits and scope.scores and scope.has_groups:
-        yield View(f"{prefix}balance", "figures", "balance", [Panel(scope, "imbalanced")])
+    for draw, is_wanted in figures.items():
+        if is_wanted:
+            yield View(name=name_prefix + draw, kind="figures", draw=draw, panels=panels)
+    if "imbalanced" in scope.eval_splits and has_scores_and_groups:
+        # This figure reweights the imbalanced test rows step by step toward equal groups.
+        imbalanced = [Panel(scope, "imbalanced")]
+        yield View(name=f"{name_prefix}balance", kind="figures", draw="balance", panels=imbalanced)
     if scope.calibration:
-        yield View(f"{prefix}calibration", "figures", "reliability_diagram", panels)
+        name = f"{name_prefix}calibration"
+        yield View(name=name, kind="figures", draw="reliability_diagram", panels=panels)

@@ -1,4 +1,11 @@
-"""Numbers and caveats as every view writes them."""
+"""Formats numbers, names and warnings in the same way for every table, figure and summary.
+
+A *setup* is one data set with one model, and a `Panel` is one setup on one test set. `panel.where`
+selects its rows of the results. The `Legend` holds display names. A *method* is a debiasing method,
+stored under the name `debiasing`, and a *run* is one method with one seed. A run is *unsound* if it
+diverged or predicts one class for nearly all rows. A `Note` is a warning that the pipeline stored
+with the results.
+"""
 
 import math
 
@@ -11,51 +18,71 @@ from fairsure.data.group_sizes import with_titles
 from fairsure.report.views import Legend, Panel
 from fairsure.results.gather import Results
 
-MISSING = "–"
-DAGGER = "†"
-MOST_CAVEATS = 8
-PLAIN = str.maketrans("−", "-", "+," + MISSING)
+MISSING = "–"  # shown in place of NaN
+DAGGER = "†"  # follows the name of a method with an unsound run
+MAX_CAVEATS = 8  # under one table or figure
+# This makes a displayed number machine-readable: it gets an ASCII minus, and loses any plus sign,
+# thousands separator or mark for NaN.
+TO_PLAIN_NUMBER = str.maketrans("−", "-", "+," + MISSING)
 
 
 class Quantity(str):
-    """Numbers as a reader sees them. A CSV file gets each of `parts` in a column of its own."""
+    """Displayed text such as "2.0 ± 1.4", which also keeps its numbers apart for a CSV file.
 
-    parts: dict[str, str]  # by what follows the column's name, which for the main one is nothing
+    `parts` maps a name such as "spread" to that number as plain text, and the main number has the
+    empty name. A CSV file gives each part a column of its own.
+    """
+
+    parts: dict[str, str]
 
 
 def quantity(text: str, parts: dict[str, str]) -> Quantity:
-    """Each part is a `number` or a `count`."""
-    made = Quantity(text)
-    made.parts = {name: own.translate(PLAIN) for name, own in parts.items()}
-    return made
+    """Build a `Quantity` from its displayed text and its parts, as `number` or `count` gave them."""
+    displayed = Quantity(text)
+    displayed.parts = {name: part.translate(TO_PLAIN_NUMBER) for name, part in parts.items()}
+    return displayed
 
 
 def number(value: float, digits: int = 1, signed: bool = False) -> Quantity:
-    text = MISSING if math.isnan(value) else f"{value:{'+' * signed}z.{digits}f}".replace("-", "−")
+    """Format a number with `digits` decimals and a typographic minus. `signed` shows a plus too."""
+    if math.isnan(value):
+        text = MISSING
+    else:
+        sign = "+" if signed else ""
+        text = f"{value:{sign}z.{digits}f}".replace("-", "−")  # "z" turns -0.0 into 0.0
     return quantity(text, {"": text})
 
 
 def count(value: float) -> Quantity:
-    return quantity(text := f"{value:,.0f}", {"": text})
+    """Format a whole number with thousands separators."""
+    text = f"{value:,.0f}"
+    return quantity(text, {"": text})
 
 
 def digits_for(values: pd.Series) -> int:
-    """More decimals for small values, so that they do not all round alike."""
-    typical = values.abs().median()
-    return 1 if not typical < 10 else 2 if typical >= 0.3 else 4
+    """Choose how many decimals to show. Small values get more, so that they do not round alike."""
+    typical_size = values.abs().median()
+    if typical_size < 0.3:
+        return 4
+    return 2 if typical_size < 10 else 1
 
 
 def mean_and_spread(values: np.ndarray, seeds: int, digits: int = 1) -> str:
-    """Mean ± sample standard deviation, with the count where seeds are missing."""
+    """Format one value per seed as its mean ± its sample standard deviation, ignoring NaN.
+
+    `seeds` is the planned number of seeds. If only some have a value, their count follows.
+    """
     values = values[~np.isnan(values)]
+    mean = values.mean() if len(values) else math.nan
     spread = values.std(ddof=1) if len(values) > 1 else math.nan
-    shown = with_spread(values.mean() if len(values) else math.nan, spread, digits)
+    displayed = with_spread(mean, spread, digits)
     if not 0 < len(values) < seeds:
-        return shown
-    return quantity(f"{shown} (n={len(values)})", shown.parts | {"seeds": str(len(values))})
+        return displayed
+    return quantity(f"{displayed} (n={len(values)})", displayed.parts | {"seeds": str(len(values))})
 
 
 def with_spread(value: float, spread: float, digits: int = 1) -> Quantity:
+    """Format "value ± spread", or the value alone if the spread is NaN."""
     if math.isnan(spread):
         return number(value, digits)
     parts: dict[str, str] = {"": number(value, digits), "spread": number(spread, digits)}
@@ -65,19 +92,31 @@ def with_spread(value: float, spread: float, digits: int = 1) -> Quantity:
 def with_interval(
     value: float, low: float, high: float, digits: int = 1, signed: bool = False
 ) -> Quantity:
-    own, start, end = (number(part, digits, signed) for part in (value, low, high))
+    """Format "value [low, high]", or the value alone if `low` is NaN."""
+    value_text = number(value, digits, signed)
+    low_text = number(low, digits, signed)
+    high_text = number(high, digits, signed)
     if math.isnan(low):
-        return own
-    return quantity(f"{own} [{start}, {end}]", {"": own, "low": start, "high": end})
+        return value_text
+    parts: dict[str, str] = {"": value_text, "low": low_text, "high": high_text}
+    return quantity(f"{value_text} [{low_text}, {high_text}]", parts)
 
 
 def method_titles(results: Results, legend: Legend, panel: Panel) -> dict[str, str]:
-    flagged = results.flagged(**panel.where)
-    return {m: legend.method(m) + DAGGER * (m in flagged) for m in panel.scope.methods}
+    """Map each of the panel's methods to its display name, with a dagger if a run is unsound."""
+    unsound_methods = results.flagged(**panel.where)
+    return {
+        method: legend.method(method) + (DAGGER if method in unsound_methods else "")
+        for method in panel.scope.methods
+    }
 
 
 def group_titles(results: Results, panel: Panel, rows: pd.DataFrame) -> pd.Series:
-    """What to call the group of each row. A tiny group's title says that it is."""
+    """Return the display name of each row's group, which says so if the group has too few rows.
+
+    `rows` names a group by its "attribute", such as sex, and its "group", such as female.
+    """
+    # The metric "counted" is 1 for a group with enough rows to be compared, and otherwise 0.
     groups = results.where("metrics", **panel.where, metric="counted")
     groups = with_titles(groups.drop_duplicates(["attribute", "group"]))
     groups.loc[groups["value"] == 0, "title"] += " (too few rows)"
@@ -85,65 +124,90 @@ def group_titles(results: Results, panel: Panel, rows: pd.DataFrame) -> pd.Serie
 
 
 def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
-    """What a reader must know before trusting this panel's numbers."""
-    found = []
-    if bad := results.notes_on(**panel.where, kinds=UNSOUND):
-        runs = dict.fromkeys(
-            f"{run_name(note.debiasing, note.seed, legend)} {note.kind}" for note in bad
+    """List the warnings that a reader must know before trusting this panel's numbers.
+
+    They name unsound runs, runs that their method left unchanged, and numbers that rest on few
+    rows. Long warnings are shortened, and so is a long list of them.
+    """
+    texts = []
+    if unsound_notes := results.notes_on(**panel.where, kinds=UNSOUND):
+        runs = dict.fromkeys(  # a note's kind is "diverged" or "collapsed"
+            f"{run_name(note.debiasing, note.seed, legend)} {note.kind}" for note in unsound_notes
         )
-        found.append(f"{DAGGER} Not to be trusted, and never marked best: {full_list(runs)}.")
-    if same := results.notes_on(**panel.where, kinds=["unchanged"]):
-        names = full_list(run_name(note.debiasing, note.seed, legend) for note in same)
-        found.append(f"Not debiased, for lack of groups or of a usable layer: {names}.")
-    few = results.notes_on(**panel.where, kinds=["few_rows"])
-    found += [
-        f"{legend.method(note.debiasing)}: {note.text}" if note.debiasing else note.text
-        for note in few
-        if note.split not in ("validation", "calibration")
-    ]
-    more = ["The report has more warnings."] * (len(found) > MOST_CAVEATS)
-    return [shortened(legend.reworded(text)) for text in found[:MOST_CAVEATS]] + more
+        texts.append(f"{DAGGER} Not to be trusted, and never marked best: {full_list(runs)}.")
+    if unchanged_notes := results.notes_on(**panel.where, kinds=["unchanged"]):
+        names = full_list(run_name(note.debiasing, note.seed, legend) for note in unchanged_notes)
+        texts.append(f"Not debiased, for lack of groups or of a usable layer: {names}.")
+    for note in results.notes_on(**panel.where, kinds=["few_rows"]):
+        if note.split not in ("validation", "calibration"):
+            prefix = f"{legend.method(note.debiasing)}: " if note.debiasing else ""
+            texts.append(prefix + note.text)
+    # `reworded` puts "your test rows" for "the imbalanced test set", if the data is the user's.
+    shown_texts = [shortened(legend.reworded(text)) for text in texts[:MAX_CAVEATS]]
+    if len(texts) > MAX_CAVEATS:
+        shown_texts.append("The report has more warnings.")
+    return shown_texts
 
 
 def caveats_across(results: Results, legend: Legend, panels: list[Panel]) -> list[str]:
-    """Each once. One that holds for only some of the setups names them."""
-    owners: dict[str, dict[str, None]] = {}
+    """List several panels' warnings, each once. One that holds for only some setups names them."""
+    setups_by_caveat: dict[str, list[str]] = {}
     for panel in panels:
+        setup_title = legend.setups[panel.scope.setup]
         for text in caveats(results, legend, panel):
-            owners.setdefault(text, {})[legend.setups[panel.scope.setup]] = None
-    everyone = len({legend.setups[panel.scope.setup] for panel in panels})
+            setup_titles = setups_by_caveat.setdefault(text, [])
+            if setup_title not in setup_titles:
+                setup_titles.append(setup_title)
+    setup_count = len({legend.setups[panel.scope.setup] for panel in panels})
     return [
-        text if len(titles) == everyone else f"{full_list(titles)}: {text}"
-        for text, titles in owners.items()
+        text if len(setup_titles) == setup_count else f"{full_list(setup_titles)}: {text}"
+        for text, setup_titles in setups_by_caveat.items()
     ]
 
 
 def run_name(method: str | None, seed: int | None, legend: Legend) -> str:
+    """Name a run for display, as in "Standard seed 1". With no seed it is the method's name."""
     return legend.method(method or "") + (f" seed {seed}" if seed is not None else "")
 
 
 def shortened(text: str, width: int = 300) -> str:
-    """For a caption or a terminal, where a long list has no room."""
+    """Cut a text of more than `width` characters, for a caption or a terminal.
+
+    The cut leaves room for a remark that the report has the full text.
+    """
     return text if len(text) <= width else f"{text[: width - 60]}… (the report has it in full)."
 
 
-def note_text(note: Note, legend: Legend) -> str:
-    """Prefix the setup and the run."""
-    titles = legend.sweeps | legend.setups
-    about = [titles.get(note.setup, note.setup)] if len(legend.setups) > 1 and note.setup else []
+def format_note(note: Note, legend: Legend) -> str:
+    """Write a stored warning, after the names of the setup, run and test set that it is about.
+
+    The setup is named only if there are several, and the test set only together with a run.
+    """
+    subjects = []
+    if len(legend.setups) > 1 and note.setup:
+        # A note can also be about a sweep, which is a series of setups that differ in their rows.
+        titles = legend.sweeps | legend.setups
+        subjects.append(titles.get(note.setup, note.setup))
     if note.debiasing:
-        about.append(run_name(note.debiasing, note.seed, legend))
-        about += [legend.test_set(note.eval_split)] if note.eval_split else []
-    text = legend.reworded(note.text)
-    return f"{', '.join(about)}: {text}" if about else text
+        subjects.append(run_name(note.debiasing, note.seed, legend))
+        if note.eval_split:
+            subjects.append(legend.test_set(note.eval_split))
+    text = legend.reworded(note.text)  # it calls the user's own test set "your test rows"
+    return f"{', '.join(subjects)}: {text}" if subjects else text
 
 
 def warnings_of(results: Results, legend: Legend) -> list[str]:
-    return list(dict.fromkeys(note_text(note, legend) for note in results.notes))
+    """List all the stored warnings as text, in order and without repeats."""
+    return list(dict.fromkeys(format_note(note, legend) for note in results.notes))
 
 
-def ranking(results: Results, legend: Legend) -> str:
-    if not (outranked := results.outranked):
+def best_setups_sentence(results: Results, legend: Legend) -> str:
+    """Name the setups that beat another with the same rows and goals, or return "" if none did.
+
+    A goal is a guarantee that the user asked for, such as a limit on the error rate.
+    """
+    winner_by_loser = results.outranked
+    if not winner_by_loser:
         return ""
-    winners = ", ".join(legend.setups[name] for name in dict.fromkeys(outranked.values()))
+    winners = ", ".join(legend.setups[setup] for setup in dict.fromkeys(winner_by_loser.values()))
     return f"Of the setups with the same rows and goals, the validation rows favour {winners}."

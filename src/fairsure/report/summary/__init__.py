@@ -1,6 +1,21 @@
-"""One value that the card, the terminal, the notebook and the model card all show.
+"""The summary of one data set and model, which the report, terminal, notebook and model card show.
 
-It holds the figures. The sentences are in `templates/sentences.jinja`.
+Start with `Summary` below, which holds the numbers. Its sentences are the macros of
+`templates/sentences.jinja`, and `texts.py` renders it in each format.
+
+A *policy* is a model's decision rule, with the checks that send uncertain rows to a person for
+*review*. A *miss* is a row that gets a wrong automatic decision. A *goal* is a guarantee that the
+user asked for, and a *bound* is its limit on one rate. The *incumbent* is the baseline model that
+the user would run without a policy. A `Decision` records the chosen run (its debiasing method,
+`debiasing`, and its seed), its policy, the *certificate* that the calibration rows gave it, and its
+results on the test rows. Its `state` is "met" or "unmet" for the goals, "no_target" if there are
+none, and "none" if no model was chosen.
+
+An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
+group. A *tiny* cell has too few rows to be compared. A *complement* is a group such as "not
+muslim", which is there only for comparison. A *setup* is one data set with one model, and its
+*scope* lists what was run on it. The `Legend` holds display names. An *audit* analyses an existing
+model's predictions, where a *study* trains its own models.
 """
 
 import re
@@ -14,229 +29,329 @@ from fairsure.decision.evaluation import Evaluation
 from fairsure.decision.goals.base import GAP, PRECISION, REVIEW, Bound
 from fairsure.decision.harm import HarmedCell
 from fairsure.decision.record import Decision, decision_of
-from fairsure.report.cells import shown_models
-from fairsure.report.rendering import NEXT, THEN, templates
-from fairsure.report.summary import cells, policy_tables
-from fairsure.report.summary.cells import CellLine
-from fairsure.report.summary.models import ModelLine, Models, class_sizes, models_of
+from fairsure.report.cells import ShownModels, shown_models
+from fairsure.report.rendering import END_HEADING, END_ITEM, jinja_environment
+from fairsure.report.summary import policy_tables
+from fairsure.report.summary.cells import BarChart, CellLine, lay_out_bars, lines_under_policy
+from fairsure.report.summary.models import ModelLine, Models, count_class_rows, summarise_models
 from fairsure.report.summary.names import DisplayNames, is_complement
+from fairsure.report.summary.policy_tables import CurveAxes
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel, SetupScope
-from fairsure.report.wording import note_text, number, run_name
+from fairsure.report.wording import format_note, number, run_name
 from fairsure.results.gather import Results
 from fairsure.uncertainty.base import Score
 
-BEARING = ("data", "few_rows", "baseline", "unchanged", "unfinished", *UNSOUND)  # kinds of notes
-SPACES = re.compile(r"[ \n]+")
-NO_MODELS = Models([], 0, [], [])
+# The summary repeats these kinds of stored warnings, which `common/notes.py` explains. The report
+# lists the other kinds further down.
+SUMMARY_NOTE_KINDS = ("data", "few_rows", "baseline", "unchanged", "unfinished", *UNSOUND)
+SPACES_AND_NEWLINES = re.compile(r"[ \n]+")
+NO_MODELS = Models(lines=[], test_rows=0, cells=[], gaps=[])
 
 
 @dataclass(frozen=True)
 class Summary:
+    """All that the summary says about one setup."""
+
     decision: Decision
     legend: Legend
-    names: DisplayNames
-    models: Models = NO_MODELS
-    notes: list[str] = field(default_factory=list)
+    names: DisplayNames  # what to call the classes, groups and errors
+    models: Models = NO_MODELS  # each model's test results with no review
+    notes: list[str] = field(default_factory=list)  # the stored warnings that bear on it
     scope: SetupScope | None = None
 
     @classmethod
     def of_decision(
         cls, decision: Decision, legend: Legend, label: str = "label", positive: str | None = None
     ) -> Self:
-        """Of the policy alone."""
+        """Summarise a policy alone, without the other models or the stored warnings.
+
+        `label` names the column with the classes, and `positive` is the class that the user has
+        named as positive, if any.
+        """
         test = decision.test
-        sizes = {own.label or "": own.rows for own in test.classes} if test else {}
-        parts = test.cells if test else decision.certificate.bounds
-        several = len({part.attribute for part in parts} - {None}) > 1
-        return cls(
-            decision, legend, DisplayNames.of(label, positive, sizes, decision.goals, several)
-        )
+        if test:
+            class_sizes = {outcome.label or "": outcome.rows for outcome in test.classes}
+            attributes = {cell.attribute for cell in test.cells}
+        else:
+            class_sizes = {}
+            attributes = {bound.attribute for bound in decision.certificate.bounds}
+        has_several_attributes = len(attributes - {None}) > 1
+        names = DisplayNames.of(label, positive, class_sizes, decision.goals, has_several_attributes)
+        return cls(decision=decision, legend=legend, names=names)
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> Self:
-        legend = Legend.of([], Score.known().values(), {}, manifest.generated_data)
-        return cls.of_decision(manifest.decision, legend, manifest.roles.label)
+        """Summarise a saved policy alone, from the manifest that describes it."""
+        legend = Legend.of(
+            methods=[], scores=Score.known().values(), setups={}, stand_in=manifest.generated_data
+        )
+        return cls.of_decision(manifest.decision, legend, label=manifest.roles.label)
 
     @classmethod
     def of_policy(cls, results: Results, legend: Legend, scope: SetupScope) -> Self:
+        """Summarise a setup's policy alone, from the results of a study or an audit."""
         decision = decision_of(results, scope.setup)
         return cls.of_decision(decision, legend, scope.label, scope.positive)
 
     @classmethod
     def of(cls, results: Results, legend: Legend, scope: SetupScope) -> Self:
-        """With the setup's models and warnings."""
-        summary, panel = cls.of_policy(results, legend, scope), Panel(scope, scope.eval_splits[0])
-        decision, lead = summary.decision, None
-        if decision.comparison.incumbent:
-            lead = decision.comparison.incumbent, decision.comparison.incumbent_seed
-        shown, names = shown_models(results, legend, panel, lead), summary.names
+        """Summarise a setup in full: its policy, its models and the warnings that bear on them.
+
+        It shows one seed of each method on the setup's first test set, with the incumbent first.
+        """
+        summary = cls.of_policy(results, legend, scope)
+        decision = summary.decision
+        comparison = decision.comparison
+        panel = Panel(scope, scope.eval_splits[0])
+        first_run = None
+        if comparison.incumbent:
+            first_run = (comparison.incumbent, comparison.incumbent_seed)
+        shown = shown_models(results, legend, panel, first_run)
+        names = summary.names
         if not (decision.test and decision.test.classes):
-            several, sizes = shown.metrics["attribute"].nunique() > 1, class_sizes(shown.metrics)
-            names = DisplayNames.of(scope.label, scope.positive, sizes, decision.goals, several)
-        shown_runs = shown.metrics[["debiasing", "seed"]].drop_duplicates().fillna({"seed": -1})
-        runs = {*shown_runs.itertuples(index=False, name=None), (decision.debiasing, decision.seed)}
-        if scope.source != "audit" and decision.state != "none":
-            compared = decision.debiasing, decision.comparison.incumbent
-            runs = {(method, seed) for method, seed in runs if method in compared}
-
-        def bears(note: Note) -> bool:
-            is_shown = any(note.debiasing == m and note.seed in (None, seed) for m, seed in runs)
-            return (
-                note.kind in BEARING
-                and note.setup in (None, scope.setup)
-                and note.eval_split in (None, panel.eval_split)
-                and note.split in (None, "test")
-                and (note.debiasing is None or is_shown)
+            # The decision does not say how large the classes are, so the models' metrics must.
+            class_sizes = count_class_rows(shown.metrics)
+            has_several_attributes = shown.metrics["attribute"].nunique() > 1
+            names = DisplayNames.of(
+                scope.label, scope.positive, class_sizes, decision.goals, has_several_attributes
             )
-
-        notes = list(
-            dict.fromkeys(note_text(note, legend) for note in results.notes if bears(note))
+        runs = _runs_in_summary(shown, decision, scope)
+        notes = [format_note(note, legend) for note in results.notes if _bears_on(note, panel, runs)]
+        return replace(
+            summary,
+            names=names,
+            models=summarise_models(shown, names) if shown.names else NO_MODELS,
+            notes=list(dict.fromkeys(notes)),
+            scope=scope,
         )
-        models = models_of(shown, names) if shown.names else NO_MODELS
-        return replace(summary, names=names, models=models, notes=notes, scope=scope)
 
-    def say(self, macro: str, *more: object) -> str:
-        return " ".join(self.lines(macro, *more))
+    def lines(self, macro: str, *arguments: object) -> list[str]:
+        """Call a macro of `sentences.jinja` with this summary, and return the items that it wrote.
 
-    def lines(self, macro: str, *more: object) -> list[str]:
-        """Plain text, which each format then escapes in its own way."""
-        sentences = templates().get_template("sentences.jinja")
-        items = getattr(sentences.module, macro)(self, *more).split(NEXT)
-        return [text for item in items if (text := SPACES.sub(" ", item).strip(" "))]
+        Each item is one line of plain text, which each format then escapes in its own way.
+        """
+        macros = jinja_environment().get_template("sentences.jinja").module
+        items = getattr(macros, macro)(self, *arguments).split(END_ITEM)
+        texts = [SPACES_AND_NEWLINES.sub(" ", item).strip(" ") for item in items]
+        return [text for text in texts if text]
+
+    def say(self, macro: str, *arguments: object) -> str:
+        """Call a macro of `sentences.jinja`, and join the items that it wrote into one paragraph."""
+        return " ".join(self.lines(macro, *arguments))
+
+    def headed_paragraphs(self, macro: str, *arguments: object) -> list[tuple[str, str]]:
+        """Call a macro of `sentences.jinja`, and split each item into its heading and its text."""
+        paragraphs = []
+        for line in self.lines(macro, *arguments):
+            heading, _, text = line.partition(END_HEADING)
+            paragraphs.append((heading.strip(), text.strip()))
+        return paragraphs
 
     @cached_property
-    def points(self) -> list[tuple[str, str]]:
-        """What is found, promised and paid, each under a heading."""
-        return self.headed("points")
-
-    def headed(self, macro: str, *more: object) -> list[tuple[str, str]]:
-        parts = (line.partition(THEN) for line in self.lines(macro, *more))
-        return [(heading.strip(), text.strip()) for heading, _, text in parts]
+    def key_points(self) -> list[tuple[str, str]]:
+        """The main paragraphs with their headings: the gaps between groups, the promise, its cost."""
+        return self.headed_paragraphs("key_points")
 
     @property
     def warnings(self) -> list[str]:
+        """Any reasons not to rely on the policy, followed by the stored warnings."""
         return [*self.decision.reasons_for_distrust(), *self.notes]
 
     @property
     def is_audit(self) -> bool:
-        return bool(self.scope and self.scope.source == "audit")
+        """Whether the results are known to come from an audit."""
+        return self.scope is not None and self.scope.source == "audit"
 
     @property
-    def chosen(self) -> str:
+    def chosen_name(self) -> str:
+        """The display name of the chosen run, such as "Standard seed 1"."""
         return run_name(self.decision.debiasing, self.decision.seed, self.legend)
 
     @property
-    def incumbent(self) -> str:
+    def incumbent_name(self) -> str:
+        """The display name of the incumbent's run."""
         comparison = self.decision.comparison
         return run_name(comparison.incumbent, comparison.incumbent_seed, self.legend)
 
     @property
-    def review(self) -> float | None:
-        """The one figure for the policy's review: of its test rows, if it has any."""
+    def review_percent(self) -> float | None:
+        """The percent of rows that the policy sends to review, if that is known.
+
+        It is of the test rows, or of the calibration rows if there are no test rows. Every output
+        quotes this one number, so that they agree.
+        """
         if test := self.decision.test:
             return 100 * (test.overall.rows - test.overall.accepted) / test.overall.rows
-        share = self.decision.certificate.review
-        return None if share is None else 100 * share
+        calibration_share = self.decision.certificate.review
+        return None if calibration_share is None else 100 * calibration_share
 
     @property
-    def test(self) -> Evaluation | None:
-        """Where there is a policy to set beside the incumbent."""
+    def test_results(self) -> Evaluation | None:
+        """The policy's results on the test rows, if they can be shown beside the incumbent's.
+
+        They cannot if they have no counts by class, or if the goals were not met.
+        """
         test = self.decision.test
         return test if test and test.classes and self.decision.state != "unmet" else None
 
     @property
-    def uses_likely_groups(self) -> bool:
-        is_joint = self.decision.debiasing.rpartition("+")[2] == "joint" and not self.is_audit
-        return is_joint or self.decision.policy.infers_groups
+    def infers_groups(self) -> bool:
+        """Whether the decisions use each row's likely group, as inferred from its features.
+
+        Either the policy does that, or the debiasing method "joint" does. That method's name may
+        follow a model's, as in "trees+joint". In an audit, "joint" would be only a model's name.
+        """
+        uses_joint = self.decision.debiasing.rpartition("+")[2] == "joint" and not self.is_audit
+        return uses_joint or self.decision.policy.infers_groups
 
     @property
-    def payers(self) -> list[HarmedCell]:
-        """Those who lose most come first. Complements count only if nobody else loses."""
-        harmed = self.decision.comparison.payers
-        payers = sorted(harmed, key=lambda cell: (cell.incumbent_missed - cell.missed) / cell.rows)
-        return [p for p in payers if not is_complement(p.attribute, p.group)] or payers
+    def harmed_cells(self) -> list[HarmedCell]:
+        """The cells with more misses than under the incumbent, the largest rise in rate first.
+
+        Complements are listed only if no other cell is harmed.
+        """
+        harmed = sorted(
+            self.decision.comparison.payers,  # the stored name of the harmed cells
+            key=lambda cell: (cell.incumbent_missed - cell.missed) / cell.rows,
+        )
+        non_complements = [cell for cell in harmed if not is_complement(cell.attribute, cell.group)]
+        return non_complements if non_complements else harmed
 
     @property
     def exceeded_bound(self) -> Bound | None:
-        """A bound that the test rows, which are a sample, do not keep to."""
-        return self.test.first_exceeded(self.decision.certificate.bounds) if self.test else None
+        """The first certified bound that the test rows exceed, which sampling error can cause."""
+        if not self.test_results:
+            return None
+        return self.test_results.first_exceeded(self.decision.certificate.bounds)
 
     @property
     def promises(self) -> list[str]:
-        goals = self.decision.goals.promises
-        return [sentence for goal in goals for sentence in goal.sentences(self.names)]
+        """What the goals guarantee, in clauses that can follow "With 95% confidence,"."""
+        goals = self.decision.goals.promises  # one object for each goal that was set
+        return [clause for goal in goals for clause in goal.sentences(self.names)]
 
     @property
     def unbounded_cells(self) -> list[CellLine]:
-        """The cells whose misses no goal limits, the worst-served first."""
-        return [c for c in self.leading_cells if not self.decision.goals.miss_limit(c.label)]
+        """Those of `main_cells` in whose class no goal limits the miss rate, the worst first."""
+        return [cell for cell in self.main_cells if not self.decision.goals.miss_limit(cell.label)]
 
     @property
     def unbounded_topics(self) -> list[str]:
+        """Phrases for what no goal limits, such as "precision" or "the gap between groups"."""
         topics = [PRECISION, GAP, REVIEW, "anything on rows unlike the calibration rows"]
         for goal in self.decision.goals.promises:
-            topics = goal.leaves_unbounded(topics)
+            topics = goal.leaves_unbounded(topics)  # each goal removes the topics that it limits
         return topics
 
     @cached_property
     def cells(self) -> list[CellLine]:
-        """Under the policy, or else of the leading model."""
-        if not self.test:
+        """Each cell's test results under the policy, or else under the first model, unreviewed."""
+        if not self.test_results:
             return self.models.cells
-        return cells.under_policy(self.test, self.names)
+        return lines_under_policy(self.test_results, self.names)
 
     @property
-    def leading_cells(self) -> list[CellLine]:
-        """The worst-served first."""
-        ranked = sorted(self.cells, key=lambda line: line.rank)
-        return [line for line in ranked if not (line.tiny or line.is_complement)]
+    def main_cells(self) -> list[CellLine]:
+        """The cells that are neither tiny nor complements, the highest miss rate first."""
+        worst_first = sorted(self.cells, key=lambda cell: cell.sort_key)
+        return [cell for cell in worst_first if not (cell.is_tiny or cell.is_complement)]
 
     @property
-    def bars(self) -> tuple[list[CellLine], list[CellLine], float]:
-        """Those in view, those folded away, and where their axis ends."""
-        shown, folded = cells.to_show(self.cells)
-        counted = shown + [line for line in folded if not line.tiny]
-        return shown, folded, max([1, *(max(line.high, line.before or 0) for line in counted)])
+    def bar_chart(self) -> BarChart:
+        """The layout of the chart of each cell's miss rate."""
+        return lay_out_bars(self.cells)
 
     @property
-    def axes(self) -> tuple[policy_tables.Axis, policy_tables.Axis] | None:
-        return (
-            policy_tables.axes(self.test.curve) if self.test and len(self.test.curve) > 1 else None
-        )
+    def curve_axes(self) -> CurveAxes | None:
+        """The axes of the plot of misses against review, or None if it has under two points."""
+        if not self.test_results or len(self.test_results.curve) < 2:
+            return None
+        return policy_tables.fit_curve_axes(self.test_results.curve)
 
     def per_thousand(self, rows: int) -> str:
-        assert self.test
-        return policy_tables.per_thousand(rows, self.test.overall.rows)
+        """Format a count of the policy's test rows as a number per 1,000 test rows."""
+        assert self.test_results
+        return policy_tables.per_thousand(rows, self.test_results.overall.rows)
 
-    def ledger(self) -> Table:
-        assert self.test
-        return self._marked(policy_tables.ledger(self.test, self.incumbent, self.names))
+    def comparison_table(self) -> Table:
+        """Tabulate reviews and misses per 1,000 rows, under the policy and under the incumbent."""
+        assert self.test_results
+        table = policy_tables.comparison_table(self.test_results, self.incumbent_name, self.names)
+        return self._with_data_notices(table)
 
-    def selection(self) -> Table:
-        incumbent = self.incumbent if self.test else None
-        return self._marked(policy_tables.selection(self.cells, self.names, incumbent))
+    def selection_table(self) -> Table:
+        """Tabulate each group's precision and selection rate, beside any under the incumbent."""
+        incumbent_name = self.incumbent_name if self.test_results else None
+        table = policy_tables.selection_table(self.cells, self.names, incumbent_name)
+        return self._with_data_notices(table)
 
     def cell_table(self) -> Table:
+        """Tabulate each cell's reviews and misses under the policy, even if its goals are unmet."""
         test = self.decision.test
-        return policy_tables.cell_table(cells.under_policy(test, self.names) if test else [])
+        return policy_tables.cell_table(lines_under_policy(test, self.names) if test else [])
 
     def model_table(self) -> Table:
+        """Tabulate each model's accuracy, largest gap between groups and worst cell, unreviewed."""
         columns = ["With no review", "Accuracy, %", "Largest gap, points", "Worst cell's errors, %"]
         rows = [
-            [m.name, *map(number, (m.accuracy, m.gap, m.most_missed))] for m in self.models.lines
+            [model.name, *map(number, (model.accuracy, model.largest_gap, model.worst_miss_rate))]
+            for model in self.models.lines
         ]
-        caption = f"Each model on all {self.models.rows:,} test rows."
-        return self._marked(Table(caption, columns, rows))
+        caption = f"Each model on all {self.models.test_rows:,} test rows."
+        return self._with_data_notices(Table(caption=caption, columns=columns, rows=rows))
 
-    def why_not(self, line: ModelLine) -> str | None:
-        """Why a model that looks better than the chosen one was passed over."""
-        chosen = next((m for m in self.models.lines if m.method == self.decision.debiasing), None)
-        if not chosen or line is chosen or not line.looks_better_than(chosen):
+    def rejection_reason(self, model: ModelLine) -> str | None:
+        """Return why a model that looks better than the chosen one was not chosen.
+
+        The reason is a code that `sentences.jinja` puts into words. It is None for the chosen model
+        and for one that looks no better. A model with no stored reason was never a candidate. In
+        an audit, or where others have a reason, that means it has no uncertainty score.
+        """
+        chosen_method = self.decision.debiasing
+        chosen = next((line for line in self.models.lines if line.method == chosen_method), None)
+        if not chosen or model is chosen or not model.looks_better_than(chosen):
             return None
-        reasons = {other.debiasing: other.reason for other in self.decision.comparison.passed_over}
-        return reasons.get(line.method, "no score" if reasons or self.is_audit else None)
+        rejected_methods = self.decision.comparison.passed_over
+        reasons = {rejected.debiasing: rejected.reason for rejected in rejected_methods}
+        if model.method in reasons:
+            return reasons[model.method]
+        return "no score" if reasons or self.is_audit else None
 
-    def _marked(self, table: Table) -> Table:
-        """For a download, which must say if the data is generated."""
+    def _with_data_notices(self, table: Table) -> Table:
+        """Attach notices such as "Generated data" to a table, so that a download has them too."""
         return replace(table, warnings=self.legend.notices)
+
+
+def _runs_in_summary(
+    shown: ShownModels, decision: Decision, scope: SetupScope
+) -> set[tuple[str, int | None]]:
+    """List the runs that a summary speaks of, each as its method and seed.
+
+    They are the chosen run and each method's shown run, whose seed is -1 if it has none. A study
+    that chose a model keeps only the runs of the chosen method and of the incumbent's method.
+    """
+    shown_runs = shown.metrics[["debiasing", "seed"]].drop_duplicates().fillna({"seed": -1})
+    runs = {*shown_runs.itertuples(index=False, name=None), (decision.debiasing, decision.seed)}
+    if scope.source == "audit" or decision.state == "none":
+        return runs
+    compared_methods = (decision.debiasing, decision.comparison.incumbent)
+    return {(method, seed) for method, seed in runs if method in compared_methods}
+
+
+def _bears_on(note: Note, panel: Panel, runs: set[tuple[str, int | None]]) -> bool:
+    """Whether a stored warning belongs in the summary of these runs on one setup's test set.
+
+    A field of the note that is None matches anything. `note.split` names the rows that it is about,
+    such as "train" or "test", and `note.eval_split` names the test set.
+    """
+    is_about_runs = any(
+        note.debiasing == method and note.seed in (None, seed) for method, seed in runs
+    )
+    return (
+        note.kind in SUMMARY_NOTE_KINDS
+        and note.setup in (None, panel.scope.setup)
+        and note.eval_split in (None, panel.eval_split)
+        and note.split in (None, "test")
+        and (note.debiasing is None or is_about_runs)
+    )

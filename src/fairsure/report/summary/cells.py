@@ -1,4 +1,15 @@
-"""What each cell gets, from a policy or from a model with no review. Shares are in percent."""
+"""Computes each cell's test results for the summary, under a policy or under a model alone.
+
+An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class (its
+`label`) in one group. A *tiny* cell has too few rows to be compared. An *identity* is a yes/no
+attribute such as "muslim": its members' group has the attribute's name, and its *complement* is the
+group "not muslim", which is there only for comparison.
+
+A *policy* is a model's decision rule, with the checks that send uncertain rows to a person for
+*review*. The other rows are *accepted*. A *miss* is a row that gets a wrong automatic decision. The
+*incumbent* is the baseline model that the user would run without a policy, and with no review.
+TPR is the true-positive rate. All rates are in percent.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,142 +18,212 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairsure.decision.evaluation import Evaluation
+from fairsure.decision.evaluation import Evaluation, GroupOutcome
 from fairsure.metrics.shares import Share
-from fairsure.report.cells import LEVEL
+from fairsure.report.cells import SIGNIFICANCE_LEVEL
 from fairsure.report.summary.names import DisplayNames, is_complement
 
-SHOWN = 6  # the other cells are folded away, unless they lose
+WORST_CELLS_SHOWN = 6  # the bar chart always shows this many of the cells with the most misses
 
 
 @dataclass(frozen=True)
 class CellLine:
-    title: str
-    group: str
+    """One cell's display names and test results, which make one line of a table or chart."""
+
+    title: str  # names the class and the group
+    group: str  # the group's display name
     label: str
-    error: str  # "missed" or "wrongly flagged"
+    error_word: str  # what to call its misses: "missed" or "wrongly flagged"
     rows: int
-    tiny: bool
+    is_tiny: bool
     is_complement: bool
-    missed: float
-    low: float
-    high: float
-    precision: float
-    selected: float  # of the group's rows
-    # Under a policy: its share of review, and the incumbent's figures with none.
-    reviewed: float | None = None
-    before: float | None = None
-    precision_before: float = math.nan
-    selected_before: float = math.nan
-    by_unit: float | None = None  # the misses as a guarantee over units counts them
+    miss_rate: float
+    miss_rate_low: float  # the two ends of its exact 95% interval
+    miss_rate_high: float
+    precision: float  # of the group's automatic decisions for this class
+    selection_rate: float  # those decisions, as a share of the group's rows
+    # The rest are set only under a policy.
+    review_rate: float | None = None
+    incumbent_miss_rate: float | None = None
+    incumbent_precision: float = math.nan
+    incumbent_selection_rate: float = math.nan
+    # Where rows come in units that are not independent, such as one patient's rows, this is the
+    # mean of the units' miss rates. It is what a guarantee over units limits.
+    unit_miss_rate: float | None = None
 
     @property
     def gain(self) -> float:
-        return 0.0 if self.before is None else self.before - self.missed
+        """The points by which the miss rate is below the incumbent's, or 0 if that is unknown."""
+        if self.incumbent_miss_rate is None:
+            return 0.0
+        return self.incumbent_miss_rate - self.miss_rate
 
     @property
-    def rank(self) -> tuple[bool, bool, float]:
-        """The worst-served first."""
-        return self.tiny, self.is_complement, -self.missed
+    def sort_key(self) -> tuple[bool, bool, float]:
+        """A key that sorts the highest miss rate first, with complements and then tiny cells last."""
+        return self.is_tiny, self.is_complement, -self.miss_rate
 
 
 @dataclass(frozen=True)
 class Gap:
-    """A cell beside the rest of its class, in the same attribute."""
+    """A cell's miss rate, beside that of the same class in the attribute's other groups."""
 
-    group: str
+    group: str  # the group's display name
     label: str
-    error: str
-    missed: float
-    others_missed: float
-    p_value: float  # corrected for the number of cells
+    error_word: str  # what to call its misses: "missed" or "wrongly flagged"
+    miss_rate: float
+    others_miss_rate: float
+    p_value: float  # of Fisher's exact test, with Holm's correction for the number of cells
 
     @property
-    def is_real(self) -> bool:
-        return self.p_value <= LEVEL
+    def is_significant(self) -> bool:
+        """Whether the difference between the two rates is statistically significant."""
+        return self.p_value <= SIGNIFICANCE_LEVEL
 
 
-def _percent(part: float | None, whole: float | None) -> float:
-    return 100 * part / whole if part is not None and whole else math.nan
+@dataclass(frozen=True)
+class BarChart:
+    """The layout of the chart that has a bar for each cell's miss rate."""
+
+    visible: list[CellLine]
+    folded: list[CellLine]  # hidden until the reader opens them
+    axis_end: float  # the miss rate that fills the chart's width
 
 
-def under_policy(test: Evaluation, names: DisplayNames) -> list[CellLine]:
-    sizes = {(group.attribute, group.group): group.rows for group in test.groups}
-    counts = np.reshape([(c.accepted_errors, c.rows, c.design_effect) for c in test.cells], (-1, 3))
-    lines = []
-    for cell, low, high in zip(test.cells, *Share(*counts.T).interval(), strict=True):
-        label, before = cell.label or "", cell.incumbent_errors
-        size = sizes[cell.attribute, cell.group]
-        lines.append(
-            CellLine(
-                names.cell(cell.attribute, cell.group, label),
-                names.group(cell.attribute, cell.group),
-                label,
-                names.error(label),
-                cell.rows,
-                cell.tiny,
-                is_complement(cell.attribute, cell.group),
-                cell.missed,
-                low,
-                high,
-                _percent(cell.accepted - cell.accepted_errors, cell.selected),
-                _percent(cell.selected, size),
-                _percent(cell.rows - cell.accepted, cell.rows),
-                None if before is None else _percent(before, cell.rows),
-                _percent(cell.rows - (before or 0), cell.incumbent_selected),
-                _percent(cell.incumbent_selected, size),
-                _percent(cell.units_missed, cell.units) if cell.units else None,
-            )
-        )
-    return lines
+def _percent(count: float | None, total: float | None) -> float:
+    """Return `count` in percent of `total`, or NaN if either is missing or the total is 0."""
+    return 100 * count / total if count is not None and total else math.nan
 
 
-def alone(cells: pd.DataFrame, names: DisplayNames) -> list[CellLine]:
-    """`cells` are rows of `Shown.wide`."""
+def lines_under_policy(test: Evaluation, names: DisplayNames) -> list[CellLine]:
+    """Turn a policy's counts of test rows into each cell's rates.
+
+    The miss rate gets Clopper and Pearson's exact binomial interval. Where rows are not
+    independent, the counts are first divided by the design effect, which widens the interval.
+    """
+    group_sizes = {(group.attribute, group.group): group.rows for group in test.groups}
+    misses = Share(
+        np.array([cell.accepted_errors for cell in test.cells], float),
+        np.array([cell.rows for cell in test.cells], float),
+        np.array([cell.design_effect for cell in test.cells], float),
+    )
+    lows, highs = misses.interval()
+    return [
+        _line_under_policy(cell, group_sizes[cell.attribute, cell.group], (low, high), names)
+        for cell, low, high in zip(test.cells, lows, highs, strict=True)
+    ]
+
+
+def _line_under_policy(
+    cell: GroupOutcome, group_size: int, miss_interval: tuple[float, float], names: DisplayNames
+) -> CellLine:
+    """Turn one cell's counts into rates, under the policy and under the incumbent.
+
+    `cell.selected` counts the rows of the whole group that are automatically decided to be of this
+    class. `cell.units` counts the cell's units, such as patients, if its rows are not independent,
+    and `cell.units_missed` is the sum of each unit's share of missed rows.
+    """
+    label = cell.label or ""
+    incumbent_miss_rate = None
+    if cell.incumbent_errors is not None:
+        incumbent_miss_rate = _percent(cell.incumbent_errors, cell.rows)
+    incumbent_right = cell.rows - (cell.incumbent_errors or 0)
+    return CellLine(
+        title=names.cell(cell.attribute, cell.group, label),
+        group=names.group(cell.attribute, cell.group),
+        label=label,
+        error_word=names.error(label),
+        rows=cell.rows,
+        is_tiny=cell.tiny,
+        is_complement=is_complement(cell.attribute, cell.group),
+        miss_rate=cell.missed,
+        miss_rate_low=miss_interval[0],
+        miss_rate_high=miss_interval[1],
+        precision=_percent(cell.accepted - cell.accepted_errors, cell.selected),
+        selection_rate=_percent(cell.selected, group_size),
+        review_rate=_percent(cell.rows - cell.accepted, cell.rows),
+        incumbent_miss_rate=incumbent_miss_rate,
+        incumbent_precision=_percent(incumbent_right, cell.incumbent_selected),
+        incumbent_selection_rate=_percent(cell.incumbent_selected, group_size),
+        unit_miss_rate=_percent(cell.units_missed, cell.units) if cell.units else None,
+    )
+
+
+def lines_with_no_review(cells: pd.DataFrame, names: DisplayNames) -> list[CellLine]:
+    """Turn a model's metrics with no review, one row for each cell, into lines.
+
+    The miss rate is then 100 minus the TPR. The column "compared" is 0 for a tiny cell.
+    """
     return [
         CellLine(
-            names.cell(cell.attribute, cell.group, cell.label),
-            names.group(cell.attribute, cell.group),
-            cell.label,
-            names.error(cell.label),
-            int(cell.rows),
-            not cell.compared,
-            is_complement(cell.attribute, cell.group),
-            100 - cell.tpr,
-            100 - cell.tpr_high,
-            100 - cell.tpr_low,
-            cell.precision,
-            cell.selection_rate,
+            title=names.cell(cell.attribute, cell.group, cell.label),
+            group=names.group(cell.attribute, cell.group),
+            label=cell.label,
+            error_word=names.error(cell.label),
+            rows=int(cell.rows),
+            is_tiny=not cell.compared,
+            is_complement=is_complement(cell.attribute, cell.group),
+            miss_rate=100 - cell.tpr,
+            miss_rate_low=100 - cell.tpr_high,
+            miss_rate_high=100 - cell.tpr_low,
+            precision=cell.precision,
+            selection_rate=cell.selection_rate,
         )
         for cell in cells.itertuples()
     ]
 
 
-def gaps(cells: pd.DataFrame, names: DisplayNames) -> Iterator[Gap]:
-    """The surest first. Of two groups only one is named: the identity, or else the worse off."""
+def find_gaps(cells: pd.DataFrame, names: DisplayNames) -> Iterator[Gap]:
+    """Compare each cell that has a p-value with the rest of its class, for one model.
+
+    Significant gaps come first. Among those, and among the rest, cells with a lower TPR than the
+    other groups come first, and then smaller p-values. Two groups have only one gap between them,
+    so only one of them is yielded: an identity's members, or else the group with the lower TPR.
+    """
     tested = cells.dropna(subset="tpr_p_value").copy()
-    classes = tested.groupby(["attribute", "label"])
-    rest = classes[["rows", "true_positives"]].transform("sum") - tested[["rows", "true_positives"]]
-    tested["others"] = 100 * rest["true_positives"] / rest["rows"]
-    tested["size"] = classes["rows"].transform("size")
-    tested["lead"] = tested["tpr"] - tested["others"]
-    surest_first = tested.sort_values(["tpr_p_value", "lead"]).itertuples()
-    for cell in sorted(surest_first, key=lambda cell: (cell.tpr_p_value > LEVEL, cell.lead > 0)):
-        is_second = cell.size == 2 and cell.lead > 0 and cell.group != cell.attribute
-        if not (is_second or is_complement(cell.attribute, cell.group)):
-            whose = names.group(cell.attribute, cell.group), cell.label, names.error(cell.label)
-            yield Gap(*whose, 100 - cell.tpr, 100 - cell.others, cell.tpr_p_value)
+    by_class = tested.groupby(["attribute", "label"])
+    count_columns = ["rows", "true_positives"]
+    others = by_class[count_columns].transform("sum") - tested[count_columns]
+    tested["others_tpr"] = 100 * others["true_positives"] / others["rows"]
+    tested["group_count"] = by_class["rows"].transform("size")
+    tested["tpr_lead"] = tested["tpr"] - tested["others_tpr"]
+    by_p_value = tested.sort_values(["tpr_p_value", "tpr_lead"]).itertuples()
+    ordered = sorted(
+        by_p_value, key=lambda cell: (cell.tpr_p_value > SIGNIFICANCE_LEVEL, cell.tpr_lead > 0)
+    )
+    for cell in ordered:
+        is_better_of_two = cell.group_count == 2 and cell.tpr_lead > 0
+        is_identity = cell.group == cell.attribute
+        if (is_better_of_two and not is_identity) or is_complement(cell.attribute, cell.group):
+            continue
+        yield Gap(
+            group=names.group(cell.attribute, cell.group),
+            label=cell.label,
+            error_word=names.error(cell.label),
+            miss_rate=100 - cell.tpr,
+            others_miss_rate=100 - cell.others_tpr,
+            p_value=cell.tpr_p_value,
+        )
 
 
-def to_show(lines: list[CellLine]) -> tuple[list[CellLine], list[CellLine]]:
-    """Those in view, and those folded away. Every loser shows, as does the incumbent's worst."""
-    ranked = sorted(lines, key=lambda line: line.rank)
-    leading = [line for line in ranked if not (line.tiny or line.is_complement)]
-    worst_before = max(leading, key=lambda line: line.before or 0, default=None)
-    worst_served = (leading or ranked)[:SHOWN]
-    shown: list[CellLine] = []
-    folded: list[CellLine] = []
-    for line in ranked:
-        is_shown = line in worst_served or line.gain < 0 or line is worst_before
-        (shown if is_shown else folded).append(line)
-    return shown, folded
+def lay_out_bars(cells: list[CellLine]) -> BarChart:
+    """Choose which cells the bar chart shows at first, and how far its axis reaches.
+
+    It shows those with the highest miss rates, every cell with more misses than under the
+    incumbent, and the incumbent's worst cell. The axis reaches at least 1%, and holds all bars and
+    intervals except those of tiny cells that are folded away.
+    """
+    worst_first = sorted(cells, key=lambda cell: cell.sort_key)
+    main_cells = [cell for cell in worst_first if not (cell.is_tiny or cell.is_complement)]
+    incumbents_worst = max(main_cells, key=lambda cell: cell.incumbent_miss_rate or 0, default=None)
+    worst_cells = (main_cells if main_cells else worst_first)[:WORST_CELLS_SHOWN]
+    visible = []
+    folded = []
+    for cell in worst_first:
+        if cell in worst_cells or cell.gain < 0 or cell is incumbents_worst:
+            visible.append(cell)
+        else:
+            folded.append(cell)
+    on_axis = visible + [cell for cell in folded if not cell.is_tiny]
+    bar_ends = [max(cell.miss_rate_high, cell.incumbent_miss_rate or 0) for cell in on_axis]
+    return BarChart(visible=visible, folded=folded, axis_end=max([1, *bar_ends]))

@@ -1,4 +1,8 @@
-"""What to call classes, groups and errors, so that each has one meaning."""
+"""Chooses what the summary calls classes, groups and errors, so that each name has one meaning.
+
+An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
+group. A *goal* is a guarantee that the user asked for, which may be about one named class.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,49 +13,89 @@ from fairsure.data.groups import group_display_names
 from fairsure.data.names import PLAINLY_POSITIVE
 from fairsure.decision.goals import Goals
 
-BARE = re.compile(r"(?i)-?[\d.]+|true|false|yes|no|[yn]")  # says nothing without its column
+# A value such as "1" or "yes" says nothing without the name of its column.
+NEEDS_COLUMN_NAME = re.compile(r"(?i)-?[\d.]+|true|false|yes|no|[yn]")
 
 
 @dataclass(frozen=True)
 class DisplayNames:
-    column: str  # of the labels
-    positive: str | None  # of two classes
-    several: bool  # attributes
+    """The display names for one data set."""
+
+    label_column: str  # the name of the column with the classes
+    positive: str | None  # the positive class, if there are exactly two
+    has_several_attributes: bool
 
     @classmethod
     def of(
-        cls, column: str, given: str | None, sizes: Mapping[str, float], goals: Goals, several: bool
+        cls,
+        label_column: str,
+        users_positive: str | None,
+        class_sizes: Mapping[str, float],
+        goals: Goals,
+        has_several_attributes: bool,
     ) -> Self:
-        """The positive class is the one given, or plainly so, or singled out, or else the rarer."""
-        if len(sizes) != 2:
-            return cls(column, None, several)
-        spelt = {name.casefold(): name for name in sizes}
-        plainly = [spelt[yes] for no, yes in PLAINLY_POSITIVE if {no, yes} == set(spelt)]
-        named = [name for name in sizes if name in goals.named_classes]
-        rarer = min(reversed(list(sizes)), key=sizes.__getitem__)
-        singled_out = named if len(named) == 1 else []
-        options = [given, *plainly, *singled_out, rarer]
-        return cls(column, next(name for name in options if name in sizes), several)
+        """Build the names. Of two classes, one is chosen as positive: the user's, if it exists."""
+        positive = None
+        if len(class_sizes) == 2:
+            positive = _choose_positive_class(users_positive, class_sizes, goals)
+        return cls(
+            label_column=label_column,
+            positive=positive,
+            has_several_attributes=has_several_attributes,
+        )
 
     def label(self, name: str) -> str:
-        return f"{self.column} = {name}" if BARE.fullmatch(name) else name
+        """Return a class's display name. A value such as "1" gets its column, as in "toxic = 1"."""
+        return f"{self.label_column} = {name}" if NEEDS_COLUMN_NAME.fullmatch(name) else name
 
     def group(self, attribute: str | None, name: str | None) -> str:
+        """Return a group's display name, with its attribute's where it would be unclear alone.
+
+        A name of None stands for all rows.
+        """
         if name is None:
             return "all rows"
-        if attribute and BARE.fullmatch(name):
+        if attribute and NEEDS_COLUMN_NAME.fullmatch(name):
             return f"{attribute} = {name}"
-        return next(group_display_names([attribute or ""], [name], self.several))
+        return next(group_display_names([attribute or ""], [name], self.has_several_attributes))
 
     def cell(self, attribute: str | None, group: str | None, label: str | None) -> str:
-        whose = self.group(attribute, group)
-        return whose if label is None else f"{self.label(label)} / {whose}"
+        """Return a cell's display name, "class / group". With no class it names the group alone."""
+        group_name = self.group(attribute, group)
+        return group_name if label is None else f"{self.label(label)} / {group_name}"
 
     def error(self, label: str) -> str:
-        """What befalls a row of this class that gets a wrong automatic decision."""
+        """Return the word for a row of this class that gets a wrong automatic decision.
+
+        It is "wrongly flagged" for the negative one of two classes, and otherwise "missed".
+        """
         return "missed" if self.positive in (None, label) else "wrongly flagged"
 
 
+def _choose_positive_class(
+    users_positive: str | None, class_sizes: Mapping[str, float], goals: Goals
+) -> str:
+    """Choose the positive one of two classes.
+
+    It is the one that the user named, or else the one whose name says so, such as "yes" beside
+    "no", or else the only one that a goal or a cost names, or else the rarer. Of two equally large
+    classes it is the second.
+    """
+    if users_positive is not None and users_positive in class_sizes:
+        return users_positive
+    class_by_lower_case = {name.casefold(): name for name in class_sizes}
+    for negative, positive in PLAINLY_POSITIVE:
+        if {negative, positive} == set(class_by_lower_case):
+            return class_by_lower_case[positive]
+    named_by_goals = [name for name in class_sizes if name in goals.named_classes]
+    if len(named_by_goals) == 1:
+        return named_by_goals[0]
+    return min(reversed(list(class_sizes)), key=lambda name: class_sizes[name])
+
+
 def is_complement(attribute: str | None, group: str | None) -> bool:
-    """Such as "not muslim", which is there for comparison."""
+    """Whether a group is the non-members of a yes/no attribute, such as "not muslim" for "muslim".
+
+    Such a group is there only for comparison.
+    """
     return group == f"not {attribute}"

@@ -1,4 +1,15 @@
-"""A policy beside the incumbent: what it costs, and what each group gets."""
+"""Builds the summary's tables, and its plot's axes, which compare a policy with the incumbent.
+
+A *policy* is a model's decision rule, with the checks that send uncertain rows to a person for
+*review*. A reviewed row counts as right, and the other rows are *accepted*. A *miss* is a row that
+gets a wrong automatic decision. The *incumbent* is the baseline model that the user would run
+without a policy, and the tables call it "Before".
+
+An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class (its
+`label`) in one group. A *tiny* cell has too few rows to be compared. An `Evaluation` holds a
+policy's counts of test rows, with a `GroupOutcome` for all rows and for each class, group and cell.
+A `CellLine` holds one cell's rates in percent, and `DisplayNames` says what to call the classes.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,110 +26,224 @@ from fairsure.report.summary.names import DisplayNames
 from fairsure.report.table import Table
 from fairsure.report.wording import count, number, with_interval
 
-MOST_CLASSES = 5  # that get a line of their own
-Misses = Callable[[GroupOutcome], int | None]
+MAX_LISTED_CLASSES = 5  # the comparison table sums any further classes in one row
+MAX_AXIS_STEPS = 5
+MIN_AXIS_SCALE_PERCENT = 0.1  # smaller values get the same steps as this one
+TOO_FEW_ROWS = " (too few rows)"
 
 
-def per_thousand(part: float, whole: float) -> str:
-    """With the digits that the same share has in percent."""
-    return count(10 * float(f"{100 * part / whole:.1f}"))
+@dataclass(frozen=True)
+class Scenario:
+    """One way to decide the test rows, which is one column of the comparison table."""
+
+    title: str
+    reviewed_rows: int
+    read_misses: Callable[[GroupOutcome], int | None]  # picks its count from the stored counts
+
+    def count_misses(self, outcomes: list[GroupOutcome]) -> int:
+        """Add up this scenario's misses in these classes or cells. A missing count is 0."""
+        return sum(self.read_misses(outcome) or 0 for outcome in outcomes)
 
 
-def ledger(test: Evaluation, incumbent: str, names: DisplayNames) -> Table:
-    """Per 1,000 test rows, under the policy and under the incumbent."""
-    whole = test.overall
-    reviewed = whole.rows - whole.accepted
-    sides: dict[str, tuple[int, Misses]] = {
-        "The policy": (reviewed, lambda outcome: outcome.accepted_errors),
-        "Before": (0, lambda outcome: outcome.incumbent_errors),
-    }
-    if reviewed and whole.matched_errors is not None:
-        sides["Before, with the same review"] = reviewed, lambda outcome: outcome.matched_errors
+def per_thousand(rows: float, total_rows: float) -> str:
+    """Format a share as a count per 1,000.
 
-    def wrong(outcome: GroupOutcome) -> list[str]:
-        return [per_thousand(misses(outcome) or 0, whole.rows) for _, misses in sides.values()]
-
-    rows = [["Reviewed", *(per_thousand(size, whole.rows) for size, _ in sides.values())]]
-    rows.append(["Wrong decisions", *wrong(whole)])
-    by_change = sorted(
-        test.classes, key=lambda c: -abs(c.accepted_errors - (c.incumbent_errors or 0))
-    )
-    for own in sorted(by_change[:MOST_CLASSES], key=lambda c: c.label != names.positive):
-        label = own.label or ""
-        rows.append([f"“{names.label(label)}” {names.error(label)}", *wrong(own)])
-    if rest := by_change[MOST_CLASSES:]:
-        sums = (sum(misses(own) or 0 for own in rest) for _, misses in sides.values())
-        rows.append(["Other classes missed", *(per_thousand(size, whole.rows) for size in sums)])
-    counts = len(rows)
-    cells = pd.DataFrame([vars(cell) | {"compared": not cell.tiny} for cell in test.cells])
-    missed = [
-        [(misses(cell) or 0) / cell.rows for cell in test.cells] for _, misses in sides.values()
-    ]
-    tprs = list(rates_by_attribute(cells, 1 - np.array(missed)))
-    rows.append(
-        ["Largest gap, points", *map(number, 100 * worst_over_attributes(largest_gap, tprs))]
-    )
-    if len(test.by_group) == 2:  # with more groups the paper's sum over them says little
-        rows.append(["Fairness, of 100", *map(number, least_fairness(tprs))])
-    caption = f"On {whole.rows:,} test rows that set no threshold. A reviewed row counts as right."
-    caption += f" “Before” is {incumbent} with no review."
-    if len(sides) > 2:
-        caption += " With the same review, it hands over the rows that it is least sure of."
-    return Table(caption, ["Per 1,000 rows", *sides], rows, rules={counts})
+    It is first rounded as a percentage, so that 158 per 1,000 always goes with 15.8% elsewhere.
+    """
+    return count(10 * float(f"{100 * rows / total_rows:.1f}"))
 
 
-def selection(lines: list[CellLine], names: DisplayNames, incumbent: str | None) -> Table:
-    """Each group's precision and selection rate: for the positive class, or else by class."""
-    own = [line for line in lines if names.positive in (None, line.label)]
-    whose = f"“{names.label(names.positive)}”" if names.positive else "the class"
+def comparison_table(test: Evaluation, incumbent_name: str, names: DisplayNames) -> Table:
+    """Compare the policy with the incumbent: reviews and misses per 1,000 rows, then fairness."""
+    scenarios = _list_scenarios(test.overall)
+    rows_of_counts = _review_and_miss_rows(test, scenarios, names)
+    # The rows that a policy is tested on are never among those that chose its thresholds.
     caption = (
-        f"Selected is the percent of a group's rows that are automatically decided to be {whose}, "
-        "and precision the percent of those that are. "
+        f"On {test.overall.rows:,} test rows that set no threshold. A reviewed row counts as right."
+        f" “Before” is {incumbent_name} with no review."
     )
-    caption += f"“Before” is {incumbent} with no review." if incumbent else "No row is reviewed."
-    table = Table(caption, ["Group", "Selected", "Precision"], [])
-    if incumbent:
-        table.columns[1:] = ["Selected", "Selected before", "Precision", "Precision before"]
-    for line in sorted(own, key=lambda line: (line.tiny, line.is_complement, line.title)):
-        figures = [line.selected, line.selected_before, line.precision, line.precision_before]
-        title = (line.group if names.positive else line.title) + " (too few rows)" * line.tiny
-        table.rows.append([title, *map(number, figures if incumbent else figures[::2])])
-    return table
+    if len(scenarios) > 2:
+        caption += " With the same review, it hands over the rows that it is least sure of."
+    return Table(
+        caption=caption,
+        columns=["Per 1,000 rows", *(scenario.title for scenario in scenarios)],
+        rows=[*rows_of_counts, *_fairness_rows(test, scenarios)],
+        rules={len(rows_of_counts)},  # a horizontal line goes above the fairness rows
+    )
 
 
-def cell_table(lines: list[CellLine]) -> Table:
+def _list_scenarios(overall: GroupOutcome) -> list[Scenario]:
+    """List the policy, the incumbent with no review, and the incumbent with as much review.
+
+    In the last, the incumbent's least confident rows are reviewed, and its misses are stored as
+    `matched_errors`. It is left out if that count is missing, or if the policy reviews nothing.
+    """
+    reviewed_rows = overall.rows - overall.accepted
+    scenarios = [
+        Scenario("The policy", reviewed_rows, lambda outcome: outcome.accepted_errors),
+        Scenario("Before", 0, lambda outcome: outcome.incumbent_errors),
+    ]
+    if reviewed_rows and overall.matched_errors is not None:
+        title = "Before, with the same review"
+        scenarios.append(Scenario(title, reviewed_rows, lambda outcome: outcome.matched_errors))
+    return scenarios
+
+
+def _review_and_miss_rows(
+    test: Evaluation, scenarios: list[Scenario], names: DisplayNames
+) -> list[list[str]]:
+    """Build the table's rows of counts per 1,000: reviews, all misses, and misses by class.
+
+    The classes whose misses the policy changes most get a row each, with the positive class first.
+    """
+    total_rows = test.overall.rows
+
+    def misses_row(title: str, outcomes: list[GroupOutcome]) -> list[str]:
+        """Build one table row, with each scenario's misses in these outcomes together."""
+        misses = [scenario.count_misses(outcomes) for scenario in scenarios]
+        return [title, *(per_thousand(missed_rows, total_rows) for missed_rows in misses)]
+
+    reviews = [per_thousand(scenario.reviewed_rows, total_rows) for scenario in scenarios]
+    rows = [["Reviewed", *reviews], misses_row("Wrong decisions", [test.overall])]
+    most_changed_first = sorted(
+        test.classes,
+        key=lambda outcome: -abs(outcome.accepted_errors - (outcome.incumbent_errors or 0)),
+    )
+    listed_classes = most_changed_first[:MAX_LISTED_CLASSES]
+    for outcome in sorted(listed_classes, key=lambda outcome: outcome.label != names.positive):
+        label = outcome.label or ""
+        # `names.error` gives "missed", or "wrongly flagged" for the negative one of two classes.
+        rows.append(misses_row(f"“{names.label(label)}” {names.error(label)}", [outcome]))
+    if other_classes := most_changed_first[MAX_LISTED_CLASSES:]:
+        rows.append(misses_row("Other classes missed", other_classes))
+    return rows
+
+
+def _fairness_rows(test: Evaluation, scenarios: list[Scenario]) -> list[list[str]]:
+    """Build the table's rows that compare the groups' true-positive rates (TPRs) after review.
+
+    The first has the largest gap between two groups in any class and attribute. The second has the
+    fairness score, which is 100 if the rates are equal. That score sums over the groups, and says
+    little if there are more than two, so it is shown only for two.
+    """
+    cells = pd.DataFrame([vars(cell) | {"compared": not cell.tiny} for cell in test.cells])
+    miss_rates = []  # scenarios × cells
+    for scenario in scenarios:
+        miss_rates.append([scenario.count_misses([cell]) / cell.rows for cell in test.cells])
+    tprs = list(rates_by_attribute(cells, 1 - np.array(miss_rates)))
+    rows = [["Largest gap, points", *map(number, 100 * worst_over_attributes(largest_gap, tprs))]]
+    if len(test.by_group) == 2:
+        rows.append(["Fairness, of 100", *map(number, least_fairness(tprs))])
+    return rows
+
+
+def selection_table(
+    cells: list[CellLine], names: DisplayNames, incumbent_name: str | None
+) -> Table:
+    """Tabulate each group's selection rate and precision, beside the incumbent's if one is named.
+
+    They are given for the positive class if there is one, and otherwise for each class. Complement
+    groups, such as "not muslim", and then tiny cells come last.
+    """
+    class_name = f"“{names.label(names.positive)}”" if names.positive else "the class"
+    caption = (
+        "Selected is the percent of a group's rows that are automatically decided to be "
+        f"{class_name}, and precision the percent of those that are. "
+    )
+    if incumbent_name:
+        caption += f"“Before” is {incumbent_name} with no review."
+        columns = ["Group", "Selected", "Selected before", "Precision", "Precision before"]
+    else:
+        caption += "No row is reviewed."
+        columns = ["Group", "Selected", "Precision"]
+    listed = [cell for cell in cells if names.positive in (None, cell.label)]
+    rows = []
+    for cell in sorted(listed, key=lambda cell: (cell.is_tiny, cell.is_complement, cell.title)):
+        title = cell.group if names.positive else cell.title
+        if cell.is_tiny:
+            title += TOO_FEW_ROWS
+        if incumbent_name:
+            rates = [
+                cell.selection_rate,
+                cell.incumbent_selection_rate,
+                cell.precision,
+                cell.incumbent_precision,
+            ]
+        else:
+            rates = [cell.selection_rate, cell.precision]
+        rows.append([title, *map(number, rates)])
+    return Table(caption=caption, columns=columns, rows=rows)
+
+
+def cell_table(cells: list[CellLine]) -> Table:
+    """Tabulate each cell's review rate and miss rate under the policy, beside the incumbent's.
+
+    Where rows come in *units* that are not independent, such as one patient's rows, a last column
+    has the mean over units of each unit's miss rate.
+    """
     caption = (
         "What the policy gives each cell of its test rows, in percent, with exact 95% intervals. A "
         "miss is a wrong automatic decision. The incumbent's misses are with no review."
     )
     columns = ["Group", "Class", "Test rows", "To review", "Missed", "The incumbent misses"]
-    by_unit = any(line.by_unit is not None for line in lines)
-    table = Table(caption, columns + ["Missed of the average unit"] * by_unit, [], stubs=2)
-    for line in lines:
-        figures = line.reviewed, line.before, line.by_unit
-        reviewed, *others = (number(math.nan if value is None else value) for value in figures)
-        names = [line.group + " (too few rows)" * line.tiny, line.label, count(line.rows)]
-        missed = with_interval(line.missed, line.low, line.high)
-        table.rows.append([*names, reviewed, missed, *others][: len(table.columns)])
-    return table
+    has_units = any(cell.unit_miss_rate is not None for cell in cells)
+    if has_units:
+        columns.append("Missed of the average unit")
+    rows = []
+    for cell in cells:
+        row = [
+            cell.group + TOO_FEW_ROWS if cell.is_tiny else cell.group,
+            cell.label,
+            count(cell.rows),
+            _format_optional(cell.review_rate),
+            with_interval(cell.miss_rate, cell.miss_rate_low, cell.miss_rate_high),
+            _format_optional(cell.incumbent_miss_rate),
+        ]
+        if has_units:
+            row.append(_format_optional(cell.unit_miss_rate))
+        rows.append(row)
+    return Table(caption=caption, columns=columns, rows=rows, stubs=2)  # two columns hold words
+
+
+def _format_optional(value: float | None) -> str:
+    """Format a number, or show a dash for None."""
+    return number(math.nan if value is None else value)
 
 
 @dataclass(frozen=True)
 class Axis:
-    """From 0 to a round number."""
+    """A plot's axis, with evenly spaced ticks from 0 to a round number."""
 
     ticks: list[float]
 
     @classmethod
-    def reaching(cls, most: float) -> "Axis":
-        power = 10 ** math.floor(math.log10(max(most, 0.1) / 5))
-        step = next(times * power for times in (1, 2, 5, 10) if 5 * times * power >= most)
-        return cls([round(n * step, 6) for n in range(max(math.ceil(most / step), 1) + 1)])
+    def covering(cls, largest_value: float) -> "Axis":
+        """Build an axis that reaches this value, in steps of 1, 2 or 5 times a power of ten."""
+        smallest_step = max(largest_value, MIN_AXIS_SCALE_PERCENT) / MAX_AXIS_STEPS
+        power_of_ten = 10 ** math.floor(math.log10(smallest_step))
+        step = next(
+            factor * power_of_ten
+            for factor in (1, 2, 5, 10)
+            if MAX_AXIS_STEPS * factor * power_of_ten >= largest_value
+        )
+        step_count = max(math.ceil(largest_value / step), 1)
+        return cls([round(index * step, 6) for index in range(step_count + 1)])
 
-    def share(self, value: float) -> float:
+    def position(self, value: float) -> float:
+        """Return where a value lies on the axis, in percent of the axis's length."""
         return round(100 * value / self.ticks[-1], 2)
 
 
-def axes(curve: tuple[CurvePoint, ...]) -> tuple[Axis, Axis]:
-    highest = max(max(point.missed, point.incumbent_missed or 0) for point in curve)
-    return Axis.reaching(max(point.review for point in curve)), Axis.reaching(highest)
+@dataclass(frozen=True)
+class CurveAxes:
+    """The axes of the plot of misses (`y`) against review (`x`), both in percent of all rows."""
+
+    x: Axis
+    y: Axis
+
+
+def fit_curve_axes(curve: tuple[CurvePoint, ...]) -> CurveAxes:
+    """Choose axes that hold the policy's and the incumbent's misses at each amount of review."""
+    most_review = max(point.review for point in curve)
+    most_misses = max(max(point.missed, point.incumbent_missed or 0) for point in curve)
+    return CurveAxes(x=Axis.covering(most_review), y=Axis.covering(most_misses))

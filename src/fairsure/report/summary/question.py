@@ -1,4 +1,14 @@
-"""The paper's question, for the methods as a whole and by the test of `tables/differences`."""
+"""Gathers the answer to the project's question: does debiasing make a model less reliable?
+
+Each debiasing *method*, stored under the name `debiasing`, is compared with *Standard*, which is no
+debiasing. The test is that of the table `differences`: a paired bootstrap interval over test rows,
+for each method on its own. Reliability is measured by RC-AUC, the area under the risk-coverage
+curve of an uncertainty *score*. *Coverage* is the percent of rows that the model does not abstain
+on. A method is *unsound* if one of its runs diverged or predicts one class for nearly all rows.
+
+A *setup* is one data set with one model, and its *scope* lists what was run on it. A `Panel` is one
+setup on one test set. The `Legend` holds display names.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,75 +22,136 @@ from fairsure.results.gather import Results, find_standard, select
 
 @dataclass(frozen=True)
 class MethodVerdicts:
-    """On one test set, the methods' names by their verdict against Standard."""
+    """The methods' display names on one test set, by their verdict against Standard.
 
-    test_set: str
+    A verdict is "better", "worse", "tie" or "cannot tell".
+    """
+
+    test_set: str  # its display name
     fairness: dict[str, list[str]]
     reliability: dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class Widening:
-    """Abstention lowers the chosen model's errors, and widens the gap between its groups'."""
+class WidenedGap:
+    """Abstaining lowers a model's error rate, but widens the gap between its groups' error rates."""
 
-    coverage: int
-    before: float
-    after: float
+    coverage: int  # at which the gap is widest
+    gap_before: float  # in points, with no abstention
+    gap_after: float  # in points, at that coverage
+
+
+@dataclass(frozen=True)
+class Contenders:
+    """Which methods can be compared with Standard."""
+
+    standard: str  # Standard's name as the results spell it, or "" if it is absent or unsound
+    compared: list[str]
+    near_chance: list[str]  # left out, because a model near chance looks perfectly fair
 
 
 @dataclass(frozen=True)
 class ReliabilityQuestion:
-    methods: int  # that are compared with Standard
-    comparisons: list[MethodVerdicts]
-    near_chance: list[str]
-    score: str
-    widening: Widening | None
+    """The facts from which the report writes its section "The models compared"."""
+
+    method_count: int  # how many are compared with Standard
+    comparisons: list[MethodVerdicts]  # one for each test set
+    near_chance: list[str]  # the display names of the methods that are left out as too weak
+    score_title: str  # the display name of the score that reliability is measured with
+    widened_gap: WidenedGap | None  # of the model that was chosen for deployment
 
     @classmethod
     def of(
-        cls, results: Results, legend: Legend, scope: SetupScope, chosen: Decision
+        cls, results: Results, legend: Legend, scope: SetupScope, decision: Decision
     ) -> "ReliabilityQuestion":
-        panels = [Panel(scope, split) for split in scope.eval_splits]
-        skills = results.where("metrics", **panels[0].where, metric="skill", score=None)
-        skills = skills.groupby("debiasing")["value"].mean()
-        apart = [*results.flagged(**panels[0].where), *scope.learner_runs]
-        skills = skills.drop(apart, errors="ignore")
-        trained = skills.index[has_enough_skill(skills.to_numpy(), scope.min_skill)]
-        standard = find_standard(list(skills.index), "")
-        rivals = [m for m in scope.methods if m in trained and m != standard] if standard else []
-        weak = [legend.method(m) for m in skills.index.difference([*trained, standard])]
-        measure = "tpr_gap" if has_many_groups(results, scope.setup) else "fairness"
+        """Compare each method's fairness and reliability with Standard's, on each test set.
 
-        def verdicts(panel: Panel, metric: str, score: str | None) -> dict[str, list[str]]:
-            rows = results.where("metrics", **panel.where, metric=f"{metric}_vs_standard")
-            flagged = results.flagged(**panel.where)
-            sound = [method for method in rivals if not flagged & {method, standard}]
-            found = defaultdict(list)
-            for row in select(rows, debiasing=sound, score=score, attribute=None).itertuples():
-                found[interval_verdict(metric, row.low, row.high)].append(
-                    legend.method(row.debiasing)
-                )
-            return found
+        With more than two groups, fairness is judged by the largest gap between two groups'
+        true-positive rates ("tpr_gap"). `decision` says which model was chosen for deployment.
+        """
+        panels = [Panel(scope, split) for split in scope.eval_splits]
+        contenders = _find_contenders(results, panels[0])
+        fairness_metric = "tpr_gap" if has_many_groups(results, scope.setup) else "fairness"
+
+        def group_by_verdict(panel: Panel, metric: str, score: str | None) -> dict[str, list[str]]:
+            """Group the methods' display names by how they compare with Standard in one metric.
+
+            A method is left out if it, or Standard, is unsound on this panel's test set.
+            """
+            unsound_methods = results.flagged(**panel.where)
+            methods = [
+                method
+                for method in contenders.compared
+                if not unsound_methods & {method, contenders.standard}
+            ]
+            differences = results.where("metrics", **panel.where, metric=f"{metric}_vs_standard")
+            overall = select(differences, debiasing=methods, score=score, attribute=None)
+            names_by_verdict = defaultdict(list)
+            for difference in overall.itertuples():
+                verdict = interval_verdict(metric, difference.low, difference.high)
+                names_by_verdict[verdict].append(legend.method(difference.debiasing))
+            return names_by_verdict
 
         comparisons = [
             MethodVerdicts(
-                legend.test_set(p.eval_split),
-                verdicts(p, measure, None),
-                verdicts(p, "rc_auc", scope.main_score),
+                test_set=legend.test_set(panel.eval_split),
+                fairness=group_by_verdict(panel, fairness_metric, score=None),
+                reliability=group_by_verdict(panel, "rc_auc", score=scope.main_score),
             )
-            for p in panels
+            for panel in panels
         ]
-        score = legend.score(scope.main_score)
-        return cls(len(rivals), comparisons, weak, score, _widening(results, panels[0], chosen))
+        return cls(
+            method_count=len(contenders.compared),
+            comparisons=comparisons,
+            near_chance=[legend.method(method) for method in contenders.near_chance],
+            score_title=legend.score(scope.main_score),
+            widened_gap=_find_widened_gap(results, panels[0], decision),
+        )
 
 
-def _widening(results: Results, panel: Panel, chosen: Decision) -> Widening | None:
-    if (
-        chosen.state == "none" or chosen.goals or chosen.policy.dial
-    ):  # the curves are of no such policy
+def _find_contenders(results: Results, panel: Panel) -> Contenders:
+    """Sort the methods into those that can be compared with Standard and those that are too weak.
+
+    A method's *skill* is its balanced accuracy above chance. Its mean skill over seeds must be at
+    least the share `min_skill` of the best method's. Unsound methods are in neither list, and nor
+    are models other than the neural network (`learner_runs`), such as boosted trees.
+    """
+    scope = panel.scope
+    skill_rows = results.where("metrics", **panel.where, metric="skill", score=None)
+    skills = skill_rows.groupby("debiasing")["value"].mean()
+    unsound_methods = results.flagged(**panel.where)
+    skills = skills.drop([*unsound_methods, *scope.learner_runs], errors="ignore")
+    skilled = skills.index[has_enough_skill(skills.to_numpy(), scope.min_skill)]
+    standard = find_standard(list(skills.index), "")
+    compared = []
+    if standard:
+        compared = [method for method in scope.methods if method in skilled and method != standard]
+    near_chance = list(skills.index.difference([*skilled, standard]))
+    return Contenders(standard=standard, compared=compared, near_chance=near_chance)
+
+
+def _find_widened_gap(results: Results, panel: Panel, decision: Decision) -> WidenedGap | None:
+    """Find where abstaining most widens the gap between the groups' errors, for the chosen model.
+
+    It returns None if the gap does not widen, or if no model was chosen (the state "none"). It also
+    does if the stored curves, which are of the model's own decisions, do not describe what would be
+    deployed. That is so if the user set goals or costs, or if the decisions are reweighted toward
+    rare groups (`policy.dial`).
+    """
+    if decision.state == "none" or decision.goals or decision.policy.dial:
         return None
-    run = {"debiasing": chosen.debiasing, "seed": chosen.seed, "score": chosen.policy.score}
-    curve = results.where("curves", **panel.where, **run, group=None).set_index("coverage")
-    if curve.empty or not (at := coverage_of_widest_gap(curve)):
+    curve = results.where(
+        "curves",
+        **panel.where,
+        debiasing=decision.debiasing,
+        seed=decision.seed,
+        score=decision.policy.score,
+        group=None,
+    ).set_index("coverage")
+    if curve.empty:
         return None
-    return Widening(at, curve.loc[100, "risk_gap"], curve.loc[at, "risk_gap"])
+    coverage = coverage_of_widest_gap(curve)
+    if coverage is None:
+        return None
+    gaps = curve["risk_gap"]  # between the groups' error rates on the rows that are not abstained on
+    return WidenedGap(coverage=coverage, gap_before=gaps.loc[100], gap_after=gaps.loc[coverage])

@@ -1,4 +1,11 @@
-"""A summary for the terminal, a notebook, a model's folder, and `fairsure certify`."""
+"""Renders a `Summary` for the terminal, a notebook, a model card and `fairsure certify`.
+
+A *setup* is one data set with one model. Its *scope* lists what was run on it, and its `Summary`
+describes its *policy*: the chosen model's decision rule, with the checks that send uncertain rows
+to a person for review. A setup is *outranked* if another with the same rows and goals did better on
+the validation rows. The `Legend` holds display names, and *notices* such as that the data is
+generated. A `Manifest` describes a saved policy and its model. A *job* is one step of the pipeline.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,16 +21,19 @@ from fairsure.report.skew import SkewResults
 from fairsure.report.summary import Summary
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, SetupScope
-from fairsure.report.wording import number, ranking, warnings_of
+from fairsure.report.wording import best_setups_sentence, number, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import JobSummary
 from fairsure.sources.trained import TrainedModel
 
+# These jobs train a model: the network, the network with the fairlib library, or another model.
+TRAINING_STAGES = ("train", "fairlib", "fit")
+
 
 def summaries_of(results: Results, legend: Legend, scopes: list[SetupScope]) -> list[Summary]:
-    """Those of the recommended setups come first."""
-    ordered = sorted(scopes, key=lambda scope: scope.setup in results.outranked)
-    return [Summary.of(results, legend, scope) for scope in ordered]
+    """Summarise each setup, with those that are outranked last."""
+    ordered_scopes = sorted(scopes, key=lambda scope: scope.setup in results.outranked)
+    return [Summary.of(results, legend, scope) for scope in ordered_scopes]
 
 
 def as_text(
@@ -32,70 +42,133 @@ def as_text(
     all_models: bool = False,
     sweeps: Sequence[SkewResults] = (),
 ) -> str:
-    """A sweep stands for its points."""
+    """Render the summaries for the terminal, without outranked setups unless all of them are.
+
+    A *sweep* repeats a setup at several strengths of the link between class and group. It is shown
+    as a whole, in place of those setups, which have `scope.point` set. With `all_models`, the table
+    of models is shown even beside a policy's results.
+    """
     legend = summaries[0].legend
-    leading = [s for s in summaries if s.scope and s.scope.setup not in results.outranked]
+    best_summaries = [
+        summary
+        for summary in summaries
+        if summary.scope and summary.scope.setup not in results.outranked
+    ]
+    if not best_summaries:
+        best_summaries = summaries
+    outside_sweeps = [
+        summary for summary in best_summaries if not (summary.scope and summary.scope.point)
+    ]
+    notices = list(legend.notices)
+    if sentence := best_setups_sentence(results, legend):
+        notices.append(sentence)
     return render(
         "summary.txt",
         sweeps=sweeps,
-        summaries=[s for s in leading or summaries if not (s.scope and s.scope.point)],
-        notices=[*legend.notices, *filter(None, [ranking(results, legend)])],
-        several=len(summaries) > 1,
+        summaries=outside_sweeps,
+        notices=notices,
+        has_several_setups=len(summaries) > 1,
         all_models=all_models,
     )
 
 
 def as_html(summaries: list[Summary], results: Results) -> str:
+    """Render the summaries as an HTML fragment for a notebook."""
     legend = summaries[0].legend
-    about = {"notices": legend.notices, "warnings": warnings_of(results, legend)}
-    return render("notebook.html", summaries=summaries, several=len(summaries) > 1, **about)
+    return render(
+        "notebook.html",
+        summaries=summaries,
+        has_several_setups=len(summaries) > 1,
+        notices=legend.notices,
+        warnings=warnings_of(results, legend),
+    )
 
 
 def in_sentences(summary: Summary) -> str:
-    points = (f"{heading}: {text}" for heading, text in summary.points)
-    return " ".join([*summary.warnings, summary.say("headline"), *points, summary.say("rules")])
+    """Write a summary as one paragraph: its warnings, headline, key points and decision rules."""
+    key_points = [f"{heading}: {text}" for heading, text in summary.key_points]
+    return " ".join([*summary.warnings, summary.say("headline"), *key_points, summary.say("rules")])
 
 
 def changes(renewal: Renewal, manifest: Manifest) -> str:
-    decisions = renewal.earlier, renewal.decision
-    before, now = (Summary.of_manifest(replace(manifest, decision=own)) for own in decisions)
-    rows = [["Reviewed", *(number(own.review or 0) for own in (before, now))]]
-    for old, new in zip(before.cells, now.cells, strict=False):
-        if not new.tiny:
-            rows.append([f"{new.title}, {new.error}", number(old.missed), number(new.missed)])
-    compared = Table("", ["Percent of the new test rows", "Earlier", "Now"], rows)
-    now = replace(now, notes=renewal.notes)
-    return render("changes.txt", before=before, now=now, compared=compared)
+    """Describe a policy whose thresholds `fairsure certify` set anew, beside the earlier policy.
+
+    `renewal` holds both, each with its results on the same new test rows. A table compares their
+    review rates, and their rates of wrong automatic decisions in each class of each group, except
+    where that has too few rows (`is_tiny`).
+    """
+    earlier = Summary.of_manifest(replace(manifest, decision=renewal.earlier))
+    renewed = Summary.of_manifest(replace(manifest, decision=renewal.decision))
+    rows = [["Reviewed", number(earlier.review_percent or 0), number(renewed.review_percent or 0)]]
+    for earlier_cell, cell in zip(earlier.cells, renewed.cells, strict=False):
+        if not cell.is_tiny:
+            title = f"{cell.title}, {cell.error_word}"  # it ends in "missed" or "wrongly flagged"
+            rows.append([title, number(earlier_cell.miss_rate), number(cell.miss_rate)])
+    columns = ["Percent of the new test rows", "Earlier", "Now"]
+    return render(
+        "changes.txt",
+        earlier=earlier,
+        renewed=replace(renewed, notes=renewal.notes),
+        comparison=Table(caption="", columns=columns, rows=rows),
+    )
 
 
 def model_card(
     manifest: Manifest, rows: pd.DataFrame, legend: Legend, jobs: list[JobSummary]
 ) -> str:
-    """`jobs` are those behind the model."""
-    notes = (note for job in jobs for note in job.notes if note.eval_split in (None, "imbalanced"))
-    # Warnings about the data name its files, and this one is handed on.
-    warnings = dict.fromkeys(legend.reworded(note.text) for note in notes if note.kind != "data")
-    summary = Summary.of_decision(manifest.decision, legend, manifest.roles.label)
-    facts = {"data": list(_data(manifest, rows)), "provenance": list(_provenance(jobs))}
-    return render("model_card.md", s=replace(summary, notes=list(warnings)), **facts)
+    """Write a trained model's card in Markdown, from its data's rows and the jobs that made it."""
+    summary = Summary.of_decision(manifest.decision, legend, label=manifest.roles.label)
+    return render(
+        "model_card.md",
+        summary=replace(summary, notes=_model_card_warnings(jobs, legend)),
+        data_facts=list(_describe_data(manifest, rows)),
+        provenance_facts=list(_describe_provenance(jobs)),
+    )
 
 
-def _data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
-    assert isinstance(model := manifest.source, TrainedModel)
+def _model_card_warnings(jobs: list[JobSummary], legend: Legend) -> list[str]:
+    """List the jobs' warnings for a model card, each once.
+
+    Warnings about the data are left out, because they name its files and the card is passed on to
+    others. So are those about the balanced subsample: "imbalanced" is the held-out rows as given.
+    """
+    warnings = []
+    for job in jobs:
+        for note in job.notes:
+            if note.kind != "data" and note.eval_split in (None, "imbalanced"):
+                warnings.append(legend.reworded(note.text))  # it then says "your test rows"
+    return list(dict.fromkeys(warnings))
+
+
+def _describe_data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
+    """Yield sentences on the model's input columns, classes, groups and number of rows by split."""
+    model = manifest.source
+    assert isinstance(model, TrainedModel)
+    # The column "imbalanced" marks the held-out rows as given, unlike the balanced subsample.
     is_used = rows["imbalanced"] | (rows["split"] == "train")
-    sizes = rows.loc[is_used, "split"].value_counts(sort=False)
+    split_sizes = rows.loc[is_used, "split"].value_counts(sort=False)
     yield f"Inputs: {', '.join(model.input.columns)}."
     yield f"Classes of {manifest.roles.label}: {', '.join(model.classes)}."
-    for column in attribute_columns(rows):
+    for column in attribute_columns(rows):  # one for each way to group rows, such as "group:sex"
         yield f"Groups by {column.removeprefix(GROUP)}: {', '.join(rows[column].cat.categories)}."
-    yield f"Rows: {', '.join(f'{size:,} {split}' for split, size in sizes.items() if size)}."
+    sizes = [f"{size:,} {split}" for split, size in split_sizes.items() if size]
+    yield f"Rows: {', '.join(sizes)}."
 
 
-def _provenance(jobs: list[JobSummary]) -> Iterator[str]:
-    trained = max(job.finished for job in jobs if job.stage in ("train", "fairlib", "fit"))
-    versions = {name: version for job in jobs for name, version in job.versions.items()}
-    yield f"Trained on {trained[:10]}; packed by fairsure {__version__}."
-    yield f"Versions: {', '.join(f'{name} {version}' for name, version in versions.items())}."
+def _describe_provenance(jobs: list[JobSummary]) -> Iterator[str]:
+    """Yield sentences on when the model was trained, with which packages, and from which files.
+
+    A job's `revisions` are those of what it downloaded or ran, and its `checksums` are those of the
+    files that it read.
+    """
+    finish_time = max(job.finished for job in jobs if job.stage in TRAINING_STAGES)
+    finish_date = finish_time[: len("YYYY-MM-DD")]
+    versions = {package: version for job in jobs for package, version in job.versions.items()}
+    packages = [f"{package} {version}" for package, version in versions.items()]
+    yield f"Trained on {finish_date}; packed by fairsure {__version__}."
+    yield f"Versions: {', '.join(packages)}."
     for job in jobs:
-        yield from (f"{name}: revision {value}." for name, value in job.revisions.items())
-        yield from (f"{name}: SHA-256 {value}." for name, value in job.checksums.items())
+        for name, revision in job.revisions.items():
+            yield f"{name}: revision {revision}."
+        for name, checksum in job.checksums.items():
+            yield f"{name}: SHA-256 {checksum}."

@@ -1,114 +1,192 @@
-// The scatter plot. Each point has a label that is a button, so that overlapping ones can be picked.
-const MOST_LABELS = 20;
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
-
-function axis(values, from, to) {
-  const [low, high] = [Math.min(...values), Math.max(...values)];
-  const margin = 0.12 * (high - low) || 0.05 * Math.abs(high) || 1;
-  const [start, end] = [low - margin, high + margin];
-  const rough = (end - start) / 5;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = [1, 2, 5, 10].map((times) => times * power).find((size) => size >= rough);
-  const ticks = [];
-  for (let n = Math.ceil(start / step); n * step <= end; n++) ticks.push(+(n * step).toPrecision(10));
-  return { ticks, at: (value) => from + ((value - start) / (end - start)) * (to - from) };
-}
+// Draws the scatter plot of fairness against reliability, with a point for each debiasing method and
+// a line along the Pareto front. Reliability is RC-AUC, the area under the risk-coverage curve.
+// Each point has a label that is a button, so that points that overlap can still be picked.
+// Positions are in pixels, and a box is an object with `left`, `right`, `top` and `bottom`.
+// The head of explorer.js describes `setup`, which holds the methods' labels and colours.
+const MAX_LABELS = 20; // with more points, only the front and the selected point get a label
+const PLOT_HEIGHT = 380;
+const POINT_ID_PREFIX = "point-";
+// A label is tried at these distances from its point, in these directions. A direction is a number of
+// 30-degree turns from the right, and those nearest the horizontal come first.
+const LABEL_DISTANCES = [10, 24, 40, 60, 85, 115, 150];
+const LABEL_DIRECTIONS = [0, 6, 1, 11, 5, 7, 2, 10, 4, 8, 3, 9];
+// A position costs 1 for each box that its leader line crosses, and these for worse faults.
+const OVERLAP_COST = 3;
+const OUTSIDE_COST = 100;
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
-// Whether the line from a point to its label would touch another point, or pass under a label.
-function isMisleading(x, y, box, other) {
-  const [dx, dy] = [clamp(x, box.left, box.right) - x, clamp(y, box.top, box.bottom) - y];
-  const holds = (t) => other.left < x + t * dx && x + t * dx < other.right && other.top < y + t * dy && y + t * dy < other.bottom;
+function htmlElement(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+function svgElement(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+// Builds a linear axis that holds the values with a margin, and has up to about five round ticks.
+function buildAxis(values, startPixel, endPixel) {
+  const low = Math.min(...values);
+  const high = Math.max(...values);
+  let margin = 0.12 * (high - low);
+  if (!margin) margin = 0.05 * Math.abs(high); // all the values are equal
+  if (!margin) margin = 1; // and they are 0
+  const start = low - margin;
+  const end = high + margin;
+  const smallestStep = (end - start) / 5;
+  const powerOfTen = 10 ** Math.floor(Math.log10(smallestStep));
+  const step = [1, 2, 5, 10].map((factor) => factor * powerOfTen).find((size) => size >= smallestStep);
+  const ticks = [];
+  for (let index = Math.ceil(start / step); index * step <= end; index++) {
+    ticks.push(Number((index * step).toPrecision(10)));
+  }
+  return { ticks, toPixel: (value) => startPixel + ((value - start) / (end - start)) * (endPixel - startPixel) };
+}
+
+function boxesOverlap(first, second) {
+  return first.left < second.right && second.left < first.right && first.top < second.bottom && second.top < first.bottom;
+}
+
+// Whether the leader line from the point (x, y) to its label would cross the box of another point or
+// label. It checks every 3 pixels, starting beyond the point's own marker.
+function leaderCrosses(x, y, labelBox, otherBox) {
+  const dx = clamp(x, labelBox.left, labelBox.right) - x;
+  const dy = clamp(y, labelBox.top, labelBox.bottom) - y;
   const length = Math.hypot(dx, dy);
-  for (let step = 9; step <= length; step += 3) if (holds(step / length)) return true;
+  for (let distance = 9; distance <= length; distance += 3) {
+    const lineX = x + (distance / length) * dx;
+    const lineY = y + (distance / length) * dy;
+    if (otherBox.left < lineX && lineX < otherBox.right && otherBox.top < lineY && lineY < otherBox.bottom) return true;
+  }
   return false;
 }
 
-function freeSpot(x, y, width, height, taken, bounds) {
+// Finds the box for a label of this size near the point (x, y). It is the first that is inside the
+// plot and clear of the taken boxes, or else the one with the lowest cost.
+function findLabelBox(x, y, width, height, takenBoxes, plotArea) {
+  // A label is shifted back by 0 to 2 half-sizes, so that its nearer edge faces the point.
+  const shift = (component, size) => ((clamp(2 * component, -1, 1) - 1) * size) / 2;
   let best;
-  for (const distance of [10, 24, 40, 60, 85, 115, 150]) {
-    for (const turn of [0, 6, 1, 11, 5, 7, 2, 10, 4, 8, 3, 9]) {
-      const [dx, dy] = [Math.cos((turn * Math.PI) / 6), Math.sin((turn * Math.PI) / 6)];
-      const lean = (d) => Math.max(-1, Math.min(1, 2 * d)) - 1;
-      const left = x + dx * distance + (lean(dx) * width) / 2;
-      const top = y + dy * distance + (lean(dy) * height) / 2;
+  for (const distance of LABEL_DISTANCES) {
+    for (const direction of LABEL_DIRECTIONS) {
+      const dx = Math.cos((direction * Math.PI) / 6);
+      const dy = Math.sin((direction * Math.PI) / 6);
+      const left = x + dx * distance + shift(dx, width);
+      const top = y + dy * distance + shift(dy, height);
       const box = { left, top, right: left + width, bottom: top + height };
-      const outside = left < bounds.left || top < 0 || box.right > bounds.right || box.bottom > bounds.bottom;
-      const overlaps = (o) => o.left < box.right && left < o.right && o.top < box.bottom && top < o.bottom;
-      const clashes = 3 * taken.filter(overlaps).length + taken.filter((o) => isMisleading(x, y, box, o)).length + 100 * outside;
-      if (!best || clashes < best.clashes) best = { ...box, clashes };
-      if (!clashes) return best;
+      const isOutside = left < plotArea.left || top < 0 || box.right > plotArea.right || box.bottom > plotArea.bottom;
+      const overlaps = takenBoxes.filter((other) => boxesOverlap(box, other)).length;
+      const crossings = takenBoxes.filter((other) => leaderCrosses(x, y, box, other)).length;
+      const cost = OVERLAP_COST * overlaps + crossings + (isOutside ? OUTSIDE_COST : 0);
+      if (!best || cost < best.cost) best = { ...box, cost };
+      if (cost === 0) return best;
     }
   }
   return best;
 }
 
-function drawFront(holder, setup, points, ranges, across, selected, pick) {
-  const shown = points.map((point, m) => ({ ...point, m })).filter((point) => point.shown);
-  const [width, height] = [holder.clientWidth, 380];
-  const bounds = { left: 52, right: width, bottom: height - 44 };
-  const svg = shape("svg", { width, height, "aria-hidden": true });
-  holder.replaceChildren(svg);
-  if (!shown.length) return;
-  for (const point of shown) {
-    const [x, y] = [clamp(point.x, ...ranges[0]), clamp(point.y, ...ranges[1])];
-    Object.assign(point, { x, y, far: x !== point.x || y !== point.y });
+// Lists the points that have coordinates, which `shown` gives as text, each with its method's index.
+// A point outside the two axes' `ranges` is moved to their edge.
+function pointsToDraw(points, [xRange, yRange]) {
+  const indexed = points.map((point, method) => ({ ...point, method }));
+  return indexed.filter((point) => point.shown).map((point) => {
+    const x = clamp(point.x, ...xRange);
+    const y = clamp(point.y, ...yRange);
+    return { ...point, x, y, isOffScale: x !== point.x || y !== point.y };
+  });
+}
+
+// Draws the grid lines, the ticks' numbers and the axes' titles.
+function drawAxes(svg, plotArea, xAxis, yAxis, xTitle, yTitle) {
+  const { left, right, bottom } = plotArea;
+  for (const tick of xAxis.ticks) {
+    svg.append(svgElement("path", { d: `M${xAxis.toPixel(tick)} 8V${bottom}`, class: "grid" }));
+    svg.append(svgElement("text", { x: xAxis.toPixel(tick), y: PLOT_HEIGHT - 28, "text-anchor": "middle" }, tick));
   }
-  const x = axis(shown.map((point) => point.x), bounds.left, width - 12);
-  const ends = setup.lower_is_fairer ? [8, bounds.bottom] : [bounds.bottom, 8];
-  const y = axis(shown.map((point) => point.y), ...ends);
-  for (const tick of x.ticks) {
-    svg.append(shape("path", { d: `M${x.at(tick)} 8V${bounds.bottom}`, class: "grid" }));
-    svg.append(shape("text", { x: x.at(tick), y: height - 28, "text-anchor": "middle" }, tick));
+  for (const tick of yAxis.ticks) {
+    svg.append(svgElement("path", { d: `M${left} ${yAxis.toPixel(tick)}H${right}`, class: "grid" }));
+    svg.append(svgElement("text", { x: left - 5, y: yAxis.toPixel(tick) + 4, "text-anchor": "end" }, tick));
   }
-  for (const tick of y.ticks) {
-    svg.append(shape("path", { d: `M${bounds.left} ${y.at(tick)}H${width}`, class: "grid" }));
-    svg.append(shape("text", { x: bounds.left - 5, y: y.at(tick) + 4, "text-anchor": "end" }, tick));
+  svg.append(svgElement("text", { x: (right + left) / 2, y: PLOT_HEIGHT - 6, "text-anchor": "middle" }, xTitle));
+  const rotated = { transform: `translate(12 ${bottom / 2}) rotate(-90)`, "text-anchor": "middle" };
+  svg.append(svgElement("text", rotated, yTitle));
+}
+
+// Draws a point's dot and returns it. A point on the front gets a ring, and one off the scale is hollow.
+function drawDot(svg, point, onPick) {
+  const { cx, cy, colour, isOffScale } = point;
+  if (point.front) svg.append(svgElement("circle", { cx, cy, r: 9, class: "ring" }));
+  const attributes = { cx, cy, r: 5, fill: isOffScale ? "#fff" : colour, stroke: colour, class: isOffScale ? "dot far" : "dot" };
+  const dot = svgElement("circle", attributes, svgElement("title", {}, point.description));
+  dot.onclick = () => onPick(point.method);
+  svg.append(dot);
+  return dot;
+}
+
+// Adds a point's button at a free position, with a leader line to it, and marks that position as taken.
+function drawLabel(container, svg, point, plotArea, takenBoxes, onPick) {
+  const { cx, cy, colour, description, method } = point;
+  const properties = { type: "button", title: description, ariaLabel: description, onclick: () => onPick(method) };
+  const button = htmlElement("button", properties, point.label);
+  Object.assign(button, { id: POINT_ID_PREFIX + method, ariaPressed: point.isSelected });
+  button.style.borderColor = colour;
+  container.append(button); // it has a size only once it is on the page
+  const box = findLabelBox(cx, cy, button.offsetWidth + 2, button.offsetHeight + 2, takenBoxes, plotArea);
+  takenBoxes.push(box);
+  Object.assign(button.style, { left: `${box.left}px`, top: `${box.top}px` });
+  const leaderLine = `M${cx} ${cy}L${clamp(cx, box.left, box.right)} ${clamp(cy, box.top, box.bottom)}`;
+  svg.prepend(svgElement("path", { d: leaderLine, stroke: colour }));
+}
+
+// Puts the buttons in the order of their methods, which is the order that the Tab key follows.
+function sortButtons(container) {
+  const methodOf = (button) => Number(button.id.slice(POINT_ID_PREFIX.length));
+  const buttons = [...container.querySelectorAll("button")];
+  container.append(...buttons.sort((first, second) => methodOf(first) - methodOf(second)));
+}
+
+// Replaces the container's content with the plot. A click on a point calls `onPick` with its method's index.
+function drawScatterPlot(container, setup, allPoints, ranges, xTitle, selectedMethod, onPick) {
+  const points = pointsToDraw(allPoints, ranges);
+  const width = container.clientWidth;
+  const plotArea = { left: 52, right: width, bottom: PLOT_HEIGHT - 44 };
+  const svg = svgElement("svg", { width, height: PLOT_HEIGHT, "aria-hidden": true });
+  container.replaceChildren(svg);
+  if (!points.length) return;
+  const xAxis = buildAxis(points.map((point) => point.x), plotArea.left, width - 12);
+  // Fairer is always further up, whether the measure is a fairness score or a gap.
+  const yEnds = setup.lower_is_fairer ? [8, plotArea.bottom] : [plotArea.bottom, 8];
+  const yAxis = buildAxis(points.map((point) => point.y), ...yEnds);
+  drawAxes(svg, plotArea, xAxis, yAxis, xTitle, setup.measure);
+  for (const point of points) {
+    point.cx = xAxis.toPixel(point.x);
+    point.cy = yAxis.toPixel(point.y);
+    point.colour = setup.colours[point.method];
+    point.label = setup.labels[point.method];
+    point.description = `${point.name}: RC-AUC ${point.shown[0]}, ${setup.measure.toLowerCase()} ${point.shown[1]}`;
+    point.isSelected = point.method === selectedMethod;
   }
-  svg.append(shape("text", { x: (width + bounds.left) / 2, y: height - 6, "text-anchor": "middle" }, across));
-  const upright = { transform: `translate(12 ${bounds.bottom / 2}) rotate(-90)`, "text-anchor": "middle" };
-  svg.append(shape("text", upright, setup.measure));
-  const front = shown.filter((point) => point.front).sort((a, b) => a.x - b.x);
-  svg.append(shape("polyline", { points: front.map((p) => `${x.at(p.x)},${y.at(p.y)}`).join(" "), class: "front" }));
-  const taken = shown.map((p) => ({ left: x.at(p.x) - 7, right: x.at(p.x) + 7, top: y.at(p.y) - 7, bottom: y.at(p.y) + 7 }));
-  // The selected point gets its label first, and is drawn last.
-  const [chosen] = shown.filter((point) => point.m === selected);
-  let top;
-  for (const point of chosen ? [chosen, ...shown.filter((other) => other !== chosen)] : shown) {
-    const [cx, cy, colour] = [x.at(point.x), y.at(point.y), setup.colours[point.m]];
-    const words = `${point.name}: RC-AUC ${point.shown[0]}, ${setup.measure.toLowerCase()} ${point.shown[1]}`;
-    if (point.front) svg.append(shape("circle", { cx, cy, r: 9, class: "ring" }));
-    const dot = shape("circle", { cx, cy, r: 5, fill: point.far ? "#fff" : colour, stroke: colour, class: point.far ? "dot far" : "dot" }, shape("title", {}, words));
-    dot.onclick = () => pick(point.m);
-    svg.append(dot);
-    if (point === chosen) {
-      svg.prepend(shape("circle", { cx, cy, r: 14, class: "selected" }));
-      top = dot;
+  const front = points.filter((point) => point.front).sort((first, second) => first.x - second.x);
+  svg.append(svgElement("polyline", { points: front.map(({ cx, cy }) => `${cx},${cy}`).join(" "), class: "front" }));
+  const takenBoxes = points.map(({ cx, cy }) => ({ left: cx - 7, right: cx + 7, top: cy - 7, bottom: cy + 7 }));
+  // The selected point gets the first choice of a place for its label, and its dot ends up on top.
+  const selectedFirst = [...points.filter((point) => point.isSelected), ...points.filter((point) => !point.isSelected)];
+  let selectedDot;
+  for (const point of selectedFirst) {
+    const dot = drawDot(svg, point, onPick);
+    if (point.isSelected) {
+      svg.prepend(svgElement("circle", { cx: point.cx, cy: point.cy, r: 14, class: "selected" }));
+      selectedDot = dot;
     }
-    if (shown.length > MOST_LABELS && !point.front && point.m !== selected) continue;
-    const label = element("button", { type: "button", title: words, ariaLabel: words, onclick: () => pick(point.m) }, setup.labels[point.m]);
-    Object.assign(label, { id: `point-${point.m}`, ariaPressed: point.m === selected });
-    label.style.borderColor = colour;
-    holder.append(label);
-    const spot = freeSpot(cx, cy, label.offsetWidth + 2, label.offsetHeight + 2, taken, bounds);
-    taken.push(spot);
-    Object.assign(label.style, { left: `${spot.left}px`, top: `${spot.top}px` });
-    const leader = `M${cx} ${cy}L${clamp(cx, spot.left, spot.right)} ${clamp(cy, spot.top, spot.bottom)}`;
-    svg.prepend(shape("path", { d: leader, stroke: colour }));
+    if (points.length <= MAX_LABELS || point.front || point.isSelected) {
+      drawLabel(container, svg, point, plotArea, takenBoxes, onPick);
+    }
   }
-  if (top) svg.append(top);
-  holder.append(...[...holder.querySelectorAll("button")].sort((a, b) => a.id.slice(6) - b.id.slice(6)));
+  if (selectedDot) svg.append(selectedDot);
+  sortButtons(container);
 }

@@ -1,30 +1,40 @@
-// On paper nothing can be opened or scrolled: all is unfolded, and a wide table comes in pieces.
-const COLUMNS_ON_A_PAGE = 12;
-let undo = [];
+// Prepares the page for printing, and restores it afterwards. Paper cannot be clicked or scrolled,
+// so every folded section is opened, and a wide table is split into several narrower ones.
+const NUMBER_COLUMNS_PER_PAGE = 12;
+let undoSteps = [];
 
-addEventListener("beforeprint", () => {
+function openFoldedSections() {
   for (const details of document.querySelectorAll("details:not([open])")) {
     details.open = true;
-    undo.push(() => (details.open = false));
+    undoSteps.push(() => (details.open = false));
   }
-  for (const table of document.querySelectorAll("table")) {
-    const [stubs, width] = [Number(table.dataset.stubs), table.rows[0].cells.length];
-    if (width - stubs <= COLUMNS_ON_A_PAGE) continue;
-    for (let start = stubs; start < width; start += COLUMNS_ON_A_PAGE) {
-      const piece = table.cloneNode(true);
-      for (const row of piece.rows) {
-        const cells = [...row.cells];
-        row.replaceChildren(...cells.slice(0, stubs), ...cells.slice(start, start + COLUMNS_ON_A_PAGE));
-      }
-      table.before(piece);
-      undo.push(() => piece.remove());
+}
+
+// Replaces a wide table with copies that each hold some of its columns of numbers. Every copy
+// repeats the columns at the left that name the rows, whose count is in the attribute data-stubs.
+function splitWideTable(table) {
+  const nameColumns = Number(table.dataset.stubs);
+  const columnCount = table.rows[0].cells.length;
+  if (columnCount - nameColumns <= NUMBER_COLUMNS_PER_PAGE) return;
+  for (let start = nameColumns; start < columnCount; start += NUMBER_COLUMNS_PER_PAGE) {
+    const copy = table.cloneNode(true);
+    for (const row of copy.rows) {
+      const cells = [...row.cells];
+      row.replaceChildren(...cells.slice(0, nameColumns), ...cells.slice(start, start + NUMBER_COLUMNS_PER_PAGE));
     }
-    table.hidden = true;
-    undo.push(() => (table.hidden = false));
+    table.before(copy);
+    undoSteps.push(() => copy.remove());
   }
+  table.hidden = true;
+  undoSteps.push(() => (table.hidden = false));
+}
+
+addEventListener("beforeprint", () => {
+  openFoldedSections();
+  for (const table of document.querySelectorAll("table")) splitWideTable(table);
 });
 
 addEventListener("afterprint", () => {
-  undo.forEach((step) => step());
-  undo = [];
+  undoSteps.forEach((undo) => undo());
+  undoSteps = [];
 });
