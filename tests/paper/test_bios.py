@@ -24,7 +24,7 @@ ROW = {"hard_text": "She is.", "p": "nurse", "g": "f", "start": 3}
 
 def test_table_7_is_made_from_files_in_the_pickles_layout(tmp_path):
     """Full-sized files whose first halves have the published shares."""
-    shares = datasets.published_shares().query("table == 7")
+    shares = datasets.read_published_shares().query("table == 7")
     for split, file in {"train": "train", "validation": "dev", "test": "test"}.items():
         cells = shares[shares["split"] == split].itertuples()
         half = [
@@ -33,7 +33,7 @@ def test_table_7_is_made_from_files_in_the_pickles_layout(tmp_path):
             for _ in range(round(100 * cell.percent))
         ]
         others = [ROW | {"p": "poet"}] * (
-            layouts.SOURCES["bios"].rows[f"{file}.pickle"] - 2 * len(half)
+            layouts.SOURCES["bios"].rows_by_pattern[f"{file}.pickle"] - 2 * len(half)
         )
         people = others + half + [ROW] * len(half)
         (tmp_path / f"{file}.pickle").write_bytes(pickle.dumps(people, protocol=3))
@@ -70,10 +70,10 @@ class RunsCode:
 )
 def test_a_pickle_of_anything_but_plain_rows_is_refused(content, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in layouts.SOURCES["bios"].rows:
+    for name in layouts.SOURCES["bios"].rows_by_pattern:
         (tmp_path / name).write_bytes(pickle.dumps(content))
     with pytest.raises(FairsureError, match="train.pickle .*(plain|each row needs)"):
-        sources.fetch("bios", tmp_path / "files", tmp_path, {}, made_up=True)
+        sources.fetch("bios", tmp_path / "files", tmp_path, {}, is_synthetic=True)
     assert not (tmp_path / "ran").exists()
 
 
@@ -81,7 +81,7 @@ def test_a_failed_download_offers_the_hubs_crawl(tmp_path, monkeypatch):
     def fail(*_):
         raise OSError("no answer")
 
-    monkeypatch.setattr(sources, "_from_urls", fail)
+    monkeypatch.setattr(sources, "_download_from_urls", fail)
     with pytest.raises(FairsureError, match="not the paper's rows.*source: bios_hub"):
         sources.fetch("bios", tmp_path, None, {})
 
@@ -89,7 +89,7 @@ def test_a_failed_download_offers_the_hubs_crawl(tmp_path, monkeypatch):
 def test_every_output_from_the_hubs_crawl_says_so(tmp_path, monkeypatch, encoders):
     write_sources(tmp_path)
     monkeypatch.setitem(
-        layouts.SOURCES, "bios_hub", replace(layouts.SOURCES["bios_hub"], slack=10**6)
+        layouts.SOURCES, "bios_hub", replace(layouts.SOURCES["bios_hub"], row_tolerance=10**6)
     )
     settings = {
         "base": "laptop",
@@ -119,7 +119,7 @@ def test_every_output_from_the_hubs_crawl_says_so(tmp_path, monkeypatch, encoder
 
 
 def test_the_reproduction_says_above_its_cells_where_the_splits_differ():
-    shares = datasets.published_shares().query("dataset == 'bios'").assign(setup="bert")
+    shares = datasets.read_published_shares().query("dataset == 'bios'").assign(setup="bert")
     scope = SetupScope("bert", "bios", ["imbalanced"], ["standard"], [], [], 3, False, False, False)
 
     def table(rows):

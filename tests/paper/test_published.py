@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.metrics import fairness
-from fairsure.paper.datasets import published, published_shares
-from fairsure.report.tables.published import our_cell
+from fairsure.paper.datasets import read_published, read_published_shares
+from fairsure.report.tables.published import locate_our_result
 
 ROWS = 1000  # in a cell, since a TPR is given to a tenth of a percent
 
@@ -13,7 +13,7 @@ ROWS = 1000  # in a cell, since a TPR is given to a tenth of a percent
 def recomputed(cells, shares):
     """From rows that have the published rates."""
     tprs = cells[cells["metric"] == "TPR"]
-    rates = pd.DataFrame([our_cell("TPR", row) for row in tprs["row"]]).assign(
+    rates = pd.DataFrame([locate_our_result("TPR", row) for row in tprs["row"]]).assign(
         tpr=list(tprs["mean"])
     )
     rates = rates.dropna(subset="label").merge(shares, on=["label", "group"])
@@ -28,8 +28,8 @@ def recomputed(cells, shares):
 
 
 def test_96_published_cells_follow_from_the_published_rates():
-    shares, found = published_shares().query("split == 'test'"), []
-    results = published("results").query("table < 19 or table > 20")
+    shares, found = read_published_shares().query("split == 'test'"), []
+    results = read_published("results").query("table < 19 or table > 20")
     for (dataset, _, split, _), cells in results.groupby(
         ["dataset", "model", "eval_split", "debiasing"]
     ):

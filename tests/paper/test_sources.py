@@ -15,7 +15,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.data import hub
 from fairsure.paper import datasets, layouts, sources
 from fairsure.paper.synthetic import write_sources
-from fairsure.report.tables.published import our_cell, reproduction
+from fairsure.report.tables.published import locate_our_result, reproduction
 from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.results.gather import Results
 from fairsure.store.files import checksum, write_json
@@ -29,7 +29,7 @@ def made_up(tmp_path_factory):
 
 
 def downloaded(name, made_up, folder):
-    sums = sources.fetch(name, folder / "files", made_up / name, {}, made_up=True)
+    sums = sources.fetch(name, folder / "files", made_up / name, {}, is_synthetic=True)
     write_json(folder / "record.json", {"settings": {"source": name}, "checksums": sums})
     return folder
 
@@ -62,7 +62,7 @@ def test_moji_drops_bad_lines_first_and_skews_as_published(made_up, tmp_path):
 def test_a_moji_cell_that_is_a_little_short_is_refused():
     cells = {cell: [b"x"] * 44_000 for cell in layouts.MOJI_CELLS} | {"neg_pos": [b"x"] * 43_930}
     with pytest.raises(FairsureError, match="neg_pos is truncated"):
-        datasets._moji(cells, datasets.MOJI_UNIT)
+        datasets._split_moji(cells, datasets.MOJI_BLOCK_ROWS)
 
 
 def test_deepmoji_is_shuffled_as_the_authors_did(made_up, tmp_path):
@@ -123,10 +123,10 @@ def server(made_up, tmp_path, monkeypatch):
 
 def test_a_truncated_or_altered_download_is_retried(server, made_up, tmp_path):
     server += [lambda content: content[:1000], lambda content: content[:-4] + b"XXXX"]
-    sums = sources.fetch("deepmoji", tmp_path / "a", None, {}, made_up=True)
+    sums = sources.fetch("deepmoji", tmp_path / "a", None, {}, is_synthetic=True)
     assert not server and sums["pos_pos.npy"] == checksum(made_up / "deepmoji/pos_pos.npy")
     server += [lambda content: b""]  # the cache serves the second call, so this is never used
-    assert sources.fetch("deepmoji", tmp_path / "b", None, {}, made_up=True) == sums and server
+    assert sources.fetch("deepmoji", tmp_path / "b", None, {}, is_synthetic=True) == sums and server
 
 
 def test_a_failed_download_says_how_to_use_a_copy(server, tmp_path):
@@ -134,13 +134,13 @@ def test_a_failed_download_says_how_to_use_a_copy(server, tmp_path):
     with pytest.raises(
         FairsureError, match="(?s)deepmoji could not be downloaded.*sources: {deepmoji: FOLDER}"
     ):
-        sources.fetch("deepmoji", tmp_path / "a", None, {}, made_up=True)
+        sources.fetch("deepmoji", tmp_path / "a", None, {}, is_synthetic=True)
 
 
 def test_a_pinned_checksum_is_enforced(made_up, tmp_path):
     with pytest.raises(FairsureError, match="trec/test.jsonl is truncated or altered"):
         sources.fetch(
-            "trec", tmp_path, made_up / "trec", {"trec/test.jsonl": "0" * 64}, made_up=True
+            "trec", tmp_path, made_up / "trec", {"trec/test.jsonl": "0" * 64}, is_synthetic=True
         )
 
 
@@ -163,7 +163,7 @@ def test_hub_sets_are_asked_for_at_their_pinned_revision(made_up, tmp_path, monk
         "huggingface_hub.snapshot_download",
         lambda repo, **given: asked.append((repo, given)) or made_up / "wmt16",
     )
-    sources.fetch("wmt16", tmp_path, None, {}, made_up=True)
+    sources.fetch("wmt16", tmp_path, None, {}, is_synthetic=True)
     ((repo, given),) = asked
     assert (repo, given["repo_type"], len(given["revision"])) == ("wmt/wmt16", "dataset", 40)
     assert given["allow_patterns"] == ["de-en/test-00000-of-00001.parquet"]
@@ -189,8 +189,8 @@ def test_splits_are_checked_against_the_published_distributions():
 
 def test_every_published_cell_has_a_counterpart():
     cells = pd.DataFrame(
-        our_cell(c.metric, c.row)
-        for c in datasets.published("results").fillna({"row": ""}).itertuples()
+        locate_our_result(c.metric, c.row)
+        for c in datasets.read_published("results").fillna({"row": ""}).itertuples()
     )
     assert set(cells.score.dropna()) == {"sr", "smp", "pv", "bald", "md", "ddu", "deepfool", "huq"}
     assert set(cells.group.dropna()) == {"male", "female", "AAE", "SAE"}

@@ -1,9 +1,18 @@
-"""Where the paper's data is published, how it is laid out, and how many rows each file has."""
+"""List the data sets of Kuzmin et al. (2023): where each is published, and how to read its files.
+
+- *Bios* is biographies, labelled by profession and grouped by gender. The paper's version is in
+  pickle files. The Hugging Face Hub has another, which was crawled separately and has other rows.
+- *Moji* is tweets, labelled happy or sad and grouped by dialect: African American English (AAE) or
+  Standard American English (SAE). It has one file for each *cell*, which is the rows of one class
+  in one group. "deepmoji" is the same task as feature vectors from the model DeepMoji.
+- The other data sets are unrelated texts, which serve as out-of-distribution rows.
+"""
 
 import json
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +22,12 @@ import pyarrow.parquet as pq
 
 from fairsure.common.errors import FairsureError
 
-HUB_BIOS = "bios_hub"
+HUB_BIOS = "bios_hub"  # the name of the Hub's version of Bios
+# The notice on every output that was made from that version.
 NOT_THE_PAPERS = (
     "These are not the paper's rows: Bios comes from another crawl, LabHC/bias_in_bios."
 )
-# The paper's nine, by their codes on the Hub.
+# The nine professions that the paper keeps, by their codes in the Hub's version.
 PROFESSIONS = {
     2: "attorney",
     6: "dentist",
@@ -29,142 +39,192 @@ PROFESSIONS = {
     25: "surgeon",
     26: "teacher",
 }
+# Each cell's class and group. Its name gives the sentiment, and then whether the dialect is AAE.
 MOJI_CELLS = {
     "pos_pos": ("happy", "AAE"),
     "pos_neg": ("happy", "SAE"),
     "neg_pos": ("sad", "AAE"),
     "neg_neg": ("sad", "SAE"),
 }
-MOJI_LINES = {"pos_pos": 73_100, "pos_neg": 100_000, "neg_pos": 44_060, "neg_neg": 100_000}
-DEEPMOJI_WIDTH = 2304
+MOJI_LINE_COUNTS = {"pos_pos": 73_100, "pos_neg": 100_000, "neg_pos": 44_060, "neg_neg": 100_000}
+DEEPMOJI_WIDTH = 2304  # the number of features per tweet
 
 
-def _lines(path: Path) -> list[bytes]:
-    # Not splitlines: a tweet may hold a carriage return.
+def _read_lines(path: Path) -> list[bytes]:
+    """Read a file's undecoded lines, split at newlines only."""
+    # `splitlines` would also split at a carriage return, which a tweet may hold.
     return path.read_bytes().removesuffix(b"\n").split(b"\n")
 
 
-def _column(name: str) -> Callable[[Path], list[Any]]:
-    return lambda path: pq.read_table(path, columns=[name])[name].to_pylist()
+def _read_parquet_column(path: Path, column: str) -> list[Any]:
+    return pq.read_table(path, columns=[column])[column].to_pylist()
 
 
-def _json_texts(path: Path) -> list[str]:
-    return [json.loads(line)["text"] for line in _lines(path)]
+def _read_english_sentences(path: Path) -> list[str]:
+    """Read the English side of a parquet file of translated sentence pairs."""
+    return [pair["en"] for pair in _read_parquet_column(path, "translation")]
 
 
-def _encodings(path: Path) -> np.ndarray:
-    values = np.load(path, mmap_mode="r", allow_pickle=False)
-    if values.shape[1:] != (DEEPMOJI_WIDTH,):
-        raise ValueError(f"its shape is {values.shape}, not rows × {DEEPMOJI_WIDTH}")
-    return values
+def _read_json_lines_texts(path: Path) -> list[str]:
+    """Read the field "text" from a file with one JSON object per line."""
+    return [json.loads(line)["text"] for line in _read_lines(path)]
+
+
+def _read_deepmoji_features(path: Path) -> np.ndarray:
+    """Memory-map an array of tweets × features, and check its shape."""
+    features = np.load(path, mmap_mode="r", allow_pickle=False)
+    if features.shape[1:] != (DEEPMOJI_WIDTH,):
+        raise ValueError(f"its shape is {features.shape}, not rows × {DEEPMOJI_WIDTH}")
+    return features
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    """With no global to call, a pickle can run no code."""
+    """An unpickler that loads only plain data, such as lists, dicts, strings and numbers."""
 
     def find_class(self, module: str, name: str) -> Any:
+        """Refuse every class and function that a pickle asks for, so that it can run no code."""
         raise FairsureError(f"it names {module}.{name}, and only plain values are read")
 
 
 def _is_plain(value: object) -> bool:
+    """Return whether a value is None, a string, a number, or a list of strings and numbers."""
     if isinstance(value, list):
         return all(isinstance(item, str | int | float) for item in value)
     return value is None or isinstance(value, str | int | float)
 
 
-def _pickled_bios(path: Path) -> pa.Table:
+def _read_pickled_bios(path: Path) -> pa.Table:
+    """Read a file of the paper's Bios without running any code from it, and check its rows.
+
+    The file is a list of dicts. In each, "hard_text" is the biography, "p" is the profession, and
+    "g" is the gender, "f" or "m". Anything else raises a ValueError, or a KeyError for a missing key.
+    """
     try:
         with path.open("rb") as file:
             rows = _PlainUnpickler(file).load()
-    except Exception as fault:  # a damaged pickle can raise nearly anything
-        raise ValueError(f"it is no pickle of plain values: {fault}") from fault
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise ValueError(f"it is not a pickle of plain values: {error}") from error
     if not isinstance(rows, list) or not all(
         isinstance(row, dict) and all(map(_is_plain, row.values())) for row in rows
     ):
         raise ValueError("it must hold a list of dicts of plain strings and numbers")
-    texts, jobs, genders = ([row[key] for row in rows] for key in ("hard_text", "p", "g"))
-    if not all(isinstance(value, str) for value in (*texts, *jobs)) or {*genders} - {"f", "m"}:
+    texts = [row["hard_text"] for row in rows]
+    professions = [row["p"] for row in rows]
+    genders = [row["g"] for row in rows]
+    are_strings = all(isinstance(value, str) for value in (*texts, *professions))
+    if not are_strings or not set(genders) <= {"f", "m"}:
         raise ValueError("each row needs the strings hard_text and p, and f or m as g")
-    return _bios(texts, jobs, [gender == "f" for gender in genders])
+    return _build_bios_table(texts, professions, is_female=[gender == "f" for gender in genders])
 
 
-def _hub_bios(path: Path) -> pa.Table:
-    rows = pq.read_table(path, columns=["hard_text", "profession", "gender"]).to_pydict()
-    jobs = [PROFESSIONS.get(code, "other") for code in rows["profession"]]
-    return _bios(rows["hard_text"], jobs, [gender == 1 for gender in rows["gender"]])
+def _read_hub_bios(path: Path) -> pa.Table:
+    """Read a file of the Hub's Bios, whose biographies are in the column "hard_text".
+
+    A profession that the paper does not keep becomes "other".
+    """
+    columns = pq.read_table(path, columns=["hard_text", "profession", "gender"]).to_pydict()
+    professions = [PROFESSIONS.get(code, "other") for code in columns["profession"]]
+    is_female = [gender == 1 for gender in columns["gender"]]
+    return _build_bios_table(columns["hard_text"], professions, is_female)
 
 
-def _bios(texts: list[str], jobs: list[str], are_women: list[bool]) -> pa.Table:
-    groups = ["female" if is_woman else "male" for is_woman in are_women]
-    return pa.table({"text": texts, "label": jobs, "group": groups})
+def _build_bios_table(texts: list[str], professions: list[str], is_female: list[bool]) -> pa.Table:
+    """Build the table that both versions of Bios are read into, with the gender as the group."""
+    groups = ["female" if female else "male" for female in is_female]
+    return pa.table({"text": texts, "label": professions, "group": groups})
 
 
 @dataclass(frozen=True)
 class SourceLayout:
-    address: str  # a Hub data set, the URL of a folder, or "scikit-learn"
-    revision: str | None
-    rows: dict[str, int]  # by file pattern
-    read: Callable[[Path], Any]
-    slack: int = 0  # how far a count may be off, where it is only known roughly
+    """Where one data set is published, which files it has, and how to read them.
 
-    def files(self, folder: Path, pattern: str) -> list[Path]:
-        if not (found := sorted(folder.glob(pattern))):
-            raise FairsureError(f"{folder} has no file {pattern}.")
-        return found
+    Attributes:
+        address: The name of a data set on the Hub, the URL of a folder, or "scikit-learn".
+        revision: The commit to download from the Hub, if one is pinned.
+        rows_by_pattern: For each glob pattern, the number of rows that its files have together.
+        read: Parses one file into something whose length is its number of rows.
+        row_tolerance: How far a number of rows may be off, where it is only known roughly.
+    """
+
+    address: str
+    revision: str | None
+    rows_by_pattern: dict[str, int]
+    read: Callable[[Path], Any]
+    row_tolerance: int = 0
+
+    def find_files(self, folder: Path, pattern: str) -> list[Path]:
+        """Return the folder's files that match a glob pattern, sorted. There must be at least one."""
+        paths = sorted(folder.glob(pattern))
+        if not paths:
+            raise FairsureError(
+                f"{folder} has no file {pattern}. Give a folder that has it under `sources` in the "
+                "config."
+            )
+        return paths
 
 
 SOURCES = {
     "bios": SourceLayout(
-        "https://storage.googleapis.com/ai2i/nullspace/biasbios/",
-        None,
-        {"train.pickle": 255_710, "dev.pickle": 39_369, "test.pickle": 98_344},
-        _pickled_bios,
-        slack=100,
+        address="https://storage.googleapis.com/ai2i/nullspace/biasbios/",
+        revision=None,
+        rows_by_pattern={"train.pickle": 255_710, "dev.pickle": 39_369, "test.pickle": 98_344},
+        read=_read_pickled_bios,
+        row_tolerance=100,
     ),
     HUB_BIOS: SourceLayout(
-        "LabHC/bias_in_bios",
-        "052f01de644dba841176e0449528b41f27d94a61",
-        {
+        address="LabHC/bias_in_bios",
+        revision="052f01de644dba841176e0449528b41f27d94a61",
+        rows_by_pattern={
             "data/train-*.parquet": 257_478,
             "data/dev-*.parquet": 39_642,
             "data/test-*.parquet": 99_069,
         },
-        _hub_bios,
+        read=_read_hub_bios,
     ),
     "moji": SourceLayout(
-        "https://raw.githubusercontent.com/mbzuai-nlp/fairlib_uncertainty/"
+        address="https://raw.githubusercontent.com/mbzuai-nlp/fairlib_uncertainty/"
         "75f9a6eb92496f32fab0be6bec225a48bad0cf92/data/src/Moji/text_moji/",
-        None,
-        {f"{cell}_text": lines for cell, lines in MOJI_LINES.items()},
-        _lines,
-        slack=1000,
+        revision=None,
+        rows_by_pattern={f"{cell}_text": lines for cell, lines in MOJI_LINE_COUNTS.items()},
+        read=_read_lines,
+        row_tolerance=1000,
     ),
     "deepmoji": SourceLayout(
-        "https://storage.googleapis.com/ai2i/nullspace/deepmoji/",
-        None,
-        {f"{cell}.npy": 44_000 for cell in MOJI_CELLS},
-        _encodings,
-        slack=1,
+        address="https://storage.googleapis.com/ai2i/nullspace/deepmoji/",
+        revision=None,
+        rows_by_pattern={f"{cell}.npy": 44_000 for cell in MOJI_CELLS},
+        read=_read_deepmoji_features,
+        row_tolerance=1,
     ),
     "imdb": SourceLayout(
-        "stanfordnlp/imdb",
-        "e6281661ce1c48d982bc483cf8a173c1bbeb5d31",
-        {"plain_text/test-00000-of-00001.parquet": 25_000},
-        _column("text"),
+        address="stanfordnlp/imdb",
+        revision="e6281661ce1c48d982bc483cf8a173c1bbeb5d31",
+        rows_by_pattern={"plain_text/test-00000-of-00001.parquet": 25_000},
+        read=partial(_read_parquet_column, column="text"),
     ),
-    "20newsgroups": SourceLayout("scikit-learn", None, {"test.jsonl": 7532}, _json_texts),
-    "trec": SourceLayout("SetFit/TREC-QC", None, {"test.jsonl": 500}, _json_texts),
+    "20newsgroups": SourceLayout(
+        address="scikit-learn",
+        revision=None,
+        rows_by_pattern={"test.jsonl": 7532},
+        read=_read_json_lines_texts,
+    ),
+    "trec": SourceLayout(
+        address="SetFit/TREC-QC",
+        revision=None,
+        rows_by_pattern={"test.jsonl": 500},
+        read=_read_json_lines_texts,
+    ),
     "sst2": SourceLayout(
-        "stanfordnlp/sst2",
-        "8d51e7e4887a4caaa95b3fbebbf53c0490b58bbb",
-        {"data/validation-00000-of-00001.parquet": 872},
-        _column("sentence"),
+        address="stanfordnlp/sst2",
+        revision="8d51e7e4887a4caaa95b3fbebbf53c0490b58bbb",
+        rows_by_pattern={"data/validation-00000-of-00001.parquet": 872},
+        read=partial(_read_parquet_column, column="sentence"),
     ),
     "wmt16": SourceLayout(
-        "wmt/wmt16",
-        "41d8a4013aa1489f28fea60ec0932af246086482",
-        {"de-en/test-00000-of-00001.parquet": 2999},
-        lambda path: [pair["en"] for pair in _column("translation")(path)],
-        slack=1,
+        address="wmt/wmt16",
+        revision="41d8a4013aa1489f28fea60ec0932af246086482",
+        rows_by_pattern={"de-en/test-00000-of-00001.parquet": 2999},
+        read=_read_english_sentences,
+        row_tolerance=1,
     ),
 }

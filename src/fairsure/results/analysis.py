@@ -1,4 +1,20 @@
-"""From a model's outputs to its results, in memory. Studies and audits both come this way."""
+"""Take one model from its outputs to its tables of results, in memory.
+
+Both a study, which trains models, and an audit, which reads an existing model's predictions, call
+`score` and then `evaluate`. This file uses these terms:
+
+- A *score* is an uncertainty score: one number per row, which is higher when the model is less
+  certain. Some scores are first fitted on the training or validation rows.
+- A *split* is a named set of rows: "train", "validation", "calibration", "test", or "ood" for the
+  out-of-distribution (OOD) rows, which have no labels.
+- An *evaluation split* is a version of the held-out rows. "imbalanced" is the rows as given, and
+  "balanced" is a subsample in which each class has equally many rows of each demographic group.
+- A *run* is one debiasing method with one random seed, or an ensemble of a method's seeds.
+- `Tags` say which run a result belongs to: its `setup` (data set and model), `debiasing` method,
+  `seed`, `eval_split`, and in a hyperparameter search its grid `point`.
+- A `Note` is a warning that is stored with the results and shown in the report.
+- A *frame* is a data frame of results. Each has a name, such as "metrics".
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,20 +25,26 @@ import pandas as pd
 from fairsure.common.notes import Note, Tags
 from fairsure.data.groups import grouping_columns
 from fairsure.metrics.calibration import fit_temperature
-from fairsure.results.calibration import bins_of, with_temperature
+from fairsure.results.calibration import bin_by_confidence, measure_with_temperature
 from fairsure.results.measure import Measures, measure, measure_ood
 from fairsure.results.rows import frame_of
 from fairsure.results.scored import PREFIX, apply_scores, is_collapsed, pool_seeds, scored_frame
 from fairsure.uncertainty.base import Outputs, Score, State
 
-LABELLED = ("validation", "calibration", "test")
+LABELLED = ("validation", "calibration", "test")  # the held-out splits that have labels
 
 
 @dataclass(frozen=True)
 class ModelRun:
-    """One model within one evaluation split. Its two functions take the name of a split.
+    """A run's rows and outputs within one evaluation split, which are read when they are needed.
 
-    `rows` has id, label and the groups, or for "ood" id and ood_set; and any scores of the user's.
+    Attributes:
+        tags: Which run this is.
+        rows: Returns a split's rows, given its name. They have the columns `id`, `label` and the
+            groups, or for "ood" `id` and `ood_set` (the name of the OOD data set). They also have
+            any uncertainty scores that the user supplied.
+        outputs: Returns the model's logits and other outputs on a split's rows, given its name.
+        is_ensemble: Whether the run averages several seeds.
     """
 
     tags: Tags
@@ -33,96 +55,136 @@ class ModelRun:
 
 @dataclass
 class ScoredRun:
-    """A run's rows with a prediction and a column per score, by split."""
+    """A run's rows with its predictions and a column per score.
+
+    `splits` holds the rows and `logits` the arrays of rows × classes, both by the split's name.
+    """
 
     tags: Tags
     splits: dict[str, pd.DataFrame]
     is_ensemble: bool = False
     notes: list[Note] = field(default_factory=list)
-    logits: dict[str, np.ndarray] = field(default_factory=dict)  # by split
+    logits: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def ensemble_of(seeds: Sequence[ModelRun]) -> ModelRun:
-    """The run that averages these seeds' probabilities. They must have the same rows."""
-    first = seeds[0]
+def ensemble_of(members: Sequence[ModelRun]) -> ModelRun:
+    """Return the run that averages the members' probabilities. They must have the same rows."""
+    first_member = members[0]
 
-    def rows_of(split: str) -> pd.DataFrame:
-        rows = first.rows(split)
+    def read_rows(split: str) -> pd.DataFrame:
+        """Read the rows without any user-supplied scores, which describe only the first member."""
+        rows = first_member.rows(split)
         return rows.filter(["id", "label", "ood_set", *grouping_columns(rows)])
 
+    def average_outputs(split: str) -> Outputs:
+        return pool_seeds([member.outputs(split).logits for member in members])
+
     return ModelRun(
-        replace(first.tags, seed=None),
-        rows_of,
-        lambda split: pool_seeds([seed.outputs(split).logits for seed in seeds]),
+        tags=replace(first_member.tags, seed=None),
+        rows=read_rows,
+        outputs=average_outputs,
         is_ensemble=True,
     )
 
 
 def fit_scores(run: ModelRun, scores: dict[str, Score]) -> dict[str, State]:
-    """Only here does a score see labels, and only those of the splits that it declares."""
-    known = {}
+    """Fit each score, and return its state (the arrays that it learned) under the score's name.
+
+    This is the only place where a score sees labels. It gets only the splits that it lists in
+    `fits_on`, and empty outputs in place of the others, so test labels cannot leak into it.
+    """
+    labelled_outputs = {}
     for split in {split for score in scores.values() for split in score.fits_on}:
         labels = run.rows(split)["label"].cat.codes.to_numpy("int64")
-        known[split] = replace(run.outputs(split), labels=labels)
+        labelled_outputs[split] = replace(run.outputs(split), labels=labels)
     states = {}
     for name, score in scores.items():
-        parts = (known[s] if s in score.fits_on else Outputs() for s in ("train", "validation"))
-        states[name] = score.fit(*parts)
+        train = labelled_outputs["train"] if "train" in score.fits_on else Outputs()
+        validation = labelled_outputs["validation"] if "validation" in score.fits_on else Outputs()
+        states[name] = score.fit(train, validation)
     return states
 
 
 def score(run: ModelRun, scores: dict[str, Score], splits: Iterable[str]) -> ScoredRun:
-    """Fit the scores and apply them to those of these splits that have rows."""
+    """Fit the scores, and apply them to each of these splits that has rows.
+
+    Labelled rows also get the model's prediction and confidence. The result has a warning if the
+    model has collapsed on the validation or test rows, that is, predicts one class for nearly all.
+    """
     states = fit_scores(run, scores)
-    scored = ScoredRun(run.tags, {}, run.is_ensemble)
+    scored = ScoredRun(tags=run.tags, splits={}, is_ensemble=run.is_ensemble)
     for split in splits:
-        if (rows := run.rows(split)).empty:
+        rows = run.rows(split)
+        if rows.empty:
             continue
         outputs = run.outputs(split)
-        frame = rows if split == "ood" else scored_frame(rows, outputs)
-        given = frame.filter(regex=f"^{PREFIX}")  # the user's own scores are listed after ours
-        ours = apply_scores(scores, states, outputs)
-        scored.splits[split] = frame.drop(columns=given.columns).assign(**ours).join(given)
+        if split != "ood":
+            rows = scored_frame(rows, outputs)
+        # A score's column starts with PREFIX. The user's columns move behind the computed ones.
+        user_scores = rows.filter(regex=f"^{PREFIX}")
+        computed_scores = apply_scores(scores, states, outputs)
+        scored.splits[split] = (
+            rows.drop(columns=user_scores.columns).assign(**computed_scores).join(user_scores)
+        )
         scored.logits[split] = outputs.logits
-        if split in ("validation", "test") and is_collapsed(frame):
+        if split in ("validation", "test") and is_collapsed(rows):
             scored.notes.append(collapse_note(run.tags, split))
     return scored
 
 
 def collapse_note(tags: Tags, split: str) -> Note:
+    """Return the warning that a run has collapsed: it predicts one class for nearly all rows."""
     return tags.note("collapsed", f"It predicts one class for nearly all {split} rows.")
 
 
-def evaluate(scored: ScoredRun, wanted: Measures) -> dict[str, pd.DataFrame]:
-    """The frames of results from the test rows."""
-    frames = measure(scored.splits["test"], wanted, scored.tags.debiasing or "", scored.is_ensemble)
+def evaluate(scored: ScoredRun, measures: Measures) -> dict[str, pd.DataFrame]:
+    """Measure a run on its test rows, and return the frames of results by name.
+
+    `measures` says which optional results to compute. Its `extra_metrics` include calibration.
+    """
+    frames = measure(
+        scored.splits["test"],
+        measures,
+        model_name=scored.tags.debiasing or "",
+        is_ensemble=scored.is_ensemble,
+    )
     if scored.tags.eval_split != "imbalanced":
+        # This frame reweights the rows toward equal groups, which a balanced set already has.
         frames.pop("balance", None)
-    if wanted.extra_metrics and not scored.is_ensemble:
-        frames |= _calibrated(scored, frames["metrics"])
-    return {name: _tagged(frame, scored.tags) for name, frame in frames.items()}
+    if measures.extra_metrics and not scored.is_ensemble:
+        frames |= _measure_calibration(scored, frames["metrics"])
+    return {name: _add_tag_columns(frame, scored.tags) for name, frame in frames.items()}
 
 
-def _calibrated(scored: ScoredRun, metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The frame "calibration"; and where validation rows can fit a temperature, its metrics."""
-    test = scored.splits["test"]
-    bins = bins_of(test, test["confidence"].to_numpy())
+def _measure_calibration(scored: ScoredRun, metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Return the frame "calibration", which holds the bins of the test rows' reliability diagram.
+
+    If the run has validation logits, temperature scaling is fitted on them, so that the test rows
+    judge it fairly. The frame then has the bins after scaling too, and `metrics` is also returned,
+    with the temperature and the calibration errors after scaling appended.
+    """
+    test_rows = scored.splits["test"]
+    bins = bin_by_confidence(test_rows, test_rows["confidence"].to_numpy())
     if "validation" not in scored.logits:
         return {"calibration": bins}
-    labels = scored.splits["validation"]["label"].cat.codes.to_numpy()
-    temperature = fit_temperature(scored.logits["validation"], labels)
-    rows, scaled = with_temperature(test, scored.logits["test"], temperature)
+    validation_labels = scored.splits["validation"]["label"].cat.codes.to_numpy()
+    temperature = fit_temperature(scored.logits["validation"], validation_labels)
+    scaled = measure_with_temperature(test_rows, scored.logits["test"], temperature)
     return {
-        "metrics": pd.concat([metrics, frame_of(rows)], ignore_index=True),
-        "calibration": pd.concat([bins, scaled], ignore_index=True),
+        "metrics": pd.concat([metrics, frame_of(scaled.metrics)], ignore_index=True),
+        "calibration": pd.concat([bins, scaled.bins], ignore_index=True),
     }
 
 
 def evaluate_ood(scored: ScoredRun, extra: bool) -> dict[str, pd.DataFrame]:
-    """The frame "metrics", from the test rows against the OOD rows."""
+    """Measure how well each score tells OOD rows from test rows, and return the frame "metrics".
+
+    It has the ROC-AUC, and with `extra` also the false-positive rate at 95% true-positive rate.
+    """
     metrics = measure_ood(scored.splits["test"], scored.splits["ood"], extra)
-    return {"metrics": _tagged(metrics, scored.tags)}
+    return {"metrics": _add_tag_columns(metrics, scored.tags)}
 
 
-def _tagged(frame: pd.DataFrame, tags: Tags) -> pd.DataFrame:
+def _add_tag_columns(frame: pd.DataFrame, tags: Tags) -> pd.DataFrame:
+    """Add a constant column for each tag that is set, except the grid point."""
     return frame.assign(**replace(tags, point=None).as_dict())

@@ -1,4 +1,14 @@
-"""The classifier's own ROC-AUC, and for identities the two of Borkan et al. (2019)."""
+"""Compute the ROC-AUC of a classifier's class predictions, overall and for each group of people.
+
+An *attribute* is one way to divide the rows into groups, such as sex. An *identity* is a yes/no
+attribute, whose two groups are named like "muslim" and "not muslim". An identity also gets the two
+bias metrics of Borkan et al. (2019), who call its members the subgroup and the rest the background:
+
+- BPSN (background positive, subgroup negative) is low when members are wrongly flagged.
+- BNSP (background negative, subgroup positive) is low when members' positives are missed.
+
+Each result is a `MetricRows`: a metric's name and value, with the group and class that it is for.
+"""
 
 from collections.abc import Iterator
 
@@ -11,31 +21,63 @@ from fairsure.results.rows import MetricRows
 from fairsure.uncertainty.probabilities import log_softmax, rounded
 
 
-def aucs(test: pd.DataFrame, logits: np.ndarray, positive: str | None) -> Iterator[MetricRows]:
-    """With more than two classes there is no `positive` one, and each is set against the rest."""
-    classes, labels = list(test["label"].cat.categories), test["label"].cat.codes.to_numpy()
-    if positive is None:
-        scores = dict(enumerate(map(rounded, log_softmax(logits).T)))
-    else:
-        code = classes.index(positive)
-        scores = {code: logits[:, code].astype(float) - logits[:, 1 - code]}
+def aucs(
+    test_rows: pd.DataFrame, logits: np.ndarray, positive_class: str | None
+) -> Iterator[MetricRows]:
+    """Yield the ROC-AUC of all rows and of each group, and each identity's BPSN and BNSP AUC.
 
-    def auc(negatives: np.ndarray, positives: np.ndarray) -> float:
-        """Each set of rows gives only its own kind."""
-        pairs = [
-            (s[negatives & (labels != c)], s[positives & (labels == c)]) for c, s in scores.items()
-        ]
-        areas = [roc_auc(low, np.sort(high)) for low, high in pairs if len(low) and len(high)]
-        return float(np.mean(areas)) if areas else np.nan
+    Values are in percent, and `logits` is rows × classes. With more than two classes,
+    `positive_class` is None: the ROC-AUC is then the mean of the one-vs-rest AUCs, and there is no
+    BPSN or BNSP.
+    """
+    classes = list(test_rows["label"].cat.categories)
+    labels = test_rows["label"].cat.codes.to_numpy()
+    class_scores = _compute_class_scores(logits, classes, positive_class)
 
-    yield MetricRows("auc", auc(everyone := np.ones(len(test), bool), everyone))
-    for attribute in attributes_of(test):
-        members = {
-            attribute.groups[g]: attribute.cells.groups == g for g in attribute.groups_with_rows
-        }
+    def compute_auc(negatives_from: np.ndarray, positives_from: np.ndarray) -> float:
+        """Return the mean one-vs-rest AUC, taking negatives and positives from two row masks.
+
+        A class that lacks either is left out, and the result is NaN if all are.
+        """
+        class_aucs = []
+        for class_code, scores in class_scores.items():
+            negatives = scores[negatives_from & (labels != class_code)]
+            positives = scores[positives_from & (labels == class_code)]
+            if len(negatives) and len(positives):
+                class_aucs.append(roc_auc(negatives, np.sort(positives)))
+        return float(np.mean(class_aucs)) if class_aucs else np.nan
+
+    all_rows = np.ones(len(test_rows), bool)
+    yield MetricRows("auc", compute_auc(all_rows, all_rows))
+    for attribute in attributes_of(test_rows):
         name = attribute.name
-        yield from (MetricRows("auc", auc(own, own), None, name, g) for g, own in members.items())
-        if positive and set(members) == {name, f"not {name}"}:
-            own, background = members[name], members[f"not {name}"]
-            yield MetricRows("bpsn_auc", auc(own, background), None, name, name, positive)
-            yield MetricRows("bnsp_auc", auc(background, own), None, name, name, positive)
+        row_group_codes = attribute.cells.groups
+        group_masks = {
+            attribute.groups[code]: row_group_codes == code for code in attribute.groups_with_rows
+        }
+        for group, in_group in group_masks.items():
+            yield MetricRows("auc", compute_auc(in_group, in_group), attribute=name, group=group)
+        is_identity = set(group_masks) == {name, f"not {name}"}
+        if positive_class and is_identity:
+            subgroup = group_masks[name]
+            background = group_masks[f"not {name}"]
+            bias_aucs = {
+                "bpsn_auc": compute_auc(negatives_from=subgroup, positives_from=background),
+                "bnsp_auc": compute_auc(negatives_from=background, positives_from=subgroup),
+            }
+            for metric, value in bias_aucs.items():
+                yield MetricRows(metric, value, attribute=name, group=name, label=positive_class)
+
+
+def _compute_class_scores(
+    logits: np.ndarray, classes: list[str], positive_class: str | None
+) -> dict[int, np.ndarray]:
+    """Return, by the class's index, a value per row that rises with the class's probability.
+
+    With a positive class, only that class is returned, with its log-odds. Otherwise each class has
+    its log-probability, rounded so that floating-point noise does not split a tie.
+    """
+    if positive_class is None:
+        return {code: rounded(column) for code, column in enumerate(log_softmax(logits).T)}
+    code = classes.index(positive_class)
+    return {code: logits[:, code].astype(float) - logits[:, 1 - code]}

@@ -1,4 +1,21 @@
-"""What each group and each cell gets, as rows of the long table."""
+"""Compute one model's confusion counts and rates for each group of people and each cell.
+
+This file uses these terms:
+
+- An *attribute* is one way to divide the rows into groups, such as sex. `Attribute.groups` has the
+  groups' names, and `Attribute.cells` has each row's class code (`labels`) and group code.
+- A *cell* is the rows of one class in one group. A *large* cell has enough rows to be compared.
+- A *unit* is a set of rows that are not independent, such as one patient's.
+- The *coverage* is the fraction of rows that are *accepted*, that is, decided automatically. The
+  model abstains on the others, which are *reviewed* by a person.
+- A `Share` is a rate, held as `hits` out of `rows`. It has an exact 95% Clopper–Pearson interval.
+  `shares_over_units` and `share_by_cell` widen that by the design effect where rows share a unit.
+- `CellCounts` has arrays of classes × groups. `rows` is the cell's size, `right` its true positives
+  and `missed` its false negatives. `decided` counts the group's rows that were predicted to be the
+  class, `wrongly_decided` the false positives among those, and `other_rows` the group's rows of
+  other classes.
+- A `MetricRows` holds one metric's values, with the group and class that each is for.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,51 +32,83 @@ from fairsure.results.rows import MetricRows
 
 @dataclass(frozen=True)
 class CellMetrics:
+    """Computes the metrics by group and by cell from a model's predictions on the test rows."""
+
     attributes: Sequence[Attribute]
-    classes: Sequence[str]
-    predictions: np.ndarray
+    classes: Sequence[str]  # the names, in the order of their codes
+    predictions: np.ndarray  # each row's predicted class code
 
-    def of_all_rows(self) -> Iterator[MetricRows]:
-        everything = np.ones(len(self.predictions), bool)
+    def measure_all_rows(self) -> Iterator[MetricRows]:
+        """Yield the metrics with no abstention.
+
+        Besides counts and rates there are "compared", which is 1 for a large cell and otherwise 0,
+        and the p-values of the gaps between groups.
+        """
+        all_rows = np.ones(len(self.predictions), bool)
         for attribute in self.attributes:
-            yield from self._of(attribute, everything)
+            yield from self._measure_by_group(attribute, all_rows)
         for attribute in self.attributes:
-            yield self._rows(attribute, "compared", 1 * (attribute.large_cell_sizes > 0))
-        yield from self._p_values()
-        yield from self._whole(everything)
+            is_compared = attribute.large_cell_sizes > 0
+            yield self._to_metric_rows(attribute, "compared", is_compared.astype(int))
+        yield from self._test_tpr_gaps()
+        yield from self._measure_pooled(all_rows)
 
-    def at_coverage(self, uncertainty: np.ndarray, coverage: float) -> list[MetricRows]:
-        """Of the accepted rows. A tie at the cut is accepted whole, as a threshold would."""
-        accepted = uncertainty <= np.quantile(uncertainty, coverage, method="inverted_cdf")
-        parts = [part for a in self.attributes for part in self._of(a, accepted)]
+    def measure_at_coverage(self, uncertainty: np.ndarray, coverage: float) -> list[MetricRows]:
+        """Return the metrics among the most certain rows, and the rates of abstention.
 
-        def abstained(cells: Cells, places: np.ndarray) -> dict[str, Share]:
-            outcomes = Outcomes.of(self.predictions[places], ~accepted[places])
-            by_cell = CellCounts.of(cells, outcomes)[0]
-            parts = {"by cell": by_cell, "by group": by_cell.sum(axis=0)}
-            return {name: Share(counts.reviewed, counts.rows) for name, counts in parts.items()}
+        All rows that tie at the cut are accepted, as they would be under a threshold. The metrics'
+        names end in the coverage, as in "tpr_at_80".
+        """
+        is_accepted = uncertainty <= np.quantile(uncertainty, coverage, method="inverted_cdf")
+        metrics: list[MetricRows] = []
+        for attribute in self.attributes:
+            metrics += self._measure_by_group(attribute, is_accepted)
+        metrics += self._measure_abstention(is_accepted)
+        metrics += self._measure_pooled(is_accepted)
+        suffix = coverage_suffix(coverage)
+        return [replace(rows, metric=rows.metric + suffix) for rows in metrics]
 
-        for attribute in (*self.attributes, self._everyone):
-            shares = shares_over_units(abstained, attribute, np.ones_like(accepted))
-            parts += [self._rows(attribute, "abstained", share) for share in shares.values()]
-        parts += self._whole(accepted)
-        return [replace(part, metric=part.metric + coverage_suffix(coverage)) for part in parts]
+    def _measure_abstention(self, is_accepted: np.ndarray) -> Iterator[MetricRows]:
+        """Yield the percent of rows abstained on, for each cell, group and class, and overall."""
 
-    def _of(self, attribute: Attribute, keep: np.ndarray) -> Iterator[MetricRows]:
-        counts = count_predictions(attribute.cells[keep], self.predictions[keep])
-        yield self._rows(attribute, "rows", counts.rows.sum(axis=0))
-        yield self._rows(attribute, "rows", counts.rows)
-        confusion = {
+        def count_abstentions(cells: Cells, row_indices: np.ndarray) -> dict[str, Share]:
+            """Return the rates of abstention among the indexed rows, which `cells` describes."""
+            is_reviewed = ~is_accepted[row_indices]
+            outcomes = Outcomes.of(self.predictions[row_indices], is_reviewed)
+            by_cell = CellCounts.of(cells, outcomes)[0]  # the first axis has just one threshold
+            by_group = by_cell.sum(axis=0)
+            return {
+                "by cell": Share(by_cell.reviewed, by_cell.rows),
+                "by group": Share(by_group.reviewed, by_group.rows),
+            }
+
+        all_rows = np.ones_like(is_accepted)
+        for attribute in (*self.attributes, self._pooled_attribute):
+            for share in shares_over_units(count_abstentions, attribute, all_rows).values():
+                yield self._to_metric_rows(attribute, "abstained", share)
+
+    def _measure_by_group(self, attribute: Attribute, row_mask: np.ndarray) -> Iterator[MetricRows]:
+        """Yield the sizes, rates and confusion counts of the masked rows, by group and by cell."""
+        counts = count_predictions(attribute.cells[row_mask], self.predictions[row_mask])
+        yield self._to_metric_rows(attribute, "rows", counts.rows.sum(axis=0))
+        yield self._to_metric_rows(attribute, "rows", counts.rows)
+        rates = shares_over_units(self._count_rates, attribute, row_mask)
+        confusion_counts = {
             "true_positives": counts.right,
             "false_negatives": counts.missed,
             "false_positives": counts.wrongly_decided,
             "true_negatives": counts.other_rows - counts.wrongly_decided,
         }
-        for metric, values in (shares_over_units(self._rates, attribute, keep) | confusion).items():
-            yield self._rows(attribute, metric, values)
+        for metric, values in (rates | confusion_counts).items():
+            yield self._to_metric_rows(attribute, metric, values)
 
-    def _rates(self, cells: Cells, places: np.ndarray) -> dict[str, Share]:
-        counts = count_predictions(cells, self.predictions[places])
+    def _count_rates(self, cells: Cells, row_indices: np.ndarray) -> dict[str, Share]:
+        """Return the rates among the indexed rows, whose classes and groups `cells` holds.
+
+        The error rate is by group. The others are classes × groups, with each class against the
+        rest. The selection rate is the share of a group's rows that are predicted to be the class.
+        """
+        counts = count_predictions(cells, self.predictions[row_indices])
         return {
             "error_rate": Share(counts.missed.sum(axis=0), counts.rows.sum(axis=0)),
             "tpr": Share(counts.right, counts.rows),
@@ -69,45 +118,65 @@ class CellMetrics:
         }
 
     @cached_property
-    def _everyone(self) -> Attribute:
-        cells = Cells.by_class(self.attributes[0].cells.labels, len(self.classes))
-        return replace(Attribute.from_cells(cells), name="", units=self.attributes[0].units)
+    def _pooled_attribute(self) -> Attribute:
+        """An attribute with an empty name that puts all rows in one group, for overall metrics."""
+        any_attribute = self.attributes[0]  # all have the same labels and units
+        cells = Cells.by_class(any_attribute.cells.labels, len(self.classes))
+        return replace(Attribute.from_cells(cells), name="", units=any_attribute.units)
 
-    def _whole(self, keep: np.ndarray) -> Iterator[MetricRows]:
-        """The same of all rows. There the TPR is `recall`, so that `tpr` always has a group."""
-        for part in self._of(self._everyone, keep):
-            yield replace(part, metric="recall") if part.metric == "tpr" else part
+    def _measure_pooled(self, row_mask: np.ndarray) -> Iterator[MetricRows]:
+        """Yield the sizes, rates and confusion counts of the masked rows, with all groups pooled.
 
-    def _p_values(self) -> Iterator[MetricRows]:
-        correct = self.predictions == self.attributes[0].cells.labels
-        rates = [
-            replace(share, hits=share.hits * a.is_large_cell, rows=a.large_cell_sizes)
-            for a in self.attributes
-            for share in [share_by_cell(a, correct)]
-        ]
-        for attribute, p_values in zip(self.attributes, gap_p_values(rates), strict=True):
-            yield self._rows(attribute, "tpr_p_value", p_values)
+        The true-positive rate is named "recall" here, so that a "tpr" always has a group.
+        """
+        for rows in self._measure_by_group(self._pooled_attribute, row_mask):
+            yield replace(rows, metric="recall") if rows.metric == "tpr" else rows
 
-    def _rows(self, attribute: Attribute, metric: str, found: Share | np.ndarray) -> MetricRows:
-        """`found` is by group, or by class and group. A rate of no rows gets no row."""
-        values, present = (
-            found.percent if isinstance(found, Share) else found,
-            attribute.groups_with_rows,
-        )
-        *labels, places = np.nonzero(~np.isnan(values[..., present]))
-        cells = (*labels, present[places])
-        low, high = found[cells].interval() if isinstance(found, Share) else (np.nan, np.nan)
+    def _test_tpr_gaps(self) -> Iterator[MetricRows]:
+        """Yield p-values for each large cell's true-positive rate against its class's other cells.
+
+        `gap_p_values` uses Fisher's exact test, which holds for small counts too. It gets all
+        attributes at once, so that its Holm correction covers all of the model's cells. Cells that
+        are not large are given zero rows, which leaves them out.
+        """
+        is_correct = self.predictions == self.attributes[0].cells.labels
+        large_cell_tprs = []
+        for attribute in self.attributes:
+            tpr = share_by_cell(attribute, is_correct)
+            large_cell_hits = tpr.hits * attribute.is_large_cell
+            large_cell_tprs.append(
+                replace(tpr, hits=large_cell_hits, rows=attribute.large_cell_sizes)
+            )
+        for attribute, p_values in zip(self.attributes, gap_p_values(large_cell_tprs), strict=True):
+            yield self._to_metric_rows(attribute, "tpr_p_value", p_values)
+
+    def _to_metric_rows(
+        self, attribute: Attribute, metric: str, measured: Share | np.ndarray
+    ) -> MetricRows:
+        """Flatten values by group, or by class and group, and attach the names that they are for.
+
+        A `Share` is given in percent, with its interval. Groups with no rows are left out, as are
+        NaN values, such as a rate whose denominator is zero.
+        """
+        values = measured.percent if isinstance(measured, Share) else measured
+        present_groups = attribute.groups_with_rows
+        defined = np.nonzero(~np.isnan(values[..., present_groups]))
+        group_codes = present_groups[defined[-1]]
+        index = (*defined[:-1], group_codes)
+        is_by_class = values.ndim == 2
+        low, high = measured[index].interval() if isinstance(measured, Share) else (np.nan, np.nan)
+        is_pooled = not attribute.name
         return MetricRows(
             metric,
-            values[cells],
-            attribute=attribute.name or None,
-            group=np.array(attribute.groups, object)[cells[-1]] if attribute.name else None,
-            label=np.array(self.classes, object)[labels[0]] if labels else None,
+            values[index],
+            attribute=None if is_pooled else attribute.name,
+            group=None if is_pooled else np.array(attribute.groups, object)[group_codes],
+            label=np.array(self.classes, object)[index[0]] if is_by_class else None,
             low=low,
             high=high,
         )
 
 
 def coverage_suffix(coverage: float) -> str:
-    """Ends the name of a metric of accepted rows, as in `tpr_at_80`."""
+    """Return the ending of a metric's name at this coverage, such as "_at_80" for 0.8."""
     return f"_at_{100 * coverage:g}"

@@ -1,6 +1,12 @@
-"""A model's calibration on the test rows, as it is and with a temperature."""
+"""Measure how well a model's confidence matches its accuracy, before and after temperature scaling.
+
+The *confidence* is the probability that the model gives to its predicted class. `test_rows` has a
+true label, a prediction and the groups for each row. An *attribute* is one way to divide the rows
+into groups, such as sex. A `MetricRows` is a metric's name and value, with the group it is for.
+"""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,37 +15,63 @@ from fairsure.data.groups import attributes_of
 from fairsure.metrics.calibration import bin_totals, ece
 from fairsure.metrics.cells import Attribute
 from fairsure.results.rows import MetricRows
-from fairsure.results.scored import errors_of, predictions_of
+from fairsure.results.scored import mark_errors, read_predictions
 from fairsure.uncertainty.probabilities import softmax
 
 
-def calibration_errors(
-    metric: str, attributes: Sequence[Attribute], errors: np.ndarray, confidence: np.ndarray
+class ScaledCalibration(NamedTuple):
+    """A model's calibration on the test rows after temperature scaling."""
+
+    metrics: list[MetricRows]  # the temperature, and the expected calibration errors
+    bins: pd.DataFrame  # the points of the reliability diagram
+
+
+def measure_calibration_errors(
+    metric: str, attributes: Sequence[Attribute], is_error: np.ndarray, confidence: np.ndarray
 ) -> Iterator[MetricRows]:
-    """Of all rows, and of each group's."""
-    yield MetricRows(metric, ece(errors, confidence))
+    """Yield the expected calibration error (ECE) of all rows and of each group, in percent.
+
+    `metric` is the name to store it under. The two arrays have one value per row.
+    """
+    yield MetricRows(metric, ece(is_error, confidence))
     for attribute in attributes:
+        row_group_codes = attribute.cells.groups
         for code in attribute.groups_with_rows:
-            own, group = attribute.cells.groups == code, attribute.groups[code]
-            value = ece(errors[own], confidence[own])
-            yield MetricRows(metric, value, attribute=attribute.name, group=group)
+            in_group = row_group_codes == code
+            value = ece(is_error[in_group], confidence[in_group])
+            yield MetricRows(metric, value, attribute=attribute.name, group=attribute.groups[code])
 
 
-def with_temperature(
-    test: pd.DataFrame, logits: np.ndarray, temperature: float
-) -> tuple[list[MetricRows], pd.DataFrame]:
-    """Its rows of the long table, and its bins."""
-    scaled = softmax(logits.astype(float) / temperature)[np.arange(len(test)), predictions_of(test)]
-    errors = calibration_errors("ece_scaled", attributes_of(test), errors_of(test), scaled)
-    return [MetricRows("temperature", temperature), *errors], bins_of(test, scaled).assign(
-        scaled=True
+def measure_with_temperature(
+    test_rows: pd.DataFrame, logits: np.ndarray, temperature: float
+) -> ScaledCalibration:
+    """Measure the calibration after the logits (rows × classes) are divided by the temperature."""
+    probabilities = softmax(logits.astype(float) / temperature)
+    confidence = probabilities[np.arange(len(test_rows)), read_predictions(test_rows)]
+    calibration_errors = measure_calibration_errors(
+        "ece_scaled", attributes_of(test_rows), mark_errors(test_rows), confidence
+    )
+    return ScaledCalibration(
+        metrics=[MetricRows("temperature", temperature), *calibration_errors],
+        bins=bin_by_confidence(test_rows, confidence).assign(scaled=True),
     )
 
 
-def bins_of(test: pd.DataFrame, confidence: np.ndarray) -> pd.DataFrame:
-    """The points of a reliability diagram, in percent."""
-    totals = bin_totals(errors_of(test), confidence)
-    filled = np.flatnonzero(totals[0])
-    rows, expected, right = totals[:, filled]
-    means = {"confidence": 100 * expected / rows, "accuracy": 100 * right / rows}
-    return pd.DataFrame({"scaled": False, "bin": filled + 1, "rows": rows.astype(int), **means})
+def bin_by_confidence(test_rows: pd.DataFrame, confidence: np.ndarray) -> pd.DataFrame:
+    """Return the points of a reliability diagram, one for each equal-width bin that has rows.
+
+    Bins are numbered from 1, and their mean confidence and accuracy are in percent. The column
+    `scaled` says whether a temperature was applied, and is False until the caller sets it.
+    """
+    totals = bin_totals(mark_errors(test_rows), confidence)
+    filled_bins = np.flatnonzero(totals[0])
+    row_counts, confidence_sums, correct_counts = totals[:, filled_bins]
+    return pd.DataFrame(
+        {
+            "scaled": False,
+            "bin": filled_bins + 1,
+            "rows": row_counts.astype(int),
+            "confidence": 100 * confidence_sums / row_counts,
+            "accuracy": 100 * correct_counts / row_counts,
+        }
+    )

@@ -1,4 +1,21 @@
-"""The results of any set of jobs, gathered into long tables."""
+"""Gather the results of many pipeline jobs into one data frame for each type of result.
+
+This file uses these terms:
+
+- A *setup* is one data set with one model in it.
+- A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing.
+- A *run* is one method with one random seed.
+- `eval_split` names the test set: "imbalanced" as given, or "balanced" to equal group sizes.
+- A *score* is an uncertainty score. The simplest is "sr" (softmax response), 1 − the top
+  probability. "rc_auc" and "aurc" are the area under a score's risk–coverage curve, as a sum and
+  as a mean. Lower is better.
+- An *attribute* is one way to divide the rows into groups, such as sex. A *cell* is the rows of one
+  class in one group.
+- A `Note` is a warning for the report. It has a `kind`, and names the setup, method and test set
+  that it is about, where they apply.
+- `Draws` are a metric's bootstrap replicates over the test rows. Each replicate has a `low` and a
+  `high` value, and `Draws.interval` is the 95% percentile interval from the one to the other.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,159 +30,264 @@ from fairsure.metrics.bootstrap import Draws
 from fairsure.results.lineage import JobSummary, record_of
 from fairsure.store.files import Json, read_table
 
-RUN = ["setup", "eval_split", "debiasing", "seed"]
-COLUMNS = {
+TEST_SET_COLUMNS = ["setup", "eval_split"]
+METHOD_COLUMNS = [*TEST_SET_COLUMNS, "debiasing"]
+RUN_COLUMNS = [*METHOD_COLUMNS, "seed"]
+# The columns of each frame, by the frame's name. A column is empty where it does not apply.
+FRAME_COLUMNS = {
+    # One row for each measured value, with its 95% interval from `low` to `high`.
     "metrics": [
-        *RUN,
+        *RUN_COLUMNS,
         *("score", "ood_set", "group", "label", "metric", "value", "low", "high", "attribute"),
     ],
+    # Error rates and fairness at each percent of coverage, as the model abstains on more rows.
     "curves": [
-        *RUN,
+        *RUN_COLUMNS,
         *("score", "group", "coverage", "accepted", "risk", "fairness"),
         *("worst_risk", "risk_gap", "worst_accepted", "accepted_gap", "attribute"),
         *("threshold", "unit"),
     ],
-    "balance": [*RUN, "score", "balance", "accuracy", "aurc"],
-    "calibration": [*RUN, "scaled", "bin", "rows", "confidence", "accuracy"],
-    "baseline": [*RUN[:2], "model", "accuracy", "fairness", "aurc"],
-    "draws": [*RUN, "score", "attribute", "metric", "rows", "value", "low_draws", "high_draws"],
-    "cells": ["setup", "eval_split", "split", "attribute", "label", "group", "rows", "compared"],
-    "usual": ["setup", "label", "group"],  # each class's, in a sweep over skew
-    "ood_sets": ["setup", "ood_set", "rows"],
-    "search": [*RUN[:3], "part", "point", "state", "accuracy", "fairness", "chosen"],
-    "sweep": [*RUN, "point", "score", "metric", "value", "flagged"],
-    "reviewed": [
-        *RUN,
-        *("score", "attribute", "group", "label", "rows", "compared", "reviewed", "missed"),
-        "design_effect",  # of the cell's errors, where its rows are not independent
-        "certified",  # in the policy's own rows: the place of its threshold
+    # Results as the test rows are reweighted toward equal group sizes, from 0 to 100 percent.
+    "balance": [*RUN_COLUMNS, "score", "balance", "accuracy", "aurc"],
+    # The bins of the reliability diagram, with and without temperature scaling.
+    "calibration": [*RUN_COLUMNS, "scaled", "bin", "rows", "confidence", "accuracy"],
+    # An ordinary classifier with no debiasing, to compare the methods with.
+    "baseline": [*TEST_SET_COLUMNS, "model", "accuracy", "fairness", "aurc"],
+    # Bootstrap replicates. Here `rows` is a hash that identifies the test rows.
+    "draws": [
+        *RUN_COLUMNS,
+        *("score", "attribute", "metric", "rows", "value", "low_draws", "high_draws"),
     ],
+    # Each cell's size in each split of the data, and whether it is large enough to be compared.
+    "cells": [*TEST_SET_COLUMNS, "split", "attribute", "label", "group", "rows", "compared"],
+    # The group that is most over-represented in each class, where a study varies that skew.
+    "usual": ["setup", "label", "group"],
+    # The size of each out-of-distribution data set.
+    "ood_sets": ["setup", "ood_set", "rows"],
+    # The validation results of each grid point in a hyperparameter search.
+    "search": [*METHOD_COLUMNS, "part", "point", "state", "accuracy", "fairness", "chosen"],
+    # The test results of each grid point.
+    "sweep": [*RUN_COLUMNS, "point", "score", "metric", "value", "flagged"],
+    # Each cell's counts at a series of thresholds, as more rows go to a person for review.
+    "reviewed": [
+        *RUN_COLUMNS,
+        *("score", "attribute", "group", "label", "rows", "compared", "reviewed", "missed"),
+        "design_effect",  # of the cell's error rate, where its rows are not independent
+        "certified",  # for the chosen review policy only: the index of its own threshold
+    ],
+    # The chosen model and review policy, as JSON.
     "decisions": ["setup", "decision"],
+    # The setups that lost to another on the validation rows, and the winner.
     "outranked": ["setup", "by"],
 }
-TEXT = {*RUN[:3], "score", "ood_set", "attribute", "group", "label", "metric", "split", "point"}
+TEXT_COLUMNS = {
+    *METHOD_COLUMNS,
+    *("score", "ood_set", "attribute", "group", "label", "metric", "split", "point"),
+}
+COLUMN_TYPES = {
+    **dict.fromkeys(TEXT_COLUMNS, "str"),
+    **dict.fromkeys(("value", "low", "high"), float),
+    "seed": "Int64",
+}
 
 
 @dataclass
 class Results:
+    """The frames of results, with the jobs that made them and their warnings.
+
+    Attributes:
+        frames: The data frames by name, with the columns in `FRAME_COLUMNS`.
+        jobs: How each job behind these results went, by the job's id.
+        notes: The warnings.
+    """
+
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)
-    jobs: dict[str, JobSummary] = field(default_factory=dict)  # the lineage, by job
+    jobs: dict[str, JobSummary] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
 
     @classmethod
     def load(cls, folders: Iterable[Path]) -> "Results":
-        parts: dict[str, list[pd.DataFrame]] = {}
+        """Read and combine the results in these jobs' output folders, each folder once.
+
+        A job's record lists the frames that it wrote, and its `lineage` summarises the job and all
+        those that it depends on.
+        """
+        frames_by_name: dict[str, list[pd.DataFrame]] = {}
         jobs: dict[str, JobSummary] = {}
         for folder in dict.fromkeys(folders):
             record = record_of(folder)
             jobs |= record.lineage
             for name in record.frames:
                 frame = read_table(folder / f"{name}.parquet").to_pandas()
-                parts.setdefault(name, []).append(frame)
-        # A grid point's troubles are summed up by its search.
+                frames_by_name.setdefault(name, []).append(frame)
+        # Warnings about one grid point of a hyperparameter search are dropped, because the search
+        # has its own warning that sums them up.
         notes = [note for job in jobs.values() for note in job.notes if note.point is None]
-        return cls.of(parts, jobs, notes)
+        return cls.of(frames_by_name, jobs, notes)
 
     @classmethod
     def of(
-        cls, parts: dict[str, list[pd.DataFrame]], jobs: dict[str, JobSummary], notes: list[Note]
+        cls,
+        frames_by_name: dict[str, list[pd.DataFrame]],
+        jobs: dict[str, JobSummary],
+        notes: list[Note],
     ) -> "Results":
+        """Build the results by concatenating the frames of each name, and drop repeated notes."""
         frames = {
-            name: _typed(name, pd.concat(some, ignore_index=True)) for name, some in parts.items()
+            name: _apply_schema(name, pd.concat(pieces, ignore_index=True))
+            for name, pieces in frames_by_name.items()
         }
-        return cls(frames, jobs, list(dict.fromkeys(notes)))
+        return cls(frames=frames, jobs=jobs, notes=list(dict.fromkeys(notes)))
 
     def __getitem__(self, name: str) -> pd.DataFrame:
-        return self.frames[name] if name in self.frames else _typed(name, pd.DataFrame())
+        """Return the named frame, or an empty one with its columns if no job wrote it."""
+        return self.frames[name] if name in self.frames else _apply_schema(name, pd.DataFrame())
 
-    def where(self, name: str, **wanted: Any) -> pd.DataFrame:
-        return select(self[name], **wanted)
+    def where(self, name: str, **conditions: Any) -> pd.DataFrame:
+        """Return the rows of the named frame whose columns have these values, as `select` does."""
+        return select(self[name], **conditions)
 
     def notes_on(self, setup: str, eval_split: str | None, kinds: Iterable[Kind]) -> list[Note]:
-        return [
-            note
-            for note in self.notes
-            if note.kind in kinds and note.setup == setup
-            if eval_split is None or note.eval_split in (None, eval_split)
-        ]
+        """Return a setup's warnings of these kinds that apply to a test set, or with None to any.
+
+        A warning that names no test set applies to all of them.
+        """
+        notes = [note for note in self.notes if note.kind in kinds and note.setup == setup]
+        if eval_split is None:
+            return notes
+        return [note for note in notes if note.eval_split in (None, eval_split)]
 
     def flagged(self, setup: str, eval_split: str) -> set[str]:
-        """The methods with a run that diverged or collapsed."""
+        """Return the methods with an unsound run, whose numbers should not be trusted.
+
+        A run is unsound if its training diverged, or if it predicts one class for nearly all rows.
+        """
         notes = self.notes_on(setup, eval_split, UNSOUND)
         return {note.debiasing for note in notes if note.debiasing}
 
     @property
     def outranked(self) -> dict[str, str]:
-        """For each setup that lost to one with the same rows and goals, the winner."""
-        return dict(zip(self["outranked"]["setup"], self["outranked"]["by"], strict=True))
+        """A map from each setup that lost to another on the validation rows to the winning setup.
+
+        Setups compete only if they have the same rows and the user set them the same goals, such
+        as a limit on the error rate.
+        """
+        losers = self["outranked"]
+        return dict(zip(losers["setup"], losers["by"], strict=True))
 
     def summarised(self) -> "Results":
-        """With each method's mean over seeds, and its difference from Standard, in "metrics"."""
+        """Return the results with summary rows added to "metrics", and without the frame "draws".
+
+        The new rows hold each method's mean over seeds, its difference from Standard, each score's
+        difference from "sr", and the baseline's metrics under names such as "baseline_accuracy".
+        """
         frames = {name: frame for name, frame in self.frames.items() if name != "draws"}
-        summary = pd.DataFrame([*_over_seeds(self["draws"]), *_against_sr(self["draws"])])
-        baseline = self["baseline"].drop(columns="model").melt(RUN[:2], var_name="metric")
+        draws = self["draws"]
+        summary = pd.DataFrame([*_summarise_methods(draws), *_compare_scores_with_sr(draws)])
+        baseline = self["baseline"].drop(columns="model").melt(TEST_SET_COLUMNS, var_name="metric")
         baseline["metric"] = "baseline_" + baseline["metric"].astype("str")
-        parts = [self["metrics"], summary, baseline]
-        frames["metrics"] = _typed("metrics", pd.concat(parts, ignore_index=True))
-        return Results(frames, self.jobs, self.notes)
+        metrics = pd.concat([self["metrics"], summary, baseline], ignore_index=True)
+        frames["metrics"] = _apply_schema("metrics", metrics)
+        return Results(frames=frames, jobs=self.jobs, notes=self.notes)
 
 
-def select(frame: pd.DataFrame, **wanted: Any) -> pd.DataFrame:
-    """The rows with these values. None asks for an empty one, and a list for any of several."""
-    keep = np.arange(len(frame))
-    for column, value in wanted.items():
-        values = frame[column].array[keep]  # only of the rows that are left, which are soon few
-        choices = value if isinstance(value, list) else [value]
-        keep = keep[np.asarray(values.isna() if value is None else values.isin(choices))]
-    return frame.iloc[keep]
+def select(frame: pd.DataFrame, **conditions: Any) -> pd.DataFrame:
+    """Return the rows in which each named column has the given value.
+
+    None matches a missing value, and a list matches any of its items.
+    """
+    positions = np.arange(len(frame))
+    for column, wanted in conditions.items():
+        # Each condition reads only the rows that are left, which is fast as they are soon few.
+        values = frame[column].array[positions]
+        choices = wanted if isinstance(wanted, list) else [wanted]
+        matches = values.isna() if wanted is None else values.isin(choices)
+        positions = positions[np.asarray(matches)]
+    return frame.iloc[positions]
 
 
-def _typed(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.reindex(columns=COLUMNS[name])
-    numbers = dict.fromkeys(("value", "low", "high"), float)
-    types = dict.fromkeys(TEXT, "str") | numbers | {"seed": "Int64"}
-    return frame.astype({column: kind for column, kind in types.items() if column in frame})
+def find_standard(methods: list[str], default: str) -> str:
+    """Return the method that is named "standard" in any letter case, or else `default`."""
+    return next((name for name in methods if name.casefold() == "standard"), default)
 
 
-def _over_seeds(draws: pd.DataFrame) -> list[Json]:
-    """Intervals over test rows. Every run drew the same rows, so their draws add and subtract."""
-    rows, standard = [], find_standard(list(draws["debiasing"].unique()), "")
-    keys = ["setup", "eval_split", "metric", "score", "attribute"]
-    for values, part in draws.groupby(keys, dropna=False, sort=False):
-        by_method = dict(iter(part.groupby("debiasing", sort=False)))
-        paired = {m: runs for m, runs in by_method.items() if runs["rows"].nunique() == 1}
-        means = {method: _mean(runs) for method, runs in paired.items()}
-        for method, runs in paired.items():
-            value, drawn = means[method]
-            found = {"mean": (value, *drawn.interval())}
-            base = paired.get(standard) if method != standard else None
-            if base is not None and base["rows"].iloc[0] == runs["rows"].iloc[0]:
-                change, changes = value - means[standard][0], drawn - means[standard][1]
-                found["vs_standard"] = change, *changes.interval()
-                found["vs_standard_joint"] = change, *changes.interval(len(paired) - 1)
-            for suffix, numbers in found.items():
-                row = dict(zip([*keys, "value", "low", "high"], [*values, *numbers], strict=True))
-                rows.append(row | {"debiasing": method, "metric": f"{row['metric']}_{suffix}"})
-    return rows
+def _apply_schema(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """Give a frame exactly the columns that `FRAME_COLUMNS` lists for its name, in their types."""
+    frame = frame.reindex(columns=FRAME_COLUMNS[name])
+    return frame.astype({column: COLUMN_TYPES[column] for column in frame if column in COLUMN_TYPES})
 
 
-def _against_sr(draws: pd.DataFrame) -> Iterator[Json]:
-    keys = ["setup", "eval_split", "debiasing"]
-    for values, runs in select(draws, metric="rc_auc").groupby(keys, sort=False):
-        means = {score: _mean(own) for score, own in runs.groupby("score", sort=False)}
-        if runs["rows"].nunique() > 1 or not (base := means.pop("sr", None)):
+@dataclass(frozen=True)
+class _BootstrapEstimate:
+    """A metric's value on the test rows, with its bootstrap replicates."""
+
+    value: float
+    draws: Draws
+
+    def __sub__(self, other: "_BootstrapEstimate") -> "_BootstrapEstimate":
+        """Return the paired difference. Both estimates must be from the same test rows."""
+        return _BootstrapEstimate(value=self.value - other.value, draws=self.draws - other.draws)
+
+    def to_columns(self, comparisons: int = 1) -> Json:
+        """Return the value and its 95% interval, Bonferroni-corrected for so many comparisons."""
+        low, high = self.draws.interval(comparisons)
+        return {"value": self.value, "low": low, "high": high}
+
+
+def _summarise_methods(draws: pd.DataFrame) -> Iterator[Json]:
+    """Yield rows for "metrics" with each method's mean over seeds and its difference from Standard.
+
+    The metric's name gets the suffix "_mean", "_vs_standard" or "_vs_standard_joint". The last has
+    an interval that holds for all methods together, by Bonferroni's correction.
+
+    This is a paired bootstrap: runs on the same test rows resampled them identically, so their
+    replicates can be averaged and subtracted. Runs on different test rows are never combined. The
+    intervals cover the sampling of test rows, and not the variation between seeds.
+    """
+    standard = find_standard(list(draws["debiasing"].unique()), default="")
+    key_columns = ["setup", "eval_split", "metric", "score", "attribute"]
+    for key_values, metric_draws in draws.groupby(key_columns, dropna=False, sort=False):
+        keys = dict(zip(key_columns, key_values, strict=True))
+        means = {}
+        test_set_hashes = {}
+        for method, runs in metric_draws.groupby("debiasing", sort=False):
+            if runs["rows"].nunique() == 1:
+                means[method] = _average_over_seeds(runs)
+                test_set_hashes[method] = runs["rows"].iloc[0]
+        for method, mean in means.items():
+            summaries = {"mean": mean.to_columns()}
+            if method != standard and test_set_hashes[method] == test_set_hashes.get(standard):
+                difference = mean - means[standard]
+                summaries["vs_standard"] = difference.to_columns()
+                summaries["vs_standard_joint"] = difference.to_columns(comparisons=len(means) - 1)
+            for suffix, numbers in summaries.items():
+                yield keys | numbers | {"debiasing": method, "metric": f"{keys['metric']}_{suffix}"}
+
+
+def _compare_scores_with_sr(draws: pd.DataFrame) -> Iterator[Json]:
+    """Yield rows for "metrics" with each score's mean "rc_auc" minus that of "sr", by method.
+
+    The interval is from a paired bootstrap, so a method is skipped unless all its runs have the
+    same test rows. It is also skipped if it lacks the score "sr".
+    """
+    for key_values, runs in select(draws, metric="rc_auc").groupby(METHOD_COLUMNS, sort=False):
+        keys = dict(zip(METHOD_COLUMNS, key_values, strict=True))
+        means = {
+            score: _average_over_seeds(score_runs)
+            for score, score_runs in runs.groupby("score", sort=False)
+        }
+        has_one_test_set = runs["rows"].nunique() <= 1
+        if not has_one_test_set or "sr" not in means:
             continue
-        for score, (value, drawn) in means.items():
-            low, high = (drawn - base[1]).interval()
-            numbers = {"value": value - base[0], "low": low, "high": high}
-            whose = dict(zip(keys, values, strict=True))
-            yield whose | {"metric": "rc_auc_vs_sr", "score": score} | numbers
+        sr_mean = means.pop("sr")
+        for score, mean in means.items():
+            yield keys | {"metric": "rc_auc_vs_sr", "score": score} | (mean - sr_mean).to_columns()
 
 
-def _mean(runs: pd.DataFrame) -> tuple[float, Draws]:
-    sides = (np.mean(list(runs[side]), axis=0) for side in ("low_draws", "high_draws"))
-    return runs["value"].mean(), Draws(*sides)
-
-
-def find_standard(methods: list[str], otherwise: str) -> str:
-    return next((name for name in methods if name.casefold() == "standard"), otherwise)
+def _average_over_seeds(runs: pd.DataFrame) -> _BootstrapEstimate:
+    """Average the value and each bootstrap replicate over rows of the frame "draws", one per seed."""
+    draws = Draws(
+        low=np.mean(list(runs["low_draws"]), axis=0),
+        high=np.mean(list(runs["high_draws"]), axis=0),
+    )
+    return _BootstrapEstimate(value=runs["value"].mean(), draws=draws)

@@ -1,4 +1,13 @@
-"""What a study says about itself, and what each finished job says about those behind it."""
+"""Define the records that say where results came from: which code, data, settings and devices.
+
+A *study* is one run of the pipeline, which trains models. An *audit* analyses an existing model's
+predictions. A study is made of *jobs*, each of which runs one *stage*, such as "train", and writes
+to a folder of its own. A job's *key* is a hash of its settings and inputs, which names that folder
+in the cache. `Tags` name the data set and model, debiasing method and seed that a job is for. An
+*evaluation split* is a version of the held-out rows, "imbalanced" or "balanced" between groups.
+
+These records are stored as JSON, so their fields must keep their names.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,31 +15,53 @@ from pathlib import Path
 from fairsure.common.notes import Note, Tags
 from fairsure.store.files import Json, read_record
 
+SECONDS_PER_HOUR = 3600
+
 
 @dataclass(frozen=True)
 class StudyInfo:
-    """The head of `provenance.json`."""
+    """The facts about a whole study or audit, which open its `provenance.json`.
+
+    Attributes:
+        fairsure: The version of this package.
+        config: The complete configuration.
+        config_digest: A hash of the settings that differ from their defaults. It takes the place of
+            `config` in job keys.
+        code: An id for the version of a study's training code. A user can give it as the setting
+            `trained_with`, to keep the trained models after that code has changed.
+        training_code: The hashes behind that id, one for each stage and method.
+        audit: Whether this is an audit. The fields below are set only for one.
+        checksums: The SHA-256 of each input file, by path.
+        published: The paths of the tables and figures that the audit writes.
+        revisions: The version of each audited Hugging Face classifier, by name.
+        reading: Sentences that say how each column of the input files was interpreted.
+        positive: The name of the positive class.
+    """
 
     fairsure: str
-    config: Json = field(compare=False)  # in full; `config_digest` stands for it in keys
-    config_digest: str = ""  # of the keys that are not at their default
-    code: str | None = None  # a study's: what `trained_with` takes
+    config: Json = field(compare=False)
+    config_digest: str = ""
+    code: str | None = None
     training_code: dict[str, str] = field(default_factory=dict)
     audit: bool = False
-    checksums: dict[str, str] = field(default_factory=dict)  # of an audit's files
-    published: list[str] = field(default_factory=list)  # an audit's tables and figures
-    revisions: dict[str, str] = field(default_factory=dict)  # of an audited classifier
-    reading: list[str] = field(default_factory=list)  # which column of an audit's files is what
-    positive: str | None = None  # an audit's positive class
+    checksums: dict[str, str] = field(default_factory=dict)
+    published: list[str] = field(default_factory=list)
+    revisions: dict[str, str] = field(default_factory=dict)
+    reading: list[str] = field(default_factory=list)
+    positive: str | None = None
 
     @property
     def stand_in(self) -> bool:
+        """Whether the data was generated, so that the results say nothing about real people."""
         return self.config["stand_in"]
 
 
 @dataclass
 class Provenance:
-    """What a stage says about its own run. It ends up in the `JobSummary`."""
+    """The facts that a stage fills in while it runs.
+
+    They are copied into the fields of the same names in `JobSummary`, which describes each.
+    """
 
     code: str = ""
     device: str = "cpu"
@@ -47,41 +78,63 @@ class Provenance:
 
 @dataclass(frozen=True, kw_only=True)
 class JobSummary(Tags):
-    """How one job went."""
+    """The record of how one finished job went.
+
+    Attributes:
+        stage: The stage that it ran.
+        seconds: How long its last attempt took.
+        finished: The time at which it ended.
+        device: "cpu", or the name of the GPU.
+        code: A hash of this package's source files.
+        versions: The version of each library, by name.
+        notes: Its warnings, for the report.
+        revisions: The version of each model that it downloaded or ran.
+        checksums: The SHA-256 of each file that it read.
+        fast_path: Whether it used the optimised GPU code. None for a job that has no such choice.
+        parameters: The number of parameters of the model that it trained.
+        epochs: The number of epochs that it trained for.
+        epoch: The epoch whose weights were kept, if the library fairlib did the training.
+        earlier_seconds: The time that it had spent before it was interrupted and resumed.
+        dials: By evaluation split, how strongly the debiasing method `joint` reweights its
+            predictions toward equal groups, from 0 to 1.
+        picked: By evaluation split, the options chosen on validation for a refitted last layer.
+    """
 
     stage: str
     seconds: float
     finished: str
     device: str
-    code: str  # a digest of the source files
+    code: str
     versions: dict[str, str]
     notes: list[Note]
-    revisions: dict[str, str] = field(default_factory=dict)  # of what it downloaded or ran
-    checksums: dict[str, str] = field(default_factory=dict)  # of the files that it read
-    fast_path: bool | None = None  # None for a job that has no choice
+    revisions: dict[str, str] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)
+    fast_path: bool | None = None
     parameters: int | None = None
     epochs: int | None = None
-    epoch: int | None = None  # the one that fairlib kept
-    earlier_seconds: float | None = None  # spent before an interruption
-    dials: dict[str, float] = field(default_factory=dict)  # `joint`'s, by evaluation split
-    picked: dict[str, Json] = field(default_factory=dict)  # a refitted layer's options, likewise
+    epoch: int | None = None
+    earlier_seconds: float | None = None
+    dials: dict[str, float] = field(default_factory=dict)
+    picked: dict[str, Json] = field(default_factory=dict)
 
     @property
     def hours(self) -> float:
-        return (self.seconds + (self.earlier_seconds or 0)) / 3600
+        """The job's total running time in hours, including any before an interruption."""
+        return (self.seconds + (self.earlier_seconds or 0)) / SECONDS_PER_HOUR
 
 
 @dataclass(frozen=True)
 class JobRecord:
-    """The part of a `record.json` that every stage has."""
+    """The fields that every job's `record.json` has, whatever its stage."""
 
-    job: str
+    job: str  # the job's id
     tags: Tags
     settings: Json
-    frames: list[str]  # its tables of results
+    frames: list[str]  # the names of the data frames of results that it wrote
     generated_data: bool
-    lineage: dict[str, JobSummary]  # this job and all behind it, by id
+    lineage: dict[str, JobSummary]  # this job and all that it depends on, by id
 
 
 def record_of(folder: Path) -> JobRecord:
+    """Read the record of the job that wrote this output folder."""
     return read_record(folder / "record.json", JobRecord)

@@ -1,10 +1,27 @@
-"""Every metric of one model on one test set, as rows of the long table."""
+"""Compute every metric of one model on one test set.
+
+`test_rows` has each row's label, groups, prediction and confidence, and a column per score. A
+`MetricRows` holds a metric's name and values, with the score, group and class that they are for.
+This file uses these terms:
+
+- A *score* is an uncertainty score: one number per row, higher when the model is less certain.
+- An *attribute* is one way to divide the rows into groups, such as sex. `Attribute.groups` has the
+  groups' names, and `Attribute.cells` has each row's class code (`labels`) and group code.
+- A *cell* is the rows of one class in one group. A *large* group or cell has enough rows to be
+  compared. A *unit* is a set of rows that are not independent, such as one patient's.
+- *Fairness* is 100 when each class has the same true-positive rate (TPR) in all groups, and falls
+  as they differ. *DTO* is the distance to the optimum of 100% accuracy and fairness. *Skill* is
+  balanced accuracy above chance.
+- The *coverage* is the share of rows that are *accepted*, that is, decided automatically. The least
+  certain rows are *reviewed* by a person. The *risk* is the error rate among the accepted rows.
+- *RC-AUC* is the area under the risk–coverage curve as a sum over rows, and *AURC* is its mean.
+- `Draws` are a metric's bootstrap replicates over the test rows, with a `low` and a `high` value
+  for each replicate.
+"""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -21,179 +38,318 @@ from fairsure.metrics.selection import Performance
 from fairsure.metrics.selective import augrc, excess_aurc, risks, weighted_aurc
 from fairsure.metrics.units import share_of_all
 from fairsure.results.by_cell import CellMetrics
-from fairsure.results.calibration import calibration_errors
-from fairsure.results.reviewed import MOST_CELLS, review_counts, review_thresholds
+from fairsure.results.calibration import measure_calibration_errors
+from fairsure.results.reviewed import review_counts, review_thresholds
 from fairsure.results.rows import MetricRows, frame_of
-from fairsure.results.scored import errors_of, predictions_of, score_columns
+from fairsure.results.scored import mark_errors, read_predictions, read_scores
 from fairsure.uncertainty.base import unit_of
 
-COVERAGE = 80  # where the single-number abstention metrics are read off
-BALANCES = np.arange(0, 101, 5)
+REPORTED_COVERAGE_PERCENT = 80  # the point of the curve at which single numbers are reported
+BALANCE_PERCENTS = np.arange(0, 101, 5)  # 0 weights all rows alike, and 100 balances the groups
+MAX_CELLS_FOR_REVIEW_COUNTS = 2000  # with more, the counts are not stored for every score
 
 
 @dataclass(frozen=True)
 class Measures:
-    """Which of the optional results are wanted."""
+    """The settings that say which optional results to compute."""
 
-    extra_metrics: bool
-    bootstrap: int
-    coverages: tuple[float, ...] = ()
+    extra_metrics: bool  # whether to add calibration, more gaps and more summaries of the risk
+    bootstrap: int  # the number of bootstrap replicates, or 0 for no bootstrap
+    coverages: tuple[float, ...] = ()  # the fractions at which to repeat the metrics by cell
 
 
 def measure(
-    test: pd.DataFrame, wanted: Measures, model: str = "", own_errors: bool = False
+    test_rows: pd.DataFrame, measures: Measures, model_name: str = "", is_ensemble: bool = False
 ) -> dict[str, pd.DataFrame]:
-    """The frames "metrics", "reviewed", "curves", "balance" and, with a bootstrap, "draws".
+    """Compute all results of one model, and return them as data frames by name.
 
-    `own_errors` marks an ensemble, whose accuracy and fairness carry its score's name.
+    Args:
+        test_rows: The test set, with the model's predictions and scores.
+        measures: Which optional results to compute.
+        model_name: Seeds the part of the bootstrap's noise that must differ between models.
+        is_ensemble: Whether the model is an ensemble of a method's seeds. Its accuracy and fairness
+            then carry the name of its one score, which keeps them apart from the single models'.
+
+    Returns:
+        "metrics", with a row per value, and "reviewed", with each cell's counts under review. With
+        scores there are also "curves", the results at each coverage, and "balance", the results as
+        the groups are reweighted. With a bootstrap there is "draws", which holds the replicates.
     """
-    attributes, errors, scores = attributes_of(test), errors_of(test), score_columns(test)
-    whose = next(iter(scores)) if own_errors else None
-    by_cell = CellMetrics(attributes, list(test["label"].cat.categories), predictions_of(test))
-    own = [*_of_predictions(test, attributes, wanted.extra_metrics), *by_cell.of_all_rows()]
-    parts, curves = [replace(part, score=whose) for part in own] if whose else own, []
-    for name, uncertainty in scores.items():
-        curve = abstention_curve(attributes, by_cell.predictions, uncertainty)
-        cuts = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")
-        named = {"score": name, "threshold": cuts[curve["coverage"] - 1], "unit": unit_of(name)}
-        curves.append(named | curve)
-        found = list(_of_score(errors, uncertainty, curve, wanted.extra_metrics))
-        for coverage in wanted.coverages:
-            found += by_cell.at_coverage(uncertainty, coverage)
-        parts += [replace(part, score=name) for part in found]
-    frames = {"reviewed": _reviewed(by_cell, scores, own_errors)}
+    attributes = attributes_of(test_rows)
+    classes = list(test_rows["label"].cat.categories)
+    predictions = read_predictions(test_rows)
+    is_error = mark_errors(test_rows)
+    scores = read_scores(test_rows)
+    cell_metrics = CellMetrics(attributes=attributes, classes=classes, predictions=predictions)
+
+    metrics = list(_measure_predictions(test_rows, attributes, measures.extra_metrics))
+    metrics += cell_metrics.measure_all_rows()
+    if is_ensemble:
+        ensemble_score = next(iter(scores))
+        metrics = [replace(rows, score=ensemble_score) for rows in metrics]
+
+    curve_frames = []
+    for score, uncertainty in scores.items():
+        curve = abstention_curve(attributes, predictions, uncertainty)
+        curve_frames.append(_build_curve_frame(curve, score, uncertainty))
+        score_metrics = list(_measure_score(is_error, uncertainty, curve, measures.extra_metrics))
+        for coverage in measures.coverages:
+            score_metrics += cell_metrics.measure_at_coverage(uncertainty, coverage)
+        metrics += [replace(rows, score=score) for rows in score_metrics]
+
+    frames = {"reviewed": _count_reviews(attributes, classes, predictions, scores, is_ensemble)}
     if scores:
-        frames["curves"] = pd.concat(map(pd.DataFrame, curves))
-        frames["balance"] = _toward_balance(attribute_of(test), errors, scores)
-    if wanted.bootstrap:
-        samples = resample(attributes, errors, scores, wanted.bootstrap, model)
-        drawn = [(part, samples.get(_key(part))) for part in parts]
-        parts = [_with_interval(*pair) for pair in drawn]
-        frames["draws"] = _draws([(part, draws) for part, draws in drawn if draws], attributes)
-    return {"metrics": frame_of(parts), **frames}
+        frames["curves"] = pd.concat(curve_frames)
+        # With several attributes, `attribute_of` groups the rows by their combinations.
+        frames["balance"] = _measure_toward_balance(attribute_of(test_rows), is_error, scores)
+    if measures.bootstrap:
+        draws_by_key = resample(attributes, is_error, scores, measures.bootstrap, model_name)
+        metrics = [_add_bootstrap_interval(rows, draws_by_key) for rows in metrics]
+        frames["draws"] = _build_draws_frame(metrics, draws_by_key, attributes)
+    return {"metrics": frame_of(metrics), **frames}
 
 
-def _reviewed(
-    by_cell: CellMetrics, scores: dict[str, np.ndarray], own_errors: bool
-) -> pd.DataFrame:
-    """With no review, under no score's name; and unless there are too many cells, by each score."""
-    count = partial(review_counts, by_cell.attributes, by_cell.classes)
-    parts = [count(Outcomes.of(by_cell.predictions))]
-    for name, values in scores.items() if len(parts[0]) <= MOST_CELLS else []:
-        outcomes = Outcomes.along(by_cell.predictions, values, review_thresholds(values))
-        parts.append(count(outcomes).assign(score=name))
-    return pd.concat(parts[own_errors:] or [pd.DataFrame()], ignore_index=True)
-
-
-def _key(row: MetricRows) -> DrawKey:
-    return DrawKey(
-        row.metric, row.score if row.metric in ("rc_auc", "aurc") else None, row.attribute
-    )
-
-
-def _with_interval(row: MetricRows, draws: Draws | None) -> MetricRows:
-    if not draws or row.metric == "accuracy":  # which has an exact one
-        return row
-    low, high = draws.interval()
-    return replace(row, low=low, high=high)
-
-
-def _draws(drawn: list[tuple[MetricRows, Draws]], attributes: list[Attribute]) -> pd.DataFrame:
-    # Only draws of the same test rows can be paired.
-    cells = np.array([attribute.cells.index for attribute in attributes])
-    rows = hashlib.sha256(cells.tobytes()).hexdigest()[:16]
-    return pd.DataFrame(
-        [(r.metric, r.score, r.attribute, r.value, d.low, d.high, rows) for r, d in drawn],
-        columns=["metric", "score", "attribute", "value", "low_draws", "high_draws", "rows"],
-    )
-
-
-def _of_predictions(
-    test: pd.DataFrame, attributes: list[Attribute], extra: bool
+def _measure_predictions(
+    test_rows: pd.DataFrame, attributes: list[Attribute], extra_metrics: bool
 ) -> Iterator[MetricRows]:
-    errors, predictions = errors_of(test), predictions_of(test)
-    confidence, whole = test["confidence"].to_numpy(), Performance.of(attributes, predictions)
-    low, high = share_of_all(~errors, attributes[0].units).interval()
-    yield MetricRows("accuracy", whole.accuracy, low=float(low), high=float(high))
-    yield MetricRows("fairness", whole.fairness)
-    yield MetricRows("dto", dto(whole.accuracy, whole.fairness))
-    yield MetricRows("skill", whole.skill)
-    disparities = {"tpr_gap": [float(100 * largest_gap(a.rates(~errors))) for a in attributes]}
-    if extra:
-        for gap in (parity.equalised_odds_gap, parity.demographic_parity_gap):
-            disparities[gap.__name__] = [gap(attribute, predictions) for attribute in attributes]
-        yield from calibration_errors("ece", attributes, errors, confidence)
-    yield from (
-        MetricRows(metric, np.fmax.reduce(values)) for metric, values in disparities.items()
-    )
-    for place, attribute in enumerate(attributes):
+    """Yield the metrics that need no score, such as accuracy and fairness, in percent.
+
+    The overall fairness and gaps between groups are those of the worst attribute. If there are
+    several attributes, each also gets its own. The extra metrics are two more gaps and the expected
+    calibration error.
+    """
+    is_error = mark_errors(test_rows)
+    is_correct = ~is_error
+    predictions = read_predictions(test_rows)
+    overall = Performance.of(attributes, predictions)
+    # This is the exact Clopper–Pearson interval, widened where rows share a unit.
+    low, high = share_of_all(is_correct, attributes[0].units).interval()
+    yield MetricRows("accuracy", overall.accuracy, low=float(low), high=float(high))
+    yield MetricRows("fairness", overall.fairness)
+    yield MetricRows("dto", dto(overall.accuracy, overall.fairness))
+    yield MetricRows("skill", overall.skill)
+    if extra_metrics:
+        confidence = test_rows["confidence"].to_numpy()
+        yield from measure_calibration_errors("ece", attributes, is_error, confidence)
+    gaps_by_attribute = [
+        _compute_gaps(attribute, predictions, is_correct, extra_metrics) for attribute in attributes
+    ]
+    for metric in gaps_by_attribute[0]:
+        yield MetricRows(metric, np.fmax.reduce([gaps[metric] for gaps in gaps_by_attribute]))
+    for attribute, gaps in zip(attributes, gaps_by_attribute, strict=True):
         if len(attributes) > 1:
-            yield MetricRows(
-                "fairness", fairness_of(attribute.rates(~errors)), attribute=attribute.name
-            )
-            for metric, values in disparities.items():
-                yield MetricRows(metric, values[place], attribute=attribute.name)
-        rates = true_positive_rates(attribute.cells, ~errors)
-        for code in attribute.groups_with_rows:
-            name, group = attribute.name, attribute.groups[code]
-            yield MetricRows(
-                "tpr", float(100 * np.nanmean(rates[:, code])), attribute=name, group=group
-            )
-            yield MetricRows(
-                "counted", float(attribute.is_large_group[code]), attribute=name, group=group
-            )
+            large_cell_tprs = attribute.rates(is_correct)
+            yield MetricRows("fairness", fairness_of(large_cell_tprs), attribute=attribute.name)
+            for metric, gap in gaps.items():
+                yield MetricRows(metric, gap, attribute=attribute.name)
+        yield from _measure_groups(attribute, is_correct)
 
 
-def _of_score(
-    errors: np.ndarray, uncertainty: np.ndarray, curve: Curve, extra: bool
+def _compute_gaps(
+    attribute: Attribute, predictions: np.ndarray, is_correct: np.ndarray, extra_metrics: bool
+) -> dict[str, float]:
+    """Return the largest gaps between an attribute's groups, in percentage points, by metric."""
+    large_cell_tprs = attribute.rates(is_correct)
+    gaps = {"tpr_gap": float(100 * largest_gap(large_cell_tprs))}
+    if extra_metrics:
+        gaps["equalised_odds_gap"] = parity.equalised_odds_gap(attribute, predictions)
+        gaps["demographic_parity_gap"] = parity.demographic_parity_gap(attribute, predictions)
+    return gaps
+
+
+def _measure_groups(attribute: Attribute, is_correct: np.ndarray) -> Iterator[MetricRows]:
+    """Yield each group's mean TPR over the classes, and "counted": 1 if it is large, or else 0."""
+    tprs = true_positive_rates(attribute.cells, is_correct)  # classes × groups
+    for code in attribute.groups_with_rows:
+        group = attribute.groups[code]
+        mean_tpr = float(100 * np.nanmean(tprs[:, code]))
+        is_large = float(attribute.is_large_group[code])
+        yield MetricRows("tpr", mean_tpr, attribute=attribute.name, group=group)
+        yield MetricRows("counted", is_large, attribute=attribute.name, group=group)
+
+
+def _measure_score(
+    is_error: np.ndarray, uncertainty: np.ndarray, curve: Curve, extra_metrics: bool
 ) -> Iterator[MetricRows]:
-    along = risks(errors, uncertainty)
-    values = {"rc_auc": along.sum(), "aurc": along.mean()}
-    if extra:
-        values |= {"augrc": augrc(along), "excess_aurc": excess_aurc(along)}
-        overall, *groups = np.flatnonzero(curve["coverage"] == COVERAGE)
+    """Yield the metrics of how well one score puts the errors among the least certain rows.
+
+    `curve` is a dict of columns. For each percent of coverage it has one entry for all rows and,
+    further down, one for each group. The extra metrics are the area under the generalised
+    risk–coverage curve (AUGRC), the AURC in excess of a perfect ranking's, and the curve's values
+    at the reported coverage: the risk overall, in the worst group and in each group, the gap
+    between the worst and the best group, and the percent of each group that is accepted.
+    """
+    risk_by_rank = risks(is_error, uncertainty)  # the error rate of the k most certain rows
+    values = {"rc_auc": risk_by_rank.sum(), "aurc": risk_by_rank.mean()}
+    if extra_metrics:
+        values |= {"augrc": augrc(risk_by_rank), "excess_aurc": excess_aurc(risk_by_rank)}
+        suffix = f"_at_{REPORTED_COVERAGE_PERCENT}"
+        at_coverage = curve["coverage"] == REPORTED_COVERAGE_PERCENT
+        overall_index, *group_indices = np.flatnonzero(at_coverage)
         for column in ("risk", "worst_risk", "risk_gap"):
-            values[f"{column}_at_{COVERAGE}"] = curve[column][overall]
-        for place, column in product(groups, ("risk", "accepted")):
-            whose = {name: curve[name][place] for name in ("attribute", "group")}
-            yield MetricRows(f"{column}_at_{COVERAGE}", curve[column][place], **whose)
-    yield from (MetricRows(metric, float(value)) for metric, value in values.items())
+            values[column + suffix] = curve[column][overall_index]
+        for index in group_indices:
+            for column in ("risk", "accepted"):
+                yield MetricRows(
+                    column + suffix,
+                    curve[column][index],
+                    attribute=curve["attribute"][index],
+                    group=curve["group"][index],
+                )
+    for metric, value in values.items():
+        yield MetricRows(metric, float(value))
 
 
-def _toward_balance(
-    joint: Attribute, errors: np.ndarray, scores: dict[str, np.ndarray]
+def _build_curve_frame(curve: Curve, score: str, uncertainty: np.ndarray) -> pd.DataFrame:
+    """Turn a curve's dict of columns into a frame, adding the score's threshold at each coverage.
+
+    The column `unit` is the threshold's unit of measurement, in words.
+    """
+    thresholds = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")
+    entry_thresholds = thresholds[curve["coverage"] - 1]  # COVERAGES are the percents 1 to 100
+    return pd.DataFrame(
+        {"score": score, "threshold": entry_thresholds, "unit": unit_of(score), **curve}
+    )
+
+
+def _count_reviews(
+    attributes: list[Attribute],
+    classes: list[str],
+    predictions: np.ndarray,
+    scores: dict[str, np.ndarray],
+    is_ensemble: bool,
 ) -> pd.DataFrame:
-    """Accuracy and AURC as the rows' weights go from equal to those that balance each class."""
-    cells, sizes = joint.cells, joint.large_cell_sizes
-    if not sizes.any():
+    """Count each cell's reviewed rows and remaining errors, with no review and under each score.
+
+    The counts with no review name no score. An ensemble has none of those, since all its results
+    carry its score's name. The counts under each score are at a series of thresholds, and are left
+    out if there are too many cells.
+    """
+    without_review = review_counts(attributes, classes, Outcomes.of(predictions))
+    frames = [] if is_ensemble else [without_review]
+    if len(without_review) <= MAX_CELLS_FOR_REVIEW_COUNTS:
+        for score, uncertainty in scores.items():
+            outcomes = Outcomes.along(predictions, uncertainty, review_thresholds(uncertainty))
+            frames.append(review_counts(attributes, classes, outcomes).assign(score=score))
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def _measure_toward_balance(
+    attribute: Attribute, is_error: np.ndarray, scores: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """Return the accuracy, in percent, and each score's AURC as the groups are reweighted.
+
+    At each of `BALANCE_PERCENTS`, a row's weight lies that far between 1 and its balancing weight.
+    The total weight is the same all the way, so the accuracy is linear between the two ends. The
+    frame is empty if no cell is large.
+    """
+    if not attribute.large_cell_sizes.any():
         return pd.DataFrame()
-    even = ratio(cells.sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
-    by_cell = ratio(even[:, None], sizes)
-    # A class with no compared cell cannot be balanced, and stays as it is.
-    by_cell = np.where(np.isnan(even[:, None]), 1, np.nan_to_num(by_cell))
-    balanced = by_cell[cells.labels, cells.groups]
-    right = np.mean(~errors), np.mean(balanced * ~errors)
-    accuracy = 100 * (right[0] + BALANCES / 100 * (right[1] - right[0]))
-    areas = [weighted_aurc(errors, values, balanced, BALANCES / 100) for values in scores.values()]
+    weights = _compute_balancing_weights(attribute)
+    fractions = BALANCE_PERCENTS / 100
+    unweighted_accuracy = np.mean(~is_error)
+    weighted_accuracy = np.mean(weights * ~is_error)
+    accuracies = 100 * (unweighted_accuracy + fractions * (weighted_accuracy - unweighted_accuracy))
+    aurcs = [
+        weighted_aurc(is_error, uncertainty, weights, fractions) for uncertainty in scores.values()
+    ]
     return pd.DataFrame(
         {
-            "balance": np.tile(BALANCES, len(scores)),
-            "accuracy": np.tile(accuracy, len(scores)),
-            "score": np.repeat(list(scores), len(BALANCES)),
-            "aurc": np.concatenate(areas),
+            "balance": np.tile(BALANCE_PERCENTS, len(scores)),
+            "accuracy": np.tile(accuracies, len(scores)),
+            "score": np.repeat(list(scores), len(BALANCE_PERCENTS)),
+            "aurc": np.concatenate(aurcs),
         }
     )
 
 
-def measure_ood(test: pd.DataFrame, ood: pd.DataFrame, extra: bool) -> pd.DataFrame:
-    """Each OOD set against the whole test set; the row with no `ood_set` is their mean."""
-    metrics = {"roc_auc": roc_auc, **({"fpr_at_95": fpr_at_95} if extra else {})}
-    known = score_columns(test)
-    each = pd.DataFrame(
-        {"metric": metric, "score": score, "ood_set": name, "value": of(known[score], novel)}
-        for name, part in ood.groupby("ood_set", observed=True)
-        for score, novel in score_columns(part).items()
-        for metric, of in metrics.items()
-    )
-    means = each.groupby(["metric", "score"], sort=False)["value"].mean().reset_index()
-    return pd.concat([means, each], ignore_index=True)
+def _compute_balancing_weights(attribute: Attribute) -> np.ndarray:
+    """Return a weight per row under which a class's large cells share its total weight equally.
+
+    Rows in the class's other cells get 0. A class with no large cell cannot be balanced, so its
+    rows keep the weight 1.
+    """
+    cells = attribute.cells
+    large_cell_sizes = attribute.large_cell_sizes  # classes × groups, and 0 for the other cells
+    class_sizes = cells.sizes.sum(axis=1)
+    # `ratio` divides, and gives NaN where the denominator is 0.
+    target_sizes = ratio(class_sizes, np.count_nonzero(large_cell_sizes, axis=1))[:, None]
+    cell_weights = np.nan_to_num(ratio(target_sizes, large_cell_sizes))
+    cell_weights = np.where(np.isnan(target_sizes), 1, cell_weights)
+    return cell_weights[cells.labels, cells.groups]
+
+
+def _find_draws(rows: MetricRows, draws_by_key: dict[DrawKey, Draws]) -> Draws | None:
+    """Return a metric's bootstrap replicates, or None if the bootstrap does not cover it.
+
+    Only RC-AUC and AURC are looked up by score. The other metrics do not depend on one, although an
+    ensemble's carry a score's name.
+    """
+    score = rows.score if rows.metric in ("rc_auc", "aurc") else None
+    return draws_by_key.get(DrawKey(metric=rows.metric, score=score, attribute=rows.attribute))
+
+
+def _add_bootstrap_interval(rows: MetricRows, draws_by_key: dict[DrawKey, Draws]) -> MetricRows:
+    """Add the 95% percentile interval to a metric that has bootstrap replicates.
+
+    Accuracy keeps the exact binomial interval that it already has.
+    """
+    draws = _find_draws(rows, draws_by_key)
+    if draws is None or rows.metric == "accuracy":
+        return rows
+    low, high = draws.interval()
+    return replace(rows, low=low, high=high)
+
+
+def _build_draws_frame(
+    metrics: list[MetricRows], draws_by_key: dict[DrawKey, Draws], attributes: list[Attribute]
+) -> pd.DataFrame:
+    """Return a frame with the value and the replicates of each bootstrapped metric.
+
+    The column `rows` identifies the test set by a hash of every row's cell. Two models' replicates
+    can be paired only if they are from the same test rows, and the hash lets a reader check that.
+    """
+    cell_numbers = np.array([attribute.cells.index for attribute in attributes])
+    test_set_hash = hashlib.sha256(cell_numbers.tobytes()).hexdigest()[:16]
+    records = []
+    for rows in metrics:
+        draws = _find_draws(rows, draws_by_key)
+        if draws is not None:
+            records.append(
+                {
+                    "metric": rows.metric,
+                    "score": rows.score,
+                    "attribute": rows.attribute,
+                    "value": rows.value,
+                    "low_draws": draws.low,
+                    "high_draws": draws.high,
+                    "rows": test_set_hash,
+                }
+            )
+    return pd.DataFrame(records)
+
+
+def measure_ood(
+    test_rows: pd.DataFrame, ood_rows: pd.DataFrame, extra_metrics: bool
+) -> pd.DataFrame:
+    """Measure how well each score tells out-of-distribution (OOD) rows from test rows, in percent.
+
+    Each OOD data set, named in the column `ood_set`, is compared with the whole test set. The
+    results with no `ood_set` are the means over those sets. The metric is ROC-AUC, and the extra
+    one is the false-positive rate at a TPR of 95%.
+    """
+    metric_functions: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {"roc_auc": roc_auc}
+    if extra_metrics:
+        metric_functions["fpr_at_95"] = fpr_at_95
+    test_scores = read_scores(test_rows)
+    records = []
+    for ood_set, set_rows in ood_rows.groupby("ood_set", observed=True):
+        for score, ood_uncertainty in read_scores(set_rows).items():
+            for metric, compute in metric_functions.items():
+                value = compute(test_scores[score], ood_uncertainty)
+                records.append(
+                    {"metric": metric, "score": score, "ood_set": ood_set, "value": value}
+                )
+    by_set = pd.DataFrame(records)
+    means = by_set.groupby(["metric", "score"], sort=False)["value"].mean().reset_index()
+    return pd.concat([means, by_set], ignore_index=True)

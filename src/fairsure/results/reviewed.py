@@ -1,6 +1,12 @@
-"""What each cell gets as more and more rows go to review, in counts."""
+"""Count each cell's reviewed rows and remaining errors as more and more rows go to review.
+
+A row is *reviewed* when its uncertainty is above a threshold: a person decides it, and it counts as
+right. It is *missed* when it is decided automatically and wrongly. An *attribute* is one way to
+divide the rows into groups, such as sex, and a *cell* is the rows of one class in one group.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,28 +15,66 @@ from fairsure.metrics.cells import Attribute
 from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.metrics.units import share_by_cell
 
-REVIEWS = np.arange(0, 100, 5)  # percent
-MOST_CELLS = 2000  # with more, only the policy is followed along them
+REVIEW_PERCENTS = np.arange(0, 100, 5)
+
+
+class _ReviewCounts(NamedTuple):
+    """The counts of one cell, or of all rows if its three names are None."""
+
+    attribute: str | None
+    group: str | None
+    label: str | None
+    rows: int
+    compared: bool  # whether the cell has enough rows to be compared with others
+    reviewed: np.ndarray  # the number of reviewed rows at each threshold
+    missed: np.ndarray  # the number of missed rows at each threshold
+    design_effect: float  # how much dependent rows inflate the variance of the cell's error rate
 
 
 def review_thresholds(uncertainty: np.ndarray) -> np.ndarray:
-    """They descend. A tie at a cut is accepted whole."""
-    return np.quantile(uncertainty, (100 - REVIEWS) / 100, method="inverted_cdf")
+    """Return the descending thresholds that send each of `REVIEW_PERCENTS` of the rows to review.
+
+    Rows that tie with a threshold are not reviewed, so ties can make the share smaller.
+    """
+    return np.quantile(uncertainty, (100 - REVIEW_PERCENTS) / 100, method="inverted_cdf")
 
 
 def review_counts(
     attributes: Sequence[Attribute], classes: Sequence[str], outcomes: Outcomes
 ) -> pd.DataFrame:
-    """A row for all rows together, then one for each cell, with its counts at every step."""
-    by_attribute = [CellCounts.of(attribute.cells, outcomes) for attribute in attributes]
-    total, size = by_attribute[0].sum(axis=(1, 2)), len(outcomes.predictions)
-    rows: list[tuple] = [(None, None, None, size, False, total.reviewed, total.missed, 1.0)]
-    for attribute, counts in zip(attributes, by_attribute, strict=True):
-        shares = share_by_cell(attribute, outcomes.predictions != attribute.cells.labels)
-        for label, group in np.argwhere(attribute.cells.sizes[:, :-1]):
-            names, cell = (attribute.name, attribute.groups[group], classes[label]), (label, group)
-            about = attribute.cells.sizes[cell], attribute.is_large_cell[cell]
-            by_step = counts.reviewed[:, label, group], counts.missed[:, label, group]
-            rows.append((*names, *about, *by_step, float(shares[cell].design_effect)))
-    columns = ["attribute", "group", "label", "rows", "compared", "reviewed", "missed"]
-    return pd.DataFrame(rows, columns=[*columns, "design_effect"])
+    """Return a frame of `_ReviewCounts`: first for all rows, then for each cell that has rows.
+
+    `outcomes` holds each row's prediction, and the first threshold at which it is reviewed.
+    """
+    # Each has arrays of thresholds × classes × groups, and each covers all rows.
+    counts_by_attribute = [CellCounts.of(attribute.cells, outcomes) for attribute in attributes]
+    totals = counts_by_attribute[0].sum(axis=(1, 2))
+    records = [
+        _ReviewCounts(
+            attribute=None,
+            group=None,
+            label=None,
+            rows=len(outcomes.predictions),
+            compared=False,
+            reviewed=totals.reviewed,
+            missed=totals.missed,
+            design_effect=1.0,
+        )
+    ]
+    for attribute, counts in zip(attributes, counts_by_attribute, strict=True):
+        error_rates = share_by_cell(attribute, outcomes.predictions != attribute.cells.labels)
+        cell_sizes = attribute.cells.sizes[:, :-1]  # the last column is the rows of unknown group
+        for class_code, group_code in np.argwhere(cell_sizes):
+            records.append(
+                _ReviewCounts(
+                    attribute=attribute.name,
+                    group=attribute.groups[group_code],
+                    label=classes[class_code],
+                    rows=cell_sizes[class_code, group_code],
+                    compared=attribute.is_large_cell[class_code, group_code],
+                    reviewed=counts.reviewed[:, class_code, group_code],
+                    missed=counts.missed[:, class_code, group_code],
+                    design_effect=float(error_rates[class_code, group_code].design_effect),
+                )
+            )
+    return pd.DataFrame(records)

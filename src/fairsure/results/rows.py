@@ -1,4 +1,8 @@
-"""Rows of the long table, gathered as arrays: a data frame for each few would cost far more."""
+"""Collect measured values for the table of metrics, which has one row for each value.
+
+The values are held in light records and become one data frame at the end, because building a data
+frame for every few rows would be far slower.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -12,24 +16,31 @@ Numbers = float | np.ndarray
 
 @dataclass(frozen=True)
 class MetricRows:
-    """As many rows as there are values. A field that is no array holds for them all."""
+    """One or more rows of the table of metrics, all for the same metric.
+
+    There are as many rows as `value` has items. Another field is either an array of that length, or
+    a single value that holds for all the rows. A name is None where it does not apply.
+    """
 
     metric: str
     value: Numbers
-    score: str | None = None
-    attribute: str | None = None
+    score: str | None = None  # the uncertainty score that was measured
+    attribute: str | None = None  # what the rows were grouped by, such as sex
     group: Names = None
-    label: Names = None
-    low: Numbers = np.nan
-    high: Numbers = np.nan
+    label: Names = None  # the class
+    low: Numbers = np.nan  # the lower end of the 95% interval
+    high: Numbers = np.nan  # the upper end of the 95% interval
 
 
-def frame_of(parts: Iterable[MetricRows]) -> pd.DataFrame:
-    parts = list(parts)
-    edges, columns = np.cumsum([0, *(np.size(part.value) for part in parts)]).tolist(), {}
+def frame_of(records: Iterable[MetricRows]) -> pd.DataFrame:
+    """Build one data frame from the records, with a column per field and a row per value."""
+    records = list(records)
+    offsets = np.cumsum([0, *(np.size(record.value) for record in records)]).tolist()
+    columns = {}
     for field in fields(MetricRows):
-        kind = float if field.type == Numbers else object
-        column = columns[field.name] = np.empty(edges[-1], kind)
-        for part, start, end in zip(parts, edges, edges[1:], strict=False):
-            column[start:end] = getattr(part, field.name)
-    return pd.DataFrame({name: pd.Series(v, dtype=v.dtype) for name, v in columns.items()})
+        dtype = float if field.type == Numbers else object
+        column = np.empty(offsets[-1], dtype)
+        for record, start, end in zip(records, offsets[:-1], offsets[1:], strict=True):
+            column[start:end] = getattr(record, field.name)
+        columns[field.name] = pd.Series(column, dtype=column.dtype)
+    return pd.DataFrame(columns)
