@@ -10,8 +10,8 @@ That paper has two labelled data sets:
   its sentiment and then by whether it is AAE, so "pos_neg" is happy SAE tweets.
 
 The paper evaluates on "imbalanced" held-out sets, which are skewed like the training set, and on
-"balanced" ones. The column `eval_split` says which. A `Dataset` holds a data frame of `rows` (split,
-label and group), a table of the model's input `values`, and the type of that `input`.
+"balanced" ones. The column `eval_split` says which. A `Dataset` holds a data frame of `rows`
+(split, label and group), a table of the model's input `values`, and the type of that `input`.
 """
 
 from dataclasses import dataclass

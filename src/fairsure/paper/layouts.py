@@ -97,7 +97,8 @@ def _read_pickled_bios(path: Path) -> pa.Table:
     """Read a file of the paper's Bios without running any code from it, and check its rows.
 
     The file is a list of dicts. In each, "hard_text" is the biography, "p" is the profession, and
-    "g" is the gender, "f" or "m". Anything else raises a ValueError, or a KeyError for a missing key.
+    "g" is the gender, "f" or "m". Anything else raises a ValueError, or a KeyError for a missing
+    key.
     """
     try:
         with path.open("rb") as file:
@@ -153,7 +154,7 @@ class SourceLayout:
     row_tolerance: int = 0
 
     def find_files(self, folder: Path, pattern: str) -> list[Path]:
-        """Return the folder's files that match a glob pattern, sorted. There must be at least one."""
+        """Return the folder's files that match a glob pattern, sorted. Raise if there are none."""
         paths = sorted(folder.glob(pattern))
         if not paths:
             raise FairsureError(

@@ -171,7 +171,9 @@ def _fetch_newsgroups(local_copy: Path | None, target_folder: Path) -> None:
         from sklearn.datasets import fetch_20newsgroups
 
         try:
-            texts = fetch_20newsgroups(subset="test", shuffle=False, n_retries=DOWNLOAD_RETRIES).data
+            texts = fetch_20newsgroups(
+                subset="test", shuffle=False, n_retries=DOWNLOAD_RETRIES
+            ).data
         except Exception as error:  # its HTTP library raises many types of error
             raise _build_download_error("20newsgroups", error) from error
     target_folder.mkdir(parents=True)

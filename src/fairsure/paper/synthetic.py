@@ -75,8 +75,8 @@ def _write_bios(folder: Path, rng: np.random.Generator) -> None:
 def _write_moji(folder: Path, rng: np.random.Generator) -> None:
     """Write each Moji cell as texts and as feature vectors, with the rows that its splits need.
 
-    A text file starts with a line that is not UTF-8 and an empty one, to exercise the loader. In the
-    vectors, the first feature is a noisy sign of the mood, and the second of the dialect.
+    A text file starts with a line that is not UTF-8 and an empty one, to exercise the loader. In
+    the vectors, the first feature is a noisy sign of the mood, and the second of the dialect.
     """
     n_rows = MOJI_BLOCKS * SYNTHETIC_MOJI_BLOCK_ROWS
     all_clues = MOOD_WORDS["happy"] + MOOD_WORDS["sad"]

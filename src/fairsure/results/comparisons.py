@@ -118,7 +118,7 @@ def pareto_front(costs: np.ndarray, gains: np.ndarray) -> np.ndarray:
     is_no_worse = (costs[:, None] <= costs) & (gains[:, None] >= gains)
     is_better_on_one_axis = (costs[:, None] < costs) | (gains[:, None] > gains)
     dominates = is_no_worse & is_better_on_one_axis
-    return ~dominates.any(axis=0)
+    return dominates.sum(axis=0) == 0
 
 
 def range_without_outliers(values: np.ndarray, outlier_factor: float = 5) -> tuple[float, float]:

@@ -214,7 +214,9 @@ def find_standard(methods: list[str], default: str) -> str:
 def _apply_schema(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     """Give a frame exactly the columns that `FRAME_COLUMNS` lists for its name, in their types."""
     frame = frame.reindex(columns=FRAME_COLUMNS[name])
-    return frame.astype({column: COLUMN_TYPES[column] for column in frame if column in COLUMN_TYPES})
+    return frame.astype(
+        {column: COLUMN_TYPES[column] for column in frame if column in COLUMN_TYPES}
+    )
 
 
 @dataclass(frozen=True)
@@ -285,7 +287,7 @@ def _compare_scores_with_sr(draws: pd.DataFrame) -> Iterator[Json]:
 
 
 def _average_over_seeds(runs: pd.DataFrame) -> _BootstrapEstimate:
-    """Average the value and each bootstrap replicate over rows of the frame "draws", one per seed."""
+    """Average the value and each replicate over rows of the frame "draws", one for each seed."""
     draws = Draws(
         low=np.mean(list(runs["low_draws"]), axis=0),
         high=np.mean(list(runs["high_draws"]), axis=0),

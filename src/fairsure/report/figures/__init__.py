@@ -1,17 +1,28 @@
-"""Every figure. Each is a function in one of these modules, which a view names."""
+"""This package draws the figures of a report from the measured `Results`.
+
+A `View` describes one figure: the name of the function that draws it (`draw`), its `panels`,
+further keyword `options`, and its `files`. Views are stored, so each such function must keep its
+name, and that name must occur in only one module here. A *panel* is one test set (`eval_split`) of
+one *setup* (a data set with a model), and its `scope` lists the setup's debiasing methods. The
+`Legend` gives display names, and `notices` about the data, such as that it was generated.
+
+Start with `write_figure` below, and then read `style.py` and `points.py`.
+"""
 
 import logging
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import matplotlib
+from matplotlib.figure import Figure
 
 from fairsure.decision.record import decision_of
 from fairsure.report.captions import FIGURE_CAPTIONS
 from fairsure.report.figures import calibration, lines, points, skew
 from fairsure.report.figures.labels import place_labels
-from fairsure.report.figures.style import STYLE, fonts
+from fairsure.report.figures.style import RC_PARAMS, find_font_params
 from fairsure.report.views import Legend, View
 from fairsure.report.wording import caveats_across
 from fairsure.results.gather import Results, find_standard
@@ -19,57 +30,92 @@ from fairsure.store.files import write_text
 from fairsure.store.scratch import atomic
 
 log = logging.getLogger(__name__)
-MODULES = calibration, lines, points, skew
-MOST_METHODS = 16
-NO_FONT = (
+FIGURE_MODULES = calibration, lines, points, skew
+MAX_METHODS = 16  # a reader cannot tell more apart in one figure
+FIGURES_WITHOUT_METHOD_LIMIT = ("across_setups", "against_skew")  # these span several setups
+FOOTER_HEIGHT_INCHES = 0.12
+MISSING_FONT_WARNING = (
     "No installed font has the letters of some names, which show as boxes. Install one, such as "
     "Noto Sans CJK, delete matplotlib's font cache and the figures, and run again."
 )
 
 
+class _LimitedView(NamedTuple):
+    """A view and its results with at most `MAX_METHODS` methods, and a warning if any were cut."""
+
+    view: View
+    results: Results
+    warnings: list[str]
+
+
 def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> None:
-    """As PDF and PNG, with its caption and warnings in a text file. Its label joins those."""
-    view, results, cut = _within_limit(view, results)
-    notes = caveats_across(results, legend, view.panels)
-    notes += cut
-    *pictures, caption = view.files
-    with matplotlib.rc_context(STYLE | fonts()), warnings.catch_warnings(record=True) as raised:
+    """Draw a view's figure, and write it as PDF and PNG, with its caption in a text file.
+
+    The caption ends with the warnings that apply. A drawing function can add a sentence to it by
+    setting the figure's label.
+    """
+    view, results, limit_warnings = _limit_methods(view, results)
+    caption_warnings = caveats_across(results, legend, view.panels) + limit_warnings
+    footer = list(legend.notices)
+    if caption_warnings:
+        footer.append("See the caption's warnings.")
+    *image_files, caption_file = view.files
+    draw = view.function_in(FIGURE_MODULES)
+    with (
+        matplotlib.rc_context(RC_PARAMS | find_font_params()),
+        warnings.catch_warnings(record=True) as drawing_warnings,
+    ):
         warnings.filterwarnings("always", "Glyph .* missing")
-        figure = view.function_in(MODULES)(results, legend, view.panels, **view.options)
-        if footer := legend.notices + ["See the caption's warnings."] * bool(notes):
-            figure.set_figheight(figure.get_figheight() + 0.12)
+        figure = draw(results, legend, view.panels, **view.options)
+        if footer:
+            figure.set_figheight(figure.get_figheight() + FOOTER_HEIGHT_INCHES)
             figure.supxlabel(" ".join(footer), fontsize=7, color="#8a3b00")
-        place_labels(figure)
-        for name in pictures:
-            undated = {"CreationDate": None} if name.endswith("pdf") else None
-            with atomic(folder / name) as scratch:
-                figure.savefig(scratch, dpi=200, metadata=undated)
-    if any("Glyph" in str(warning.message) for warning in raised):
-        notes.append(NO_FONT)
-        log.warning("Warning: %s: %s", view.name, NO_FONT)
-    sentences = [FIGURE_CAPTIONS[view.draw], str(figure.get_label()), *legend.notices, *notes]
-    write_text(folder / caption, " ".join(filter(None, sentences)) + "\n")
+        place_labels(figure)  # moves the points' labels so that they do not overlap
+        for file_name in image_files:
+            _save_image(figure, folder / file_name)
+    if any("Glyph" in str(warning.message) for warning in drawing_warnings):
+        caption_warnings.append(MISSING_FONT_WARNING)
+        log.warning("Warning: %s: %s", view.name, MISSING_FONT_WARNING)
+    sentences = [FIGURE_CAPTIONS[view.draw], str(figure.get_label())]
+    sentences += legend.notices + caption_warnings
+    write_text(folder / caption_file, " ".join(filter(None, sentences)) + "\n")
 
 
-def _within_limit(view: View, results: Results) -> tuple[View, Results, list[str]]:
-    """With no more methods than a figure can tell apart, and a note if some had to go."""
-    scope, split = view.panels[0].scope, view.panels[0].eval_split
-    if len(scope.methods) <= MOST_METHODS or view.draw in ("across_setups", "against_skew"):
-        return view, results, []
-    distances = results.where(
-        "metrics", setup=scope.setup, eval_split=split, metric="dto", score=None
-    )
-    best = distances.groupby("debiasing")["value"].mean().sort_values().index
-    first = decision_of(results, scope.setup).debiasing, find_standard(scope.methods, "")
-    kept = [*dict.fromkeys(filter(None, [*first, *best]))][:MOST_METHODS]
-    fewer = replace(scope, methods=[method for method in scope.methods if method in kept])
+def _save_image(figure: Figure, path: Path) -> None:
+    """Save a figure atomically. A PDF gets no date, so that equal figures give equal files."""
+    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
+    with atomic(path) as temporary_path:
+        figure.savefig(temporary_path, dpi=200, metadata=metadata)
+
+
+def _limit_methods(view: View, results: Results) -> _LimitedView:
+    """Cut a view and its results down to as many debiasing methods as a figure can show.
+
+    The method chosen for deployment and Standard (no debiasing) are always kept. The rest are those
+    with the lowest mean DTO, the distance to the optimum of 100% accuracy and fairness.
+    """
+    first_panel = view.panels[0]
+    scope = first_panel.scope
+    if len(scope.methods) <= MAX_METHODS or view.draw in FIGURES_WITHOUT_METHOD_LIMIT:
+        return _LimitedView(view=view, results=results, warnings=[])
+    dtos = results.where("metrics", **first_panel.where, metric="dto", score=None)
+    methods_by_dto = dtos.groupby("debiasing")["value"].mean().sort_values().index
+    chosen_method = decision_of(results, scope.setup).debiasing  # "" if none was chosen
+    standard = find_standard(scope.methods, default="")
+    by_priority = [method for method in (chosen_method, standard, *methods_by_dto) if method]
+    kept_methods = list(dict.fromkeys(by_priority))[:MAX_METHODS]
+    limited_scope = replace(scope, methods=[name for name in scope.methods if name in kept_methods])
+    panels = [replace(panel, scope=limited_scope) for panel in view.panels]
     frames = {
-        name: frame[frame["debiasing"].isin(kept)] if "debiasing" in frame else frame
+        name: frame[frame["debiasing"].isin(kept_methods)] if "debiasing" in frame else frame
         for name, frame in results.frames.items()
     }
-    note = (
-        f"It shows {len(kept)} of {len(scope.methods)} models: any chosen one, and those with "
-        "the best DTO on the test rows. The tables have them all."
+    warning = (
+        f"It shows {len(kept_methods)} of {len(scope.methods)} models: any chosen one, and those "
+        "with the best DTO on the test rows. The tables have them all."
     )
-    panels = [replace(panel, scope=fewer) for panel in view.panels]
-    return replace(view, panels=panels), replace(results, frames=frames), [note]
+    return _LimitedView(
+        view=replace(view, panels=panels),
+        results=replace(results, frames=frames),
+        warnings=[warning],
+    )

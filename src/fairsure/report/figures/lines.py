@@ -1,152 +1,248 @@
-"""Figures along an axis of coverage or of balance. Bands show the spread over seeds."""
+"""Draw the line charts of results as a model abstains more, or as the groups are balanced.
 
-from typing import Any
+A `Panel` is one test set of one *setup* (a data set with a model). Its `where` selects its results,
+and its `scope` lists the setup's methods and its `main_score`, the uncertainty score to show. The
+`Legend` gives display names. `results.where(name, column=value)` selects rows of a named data
+frame, where None matches an empty column.
+
+- A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing. A
+  *flagged* method has a run whose training diverged, or that predicts nearly only one class. Its
+  title in `method_titles` ends in a dagger.
+- The *coverage* is the percent of rows that the model *accepts*, or decides. It *rejects* the least
+  certain, and a person reviews those. The *risk* is the percent of errors among the accepted rows.
+  *AURC* is the area under the curve of risk against coverage.
+- *Fairness* is 100 when each class has the same true-positive rate in all groups of people.
+- The frame "curves" has a row for each method, seed, score, coverage and `group`, which is empty
+  for all groups together. Its `fairness` counts the rejected rows as right, and its `accepted` is
+  the percent of the group's rows that are accepted.
+"""
+
+from typing import Literal
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsure.report.figures.style import add_key, canvas, look, look_at, say_if_empty
+from fairsure.report.figures.style import (
+    Style,
+    add_legend_box,
+    create_subplots,
+    draw_ring,
+    mark_if_empty,
+    method_style,
+    palette_style,
+)
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import group_titles, method_titles
 from fairsure.results.comparisons import positive_from, range_without_outliers
 from fairsure.results.gather import Results, find_standard, select
 
-MOST_GROUPS = 12
-MOST_REJECTED = 80
+MAX_GROUPS = 12
+MAX_REJECTED_PERCENT = 80  # where the figure of fairness under rejection ends
+MIN_GROUP_COVERAGE_PERCENT = 20  # where the groups' curves start
+CurveMetric = Literal["fairness", "risk"]
 
 
 def rejection(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """Fairness when a reviewer corrects the most uncertain rows."""
-    return _by_method(results, legend, panels, "fairness", None)
+    """Draw each method's fairness against the percent of rows that a reviewer corrects."""
+    return _draw_method_curves(results, legend, panels, "fairness", methods=None)
 
 
 def risk_coverage(
     results: Results, legend: Legend, panels: list[Panel], methods: list[str] | None = None
 ) -> Figure:
-    return _by_method(results, legend, panels, "risk", methods)
+    """Draw the risk–coverage curves of these methods, or by default of all."""
+    return _draw_method_curves(results, legend, panels, "risk", methods)
 
 
-def _by_method(
-    results: Results, legend: Legend, panels: list[Panel], column: str, methods: list[str] | None
+def _draw_method_curves(
+    results: Results,
+    legend: Legend,
+    panels: list[Panel],
+    metric: CurveMetric,
+    methods: list[str] | None,
 ) -> Figure:
-    figure, grid = canvas(1, len(panels))
-    key: dict[str, str] = {}
-    for panel, axes in zip(panels, grid[0], strict=True):
+    """Draw a chart for each panel, with a line for each of these methods, or by default for all.
+
+    Risk is plotted against the percent of rows accepted, and fairness against the percent rejected.
+    """
+    figure, axes_grid = create_subplots(1, len(panels))
+    legend_titles: dict[str, str] = {}
+    for panel, axes in zip(panels, axes_grid[0], strict=True):
         score = panel.scope.main_score
         curves = results.where("curves", **panel.where, score=score, group=None)
-        if column == "fairness":
+        if metric == "fairness":
+            # The column "coverage" is the x-axis, so here it gets the percent rejected.
             curves = curves.assign(coverage=100 - curves["coverage"])
-            curves = curves[curves["coverage"] <= MOST_REJECTED]
+            curves = curves[curves["coverage"] <= MAX_REJECTED_PERCENT]
             axes.set_xlabel(f"Rows rejected by {legend.score(score)} and corrected, %")
             axes.set_ylabel("Fairness, %")
         else:
             axes.set_xlabel(f"Rows accepted by {legend.score(score)}, %")
             axes.set_ylabel("Errors among accepted rows, %")
-        for turn, method in enumerate(methods or panel.scope.methods):
-            _band(axes, select(curves, debiasing=method), column, turn, look(method, legend))
-            title = method_titles(results, legend, panel)[method]
-            key[method] = max(title, key.get(method, ""), key=len)
-        _trim(axes, curves, column)
+        titles = method_titles(results, legend, panel)
+        shown_methods = methods if methods else panel.scope.methods
+        for line_index, method in enumerate(shown_methods):
+            method_curves = select(curves, debiasing=method)
+            _plot_mean_and_band(
+                axes, method_curves, metric, line_index, method_style(method, legend)
+            )
+            # Keeping the longest title keeps the dagger of a method that any panel flags.
+            legend_titles[method] = max(titles[method], legend_titles.get(method, ""), key=len)
+        _limit_y_axis(axes, curves, metric)
         axes.set_title(legend.panel(panel), wrap=True)
-        say_if_empty(axes)
-    add_key(figure, {title: look(method, legend) for method, title in key.items()})
+        mark_if_empty(axes)
+    styles = {title: method_style(method, legend) for method, title in legend_titles.items()}
+    add_legend_box(figure, styles)
     return figure
 
 
-def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """AURC and accuracy between the test set's own skew and balance."""
-    panel = panels[0]
-    score, titles = panel.scope.main_score, method_titles(results, legend, panel)
-    rows = results.where("balance", **panel.where, score=score)
-    rows = rows.assign(aurc=100 * rows["aurc"], accuracy=rows["accuracy"].astype(float))
-    figure, grid = canvas(1, 2)
-    standard = find_standard(panel.scope.methods, "")
-    labels = {
-        "aurc": f"AURC of {legend.score(score)}, % (lower is better)",
-        "accuracy": "Accuracy with no review, %",
-    }
-    for axes, (column, label) in zip(grid[0], labels.items(), strict=True):
-        means = rows.pivot_table(column, "balance", "debiasing")
-        for turn, method in enumerate(m for m in titles if m in means):
-            style = look(method, legend)
-            axes.plot(means[method], linewidth=1.2, markersize=4, markevery=(turn % 5, 5), **style)
-            if standard in means and method != standard:
-                gain = (means[method] - means[standard]) * (-1 if column == "aurc" else 1)
-                if (start := positive_from(gain)) is not None:
-                    ring = {"facecolors": "none", "edgecolors": style["color"], "zorder": 3}
-                    axes.scatter(start, means.loc[start, method], 130, **ring)
-        axes.set(xlabel="From the test set's own skew (0) to balance (100)", ylabel=label)
-        axes.set_title(legend.setups[panel.scope.setup], wrap=True)
-        say_if_empty(axes)
-    if standard and len(titles) > 1:
-        grid[0, 1].set_title("A ring: from here on it beats Standard")
-    add_key(figure, {title: look(method, legend) for method, title in titles.items()})
-    return figure
+def _limit_y_axis(axes: Axes, curves: pd.DataFrame, metric: CurveMetric) -> None:
+    """Keep the y-axis to possible values, and let one far worse method run off it.
 
-
-def _trim(axes: Axes, curves: pd.DataFrame, column: str) -> None:
-    """Keep to the range that is possible, and let one stray method run off it."""
-    means = curves.groupby(["debiasing", "coverage"])[column].mean().groupby("debiasing")
-    if column == "fairness":
-        ends = means.min().to_numpy()
-        if len(ends) and (low := range_without_outliers(ends)[0]) > ends.min():
-            axes.set_ylim(bottom=low)
+    Fairness cannot be above 100, and risk cannot be below 0. A method is far worse if the worst
+    point of its mean curve is an outlier among the methods' worst points.
+    """
+    mean_curves = curves.groupby(["debiasing", "coverage"])[metric].mean().groupby("debiasing")
+    if metric == "fairness":
+        minima = mean_curves.min().to_numpy()
+        bottom, _ = range_without_outliers(minima)
+        if len(minima) and bottom > minima.min():
+            axes.set_ylim(bottom=bottom)
         axes.set_ylim(top=min(axes.get_ylim()[1], 100.5))
     else:
-        ends = means.max().to_numpy()
-        if len(ends) and (high := range_without_outliers(ends)[1]) < ends.max():
-            axes.set_ylim(top=high)
+        maxima = mean_curves.max().to_numpy()
+        _, top = range_without_outliers(maxima)
+        if len(maxima) and top < maxima.max():
+            axes.set_ylim(top=top)
         axes.set_ylim(bottom=0)
 
 
-def _band(axes: Axes, curves: pd.DataFrame, column: str, turn: int, style: dict[str, Any]) -> None:
+def _plot_mean_and_band(
+    axes: Axes, curves: pd.DataFrame, column: str, line_index: int, style: Style
+) -> None:
+    """Plot a column's mean over seeds against coverage, in a band of ± one standard deviation.
+
+    Every 20th point has a marker. `line_index` staggers the markers of different lines.
+    """
     if curves.empty:
         return
     by_coverage = curves.groupby("coverage")[column]
-    mean, spread = by_coverage.mean(), by_coverage.std()
+    mean = by_coverage.mean()
+    std = by_coverage.std()
     axes.fill_between(
-        mean.index, mean - spread, mean + spread, color=style["color"], alpha=0.1, linewidth=0
+        mean.index, mean - std, mean + std, color=style["color"], alpha=0.1, linewidth=0
     )
-    axes.plot(mean.index, mean, linewidth=1.2, markersize=4, markevery=(2 * turn % 20, 20), **style)
+    first_marker = 2 * line_index % 20
+    axes.plot(mean.index, mean, linewidth=1.2, markersize=4, markevery=(first_marker, 20), **style)
+
+
+def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
+    """Draw each method's AURC and accuracy as the test rows are reweighted toward equal groups.
+
+    The x-axis is the column `balance`. At 0 all rows weigh alike, and at 100 each class's groups
+    do. A ring marks the point from which a method's mean over seeds stays better than Standard's.
+    """
+    panel = panels[0]
+    score = panel.scope.main_score
+    titles = method_titles(results, legend, panel)
+    standard = find_standard(panel.scope.methods, default="")
+    rows = results.where("balance", **panel.where, score=score)
+    rows = rows.assign(aurc=100 * rows["aurc"], accuracy=rows["accuracy"].astype(float))
+    y_labels = {
+        "aurc": f"AURC of {legend.score(score)}, % (lower is better)",
+        "accuracy": "Accuracy with no review, %",
+    }
+    figure, axes_grid = create_subplots(1, 2)
+    for axes, (metric, y_label) in zip(axes_grid[0], y_labels.items(), strict=True):
+        means = rows.pivot_table(metric, index="balance", columns="debiasing")
+        measured_methods = [method for method in titles if method in means]
+        for line_index, method in enumerate(measured_methods):
+            style = method_style(method, legend)
+            staggered_markers = (line_index % 5, 5)
+            axes.plot(
+                means[method], linewidth=1.2, markersize=4, markevery=staggered_markers, **style
+            )
+            if standard not in means or method == standard:
+                continue
+            difference = means[method] - means[standard]
+            advantage = -difference if metric == "aurc" else difference
+            better_from = positive_from(advantage)
+            if better_from is not None:
+                y = means.loc[better_from, method]
+                draw_ring(axes, better_from, y, area=130, colour=style["color"])
+        axes.set(xlabel="From the test set's own skew (0) to balance (100)", ylabel=y_label)
+        axes.set_title(legend.setups[panel.scope.setup], wrap=True)
+        mark_if_empty(axes)
+    if standard and len(titles) > 1:
+        axes_grid[0, 1].set_title("A ring: from here on it beats Standard")
+    add_legend_box(
+        figure, {title: method_style(method, legend) for method, title in titles.items()}
+    )
+    return figure
 
 
 def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """Each group's acceptance and errors, for Standard and for the fairest other method."""
+    """Draw each group's acceptance rate and risk against the overall coverage.
+
+    One row of charts is for Standard, and one for the fairest other method. Of many groups, only
+    those with the highest error rates at full coverage are shown.
+    """
     panel = panels[0]
-    scope = panel.scope
     score = panel.scope.main_score
     titles = method_titles(results, legend, panel)
-    first = find_standard(scope.methods, scope.methods[0])
+    methods = _choose_standard_and_fairest(results, panel)
+    curves = _select_large_group_curves(results, panel)
+    error_rates = select(curves, coverage=100, debiasing=methods).groupby("group")["risk"].mean()
+    shown_groups = sorted(error_rates.nlargest(MAX_GROUPS).index)
+    group_styles = {
+        group: palette_style(index) for index, group in enumerate(shown_groups, start=1)
+    }
+    curves = curves[curves["coverage"] >= MIN_GROUP_COVERAGE_PERCENT]
+    y_labels = {"accepted": "Group's rows accepted, %", "risk": "Errors among its accepted rows, %"}
+    figure, axes_grid = create_subplots(len(methods), 2, height=2.7)
+    for method, axes_row in zip(methods, axes_grid, strict=True):
+        for axes, (column, y_label) in zip(axes_row, y_labels.items(), strict=True):
+            for line_index, (group, style) in enumerate(group_styles.items()):
+                group_curves = select(curves, debiasing=method, group=group)
+                _plot_mean_and_band(axes, group_curves, column, line_index, style)
+            axes.set(xlabel=f"All rows accepted by {legend.score(score)}, %", ylabel=y_label)
+            axes.set_title(f"{titles[method]}, {legend.test_set(panel.eval_split)}")
+            axes.set_ylim(bottom=0)
+            mark_if_empty(axes)
+    if len(error_rates) > MAX_GROUPS:
+        first_axes = axes_grid[0, 0]
+        note = f"The {MAX_GROUPS} groups with most errors"
+        first_axes.text(0.03, 0.93, note, transform=first_axes.transAxes)
+    add_legend_box(figure, group_styles)
+    return figure
+
+
+def _choose_standard_and_fairest(results: Results, panel: Panel) -> list[str]:
+    """Return Standard, or else the first method, and then the fairest other method if there is one.
+
+    Flagged methods cannot be the fairest, nor can classifiers other than the neural network
+    (`learner_runs`), which differ from Standard by more than debiasing.
+    """
+    scope = panel.scope
+    reference = find_standard(scope.methods, default=scope.methods[0])
     fairness = results.where(
         "metrics", **panel.where, metric="fairness", score=None, attribute=None
     )
-    apart = {first, *results.flagged(**panel.where), *scope.learner_runs}
-    others = fairness[~fairness["debiasing"].isin(apart)]
-    methods = [first, *others.groupby("debiasing")["value"].mean().dropna().nlargest(1).index]
-    curves = results.where("curves", **panel.where, score=score).dropna(subset="group")
-    counted = results.where("metrics", **panel.where, metric="counted", value=1)
-    curves = curves.merge(counted[["attribute", "group"]].drop_duplicates())
-    curves["group"] = group_titles(results, panel, curves)
-    risks = select(curves, coverage=100, debiasing=methods).groupby("group")["risk"].mean()
-    looks = {
-        group: look_at(place + 1)
-        for place, group in enumerate(sorted(risks.nlargest(MOST_GROUPS).index))
-    }
-    figure, grid = canvas(len(methods), 2, height=2.7)
-    labels = {"accepted": "Group's rows accepted, %", "risk": "Errors among its accepted rows, %"}
-    for method, row in zip(methods, grid, strict=True):
-        for axes, (column, label) in zip(row, labels.items(), strict=True):
-            for turn, (group, style) in enumerate(looks.items()):
-                part = select(curves, debiasing=method, group=group).query("coverage >= 20")
-                _band(axes, part, column, turn, style)
-            axes.set(xlabel=f"All rows accepted by {legend.score(score)}, %", ylabel=label)
-            axes.set_title(f"{titles[method]}, {legend.test_set(panel.eval_split)}")
-            axes.set_ylim(bottom=0)
-            say_if_empty(axes)
-    if len(risks) > MOST_GROUPS:
-        grid[0, 0].text(
-            0.03, 0.93, f"The {MOST_GROUPS} groups with most errors", transform=grid[0, 0].transAxes
-        )
-    add_key(figure, looks)
-    return figure
+    excluded = {reference, *results.flagged(**panel.where), *scope.learner_runs}
+    candidates = fairness[~fairness["debiasing"].isin(excluded)]
+    mean_fairness = candidates.groupby("debiasing")["value"].mean().dropna()
+    return [reference, *mean_fairness.nlargest(1).index]
+
+
+def _select_large_group_curves(results: Results, panel: Panel) -> pd.DataFrame:
+    """Select the main score's curves for the groups that have enough rows to be compared.
+
+    Those are the groups whose metric "counted" is 1. A group is identified by its name and its
+    `attribute`, such as sex. In the result, `group` holds its display title.
+    """
+    curves = results.where("curves", **panel.where, score=panel.scope.main_score)
+    large_groups = results.where("metrics", **panel.where, metric="counted", value=1)
+    large_groups = large_groups[["attribute", "group"]].drop_duplicates()
+    curves = curves.dropna(subset="group").merge(large_groups)
+    return curves.assign(group=group_titles(results, panel, curves))

@@ -1,4 +1,18 @@
-"""Figures with a point per method. Bars show the spread over seeds."""
+"""Draw the scatter plots, in which each point is a debiasing method or one setting of it.
+
+A `Panel` is one test set of one *setup* (a data set with a model). Its `where` selects its results,
+and its `scope` lists the setup's methods, its number of seeds and its `main_score`, the uncertainty
+score to show. A test set (`eval_split`) is "imbalanced" as given, or "balanced" to equal group
+sizes. The `Legend` gives display names. `results.where(name, column=value)` selects rows of a named
+data frame, where None matches an empty column. The frame "metrics" has a row for each seed and
+measured value. Its `attribute` (a way to group the rows, such as sex) is empty for overall values.
+
+- A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing.
+- *Fairness* is 100 when each class has the same true-positive rate in all groups of people.
+- *Review* means that a person decides the rows on which the model is least certain.
+- *RC-AUC* is the area under the risk–coverage curve as a sum over rows, and *AURC* is its mean.
+- *OOD* means out of distribution.
+"""
 
 import json
 
@@ -7,88 +21,133 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsure.report.figures.style import BARS, add_key, canvas, look, look_at, say_if_empty
+from fairsure.report.figures.style import (
+    ERROR_BAR_STYLE,
+    GREY,
+    Style,
+    add_legend_box,
+    create_subplots,
+    mark_if_empty,
+    method_style,
+    palette_style,
+)
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import method_titles, number
 from fairsure.results.comparisons import pareto_front, range_without_outliers
 from fairsure.results.gather import Results, select
 
+AXIS_MARGIN = 0.12  # as a share of the data's range
+LOG_SCALE_RATIO = 5  # an axis is logarithmic if its largest value is over this times its smallest
+
 
 def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """Fairness against RC-AUC and against accuracy."""
-    figure, grid = canvas(len(panels), 2)
-    for panel, row in zip(panels, grid, strict=True):
+    """Draw each method's fairness against its RC-AUC and against its accuracy, a row per panel."""
+    figure, axes_grid = create_subplots(len(panels), 2)
+    for panel, axes_row in zip(panels, axes_grid, strict=True):
         metrics = results.where("metrics", **panel.where, attribute=None)
         score = panel.scope.main_score
         titles = method_titles(results, legend, panel)
-        across = {
-            f"RC-AUC of {legend.score(score)} (lower is better)": ("rc_auc", score),
-            "Accuracy with no review, %": ("accuracy", None),
+        fairness = _summarise_methods(metrics, "fairness")
+        rc_auc = _summarise_methods(metrics, "rc_auc", score)
+        x_by_label = {
+            f"RC-AUC of {legend.score(score)} (lower is better)": rc_auc,
+            "Accuracy with no review, %": _summarise_methods(metrics, "accuracy"),
         }
-        for axes, (label, metric) in zip(row, across.items(), strict=True):
-            _scatter(
-                axes, _summary(metrics, *metric), _summary(metrics, "fairness"), titles, legend
-            )
-            axes.set(xlabel=label, ylabel="Fairness with no review, %")
+        for axes, (x_label, x_summary) in zip(axes_row, x_by_label.items(), strict=True):
+            _scatter_methods(axes, x_summary, fairness, titles, legend)
+            axes.set(xlabel=x_label, ylabel="Fairness with no review, %")
             axes.set_title(legend.panel(panel), wrap=True)
     if panels[0].scope.seeds > 1:
-        figure.suptitle("Bars: one standard deviation over seeds", fontsize=8, color="#555555")
+        figure.suptitle("Bars: one standard deviation over seeds", fontsize=8, color=GREY)
     elif panels[0].scope.bootstrap:
-        figure.suptitle("Bars: 95% bootstrap intervals over test rows", fontsize=8, color="#555555")
+        figure.suptitle("Bars: 95% bootstrap intervals over test rows", fontsize=8, color=GREY)
     return figure
 
 
-def _summary(metrics: pd.DataFrame, metric: str, score: str | None = None) -> pd.DataFrame:
-    """By method, the mean and its bar: the spread over seeds, or a single seed's interval."""
+def _summarise_methods(
+    metrics: pd.DataFrame, metric: str, score: str | None = None
+) -> pd.DataFrame:
+    """Return, by method, a metric's `mean` and the lengths of its error bar `below` and `above`.
+
+    The bar is one standard deviation over seeds. With one seed it is that seed's 95% interval, from
+    the column `low` to `high`, or it has no length if there is none.
+    """
     by_method = select(metrics, metric=metric, score=score).groupby("debiasing")
-    mean, spread = by_method["value"].mean(), by_method["value"].std()
-    below, above = mean - by_method["low"].mean(), by_method["high"].mean() - mean
-    bars = {"below": spread.fillna(below), "above": spread.fillna(above)}
-    return pd.DataFrame(
-        {"mean": mean, **{k: v.fillna(0).clip(lower=0) for k, v in bars.items()}}
-    ).dropna()
+    mean = by_method["value"].mean()
+    std = by_method["value"].std()  # NaN with one seed
+    below = std.fillna(mean - by_method["low"].mean())
+    above = std.fillna(by_method["high"].mean() - mean)
+    # An interval can lie wholly to one side of the mean, but a bar's length cannot be negative.
+    summary = {
+        "mean": mean,
+        "below": below.fillna(0).clip(lower=0),
+        "above": above.fillna(0).clip(lower=0),
+    }
+    return pd.DataFrame(summary).dropna()
 
 
-def _scatter(
-    axes: Axes, x: pd.DataFrame, y: pd.DataFrame, titles: dict[str, str], legend: Legend
+def _scatter_methods(
+    axes: Axes,
+    x_summary: pd.DataFrame,
+    y_summary: pd.DataFrame,
+    titles: dict[str, str],
+    legend: Legend,
 ) -> None:
-    ranges = [range_without_outliers(frame["mean"].to_numpy()) for frame in (x, y)]
-    for method in (m for m in titles if m in x.index and m in y.index):
-        true = x.loc[method, "mean"], y.loc[method, "mean"]
-        shown = tuple(
-            float(np.clip(value, *limits)) for value, limits in zip(true, ranges, strict=True)
-        )
-        style, title = look(method, legend), titles[method]
-        if shown == true:
-            xerr, yerr = (
-                frame.loc[method, ["below", "above"]].to_numpy()[:, None] for frame in (x, y)
+    """Plot a labelled point with error bars for each method, from two `_summarise_methods` frames.
+
+    An outlier would squeeze the other points together, so it is drawn hollow at the edge, with its
+    true values in its label.
+    """
+    x_range = range_without_outliers(x_summary["mean"].to_numpy())
+    y_range = range_without_outliers(y_summary["mean"].to_numpy())
+    for method, title in titles.items():
+        if method not in x_summary.index or method not in y_summary.index:
+            continue
+        x = x_summary.loc[method, "mean"]
+        y = y_summary.loc[method, "mean"]
+        shown_x = float(np.clip(x, *x_range))
+        shown_y = float(np.clip(y, *y_range))
+        style = method_style(method, legend)
+        if shown_x == x and shown_y == y:
+            axes.errorbar(
+                shown_x,
+                shown_y,
+                xerr=x_summary.loc[method, ["below", "above"]].to_numpy()[:, None],
+                yerr=y_summary.loc[method, ["below", "above"]].to_numpy()[:, None],
+                ecolor=style["color"],
+                alpha=0.4,
+                **ERROR_BAR_STYLE,
             )
-            axes.errorbar(*shown, xerr=xerr, yerr=yerr, ecolor=style["color"], alpha=0.4, **BARS)
         else:
             style["markerfacecolor"] = "white"
-            title += f" (off scale: {number(true[0])}, {number(true[1])})"
-        axes.plot(*shown, markersize=6, zorder=3, **style)
-        _label(axes, title, shown[0], shown[1])
-    axes.margins(0.12)
-    # One huge bar must not flatten the points either.
-    (left, right), (bottom, top) = ranges
+            title += f" (off scale: {number(x)}, {number(y)})"
+        axes.plot(shown_x, shown_y, markersize=6, zorder=3, **style)
+        _add_label(axes, title, shown_x, shown_y)
+    axes.margins(AXIS_MARGIN)
+    # A huge error bar would squeeze the points too, so an axis ends one range's width beyond them.
+    left, right = x_range
+    bottom, top = y_range
     if right > left and axes.has_data():
         axes.set_xlim(*np.clip(axes.get_xlim(), 2 * left - right, 2 * right - left))
     if top > bottom and axes.has_data():
         axes.set_ylim(*np.clip(axes.get_ylim(), 2 * bottom - top, 2 * top - bottom))
-    say_if_empty(axes)
+    mark_if_empty(axes)
 
 
-def _label(axes: Axes, text: str, x: float, y: float, size: float = 8) -> None:
-    """`place_labels` moves it later. Where no spot is free, its white box hides the bar below."""
+def _add_label(axes: Axes, text: str, x: float, y: float, font_size: float = 8) -> None:
+    """Add a text label on top of a point, with a thin line to it.
+
+    `labels.place_labels` moves it to a free spot once the figure is laid out. If no spot is free,
+    the label's white background keeps it readable over an error bar.
+    """
     axes.annotate(
         text,
-        (x, y),
-        (0, 0),
+        xy=(x, y),
+        xytext=(0, 0),
         textcoords="offset points",
         ha="center",
         va="center",
-        fontsize=size,
+        fontsize=font_size,
         in_layout=False,
         bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
         arrowprops={"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "shrinkA": 0},
@@ -96,99 +155,145 @@ def _label(axes: Axes, text: str, x: float, y: float, size: float = 8) -> None:
 
 
 def across_setups(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """A row for each test set, a colour for each setup, and a marker for each method."""
-    splits = sorted({panel.eval_split for panel in panels}, reverse=True)
+    """Draw fairness against AURC and against accuracy for all setups, as means over seeds.
+
+    There is a row of charts for each test set, a colour for each setup and a marker for each
+    method.
+    """
+    eval_splits = sorted({panel.eval_split for panel in panels}, reverse=True)  # imbalanced first
     setups = list(dict.fromkeys(panel.scope.setup for panel in panels))
-    figure, grid = canvas(len(splits), 2)
-    key = {}
+    figure, axes_grid = create_subplots(len(eval_splits), 2)
+    legend_styles: dict[str, Style] = {}
     for panel in panels:
-        scope, colour = panel.scope, look_at(1 + setups.index(panel.scope.setup))["color"]
+        scope = panel.scope
+        colour = palette_style(1 + setups.index(scope.setup))["color"]
+        legend_styles[legend.setups[scope.setup]] = {"color": colour, "linewidth": 5}
         metrics = results.where("metrics", **panel.where, attribute=None)
-        across = 100 * _summary(metrics, "aurc", scope.main_score), _summary(metrics, "accuracy")
-        y = _summary(metrics, "fairness")["mean"]
-        key[legend.setups[scope.setup]] = {"color": colour, "linewidth": 5}
-        for axes, x in zip(grid[splits.index(panel.eval_split)], across, strict=True):
-            for method in (m for m in scope.methods if m in x.index and m in y.index):
-                style = look(method, legend) | {"color": colour, "linestyle": ""}
-                axes.plot(x.loc[method, "mean"], y[method], **style)
-                key[legend.method(method)] = style | {"color": "#555555"}
-    for split, row in zip(splits, grid, strict=True):
-        for axes, label in zip(row, ("AURC, % (lower is better)", "Accuracy, %"), strict=True):
-            axes.set(xlabel=label, ylabel="Fairness, %", title=legend.test_set(split).capitalize())
-            axes.margins(0.12)
-            say_if_empty(axes)
-    add_key(figure, dict(sorted(key.items(), key=lambda item: "marker" in item[1])))
+        aurc = 100 * _summarise_methods(metrics, "aurc", scope.main_score)["mean"]
+        accuracy = _summarise_methods(metrics, "accuracy")["mean"]
+        fairness = _summarise_methods(metrics, "fairness")["mean"]
+        axes_row = axes_grid[eval_splits.index(panel.eval_split)]
+        for axes, x_values in zip(axes_row, (aurc, accuracy), strict=True):
+            for method in scope.methods:
+                if method in x_values.index and method in fairness.index:
+                    style = method_style(method, legend) | {"color": colour, "linestyle": ""}
+                    axes.plot(x_values[method], fairness[method], **style)
+                    legend_styles[legend.method(method)] = style | {"color": GREY}
+    x_labels = "AURC, % (lower is better)", "Accuracy, %"
+    for eval_split, axes_row in zip(eval_splits, axes_grid, strict=True):
+        title = legend.test_set(eval_split).capitalize()
+        for axes, x_label in zip(axes_row, x_labels, strict=True):
+            axes.set(xlabel=x_label, ylabel="Fairness, %", title=title)
+            axes.margins(AXIS_MARGIN)
+            mark_if_empty(axes)
+    setups_then_methods = sorted(legend_styles.items(), key=lambda entry: "marker" in entry[1])
+    add_legend_box(figure, dict(setups_then_methods))
     return figure
 
 
 def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """Each method's Pareto-optimal grid points."""
+    """Draw each method's Pareto front of fairness against RC-AUC over its grid of hyperparameters.
+
+    The frame "sweep" has the test results of every grid `point`, whose hyperparameters are given as
+    JSON. A point is left out if it is `flagged`: it diverged, or predicts nearly only one class.
+    """
     panel = panels[0]
-    figure, grid = canvas(1, 1, height=3.6)
-    axes, score = grid[0, 0], panel.scope.main_score
+    score = panel.scope.main_score
+    figure, axes_grid = create_subplots(1, 1, height=3.6)
+    axes = axes_grid[0, 0]
     rows = results.where("sweep", **panel.where, flagged=False)
-    area, fairness = (
-        select(rows, metric=metric, score=of).set_index(["debiasing", "point"])["value"]
-        for metric, of in (("rc_auc", score), ("fairness", None))
-    )
-    drawn = {}
-    for method in (m for m in panel.scope.methods if m in set(rows["debiasing"])):
-        x = area[method].sort_values()
+    point_key = ["debiasing", "point"]
+    rc_auc = select(rows, metric="rc_auc", score=score).set_index(point_key)["value"]
+    fairness = select(rows, metric="fairness", score=None).set_index(point_key)["value"]
+    measured_methods = set(rows["debiasing"])
+    legend_styles = {}
+    for method in panel.scope.methods:
+        if method not in measured_methods:
+            continue
+        x = rc_auc[method].sort_values()
         y = fairness[method][x.index]
-        front = pareto_front(x.to_numpy(), y.to_numpy())
-        drawn[legend.method(method)] = look(method, legend)
-        axes.plot(x[front], y[front], linewidth=1, **look(method, legend))
-        for point in x.index[front]:
-            values = (
-                f"{v:g}" if type(v) is float else f"{k} {v}" for k, v in json.loads(point).items()
-            )
-            if text := ", ".join(values):
-                _label(axes, text, x[point], y[point], size=6.5)
-    axes.margins(0.12)
-    if len(area) and area.min() > 0 and axes.dataLim.x1 > 5 * axes.dataLim.x0:
+        is_on_front = pareto_front(costs=x.to_numpy(), gains=y.to_numpy())
+        style = method_style(method, legend)
+        legend_styles[legend.method(method)] = style
+        axes.plot(x[is_on_front], y[is_on_front], linewidth=1, **style)
+        for point in x.index[is_on_front]:
+            text = _describe_grid_point(point)
+            if text:
+                _add_label(axes, text, x[point], y[point], font_size=6.5)
+    axes.margins(AXIS_MARGIN)
+    if len(rc_auc) and rc_auc.min() > 0 and axes.dataLim.x1 > LOG_SCALE_RATIO * axes.dataLim.x0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+        axes.xaxis.set_minor_formatter(_format_minor_log_tick)
     axes.set(xlabel=f"RC-AUC of {legend.score(score)} (lower is better)", ylabel="Fairness, %")
     axes.set_title(f"{legend.panel(panel)}\nPareto-optimal grid points with their values, one seed")
-    say_if_empty(axes)
-    add_key(figure, drawn)
+    mark_if_empty(axes)
+    add_legend_box(figure, legend_styles)
     return figure
+
+
+def _describe_grid_point(point_json: str) -> str:
+    """Return a short label for a JSON object of hyperparameters. Floats appear without a name."""
+    return ", ".join(
+        f"{value:g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in json.loads(point_json).items()
+    )
+
+
+def _format_minor_log_tick(value: float, _position: int | None) -> str:
+    """Label a minor tick of a logarithmic axis only if its leading digit is 2 or 5."""
+    leading_digit = f"{value:e}"[0]
+    return f"{value:g}" if leading_digit in "25" else ""
 
 
 def ood_difference(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """Each method's OOD ROC-AUC minus Standard's with the same seed."""
+    """Draw how much each method changes the ROC-AUC of OOD detection, compared with Standard.
+
+    There is a row of charts for each panel, and a column for each of the setup's main OOD scores.
+    """
     scores = panels[0].scope.main_ood_scores
-    figure, grid = canvas(len(panels), len(scores), height=2.5)
-    for panel, row in zip(panels, grid, strict=True):
-        titles = method_titles(results, legend, panel)
-        methods = [method for method in panel.scope.network_methods if method != "standard"]
-        for axes, score in zip(row, scores, strict=True):
-            rows = results.where(
-                "metrics", **panel.where, metric="roc_auc", score=score, ood_set=None
-            )
-            table = rows.pivot(index="seed", columns="debiasing", values="value").reindex(
-                columns=list(titles)
-            )
-            changes = table[methods].sub(table["standard"], axis=0)
-            for place, method in enumerate(methods):
-                mean, spread = changes[method].mean(), np.nan_to_num(changes[method].std())
-                axes.errorbar(mean, place, xerr=spread, linewidth=1, **look(method, legend))
-            axes.axvline(0, color="black", linewidth=0.8)
-            axes.set_yticks(range(len(methods)), [titles[method] for method in methods])
-            axes.set(
-                ylim=(len(methods) - 0.5, -0.5),
-                xlabel=f"OOD ROC-AUC of {legend.score(score)} minus Standard's",
-            )
-            axes.set_title(legend.panel(panel), wrap=True)
-            if axes is not row[0]:
-                axes.sharex(row[0])
-        row[0].set_xlim(*_span(row))
+    figure, axes_grid = create_subplots(len(panels), len(scores), height=2.5)
+    for panel, axes_row in zip(panels, axes_grid, strict=True):
+        for axes, score in zip(axes_row, scores, strict=True):
+            _plot_ood_changes(axes, results, legend, panel, score)
+            if axes is not axes_row[0]:
+                axes.sharex(axes_row[0])
+        axes_row[0].set_xlim(*_compute_shared_x_limits(axes_row))
     return figure
 
 
-def _span(row: np.ndarray) -> tuple[float, float]:
-    ends = np.array([[0.0, 0.0], *(axes.dataLim.intervalx for axes in row)])
-    low, high = ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()
-    margin = 0.06 * (high - low) or 1.0
+def _plot_ood_changes(
+    axes: Axes, results: Results, legend: Legend, panel: Panel, score: str
+) -> None:
+    """Plot each method's OOD ROC-AUC minus Standard's, as mean ± standard deviation over seeds.
+
+    The differences are paired by seed, and each ROC-AUC is a mean over the OOD data sets. Only
+    methods that train the neural network are shown, as the others differ by more than debiasing.
+    """
+    titles = method_titles(results, legend, panel)
+    methods = [method for method in panel.scope.network_methods if method != "standard"]
+    rows = results.where("metrics", **panel.where, metric="roc_auc", score=score, ood_set=None)
+    seed_by_method = rows.pivot(index="seed", columns="debiasing", values="value")
+    seed_by_method = seed_by_method.reindex(columns=list(titles))
+    changes = seed_by_method[methods].sub(seed_by_method["standard"], axis=0)
+    for y, method in enumerate(methods):
+        mean = changes[method].mean()
+        std = np.nan_to_num(changes[method].std())  # 0 with one seed
+        axes.errorbar(mean, y, xerr=std, linewidth=1, **method_style(method, legend))
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(methods)), [titles[method] for method in methods])
+    axes.set(
+        ylim=(len(methods) - 0.5, -0.5),  # the first method is at the top
+        xlabel=f"OOD ROC-AUC of {legend.score(score)} minus Standard's",
+    )
+    axes.set_title(legend.panel(panel), wrap=True)
+
+
+def _compute_shared_x_limits(axes_row: np.ndarray) -> tuple[float, float]:
+    """Return x-limits that cover 0 and the data of all these axes, with a small margin."""
+    ends = np.array([[0.0, 0.0], *(axes.dataLim.intervalx for axes in axes_row)])
+    finite_ends = ends[np.isfinite(ends)]  # axes with no data have infinite limits
+    low = finite_ends.min()
+    high = finite_ends.max()
+    margin = 0.06 * (high - low) if high > low else 1.0
     return low - margin, high + margin

@@ -1,4 +1,9 @@
-"""What all figures share: type, grid, legend, and axes that an outlier does not flatten."""
+"""Define the look that all figures share: fonts, sizes, colours, markers and the legend box.
+
+A *style* is a dict of matplotlib's keyword arguments for a line, such as its colour and marker. The
+class `Legend` is not the box in a figure: it holds the report's names and order of the debiasing
+methods. The module `palette` numbers a fixed series of colours and markers.
+"""
 
 from typing import Any
 
@@ -11,7 +16,9 @@ from matplotlib.lines import Line2D
 from fairsure.report import palette
 from fairsure.report.views import Legend
 
-STYLE: Any = {
+Style = dict[str, Any]
+
+RC_PARAMS: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -21,44 +28,73 @@ STYLE: Any = {
     "axes.formatter.useoffset": False,
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,  # a class named $x_1$ is a name
+    "pdf.fonttype": 42,  # embeds TrueType fonts
+    "text.parse_math": False,  # a class that is named $x_1$ must not be set as a formula
 }
-BARS: Any = {"fmt": "none", "linewidth": 1}  # error bars, without their points
-CJK_FONTS = ["Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Arial Unicode MS"]
-CJK_FONTS += ["Microsoft YaHei", "Malgun Gothic"]
+ERROR_BAR_STYLE: Style = {"fmt": "none", "linewidth": 1}  # draws the bars without their points
+GREY = "#555555"
+# Fonts for Chinese, Japanese and Korean, in order of preference.
+CJK_FONTS = [
+    "Noto Sans CJK JP",
+    "Noto Sans CJK SC",
+    "WenQuanYi Zen Hei",
+    "Arial Unicode MS",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+]
+MIN_FIGURE_WIDTH_INCHES = 5.6
+TITLE_MARGIN_INCHES = 0.4
+MAX_LEGEND_COLUMNS = 5
+LEGEND_CHARACTERS_PER_INCH = 12
+LEGEND_HANDLE_CHARACTERS = 7  # the width of an entry's sample line and padding
+LEGEND_ROW_INCHES = 0.17
 
 
-def fonts() -> Any:
-    """DejaVu Sans, then those installed fonts that have the scripts it lacks."""
+def find_font_params() -> Any:
+    """Return matplotlib's setting to use DejaVu Sans, with any installed CJK fonts as fallbacks."""
     installed = {font.name for font in fontManager.ttflist}
     return {"font.family": ["DejaVu Sans", *(name for name in CJK_FONTS if name in installed)]}
 
 
-def canvas(
-    rows: int, columns: int, height: float = 3.1, width: float = 3.9
+def create_subplots(
+    n_rows: int, n_columns: int, height: float = 3.1, width: float = 3.9
 ) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(max(width * columns, 5.6), height * rows + 0.4), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False)
+    """Create a figure and its 2-D array of axes, each of about this height and width in inches."""
+    figure_width = max(width * n_columns, MIN_FIGURE_WIDTH_INCHES)
+    figure_height = height * n_rows + TITLE_MARGIN_INCHES
+    figure = Figure(figsize=(figure_width, figure_height), layout="constrained")
+    return figure, figure.subplots(n_rows, n_columns, squeeze=False)
 
 
-def look(method: str, legend: Legend) -> dict[str, Any]:
-    return look_at(palette.place_of(method, legend))
+def method_style(method: str, legend: Legend) -> Style:
+    """Return a debiasing method's colour and marker, which are the same in every figure."""
+    palette_index = palette.place_of(method, legend)
+    return palette_style(palette_index)
 
 
-def look_at(place: int) -> dict[str, Any]:
-    return {"color": palette.colour(place), "marker": palette.marker(place)}
+def palette_style(index: int) -> Style:
+    """Return the palette's colour and marker with this number. Number 0 is black."""
+    return {"color": palette.colour(index), "marker": palette.marker(index)}
 
 
-def add_key(figure: Figure, looks: dict[str, dict[str, Any]]) -> None:
-    usual: dict[str, Any] = {"markersize": 5}
-    handles = [Line2D([], [], **usual | style) for style in looks.values()]
-    longest = max(map(len, looks), default=1)
-    columns = max(1, min(5, int(figure.get_figwidth() * 12 / (longest + 7))))
-    figure.set_figheight(figure.get_figheight() + 0.17 * (len(looks) // columns))
-    figure.legend(handles, list(looks), loc="outside upper center", ncols=columns)
+def add_legend_box(figure: Figure, styles_by_title: dict[str, Style]) -> None:
+    """Add a legend above the axes, in as many columns as fit, and make the figure taller for it."""
+    defaults: Style = {"markersize": 5}
+    handles = [Line2D([], [], **(defaults | style)) for style in styles_by_title.values()]
+    entry_characters = max(map(len, styles_by_title), default=1) + LEGEND_HANDLE_CHARACTERS
+    columns_that_fit = int(figure.get_figwidth() * LEGEND_CHARACTERS_PER_INCH / entry_characters)
+    n_columns = max(1, min(MAX_LEGEND_COLUMNS, columns_that_fit))
+    n_full_rows = len(styles_by_title) // n_columns
+    figure.set_figheight(figure.get_figheight() + LEGEND_ROW_INCHES * n_full_rows)
+    figure.legend(handles, list(styles_by_title), loc="outside upper center", ncols=n_columns)
 
 
-def say_if_empty(axes: Axes) -> None:
+def draw_ring(axes: Axes, x: float, y: float, area: float, colour: str) -> None:
+    """Highlight a point with a hollow circle, whose area is in square typographic points."""
+    axes.scatter(x, y, area, facecolors="none", edgecolors=colour, zorder=3)
+
+
+def mark_if_empty(axes: Axes) -> None:
+    """Write "No results" in the middle of axes on which nothing was plotted."""
     if not axes.has_data():
         axes.text(0.5, 0.5, "No results", ha="center", transform=axes.transAxes)

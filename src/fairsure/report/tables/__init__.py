@@ -1,4 +1,12 @@
-"""Every table. Each is a function in one of these modules, which a view names."""
+"""This package builds the tables of a report from the measured `Results`.
+
+A `View` describes one table: its file `name`, the name of the function that builds it (`draw`), the
+test sets that it shows (`panels`), and further keyword `options`. Views are stored, so each such
+function must keep its name, and that name must occur in only one module here. A `Legend` gives the
+display names of the debiasing methods and uncertainty scores.
+
+Start with `by_method.py`, which has the main tables of results.
+"""
 
 from pathlib import Path
 
@@ -6,25 +14,32 @@ from fairsure.report.table import Table, write_formats
 from fairsure.report.tables import (
     by_cell,
     by_method,
-    decisions,
+    comparisons,
+    descriptive,
     policy,
     published,
-    setting,
     setups,
     skew,
 )
 from fairsure.report.views import Legend, View
 from fairsure.results.gather import Results
 
-MODULES = by_cell, by_method, decisions, policy, published, setting, setups, skew
+TABLE_MODULES = by_cell, by_method, comparisons, descriptive, policy, published, setups, skew
 
 
 def build_table(view: View, results: Results, legend: Legend) -> Table:
-    table = view.function_in(MODULES)(results, legend, view.panels, **view.options)
-    table.warnings[:0] = legend.notices
+    """Build the table that the view describes.
+
+    Its warnings start with the legend's notices about the data, such as that it was generated.
+    """
+    build = view.function_in(TABLE_MODULES)
+    table = build(results, legend, view.panels, **view.options)
+    table.warnings = [*legend.notices, *table.warnings]
     return table
 
 
 def write_table(view: View, results: Results, legend: Legend, folder: Path) -> Table:
-    write_formats(table := build_table(view, results, legend), folder / "tables" / view.name)
+    """Build a table, write it under `tables/` as CSV, Markdown and LaTeX, and return it."""
+    table = build_table(view, results, legend)
+    write_formats(table, folder / "tables" / view.name)
     return table

@@ -1,6 +1,20 @@
-"""The chosen policy's tables."""
+"""Build the tables about the policy that was chosen for deployment.
+
+A *policy* is a model's decision rule together with the checks that send uncertain rows to a person
+for *review*. The other rows are *accepted*, and a *miss* is an accepted row that is decided
+wrongly. The user's *goals* are limits on the policy, such as on its error rate, and it is
+*certified* when held-out calibration rows show that it meets them. The *incumbent* is the model
+that the user would run without fairsure. A *cell* is the rows of one class in one group of people.
+
+`panels[0].scope` names the *setup* (data set and model) that a table is for, and the `Legend` gives
+display names. A setup's `Decision` records its policy, and in `test` the results on the test rows,
+which are None if no policy was evaluated. A `Summary` holds that decision, and its `say` and
+`lines` write named sentences about it. `Table.stubs` is the number of leading columns that hold
+words.
+"""
 
 from fairsure.decision.record import decision_of
+from fairsure.decision.search import PolicyEstimate
 from fairsure.report.summary import Summary
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
@@ -9,54 +23,102 @@ from fairsure.results.gather import Results
 
 
 def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    """Build the table of the policy's results on all test rows, and below a line on each group.
+
+    If the policy has an uncertainty threshold, the table also has the percent of rows accepted
+    (`coverage`) and the error rate among them (`risk`). The caption states the policy's rules.
+    """
     summary = Summary.of_policy(results, legend, panels[0].scope)
+    has_threshold = summary.decision.policy.threshold is not None
+    columns = ["Group", "Test rows", "Errors, %"]
+    if has_threshold:
+        columns += ["Accepted, %", "Errors among accepted, %"]
     rows = []
-    if test := summary.decision.test:
-        for group in test.groups:
-            title = test.title(group) + (" (too few rows)" if group.tiny else "")
-            rates = group.error_rate, group.coverage, group.risk
-            rows.append([title, count(group.rows), *map(number, rates)])
-    columns = ["Group", "Test rows", "Errors, %", "Accepted, %", "Errors among accepted, %"]
-    keep = 5 if summary.decision.policy.threshold is not None else 3
+    test_results = summary.decision.test
+    if test_results:
+        for group in test_results.groups:
+            title = test_results.title(group)
+            if group.tiny:  # too small to be compared
+                title += " (too few rows)"
+            row = [title, count(group.rows), number(group.error_rate)]
+            if has_threshold:
+                row += [number(group.coverage), number(group.risk)]
+            rows.append(row)
     sentences = [summary.say("headline"), *summary.lines("rules"), "Errors are with no review."]
     caption = " ".join(shortened(sentence) for sentence in sentences)
-    return Table(caption, columns[:keep], [row[:keep] for row in rows], rules={1})
+    return Table(caption=caption, columns=columns, rows=rows, rules={1})  # a line above row 1
 
 
 def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    """Build the table of each cell's reviews and misses, beside the incumbent's misses."""
     return Summary.of_policy(results, legend, panels[0].scope).cell_table()
 
 
 def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    test = decision_of(results, panels[0].scope.setup).test
+    """Build the table of the policy's misses if its threshold sent more or fewer rows to review.
+
+    Each row is one threshold. It shows the percents of test rows reviewed and missed, and the
+    percent that the incumbent misses with the same amount of review.
+    """
+    test_results = decision_of(results, panels[0].scope.setup).test
     rows = []
-    for point in test.curve if test else ():
-        verdict = "chosen" if point.is_chosen else "met" if point.meets_goals else "not met"
-        before = "" if point.incumbent_missed is None else number(point.incumbent_missed)
-        rows.append([verdict, number(point.review), number(point.missed), before])
-    caption = (
-        "The policy with its threshold moved, in percent of its test rows. Only the chosen one is "
-        "certified. The incumbent has as many of its least confident rows reviewed."
+    if test_results:
+        for point in test_results.curve:
+            if point.is_chosen:
+                verdict = "chosen"
+            elif point.meets_goals:
+                verdict = "met"
+            else:
+                verdict = "not met"
+            incumbent = "" if point.incumbent_missed is None else number(point.incumbent_missed)
+            rows.append([verdict, number(point.review), number(point.missed), incumbent])
+    return Table(
+        caption="The policy with its threshold moved, in percent of its test rows. Only the chosen "
+        "one is certified. The incumbent has as many of its least confident rows reviewed.",
+        columns=["Goals", "To review", "Wrong decisions", "The incumbent's"],
+        rows=rows,
     )
-    return Table(caption, ["Goals", "To review", "Wrong decisions", "The incumbent's"], rows)
 
 
 def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    """Build the table of how other candidate policies were forecast to differ from the chosen one.
+
+    The forecasts are from the validation rows, and the first is the chosen policy's. Each other has
+    a `kind`, which is why it is of interest: "fairest" or "least review". If the user gave each
+    class's errors a cost, there is also a column of cost-weighted misses.
+    """
     summary = Summary.of_policy(results, legend, panels[0].scope)
-    caption = (
-        "Forecasts from validation rows, made before any threshold was certified. Each is the "
-        "difference from the chosen policy's own forecast, in points, after review."
-    )
-    columns = ["Role", "Policy", "To review", "Wrong automatic decisions", "Fairness"]
+    has_costs = bool(summary.decision.goals.costs)
     table = Table(
-        caption, columns + ["Wrong, weighed by cost"] * bool(summary.decision.goals.costs), [], 2
+        caption="Forecasts from validation rows, made before any threshold was certified. Each is "
+        "the difference from the chosen policy's own forecast, in points, after review.",
+        columns=["Role", "Policy", "To review", "Wrong automatic decisions", "Fairness"],
+        rows=[],
+        stubs=2,
     )
-    for estimate in summary.decision.comparison.estimates[1:]:
-        own, chosen = (
-            [100 * e.review, 100 * e.errors, e.fairness, 100 * (e.weighted_errors or 0)]
-            for e in (estimate, summary.decision.comparison.estimates[0])
-        )
-        changes = [number(a - b, signed=True) for a, b in zip(own, chosen, strict=True)]
-        name = summary.say("policy_name", estimate, estimate.dial)
-        table.rows.append([estimate.kind.capitalize(), name, *changes][: len(table.columns)])
+    if has_costs:
+        table.columns.append("Wrong, weighed by cost")
+    forecasts = summary.decision.comparison.estimates
+    for forecast in forecasts[1:]:
+        percents = _list_percents(forecast, has_costs)
+        chosen_percents = _list_percents(forecasts[0], has_costs)
+        changes = [
+            number(percent - chosen_percent, signed=True)
+            for percent, chosen_percent in zip(percents, chosen_percents, strict=True)
+        ]
+        reweights_groups = forecast.dial  # whether it shifts its decisions toward balanced cells
+        policy_name = summary.say("policy_name", forecast, reweights_groups)
+        table.rows.append([forecast.kind.capitalize(), policy_name, *changes])
     return table
+
+
+def _list_percents(forecast: PolicyEstimate, has_costs: bool) -> list[float]:
+    """List a forecast's review rate, miss rate, fairness and any cost-weighted miss rate.
+
+    All are returned in percent. Fairness, which is 100 when the groups have equal true-positive
+    rates, is stored that way, and the others are stored as fractions.
+    """
+    percents = [100 * forecast.review, 100 * forecast.errors, forecast.fairness]
+    if has_costs:
+        percents.append(100 * (forecast.weighted_errors or 0))
+    return percents

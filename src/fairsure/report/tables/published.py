@@ -1,66 +1,114 @@
-"""Each of our cells beside the published one."""
+"""Build the table that sets each of our results beside the one that Kuzmin et al. (2023) published.
+
+A `Panel` is one test set of one *setup* (a data set with a model). Its `where` selects its results,
+and its `scope` has the setup's name, the name of its data set (`source`) and its number of seeds.
+The `Legend` gives display names. Our results are in the data frame "metrics", with a row for each
+seed and measured value. There `debiasing` names the debiasing method, `score` the uncertainty
+score, `label` the class, and `ood_set` the out-of-distribution data set. A *spread* is a standard
+deviation over seeds. A published result has the number of its `table`, its `metric`, the heading of
+its `row`, and its `mean` and `spread`.
+"""
 
 import re
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from fairsure.paper.datasets import against_published, published
+from fairsure.paper.datasets import against_published, read_published
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import mean_and_spread, method_titles, number, with_spread
 from fairsure.results.gather import Results, select
 from fairsure.store.files import Json
 
-SETUPS = {"bert": "bert", "bertweet": "bertweet", "deepmoji_mlp": "mlp"}
-GROUPS = {"Male": "male", "Female": "female"}
+# These two map the paper's names to ours.
+SETUP_NAMES = {"bert": "bert", "bertweet": "bertweet", "deepmoji_mlp": "mlp"}
+GROUP_NAMES = {"Male": "male", "Female": "female"}
+MAX_AGREEING_SPREADS = 2  # the caption counts the results that differ by at most this many spreads
 
 
-def our_cell(metric: str, row: str) -> Json:
-    """Where in the long table a published cell's counterpart is."""
-    cell: Json = dict.fromkeys(("score", "group", "label", "ood_set"))
-    cell["metric"] = metric.lower().replace("-", "_")
+def locate_our_result(metric: str, row_heading: str) -> Json:
+    """Return the column values that select our counterpart of a published result.
+
+    None selects an empty column. For a true-positive rate (TPR), the heading is a group and perhaps
+    a class, as in "Male Nurse". For any other metric it names an uncertainty score, or is empty.
+    """
+    conditions: Json = {"score": None, "group": None, "label": None, "ood_set": None}
+    conditions["metric"] = metric.lower().replace("-", "_")
     if metric == "TPR":
-        group, _, label = row.partition(" ")
-        return cell | {"group": GROUPS.get(group, group), "label": label.lower() or None}
-    # "MC (SMP)" and "Baseline (SR)" name the score in brackets, "HUQ (SR + MD)" before them.
-    return cell | {"score": re.sub(r"^(MC|Baseline) \(|\)$| \(.*", "", row).lower() or None}
+        group, _, label = row_heading.partition(" ")
+        conditions["group"] = GROUP_NAMES.get(group, group)
+        if label:
+            conditions["label"] = label.lower()
+        return conditions
+    # After "MC" (Monte Carlo dropout) or "Baseline", the score's name is inside the brackets, as in
+    # "MC (SMP)". Otherwise it comes before any brackets, as in "HUQ (SR + MD)".
+    score = re.sub(r"^(MC|Baseline) \(|\)$| \(.*", "", row_heading)
+    if score:
+        conditions["score"] = score.lower()
+    return conditions
 
 
 def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    rows, distances = [], []
-    theirs = published("results").fillna({"row": ""})
-    theirs = theirs.assign(
-        setup=theirs["model"].map(SETUPS), debiasing=theirs["debiasing"].str.lower()
+    """Build the table of our results beside the published ones, in the order of their tables.
+
+    Each difference is also divided by the root of the sum of the two squared spreads, which is the
+    standard deviation of the difference between two independent runs.
+    """
+    published = read_published("results").fillna({"row": ""})
+    published = published.assign(
+        setup=published["model"].map(SETUP_NAMES), debiasing=published["debiasing"].str.lower()
     )
+    rows = []
+    scaled_differences = []
     for panel in panels:
-        ours = results.where("metrics", **panel.where)
+        our_metrics = results.where("metrics", **panel.where)
         titles = method_titles(results, legend, panel)
-        for cell in select(theirs, **panel.where, debiasing=list(titles)).itertuples():
-            values: pd.Series = select(
-                ours, debiasing=cell.debiasing, **our_cell(cell.metric, cell.row)
-            )["value"]
-            difference, spread = values.mean() - cell.mean, np.hypot(values.std(), cell.spread)
-            distances.append(difference / spread if spread > 0 else np.nan)
-            names = str(cell.table), f"{cell.metric} {cell.row}".strip(), titles[cell.debiasing]
-            own = mean_and_spread(values.to_numpy(), panel.scope.seeds)
-            changes = number(difference, signed=True), number(distances[-1], signed=True)
-            rows.append([*names, own, with_spread(cell.mean, cell.spread), *changes])
-    known = np.abs([d for d in distances if np.isfinite(d)])
-    caption = (
-        "Our results beside those published by Kuzmin et al. (2023). The last column is the "
-        "difference divided by the root of the sum of the two squared spreads. "
-        f"{np.sum(known <= 2)} of the {len(known)} cells that can be compared lie within 2."
-    )
-    columns = ["Table", "Row", "Method", "Ours", "Published", "Difference", "In spreads"]
+        for entry in select(published, **panel.where, debiasing=list(titles)).itertuples():
+            conditions = locate_our_result(entry.metric, entry.row)
+            our_values = select(our_metrics, debiasing=entry.debiasing, **conditions)["value"]
+            difference = our_values.mean() - entry.mean
+            joint_spread = np.hypot(our_values.std(), entry.spread)
+            scaled_difference = difference / joint_spread if joint_spread > 0 else np.nan
+            scaled_differences.append(scaled_difference)
+            rows.append(
+                [
+                    str(entry.table),
+                    f"{entry.metric} {entry.row}".strip(),
+                    titles[entry.debiasing],
+                    mean_and_spread(our_values.to_numpy(), panel.scope.seeds),
+                    with_spread(entry.mean, entry.spread),
+                    number(difference, signed=True),
+                    number(scaled_difference, signed=True),
+                ]
+            )
     rows.sort(key=lambda row: int(row[0]))
-    return Table(caption, columns, rows, stubs=3, alerts=list(_departures(results, legend, panels)))
+    distances = np.abs([value for value in scaled_differences if np.isfinite(value)])
+    n_agreeing = np.sum(distances <= MAX_AGREEING_SPREADS)
+    return Table(
+        caption="Our results beside those published by Kuzmin et al. (2023). The last column is "
+        "the difference divided by the root of the sum of the two squared spreads. "
+        f"{n_agreeing} of the {len(distances)} cells that can be compared lie within "
+        f"{MAX_AGREEING_SPREADS}.",
+        columns=["Table", "Row", "Method", "Ours", "Published", "Difference", "In spreads"],
+        rows=rows,
+        stubs=3,  # the leading columns that hold words
+        alerts=list(_warn_of_different_splits(results, legend, panels)),  # shown above the table
+    )
 
 
-def _departures(results: Results, legend: Legend, panels: list[Panel]) -> Iterator[str]:
-    for setup, source in {panel.scope.setup: panel.scope.source for panel in panels}.items():
-        if (cells := results.where("cells", setup=setup)).empty:
+def _warn_of_different_splits(
+    results: Results, legend: Legend, panels: list[Panel]
+) -> Iterator[str]:
+    """Yield a warning for each setup whose mix of classes and groups differs from the paper's.
+
+    The frame "cells" has the number of rows of each class and group in each split of the data.
+    """
+    source_by_setup = {panel.scope.setup: panel.scope.source for panel in panels}
+    for setup, source in source_by_setup.items():
+        cell_sizes = results.where("cells", setup=setup)
+        if cell_sizes.empty:
             continue
-        if (departure := against_published(source, cells)).differs:
-            yield f"{legend.setups[setup]}: {departure} Its cells are no like-for-like comparison."
+        check = against_published(source, cell_sizes)
+        if check.exceeds_tolerance:
+            yield f"{legend.setups[setup]}: {check} Its cells are no like-for-like comparison."

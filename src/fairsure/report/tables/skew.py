@@ -1,42 +1,71 @@
-"""One table across the points of a sweep over skew."""
+"""Build the table of a study that was repeated with more and less skewed training data.
+
+The *skew* is the share of each class's training rows that belongs to its over-represented group. A
+*method* is a debiasing method, and *Standard* is no debiasing. *AURC* is the area under the
+risk–coverage curve, and a higher one means a less reliable model. A test set (`eval_split`) is
+"imbalanced" like the training rows, or "balanced" between the groups. Each `Panel` is one test set
+at one skew, and the `Legend` gives display names.
+
+`SkewResults` reads the results of all skews:
+
+- `measures` lists the metrics to show, and `values` gives one of them for each seed.
+- `points` maps each skew to its panel.
+- `change` is a method's AURC minus Standard's, with a paired bootstrap interval and a verdict.
+- `costs_from` is the lowest skew from which on that verdict is always "worse", or None.
+- `drawing` and `costs` are sentences on how the rows were sampled, and on those lowest skews.
+"""
 
 from itertools import product
 
 from fairsure.report.skew import SkewResults
 from fairsure.report.table import Table
+from fairsure.report.tables.blocks import start_block
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import mean_and_spread, with_interval
 from fairsure.results.gather import Results
 
-CHANGE = "AURC minus Standard's"
+CHANGE_HEADING = "AURC minus Standard's"
 
 
 def skew(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    sweep = SkewResults(results, legend, panels)
-    scope = sweep.scope
-    caption = (
-        f"{sweep.title}. {sweep.drawing} Values are in percent, with no review, as mean ± spread "
-        "over seeds. A lower AURC is more reliable. Its difference from Standard's has a paired "
-        "95% interval over test rows, and is bold where that and every seed show a cost. "
-    )
-    columns = ["Test set", "Method", "Skew", "Verdict", *(m.title for m in sweep.measures), CHANGE]
+    """Build a table with a row for each test set, method and skew.
+
+    A row has the metrics as mean ± standard deviation over seeds, and then the change in AURC from
+    Standard, which is bold if its verdict is "worse".
+    """
+    skew_results = SkewResults(results, legend, panels)
+    scope = skew_results.scope  # the test sets, methods and number of seeds, the same at all skews
+    metrics = skew_results.measures
+    metric_titles = [metric.title for metric in metrics]
     table = Table(
-        caption + " ".join(sweep.costs), columns, [], stubs=4, advice=3, has_sections=True
+        caption=f"{skew_results.title}. {skew_results.drawing} Values are in percent, with no "
+        "review, as mean ± spread over seeds. A lower AURC is more reliable. Its difference from "
+        "Standard's has a paired 95% interval over test rows, and is bold where that and every "
+        f"seed show a cost. {' '.join(skew_results.costs)}",
+        columns=["Test set", "Method", "Skew", "Verdict", *metric_titles, CHANGE_HEADING],
+        rows=[],
+        stubs=4,  # the leading columns that hold words
+        warnings=list(skew_results.caveats),
+        advice=3,  # the index of the column that LaTeX leaves out
+        has_sections=True,  # LaTeX shows the first column as headings between the rows
     )
-    table.warnings = [*sweep.caveats]
-    table.headings = {m.title: (m.name, m.of) for m in sweep.measures if m.of}
-    table.headings[CHANGE] = "AURC minus", "Standard's"
-    for split, method in product(scope.eval_splits, scope.methods):
-        table.rules |= {len(table.rows)} - {0}
-        start = sweep.costs_from(split, method)
-        for value, panel in sweep.points(split).items():
-            change = sweep.change(panel, method)
-            names = [split, sweep.method_title(method), f"{value:g}"]
-            seeds = ((sweep.values(panel, method, m).to_numpy(), m.digits) for m in sweep.measures)
-            means = (mean_and_spread(values, scope.seeds, digits) for values, digits in seeds)
-            verdict = change.verdict + " from here on" * (value == start)
-            difference = with_interval(change.value, change.low, change.high, 2, signed=True)
+    # LaTeX splits these headings into two tiers. A metric is `of` an uncertainty score, or of none.
+    table.headings = {metric.title: (metric.name, metric.of) for metric in metrics if metric.of}
+    table.headings[CHANGE_HEADING] = "AURC minus", "Standard's"
+    for eval_split, method in product(scope.eval_splits, scope.methods):
+        start_block(table)
+        first_worse_skew = skew_results.costs_from(eval_split, method)
+        for skew_value, panel in skew_results.points(eval_split).items():
+            change = skew_results.change(panel, method)
+            verdict = change.verdict
+            if skew_value == first_worse_skew:
+                verdict += " from here on"
+            row = [eval_split, skew_results.method_title(method), f"{skew_value:g}", verdict]
+            for metric in metrics:
+                seed_values = skew_results.values(panel, method, metric).to_numpy()
+                row.append(mean_and_spread(seed_values, scope.seeds, metric.digits))
+            row.append(with_interval(change.value, change.low, change.high, digits=2, signed=True))
             if change.verdict == "worse":
-                table.bold.add((len(table.rows), len(columns) - 1))
-            table.rows.append([*names, verdict, *means, difference])
+                table.bold.add((len(table.rows), len(table.columns) - 1))
+            table.rows.append(row)
     return table
