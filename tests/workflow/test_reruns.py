@@ -25,7 +25,7 @@ from support import (
 )
 
 from fairsure.decision import load_model
-from fairsure.study.config.built_in import built_in
+from fairsure.study.config.built_in import built_in_classes
 from fairsure.study.plan.code import REVISIONS
 
 
@@ -79,7 +79,7 @@ def test_a_raised_revision_reruns_only_the_jobs_that_use_it(
     if raised in REVISIONS:
         monkeypatch.setitem(REVISIONS, raised, 99)
     else:
-        monkeypatch.setattr(built_in()[raised], "revision", 99)
+        monkeypatch.setattr(built_in_classes()[raised], "revision", 99)
     jobs = stages_of(needed(settings))
     assert (jobs["train"], jobs["score"]) == (trained, scored)
     assert scored or not {"prepare", "encode", "predict"} & set(jobs)

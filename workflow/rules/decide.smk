@@ -1,8 +1,18 @@
-VET = Stage(study, "vet")
+"""Rules that choose a policy and save it for use on new rows.
+
+A policy is a trained model with a rule for which rows go to human review. A goal is a promise about
+it, such as a limit on its error rate.
+
+A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
+config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
+inputs.
+"""
+
+VET = Stage(pipeline, "vet")
 
 
 rule vet:
-    """Says, ahead of training, which goals the sizes of the cells already rule out."""
+    """Warn, before any training, of goals that a class or group has too few rows to prove."""
     input:
         prepare=VET.input("prepare"),
     output:
@@ -12,18 +22,19 @@ rule vet:
     priority: 10
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=VET.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-RECOMMEND = Stage(study, "recommend")
+RECOMMEND = Stage(pipeline, "recommend")
 
 
 rule recommend:
-    """The policy to deploy: a model, its thresholds and a gate."""
+    """Choose a model, its review thresholds and its out-of-distribution check, and test the goals.
+    """
     input:
         score=RECOMMEND.input("score"),
         predict=RECOMMEND.input("predict"),
@@ -34,21 +45,21 @@ rule recommend:
     log:
         "{out}logs/recommend/{job}.log",
     conda:
-        own_environment
+        current_conda_environment
     resources:
-        mem_mb=RECOMMEND.memory,
+        mem_mb=RECOMMEND.memory_mb,
         runtime=RECOMMEND.minutes,
     params:
         command=RECOMMEND.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-DEPLOY = Stage(study, "deploy")
+DEPLOY = Stage(pipeline, "deploy")
 
 
 rule deploy:
-    """The chosen model as a self-contained folder in the cache."""
+    """Save the chosen policy and model in the cache, and check that they reload correctly."""
     input:
         recommend=DEPLOY.input("recommend"),
         prepare=DEPLOY.input("prepare"),
@@ -60,34 +71,37 @@ rule deploy:
     log:
         "{out}logs/deploy/{job}.log",
     conda:
-        own_environment
+        current_conda_environment
     resources:
-        mem_mb=DEPLOY.memory,
+        mem_mb=DEPLOY.memory_mb,
         runtime=DEPLOY.minutes,
     params:
         command=DEPLOY.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-INSTALL = Stage(study, "install")
+INSTALL = Stage(pipeline, "install")
 
 
 rule install:
-    """Copies it to model/. That is no output here, or Snakemake would delete the old one first."""
+    """Copy the saved policy and model from the cache to model/ in the results folder.
+
+    That folder is not declared as an output, or Snakemake would delete the old model first.
+    """
     input:
         deploy=INSTALL.input("deploy"),
         encode=INSTALL.input("encode"),
-        started=study.started,
-        missing=INSTALL.if_not_installed,
+        started=pipeline.start_marker,
+        missing=INSTALL.rerun_if_model_missing,
     output:
         directory("{out}cache/install/{job}"),
     log:
         "{out}logs/install/{job}.log",
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=INSTALL.command,
     shell:
-        RUN
+        RUN_WITH_LOG

@@ -1,8 +1,19 @@
-ENCODE = Stage(study, "encode")
+"""The rule that turns texts into a model's input.
+
+A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
+config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
+inputs.
+"""
+
+ENCODE = Stage(pipeline, "encode")
 
 
 rule encode:
-    """Texts to tokens or frozen features, once for all methods and seeds."""
+    """Turn texts into tokens, or through a frozen pretrained encoder into features.
+
+    It runs once for all debiasing methods and seeds. A job for out-of-distribution texts takes its
+    encoder from the input `labelled`, which is the job for the labelled texts.
+    """
     input:
         prepare=ENCODE.input("prepare"),
         encoder=ENCODE.input("encoder"),
@@ -12,13 +23,13 @@ rule encode:
     log:
         "{out}logs/encode/{job}.log",
     conda:
-        own_environment
+        current_conda_environment
     threads: ENCODE.threads
     resources:
-        **ENCODE.card(),
-        mem_mb=ENCODE.memory,
+        **ENCODE.gpu_resources(),
+        mem_mb=ENCODE.memory_mb,
         runtime=ENCODE.minutes,
     params:
         command=ENCODE.command,
     shell:
-        RUN
+        RUN_WITH_LOG

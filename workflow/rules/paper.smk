@@ -1,19 +1,27 @@
+"""Targets that reproduce the research paper that fairsure is based on.
+
+They run nothing themselves. `pipeline.target_inputs` lists the files to make, for the paper's study
+or for the user's. `NAMES` holds the names of the paper's outputs, such as table_1 and figure_1.
+"""
+
 rule paper:
-    """All 26 tables and 8 figures, the comparison with the published figures, and the report."""
+    """Make the paper's 26 tables and 8 figures, a comparison with its numbers, and the report."""
     input:
-        study.target("all", paper=True),
+        pipeline.target_inputs("all", paper=True),
 
 
-for output in [*NAMES, "reproduction"]:
+# Each table and figure is a target, and so is "reproduction", which sets our numbers beside the
+# published ones.
+for target_name in [*NAMES, "reproduction"]:
 
     rule:
         name:
-            output
+            target_name
         input:
-            study.target(output, paper=True),
+            pipeline.target_inputs(target_name, paper=True),
 
 
 rule findings:
-    """The paper's six findings, tested on the default study or the one in --configfile."""
+    """Test the paper's six findings on the default study, or on the one in --configfile."""
     input:
-        study.target("findings"),
+        pipeline.target_inputs("findings"),

@@ -1,9 +1,20 @@
-PREDICT = Stage(study, "predict")
-SAMPLE = Stage(study, "sample")
+"""Rules that run trained models and store their outputs, so that later rules need no model.
+
+A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
+config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
+inputs.
+"""
+
+PREDICT = Stage(pipeline, "predict")
+SAMPLE = Stage(pipeline, "sample")
 
 
 rule predict:
-    """Logits, MC logits and hidden states, cached as parquet."""
+    """Store a network's logits and hidden states as parquet files.
+
+    It also makes the Monte Carlo dropout passes, unless the text encoder is fine-tuned. The input
+    `refit` is a new last layer, if the debiasing method fits one.
+    """
     input:
         prepare=PREDICT.input("prepare"),
         encode=PREDICT.input("encode"),
@@ -15,20 +26,23 @@ rule predict:
         "{out}logs/predict/{job}.log",
     priority: 1
     conda:
-        own_environment
+        current_conda_environment
     threads: PREDICT.threads
     resources:
-        **PREDICT.card(),
-        mem_mb=PREDICT.memory,
+        **PREDICT.gpu_resources(),
+        mem_mb=PREDICT.memory_mb,
         runtime=PREDICT.minutes,
     params:
         command=PREDICT.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
 rule sample:
-    """A fine-tuned encoder's dropout passes, if a score reads them."""
+    """Make the Monte Carlo dropout passes of a network whose text encoder is fine-tuned.
+
+    They are slow, so this runs only if an uncertainty score needs them.
+    """
     input:
         prepare=SAMPLE.input("prepare"),
         encode=SAMPLE.input("encode"),
@@ -40,23 +54,23 @@ rule sample:
         "{out}logs/sample/{job}.log",
     priority: 1
     conda:
-        own_environment
+        current_conda_environment
     threads: SAMPLE.threads
     resources:
-        **SAMPLE.card(),
-        mem_mb=SAMPLE.memory,
+        **SAMPLE.gpu_resources(),
+        mem_mb=SAMPLE.memory_mb,
         runtime=SAMPLE.minutes,
     params:
         command=SAMPLE.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-APPLY = Stage(study, "apply")
+APPLY = Stage(pipeline, "apply")
 
 
 rule apply:
-    """A fitted learner's outputs on the OOD rows."""
+    """Store the outputs on out-of-distribution rows of a classifier that is not the network."""
     input:
         prepare=APPLY.input("prepare"),
         encode=APPLY.input("encode"),
@@ -67,11 +81,11 @@ rule apply:
         "{out}logs/apply/{job}.log",
     priority: 1
     conda:
-        own_environment
+        current_conda_environment
     resources:
-        mem_mb=APPLY.memory,
+        mem_mb=APPLY.memory_mb,
         runtime=APPLY.minutes,
     params:
         command=APPLY.command,
     shell:
-        RUN
+        RUN_WITH_LOG

@@ -1,59 +1,72 @@
-PUBLISH = Stage(study, "publish")
+"""Rules that write the files that users open: metrics, tables, figures and the report.
+
+These files have fixed names. So each rule waits for the start marker, which shows that the files of
+earlier settings have been deleted.
+
+A `Stage` looks up each job's inputs and command in the plan that fairsure made from the config.
+`{out}` is the results folder, and `{job}` is the name of a table or figure.
+"""
+
+PUBLISH = Stage(pipeline, "publish")
 
 
 rule publish:
-    """The long tables and the provenance."""
+    """Write the files of metrics, with one row for each value, the decision and the provenance."""
     input:
         results=PUBLISH.input("results"),
-        started=study.started,
+        started=pipeline.start_marker,
     output:
         [f"{{out}}{name}" for name in PUBLISHED],
     log:
         "{out}logs/publish/publish.log",
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=PUBLISH.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-TABLES, TABLE = Stage(study, "tables"), Stage(study, "table")
+TABLES = Stage(pipeline, "tables")
+TABLE = Stage(pipeline, "table")
 
 
 rule tables:
-    """All of a study's tables, each in three formats."""
+    """Write all of a study's tables in one job, each as CSV, Markdown and LaTeX."""
     input:
         results=TABLES.input("results"),
-        started=study.started,
+        started=pipeline.start_marker,
     output:
         [
             report(f"{{out}}{name}", category="Tables")
-            for name in study.tables
+            for name in pipeline.table_files
             if name.endswith(".csv")
         ],
-        [f"{{out}}{name}" for name in study.tables if not name.endswith(".csv")],
-        # With no output at all, the rule would have no wildcard.
-        [] if study.tables else "{out}tables/none",
+        [f"{{out}}{name}" for name in pipeline.table_files if not name.endswith(".csv")],
+        # A rule with no output has no wildcard, so an unused one gets a path that nothing asks for.
+        [] if pipeline.table_files else "{out}tables/none",
     log:
         "{out}logs/tables/all.log",
     wildcard_constraints:
-        out=study.table_folders[0],
+        out=pipeline.all_tables_out_pattern,
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=TABLES.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
 rule table:
-    """One of the paper's tables, which needs only the runs behind it."""
+    """Write one table of the research paper that fairsure reproduces, in three formats.
+
+    Its inputs are only the results that it shows, so it can be made without training every model.
+    """
     input:
         results=TABLE.input("results"),
-        started=study.started,
+        started=pipeline.start_marker,
     output:
         report(
             "{out}tables/{job}.csv",
@@ -66,25 +79,25 @@ rule table:
     log:
         "{out}logs/table/{job}.log",
     wildcard_constraints:
-        out=study.table_folders[1],
+        out=pipeline.single_table_out_pattern,
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=TABLE.command,
         caption=TABLE.caption,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-FIGURES = Stage(study, "figures")
+FIGURES = Stage(pipeline, "figures")
 
 
 rule figures:
-    """One figure in two formats, and its caption."""
+    """Draw one figure as PDF and PNG, and write its caption."""
     input:
         results=FIGURES.input("results"),
-        started=study.started,
+        started=pipeline.start_marker,
     output:
         "{out}figures/{job}.pdf",
         "{out}figures/{job}.txt",
@@ -99,23 +112,23 @@ rule figures:
     priority: 2  # the report waits for these, and can then run beside the tables
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=FIGURES.command,
         caption=FIGURES.caption,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-REPORT = Stage(study, "report")
+REPORT = Stage(pipeline, "report")
 
 
 rule report:
-    """The page that holds it all, and its summary as text."""
+    """Write the HTML report with all the tables and figures, and its summary as text."""
     input:
         results=REPORT.input("results"),
         figures=REPORT.input("figures"),
-        started=study.started,
+        started=pipeline.start_marker,
     output:
         [f"{{out}}{name}" for name in PAGE],
     log:
@@ -123,8 +136,8 @@ rule report:
     priority: 1
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=REPORT.command,
     shell:
-        RUN
+        RUN_WITH_LOG

@@ -1,8 +1,15 @@
-SELECT = Stage(study, "select")
+"""Rules that compare the points of a hyperparameter grid, after a model is trained for each.
+
+A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
+config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
+inputs.
+"""
+
+SELECT = Stage(pipeline, "select")
 
 
 rule select:
-    """The winner of one step of the search."""
+    """Pick the grid point with the best validation results, in one step of the search."""
     input:
         points=SELECT.input("points"),
     output:
@@ -11,18 +18,18 @@ rule select:
         "{out}logs/select/{job}.log",
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=SELECT.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-SWEEP = Stage(study, "sweep")
+SWEEP = Stage(pipeline, "sweep")
 
 
 rule sweep:
-    """The test results of every grid point."""
+    """Gather the test results of every grid point into one table."""
     input:
         points=SWEEP.input("points"),
     output:
@@ -31,8 +38,8 @@ rule sweep:
         "{out}logs/sweep/{job}.log",
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=SWEEP.command,
     shell:
-        RUN
+        RUN_WITH_LOG

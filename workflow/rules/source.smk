@@ -1,8 +1,18 @@
-DOWNLOAD = Stage(study, "download")
+"""Rules that fetch or generate the built-in data sets and the pretrained text encoders.
+
+A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
+config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
+inputs.
+"""
+
+DOWNLOAD = Stage(pipeline, "download")
 
 
 rule download:
-    """Runs on the submitting host, since compute nodes are often offline."""
+    """Fetch a data set or an encoder, or take a generated data set from the input `made_up`.
+
+    It runs on the submitting host, since a cluster's compute nodes are often offline.
+    """
     input:
         made_up=DOWNLOAD.input("made_up"),
     output:
@@ -12,26 +22,26 @@ rule download:
     retries: 0
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=DOWNLOAD.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-GENERATE = Stage(study, "generate")
+GENERATE = Stage(pipeline, "generate")
 
 
 rule generate:
-    """The miniature's made-up sources and encoders."""
+    """Write small made-up data sets or tiny encoders, for a test run that needs no network."""
     output:
         directory("{out}cache/generate/{job}"),
     log:
         "{out}logs/generate/{job}.log",
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
         command=GENERATE.command,
     shell:
-        RUN
+        RUN_WITH_LOG

@@ -1,11 +1,20 @@
+"""Rules that look after a results folder as a whole.
+
+A plan is the graph of jobs that fairsure made from the config, and `{key}` is a hash of it. `{out}`
+is the results folder. `utility_command` gives the command that runs the named task.
+"""
+
 onsuccess:
-    study.finish()
+    pipeline.print_summaries()
 
 
 rule start:
-    """When the plan has changed, withdraw the tables and figures that it outdates."""
+    """When the plan has changed, delete the tables and figures that it makes outdated.
+
+    Every rule that writes a file with a fixed name waits for this rule's output.
+    """
     input:
-        changed=study.if_changed,
+        changed=pipeline.rerun_if_plan_changed,
     output:
         "{out}cache/started/{key}",
     log:
@@ -13,34 +22,34 @@ rule start:
     priority: 10
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
-        command=utility_command(study, "start"),
+        command=utility_command(pipeline, "start"),
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
 rule partial:
-    """A report on the runs that have finished so far, in the study's folder partial/."""
+    """Report on the jobs that have finished so far, in partial/ in the results folder."""
     log:
-        f"{study.own_folder}logs/partial/partial.log",
+        f"{pipeline.user_folder}logs/partial/partial.log",
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
-        command=utility_command(study, "partial/report"),
+        command=utility_command(pipeline, "partial/report"),
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
 rule prune:
-    """Delete cached results that the present settings, data and code no longer lead to."""
+    """Delete the cached results that the present settings, data and code no longer lead to."""
     log:
-        f"{study.own_folder}logs/prune/prune.log",
+        f"{pipeline.user_folder}logs/prune/prune.log",
     localrule: True
     conda:
-        own_environment
+        current_conda_environment
     params:
-        command=utility_command(study, "prune"),
+        command=utility_command(pipeline, "prune"),
     shell:
-        RUN
+        RUN_WITH_LOG

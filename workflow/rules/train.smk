@@ -1,8 +1,18 @@
-TRAIN = Stage(study, "train")
+"""Rules that train models, each with one debiasing method and one seed.
+
+The inputs `prepare` and `encode` are the rows and their features or tokens. The input `tuned` holds
+the winning values of a hyperparameter search, if there is one.
+
+A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
+config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
+inputs.
+"""
+
+TRAIN = Stage(pipeline, "train")
 
 
 rule train:
-    """One method and seed. A killed job resumes from its last epoch."""
+    """Train the neural network. A killed job resumes from its last epoch."""
     input:
         prepare=TRAIN.input("prepare"),
         encode=TRAIN.input("encode"),
@@ -13,23 +23,26 @@ rule train:
         "{out}logs/train/{job}.log",
     priority: TRAIN.training_priority
     conda:
-        own_environment
+        current_conda_environment
     threads: TRAIN.threads
     resources:
-        **TRAIN.card(),
-        mem_mb=TRAIN.memory,
+        **TRAIN.gpu_resources(),
+        mem_mb=TRAIN.memory_mb,
         runtime=TRAIN.minutes,
     params:
         command=TRAIN.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-REFIT = Stage(study, "refit")
+REFIT = Stage(pipeline, "refit")
 
 
 rule refit:
-    """A post-hoc method, on Standard's cached hidden states."""
+    """Fit a new last layer for a network that was trained with no debiasing.
+
+    It works on that network's stored hidden states, which are the input `predict`.
+    """
     input:
         prepare=REFIT.input("prepare"),
         predict=REFIT.input("predict"),
@@ -40,21 +53,21 @@ rule refit:
         "{out}logs/refit/{job}.log",
     priority: 3
     conda:
-        own_environment
+        current_conda_environment
     resources:
-        mem_mb=REFIT.memory,
+        mem_mb=REFIT.memory_mb,
         runtime=REFIT.minutes,
     params:
         command=REFIT.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-FAIRLIB = Stage(study, "fairlib")
+FAIRLIB = Stage(pipeline, "fairlib")
 
 
 rule fairlib:
-    """`train` by the paper's own trainer, for `engine: fairlib`."""
+    """Train the network with the fairlib library, in place of `train`, for `engine: fairlib`."""
     input:
         prepare=FAIRLIB.input("prepare"),
         encode=FAIRLIB.input("encode"),
@@ -66,19 +79,19 @@ rule fairlib:
     conda:
         "../../envs/fairlib.yaml"
     resources:
-        mem_mb=FAIRLIB.memory,
+        mem_mb=FAIRLIB.memory_mb,
         runtime=FAIRLIB.minutes,
     params:
         command=FAIRLIB.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-FIT = Stage(study, "fit")
+FIT = Stage(pipeline, "fit")
 
 
 rule fit:
-    """A learner other than the network, for one method and seed, with its outputs."""
+    """Fit a classifier other than the network, such as boosted trees, and store its outputs."""
     input:
         prepare=FIT.input("prepare"),
         encode=FIT.input("encode"),
@@ -88,21 +101,21 @@ rule fit:
         "{out}logs/fit/{job}.log",
     priority: 3
     conda:
-        own_environment
+        current_conda_environment
     resources:
-        mem_mb=FIT.memory,
+        mem_mb=FIT.memory_mb,
         runtime=FIT.minutes,
     params:
         command=FIT.command,
     shell:
-        RUN
+        RUN_WITH_LOG
 
 
-BASELINE = Stage(study, "baseline")
+BASELINE = Stage(pipeline, "baseline")
 
 
 rule baseline:
-    """A plain scikit-learn classifier to compare with, where no learner serves as one."""
+    """Fit a simple scikit-learn classifier to compare with, if `fit` supplies none."""
     input:
         prepare=BASELINE.input("prepare"),
         encode=BASELINE.input("encode"),
@@ -112,11 +125,11 @@ rule baseline:
         "{out}logs/baseline/{job}.log",
     priority: 3
     conda:
-        own_environment
+        current_conda_environment
     resources:
-        mem_mb=BASELINE.memory,
+        mem_mb=BASELINE.memory_mb,
         runtime=BASELINE.minutes,
     params:
         command=BASELINE.command,
     shell:
-        RUN
+        RUN_WITH_LOG

@@ -1,4 +1,8 @@
-"""The methods, scores and learners that come with fairsure."""
+"""Lists the debiasing methods, uncertainty scores and learners that come with fairsure.
+
+A learner is a type of classifier. Users can add their own of all three in a plug-in, which is a
+Python file that the config names.
+"""
 
 from fairsure.common.registry import Registered
 from fairsure.debiasing.base import Method
@@ -6,6 +10,11 @@ from fairsure.learners.base import Learner
 from fairsure.uncertainty.base import Score
 
 
-def built_in() -> dict[str, type[Registered]]:
-    kinds = (kind for base in (Method, Score, Learner) for kind in base.known().values())
-    return {kind.name: kind for kind in kinds if not kind.plugin_file()}
+def built_in_classes() -> dict[str, type[Registered]]:
+    """Return the class of every method, score and learner that is not a plug-in, by its name."""
+    return {
+        registered.name: registered
+        for base in (Method, Score, Learner)
+        for registered in base.known().values()
+        if not registered.plugin_file()
+    }

@@ -1,87 +1,151 @@
-"""A study keeps the defaults that it began with, so that a new default retrains nothing."""
+"""Lets a study keep the defaults that it began with, so that a new default retrains nothing.
+
+A study is one run of the pipeline, with its results in one folder. Its *origin* is a record in that
+folder of the defaults, and of the built-in methods, scores and learners, of the fairsure release
+that began it. A setup is one data set with one model in a study. A method is a debiasing method, a
+score is an uncertainty score, and a learner is a type of classifier. A grid lists the values that a
+hyperparameter search tries.
+
+Defaults are kept in flat dictionaries whose keys are dotted paths, such as "training.patience".
+"""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fairsure.common.registry import Registered
 from fairsure.debiasing.base import Method
 from fairsure.learners.base import Learner
 from fairsure.records import to_json
 from fairsure.store.files import Json
 from fairsure.store.migrations import holds_a_study, stored_origin
 from fairsure.store.origin import Origin
-from fairsure.study.config.built_in import built_in
-from fairsure.study.config.schema import FINE_TUNING, FINE_TUNING_GRID, MLP_GRID, DataConfig, Setup
+from fairsure.study.config.built_in import built_in_classes
+from fairsure.study.config.schema import (
+    FINE_TUNING_DEFAULTS,
+    FINE_TUNING_GRID,
+    MLP_GRID,
+    DataConfig,
+    Setup,
+)
 from fairsure.uncertainty.base import Score
 
-TUNED = "fine_tuning."  # starts the path of a default that holds only where the encoder is trained
+# This starts the path of a default that applies only if the text encoder is fine-tuned.
+FINE_TUNING_PREFIX = "fine_tuning."
 
 
-def origin_of(folder: Path, plugins: Iterable[Path] = ()) -> Origin:
+def load_origin(folder: Path, plugins: Iterable[Path] = ()) -> Origin:
+    """Return the origin of the study in this folder, or that of a new study if there is none.
+
+    `plugins` are the user's Python files with their own methods, scores or learners. They are
+    needed to read a study that an old release stored.
+    """
     if holds_a_study(folder):
         return stored_origin(folder, plugins)
-    return Origin(present_defaults(), list(built_in()))
+    return Origin(defaults=present_defaults(), built_in=list(built_in_classes()))
 
 
 @cache
 def present_defaults() -> Json:
-    """Every default of a setup, and of our methods, scores and learners, by path."""
-    methods, scores, learners = (
-        {name: kind for name, kind in base.known().items() if kind.plugin_file() is None}
-        for base in (Method, Score, Learner)
-    )
-    grids = {name: grid for name in methods if (grid := Method.named(name).grid)}
-    nested = Setup.model_construct(data=DataConfig.model_construct()).model_dump(mode="json") | {
-        "method_options": {name: vars(kind()) for name, kind in methods.items()},
-        "score_options": {name: vars(kind()) for name, kind in scores.items()},
-        "learner_options": {name: vars(kind()) for name, kind in learners.items()},
-        "grid": {"methods": grids},
-        "fine_tuning": {"training": FINE_TUNING},
+    """Return this release's defaults for a setup and for the built-in classes, by dotted path."""
+    # `model_construct` fills in the defaults without asking for the keys that are required.
+    setup_defaults = Setup.model_construct(data=DataConfig.model_construct())
+    method_options = _default_options(Method)
+    method_grids = {name: Method.named(name).grid for name in method_options}
+    nested_defaults = setup_defaults.model_dump(mode="json") | {
+        "method_options": method_options,
+        "score_options": _default_options(Score),
+        "learner_options": _default_options(Learner),
+        "grid": {"methods": {name: grid for name, grid in method_grids.items() if grid}},
+        "fine_tuning": {"training": FINE_TUNING_DEFAULTS},
     }
-    whole_grids = {"grid.training": MLP_GRID, f"{TUNED}grid.training": FINE_TUNING_GRID}
-    return to_json(dict(_by_path(nested)) | whole_grids)
+    # These are not flattened, because a user's training grid replaces the default one as a whole.
+    training_grids = {
+        "grid.training": MLP_GRID,
+        f"{FINE_TUNING_PREFIX}grid.training": FINE_TUNING_GRID,
+    }
+    return to_json(_flatten(nested_defaults) | training_grids)
 
 
-def _by_path(nested: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _default_options(base: type[Registered]) -> dict[str, Json]:
+    """Return the default options of each built-in subclass of `base`, by the subclass's name.
+
+    A subclass's options are its instance attributes. Only a user's subclass has a plug-in file.
+    """
+    return {
+        name: vars(subclass())
+        for name, subclass in base.known().items()
+        if subclass.plugin_file() is None
+    }
+
+
+def _flatten(nested: Json, prefix: str = "") -> Json:
+    """Turn nested dictionaries into one whose keys are dotted paths, each starting with `prefix`."""
+    flat = {}
     for key, value in nested.items():
         if isinstance(value, dict):
-            yield from _by_path(value, f"{prefix}{key}.")
+            flat |= _flatten(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value
+            flat[prefix + key] = value
+    return flat
 
 
-def keep_defaults(setup: Json, began_with: Json) -> list[str]:
-    """Write into a setup's settings the defaults that have changed since, and say which."""
-    given, present = dict(_by_path(setup)), present_defaults()
-    then, now = (_that_apply(defaults, given) for defaults in (present | began_with, present))
-    kept = []
-    for path in now:
-        if then[path] == now[path] or any(_overlap(path, other) for other in given):
+def keep_original_defaults(setup_settings: Json, original_defaults: Json) -> list[str]:
+    """Write into a setup's nested settings the original value of each default that has changed.
+
+    A key that the settings already have is left alone. Returns a sentence for the user about each
+    default that was kept.
+    """
+    explicit_settings = _flatten(setup_settings)
+    old_defaults = _applicable_defaults(present_defaults() | original_defaults, explicit_settings)
+    new_defaults = _applicable_defaults(present_defaults(), explicit_settings)
+    messages = []
+    for path, new_value in new_defaults.items():
+        old_value = old_defaults[path]
+        if old_value == new_value or any(_paths_overlap(path, key) for key in explicit_settings):
             continue
-        *sections, key = path.split(".")
-        section = setup
-        for name in sections:
-            section = section.setdefault(name, {})
-        section[key] = then[path]
-        kept.append(
-            f"This study keeps {path}: {json.dumps(then[path])}, the default that it began with. "
-            f"New studies get {json.dumps(now[path])}; set the key to change it."
+        _set_at_path(setup_settings, path, old_value)
+        messages.append(
+            f"This study keeps {path}: {json.dumps(old_value)}, the default that it began with. "
+            f"New studies get {json.dumps(new_value)}; set the key to change it."
         )
-    return kept
+    return messages
 
 
-def _that_apply(defaults: Json, given: Json) -> Json:
-    usual = {path: value for path, value in defaults.items() if not path.startswith(TUNED)}
-    if given.get("data.source", "file") != "file":
-        del usual["data.unit"]
-    if given.get("data.features") or given.get("data.source") == "deepmoji":
-        return {path: value for path, value in usual.items() if not path.startswith("model.")}
-    if not given.get("model.fine_tune", usual["model.fine_tune"]):
-        return usual
-    return usual | {p.removeprefix(TUNED): v for p, v in defaults.items() if p.startswith(TUNED)}
+def _applicable_defaults(defaults: Json, explicit_settings: Json) -> Json:
+    """Select the defaults that matter to a setup with these settings. All are by dotted path."""
+    general = {
+        path: value for path, value in defaults.items() if not path.startswith(FINE_TUNING_PREFIX)
+    }
+    source = explicit_settings.get("data.source", "file")  # "file", or a built-in data set's name
+    if source != "file":
+        # This key names the column of a user's file that says which rows belong to one person.
+        del general["data.unit"]
+    # The "model" section describes the text encoder. Feature columns need none, and neither does
+    # the built-in data set "deepmoji", which consists of vectors.
+    if explicit_settings.get("data.features") or source == "deepmoji":
+        return {path: value for path, value in general.items() if not path.startswith("model.")}
+    if not explicit_settings.get("model.fine_tune", general["model.fine_tune"]):
+        return general
+    fine_tuning_overrides = {
+        path.removeprefix(FINE_TUNING_PREFIX): value
+        for path, value in defaults.items()
+        if path.startswith(FINE_TUNING_PREFIX)
+    }
+    return general | fine_tuning_overrides
 
 
-def _overlap(path: str, other: str) -> bool:
-    return f"{path}.".startswith(f"{other}.") or other.startswith(f"{path}.")
+def _paths_overlap(path: str, other_path: str) -> bool:
+    """Return whether two dotted paths are equal, or one names a section that contains the other."""
+    return f"{path}.".startswith(f"{other_path}.") or other_path.startswith(f"{path}.")
+
+
+def _set_at_path(nested: Json, path: str, value: Any) -> None:
+    """Set a value in nested dictionaries by its dotted path, creating any section that is missing."""
+    *section_names, key = path.split(".")
+    section = nested
+    for name in section_names:
+        section = section.setdefault(name, {})
+    section[key] = value

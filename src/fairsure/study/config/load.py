@@ -1,241 +1,226 @@
-"""Layers of settings, merged and checked before any job starts."""
+"""Turns a user's settings into a checked `Study`, so that mistakes are found before any job starts.
 
-import dataclasses
-import typing
-from collections.abc import Iterable
-from copy import deepcopy
-from functools import cache, reduce
+A *study* is one run of the pipeline, and a *setup* is one data set with one model in it. A *method*
+is a debiasing method, and a *score* is an uncertainty score. A *learner* is a classifier other than
+the neural network, such as gradient-boosted trees. Users can add their own of all three in
+*plug-ins*, which are Python files. `Raw` is a dictionary of settings that are not checked yet.
+
+A study's *origin* is a record, in its results folder, of the defaults and the built-in methods,
+scores and learners of the release that began it. It keeps an upgrade from changing the study.
+"""
+
 from pathlib import Path
-from typing import Any
 
-import yaml
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from fairsure.common.errors import FairsureError, unknown_name_message
+from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
-from fairsure.common.paths import PIPELINE
-from fairsure.common.registry import Registered, load_plugin
+from fairsure.common.registry import load_plugin
 from fairsure.debiasing.base import Method
 from fairsure.learners.base import FeatureLearner, Learner
 from fairsure.store.migrations import predates_idle_keys
 from fairsure.store.migrations.records import rename_sources, upgrade_config
-from fairsure.study.config.built_in import built_in
-from fairsure.study.config.defaults import keep_defaults, origin_of
-from fairsure.study.config.idle import idle_keys
-from fairsure.study.config.schema import Setup, Study, TrainingConfig
-from fairsure.study.config.ungrouped import suit_methods
+from fairsure.store.origin import Origin
+from fairsure.study.config.built_in import built_in_classes
+from fairsure.study.config.defaults import keep_original_defaults, load_origin
+from fairsure.study.config.idle import describe_idle_keys
+from fairsure.study.config.layers import (
+    Raw,
+    combine_layers,
+    merge,
+    names_data,
+    plugin_paths,
+    results_folder,
+    stack_layers,
+)
+from fairsure.study.config.messages import explain_validation_error, refuse_unknown_names
+from fairsure.study.config.options import options_by_score, resolve_options, resolve_training
+from fairsure.study.config.schema import Setup, Study
+from fairsure.study.config.ungrouped import drop_methods_needing_groups
 from fairsure.uncertainty.base import Score
 
-GENERATED = "generated_"  # starts the name of every setup whose data is not real
-Raw = dict[str, Any]  # settings as typed, before they are checked
+__all__ = ["Raw", "json_schema", "load_study", "merge", "names_data"]
+
+GENERATED_PREFIX = "generated_"  # it starts the name of every setup whose data is not real
+# A saved model's folder has files of these names, beside the one named after its learner.
+RESERVED_FILE_NAMES = {"score", "gate", "encoder"}
 
 
-def load_study(given: Raw, folder: Path | None = None) -> Study:
-    """A study from a user's settings. Those that name no data change the default study.
+def load_study(user_settings: Raw, folder: Path | None = None) -> Study:
+    """Build and check a study from a user's settings.
 
-    `folder` takes the place of the settings' own.
+    Settings that name no data are applied on top of the demo study. `folder`, if given, replaces
+    the results folder that the settings name. Warnings for the user are put in `study.notes`.
     """
-    folder = folder or folder_of(given)
-    origin = origin_of(folder, _plugins(given))
-    layers = _layers(upgrade_config(given, is_stored=bool(origin.jobs)), origin.demo)
-    base = next((layer["base"] for layer in reversed(layers) if layer.get("base")), None)
-    raw: Raw = _flatten(layers) | {"base": base}
-    rename_sources(raw, origin.sources)
-    kept = {name: keep_defaults(setup, origin.defaults) for name, setup in raw["setups"].items()}
+    folder = folder or results_folder(user_settings)
+    origin = load_origin(folder, plugin_paths(user_settings))
+    settings = _merge_and_upgrade(user_settings, origin)
+    kept_default_messages = {
+        name: keep_original_defaults(setup_settings, origin.defaults)
+        for name, setup_settings in settings["setups"].items()
+    }
     try:
-        study = Study.model_validate(raw)
-    except ValidationError as faults:
-        raise FairsureError(_explain(faults, Study)) from None
-    study.keep(origin)
+        study = Study.model_validate(settings)
+    except ValidationError as error:
+        raise FairsureError(explain_validation_error(error, Study)) from None
+    study.set_origin(origin)
     if folder != study.folder:
         study.out = str(folder)
     for plugin in study.plugins:
         load_plugin(plugin.resolve())
-    setups, newer = {}, built_in().keys() - origin.built_in
-    for (name, setup), texts in zip(study.setups.items(), kept.values(), strict=True):
-        asked = setup.methods if "methods" in setup.model_fields_set else None
-        _check_names(setup, newer)
-        left_out = suit_methods(setup, asked)
-        _check_learners(setup, newer)
-        if study.stand_in or setup.data.source == "demo":
-            name = GENERATED + name.removeprefix(GENERATED)
-        setups[name] = setup
-        study.notes.extend(Tags(setup=name).note("kept_default", text) for text in texts)
-        study.notes.extend(Tags(setup=name).note("left_out", text) for text in left_out)
-    if (idle := list(idle_keys(given, study))) and not predates_idle_keys(given, origin):
-        raise FairsureError("\n".join(idle))
-    study.notes.extend(Tags().note("kept_default", text) for text in idle)
-    if taken := [p for name, setup in setups.items() for p in setup.points(name) if p in setups]:
-        raise FairsureError(
-            f"A setup cannot be named {taken[0]!r}: one of the skews has that name."
-        )
-    study.stand_in = study.stand_in or any(s.data.source == "demo" for s in setups.values())
+    setups = _resolve_setups(study, list(kept_default_messages.values()))
+    _check_keys_have_effect(user_settings, study)
+    _refuse_name_clashes(setups)
+    if any(setup.data.source == "demo" for setup in setups.values()):
+        study.stand_in = True  # this marks every output as made from generated data
     study.setups = setups
     return study
 
 
-def _plugins(given: Raw) -> list[Path]:
-    """As far as they can be told before the settings are checked."""
-    named = reduce(merge, _layers(given, {})).get("plugins") or []
-    return [Path(str(path)) for path in (named if isinstance(named, list) else [named])]
+def _merge_and_upgrade(user_settings: Raw, origin: Origin) -> Raw:
+    """Merge the user's settings with the config files that they build on, in today's format.
+
+    Settings that were written for an earlier release lose the keys that no longer exist, and get
+    the present names of the built-in data sets.
+    """
+    has_jobs_of_earlier_release = bool(origin.jobs)
+    upgraded = upgrade_config(user_settings, is_stored=has_jobs_of_earlier_release)
+    settings = combine_layers(stack_layers(upgraded, demo_overrides=origin.demo))
+    rename_sources(settings, origin.sources)
+    return settings
 
 
-def folder_of(given: Raw) -> Path:
-    """Where a study's results go, which is known before its settings are checked."""
-    merged = reduce(merge, _layers(given, {}))
-    named = {key: str(merged[key]) for key in ("name", "out") if merged.get(key) is not None}
-    return Study.model_construct(None, **named).folder
+def _resolve_setups(study: Study, kept_default_messages: list[list[str]]) -> dict[str, Setup]:
+    """Settle each setup's methods, scores and learners in place, and add its warnings to the study.
 
-
-def _layers(given: Raw, earlier_demo: Raw) -> list[Raw]:
-    layers = [given]
-    if "base" not in given and not names_data(given):
-        layers.insert(0, merge(_read(PIPELINE / "config.yaml"), earlier_demo))
-    while parent := layers[0].get("base"):
-        known = [path.stem for path in sorted((PIPELINE / "workflow/studies").glob("*.yaml"))]
-        if parent not in known:
-            raise FairsureError(unknown_name_message("base", str(parent), known))
-        layers.insert(0, _read(PIPELINE / f"workflow/studies/{parent}.yaml"))
-    return layers
-
-
-def names_data(given: Raw) -> bool:
-    data = given.get("data")
-    return "setups" in given or (
-        isinstance(data, dict) and bool({"file", "files", "source"} & {*data})
-    )
-
-
-def _read(path: Path) -> Raw:
-    return yaml.safe_load(path.read_bytes())
-
-
-def merge(old: Any, new: Any) -> Any:
-    """Mappings merge key by key; anything else, lists too, is replaced."""
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return new
-    return old | {key: merge(old.get(key), value) for key, value in new.items()}
-
-
-def _flatten(layers: list[Raw]) -> Raw:
-    """Give every setup the keys that stand at the top level. Later layers win."""
-    valid = [*Study.model_fields, *Setup.model_fields]
-    for layer in layers:
-        _known("key", layer, valid)
-        if not isinstance(layer.get("setups", {}), dict):
-            raise FairsureError("setups must map each setup's name to its settings.")
-    study = reduce(merge, ({k: v for k, v in x.items() if k in Study.model_fields} for x in layers))
+    `kept_default_messages` has a list for each setup, in order, about the defaults that it keeps
+    from the study's origin. Returns the setups by their final names, which are prefixed if the data
+    is generated, as it is for the demo and under `study.stand_in`.
+    """
+    newer_than_study = built_in_classes().keys() - study.origin.built_in
     setups = {}
-    for name in study.get("setups") or ["main"]:
-        settings: Raw = {}
-        for layer in layers:
-            settings = merge(settings, {k: v for k, v in layer.items() if k in Setup.model_fields})
-            settings = merge(settings, layer.get("setups", {}).get(name) or {})
-        setups[name] = deepcopy(settings)
-    return study | {"setups": setups}
+    for (name, setup), messages in zip(study.setups.items(), kept_default_messages, strict=True):
+        requested_methods = setup.methods if "methods" in setup.model_fields_set else None
+        _resolve_methods_and_scores(setup, newer_than_study)
+        _check_hyperparameters(setup)
+        left_out_messages = drop_methods_needing_groups(setup, requested_methods)
+        _resolve_learners(setup, newer_than_study)
+        if study.stand_in or setup.data.source == "demo":
+            name = GENERATED_PREFIX + name.removeprefix(GENERATED_PREFIX)
+        setups[name] = setup
+        tags = Tags(setup=name)  # says which setup a warning is about
+        study.notes.extend(tags.note("kept_default", text) for text in messages)
+        study.notes.extend(tags.note("left_out", text) for text in left_out_messages)
+    return setups
 
 
-def _known(kind: str, names: Iterable[str], valid: Iterable[str]) -> None:
-    for name in names:
-        if name not in valid:
-            raise FairsureError(unknown_name_message(kind, str(name), valid))
+def _resolve_methods_and_scores(setup: Setup, newer_than_study: set[str]) -> None:
+    """Expand "all", refuse unknown names, and put a setup's methods and scores in their usual order.
 
-
-def _explain(faults: ValidationError, model: Any, prefix: str = "") -> str:
-    lines = []
-    for fault in faults.errors():
-        *parents, last = [str(part) for part in fault["loc"] if part != "[key]"] or [""]
-        where = prefix + ".".join([*parents, last]).removeprefix("setups.main").lstrip(".")
-        if fault["type"] == "extra_forbidden":
-            lines.append(f"{where}: {unknown_name_message('key', last, _fields(model, parents))}")
-        elif fault["type"] in ("value_error", "missing"):
-            lines.append(f"{where or 'config'}: {fault['msg'].removeprefix('Value error, ')}.")
-        else:
-            lines.append(f"{where}: {fault['msg']}, but is {fault['input']!r}.")
-    return "\n".join(lines)
-
-
-def _fields(model: Any, path: list[str]) -> list[str]:
-    for part in path:
-        is_model = isinstance(model, type) and issubclass(model, BaseModel)
-        model = model.model_fields[part].annotation if is_model else typing.get_args(model)[1]
-    return list(model.model_fields)
-
-
-def training_with(training: TrainingConfig, *changes: Raw) -> Raw:
-    try:
-        return TrainingConfig(**reduce(merge, changes, training.model_dump())).model_dump()
-    except ValidationError as faults:
-        raise FairsureError(_explain(faults, TrainingConfig, "training.")) from None
-
-
-def options_of(kind: type[Registered], *given: Raw) -> Raw:
-    """A method's or score's options in full, each of its declared type."""
-    chosen: Raw = reduce(merge, given, {})
-    _known(f"option of {kind.name}", chosen, [f.name for f in dataclasses.fields(kind)])  # type: ignore[arg-type]
-    try:
-        return dataclasses.asdict(_validator(kind).validate_python(chosen))  # type: ignore[arg-type]
-    except ValidationError as faults:
-        raise FairsureError(_explain(faults, kind, f"{kind.name}.")) from None
-
-
-def options_by_score(setup: Setup) -> dict[str, Raw]:
-    given = setup.score_options
-    return {name: options_of(Score.named(name), given.get(name, {})) for name in setup.scores}
-
-
-@cache  # a plan asks thousands of times
-def _validator(kind: type[Registered]) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def _check_names(setup: Setup, newer: set[str]) -> None:
-    """`all` leaves out the methods and scores that are `newer` than the study."""
-    methods, scores = Method.known(), Score.known()
+    "all" leaves out the built-in ones that were released after the study began.
+    """
+    known_methods = Method.known()
+    known_scores = Score.known()
     if setup.methods == ["all"]:
-        setup.methods = [name for name in methods if name not in newer]
+        setup.methods = [name for name in known_methods if name not in newer_than_study]
     if setup.scores == ["all"]:
-        setup.scores = [name for name in scores if name not in newer]
-    _known("method", [*setup.methods, *setup.method_training, *setup.grid.methods], methods)
-    _known("score", [*setup.scores, *(setup.ood_scores or [])], scores)
-    setup.methods = [name for name in methods if name in setup.methods]
-    setup.scores = [name for name in scores if name in setup.scores]
-    if all(scores[name].across_seeds for name in setup.scores):
-        raise FairsureError("scores needs one that a single model has, such as sr.")
+        setup.scores = [name for name in known_scores if name not in newer_than_study]
+    # `method_training` and `grid.methods` are dictionaries whose keys are names of methods.
+    method_names = [*setup.methods, *setup.method_training, *setup.grid.methods]
+    refuse_unknown_names("method", method_names, known_methods)
+    # `ood_scores` lists the scores to compute on out-of-distribution rows.
+    refuse_unknown_names("score", [*setup.scores, *(setup.ood_scores or [])], known_scores)
+    setup.methods = [name for name in known_methods if name in setup.methods]
+    setup.scores = [name for name in known_scores if name in setup.scores]
+    if all(known_scores[name].across_seeds for name in setup.scores):
+        raise FairsureError(
+            "Every score in scores needs an ensemble of several seeds. Add one that a single "
+            "model has, such as sr (softmax response)."
+        )
+
+
+def _check_hyperparameters(setup: Setup) -> None:
+    """Refuse any unknown or invalid hyperparameter of a method, a score or the training loop.
+
+    That includes `setup.grid`, the values that a search tries, and `setup.balanced`, the overrides
+    for evaluation on rows with equal groups in each class. The resolved values are not kept.
+    """
     for name, options in [*setup.method_options.items(), *setup.balanced.method_options.items()]:
-        options_of(Method.named(name), options)
-    for name, points in setup.grid.methods.items():
-        for point in points:
-            options_of(methods[name], point)
+        resolve_options(Method.named(name), options)
+    for name, grid_points in setup.grid.methods.items():
+        for options in grid_points:
+            resolve_options(Method.named(name), options)
     for name, options in setup.score_options.items():
-        options_of(Score.named(name), options)
-    points = [{key: value} for key, values in setup.grid.training.items() for value in values]
-    for changes in [setup.balanced.training, *setup.method_training.values(), *points]:
-        training_with(setup.training, changes)
+        resolve_options(Score.named(name), options)
+    for overrides in [setup.balanced.training, *setup.method_training.values()]:
+        resolve_training(setup.training, overrides)
+    for key, values in setup.grid.training.items():
+        for value in values:
+            resolve_training(setup.training, {key: value})
 
 
-def _check_learners(setup: Setup, newer: set[str]) -> None:
-    """`auto` is the one that suits the input, unless it is `newer` than the study."""
-    known = [name for name, kind in Learner.known().items() if issubclass(kind, FeatureLearner)]
-    scores = (Score.named(name)(**given) for name, given in options_by_score(setup).items())
-    is_possible = not setup.model.fine_tune and any(map(FeatureLearner.feeds, scores))
+def _resolve_learners(setup: Setup, newer_than_study: set[str]) -> None:
+    """Expand "auto" and "none" in a setup's learners, then check their names and options.
+
+    "auto" is gradient-boosted trees for feature columns, and otherwise logistic regression. It is
+    no learner if that one cannot run or was released after the study began, or if `setup.baseline`
+    is false, which means that the user wants no simple classifier to compare with.
+    """
+    scores = (Score.named(name)(**options) for name, options in options_by_score(setup).items())
+    # A learner needs features that stay fixed, and a score that its outputs are enough to compute.
+    learners_can_run = not setup.model.fine_tune and any(map(FeatureLearner.feeds, scores))
     if setup.learners == ["auto"]:
-        suited = "trees" if setup.data.features else "logistic"
-        setup.learners = [suited] if setup.baseline and is_possible and suited not in newer else []
+        default = "trees" if setup.data.features else "logistic"
+        uses_default = setup.baseline and learners_can_run and default not in newer_than_study
+        setup.learners = [default] if uses_default else []
     elif setup.learners == ["none"]:
         setup.learners = []
-    _known("learner", [*setup.learners, *setup.learner_options], known)
-    if setup.learners and not is_possible:
+    valid_names = [
+        name for name, learner in Learner.known().items() if issubclass(learner, FeatureLearner)
+    ]
+    refuse_unknown_names("learner", [*setup.learners, *setup.learner_options], valid_names)
+    if setup.learners and not learners_can_run:
         raise FairsureError("learners need a frozen encoder or features, and a score such as sr.")
-    # The name stands beside the methods' in tables, and names a file in the model's folder.
-    if taken := {*setup.learners} & {*setup.methods, "score", "gate", "encoder"}:
-        raise FairsureError(f"A learner cannot be named {min(taken)!r}: that name is in use.")
+    # Tables list the learners beside the methods, so they cannot share a name either.
+    if clashes := set(setup.learners) & {*setup.methods, *RESERVED_FILE_NAMES}:
+        raise FairsureError(
+            f"A learner cannot be named {min(clashes)!r}: that name is in use. Rename it."
+        )
     for name, options in setup.learner_options.items():
-        options_of(Learner.named(name), options)
+        resolve_options(Learner.named(name), options)
+
+
+def _check_keys_have_effect(user_settings: Raw, study: Study) -> None:
+    """Refuse idle keys, which are those that the user set but that have no effect on the data.
+
+    A config or study from a release that still accepted such keys only gets warnings.
+    """
+    messages = list(describe_idle_keys(user_settings, study))
+    if messages and not predates_idle_keys(user_settings, study.origin):
+        raise FairsureError("\n".join(messages))
+    study.notes.extend(Tags().note("kept_default", text) for text in messages)
+
+
+def _refuse_name_clashes(setups: dict[str, Setup]) -> None:
+    """Refuse a setup that has the name of a resampled copy of another.
+
+    A setup with the key `skews` is repeated for each skew, which is the share of each class that
+    one group has after resampling. Each copy gets a name such as "main_skew_90".
+    """
+    for name, setup in setups.items():
+        for copy_name in setup.points(name):
+            if copy_name in setups:
+                raise FairsureError(
+                    f"A setup cannot be named {copy_name!r}: one of the skews has that name. "
+                    "Rename the setup."
+                )
 
 
 def json_schema() -> Raw:
-    """The schema of a config file, in which every key is optional and a setup's may be on top."""
+    """Return the JSON Schema of a config file, for editors.
+
+    Unlike in `Study`, every key is optional, and a setup's keys may also stand at the top level.
+    """
     schema = Study.model_json_schema()
     schema["properties"] |= schema["$defs"]["Setup"]["properties"]
     del schema["required"], schema["$defs"]["Setup"]["required"]

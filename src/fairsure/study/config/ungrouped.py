@@ -1,33 +1,54 @@
-"""The methods for a setup whose training rows have no groups."""
+"""Adapts the list of debiasing methods to data whose training rows have no group labels.
+
+A group is a value of a sensitive attribute, such as sex. A setup is the part of the config for one
+data set with one model.
+"""
 
 from fairsure.common.errors import FairsureError, short_list
 from fairsure.data.survey import has_training_groups
 from fairsure.debiasing.base import Method
 from fairsure.study.config.schema import Setup, column_settings
 
-METHODS = ["standard", "jtt", "afr", "dfr"]
+# The default methods for such data: no debiasing ("standard"), Just Train Twice, Automatic Feature
+# Reweighting and Deep Feature Reweighting.
+METHODS_WITHOUT_GROUPS = ["standard", "jtt", "afr", "dfr"]
 NO_GROUPS = "No training row has a group"
+MAX_NAMES_SHOWN = 30
 
 
-def suit_methods(setup: Setup, asked: list[str] | None) -> list[str]:
-    """Leave out the methods that need training groups, if there are none, and say so.
+def drop_methods_needing_groups(setup: Setup, requested_methods: list[str] | None) -> list[str]:
+    """If no training row has a group, remove the methods that need groups from `setup.methods`.
 
-    `asked` is the list as it was given, or None for the default one.
+    `requested_methods` is the list as the user typed it, or None if they gave none, in which case
+    the setup gets `METHODS_WITHOUT_GROUPS`. A method that was asked for by name, and not through
+    "all", is never dropped silently: an error is raised. Returns a list with a warning that names
+    the methods left out, or an empty list if none were.
     """
     data = setup.data
-    if data.source != "file" or has_training_groups(data.paths, column_settings(data)):
+    is_built_in_data = data.source != "file"  # the built-in data sets all have groups
+    if is_built_in_data or has_training_groups(data.paths, column_settings(data)):
         return []
-    needy = [name for name in setup.methods if not Method.named(name).ignores_groups()]
+    needing_groups = [name for name in setup.methods if not Method.named(name).ignores_groups()]
+    listed = short_list(needing_groups, MAX_NAMES_SHOWN)
+    # `skews` asks for the rows to be resampled so that one group has a given share of each class.
     if setup.skews:
-        raise FairsureError(f"{NO_GROUPS}, and skews needs them to resample the rows.")
-    if setup.engine == "fairlib":
-        raise FairsureError(f"{NO_GROUPS}, and the fairlib engine needs them.")
-    if needy and asked not in (None, ["all"]):
         raise FairsureError(
-            f"{NO_GROUPS}, so {short_list(needy, 30)} cannot be trained. These methods need none: "
-            f"{short_list(METHODS)}."
+            f"{NO_GROUPS}, and skews needs them to resample the rows. Leave out skews."
         )
-    setup.methods = [m for m in setup.methods if m not in needy] if asked else [*METHODS]
-    if not needy:
+    # This engine trains with the external library fairlib, in place of fairsure's own loop.
+    if setup.engine == "fairlib":
+        raise FairsureError(
+            f"{NO_GROUPS}, and the fairlib engine needs them. Set `engine: fairsure`."
+        )
+    if needing_groups and requested_methods not in (None, ["all"]):
+        raise FairsureError(
+            f"{NO_GROUPS}, so {listed} cannot be trained. These methods need none: "
+            f"{short_list(METHODS_WITHOUT_GROUPS)}."
+        )
+    if requested_methods:
+        setup.methods = [name for name in setup.methods if name not in needing_groups]
+    else:
+        setup.methods = list(METHODS_WITHOUT_GROUPS)
+    if not needing_groups:
         return []
-    return [f"{NO_GROUPS}, so the methods that need one are left out: {short_list(needy, 30)}."]
+    return [f"{NO_GROUPS}, so the methods that need one are left out: {listed}."]

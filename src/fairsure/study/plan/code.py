@@ -1,4 +1,11 @@
-"""What stands for the code in a job's key: our declared revisions, and a plug-in's content."""
+"""Describes the version of the code that a job runs, so that a change in it reruns the job.
+
+A job's *stage* is its type, such as "train", and its *key* is a hash that names its folder in the
+cache. The key does not cover the text of fairsure's source. It covers *revisions*, which are
+numbers that developers raise when a change alters results. Each stage has one, and so does each
+built-in debiasing method, uncertainty score and learner (a type of classifier). A *plug-in*, which
+is a user's Python file with such classes of their own, is covered by its checksum.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,15 +14,16 @@ from typing import Self
 
 from fairsure.common.registry import Registered, load_plugin
 from fairsure.store.files import checksum, digest
-from fairsure.study.config.built_in import built_in
+from fairsure.study.config.built_in import built_in_classes
 
-# Raise a stage's revision when a change moves what it writes: it then runs again, as does all that
-# follows it. A method or score has a `revision` of its own. tests/stored guards them all.
+# Raise a stage's revision when a change alters what it writes. It then runs again, as does all that
+# follows it. A method, score or learner has its revision in the class attribute `revision`. The
+# tests in tests/stored fail if results change and no revision has been raised.
 REVISIONS = {
     "generate": 2,
     "download": 1,
-    "demo": 1,  # the demo's rows
-    "datasets": 1,  # the splits of the paper's data
+    "demo": 1,  # not a stage, but the data loader that generates the demo's rows
+    "datasets": 1,  # not a stage, but the data loader that splits the built-in data sets
     "prepare": 2,
     "encode": 2,
     "resample": 1,
@@ -46,49 +54,84 @@ REVISIONS = {
 
 @dataclass(frozen=True)
 class Code:
-    """What a job runs."""
+    """The code that one job runs, and its version when the job was planned."""
 
     stage: str
-    parts: tuple[str, ...]  # our methods, scores or data sets, by name
-    revisions: dict[str, int]  # of the stage, its parts and what those extend, where not 1
-    plugins: dict[str, str]  # the checksum of each file
+    parts: tuple[str, ...]  # the names of the built-in methods, scores, learners and data loaders
+    # The revisions of the stage, its parts and their built-in base classes. Those of 1 are left out.
+    revisions: dict[str, int]
+    plugins: dict[str, str]  # the checksum of each plug-in, by its path
 
     @classmethod
     def of(cls, stage: str, uses: Iterable[str | type[Registered]] = ()) -> Self:
-        parts, plugins, revisions = [], {}, {stage: REVISIONS[stage]}
-        for used in uses:
-            if isinstance(used, str):
-                parts.append(used)
-                revisions[used] = REVISIONS[used]
+        """Describe the installed code of a stage, and of the other code that the job uses.
+
+        Each item of `uses` is the class of a method, score or learner, or a name in `REVISIONS`.
+        """
+        parts = []
+        plugins = {}
+        revisions = {stage: REVISIONS[stage]}
+        for name_or_class in uses:
+            if isinstance(name_or_class, str):
+                parts.append(name_or_class)
+                revisions[name_or_class] = REVISIONS[name_or_class]
                 continue
-            if file := used.plugin_file():
-                plugins[file] = checksum(Path(file))
+            if plugin_file := name_or_class.plugin_file():
+                plugins[plugin_file] = checksum(Path(plugin_file))
             else:
-                parts.append(used.name)
-            ours = (kind for kind in used.__mro__ if vars(kind).get("name") in built_in())
-            revisions |= {vars(kind)["name"]: vars(kind).get("revision", 1) for kind in ours}
+                parts.append(name_or_class.name)
+            revisions |= _built_in_revisions(name_or_class)
         raised = {name: revision for name, revision in revisions.items() if revision != 1}
-        return cls(stage, tuple(parts), raised, plugins)
+        return cls(stage=stage, parts=tuple(parts), revisions=raised, plugins=plugins)
 
     @property
     def digest(self) -> str:
+        """A short hash of the revisions and the plug-ins' checksums, for the job's key."""
         return digest([self.revisions, sorted(self.plugins.values())])
 
     @property
     def label(self) -> str:
+        """A name for this code that is the same in every version, such as "train standard"."""
         return " ".join([self.stage, *self.parts, *(Path(file).name for file in self.plugins)])
 
     def load(self) -> bool:
-        """Load the plug-ins. False if they, or fairsure, have changed since the job was planned."""
+        """Import the plug-ins, and return whether the code is still what the job was planned with.
+
+        It is not if a plug-in has been edited, or an upgrade has changed a revision that it uses.
+        """
         for file in self.plugins:
             load_plugin(Path(file))
-        ours = {name: vars(kind).get("revision", 1) for name, kind in built_in().items()}
-        installed, used = ours | REVISIONS, {self.stage, *self.parts, *self.revisions}
-        return all(installed.get(name) == self.revisions.get(name, 1) for name in used) and all(
-            checksum(Path(file)) == expected for file, expected in self.plugins.items()
-        )
+        installed = {
+            name: _declared_revision(registered) for name, registered in built_in_classes().items()
+        } | REVISIONS
+        used_names = {self.stage, *self.parts, *self.revisions}
+        if any(installed.get(name) != self.revisions.get(name, 1) for name in used_names):
+            return False
+        return all(checksum(Path(file)) == expected for file, expected in self.plugins.items())
+
+
+def _built_in_revisions(registered: type[Registered]) -> dict[str, int]:
+    """Return the revision of each built-in class among this one and its base classes, by name.
+
+    A change in a base class also changes the results of the classes that inherit from it.
+    """
+    built_in_names = built_in_classes().keys()
+    return {
+        vars(base)["name"]: _declared_revision(base)
+        for base in registered.__mro__
+        if vars(base).get("name") in built_in_names
+    }
+
+
+def _declared_revision(registered: type) -> int:
+    """Return the revision that a class itself declares, or else 1. An inherited one is ignored."""
+    return vars(registered).get("revision", 1)
 
 
 def code_file(folder: Path, name: str) -> Path:
-    """Where the training code that `trained_with` can name is recorded."""
+    """Return the file in a results folder that records one version of the training code.
+
+    `name` is the version's, such as "code-0123456789ab". A user who gives it as the config key
+    `trained_with` keeps the models that this version trained, even if a revision has been raised.
+    """
     return folder / "cache" / "code" / f"{name}.json"

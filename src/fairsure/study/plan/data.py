@@ -1,10 +1,23 @@
-"""The jobs that bring a setup's rows as far as the trainer: download, prepare, encode."""
+"""Plans the jobs that get a setup's rows ready for training.
+
+A *setup* is one data set with one model, and a *study* is one run of the pipeline. The `Graph`
+collects the study's jobs. A job reruns when its key, a hash of its settings and inputs, changes, so
+a user's files enter the settings as checksums. The jobs here are, in order:
+
+- "download" fetches a built-in data set or a pretrained text encoder. "generate" makes up small
+  replacements for those, for the *miniature*, which is a test study that runs offline.
+- "prepare" reads and checks the rows, and divides them into splits.
+- "encode" turns texts into tokens, or through a frozen encoder into features.
+- "resample" draws rows with a given *skew*, the share of each class that one group has.
+
+Labelled rows and out-of-distribution (OOD) rows have separate jobs. `data.source` is "file" for the
+user's own files, "demo" for generated rows, and otherwise the name of a built-in data set.
+"""
 
 import re
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
@@ -13,7 +26,14 @@ from fairsure.data.sheet import Sheet
 from fairsure.data.units import refuse_unnamed_unit
 from fairsure.store.feature_cache import shared_features
 from fairsure.store.files import checksum
-from fairsure.study.config.schema import MINILM, DataConfig, ModelConfig, Setup, column_settings
+from fairsure.study.config.schema import (
+    MINILM,
+    DataConfig,
+    ModelConfig,
+    Setup,
+    Study,
+    column_settings,
+)
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.job import Job, JobSize
 from fairsure.study.plan.settings import (
@@ -27,167 +47,308 @@ from fairsure.study.plan.settings import (
     TextModel,
 )
 
-PINNED_ENCODERS = {
+# These are the commits on the Hugging Face Hub that are used unless the config names another.
+PINNED_ENCODER_COMMITS = {
     MINILM: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     "google-bert/bert-base-cased": "cd5ef92a9fb2f889e972770a36d4ed042daf221e",
 }
+# These are the tiny encoders that "generate" writes: each one's folder, by its name in a config.
 MADE_UP_ENCODERS = {"made-up:bert": "bert", "made-up:roberta": "roberta"}
-SOURCE_MEGABYTES = {"demo": 1, "bios": 30, "bios_hub": 30, "moji": 10, "deepmoji": 1100}
+MEGABYTES_BY_SOURCE = {"demo": 1, "bios": 30, "bios_hub": 30, "moji": 10, "deepmoji": 1100}
+BUILT_IN_OOD_MEGABYTES = 40
+COMPRESSED_SUFFIXES = {".parquet", ".gz", ".xlsx"}
+COMPRESSION_RATIO = 3
+ROWS_READ_TO_CHECK_COLUMNS = 50
 
 
 @dataclass(frozen=True)
 class RowJobs:
-    prepare: Job  # or in a sweep, the job that resamples its rows
+    """The two jobs that supply one set of rows to the jobs that train or predict."""
+
+    prepare: Job  # the "prepare" job, or the "resample" job that takes its place
     encode: Job
 
-    @property
-    def inputs(self) -> dict[str, Any]:
-        """These jobs as the inputs of a later one."""
+    def as_inputs(self) -> dict[str, Job]:
+        """Return both jobs by the names under which a later job reads them."""
         return {"prepare": self.prepare, "encode": self.encode}
 
 
+@dataclass(frozen=True)
+class SetupRows:
+    """The jobs that supply a setup's labelled rows, and its OOD rows if it has any."""
+
+    labelled: RowJobs
+    ood: RowJobs | None
+
+
+@dataclass(frozen=True)
+class EncoderLocation:
+    """Where a setup's text encoder comes from. Both fields are None if it needs no encoder."""
+
+    job: Job | None = None  # the job that downloads or generates it
+    folder: Path | None = None  # or else the user's folder that holds it
+
+
+def plan_rows(graph: Graph, name: str, setup: Setup) -> SetupRows:
+    """Add the jobs that download, prepare and encode the rows of the setup called `name`."""
+    _check_columns_exist(setup.data)
+    planner = _RowPlanner(graph, name, setup)
+    labelled = planner.plan_labelled_rows()
+    ood = planner.plan_ood_rows(labelled) if setup.data.has_ood else None
+    return SetupRows(labelled=labelled, ood=ood)
+
+
+def plan_resampling(graph: Graph, name: str, setup: Setup, rows: RowJobs, skew: float) -> RowJobs:
+    """Add the job that resamples the labelled rows to one skew, and return the jobs for its rows.
+
+    `name` is that of the setup's copy for this skew. The job draws from rows that are encoded
+    already, so all skews share one "encode" job.
+    """
+    settings = Resample(
+        skew=skew,
+        skews=tuple(setup.skews or ()),
+        min_group=setup.data.min_group,
+        split_seed=setup.data.split_seed,
+    )
+    resample = graph.add(
+        "resample",
+        name,
+        settings,
+        inputs={"prepare": rows.prepare},
+        tags=Tags(setup=name),
+        size=estimate_data_size(graph.study, setup),
+    )
+    return replace(rows, prepare=resample)
+
+
+def estimate_data_size(study: Study, setup: Setup) -> JobSize:
+    """Estimate the uncompressed size of a setup's data, from which jobs' resources are estimated."""
+    data = setup.data
+    built_in_mb = 1 if study.base == "miniature" else MEGABYTES_BY_SOURCE.get(data.source, 0)
+    if data.ood_sources:  # these are built-in data sets that serve as OOD rows
+        built_in_mb += BUILT_IN_OOD_MEGABYTES
+    file_bytes = 0
+    for path in [*data.paths.values(), *data.ood.values()]:
+        is_compressed = path.suffix in COMPRESSED_SUFFIXES or path.is_dir()  # of parquet files
+        file_bytes += size_of(path) * (COMPRESSION_RATIO if is_compressed else 1)
+    return JobSize(megabytes=built_in_mb + round(file_bytes / 1e6))
+
+
+class _RowPlanner:
+    """Adds one setup's "prepare" and "encode" jobs to the graph, with the downloads they need."""
+
+    def __init__(self, graph: Graph, name: str, setup: Setup) -> None:
+        """Keep the setup called `name`, and add the job that fetches its encoder, if it needs one."""
+        self.graph = graph
+        self.name = name
+        self.setup = setup
+        self.size = estimate_data_size(graph.study, setup)
+        self.encoder = EncoderLocation()
+        self.text_model: TextModel | None = None
+        if setup.data.needs_encoder:
+            self.encoder = _plan_encoder(graph, setup.model)
+            self.text_model = _describe_text_model(setup.model, self.encoder.folder)
+
+    def plan_labelled_rows(self) -> RowJobs:
+        """Add the jobs that read, split and encode the labelled rows."""
+        setup = self.setup
+        data = setup.data
+        settings = PrepareLabelled(
+            **vars(self._reading_settings("labelled", data.paths)),
+            split_seed=data.split_seed,
+            # Calibration rows only serve to test goals, such as a limit on the error rate.
+            calibration_share=setup.calibration_share if setup.goals else 0.0,
+            min_group=data.min_group,
+            # Only the demo reads this. Other data gets the default, which stays out of the key.
+            skew=data.skew if data.source == "demo" else "mild",
+            reweighting=setup.holds_out_validation_rows,
+        )
+        downloads = []
+        if data.source not in ("file", "demo"):
+            downloads.append(_plan_download(self.graph, data.source))
+        prepare = self._add_prepare(self.name, settings, downloads, labelled=None)
+        encode = self._add_encode(prepare, "labelled", encoder=self.encoder.job, labelled=None)
+        return RowJobs(prepare=prepare, encode=encode)
+
+    def plan_ood_rows(self, labelled: RowJobs) -> RowJobs:
+        """Add the jobs that read and encode the OOD rows in just the way the labelled rows were.
+
+        Texts get the encoder that the labelled rows' "encode" job stored. Feature columns get the
+        preprocessing that the labelled rows' "prepare" job fitted.
+        """
+        data = self.setup.data
+        downloads = [_plan_download(self.graph, source) for source in data.ood_sources]
+        prepare = self._add_prepare(
+            f"{self.name}-ood",
+            self._reading_settings("ood", data.ood),
+            downloads,
+            labelled=None if data.needs_encoder else labelled.prepare,
+        )
+        encode = self._add_encode(
+            prepare, "ood", encoder=None, labelled=labelled.encode if data.needs_encoder else None
+        )
+        return RowJobs(prepare=prepare, encode=encode)
+
+    def _reading_settings(self, row_set: str, files: dict[str, Path]) -> Prepare:
+        """Return the settings for reading the "labelled" or the "ood" rows.
+
+        `files` has the user's files, by split or by the name of the OOD set.
+        """
+        data = self.setup.data
+        return Prepare(
+            part=row_set,
+            source=data.source,
+            columns=column_settings(data),
+            stand_in=self.graph.study.stand_in,  # whether the data is marked as generated
+            sample=data.sample,  # the share of a built-in data set to use
+            checksums={name: _checksum_once(path) for name, path in files.items()},
+            files={name: str(path.resolve()) for name, path in files.items()},
+        )
+
+    def _add_prepare(
+        self, job_name: str, settings: Prepare, downloads: list[Job], labelled: Job | None
+    ) -> Job:
+        """Add a "prepare" job. For OOD features, `labelled` is the labelled rows' "prepare" job."""
+        data_loaders = []  # the versions of these pieces of code enter the job's key
+        if self.setup.data.source == "demo":
+            data_loaders.append("demo")
+        if downloads:
+            data_loaders.append("datasets")
+        return self.graph.add(
+            "prepare",
+            job_name,
+            settings,
+            inputs={"download": downloads, "labelled": labelled},
+            tags=Tags(setup=self.name),
+            uses=data_loaders,
+            size=self.size,
+        )
+
+    def _add_encode(
+        self, prepare: Job, row_set: str, encoder: Job | None, labelled: Job | None
+    ) -> Job:
+        """Add the "encode" job for the "labelled" or the "ood" rows that `prepare` writes.
+
+        `encoder` is the job that fetches the encoder. OOD texts have `labelled` in its place, which
+        is the labelled rows' "encode" job.
+        """
+        study = self.graph.study
+        settings = Encode(
+            part=row_set,
+            model=self.text_model,
+            made_up=MADE_UP_ENCODERS.get(self.setup.model.encoder),
+            folder=str(self.encoder.folder.resolve()) if self.encoder.folder else None,
+            # This is the optional cache in which several studies share their encoded texts.
+            shared=shared_features(study.cache, study.feature_cache_mb),
+        )
+        # For an encoder that is to be fine-tuned, the job only tokenises, and runs no network.
+        runs_encoder = self.setup.data.needs_encoder and not self.setup.model.fine_tune
+        return self.graph.add(
+            "encode",
+            prepare.name,
+            settings,
+            inputs={"prepare": prepare, "encoder": encoder, "labelled": labelled},
+            tags=Tags(setup=self.name),
+            size=replace(self.size, network=runs_encoder, encoder=runs_encoder),
+        )
+
+
 @cache
-def _checksum(path: Path) -> str:
+def _checksum_once(path: Path) -> str:
+    """Return the SHA-256 of a user's file or folder. It is computed only once in a process."""
     if not path.exists():
         raise FairsureError(f"There is no file or folder {path}.")
     return checksum(path)
 
 
-def load_of(graph: Graph, setup: Setup) -> JobSize:
-    data = setup.data
-    built_in = 1 if graph.study.base == "miniature" else SOURCE_MEGABYTES.get(data.source, 0)
-    files = [*data.paths.values(), *data.ood.values()]
-    packed = {".parquet", ".gz", ".xlsx"}
-    own = sum(size_of(f) * (3 if f.suffix in packed or f.is_dir() else 1) for f in files) / 1e6
-    return JobSize(built_in + 40 * bool(data.ood_sources) + round(own))
-
-
-def plan_rows(graph: Graph, name: str, setup: Setup) -> tuple[RowJobs, RowJobs | None]:
-    """The labelled rows, and the OOD rows if there are any."""
-    data, tags, load = setup.data, Tags(setup=name), load_of(graph, setup)
-    _check_columns(data)
-    encoder, folder = _encoder(graph, setup) if data.needs_encoder else (None, None)
-    model = TextModel(
-        setup.model.fine_tune,
-        setup.model.pooling,
-        setup.model.max_tokens,
-        _checksum(folder) if folder else None,
-        # MiniLM declares only its mean pooling and a normalisation, which the reference leaves out.
-        setup.model.encoder != MINILM,
-        _prompt(setup.model),
+def _describe_text_model(model: ModelConfig, local_folder: Path | None) -> TextModel:
+    """Return how the encoder is to read texts. `local_folder` holds it, unless it is downloaded."""
+    return TextModel(
+        fine_tune=model.fine_tune,
+        pooling=model.pooling,
+        max_tokens=model.max_tokens,
+        checksum=_checksum_once(local_folder) if local_folder else None,
+        # An encoder's files can declare a prompt and layers after pooling, which are then applied.
+        # MiniLM's only such layer is a normalisation, and fairsure uses MiniLM without it.
+        as_declared=model.encoder != MINILM,
+        prompt=_choose_prompt(model),
     )
-    frozen = data.needs_encoder and not model.fine_tune
-
-    def reading(part: str, files: dict[str, Path]) -> Prepare:
-        sums = {key: _checksum(path) for key, path in files.items()}
-        paths = {key: str(path.resolve()) for key, path in files.items()}
-        stand_in = graph.study.stand_in
-        return Prepare(part, data.source, column_settings(data), stand_in, data.sample, sums, paths)
-
-    def rows(
-        label: str, settings: Prepare, downloads: list[Job], labelled: RowJobs | None
-    ) -> RowJobs:
-        prepare = graph.add(
-            "prepare",
-            label,
-            settings,
-            tags=tags,
-            uses=["demo"] * (data.source == "demo") + ["datasets"] * bool(downloads),
-            load=load,
-            download=downloads,
-            labelled=labelled.prepare if labelled and not data.needs_encoder else None,
-        )
-        encoding = Encode(
-            settings.part,
-            model if data.needs_encoder else None,
-            MADE_UP_ENCODERS.get(setup.model.encoder),
-            str(folder.resolve()) if folder else None,
-            shared_features(graph.study.cache, graph.study.feature_cache_mb),
-        )
-        encode = graph.add(
-            "encode",
-            label,
-            encoding,
-            tags=tags,
-            load=replace(load, network=frozen, encoder=frozen),
-            prepare=prepare,
-            encoder=None if labelled else encoder,
-            labelled=labelled.encode if labelled and data.needs_encoder else None,
-        )
-        return RowJobs(prepare, encode)
-
-    splitting = PrepareLabelled(
-        **vars(reading("labelled", data.paths)),
-        split_seed=data.split_seed,
-        calibration_share=setup.calibration_share if setup.goals else 0.0,
-        min_group=data.min_group,
-        skew=data.skew if data.source == "demo" else "mild",
-        reweighting=setup.reweights,
-    )
-    downloads = [] if data.source in ("file", "demo") else [_download(graph, data.source)]
-    labelled = rows(name, splitting, downloads, None)
-    if not data.has_ood:
-        return labelled, None
-    downloads = [_download(graph, source) for source in data.ood_sources]
-    return labelled, rows(f"{name}-ood", reading("ood", data.ood), downloads, labelled)
 
 
-def at_skew(graph: Graph, name: str, setup: Setup, rows: RowJobs, skew: float) -> RowJobs:
-    """One point of a sweep. Its rows are some of those that are encoded already."""
-    settings = Resample(skew, tuple(setup.skews or ()), setup.data.min_group, setup.data.split_seed)
-    tags, load = Tags(setup=name), load_of(graph, setup)
-    job = graph.add("resample", name, settings, tags=tags, load=load, prepare=rows.prepare)
-    return replace(rows, prepare=job)
+def _choose_prompt(model: ModelConfig) -> str | None:
+    """Return the prompt to put before each text, or None for the one in the encoder's own files.
 
-
-def _prompt(model: ModelConfig) -> str | None:
-    """E5 was trained with a prompt that only its model card declares."""
+    The user's prompt comes first. The E5 family of encoders was trained with the prompt "query: ",
+    but only its model card says so, so it is supplied here.
+    """
     is_e5 = re.fullmatch(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?", model.encoder)
     return "query: " if is_e5 and model.prompt is None else model.prompt
 
 
-def _check_columns(data: DataConfig) -> None:
+def _check_columns_exist(data: DataConfig) -> None:
+    """Read the first rows of each of the user's files, and refuse a column name that it lacks.
+
+    An OOD file needs only the model's input columns, or else a column called "text".
+    """
     columns = column_settings(data)
     for split, path in data.paths.items():
-        columns.check(columns.open(path, limit=50), split)
+        columns.check(columns.open(path, limit=ROWS_READ_TO_CHECK_COLUMNS), split)
     for path in data.ood.values():
-        sheet = Sheet.read(path, [*columns.asked_inputs, "text"], columns.layout, limit=50)
-        for name in columns.inputs(sheet) if "text" not in sheet else []:
-            sheet.column(name)
+        input_names = [*columns.asked_inputs, "text"]
+        table = Sheet.read(path, input_names, columns.layout, limit=ROWS_READ_TO_CHECK_COLUMNS)
+        if "text" not in table:
+            for name in columns.inputs(table):
+                table.column(name)  # this raises an error if there is no such column
 
 
-def refuse_unasked_unit(data: DataConfig) -> None:
-    """With `unit: ""` the rows are split one by one, and `prepare` does not ask about units."""
+def refuse_undeclared_person_ids(data: DataConfig) -> None:
+    """Refuse files with an unused column that looks like the id of a person with several rows.
+
+    Such rows are not independent, which would void a statistical guarantee. The "prepare" job
+    normally checks this, but not under `unit: ""`, which says to split the rows one by one.
+    """
     columns = column_settings(data)
+    columns_in_use = columns.roles.columns  # those for the label, groups, split and time
     for path in data.paths.values():
-        refuse_unnamed_unit(columns.open(path), columns.roles.columns)
+        refuse_unnamed_unit(columns.open(path), columns_in_use)
 
 
-def _download(graph: Graph, source: str) -> Job:
+def _plan_download(graph: Graph, source: str) -> Job:
+    """Add the job that fetches a built-in data set, or that takes it from the user's local copy.
+
+    Without a local copy, the miniature gets made-up files in place of the real ones.
+    """
     study = graph.study
-    copy = study.sources.get(source)  # type: ignore[call-overload]
-    made_up = study.base == "miniature" and not copy
+    local_copy: Path | None = study.sources.get(source)  # type: ignore[call-overload]
+    expected_checksums = {
+        file: sha256 for file, sha256 in study.checksums.items() if file.startswith(f"{source}/")
+    }
     settings = DownloadSource(
-        source,
-        copy and _checksum(copy),
-        {name: value for name, value in study.checksums.items() if name.startswith(f"{source}/")},
-        study.stand_in,
-        copy and str(copy.resolve()),
+        source=source,
+        copy=_checksum_once(local_copy) if local_copy else None,
+        checksums=expected_checksums,
+        stand_in=study.stand_in,  # whether the data is marked as generated
+        copy_path=str(local_copy.resolve()) if local_copy else None,
     )
-    generate = graph.add("generate", "sources", Generate("sources")) if made_up else None
-    return graph.add("download", source, settings, made_up=generate)
+    generate = None
+    if study.base == "miniature" and not local_copy:
+        generate = graph.add("generate", "sources", Generate(what="sources"))
+    return graph.add("download", source, settings, inputs={"made_up": generate})
 
 
-def _encoder(graph: Graph, setup: Setup) -> tuple[Job | None, Path | None]:
-    """The job that fetches the encoder, or the user's folder that holds it."""
-    name = setup.model.encoder
+def _plan_encoder(graph: Graph, model: ModelConfig) -> EncoderLocation:
+    """Add the job that generates or downloads the encoder, unless it is in a folder of the user's."""
+    name = model.encoder
     if name in MADE_UP_ENCODERS:
-        return graph.add("generate", "encoders", Generate("encoders")), None
-    if (folder := Path(name).expanduser()).is_dir():
+        return EncoderLocation(job=graph.add("generate", "encoders", Generate(what="encoders")))
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise FairsureError(f"The folder {folder} is no encoder: it has no config.json.")
-        return None, folder
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        return EncoderLocation(folder=folder)
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):  # "model" or "owner/model"
         raise FairsureError(f"The encoder {name!r} is neither a folder nor a Hugging Face name.")
-    settings = DownloadEncoder(name, setup.model.revision or PINNED_ENCODERS.get(name))
-    return graph.add("download", re.sub(r"\W", "_", name.split("/")[-1]), settings), None
+    commit = model.revision or PINNED_ENCODER_COMMITS.get(name)
+    job_name = re.sub(r"\W", "_", name.split("/")[-1])
+    settings = DownloadEncoder(encoder=name, revision=commit)
+    return EncoderLocation(job=graph.add("download", job_name, settings))

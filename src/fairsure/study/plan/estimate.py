@@ -1,28 +1,39 @@
-"""A rough guess at each job's time and disk, from the size of its data and its encoder.
+"""Roughly estimates each job's time and disk space, for the progress bar and for a dry run.
 
-It knows neither the machine's speed nor which texts are encoded already.
+The estimate counts floating-point operations from the sizes of the data and the model. It knows
+neither the machine's real speed nor which texts have been encoded already.
+
+A *plan* is the graph of a study's jobs, and a job's *stage* is its type, such as "train". A *setup*
+is one data set with one model. The model is an MLP, called the *head*, on top of either feature
+columns or a pretrained text *encoder*, which is frozen or fine-tuned. A setup may be repeated on
+resampled rows, once for each *skew* (the share of each class that one group has). OOD stands for
+out-of-distribution.
 """
 
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from fairsure.study.config.schema import MINILM, Setup
+from fairsure.study.config.schema import MINILM, ModelConfig, Setup
 from fairsure.study.plan.job import Job, Plan
 from fairsure.study.plan.settings import Encode, Predict
 
-CORE_FLOPS, CARD_FLOPS = 5e10, 1e13
-START_SECONDS, STEP_SECONDS = 0.4, 1.5e-3
-HIDDEN, USUAL_EPOCHS = 300, 12
-# Stages that go through the rows once with no network: seconds for a thousand rows.
-BY_ROWS = {
+CORE_FLOPS_PER_SECOND = 5e10
+GPU_FLOPS_PER_SECOND = 1e13
+JOB_START_SECONDS = 0.4
+TRAINING_STEP_OVERHEAD_SECONDS = 1.5e-3
+HEAD_UNITS = 300  # in each of the head's two hidden layers
+TYPICAL_EPOCHS = 12  # before training stops early
+MB_PER_FLOAT = 4e-6
+# These stages go through the rows once, with no neural network.
+SECONDS_PER_1000_ROWS_BY_STAGE = {
     "prepare": 0.02,
     "score": 0.22,
     "refit": 0.5,
     "baseline": 0.4,
     "fit": 0.15,
 }
-FIXED = {
+FIXED_SECONDS_BY_STAGE = {
     "figures": 1.5,
     "tables": 1.5,
     "recommend": 3.0,
@@ -30,97 +41,234 @@ FIXED = {
     "report": 3.0,
     "encode": 4.0,
 }
+# A setup can be evaluated in two ways, on all held-out rows and on a balanced subsample. The two
+# often pick different epochs as the best, and then both sets of weights are stored and run.
+WEIGHT_SETS_FOR_TWO_EVAL_SPLITS = 1.7
+SMALL_FILES_MB = 0.3  # what a job writes that stores neither weights nor vectors
+SAVED_MODEL_EXTRAS_MB = 3  # a saved model's files other than the network's weights
+TYPICAL_EMBEDDING_PARAMETERS = 25e6
 
 
 @dataclass(frozen=True)
 class Size:
-    rows: int
+    """The size of a setup's data."""
+
+    rows: int  # all the labelled rows
     train_rows: int
     ood_rows: int = 0
-    tokens: float = 0  # of a text, on average
-    width: int = 0  # of given features
+    tokens: float = 0  # the mean number in a text, if the input is text
+    width: int = 0  # the number of input values in a row, if the input is feature columns
 
 
 @dataclass(frozen=True)
 class Cost:
-    seconds: float  # of one core, or of one card
+    """The estimated time and disk space of one job."""
+
+    seconds: float  # on one CPU core, or on one GPU
     megabytes: float = 0
 
 
 @dataclass(frozen=True)
 class EncoderSize:
-    weights: float = 0
-    working: float = 0  # the weights outside the embeddings
-    width: int = 0
+    """The size of a text encoder. It is all zeros for a model that has none."""
+
+    parameters: float = 0
+    non_embedding_parameters: float = 0  # only these cost arithmetic for each token
+    width: int = 0  # the length of its output vector
 
 
-BERT_BASE = EncoderSize(110e6, 85e6, 768)
+MINILM_SIZE = EncoderSize(parameters=23e6, non_embedding_parameters=11e6, width=384)
+BERT_BASE_SIZE = EncoderSize(parameters=110e6, non_embedding_parameters=85e6, width=768)
 
 
 def encoder_size(setup: Setup) -> EncoderSize | None:
-    """None for an encoder that is not on this machine yet."""
-    from huggingface_hub import try_to_load_from_cache
+    """Estimate the size of a setup's encoder, or return None if it has not been downloaded yet.
 
+    The default encoder's size is known. Any other's is judged from its weight files.
+    """
     if not setup.data.needs_encoder:
         return EncoderSize()
     if setup.model.encoder == MINILM:
-        return EncoderSize(23e6, 11e6, 384)
-    folder = Path(setup.model.encoder).expanduser()
-    with suppress(ValueError):  # a name that the Hub would not take
-        config = try_to_load_from_cache(
-            setup.model.encoder, "config.json", None, setup.model.revision
-        )
-        folder = Path(config).parent if isinstance(config, str) and not folder.is_dir() else folder
-    files = [*folder.glob("*.safetensors")] or [*folder.glob("pytorch_model*.bin")]
-    weights = sum(file.stat().st_size for file in files) / 4
-    return EncoderSize(weights, max(weights - 25e6, 0.1 * weights), 768) if weights else None
+        return MINILM_SIZE
+    folder = _find_encoder_folder(setup.model)
+    weight_files = list(folder.glob("*.safetensors"))
+    if not weight_files:
+        weight_files = list(folder.glob("pytorch_model*.bin"))
+    parameters = sum(file.stat().st_size for file in weight_files) / 4  # 4 bytes to a float32
+    if not parameters:
+        return None
+    return EncoderSize(
+        parameters=parameters,
+        non_embedding_parameters=max(parameters - TYPICAL_EMBEDDING_PARAMETERS, 0.1 * parameters),
+        width=BERT_BASE_SIZE.width,
+    )
+
+
+def _find_encoder_folder(model: ModelConfig) -> Path:
+    """Return the encoder's local folder, or else its folder in the Hugging Face Hub's local cache.
+
+    If there is neither, the path that is returned is no folder.
+    """
+    from huggingface_hub import try_to_load_from_cache
+
+    folder = Path(model.encoder).expanduser()
+    with suppress(ValueError):  # it is raised for a name that is not valid on the Hub
+        cached_config = try_to_load_from_cache(model.encoder, "config.json", None, model.revision)
+        if isinstance(cached_config, str) and not folder.is_dir():
+            return Path(cached_config).parent
+    return folder
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """A plan, with everything that is needed to estimate the costs of its jobs."""
+
     plan: Plan
     setups: dict[str, Setup]
-    sizes: dict[str, Size]  # by setup, and by point of a sweep
-    gpu: bool
+    sizes: dict[str, Size]  # by the name of a setup, or of its resampled copy for one skew
+    gpu: bool  # whether the networks will run on a GPU
 
     def costs(self) -> dict[str, Cost]:
-        """By job. It is better once the encoders are downloaded."""
-        costs = dict.fromkeys(self.plan.jobs, Cost(START_SECONDS))
+        """Estimate the cost of every job, by the job's id.
+
+        An encoder that has not been downloaded is taken to be as large as BERT-base, so calling
+        this again after the download gives a better estimate.
+        """
+        costs = dict.fromkeys(self.plan.jobs, Cost(seconds=JOB_START_SECONDS))
         for name, setup in self.setups.items():
-            size, encoder = self.sizes[name], encoder_size(setup) or BERT_BASE
-            sizes = {None: size, name: size} | {p: self.sizes[p] for p in setup.points(name)}
-            costs |= {
-                job.id: _cost(job, setup, sizes[job.tags.setup], encoder, self.gpu)
-                for job in self.plan.jobs.values()
-                if job.tags.setup in sizes
+            encoder = encoder_size(setup) or BERT_BASE_SIZE
+            # `job.tags.setup` names a job's setup. It is None for a job of the whole study, which
+            # ends up with the size of the last setup.
+            sizes = {None: self.sizes[name], name: self.sizes[name]}
+            for resampled_name in setup.points(name):
+                sizes[resampled_name] = self.sizes[resampled_name]
+            estimators = {
+                setup_name: _JobEstimator(setup=setup, size=size, encoder=encoder, gpu=self.gpu)
+                for setup_name, size in sizes.items()
             }
+            for job in self.plan.jobs.values():
+                if job.tags.setup in estimators:
+                    costs[job.id] = estimators[job.tags.setup].cost(job)
         return costs
 
 
-def _cost(job: Job, setup: Setup, size: Size, encoder: EncoderSize, gpu: bool) -> Cost:
-    settings, is_ood = job.settings, job.name.endswith("-ood")
-    rows = size.ood_rows if is_ood else size.rows
-    weights, working, width = astuple(encoder)
-    flops, tuned = CARD_FLOPS if gpu else CORE_FLOPS, setup.model.fine_tune
-    head = HIDDEN * (HIDDEN + (width or size.width))
-    tokens = min(size.tokens, setup.model.max_tokens or size.tokens)
-    encoding = 2 * working * tokens / flops  # seconds a row
-    forward, network = 2 * head / flops + tuned * encoding, 4e-6 * (head + tuned * weights)
-    seconds = START_SECONDS + FIXED.get(job.stage, 0) + BY_ROWS.get(job.stage, 0) * rows / 1000
-    variants = 1 + 0.7 * (len(setup.eval_splits) > 1)  # the splits often choose different epochs
-    if isinstance(settings, Encode):
-        copy = 0 if is_ood else 4e-6 * weights
-        return Cost(seconds + rows * encoding * (not tuned), copy + 4e-6 * rows * width)
-    if job.stage in ("train", "fairlib"):
-        epochs, batch = min(setup.training.max_epochs, USUAL_EPOCHS), setup.training.batch_size
-        epoch = size.train_rows * (3 * forward + STEP_SECONDS / batch)
-        return Cost(seconds + epochs * epoch, variants * network)
-    if isinstance(settings, Predict):
-        held_out = rows if is_ood else rows - size.train_rows
-        passes = settings.mc_passes * held_out * ("mc_logits" in settings.reads)
-        passes += rows * (job.stage == "predict")
-        stored = 4e-6 * HIDDEN * rows * (job.stage == "predict")
-        return Cost(seconds + variants * passes * forward, variants * stored)
-    if job.stage in ("deploy", "install"):
-        return Cost(seconds, 4e-6 * (head + weights * (tuned or job.stage == "install")) + 3)
-    return Cost(seconds, 4e-6 * rows * size.width * (job.stage == "prepare") + 0.3)
+@dataclass(frozen=True)
+class _JobEstimator:
+    """Estimates the costs of one setup's jobs.
+
+    A forward pass takes 2 floating-point operations for each parameter, and in an encoder for each
+    parameter and token.
+    """
+
+    setup: Setup
+    size: Size
+    encoder: EncoderSize
+    gpu: bool
+
+    def cost(self, job: Job) -> Cost:
+        """Estimate a job's cost, as its stage's usual time plus that of any network that it runs."""
+        is_ood = job.name.endswith("-ood")
+        rows = self.size.ood_rows if is_ood else self.size.rows
+        base_seconds = (
+            JOB_START_SECONDS
+            + FIXED_SECONDS_BY_STAGE.get(job.stage, 0)
+            + SECONDS_PER_1000_ROWS_BY_STAGE.get(job.stage, 0) * rows / 1000
+        )
+        if isinstance(job.settings, Encode):
+            work = self._encoding_cost(rows, is_ood)
+        elif job.stage in ("train", "fairlib"):  # the second trains with the library of that name
+            work = self._training_cost()
+        elif isinstance(job.settings, Predict):
+            work = self._prediction_cost(job.stage, job.settings, rows, is_ood)
+        else:
+            work = Cost(seconds=0, megabytes=self._megabytes_written(job.stage, rows))
+        return Cost(seconds=base_seconds + work.seconds, megabytes=work.megabytes)
+
+    def _encoding_cost(self, rows: int, is_ood: bool) -> Cost:
+        """Estimate the cost of turning texts into vectors, and of storing them and the encoder.
+
+        An encoder that is to be fine-tuned is not run yet. The job for OOD rows stores no encoder.
+        """
+        seconds = 0 if self.setup.model.fine_tune else rows * self._encoder_seconds_per_row
+        encoder_mb = 0 if is_ood else MB_PER_FLOAT * self.encoder.parameters
+        vectors_mb = MB_PER_FLOAT * rows * self.encoder.width
+        return Cost(seconds=seconds, megabytes=encoder_mb + vectors_mb)
+
+    def _training_cost(self) -> Cost:
+        """Estimate the cost of training one network, where a step takes three forward passes' time."""
+        training = self.setup.training
+        overhead_per_row = TRAINING_STEP_OVERHEAD_SECONDS / training.batch_size
+        epoch_seconds = self.size.train_rows * (3 * self._forward_seconds_per_row + overhead_per_row)
+        return Cost(
+            seconds=min(training.max_epochs, TYPICAL_EPOCHS) * epoch_seconds,
+            megabytes=self._weight_sets * (MB_PER_FLOAT * self._trained_parameters),
+        )
+
+    def _prediction_cost(self, stage: str, settings: Predict, rows: int, is_ood: bool) -> Cost:
+        """Estimate the cost of running a trained network.
+
+        The stage "predict" runs it once on every row, and stores the hidden states. A job that is
+        asked for "mc_logits" makes Monte Carlo dropout passes over the rows not used in training.
+        """
+        forward_passes = 0  # each is of one row
+        hidden_states_mb = 0.0
+        if "mc_logits" in settings.reads:
+            held_out_rows = rows if is_ood else rows - self.size.train_rows
+            forward_passes += settings.mc_passes * held_out_rows
+        if stage == "predict":
+            forward_passes += rows
+            hidden_states_mb = MB_PER_FLOAT * HEAD_UNITS * rows
+        return Cost(
+            seconds=self._weight_sets * forward_passes * self._forward_seconds_per_row,
+            megabytes=self._weight_sets * hidden_states_mb,
+        )
+
+    def _megabytes_written(self, stage: str, rows: int) -> float:
+        """Estimate the disk space of a job that neither encodes, trains nor predicts."""
+        if stage == "prepare":  # it stores the checked rows, with their features
+            return MB_PER_FLOAT * rows * self.size.width + SMALL_FILES_MB
+        if stage == "deploy":  # it saves the chosen model's trained weights
+            return MB_PER_FLOAT * self._trained_parameters + SAVED_MODEL_EXTRAS_MB
+        if stage == "install":  # it copies that model for the user, with a frozen encoder too
+            parameters = self._head_parameters + self.encoder.parameters
+            return MB_PER_FLOAT * parameters + SAVED_MODEL_EXTRAS_MB
+        return SMALL_FILES_MB
+
+    @property
+    def _flops_per_second(self) -> float:
+        """The assumed number of floating-point operations a second."""
+        return GPU_FLOPS_PER_SECOND if self.gpu else CORE_FLOPS_PER_SECOND
+
+    @property
+    def _head_parameters(self) -> int:
+        """The number of weights in the head's two hidden layers."""
+        input_width = self.encoder.width if self.encoder.width else self.size.width
+        return HEAD_UNITS * (HEAD_UNITS + input_width)
+
+    @property
+    def _trained_parameters(self) -> float:
+        """The number of weights in the head, and in the encoder too if it is fine-tuned."""
+        if self.setup.model.fine_tune:
+            return self._head_parameters + self.encoder.parameters
+        return self._head_parameters
+
+    @property
+    def _encoder_seconds_per_row(self) -> float:
+        """The time of the encoder's forward pass over one text of average length."""
+        tokens = self.size.tokens
+        if self.setup.model.max_tokens:
+            tokens = min(tokens, self.setup.model.max_tokens)
+        return 2 * self.encoder.non_embedding_parameters * tokens / self._flops_per_second
+
+    @property
+    def _forward_seconds_per_row(self) -> float:
+        """The time of the network's forward pass. A frozen encoder's output is already stored."""
+        head_seconds = 2 * self._head_parameters / self._flops_per_second
+        if self.setup.model.fine_tune:
+            return head_seconds + self._encoder_seconds_per_row
+        return head_seconds
+
+    @property
+    def _weight_sets(self) -> float:
+        """The expected number of epochs whose weights one training run keeps."""
+        return WEIGHT_SETS_FOR_TWO_EVAL_SPLITS if len(self.setup.eval_splits) > 1 else 1

@@ -1,19 +1,28 @@
-"""Adding jobs to a study's graph."""
+"""Collects the jobs of a study, which is one run of the pipeline, while it is being planned."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from fairsure.common.notes import Tags
 from fairsure.common.registry import Registered
 from fairsure.study.config.schema import Study
 from fairsure.study.plan.code import Code
 from fairsure.study.plan.job import Job, JobSize
-from fairsure.study.plan.keys import Keys
+from fairsure.study.plan.keys import KeyMaker
 from fairsure.study.plan.settings import Settings
+
+# The earlier jobs that a job reads, by role, which is the name under which it asks for them.
+JobsByRole = Mapping[str, Job | Sequence[Job] | None]
 
 
 class Graph:
+    """A study's config, and the jobs that have been planned for it so far, by id.
+
+    A job's id includes its key, which is a hash of its code's version, settings and inputs.
+    """
+
     def __init__(self, study: Study) -> None:
-        self.study, self.keys = study, Keys(study)
+        self.study = study
+        self.key_maker = KeyMaker(study)
         self.jobs: dict[str, Job] = {}
 
     def add(
@@ -22,32 +31,45 @@ class Graph:
         name: str,
         settings: Settings,
         *,
+        inputs: JobsByRole | None = None,
         tags: Tags | None = None,
         uses: Iterable[str | type[Registered]] = (),
-        load: JobSize | None = None,
+        size: JobSize | None = None,
         published: Sequence[str] = (),
-        **inputs: Job | Sequence[Job] | None,
     ) -> Job:
-        """The job with this content. Asking twice gives the same one, so work is shared."""
-        code, tags = Code.of(stage, uses), tags or Tags()
-        upstream = {
-            role: [jobs] if isinstance(jobs, Job) else list(jobs)
-            for role, jobs in inputs.items()
-            if jobs
-        }
-        keys = {role: [job.key for job in jobs] for role, jobs in upstream.items()}
+        """Add a job and return it. If it is there already, return that one, so that work is shared.
+
+        Args:
+            stage: The type of job, such as "train".
+            name: A readable name for its folder and log.
+            settings: What the stage's code is told.
+            inputs: The earlier jobs that it reads, by role. A role with no job is left out.
+            tags: Which data set, debiasing method, seed and so on the job is about.
+            uses: The code that it runs beside its stage's, whose version then enters its key. Each
+                item is the class of a method, score or classifier, or the name of a data loader.
+            size: The facts from which its memory and time are estimated.
+            published: The files with fixed names that it writes for the user, if any. Other jobs
+                write into a cache folder that is named by their key.
+        """
+        code = Code.of(stage, uses)
+        tags = tags or Tags()
+        input_keys = {}
+        input_paths = {}
+        for role, job_or_jobs in (inputs or {}).items():
+            if not job_or_jobs:
+                continue
+            input_jobs = [job_or_jobs] if isinstance(job_or_jobs, Job) else job_or_jobs
+            input_keys[role] = [job.key for job in input_jobs]
+            input_paths[role] = [path for job in input_jobs for path in job.outputs]
         job = Job(
             stage=stage,
             name=name,
-            key=self.keys.of(code, tags, settings, keys),
+            key=self.key_maker.make_key(code, tags, settings, input_keys),
             tags=tags,
             settings=settings,
-            inputs={
-                role: [path for job in jobs for path in job.outputs]
-                for role, jobs in upstream.items()
-            },
+            inputs=input_paths,
             code=code,
-            load=load or JobSize(),
+            load=size or JobSize(),
             published=list(published),
         )
         return self.jobs.setdefault(job.id, job)

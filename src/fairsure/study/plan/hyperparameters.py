@@ -1,4 +1,10 @@
-"""The hyperparameters and grids that a setup gives each method and evaluation split."""
+"""Works out which hyperparameters a setup gives each debiasing method on each evaluation split.
+
+A setup is the part of the config for one data set with one model. The evaluation splits are
+"imbalanced", the held-out rows as they are, and "balanced", a subsample with equal groups in each
+class. *Training settings*, such as the learning rate, belong to the training loop, and *options*
+belong to one method. A *grid* is the list of *points*, or sets of values, that a search tries.
+"""
 
 from itertools import product
 
@@ -6,49 +12,87 @@ from fairsure.common.errors import FairsureError
 from fairsure.debiasing.base import Method
 from fairsure.records import from_json
 from fairsure.store.files import Json
-from fairsure.study.config.load import options_of, training_with
+from fairsure.study.config.options import resolve_options, resolve_training
 from fairsure.study.config.schema import FINE_TUNING_GRID, MLP_GRID, Setup
 from fairsure.training.settings import TrainingSettings
 
 
 class Hyperparameters:
+    """One setup's hyperparameters as the config gives them, before any search has changed them."""
+
     def __init__(self, setup: Setup) -> None:
+        """Keep the setup, and refuse it if it fixes for one method a setting that is searched."""
         self.setup = setup
-        searched = set(self.training_grid()[0]) if setup.search else set()
-        for method, fixed in setup.method_training.items():
-            if both := searched & set(fixed):
+        searched_keys = set(self.training_grid()[0]) if setup.search else set()
+        for method, overrides in setup.method_training.items():
+            if conflicts := searched_keys & set(overrides):
                 raise FairsureError(
-                    f"method_training.{method} sets {min(both)}, which the search tunes."
+                    f"method_training.{method} sets {min(conflicts)}, which the search tunes. "
+                    "Remove it there, or give a grid.training without it."
                 )
 
-    def training(self, split: str, method: str) -> TrainingSettings:
-        balanced = self.setup.balanced.training if split == "balanced" else {}
-        own = self.setup.method_training.get(method, {})
-        return from_json(TrainingSettings, training_with(self.setup.training, balanced, own))
+    def training(self, eval_split: str, method: str) -> TrainingSettings:
+        """Return the setup's training settings, overridden by the split's and then the method's."""
+        split_overrides = self.setup.balanced.training if eval_split == "balanced" else {}
+        method_overrides = self.setup.method_training.get(method, {})
+        resolved = resolve_training(self.setup.training, split_overrides, method_overrides)
+        return from_json(TrainingSettings, resolved)
 
-    def options(self, split: str, method: str, point: Json | None = None) -> Json:
-        balanced = self.setup.balanced.method_options if split == "balanced" else {}
-        given = self.setup.method_options.get(method, {}), balanced.get(method, {})
-        return options_of(Method.named(method), *given, point or {})
+    def options(self, eval_split: str, method: str, point: Json | None = None) -> Json:
+        """Return all of a method's options.
 
-    def grid(self, method: str) -> list[Json]:
+        Its defaults are overridden by the setup's values, then the split's, then the grid point's.
+        """
+        setup_overrides = self.setup.method_options.get(method, {})
+        split_overrides = {}
+        if eval_split == "balanced":
+            split_overrides = self.setup.balanced.method_options.get(method, {})
+        return resolve_options(Method.named(method), setup_overrides, split_overrides, point or {})
+
+    def method_grid(self, method: str) -> list[Json]:
+        """Return the grid of a method's options: the config's, or else the method's default one."""
         return self.setup.grid.methods.get(method, list(Method.named(method).grid))
 
     def training_grid(self) -> list[Json]:
-        usual: Json = FINE_TUNING_GRID if self.setup.model.fine_tune else MLP_GRID
-        values = self.setup.grid.training or usual
-        points = (dict(zip(values, point, strict=True)) for point in product(*values.values()))
-        typed = (training_with(self.setup.training, point) for point in points)
-        return [{key: point[key] for key in values} for point in typed]
+        """Return every combination of the training settings to search, each in its declared type.
 
-    def sharing(self, method: str, base: bool = False) -> list[tuple[str, ...]]:
-        """The evaluation splits, together where one run can serve them all."""
-        setup, splits = self.setup, self.setup.eval_splits
-        alike = all(
-            self.training(split, method) == self.training(splits[0], method)
-            and self.options(split, "standard" if base else method)
-            == self.options(splits[0], "standard" if base else method)
-            for split in splits
+        The default values to combine depend on whether a pretrained text encoder is fine-tuned, or
+        only an MLP is trained.
+        """
+        default_values: Json = FINE_TUNING_GRID if self.setup.model.fine_tune else MLP_GRID
+        values_by_key = self.setup.grid.training or default_values
+        points = []
+        for values in product(*values_by_key.values()):
+            point = dict(zip(values_by_key, values, strict=True))
+            resolved = resolve_training(self.setup.training, point)
+            points.append({key: resolved[key] for key in point})
+        return points
+
+    def splits_per_run(self, method: str, for_base_model: bool = False) -> list[tuple[str, ...]]:
+        """Return, for each training run that a method needs per seed, the splits that it serves.
+
+        One run serves all the evaluation splits if their hyperparameters agree, and otherwise each
+        gets its own. They also do under a search, which tunes each split separately, with the
+        fairlib library as the training engine, or if the config says `share_runs: false`.
+
+        `for_base_model` asks about the model with no debiasing ("standard") whose last layer the
+        method then refits. The method's own options do not matter to that model.
+        """
+        setup = self.setup
+        first_split = setup.eval_splits[0]
+        trained_method = "standard" if for_base_model else method
+        splits_agree = all(
+            self.training(split, method) == self.training(first_split, method)
+            and self.options(split, trained_method) == self.options(first_split, trained_method)
+            for split in setup.eval_splits
         )
-        together = alike and setup.share_runs and not setup.search and setup.engine == "fairsure"
-        return [tuple(splits)] if together else [(split,) for split in splits]
+        if splits_agree and setup.share_runs and not setup.search and setup.engine == "fairsure":
+            return [tuple(setup.eval_splits)]
+        return [(split,) for split in setup.eval_splits]
+
+    def splits_run_with(
+        self, eval_split: str, method: str, for_base_model: bool = False
+    ) -> tuple[str, ...]:
+        """Return the item of `splits_per_run` that includes this evaluation split."""
+        runs = self.splits_per_run(method, for_base_model)
+        return next(splits for splits in runs if eval_split in splits)

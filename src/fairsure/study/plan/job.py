@@ -1,4 +1,10 @@
-"""One job, with everything it needs to know, and a study's worth of them."""
+"""Defines a job, which is one step of the pipeline, and a plan, which is all the jobs of a study.
+
+A study is one run of the pipeline, with its results in one folder. A job's *stage* is its type,
+such as "train" or "predict", and its *key* is a hash of everything that decides its result. Most
+jobs write into a folder of the study's cache that is named by their key. The others *publish*: they
+write the files with fixed names that users open, such as `report.html`.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,100 +19,135 @@ from fairsure.study.plan.code import Code
 
 @dataclass(frozen=True)
 class JobSize:
-    """What a job's memory, time and device are worked out from."""
+    """The facts from which a job's memory, time and need for a GPU are estimated."""
 
-    megabytes: int = 0  # of the setup's data
-    network: bool = False
-    encoder: bool = False
+    megabytes: int = 0  # the size of the data set that the job works on
+    network: bool = False  # whether it runs a neural network, and so can use a GPU
+    encoder: bool = False  # whether that network includes a pretrained text encoder
 
 
 @dataclass(frozen=True)
 class Machine:
-    """The study's settings that decide where and how jobs run, and never what they give."""
+    """The study's settings that decide where and how jobs run. They are in no job's key."""
 
-    device: str
-    threads: int
+    device: str  # "auto", "cpu" or "cuda"
+    threads: int  # for a job that runs a text encoder on the CPU
+    # These are the most that one job may ask a cluster's scheduler for.
     max_memory_mb: int
     max_minutes: int
 
 
 @dataclass(frozen=True)
 class Job:
-    """Paths are relative to the study's folder."""
+    """One step of the pipeline, with all that it needs to run.
+
+    All its paths are relative to the study's folder.
+    """
 
     stage: str
-    name: str
+    name: str  # a readable name, which need not be unique
     key: str
-    tags: Tags
+    tags: Tags  # which data set, debiasing method, seed and so on the job is about
     settings: settings.Settings
-    inputs: dict[str, list[str]]  # by role
-    code: Code
+    # The outputs of earlier jobs that it reads, by the name under which the stage asks for them.
+    inputs: dict[str, list[str]]
+    code: Code  # the version of the code that it was planned with
     load: JobSize = JobSize()
-    published: list[str] = field(default_factory=list)  # outputs with fixed names, if any
+    published: list[str] = field(default_factory=list)  # the files or folders that it publishes
 
     @property
     def id(self) -> str:
-        return f"{self.stage}/{self.name}" + ("" if self.published else f"-{self.key}")
+        """The job's unique name in a plan, which includes its key unless the job publishes."""
+        if self.published:
+            return f"{self.stage}/{self.name}"
+        return f"{self.stage}/{self.name}-{self.key}"
 
     @property
     def folder(self) -> str:
+        """The job's folder in the study's cache."""
         return f"cache/{self.id}"
 
     @property
     def outputs(self) -> list[str]:
-        """What Snakemake is told. It deletes those before a job, so a model is not among them."""
-        return [self.folder] if self.stage == "install" else self.published or [self.folder]
+        """The paths that Snakemake is told the job makes.
+
+        Snakemake deletes those before it runs a job. The stage "install" publishes the saved model,
+        which must stay usable until it is replaced, so that stage declares only its cache folder.
+        """
+        if self.published and self.stage != "install":
+            return self.published
+        return [self.folder]
 
     def is_cached(self, root: str | Path) -> bool:
-        """Whether it has finished in this study's folder."""
+        """Return whether the job has finished in the study folder `root`.
+
+        A job leaves `record.json` in its cache folder only when it has succeeded.
+        """
         return Path(root, self.folder, "record.json").exists()
 
 
 @dataclass
 class Plan:
-    folder: str
-    jobs: dict[str, Job]
+    """All the jobs of a study, each listed after the jobs whose outputs it reads."""
+
+    folder: str  # the study's folder
+    jobs: dict[str, Job]  # by id
     machine: Machine
-    stand_in: bool
-    targets: dict[str, list[str]] = field(default_factory=dict)  # the outputs of each, by name
-    carried_over: list[str] = field(default_factory=list)  # the jobs that an earlier release ran
+    stand_in: bool  # whether the data is generated, which every output then says
+    # The files of each name that a user can ask Snakemake for, such as "all" or "table_1".
+    targets: dict[str, list[str]] = field(default_factory=dict)
+    # The ids of the jobs whose results an earlier release of fairsure left in the cache.
+    carried_over: list[str] = field(default_factory=list)
 
     @property
     def plugins(self) -> list[Path]:
+        """The user's own Python files whose code any of the jobs runs."""
         return sorted({Path(file) for job in self.jobs.values() for file in job.code.plugins})
 
     @cached_property
     def key(self) -> str:
+        """A hash of every job's id and key, which changes whenever any job does."""
         return digest(sorted((job.id, job.key) for job in self.jobs.values()))
 
     @property
     def file(self) -> Path:
+        """The JSON file that `save` writes."""
         return Path(self.folder, "cache", "plans", f"{self.key}.json")
 
     @property
     def published(self) -> dict[str, Job]:
-        """The job behind each file or folder with a fixed name."""
-        return {name: job for job in self.jobs.values() for name in job.published}
+        """The job that writes each published file or folder, by the path of that file or folder."""
+        return {path: job for job in self.jobs.values() for path in job.published}
 
     def unfinished(self) -> list[Job]:
-        """Of the jobs that write into the cache."""
-        caching = (job for job in self.jobs.values() if not job.published)
-        return [job for job in caching if not job.is_cached(self.folder)]
+        """Return the jobs whose results are not in the cache yet, other than those that publish."""
+        return [
+            job for job in self.jobs.values() if not job.published and not job.is_cached(self.folder)
+        ]
 
     def save(self) -> Path:
-        """Freeze the plan. Jobs read this file, so a later edit of the config cannot reach them."""
-        kinds = {name: type(job.settings).__name__ for name, job in self.jobs.items()}
-        # Not indented, since every job parses it.
-        write_json(self.file, to_json(self) | {"settings_types": kinds}, indent=None)
+        """Write the plan to its file, and return the path.
+
+        Jobs read this file and never the config, so editing the config in mid-run cannot affect them.
+        """
+        class_names = {job_id: type(job.settings).__name__ for job_id, job in self.jobs.items()}
+        # The JSON is not indented, because every job has to parse it.
+        write_json(self.file, to_json(self) | {"settings_types": class_names}, indent=None)
         return self.file
 
     @classmethod
     def load(cls, path: Path, only: str | None = None) -> "Plan":
-        """`only` leaves out all jobs but that one, which saves each job a good part of its time."""
+        """Read a plan that `save` wrote.
+
+        If `only` is a job's id, all other jobs are left out, which saves a short job much of its time.
+        """
         saved: Json = read_json(path)
-        jobs = {only: saved["jobs"][only]} if only else saved["jobs"]
-        plan = from_json(cls, saved | {"jobs": jobs})
-        for name, job in jobs.items():
-            typed = from_json(getattr(settings, saved["settings_types"][name]), job["settings"])
-            plan.jobs[name] = replace(plan.jobs[name], settings=typed)
+        saved_jobs = {only: saved["jobs"][only]} if only else saved["jobs"]
+        plan = from_json(cls, saved | {"jobs": saved_jobs})
+        # `Job` declares only the base class of the settings, so each job's are read again as the
+        # subclass whose name was saved.
+        for job_id, saved_job in saved_jobs.items():
+            settings_class = getattr(settings, saved["settings_types"][job_id])
+            job_settings = from_json(settings_class, saved_job["settings"])
+            plan.jobs[job_id] = replace(plan.jobs[job_id], settings=job_settings)
         return plan

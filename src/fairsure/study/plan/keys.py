@@ -1,4 +1,14 @@
-"""A job's key: a hash of its code's revisions, the settings that matter, and its inputs' keys."""
+"""Computes a job's key: a hash of its code's version, its settings and the keys of its inputs.
+
+The key names the job's folder in the cache of a study, which is one run of the pipeline. So a job
+runs again exactly when its key changes. A job's *stage* is its type, such as "train", and its
+*tags* say which data set, debiasing method, seed and so on it is about. *Options* are the
+hyperparameters of a debiasing method, an uncertainty score or a learner (a type of classifier).
+
+Two things let a study keep results whose keys would otherwise change. The config key `trained_with`
+names an earlier version of the training code, whose models are then kept. And a study that was
+upgraded from an earlier storage format lists which stored job stands for each of today's keys.
+"""
 
 from pathlib import Path
 
@@ -11,45 +21,80 @@ from fairsure.study.config.schema import Study
 from fairsure.study.plan.code import Code, code_file
 from fairsure.study.plan.settings import Deploy, Fit, Options, Refit, Scoring, Settings, Train
 
-# These give the same bytes every time, so their age says nothing about what was built on them.
-REPEATABLE = {"generate", "download", "prepare", "encode", "resample"}
-# The stages whose results `trained_with` keeps when their code changes.
-TRAINING = REPEATABLE | {"train", "fairlib", "fit", "select"}
+# These stages write the same bytes every time, so running one again outdates nothing built on it.
+REPEATABLE_STAGES = {"generate", "download", "prepare", "encode", "resample"}
+# These stages lead up to a trained model. `trained_with` keeps their results if their code changes.
+TRAINING_STAGES = REPEATABLE_STAGES | {"train", "fairlib", "fit", "select"}
 
 
-class Keys:
+class KeyMaker:
+    """Computes the keys of one study's jobs.
+
+    Attributes:
+        upgraded_jobs: The id of each job stored in an earlier format, by the key it would have today.
+        pinned_code: The code hashes that `trained_with` names, if it is set. They are listed by
+            `Code.label`, which names a stage and the methods or data loaders that it runs.
+        training_code: The code hashes of the training stages planned so far, listed in the same way.
+            They are saved with the study, so that a later `trained_with` can name them.
+    """
+
     def __init__(self, study: Study) -> None:
-        self.folder, self.stored_jobs = study.folder, study.origin.jobs
-        self.kept_code = _kept_code(self.folder, study.trained_with) if study.trained_with else {}
-        self.training_code: dict[str, str] = {}  # what a later `trained_with` would keep
+        self.folder = study.folder
+        self.upgraded_jobs = study.origin.jobs
+        self.pinned_code: dict[str, str] = {}
+        if study.trained_with:
+            self.pinned_code = _read_pinned_code(self.folder, study.trained_with)
+        self.training_code: dict[str, str] = {}
 
-    def of(self, code: Code, tags: Tags, settings: Settings, inputs: dict[str, list[str]]) -> str:
-        kept = code.digest
-        if code.stage in TRAINING:
-            kept = self.training_code[code.label] = self.kept_code.get(code.label, kept)
-        described = [code.stage, tags.as_dict() or None, _described(settings)]
-        keys = [digest([*described, hashed, inputs]) for hashed in (code.digest, kept)]
-        carried = (carried_key(self.folder, self.stored_jobs, code.stage, key) for key in keys)
-        return next(filter(None, carried), keys[-1])
+    def make_key(
+        self, code: Code, tags: Tags, settings: Settings, input_keys: dict[str, list[str]]
+    ) -> str:
+        """Return a job's key, and record its code's hash if it belongs to a training stage.
+
+        `input_keys` has the keys of the jobs that it reads, by the name under which it reads them.
+        If a job stored in an earlier format stands for this one, that job's key is returned.
+        """
+        code_hash = code.digest
+        if code.stage in TRAINING_STAGES:
+            code_hash = self.pinned_code.get(code.label, code.digest)
+            self.training_code[code.label] = code_hash
+        description = [code.stage, tags.as_dict() or None, _settings_for_key(settings)]
+        key_with_installed_code = digest([*description, code.digest, input_keys])
+        key = digest([*description, code_hash, input_keys])
+        for candidate in (key_with_installed_code, key):
+            if stored_key := carried_key(self.folder, self.upgraded_jobs, code.stage, candidate):
+                return stored_key
+        return key
 
 
-def _described(settings: Settings) -> Json:
-    saved = to_json(settings, for_key=True)
-    if isinstance(settings, Train | Refit | Fit):
-        saved["options"] = _set(settings.options)
+def _settings_for_key(settings: Settings) -> Json:
+    """Return the JSON form of a job's settings as it is hashed.
+
+    It leaves out fields at their default, fields that cannot change the result, and unset options.
+    """
+    hashed = to_json(settings, for_key=True)
+    if isinstance(settings, Train | Refit | Fit):  # these hold a debiasing method's options
+        hashed["options"] = _drop_unset(settings.options)
     if isinstance(settings, Fit):
-        saved["learner_options"] = _set(settings.learner_options)
-    if isinstance(settings, Scoring | Deploy):
-        saved["scores"] = {name: _set(options) for name, options in settings.scores.items()}
-    return saved
+        hashed["learner_options"] = _drop_unset(settings.learner_options)
+    if isinstance(settings, Scoring | Deploy):  # these hold the options of several scores
+        hashed["scores"] = {name: _drop_unset(options) for name, options in settings.scores.items()}
+    return hashed
 
 
-def _set(options: Options) -> Options:
-    """An option that is added later defaults to None, and so changes no key."""
+def _drop_unset(options: Options) -> Options:
+    """Return the options whose value is not None.
+
+    An option that a later release adds defaults to None, so leaving those out keeps the old keys.
+    """
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _kept_code(folder: Path, name: str) -> dict[str, str]:
-    if not code_file(folder, name).exists():
-        raise FairsureError(f"trained_with is {name}, which has trained nothing in {folder}.")
-    return read_json(code_file(folder, name))
+def _read_pinned_code(folder: Path, version: str) -> dict[str, str]:
+    """Read the training stages' code hashes that the study in `folder` saved under `version`."""
+    if not code_file(folder, version).exists():
+        raise FairsureError(
+            f"trained_with is {version}, which has trained nothing in {folder}. Copy the `code` "
+            "value from that study's provenance.json, or leave the key out."
+        )
+    return read_json(code_file(folder, version))

@@ -1,43 +1,74 @@
-"""The memory and time that a job asks a scheduler for."""
+"""Estimates the memory and time that a job of the pipeline asks a cluster's scheduler for.
+
+The estimate depends on the job's stage, which is its type, such as "train". It also depends on
+`job.load`, which gives the size of the job's data set in `megabytes`, and says in `encoder` whether
+the job runs a pretrained text encoder.
+"""
+
+from dataclasses import dataclass
 
 from fairsure.study.plan.job import Job, Machine
 
-# Megabytes and minutes: a base, and an amount per megabyte of the setup's data.
-MEMORY = {
-    "prepare": (1500, 8),
-    "resample": (1500, 8),
-    "encode": (2500, 30),
-    "train": (3000, 30),
-    "fairlib": (3000, 30),
-    "predict": (3000, 30),
-    "sample": (3000, 30),
-    "fit": (2500, 30),
-    "apply": (1500, 30),
-    "refit": (1500, 20),
-    "baseline": (1500, 30),
-    "score": (1500, 20),
-    "recommend": (2500, 30),
-    "deploy": (3000, 20),
+
+@dataclass(frozen=True)
+class LinearCost:
+    """An amount of memory or time that grows linearly with the size of the data."""
+
+    base: float
+    per_data_mb: float
+
+
+MEMORY_MB_BY_STAGE = {
+    "prepare": LinearCost(base=1500, per_data_mb=8),
+    "resample": LinearCost(base=1500, per_data_mb=8),
+    "encode": LinearCost(base=2500, per_data_mb=30),
+    "train": LinearCost(base=3000, per_data_mb=30),
+    "fairlib": LinearCost(base=3000, per_data_mb=30),
+    "predict": LinearCost(base=3000, per_data_mb=30),
+    "sample": LinearCost(base=3000, per_data_mb=30),
+    "fit": LinearCost(base=2500, per_data_mb=30),
+    "apply": LinearCost(base=1500, per_data_mb=30),
+    "refit": LinearCost(base=1500, per_data_mb=20),
+    "baseline": LinearCost(base=1500, per_data_mb=30),
+    "score": LinearCost(base=1500, per_data_mb=20),
+    "recommend": LinearCost(base=2500, per_data_mb=30),
+    "deploy": LinearCost(base=3000, per_data_mb=20),
 }
-MINUTES = {"encode": (15, 0.5), "train": (20, 1), "fairlib": (30, 3), "refit": (15, 0.5)}
-MINUTES["fit"] = MINUTES["train"]
-MINUTES["predict"] = MINUTES["sample"] = MINUTES["baseline"] = (15, 0.5)
-# Feature vectors take far more bytes a row than text, so size stops being a guide to work here.
-MOST_MEGABYTES = 200
-ENCODER_MEMORY = 5000
-ENCODER_SLOWDOWN = 3
+DEFAULT_MEMORY_MB = LinearCost(base=1500, per_data_mb=2)
+MINUTES_BY_STAGE = {
+    "encode": LinearCost(base=15, per_data_mb=0.5),
+    "train": LinearCost(base=20, per_data_mb=1),
+    "fairlib": LinearCost(base=30, per_data_mb=3),
+    "refit": LinearCost(base=15, per_data_mb=0.5),
+    "fit": LinearCost(base=20, per_data_mb=1),
+    "predict": LinearCost(base=15, per_data_mb=0.5),
+    "sample": LinearCost(base=15, per_data_mb=0.5),
+    "baseline": LinearCost(base=15, per_data_mb=0.5),
+}
+DEFAULT_MINUTES = LinearCost(base=10, per_data_mb=0.05)
+# Data beyond this size adds nothing to a `LinearCost`. Such data is mostly feature vectors, which
+# take far more bytes a row than text, so its size is no longer a guide to the work.
+MAX_COUNTED_DATA_MB = 200
+DATA_COPIES_IN_MEMORY = 3  # room for these is added whatever the data's size
+ENCODER_MEMORY_MB = 5000
+ENCODER_TIME_FACTOR = 3
 
 
 def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
-    base, rate = MEMORY.get(job.stage, (1500, 2))
-    size = job.load.megabytes
-    need = base + rate * min(size, MOST_MEGABYTES) + 3 * size
-    need += ENCODER_MEMORY * job.load.encoder
-    return min(round(need) * 2 ** (attempt - 1), machine.max_memory_mb)
+    """Return the memory to ask for, which doubles with each attempt after the first, up to a cap."""
+    cost = MEMORY_MB_BY_STAGE.get(job.stage, DEFAULT_MEMORY_MB)
+    data_mb = job.load.megabytes
+    estimate = cost.base + cost.per_data_mb * min(data_mb, MAX_COUNTED_DATA_MB)
+    estimate += DATA_COPIES_IN_MEMORY * data_mb
+    if job.load.encoder:
+        estimate += ENCODER_MEMORY_MB
+    return min(round(estimate) * 2 ** (attempt - 1), machine.max_memory_mb)
 
 
 def minutes(job: Job, attempt: int, machine: Machine) -> int:
-    base, rate = MINUTES.get(job.stage, (10, 0.05))
-    need = base + rate * min(job.load.megabytes, MOST_MEGABYTES)
-    need *= ENCODER_SLOWDOWN if job.load.encoder else 1
-    return min(round(need) * 2 ** (attempt - 1), machine.max_minutes)
+    """Return the time to ask for, which doubles with each attempt after the first, up to a cap."""
+    cost = MINUTES_BY_STAGE.get(job.stage, DEFAULT_MINUTES)
+    estimate = cost.base + cost.per_data_mb * min(job.load.megabytes, MAX_COUNTED_DATA_MB)
+    if job.load.encoder:
+        estimate *= ENCODER_TIME_FACTOR
+    return min(round(estimate) * 2 ** (attempt - 1), machine.max_minutes)

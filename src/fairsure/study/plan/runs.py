@@ -1,100 +1,179 @@
-"""All the runs of one setup."""
+"""Plans all the jobs of one setup, from reading its rows to scoring its trained models.
+
+A *setup* is one data set with one model, and the `Graph` collects its jobs. A *method* is a
+debiasing method, and a *learner* is a classifier other than the neural network. A *run* is one model
+trained with one method and seed. It serves one or both *evaluation splits*: "imbalanced" is the
+held-out rows as they are, and "balanced" a subsample with equal groups in each class. A "score" job
+computes a run's uncertainty scores and their metrics. A job's `Tags` name its setup, its method (as
+`debiasing`) and its seed. OOD stands for out-of-distribution.
+"""
+
+from dataclasses import replace
 
 from fairsure.common.notes import Tags
 from fairsure.learners.base import run_name
 from fairsure.report.views import SkewPoint
 from fairsure.study.config.schema import Setup
-from fairsure.study.plan.data import RowJobs, at_skew, plan_rows
+from fairsure.study.plan.data import SetupRows, plan_resampling, plan_rows
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.hyperparameters import Hyperparameters
 from fairsure.study.plan.job import Job
 from fairsure.study.plan.measuring import EvaluationPlanner, Run
 from fairsure.study.plan.settings import CheckGoals, MeasureBaseline, Settings
-from fairsure.study.plan.training import TrainingPlanner, label
+from fairsure.study.plan.training import TrainingPlanner, make_job_name
 
 
 def plan_setup(graph: Graph, name: str, setup: Setup) -> list["SetupPlan"]:
-    """The setup as it is, or one for each of its skews."""
-    rows, ood = plan_rows(graph, name, setup)
+    """Add the jobs of the setup called `name` to the graph, and return them as one or more plans.
+
+    There is one plan, unless the setup lists skews. A skew is the share of each class that one
+    group has. The setup is then repeated under a new name for each, on rows resampled to that skew.
+    """
+    rows = plan_rows(graph, name, setup)
+    if not setup.skews:
+        return [SetupPlan(graph, name, setup, rows)]
     plans = []
-    for point, skew in setup.points(name).items():
-        resampled = at_skew(graph, point, setup, rows, skew)
-        plans.append(SetupPlan(graph, point, setup, resampled, ood, SkewPoint(name, skew)))
-    return plans or [SetupPlan(graph, name, setup, rows, ood)]
+    for copy_name, skew in setup.points(name).items():
+        resampled = plan_resampling(graph, copy_name, setup, rows.labelled, skew)
+        skew_point = SkewPoint(sweep=name, skew=skew)
+        plans.append(
+            SetupPlan(graph, copy_name, setup, replace(rows, labelled=resampled), skew_point)
+        )
+    return plans
 
 
 class SetupPlan:
+    """The jobs that train and evaluate one setup's models. Creating it adds them to the graph.
+
+    Attributes:
+        rows: The jobs that prepare and encode the labelled rows and the OOD rows.
+        skew_point: If this is a resampled copy of a setup, the original's name and the skew.
+        learner_runs: Each pair of a learner and a method to fit, by its name in the results.
+        runs: The runs of the network, then those of the learners, then the ensembles of seeds.
+        goal_check: The job that checks the goals against the number of rows, if there are goals.
+        sweep: The job that gathers the test results of every grid point, if the config asks for it.
+        baseline: The job that fits a simple classifier to compare with, if the config asks for one
+            and has no learner to serve as one.
+    """
+
     def __init__(
         self,
         graph: Graph,
         name: str,
         setup: Setup,
-        rows: RowJobs,
-        ood: RowJobs | None,
-        point: SkewPoint | None = None,
+        rows: SetupRows,
+        skew_point: SkewPoint | None = None,
     ) -> None:
-        self.graph, self.name, self.setup, self.point = graph, name, setup, point
+        self.graph = graph
+        self.name = name
+        self.setup = setup
+        self.rows = rows
+        self.skew_point = skew_point
         self.hyperparameters = Hyperparameters(setup)
-        self.rows, self.ood = rows, ood
-        self.vet = [self._vet()] if setup.goals else []
-        self.measuring = EvaluationPlanner(graph, setup, self.rows, self.ood)
-        self.training = TrainingPlanner(name, self.hyperparameters, self.measuring)
-        self.runs = [
-            self.measuring.measured(self.training.run(method, seed, splits))
-            for method in setup.methods
-            for seed in setup.seeds
-            for splits in self.hyperparameters.sharing(method)
-        ]
+        self.evaluation = EvaluationPlanner(graph, setup, rows)
+        self.training = TrainingPlanner(name, self.hyperparameters, self.evaluation)
         self.learner_runs = {
             run_name(learner, method): (learner, method)
             for learner in setup.learners
             for method in setup.learner_methods
         }
-        self.runs += [
-            self.measuring.measured(self.training.fitted(learner, method, seed, splits))
-            for learner, method in self.learner_runs.values()
-            for seed in setup.seeds
-            for splits in self.hyperparameters.sharing(method)
-        ]
-        self.runs += self._ensembles()
-        self.sweep = self._sweep() if setup.sweep else []
-        self.baseline = [self._baseline()] if setup.baseline and not setup.learners else []
+        self.goal_check = self._plan_goal_check() if setup.goals else None
+        single_runs = [*self._plan_networks(), *self._plan_learners()]
+        self.runs = [*single_runs, *self._plan_ensembles(single_runs)]
+        self.sweep = self._plan_sweep() if setup.sweep else None
+        self.baseline = self._plan_baseline() if setup.baseline and not setup.learners else None
 
-    def evaluations(self, eval_split: str | None = None, ood: bool = False) -> list[Job]:
-        keys = ["score", "ood_score"] if ood and self.ood else ["score"]
+    def score_jobs(self, eval_split: str | None = None, with_ood: bool = False) -> list[Job]:
+        """Return the "score" jobs of the runs that serve an evaluation split, or of all runs.
+
+        `with_ood` includes the jobs that score the OOD rows, beside those for the labelled rows.
+        """
+        job_names = ["score", "ood_score"] if with_ood and self.rows.ood else ["score"]
         runs = [run for run in self.runs if eval_split is None or eval_split in run.splits]
-        return [run.jobs[key] for run in runs for key in keys if key in run.jobs]
+        return [run.jobs[name] for run in runs for name in job_names if name in run.jobs]
 
-    def _ensembles(self) -> list[Run]:
-        if not self.measuring.scores(across_seeds=True) or len(self.setup.seeds) < 2:
+    def _plan_networks(self) -> list[Run]:
+        """Add the jobs that train and evaluate the neural network, for each method and seed."""
+        return [
+            self.evaluation.evaluate(self.training.plan_network(method, seed, splits))
+            for method in self.setup.methods
+            for seed in self.setup.seeds
+            for splits in self.hyperparameters.splits_per_run(method)
+        ]
+
+    def _plan_learners(self) -> list[Run]:
+        """Add the jobs that fit and evaluate each pair of a learner and a method, for each seed."""
+        return [
+            self.evaluation.evaluate(self.training.plan_learner(learner, method, seed, splits))
+            for learner, method in self.learner_runs.values()
+            for seed in self.setup.seeds
+            for splits in self.hyperparameters.splits_per_run(method)
+        ]
+
+    def _plan_ensembles(self, runs: list[Run]) -> list[Run]:
+        """Add the "score" jobs of an ensemble for each set of runs that differ only in their seed.
+
+        There are none unless the setup has several seeds, and an uncertainty score that combines
+        the predictions of several seeds.
+        """
+        if not self.evaluation.select_scores(across_seeds=True) or len(self.setup.seeds) < 2:
             return []
+        members_by_ensemble: dict[tuple[str | None, tuple[str, ...]], list[Run]] = {}
+        for run in runs:
+            members_by_ensemble.setdefault((run.tags.debiasing, run.splits), []).append(run)
         ensembles = []
-        for method, splits in dict.fromkeys((r.tags.debiasing, r.splits) for r in self.runs):
-            members = [r for r in self.runs if (r.tags.debiasing, r.splits) == (method, splits)]
+        for (method, splits), members in members_by_ensemble.items():
             tags = Tags(setup=self.name, debiasing=method)
-            run = Run(label(tags, splits), tags, splits, members[0].train)
-            self.measuring.score(run, members)
-            ensembles.append(run)
+            name = make_job_name(tags, splits)
+            # An ensemble trains nothing, so its first member's training job fills that field.
+            ensemble = Run(name=name, tags=tags, splits=splits, train=members[0].train)
+            self.evaluation.add_scoring(ensemble, members)
+            ensembles.append(ensemble)
         return ensembles
 
-    def _vet(self) -> Job:
-        settings, tags = CheckGoals(self.setup.goals), Tags(setup=self.name)
-        return self.graph.add("vet", self.name, settings, tags=tags, prepare=self.rows.prepare)
+    def _plan_goal_check(self) -> Job:
+        """Add the "vet" job, which warns before training of goals that have too few rows to be met.
 
-    def _baseline(self) -> Job:
-        settings, tags = MeasureBaseline(tuple(self.setup.eval_splits)), Tags(setup=self.name)
-        load = self.measuring.load
+        A goal is a promise that is to be proved on held-out rows, such as a limit on the error rate.
+        """
         return self.graph.add(
-            "baseline", self.name, settings, tags=tags, load=load, **self.rows.inputs
+            "vet",
+            self.name,
+            CheckGoals(goals=self.setup.goals),
+            inputs={"prepare": self.rows.labelled.prepare},
+            tags=Tags(setup=self.name),
         )
 
-    def _sweep(self) -> list[Job]:
-        """Every point of every method's grid, on the main split's test set, with one seed."""
-        split, runs = self.setup.main_split, []
+    def _plan_baseline(self) -> Job:
+        """Add the job that fits and evaluates a simple classifier to compare the networks with."""
+        return self.graph.add(
+            "baseline",
+            self.name,
+            MeasureBaseline(eval_splits=tuple(self.setup.eval_splits)),
+            inputs=self.rows.labelled.as_inputs(),
+            tags=Tags(setup=self.name),
+            size=self.evaluation.size,  # the size of the data, for estimating memory and time
+        )
+
+    def _plan_sweep(self) -> Job:
+        """Add the jobs that test every point of each method's hyperparameter grid.
+
+        They use the first seed, and the main evaluation split, which is the one on which a model is
+        chosen. A method with no grid contributes its usual run. Returns the job that gathers them.
+        """
+        split = self.setup.main_split
+        runs = []
         for method in self.setup.methods:
-            splits = next(group for group in self.hyperparameters.sharing(method) if split in group)
-            points = self.training.points(split, method)
-            runs += points or [self.training.run(method, self.setup.seeds[0], splits)]
-        evaluations = [self.measuring.measured(run).jobs["score"] for run in runs]
-        tags = Tags(setup=self.name, eval_split=split)
-        return [self.graph.add("sweep", self.name, Settings(), tags=tags, points=evaluations)]
+            if grid_runs := self.training.plan_grid_points(split, method):
+                runs += grid_runs
+            else:
+                splits = self.hyperparameters.splits_run_with(split, method)
+                runs.append(self.training.plan_network(method, self.setup.seeds[0], splits))
+        score_jobs = [self.evaluation.evaluate(run).jobs["score"] for run in runs]
+        return self.graph.add(
+            "sweep",
+            self.name,
+            Settings(),
+            inputs={"points": score_jobs},
+            tags=Tags(setup=self.name, eval_split=split),
+        )

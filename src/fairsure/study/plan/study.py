@@ -1,258 +1,233 @@
-"""A whole study as a plan: its setups' jobs, then what is published from them."""
+"""Plans a whole study: the jobs of each setup, and then those that publish the results.
 
-from dataclasses import replace
+A *study* is one run of the pipeline, and its *plan* is the graph of its jobs. A *setup* is one data
+set with one model, and a `SetupPlan` holds its config and its jobs. A *run* is one model trained with
+one debiasing method and seed, and its "score" jobs compute its uncertainty scores and metrics. Most
+jobs write into a cache. A job that *publishes* writes files with fixed names for the user. A *view*
+describes one table or figure, and the *legend* holds the titles that all views use. OOD stands for
+out-of-distribution, and "the paper" is the research paper that fairsure reproduces.
+"""
 
-from fairsure import __version__
-from fairsure.common.errors import FairsureError
-from fairsure.common.notes import Tags
-from fairsure.debiasing.base import Method
-from fairsure.decision.forms import depends_only_on_logits
-from fairsure.decision.gate import DENSITY
 from fairsure.learners.base import Learner
-from fairsure.paper.layouts import HUB_BIOS
 from fairsure.records import to_json
 from fairsure.report.files import PAGE, PUBLISHED
-from fairsure.report.paper import paper_views
-from fairsure.report.views import (
-    Legend,
-    RequiredResults,
-    SetupScope,
-    SkewPoint,
-    SplitHyperparameters,
-    View,
-    study_views,
-)
-from fairsure.results.lineage import StudyInfo
+from fairsure.report.views import Legend, RequiredResults, View
 from fairsure.store.files import digest
-from fairsure.store.origin import policy_key
-from fairsure.study.config.load import options_by_score
-from fairsure.study.config.schema import Study, column_settings
-from fairsure.study.plan.data import refuse_unasked_unit
+from fairsure.study.config.schema import Study
+from fairsure.study.plan.deciding import plan_decision
+from fairsure.study.plan.describing import list_views, make_legend, make_study_info
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.job import Job, Machine, Plan
 from fairsure.study.plan.runs import SetupPlan, plan_setup
-from fairsure.study.plan.settings import (
-    Collect,
-    Deploy,
-    Draw,
-    Partial,
-    Publish,
-    Recommend,
-    Report,
-    Settings,
-)
-from fairsure.uncertainty.base import Score
+from fairsure.study.plan.settings import Collect, Draw, Partial, Publish, Report
+
+# Setups count as having the same rows even if they differ in these keys of `data`, which name the
+# model's input columns and the OOD sets.
+MODEL_INPUT_KEYS = {"text", "features", "categorical", "ood", "ood_sources"}
 
 
-def plan_study(study: Study, tables_apart: bool = False) -> Plan:
-    """`tables_apart` gives each table a job of its own, as the paper's always have."""
+def plan_study(study: Study, one_job_per_table: bool = False) -> Plan:
+    """Return the plan of all the jobs that a study needs. Nothing is run or written.
+
+    One job normally writes all the tables. With `one_job_per_table` each gets a job of its own, as
+    the paper's tables always do.
+    """
     graph = Graph(study)
-    plans = (plan for named in study.setups.items() for plan in plan_setup(graph, *named))
-    setups = {plan.name: plan for plan in plans}
-    deciding = (plan for plan in setups.values() if plan.setup.recommend)
-    decisions = [_decide(graph, plan, len(setups)) for plan in deciding]
-    everything = [job for plan in setups.values() for job in _results(plan)]
-    everything += [recommend for recommend, _ in decisions]
-    gathered = Collect(study.notes, _rivals(study), _baselines(setups))
-    collect = graph.add("collect", study.name, gathered, results=everything)
-    legend, about = _legend(study, setups), _about(graph)
-    scopes = [_scope(plan) for plan in setups.values()]
-    views = study_views(scopes)
-    if legend.is_paper:
-        views = [*paper_views(scopes, study.stand_in), *(v for v in views if v.draw == "findings")]
-
-    def draw(stage: str, name: str, own: list[View]) -> Job:
-        needs = (need for view in own for need in view.needs)
-        jobs = {job.id: job for need in needs for job in _needed(setups, collect, need)}
-        files = [file for view in own for file in view.files]
-        return graph.add(stage, name, Draw(own, legend), published=files, results=[*jobs.values()])
-
-    tables = [view for view in views if view.kind == "tables"]
-    figures = {v.name: draw("figures", v.name, [v]) for v in views if v.kind == "figures"}
-    if legend.is_paper or tables_apart:
-        written = {view.name: draw("table", view.name, [view]) for view in tables}
-    else:
-        written = dict.fromkeys((view.name for view in tables), draw("tables", "all", tables))
-    publish = graph.add("publish", "results", Publish(about), published=PUBLISHED, results=collect)
-    page = Report(views, legend, about)
-    drawn = list(figures.values())
-    report = graph.add("report", "report", page, published=PAGE, results=collect, figures=drawn)
-    final = [publish, report, *drawn, *written.values(), *(install for _, install in decisions)]
-    # The finished folders are looked up when this job runs, so they are not its inputs.
-    expected = Partial(views, legend, about, [job.folder for job in everything])
-    graph.add("partial", "report", expected, published=["partial"])
-    targets = {name: job.outputs for name, job in (figures | written).items()}
-    targets["all"] = list(dict.fromkeys(path for job in final for path in job.outputs))
-    machine = Machine(study.device, study.threads, **dict(study.cluster))
-    carried_over = [name for name in study.origin.jobs.values() if name in graph.jobs]
-    return Plan(study.folder.as_posix(), graph.jobs, machine, study.stand_in, targets, carried_over)
-
-
-def _about(graph: Graph) -> StudyInfo:
-    study, training_code = graph.study, graph.keys.training_code
-    return StudyInfo(
-        fairsure=__version__,
-        config=study.model_dump(mode="json"),
-        config_digest=digest(study.model_dump(mode="json", exclude_defaults=True)),
-        code=study.trained_with or f"code-{digest(training_code)}",
-        training_code=training_code,
+    setup_plans = {
+        plan.name: plan
+        for name, setup in study.setups.items()
+        for plan in plan_setup(graph, name, setup)
+    }
+    # A setup with `recommend` gets jobs that choose one of its models, and install it for the user.
+    decisions = [
+        plan_decision(graph, plan, is_only_setup=len(setup_plans) == 1)
+        for plan in setup_plans.values()
+        if plan.setup.recommend
+    ]
+    result_jobs = [job for plan in setup_plans.values() for job in _jobs_with_results(plan)]
+    result_jobs += [decision.recommend for decision in decisions]
+    publisher = _Publisher(graph, setup_plans, result_jobs)
+    figure_jobs = publisher.add_figure_jobs()
+    table_jobs = publisher.add_table_jobs(one_job_per_table)
+    final_jobs = [
+        publisher.add_results_job(),
+        publisher.add_report_job(list(figure_jobs.values())),
+        *figure_jobs.values(),
+        *table_jobs.values(),
+        *(decision.install for decision in decisions),
+    ]
+    publisher.add_partial_report_job()
+    # A target is a name that the user can ask Snakemake for: a table's, a figure's, or "all".
+    targets = {name: job.outputs for name, job in (figure_jobs | table_jobs).items()}
+    targets["all"] = list(dict.fromkeys(path for job in final_jobs for path in job.outputs))
+    ids_from_earlier_release = study.origin.jobs.values()
+    return Plan(
+        folder=study.folder.as_posix(),
+        jobs=graph.jobs,
+        machine=Machine(device=study.device, threads=study.threads, **dict(study.cluster)),
+        stand_in=study.stand_in,  # whether the data is marked as generated
+        targets=targets,
+        carried_over=[job_id for job_id in ids_from_earlier_release if job_id in graph.jobs],
     )
 
 
-def _rivals(study: Study) -> list[list[str]]:
-    """The sets of setups that differ only in their model, its inputs or its training."""
-    families: dict[str, list[str]] = {}
-    inputs = {"text", "features", "categorical", "ood", "ood_sources"}
+def _jobs_with_results(plan: SetupPlan) -> list[Job]:
+    """Return those of a setup's jobs that write numbers or warnings for the tables and the report."""
+    jobs = [
+        plan.rows.labelled.prepare,  # it counts the rows in each class and group
+        plan.rows.ood.prepare if plan.rows.ood else None,
+        *plan.training.selections.values(),  # they pick the winners of a hyperparameter search
+        *plan.score_jobs(with_ood=True),
+        plan.sweep,  # it gathers the test results of every point of the hyperparameter grids
+        plan.baseline,  # it evaluates a simple classifier to compare with
+        plan.goal_check,  # it warns of limits on error rates that have too few rows to be proved
+    ]
+    return [job for job in jobs if job]
+
+
+class _Publisher:
+    """Adds the jobs that turn a study's results into the files that users open.
+
+    Creating it adds the "collect" job, which gathers the results of all the `result_jobs`.
+    """
+
+    def __init__(
+        self, graph: Graph, setup_plans: dict[str, SetupPlan], result_jobs: list[Job]
+    ) -> None:
+        study = graph.study
+        self.graph = graph
+        self.setup_plans = setup_plans
+        self.result_jobs = result_jobs
+        settings = Collect(
+            notes=study.notes,  # warnings about the config
+            rivals=_find_competing_setups(study),
+            baselines=_find_baseline_learners(setup_plans),
+        )
+        self.collect = graph.add("collect", study.name, settings, inputs={"results": result_jobs})
+        self.legend = make_legend(study, list(setup_plans.values()))
+        # This records the config, and the version of the code that trains the models.
+        self.study_info = make_study_info(study, graph.key_maker.training_code)
+        self.views = list_views(study, list(setup_plans.values()), self.legend.is_paper)
+
+    def add_figure_jobs(self) -> dict[str, Job]:
+        """Add a job for each figure, and return the jobs by the figure's name."""
+        return {
+            view.name: self._add_drawing_job("figures", view.name, [view])
+            for view in self.views
+            if view.kind == "figures"
+        }
+
+    def add_table_jobs(self, one_job_per_table: bool) -> dict[str, Job]:
+        """Add the job or jobs that write the tables, and return each table's job by its name.
+
+        The paper's tables always get a job each, so that one can be made without training everything.
+        """
+        tables = [view for view in self.views if view.kind == "tables"]
+        if self.legend.is_paper or one_job_per_table:
+            return {view.name: self._add_drawing_job("table", view.name, [view]) for view in tables}
+        shared_job = self._add_drawing_job("tables", "all", tables)
+        return {view.name: shared_job for view in tables}
+
+    def add_results_job(self) -> Job:
+        """Add the job that publishes the files of metrics, the decision and the provenance."""
+        return self.graph.add(
+            "publish",
+            "results",
+            Publish(about=self.study_info),
+            inputs={"results": self.collect},
+            published=PUBLISHED,  # the names of those files
+        )
+
+    def add_report_job(self, figure_jobs: list[Job]) -> Job:
+        """Add the job that publishes the HTML report, which embeds the figures, and its summary."""
+        return self.graph.add(
+            "report",
+            "report",
+            Report(views=self.views, legend=self.legend, about=self.study_info),
+            inputs={"results": self.collect, "figures": figure_jobs},
+            published=PAGE,  # the names of those two files
+        )
+
+    def add_partial_report_job(self) -> None:
+        """Add the job that reports on an unfinished study, which runs only if it is asked for.
+
+        It has no inputs, because it must not wait for any job. It looks for finished ones as it runs.
+        """
+        settings = Partial(
+            views=self.views,
+            legend=self.legend,
+            about=self.study_info,
+            results=[job.folder for job in self.result_jobs],
+        )
+        self.graph.add("partial", "report", settings, published=["partial"])
+
+    def _add_drawing_job(self, stage: str, job_name: str, views: list[View]) -> Job:
+        """Add a job that publishes these views, with only the results that they need as its inputs.
+
+        `stage` is the type of job: "figures", "table" for one table, or "tables" for all of them.
+        """
+        inputs_by_id = {}
+        for view in views:
+            for required in view.needs:
+                inputs_by_id |= {job.id: job for job in self._find_jobs_for(required)}
+        return self.graph.add(
+            stage,
+            job_name,
+            Draw(views=views, legend=self.legend),
+            inputs={"results": list(inputs_by_id.values())},
+            published=[file for view in views for file in view.files],
+        )
+
+    def _find_jobs_for(self, required: RequiredResults) -> list[Job]:
+        """Return the jobs that write one set of results that a view reads.
+
+        `required.what` names the type of results. The other fields narrow them to one setup, and
+        optionally to some debiasing methods, and to the balanced or the imbalanced test rows.
+        """
+        if required.what == "everything":
+            return [self.collect]
+        plan = self.setup_plans[required.setup]
+        prepare = plan.rows.labelled.prepare  # it counts the rows in each class and group
+        jobs_by_type = {
+            "rows": [prepare],
+            "ood_rows": [plan.rows.ood.prepare] if plan.rows.ood else [],
+            "choices": list(plan.training.selections.values()),  # a hyperparameter search's winners
+            "runs": [prepare, *plan.score_jobs(required.eval_split)],
+            "ood_runs": [prepare, *plan.score_jobs(required.eval_split, with_ood=True)],
+            "sweep": [plan.sweep] if plan.sweep else [],  # the test results of every grid point
+        }
+        jobs = jobs_by_type[required.what]
+        if not required.methods:
+            return jobs
+        # `tags.debiasing` is a job's method. It is None for a job that serves all methods.
+        return [job for job in jobs if job.tags.debiasing in (None, *required.methods)]
+
+
+def _find_competing_setups(study: Study) -> list[list[str]]:
+    """Return each set of setups that solve the same task, so that the best of them can be named.
+
+    They all choose a model to deploy (`recommend`), and have the same rows, the same share of
+    calibration rows, the same goals (such as limits on error rates) and the same held-out rows to
+    choose on (`main_split`). They differ only in their model, its inputs or its training.
+    """
+    names_by_task: dict[str, list[str]] = {}
     for name, setup in study.setups.items():
         if setup.recommend:
-            rows = setup.data.model_dump(mode="json", exclude=inputs), setup.calibration_share
-            task = digest([rows, to_json(setup.goals), setup.main_split])
-            families.setdefault(task, []).append(name)
-    return [names for names in families.values() if len(names) > 1]
+            data = setup.data.model_dump(mode="json", exclude=MODEL_INPUT_KEYS)
+            task = digest([data, setup.calibration_share, to_json(setup.goals), setup.main_split])
+            names_by_task.setdefault(task, []).append(name)
+    return [names for names in names_by_task.values() if len(names) > 1]
 
 
-def _baselines(setups: dict[str, SetupPlan]) -> dict[str, list[str]]:
-    return {
-        name: [plan.setup.learners[0], Learner.named(plan.setup.learners[0]).title]
-        for name, plan in setups.items()
-        if plan.setup.baseline and plan.setup.learners
-    }
+def _find_baseline_learners(setup_plans: dict[str, SetupPlan]) -> dict[str, list[str]]:
+    """Return, by setup, the name and the title of the learner that the networks are compared with.
 
-
-def _results(plan: SetupPlan) -> list[Job]:
-    prepared = [rows.prepare for rows in (plan.rows, plan.ood) if rows]
-    measured = [*plan.evaluations(ood=True), *plan.sweep, *plan.baseline]
-    return [*prepared, *plan.training.choices.values(), *measured, *plan.vet]
-
-
-def _needed(setups: dict[str, SetupPlan], collect: Job, need: RequiredResults) -> list[Job]:
-    """The jobs behind one of a view's needs."""
-    if need.what == "everything":
-        return [collect]
-    plan = setups[need.setup]
-    prepared = [plan.rows.prepare]
-    jobs = {
-        "rows": prepared,
-        "ood_rows": [plan.ood.prepare] if plan.ood else [],
-        "choices": list(plan.training.choices.values()),
-        "runs": prepared + plan.evaluations(need.eval_split),
-        "ood_runs": prepared + plan.evaluations(need.eval_split, ood=True),
-        "sweep": plan.sweep,
-    }[need.what]
-    return [job for job in jobs if not need.methods or job.tags.debiasing in (None, *need.methods)]
-
-
-def _decide(graph: Graph, plan: SetupPlan, setups: int) -> tuple[Job, Job]:
-    """The jobs that choose a model and threshold, and that put them in the study's folder."""
-    setup, split = plan.setup, plan.setup.main_split
-    runs = [run for run in plan.runs if split in run.splits and run.tags.seed is not None]
-    if not setup.infer_groups and not (runs := [run for run in runs if not run.infers_groups]):
-        raise FairsureError("Joint infers groups: add another method, or allow infer_groups.")
-    options = options_by_score(setup)
-    scores = {name: Score.named(name)(**given) for name, given in options.items()}
-    # Sampled scores change from call to call, so no threshold on them could be kept.
-    steady = [name for name, score in scores.items() if "mc_logits" not in score.reads()]
-    if not steady:
-        raise FairsureError(
-            "A recommendation needs a score with no MC passes: add sr, or set recommend: false."
-        )
-    tags = Tags(setup=plan.name, eval_split=split)
-    goals, predictions = setup.goals, [run.jobs["predict"] for run in runs]
-    models = [(run.train.key, run.refit_options) for run in runs]
-    kept = graph.study.origin.policies.get(policy_key(to_json(goals), options, models), {})
-    if setup.data.unit == "" and goals.promises and not kept:
-        refuse_unasked_unit(setup.data)
-    of_logits = [name for name in steady if depends_only_on_logits(name, scores[name])]
-    plain = ["standard", *setup.learners]
-    min_skill = setup.training.min_skill
-    recommend = graph.add(
-        "recommend",
-        plan.name,
-        Recommend(goals, steady, of_logits, plain, setup.infer_groups, min_skill, kept),
-        tags=tags,
-        uses=[type(DENSITY), *map(Score.named, steady)],
-        load=plan.measuring.load,
-        score=[run.jobs["score"] for run in runs],
-        predict=predictions,
-        **plan.rows.inputs,
-    )
-    legend = _legend(graph.study, {plan.name: plan})
-    deploy = graph.add(
-        "deploy",
-        plan.name,
-        Deploy(options, column_settings(setup.data), graph.study.stand_in, legend),
-        tags=tags,
-        uses=[*map(Score.named, steady), *map(Learner.named, setup.learners)],
-        load=plan.measuring.load,
-        recommend=recommend,
-        **plan.rows.inputs,
-        predict=predictions,
-        train=[run.train for run in runs],
-    )
-    place = "model" if setups == 1 else f"models/{plan.name}"
-    encode = plan.rows.encode if setup.data.needs_encoder else None
-    install = graph.add(
-        "install", plan.name, Settings(), published=[place], deploy=deploy, encode=encode
-    )
-    return recommend, install
-
-
-def _scope(plan: SetupPlan) -> SetupScope:
-    setup = plan.setup
-    scores = [s for s in setup.scores if len(setup.seeds) > 1 or not Score.named(s).across_seeds]
-    given = plan.hyperparameters
-    settings: dict[str, SplitHyperparameters] = {
-        split: SplitHyperparameters(
-            given.training(split, ""),
-            setup.method_training,
-            {method: given.options(split, method) for method in setup.methods},
-        )
-        for split in setup.eval_splits
-    }
-    return SetupScope(
-        setup=plan.name,
-        source=setup.data.source,
-        eval_splits=list(setup.eval_splits),
-        methods=[*setup.methods, *plan.learner_runs],
-        learner_runs=list(plan.learner_runs),
-        scores=scores,
-        ood_scores=[s for s in setup.ood_scores or scores if plan.ood and s in scores],
-        seeds=len(setup.seeds),
-        extra_metrics=setup.extra_metrics,
-        bootstrap=bool(setup.bootstrap),
-        search=setup.search,
-        sweep=setup.sweep,
-        recommend=setup.recommend,
-        baseline=setup.baseline,
-        min_skill=setup.training.min_skill,
-        coverages=setup.coverages,
-        settings=settings,
-        label=setup.data.label,
-        grids={method: given.grid(method) for method in setup.methods},
-        calibration=setup.extra_metrics,
-        point=plan.point,
-    )
-
-
-def _legend(study: Study, setups: dict[str, SetupPlan]) -> Legend:
-    def title(name: str, point: SkewPoint | None = None) -> str:
-        if point:
-            return f"{title(point.sweep)}, skew {point.skew:g}"
-        data = study.setups[name].data
-        rows = "Generated biographies" if data.source == "demo" else data.file and data.file.name
-        return study.setups[name].title or (len(study.setups) == 1 and rows) or name
-
-    methods = {name for plan in setups.values() for name in plan.setup.methods}
-    scores = {name for plan in setups.values() for name in plan.setup.scores}
-    legend = Legend.of(
-        [kind for name, kind in Method.known().items() if name in methods],
-        [kind for name, kind in Score.known().items() if name in scores],
-        {name: title(name, plan.point) for name, plan in setups.items()},
-        study.stand_in,
-        any(plan.setup.data.source == HUB_BIOS for plan in setups.values()),
-    )
-    sweeps = {plan.point.sweep: title(plan.point.sweep) for plan in setups.values() if plan.point}
-    is_paper = study.base in ("paper", "miniature") and not sweeps  # its tables are of one skew
-    legend = replace(legend, is_paper=is_paper, sweeps=sweeps)
-    runs = (run for plan in setups.values() for run in plan.learner_runs.values())
-    return legend.with_learners(runs)
+    A learner is a classifier other than the neural network, and a setup's first one is its baseline.
+    A setup is left out if it has no learner, or its config asks for no baseline.
+    """
+    baselines = {}
+    for name, plan in setup_plans.items():
+        if plan.setup.baseline and plan.setup.learners:
+            learner = plan.setup.learners[0]
+            baselines[name] = [learner, Learner.named(learner).title]
+    return baselines

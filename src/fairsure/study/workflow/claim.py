@@ -1,4 +1,10 @@
-"""Taking a study's folder for one run: first all that can refuse it, then the first write."""
+"""Takes over a results folder for one run of the pipeline, without harming the user's files.
+
+Everything that can refuse the run is checked before the first write. A *plan* lists the jobs of a
+*study*, which is all that one config runs, and `plan.folder` is the results folder. A job's *stage*
+is its type. `plan.published` has the files with fixed names that jobs write for the user. A
+*partial report* covers only the jobs that have finished so far. A *plug-in* is a user's Python file.
+"""
 
 import atexit
 from collections.abc import Sequence
@@ -8,52 +14,96 @@ from pathlib import Path
 from fairsure.store.locks import locked
 from fairsure.store.migrations import holds_a_study, upgrade
 from fairsure.store.ownership import OutputFolder
-from fairsure.study.config.defaults import origin_of
+from fairsure.study.config.defaults import load_origin
 from fairsure.study.plan.code import REVISIONS
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.settings import Prepare
 
-MODEL_PARTS = ("network", "score", "gate", "groups")
-MODEL_FILES = ("model.json", *(f"{part}.safetensors" for part in MODEL_PARTS))
-CACHES = (*REVISIONS, "cards", "checkpoints", "code", "plans", "scratch", "started")
-LOGS = (*REVISIONS, "start", "prune", "model")
-# Inside these, fairsure and Snakemake replace files without asking.
-WORKSPACES = [*(f"cache/{name}" for name in CACHES), *(f"logs/{name}" for name in LOGS)]
-_locks, _locked = ExitStack(), set[Path]()  # until the process ends: a Snakefile may be read twice
-atexit.register(_locks.close)
+# These are the files of a saved model that are checked for in its folder.
+MODEL_FILES = (
+    "model.json",
+    "network.safetensors",
+    "score.safetensors",
+    "gate.safetensors",
+    "groups.safetensors",
+)
+# `REVISIONS` has a key for each stage, and each stage has a subfolder in `cache/` and in `logs/`.
+CACHE_SUBFOLDERS = (*REVISIONS, "cards", "checkpoints", "code", "plans", "scratch", "started")
+LOG_SUBFOLDERS = (*REVISIONS, "start", "prune", "model")
+# Inside these folders, fairsure and Snakemake replace files without asking.
+WORKING_FOLDERS = [
+    *(f"cache/{name}" for name in CACHE_SUBFOLDERS),
+    *(f"logs/{name}" for name in LOG_SUBFOLDERS),
+]
+
+# Locks are held until the process ends. A folder can be claimed twice in one process, because a
+# Snakefile may be read twice, so the locked folders are remembered.
+_held_locks = ExitStack()
+_locked_folders: set[Path] = set()
+atexit.register(_held_locks.close)
 
 
 def check(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
-    """Refuse if the run would replace an input, or a file that fairsure did not write."""
-    root, names = Path(plan.folder), list(also)
-    for name, job in plan.published.items():
-        if (job.stage == "partial") == partial:
-            names += [name, *(f"{name}/{file}" for file in MODEL_FILES if job.stage == "install")]
-    inputs = set(map(str, plan.plugins))
+    """Refuse a run that would replace one of its own inputs, or a file that fairsure did not write.
+
+    `also` names further files that the caller will write in the results folder. `partial` says that
+    the run makes only a partial report. Nothing is written here.
+    """
+    root = Path(plan.folder)
+    outputs = [*also, *_published_paths(plan, partial)]
+    if not holds_a_study(root):  # any files in these folders must then be the user's
+        outputs += WORKING_FOLDERS
+    OutputFolder(root).check(outputs, _user_inputs(plan))
+
+
+def _published_paths(plan: Plan, partial: bool) -> list[str]:
+    """Return the paths with fixed names that a partial report, or else a full run, will write."""
+    paths = []
+    for path, job in plan.published.items():
+        if (job.stage == "partial") != partial:
+            continue
+        paths.append(path)
+        if job.stage == "install":  # it publishes the folder of a saved model
+            paths += [f"{path}/{file}" for file in MODEL_FILES]
+    return paths
+
+
+def _user_inputs(plan: Plan) -> list[Path]:
+    """Return the user's plug-ins, and the data files that the "prepare" jobs read."""
+    paths = set(map(str, plan.plugins))
     for job in plan.jobs.values():
         if isinstance(job.settings, Prepare):
-            inputs.update(job.settings.files.values())
-    OutputFolder(root).check(
-        names + WORKSPACES * (not holds_a_study(root)), map(Path, sorted(inputs))
-    )
+            paths.update(job.settings.files.values())
+    return [Path(path) for path in sorted(paths)]
 
 
 def claim(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
-    """A partial report only reads the cache, so it can be made beside a run, with no lock."""
+    """Check the results folder, lock it against other runs, and make it ready for jobs.
+
+    The arguments are those of `check`. A partial report only reads the cache, so it takes no lock,
+    and can be made while the study is running.
+    """
     root = Path(plan.folder).resolve()
     check(plan, also, partial)
-    if not partial and root not in _locked:
-        busy = f"Another run is at work in {root}."
-        _locks.enter_context(locked([root / "cache" / "locks" / "study"], 0, busy))
-        _locked.add(root)
+    if not partial and root not in _locked_folders:
+        lock_file = root / "cache" / "locks" / "study"
+        wait_seconds = 0
+        busy_message = f"Another run is at work in {root}. Run again when it has ended."
+        _held_locks.enter_context(locked([lock_file], wait_seconds, busy_message))
+        _locked_folders.add(root)
     begin(plan)
 
 
 def begin(plan: Plan) -> None:
-    """Record a new study's defaults, or upgrade the folder of an earlier release's."""
+    """Make the first writes to the results folder.
+
+    A new study gets a record of this release's defaults, which it keeps from then on. The folder of
+    an existing study is upgraded, if an earlier release stored it in another format.
+    """
     root = Path(plan.folder)
+    # The first release did not record which files it wrote. This records them as fairsure's own.
     OutputFolder(root).adopt()
     if holds_a_study(root):
         upgrade(root, plan.plugins)
     else:
-        origin_of(root).save(root)
+        load_origin(root).save(root)

@@ -1,4 +1,8 @@
-"""Finding out, before any job starts, whether a local run can use this machine's GPU."""
+"""Finds out, before any job starts, whether a local run of the pipeline can use this machine's GPU.
+
+A *card* is one GPU. A *plan* lists the run's jobs, and `plan.machine.device` is the user's choice:
+"cpu", "cuda", or "auto" for a GPU if one works. An *encoder* is a pretrained text model.
+"""
 
 import sys
 from functools import cache
@@ -10,33 +14,55 @@ from fairsure.study.plan.job import Plan
 
 
 def needs_cpu(plan: Plan) -> bool:
-    """True if the card is unusable and the CPU will do. If it will not, the run is refused."""
+    """Return whether the run has to fall back to the CPU, because the GPU does not work.
+
+    An error is raised instead if the user asked for "cuda", or if an encoder is to be fine-tuned on
+    a card that fails its check. The answer is false if no GPU would be used anyway.
+    """
     device = plan.machine.device
-    waiting = [job for job in plan.unfinished() if job.load.network]
-    if not waiting or device == "cpu":
+    network_jobs = [job for job in plan.unfinished() if job.load.network]  # they run a network
+    if not network_jobs or device == "cpu":
         return False
     if device == "auto" and not visible_cards():
-        # A login node may have the driver's tools and no card, so this stops no study.
-        return bool(driver_fault()) and _is_unusable(may_go_on=True, encoder=False)
-    fine_tunes = any(job.stage in ("train", "sample") and job.load.encoder for job in waiting)
-    encoder = any(job.load.encoder for job in waiting)
-    return _is_unusable(may_go_on=device == "auto" and not fine_tunes, encoder=encoder)
+        if not driver_fault():
+            return False
+        # A cluster's login node may have the driver's tools and no card, so this only warns.
+        return _is_unusable(may_use_cpu=True, runs_encoder=False)
+    encoder_jobs = [job for job in network_jobs if job.load.encoder]  # they run an encoder too
+    # These jobs train an encoder, or make Monte Carlo dropout passes with a fine-tuned one.
+    fine_tunes = any(job.stage in ("train", "sample") for job in encoder_jobs)
+    may_use_cpu = device == "auto" and not fine_tunes
+    return _is_unusable(may_use_cpu=may_use_cpu, runs_encoder=bool(encoder_jobs))
 
 
-@cache  # `fairsure run` asks before it writes anything, and the workflow asks again
-def _is_unusable(may_go_on: bool, encoder: bool) -> bool:
-    fault = _fault(encoder)
-    if fault and not may_go_on:
+@cache
+def _is_unusable(may_use_cpu: bool, runs_encoder: bool) -> bool:
+    """Test the GPU and return whether it failed. A failure warns if `may_use_cpu`, and else raises.
+
+    The answer is cached, because `fairsure run` asks before it writes anything, and the Snakemake
+    workflow then asks again.
+    """
+    fault = _find_fault(runs_encoder)
+    if not fault:
+        return False
+    if not may_use_cpu:
         raise FairsureError(NO_GPU.format(fault))
-    if fault:
-        print(f"Warning: Running on the CPU. The GPU cannot be used: {fault}.", file=sys.stderr)
-    return bool(fault)
+    print(f"Warning: Running on the CPU. The GPU cannot be used: {fault}.", file=sys.stderr)
+    return True
 
 
-def _fault(encoder: bool) -> str | None:
-    if not (cards := cards_to_check()):
+def _find_fault(runs_encoder: bool) -> str | None:
+    """Return why the GPU cannot be used, or None if it can.
+
+    The check called "plain" compares a card's float32 results with the CPU's, on an encoder too if
+    `runs_encoder`. It runs on one card if all are alike, and otherwise on each.
+    """
+    cards = cards_to_check()
+    if not cards:
         return driver_fault() or "this machine shows none"
     for card in cards:
-        if fault := run_check("plain", encoder, card).fault:
-            return fault + f". CUDA_VISIBLE_DEVICES can leave out card {card}" * (len(cards) > 1)
+        if fault := run_check("plain", runs_encoder, card).fault:
+            if len(cards) > 1:
+                return f"{fault}. CUDA_VISIBLE_DEVICES can leave out card {card}"
+            return fault
     return None

@@ -1,4 +1,8 @@
-"""All that we use of Snakemake beyond its documented interface. pyproject.toml pins its version."""
+"""Wraps everything that fairsure uses of Snakemake beyond Snakemake's documented interface.
+
+No other module imports Snakemake, and pyproject.toml pins its version. A *profile* is a folder with
+default settings for Snakemake, such as which resources each rule asks the Slurm scheduler for.
+"""
 
 import re
 import sys
@@ -12,92 +16,128 @@ from snakemake.settings.types import RerunTrigger
 from fairsure.common.paths import PIPELINE
 
 __all__ = ["LOGGER", "Engine", "ancient", "launch"]
-LOGGER = "snakemake.logging"
-CARD_RESOURCES = {"gpu": r"\d+", "gres": r"gpu(:[\w.]+)*", "gpu_model": r"[\w.]+"}
+
+LOGGER = "snakemake.logging"  # the name of Snakemake's logger
+# A profile can ask Slurm for a GPU by these resources. Each pattern matches a literal value.
+GPU_RESOURCE_PATTERNS = {"gpu": r"\d+", "gres": r"gpu(:[\w.]+)*", "gpu_model": r"[\w.]+"}
 
 
 class Engine:
-    """The `workflow` object of a Snakefile, while that file is being read and afterwards."""
+    """Answers questions about the running Snakemake, from the `workflow` object of a Snakefile."""
 
     def __init__(self, workflow: Any) -> None:
-        self._workflow, self._modifier = workflow, workflow.modifier
-        self.module = str(workflow.modifier.namespace)
+        """Wrap `workflow`. This must be called while the Snakefile is being read.
+
+        Another workflow can import the Snakefile as a module. `workflow.modifier` then holds the
+        module's name and its renaming of rules, but only during that reading, so it is kept here.
+        """
+        self._workflow = workflow
+        self._modifier = workflow.modifier
+        self.module_name = str(workflow.modifier.namespace)
 
     @property
     def is_main_process(self) -> bool:
-        """False in a cluster job, which reads the workflow again."""
+        """Whether this is the process that the user started, and not a job on a cluster.
+
+        A cluster job starts its own Snakemake, which reads the Snakefile again.
+        """
         return self._workflow.is_main_process
 
     @property
-    def only_shows(self) -> bool:
-        """Whether Snakemake was asked for a graph, a summary or a report."""
+    def only_describes(self) -> bool:
+        """Whether Snakemake was asked only for a graph, a summary or a report, and runs no jobs."""
         return self._workflow.executor_plugin is None
 
     @property
-    def executes(self) -> bool:
-        rehearses = self.only_shows or self._workflow.dryrun or self._workflow.touch
-        return self.is_main_process and not rehearses
+    def runs_jobs(self) -> bool:
+        """Whether this is the user's own process, and it will really run jobs.
+
+        It will not under --dry-run, nor under --touch, which only updates the dates of files.
+        """
+        runs_nothing = self.only_describes or self._workflow.dryrun or self._workflow.touch
+        return self.is_main_process and not runs_nothing
 
     @property
     def on_cluster(self) -> bool:
+        """Whether jobs are submitted to a cluster, or would be, or this process is such a job."""
         workflow = self._workflow
-        # A dry run has no executor, so there the profile's partition tells.
-        defaults = dict((workflow.resource_settings.default_resources or {}).items())
-        rehearsal = workflow.dryrun and "slurm_partition" in defaults
-        return workflow.non_local_exec or workflow.remote_exec or rehearsal
+        # A dry run submits nothing, so there a Slurm partition in the profile is the only sign.
+        default_resources = dict((workflow.resource_settings.default_resources or {}).items())
+        is_cluster_dry_run = workflow.dryrun and "slurm_partition" in default_resources
+        return workflow.non_local_exec or workflow.remote_exec or is_cluster_dry_run
 
     @property
     def targets(self) -> Collection[str]:
+        """The rules and files that the user asked Snakemake for on the command line."""
         return self._workflow.dag_settings.targets
 
     @property
     def forced_rules(self) -> set[str]:
+        """The rules or files that the user named with --forcerun, to have them run again."""
         return set(self._workflow.dag_settings.forcerun)
 
     @property
     def forces_anything(self) -> bool:
-        asked = self._workflow.dag_settings
-        return bool(asked.forceall or asked.forcetargets or asked.forcerun)
+        """Whether the user gave --forceall, --force or --forcerun, to rerun finished jobs."""
+        settings = self._workflow.dag_settings
+        return bool(settings.forceall or settings.forcetargets or settings.forcerun)
 
-    def limit(self, resource: str, amount: int) -> None:
-        """Cap a resource's use, unless the user has."""
-        given = self._workflow.global_resources.get(resource)
-        self._workflow.register_resource(resource, given or amount)
+    def limit_resource(self, resource: str, amount: int) -> None:
+        """Cap how much of a resource all running jobs may use together, unless the user set a cap."""
+        user_cap = self._workflow.global_resources.get(resource)
+        self._workflow.register_resource(resource, user_cap or amount)
 
-    def take_card_request(self, rule: str) -> dict[str, Any]:
-        """What the profile sets for a rule's GPU. It is removed there, or every job would ask."""
-        profile = self._workflow.resource_settings._parsed_overwrite_resources
-        own = profile.get(self._modifier.modify_rulename(rule))
-        if not own:
+    def take_gpu_request(self, rule: str) -> dict[str, Any]:
+        """Remove the GPU resources that the profile sets for a rule, and return them by name.
+
+        If they stayed in the profile, every job of the rule would ask for a GPU, even one that needs
+        none. A value that is a Python expression is left there for Snakemake to evaluate.
+        """
+        resources_by_rule = self._workflow.resource_settings._parsed_overwrite_resources
+        rule_name = self._modifier.modify_rulename(rule)  # an importing workflow may rename it
+        rule_resources = resources_by_rule.get(rule_name)
+        if not rule_resources:
             return {}
-        typed = {name: str(own[name].raw).strip("'\"") for name in own if name in CARD_RESOURCES}
-        request: dict[str, Any] = {
-            name: int(text) if name == "gpu" else text
-            for name, text in typed.items()
-            if re.fullmatch(CARD_RESOURCES[name], text)  # an expression stays Snakemake's business
-        }
-        rest = {name: value for name, value in own.items() if name not in request}
-        profile[self._modifier.modify_rulename(rule)] = type(own)(rest)
+        request: dict[str, Any] = {}
+        for name in rule_resources:
+            if name not in GPU_RESOURCE_PATTERNS:
+                continue
+            text = str(rule_resources[name].raw).strip("'\"")  # the value as the user typed it
+            if re.fullmatch(GPU_RESOURCE_PATTERNS[name], text):
+                request[name] = int(text) if name == "gpu" else text
+        remaining = {name: value for name, value in rule_resources.items() if name not in request}
+        resources_by_rule[rule_name] = type(rule_resources)(remaining)
         return request
 
-    def forget(self, output: str) -> None:
-        """Drop Snakemake's record of a job, so that no change in its rule can make it run again."""
-        # Our own profile tells Snakemake to heed no such change.
-        if self._workflow.rerun_triggers != {RerunTrigger.MTIME} and not self.only_shows:
+    def forget_job(self, output: str) -> None:
+        """Delete Snakemake's record of the inputs, params and code with which an output was made.
+
+        A change in those can then no longer make Snakemake run that job again. This is not needed if
+        only file dates trigger reruns, as under fairsure's default profile.
+        """
+        if self._workflow.rerun_triggers != {RerunTrigger.MTIME} and not self.only_describes:
             self._workflow.persistence.cleanup_metadata(IOFile(output))
 
 
 def launch(arguments: list[str]) -> None:
-    """Run Snakemake in this process, so that a signal reaches it and our lock stays held."""
+    """Run Snakemake on fairsure's Snakefile with these command-line arguments.
+
+    It runs in this process, so that signals reach it and the lock on the results folder stays held.
+    `--profile slurm` means ./slurm if the user has such a profile, and otherwise fairsure's own,
+    which is beside the Snakefile in the folder `PIPELINE`.
+    """
     import snakemake.cli
 
-    # A user's own ./slurm profile comes before ours.
-    ours = str((Path.cwd() if Path("slurm/config.yaml").exists() else PIPELINE) / "slurm")
-    sys.argv = ["snakemake"]
-    for word in arguments:
-        if word == "--profile=slurm":
-            word = f"--profile={ours}"
-        sys.argv.append(ours if (sys.argv[-1], word) == ("--profile", "slurm") else word)
-    sys.argv += ["--snakefile", str(PIPELINE / "Snakefile")]
+    has_local_profile = Path("slurm/config.yaml").exists()
+    slurm_profile = str((Path.cwd() if has_local_profile else PIPELINE) / "slurm")
+    command = ["snakemake"]
+    for argument in arguments:
+        if argument == "--profile=slurm":
+            command.append(f"--profile={slurm_profile}")
+        elif argument == "slurm" and command[-1] == "--profile":
+            command.append(slurm_profile)
+        else:
+            command.append(argument)
+    sys.argv = [*command, "--snakefile", str(PIPELINE / "Snakefile")]
     sys.stdout.flush()
     snakemake.cli.main()

@@ -1,4 +1,16 @@
-"""The plans behind a run of Snakemake: the user's study and the paper's."""
+"""Plans the studies behind one run of Snakemake, and answers the rules' questions about them.
+
+A *study* is all that one config runs, and its *plan* is the graph of its jobs. One Snakefile serves
+two studies: the user's, and the one that reproduces "the paper", the research paper that fairsure is
+based on. A plan's *targets* are the names that a user can ask for, such as "all" or "table_1".
+
+Every path in the rules starts with the Snakemake wildcard `out`, which is a study's results folder
+with a trailing slash. It tells which plan a job belongs to. `Raw` is a config that is not checked yet.
+
+Most jobs write into a folder that is named by a hash of their settings, but tables and figures have
+fixed names. The rule `start` runs before those are written. It deletes the outdated ones, and leaves
+a *start marker*, a file that is named by a hash of the plan.
+"""
 
 import json
 import os
@@ -14,7 +26,8 @@ from typing import Any
 from fairsure.common.errors import FairsureError
 from fairsure.gpu.cards import visible_cards
 from fairsure.report.files import SUMMARY
-from fairsure.study.config.load import Raw, folder_of, load_study, names_data
+from fairsure.study.config.layers import Raw, names_data, results_folder
+from fairsure.study.config.load import load_study
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.study import plan_study
 from fairsure.study.workflow.claim import claim
@@ -22,146 +35,239 @@ from fairsure.study.workflow.device import needs_cpu
 from fairsure.study.workflow.engine import Engine, ancient
 from fairsure.study.workflow.servers import serve
 
-FROZEN = "FAIRSURE_PLANS"  # the plan files of a run, by module and folder
-WATCHED = "FAIRSURE_WATCHED"  # set by `fairsure run`, which says the closing words itself
-NOW = ".snakemake/fairsure-now"  # newer than any output
-OfWildcards = Callable[..., Any]
+# This environment variable tells cluster jobs where the run's plans were saved. It holds JSON: the
+# path of each plan's file, by the Snakemake module's name and then by `out`.
+SAVED_PLANS_VARIABLE = "FAIRSURE_PLANS"
+# `fairsure run` sets this environment variable to say that it prints the final summary itself.
+WATCHED = "FAIRSURE_WATCHED"
+# This file is rewritten when a run begins, so it is newer than any output of an earlier run.
+FRESH_FILE = ".snakemake/fairsure-now"
+MATCH_NOTHING = "(?!)"  # a regular expression
 
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Snakemake would show a traceback."""
-    try:
-        yield
-    except FairsureError as fault:
-        sys.exit(f"Error: {fault}")
-
-
-def _prefix(folder: str | Path) -> str:
-    """A study's folder as the `out` wildcard spells it."""
-    return "" if Path(folder) == Path() else f"{Path(folder).as_posix()}/"
+WildcardFunction = Callable[..., Any]  # Snakemake calls such a function with a job's wildcards
 
 
 class Pipeline:
-    def __init__(self, workflow: Any, config: Raw) -> None:
-        self.engine, self.config = Engine(workflow), config
-        frozen = json.loads(os.environ.get(FROZEN, "{}")).get(self.engine.module)
-        self.used: dict[str, Plan] = {}  # by the `out` wildcard
-        self.cpu_only = False  # whether torch turned out unable to use this machine's card
-        if frozen and not self.engine.is_main_process:
-            # A cluster job reads the workflow again, but must not see a config edited since.
-            self.used = {out: Plan.load(Path(file)) for out, file in frozen.items()}
-            self.own_folder = self.paper_folder = next(iter(self.used))
-            return
-        with _plain_errors():
-            self.study = self._planned(config, self._shares_its_folder)
-            self.own_folder = _prefix(self.study.folder)
-            self.paper_folder = _prefix(folder_of(self._paper_config))
-        self.engine.limit("local_gpu", len(visible_cards()) or 1)
-        Path(NOW).parent.mkdir(exist_ok=True)
-        Path(NOW).write_text(uuid.uuid4().hex)  # with unchanged content it would not count as newer
+    """The studies behind one run of Snakemake. The Snakefile creates it, and all rules consult it.
 
-    @staticmethod
-    def _planned(config: Raw, tables_apart: bool = False) -> Plan:
-        study = load_study(config)
-        for note in study.notes:
-            print(note.text, file=sys.stderr)
-        return plan_study(study, tables_apart)
+    Attributes:
+        engine: Answers questions about the running Snakemake.
+        user_plan: The plan of the user's study. It is not set in a cluster job.
+        user_folder: The value of `out` for the user's study.
+        paper_folder: The value of `out` for the paper's study.
+        plans_in_use: The plans that any rule has asked for so far, by `out`.
+        cpu_only: Whether this machine's GPU turned out not to work, so that jobs use the CPU.
+    """
+
+    def __init__(self, workflow: Any, config: Raw) -> None:
+        """Plan the user's study, from the `workflow` and `config` objects of the Snakefile.
+
+        A cluster job reads the Snakefile again. It loads the plans that the main process saved, so
+        that it does not see a config that has been edited since.
+        """
+        self.engine = Engine(workflow)
+        self.config = config
+        self.plans_in_use: dict[str, Plan] = {}
+        self.cpu_only = False
+        plan_files = _read_saved_plan_files().get(self.engine.module_name)
+        if plan_files and not self.engine.is_main_process:
+            self.plans_in_use = {out: Plan.load(Path(file)) for out, file in plan_files.items()}
+            self.user_folder = self.paper_folder = next(iter(self.plans_in_use))
+            return
+        with _exit_on_user_error():
+            self.user_plan = _load_and_plan(config, one_job_per_table=self._shares_paper_folder)
+            self.user_folder = _as_out_wildcard(self.user_plan.folder)
+            self.paper_folder = _as_out_wildcard(results_folder(self._paper_config))
+        # A local job that uses a GPU takes one unit of this resource, so each gets a GPU to itself.
+        self.engine.limit_resource("local_gpu", max(len(visible_cards()), 1))
+        Path(FRESH_FILE).parent.mkdir(exist_ok=True)
+        # Snakemake would not count the file as newer if its content were unchanged.
+        Path(FRESH_FILE).write_text(uuid.uuid4().hex)
 
     @property
-    def _shares_its_folder(self) -> bool:
-        """With the paper, as under `--config out=`. One rule then makes both studies' tables."""
-        return not names_data(self.config) and bool({"out", "name"} & set(self.config))
+    def _shares_paper_folder(self) -> bool:
+        """Whether the user's study and the paper's have one results folder.
+
+        They do if the config sets the folder, by `out` or `name`, but names no data, because it then
+        applies to both. Only one rule can make the tables in a folder, so the user's study then has
+        to have a job for each table, as the paper's has.
+        """
+        return not names_data(self.config) and ("out" in self.config or "name" in self.config)
+
+    @property
+    def _user_study_is_paper(self) -> bool:
+        """Whether the user's study is itself a version of the paper's, with its numbered tables."""
+        return "table_1" in self.user_plan.targets
 
     @property
     def _paper_config(self) -> Raw:
-        if "table_1" in self.study.targets:
+        """The config of the paper's study. The key `base` names a shipped study to start from.
+
+        The user's settings apply to it too, unless they name their own data or another base.
+        """
+        if self._user_study_is_paper:
             return self.config
-        keeps = not names_data(self.config) and "base" not in self.config
-        return (self.config if keeps else {}) | {"base": "paper"}
+        if names_data(self.config) or "base" in self.config:
+            return {"base": "paper"}
+        return self.config | {"base": "paper"}
 
     @cached_property
-    def paper(self) -> Plan:
-        return self.study if "table_1" in self.study.targets else self._planned(self._paper_config)
+    def paper_plan(self) -> Plan:
+        """The plan of the paper's study, which is made only when a rule first needs it."""
+        return self.user_plan if self._user_study_is_paper else _load_and_plan(self._paper_config)
 
     @property
-    def folders(self) -> str:
-        """The pattern of the `out` wildcard. The rules claim no file of an importing workflow."""
-        folders = sorted({self.own_folder, self.paper_folder, *self.used})
-        return f"(?:{'|'.join(map(re.escape, folders))})"  # an empty pattern would be ignored
+    def out_pattern(self) -> str:
+        """The regular expression that `out` must match, which allows only the studies' folders.
+
+        If another workflow imports these rules, this keeps them from matching that workflow's files.
+        """
+        folders = sorted({self.user_folder, self.paper_folder, *self.plans_in_use})
+        return _pattern_for(folders)
 
     @property
-    def tables(self) -> list[str]:
-        """The files of the one job that writes the study's tables. The paper's have no such job."""
-        plan = self.used.get(self.own_folder) or self.study
+    def table_files(self) -> list[str]:
+        """The files of the one job that writes all the tables of the user's study.
+
+        It is empty if the study has a job for each table instead, as the paper's does.
+        """
+        plan = self.plans_in_use.get(self.user_folder) or self.user_plan
         return next((job.published for job in plan.jobs.values() if job.stage == "tables"), [])
 
     @property
-    def table_folders(self) -> tuple[str, str]:
-        """The patterns of `out` for the rules `tables` and `table`. Each claims its own study's."""
-        never, own, paper = "(?!)", re.escape(self.own_folder), re.escape(self.paper_folder)
-        if not self.tables:
-            return never, self.folders
-        return f"(?:{own})", never if own == paper else f"(?:{paper})"
+    def all_tables_out_pattern(self) -> str:
+        """The regular expression for `out` in the rule that writes all of a study's tables at once."""
+        return _pattern_for([self.user_folder]) if self.table_files else MATCH_NOTHING
 
-    def plan(self, out: str, paper: bool = False) -> Plan:
-        """The plan for this folder. Its first use in a real run claims the folder."""
-        if out not in self.used:
-            with _plain_errors():
-                self.used[out] = self.paper if paper or out != self.own_folder else self.study
-                if self.engine.executes:
-                    self._begin(out)
-                for job in self.used[out].carried_over:  # they ran under other rules than these
-                    self.engine.forget(f"{out}cache/{job}")
-        return self.used[out]
+    @property
+    def single_table_out_pattern(self) -> str:
+        """The regular expression for `out` in the rule that writes one table.
 
-    def _begin(self, out: str) -> None:
-        """This is no `onstart` hook, because Snakemake runs none for a module."""
+        It matches the folders that `all_tables_out_pattern` does not, so no file has two rules.
+        """
+        if not self.table_files:
+            return self.out_pattern
+        if self.paper_folder == self.user_folder:
+            return MATCH_NOTHING
+        return _pattern_for([self.paper_folder])
+
+    def plan_for(self, out: str, paper: bool = False) -> Plan:
+        """Return the plan for a results folder. The first call also gets the folder ready for jobs.
+
+        If both studies have the same folder, the first call picks between them, by `paper`.
+        """
+        if out not in self.plans_in_use:
+            with _exit_on_user_error():
+                plan = self.paper_plan if paper or out != self.user_folder else self.user_plan
+                self.plans_in_use[out] = plan
+                if self.engine.runs_jobs:
+                    self._begin_run(out, plan)
+                # An earlier release ran these jobs under other rules. Snakemake must not take that
+                # difference as a reason to run them again.
+                for job_id in plan.carried_over:
+                    self.engine.forget_job(f"{out}cache/{job_id}")
+        return self.plans_in_use[out]
+
+    def _begin_run(self, out: str, plan: Plan) -> None:
+        """Check the GPU, lock the results folder, and save the plan for the jobs to read.
+
+        A local run also starts the server processes from which jobs are forked. This is not done in
+        an `onstart` hook, because Snakemake runs none for a workflow that is imported as a module.
+        """
         targets = self.engine.targets
-        partial = bool(targets) and all(target.endswith("partial") for target in targets)
-        if not (self.engine.on_cluster or partial):
-            self.cpu_only |= needs_cpu(self.used[out])
-        claim(self.used[out], partial=partial)
-        frozen = json.loads(os.environ.get(FROZEN, "{}"))
-        frozen.setdefault(self.engine.module, {})[out] = str(self.used[out].save().resolve())
-        os.environ[FROZEN] = json.dumps(frozen)
+        # The rule `partial` only reports on the jobs that have finished, so it needs no GPU or lock.
+        only_partial_report = bool(targets) and all(name.endswith("partial") for name in targets)
+        if not (self.engine.on_cluster or only_partial_report):
+            self.cpu_only |= needs_cpu(plan)
+        claim(plan, partial=only_partial_report)
+        plan_files = _read_saved_plan_files()
+        plan_files.setdefault(self.engine.module_name, {})[out] = str(plan.save().resolve())
+        os.environ[SAVED_PLANS_VARIABLE] = json.dumps(plan_files)
         if not self.engine.on_cluster:
-            serve(self.used[out])
+            serve(plan)
 
-    def target(self, name: str, paper: bool = False) -> OfWildcards:
-        def files(wildcards: Any) -> list[str]:
-            out = self.paper_folder if paper else self.own_folder
-            targets = self.plan(out, paper).targets
+    def target_inputs(self, name: str, paper: bool = False) -> WildcardFunction:
+        """Return a Snakemake input function for a target of the user's study, or of the paper's."""
+
+        def list_files(wildcards: Any) -> list[str]:
+            """Return the start marker and the target's files."""
+            out = self.paper_folder if paper else self.user_folder
+            targets = self.plan_for(out, paper).targets
             if name not in targets:
                 sys.exit(f"Error: with these settings the study has no {name}.")
-            return [self._stamp(out), *(out + path for path in targets[name])]
+            return [self._start_marker_in(out), *(out + path for path in targets[name])]
 
-        return files
+        return list_files
 
-    def _stamp(self, out: str) -> str:
-        return f"{out}cache/started/{self.plan(out).key}"
+    def _start_marker_in(self, out: str) -> str:
+        """Return the path of the start marker for the plan of a results folder."""
+        return f"{out}cache/started/{self.plan_for(out).key}"
 
-    def started(self, wildcards: Any) -> str:
-        """The output of `start`, which comes before any file with a fixed name."""
-        return self._stamp(wildcards.out)
+    def start_marker(self, wildcards: Any) -> str:
+        """Return the start marker, as an input for a rule that writes files with fixed names."""
+        return self._start_marker_in(wildcards.out)
 
-    def if_changed(self, wildcards: Any) -> str:
-        """Without this, Snakemake would take an old table for current when its inputs are new."""
-        return rerun_if(not Path(self.started(wildcards)).exists())
+    def rerun_if_plan_changed(self, wildcards: Any) -> str:
+        """Return an input for the rule `start` that counts as new if this plan has no start marker.
 
-    def finish(self) -> None:
-        for out in self.used if WATCHED not in os.environ else []:
+        Without it, Snakemake would take an old table for current, although its inputs have changed.
+        """
+        return rerun_if(not Path(self.start_marker(wildcards)).exists())
+
+    def print_summaries(self) -> None:
+        """Print the summary of each study that this run used, unless `fairsure run` will do that."""
+        if WATCHED in os.environ:
+            return
+        for out in self.plans_in_use:
             print(final_summary(Path(out)), end="", file=sys.stderr)
 
 
 def final_summary(folder: Path) -> str:
-    if not (folder / SUMMARY).exists():
+    """Return a study's text summary and the path of its report, or "" if it has none yet."""
+    summary_file = folder / SUMMARY
+    if not summary_file.exists():
         return ""
-    return (
-        f"\n{(folder / SUMMARY).read_text('utf-8')}\nReport: {folder.resolve() / 'report.html'}\n"
-    )
+    return f"\n{summary_file.read_text('utf-8')}\nReport: {folder.resolve() / 'report.html'}\n"
 
 
 def rerun_if(needed: bool) -> str:
-    """A file just written, which makes a job run again unless it is marked `ancient`."""
-    return NOW if needed else ancient(NOW)
+    """Return an input file that makes Snakemake run a job again if, and only if, `needed` is true.
+
+    The file is newer than the job's outputs. Marking it `ancient` makes Snakemake ignore its date.
+    """
+    return FRESH_FILE if needed else ancient(FRESH_FILE)
+
+
+def _load_and_plan(config: Raw, one_job_per_table: bool = False) -> Plan:
+    """Check a config, print any warnings about it, and return its study's plan."""
+    study = load_study(config)
+    for note in study.notes:
+        print(note.text, file=sys.stderr)
+    return plan_study(study, one_job_per_table)
+
+
+def _read_saved_plan_files() -> dict[str, dict[str, str]]:
+    """Return the path of each plan that this run has saved, by Snakemake module and then by `out`."""
+    return json.loads(os.environ.get(SAVED_PLANS_VARIABLE, "{}"))
+
+
+def _as_out_wildcard(folder: str | Path) -> str:
+    """Write a results folder as a value of `out`. For the working directory that is ""."""
+    return "" if Path(folder) == Path() else f"{Path(folder).as_posix()}/"
+
+
+def _pattern_for(folders: list[str]) -> str:
+    """Return a regular expression that matches any of these values of `out`.
+
+    The brackets keep it from being empty for the value "". Snakemake would ignore an empty pattern.
+    """
+    return f"(?:{'|'.join(map(re.escape, folders))})"
+
+
+@contextmanager
+def _exit_on_user_error() -> Iterator[None]:
+    """Exit with only the message of an error that the user can mend. Snakemake would add a traceback."""
+    try:
+        yield
+    except FairsureError as error:
+        sys.exit(f"Error: {error}")

@@ -1,4 +1,15 @@
-"""What one rule needs to know about its jobs. Snakemake calls these with a job's wildcards."""
+"""Tells a Snakemake rule the inputs, command and resources of each of its jobs.
+
+A *study* is all that one config runs, and its *plan* is the graph of its jobs. A *stage* is a type
+of job, such as "train", and has the rule of the same name. Snakemake calls the functions here with
+a job's wildcards: `out` is the study's results folder with a trailing slash, and `job` names the job
+within its stage. The `Pipeline` holds the plan for each `out`.
+
+Most jobs write into the study's cache. Those that *publish* write files with fixed names for the
+user. A *repeatable* stage, such as reading or encoding the data, writes the same bytes every time.
+`job.load.network` says whether a job runs a neural network, and `job.load.encoder` whether that
+network includes a pretrained text encoder. A *profile* holds the user's settings for Snakemake.
+"""
 
 import shlex
 import sys
@@ -12,145 +23,212 @@ from fairsure.report.captions import caption
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan import resources
 from fairsure.study.plan.job import Job, Machine, Plan
-from fairsure.study.plan.keys import REPEATABLE
+from fairsure.study.plan.keys import REPEATABLE_STAGES
 from fairsure.study.plan.settings import Draw
 from fairsure.study.workflow.engine import ancient
-from fairsure.study.workflow.pipeline import OfWildcards, Pipeline, rerun_if
-from fairsure.study.workflow.servers import server_for
+from fairsure.study.workflow.pipeline import Pipeline, WildcardFunction, rerun_if
+from fairsure.study.workflow.servers import choose_server
 
-# A job's output stays in its log, but for its warnings, and its last lines if it fails.
-RUN = (
+# This is the shell command of every rule. It runs the job with its output in a log file. The user
+# sees only its warnings if it succeeds, and the last lines of the log if it fails.
+RUN_WITH_LOG = (
     "if {params.command} >{log:q} 2>&1; "
     "then grep -o ' Warning: .*' {log:q} | cut -c2-600 >&2 || true; "
     "else tail -n 40 {log:q} >&2; echo Log: {log:q} >&2; exit 1; fi"
 )
+RUN_JOB_SCRIPT = PIPELINE / "scripts" / "run_job.py"  # PIPELINE is the folder of the Snakefile
 
 
-def own_environment(wildcards: Any) -> str | None:
-    """Jobs share Snakemake's environment: its folder, if it is conda's (envs/fairsure.yaml)."""
+def current_conda_environment(wildcards: Any) -> str | None:
+    """Return the folder of the conda environment that runs Snakemake, or None if it is not conda's.
+
+    Rules give this as their `conda` directive, so that jobs run in that same environment.
+    """
     return sys.prefix if Path(sys.prefix, "conda-meta").is_dir() else None
 
 
-def utility_command(study: Pipeline, job_id: str) -> OfWildcards:
-    """The command of a rule that has no job of its own in the graph."""
-    return lambda wildcards, resources: _command(
-        study.plan(wildcards.get("out", study.own_folder)), job_id
-    )
+def utility_command(pipeline: Pipeline, job_id: str) -> WildcardFunction:
+    """Return a function that gives the shell command for one fixed job id, such as "prune".
+
+    It serves the rules that have no `job` wildcard to look up. One that has no `out` wildcard either
+    works on the user's study.
+    """
+
+    def command(wildcards: Any, resources: Any) -> str:
+        """Return the command. Taking `resources` keeps Snakemake from tracking changes in it."""
+        plan = pipeline.plan_for(wildcards.get("out", pipeline.user_folder))
+        return _run_job_command(plan, job_id)
+
+    return command
 
 
-def _command(plan: Plan, *words: object) -> str:
-    script = PIPELINE / "scripts" / "run_job.py"
-    return shlex.join(map(str, [sys.executable, script, plan.file, *words]))
+def _run_job_command(plan: Plan, *arguments: object) -> str:
+    """Return the shell command that calls `run_job.py` with a saved plan and further arguments."""
+    return shlex.join(map(str, [sys.executable, RUN_JOB_SCRIPT, plan.file, *arguments]))
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    study: Pipeline
+    """Supplies the functions that the rule for the stage called `name` uses in its directives."""
+
+    pipeline: Pipeline
     name: str
 
-    def job(self, wildcards: Any) -> Job:
-        jobs, name = self.study.plan(wildcards.out).jobs, wildcards.get("job")
-        only = (job for job in jobs.values() if job.stage == self.name)
-        if not (job := jobs.get(f"{self.name}/{name}") if name else next(only, None)):
-            wanted = f"{self.name} {name or ''}".strip()
+    def _find_job(self, wildcards: Any) -> Job:
+        """Return the planned job that these wildcards name, or exit if the plan has none.
+
+        A rule with no `job` wildcard has only one job in a plan.
+        """
+        jobs = self.pipeline.plan_for(wildcards.out).jobs
+        job_name = wildcards.get("job")
+        if job_name:
+            job = jobs.get(f"{self.name}/{job_name}")
+        else:
+            job = next((job for job in jobs.values() if job.stage == self.name), None)
+        if not job:
+            wanted = f"{self.name} {job_name or ''}".strip()
             sys.exit(f"Error: with these settings the study has no such output: {wanted}.")
         return job
 
-    def output(self, wildcards: Any) -> list[str]:
-        return [wildcards.out + path for path in self.job(wildcards).outputs]
+    def input(self, role: str) -> WildcardFunction:
+        """Return a Snakemake input function for what a job reads under the name `role`."""
 
-    def input(self, role: str) -> OfWildcards:
-        def paths(wildcards: Any) -> list[str]:
-            job, out = self.job(wildcards), wildcards.out
-            return [
-                edge for path in job.inputs.get(role, []) for edge in self._edge(out, job, path)
-            ]
+        def list_paths(wildcards: Any) -> list[str]:
+            """Return the paths to declare to Snakemake as this input of the job."""
+            job = self._find_job(wildcards)
+            paths = []
+            for path in job.inputs.get(role, []):
+                paths += self._declare_input(wildcards.out, job, path)
+            return paths
 
-        return paths
+        return list_paths
 
-    def _edge(self, out: str, job: Job, path: str) -> list[str]:
-        """An input as Snakemake is told of it. Remaking a repeatable one must retrain nothing."""
-        engine = self.study.engine
-        if not _is_repeatable(path) or job.published or REPEATABLE & engine.forced_rules:
-            return [out + path]
-        if Path(out + path).exists() or engine.forces_anything or engine.only_shows:
-            return [ancient(out + path)]
-        if not _is_settled(self.study.plan(out), job):
-            return [ancient(out + path)]
-        # Snakemake reruns all that follows a missing file, even an ancient one.
-        engine.forget(out + job.folder)
+    def _declare_input(self, out: str, job: Job, path: str) -> list[str]:
+        """Return one input path of a job as Snakemake should see it, or [] to hide it.
+
+        Remaking the output of a repeatable stage must not retrain anything. So such an input is
+        marked `ancient`, which makes Snakemake ignore its date, unless the user forces such a stage
+        to run again or the job publishes. But Snakemake reruns all that follows a missing file, even
+        an ancient one, so a missing one is hidden from a job that has no other reason to run.
+        """
+        engine = self.pipeline.engine
+        full_path = out + path
+        if not _is_repeatable_output(path) or job.published:
+            return [full_path]
+        if REPEATABLE_STAGES & engine.forced_rules:
+            return [full_path]
+        # A forced rerun needs the input, and so does a drawing of the whole graph.
+        if Path(full_path).exists() or engine.forces_anything or engine.only_describes:
+            return [ancient(full_path)]
+        if not _is_finished_with_ancestors(self.pipeline.plan_for(out), job):
+            return [ancient(full_path)]
+        # Snakemake would otherwise rerun the job because its list of inputs has changed.
+        engine.forget_job(out + job.folder)
         return []
 
-    def if_not_installed(self, wildcards: Any) -> str:
-        """A model's files are no outputs of Snakemake's, so it cannot see that one is missing."""
-        (place,), root = self.job(wildcards).published, Path(wildcards.out)
-        files = [f"{place}/model.json", *OutputFolder(root).written(place)]
-        return rerun_if(not all((root / name).exists() for name in files))
+    def rerun_if_model_missing(self, wildcards: Any) -> str:
+        """Return an input that reruns the job that publishes a saved model, if it lacks a file.
+
+        The model's files are not declared as outputs, so Snakemake cannot see that one is missing.
+        """
+        (model_folder,) = self._find_job(wildcards).published
+        root = Path(wildcards.out)
+        files_written_before = OutputFolder(root).written(model_folder)
+        expected_files = [f"{model_folder}/model.json", *files_written_before]
+        return rerun_if(not all((root / file).exists() for file in expected_files))
 
     def command(self, wildcards: Any, resources: Any) -> str:
-        """Snakemake reruns a job if a param changes, unless that param takes `resources`."""
-        plan, job = self.study.plan(wildcards.out), self.job(wildcards)
-        options: list[object] = [server_for(plan, job)]
+        """Return the shell command that runs a job.
+
+        It includes the path of the plan, which changes whenever any job does. That reruns nothing,
+        because Snakemake does not track changes in a param whose function takes `resources`.
+        """
+        plan = self.pipeline.plan_for(wildcards.out)
+        job = self._find_job(wildcards)
+        # A job without a GPU runs as a fork of this server process, which has done its imports.
+        arguments: list[object] = [job.id, choose_server(plan, job)]
         if job.load.network:
-            has_card = bool(resources.get("gpu")) or "gpu" in resources.get("gres", "")
-            options += [int(has_card), resources.local_gpu]
-        return _command(plan, job.id, *options)
+            has_gpu = bool(resources.get("gpu")) or "gpu" in resources.get("gres", "")
+            must_pick_gpu = resources.local_gpu  # 1 on this machine; a cluster's scheduler picks
+            arguments += [int(has_gpu), must_pick_gpu]
+        return _run_job_command(plan, *arguments)
 
     def caption(self, wildcards: Any) -> str:
-        settings = self.job(wildcards).settings
+        """Return the caption of the one table or figure that a job draws, for Snakemake's report."""
+        settings = self._find_job(wildcards).settings
         assert isinstance(settings, Draw)
-        return caption(settings.views[0], settings.legend)
+        table_or_figure = settings.views[0]
+        return caption(table_or_figure, settings.legend)
 
     def _machine(self, wildcards: Any) -> Machine:
-        return self.study.plan(wildcards.out).machine
+        """Return the study's settings for the device, the threads and the caps on resources."""
+        return self.pipeline.plan_for(wildcards.out).machine
 
-    def _needs_card(self, wildcards: Any) -> bool:
-        device = self._machine(wildcards).device
-        available = device == "cuda" or self.study.engine.on_cluster or bool(visible_cards())
-        usable = available and device != "cpu" and not self.study.cpu_only
-        return usable and self.job(wildcards).load.network
+    def _needs_gpu(self, wildcards: Any) -> bool:
+        """Return whether a job runs a network, and a GPU is both allowed and available for it."""
+        device = self._machine(wildcards).device  # "cpu", "cuda" or "auto"
+        is_available = device == "cuda" or self.pipeline.engine.on_cluster or bool(visible_cards())
+        failed_its_check = self.pipeline.cpu_only
+        is_usable = is_available and device != "cpu" and not failed_its_check
+        return is_usable and self._find_job(wildcards).load.network
 
-    def card(self) -> dict[str, OfWildcards]:
-        """The resources by which those of a rule's jobs that run a network ask for a GPU."""
-        request = {"gpu": 1} | self.study.engine.take_card_request(self.name)
+    def gpu_resources(self) -> dict[str, WildcardFunction]:
+        """Return a rule's resources for a GPU, each as a function that is 0 or None if none is needed.
+
+        A job asks for one GPU, unless the profile sets Slurm's resources `gpu`, `gres` or `gpu_model`
+        for the rule. `local_gpu` counts jobs against this machine's GPUs, so it is 0 on a cluster.
+        """
+        request = {"gpu": 1} | self.pipeline.engine.take_gpu_request(self.name)
         if "gres" in request:  # a cluster that takes --gres may reject --gpus
             request = {"gres": request["gres"], "gpu": 0}
         if not request["gpu"]:
             request.pop("gpu_model", None)
-        # It is counted against this machine's cards, which a cluster's jobs are not.
-        request["local_gpu"] = int(not self.study.engine.on_cluster)
+        request["local_gpu"] = 0 if self.pipeline.engine.on_cluster else 1
+        return {name: self._only_if_gpu_needed(value) for name, value in request.items()}
 
-        def if_needed(value: Any) -> OfWildcards:
-            otherwise = 0 if isinstance(value, int) else None
-            return lambda wildcards: value if self._needs_card(wildcards) else otherwise
-
-        return {name: if_needed(value) for name, value in request.items()}
+    def _only_if_gpu_needed(self, resource_value: Any) -> WildcardFunction:
+        """Return a function that gives this value for a job that needs a GPU, and else 0 or None."""
+        unset_value = 0 if isinstance(resource_value, int) else None
+        return lambda wildcards: resource_value if self._needs_gpu(wildcards) else unset_value
 
     def training_priority(self, wildcards: Any) -> int:
-        """Heads train first, so that short jobs fill the cores at the end of a run.
+        """Return a training job's Snakemake priority, where the rules that evaluate it have 1 and 2.
 
-        Encoders take hours, so each one's results come before the next starts.
+        Small networks train before any evaluation, so that short jobs fill the cores at the end of a
+        run. Fine-tuning an encoder takes hours, so each one is evaluated before the next starts.
         """
-        return 0 if self.job(wildcards).load.encoder else 3
+        return 0 if self._find_job(wildcards).load.encoder else 3
 
     def threads(self, wildcards: Any) -> int:
-        on_cpu = self.job(wildcards).load.encoder and not self._needs_card(wildcards)
-        return self._machine(wildcards).threads if on_cpu else 1
+        """Return the study's number of threads for a job that runs an encoder on the CPU, or else 1."""
+        has_encoder_on_cpu = self._find_job(wildcards).load.encoder and not self._needs_gpu(wildcards)
+        return self._machine(wildcards).threads if has_encoder_on_cpu else 1
 
-    def memory(self, wildcards: Any, attempt: int) -> int:
-        return resources.memory_mb(self.job(wildcards), attempt, self._machine(wildcards))
+    def memory_mb(self, wildcards: Any, attempt: int) -> int:
+        """Return the memory to ask a scheduler for. It grows with `attempt`, which counts from 1."""
+        return resources.memory_mb(self._find_job(wildcards), attempt, self._machine(wildcards))
 
     def minutes(self, wildcards: Any, attempt: int) -> int:
-        return resources.minutes(self.job(wildcards), attempt, self._machine(wildcards))
+        """Return the time to ask a scheduler for. It grows with `attempt`, which counts from 1."""
+        return resources.minutes(self._find_job(wildcards), attempt, self._machine(wildcards))
 
 
-def _is_repeatable(path: str) -> bool:
-    return any(path.startswith(f"cache/{stage}/") for stage in REPEATABLE)
+def _is_repeatable_output(path: str) -> bool:
+    """Return whether a path, relative to the results folder, is the output of a repeatable stage."""
+    return any(path.startswith(f"cache/{stage}/") for stage in REPEATABLE_STAGES)
 
 
-def _is_settled(plan: Plan, job: Job) -> bool:
-    """Whether the job has finished, and so has all behind it that could make it run again."""
-    behind = (path for paths in job.inputs.values() for path in paths if not _is_repeatable(path))
-    return job.is_cached(plan.folder) and all(
-        _is_settled(plan, plan.jobs[path.removeprefix("cache/")]) for path in behind
+def _is_finished_with_ancestors(plan: Plan, job: Job) -> bool:
+    """Return whether a job has finished, and so have all the earlier jobs that it depends on.
+
+    The jobs of repeatable stages do not count, because remaking their outputs reruns nothing.
+    """
+    if not job.is_cached(plan.folder):
+        return False
+    input_paths = [path for paths in job.inputs.values() for path in paths]
+    # A job's output is the folder "cache/<its id>".
+    return all(
+        _is_finished_with_ancestors(plan, plan.jobs[path.removeprefix("cache/")])
+        for path in input_paths
+        if not _is_repeatable_output(path)
     )

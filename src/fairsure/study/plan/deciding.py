@@ -1,0 +1,177 @@
+"""Plans the jobs that choose a setup's policy, and save it for use on new rows.
+
+A *setup* is one data set with one model, and a `SetupPlan` holds its config and its jobs, which the
+`Graph` collects. A *run* is one model trained with one debiasing method and seed. A *score* is an
+uncertainty score, and its *options* are its hyperparameters. A *policy* is one run's model with a
+rule for which rows go to human review, and *goals* are promises about it, such as a limit on its
+error rate. It is chosen on the *main split*: the held-out rows as they are if the setup evaluates on
+those, and otherwise a subsample with equal groups in each class. There are three jobs:
+
+- "recommend" chooses the policy, and tests its goals on the calibration rows.
+- "deploy" saves it with its model in the cache.
+- "install" copies that into the results folder.
+
+The classes that a job `uses` are those whose version enters the job's key, the hash that decides
+whether it has to run again.
+"""
+
+from dataclasses import dataclass
+
+from fairsure.common.errors import FairsureError
+from fairsure.common.notes import Tags
+from fairsure.decision.forms import depends_only_on_logits
+from fairsure.decision.gate import DENSITY
+from fairsure.learners.base import Learner
+from fairsure.records import to_json
+from fairsure.store.files import Json
+from fairsure.store.origin import policy_key
+from fairsure.study.config.options import options_by_score
+from fairsure.study.config.schema import Setup, Study, column_settings
+from fairsure.study.plan.data import refuse_undeclared_person_ids
+from fairsure.study.plan.describing import make_legend
+from fairsure.study.plan.graph import Graph
+from fairsure.study.plan.job import Job
+from fairsure.study.plan.measuring import MC_LOGITS, Run
+from fairsure.study.plan.runs import SetupPlan
+from fairsure.study.plan.settings import Deploy, Recommend, Settings
+from fairsure.uncertainty.base import Score
+
+
+@dataclass(frozen=True)
+class DecisionJobs:
+    """The first and the last of the jobs that choose and save one setup's policy."""
+
+    recommend: Job
+    install: Job
+
+
+def plan_decision(graph: Graph, plan: SetupPlan, is_only_setup: bool) -> DecisionJobs:
+    """Add a setup's "recommend", "deploy" and "install" jobs to the graph.
+
+    The model ends up in the folder `model`, or in `models/<setup>` if there are several setups.
+    """
+    runs = _candidate_runs(plan)
+    scores = _deterministic_scores(plan.setup)
+    recommend = _add_recommend_job(graph, plan, runs, scores)
+    deploy = _add_deploy_job(graph, plan, runs, list(scores), recommend)
+    # A frozen text encoder is stored only once, by the "encode" job, and is copied from there.
+    encode = plan.rows.labelled.encode if plan.setup.data.needs_encoder else None
+    install = graph.add(
+        "install",
+        plan.name,
+        Settings(),
+        inputs={"deploy": deploy, "encode": encode},
+        published=["model" if is_only_setup else f"models/{plan.name}"],
+    )
+    return DecisionJobs(recommend=recommend, install=install)
+
+
+def _candidate_runs(plan: SetupPlan) -> list[Run]:
+    """Return the runs whose model may be chosen: those on the main split, but no ensembles.
+
+    If the config forbids a policy to predict a row's group, such as their sex, the runs whose model
+    does that itself are left out too. Those are the runs of the debiasing method "joint".
+    """
+    runs = [run for run in plan.runs if plan.setup.main_split in run.splits and not run.is_ensemble]
+    if plan.setup.infer_groups:
+        return runs
+    runs = [run for run in runs if not run.infers_groups]
+    if not runs:
+        raise FairsureError("Joint infers groups: add another method, or allow infer_groups.")
+    return runs
+
+
+def _deterministic_scores(setup: Setup) -> dict[str, Score]:
+    """Return those of a setup's scores that need no sampled logits, by name.
+
+    A score from Monte Carlo dropout changes from call to call, so a threshold that was set on it
+    could not be relied on later.
+    """
+    scores = {
+        name: Score.named(name)(**options) for name, options in options_by_score(setup).items()
+    }
+    deterministic = {name: score for name, score in scores.items() if MC_LOGITS not in score.reads()}
+    if not deterministic:
+        raise FairsureError(
+            "A recommendation needs a score with no Monte Carlo dropout passes: add sr to scores, "
+            "or set recommend: false."
+        )
+    return deterministic
+
+
+def _find_stored_decision(study: Study, setup: Setup, runs: list[Run]) -> Json:
+    """Return the policy that an earlier release chose from the same goals, scores and models, or {}.
+
+    `study.origin.policies` lists such policies, as JSON, if the study's folder has been upgraded. A
+    model is identified by its training job's key, and the options of any refit of its last layer.
+    """
+    models = [(run.train.key, run.refit_options) for run in runs]
+    key = policy_key(to_json(setup.goals), options_by_score(setup), models)
+    return study.origin.policies.get(key, {})
+
+
+def _add_recommend_job(
+    graph: Graph, plan: SetupPlan, runs: list[Run], scores: dict[str, Score]
+) -> Job:
+    """Add the job that chooses a policy from these runs and scores, and tests its goals."""
+    setup = plan.setup
+    stored_decision = _find_stored_decision(graph.study, setup, runs)
+    # `unit: ""` treats all rows as independent without checking, as early releases did. A new
+    # guarantee must not rest on that. `goals.promises` is empty if the goals are only error costs.
+    if setup.data.unit == "" and setup.goals.promises and not stored_decision:
+        refuse_undeclared_person_ids(setup.data)
+    settings = Recommend(
+        goals=setup.goals,
+        scores=list(scores),
+        of_logits=[name for name, score in scores.items() if depends_only_on_logits(name, score)],
+        # These have no debiasing: the network, and each other type of classifier.
+        plain=["standard", *setup.learners],
+        infer_groups=setup.infer_groups,  # whether the policy may use a row's predicted group
+        min_skill=setup.training.min_skill,  # how accurate a model must be, relative to the best
+        kept=stored_decision,
+    )
+    ood_check_score = type(DENSITY)  # the policy's out-of-distribution check uses this score
+    return graph.add(
+        "recommend",
+        plan.name,
+        settings,
+        inputs={
+            "score": [run.jobs["score"] for run in runs],
+            "predict": [run.jobs["predict"] for run in runs],
+            **plan.rows.labelled.as_inputs(),
+        },
+        tags=Tags(setup=plan.name, eval_split=setup.main_split),
+        uses=[ood_check_score, *map(Score.named, scores)],
+        size=plan.evaluation.size,  # the size of the data, for estimating memory and time
+    )
+
+
+def _add_deploy_job(
+    graph: Graph, plan: SetupPlan, runs: list[Run], score_names: list[str], recommend: Job
+) -> Job:
+    """Add the job that saves the policy that `recommend` chose, with its model.
+
+    The choice is not known while planning, so the job gets every candidate run as an input.
+    """
+    setup = plan.setup
+    settings = Deploy(
+        scores=options_by_score(setup),
+        columns=column_settings(setup.data),
+        stand_in=graph.study.stand_in,  # whether the data is marked as generated
+        legend=make_legend(graph.study, [plan]),  # the titles of the methods and scores
+    )
+    return graph.add(
+        "deploy",
+        plan.name,
+        settings,
+        inputs={
+            "recommend": recommend,
+            **plan.rows.labelled.as_inputs(),
+            "predict": [run.jobs["predict"] for run in runs],
+            "train": [run.train for run in runs],
+        },
+        tags=Tags(setup=plan.name, eval_split=setup.main_split),
+        # A learner is a type of classifier other than the neural network.
+        uses=[*map(Score.named, score_names), *map(Learner.named, setup.learners)],
+        size=plan.evaluation.size,  # the size of the data, for estimating memory and time
+    )
