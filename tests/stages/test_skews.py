@@ -110,7 +110,7 @@ def test_one_encoding_serves_all_points_and_each_row_keeps_its_own(
     assert stages["resample"] == 2 and not {"prepare", "encode"} & stages.keys()
 
     def load_inputs(task, *others, real=train.load_inputs):
-        seen.append((train.prepared_rows(task)["id"], (found := real(task, *others))[0]))
+        seen.append((train.read_prepared_rows(task)["id"], (found := real(task, *others))[0]))
         return found
 
     monkeypatch.setattr(train, "load_inputs", load_inputs)

@@ -283,7 +283,7 @@ def test_bad_runs_are_flagged_and_never_recommended(tmp_path):
 @pytest.mark.slow
 def test_a_search_uses_validation_and_survives_bad_points(tmp_path, monkeypatch):
     def fit(self, checkpoint, real=Trainer.fit):
-        if self.recipe.learning_rate == 0.5:
+        if self.settings.learning_rate == 0.5:
             raise ValueError("bad point")
         real(self, checkpoint)
 
@@ -333,12 +333,12 @@ def test_running_out_of_memory_is_retried_and_never_cached(fault, tmp_path, monk
     failures = [fault] * 4
 
     def fit(self, checkpoint, real=Trainer.fit):
-        if self.recipe.learning_rate == 1e-3 and failures:
+        if self.settings.learning_rate == 1e-3 and failures:
             raise failures.pop()
         real(self, checkpoint)
 
     monkeypatch.setattr(Trainer, "fit", fit)
-    monkeypatch.setattr("fairsure.study.stages.runner.PAUSES", (0, 0))
+    monkeypatch.setattr("fairsure.study.stages.runner.RETRY_PAUSE_SECONDS", (0, 0))
     grid = {"training": {"learning_rate": [1e-3, 1e-9]}}
     settings = small_study(
         tmp_path, methods=["btj"], search=True, grid=grid, eval_splits=["imbalanced"]
@@ -376,11 +376,11 @@ def test_a_file_edited_after_planning_is_not_used(tmp_path, monkeypatch):
     settings = small_study(tmp_path)
     from fairsure.study.stages import prepare
 
-    def read(*arguments, real=prepare._read):
+    def read(*arguments, real=prepare._read_and_split):
         skewed_rows(seed=1).to_csv(tmp_path / "rows.csv", index=False)
         return real(*arguments)
 
-    monkeypatch.setattr(prepare, "_read", read)
+    monkeypatch.setattr(prepare, "_read_and_split", read)
     with pytest.raises(FairsureError, match="rows.csv changed after the run began"):
         run_here(settings)
 

@@ -17,7 +17,7 @@ def test_no_number_moves_unless_a_revision_does(tmp_path, monkeypatch):
 
 def test_a_default_that_format_1_lacked_does_what_it_did():
     """Any other needs its earlier value in the migration, or it would reach stored studies."""
-    later = present_defaults().keys() - format1.ORIGIN["defaults"].keys()
+    later = present_defaults().keys() - format1.ORIGIN_FIELDS["defaults"].keys()
     # `learners: auto` leaves out those that are newer than the study, as the upgrade tests show.
     later = {path for path in later if not path.startswith("learner")}
     # So does `methods: all`.

@@ -18,7 +18,7 @@ from fairsure.models.logistic import Logistic
 from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
 from fairsure.training.checkpoint import Checkpoint
-from fairsure.training.history import History, halvings
+from fairsure.training.history import History, count_halvings
 from fairsure.training.loop import Trainer, TrainingData, TrainingSettings
 
 TRAINED = [n for n, k in Method.known().items() if not issubclass(k, PostHoc)]
@@ -72,20 +72,33 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(method, tmp_path, caplog)
         resumed = fitted(method, checkpoint=Checkpoint(tmp_path / "state", "key"))
     unbroken = fitted(method)
     assert "resuming after epoch 3" in caplog.text
-    assert (resumed.losses, resumed.histories) == (unbroken.losses, unbroken.histories)
-    torch.testing.assert_close(resumed.kept, unbroken.kept, rtol=0, atol=0)
+    assert (resumed.validation_losses, resumed.histories) == (
+        unbroken.validation_losses,
+        unbroken.histories,
+    )
+    torch.testing.assert_close(
+        resumed.weights_by_best_epoch, unbroken.weights_by_best_epoch, rtol=0, atol=0
+    )
 
 
 def test_a_foreign_or_damaged_checkpoint_is_not_used(tmp_path):
     path: Path = tmp_path / "state"
     fitted("btj", checkpoint=Checkpoint(path, "other settings"))
-    assert fitted(checkpoint=Checkpoint(path, "key")).losses == fitted().losses
+    assert (
+        fitted(checkpoint=Checkpoint(path, "key")).validation_losses == fitted().validation_losses
+    )
     path.write_bytes(path.read_bytes()[:5000])
-    assert fitted(checkpoint=Checkpoint(path, "key")).losses == fitted().losses
+    assert (
+        fitted(checkpoint=Checkpoint(path, "key")).validation_losses == fitted().validation_losses
+    )
 
 
 def test_the_seed_decides_the_numbers():
-    assert fitted(seed=1).losses == fitted(seed=1).losses != fitted(seed=2).losses
+    assert (
+        fitted(seed=1).validation_losses
+        == fitted(seed=1).validation_losses
+        != fitted(seed=2).validation_losses
+    )
 
 
 def test_a_shared_run_chooses_for_the_imbalanced_split_as_its_own_run_would():
@@ -95,7 +108,7 @@ def test_a_shared_run_chooses_for_the_imbalanced_split_as_its_own_run_would():
     )
     assert shared.histories["imbalanced"] == alone.histories["imbalanced"]
     assert all(len(h.epochs) == h.best + 2 for h in shared.histories.values())
-    assert len(shared.losses) == max(len(h.epochs) for h in shared.histories.values())
+    assert len(shared.validation_losses) == max(len(h.epochs) for h in shared.histories.values())
 
 
 def test_a_nan_loss_stops_training_and_keeps_the_earlier_best():
@@ -107,8 +120,12 @@ def test_a_nan_loss_stops_training_and_keeps_the_earlier_best():
             return super().loss(batch) * (float("nan") if self.steps > 8 else 1)
 
     made = fitted(Explodes())
-    assert made.diverged and len(made.losses) == 2
-    assert all(t.isfinite().all() for weights in made.kept.values() for t in weights.values())
+    assert made.diverged and len(made.validation_losses) == 2
+    assert all(
+        t.isfinite().all()
+        for weights in made.weights_by_best_epoch.values()
+        for t in weights.values()
+    )
 
 
 def test_the_best_epoch_is_judged_by_the_maxima_so_far():
@@ -141,7 +158,7 @@ def test_the_schedule_agrees_with_reduce_lr_on_plateau(losses):
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=2)
     for loss in losses:
         schedule.step(loss)
-    assert 0.5 ** halvings(losses) == optimiser.param_groups[0]["lr"]
+    assert 0.5 ** count_halvings(losses) == optimiser.param_groups[0]["lr"]
 
 
 def test_adam_agrees_with_torch():

@@ -1,4 +1,9 @@
-"""Versioned parquet and JSON files, written atomically."""
+"""This module writes and reads fairsure's own JSON and parquet files, and computes checksums.
+
+Each such file holds the version of the storage format that it was written in, so that a release
+can refuse a file that is too new for it. Files are written atomically: `atomic` gives a temporary
+path, and renames it to the real one when the writing has succeeded.
+"""
 
 import hashlib
 import json
@@ -16,26 +21,32 @@ from fairsure.records import Record, from_json
 from fairsure.store.scratch import atomic
 
 FORMAT_VERSION = 5
+METADATA_KEY = b"fairsure"  # where a parquet file's schema holds fairsure's metadata, as JSON
 Json = dict[str, Any]
 
 
 @contextmanager
-def reporting_damage(path: Path, *faults: type[Exception]) -> Iterator[None]:
-    """Turn a failure to read one of our own files into an error that names it."""
-    expected: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, *faults)
+def reporting_damage(path: Path, *more_error_types: type[Exception]) -> Iterator[None]:
+    """Turn a failure to read one of fairsure's own files into an error that says what to delete.
+
+    A step of the pipeline caches its files together, in `cache/<stage>/<job>/`, and can only make
+    all of them again. So for a file in there, the user is told to delete that whole folder.
+    """
+    error_types: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, *more_error_types)
     try:
         yield
     except FairsureError:
         raise
-    except expected as fault:
-        job = next((p for p in path.parents if p.parent.parent.name == "cache"), None)
-        remedy = f"the folder {job}" if job else "it"
+    except error_types as error:
+        job_folders = [folder for folder in path.parents if folder.parent.parent.name == "cache"]
+        to_delete = f"the folder {job_folders[0]}" if job_folders else "it"
         raise FairsureError(
-            f"{path} is missing, truncated or damaged ({fault}). Delete {remedy} and run again."
-        ) from fault
+            f"{path} is missing, truncated or damaged ({error}). Delete {to_delete} and run again."
+        ) from error
 
 
 def check_version(path: Path, meta: Json) -> Json:
+    """Return a file's metadata unchanged, or raise an error if a newer format wrote the file."""
     if int(meta["format_version"]) > FORMAT_VERSION:
         raise FairsureError(
             f"{path} has format {meta['format_version']}, and this fairsure reads up to "
@@ -45,53 +56,72 @@ def check_version(path: Path, meta: Json) -> Json:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_bytes(text.encode())
+    """Write text atomically as UTF-8, leaving its line endings as they are."""
+    with atomic(path) as temporary_path:
+        temporary_path.write_bytes(text.encode())
 
 
 def write_json(path: Path, content: Json, indent: int | None = 1) -> None:
+    """Write a JSON object atomically, with the current format version as one more key."""
     text = json.dumps({**content, "format_version": FORMAT_VERSION}, indent=indent)
     write_text(path, text + "\n")
 
 
 def read_json(path: Path) -> Json:
+    """Read a file that `write_json` wrote, and refuse one that is damaged or too new."""
     with reporting_damage(path):
         return check_version(path, json.loads(path.read_bytes()))
 
 
-def read_record(path: Path, kind: type[Record]) -> Record:
+def read_record(path: Path, record_type: type[Record]) -> Record:
+    """Read a JSON file as an instance of this dataclass."""
     with reporting_damage(path, TypeError):
-        return from_json(kind, read_json(path))
+        return from_json(record_type, read_json(path))
 
 
 def write_table(path: Path, table: pa.Table, meta: Json) -> None:
-    stamp = json.dumps({**meta, "format_version": FORMAT_VERSION})
-    table = table.replace_schema_metadata({**(table.schema.metadata or {}), b"fairsure": stamp})
-    # Dictionaries cost time and save nothing on vectors.
-    scalars = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-    with atomic(path) as scratch:
+    """Write a parquet file atomically, with this metadata and the format version in its schema."""
+    metadata_json = json.dumps({**meta, "format_version": FORMAT_VERSION})
+    other_metadata = table.schema.metadata or {}
+    table = table.replace_schema_metadata({**other_metadata, METADATA_KEY: metadata_json})
+    # Parquet's dictionary encoding costs time and saves no space on columns of vectors.
+    scalar_columns = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    with atomic(path) as temporary_path:
         pq.write_table(
-            table, scratch, use_dictionary=scalars, write_page_checksum=True, row_group_size=16384
+            table,
+            temporary_path,
+            use_dictionary=scalar_columns,
+            write_page_checksum=True,
+            row_group_size=16384,
         )
 
 
 def read_meta(path: Path) -> Json:
+    """Read the metadata that `write_table` stored, and refuse a file that is damaged or too new."""
     with reporting_damage(path):
-        return check_version(path, json.loads((pq.read_schema(path).metadata or {})[b"fairsure"]))
+        schema_metadata = pq.read_schema(path).metadata or {}
+        return check_version(path, json.loads(schema_metadata[METADATA_KEY]))
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
-    read_meta(path)
+    """Read a parquet file that `write_table` wrote, verifying its checksums.
+
+    A name in `columns` that the file does not have is ignored.
+    """
+    read_meta(path)  # checks the format version
     with reporting_damage(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
         return file.read(columns)
 
 
 def read_vectors(path: Path, column: str) -> np.ndarray:
-    """One column of vectors, read piecewise so that it is held in memory once."""
-    read_meta(path)
+    """Read a parquet column of vectors as a float32 array, whose first axis is the rows.
+
+    The column is read in batches, so that it is never in memory twice.
+    """
+    read_meta(path)  # checks the format version
     with reporting_damage(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        shape = from_vectors(file.schema_arrow.empty_table()[column]).shape[1:]
-        values = np.empty((file.metadata.num_rows, *shape), np.float32)
+        row_shape = from_vectors(file.schema_arrow.empty_table()[column]).shape[1:]
+        values = np.empty((file.metadata.num_rows, *row_shape), np.float32)
         start = 0
         for batch in file.iter_batches(4096, columns=[column]):
             values[start : start + len(batch)] = from_vectors(batch[column])
@@ -100,7 +130,10 @@ def read_vectors(path: Path, column: str) -> np.ndarray:
 
 
 def to_vectors(values: np.ndarray) -> pa.Array:
-    """An array of two or more dimensions as nested fixed-size lists."""
+    """Convert a NumPy array to an Arrow column, with one entry for each index of its first axis.
+
+    Each further axis becomes one level of nested fixed-size lists.
+    """
     column = pa.array(values.reshape(-1))
     for width in reversed(values.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, width)
@@ -108,6 +141,7 @@ def to_vectors(values: np.ndarray) -> pa.Array:
 
 
 def from_vectors(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Convert an Arrow column of nested fixed-size lists to a NumPy array, undoing `to_vectors`."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     shape = [len(column)]
@@ -118,18 +152,25 @@ def from_vectors(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def files_in(folder: Path) -> list[str]:
-    """The names of the visible files under a folder, relative to it."""
-    names = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-    return [name.as_posix() for name in names if not any(p.startswith(".") for p in name.parts)]
+    """List the files at any depth under a folder, as sorted paths relative to it.
+
+    Hidden files, and all files in hidden subfolders, are left out.
+    """
+    paths = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return [path.as_posix() for path in paths if not _is_hidden(path)]
+
+
+def _is_hidden(relative_path: Path) -> bool:
+    return any(name.startswith(".") for name in relative_path.parts)
 
 
 def digest(value: Any) -> str:
-    """A short hash of a JSON value."""
+    """Hash a JSON value to 12 hexadecimal digits, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def checksum(path: Path) -> str:
-    """The SHA-256 of a file, or one over the visible files of a folder."""
+    """Return the SHA-256 of a file, or of the names and contents of a folder's visible files."""
     if path.is_dir():
         lines = "".join(f"{name} {checksum(path / name)}\n" for name in files_in(path))
         return hashlib.sha256(lines.encode()).hexdigest()

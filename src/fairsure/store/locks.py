@@ -1,4 +1,9 @@
-"""Locks that end with their holder, however it dies, and that nobody waits on for ever."""
+"""This module has file locks that end with their holder, however that process dies.
+
+Nobody waits on a lock for ever. A lock is the operating system's `flock` where the file system has
+that. Elsewhere it is a lease: a file that its holder keeps renewing, and that a process on any host
+may take over once it has gone unrenewed for `LEASE_SECONDS`.
+"""
 
 import errno
 import time
@@ -11,23 +16,26 @@ from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 from fairsure.common.errors import FairsureError
 
 LEASE_SECONDS = 60.0
-NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+FLOCK_UNSUPPORTED_ERRORS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
 def locked(paths: Sequence[Path], wait: float, busy: str) -> Iterator[Path]:
-    """Hold the first of these locks to come free within `wait` seconds, or fail with `busy`."""
-    locks = {path: _lock_at(path) for path in paths}
+    """Hold whichever of these lock files comes free first, and yield its path.
+
+    If none comes free within `wait` seconds, raise an error whose message is `busy`.
+    """
+    locks = {path: _make_lock(path) for path in paths}
     if any(isinstance(lock, SoftFileLease) for lock in locks.values()):
         wait = max(wait, 1.5 * LEASE_SECONDS)  # long enough to see a dead holder's lease run out
     deadline = time.monotonic() + wait
     while True:
         for path, lock in locks.items():
             try:
-                held = lock.acquire(blocking=False)
+                acquired_lock = lock.acquire(blocking=False)
             except Timeout:
                 continue
-            with held:
+            with acquired_lock:
                 yield path
             return
         if time.monotonic() >= deadline:
@@ -35,14 +43,14 @@ def locked(paths: Sequence[Path], wait: float, busy: str) -> Iterator[Path]:
         time.sleep(0.2)
 
 
-def _lock_at(path: Path) -> BaseFileLock:
-    """flock where the file system has it. Elsewhere a lease, which any host can see run out."""
+def _make_lock(path: Path) -> BaseFileLock:
+    """Make a `flock` lock if a trial shows that the file system has those, and else a lease."""
     try:
         probe = FileLock(path.with_name(".probe"), fallback_to_soft=False)
         with suppress(Timeout), probe.acquire(blocking=False):
             pass
-    except OSError as fault:
-        if fault.errno not in NO_FLOCK:
+    except OSError as error:
+        if error.errno not in FLOCK_UNSUPPORTED_ERRORS:
             raise
         return SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
     return FileLock(path)

@@ -1,4 +1,10 @@
-"""What a study keeps from its beginning, so that a new release retrains and changes nothing."""
+"""This module defines a study's origin: what it remembers from the release that began it.
+
+A study is one run of the fairsure pipeline, with its folder of cached jobs. A job's results are
+found by its key, a hash of its settings and inputs. A new release may have other defaults, or
+compute keys in another way. The origin lets it continue the study without retraining any model or
+changing the study's policy, which is the chosen model with its rule for sending rows to a person.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,24 +12,40 @@ from pathlib import Path
 from fairsure.records import to_json
 from fairsure.store.files import Json, digest, write_json
 
-ORIGIN = ".fairsure/study.json"
+ORIGIN_FILE = ".fairsure/study.json"
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The fields after the first two are filled when a study is upgraded."""
+    """What a study remembers from the release that began it.
 
-    defaults: Json  # every setting as it resolved with nothing given, by path: "training.patience"
-    built_in: list[str]  # the methods and scores that `all` stands for
-    demo: Json = field(default_factory=dict)  # how the demo differed from today's config.yaml
-    sources: dict[str, str] = field(default_factory=dict)  # today's name of each renamed source
-    jobs: dict[str, str] = field(default_factory=dict)  # the id of a stored job, by today's key
-    policies: dict[str, Json] = field(default_factory=dict)  # those in use, by `policy_key`
+    The fields after the first two are filled only when it is upgraded from an earlier file format.
+    """
+
+    # The default of every setting, by a dotted path such as "training.patience".
+    defaults: Json
+    # The debiasing methods, uncertainty scores and types of classifier that the release had. A
+    # setting such as `methods: all` goes on meaning only these.
+    built_in: list[str]
+    # The settings in which that release's demo study differed from the current config.yaml.
+    demo: Json = field(default_factory=dict)
+    # The current name of each data set that has been renamed since, by its earlier name.
+    sources: dict[str, str] = field(default_factory=dict)
+    # The id of each job that an earlier release cached, by the key that it would have now.
+    jobs: dict[str, str] = field(default_factory=dict)
+    # The policies that were in use, as JSON, by `policy_key`.
+    policies: dict[str, Json] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
-        write_json(folder / ORIGIN, to_json(self))
+        """Write the origin into the study's folder."""
+        write_json(folder / ORIGIN_FILE, to_json(self))
 
 
 def policy_key(goals: Json, scores: Json, models: list[tuple[str, Json | None]]) -> str:
-    """Stands for all that a policy was chosen from: a model is its job, and any refit's options."""
+    """Hash all that a policy was chosen from, so that it is kept only while none of that changes.
+
+    `goals` are the user's limits, such as on the error rate, and `scores` has the options of each
+    uncertainty score. Each of the candidate `models` is the key of the job that trained it, with
+    the options of the method that then replaced its last layer, or None if no method did.
+    """
     return digest([goals, scores, sorted(map(digest, models))])

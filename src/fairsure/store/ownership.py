@@ -1,7 +1,13 @@
-"""The one rule for an output folder: fairsure replaces or deletes only what it recorded writing.
+"""This module keeps fairsure from replacing or deleting any output file that it did not write.
 
-A file's receipt is `.fairsure/receipts/<its name>.json`. It is written before the file is, so a
-kill leaves no file without one, and jobs need no lock to write theirs side by side.
+For each file that it writes, fairsure keeps a receipt with the file's checksum. It *owns* a file
+for as long as the checksum matches. A file that the user has made or edited is never touched.
+
+The receipt of a file in an output folder is `.fairsure/receipts/<file name>.json`. It is written
+before the file is, so a killed process leaves no file without one. Since each file has a separate
+receipt, the jobs of a study (one run of the pipeline) need no lock to write theirs in parallel.
+
+The first version of the storage format had no receipts. Its outputs are called *unrecorded* here.
 """
 
 import shutil
@@ -11,157 +17,215 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import setting
 from fairsure.records import to_json
 from fairsure.store.files import checksum, files_in, read_record, write_json
 from fairsure.store.locks import locked
-from fairsure.store.migrations.format1 import unrecorded_outputs
+from fairsure.store.migrations.format1 import list_unrecorded_outputs
 from fairsure.store.scratch import atomic
 
-RECEIPTS = ".fairsure/receipts"
-LOCK, LOCK_SECONDS = ".fairsure/lock", 60
-UNRECORDED = ".fairsure/before-upgrade"
-OUTDATED = "outdated"
+RECEIPTS_FOLDER = ".fairsure/receipts"
+BACKUP_FOLDER = ".fairsure/before-upgrade"  # holds a copy of each unrecorded output
+LOCK_FILE = ".fairsure/lock"
+LOCK_SECONDS = 60  # how long to wait for another command to leave the folder
+OUTDATED_KEY = "outdated"
 
 
 @dataclass(frozen=True)
 class Receipt:
-    key: str  # of the job that wrote it, or OUTDATED
-    checksum: str
-    replaces: str | None = None  # the checksum of what is there until the copy is complete
+    """The record that fairsure wrote one file."""
 
-    def covers(self, path: Path) -> bool:
+    # Who wrote the file: a job's key (the hash of its settings and inputs), or a command's name.
+    # It becomes OUTDATED_KEY when the file is kept although the settings have changed.
+    key: str
+    checksum: str
+    # The checksum of the file's earlier version, which stays until the new one is complete.
+    replaces: str | None = None
+
+    def matches(self, path: Path) -> bool:
+        """Return whether the file is the recorded one, or the earlier version that it replaces."""
         return checksum(path) in (self.checksum, self.replaces)
 
 
 class OutputFolder:
-    """Names are relative to `root`. A folder's name stands for the files that we wrote in it."""
+    """A folder of results, in which fairsure's files may lie among the user's.
+
+    In all its methods, the name of a file or subfolder is its path relative to `root`.
+    """
 
     def __init__(self, root: Path) -> None:
-        self.root, self.receipts = root, root / RECEIPTS
-        self.inherited = [] if self.receipts.exists() else unrecorded_outputs(root)
+        self.root = root
+        self._receipts_folder = root / RECEIPTS_FOLDER
+        self._unrecorded = [] if self._receipts_folder.exists() else list_unrecorded_outputs(root)
 
     @contextmanager
     def locked(self) -> Iterator["OutputFolder"]:
-        """Keep other commands from writing here, and give the folder as it then is."""
-        busy = f"Another command is at work in {self.root}."
-        with locked([self.root / LOCK], LOCK_SECONDS, busy):
+        """Keep other commands from writing here, and yield the folder as it is once locked."""
+        busy_message = f"Another command is at work in {self.root}. Run again when it has ended."
+        with locked([self.root / LOCK_FILE], LOCK_SECONDS, busy_message):
             yield OutputFolder(self.root)
 
     def check(self, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
-        """Refuse if writing these would replace an input, or anything that is not ours."""
-        names, inputs = list(names), list(inputs)
-        at_risk = {(self.root / n).resolve() for n in (*names, *self.written())} if inputs else ()
-        if lost := [path.name for path in inputs if path.resolve() in at_risk]:
+        """Raise an error if writing these files or subfolders would destroy one of the user's.
+
+        `inputs` are the files that the command reads. They are protected even if fairsure owns
+        them.
+        """
+        names = list(names)
+        self._refuse_replacing_inputs(names, list(inputs))
+        obstacles = (self._find_obstacle(name) for name in names)
+        distinct_obstacles = dict.fromkeys(obstacle for obstacle in obstacles if obstacle)
+        if distinct_obstacles:
             raise FairsureError(
-                f"The results would replace the input {short_list(lost)}. Choose another --out."
-            )
-        if found := dict.fromkeys(filter(None, map(self._obstacle, names))):
-            raise FairsureError(
-                f"In the way in {self.root.absolute()}: {short_list(found)}. fairsure "
-                "replaces only "
-                "what it wrote itself and nobody has changed since. Move that away, or choose "
-                "another --out."
+                f"In the way in {self.root.absolute()}: {short_list(distinct_obstacles)}. fairsure "
+                "replaces only what it wrote itself and nobody has changed since. Move that away, "
+                f"or choose another {setting('out')}."
             )
 
-    def _obstacle(self, name: str) -> str | None:
-        place = self.root / name
-        if not place.exists() and not place.is_symlink():
-            return next((str(p) for p in Path(name).parents if (self.root / p).is_file()), None)
-        if not place.is_dir():
-            return None if self._is_ours(name) else name
-        ours = any((self.root / file).exists() for file in self.written(name))
-        return None if ours or not files_in(place) else name
+    def _refuse_replacing_inputs(self, names: list[str], inputs: list[Path]) -> None:
+        """Raise an error if an input is among the files to write, or the earlier outputs."""
+        if not inputs:
+            return
+        output_paths = {(self.root / name).resolve() for name in (*names, *self.written())}
+        endangered = [path.name for path in inputs if path.resolve() in output_paths]
+        if endangered:
+            raise FairsureError(
+                f"The results would replace the input {short_list(endangered)}. "
+                f"Choose another {setting('out')}."
+            )
 
-    def _is_ours(self, name: str) -> bool:
-        place, receipt = self.root / name, self.receipt(name)
-        if not place.is_file() or place.is_symlink():
+    def _find_obstacle(self, name: str) -> str | None:
+        """Return the name of whatever keeps fairsure from writing to this name, if anything does.
+
+        That is a file where a parent folder has to be, a file that fairsure does not own, or a
+        subfolder that has files of which fairsure wrote none.
+        """
+        path = self.root / name
+        if not path.exists() and not path.is_symlink():
+            parents = Path(name).parents
+            return next((str(parent) for parent in parents if (self.root / parent).is_file()), None)
+        if not path.is_dir():
+            return None if self._owns(name) else name
+        holds_our_files = any((self.root / file).exists() for file in self.written(name))
+        return None if holds_our_files or not files_in(path) else name
+
+    def _owns(self, name: str) -> bool:
+        """Return whether this is a regular file that matches its receipt, or an unrecorded one."""
+        path = self.root / name
+        receipt = self.receipt(name)
+        if not path.is_file() or path.is_symlink():
             return False
-        return receipt.covers(place) if receipt else name in self.inherited
+        return receipt.matches(path) if receipt else name in self._unrecorded
 
     def _receipt_file(self, name: str) -> Path:
-        return self.receipts / f"{name}.json"
+        return self._receipts_folder / f"{name}.json"
 
     def receipt(self, name: str) -> Receipt | None:
-        return _receipt(self.root, name)
+        """Read the receipt of this file, if it has one."""
+        return _read_receipt(self.root, name)
 
     def written(self, folder: str = "") -> list[str]:
-        """The files that we recorded writing, whether or not they are still there."""
-        saved = (Path(folder, file).with_suffix("") for file in files_in(self.receipts / folder))
-        inherited = (name for name in self.inherited if Path(name).is_relative_to(folder))
-        return [*(name.as_posix() for name in saved), *inherited]
+        """List the files that fairsure wrote, in this subfolder or by default anywhere.
+
+        They are listed even if they have been edited or deleted since.
+        """
+        receipt_files = files_in(self._receipts_folder / folder)
+        recorded = [Path(folder, file).with_suffix("").as_posix() for file in receipt_files]
+        unrecorded = [name for name in self._unrecorded if Path(name).is_relative_to(folder)]
+        return recorded + unrecorded
 
     def adopt(self) -> None:
-        """Give receipts to our files that have none: to all of them, or to none.
+        """Write receipts for the unrecorded outputs.
 
-        Nothing shows whether somebody has edited those, so a copy of each is kept.
+        One rename makes all the receipts appear at once. Nothing shows whether the user has edited
+        those files, so a backup of each is kept.
         """
-        if self.inherited and not self.receipts.exists():
-            draft = self.receipts.with_name("draft")
-            for name in self.inherited:
-                with atomic(self.root / UNRECORDED / name) as copy:
-                    shutil.copyfile(self.root / name, copy)
-                write_json(draft / f"{name}.json", to_json(Receipt("", checksum(self.root / name))))
-            draft.replace(self.receipts)
-        self.inherited = []
+        if self._unrecorded and not self._receipts_folder.exists():
+            draft_folder = self._receipts_folder.with_name("draft")
+            for name in self._unrecorded:
+                with atomic(self.root / BACKUP_FOLDER / name) as backup:
+                    shutil.copyfile(self.root / name, backup)
+                receipt = Receipt(key="", checksum=checksum(self.root / name))
+                write_json(draft_folder / f"{name}.json", to_json(receipt))
+            draft_folder.replace(self._receipts_folder)
+        self._unrecorded = []
 
-    def _record(self, name: str, receipt: Receipt) -> None:
+    def _write_receipt(self, name: str, receipt: Receipt) -> None:
         write_json(self._receipt_file(name), to_json(receipt))
 
     def put(self, sources: Mapping[str, Path], key: str) -> None:
-        """Copy files in. None replaces its predecessor until all the copies are complete."""
+        """Copy each source file to its name in this folder, with `key` on its receipt.
+
+        The copies are made under temporary names, and renamed only when all are complete.
+        """
         self.check(sources)
         self.adopt()
-        with ExitStack() as renames:
+        with ExitStack() as pending_renames:
             for name, source in sources.items():
-                place = self.root / name
-                shutil.copyfile(source, renames.enter_context(atomic(place)))
-                replaces = checksum(place) if place.is_file() else None
-                self._record(name, Receipt(key, checksum(source), replaces))
+                target = self.root / name
+                shutil.copyfile(source, pending_renames.enter_context(atomic(target)))
+                earlier_checksum = checksum(target) if target.is_file() else None
+                receipt = Receipt(key=key, checksum=checksum(source), replaces=earlier_checksum)
+                self._write_receipt(name, receipt)
 
     def mirror(self, source: Path, folder: str, key: str, leaving: Collection[str] = ()) -> None:
-        """Make our files in `folder` those of `source`. A user's files there stay."""
+        """Do what `mirror_files` does, with all the visible files in the folder `source`."""
         self.mirror_files({name: source / name for name in files_in(source)}, folder, key, leaving)
 
     def mirror_files(
         self, files: Mapping[str, Path], folder: str, key: str, leaving: Collection[str] = ()
     ) -> None:
+        """Copy files into a subfolder, and delete all the others that fairsure owns there.
+
+        `files` maps a name within the subfolder to the file to copy, and `key` goes on the
+        receipts. The user's files stay. The names in `leaving` are neither replaced nor deleted.
+        """
         sources = {Path(folder, name).as_posix(): path for name, path in files.items()}
         self.put({name: path for name, path in sources.items() if name not in leaving}, key)
         self.remove(set(self.written(folder)) - {*sources, *leaving})
 
     def remove(self, names: Iterable[str]) -> None:
-        """Delete those that are still ours. One that the user has changed is theirs from now on."""
+        """Delete these files with their receipts, and any subfolders that this leaves empty.
+
+        A file that the user has changed loses only its receipt, and is the user's from then on.
+        """
         for name in names:
-            if self._is_ours(name):
+            if self._owns(name):
                 (self.root / name).unlink(missing_ok=True)
             self._receipt_file(name).unlink(missing_ok=True)
             for parent in Path(name).parents[:-1]:
-                with suppress(OSError):  # not empty
+                with suppress(OSError):  # the subfolder is not empty
                     (self.root / parent).rmdir()
 
     def mark_outdated(self, name: str) -> None:
+        """Note on a file's receipt that the file comes from settings that have changed since."""
         if receipt := self.receipt(name):
-            self._record(name, replace(receipt, key=OUTDATED))
+            self._write_receipt(name, replace(receipt, key=OUTDATED_KEY))
 
 
 @dataclass(frozen=True)
 class OutputFile:
-    """A single file among the user's own. Its receipt is a hidden file beside it."""
+    """The one output of the command `fairsure predict`, which lies among the user's own files.
+
+    Its receipt is a hidden file beside it.
+    """
 
     path: Path
-    force: bool = False
+    force: bool = False  # whether to replace even a file that fairsure does not own
 
     @property
     def _receipt_file(self) -> Path:
         return self.path.with_name(f".{self.path.name}.fairsure")
 
     def check(self) -> None:
+        """Raise an error if the path is a folder, or a file with content that is the user's."""
         if self.path.is_dir():
             raise FairsureError(f"{self.path} is a folder. Choose another --out.")
         if self.force or not self.path.exists() or not self.path.stat().st_size:
             return
-        receipt = self._receipt_file
-        if not (receipt.exists() and read_record(receipt, Receipt).covers(self.path)):
+        receipt_file = self._receipt_file
+        is_owned = receipt_file.exists() and read_record(receipt_file, Receipt).matches(self.path)
+        if not is_owned:
             raise FairsureError(
                 f"{self.path} is in the way: fairsure did not write it, or it has been changed "
                 "since. Choose another --out, or give --force to replace it."
@@ -169,24 +233,32 @@ class OutputFile:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
+        """Yield a temporary path to write to. On success it gets a receipt and becomes the file."""
         with atomic(self.path) as draft:
             yield draft
-            self.check()  # somebody may have saved it meanwhile
-            replaces = checksum(self.path) if self.path.exists() else None
-            write_json(self._receipt_file, to_json(Receipt("predict", checksum(draft), replaces)))
-        # From now on the file that was replaced, should it come back, is the user's.
-        write_json(self._receipt_file, to_json(Receipt("predict", checksum(self.path))))
+            self.check()  # the user may have saved a file there in the meantime
+            earlier_checksum = checksum(self.path) if self.path.exists() else None
+            receipt = Receipt(key="predict", checksum=checksum(draft), replaces=earlier_checksum)
+            write_json(self._receipt_file, to_json(receipt))
+        # The receipt forgets the earlier version, so that if the user restores it, it is protected.
+        final_receipt = Receipt(key="predict", checksum=checksum(self.path))
+        write_json(self._receipt_file, to_json(final_receipt))
 
 
 def is_outdated(path: Path) -> bool:
-    """Whether the study that wrote this file has moved on to other settings."""
-    for root in path.resolve().parents[:3]:  # as deep as models/<setup>/model.json
-        receipt = _receipt(root, path.resolve().relative_to(root).as_posix())
-        if receipt and receipt.covers(path):
-            return receipt.key == OUTDATED or checksum(path) != receipt.checksum
+    """Return whether fairsure wrote this file under settings that have changed since.
+
+    That is so if its receipt is marked as outdated, or is already that of its successor.
+    """
+    # The output folder is at most three levels up, as for models/<name>/model.json.
+    for root in path.resolve().parents[:3]:
+        receipt = _read_receipt(root, path.resolve().relative_to(root).as_posix())
+        if receipt and receipt.matches(path):
+            return receipt.key == OUTDATED_KEY or checksum(path) != receipt.checksum
     return False
 
 
-def _receipt(root: Path, name: str) -> Receipt | None:
-    path = root / RECEIPTS / f"{name}.json"
+def _read_receipt(root: Path, name: str) -> Receipt | None:
+    """Read the receipt of the file with this name in the output folder `root`, if it has one."""
+    path = root / RECEIPTS_FOLDER / f"{name}.json"
     return read_record(path, Receipt) if path.exists() else None

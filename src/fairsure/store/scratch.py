@@ -1,4 +1,8 @@
-"""Files and folders that are not finished yet. What a killed process leaves, the next removes."""
+"""This module makes temporary files and folders, and cleans up those that a killed process left.
+
+A temporary name holds the host and the id of the process that made it. So the next process can
+tell which ones have been abandoned.
+"""
 
 import os
 import re
@@ -11,35 +15,49 @@ from pathlib import Path
 
 from fairsure.common.errors import FairsureError
 
-PARTIAL = re.compile(r"\.fairsure-partial-(?P<host>\w*)-(?P<process>\d+)\.(?P<name>.+)", re.DOTALL)
+TEMPORARY_NAME = re.compile(
+    r"\.fairsure-partial-(?P<host>\w*)-(?P<process_id>\d+)\.(?P<target_name>.+)", re.DOTALL
+)
 
 
-def _host() -> str:
+def _host_name() -> str:
+    """Return this machine's name in a short form that is safe in a file name."""
     return re.sub(r"\W", "", socket.gethostname())[:24]
 
 
-def _prefix() -> str:
-    return f".fairsure-partial-{_host()}-{os.getpid()}."
+def _temporary_prefix() -> str:
+    """Return the start of the name of each temporary file or folder that this process makes."""
+    return f".fairsure-partial-{_host_name()}-{os.getpid()}."
 
 
-def _is_running(process: int) -> bool:
-    if os.name != "posix":  # signal 0 would end it
+def _is_running(process_id: int) -> bool:
+    """Return whether a process on this machine is alive, or True if there is no way to tell."""
+    if os.name != "posix":  # on Windows, signal 0 is no harmless probe and would end the process
         return True
-    with suppress(PermissionError):  # it is another user's
+    with suppress(PermissionError):  # the process exists, and belongs to another user
         try:
-            os.kill(process, 0)
+            os.kill(process_id, 0)
         except ProcessLookupError:
             return False
     return True
 
 
-def _remove_abandoned(folder: Path, name: str | None = None) -> None:
-    """Those of this machine's dead processes, and another machine's tries at the same `name`."""
+def _remove_abandoned(folder: Path, target_name: str | None = None) -> None:
+    """Delete the abandoned temporary files and folders in a folder.
+
+    One from this machine is abandoned if its process has ended. Another machine's processes cannot
+    be seen, so one from there counts as abandoned only if it was meant to become `target_name`,
+    the file that the caller is about to write.
+    """
     for path in folder.glob(".fairsure-partial-*"):
-        if not (left := PARTIAL.fullmatch(path.name)):
+        match = TEMPORARY_NAME.fullmatch(path.name)
+        if not match:
             continue
-        is_local = left["host"] == _host()
-        if _is_running(int(left["process"])) if is_local else left["name"] != name:
+        if match["host"] == _host_name():
+            is_abandoned = not _is_running(int(match["process_id"]))
+        else:
+            is_abandoned = match["target_name"] == target_name
+        if not is_abandoned:
             continue
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
@@ -49,31 +67,38 @@ def _remove_abandoned(folder: Path, name: str | None = None) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only if the block succeeds."""
+    """Yield a temporary path to write to, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(path.parent, path.name)
-    scratch = path.with_name(_prefix() + path.name)
+    temporary_path = path.with_name(_temporary_prefix() + path.name)
     try:
-        yield scratch
-        scratch.replace(path)
+        yield temporary_path
+        temporary_path.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary_path.unlink(missing_ok=True)
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Among the system's temporary files, and readable by this user alone."""
+    """Yield a new folder among the system's temporary files, and delete it afterwards.
+
+    Only the current user can read it.
+    """
     _remove_abandoned(Path(tempfile.gettempdir()))
-    with tempfile.TemporaryDirectory(prefix=_prefix()) as name:
-        yield Path(name)
+    with tempfile.TemporaryDirectory(prefix=_temporary_prefix()) as folder:
+        yield Path(folder)
 
 
 def check_writable(folder: Path) -> None:
-    """Refuse, before any work, a folder that cannot be made or written in."""
-    nearest = next(p for p in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(p))
+    """Raise an error if an output folder cannot be made or written in, without making it.
+
+    Commands call this first, so that they do not fail only after all their work.
+    """
+    folder_and_parents = (folder.absolute(), *folder.absolute().parents)
+    nearest_existing = next(path for path in folder_and_parents if os.path.lexists(path))
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as fault:
+        tempfile.TemporaryFile(dir=nearest_existing).close()
+    except OSError as error:
         raise FairsureError(
-            f"Nothing can be written in {folder}: {fault.strerror}. Choose another --out."
-        ) from fault
+            f"Nothing can be written in {folder}: {error.strerror}. Choose another --out."
+        ) from error

@@ -1,4 +1,4 @@
-"""A trainer's state after its last epoch."""
+"""This module saves the state of training after an epoch, so that an interrupted run can resume."""
 
 import logging
 import pickle
@@ -18,35 +18,44 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The file that holds the state of one training job, with what identifies that job."""
+
     path: Path
-    key: str  # of the job that the state belongs to
-    details: str = ""  # what that key leaves open, such as the winners of a search
+    key: str  # the hash of the job's settings, data and code
+    # A hash of any settings that were not known when the key was made: those a grid search chose.
+    details: str = ""
 
     def save(self, state: dict[str, Any]) -> None:
-        with atomic(self.path) as scratch, scratch.open("wb") as file:
+        """Write the state, replacing the earlier file only once the new one is complete."""
+        header = {"format_version": FORMAT_VERSION, "key": self.key, "details": self.details}
+        with atomic(self.path) as temporary_path, temporary_path.open("wb") as file:
             try:
-                owner = {"key": self.key, "details": self.details}
-                torch.save({"format_version": FORMAT_VERSION, **owner, **state}, file)
-            except RuntimeError as fault:  # how torch reports a full disk
-                raise OSError(f"cannot write {self.path}: {fault.__context__ or fault}") from fault
+                torch.save(header | state, file)
+            except RuntimeError as error:  # this is how torch reports a full disk
+                raise OSError(f"cannot write {self.path}: {error.__context__ or error}") from error
 
     def load(self) -> dict[str, Any] | None:
+        """Read the saved state. Return None if the file is missing, damaged or another job's."""
         if not self.path.exists():
             return None
         try:
-            saved = torch.load(self.path, map_location="cpu", weights_only=True)
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
         except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
             log.warning("%s is damaged, so training starts again", self.path)
             return None
-        check_version(self.path, saved)
-        if (saved["key"], saved["details"]) != (self.key, self.details):
+        check_version(self.path, state)
+        if (state["key"], state["details"]) != (self.key, self.details):
             log.warning("%s has other settings, data or code, so training starts again", self.path)
             return None
-        return saved
+        return state
 
 
-def method_state(method: Method) -> dict[str, dict[str, Any]]:
-    """What a method keeps on itself, in types that load without unpickling."""
+def collect_method_state(method: Method) -> dict[str, dict[str, Any]]:
+    """Collect the attributes of a debiasing method, such as its adversary or its sampling weights.
+
+    They are sorted by type, and converted to types that torch can load without running pickled
+    code. An attribute of any other type is left out.
+    """
     state: dict[str, dict[str, Any]] = {"modules": {}, "tensors": {}, "arrays": {}, "plain": {}}
     for name, value in vars(method).items():
         if hasattr(value, "state_dict"):
@@ -60,9 +69,13 @@ def method_state(method: Method) -> dict[str, dict[str, Any]]:
     return state
 
 
-def restore_method(method: Method, state: dict[str, dict[str, Any]]) -> None:
-    for name, saved in state["modules"].items():
-        getattr(method, name).load_state_dict(saved)
+def restore_method_state(method: Method, state: dict[str, dict[str, Any]]) -> None:
+    """Give a debiasing method back the attributes that `collect_method_state` collected.
+
+    The method must have made its modules and tensors already, since those are filled in place.
+    """
+    for name, state_dict in state["modules"].items():
+        getattr(method, name).load_state_dict(state_dict)
     for name, tensor in state["tensors"].items():
         getattr(method, name).detach().copy_(tensor)
     vars(method).update({name: array.numpy() for name, array in state["arrays"].items()})

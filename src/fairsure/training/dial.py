@@ -1,4 +1,10 @@
-"""After training a head on the cells: the weights by which its cells add up to classes."""
+"""This module tunes, after training, how strongly a network's predictions are reweighted.
+
+It is for a network with one output for each *cell*, which is a pair of a class and a group. A
+class's probability is then a weighted sum over its cells. The *dial* sets those weights. At 0 they
+are all equal, and at 1 they make up for the cells' sizes, as if each class had equally many
+training rows from every group.
+"""
 
 from dataclasses import dataclass
 
@@ -12,17 +18,33 @@ from fairsure.training.loop import Trainer
 
 @dataclass(frozen=True)
 class DialChoice:
+    """One value of the dial, with the network that it gives."""
+
     dial: float
-    weights: dict[str, Tensor]
-    result: Performance
+    state_dict: dict[str, Tensor]  # the network's weights, including those of the cells
+    validation_performance: Performance
 
 
 def choose_dial(trainer: Trainer, eval_split: str) -> DialChoice:
-    """The dial with the best balanced DTO on this split's validation rows, at its best epoch."""
-    kept, found = trainer.kept[trainer.histories[eval_split].best], []
-    for dial, log_weights in trainer.method.cell_weights(trainer.cells).items():
-        weights = kept | {"head.log_weights": torch.tensor(log_weights.astype(np.float32))}
-        trainer.network.load_state_dict(weights)
-        found.append(DialChoice(dial, weights, trainer.validate()[eval_split]))
-    results = [option.result for option in found]
-    return found[int(balanced_dto(results, trainer.recipe.min_skill).argmin())]
+    """Try each dial that the debiasing method offers on the best epoch, and return the best dial.
+
+    `eval_split` names the validation rows that judge both: "imbalanced" for the rows as given, or
+    "balanced" for a subsample with equal groups in each class. The best dial has the least balanced
+    DTO (distance to the optimum), its relative distance from the best accuracy and the best
+    fairness among the dials. A dial with under the share `min_skill` of the best balanced accuracy
+    above chance is passed over. The trainer's network is left with the last dial that was tried.
+    """
+    best_epoch = trainer.histories[eval_split].best
+    trained_weights = trainer.weights_by_best_epoch[best_epoch]
+    log_weights_by_dial = trainer.method.cell_weights(trainer.method_cells)  # classes × groups
+    choices = []
+    for dial, log_weights in log_weights_by_dial.items():
+        cell_log_weights = torch.tensor(log_weights.astype(np.float32))
+        state_dict = trained_weights | {"head.log_weights": cell_log_weights}
+        trainer.network.load_state_dict(state_dict)
+        performance = trainer.validate()[eval_split]
+        choices.append(
+            DialChoice(dial=dial, state_dict=state_dict, validation_performance=performance)
+        )
+    performances = [choice.validation_performance for choice in choices]
+    return choices[int(balanced_dto(performances, trainer.settings.min_skill).argmin())]

@@ -1,4 +1,8 @@
-"""What validation has shown so far: the best epochs, when to stop, when to slow down."""
+"""This module follows the validation results of training, to stop early and to lower the step size.
+
+An epoch has *collapsed* if the model predicts one class for nearly all rows. Such a model looks
+perfectly fair, so it must never be preferred to one that has not collapsed.
+"""
 
 from dataclasses import dataclass, field
 
@@ -6,41 +10,62 @@ import numpy as np
 
 from fairsure.metrics.selection import Performance, selection_costs
 
-PLATEAU_PATIENCE = 2
+PLATEAU_PATIENCE_EPOCHS = 2  # the learning rate halves when the loss has stalled for more than this
+MIN_RELATIVE_IMPROVEMENT = 1e-4  # a loss that falls by less than this share has stalled
 
 
 @dataclass
 class History:
-    """One evaluation split's validation results, epoch by epoch."""
+    """The results on one set of validation rows, epoch by epoch, and which epoch is the best."""
 
+    # What the best epoch has: the least "loss", the most "accuracy", or the least "balanced_dto",
+    # which is the relative distance from the best accuracy and the best fairness so far.
     criterion: str
-    patience: int
+    patience: int  # the number of epochs to wait for a new best one
     epochs: list[Performance] = field(default_factory=list)
-    best: int = 0  # counted from 1; 0 before the first epoch
+    best: int = 0  # the number of the best epoch, counted from 1; it is 0 before the first
+    # Skill is balanced accuracy above chance. Under "balanced_dto", the best epoch needs at least
+    # this share of the highest skill so far.
     min_skill: float = 0.0
 
     @property
     def stopped(self) -> bool:
+        """Whether early stopping is due, since `patience` epochs have passed after the best one."""
         return len(self.epochs) - self.best >= self.patience
 
     def add(self, epoch: Performance) -> None:
+        """Record the results of one more epoch, which may become the best."""
         self.epochs.append(epoch)
-        if not self.best or self._beats_best():
+        if not self.best or self._latest_beats_best():
             self.best = len(self.epochs)
 
-    def _beats_best(self) -> bool:
-        new, best = self.epochs[-1], self.epochs[self.best - 1]
-        if new.collapsed and best.collapsed:  # a falling loss may yet lead out of the collapse
-            return new.loss < best.loss
-        cost = selection_costs(self.epochs, self.criterion, self.min_skill)
-        return bool(cost[-1] < cost[self.best - 1])
+    def _latest_beats_best(self) -> bool:
+        """Return whether the latest epoch is better, by the criterion, than the best before it."""
+        latest, best = self.epochs[-1], self.epochs[self.best - 1]
+        if latest.collapsed and best.collapsed:
+            # A falling loss may yet lead out of the collapse, so it counts as progress.
+            return latest.loss < best.loss
+        # Lower costs are better, and that of a collapsed epoch is infinite.
+        cost_by_epoch = selection_costs(self.epochs, self.criterion, self.min_skill)
+        return bool(cost_by_epoch[-1] < cost_by_epoch[self.best - 1])
 
 
-def halvings(losses: list[float]) -> int:
-    """How often `ReduceLROnPlateau` would have halved the learning rate after these losses."""
-    least, stalled, count = np.inf, 0, 0
+def count_halvings(losses: list[float]) -> int:
+    """Count how often torch's `ReduceLROnPlateau` would have halved the learning rate by now.
+
+    `losses` has the validation loss of each epoch so far. Since the schedule is worked out from
+    those alone, it has no state of its own for a checkpoint to save.
+    """
+    least_loss = np.inf
+    stalled_epochs = 0
+    halvings = 0
     for loss in losses:
-        least, stalled = (loss, 0) if loss < least * (1 - 1e-4) else (least, stalled + 1)
-        if stalled > PLATEAU_PATIENCE:
-            stalled, count = 0, count + 1
-    return count
+        if loss < least_loss * (1 - MIN_RELATIVE_IMPROVEMENT):
+            least_loss = loss
+            stalled_epochs = 0
+        else:
+            stalled_epochs += 1
+        if stalled_epochs > PLATEAU_PATIENCE_EPOCHS:
+            halvings += 1
+            stalled_epochs = 0
+    return halvings

@@ -1,4 +1,18 @@
-"""Epochs of training, with a choice of epoch for each evaluation split."""
+"""This module runs the epochs that train a neural classifier, and keeps the best epochs' weights.
+
+These terms are used here:
+
+- A debiasing `Method` has hooks that choose the training rows, draw the batches and compute the
+  loss. The base class `Method()` does no debiasing.
+- `Cells` hold the class and the demographic group of some rows. An `Attribute` is one way to group
+  the rows, such as by sex: it has their `cells`, and knows which groups are large enough to
+  compare.
+- The method sees only the *grouped* rows, whose group is known and large enough. The *ungrouped*
+  rows fill up each batch, and get the plain loss.
+- An *evaluation split* is a version of the validation set: "imbalanced" is the rows as given, and
+  "balanced" a subsample with equal groups in each class. One training run serves several. Each has
+  its own early stopping and its own best epoch, and the first also drives the learning rate.
+"""
 
 import logging
 import time
@@ -19,168 +33,241 @@ from fairsure.models.inference import logits_of
 from fairsure.models.inputs import Inputs
 from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
-from fairsure.training.checkpoint import Checkpoint, method_state, restore_method
-from fairsure.training.history import History, halvings
+from fairsure.training.checkpoint import Checkpoint, collect_method_state, restore_method_state
+from fairsure.training.history import History, count_halvings
 from fairsure.training.settings import TrainingSettings
 from fairsure.training.step import Stepper
 from fairsure.training.ungrouped import BatchMixer
 
 log = logging.getLogger(__name__)
-PROGRESS_SECONDS = 20
+SECONDS_BETWEEN_PROGRESS_LINES = 20
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The training rows, then the validation rows. The test set never reaches the trainer."""
+    """The training and validation rows. The test rows never reach the trainer."""
 
-    inputs: Inputs
-    train: Attribute  # the joint groups
-    validation: list[Attribute]
-    eval_splits: dict[str, np.ndarray]  # masks of the validation rows; the first sets the schedule
+    inputs: Inputs  # the features or tokens of the training rows, and then of the validation rows
+    train: Attribute  # with several attributes, each combination of their groups is one group here
+    validation: list[Attribute]  # one for each way to group the rows
+    eval_splits: dict[str, np.ndarray]  # a mask over the validation rows, for each evaluation split
 
 
 class Trainer:
+    """Trains one network under one debiasing method. `fit` leaves the results in its attributes."""
+
     def __init__(
         self,
         network: Network,
         method: Method,
         data: TrainingData,
-        recipe: TrainingSettings,
+        settings: TrainingSettings,
         seed: int,
     ) -> None:
-        self.network, self.method, self.data = network, method, data
-        self.recipe, self.seed = recipe, seed
+        """Let the method set itself up and choose its training rows, and make the optimiser."""
+        self.network = network
+        self.method = method
+        self.data = data
+        self.settings = settings
+        self.seed = seed
+
         train = data.train
         if method.ignores_groups():
+            # A method that never looks at groups can use every row, so all count as grouped.
             train = Attribute.from_cells(train.cells)
-        self.mixture, self.cells = (
-            BatchMixer.of(train, recipe.batch_size),
-            train.large_group_cells(),
-        )
+        self.mixer = BatchMixer.for_rows(train, settings.batch_size)
+        self.method_cells = train.large_group_cells()  # those of the grouped rows
         rng = self._reseed(0)
-        method.start(self.cells, data.inputs.device)
-        self.rows = method.rows(self.cells, rng)
-        self.optimiser = Adam(network, recipe.learning_rate, recipe.weight_decay)
+        method.start(self.method_cells, data.inputs.device)
+        # These are positions among the grouped rows. The method may repeat some and omit others.
+        self.method_rows = method.rows(self.method_cells, rng)
+        self.optimiser = Adam(network, settings.learning_rate, settings.weight_decay)
         self.stepper = Stepper(
-            network, self.optimiser, method, data.inputs, train, self.mixture.ungrouped_size
+            network, self.optimiser, method, data.inputs, train, self.mixer.ungrouped_per_batch
         )
+
+        # Each history has one evaluation split's results, and the number of its `best` epoch.
         self.histories = {
-            split: History(recipe.criterion, recipe.patience, min_skill=recipe.min_skill)
-            for split in data.eval_splits
+            eval_split: History(
+                criterion=settings.criterion,
+                patience=settings.patience,
+                min_skill=settings.min_skill,  # keeps a barely trained epoch from being the best
+            )
+            for eval_split in data.eval_splits
         }
-        self.losses: list[float] = []  # on the validation set that sets the schedule
-        self.kept: dict[int, dict[str, Tensor]] = {}  # the weights of the best epochs
-        self.diverged = False
-        self.earlier_seconds = 0.0  # spent before the last interruption
+        self.validation_losses: list[float] = []  # by epoch, on the first evaluation split
+        self.weights_by_best_epoch: dict[int, dict[str, Tensor]] = {}
+        self.diverged = False  # whether a loss became NaN or infinite
+        self.earlier_seconds = 0.0  # the time spent in training before the last interruption
 
     def fit(self, checkpoint: Checkpoint | None = None) -> None:
-        if checkpoint and (saved := checkpoint.load()):
-            self._restore(saved)
-            log.info("resuming after epoch %d", len(self.losses))
-        started = time.monotonic() - self.earlier_seconds
-        if not self.losses:
-            self.method.pilot(self.cells, self._train_plainly)
-        while not self._finished():
-            self._epoch(len(self.losses) + 1)
-            if checkpoint and not self._finished():
-                checkpoint.save(self._state() | {"seconds": time.monotonic() - started})
+        """Train to the end. With a checkpoint, resume from it, and save to it between epochs."""
+        saved_state = checkpoint.load() if checkpoint else None
+        if saved_state:
+            self._restore_state(saved_state)
+            log.info("resuming after epoch %d", self._epochs_done)
+        start_time = time.monotonic() - self.earlier_seconds
+        if not self._epochs_done:
+            # This hook lets a method first train a throwaway model to find the hard rows.
+            self.method.pilot(self.method_cells, self._train_copy_without_debiasing)
+        while not self._is_finished():
+            self._run_epoch(self._epochs_done + 1)
+            if checkpoint and not self._is_finished():
+                checkpoint.save(self._collect_state() | {"seconds": time.monotonic() - start_time})
 
-    def _train_plainly(self, epochs: int) -> np.ndarray:
-        """The logits, on the method's rows, of a copy that is trained with no debiasing."""
-        plain = Trainer(deepcopy(self.network), Method(), self.data, self.recipe, self.seed)
-        for number in range(1, epochs + 1):
-            plain._epoch(number)
-        return logits_of(plain.network, self.data.inputs, self.mixture.grouped).numpy()
+    @property
+    def _epochs_done(self) -> int:
+        return len(self.validation_losses)
 
-    def _finished(self) -> bool:
-        stopped = all(history.stopped for history in self.histories.values())
-        return stopped or self.diverged or len(self.losses) >= self.recipe.max_epochs
+    def _train_copy_without_debiasing(self, epochs: int) -> np.ndarray:
+        """Train a copy of the network with no debiasing, and return the grouped rows' logits."""
+        copy = Trainer(deepcopy(self.network), Method(), self.data, self.settings, self.seed)
+        for epoch_number in range(1, epochs + 1):
+            copy._run_epoch(epoch_number)
+        return logits_of(copy.network, self.data.inputs, self.mixer.grouped_rows).numpy()
 
-    def _reseed(self, epoch: int) -> np.random.Generator:
-        """Randomness depends on the seed and epoch alone, so a resumed run repeats it exactly."""
-        rng = np.random.default_rng([self.seed, epoch])
+    def _is_finished(self) -> bool:
+        """Return whether all splits have stopped early, the loss diverged, or epochs ran out."""
+        all_stopped_early = all(history.stopped for history in self.histories.values())
+        return all_stopped_early or self.diverged or self._epochs_done >= self.settings.max_epochs
+
+    def _reseed(self, epoch_number: int) -> np.random.Generator:
+        """Seed torch for this epoch, and return the epoch's NumPy generator.
+
+        Randomness depends on the seed and the epoch alone, so a resumed run repeats it exactly.
+        """
+        rng = np.random.default_rng([self.seed, epoch_number])
         torch.manual_seed(int(rng.integers(2**63)))
         return rng
 
-    def _epoch(self, number: int) -> None:
-        rng = self._reseed(number)
-        self.optimiser.learning_rate.fill_(self.recipe.learning_rate / 2 ** halvings(self.losses))
-        batches = self._batches(rng)
-        shown = time.monotonic()
-        for done in self.stepper.run(batches):
-            if time.monotonic() - shown > PROGRESS_SECONDS:
-                log.info("epoch %d: %d of %d batches", number, done, len(batches))
-                shown = time.monotonic()
-        results = self.validate()
-        if not (self.stepper.total.isfinite() and all(isfinite(r.loss) for r in results.values())):
-            log.info("epoch %d: the loss is no longer a number", number)
+    def _run_epoch(self, epoch_number: int) -> None:
+        """Train for one epoch, and record its validation results, or that it diverged."""
+        self._take_steps(epoch_number)
+        performance_by_split = self.validate()
+        performances = list(performance_by_split.values())
+        total_training_loss = self.stepper.total
+        if not total_training_loss.isfinite() or not all(
+            isfinite(performance.loss) for performance in performances
+        ):
+            log.info("epoch %d: the loss is no longer a number", epoch_number)
             self.diverged = True
             return
-        first = next(iter(results.values()))
-        self.losses.append(first.loss)
+        on_first_split = performances[0]
+        self.validation_losses.append(on_first_split.loss)
         log.info(
             "epoch %d of at most %d: validation loss %.3f, accuracy %.1f, fairness %.1f",
-            *(number, self.recipe.max_epochs, first.loss, first.accuracy, first.fairness),
+            epoch_number,
+            self.settings.max_epochs,
+            on_first_split.loss,
+            on_first_split.accuracy,
+            on_first_split.fairness,
         )
-        self._keep_best(number, results)
+        self._update_best_epochs(epoch_number, performance_by_split)
+
+    def _take_steps(self, epoch_number: int) -> None:
+        """Take one epoch's optimisation steps.
+
+        The learning rate is halved once for each plateau that the validation loss has had so far.
+        """
+        rng = self._reseed(epoch_number)
+        learning_rate = self.settings.learning_rate / 2 ** count_halvings(self.validation_losses)
+        self.optimiser.learning_rate.fill_(learning_rate)
+        batches = self._draw_batches(rng)
+        last_logged = time.monotonic()
+        for steps_done in self.stepper.run(batches):
+            if time.monotonic() - last_logged > SECONDS_BETWEEN_PROGRESS_LINES:
+                log.info("epoch %d: %d of %d batches", epoch_number, steps_done, len(batches))
+                last_logged = time.monotonic()
 
     def validate(self) -> dict[str, Performance]:
-        """The network as it is now, on each evaluation split's validation rows."""
-        attributes, cells = self.data.validation, self.data.validation[0].cells
-        losses, predictions = self._test(len(self.data.train.cells) + np.arange(len(cells)), cells)
-        return {
-            split: Performance.of(
-                [a[rows] for a in attributes], predictions[rows], float(losses[rows].mean())
+        """Measure the network's current accuracy, fairness and loss, on each evaluation split."""
+        attributes = self.data.validation
+        cells = attributes[0].cells  # all the attributes have the same labels
+        positions = len(self.data.train.cells) + np.arange(len(cells))
+        losses, predictions = self._compute_losses_and_predictions(positions, cells)
+        performance_by_split = {}
+        for eval_split, mask in self.data.eval_splits.items():
+            masked_attributes = [attribute[mask] for attribute in attributes]
+            performance_by_split[eval_split] = Performance.of(
+                masked_attributes, predictions[mask], float(losses[mask].mean())
             )
-            for split, rows in self.data.eval_splits.items()
-        }
+        return performance_by_split
 
-    def _batches(self, rng: np.random.Generator) -> list[np.ndarray]:
-        """One pass over the rows, or on small data as many as `min_steps` takes."""
-        size = self.recipe.batch_size - self.mixture.ungrouped_size
+    def _draw_batches(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """Draw one epoch's batches, as positions among the training rows.
+
+        That is one pass over the rows. On small data the same batches are repeated until there are
+        at least `min_steps`. The method is not asked for new ones, since it may adapt its sampling
+        each time that it is asked, and should do so only once in an epoch.
+        """
+
+        def compute_current_losses() -> np.ndarray:
+            """Compute the cross-entropy of each grouped row, for a method that samples by it."""
+            rows = self.mixer.grouped_rows
+            losses, _ = self._compute_losses_and_predictions(rows, self.method_cells)
+            return losses
+
         epoch = Epoch(
-            self.cells,
-            self.rows,
-            size,
-            rng,
-            lambda: self._test(self.mixture.grouped, self.cells)[0],
+            cells=self.method_cells,
+            rows=self.method_rows,
+            batch_size=self.settings.batch_size - self.mixer.ungrouped_per_batch,
+            rng=rng,
+            losses=compute_current_losses,
         )
-        batches = self.mixture.batches(self.method.batches(epoch), rng)
-        # The method is asked once an epoch, since it may adapt each time.
-        return batches * ceil(max(self.recipe.min_steps, 1) / len(batches))
+        batches = self.mixer.mix(self.method.batches(epoch), rng)
+        n_repeats = ceil(max(self.settings.min_steps, 1) / len(batches))
+        return batches * n_repeats
 
-    def _keep_best(self, number: int, results: dict[str, Performance]) -> None:
-        for split, history in self.histories.items():
+    def _update_best_epochs(
+        self, epoch_number: int, performance_by_split: dict[str, Performance]
+    ) -> None:
+        """Add this epoch to the histories, and keep the weights of each split's best epoch only.
+
+        An evaluation split that has stopped early is not updated, so it chooses the epoch that it
+        would have chosen had training ended there.
+        """
+        for eval_split, history in self.histories.items():
             if not history.stopped:
-                history.add(results[split])
-        best = {history.best for history in self.histories.values()}
-        self.kept = {epoch: weights for epoch, weights in self.kept.items() if epoch in best}
-        if number in best:
-            self.kept[number] = {k: v.clone() for k, v in self.network.state_dict().items()}
+                history.add(performance_by_split[eval_split])
+        best_epochs = {history.best for history in self.histories.values()}
+        for superseded_epoch in self.weights_by_best_epoch.keys() - best_epochs:
+            del self.weights_by_best_epoch[superseded_epoch]
+        if epoch_number in best_epochs:
+            self.weights_by_best_epoch[epoch_number] = {
+                name: tensor.clone() for name, tensor in self.network.state_dict().items()
+            }
 
-    def _test(self, places: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """The loss and the prediction of each of these rows."""
-        logits = logits_of(self.network, self.data.inputs, places)
+    def _compute_losses_and_predictions(
+        self, positions: np.ndarray, cells: Cells
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cross-entropy and the predicted class of each row, with dropout off.
+
+        `positions` say where the rows are in the inputs, and `cells` has their labels.
+        """
+        logits = logits_of(self.network, self.data.inputs, positions)
         labels = torch.tensor(cells.labels, dtype=torch.long)
         losses = F.cross_entropy(logits.double(), labels, reduction="none")
         return losses.numpy(), logits.argmax(dim=1).numpy()
 
-    def _state(self) -> dict[str, Any]:
+    def _collect_state(self) -> dict[str, Any]:
+        """Collect all that a checkpoint needs in order to go on from the last epoch."""
         return {
             "network": self.network.state_dict(),
             "optimiser": self.optimiser.state_dict(),
-            "method": method_state(self.method),
+            "method": collect_method_state(self.method),
             "histories": {split: asdict(history) for split, history in self.histories.items()},
-            "losses": self.losses,
-            "kept": self.kept,
+            "losses": self.validation_losses,
+            "kept": self.weights_by_best_epoch,
         }
 
-    def _restore(self, saved: dict[str, Any]) -> None:
-        self.network.load_state_dict(saved["network"])
-        self.optimiser.load_state_dict(saved["optimiser"])
-        restore_method(self.method, saved["method"])
-        for split, history in saved["histories"].items():
-            epochs = [Performance(**epoch) for epoch in history["epochs"]]
-            self.histories[split] = History(**history | {"epochs": epochs})
-        self.losses, self.kept = saved["losses"], saved["kept"]
-        self.earlier_seconds = saved["seconds"]
+    def _restore_state(self, state: dict[str, Any]) -> None:
+        """Restore the state that `_collect_state` gave, and the time spent until it was saved."""
+        self.network.load_state_dict(state["network"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        restore_method_state(self.method, state["method"])
+        for eval_split, history_fields in state["histories"].items():
+            epochs = [Performance(**epoch) for epoch in history_fields["epochs"]]
+            self.histories[eval_split] = History(**(history_fields | {"epochs": epochs}))
+        self.validation_losses = state["losses"]
+        self.weights_by_best_epoch = state["kept"]
+        self.earlier_seconds = state["seconds"]

@@ -1,4 +1,12 @@
-"""One optimisation step, and its replay as a CUDA graph."""
+"""This module takes the optimisation steps of training, on a GPU by replaying CUDA graphs.
+
+A debiasing `Method` turns a batch's outputs into the loss. It sees only the *grouped* rows: those
+whose demographic group is known, and has enough rows to be compared with the others. The rest are
+*ungrouped*, and get the plain cross-entropy.
+
+The network is a *head*, a small multilayer perceptron, on fixed features or on a text encoder that
+is trained with it. A batch's `Shape` holds its numbers of rows and tokens.
+"""
 
 from collections.abc import Iterator
 
@@ -15,10 +23,7 @@ from fairsure.models.optimiser import Adam
 
 
 class Stepper:
-    """Trains a network on batches of row numbers. The training rows come first in `inputs`.
-
-    The last `ungrouped` rows of a batch have no group, and get the plain loss.
-    """
+    """Trains a network on batches of rows, which are given by their positions in `inputs`."""
 
     def __init__(
         self,
@@ -27,65 +32,104 @@ class Stepper:
         method: Method,
         inputs: Inputs,
         train: Attribute,
-        ungrouped: int = 0,
+        ungrouped_per_batch: int = 0,
     ) -> None:
-        self.network, self.optimiser, self.method = network, optimiser, method
-        self.inputs, self.cells, self.ungrouped = inputs, train.large_group_cells(), ungrouped
-        device, counted = inputs.device, train.in_large_group
-        groups, weights = np.zeros((2, len(counted)))
-        groups[counted], weights[counted] = self.cells.groups, method.weights(self.cells)
+        """Put each training row's label, group and loss weight on the device.
+
+        `train` has the class and the group of each training row, and those rows come first in
+        `inputs`. The last `ungrouped_per_batch` rows of every batch must be the ungrouped ones.
+        """
+        self.network = network
+        self.optimiser = optimiser
+        self.method = method
+        self.inputs = inputs
+        self.ungrouped_per_batch = ungrouped_per_batch
+
+        # `Cells` hold the class and group codes of some rows, here of the grouped ones.
+        grouped_cells = train.large_group_cells()
+        is_grouped = train.in_large_group
+        self.n_classes, self.n_groups = grouped_cells.n_classes, grouped_cells.n_groups
+        # The ungrouped rows keep a zero in both arrays, which is never read.
+        groups = np.zeros(len(is_grouped))
+        groups[is_grouped] = grouped_cells.groups
+        loss_weights = np.zeros(len(is_grouped))
+        loss_weights[is_grouped] = method.weights(grouped_cells)
+
+        device = inputs.device
         self.labels = torch.tensor(train.cells.labels, dtype=torch.long, device=device)
         self.groups = torch.tensor(groups, dtype=torch.long, device=device)
-        self.weights = torch.tensor(weights, dtype=torch.float32, device=device)
-        self.total = torch.zeros((), device=device)  # of the epoch's losses
-        replayable = method.replayable or type(method).loss is Method.loss
-        self.replays = replayable and network.replayable
+        self.loss_weights = torch.tensor(loss_weights, dtype=torch.float32, device=device)
+        self.total = torch.zeros((), device=device)  # the sum of the batch losses of the last `run`
+
+        # A network or a method is `replayable` if its computation can be captured in a CUDA graph.
+        has_default_loss = type(method).loss is Method.loss
+        self.replays = (method.replayable or has_default_loss) and network.replayable
+        # Each graph comes with the tensor from which it reads its rows' positions. The value is
+        # None for a shape that has been seen once, and has no graph yet.
         self.graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, Tensor] | None] = {}
-        self.pool = torch.cuda.graph_pool_handle() if self.replays else None
+        self.graph_memory_pool = torch.cuda.graph_pool_handle() if self.replays else None
 
     def run(self, batches: list[np.ndarray]) -> Iterator[int]:
-        """Take a step per batch, yielding how many are done."""
+        """Take one step for each batch, and after each yield the number of steps so far."""
         self.network.train()
         self.total.zero_()
-        queue = torch.from_numpy(np.concatenate(batches)).to(self.inputs.device)
-        pieces = queue.split([len(batch) for batch in batches])
-        take = self._replay if self.replays else self._step
-        for done, (batch, rows) in enumerate(zip(batches, pieces, strict=True), 1):
-            take(rows, self.inputs.shape(batch, fixed=self.network.flash))
-            yield done
+        # All the batches go to the device in one copy.
+        all_rows = torch.from_numpy(np.concatenate(batches)).to(self.inputs.device)
+        device_batches = all_rows.split([len(batch) for batch in batches])
+        take_step = self._replay if self.replays else self._step
+        # An encoder that uses FlashAttention gets its token counts rounded up to a few fixed
+        # values, so that a few graphs serve all the batches.
+        uses_flash_attention = self.network.flash
+        for steps_done, (batch, rows) in enumerate(zip(batches, device_batches, strict=True), 1):
+            take_step(rows, self.inputs.shape(batch, fixed=uses_flash_attention))
+            yield steps_done
 
     def _step(self, rows: Tensor, shape: Shape) -> None:
+        """Compute the loss of the rows at these positions, and update the network's weights."""
         head = self.network.head
         hidden, logits = head(self.network.features(self.inputs, rows, shape))
-        labels, own = self.labels[rows], len(rows) - self.ungrouped
+        labels = self.labels[rows]
         losses = F.cross_entropy(logits, labels, reduction="none")
-        batch = Batch(
-            hidden=hidden[:own],
-            logits=logits[:own],
-            losses=losses[:own],
-            weights=self.weights[rows[:own]],
-            labels=labels[:own],
-            groups=self.groups[rows[:own]],
-            n_classes=self.cells.n_classes,
-            n_groups=self.cells.n_groups,
-            outputs=logits[:own] if head.log_weights is None else head.output(hidden[:own]),
+        n_grouped = len(rows) - self.ungrouped_per_batch
+        # A head with `log_weights` has one output for each pair of a class and a group, and gets
+        # its logits from a weighted sum of those. In any other head, the outputs are the logits.
+        outputs_are_logits = head.log_weights is None
+        grouped_batch = Batch(
+            hidden=hidden[:n_grouped],
+            logits=logits[:n_grouped],
+            losses=losses[:n_grouped],
+            weights=self.loss_weights[rows[:n_grouped]],
+            labels=labels[:n_grouped],
+            groups=self.groups[rows[:n_grouped]],
+            n_classes=self.n_classes,
+            n_groups=self.n_groups,
+            outputs=logits[:n_grouped] if outputs_are_logits else head.output(hidden[:n_grouped]),
         )
-        loss = self.method.loss(batch)
-        if self.ungrouped:
-            loss = (own * loss + losses[own:].sum()) / len(rows)
+        loss = self.method.loss(grouped_batch)
+        if self.ungrouped_per_batch:
+            # This is the mean over all rows, in which each grouped one has the method's loss.
+            loss = (n_grouped * loss + losses[n_grouped:].sum()) / len(rows)
         self.optimiser.minimise(loss)
         self.total += loss.detach()
 
     def _replay(self, rows: Tensor, shape: Shape) -> None:
+        """Do what `_step` does through a CUDA graph, which saves launching its kernels one by one.
+
+        A graph works on tensors of fixed sizes, so each shape of batch has its own. The first batch
+        of a shape takes an ordinary step, which is the warm-up that CUDA needs before a capture.
+        The graph is captured at the second batch.
+        """
         if shape not in self.graphs:
-            # A shape's first step is an ordinary one, which doubles as the warm-up.
             self.graphs[shape] = None
             self._step(rows, shape)
             return
-        if (captured := self.graphs[shape]) is None:
-            captured = self.graphs[shape] = torch.cuda.CUDAGraph(), rows.clone()
-            with torch.cuda.graph(captured[0], pool=self.pool):
-                self._step(captured[1], shape)
-        graph, slot = captured
-        slot.copy_(rows)
+        captured = self.graphs[shape]
+        if captured is None:
+            graph, static_rows = torch.cuda.CUDAGraph(), rows.clone()
+            self.graphs[shape] = (graph, static_rows)
+            with torch.cuda.graph(graph, pool=self.graph_memory_pool):
+                self._step(static_rows, shape)
+        else:
+            graph, static_rows = captured
+        static_rows.copy_(rows)
         graph.replay()

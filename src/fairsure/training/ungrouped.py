@@ -1,7 +1,13 @@
-"""Rows of unknown group train the classifier, but a debiasing method never sees them."""
+"""This module mixes the training rows that have no usable group into the batches.
+
+A row is *ungrouped* if its demographic group is unknown, or has too few rows to be compared with
+the others. Such rows still train the classifier, but a debiasing method never sees them. The method
+draws batches of the *grouped* rows, and each batch is then filled up with ungrouped ones.
+"""
 
 from dataclasses import dataclass
 from math import ceil
+from typing import Self
 
 import numpy as np
 
@@ -11,27 +17,50 @@ from fairsure.metrics.cells import Attribute
 
 @dataclass(frozen=True)
 class BatchMixer:
-    """Makes each batch of the method's rows, followed by so many of unknown group."""
+    """Appends a fixed number of ungrouped rows to each of a debiasing method's batches."""
 
-    grouped: np.ndarray  # the places of the rows that the method sees
-    ungrouped: np.ndarray
-    batch_size: int
+    grouped_rows: np.ndarray  # positions among all the training rows
+    ungrouped_rows: np.ndarray  # likewise
+    batch_size: int  # of both types of row together
 
     @classmethod
-    def of(cls, train: Attribute, batch_size: int) -> "BatchMixer":
-        counted = train.in_large_group
-        return cls(np.flatnonzero(counted), np.flatnonzero(~counted), batch_size)
+    def for_rows(cls, train_grouping: Attribute, batch_size: int) -> Self:
+        """Make the mixer for training rows with these classes and groups."""
+        is_grouped = train_grouping.in_large_group  # a mask: the group is known and large enough
+        return cls(
+            grouped_rows=np.flatnonzero(is_grouped),
+            ungrouped_rows=np.flatnonzero(~is_grouped),
+            batch_size=batch_size,
+        )
 
     @property
-    def ungrouped_size(self) -> int:
-        share = len(self.ungrouped) / (len(self.grouped) + len(self.ungrouped))
-        size = min(self.batch_size, len(self.grouped) + len(self.ungrouped))
-        return min(ceil(size * min(share, 1 - LEAST_GROUPED_SHARE)), self.batch_size - 1)
+    def ungrouped_per_batch(self) -> int:
+        """The number of ungrouped rows in each batch.
 
-    def batches(self, own: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
-        """From the method's batches, which repeat until the epoch has its usual length."""
-        if not len(self.ungrouped):
-            return own
-        steps = max(len(own), ceil((len(self.grouped) + len(self.ungrouped)) / self.batch_size))
-        others = np.resize(rng.permutation(self.ungrouped), (steps, self.ungrouped_size))
-        return [np.r_[self.grouped[own[i % len(own)]], rest] for i, rest in enumerate(others)]
+        They get the share that they have of all training rows, but must leave the grouped rows
+        `LEAST_GROUPED_SHARE` of the batch, up to rounding, and at least one row. With more, they
+        would bring back the imbalance between groups that the method removes.
+        """
+        n_rows = len(self.grouped_rows) + len(self.ungrouped_rows)
+        ungrouped_share = min(len(self.ungrouped_rows) / n_rows, 1 - LEAST_GROUPED_SHARE)
+        rows_per_batch = min(self.batch_size, n_rows)
+        return min(ceil(rows_per_batch * ungrouped_share), self.batch_size - 1)
+
+    def mix(self, method_batches: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+        """Return one epoch's batches, as positions among all the training rows.
+
+        `method_batches` hold positions among the grouped rows. They are repeated if need be, until
+        there are as many steps as one pass over all the training rows would take. The ungrouped
+        rows are shuffled, and are repeated or cut short to fill those steps.
+        """
+        if not len(self.ungrouped_rows):
+            return method_batches
+        n_rows = len(self.grouped_rows) + len(self.ungrouped_rows)
+        n_steps = max(len(method_batches), ceil(n_rows / self.batch_size))
+        shuffled = rng.permutation(self.ungrouped_rows)
+        ungrouped_by_step = np.resize(shuffled, (n_steps, self.ungrouped_per_batch))
+        batches = []
+        for step, ungrouped in enumerate(ungrouped_by_step):
+            grouped = self.grouped_rows[method_batches[step % len(method_batches)]]
+            batches.append(np.r_[grouped, ungrouped])
+        return batches

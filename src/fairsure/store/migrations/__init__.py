@@ -1,4 +1,19 @@
-"""Opening what earlier releases stored. No other code knows their formats."""
+"""This package opens what earlier releases stored. No other code knows their formats.
+
+Each stored file has a format version. A *study* is one run of the fairsure pipeline, with its
+folder of cached jobs. Its *origin* is a file that holds the defaults which it began with, and its
+*plans* are files that list the jobs which it was to run. An *audit* analyses the predictions of a
+model that was trained elsewhere.
+
+Start with `upgrade`, below, which brings a study's folder to the current format. It draws on:
+
+- `format1.py` and `format2.py`, which describe those two formats.
+- `rekey.py`, which finds the cached jobs that need not run again.
+- `records.py`, which converts single files and records.
+- `gates.py`, which detects out-of-distribution checks that formats 3 and 4 fitted wrongly.
+
+`pickles.py` stands apart, and reads estimators that earlier releases pickled.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,64 +26,107 @@ from fairsure.store.migrations.records import (
     upgrade_code_labels,
     upgrade_records,
 )
-from fairsure.store.migrations.rekey import carried_over, policies_in, stored_plans
-from fairsure.store.origin import ORIGIN, Origin
+from fairsure.store.migrations.rekey import (
+    find_policies_to_keep,
+    find_what_carries_over,
+    read_stored_plans,
+)
+from fairsure.store.origin import ORIGIN_FILE, Origin
 
-BEFORE_UNITS = {"data.unit": ""}  # every row stood alone, and nobody was asked
+# A unit is a set of rows that are not independent, such as one patient's. Releases from before that
+# setting took every row to be independent, without asking the user. The value "" stands for that.
+DEFAULTS_BEFORE_UNITS = {"data.unit": ""}
 
 
 def holds_a_study(folder: Path) -> bool:
-    """Whether any release has run a study in this folder."""
-    return (folder / ORIGIN).exists() or format1.began(folder)
+    """Return whether any release has run a study in this folder."""
+    # Format 1 had no origin file.
+    return (folder / ORIGIN_FILE).exists() or format1.began_study(folder)
 
 
 def predates_idle_keys(config: Json, origin: Origin) -> bool:
-    """Whether a config or its study is from before keys with no effect were refused."""
+    """Return whether a config or its study is older than format 4, and so may have idle keys.
+
+    A config key is idle if it has no effect on the given data. Format 4 began to refuse those. It
+    also added the setting "skews", so a study that has no default for that began earlier.
+    """
     return "skews" not in origin.defaults or int(config.get("format_version", FORMAT_VERSION)) < 4
 
 
 def kept_audit_defaults(stored: Json, asked: Json) -> tuple[Json, list[str]]:
-    """The earlier defaults that an audit keeps when it is run again, and a warning about them."""
-    if stored.get("unit", "") != "" or asked["unit"] is not None:
+    """Return the earlier defaults that an audit keeps when it runs again, and warnings about them.
+
+    `stored` are the options of the earlier run, and `asked` those of this one. The only such
+    default is that all rows are independent. It is kept unless the user now sets "unit".
+    """
+    took_rows_as_independent = stored.get("unit", "") == ""
+    if not took_rows_as_independent or asked["unit"] is not None:
         return {}, []
-    return {"unit": ""}, [
+    warning = (
         "This audit takes all rows to be independent, as the release that began it did. To decide "
         "anew, change a goal or give another --out."
-    ]
+    )
+    return {"unit": ""}, [warning]
 
 
-def _format(folder: Path) -> int:
-    return read_json(folder / ORIGIN)["format_version"] if (folder / ORIGIN).exists() else 1
+def _read_format_version(folder: Path) -> int:
+    """Read the format version of a study's folder. Only format 1 had no origin file."""
+    origin_file = folder / ORIGIN_FILE
+    return read_json(origin_file)["format_version"] if origin_file.exists() else 1
 
 
 def stored_origin(folder: Path, plugins: Iterable[Path]) -> Origin:
-    """A begun study's origin in the present format. It writes nothing, so a dry run can ask."""
-    if _format(folder) == FORMAT_VERSION:
-        return read_record(folder / ORIGIN, Origin)
-    saved: Json = read_json(folder / ORIGIN) if (folder / ORIGIN).exists() else {"format": 1}
-    plans = stored_plans(folder)
-    if _format(folder) >= 3:
-        defaults = BEFORE_UNITS | saved["defaults"]
-        policies = policies_in(folder, plans, saved.get("policies", {}))
-        return from_json(Origin, saved | {"defaults": defaults, "policies": policies})
-    began = format1.ORIGIN if saved["format"] == 1 else format2.ORIGIN
-    defaults = BEFORE_UNITS | began["defaults"] | saved.get("defaults", {})
-    defaults = {path: value for path, value in defaults.items() if path != "model.as_declared"}
-    kept = carried_over(folder, plans, list(plugins))
-    return from_json(Origin, began | kept | {"defaults": defaults})
+    """Read the origin of an existing study, converted to the current format.
+
+    This writes nothing, so a dry run can call it. `plugins` are the user's own Python files that
+    the study loads, which are needed to recognise the cached jobs that ran them.
+    """
+    version = _read_format_version(folder)
+    origin_file = folder / ORIGIN_FILE
+    if version == FORMAT_VERSION:
+        return read_record(origin_file, Origin)
+    saved: Json = read_json(origin_file) if origin_file.exists() else {"format": 1}
+    if version >= 3:
+        return _upgrade_origin_of_format_3_or_4(saved, folder)
+    return _upgrade_origin_of_format_1_or_2(saved, folder, list(plugins))
+
+
+def _upgrade_origin_of_format_3_or_4(saved: Json, folder: Path) -> Origin:
+    """Add to a saved origin the default that it may lack, and the policies that are in use.
+
+    A policy is a chosen model with its rule for sending rows to a person.
+    """
+    policies = find_policies_to_keep(folder, read_stored_plans(folder), saved.get("policies", {}))
+    defaults = DEFAULTS_BEFORE_UNITS | saved["defaults"]
+    return from_json(Origin, saved | {"defaults": defaults, "policies": policies})
+
+
+def _upgrade_origin_of_format_1_or_2(saved: Json, folder: Path, plugins: list[Path]) -> Origin:
+    """Build an origin from what is known of the study's first format, and from its cached jobs.
+
+    In format 2 the origin file held only the defaults, and under "format" the version that the
+    study began in.
+    """
+    first_format = format1.ORIGIN_FIELDS if saved["format"] == 1 else format2.ORIGIN_FIELDS
+    defaults = DEFAULTS_BEFORE_UNITS | first_format["defaults"] | saved.get("defaults", {})
+    defaults.pop("model.as_declared", None)  # this setting no longer exists
+    carried_over = find_what_carries_over(folder, read_stored_plans(folder), plugins)
+    return from_json(Origin, first_format | carried_over | {"defaults": defaults})
 
 
 def upgrade(folder: Path, plugins: Iterable[Path]) -> None:
-    """Bring a study's folder to the present format, once.
+    """Bring a study's folder to the current format, unless it is in that already.
 
-    Each step replaces whole files and can be repeated. The origin is written last, so after a kill
-    the next run takes the upgrade up again.
+    Each step replaces whole files and can be repeated. The origin is written last, so if the
+    process is killed, the next run takes the upgrade up again. `plugins` are the user's own Python
+    files that the study loads.
     """
-    if _format(folder) == FORMAT_VERSION:
+    version = _read_format_version(folder)
+    if version == FORMAT_VERSION:
         return
     origin = stored_origin(folder, plugins)
-    if _format(folder) < 3:
+    if version < 3:
         upgrade_records(folder)
-        upgrade_checkpoints(folder, stored_plans(folder))
+        upgrade_checkpoints(folder, read_stored_plans(folder))
         upgrade_code_labels(folder)
     origin.save(folder)

@@ -1,24 +1,43 @@
-"""A `SelectiveClassifier` that was pickled. In formats 3 and 4 it held its decision as objects."""
+"""This module helps to unpickle a `SelectiveClassifier` from storage formats 3 and 4.
+
+That estimator holds a *decision*: the record of its rule for sending rows to a person, and of the
+evidence for that rule. It is now pickled as JSON values. Formats 3 and 4 pickled it as nested
+dataclass objects, whose classes have been moved or renamed since.
+"""
 
 from typing import Any
 
-# These records were in the module fairsure.decision.record.
-GONE = (
-    *("Attainable", "Dial", "Estimate", "Evidence", "GroupOutcome", "Obstacle", "Outcome"),
-    *("PassedOver", "Payer", "Point"),
+# Those pickles look for these classes in the module fairsure.decision.record.
+MOVED_CLASS_NAMES = (
+    "Attainable",
+    "Dial",
+    "Estimate",
+    "Evidence",
+    "GroupOutcome",
+    "Obstacle",
+    "Outcome",
+    "PassedOver",
+    "Payer",
+    "Point",
 )
 
 
 def pickled_class(name: str) -> type:
-    """An empty class that can take the fields of a record which has moved since."""
-    if name not in GONE:
+    """Return an empty class to stand in for one that has moved, so that pickle can fill its fields.
+
+    This serves as the `__getattr__` of the module that the class was in. So for any other name it
+    raises AttributeError.
+    """
+    if name not in MOVED_CLASS_NAMES:
         raise AttributeError(name)
     return type(name, (), {})
 
 
 def pickled_fields(value: Any) -> Any:
-    """The JSON form of such a decision, or of one of its fields."""
+    """Convert an unpickled decision, or any value within it, to plain lists and dictionaries."""
     if isinstance(value, list | tuple):
         return [pickled_fields(item) for item in value]
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-    return value if fields is None else {name: pickled_fields(v) for name, v in fields.items()}
+    if fields is None:
+        return value
+    return {name: pickled_fields(field_value) for name, field_value in fields.items()}

@@ -1,4 +1,17 @@
-"""The files of earlier formats, in the present one."""
+"""This module converts the files and records of earlier storage formats to the current one.
+
+These terms are used here:
+
+- A *study* is one run of the fairsure pipeline. Its *plan* lists its jobs. A *setup* is one data
+  set with one model in a study. An *audit* analyses the predictions of a model trained elsewhere.
+- A finished job has a folder `cache/<job id>/`, and its id is `<stage>/<name>-<key>`. The *stage*
+  is the type of job, such as "prepare", which splits the rows. The *key* is a hash of its settings.
+- A job's *record* is the `record.json` in its folder. Under "lineage" it has a summary, by job id,
+  of this job and all that it depends on. Each summary has "notes": warnings for the report.
+- A *policy* is a model's rule for sending rows to a person. A *decision* records the chosen policy,
+  and whether held-out rows *certified* that it meets the user's goals. A *manifest* is the JSON
+  file that describes a saved policy: `model.json` for a study, and `policy.json` for an audit.
+"""
 
 import re
 import shutil
@@ -18,107 +31,180 @@ from fairsure.store.files import (
     write_json,
     write_table,
 )
-from fairsure.store.migrations.gates import FAULT, has_faulty_gate
+from fairsure.store.migrations.gates import FAULTY_GATE_MESSAGE, has_faulty_gate
 from fairsure.store.scratch import atomic
 
-RENAMED_SOURCES = {"bios": "bios_hub"}  # `bios` now stands for the paper's own files
-QUOTED_ROW = re.compile(r"( rows?,(?: such as)? row \d+) \(.*\)\.", re.DOTALL)
-LIKE_AN_ID = re.compile(r"The feature (.*) looks like an id")
-LEAKS = (
+# The current name of each built-in data set that formats 1 and 2 knew by another. Their "bios" was
+# a copy of the biographies from the Hugging Face Hub, and that name now means the original files.
+RENAMED_DATA_SETS = {"bios": "bios_hub"}
+IDENTIFIER_OBJECTION = (
     "its models were trained on {}, which identifies the rows, so nothing can be certified. "
     "Delete cache/prepare and run again, to train without it"
 )
-ABOUT_VALIDATION = re.compile(r"[\w ]* the \w+ validation set")
+# These match the text of notes that formats 1 and 2 wrote.
+NOTE_QUOTING_A_ROW = re.compile(r"( rows?,(?: such as)? row \d+) \(.*\)\.", re.DOTALL)
+NOTE_ABOUT_AN_ID_COLUMN = re.compile(r"The feature (.*) looks like an id")
+NOTE_ABOUT_VALIDATION = re.compile(r"[\w ]* the \w+ validation set")
 
 
-def upgrade_config(given: Any, is_stored: bool = False) -> Any:
-    """Without `model.as_declared`. Where it is false, only a stored study can do without it."""
-    if not isinstance(given, dict):
-        return given
+def upgrade_config(config: Any, is_stored: bool = False) -> Any:
+    """Return a config without the former setting `model.as_declared`, at any depth.
+
+    It said whether to use a text encoder as its own files declare, with any prompt and extra
+    layers. That is no longer a choice, so the value true is dropped. The value false is dropped
+    only if the study `is_stored`, with its texts already encoded. Otherwise it stays, so that the
+    config is refused and does not silently get another model.
+    """
+    if not isinstance(config, dict):
+        return config
     return {
         key: upgrade_config(value, is_stored)
-        for key, value in given.items()
+        for key, value in config.items()
         if not (key == "as_declared" and (value is True or is_stored))
     }
 
 
 def rename_sources(study: Json, renamed: dict[str, str]) -> None:
-    """Give a stored study's settings, in place, the names that its data sets have now."""
-    for old, new in renamed.items():
-        for data in (setup.get("data") or {} for setup in study["setups"].values()):
-            if data.get("source") == old:
-                data["source"] = new
-        for key in {"sources", "checksums"} & set(study):
-            study[key] = {re.sub(rf"^{old}(?=/|$)", new, k): v for k, v in study[key].items()}
+    """Edit a study's config in place, to call its built-in data sets by their current names.
+
+    A config calls such a data set a "source". `renamed` maps each earlier name to the current one.
+    """
+    for old_name, new_name in renamed.items():
+        for setup in study["setups"].values():
+            data_settings = setup.get("data") or {}
+            if data_settings.get("source") == old_name:
+                data_settings["source"] = new_name
+        # "sources" has the paths of local copies by "<data set>", and "checksums" has the expected
+        # hashes by "<data set>/<file>".
+        for section in {"sources", "checksums"} & set(study):
+            study[section] = {
+                re.sub(rf"^{old_name}(?=/|$)", new_name, key): value
+                for key, value in study[section].items()
+            }
 
 
 def upgrade_manifest(saved: Json, folder: Path) -> Json:
-    """A `model.json` or `policy.json`, which may have been copied anywhere."""
+    """Convert a manifest from before format 5, whose other files are in `folder`.
+
+    A saved policy may have been copied anywhere, so it is converted each time that it is read.
+    """
     if saved["format_version"] >= 5:
         return saved
-    roles: Json = {name: saved[name] for name in ("label", "cut") if name in saved}
-    roles["groups"] = saved.get("groups") or {"crossed": ["group"]}
-    upgraded = saved | {"decision": upgrade_decision(saved["decision"]), "roles": roles}
-    if has_faulty_gate(saved, folder):
-        upgraded["fault"] = FAULT
-    if saved.get("checksum"):
+    upgraded = saved | {
+        "decision": upgrade_decision(saved["decision"]),
+        "roles": _gather_column_roles(saved),
+    }
+    if has_faulty_gate(saved, folder):  # its out-of-distribution check was fitted wrongly
+        upgraded["fault"] = FAULTY_GATE_MESSAGE
+    if saved.get("checksum"):  # an audit's policy had at most one other file
         upgraded["checksums"] = {"policy.safetensors": saved["checksum"]}
-    if saved.get("classes"):  # a study's model, which in format 1 had no checksums
-        upgraded["model"] = saved | {"input": _input(saved, saved["text"], saved["architecture"])}
-        files = (n for n in files_in(folder) if n.endswith(".safetensors") or "/" in n)
-        upgraded["checksums"] = saved.get("checksums") or {n: checksum(folder / n) for n in files}
+    if saved.get("classes"):  # a study's model was described at the top level, not under "model"
+        model_input = _describe_model_input(
+            saved["table_encoder"], saved["text"], has_text_encoder=bool(saved["architecture"])
+        )
+        upgraded["model"] = saved | {"input": model_input}
+        upgraded["checksums"] = saved.get("checksums") or _checksum_model_files(folder)
     return upgraded
 
 
+def _gather_column_roles(manifest: Json) -> Json:
+    """Gather the fields of an earlier manifest that say what the columns of new rows mean.
+
+    "label" names the column of classes, "cut" is a threshold that makes two classes of a numeric
+    label, and "groups" names the columns of groups. By default that is the one column "group",
+    given under "crossed", the list of columns whose combinations form the groups.
+    """
+    roles: Json = {name: manifest[name] for name in ("label", "cut") if name in manifest}
+    roles["groups"] = manifest.get("groups") or {"crossed": ["group"]}
+    return roles
+
+
+def _checksum_model_files(folder: Path) -> dict[str, str]:
+    """Compute the checksums that format 1 lacked, of a model's weights and tokenizer files."""
+    names = [name for name in files_in(folder) if name.endswith(".safetensors") or "/" in name]
+    return {name: checksum(folder / name) for name in names}
+
+
 def upgrade_facts(record: Json) -> Json:
-    """A job's `record.json`, as later jobs read it."""
-    if identifiers := record.get("identifiers"):
-        record = record | {"objection": LEAKS.format(short_list(identifiers))}
+    """Add to a job's record the fields that later jobs now expect. Only "prepare" has any.
+
+    "objection" is a reason why no new policy may be certified: the models were trained on columns
+    that identify the rows. "input" describes what the model reads, and replaces "table_encoder".
+    """
+    if id_columns := record.get("identifiers"):
+        record = record | {"objection": IDENTIFIER_OBJECTION.format(short_list(id_columns))}
     if "table_encoder" not in record:
         return record
     settings = record["settings"]
-    text = settings.get("columns", {}).get("text")
-    has_encoder = settings.get("source") != "deepmoji"
-    return record | {"input": _input(record, text, has_encoder)}
+    model_input = _describe_model_input(
+        record["table_encoder"],
+        text_column=settings.get("columns", {}).get("text"),
+        # The built-in data set "deepmoji" comes as feature vectors, and the others as texts.
+        has_text_encoder=settings.get("source") != "deepmoji",
+    )
+    return record | {"input": model_input}
 
 
-def _input(saved: Json, text: str | None, has_encoder: Any) -> Json:
-    if saved["table_encoder"] or not has_encoder:
-        return {"kind": "features", "features": (saved["table_encoder"] or {}).get("columns", [])}
-    return {"kind": "text", "column": text or "text"}
+def _describe_model_input(
+    table_encoder: Json | None, text_column: str | None, has_text_encoder: bool
+) -> Json:
+    """Describe, in the current form, whether a model reads columns of features or one of text.
+
+    `table_encoder` is the earlier description of how each column of a table became numbers. It was
+    empty for a model that read texts or ready-made feature vectors.
+    """
+    if table_encoder or not has_text_encoder:
+        return {"kind": "features", "features": (table_encoder or {}).get("columns", [])}
+    return {"kind": "text", "column": text_column or "text"}
 
 
-def upgrade_decision(saved: Json) -> Json:
-    """Format 1 kept neither its bounds nor its share of review, but the test rows' counts."""
-    if saved["state"] != "met" or "review" in saved:
-        return saved
-    overall, *groups = saved["test"]["groups"]
-    goal = {"goal": "target_risk", "limit": saved["target_risk"], "attribute": "group"}
-    names = [g["group"] for g in groups if g["group"] not in saved.get("not_covered", [])]
-    bounds = [goal | {"group": name, "title": name} for name in names]
-    return saved | {"bounds": bounds, "review": 1 - overall["accepted"] / overall["rows"]}
+def upgrade_decision(decision: Json) -> Json:
+    """Add the fields "bounds" and "review" to a certified decision of format 1, which lacked them.
+
+    "bounds" lists each limit that was certified. Format 1 had one goal, "target_risk": a limit on
+    the error rate of the automatic decisions, in each group that was not listed as "not_covered".
+    "review" is the share of rows that go to a person, and is taken here from the test rows.
+    """
+    is_certified = decision["state"] == "met"
+    if not is_certified or "review" in decision:
+        return decision
+    overall_counts, *counts_by_group = decision["test"]["groups"]
+    # Its "attribute" is the column that the groups come from.
+    shared_fields = {"goal": "target_risk", "limit": decision["target_risk"], "attribute": "group"}
+    groups = [counts["group"] for counts in counts_by_group]
+    bounds = [
+        shared_fields | {"group": group, "title": group}
+        for group in groups
+        if group not in decision.get("not_covered", [])
+    ]
+    automatic_share = overall_counts["accepted"] / overall_counts["rows"]
+    return decision | {"bounds": bounds, "review": 1 - automatic_share}
 
 
 def upgrade_records(folder: Path) -> None:
+    """Rewrite, in a study's folder, the record of each job that format 1 or 2 cached."""
     for path in sorted(folder.glob("cache/*/*/record.json")):
-        if (record := _earlier(path)) is None:
+        record = _read_if_format_1_or_2(path)
+        if record is None:
             continue
-        if record["job"].startswith("evaluate/"):  # `score` does that work now
+        if record["job"].startswith("evaluate/"):  # that stage is now part of the stage "score"
             shutil.rmtree(path.parent)
             continue
-        for job in record["lineage"].values():
-            job["notes"] = [_upgrade_note(note) for note in job["notes"]]
-        if source := RENAMED_SOURCES.get(record["settings"].get("source")):
-            record["settings"]["source"] = source
-        if record["job"].startswith("prepare/") and record["settings"]["part"] == "labelled":
+        settings = record["settings"]
+        for job_summary in record["lineage"].values():
+            job_summary["notes"] = [_upgrade_note(note) for note in job_summary["notes"]]
+        if new_name := RENAMED_DATA_SETS.get(settings.get("source")):
+            settings["source"] = new_name
+        # The other "part" that a job can prepare is the out-of-distribution rows.
+        if record["job"].startswith("prepare/") and settings["part"] == "labelled":
             if record["format_version"] == 1:
-                _name_the_attribute(path.with_name("rows.parquet"), record["settings"]["columns"])
-            record["identifiers"] = _identifiers(record)
+                _add_named_group_column(path.with_name("rows.parquet"), settings["columns"])
+            record["identifiers"] = _find_id_columns(record)
         write_json(path, record)
 
 
-def _earlier(path: Path) -> Json | None:
-    """None for a record that is upgraded already, is damaged, or is somebody else's."""
+def _read_if_format_1_or_2(path: Path) -> Json | None:
+    """Read a job's record. Return None if it is upgraded already, damaged, or not fairsure's."""
     try:
         record = read_json(path)
     except (ValueError, TypeError):
@@ -127,50 +213,80 @@ def _earlier(path: Path) -> Json | None:
 
 
 def _upgrade_note(note: Json) -> Json:
-    """Warnings used to quote a row, and only format 1's words said which split they were about."""
-    split = {"split": "validation"} if ABOUT_VALIDATION.match(note["text"]) else {}
-    return split | note | {"text": QUOTED_ROW.sub(r"\1.", note["text"])}
+    """Remove from a note the content of any row that it quotes, which may be private.
+
+    A note about the validation rows also gets the field "split". In format 1 only its text said so.
+    """
+    default_fields = {"split": "validation"} if NOTE_ABOUT_VALIDATION.match(note["text"]) else {}
+    return default_fields | note | {"text": NOTE_QUOTING_A_ROW.sub(r"\1.", note["text"])}
 
 
-def _identifiers(record: Json) -> list[str]:
-    """A pattern used to take in such columns, with a warning."""
-    notes = (LIKE_AN_ID.match(note["text"]) for note in record["lineage"][record["job"]]["notes"])
-    names = [note[1][1:-1] for note in notes if note]
-    return [name for name in names if name not in record["settings"]["columns"]["features"]]
+def _find_id_columns(record: Json) -> list[str]:
+    """Find, in the record of a "prepare" job, the columns of ids that became features by accident.
+
+    A pattern of feature names, such as "x*", used to take in such a column with only a note. A
+    column that the user named in full was meant, and is not listed.
+    """
+    id_columns = []
+    for note in record["lineage"][record["job"]]["notes"]:
+        if match := NOTE_ABOUT_AN_ID_COLUMN.match(note["text"]):
+            id_columns.append(match[1][1:-1])  # the name without its quotes
+    return [name for name in id_columns if name not in record["settings"]["columns"]["features"]]
 
 
-def _name_the_attribute(path: Path, columns: Json) -> None:
-    """Format 1 had one attribute, and did not name it."""
-    rows = read_table(path)
+def _add_named_group_column(rows_file: Path, column_settings: Json) -> None:
+    """Copy the column "group" of format 1's rows to one with a name such as "group:sex × race".
+
+    Later formats can group the rows in several ways, and name each after the user's columns that it
+    combines. Format 1 had only one way, and did not name it.
+    """
+    rows = read_table(rows_file)
     if not any(name.startswith("group:") for name in rows.column_names):
-        named = rows.append_column("group:" + " × ".join(columns["group"]), rows["group"])
-        write_table(path, named, read_meta(path))
+        new_name = "group:" + " × ".join(column_settings["group"])
+        write_table(rows_file, rows.append_column(new_name, rows["group"]), read_meta(rows_file))
 
 
 def upgrade_checkpoints(folder: Path, plans: list[Json]) -> None:
-    """Format 1 stored a checkpoint's job and details as one text, with its own code in them."""
-    jobs = {name: job for plan in plans for name, job in plan["jobs"].items()}
-    for name, job in jobs.items():
-        if not (path := folder / "cache" / "checkpoints" / name / "state.pt").exists():
+    """Rewrite the fields that say which job each of a study's training checkpoints belongs to.
+
+    These are now the job's "key", and as "details" a hash of the settings that a grid search chose
+    for it. Format 1 stored both as one text, which also depended on its own source code.
+    """
+    jobs = {job_id: job for plan in plans for job_id, job in plan["jobs"].items()}
+    for job_id, job in jobs.items():
+        path = folder / "cache" / "checkpoints" / job_id / "state.pt"
+        if not path.exists():
             continue
         import torch
 
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
-        except Exception:  # training says that it is damaged, and starts again
+        except Exception:  # training will say that the checkpoint is damaged, and start again
             continue
-        tuned = (read_json(folder / p / "record.json") for p in job["inputs"].get("tuned", []))
-        winners = [{k: w[k] for k in ("training", "options") if w.get(k)} for w in tuned]
-        owner = {"format_version": FORMAT_VERSION, "key": job["key"], "details": digest(winners)}
-        with atomic(path) as scratch:
-            torch.save(state | owner, scratch)
+        search_folders = job["inputs"].get("tuned", [])
+        choices = [_read_search_choice(folder / search) for search in search_folders]
+        owner = {"format_version": FORMAT_VERSION, "key": job["key"], "details": digest(choices)}
+        with atomic(path) as temporary_path:
+            torch.save(state | owner, temporary_path)
+
+
+def _read_search_choice(job_folder: Path) -> Json:
+    """Read the "training" settings or debiasing "options" that a job of a grid search chose."""
+    record = read_json(job_folder / "record.json")
+    return {name: record[name] for name in ("training", "options") if record.get(name)}
 
 
 def upgrade_code_labels(folder: Path) -> None:
-    """In the files that `trained_with` names, format 1 spelt "train btj" with module names."""
+    """Shorten the labels in a study's `cache/code/` files to their current form.
+
+    Each file holds the hashes of the code that trained the models, so that the config key
+    `trained_with` can keep those models when the code changes. A hash's label names a stage and a
+    debiasing method, as in "train btj". Format 1 wrote "train fairsure.debiasing.btj", and added
+    a script's name where the library fairlib did the training.
+    """
     for path in folder.glob("cache/code/*.json"):
-        labels = {
-            re.sub(r"fairsure\.\w+\.| fairlib_train\.py", "", label): hashed
-            for label, hashed in read_json(path).items()
+        hash_by_label = {
+            re.sub(r"fairsure\.\w+\.| fairlib_train\.py", "", label): code_hash
+            for label, code_hash in read_json(path).items()
         }
-        write_json(path, labels)
+        write_json(path, hash_by_label)

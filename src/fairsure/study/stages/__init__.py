@@ -1,10 +1,21 @@
-"""What each rule does. A stage reads files and writes files, and knows nothing of Snakemake."""
+"""This package has the stages of a study, which is one run of the fairsure pipeline.
+
+A *stage* is a function that does one type of work, such as `train`. A *job* is one call of a stage,
+with particular settings and inputs. A stage reads files and writes files, and knows nothing of
+Snakemake, the workflow engine that schedules the jobs.
+
+Start with `task.py`, which is what each stage is given, and `runner.py`, which calls it. The main
+path through the stages is then `prepare`, `encode`, `train`, `predict`, `score`, `recommend` and
+`deploy`. `facts.py` has the records that stages return, and `cached.py`, `fit_results.py` and
+`networks.py` have what several stages share.
+"""
 
 import importlib
 from collections.abc import Callable
 from typing import Any
 
-MODULES = {  # and the stages in each, which are functions of those names
+# Each stage is the function of that name, in the module that it is listed under.
+STAGES_BY_MODULE = {
     "sources": ["download", "generate"],
     "prepare": ["prepare"],
     "encode": ["encode"],
@@ -22,7 +33,7 @@ MODULES = {  # and the stages in each, which are functions of those names
 }
 
 
-def function_of(stage: str) -> Callable[..., Any]:
-    """Only its own module is imported, since some of the others need torch."""
-    module = next(name for name, stages in MODULES.items() if stage in stages)
+def import_stage(stage: str) -> Callable[..., Any]:
+    """Return a stage's function. Only its module is imported, since some others need torch."""
+    module = next(name for name, stages in STAGES_BY_MODULE.items() if stage in stages)
     return getattr(importlib.import_module(f"{__name__}.{module}"), stage)

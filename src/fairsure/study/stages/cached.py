@@ -1,6 +1,20 @@
-"""Reading what stages cached, and caching a model's outputs, with no need for torch."""
+"""This module reads what earlier stages of the pipeline cached, and caches a model's outputs.
+
+It does not need torch. A `Task` is one running job, with the folders of the earlier jobs that it
+reads. Its input "prepare" has the rows' labels, groups and splits in `rows.parquet`, and their raw
+texts or features in `inputs.parquet`. Its input "encode" has the encoded texts, in a file of the
+same name. If the job works on a resampled subset of the rows, "prepare" has only that subset, while
+"encode" still has all the rows.
+
+A *split* is a set of rows such as "train", "test", or "ood" for out-of-distribution rows. An
+*evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
+"balanced" a subsample with equal groups in each class. Each chooses its own best weights from a
+training run. A *variant* is one such set of weights, named after the evaluation splits that chose
+it. A model's outputs, such as "logits" and "hidden" states, are in `<variant>/<split>.parquet`.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,41 +32,58 @@ from fairsure.study.stages.facts import ChosenWeights, Encoded, Trained
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Outputs
 
+# These columns of the rows, where they exist, are cached beside a model's outputs.
 ROW_COLUMNS = ["id", "label", "group", "imbalanced", "balanced", "ood_set"]
-PLACE = "place"  # a resampled row's, among the rows that were prepared and encoded
+# Resampled rows have this column, with each one's position among all the rows that were encoded.
+PREPARED_POSITION_COLUMN = "place"
 
 
-def prepared_rows(task: Task) -> pd.DataFrame:
-    return read_table(task.input("prepare") / "rows.parquet").to_pandas()
+def read_prepared_rows(task: Task) -> pd.DataFrame:
+    """Read the ids, splits, labels and groups of the rows that the job works on."""
+    return read_table(task.input_folder("prepare") / "rows.parquet").to_pandas()
 
 
-def features(task: Task) -> FeatureMatrix:
-    if task.facts("encode", Encoded).kind == "given":
-        path = task.input("prepare") / "inputs.parquet"
-        return FeatureMatrix(read_vectors(path, "features"), read_meta(path).get("levels", []))
-    values = read_vectors(task.input("encode") / "inputs.parquet", "features")
-    places = _places(task)
-    return FeatureMatrix(values if places is None else values[places], [])
+def read_features(task: Task) -> FeatureMatrix:
+    """Read the features of the job's rows: those they came with, or a frozen text encoder's.
+
+    The result also has the number of categories of each feature, if any is categorical.
+    """
+    came_with_features = task.returned_by("encode", Encoded).kind == "given"
+    if came_with_features:
+        path = task.input_folder("prepare") / "inputs.parquet"
+        values = read_vectors(path, "features")
+        categories_per_feature = read_meta(path).get("levels", [])
+        return FeatureMatrix(values=values, levels=categories_per_feature)
+    values = read_vectors(task.input_folder("encode") / "inputs.parquet", "features")
+    positions = _read_resampled_positions(task)
+    return FeatureMatrix(values=values if positions is None else values[positions], levels=[])
 
 
-def tokens(task: Task) -> pa.ChunkedArray:
-    values, places = read_table(task.input("encode") / "inputs.parquet")["tokens"], _places(task)
-    return values if places is None else values.take(places)
+def read_tokens(task: Task) -> pa.ChunkedArray:
+    """Read the list of token ids of each of the job's texts."""
+    tokens = read_table(task.input_folder("encode") / "inputs.parquet")["tokens"]
+    positions = _read_resampled_positions(task)
+    return tokens if positions is None else tokens.take(positions)
 
 
-def _places(task: Task) -> np.ndarray | None:
-    """None if the job's rows are all the encoded ones."""
-    found = read_table(task.input("prepare") / "rows.parquet", [PLACE])
-    return found[PLACE].to_numpy() if found.num_columns else None
+def _read_resampled_positions(task: Task) -> np.ndarray | None:
+    """Read where the job's rows are among all the encoded ones, or None if it has them all."""
+    table = read_table(task.input_folder("prepare") / "rows.parquet", [PREPARED_POSITION_COLUMN])
+    return table[PREPARED_POSITION_COLUMN].to_numpy() if table.num_columns else None
 
 
-def unreadable_rows(task: Task) -> np.ndarray | None:
-    """Mark the rows that the model cannot read whole. None if there can be no such row."""
-    for folder in (*task.inputs("prepare"), *task.inputs("encode")):
-        if (path := folder / "inputs.parquet").exists():
-            marks = read_table(path, ["unreadable"])
-            if marks.num_columns:
-                return marks["unreadable"].to_numpy()
+def read_unreadable_mask(task: Task) -> np.ndarray | None:
+    """Read a mask of the rows that the model cannot take in whole, or None if there can be none.
+
+    Such a row has a text that is too long, or a category or missing value that training never had.
+    """
+    for folder in (*task.input_folders("prepare"), *task.input_folders("encode")):
+        path = folder / "inputs.parquet"
+        if not path.exists():
+            continue
+        table = read_table(path, ["unreadable"])
+        if table.num_columns:  # a file that lacks the column gives a table with none
+            return table["unreadable"].to_numpy()
     return None
 
 
@@ -62,51 +93,101 @@ def write_outputs(
     rows: pd.DataFrame,
     outputs: dict[str, np.ndarray],
     trained: Trained,
-    **meta: Any,
+    **metadata: Any,
 ) -> None:
+    """Write a model's outputs on these rows to `<name>.parquet`, beside the rows' ids and labels.
+
+    The first axis of each output is the rows. The file's metadata lists the outputs as "columns",
+    and has the names of the classes and groups that the model was `trained` on.
+    """
     table = pa.Table.from_pandas(rows.filter(ROW_COLUMNS), preserve_index=False)
-    for field, values in outputs.items():
-        table = table.append_column(field, to_vectors(values))
-    task.write(
-        name, table, columns=list(outputs), classes=trained.classes, groups=trained.groups, **meta
+    for output_name, values in outputs.items():
+        table = table.append_column(output_name, to_vectors(values))
+    task.write_parquet(
+        name,
+        table,
+        columns=list(outputs),
+        classes=trained.classes,
+        groups=trained.groups,
+        **metadata,
     )
 
 
-def chosen_folder(predict: Path, eval_split: str) -> Path | None:
-    """Where the outputs are of the weights that an evaluation split chose."""
-    variant = facts_of(predict, ChosenWeights).variant_for(eval_split)
-    return predict / variant if variant else None
+def chosen_folder(job_folder: Path, eval_split: str) -> Path | None:
+    """Return the subfolder of a job that has the outputs of the variant chosen by this split.
 
-
-def cached_run(
-    tags: Tags, rows: pd.DataFrame, folder: Path, reads: set[str], more: Sequence[Path] = ()
-) -> ModelRun:
-    """The model whose outputs are in this chosen folder. It loads only the fields in `reads`.
-
-    `more` are the chosen folders with its OOD rows and its dropout passes.
+    The result is None if training gave that evaluation split no weights.
     """
-    eval_split = tags.eval_split
-    assert eval_split is not None
+    returned_by_job = facts_of(job_folder, ChosenWeights)
+    variant = returned_by_job.variant_for(eval_split)
+    return job_folder / variant if variant else None
 
-    def paths_of(split: str) -> list[Path]:
-        """The one with the logits comes first."""
-        paths = [place / f"{split}.parquet" for place in (folder, *more)]
-        return [path for path in paths if path.exists()] or paths[:1]
 
-    def rows_of(split: str) -> pd.DataFrame:
+def open_cached_run(
+    tags: Tags,
+    rows: pd.DataFrame,
+    variant_folder: Path,
+    output_names: set[str],
+    extra_folders: Sequence[Path] = (),
+) -> ModelRun:
+    """Return an object that reads one model's rows and cached outputs, a split at a time.
+
+    `tags` label the model's results, and name the evaluation split to use. Only the outputs in
+    `output_names` are loaded. `extra_folders` are the same variant's folders in the jobs that
+    cached its out-of-distribution rows or its Monte Carlo dropout passes.
+    """
+    assert tags.eval_split is not None
+    reader = _CachedRunReader(
+        rows=rows,
+        eval_split=tags.eval_split,
+        variant_folder=variant_folder,
+        extra_folders=extra_folders,
+        output_names=output_names,
+    )
+    return ModelRun(tags=tags, rows=reader.read_rows, outputs=reader.read_outputs)
+
+
+@dataclass(frozen=True)
+class _CachedRunReader:
+    """Reads the files of one model within one evaluation split, for `open_cached_run`."""
+
+    rows: pd.DataFrame  # all the labelled rows
+    eval_split: str
+    variant_folder: Path
+    extra_folders: Sequence[Path]
+    output_names: set[str]
+
+    def _files_for(self, split: str) -> list[Path]:
+        """List the files that have outputs for this split, the one with the logits first.
+
+        If there are none, the main one is listed anyway, so that reading it reports it as missing.
+        """
+        folders = (self.variant_folder, *self.extra_folders)
+        paths = [folder / f"{split}.parquet" for folder in folders]
+        existing = [path for path in paths if path.exists()]
+        return existing if existing else paths[:1]
+
+    def read_rows(self, split: str) -> pd.DataFrame:
+        """Return a split's ids with their labels and groups, or for "ood" with their set's name."""
         if split == "ood":
-            return read_table(paths_of(split)[0], ["id", "ood_set"]).to_pandas()
-        return rows.loc[in_split(rows, split, eval_split), ["id", "label", *grouping_columns(rows)]]
+            return read_table(self._files_for(split)[0], ["id", "ood_set"]).to_pandas()
+        mask = in_split(self.rows, split, self.eval_split)
+        return self.rows.loc[mask, ["id", "label", *grouping_columns(self.rows)]]
 
-    def outputs_of(split: str) -> Outputs:
-        metas = {path: read_meta(path) for path in paths_of(split)}
-        fields, wanted = {}, rows_of(split)["id"]
-        for path, meta in metas.items():
-            keep = np.isin(read_table(path, ["id"])["id"], wanted) if split != "ood" else np.True_
-            for name in reads & set(meta["columns"]):
+    def read_outputs(self, split: str) -> Outputs:
+        """Read the requested outputs on a split's rows, and the last layer's weight matrix."""
+        metadata_by_file = {path: read_meta(path) for path in self._files_for(split)}
+        wanted_ids = self.read_rows(split)["id"]
+        arrays = {}
+        for path, metadata in metadata_by_file.items():
+            # A file may also have labelled rows that only the other evaluation split uses.
+            is_wanted = None
+            if split != "ood":
+                is_wanted = np.isin(read_table(path, ["id"])["id"], wanted_ids)
+            for name in self.output_names & set(metadata["columns"]):
                 values = read_vectors(path, name)
-                fields[name] = values if keep.all() else values[keep]
-        weights = read_meta(folder / "validation.parquet").get("output_weights", [])
-        return Outputs(**fields, output_weights=np.array(weights))
-
-    return ModelRun(tags, rows_of, outputs_of)
+                arrays[name] = values if is_wanted is None or is_wanted.all() else values[is_wanted]
+        # The matrix is classes × hidden units. It is empty if the model is no neural network.
+        validation_metadata = read_meta(self.variant_folder / "validation.parquet")
+        last_layer_weights = np.array(validation_metadata.get("output_weights", []))
+        return Outputs(**arrays, output_weights=last_layer_weights)

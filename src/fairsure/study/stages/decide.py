@@ -1,7 +1,24 @@
-"""Which goals can be met, and which policy meets them."""
+"""This module has the stages of the pipeline that choose which model to deploy, and how.
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. Its *notes* are warnings for the report. From a finished job's folder,
+`record_of` reads its *tags*, such as its debiasing method and seed, and `facts_of` what it
+returned.
+
+These terms are used here:
+
+- A *policy* is a model's decision rule, with the checks that make it abstain and send a row to a
+  person. One check is a threshold on an uncertainty *score*. Another is the *gate*, which detects
+  out-of-distribution rows. A policy may also use a model that infers each row's likely group.
+- A *goal* is a promise that the user wants, such as a limit on each group's error rate. A policy is
+  chosen on the validation rows, and is *certified* if the calibration rows prove the goals.
+- A *decision* records the chosen model and policy, with that evidence. Its state is "none" if no
+  model could be chosen. A *run* is the model of one debiasing method and seed.
+- The job's *evaluation split* is the version of the held-out rows that it uses: "imbalanced" is the
+  rows as given, and "balanced" a subsample with equal groups in each class.
+"""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -24,100 +41,189 @@ from fairsure.sources.base import Signals
 from fairsure.store.files import read_table
 from fairsure.study.plan.settings import CheckGoals, Recommend
 from fairsure.study.stages.cached import (
-    cached_run,
     chosen_folder,
-    features,
-    prepared_rows,
-    unreadable_rows,
+    open_cached_run,
+    read_features,
+    read_prepared_rows,
+    read_unreadable_mask,
 )
 from fairsure.study.stages.facts import Encoded, Prepared, Recommended, ScoredSplits
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Outputs
 
 log = logging.getLogger(__name__)
-KEPT = (
+KEPT_POLICY_NOTE = (
     "This study keeps the policy that it had, since its calibration rows still certify it. To "
     "decide anew, change a goal or run the study in a new folder."
 )
 
 
 def vet(task: Task[CheckGoals]) -> None:
-    """Say, before any training, which goals the sizes of the cells already rule out."""
-    for text in impossible_goal_warnings(task.settings.goals, prepared_rows(task)):
+    """Warn, before any training, of goals that some class or group has too few rows to certify."""
+    for text in impossible_goal_warnings(task.settings.goals, read_prepared_rows(task)):
         log.warning("Warning: %s", text)
-        task.note("goals", text)
+        task.add_note("goals", text)
 
 
 def recommend(task: Task[Recommend]) -> Recommended:
-    """The policy to deploy: a model, its thresholds and a gate."""
-    settings, prepared, rows = task.settings, task.facts("prepare", Prepared), prepared_rows(task)
-    models, goals = list(_candidates(task, rows)), settings.goals
-    if settings.kept and (decision := choose.recertify(Decision.from_json(settings.kept), models)):
-        task.note("kept_default", KEPT)
-    elif prepared.objection and goals.promises:
-        decision = Decision("none", goals, prepared.objection)
-    else:
-        search = SearchSettings(
-            goals.for_classes(prepared.classes),
-            settings.scores,
-            settings.of_logits,
-            int((rows["split"] == "calibration").sum()),
-            prepared.counted_by,
-            min_skill=settings.min_skill,
-            repeated_rows=prepared.repeated_calibration_rows,
+    """Choose the model and policy to deploy, and write what the report and the deployment need."""
+    prepared = task.returned_by("prepare", Prepared)
+    rows = read_prepared_rows(task)
+    candidates = _load_candidates(task, rows)
+    decision = _decide(task, prepared, rows, candidates)
+    task.write_result_tables(**decision_frames(decision, candidates, task.tags))
+    chosen_model = choose.chosen_among(candidates, decision)
+    if chosen_model and chosen_model.fitted:  # `fitted` holds its gate and its model of groups
+        # The stage `deploy` checks that the saved model decides these rows in the same way.
+        on_test_rows = chosen_model.apply_policy(decision.policy, "test")
+        test_decisions = on_test_rows.rows[["id"]].assign(
+            prediction=on_test_rows.decisions.predictions, abstain=on_test_rows.decisions.abstains
         )
-        decision = choose.recommend(models, search)
-    task.write_results(**decision_frames(decision, models, task.tags))
-    if (chosen := choose.chosen_among(models, decision)) and chosen.fitted:
-        test = chosen.apply_policy(decision.policy, "test")
-        verdicts = {"prediction": test.decisions.predictions, "abstain": test.decisions.abstains}
-        task.write("test", test.rows[["id"]].assign(**verdicts))  # for `deploy` to reproduce
-        for part, state in chosen.fitted.states(decision.policy).items():
-            write_weights(task.folder / f"{part}.safetensors", state)
-    return Recommended(decision)
+        task.write_parquet("test", test_decisions)
+        # Each of those two parts is saved as named arrays, if the policy uses it.
+        for part_name, arrays in chosen_model.fitted.states(decision.policy).items():
+            write_weights(task.output_folder / f"{part_name}.safetensors", arrays)
+    return Recommended(decision=decision)
 
 
-def _candidates(task: Task[Recommend], rows: pd.DataFrame) -> Iterator[CandidateModel]:
-    """The runs of each method that did not diverge. Their cached outputs are read when needed."""
-    train, marks = rows[rows["split"] == "train"], unreadable_rows(task)
-    kind, model_input = task.facts("encode", Encoded).kind, task.facts("prepare", Prepared).input
-    fixed = None if kind == "tokens" else features(task)
-    infers_groups = task.settings.infer_groups and can_infer(train)
+def _decide(
+    task: Task[Recommend], prepared: Prepared, rows: pd.DataFrame, candidates: list[CandidateModel]
+) -> Decision:
+    """Search the candidates for the best policy, unless the study can keep the one that it had.
 
-    def places(split: str) -> np.ndarray:
-        return in_split(rows, split, task.eval_split)
+    No model is chosen if there are goals to certify, and the data is known to be unfit for that.
+    """
+    settings = task.settings
+    goals = settings.goals
+    decision_before_upgrade = settings.kept  # it is empty unless an earlier release began the study
+    if decision_before_upgrade:
+        still_valid = choose.recertify(Decision.from_json(decision_before_upgrade), candidates)
+        if still_valid:
+            task.add_note("kept_default", KEPT_POLICY_NOTE)
+            return still_valid
+    reason_not_to_certify = prepared.objection
+    if reason_not_to_certify and goals.promises:  # `promises` are the goals that need certifying
+        return Decision(state="none", goals=goals, reason=reason_not_to_certify)
+    scores_computed_from_logits = settings.of_logits
+    source_of_dependence = prepared.counted_by  # what ties rows together, such as a patient's id
+    search_settings = SearchSettings(
+        goals.for_classes(prepared.classes),  # matches the classes that goals name to the data's
+        settings.scores,
+        scores_computed_from_logits,
+        int((rows["split"] == "calibration").sum()),
+        source_of_dependence,
+        # A model needs this share of the best balanced accuracy above chance to be chosen.
+        min_skill=settings.min_skill,
+        repeated_rows=prepared.repeated_calibration_rows,  # those that equal a training row
+    )
+    return choose.recommend(candidates, search_settings)
 
-    # Fixed features give every run the same inferred groups. A fine-tuned one has its own.
-    shared = None
-    if fixed:
-        shared = FittedParts(train, lambda split: Signals(Outputs(), features=fixed[places(split)]))
 
-    def candidate(scored: Path, folder: Path, method: str, seed: int | None) -> CandidateModel:
-        with_logits, with_hidden = (
-            cached_run(task.tags, rows, folder, reads)
-            for reads in ({"logits", "plain_logits"}, {"hidden"})
+def _load_candidates(task: Task[Recommend], rows: pd.DataFrame) -> list[CandidateModel]:
+    """List the runs that may be chosen, leaving out all runs of a method if any of them diverged.
+
+    Each run has one input job "score", with its uncertainty scores, and one "predict", with its
+    outputs. Those files are read only when they are needed.
+    """
+    builder = _CandidateBuilder(task, rows)
+    score_folders = task.input_folders("score")
+    tags_by_run = [record_of(folder).tags for folder in score_folders]
+    diverged_methods = {
+        tags.debiasing
+        for tags, folder in zip(tags_by_run, score_folders, strict=True)
+        if facts_of(folder, ScoredSplits).diverged
+    }
+    candidates = []
+    predict_folders = task.input_folders("predict")
+    for tags, score_folder, predict_folder in zip(
+        tags_by_run, score_folders, predict_folders, strict=True
+    ):
+        method = tags.debiasing
+        # This has the outputs of the weights that the evaluation split chose, if it got any.
+        outputs_folder = chosen_folder(predict_folder, task.eval_split)
+        if outputs_folder and method and method not in diverged_methods:
+            candidates.append(builder.build(method, tags.seed, score_folder, outputs_folder))
+    return candidates
+
+
+class _CandidateBuilder:
+    """Turns cached runs into candidate models, and holds the data that all of them share.
+
+    `Signals` are what is known about some rows: a model's outputs, and perhaps its input features.
+    `FittedParts` fits a gate and a model of groups to the training rows' signals, on first use.
+    """
+
+    def __init__(self, task: Task[Recommend], rows: pd.DataFrame) -> None:
+        """Read the shared data: the rows' features, and which rows the models cannot read whole."""
+        self._task = task
+        self._rows = rows
+        self._train_rows = rows[rows["split"] == "train"]
+        # A row is unreadable if, for example, its text is too long. The policy then abstains on it.
+        self._is_unreadable = read_unreadable_mask(task)
+        # The input is "given" features, "features" from a frozen text encoder, or "tokens" for an
+        # encoder that each run fine-tuned.
+        input_type = task.returned_by("encode", Encoded).kind
+        self._model_input = task.returned_by("prepare", Prepared).input
+        self._features = None if input_type == "tokens" else read_features(task)
+        self._features_are_embeddings = input_type == "features"
+        # The user must allow it, and there must be groups to tell apart, but not too many.
+        self._may_infer_groups = task.settings.infer_groups and can_infer(self._train_rows)
+        # Runs on the same features share one model of groups. With a fine-tuned encoder, each run
+        # infers the groups from its own hidden states.
+        self._shared_group_model = None
+        if self._features is not None:
+            self._shared_group_model = FittedParts(self._train_rows, self._signals_of_features)
+
+    def _mask_for(self, split: str) -> np.ndarray:
+        """Return a mask of the rows in a split such as "test", in the job's evaluation split."""
+        return in_split(self._rows, split, self._task.eval_split)
+
+    def _signals_of_features(self, split: str) -> Signals:
+        """Return the input features of a split's rows, as signals that have no model's outputs."""
+        assert self._features is not None
+        return Signals(Outputs(), features=self._features[self._mask_for(split)])
+
+    def build(
+        self, method: str, seed: int | None, score_folder: Path, outputs_folder: Path
+    ) -> CandidateModel:
+        """Make the candidate for one run, from functions that read its files a split at a time."""
+        task = self._task
+        # A method that reweights its predictions also caches "plain_logits", from before that.
+        logits_reader = open_cached_run(
+            task.tags, self._rows, outputs_folder, {"logits", "plain_logits"}
         )
+        hidden_state_reader = open_cached_run(task.tags, self._rows, outputs_folder, {"hidden"})
 
-        def outputs(split: str) -> Outputs:
-            unreadable = np.empty(0) if marks is None else marks[places(split)]
-            return replace(with_logits.outputs(split), unreadable=unreadable)
+        def read_scored_rows(split: str) -> pd.DataFrame:
+            """Read a split's labels and groups, with the run's uncertainty scores."""
+            return read_table(score_folder / task.eval_split / f"{split}.parquet").to_pandas()
 
-        def signals(split: str) -> Signals:
-            embeddings = fixed.values[places(split)] if fixed and kind == "features" else None
-            return Signals(with_hidden.outputs(split), embeddings=embeddings)
+        def read_outputs(split: str) -> Outputs:
+            """Read the run's logits on a split, with the mask of unreadable rows if there is one."""
+            is_unreadable = np.empty(0)
+            if self._is_unreadable is not None:
+                is_unreadable = self._is_unreadable[self._mask_for(split)]
+            return replace(logits_reader.outputs(split), unreadable=is_unreadable)
 
-        return CandidateModel(
-            method,
-            seed,
-            cache(lambda s: read_table(scored / task.eval_split / f"{s}.parquet").to_pandas()),
-            cache(outputs),
-            unreadable=None if marks is None else model_input.unreadable,
-            is_plain=method in task.settings.plain,
-        ).with_parts(FittedParts(train, signals, groups_from=shared), infers_groups)
+        def read_gate_signals(split: str) -> Signals:
+            """Read the run's hidden states on a split, with a frozen encoder's text embeddings."""
+            embeddings = None
+            if self._features is not None and self._features_are_embeddings:
+                embeddings = self._features.values[self._mask_for(split)]
+            return Signals(hidden_state_reader.outputs(split), embeddings=embeddings)
 
-    runs = [(scored, record_of(scored).tags) for scored in task.inputs("score")]
-    unsound = {tags.debiasing for scored, tags in runs if facts_of(scored, ScoredSplits).diverged}
-    for (scored, tags), predicted in zip(runs, task.inputs("predict"), strict=True):
-        folder = chosen_folder(predicted, task.eval_split)
-        if folder and tags.debiasing and tags.debiasing not in unsound:
-            yield candidate(scored, folder, tags.debiasing, tags.seed)
+        # This is the reason that the policy gives for abstaining on an unreadable row.
+        unreadable_reason = None if self._is_unreadable is None else self._model_input.unreadable
+        names_without_debiasing = task.settings.plain
+        candidate = CandidateModel(
+            debiasing=method,
+            seed=seed,
+            rows=cache(read_scored_rows),
+            outputs=cache(read_outputs),
+            unreadable=unreadable_reason,
+            is_plain=method in names_without_debiasing,
+        )
+        parts = FittedParts(
+            self._train_rows, read_gate_signals, groups_from=self._shared_group_model
+        )
+        return candidate.with_parts(parts, self._may_infer_groups)

@@ -1,7 +1,25 @@
-"""The chosen model as a folder that needs nothing else."""
+"""This module has the stages of the pipeline that save the chosen model as a self-contained folder.
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. From a finished job's folder, `record_of` reads its settings and its *tags*,
+such as its debiasing method and seed, and `facts_of` reads what it returned. These terms are also
+used:
+
+- A *policy* is a model's decision rule, with the checks that make it abstain and send a row to a
+  person. It is *certified* if held-out rows prove that it meets the user's goals.
+- A *decision*, from the input "recommend", records the chosen model and policy. Its state is "none"
+  if no model could be chosen.
+- A *run* is the model of one debiasing method and seed. Each run has an input job "train", with its
+  weights, and one "predict", with its cached outputs. A *learner* is a type of classifier.
+- The job's *evaluation split* is the version of the held-out rows that it uses, "imbalanced" or
+  "balanced". Each of those chose its own *variant*, or set of weights, from a run.
+- The *manifest* is the folder's `model.json`. It describes the model and the decision, and has the
+  checksums of the other files.
+"""
 
 import logging
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +36,7 @@ from fairsure.models.weights import read_weights
 from fairsure.report.summary.texts import model_card
 from fairsure.results.analysis import fit_scores
 from fairsure.results.lineage import record_of
+from fairsure.sources.base import Signals
 from fairsure.sources.trained import ENCODER, TrainedModel
 from fairsure.store.files import (
     checksum,
@@ -30,134 +49,245 @@ from fairsure.store.files import (
 )
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan.settings import Deploy
-from fairsure.study.stages.cached import cached_run, chosen_folder, prepared_rows
+from fairsure.study.stages.cached import chosen_folder, open_cached_run, read_prepared_rows
 from fairsure.study.stages.facts import ChosenWeights, Encoded, Prepared, Recommended
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Score
 
-PROOF_ROWS, PROOF_TOLERANCE = 128, 2e-3
-BORDERLINE_ROWS = 2  # rounding may take so many across a threshold
-ENCODER_FILE = f"{ENCODER}.safetensors"
 log = logging.getLogger(__name__)
+MANIFEST_FILE = MODEL
+ENCODER_FILE = f"{ENCODER}.safetensors"  # the weights of a frozen text encoder
+MAX_ROWS_TO_VERIFY = 128
+# The saved model's outputs may differ from the cached ones by this share of their largest absolute
+# value, or by this much if that value is under 1.
+OUTPUT_TOLERANCE = 2e-3
+MAX_ROWS_DECIDED_DIFFERENTLY = 2  # rounding may take this many rows across a threshold
+
+
+@dataclass(frozen=True)
+class _ChosenRun:
+    """Where the cache has the chosen model. Both paths lie directly within their job's folder."""
+
+    outputs_folder: Path
+    weights_file: Path
 
 
 def deploy(task: Task[Deploy]) -> None:
-    folder, decision = task.folder / "model", task.facts("recommend", Recommended).decision
+    """Save the chosen model in the job's subfolder `model/`, verify it, and add its model card.
+
+    If no model was chosen, the folder gets only a manifest that says so.
+    """
+    model_folder = task.output_folder / "model"
+    decision = task.returned_by("recommend", Recommended).decision
     if decision.state == "none":
-        Manifest(decision, task.stand_in).write(folder / MODEL)
+        manifest = Manifest(decision=decision, generated_data=task.has_generated_data)
+        manifest.write(model_folder / MANIFEST_FILE)
         return
-    cached, trained = _run_of(task, decision)
-    _pack(task, decision, cached, trained, folder)
-    _prove(task, model := load_model(folder), cached)
-    jobs = list(record_of(cached.parent).lineage.values())
-    card = model_card(model.manifest, prepared_rows(task), task.settings.legend, jobs)
-    write_text(folder / "model_card.md", card)
-    (folder / ENCODER_FILE).unlink(missing_ok=True)  # the cache has it once, and `install` adds it
+    run = _locate_chosen_run(task, decision)
+    _save_model(task, decision, run, model_folder)
+    saved_model = load_model(model_folder)
+    _verify_saved_model(task, saved_model, run.outputs_folder)
+    # A job's lineage has a summary of that job and of each one that it depends on.
+    job_summaries = list(record_of(run.outputs_folder.parent).lineage.values())
+    display_names = task.settings.legend
+    card = model_card(saved_model.manifest, read_prepared_rows(task), display_names, job_summaries)
+    write_text(model_folder / "model_card.md", card)
+    # The job "encode" has the large encoder already, and `install` will take it from there.
+    (model_folder / ENCODER_FILE).unlink(missing_ok=True)
 
 
-def _run_of(task: Task[Deploy], decision: Decision) -> tuple[Path, Path]:
-    """The chosen run's cached outputs, and its weights."""
-    predict, train = next(
-        (predict, train)
-        for predict, train in zip(task.inputs("predict"), task.inputs("train"), strict=True)
-        if (tags := record_of(predict).tags).debiasing == decision.debiasing
-        and tags.seed == decision.seed
+def _locate_chosen_run(task: Task[Deploy], decision: Decision) -> _ChosenRun:
+    """Find the cached outputs and the weights of the run with the decision's method and seed."""
+
+    def is_chosen(job_folder: Path) -> bool:
+        """Return whether this job belongs to the chosen run."""
+        tags = record_of(job_folder).tags
+        return tags.debiasing == decision.debiasing and tags.seed == decision.seed
+
+    folders_by_run = zip(task.input_folders("predict"), task.input_folders("train"), strict=True)
+    predict_folder, train_folder = next(pair for pair in folders_by_run if is_chosen(pair[0]))
+    outputs_folder = chosen_folder(predict_folder, task.eval_split)  # the variant's subfolder
+    assert outputs_folder is not None
+    variant = facts_of(train_folder, ChosenWeights).variant_for(task.eval_split)
+    return _ChosenRun(
+        outputs_folder=outputs_folder, weights_file=train_folder / f"{variant}.safetensors"
     )
-    cached = chosen_folder(predict, task.eval_split)
-    assert cached is not None
-    return (
-        cached,
-        train / f"{facts_of(train, ChosenWeights).variant_for(task.eval_split)}.safetensors",
+
+
+def _save_model(task: Task[Deploy], decision: Decision, run: _ChosenRun, folder: Path) -> None:
+    """Write all that the chosen model and its policy need into a new folder, with the manifest."""
+    training_settings = record_of(run.weights_file.parent).settings
+    learner_name = training_settings.get("learner", NETWORK)  # the neural network's jobs name none
+    # Each entry is saved as a file of named arrays.
+    arrays_by_file_stem = {learner_name: _read_weights_as_used(run, learner_name)}
+    encoded = task.returned_by("encode", Encoded)
+    prepared = task.returned_by("prepare", Prepared)
+    folder.mkdir()
+    _copy_supporting_files(task, encoded, folder)
+    score_options = {}
+    # A policy with `evidence` sets its thresholds on class probabilities. Any other sets one on an
+    # uncertainty score, which may have parameters that are fitted to the model's outputs.
+    if not decision.policy.evidence:
+        score_name = decision.policy.score
+        score_options = task.settings.scores[score_name]
+        score = Score.named(score_name)(**score_options)
+        outputs_needed = {"logits"} | score.reads()
+        rows = read_prepared_rows(task)
+        cached_run = open_cached_run(task.tags, rows, run.outputs_folder, outputs_needed)
+        arrays_by_file_stem |= fit_scores(cached_run, {SCORE: score})
+    model_description = TrainedModel(
+        classes=prepared.classes,
+        input=prepared.input,  # which columns the model reads, and how
+        architecture=encoded.architecture,  # of its text encoder, if it has one
+        learner=learner_name,
+        learner_options=training_settings.get("learner_options", {}),
     )
+    manifest = Manifest(
+        decision=decision,
+        generated_data=task.has_generated_data,
+        source=model_description,
+        roles=task.settings.columns.roles,  # which columns of new rows hold labels and groups
+        score_options=score_options,
+    )
+    manifest.write_with_parts(folder / MANIFEST_FILE, arrays_by_file_stem)
 
 
-def _prove(task: Task[Deploy], model: Predictor, cached: Path) -> None:
-    """The guarantee is about the cache, so the folder alone must give its outputs and decisions."""
-    rows = prepared_rows(task)
-    test = np.flatnonzero(rows["split"] == "test")
-    judged = read_table(task.input("recommend") / "test.parquet").to_pandas()
-    judged = judged.iloc[np.unique(np.linspace(0, len(judged) - 1, PROOF_ROWS).astype(int))]
-    places = pd.Index(rows["id"].to_numpy()[test]).get_indexer(judged["id"])
-    assert isinstance(model.source, TrainedModel)
-    inputs = read_table(task.input("prepare") / "inputs.parquet").take(test[places])
-    signals = model.complete(model.source.signals_for(inputs, model.reads))
-    for name in ("logits", "hidden"):
-        expected = read_vectors(cached / "test.parquet", name)[places]
-        distance = abs(getattr(signals.outputs, name) - expected).max()
-        if not distance <= PROOF_TOLERANCE * max(1, abs(expected).max()):
-            raise _not_reproduced(f"its {name} differ by {distance:.2g}")
-    verdicts = model.decision.policy.apply(signals)
-    differs = verdicts.predictions != judged["prediction"]
-    differs |= verdicts.abstains != judged["abstain"]
-    # Copies of one row cross a threshold together.
-    if len(np.unique(np.asarray(signals.embeddings)[differs], axis=0)) > BORDERLINE_ROWS:
-        raise _not_reproduced(f"it decides {differs.sum()} of {len(differs)} test rows otherwise")
+def _read_weights_as_used(run: _ChosenRun, learner_name: str) -> dict[str, np.ndarray]:
+    """Read the trained weights, with the last layer that produced the cached outputs.
+
+    A debiasing method may have replaced a neural network's last layer after training, and the
+    metadata of the cached outputs has the layer that was used. The exception is a network with
+    "head.log_weights", which has one output for each pair of a class and a group. Its last layer is
+    never replaced, and the metadata has only that layer's means by class.
+    """
+    weights = read_weights(run.weights_file)
+    if learner_name == NETWORK and "head.log_weights" not in weights:
+        metadata = read_meta(run.outputs_folder / "test.parquet")
+        weights["head.output.weight"] = np.array(metadata["output_weights"], np.float32)
+        weights["head.output.bias"] = np.array(metadata["output_bias"], np.float32)
+    return weights
 
 
-def _not_reproduced(how: str) -> FairsureError:
+def _copy_supporting_files(task: Task[Deploy], encoded: Encoded, folder: Path) -> None:
+    """Copy any frozen text encoder, tokenizer and fitted parts of the policy into the folder.
+
+    Those parts are its out-of-distribution check, and its model for inferring a row's group.
+    """
+    encode_folder = task.input_folder("encode")
+    has_frozen_encoder = encoded.kind == "features"  # a fine-tuned one is part of the network
+    if has_frozen_encoder:
+        shutil.copyfile(encode_folder / ENCODER_FILE, folder / ENCODER_FILE)
+    if (encode_folder / "tokenizer").exists():
+        shutil.copytree(encode_folder / "tokenizer", folder / "tokenizer")
+    for part_file in task.input_folder("recommend").glob("*.safetensors"):
+        shutil.copyfile(part_file, folder / part_file.name)
+
+
+def _verify_saved_model(task: Task[Deploy], model: Predictor, outputs_folder: Path) -> None:
+    """Check that the saved model gives the cached outputs and decisions, on a sample of test rows.
+
+    The policy was chosen and certified on the cached outputs. So its guarantee carries over only if
+    the folder alone, starting from the raw texts or features, reproduces them.
+    """
+    rows = read_prepared_rows(task)
+    test_positions = np.flatnonzero(rows["split"] == "test")
+    # This has the "id" of each test row, and the policy's "prediction" and "abstain" for it.
+    all_decisions = read_table(task.input_folder("recommend") / "test.parquet").to_pandas()
+    evenly_spaced = np.unique(
+        np.linspace(0, len(all_decisions) - 1, MAX_ROWS_TO_VERIFY).astype(int)
+    )
+    expected_decisions = all_decisions.iloc[evenly_spaced]
+    test_ids = pd.Index(rows["id"].to_numpy()[test_positions])
+    positions_within_test = test_ids.get_indexer(expected_decisions["id"])
+
+    classifier = model.source
+    assert isinstance(classifier, TrainedModel)
+    all_inputs = read_table(task.input_folder("prepare") / "inputs.parquet")
+    raw_inputs = all_inputs.take(test_positions[positions_within_test])
+    outputs_needed = model.reads
+    # Signals are all that a policy looks at. The classifier gives its outputs, and `complete` adds
+    # what is computed from those, such as the uncertainty score.
+    signals = model.complete(classifier.signals_for(raw_inputs, outputs_needed))
+    for output_name in ("logits", "hidden"):
+        cached = read_vectors(outputs_folder / "test.parquet", output_name)[positions_within_test]
+        _check_outputs_match(output_name, getattr(signals.outputs, output_name), cached)
+    _check_decisions_match(model, signals, expected_decisions)
+
+
+def _check_outputs_match(output_name: str, recomputed: np.ndarray, cached: np.ndarray) -> None:
+    """Raise an error if an output of the saved model is too far from the cached one, or is NaN."""
+    largest_difference = abs(recomputed - cached).max()
+    if not largest_difference <= OUTPUT_TOLERANCE * max(1, abs(cached).max()):
+        raise _not_reproduced_error(f"its {output_name} differ by {largest_difference:.2g}")
+
+
+def _check_decisions_match(model: Predictor, signals: Signals, expected: pd.DataFrame) -> None:
+    """Raise an error if the saved policy predicts or abstains differently on more than a few rows.
+
+    `signals` are the saved model's outputs and scores on the rows whose decisions are `expected`.
+    """
+    decisions = model.decision.policy.apply(signals)
+    differs = decisions.predictions != expected["prediction"]
+    differs |= decisions.abstains != expected["abstain"]
+    # Copies of one row cross a threshold together, so rows with equal features count only once.
+    features_by_row = np.asarray(signals.embeddings)
+    if len(np.unique(features_by_row[differs], axis=0)) > MAX_ROWS_DECIDED_DIFFERENTLY:
+        raise _not_reproduced_error(
+            f"it decides {differs.sum()} of {len(differs)} test rows otherwise"
+        )
+
+
+def _not_reproduced_error(difference: str) -> FairsureError:
+    """Make the error for a saved model that differs in this way from the study's cached results."""
     return FairsureError(
-        f"The saved model does not reproduce the study: {how}, so it is not deployed. Has a "
+        f"The saved model does not reproduce the study: {difference}, so it is not deployed. Has a "
         "tokenizer or library changed? If the outputs were cached at a lower precision, delete "
         "cache/predict and run again."
     )
 
 
-def _pack(
-    task: Task[Deploy], decision: Decision, cached: Path, trained: Path, folder: Path
-) -> None:
-    weights, trained_by = read_weights(trained), record_of(trained.parent).settings
-    learner = trained_by.get("learner", NETWORK)
-    # The cache has the last layer as it was used, a post-hoc method's included.
-    if learner == NETWORK and "head.log_weights" not in weights:
-        last = read_meta(cached / "test.parquet")
-        weights["head.output.weight"] = np.array(last["output_weights"], np.float32)
-        weights["head.output.bias"] = np.array(last["output_bias"], np.float32)
-    encoded, prepared = task.facts("encode", Encoded), task.facts("prepare", Prepared)
-    folder.mkdir()
-    if encoded.kind == "features":
-        shutil.copyfile(task.input("encode") / ENCODER_FILE, folder / ENCODER_FILE)
-    if (tokenizer := task.input("encode") / "tokenizer").exists():
-        shutil.copytree(tokenizer, folder / "tokenizer")
-    for part in task.input("recommend").glob("*.safetensors"):
-        shutil.copyfile(part, folder / part.name)
-    parts, options = {learner: weights}, {}
-    if not decision.policy.evidence:
-        options = task.settings.scores[decision.policy.score]
-        score = Score.named(decision.policy.score)(**options)
-        run = cached_run(task.tags, prepared_rows(task), cached, {"logits"} | score.reads())
-        parts |= fit_scores(run, {SCORE: score})
-    learner_options = trained_by.get("learner_options", {})
-    model = TrainedModel(
-        prepared.classes, prepared.input, encoded.architecture, learner, learner_options
-    )
-    manifest = Manifest(
-        decision, task.stand_in, model, task.settings.columns.roles, score_options=options
-    )
-    manifest.write_with_parts(folder / MODEL, parts)
-
-
 def install(task: Task) -> None:
-    """The deployed model from the cache to `model/`, where it replaces its predecessor."""
-    (place,), outputs = task.job.published, OutputFolder(task.root)
-    source = task.input("deploy") / "model"
-    manifest = Manifest.read(source / MODEL)
-    new, path = manifest.decision, task.root / place / MODEL
-    earlier = Manifest.read(path).decision if path.exists() else new
-    if new.may_replace(earlier) and (new.state != "none" or earlier.state == "none"):
-        outputs.mirror_files(_with_encoder(task, source, manifest), place, task.job.key)
+    """Copy the model that `deploy` saved in the cache to its fixed place, such as `model/`.
+
+    The model that is there already stays, with a warning, in two cases. One is that it is certified
+    and the new one is not, unless the new decision is about the very same policy, and so reports
+    that it has failed. The other is that the new decision has no model at all.
+    """
+    (target_name,) = task.job.published  # relative to the study's folder
+    outputs = OutputFolder(task.study_folder)
+    saved_folder = task.input_folder("deploy") / "model"
+    manifest = Manifest.read(saved_folder / MANIFEST_FILE)
+    if _may_install(manifest.decision, task.study_folder / target_name / MANIFEST_FILE):
+        # This replaces the files that fairsure wrote there before, and leaves the user's own.
+        files = _list_model_files(task, saved_folder, manifest)
+        outputs.mirror_files(files, target_name, task.job.key)
     else:
-        log.warning("Warning: %s", kept_policy_warning(place))
-    write_json(task.root / task.job.folder / "installed.json", {"key": task.job.key})
+        log.warning("Warning: %s", kept_policy_warning(target_name))
+    # This file shows that the job has run. Its key is the hash of its settings and inputs.
+    write_json(task.study_folder / task.job.folder / "installed.json", {"key": task.job.key})
 
 
-def _with_encoder(task: Task, source: Path, manifest: Manifest) -> dict[str, Path]:
-    """All the model's files, by name."""
-    files = {name: source / name for name in files_in(source)}
-    if expected := manifest.checksums.get(ENCODER_FILE):
-        files[ENCODER_FILE] = task.input("encode") / ENCODER_FILE
-        if checksum(files[ENCODER_FILE]) != expected:
+def _may_install(new: Decision, installed_manifest: Path) -> bool:
+    """Return whether a new decision may replace the installed one, by the rules in `install`."""
+    installed = Manifest.read(installed_manifest).decision if installed_manifest.exists() else new
+    would_lose_model = new.state == "none" and installed.state != "none"
+    return new.may_replace(installed) and not would_lose_model
+
+
+def _list_model_files(task: Task, saved_folder: Path, manifest: Manifest) -> dict[str, Path]:
+    """Return where the cache has each of the saved model's files, by the file's name.
+
+    A frozen text encoder is not in `saved_folder`, but in the job "encode". It must still have the
+    checksum that it had when the model was verified.
+    """
+    files = {name: saved_folder / name for name in files_in(saved_folder)}
+    expected_checksum = manifest.checksums.get(ENCODER_FILE)
+    if expected_checksum:
+        encoder_file = task.input_folder("encode") / ENCODER_FILE
+        if checksum(encoder_file) != expected_checksum:
             raise FairsureError(
-                f"{files[ENCODER_FILE]} is not the encoder that this model was checked with. "
-                f"Delete {task.input('deploy')} and run again."
+                f"{encoder_file} is not the encoder that this model was checked with. "
+                f"Delete {task.input_folder('deploy')} and run again."
             )
+        files[ENCODER_FILE] = encoder_file
     return files

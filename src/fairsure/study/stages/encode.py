@@ -1,4 +1,17 @@
-"""Texts to tokens, or through a frozen encoder to features: once, for all methods and seeds."""
+"""This module is the stage of the pipeline that turns texts into the network's input.
+
+If the pretrained text encoder is to be fine-tuned, that input is token ids. If it is frozen, the
+input is its feature vectors. Either way the work is done once, for all the models of a study.
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. Its *notes* are warnings for the report. One job encodes the labelled texts, and
+another any out-of-distribution texts. The second reads the first as its input "labelled".
+
+An `Architecture` describes the encoder. Its `overflow` says what becomes of a text that is too
+long: it is "cut", or read in several "windows" whose features are averaged, or cut and marked for
+"review" by a person. Torch is imported only inside functions, so that data with no texts does
+without it.
+"""
 
 import logging
 from dataclasses import asdict, replace
@@ -20,86 +33,136 @@ from fairsure.study.stages.facts import Encoded
 from fairsure.study.stages.task import Task
 
 if TYPE_CHECKING:
+    import torch
+
     from fairsure.models.encoder import Architecture
+    from fairsure.models.reading import TokenisedTexts
 
 log = logging.getLogger(__name__)
-DISCARDED = (
+DISCARDED_HEAD_NOTE = (
     "The encoder's own classification head is discarded, and new ones are trained. To measure the "
     "classifier as it is, use `fairsure audit --model`."
 )
 
 
 def encode(task: Task[Encode]) -> Encoded:
-    model = task.settings.model
-    return _encode_texts(task, model) if model else Encoded("given")
+    """Encode the rows' texts. Rows that were given with features have no encoder, and need none."""
+    encoder_settings = task.settings.model
+    if encoder_settings is None:
+        return Encoded(kind="given")
+    return _encode_texts(task, encoder_settings)
 
 
-def _encoder_folder(task: Task[Encode], model: TextModel) -> Path:
-    if not task.settings.folder:
-        folder = task.input("encoder") / (task.settings.made_up or "files")
-        if any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")):
-            return folder
-        # The Hub's cache has been cleared, or is another machine's.
-        (download,) = record_of(task.input("encoder")).lineage.values()
-        return fetch_model(*next(iter((download.revisions or {}).items())))
-    folder = Path(task.settings.folder)
-    if (found := checksum(folder)) != model.checksum:
-        raise FairsureError(f"{folder} changed after the run began. Run it again.")
-    task.provenance.checksums = {folder.name: found}
-    return folder
+def _locate_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) -> Path:
+    """Return the folder of the pretrained encoder: the user's own, or one from an earlier job."""
+    if task.settings.folder:
+        users_folder = Path(task.settings.folder)
+        current_checksum = checksum(users_folder)
+        if current_checksum != encoder_settings.checksum:
+            raise FairsureError(f"{users_folder} changed after the run began. Run it again.")
+        task.provenance.checksums = {users_folder.name: current_checksum}
+        return users_folder
+    # The earlier job either generated tiny synthetic encoders, in subfolders with their names, or
+    # downloaded a real one and linked to it as "files".
+    job_folder = task.input_folder("encoder")
+    synthetic_encoder_name = task.settings.made_up
+    folder = job_folder / (synthetic_encoder_name or "files")
+    if any(folder.glob("*.safetensors")) or any(folder.glob("*.bin")):
+        return folder
+    # The link is dead, since Hugging Face's cache was cleared or is on another machine. So the same
+    # commit is fetched again. The job's lineage, its list of job summaries, has only the job
+    # itself.
+    (download_summary,) = record_of(job_folder).lineage.values()
+    encoder_name, commit = next(iter((download_summary.revisions or {}).items()))
+    return fetch_model(encoder_name, commit)
 
 
-def _own_encoder(task: Task[Encode], model: TextModel) -> "Architecture":
-    """Put the encoder and its tokenizer into the job's folder, in the form that later jobs read."""
+def _copy_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) -> "Architecture":
+    """Save the encoder's weights and tokenizer in the job's folder, and return its architecture."""
     from fairsure.models.network import to_arrays
     from fairsure.models.pretrained import has_own_head, load_pretrained
     from fairsure.models.tokenizer import copy_tokenizer, load_tokenizer
 
-    folder = _encoder_folder(task, model)
+    folder = _locate_pretrained_encoder(task, encoder_settings)
     architecture, weights = load_pretrained(
-        folder, model.pooling, model.max_tokens, model.as_declared, model.prompt
+        folder,
+        encoder_settings.pooling,
+        encoder_settings.max_tokens,
+        encoder_settings.as_declared,  # whether to use the prompt and layers that its files name
+        encoder_settings.prompt,
     )
-    write_weights(task.folder / "encoder.safetensors", to_arrays(weights))
-    copy_tokenizer(load_tokenizer(folder), folder, task.folder / "tokenizer")
+    write_weights(task.output_folder / "encoder.safetensors", to_arrays(weights))
+    copy_tokenizer(load_tokenizer(folder), folder, task.output_folder / "tokenizer")
     if has_own_head(folder):
-        task.note("data", DISCARDED)
-        log.warning("Warning: %s", DISCARDED)
-    if model.max_tokens:
+        task.add_note("data", DISCARDED_HEAD_NOTE)
+        log.warning("Warning: %s", DISCARDED_HEAD_NOTE)
+    if encoder_settings.max_tokens:  # the user wants long texts cut, and "cut" is set already
         return architecture
-    return replace(architecture, overflow="review" if model.fine_tune else "windows")
+    return replace(architecture, overflow="review" if encoder_settings.fine_tune else "windows")
 
 
-def _encode_texts(task: Task[Encode], model: TextModel) -> Encoded:
+def _encode_texts(task: Task[Encode], encoder_settings: TextModel) -> Encoded:
+    """Write `inputs.parquet`, with each text's id and its "tokens" or its "features".
+
+    Where overlong texts go to review, the labelled rows also get the true-or-false column
+    "unreadable", which marks those texts.
+    """
     from fairsure.models.encoder import Architecture
-    from fairsure.models.frozen import frozen_features
-    from fairsure.models.network import to_tensors
     from fairsure.models.reading import read_texts
     from fairsure.models.tokenizer import load_tokenizer
     from fairsure.study.stages.networks import hardware_of
 
     device, _ = hardware_of(task)
-    if task.inputs("labelled"):  # OOD texts must be read just as those were
-        folder = task.input("labelled")
-        architecture = from_json(Architecture, task.facts("labelled", Encoded).architecture)
+    is_out_of_distribution = task.has_input("labelled")
+    if is_out_of_distribution:  # these texts must be encoded just as the labelled ones were
+        encoder_folder = task.input_folder("labelled")
+        architecture = from_json(Architecture, task.returned_by("labelled", Encoded).architecture)
     else:
-        folder, architecture = task.folder, _own_encoder(task, model)
-    texts = read_table(task.input("prepare") / "inputs.parquet")
-    reading = read_texts(
-        architecture, load_tokenizer(folder / "tokenizer"), texts["text"].to_pylist()
+        encoder_folder = task.output_folder
+        architecture = _copy_pretrained_encoder(task, encoder_settings)
+    texts = read_table(task.input_folder("prepare") / "inputs.parquet")
+    tokenizer = load_tokenizer(encoder_folder / "tokenizer")
+    tokenised = read_texts(architecture, tokenizer, texts["text"].to_pylist())
+
+    columns = {"id": texts["id"]}
+    if encoder_settings.fine_tune:
+        offsets = np.r_[0, tokenised.lengths.cumsum()]
+        columns["tokens"] = pa.LargeListArray.from_arrays(offsets, tokenised.ids)
+    else:
+        features = _run_frozen_encoder(task, encoder_folder, architecture, tokenised, device)
+        columns["features"] = to_vectors(features)
+    if architecture.overflow == "review" and not is_out_of_distribution:
+        is_too_long = tokenised.is_long
+        columns["unreadable"] = pa.array(is_too_long)
+        if is_too_long.any():
+            task.add_note("data", too_long_note(is_too_long))
+    task.write_parquet("inputs", pa.table(columns))
+    return Encoded(
+        kind="tokens" if encoder_settings.fine_tune else "features",
+        architecture=asdict(architecture),
     )
-    if model.fine_tune:
-        offsets = np.r_[0, reading.lengths.cumsum()]
-        columns = {"tokens": pa.LargeListArray.from_arrays(offsets, reading.ids)}
-    else:
-        weights = to_tensors(read_weights(folder / "encoder.safetensors"))
-        shared = task.settings.shared
-        features = frozen_features(
-            architecture, weights, reading.windows, device, shared, task.job.code.digest
-        )
-        columns = {"features": to_vectors(reading.by_text(features, architecture))}
-    if architecture.overflow == "review" and not task.inputs("labelled"):
-        columns["unreadable"] = pa.array(reading.is_long)
-        if reading.is_long.any():
-            task.note("data", too_long_note(reading.is_long))
-    task.write("inputs", pa.table({"id": texts["id"], **columns}))
-    return Encoded("tokens" if model.fine_tune else "features", asdict(architecture))
+
+
+def _run_frozen_encoder(
+    task: Task[Encode],
+    encoder_folder: Path,
+    architecture: "Architecture",
+    tokenised: "TokenisedTexts",
+    device: "torch.device",
+) -> np.ndarray:
+    """Compute the features of the texts (texts × dimensions), each averaged over its windows.
+
+    If the user has named a cache that is shared between studies, features are reused from there.
+    """
+    from fairsure.models.frozen import frozen_features
+    from fairsure.models.network import to_tensors
+
+    weights = to_tensors(read_weights(encoder_folder / "encoder.safetensors"))
+    shared_cache = task.settings.shared
+    code_version_hash = (
+        task.job.code.digest
+    )  # keeps apart the features of other versions of this code
+    features_by_window = frozen_features(
+        architecture, weights, tokenised.windows, device, shared_cache, code_version_hash
+    )
+    return tokenised.by_text(features_by_window, architecture)

@@ -1,7 +1,22 @@
-"""A learner other than the network: fitted and applied in one job, and to OOD rows in another."""
+"""This module has the stages of the pipeline for classifiers other than the neural network.
+
+Such a classifier, like boosted trees, is called a *learner*. Its *state* is the named arrays that
+hold all that it has learnt.
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. Its *notes* are warnings for the report. These terms are also used:
+
+- A *method* is a debiasing method. An `Attribute` is one way to group the rows, such as by sex. A
+  *cell* is the rows of one class in one group.
+- Under a method that has `cell_weights`, the learner predicts cells, and a weighted sum turns those
+  into classes. The *dial*, from 0 to 1, is how strongly the weights make up for the cells' sizes.
+  One fit then gives a state for each value of the dial. Any other method gives one, with dial None.
+- An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
+  "balanced" a subsample with equal groups in each class. Each chooses its own best state. A
+  *variant* is one chosen state, named after the evaluation splits that chose it.
+"""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,104 +34,194 @@ from fairsure.metrics.selection import Performance, balanced_dto
 from fairsure.metrics.selective import aurc
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.study.plan.settings import Fit, MeasureBaseline
-from fairsure.study.stages.cached import features, prepared_rows, tokens, write_outputs
+from fairsure.study.stages.cached import (
+    read_features,
+    read_prepared_rows,
+    read_tokens,
+    write_outputs,
+)
 from fairsure.study.stages.facts import ChosenWeights, Encoded, Prepared, Trained
-from fairsure.study.stages.fit_results import method_for, outcome, variants
+from fairsure.study.stages.fit_results import (
+    merge_into_variants,
+    method_or_no_debiasing,
+    report_training,
+)
 from fairsure.study.stages.task import Task
 from fairsure.uncertainty.base import State
 
-MOST_ROWS_BY_CELLS = 50_000_000  # several numbers are in memory for each
+# A learner that predicts cells keeps several numbers in memory for each pair of a row and a cell.
+MAX_ROWS_TIMES_CELLS = 50_000_000
 
 
 def fit(task: Task[Fit]) -> Trained:
-    settings, rows, coded = task.settings, prepared_rows(task), features(task)
-    train, validation = ((rows["split"] == split).to_numpy() for split in ("train", "validation"))
-    groups, learner = attribute_of(rows[train]), _learner(task)
-    method = method_for(task, Method.named(settings.method)(**settings.options), groups)
-    if _is_too_large(method, groups):
-        task.note("left_out", "It was left out: there are too many rows and cells to fit it on.")
-        return outcome(task, {}, {}, diverged=False, used={})
-    held_out = coded[validation], attribute_of(rows[validation])
-    states = states_by_dial(
-        learner, method, (coded[train], groups), held_out, np.random.default_rng(task.seed)
+    """Fit a learner under a method, and save each variant's state and its outputs on all rows."""
+    settings = task.settings
+    rows = read_prepared_rows(task)
+    features = read_features(task)
+    is_train = (rows["split"] == "train").to_numpy()
+    is_validation = (rows["split"] == "validation").to_numpy()
+    # With several attributes, each combination of their groups is one group here.
+    train_grouping = attribute_of(rows[is_train])
+    learner = _make_learner(task)
+    requested_method = Method.named(settings.method)(**settings.options)
+    method = method_or_no_debiasing(task, requested_method, train_grouping)
+    if _is_too_large_to_fit(method, train_grouping):
+        task.add_note(
+            "left_out", "It was left out: there are too many rows and cells to fit it on."
+        )
+        return report_training(task, variants={}, validation={}, diverged=False, used={})
+
+    validation_rows, validation_features = rows[is_validation], features[is_validation]
+    state_by_dial = states_by_dial(
+        learner,
+        method,
+        (features[is_train], train_grouping),
+        (validation_features, attribute_of(validation_rows)),
+        np.random.default_rng(task.seed),
     )
-    dials, attributes = list(states), attributes_of(rows[validation])
-    predictions = [
-        learner.outputs(state, coded[validation], set()).predictions for state in states.values()
-    ]
-    chosen, results = {}, {}
-    for split in settings.eval_splits:
-        own = rows.loc[validation, split].to_numpy()
-        found = [Performance.of([a[own] for a in attributes], p[own]) for p in predictions]
-        chosen[split] = int(balanced_dto(found, settings.min_skill).argmin())
-        results[split] = found[chosen[split]]
-        if (dial := dials[chosen[split]]) is not None:
-            task.provenance.dials = (task.provenance.dials or {}) | {split: dial}
-    trained = outcome(task, variants(chosen), results, diverged=False, used={})
-    for variant, place in trained.variants.items():
-        write_weights(task.folder / f"{variant}.safetensors", states[dials[place]])
-        _predict(task, rows, coded, variant, states[dials[place]], trained)
+    trained = _choose_dials(task, learner, state_by_dial, validation_rows, validation_features)
+    states = list(state_by_dial.values())
+    for variant, state_index in trained.variants.items():
+        write_weights(task.output_folder / f"{variant}.safetensors", states[state_index])
+        _cache_outputs(task, rows, features, variant, states[state_index], trained)
     return trained
 
 
+def _choose_dials(
+    task: Task[Fit],
+    learner: FeatureLearner,
+    state_by_dial: dict[float | None, State],
+    validation_rows: pd.DataFrame,
+    validation_features: FeatureMatrix,
+) -> Trained:
+    """Let each evaluation split choose a state. The result has each variant's index among them.
+
+    The best state has the least balanced DTO (distance to the optimum), its relative distance from
+    the best accuracy and the best fairness among the states. One with under the share `min_skill`
+    of the best balanced accuracy above chance is passed over.
+    """
+    dials = list(state_by_dial)
+    attributes = attributes_of(validation_rows)
+    no_optional_outputs: set[str] = set()
+    predictions_by_state = [
+        learner.outputs(state, validation_features, no_optional_outputs).predictions
+        for state in state_by_dial.values()
+    ]
+    best_index_by_split = {}
+    best_performance_by_split = {}
+    for eval_split in task.settings.eval_splits:
+        mask = validation_rows[eval_split].to_numpy()  # a true-or-false column
+        masked_attributes = [attribute[mask] for attribute in attributes]
+        performances = [
+            Performance.of(masked_attributes, predictions[mask])
+            for predictions in predictions_by_state
+        ]
+        best_index = int(balanced_dto(performances, task.settings.min_skill).argmin())
+        best_index_by_split[eval_split] = best_index
+        best_performance_by_split[eval_split] = performances[best_index]
+        best_dial = dials[best_index]
+        if best_dial is not None:
+            task.provenance.dials[eval_split] = best_dial  # for the record of how the job ran
+    return report_training(
+        task,
+        variants=merge_into_variants(best_index_by_split),
+        validation=best_performance_by_split,
+        diverged=False,
+        used={},
+    )
+
+
 def apply(task: Task[Fit]) -> ChosenWeights:
-    trained, rows, coded = task.facts("fit", Trained), prepared_rows(task), features(task)
+    """Cache the outputs, on out-of-distribution rows, of the learner that the input "fit" saved."""
+    trained = task.returned_by("fit", Trained)
+    rows = read_prepared_rows(task)
+    features = read_features(task)
     for variant in trained.variants:
-        state = read_weights(task.input("fit") / f"{variant}.safetensors")
-        _predict(task, rows, coded, variant, state, trained)
-    return ChosenWeights(trained.variants, diverged=False)
+        state = read_weights(task.input_folder("fit") / f"{variant}.safetensors")
+        _cache_outputs(task, rows, features, variant, state, trained)
+    return ChosenWeights(variants=trained.variants, diverged=False)
 
 
 def baseline(task: Task[MeasureBaseline]) -> None:
-    """Measure the baseline learner, in a study that runs no other."""
-    rows, model_input = prepared_rows(task), task.facts("prepare", Prepared).input
-    if task.facts("encode", Encoded).kind == "tokens":
-        learner, coded = (
-            Baseline(reads="tokens", rows=len(rows)),
-            FeatureMatrix(tokens(task).to_numpy()),
+    """Fit a plain scikit-learn classifier, and measure it on each evaluation split's test rows.
+
+    It shows whether the neural networks are any good, in a study that has no other learner. Its
+    AURC (area under the risk-coverage curve) ranks the rows by their largest log-probability.
+    """
+    rows = read_prepared_rows(task)
+    learner, features = _make_baseline_with_features(task, len(rows))
+    labels = rows["label"].cat.codes.to_numpy()
+
+    def examples_in(split: str) -> Examples:
+        """Return all the rows of the split "train" or "validation", with equal weights."""
+        mask = in_split(rows, split, "imbalanced")
+        return Examples(
+            features=features[mask],
+            targets=labels[mask],
+            weights=np.ones(mask.sum()),
+            n_targets=len(rows["label"].cat.categories),
         )
-    else:
-        reads: Any = "table" if model_input.is_tabular else "vectors"
-        learner, coded = Baseline(reads=reads, rows=len(rows)), features(task)
-    labels, classes = rows["label"].cat.codes.to_numpy(), len(rows["label"].cat.categories)
-    train, validation = (
-        Examples(coded[keep], labels[keep], np.ones(keep.sum()), classes)
-        for keep in (in_split(rows, split, "imbalanced") for split in ("train", "validation"))
-    )
-    state, results = learner.fit(train, validation, np.random.default_rng(0)), []
+
+    state = learner.fit(examples_in("train"), examples_in("validation"), np.random.default_rng(0))
+    results = []
     for eval_split in task.settings.eval_splits:
-        test = in_split(rows, "test", eval_split)
-        logits = learner.logits(state, coded[test])
-        result = Performance.of(attributes_of(rows[test]), logits.argmax(axis=1))
-        area = aurc(logits.argmax(axis=1) != labels[test], -logits.max(axis=1))
-        scores = {"accuracy": result.accuracy, "fairness": result.fairness, "aurc": area}
-        tags = replace(task.tags, eval_split=eval_split).as_dict()
-        results.append(tags | {"model": learner.model_name} | scores)
-    task.write_results(baseline=pd.DataFrame(results))
+        is_test = in_split(rows, "test", eval_split)
+        log_probabilities = learner.logits(state, features[is_test])
+        predictions = log_probabilities.argmax(axis=1)
+        performance = Performance.of(attributes_of(rows[is_test]), predictions)
+        results.append(
+            {
+                **replace(task.tags, eval_split=eval_split).as_dict(),  # what the result is of
+                "model": learner.model_name,
+                "accuracy": performance.accuracy,
+                "fairness": performance.fairness,
+                "aurc": aurc(predictions != labels[is_test], -log_probabilities.max(axis=1)),
+            }
+        )
+    task.write_result_tables(baseline=pd.DataFrame(results))
 
 
-def _learner(task: Task[Fit]) -> FeatureLearner:
+def _make_baseline_with_features(task: Task, n_rows: int) -> tuple[Baseline, FeatureMatrix]:
+    """Make the baseline classifier for the study's type of input, and read that input.
+
+    The type is "tokens" for texts as token ids, "table" for columns that each have a meaning of
+    their own, or "vectors" for embeddings.
+    """
+    model_input = task.returned_by("prepare", Prepared).input
+    if task.returned_by("encode", Encoded).kind == "tokens":
+        return Baseline(reads="tokens", rows=n_rows), FeatureMatrix(read_tokens(task).to_numpy())
+    learner = Baseline(reads="table" if model_input.is_tabular else "vectors", rows=n_rows)
+    return learner, read_features(task)
+
+
+def _make_learner(task: Task[Fit]) -> FeatureLearner:
+    """Make the learner that the job's settings name, with its options."""
     return FeatureLearner.named(task.settings.learner)(**task.settings.learner_options)
 
 
-def _is_too_large(method: Method, groups: Attribute) -> bool:
-    cells = groups.large_group_cells()
-    size = len(cells) * int(np.count_nonzero(cells.sizes))
-    return method.overrides("cell_weights") and size > MOST_ROWS_BY_CELLS
+def _is_too_large_to_fit(method: Method, train_grouping: Attribute) -> bool:
+    """Return whether the method makes the learner predict cells, on too many rows and cells."""
+    # This has the class and group of each row whose group is known and large enough to compare.
+    grouped_rows = train_grouping.large_group_cells()
+    n_occupied_cells = int(np.count_nonzero(grouped_rows.sizes))  # the sizes are classes × groups
+    predicts_cells = method.overrides("cell_weights")
+    return predicts_cells and len(grouped_rows) * n_occupied_cells > MAX_ROWS_TIMES_CELLS
 
 
-def _predict(
+def _cache_outputs(
     task: Task[Fit],
     rows: pd.DataFrame,
-    coded: FeatureMatrix,
+    features: FeatureMatrix,
     variant: str,
     state: State,
     trained: Trained,
 ) -> None:
-    learner = _learner(task)
-    for split, part in rows.groupby("split", observed=True):
-        found = learner.outputs(state, coded[part.index.to_numpy()], set())
-        if not np.isfinite(found.logits).all():
+    """Write all the outputs that the learner provides, such as logits, to a file for each split."""
+    learner = _make_learner(task)
+    no_optional_outputs: set[str] = set()
+    for split, split_rows in rows.groupby("split", observed=True):
+        outputs = learner.outputs(state, features[split_rows.index.to_numpy()], no_optional_outputs)
+        if not np.isfinite(outputs.logits).all():
             raise FairsureError(f"{task.job.name} gives NaN on {split} rows.")
-        outputs = {name: getattr(found, name) for name in sorted(learner.provides)}
-        write_outputs(task, f"{variant}/{split}", part, outputs, trained)
+        arrays = {name: getattr(outputs, name) for name in sorted(learner.provides)}
+        write_outputs(task, f"{variant}/{split}", split_rows, arrays, trained)

@@ -1,4 +1,12 @@
-"""What the stages that load a network share."""
+"""This module chooses the device, and loads the inputs, for the stages that run a neural network.
+
+A `Task` is one running job of the pipeline, with the folders of the earlier jobs that it reads.
+
+On a GPU there are two ways to compute. The *plain path* is ordinary float32. The *fast path*
+replays CUDA graphs, and runs a text encoder in bfloat16 with FlashAttention. Before either is
+trusted, it is checked once on each model of GPU: the plain path against the CPU, and the fast
+against the plain.
+"""
 
 import logging
 from pathlib import Path
@@ -14,48 +22,77 @@ from fairsure.models.inputs import Features, Inputs, Tokens
 from fairsure.models.precision import switch_off_tf32
 from fairsure.records import from_json
 from fairsure.study.plan.settings import Fast
-from fairsure.study.stages.cached import features, tokens
+from fairsure.study.stages.cached import read_features, read_tokens
 from fairsure.study.stages.facts import Encoded
 from fairsure.study.stages.task import Task
 
 log = logging.getLogger(__name__)
+GPU_CHECKS_FOLDER = "cache/cards"  # within the study's folder; it keeps the results of the checks
 
 
 def hardware_of(task: Task, fast: Fast = False) -> tuple[torch.device, bool]:
-    """The job's device, and whether the fast path may be taken on it."""
+    """Choose the job's device, and return it with whether the fast path may be taken on it.
+
+    `fast` is the user's setting: False for the plain path, True to insist on the fast one, or
+    "auto" to take it if it passes its check. A GPU that fails the plain path's check is an error.
+    This also switches off TensorFloat-32, so that products of float32 matrices keep their full
+    precision.
+    """
     switch_off_tf32()
     if not task.gpu:
         return torch.device("cpu"), False
-    # The checks come first, since a card may admit only one process at a time.
-    verdicts, encoder = task.root / "cache" / "cards", task.job.load.encoder
-    if fault := cached_check("plain", encoder, verdicts).fault:
-        raise FairsureError(NO_GPU.format(fault))
-    fault = cached_check("fast", encoder, verdicts).fault if fast else None
-    card = task.provenance.device = torch.cuda.get_device_name()
-    if fault:
-        failed = f"The fast path failed its check on the {card} ({fault})."
-        again = "To check again, delete cache/cards."
-        if fast is True:
-            raise FairsureError(f"{failed} Set `fast: auto` to go on without it. {again}")
-        text = f"{failed} The plain path was used, which is slower. {again}"
-        task.notes.append(Tags(setup=task.tags.setup).note("plain_path", text))
-        if _is_first(verdicts / "warned"):
-            log.warning("Warning: %s", text)
-    return torch.device("cuda"), bool(fast) and not fault
+    # Each check runs in a process of its own. They come before this process touches the GPU, since
+    # a GPU may admit only one process at a time.
+    checks_folder = task.study_folder / GPU_CHECKS_FOLDER
+    runs_text_encoder = task.job.load.encoder
+    plain_failure = cached_check("plain", runs_text_encoder, checks_folder).fault
+    if plain_failure:
+        raise FairsureError(NO_GPU.format(plain_failure))
+    fast_failure = cached_check("fast", runs_text_encoder, checks_folder).fault if fast else None
+    gpu_name = torch.cuda.get_device_name()
+    task.provenance.device = gpu_name
+    if fast_failure:
+        _report_failed_fast_path(task, gpu_name, fast_failure, is_required=fast is True)
+    return torch.device("cuda"), bool(fast) and not fast_failure
 
 
-def _is_first(mark: Path) -> bool:
-    """Every job of a study would give the same warning."""
-    is_first = not mark.exists()
-    mark.touch()
-    return is_first
+def _report_failed_fast_path(task: Task, gpu_name: str, reason: str, is_required: bool) -> None:
+    """Raise an error if the user insists on the fast path, and otherwise add a note to the report.
+
+    Every job of a study would log the same warning, so only the first one does.
+    """
+    failure = f"The fast path failed its check on the {gpu_name} ({reason})."
+    how_to_retry = f"To check again, delete {GPU_CHECKS_FOLDER}."
+    if is_required:
+        raise FairsureError(f"{failure} Set `fast: auto` to go on without it. {how_to_retry}")
+    text = f"{failure} The plain path was used, which is slower. {how_to_retry}"
+    # The note is tagged only with the setup (the data set and type of model), and not with this
+    # job's method and seed, so that all the jobs give the same one.
+    task.notes.append(Tags(setup=task.tags.setup).note("plain_path", text))
+    if _create_marker(task.study_folder / GPU_CHECKS_FOLDER / "warned"):
+        log.warning("Warning: %s", text)
 
 
-def load_inputs(task: Task, device: torch.device, rows: int) -> tuple[Inputs, Architecture | None]:
-    """The first `rows` inputs, and the encoder's architecture if it is part of the network."""
-    encoded = task.facts("encode", Encoded)
+def _create_marker(path: Path) -> bool:
+    """Create an empty file, and return whether it is new."""
+    is_new = not path.exists()
+    path.touch()
+    return is_new
+
+
+def load_inputs(
+    task: Task, device: torch.device, n_rows: int
+) -> tuple[Inputs, Architecture | None]:
+    """Put the features or token ids of the job's first `n_rows` rows on the device.
+
+    Token ids are for a text encoder that is trained as part of the network, and are returned with
+    that encoder's architecture. Features are returned with None.
+    """
+    encoded = task.returned_by("encode", Encoded)
     if encoded.kind != "tokens":
-        return Features(features(task)[:rows], device), None
-    texts = tokens(task)[:rows].combine_chunks()
-    ids, lengths = texts.flatten().to_numpy(), texts.value_lengths().to_numpy()
-    return Tokens(ids, lengths, device), from_json(Architecture, encoded.architecture)
+        return Features(read_features(task)[:n_rows], device), None
+    tokens_by_text = read_tokens(task)[:n_rows].combine_chunks()
+    all_token_ids = tokens_by_text.flatten().to_numpy()
+    text_lengths = tokens_by_text.value_lengths().to_numpy()
+    architecture = from_json(Architecture, encoded.architecture)
+    return Tokens(all_token_ids, text_lengths, device), architecture

@@ -1,4 +1,17 @@
-"""Source to splits: `rows.parquet`, and the model's raw input in `inputs.parquet`."""
+"""This module is the stage of the pipeline that reads the data, checks it and splits it.
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. Its *notes* are warnings for the report, and its *tags* label its results.
+
+This one writes `rows.parquet`, with each row's id, split, label and groups, and `inputs.parquet`,
+with the same rows' texts or features. One job prepares the labelled rows, and another any
+out-of-distribution (OOD) rows, which have no labels. The data's `source` is "file" for the user's
+own files, "demo" for generated biographies, or the name of a built-in data set to download.
+
+A *cell* is the rows of one class in one demographic group. The held-out rows come in two versions,
+the *evaluation splits*: "imbalanced" is the rows as given, and "balanced" a subsample with equal
+groups in each class. *Calibration* rows are held out to test a rule for sending rows to a person.
+"""
 
 from pathlib import Path
 
@@ -22,96 +35,177 @@ from fairsure.study.stages.facts import Prepared
 from fairsure.study.stages.task import Task
 
 DEMO_OOD_ROWS = 300
-HALVED = (
+# DFR is the debiasing method "deep feature reweighting". The setting `reweighting` holds out its
+# rows.
+HALVED_VALIDATION_NOTE = (
     "Half of the validation rows are set aside to refit a last layer on, as DFR does. They choose "
     "and certify nothing, for any of the study's methods."
 )
 
 
 def prepare(task: Task[Prepare]) -> Prepared | None:
-    settings, facts = task.settings, None
-    files = {key: Path(path) for key, path in settings.files.items()}
+    """Prepare the labelled rows and return their description, or else prepare the OOD rows.
+
+    It is an error if one of the user's files has changed since the job was planned.
+    """
+    settings = task.settings
+    # The user's files are named by the split or the OOD set that each holds.
+    files = {name: Path(path) for name, path in settings.files.items()}
+    prepared = None
     if isinstance(settings, PrepareLabelled):
-        facts = _labelled(task, settings, files)
+        prepared = _prepare_labelled_rows(task, settings, files)
     else:
-        _ood(task, files)
-    for key, path in files.items():  # after reading, so that no edit can slip in between
-        if checksum(path) != settings.checksums[key]:
+        _prepare_ood_rows(task, files)
+    # The check comes after the reading, so that no edit can slip in between the two.
+    for name, path in files.items():
+        if checksum(path) != settings.checksums[name]:
             raise FairsureError(f"{path} changed after the run began. Run it again.")
-    task.provenance.checksums = {path.name: settings.checksums[key] for key, path in files.items()}
-    return facts
+    task.provenance.checksums = {
+        path.name: settings.checksums[name] for name, path in files.items()
+    }
+    return prepared
 
 
-def _read(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Dataset:
-    splitting = settings.split_seed, settings.calibration_share
+def _read_and_split(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Dataset:
+    """Read the labelled rows from their source, and assign each to a split such as "train"."""
     if settings.source == "file":
         return read_dataset(
-            files, settings.columns, *splitting, settings.min_group, settings.reweighting
+            files,
+            settings.columns,
+            settings.split_seed,
+            settings.calibration_share,
+            settings.min_group,  # a group with fewer rows is not compared with the others
+            settings.reweighting,
         )
     if settings.source == "demo":
-        frame = demo.biographies(demo.EDITIONS[settings.skew], settings.sample).assign(split="all")
-        data = Dataset(frame.drop(columns="text"), pa.table({"text": frame["text"]}), TextInput())
+        dataset = _generate_demo_dataset(settings)
     else:
-        data = datasets.labelled(task.input("download"), settings.sample, task.stand_in)
-    data.rows = data.rows.astype({"label": "category", "group": "category"})
-    data.rows[GROUP + settings.columns.roles.groups.attributes[0]] = data.rows["group"]
-    data.rows["split"] = split_for_study(data.rows, *splitting, settings.reweighting)
-    return data
+        share_to_keep = settings.sample
+        download_folder = task.input_folder("download")
+        dataset = datasets.labelled(download_folder, share_to_keep, task.has_generated_data)
+    rows = dataset.rows.astype({"label": "category", "group": "category"})
+    # An attribute is one way to group the rows, such as by sex, and has a column whose name starts
+    # with the prefix GROUP. These sources have a single attribute.
+    attribute_name = settings.columns.roles.groups.attributes[0]
+    rows[GROUP + attribute_name] = rows["group"]
+    rows["split"] = split_for_study(
+        rows, settings.split_seed, settings.calibration_share, settings.reweighting
+    )
+    dataset.rows = rows
+    return dataset
 
 
-def _labelled(task: Task, settings: PrepareLabelled, files: dict[str, Path]) -> Prepared:
-    data = _read(task, settings, files)
-    seed = None if "download" in task.job.inputs else settings.split_seed
-    rows = splits.with_eval_splits(data.rows, settings.min_group, seed)
-    rows["id"] = rows.get("id", rows.index)  # its place in the source
-    rows["split"] = pd.Categorical(rows["split"], splits.SPLITS)
-    rows = rows.sort_values("split", kind="stable")
-    cells = group_sizes.count_cells(rows)
-    with_groups = "validation" if lacks_training_groups(rows) else "train"
-    group_sizes.require_comparable(cells, (with_groups, "test"))
-    if settings.reweighting:
-        task.note("held_out", HALVED)
-    for text in data.notes:
-        task.note("data", text)
-    task.notes += group_sizes.cell_warnings(cells, task.tags, settings.min_group)
-    if "download" in task.job.inputs and not task.stand_in:
-        task.note("data", str(datasets.against_published(settings.source, cells)))
-    names = splits.class_and_group_names(rows)
-    columns = ["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]
-    task.write("rows", rows[columns], **names)
-    _write_inputs(task, rows["id"].to_numpy(), data.values.take(rows.index.to_numpy()), data.input)
-    task.write_results(cells=cells.assign(**task.tags.as_dict()))
-    return Prepared(
-        names["classes"],
-        names["groups"],
-        data.repeated_calibration_rows,
-        data.input,
-        counted_by=data.counted_by,
+def _generate_demo_dataset(settings: PrepareLabelled) -> Dataset:
+    """Generate the demo's biographies. Their split is "all", which means not yet assigned."""
+    # The `skew`, "mild" or "strong", picks a preset for the classes and their ties to the groups.
+    preset = demo.EDITIONS[settings.skew]
+    share_of_full_size = settings.sample
+    frame = demo.biographies(preset, share_of_full_size).assign(split="all")
+    return Dataset(
+        rows=frame.drop(columns="text"), values=pa.table({"text": frame["text"]}), input=TextInput()
     )
 
 
-def _ood(task: Task[Prepare], files: dict[str, Path]) -> None:
-    settings, columns = task.settings, task.settings.columns
-    model_input: Input = TextInput(column=columns.text or "text")
-    if task.inputs("labelled"):
-        model_input = task.facts("labelled", Prepared).input
-    sets: dict[str, pa.Table] = {}
-    if settings.source == "demo":
-        sets["generated_recipes"] = pa.table({"text": demo.recipes(DEMO_OOD_ROWS)})
-    for folder in task.inputs("download"):
-        texts = datasets.ood_texts(folder, settings.sample)
-        sets[record_of(folder).settings["source"]] = pa.table({"text": texts})
+def _prepare_labelled_rows(
+    task: Task, settings: PrepareLabelled, files: dict[str, Path]
+) -> Prepared:
+    """Write the labelled rows in the order of their splits, their inputs, and the cells' sizes."""
+    dataset = _read_and_split(task, settings, files)
+    # A built-in data set's balanced subsample takes the first rows, and any other a random draw.
+    balancing_seed = None if task.has_input("download") else settings.split_seed
+    # This adds a true-or-false column for each evaluation split, and marks the groups that have
+    # under `min_group` rows.
+    rows = splits.with_eval_splits(dataset.rows, settings.min_group, balancing_seed)
+    rows["id"] = rows.get("id", rows.index)  # the row's position in its source
+    rows["split"] = pd.Categorical(rows["split"], splits.SPLITS)
+    rows = rows.sort_values("split", kind="stable")
+
+    cell_sizes = group_sizes.count_cells(rows)
+    # Fairness can be measured only in a split where some class has rows of two groups.
+    first_split_with_groups = "validation" if lacks_training_groups(rows) else "train"
+    group_sizes.require_comparable(cell_sizes, (first_split_with_groups, "test"))
+    _add_notes_about_rows(task, settings, dataset, cell_sizes)
+
+    names = splits.class_and_group_names(rows)
+    columns = ["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]
+    task.write_parquet("rows", rows[columns], **names)
+    sorted_inputs = dataset.values.take(rows.index.to_numpy())
+    _write_inputs(task, rows["id"].to_numpy(), sorted_inputs, dataset.input)
+    task.write_result_tables(cells=cell_sizes.assign(**task.tags.as_dict()))
+    return Prepared(
+        classes=names["classes"],
+        groups=names["groups"],
+        repeated_calibration_rows=dataset.repeated_calibration_rows,  # equal to a training row
+        input=dataset.input,
+        counted_by=dataset.counted_by,  # what makes rows dependent, such as a patient's id
+    )
+
+
+def _add_notes_about_rows(
+    task: Task, settings: PrepareLabelled, dataset: Dataset, cell_sizes: pd.DataFrame
+) -> None:
+    """Tell the report about rows that were set aside, problems in the files, and small cells.
+
+    For a real built-in data set, also say whether its cells have the shares that were published.
+    """
+    if settings.reweighting:
+        task.add_note("held_out", HALVED_VALIDATION_NOTE)
+    for text in dataset.notes:
+        task.add_note("data", text)
+    task.notes += group_sizes.cell_warnings(cell_sizes, task.tags, settings.min_group)
+    if task.has_input("download") and not task.has_generated_data:
+        task.add_note("data", str(datasets.against_published(settings.source, cell_sizes)))
+
+
+def _prepare_ood_rows(task: Task[Prepare], files: dict[str, Path]) -> None:
+    """Write the rows of all the OOD sets one after another, their inputs, and each set's size."""
+    # Features must be coded just as the labelled rows' were, so their job is an input here. Texts
+    # need no such job.
+    model_input: Input = TextInput(column=task.settings.columns.text or "text")
+    if task.has_input("labelled"):
+        model_input = task.returned_by("labelled", Prepared).input
+    inputs_by_set = _read_ood_sets(task, files, model_input)
+    set_names = list(inputs_by_set)
+    set_sizes = pd.DataFrame(
+        {"ood_set": set_names, "rows": [len(table) for table in inputs_by_set.values()]}
+    )
+    ids_within_set = np.concatenate([np.arange(size) for size in set_sizes["rows"]])
+    set_of_each_row = pd.Categorical(np.repeat(set_names, set_sizes["rows"]), set_names)
+    rows = pd.DataFrame({"id": ids_within_set, "split": "ood", "ood_set": set_of_each_row})
+    task.write_parquet("rows", rows)
+    all_inputs = pa.concat_tables(inputs_by_set.values(), promote_options="permissive")
+    _write_inputs(task, ids_within_set, all_inputs, model_input)
+    task.write_result_tables(ood_sets=set_sizes.assign(**task.tags.as_dict()))
+
+
+def _read_ood_sets(
+    task: Task[Prepare], files: dict[str, Path], model_input: Input
+) -> dict[str, pa.Table]:
+    """Read the texts or features of each OOD set, by its name: the demo's, downloads, and files.
+
+    `model_input` knows which columns the model reads, and how to code them.
+    """
+    settings = task.settings
+    inputs_by_set = {}
+    if settings.source == "demo":  # cooking recipes, which are unlike its biographies
+        inputs_by_set["generated_recipes"] = pa.table({"text": demo.recipes(DEMO_OOD_ROWS)})
+    share_to_keep = settings.sample
+    for download_folder in task.input_folders("download"):
+        texts = datasets.ood_texts(download_folder, share_to_keep)
+        download_settings = record_of(download_folder).settings
+        inputs_by_set[download_settings["source"]] = pa.table({"text": texts})
+    columns_to_read = model_input.wanted
+    file_format = settings.columns.layout  # such as the text encoding and the decimal mark
     for name, path in files.items():
-        sheet = Sheet.read(path, model_input.wanted, columns.layout)
-        sets[name] = model_input.read(sheet).table.select([0])
-    sizes = pd.DataFrame({"ood_set": list(sets), "rows": [len(part) for part in sets.values()]})
-    ids = np.concatenate([np.arange(size) for size in sizes["rows"]])
-    names = pd.Categorical(np.repeat(list(sets), sizes["rows"]), list(sets))
-    task.write("rows", pd.DataFrame({"id": ids, "split": "ood", "ood_set": names}))
-    values = pa.concat_tables(sets.values(), promote_options="permissive")
-    _write_inputs(task, ids, values, model_input)
-    task.write_results(ood_sets=sizes.assign(**task.tags.as_dict()))
+        file_contents = Sheet.read(path, columns_to_read, file_format)
+        # The first column of the result has the texts or feature vectors.
+        inputs_by_set[name] = model_input.read(file_contents).table.select([0])
+    return inputs_by_set
 
 
-def _write_inputs(task: Task, ids: np.ndarray, values: pa.Table, model_input: Input) -> None:
-    task.write("inputs", values.add_column(0, "id", [ids]), levels=model_input.levels)
+def _write_inputs(task: Task, ids: np.ndarray, inputs: pa.Table, model_input: Input) -> None:
+    """Write `inputs.parquet`, with each row's id and its text or features.
+
+    Its metadata `levels` has the number of categories of each feature, or 0 for a numeric one.
+    """
+    task.write_parquet("inputs", inputs.add_column(0, "id", [ids]), levels=model_input.levels)

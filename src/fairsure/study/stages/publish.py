@@ -1,4 +1,15 @@
-"""The outputs with fixed names: results, tables, figures and the page."""
+"""This module has the stages of the pipeline that write a study's outputs for people to read.
+
+A *study* is one run of the pipeline. A stage is given a `Task`: one job's settings, the folders of
+the earlier jobs that it reads, and a folder to write to. The stages here read the tables of results
+of their inputs "results". What they write is then copied to fixed names in the study's folder.
+
+Among their settings, each of the `views` specifies one table or figure. The `legend` has the
+display names and order of the debiasing methods, uncertainty scores and data sets. `about`
+describes the study: its config, and the version of fairsure.
+"""
+
+from pathlib import Path
 
 from fairsure.common.errors import full_list
 from fairsure.common.notes import Note
@@ -13,44 +24,70 @@ from fairsure.study.stages.task import Task
 
 
 def publish(task: Task[Publish]) -> None:
-    """The study's long tables and its provenance, under their fixed names."""
-    write_results(Results.load(task.inputs("results")), task.settings.about, task.folder)
+    """Write the study's data files: all its metrics, its choice of model, and its provenance."""
+    results = Results.load(task.input_folders("results"))
+    write_results(results, task.settings.about, task.output_folder)
 
 
 def tables(task: Task[Draw]) -> None:
-    """Each as CSV, Markdown and LaTeX."""
-    results = Results.load(task.inputs("results"))
+    """Write each of the job's tables as CSV, Markdown and LaTeX."""
+    results = Results.load(task.input_folders("results"))
     for view in task.settings.views:
-        write_table(view, results, task.settings.legend, task.folder)
+        write_table(view, results, task.settings.legend, task.output_folder)
 
 
-table = tables  # each of the paper's has a job of its own, which needs only its own runs
+# The stage `table` does the same for a single table, which then waits only for the results that it
+# shows. A study that reproduces the research paper's tables uses it.
+table = tables
 
 
 def figures(task: Task[Draw]) -> None:
-    """One figure, as PDF and PNG."""
-    results = Results.load(task.inputs("results"))
-    write_figure(task.settings.views[0], results, task.settings.legend, task.folder)
+    """Draw the job's one figure, as PDF and PNG."""
+    results = Results.load(task.input_folders("results"))
+    write_figure(task.settings.views[0], results, task.settings.legend, task.output_folder)
 
 
 def report(task: Task[Report]) -> None:
-    """`report.html`."""
-    settings, results = task.settings, Results.load(task.inputs("results"))
-    write_page(settings.views, results, settings.legend, settings.about, task.root, task.folder)
+    """Write `report.html`, with the figures that are in the study's folder already."""
+    settings = task.settings
+    results = Results.load(task.input_folders("results"))
+    write_page(
+        settings.views,
+        results,
+        settings.legend,
+        settings.about,
+        task.study_folder,
+        task.output_folder,
+    )
 
 
 def partial(task: Task[Partial]) -> None:
-    """Everything that can be shown from the runs that have finished so far."""
+    """Write all the outputs of an unfinished study to `partial/`, from the jobs finished so far.
+
+    This job has no inputs to wait for. Its setting `results` lists the folders that the finished
+    study would have.
+    """
     settings = task.settings
-    folders = [task.root / path for path in settings.results]
-    missing = [f for f in folders if not (f / "record.json").exists()]
-    results = Results.load([f for f in folders if f not in missing]).summarised()
+    expected_folders = [task.study_folder / path for path in settings.results]
+    # A job's folder has a `record.json` once the job has finished.
+    missing = [folder for folder in expected_folders if not (folder / "record.json").exists()]
+    finished = [folder for folder in expected_folders if folder not in missing]
+    results = Results.load(finished).summarised()  # adds each method's means over seeds
     if missing:
-        names = full_list(f"{f.parent.name} {f.name.rsplit('-', 1)[0]}" for f in missing)
-        count = f"{len(missing)} of the study's {len(folders)} results are missing"
-        results.notes[:0] = [
-            Note(kind="unfinished", text=f"{count}."),
-            Note(kind="missing", text=f"Missing: {names}."),
-        ]
-    write_everything(settings.views, results, settings.legend, settings.about, task.folder)
-    OutputFolder(task.root).mirror(task.folder, "partial", task.job.key)
+        results.notes[:0] = _notes_about_missing_jobs(missing, len(expected_folders))
+    write_everything(settings.views, results, settings.legend, settings.about, task.output_folder)
+    # This replaces what fairsure wrote in that folder before, and records the job's hash with it.
+    OutputFolder(task.study_folder).mirror(task.output_folder, "partial", task.job.key)
+
+
+def _notes_about_missing_jobs(missing_folders: list[Path], n_expected: int) -> list[Note]:
+    """Make two warnings for the report: how many jobs have not finished, and which those are."""
+    # A job's folder is `<stage>/<name>-<hash>`, and it is shown as "<stage> <name>".
+    names = full_list(
+        f"{folder.parent.name} {folder.name.rsplit('-', 1)[0]}" for folder in missing_folders
+    )
+    count_text = f"{len(missing_folders)} of the study's {n_expected} results are missing."
+    return [
+        Note(kind="unfinished", text=count_text),
+        Note(kind="missing", text=f"Missing: {names}."),
+    ]

@@ -1,4 +1,13 @@
-"""One point of a sweep over skew. Later stages read it in place of the prepared rows."""
+"""This module is the stage of the pipeline that draws a subset of the rows with a given skew.
+
+Each class has a *usual* demographic group, the one that is most over-represented in it. The *skew*
+is the share of each class that its usual group gets. A *sweep* repeats a whole study at several
+skews, and each job of this stage draws the rows for one of them.
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. Its *notes* are warnings for the report, and its *tags* label its results. A
+*cell* is the rows of one class in one group.
+"""
 
 import pandas as pd
 
@@ -7,27 +16,64 @@ from fairsure.data.skew import Sweep
 from fairsure.data.splits import class_and_group_names
 from fairsure.store.files import read_meta, read_table
 from fairsure.study.plan.settings import Resample
-from fairsure.study.stages.cached import PLACE, prepared_rows
+from fairsure.study.stages.cached import PREPARED_POSITION_COLUMN, read_prepared_rows
 from fairsure.study.stages.facts import Prepared
 from fairsure.study.stages.task import Task
 
 
 def resample(task: Task[Resample]) -> Prepared:
-    settings, whole = task.settings, prepared_rows(task)
-    sweep = Sweep(whole, settings.skews, settings.min_group, settings.split_seed)
-    rows, inputs = sweep.at(settings.skew), task.input("prepare") / "inputs.parquet"
-    task.write("rows", rows.assign(**{PLACE: rows.index}), **class_and_group_names(rows))
-    levels = read_meta(inputs).get("levels", [])
-    task.write("inputs", read_table(inputs).take(rows.index.to_numpy()), levels=levels)
-    if others := int((~whole["group"].isin(sweep.groups)).sum()):
-        text = f"The sweep draws none of the {others:,} rows whose group is unknown, tiny or rare."
-        task.note("data", text)
-    cells = group_sizes.count_cells(rows)
-    drawn = cells[(cells["eval_split"] == "balanced") | (cells["rows"] > 0)]
-    warnings = group_sizes.cell_warnings(drawn, task.tags, settings.min_group)
-    task.notes += [note for note in warnings if note.kind == "few_rows"]
-    usual = pd.DataFrame(sweep.usual.items(), columns=["label", "group"])
-    task.write_results(
-        cells=cells.assign(**task.tags.as_dict()), usual=usual.assign(**task.tags.as_dict())
+    """Draw the rows for one skew, and write them in the form that the stage `prepare` does.
+
+    This also returns what `prepare` returned, so later stages can read this job in its place.
+    """
+    settings = task.settings
+    all_rows = read_prepared_rows(task)
+    # Groups with under `min_group` rows are not drawn. All the `skews` get equally many training
+    # rows.
+    sweep = Sweep(all_rows, settings.skews, settings.min_group, settings.split_seed)
+    drawn_rows = sweep.at(settings.skew)
+    _write_rows_and_inputs(task, drawn_rows)
+    cell_sizes = group_sizes.count_cells(drawn_rows)
+    n_rows_in_other_groups = int((~all_rows["group"].isin(sweep.groups)).sum())
+    _add_notes_about_rows(task, n_rows_in_other_groups, cell_sizes)
+    usual_group_by_class = pd.DataFrame(sweep.usual.items(), columns=["label", "group"])
+    tags = task.tags.as_dict()
+    task.write_result_tables(
+        cells=cell_sizes.assign(**tags), usual=usual_group_by_class.assign(**tags)
     )
-    return task.facts("prepare", Prepared)
+    return task.returned_by("prepare", Prepared)
+
+
+def _write_rows_and_inputs(task: Task, drawn_rows: pd.DataFrame) -> None:
+    """Write the drawn rows, and their texts or features.
+
+    Each row keeps its position among all the prepared rows, so that later stages can find its
+    encoded text without encoding it again.
+    """
+    positions = drawn_rows.index
+    rows = drawn_rows.assign(**{PREPARED_POSITION_COLUMN: positions})
+    task.write_parquet("rows", rows, **class_and_group_names(drawn_rows))
+    inputs_file = task.input_folder("prepare") / "inputs.parquet"
+    categories_per_feature = read_meta(inputs_file).get("levels", [])
+    drawn_inputs = read_table(inputs_file).take(positions.to_numpy())
+    task.write_parquet("inputs", drawn_inputs, levels=categories_per_feature)
+
+
+def _add_notes_about_rows(
+    task: Task[Resample], n_rows_in_other_groups: int, cell_sizes: pd.DataFrame
+) -> None:
+    """Tell the report about the rows whose groups are never drawn, and about small cells.
+
+    `cell_sizes` has each cell's number of "rows". Its column "eval_split" is "balanced" for the
+    held-out subsample with equal groups in each class, which is the same at every skew.
+    """
+    if n_rows_in_other_groups:
+        task.add_note(
+            "data",
+            f"The sweep draws none of the {n_rows_in_other_groups:,} rows whose group is unknown, "
+            "tiny or rare.",
+        )
+    # A cell that the draw has left empty on purpose needs no warning.
+    cells_in_use = cell_sizes[(cell_sizes["eval_split"] == "balanced") | (cell_sizes["rows"] > 0)]
+    warnings = group_sizes.cell_warnings(cells_in_use, task.tags, task.settings.min_group)
+    task.notes += [note for note in warnings if note.kind == "few_rows"]

@@ -1,4 +1,13 @@
-"""Running one job of a frozen plan, so that its outputs appear whole or not at all."""
+"""This module runs one job of a study, so that its outputs appear whole or not at all.
+
+A *study* is one run of the fairsure pipeline. A *stage* is a function that does one type of work in
+it, such as training, and a *job* is one call of a stage. The *plan* is a file that describes all
+the jobs. It is written when the study starts, so a later edit of the config cannot reach them.
+
+A job writes into a temporary folder. For most jobs that is then renamed into the study's cache,
+under a name that ends in the job's *key*, a hash of its settings, code and inputs. A job that lists
+`published` files makes outputs for the user, such as the report, which are copied to fixed names.
+"""
 
 import gc
 import logging
@@ -26,14 +35,16 @@ from fairsure.store.files import checksum, digest, write_json
 from fairsure.store.locks import locked
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan.job import Job, Plan
-from fairsure.study.stages import function_of
+from fairsure.study.stages import import_stage
 from fairsure.study.stages.start import prune, start
 from fairsure.study.stages.task import Task
 from fairsure.uncertainty.base import Score
 
 log = logging.getLogger(__name__)
-CHORES = {"start": start, "prune": prune}
-PACKAGES = (
+# These tidy the study's folder. They are started as jobs are, but are not in the plan.
+HOUSEKEEPING_STEPS = {"start": start, "prune": prune}
+# A job records the version of each of these that it has imported.
+RECORDED_LIBRARIES = (
     "numpy",
     "pandas",
     "pyarrow",
@@ -43,125 +54,188 @@ PACKAGES = (
     "concept_erasure",
     "lightgbm",
 )
-LOCK_SECONDS = 600
-PAUSES = (5, 30)  # seconds before each new try of a job that ran out of memory
-_version = cache(metadata.version)
+LOCK_SECONDS = 600  # how long to wait for an earlier process that is running the same job
+RETRY_PAUSE_SECONDS = (5, 30)  # before each new attempt at a job that ran out of memory
+_installed_version = cache(metadata.version)
 
 
 def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
-    """An expected error ends the process with its message and no traceback."""
-    name = re.sub(r"-[0-9a-f]{12}$", "", job_id)
-    logging.basicConfig(format=f"{name}: %(message)s")
+    """Run one job or housekeeping step as this process's work, with the GPU options of `run_job`.
+
+    An error that the user can mend ends the process with its message, and no traceback.
+    """
+    id_without_key = re.sub(r"-[0-9a-f]{12}$", "", job_id)
+    logging.basicConfig(format=f"{id_without_key}: %(message)s")
     logging.getLogger("fairsure").setLevel(logging.INFO)
     try:
-        root = plan_file.parents[2]
-        if job_id in CHORES:
-            CHORES[job_id](Plan.load(plan_file), root)
+        study_folder = plan_file.parents[2]  # the plan is in cache/plans/
+        if job_id in HOUSEKEEPING_STEPS:
+            HOUSEKEEPING_STEPS[job_id](Plan.load(plan_file), study_folder)
         else:
             plan = Plan.load(plan_file, only=job_id)
-            run_job(plan, plan.jobs[job_id], root, gpu, pick_card)
+            run_job(plan, plan.jobs[job_id], study_folder, gpu, pick_card)
             log.info("done")
-    except FairsureError as fault:
-        sys.exit(f"Error: {fault}")
-    except OSError as fault:
-        sys.exit(f"Error: a file of {job_id} could not be written or read: {fault}")
+    except FairsureError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: a file of {job_id} could not be written or read: {error}")
 
 
 def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool = False) -> None:
-    if not job.code.load():
+    """Run a job in the study's folder `root`, unless its results are in the cache already.
+
+    With `gpu` the job may use a GPU. With `pick_card` it first waits for one of this machine's GPUs
+    to be free, and reserves it. On a cluster there is no need, since the scheduler assigns one.
+    """
+    code_is_as_planned = job.code.load()  # this also loads any of the user's plug-in files
+    if not code_is_as_planned:
         raise FairsureError(f"The code of {job.id} changed after the run began. Run it again.")
-    scratch, locks = root / "cache/scratch" / job.id, root / "cache/locks"
+    temporary_folder = root / "cache/scratch" / job.id
+    locks_folder = root / "cache/locks"
+    busy_message = (
+        f"A job of an earlier run is still at work on {job.id}. Run again when it has ended."
+    )
     with ExitStack() as stack:
-        busy = f"A job of an earlier run is still at work on {job.id}. Run again when it has ended."
-        stack.enter_context(locked([locks / job.id], LOCK_SECONDS, busy))
+        stack.enter_context(locked([locks_folder / job.id], LOCK_SECONDS, busy_message))
         if not job.published and job.is_cached(root):
             return
-        if pick_card:  # on a cluster the scheduler has picked it
-            stack.enter_context(own_card(locks))
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        for pause in (*PAUSES, None):
-            try:
-                _attempt(Task(job, root, scratch, gpu, plan.stand_in))
-                break
-            except Exception as fault:
-                if not is_out_of_memory(fault):
-                    raise
-                if pause is None:
-                    raise FairsureError(
-                        f"{job.id} ran out of memory {len(PAUSES) + 1} times, and nothing was "
-                        f"cached. Free some, or lower training.batch_size, and run again. ({fault})"
-                    ) from fault
-            log.warning("out of memory; trying again in %d s", pause)
-            gc.collect()
-            time.sleep(pause)
+        if pick_card:
+            stack.enter_context(own_card(locks_folder))
+        stack.callback(shutil.rmtree, temporary_folder, ignore_errors=True)
+        _run_with_retries(plan, job, root, temporary_folder, gpu)
         shutil.rmtree(root / "cache/checkpoints" / job.id, ignore_errors=True)
 
 
+def _run_with_retries(
+    plan: Plan, job: Job, study_folder: Path, temporary_folder: Path, gpu: bool
+) -> None:
+    """Run a job. If it runs out of memory, wait and try again, since other jobs may free some."""
+    for pause_seconds in (*RETRY_PAUSE_SECONDS, None):
+        task: Task = Task(
+            job=job,
+            study_folder=study_folder,
+            output_folder=temporary_folder,
+            gpu=gpu,
+            has_generated_data=plan.stand_in,
+        )
+        try:
+            _run_once(task)
+            return
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            if pause_seconds is None:
+                n_attempts = len(RETRY_PAUSE_SECONDS) + 1
+                raise FairsureError(
+                    f"{job.id} ran out of memory {n_attempts} times, and nothing was cached. "
+                    f"Free some, or lower training.batch_size, and run again. ({error})"
+                ) from error
+        log.warning("out of memory; trying again in %d s", pause_seconds)
+        gc.collect()
+        time.sleep(pause_seconds)
+
+
 def warm_up() -> None:
-    """Do once, before a server forks, what each of its jobs would repeat."""
+    """Do in advance the imports and hashing that every job would repeat.
+
+    A server process calls this once, and then forks a child to run each job.
+    """
+    # Listing the debiasing methods, uncertainty scores and types of classifier imports them all.
     Method.known()
     Score.known()
     Learner.known()
-    _source_digest()
-    _versions()
+    _hash_source_files()
+    _loaded_versions()
 
 
 @cache
-def _source_digest() -> str:
+def _hash_source_files() -> str:
+    """Hash all of fairsure's own Python files, as a record of exactly which code ran."""
     return digest([checksum(path) for path in sorted(PACKAGE.rglob("*.py"))])
 
 
-def _versions() -> dict[str, str]:
-    loaded = {name: _version(name) for name in PACKAGES if name in sys.modules}
-    return {"fairsure": __version__, "python": platform.python_version(), **loaded}
+def _loaded_versions() -> dict[str, str]:
+    """Return the versions of fairsure, of Python, and of the main libraries imported so far."""
+    imported = [name for name in RECORDED_LIBRARIES if name in sys.modules]
+    library_versions = {name: _installed_version(name) for name in imported}
+    return {"fairsure": __version__, "python": platform.python_version(), **library_versions}
 
 
-def _attempt(task: Task) -> None:
-    job, scratch = task.job, task.folder
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
-    task.provenance.code = _source_digest()
-    started = time.monotonic()
-    facts = function_of(job.stage)(task)
-    if not job.published:
-        record = _record(task, time.monotonic() - started)
-        write_json(scratch / "record.json", (to_json(facts) or {}) | to_json(record))
-        _put(scratch, task.root / job.folder)
-    elif files := {name: scratch / name for name in job.published if (scratch / name).is_file()}:
-        OutputFolder(task.root).put(files, job.key)
+def _run_once(task: Task) -> None:
+    """Call the job's stage with an empty temporary folder, and then put its outputs in place."""
+    job, temporary_folder = task.job, task.output_folder
+    shutil.rmtree(temporary_folder, ignore_errors=True)
+    temporary_folder.mkdir(parents=True)
+    task.provenance.code = _hash_source_files()
+    start_time = time.monotonic()
+    returned_value = import_stage(job.stage)(task)
+    if job.published:
+        _publish_files(task)
+        return
+    record = _build_record(task, time.monotonic() - start_time)
+    # Later jobs read what the stage returned from the same file.
+    write_json(temporary_folder / "record.json", (to_json(returned_value) or {}) | to_json(record))
+    _move_folder(temporary_folder, task.study_folder / job.folder)
 
 
-def _put(made: Path, place: Path) -> None:
-    place.parent.mkdir(parents=True, exist_ok=True)
-    if place.is_dir():
-        # Renamed first, so that a kill cannot leave half a folder that looks finished.
-        shutil.rmtree(place.replace(made.with_name(f"{made.name}.old{os.getpid()}")))
-    made.replace(place)
+def _publish_files(task: Task) -> None:
+    """Copy a job's published files to the study's folder, never over a file of the user's.
+
+    A stage that publishes a whole folder, such as the saved model, has put that in place itself.
+    """
+    paths = {name: task.output_folder / name for name in task.job.published}
+    files = {name: path for name, path in paths.items() if path.is_file()}
+    if files:
+        OutputFolder(task.study_folder).put(files, task.job.key)
 
 
-def _record(task: Task, seconds: float) -> JobRecord:
-    job, lineage = task.job, _lineage(task)
+def _move_folder(source: Path, target: Path) -> None:
+    """Rename a finished folder to its place in the cache, replacing any folder that is there."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_dir():
+        # It is moved away first, so that a kill cannot leave half a folder that looks finished.
+        discarded = target.replace(source.with_name(f"{source.name}.old{os.getpid()}"))
+        shutil.rmtree(discarded)
+    source.replace(target)
+
+
+def _build_record(task: Task, seconds: float) -> JobRecord:
+    """Describe a finished job, with its lineage: a summary of it and of each job it depends on."""
+    job = task.job
+    lineage = _merge_input_lineages(task)
     lineage[job.id] = JobSummary(
-        **job.tags.as_dict(),
-        **vars(task.provenance),
+        **job.tags.as_dict(),  # labels such as the debiasing method and the seed
+        **vars(task.provenance),  # what the stage said about its run, such as the device
         stage=job.stage,
         seconds=round(seconds, 2),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions=_versions(),
-        notes=task.notes,
+        versions=_loaded_versions(),
+        notes=task.notes,  # warnings for the report
     )
-    return JobRecord(job.id, job.tags, to_json(job.settings), task.frames, task.stand_in, lineage)
+    return JobRecord(
+        job=job.id,
+        tags=job.tags,
+        settings=to_json(job.settings),
+        frames=task.result_table_names,
+        generated_data=task.has_generated_data,
+        lineage=lineage,
+    )
 
 
-def _lineage(task: Task) -> dict[str, JobSummary]:
-    """A summary of every job behind this one."""
+def _merge_input_lineages(task: Task) -> dict[str, JobSummary]:
+    """Gather a summary of every job that this one depends on, directly or not, by job id.
+
+    Two inputs may descend from separate runs of the same job, if that was deleted and run again. If
+    those runs read other files or downloaded other revisions of a model, that is an error.
+    """
+    input_folders = [folder for role in task.job.inputs for folder in task.input_folders(role)]
     lineage: dict[str, JobSummary] = {}
-    for folder in (folder for role in task.job.inputs for folder in task.inputs(role)):
-        for name, summary in record_of(folder).lineage.items():
-            first = lineage.setdefault(name, summary)
+    for folder in input_folders:
+        for job_id, summary in record_of(folder).lineage.items():
+            first = lineage.setdefault(job_id, summary)
             if (first.revisions, first.checksums) != (summary.revisions, summary.checksums):
                 raise FairsureError(
-                    f"{name} gave other files the second time it ran, and {task.job.id} would mix "
-                    "the two. Pin model.revision or checksums, or delete the study's cache."
+                    f"{job_id} gave other files the second time it ran, and {task.job.id} would "
+                    "mix the two. Pin model.revision or checksums, or delete the study's cache."
                 )
     return lineage

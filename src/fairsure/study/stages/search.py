@@ -1,4 +1,18 @@
-"""The grid search: each step's winner, and the sweep over all its points."""
+"""This module has the stages of the pipeline that conclude a grid search over hyperparameters.
+
+The search has two steps. The first tunes the "training" settings, such as the learning rate, with
+no debiasing. The second tunes the "options" of each debiasing method. Every point of a grid has a
+job of its own, and the stages here read those jobs as their inputs "points".
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. A job's *notes* are warnings for the report. Its *tags* say what it is about,
+such as its method, seed and grid `point`. From a finished job's folder, `record_of` reads its tags
+and notes, and `facts_of` reads what it returned.
+
+Each job here has one *evaluation split*, a version of the held-out rows: "imbalanced" is the rows
+as given, and "balanced" a subsample with equal groups in each class. A model has *diverged* if its
+loss became NaN, and has *collapsed* if it predicts one class for nearly all rows.
+"""
 
 import json
 
@@ -9,69 +23,111 @@ from fairsure.common.errors import FairsureError
 from fairsure.common.notes import UNSOUND
 from fairsure.metrics.selection import selection_costs
 from fairsure.results.gather import Results
-from fairsure.results.lineage import record_of
+from fairsure.results.lineage import JobRecord, record_of
 from fairsure.study.plan.settings import Select
 from fairsure.study.stages.facts import BestGridPoint, Trained
 from fairsure.study.stages.task import Task, facts_of
 
+# "rc_auc" is the area under the risk-coverage curve.
+SWEEP_METRICS = ["accuracy", "fairness", "rc_auc"]
+
 
 def select(task: Task[Select]) -> BestGridPoint:
-    """The winner of one step of the search, by validation results alone."""
-    split, part = task.eval_split, task.settings.part
-    runs = [facts_of(folder, Trained) for folder in task.inputs("points")]
-    points = [record_of(folder).tags.point or {} for folder in task.inputs("points")]
-    states = [_state(trained, split) for trained in runs]
-    sound = [place for place, state in enumerate(states) if state == "ok"]
-    if not sound:
+    """Choose the best point of one step of the search, by validation results alone.
+
+    All the points' results are also written, as the table "search".
+    """
+    eval_split = task.eval_split
+    step_name = task.settings.part  # "training" or "options"
+    point_folders = task.input_folders("points")
+    runs = [facts_of(folder, Trained) for folder in point_folders]
+    points = [record_of(folder).tags.point or {} for folder in point_folders]
+    statuses = [_run_status(run, eval_split) for run in runs]
+    best_index = _find_best_run(task, runs, statuses)
+    performances = [run.validation.get(eval_split) for run in runs]
+    search_table = {
+        **task.tags.as_dict(),
+        "part": step_name,
+        "point": [json.dumps(point) for point in points],
+        "state": statuses,
+        "accuracy": [result.accuracy if result else np.nan for result in performances],
+        "fairness": [result.fairness if result else np.nan for result in performances],
+        "chosen": np.arange(len(runs)) == best_index,
+    }
+    task.write_result_tables(search=pd.DataFrame(search_table))
+    return BestGridPoint(**{step_name: points[best_index]})
+
+
+def _find_best_run(task: Task[Select], runs: list[Trained], statuses: list[str]) -> int:
+    """Return the index of the best run whose status is "ok", and add a note if others were not.
+
+    The `criterion` is "accuracy", or "balanced_dto": the relative distance from the best accuracy
+    and the best fairness among the runs. Under the latter, a run is passed over if it has under the
+    share `min_skill` of the best balanced accuracy above chance.
+    """
+    usable_indices = [index for index, status in enumerate(statuses) if status == "ok"]
+    if not usable_indices:
         raise FairsureError(
             f"Every point of the search {task.job.name} failed, diverged or collapsed "
-            f"({', '.join(states)}). Change its grid."
+            f"({', '.join(statuses)}). Change its grid."
         )
-    candidates = [runs[place].validation[split] for place in sound]
-    best = sound[
-        int(selection_costs(candidates, task.settings.criterion, task.settings.min_skill).argmin())
-    ]
-    if len(sound) < len(runs):
-        left_out = f"{len(runs) - len(sound)} of its {len(runs)} grid points"
-        task.note("search", f"The search left out {left_out}: they failed, diverged or collapsed.")
-    results = [trained.validation.get(split) for trained in runs]
-    search = {
-        **task.tags.as_dict(),
-        "part": part,
-        "point": [json.dumps(point) for point in points],
-        "state": states,
-        "accuracy": [result.accuracy if result else np.nan for result in results],
-        "fairness": [result.fairness if result else np.nan for result in results],
-        "chosen": np.arange(len(runs)) == best,
-    }
-    task.write_results(search=pd.DataFrame(search))
-    return BestGridPoint(**{part: points[best]})
+    performances = [runs[index].validation[task.eval_split] for index in usable_indices]
+    costs = selection_costs(performances, task.settings.criterion, task.settings.min_skill)
+    n_left_out = len(runs) - len(usable_indices)
+    if n_left_out:
+        task.add_note(
+            "search",
+            f"The search left out {n_left_out} of its {len(runs)} grid points: they failed, "
+            "diverged or collapsed.",
+        )
+    return usable_indices[int(costs.argmin())]
 
 
-def _state(trained: Trained, split: str) -> str:
-    if trained.diverged:
+def _run_status(run: Trained, eval_split: str) -> str:
+    """Say how a point's training went: "ok", "diverged", "collapsed", or "failed" with an error."""
+    if run.diverged:
         return "diverged"
-    if split not in trained.validation:
+    if eval_split not in run.validation:
         return "failed"
-    return "collapsed" if trained.validation[split].collapsed else "ok"
+    return "collapsed" if run.validation[eval_split].collapsed else "ok"
 
 
 def sweep(task: Task) -> None:
-    """The test results of every grid point, kept apart from the study's own."""
-    parts, split = [], task.eval_split
-    for folder in task.inputs("points"):
-        record, metrics = record_of(folder), Results.load([folder])["metrics"]
-        flagged = any(
-            note.kind in UNSOUND
-            and note.eval_split in (None, split)
-            and record.tags.as_dict().items() <= note.as_dict().items()
-            for job in record.lineage.values()
-            for note in job.notes
+    """Write the main test metrics of every grid point, as the table "sweep".
+
+    They show how a method's options trade one metric against another. They choose nothing, and are
+    kept apart from the study's other results. A point is "flagged" if it diverged or collapsed.
+    """
+    eval_split = task.eval_split
+    tables = []
+    for folder in task.input_folders("points"):
+        record = record_of(folder)
+        metrics = Results.load([folder])["metrics"]
+        # An attribute is one way to group rows, such as by sex. The overall metrics name none.
+        is_wanted = (
+            metrics["metric"].isin(SWEEP_METRICS)
+            & metrics["attribute"].isna()
+            & (metrics["eval_split"] == eval_split)
         )
-        headline = metrics["metric"].isin(["accuracy", "fairness", "rc_auc"])
-        headline &= metrics["attribute"].isna()
-        part = metrics[headline & (metrics["eval_split"] == split)]
-        parts.append(part.assign(point=json.dumps(record.tags.point or {}), flagged=flagged))
-    task.write_results(
-        sweep=pd.concat(parts).drop(columns=["ood_set", "attribute", "group", "label"])
+        point = json.dumps(record.tags.point or {})
+        is_flagged = _diverged_or_collapsed(record, eval_split)
+        tables.append(metrics[is_wanted].assign(point=point, flagged=is_flagged))
+    # These columns are for results on out-of-distribution sets, and by group or class.
+    unused_columns = ["ood_set", "attribute", "group", "label"]
+    task.write_result_tables(sweep=pd.concat(tables).drop(columns=unused_columns))
+
+
+def _diverged_or_collapsed(record: JobRecord, eval_split: str) -> bool:
+    """Return whether any note says that a job's model diverged or collapsed, for this split.
+
+    The job's `lineage` has the notes of all the jobs that it depends on, which may be about other
+    models. A note is about this model only if it has all of this job's tags.
+    """
+    model_tags = record.tags.as_dict()
+    notes = (note for job_summary in record.lineage.values() for note in job_summary.notes)
+    return any(
+        note.kind in UNSOUND  # the categories "diverged" and "collapsed"
+        and note.eval_split in (None, eval_split)
+        and model_tags.items() <= note.as_dict().items()
+        for note in notes
     )

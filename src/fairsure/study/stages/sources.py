@@ -1,4 +1,11 @@
-"""What a study starts from: downloads, and the miniature's made-up files."""
+"""This module has the stages of the pipeline that provide its data sets and text encoders.
+
+The built-in data sets are those of the research paper that fairsure reproduces. A miniature of that
+paper's study runs with no network, on synthetic files in the same formats.
+
+A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
+folder to write to. What it puts in `task.provenance` is kept as a record of how the job ran.
+"""
 
 from pathlib import Path
 
@@ -11,22 +18,41 @@ from fairsure.study.stages.task import Task
 
 
 def download(task: Task[DownloadEncoder | DownloadSource]) -> Downloaded | None:
-    """An encoder or one of the paper's data sets, fetched once on the submitting host."""
-    settings, files = task.settings, task.folder / "files"
-    if isinstance(settings, DownloadEncoder):
-        snapshot = fetch_model(settings.encoder, settings.revision)
-        files.symlink_to(snapshot.absolute())  # `encode` makes the study's one copy
-        task.provenance.revisions = {settings.encoder: snapshot.name}
-        return None
-    source, copy = settings.source, Path(settings.copy_path) if settings.copy_path else None
-    if "made_up" in task.job.inputs:
-        copy = task.input("made_up") / source
-    sums = fetch(source, files, copy, settings.checksums, settings.stand_in)
-    task.provenance.checksums = {f"{source}/{name}": value for name, value in sums.items()}
-    return Downloaded(sums)
+    """Fetch a text encoder or a built-in data set, as `files/` in the job's folder.
+
+    On a cluster this runs once, on the submitting host, so no other job needs the internet. For a
+    data set it returns the files' checksums.
+    """
+    settings = task.settings
+    files_folder = task.output_folder / "files"
+    if isinstance(settings, DownloadSource):
+        return _fetch_data_set(task, settings, files_folder)
+    # The encoder stays in Hugging Face's cache, in a folder that is named for its commit. A link is
+    # enough, since the stage `encode` makes the study's own copy.
+    encoder_folder = fetch_model(settings.encoder, settings.revision)
+    files_folder.symlink_to(encoder_folder.absolute())
+    task.provenance.revisions = {settings.encoder: encoder_folder.name}
+    return None
+
+
+def _fetch_data_set(task: Task, settings: DownloadSource, files_folder: Path) -> Downloaded:
+    """Take a data set from a synthetic copy, the user's copy or else the internet, and check it."""
+    name = settings.source
+    local_copy = None
+    if task.has_input("made_up"):  # that input is the job of `generate`, below
+        local_copy = task.input_folder("made_up") / name
+    elif settings.copy_path:
+        local_copy = Path(settings.copy_path)
+    expected_checksums = settings.checksums
+    is_synthetic = settings.stand_in  # then the files need not have the published number of rows
+    checksums = fetch(name, files_folder, local_copy, expected_checksums, is_synthetic)
+    task.provenance.checksums = {f"{name}/{file}": sha256 for file, sha256 in checksums.items()}
+    return Downloaded(checksums=checksums)
 
 
 def generate(task: Task[Generate]) -> None:
-    """The miniature's made-up source files and tiny encoders."""
-    write = synthetic.write_sources if task.settings.what == "sources" else synthetic.write_encoders
-    write(task.folder)
+    """Write the miniature study's synthetic data sets ("sources"), or else its tiny encoders."""
+    if task.settings.what == "sources":
+        synthetic.write_sources(task.output_folder)
+    else:
+        synthetic.write_encoders(task.output_folder)

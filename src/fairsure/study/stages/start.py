@@ -1,4 +1,10 @@
-"""Housekeeping: withdraw what a changed plan outdates, and delete what no plan leads to."""
+"""This module tidies a study's folder, by removing what its current settings no longer lead to.
+
+A *study* is one run of the fairsure pipeline, and its *plan* lists its jobs by their ids. A job's
+*key* is a hash of its settings, code and inputs, and the plan has a key over all of those. Most
+jobs write to `cache/<id>/`. The others *publish* outputs with fixed names, such as tables. Each
+published file has a *receipt*, which holds the key of the job that wrote it.
+"""
 
 import shutil
 from pathlib import Path
@@ -9,42 +15,68 @@ from fairsure.study.plan.code import REVISIONS, code_file
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.settings import Publish
 
-CONFIG = "config.yaml"  # written by `fairsure run`, and by no job
+CONFIG = "config.yaml"  # the command `fairsure run` writes this file, and no job does
+MODEL_FOLDERS = ("model", "models")  # where a study publishes its one model, or several
 
 
 def start(plan: Plan, root: Path) -> None:
+    """Get the study's folder `root` ready for this plan, and leave a file that marks it as started.
+
+    Outputs, checkpoints and plans that belong to earlier settings are removed. Cached jobs stay.
+    """
     cache = root / "cache"
-    _withdraw(plan, OutputFolder(root))
-    for state in cache.glob("checkpoints/*/*/state.pt"):
-        if state.parent.relative_to(cache / "checkpoints").as_posix() not in plan.jobs:
-            shutil.rmtree(state.parent)
-    for stale in (*cache.glob("started/[!.]*"), *cache.glob("plans/*.json")):
-        if stale.stem != plan.key:
-            stale.unlink()
-    about = next(j.settings.about for j in plan.jobs.values() if isinstance(j.settings, Publish))
-    if about.code and not code_file(root, about.code).exists():
-        write_json(code_file(root, about.code), about.training_code)
+    _withdraw_outdated_outputs(plan, OutputFolder(root))
+    for checkpoint in cache.glob("checkpoints/*/*/state.pt"):
+        job_id = checkpoint.parent.relative_to(cache / "checkpoints").as_posix()
+        if job_id not in plan.jobs:
+            shutil.rmtree(checkpoint.parent)
+    # Both the marker files and the plans are named by their plan's key.
+    for path in (*cache.glob("started/[!.]*"), *cache.glob("plans/*.json")):
+        if path.stem != plan.key:
+            path.unlink()
+    _record_training_code(plan, root)
     write_json(cache / "started" / plan.key, {})
 
 
-def _withdraw(plan: Plan, outputs: OutputFolder) -> None:
-    """An outdated table goes. An outdated model is marked, and serves until it has a successor."""
-    outputs.adopt()
-    keys = {
-        name: job.key for place, job in plan.published.items() for name in outputs.written(place)
-    }
+def _record_training_code(plan: Plan, root: Path) -> None:
+    """Save the hashes of the code that trains this plan's models, under the name of that code.
+
+    The user can later give that name as the config key `trained_with`, to keep these models
+    although the code has changed.
+    """
+    # The job that publishes the results has the study's description among its settings.
+    all_settings = (job.settings for job in plan.jobs.values())
+    study_info = next(settings.about for settings in all_settings if isinstance(settings, Publish))
+    code_name = study_info.code
+    if code_name and not code_file(root, code_name).exists():
+        write_json(code_file(root, code_name), study_info.training_code)
+
+
+def _withdraw_outdated_outputs(plan: Plan, outputs: OutputFolder) -> None:
+    """Delete the published files that this plan's jobs did not write, unless the user changed them.
+
+    A saved model is only marked as outdated, so that it can serve until its successor is complete.
+    """
+    outputs.adopt()  # writes receipts for the outputs of an earlier release that kept none
+    # An output is a file or a folder, and `written` lists the files in it that fairsure wrote.
+    planned_key_by_file: dict[str, str] = {}
+    for output, job in plan.published.items():
+        planned_key_by_file |= dict.fromkeys(outputs.written(output), job.key)
     for name in outputs.written():
         receipt = outputs.receipt(name)
-        if name == CONFIG or (receipt and receipt.key == keys.get(name)):
+        is_current = receipt is not None and receipt.key == planned_key_by_file.get(name)
+        if name == CONFIG or is_current:
             continue
-        if Path(name).parts[0] in ("model", "models"):
+        if Path(name).parts[0] in MODEL_FOLDERS:
             outputs.mark_outdated(name)
         else:
             outputs.remove([name])
 
 
 def prune(plan: Plan, root: Path) -> None:
-    """Delete the cached results of settings, data and code that the study no longer has."""
-    for record in (path for s in REVISIONS for path in root.glob(f"cache/{s}/*/record.json")):
-        if record.parent.relative_to(root / "cache").as_posix() not in plan.jobs:
-            shutil.rmtree(record.parent)
+    """Delete from the study's folder `root` each cached job that the plan no longer has."""
+    for stage in REVISIONS:  # its keys include the names of all the types of job
+        for record_file in root.glob(f"cache/{stage}/*/record.json"):
+            job_id = record_file.parent.relative_to(root / "cache").as_posix()
+            if job_id not in plan.jobs:
+                shutil.rmtree(record_file.parent)
