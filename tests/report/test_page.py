@@ -208,7 +208,9 @@ def test_the_pdf_holds_every_table_and_column(name, request, visit, tmp_path):
     for path in folder.glob("tables/*.csv"):
         rows = list(csv.reader(path.open(encoding="utf-8-sig")))[1:]
         cells = ("".join(cell.lstrip("'").split()) for row in rows for cell in row[:-1])
-        absent += [(path.stem, cell) for cell in cells if cell.translate(TO_PLAIN_NUMBER) not in printed]
+        absent += [
+            (path.stem, cell) for cell in cells if cell.translate(TO_PLAIN_NUMBER) not in printed
+        ]
     assert absent == []
 
 

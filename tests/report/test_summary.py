@@ -44,7 +44,8 @@ def test_a_goal_takes_no_rows_from_the_gaps_and_the_identity_leads():
         f"{flagged[1]:.1f}%, against {flagged[0]:.1f}%"
     )
     assert all(
-        said in own.key_points[0][1] and "is beyond" in own.key_points[0][1] for own in (without, summary)
+        said in own.key_points[0][1] and "is beyond" in own.key_points[0][1]
+        for own in (without, summary)
     )
     assert "not lgbtq" not in " ".join(text for _, text in summary.key_points)
 
@@ -53,7 +54,9 @@ def test_a_budget_alone_says_what_is_not_bounded():
     _, summary = summarised(comments(), review_budget=0.1)
     worst = max(cell.missed for cell in summary.test_results.cells if cell.group == "lgbtq")
     assert summary.say("headline").startswith("Only the amount of review is certified")
-    assert f"{worst:.1f}% of “toxic = 1 / lgbtq” are missed" in dict(summary.key_points)["Not bounded"]
+    assert (
+        f"{worst:.1f}% of “toxic = 1 / lgbtq” are missed" in dict(summary.key_points)["Not bounded"]
+    )
 
 
 def test_the_ledger_and_the_groups_figures_are_those_of_the_test_rows():
@@ -79,7 +82,9 @@ def test_the_ledger_and_the_groups_figures_are_those_of_the_test_rows():
         (100 * reviewed.mean(), expected[0][0] / 10)
     )
     assert chosen.incumbent_missed == pytest.approx(expected[0][2] / 10)
-    assert not summary.test_results.curve[0].meets_goals and summary.test_results.curve[-1].meets_goals
+    assert (
+        not summary.test_results.curve[0].meets_goals and summary.test_results.curve[-1].meets_goals
+    )
 
 
 def test_every_audited_model_gets_its_sentence_and_a_better_looking_one_its_reason():

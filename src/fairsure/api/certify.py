@@ -79,7 +79,9 @@ def _update_goals(predictor: Predictor, new_goals: dict[str, Any]) -> Goals:
     settings = predictor.decision.goals.as_json() | overrides
     goals = Goals.of(**settings).for_classes(predictor.classes)
     if not goals.promises:  # There may be costs of errors, but those promise nothing.
-        raise FairsureError(f"The policy has no goal to certify: give one, such as {example_goal()}.")
+        raise FairsureError(
+            f"The policy has no goal to certify: give one, such as {example_goal()}."
+        )
     return goals
 
 

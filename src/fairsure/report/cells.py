@@ -60,7 +60,9 @@ class ShownModels:
         ]
         table = self._add_group_columns(table).dropna(subset="rows")
         positions = {method: position for position, method in enumerate(self.names)}
-        return table.sort_values("debiasing", key=lambda column: column.map(positions), kind="stable")
+        return table.sort_values(
+            "debiasing", key=lambda column: column.map(positions), kind="stable"
+        )
 
     def _add_group_columns(self, table: pd.DataFrame) -> pd.DataFrame:
         """Add to each row its group's display name ("title") and its group's flag "counted"."""
@@ -119,7 +121,9 @@ def gap_verdicts(wide: pd.DataFrame) -> pd.Series:
     """
     p_values = wide.get("tpr_p_value", pd.Series(index=wide.index, dtype=float))
     by_class = wide[p_values.notna()].groupby(["debiasing", "attribute", "label"])
-    class_tpr = 100 * by_class["true_positives"].transform("sum") / by_class["rows"].transform("sum")
+    class_tpr = (
+        100 * by_class["true_positives"].transform("sum") / by_class["rows"].transform("sum")
+    )
     is_lower = wide["tpr"] < class_tpr.reindex(wide.index)
     directions = is_lower.map({True: "lower", False: "higher"})
     verdicts = directions.where(p_values <= SIGNIFICANCE_LEVEL, "could be chance")

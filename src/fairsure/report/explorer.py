@@ -198,7 +198,9 @@ class Explorer:
         fairness = levels.largest_gap if self.shows_gap else levels.fairness
         overall = np.column_stack([levels.review_rate, levels.accuracy, fairness])
         low, high = levels.cell_misses.interval()
-        by_cell = np.stack([levels.cell_review_rates, levels.cell_misses.percent, low, high], axis=2)
+        by_cell = np.stack(
+            [levels.cell_review_rates, levels.cell_misses.percent, low, high], axis=2
+        )
         return {
             "name": levels.name,
             "at": levels.deployed_level,

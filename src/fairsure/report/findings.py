@@ -294,7 +294,11 @@ def judge(results: Results, scope: SetupScope, legend: Legend) -> Iterator[tuple
             ["imbalanced"],
         ),
         ("That cost vanishes or turns into a gain", tests.judge_cost_vanishes, ["balanced"]),
-        ("Rejection changes which method is the fairest", tests.judge_fairest_changes, ["balanced"]),
+        (
+            "Rejection changes which method is the fairest",
+            tests.judge_fairest_changes,
+            ["balanced"],
+        ),
         (
             "Debiasing hurts OOD detection by SR, and by DDU less",
             tests.judge_ood_detection_suffers,

@@ -94,7 +94,9 @@ def paper_views(scopes: list[SetupScope], stand_in: bool) -> list[View]:
             needs = [RequiredResults(output.needs, **panel.where, **options) for panel in panels]
         kind = "figures" if output.draw in FIGURE_CAPTIONS else "tables"
         views.append(
-            View(name=name, kind=kind, draw=output.draw, panels=panels, options=options, needs=needs)
+            View(
+                name=name, kind=kind, draw=output.draw, panels=panels, options=options, needs=needs
+            )
         )
     if not stand_in:
         paper_scopes = [scope_by_setup[setup] for setup in SETUPS]

@@ -147,7 +147,13 @@ class SkewResults:
         It is "flagged" if either method has an unsound run. The result is empty if no comparison
         is stored, or if the model is no neural network (`learner_runs`), such as boosted trees.
         """
-        key = (panel.scope.setup, panel.eval_split, method, "aurc_vs_standard", self.scope.main_score)
+        key = (
+            panel.scope.setup,
+            panel.eval_split,
+            method,
+            "aurc_vs_standard",
+            self.scope.main_score,
+        )
         if key not in self._metric_rows or method in self.scope.learner_runs:
             return AurcChange()
         stored = self._metric_rows[key]

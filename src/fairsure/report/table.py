@@ -199,7 +199,9 @@ def _drop_stub(table: Table, dropped_column: int) -> Table:
         table,
         columns=drop_from(table.columns),
         rows=[drop_from(row) for row in table.rows],
-        bold={(row, column - 1 if column > dropped_column else column) for row, column in table.bold},
+        bold={
+            (row, column - 1 if column > dropped_column else column) for row, column in table.bold
+        },
         stubs=table.stubs - 1,
     )
 
@@ -244,7 +246,9 @@ def _latex_body(table: Table, section_titles: list[str]) -> list[str]:
         if row_index in table.rules:
             lines.append(r"\midrule")
         if title and title != previous_title:
-            lines.append(rf"\multicolumn{{{len(row)}}}{{l}}{{\textit{{{_escape_latex(title)}}}}} \\")
+            lines.append(
+                rf"\multicolumn{{{len(row)}}}{{l}}{{\textit{{{_escape_latex(title)}}}}} \\"
+            )
         previous_title = title
         cells = []
         for column, cell in enumerate(row):

@@ -35,7 +35,9 @@ def parts_of(sheet: Sheet, column: str) -> dict[str, np.ndarray]:
     """
     vectors = [_parse_vector(value) for value in sheet.column(column).to_pylist()]
     output_names = vectors[0].keys()
-    is_malformed = np.array([len(vector) < 2 or vector.keys() != output_names for vector in vectors])
+    is_malformed = np.array(
+        [len(vector) < 2 or vector.keys() != output_names for vector in vectors]
+    )
     remedy = (
         "Give lists of numbers with commas, Spark's vectors, or lists of {label, score} for every "
         "class. Put a top label and its score in two columns, for "

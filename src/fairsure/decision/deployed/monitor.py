@@ -224,7 +224,9 @@ def _test_with_biased_labels(
     return states
 
 
-def _are_labels_biased(is_labelled: np.ndarray, is_reviewed: np.ndarray, decision: Decision) -> bool:
+def _are_labels_biased(
+    is_labelled: np.ndarray, is_reviewed: np.ndarray, decision: Decision
+) -> bool:
     """Say whether rows seem to have been chosen for labelling by whether they went to review.
 
     A file in which all rows are labelled and none is reviewed is taken as it is. It may come from a
@@ -244,7 +246,9 @@ def is_random_sample(is_labelled: np.ndarray, is_reviewed: np.ndarray, decision:
     and the labelled rows were all reviewed or none was, it also compares it with the fraction among
     the calibration rows, on which the policy was certified.
     """
-    labelled = ReviewCount(reviewed=int(is_reviewed[is_labelled].sum()), rows=int(is_labelled.sum()))
+    labelled = ReviewCount(
+        reviewed=int(is_reviewed[is_labelled].sum()), rows=int(is_labelled.sum())
+    )
     unlabelled = ReviewCount(
         reviewed=int(is_reviewed[~is_labelled].sum()), rows=int((~is_labelled).sum())
     )

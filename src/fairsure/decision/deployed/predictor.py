@@ -275,7 +275,9 @@ class Predictor:
             ]
         messages += self.decision.reasons_for_distrust()
         if self._is_outdated:
-            messages.append("This policy is from earlier settings: a later run has not replaced it.")
+            messages.append(
+                "This policy is from earlier settings: a later run has not replaced it."
+            )
         if self.manifest.generated_data:
             messages.append("This model was trained on generated data.")
         for message in messages:

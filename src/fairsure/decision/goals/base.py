@@ -192,7 +192,9 @@ class Goal(Registered):
         display for the group.
         """
         if not self.bounds_each_class:
-            yield Bound(goal=self.name, limit=self.limit, attribute=attribute, group=group, title=title)
+            yield Bound(
+                goal=self.name, limit=self.limit, attribute=attribute, group=group, title=title
+            )
             return
         for label in classes:
             if limit := self.limit_for(label):

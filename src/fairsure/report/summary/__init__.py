@@ -77,7 +77,9 @@ class Summary:
             class_sizes = {}
             attributes = {bound.attribute for bound in decision.certificate.bounds}
         has_several_attributes = len(attributes - {None}) > 1
-        names = DisplayNames.of(label, positive, class_sizes, decision.goals, has_several_attributes)
+        names = DisplayNames.of(
+            label, positive, class_sizes, decision.goals, has_several_attributes
+        )
         return cls(decision=decision, legend=legend, names=names)
 
     @classmethod
@@ -117,7 +119,9 @@ class Summary:
                 scope.label, scope.positive, class_sizes, decision.goals, has_several_attributes
             )
         runs = _runs_in_summary(shown, decision, scope)
-        notes = [format_note(note, legend) for note in results.notes if _bears_on(note, panel, runs)]
+        notes = [
+            format_note(note, legend) for note in results.notes if _bears_on(note, panel, runs)
+        ]
         return replace(
             summary,
             names=names,

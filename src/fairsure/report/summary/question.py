@@ -153,5 +153,7 @@ def _find_widened_gap(results: Results, panel: Panel, decision: Decision) -> Wid
     coverage = coverage_of_widest_gap(curve)
     if coverage is None:
         return None
-    gaps = curve["risk_gap"]  # between the groups' error rates on the rows that are not abstained on
+    gaps = curve[
+        "risk_gap"
+    ]  # between the groups' error rates on the rows that are not abstained on
     return WidenedGap(coverage=coverage, gap_before=gaps.loc[100], gap_after=gaps.loc[coverage])

@@ -274,7 +274,9 @@ class Setup(GoalKeys):
     baseline: bool = True  # whether to fit a simple classifier to compare with
     recommend: bool = True  # whether to choose a policy and save its model
     costs: dict[str, Annotated[float, Field(gt=0)]] = {}  # by class, the cost of an error on it
-    confidence: float = Field(default=0.95, gt=0, lt=1)  # with which the goals must be shown to hold
+    confidence: float = Field(
+        default=0.95, gt=0, lt=1
+    )  # with which the goals must be shown to hold
     infer_groups: bool = True  # whether the policy may use a row's predicted group
     calibration_share: float = Field(default=0.4, gt=0, lt=1)
 

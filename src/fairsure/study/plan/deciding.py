@@ -90,7 +90,9 @@ def _deterministic_scores(setup: Setup) -> dict[str, Score]:
     scores = {
         name: Score.named(name)(**options) for name, options in options_by_score(setup).items()
     }
-    deterministic = {name: score for name, score in scores.items() if MC_LOGITS not in score.reads()}
+    deterministic = {
+        name: score for name, score in scores.items() if MC_LOGITS not in score.reads()
+    }
     if not deterministic:
         raise FairsureError(
             "A recommendation needs a score with no Monte Carlo dropout passes: add sr to scores, "

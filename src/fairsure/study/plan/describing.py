@@ -60,7 +60,9 @@ def _describe_setup(plan: SetupPlan) -> SetupScope:
     hyperparameters = plan.hyperparameters
     # A score that combines several seeds cannot be computed if there is only one.
     has_several_seeds = len(setup.seeds) > 1
-    scores = [name for name in setup.scores if has_several_seeds or not Score.named(name).across_seeds]
+    scores = [
+        name for name in setup.scores if has_several_seeds or not Score.named(name).across_seeds
+    ]
     ood_scores = []  # the scores that are computed on out-of-distribution rows
     if plan.rows.ood:
         ood_scores = [name for name in setup.ood_scores or scores if name in scores]

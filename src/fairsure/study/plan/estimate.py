@@ -198,7 +198,9 @@ class _JobEstimator:
         """Estimate the cost of training one network, where a step takes three forward passes' time."""
         training = self.setup.training
         overhead_per_row = TRAINING_STEP_OVERHEAD_SECONDS / training.batch_size
-        epoch_seconds = self.size.train_rows * (3 * self._forward_seconds_per_row + overhead_per_row)
+        epoch_seconds = self.size.train_rows * (
+            3 * self._forward_seconds_per_row + overhead_per_row
+        )
         return Cost(
             seconds=min(training.max_epochs, TYPICAL_EPOCHS) * epoch_seconds,
             megabytes=self._weight_sets * (MB_PER_FLOAT * self._trained_parameters),

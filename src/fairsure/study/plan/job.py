@@ -122,7 +122,9 @@ class Plan:
     def unfinished(self) -> list[Job]:
         """Return the jobs whose results are not in the cache yet, other than those that publish."""
         return [
-            job for job in self.jobs.values() if not job.published and not job.is_cached(self.folder)
+            job
+            for job in self.jobs.values()
+            if not job.published and not job.is_cached(self.folder)
         ]
 
     def save(self) -> Path:

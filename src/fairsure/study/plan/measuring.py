@@ -28,7 +28,9 @@ from fairsure.uncertainty.base import Score
 
 # These are the outputs of a network that are not always computed.
 MC_LOGITS = "mc_logits"  # the logits of each Monte Carlo dropout pass
-HEAD_DISTANCE = "head_distance"  # the distance to the decision boundary that DeepFool's attack finds
+HEAD_DISTANCE = (
+    "head_distance"  # the distance to the decision boundary that DeepFool's attack finds
+)
 
 
 @dataclass

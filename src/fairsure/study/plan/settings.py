@@ -233,7 +233,9 @@ class Collect(Settings):
     """Settings for gathering the results of all jobs into one set of tables."""
 
     notes: list[Note]  # warnings about the config
-    rivals: list[list[str]]  # lists of setups with the same rows and goals, to name the best of each
+    rivals: list[
+        list[str]
+    ]  # lists of setups with the same rows and goals, to name the best of each
     # By setup, the name and title of the learner that, with no debiasing, is its baseline.
     baselines: dict[str, list[str]] = field(default_factory=dict)
 

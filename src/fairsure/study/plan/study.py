@@ -11,7 +11,7 @@ out-of-distribution, and "the paper" is the research paper that fairsure reprodu
 from fairsure.learners.base import Learner
 from fairsure.records import to_json
 from fairsure.report.files import PAGE, PUBLISHED
-from fairsure.report.views import Legend, RequiredResults, View
+from fairsure.report.views import RequiredResults, View
 from fairsure.store.files import digest
 from fairsure.study.config.schema import Study
 from fairsure.study.plan.deciding import plan_decision

@@ -121,7 +121,9 @@ class TrainingPlanner:
         training = self.hyperparameters.training(split, post_hoc.name)
         leaves_out_rows = post_hoc.holds_out == "train"
         has_standard_training = training == self.hyperparameters.training(split, "standard")
-        tagged_method = "standard" if has_standard_training and not leaves_out_rows else post_hoc.name
+        tagged_method = (
+            "standard" if has_standard_training and not leaves_out_rows else post_hoc.name
+        )
         return self._add_training_job(
             method="standard",
             tags=Tags(setup=self.setup_name, debiasing=tagged_method, seed=seed),

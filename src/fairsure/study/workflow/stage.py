@@ -201,7 +201,9 @@ class Stage:
 
     def threads(self, wildcards: Any) -> int:
         """Return the study's number of threads for a job that runs an encoder on the CPU, or else 1."""
-        has_encoder_on_cpu = self._find_job(wildcards).load.encoder and not self._needs_gpu(wildcards)
+        has_encoder_on_cpu = self._find_job(wildcards).load.encoder and not self._needs_gpu(
+            wildcards
+        )
         return self._machine(wildcards).threads if has_encoder_on_cpu else 1
 
     def memory_mb(self, wildcards: Any, attempt: int) -> int:
