@@ -68,7 +68,7 @@ class Result:
 
     @cached_property
     def _summaries(self) -> list[Summary]:
-        """The main findings on each data set and model, for display. Each subclass provides them."""
+        """The main findings on each data set and model, for display. Subclasses provide them."""
         raise NotImplementedError
 
     def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:

@@ -420,7 +420,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return dict(super().__getstate__(), format_version=FORMAT_VERSION)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        """Restore a pickle. A parameter that it lacks gets its default, and a newer format fails."""
+        """Restore a pickle. Missing parameters get their defaults, and a newer format fails."""
         state = vars(SelectiveClassifier(estimator=None)) | saved
         format_version = state.pop("format_version", 1)
         # The path is only the subject of the error message.
@@ -428,7 +428,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         super().__setstate__(state)
 
     def __sklearn_clone__(self) -> Self:
-        """Clone as scikit-learn does, except that a `prefit` estimator is shared and stays fitted."""
+        """Clone as scikit-learn does, but share a `prefit` estimator, so that it stays fitted."""
         cloned = super().__sklearn_clone__()
         return cloned.set_params(estimator=self.estimator) if self.prefit else cloned
 

@@ -352,7 +352,7 @@ class StoredResult(StoredPolicy):
 
 
 def _read_results(folder: Path, provenance: Json) -> Results:
-    """Read a folder's tables of metrics and risk-coverage curves, with the provenance's warnings."""
+    """Read a folder's metrics and risk-coverage curves, with the warnings in its provenance."""
     # `Results.of` takes each table as a list of pieces to join, and then the jobs, of which none
     # is needed here.
     pieces_by_table = {

@@ -55,7 +55,7 @@ def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None
 
 
 def _uses_hugging_face_bios(config: Json) -> bool:
-    """Whether a setup reads the Hugging Face Hub's Bios data set, which differs from the paper's."""
+    """Whether a setup reads the Hugging Face Hub's Bios data, which differs from the paper's."""
     return any(setup["data"]["source"] == HUB_BIOS for setup in config.get("setups", {}).values())
 
 

@@ -246,7 +246,7 @@ class SkewResults:
         methods = [method for method in self.scope.network_methods if method != "standard"]
         starts = {method: self.costs_from(eval_split, method) for method in methods}
         names_by_outcome: dict[str, list[str]] = {}
-        for method in sorted(methods, key=lambda name: starts[name] if starts[name] else 1):
+        for method in sorted(methods, key=lambda name: starts[name] or 1):
             if start := starts[method]:
                 outcome = f"Less reliable than Standard from skew {start:g} on"
             else:

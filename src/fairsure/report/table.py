@@ -102,9 +102,9 @@ def as_csv(table: Table) -> str:
 def _split_into_parts(cells: list[str]) -> dict[str, list[str]]:
     """Split one column of cells into a CSV column for each number that its cells show.
 
-    A cell such as "2.0 ± 1.4" has an attribute `parts`, here {"": "2.0", "spread": "1.4"}. Any other
-    cell is one part, with the empty name. If some cell has several parts, a part that is empty in
-    every cell is dropped. A column with no cells gets one empty cell.
+    A cell such as "2.0 ± 1.4" has an attribute `parts`, here {"": "2.0", "spread": "1.4"}. Any
+    other cell is one part, with the empty name. If some cell has several parts, a part that is
+    empty in every cell is dropped. A column with no cells gets one empty cell.
     """
     if not cells:
         return {"": [""]}

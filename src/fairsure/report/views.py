@@ -209,7 +209,7 @@ class SetupScope:
         They are SR and DDU, which the paper's fourth finding compares. A setup with neither shows
         its first two.
         """
-        papers_scores = [score for score in ("sr", "ddu") if score in self.ood_scores]
+        papers_scores: list[str] = [score for score in ("sr", "ddu") if score in self.ood_scores]
         return papers_scores if papers_scores else self.ood_scores[:2]
 
     @property

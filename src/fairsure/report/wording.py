@@ -37,7 +37,7 @@ class Quantity(str):
 
 
 def quantity(text: str, parts: dict[str, str]) -> Quantity:
-    """Build a `Quantity` from its displayed text and its parts, as `number` or `count` gave them."""
+    """Build a `Quantity` from its displayed text and the parts from `number` or `count`."""
     displayed = Quantity(text)
     displayed.parts = {name: part.translate(TO_PLAIN_NUMBER) for name, part in parts.items()}
     return displayed

@@ -19,8 +19,8 @@ def hand_over(server_name: str) -> None:
     """Have a warm server run the present script, and then exit with the script's status.
 
     The server gets this process's arguments, working directory, environment and output streams. If
-    the server cannot be reached or does not suit the job, this returns, and the caller does the work
-    itself. The server named "plain" is for jobs that do not use torch.
+    the server cannot be reached or does not suit the job, this returns, and the caller does the
+    work itself. The server named "plain" is for jobs that do not use torch.
     """
     if SOCKET_FOLDER_VARIABLE not in os.environ:
         return

@@ -82,7 +82,8 @@ def start_servers(eager: Container[str] = ()) -> list[object]:
             listener.bind(f"{folder.name}/{server_name}")
             listener.listen(MAX_WAITING_CLIENTS)
             descriptor = listener.fileno()
-            # The server is this module, run as a script. -P keeps the working directory off its path.
+            # The server is this module, run as a script. -P keeps the working directory off its
+            # path.
             command = [sys.executable, "-P", "-m", __name__, server_name, str(descriptor)]
             if server_name in eager:
                 command.append("eager")
@@ -177,7 +178,7 @@ def _take_over_from(client: socket.socket) -> None:
 
 
 def _exit_when_closed(client: socket.socket) -> None:
-    """Wait for the client to disconnect, then end this process, so that killing it kills the job."""
+    """Wait for the client to disconnect, then exit, so that killing the client kills the job."""
     try:
         client.recv(1)
     finally:

@@ -141,7 +141,7 @@ class Summary:
         return [text for text in texts if text]
 
     def say(self, macro: str, *arguments: object) -> str:
-        """Call a macro of `sentences.jinja`, and join the items that it wrote into one paragraph."""
+        """Call a macro of `sentences.jinja`, and join the items it wrote into one paragraph."""
         return " ".join(self.lines(macro, *arguments))
 
     def headed_paragraphs(self, macro: str, *arguments: object) -> list[tuple[str, str]]:
@@ -154,7 +154,7 @@ class Summary:
 
     @cached_property
     def key_points(self) -> list[tuple[str, str]]:
-        """The main paragraphs with their headings: the gaps between groups, the promise, its cost."""
+        """The main paragraphs with their headings: group gaps, the promise, and its cost."""
         return self.headed_paragraphs("key_points")
 
     @property

@@ -60,7 +60,7 @@ class CellLine:
 
     @property
     def sort_key(self) -> tuple[bool, bool, float]:
-        """A key that sorts the highest miss rate first, with complements and then tiny cells last."""
+        """A sort key: the highest miss rate first, with complements and then tiny cells last."""
         return self.is_tiny, self.is_complement, -self.miss_rate
 
 

@@ -34,7 +34,7 @@ class MethodVerdicts:
 
 @dataclass(frozen=True)
 class WidenedGap:
-    """Abstaining lowers a model's error rate, but widens the gap between its groups' error rates."""
+    """Abstaining lowers a model's error rate, but widens the gap between groups' error rates."""
 
     coverage: int  # at which the gap is widest
     gap_before: float  # in points, with no abstention

@@ -82,8 +82,8 @@ def _default_options(base: type[Registered]) -> dict[str, Json]:
 
 
 def _flatten(nested: Json, prefix: str = "") -> Json:
-    """Turn nested dictionaries into one whose keys are dotted paths, each starting with `prefix`."""
-    flat = {}
+    """Turn nested dictionaries into one whose keys are dotted paths that start with `prefix`."""
+    flat: Json = {}
     for key, value in nested.items():
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")
@@ -143,7 +143,7 @@ def _paths_overlap(path: str, other_path: str) -> bool:
 
 
 def _set_at_path(nested: Json, path: str, value: Any) -> None:
-    """Set a value in nested dictionaries by its dotted path, creating any section that is missing."""
+    """Set a value in nested dictionaries by its dotted path, creating any missing section."""
     *section_names, key = path.split(".")
     section = nested
     for name in section_names:

@@ -51,7 +51,7 @@ def _reads_paper_data(data: DataConfig) -> bool:
 
 
 def _is_set(settings: dict[str, Any], path: str) -> bool:
-    """Return whether nested settings have a value at a dotted path. None, [] and {} are no value."""
+    """Whether nested settings have a value at a dotted path. None, [] and {} are no value."""
     value: Any = settings
     for key in path.split("."):
         value = (value or {}).get(key)
@@ -84,7 +84,8 @@ def _idle_reading_keys(data: DataConfig) -> dict[str, str]:
             reasons[f"data.{key}"] = f"the source {data.source} has its own columns"
     elif data.needs_encoder:
         # A model of texts has no feature columns, so only the label can be declared categorical.
-        if set(map(normalise_name, data.categorical)) != {normalise_name(data.label)}:
+        declared = set(map(normalise_name, data.categorical))
+        if declared != {normalise_name(data.label)}:
             reasons["data.categorical"] = "the model reads a text, and no features"
     if data.encoding != "utf-8" and not any(map(is_text, files)):
         reasons["data.encoding"] = "none of the files is a text file"

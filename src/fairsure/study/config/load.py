@@ -115,7 +115,8 @@ def _resolve_setups(study: Study, kept_default_messages: list[list[str]]) -> dic
 
 
 def _resolve_methods_and_scores(setup: Setup, newer_than_study: set[str]) -> None:
-    """Expand "all", refuse unknown names, and put a setup's methods and scores in their usual order.
+    """Expand "all", refuse unknown names, and put a setup's methods and scores in their usual
+    order.
 
     "all" leaves out the built-in ones that were released after the study began.
     """

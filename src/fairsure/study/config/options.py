@@ -36,7 +36,7 @@ def resolve_options(registered: type[Registered], *overrides: Raw) -> Raw:
     valid_names = [field.name for field in dataclasses.fields(registered)]  # type: ignore[arg-type]
     refuse_unknown_names(f"option of {registered.name}", options, valid_names)
     try:
-        return dataclasses.asdict(_validator_for(registered).validate_python(options))
+        return dataclasses.asdict(_validator_for(registered).validate_python(options))  # type: ignore[arg-type]
     except ValidationError as error:
         message = explain_validation_error(error, registered, f"{registered.name}.")
         raise FairsureError(message) from None

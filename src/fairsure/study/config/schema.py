@@ -123,7 +123,7 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _reconcile_keys(self) -> Self:
-        """Refuse keys that contradict each other, and set the defaults that depend on other keys."""
+        """Refuse contradictory keys, and set the defaults that depend on other keys."""
         if (self.by or self.identities) and "group" not in self.model_fields_set:
             self.group = []
         if self.source != "file":
@@ -146,7 +146,7 @@ class DataConfig(Section):
 
     @property
     def needs_encoder(self) -> bool:
-        """Whether the model's input is text, which a pretrained encoder has to turn into vectors."""
+        """Whether the model's input is text, which a pretrained encoder turns into vectors."""
         if self.paths:
             return column_settings(self).input_kind.needs_encoder
         return self.source != "deepmoji"  # the only built-in source that consists of vectors
@@ -289,7 +289,7 @@ class Setup(GoalKeys):
 
     @model_validator(mode="after")
     def _reconcile_keys(self) -> Self:
-        """Refuse keys that contradict each other, and set the defaults that depend on other keys."""
+        """Refuse contradictory keys, and set the defaults that depend on other keys."""
         self.eval_splits = sorted(self.eval_splits, reverse=True)  # "imbalanced" comes first
         if self.model.fine_tune:
             explicit_training = self.training.model_dump(exclude_unset=True)
@@ -394,12 +394,12 @@ class Study(Section):
         return self._origin
 
     def set_origin(self, origin: Origin) -> None:
-        """Attach what the study keeps from the release that began it. No config key can set this."""
+        """Attach what the study keeps from the release that began it. No config key sets this."""
         self._origin = origin
 
     @property
     def notes(self) -> list[Note]:
-        """Warnings that say where the study differs from what its settings would seem to ask for."""
+        """Warnings that say where the study differs from what its settings seem to ask for."""
         return self._notes
 
     @property

@@ -58,7 +58,8 @@ class Code:
 
     stage: str
     parts: tuple[str, ...]  # the names of the built-in methods, scores, learners and data loaders
-    # The revisions of the stage, its parts and their built-in base classes. Those of 1 are left out.
+    # The revisions of the stage, its parts and their built-in base classes. Those of 1 are left
+    # out.
     revisions: dict[str, int]
     plugins: dict[str, str]  # the checksum of each plug-in, by its path
 

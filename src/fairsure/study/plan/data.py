@@ -122,7 +122,7 @@ def plan_resampling(graph: Graph, name: str, setup: Setup, rows: RowJobs, skew: 
 
 
 def estimate_data_size(study: Study, setup: Setup) -> JobSize:
-    """Estimate the uncompressed size of a setup's data, from which jobs' resources are estimated."""
+    """Estimate the uncompressed size of a setup's data, which decides its jobs' resources."""
     data = setup.data
     built_in_mb = 1 if study.base == "miniature" else MEGABYTES_BY_SOURCE.get(data.source, 0)
     if data.ood_sources:  # these are built-in data sets that serve as OOD rows
@@ -138,7 +138,7 @@ class _RowPlanner:
     """Adds one setup's "prepare" and "encode" jobs to the graph, with the downloads they need."""
 
     def __init__(self, graph: Graph, name: str, setup: Setup) -> None:
-        """Keep the setup called `name`, and add the job that fetches its encoder, if it needs one."""
+        """Keep the setup called `name`, and add the job that fetches its encoder, if any."""
         self.graph = graph
         self.name = name
         self.setup = setup
@@ -337,7 +337,7 @@ def _plan_download(graph: Graph, source: str) -> Job:
 
 
 def _plan_encoder(graph: Graph, model: ModelConfig) -> EncoderLocation:
-    """Add the job that generates or downloads the encoder, unless it is in a folder of the user's."""
+    """Add the job that generates or downloads the encoder, unless it is in a local folder."""
     name = model.encoder
     if name in MADE_UP_ENCODERS:
         return EncoderLocation(job=graph.add("generate", "encoders", Generate(what="encoders")))

@@ -4,8 +4,8 @@ A *setup* is one data set with one model, and a `SetupPlan` holds its config and
 `Graph` collects. A *run* is one model trained with one debiasing method and seed. A *score* is an
 uncertainty score, and its *options* are its hyperparameters. A *policy* is one run's model with a
 rule for which rows go to human review, and *goals* are promises about it, such as a limit on its
-error rate. It is chosen on the *main split*: the held-out rows as they are if the setup evaluates on
-those, and otherwise a subsample with equal groups in each class. There are three jobs:
+error rate. It is chosen on the *main split*: the held-out rows as they are if the setup evaluates
+on those, and otherwise a subsample with equal groups in each class. There are three jobs:
 
 - "recommend" chooses the policy, and tests its goals on the calibration rows.
 - "deploy" saves it with its model in the cache.
@@ -102,7 +102,8 @@ def _deterministic_scores(setup: Setup) -> dict[str, Score]:
 
 
 def _find_stored_decision(study: Study, setup: Setup, runs: list[Run]) -> Json:
-    """Return the policy that an earlier release chose from the same goals, scores and models, or {}.
+    """Return the policy that an earlier release chose from the same goals, scores and models, or
+    {}.
 
     `study.origin.policies` lists such policies, as JSON, if the study's folder has been upgraded. A
     model is identified by its training job's key, and the options of any refit of its last layer.

@@ -24,8 +24,9 @@ from fairsure.uncertainty.base import Score
 def make_study_info(study: Study, training_code: dict[str, str]) -> StudyInfo:
     """Record the config and the versions that a study ran with, for `provenance.json`.
 
-    `training_code` has a hash of each piece of code that leads to a trained model. Together they get
-    one name. A user can later give that name as `trained_with`, to keep these models after upgrading.
+    `training_code` has a hash of each piece of code that leads to a trained model. Together they
+    get one name. A user can later give that name as `trained_with`, to keep these models after
+    upgrading.
     """
     return StudyInfo(
         fairsure=__version__,

@@ -166,7 +166,7 @@ class _JobEstimator:
     gpu: bool
 
     def cost(self, job: Job) -> Cost:
-        """Estimate a job's cost, as its stage's usual time plus that of any network that it runs."""
+        """Estimate a job's cost, as its stage's usual time plus that of any network it runs."""
         is_ood = job.name.endswith("-ood")
         rows = self.size.ood_rows if is_ood else self.size.rows
         base_seconds = (
@@ -195,7 +195,7 @@ class _JobEstimator:
         return Cost(seconds=seconds, megabytes=encoder_mb + vectors_mb)
 
     def _training_cost(self) -> Cost:
-        """Estimate the cost of training one network, where a step takes three forward passes' time."""
+        """Estimate the cost of training one network, counting a step as three forward passes."""
         training = self.setup.training
         overhead_per_row = TRAINING_STEP_OVERHEAD_SECONDS / training.batch_size
         epoch_seconds = self.size.train_rows * (

@@ -130,7 +130,8 @@ class Plan:
     def save(self) -> Path:
         """Write the plan to its file, and return the path.
 
-        Jobs read this file and never the config, so editing the config in mid-run cannot affect them.
+        Jobs read this file and never the config, so editing the config in mid-run cannot affect
+        them.
         """
         class_names = {job_id: type(job.settings).__name__ for job_id, job in self.jobs.items()}
         # The JSON is not indented, because every job has to parse it.
@@ -141,7 +142,8 @@ class Plan:
     def load(cls, path: Path, only: str | None = None) -> "Plan":
         """Read a plan that `save` wrote.
 
-        If `only` is a job's id, all other jobs are left out, which saves a short job much of its time.
+        If `only` is a job's id, all other jobs are left out, which saves a short job much of its
+        time.
         """
         saved: Json = read_json(path)
         saved_jobs = {only: saved["jobs"][only]} if only else saved["jobs"]

@@ -31,11 +31,12 @@ class KeyMaker:
     """Computes the keys of one study's jobs.
 
     Attributes:
-        upgraded_jobs: The id of each job stored in an earlier format, by the key it would have today.
+        upgraded_jobs: The id of each job stored in an earlier format, by the key it would have
+            today.
         pinned_code: The code hashes that `trained_with` names, if it is set. They are listed by
             `Code.label`, which names a stage and the methods or data loaders that it runs.
-        training_code: The code hashes of the training stages planned so far, listed in the same way.
-            They are saved with the study, so that a later `trained_with` can name them.
+        training_code: The code hashes of the training stages planned so far, listed in the same
+            way. They are saved with the study, so that a later `trained_with` can name them.
     """
 
     def __init__(self, study: Study) -> None:

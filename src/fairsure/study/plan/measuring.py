@@ -124,7 +124,7 @@ class EvaluationPlanner:
         return run
 
     def select_scores(self, ood: bool = False, across_seeds: bool = False) -> dict[str, Options]:
-        """Return the options of the scores to compute on the labelled or the OOD rows, by name.
+        """Return the options of the scores to compute on labelled or OOD rows, by name.
 
         With `across_seeds` they are the scores of an ensemble of seeds, and otherwise those of one
         model. The config key `ood_scores` can limit which of them are computed on OOD rows.
@@ -151,14 +151,14 @@ class EvaluationPlanner:
         }
 
     def _outputs_needed(self, ood: bool) -> set[str]:
-        """Return the names of the outputs, such as "logits", that one model's scores are made from."""
+        """Name the outputs, such as "logits", that one model's scores are made from."""
         outputs = set()
         for name, options in self.select_scores(ood).items():
             outputs |= Score.named(name)(**options).reads()
         return outputs
 
     def add_predictions(self, run: Run, ood: bool = False) -> Job:
-        """Return the job that stores a run's outputs on the labelled or the OOD rows.
+        """Return the job that stores a run's outputs on labelled or OOD rows.
 
         The job is added if it is not in the graph yet.
         """
@@ -187,7 +187,7 @@ class EvaluationPlanner:
         )
 
     def _add_network_job(self, stage: str, run: Run, optional_outputs: set[str], ood: bool) -> Job:
-        """Add a "predict" or "sample" job, which runs the network on the labelled or the OOD rows."""
+        """Add a "predict" or "sample" job, which runs the network on labelled or OOD rows."""
         setup = self.setup
         rows = self.rows.ood if ood and self.rows.ood else self.rows.labelled
         settings = Predict(
@@ -212,7 +212,8 @@ class EvaluationPlanner:
         )
 
     def add_scoring(self, run: Run, members: list[Run]) -> None:
-        """Add a run's "score" jobs for the labelled and the OOD rows, and record them in `run.jobs`.
+        """Add a run's "score" jobs for the labelled and the OOD rows, and record them in
+        `run.jobs`.
 
         `members` are the runs whose stored outputs are scored: the run itself, or an ensemble's
         seeds. A job is left out if it would have no scores to compute, or no outputs to read.

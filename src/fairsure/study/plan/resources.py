@@ -55,7 +55,7 @@ ENCODER_TIME_FACTOR = 3
 
 
 def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
-    """Return the memory to ask for, which doubles with each attempt after the first, up to a cap."""
+    """Return the memory to ask for, which doubles with each retry, up to a cap."""
     cost = MEMORY_MB_BY_STAGE.get(job.stage, DEFAULT_MEMORY_MB)
     data_mb = job.load.megabytes
     estimate = cost.base + cost.per_data_mb * min(data_mb, MAX_COUNTED_DATA_MB)
@@ -66,7 +66,7 @@ def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
 
 
 def minutes(job: Job, attempt: int, machine: Machine) -> int:
-    """Return the time to ask for, which doubles with each attempt after the first, up to a cap."""
+    """Return the time to ask for, which doubles with each retry, up to a cap."""
     cost = MINUTES_BY_STAGE.get(job.stage, DEFAULT_MINUTES)
     estimate = cost.base + cost.per_data_mb * min(job.load.megabytes, MAX_COUNTED_DATA_MB)
     if job.load.encoder:

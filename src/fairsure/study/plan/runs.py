@@ -1,11 +1,11 @@
 """Plans all the jobs of one setup, from reading its rows to scoring its trained models.
 
 A *setup* is one data set with one model, and the `Graph` collects its jobs. A *method* is a
-debiasing method, and a *learner* is a classifier other than the neural network. A *run* is one model
-trained with one method and seed. It serves one or both *evaluation splits*: "imbalanced" is the
-held-out rows as they are, and "balanced" a subsample with equal groups in each class. A "score" job
-computes a run's uncertainty scores and their metrics. A job's `Tags` name its setup, its method (as
-`debiasing`) and its seed. OOD stands for out-of-distribution.
+debiasing method, and a *learner* is a classifier other than the neural network. A *run* is one
+model trained with one method and seed. It serves one or both *evaluation splits*: "imbalanced" is
+the held-out rows as they are, and "balanced" a subsample with equal groups in each class. A "score"
+job computes a run's uncertainty scores and their metrics. A job's `Tags` name its setup, its method
+(as `debiasing`) and its seed. OOD stands for out-of-distribution.
 """
 
 from dataclasses import replace
@@ -134,7 +134,8 @@ class SetupPlan:
     def _plan_goal_check(self) -> Job:
         """Add the "vet" job, which warns before training of goals that have too few rows to be met.
 
-        A goal is a promise that is to be proved on held-out rows, such as a limit on the error rate.
+        A goal is a promise that is to be proved on held-out rows, such as a limit on the error
+        rate.
         """
         return self.graph.add(
             "vet",

@@ -90,7 +90,7 @@ class PrepareLabelled(Prepare):
 
 @dataclass(frozen=True)
 class Resample(Settings):
-    """Settings for drawing rows with a skew, which is the share of each class that one group has."""
+    """Settings for drawing rows with a skew: the share of each class that one group has."""
 
     skew: float
     skews: tuple[float, ...]  # all of the setup's skews, which get the same number of training rows
@@ -199,7 +199,7 @@ class MeasureBaseline(Settings):
 
 @dataclass(frozen=True)
 class CheckGoals(Settings):
-    """Settings for warning, before any training, about goals that there are too few rows to prove."""
+    """Settings for the warning, before training, that there are too few rows to prove a goal."""
 
     goals: Goals
 

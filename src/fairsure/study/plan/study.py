@@ -1,11 +1,11 @@
 """Plans a whole study: the jobs of each setup, and then those that publish the results.
 
 A *study* is one run of the pipeline, and its *plan* is the graph of its jobs. A *setup* is one data
-set with one model, and a `SetupPlan` holds its config and its jobs. A *run* is one model trained with
-one debiasing method and seed, and its "score" jobs compute its uncertainty scores and metrics. Most
-jobs write into a cache. A job that *publishes* writes files with fixed names for the user. A *view*
-describes one table or figure, and the *legend* holds the titles that all views use. OOD stands for
-out-of-distribution, and "the paper" is the research paper that fairsure reproduces.
+set with one model, and a `SetupPlan` holds its config and its jobs. A *run* is one model trained
+with one debiasing method and seed, and its "score" jobs compute its uncertainty scores and metrics.
+Most jobs write into a cache. A job that *publishes* writes files with fixed names for the user. A
+*view* describes one table or figure, and the *legend* holds the titles that all views use. OOD
+stands for out-of-distribution, and "the paper" is the research paper that fairsure reproduces.
 """
 
 from fairsure.learners.base import Learner
@@ -72,7 +72,7 @@ def plan_study(study: Study, one_job_per_table: bool = False) -> Plan:
 
 
 def _jobs_with_results(plan: SetupPlan) -> list[Job]:
-    """Return those of a setup's jobs that write numbers or warnings for the tables and the report."""
+    """Return the setup's jobs that write numbers or warnings for the tables and the report."""
     jobs = [
         plan.rows.labelled.prepare,  # it counts the rows in each class and group
         plan.rows.ood.prepare if plan.rows.ood else None,
@@ -120,7 +120,8 @@ class _Publisher:
     def add_table_jobs(self, one_job_per_table: bool) -> dict[str, Job]:
         """Add the job or jobs that write the tables, and return each table's job by its name.
 
-        The paper's tables always get a job each, so that one can be made without training everything.
+        The paper's tables always get a job each, so that one can be made without training
+        everything.
         """
         tables = [view for view in self.views if view.kind == "tables"]
         if self.legend.is_paper or one_job_per_table:
@@ -151,7 +152,8 @@ class _Publisher:
     def add_partial_report_job(self) -> None:
         """Add the job that reports on an unfinished study, which runs only if it is asked for.
 
-        It has no inputs, because it must not wait for any job. It looks for finished ones as it runs.
+        It has no inputs, because it must not wait for any job. It looks for finished ones as it
+        runs.
         """
         settings = Partial(
             views=self.views,
@@ -166,7 +168,7 @@ class _Publisher:
 
         `stage` is the type of job: "figures", "table" for one table, or "tables" for all of them.
         """
-        inputs_by_id = {}
+        inputs_by_id: dict[str, Job] = {}
         for view in views:
             for required in view.needs:
                 inputs_by_id |= {job.id: job for job in self._find_jobs_for(required)}
@@ -222,8 +224,8 @@ def _find_competing_setups(study: Study) -> list[list[str]]:
 def _find_baseline_learners(setup_plans: dict[str, SetupPlan]) -> dict[str, list[str]]:
     """Return, by setup, the name and the title of the learner that the networks are compared with.
 
-    A learner is a classifier other than the neural network, and a setup's first one is its baseline.
-    A setup is left out if it has no learner, or its config asks for no baseline.
+    A learner is a classifier other than the neural network, and a setup's first one is its
+    baseline. A setup is left out if it has no learner, or its config asks for no baseline.
     """
     baselines = {}
     for name, plan in setup_plans.items():

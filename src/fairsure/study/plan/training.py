@@ -5,12 +5,13 @@ debiasing method, and "standard" is no debiasing. A *post-hoc* method refits onl
 a network that was trained with no debiasing. A *learner* is a classifier other than the neural
 network. A *run* is one model trained with one method and seed. It serves one or both *evaluation
 splits*: "imbalanced" is the held-out rows as they are, and "balanced" a subsample with equal groups
-in each class. A job's `Tags` name its setup, its method (as `debiasing`), its seed and its grid point.
+in each class. A job's `Tags` name its setup, its method (as `debiasing`), its seed and its grid
+point.
 
-The search has two steps. The first tunes the *training settings*, such as the learning rate, and the
-second each method's own hyperparameters, its *options*. Each step trains a model for every *point*
-of a grid, and a "select" job then picks the best. The winner is not known while planning, so later
-jobs get the "select" job as their input "tuned", and read the winning values from it.
+The search has two steps. The first tunes the *training settings*, such as the learning rate, and
+the second each method's own hyperparameters, its *options*. Each step trains a model for every
+*point* of a grid, and a "select" job then picks the best. The winner is not known while planning,
+so later jobs get the "select" job as their input "tuned", and read the winning values from it.
 
 `min_skill` is the share of the best candidate's balanced accuracy above chance that a model needs
 in order to be chosen. The classes that a job `uses` are those whose version enters its cache key.
@@ -137,7 +138,8 @@ class TrainingPlanner:
     def plan_learner(self, learner: str, method: str, seed: int, splits: tuple[str, ...]) -> Run:
         """Add the job that fits a learner with one method and seed. No search tunes a learner."""
         learner_class = FeatureLearner.named(learner)
-        # Results list a learner among the methods, under a name such as "trees" or "trees+<method>".
+        # Results list a learner among the methods, under a name such as "trees" or
+        # "trees+<method>".
         tags = Tags(setup=self.setup_name, debiasing=run_name(learner, method), seed=seed)
         settings = Fit(
             learner=learner,
@@ -234,10 +236,12 @@ class TrainingPlanner:
         return self.selections[split, "training", "standard"]
 
     def _search_options(self, split: str, method: str) -> Job:
-        """Add step 2 of the search for a method, if it is not there yet, and return its "select" job.
+        """Add step 2 of the search for a method, if it is not there yet, and return its "select"
+        job.
 
-        It picks the options with the least balanced DTO on the validation rows. That is the distance
-        to the optimum of accuracy and fairness, with each divided by its best value among the points.
+        It picks the options with the least balanced DTO on the validation rows. That is the
+        distance to the optimum of accuracy and fairness, with each divided by its best value among
+        the points.
         """
         if (split, "options", method) not in self.selections:
             min_skill = self.setup.training.min_skill

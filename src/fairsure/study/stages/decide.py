@@ -199,7 +199,7 @@ class _CandidateBuilder:
             return read_table(score_folder / task.eval_split / f"{split}.parquet").to_pandas()
 
         def read_outputs(split: str) -> Outputs:
-            """Read the run's logits on a split, with the mask of unreadable rows if there is one."""
+            """Read the run's logits on a split, with the mask of unreadable rows, if any."""
             is_unreadable = np.empty(0)
             if self._is_unreadable is not None:
                 is_unreadable = self._is_unreadable[self._mask_for(split)]

@@ -3,7 +3,8 @@
 Everything that can refuse the run is checked before the first write. A *plan* lists the jobs of a
 *study*, which is all that one config runs, and `plan.folder` is the results folder. A job's *stage*
 is its type. `plan.published` has the files with fixed names that jobs write for the user. A
-*partial report* covers only the jobs that have finished so far. A *plug-in* is a user's Python file.
+*partial report* covers only the jobs that have finished so far. A *plug-in* is a user's Python
+file.
 """
 
 import atexit

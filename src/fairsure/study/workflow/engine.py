@@ -83,15 +83,15 @@ class Engine:
         return bool(settings.forceall or settings.forcetargets or settings.forcerun)
 
     def limit_resource(self, resource: str, amount: int) -> None:
-        """Cap how much of a resource all running jobs may use together, unless the user set a cap."""
+        """Cap the running jobs' total use of a resource, unless the user has set a cap."""
         user_cap = self._workflow.global_resources.get(resource)
         self._workflow.register_resource(resource, user_cap or amount)
 
     def take_gpu_request(self, rule: str) -> dict[str, Any]:
         """Remove the GPU resources that the profile sets for a rule, and return them by name.
 
-        If they stayed in the profile, every job of the rule would ask for a GPU, even one that needs
-        none. A value that is a Python expression is left there for Snakemake to evaluate.
+        If they stayed in the profile, every job of the rule would ask for a GPU, even one that
+        needs none. A value that is a Python expression is left there for Snakemake to evaluate.
         """
         resources_by_rule = self._workflow.resource_settings._parsed_overwrite_resources
         rule_name = self._modifier.modify_rulename(rule)  # an importing workflow may rename it
@@ -112,8 +112,8 @@ class Engine:
     def forget_job(self, output: str) -> None:
         """Delete Snakemake's record of the inputs, params and code with which an output was made.
 
-        A change in those can then no longer make Snakemake run that job again. This is not needed if
-        only file dates trigger reruns, as under fairsure's default profile.
+        A change in those can then no longer make Snakemake run that job again. This is not needed
+        if only file dates trigger reruns, as under fairsure's default profile.
         """
         if self._workflow.rerun_triggers != {RerunTrigger.MTIME} and not self.only_describes:
             self._workflow.persistence.cleanup_metadata(IOFile(output))

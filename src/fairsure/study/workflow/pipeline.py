@@ -1,15 +1,16 @@
 """Plans the studies behind one run of Snakemake, and answers the rules' questions about them.
 
 A *study* is all that one config runs, and its *plan* is the graph of its jobs. One Snakefile serves
-two studies: the user's, and the one that reproduces "the paper", the research paper that fairsure is
-based on. A plan's *targets* are the names that a user can ask for, such as "all" or "table_1".
+two studies: the user's, and the one that reproduces "the paper", the research paper that fairsure
+is based on. A plan's *targets* are the names that a user can ask for, such as "all" or "table_1".
 
 Every path in the rules starts with the Snakemake wildcard `out`, which is a study's results folder
-with a trailing slash. It tells which plan a job belongs to. `Raw` is a config that is not checked yet.
+with a trailing slash. It tells which plan a job belongs to. `Raw` is a config that is not checked
+yet.
 
 Most jobs write into a folder that is named by a hash of their settings, but tables and figures have
-fixed names. The rule `start` runs before those are written. It deletes the outdated ones, and leaves
-a *start marker*, a file that is named by a hash of the plan.
+fixed names. The rule `start` runs before those are written. It deletes the outdated ones, and
+leaves a *start marker*, a file that is named by a hash of the plan.
 """
 
 import json
@@ -88,9 +89,9 @@ class Pipeline:
     def _shares_paper_folder(self) -> bool:
         """Whether the user's study and the paper's have one results folder.
 
-        They do if the config sets the folder, by `out` or `name`, but names no data, because it then
-        applies to both. Only one rule can make the tables in a folder, so the user's study then has
-        to have a job for each table, as the paper's has.
+        They do if the config sets the folder, by `out` or `name`, but names no data, because it
+        then applies to both. Only one rule can make the tables in a folder, so the user's study
+        then has to have a job for each table, as the paper's has.
         """
         return not names_data(self.config) and ("out" in self.config or "name" in self.config)
 
@@ -120,7 +121,8 @@ class Pipeline:
     def out_pattern(self) -> str:
         """The regular expression that `out` must match, which allows only the studies' folders.
 
-        If another workflow imports these rules, this keeps them from matching that workflow's files.
+        If another workflow imports these rules, this keeps them from matching that workflow's
+        files.
         """
         folders = sorted({self.user_folder, self.paper_folder, *self.plans_in_use})
         return _pattern_for(folders)
@@ -136,7 +138,7 @@ class Pipeline:
 
     @property
     def all_tables_out_pattern(self) -> str:
-        """The regular expression for `out` in the rule that writes all of a study's tables at once."""
+        """The regular expression for `out` in the rule that writes all of a study's tables."""
         return _pattern_for([self.user_folder]) if self.table_files else MATCH_NOTHING
 
     @property
@@ -175,7 +177,8 @@ class Pipeline:
         an `onstart` hook, because Snakemake runs none for a workflow that is imported as a module.
         """
         targets = self.engine.targets
-        # The rule `partial` only reports on the jobs that have finished, so it needs no GPU or lock.
+        # The rule `partial` only reports on the jobs that have finished, so it needs no GPU or
+        # lock.
         only_partial_report = bool(targets) and all(name.endswith("partial") for name in targets)
         if not (self.engine.on_cluster or only_partial_report):
             self.cpu_only |= needs_cpu(plan)
@@ -215,7 +218,7 @@ class Pipeline:
         return rerun_if(not Path(self.start_marker(wildcards)).exists())
 
     def print_summaries(self) -> None:
-        """Print the summary of each study that this run used, unless `fairsure run` will do that."""
+        """Print the summary of each study that this run used, unless `fairsure run` will."""
         if WATCHED in os.environ:
             return
         for out in self.plans_in_use:
@@ -247,7 +250,7 @@ def _load_and_plan(config: Raw, one_job_per_table: bool = False) -> Plan:
 
 
 def _read_saved_plan_files() -> dict[str, dict[str, str]]:
-    """Return the path of each plan that this run has saved, by Snakemake module and then by `out`."""
+    """Return the path of each plan saved by this run, by Snakemake module and then by `out`."""
     return json.loads(os.environ.get(SAVED_PLANS_VARIABLE, "{}"))
 
 
@@ -266,7 +269,9 @@ def _pattern_for(folders: list[str]) -> str:
 
 @contextmanager
 def _exit_on_user_error() -> Iterator[None]:
-    """Exit with only the message of an error that the user can mend. Snakemake would add a traceback."""
+    """Exit with only the message of an error that the user can mend. Snakemake would add a
+    traceback.
+    """
     try:
         yield
     except FairsureError as error:

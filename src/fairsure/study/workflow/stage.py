@@ -2,8 +2,8 @@
 
 A *study* is all that one config runs, and its *plan* is the graph of its jobs. A *stage* is a type
 of job, such as "train", and has the rule of the same name. Snakemake calls the functions here with
-a job's wildcards: `out` is the study's results folder with a trailing slash, and `job` names the job
-within its stage. The `Pipeline` holds the plan for each `out`.
+a job's wildcards: `out` is the study's results folder with a trailing slash, and `job` names the
+job within its stage. The `Pipeline` holds the plan for each `out`.
 
 Most jobs write into the study's cache. Those that *publish* write files with fixed names for the
 user. A *repeatable* stage, such as reading or encoding the data, writes the same bytes every time.
@@ -50,8 +50,8 @@ def current_conda_environment(wildcards: Any) -> str | None:
 def utility_command(pipeline: Pipeline, job_id: str) -> WildcardFunction:
     """Return a function that gives the shell command for one fixed job id, such as "prune".
 
-    It serves the rules that have no `job` wildcard to look up. One that has no `out` wildcard either
-    works on the user's study.
+    It serves the rules that have no `job` wildcard to look up. One that has no `out` wildcard
+    either works on the user's study.
     """
 
     def command(wildcards: Any, resources: Any) -> str:
@@ -108,8 +108,8 @@ class Stage:
 
         Remaking the output of a repeatable stage must not retrain anything. So such an input is
         marked `ancient`, which makes Snakemake ignore its date, unless the user forces such a stage
-        to run again or the job publishes. But Snakemake reruns all that follows a missing file, even
-        an ancient one, so a missing one is hidden from a job that has no other reason to run.
+        to run again or the job publishes. But Snakemake reruns all that follows a missing file,
+        even an ancient one, so a missing one is hidden from a job that has no other reason to run.
         """
         engine = self.pipeline.engine
         full_path = out + path
@@ -154,7 +154,7 @@ class Stage:
         return _run_job_command(plan, *arguments)
 
     def caption(self, wildcards: Any) -> str:
-        """Return the caption of the one table or figure that a job draws, for Snakemake's report."""
+        """Return the caption of a job's one table or figure, for Snakemake's report."""
         settings = self._find_job(wildcards).settings
         assert isinstance(settings, Draw)
         table_or_figure = settings.views[0]
@@ -173,10 +173,12 @@ class Stage:
         return is_usable and self._find_job(wildcards).load.network
 
     def gpu_resources(self) -> dict[str, WildcardFunction]:
-        """Return a rule's resources for a GPU, each as a function that is 0 or None if none is needed.
+        """Return a rule's resources for a GPU, each as a function that is 0 or None if none is
+        needed.
 
-        A job asks for one GPU, unless the profile sets Slurm's resources `gpu`, `gres` or `gpu_model`
-        for the rule. `local_gpu` counts jobs against this machine's GPUs, so it is 0 on a cluster.
+        A job asks for one GPU, unless the profile sets Slurm's resources `gpu`, `gres` or
+        `gpu_model` for the rule. `local_gpu` counts jobs against this machine's GPUs, so it is 0 on
+        a cluster.
         """
         request = {"gpu": 1} | self.pipeline.engine.take_gpu_request(self.name)
         if "gres" in request:  # a cluster that takes --gres may reject --gpus
@@ -187,27 +189,30 @@ class Stage:
         return {name: self._only_if_gpu_needed(value) for name, value in request.items()}
 
     def _only_if_gpu_needed(self, resource_value: Any) -> WildcardFunction:
-        """Return a function that gives this value for a job that needs a GPU, and else 0 or None."""
+        """Return a function that gives this value for a GPU job, and otherwise 0 or None."""
         unset_value = 0 if isinstance(resource_value, int) else None
         return lambda wildcards: resource_value if self._needs_gpu(wildcards) else unset_value
 
     def training_priority(self, wildcards: Any) -> int:
-        """Return a training job's Snakemake priority, where the rules that evaluate it have 1 and 2.
+        """Return a training job's Snakemake priority, where the rules that evaluate it have 1 and
+        2.
 
-        Small networks train before any evaluation, so that short jobs fill the cores at the end of a
-        run. Fine-tuning an encoder takes hours, so each one is evaluated before the next starts.
+        Small networks train before any evaluation, so that short jobs fill the cores at the end of
+        a run. Fine-tuning an encoder takes hours, so each one is evaluated before the next starts.
         """
         return 0 if self._find_job(wildcards).load.encoder else 3
 
     def threads(self, wildcards: Any) -> int:
-        """Return the study's number of threads for a job that runs an encoder on the CPU, or else 1."""
+        """Return the study's number of threads for a job that runs an encoder on the CPU, or else
+        1.
+        """
         has_encoder_on_cpu = self._find_job(wildcards).load.encoder and not self._needs_gpu(
             wildcards
         )
         return self._machine(wildcards).threads if has_encoder_on_cpu else 1
 
     def memory_mb(self, wildcards: Any, attempt: int) -> int:
-        """Return the memory to ask a scheduler for. It grows with `attempt`, which counts from 1."""
+        """Return the memory to request. It grows with `attempt`, which counts from 1."""
         return resources.memory_mb(self._find_job(wildcards), attempt, self._machine(wildcards))
 
     def minutes(self, wildcards: Any, attempt: int) -> int:
@@ -216,7 +221,7 @@ class Stage:
 
 
 def _is_repeatable_output(path: str) -> bool:
-    """Return whether a path, relative to the results folder, is the output of a repeatable stage."""
+    """Whether a path, relative to the results folder, is the output of a repeatable stage."""
     return any(path.startswith(f"cache/{stage}/") for stage in REPEATABLE_STAGES)
 
 
