@@ -166,7 +166,7 @@ def test_decisions_written_as_numbers_are_mapped_where_that_is_plain_and_else_re
 
 def test_a_probability_that_is_lower_in_its_own_class_is_refused():
     rows = predictions().assign(score=lambda f: 1 / (1 + np.exp(f.logit_yes - f.logit_no)))
-    with pytest.raises(FairsureError, match="--positive"):
+    with pytest.raises(FairsureError, match="positive='CLASS'"):
         fairsure.audit(rows, probability="score")
     assert (
         value(fairsure.audit(rows, probability="score", positive="no", bootstrap=0), "accuracy")
@@ -211,7 +211,7 @@ def test_na_is_missing_where_the_file_shows_it_and_else_the_user_must_say(tmp_pa
         rows.to_csv(),
         as_r_writes(rows),
     ):
-        with pytest.raises(FairsureError, match="If it means missing, give --missing"):
+        with pytest.raises(FairsureError, match="If it means missing, give missing="):
             assert_as_expected(text)
 
 

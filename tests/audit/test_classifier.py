@@ -44,7 +44,7 @@ def test_a_classifier_is_audited_and_its_policy_reads_texts(tmp_path, encoders):
     assert {"md", "ddu", "huq", "deepfool"} <= set(result.metrics["score"])
     decided = result.predict(rows.text[rows.split == "test"])
     assert (~decided.abstain).sum() == result.decision.test.overall.accepted
-    with pytest.raises(FairsureError, match="--classes"):
+    with pytest.raises(FairsureError, match="classes="):
         fairsure.audit(rows.replace({"yes": "good"}), model=tmp_path / "net")
     shutil.copytree(encoders / "bert", tmp_path / "bare")
     with pytest.raises(FairsureError, match="no trained classifier"):
@@ -90,5 +90,5 @@ def test_named_classes_are_matched_to_numbers_by_meaning_or_not_at_all(tmp_path,
     assert set(select(metrics, metric="accuracy")["value"]) == {100}
     config = tmp_path / "net/config.json"
     config.write_text(config.read_text().replace("YES", "cat").replace("NO", "dog"))
-    with pytest.raises(FairsureError, match="--classes"):
+    with pytest.raises(FairsureError, match="classes="):
         fairsure.audit(rows, model=tmp_path / "net")

@@ -48,21 +48,25 @@ RIGHT = [
     ("no_group.csv", {"label": "truth"}, [73, np.nan, 6.71]),
 ]
 REFUSED = [
-    ("own_decisions_ignored.csv", {"probability": "p1"}, "other decisions.*--prediction predict"),
-    ("stacked_models.csv", {}, "several times.*--model-column model_id"),
-    ("data_column_named_model.csv", {}, "different test rows.*--model-column none"),
-    ("confidence_is_positive_probability.csv", {}, "not under 0.5.*--probability confidence"),
+    ("own_decisions_ignored.csv", {"probability": "p1"}, "other decisions.*prediction='predict'"),
+    ("stacked_models.csv", {}, "several times.*model_column='model_id'"),
+    ("data_column_named_model.csv", {}, "different test rows.*model_column='none'"),
+    ("confidence_is_positive_probability.csv", {}, "not under 0.5.*probability='confidence'"),
     (
         "score_of_predicted_class.csv",
         {"label": "truth", "probability": "prediction_score"},
-        "--confidence-column prediction_score",
+        "confidence_column='prediction_score'",
     ),
-    ("probabilities_named_logit.csv", {}, "sum to 1.*--probability 'logit_{class}'"),
-    ("worse_than_chance.csv", {}, "far below chance.*--worse-than-chance"),
-    ("token_probabilities.csv", {"probability": "prob_yes"}, "not the complement.*--renormalise"),
-    ("age_in_years.csv", {"group": "age"}, "measurement.*--bands age="),
+    ("probabilities_named_logit.csv", {}, "sum to 1.*probability='logit_{class}'"),
+    ("worse_than_chance.csv", {}, "far below chance.*worse_than_chance=True"),
+    (
+        "token_probabilities.csv",
+        {"probability": "prob_yes"},
+        "not the complement.*renormalise=True",
+    ),
+    ("age_in_years.csv", {"group": "age"}, "measurement.*bands={'age': "),
     ("threshold_or_scale.csv", {"probability": "risk", "threshold": 5}, "own scale"),
-    ("no_group.csv", {"label": "truth", "max_miss": 0.3}, "--group none"),
+    ("no_group.csv", {"label": "truth", "max_miss": 0.3}, "group='none'"),
 ]
 
 
@@ -183,7 +187,7 @@ def test_the_checks_see_through_nesting_spelling_and_a_named_class():
     tokens = rows.assign(out=[{"yes": 0.6 * x, "no": 0.6 * (1 - x)} for x in p])
     decided = rows.assign(prob_yes=p, yPred=(1.0 * (p > 0.8)).mask(p.index == 3))
     for frame, options, message in [
-        (tokens, {"probability": "out.yes"}, "--renormalise"),
+        (tokens, {"probability": "out.yes"}, "renormalise=True"),
         (decided, {}, "--prediction yPred"),
         (rows.assign(s=p), {"probability": "s", "positive": "no"}, "far below chance"),
     ]:
@@ -196,7 +200,7 @@ def test_the_checks_see_through_nesting_spelling_and_a_named_class():
 
 def test_a_list_with_no_names_needs_them():
     rows, p = chances()
-    with pytest.raises(FairsureError, match="in order: --classes"):
+    with pytest.raises(FairsureError, match="in order: classes="):
         audit(rows.assign(out=p.map(lambda p: [1 - p, p])), probability="out")
 
 

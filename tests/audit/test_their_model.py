@@ -50,7 +50,7 @@ def test_one_probability_gives_what_two_do():
 
 def test_a_probability_that_could_be_either_classs_is_not_guessed():
     frame = scored(classes=("cat", "dog"))
-    with pytest.raises(FairsureError, match="--positive 'cat' or 'dog'"):
+    with pytest.raises(FairsureError, match="positive='cat' or positive='dog'"):
         audit(frame, probability="p")
     assert "is lower in rows of that class" in said(
         audit(frame, probability="p", positive="cat", worse_than_chance=True)
@@ -128,7 +128,7 @@ def test_seeds_are_paired_by_id():
     for ids in (["new", *shuffled.id[1:]], shuffled.id + "b"):
         others = shuffled.assign(seed=2, id=ids)
         assert "not paired" in said(audit(pd.concat([frame.assign(seed=1), others])))
-    with pytest.raises(FairsureError, match="--unit id or --unit none"):
+    with pytest.raises(FairsureError, match="unit='id' or unit='none'"):
         audit(pd.concat([frame] * 3), max_miss=0.2)
 
 

@@ -114,7 +114,7 @@ def test_the_papers_question_is_answered_by_the_verdicts_of_the_table():
             logit_yes=predictions(3000)["logit_yes"] + noise
         )
     result = fairsure.audit(models, bootstrap=200)
-    done: PreparedAudit = result._audited
+    done: PreparedAudit = result._prepared
     question = ReliabilityQuestion.of(done.results, done.legend, done.scope, result.decision)
     (point, evidence), *_ = result._summaries[0].headed_paragraphs("answer", question)
     assert point == "On your test rows, 2 of 3 other models are less reliable than Standard."
@@ -147,7 +147,7 @@ def test_a_csv_table_has_a_column_for_each_number():
 def test_a_lone_score_is_not_bold():
     frame = predictions().assign(prediction="no", confidence=np.linspace(0.5, 1, 600))
     frame["prediction"] = np.where(frame.pop("logit_yes") > frame.pop("logit_no"), "yes", "no")
-    done = fairsure.audit(frame, bootstrap=0)._audited
+    done = fairsure.audit(frame, bootstrap=0)._prepared
     table = build_table(done.views[0], done.results, done.legend)
     assert (
         "RC{-}AUC SR" in (text := latex(table, "t")) and "textbf" not in text and "bold" not in text

@@ -124,8 +124,8 @@ def find_positive_class(column: str, labels: list[str], user_positive: str | Non
 def unknown_positive_error(column: str, labels: list[str]) -> FairsureError:
     """Make the error that asks which of the two labels a column of probabilities is for."""
     return FairsureError(
-        f"Which class is {column!r} the probability of? Give {setting('positive')} {labels[0]!r} "
-        f"or {labels[1]!r}."
+        f"Which class is {column!r} the probability of? Give {setting('positive', labels[0])} "
+        f"or {setting('positive', labels[1])}."
     )
 
 

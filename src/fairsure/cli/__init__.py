@@ -326,12 +326,12 @@ def predict(
     ] = False,
 ) -> None:
     """Add to each new row a prediction, whether and why to abstain, and class probabilities."""
-    from fairsure.decision import load_model
     from fairsure.decision.deployed.files import decide_file
+    from fairsure.decision.deployed.predictor import Predictor
     from fairsure.decision.deployed.review import review_line
 
     with _print_warnings():
-        predictor = load_model(folder, plugin or [])
+        predictor = Predictor.load(folder, plugin or [])
         layout = build_layout(encoding, decimal, columns)
         decided_rows = decide_file(predictor, file, out, layout, force)
     print(f"Wrote {len(decided_rows):,} rows to {out}")
@@ -358,14 +358,14 @@ def monitor(
     missing: options.Missing = None,
 ) -> None:
     """Say whether each goal still holds. The exit status is 3 if one is broken."""
-    from fairsure.decision import load_model
     from fairsure.decision.deployed import monitor
+    from fairsure.decision.deployed.predictor import Predictor
     from fairsure.decision.deployed.production_rows import ProductionFile
 
     layout = build_layout(encoding, decimal, columns, missing)
     with _print_warnings():
         later_rows = ProductionFile(file, label=label, groups=group or [], unit=unit, layout=layout)
-        report = monitor.monitor(load_model(folder, plugin or []), later_rows)
+        report = monitor.monitor(Predictor.load(folder, plugin or []), later_rows)
     print("\n".join(report.lines()))
     raise typer.Exit(EXIT_NO_CERTIFICATE if report.broken else 0)
 

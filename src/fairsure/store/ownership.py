@@ -220,7 +220,7 @@ class OutputFile:
     def check(self) -> None:
         """Raise an error if the path is a folder, or a file with content that is the user's."""
         if self.path.is_dir():
-            raise FairsureError(f"{self.path} is a folder. Choose another --out.")
+            raise FairsureError(f"{self.path} is a folder. Choose another place for the results.")
         if self.force or not self.path.exists() or not self.path.stat().st_size:
             return
         receipt_file = self._receipt_file

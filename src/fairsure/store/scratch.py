@@ -100,5 +100,5 @@ def check_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=nearest_existing).close()
     except OSError as error:
         raise FairsureError(
-            f"Nothing can be written in {folder}: {error.strerror}. Choose another --out."
+            f"Nothing can be written in {folder}: {error.strerror}. Choose another folder."
         ) from error

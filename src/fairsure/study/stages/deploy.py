@@ -28,7 +28,7 @@ import pandas as pd
 from fairsure.common.errors import FairsureError
 from fairsure.decision.deployed.certificate_status import kept_policy_warning
 from fairsure.decision.deployed.manifest import MODEL, Manifest
-from fairsure.decision.deployed.predictor import Predictor, load_model
+from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.fitted import SCORE
 from fairsure.decision.record import Decision
 from fairsure.learners.base import NETWORK
@@ -85,7 +85,7 @@ def deploy(task: Task[Deploy]) -> None:
         return
     run = _locate_chosen_run(task, decision)
     _save_model(task, decision, run, model_folder)
-    saved_model = load_model(model_folder)
+    saved_model = Predictor.load(model_folder)
     _verify_saved_model(task, saved_model, run.outputs_folder)
     # A job's lineage has a summary of that job and of each one that it depends on.
     job_summaries = list(record_of(run.outputs_folder.parent).lineage.values())
