@@ -188,7 +188,7 @@ def test_the_checks_see_through_nesting_spelling_and_a_named_class():
     decided = rows.assign(prob_yes=p, yPred=(1.0 * (p > 0.8)).mask(p.index == 3))
     for frame, options, message in [
         (tokens, {"probability": "out.yes"}, "renormalise=True"),
-        (decided, {}, "--prediction yPred"),
+        (decided, {}, "prediction='yPred'"),
         (rows.assign(s=p), {"probability": "s", "positive": "no"}, "far below chance"),
     ]:
         with pytest.raises(FairsureError, match=message):
