@@ -1,4 +1,9 @@
-"""Running a user's Hugging Face model over texts: by length, on a checked card, and resumably."""
+"""This module runs a user's Hugging Face model over many texts, in batches.
+
+Each batch has texts of one length. A GPU is used only after it has been checked against the CPU.
+Finished rows can be saved as the run goes, so that a run that was killed can be resumed. A *row* is
+one text, identified by its index, and `lengths` has each text's number of tokens.
+"""
 
 import time
 import warnings
@@ -11,82 +16,125 @@ import numpy as np
 import torch
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import setting
 from fairsure.common.progress import with_progress
 from fairsure.models.precision import exact_on
 from fairsure.models.weights import read_weights, write_weights
 
-TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16_384}
-SAVE_SECONDS = 10
-CHECKED_ROWS, TOLERANCE = 3, 1e-3
-Arrays = dict[str, np.ndarray]  # a row of each for every text
-Forward = Callable[[np.ndarray], Arrays]  # takes the places of texts of one length
+TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 16_384}
+SAVE_SECONDS = 10  # the time between saves of the finished rows
+GPU_CHECK_ROWS = 3  # the number of texts on which the GPU is compared with the CPU
+MAX_GPU_RELATIVE_ERROR = 1e-3
+Arrays = dict[str, np.ndarray]  # a model's outputs by name, each with one row for each text
+Forward = Callable[[np.ndarray], Arrays]  # runs the model on equally long texts, given by index
 
 
 @dataclass(frozen=True)
 class Runtime:
-    device: str = "auto"
-    store: Path | None = None  # keeps the finished rows of these very texts and this model
+    """Where a model runs, and where its progress is saved."""
+
+    device: str = "auto"  # "cpu", "cuda", or "auto" for a GPU if there is one that works
+    # The folder for finished rows, if any. It must be for these very texts and this model alone.
+    progress_folder: Path | None = None
 
 
-USUAL = Runtime()
+USUAL = Runtime()  # the default: any device that works, and no saved progress
 
 
 def run_in_batches(model: Any, forward: Forward, lengths: np.ndarray, runtime: Runtime) -> Arrays:
-    parts = (
-        [read_weights(p) for p in runtime.store.glob("[0-9]*.safetensors")] if runtime.store else []
-    )
-    left = np.ones(len(lengths), bool)
-    for part in parts:
-        left[part["rows"]] = False
-    if left.any():
-        device = _placed(model, forward, lengths, runtime.device)
-        batches, saved = list(_by_length(lengths, left, TOKENS_AT_ONCE[device])), len(parts)
-        last_save = time.monotonic()
-        with torch.no_grad(), exact_on(device):
-            for rows in with_progress(batches, "Running the model"):
-                parts.append({"rows": rows, **forward(rows)})
-                is_due = time.monotonic() - last_save >= SAVE_SECONDS or rows is batches[-1]
-                if runtime.store and is_due:
-                    write_weights(runtime.store / f"{rows[0]}.safetensors", _joined(parts[saved:]))
-                    saved, last_save = len(parts), time.monotonic()
-    whole = _joined(parts)
-    order = np.unique(whole.pop("rows"), return_index=True)[1]
-    return {name: values[order] for name, values in whole.items()}
+    """Return the outputs of `forward` for all texts, in the texts' order.
+
+    Rows that an earlier run saved in the progress folder are read from there, and not run again.
+    """
+    folder = runtime.progress_folder
+    # Each of these has the outputs of some texts, with those texts' indices under "rows".
+    finished: list[Arrays] = []
+    if folder:
+        finished = [read_weights(path) for path in folder.glob("[0-9]*.safetensors")]
+    is_pending = np.ones(len(lengths), bool)
+    for saved_outputs in finished:
+        is_pending[saved_outputs["rows"]] = False
+    if is_pending.any():
+        device = _move_to_working_device(model, forward, lengths, runtime.device)
+        batches = list(_batch_by_length(lengths, is_pending, TOKENS_PER_BATCH[device]))
+        with torch.no_grad(), exact_on(device):  # float32, with no autocast or TF32
+            finished += _run_and_save(forward, batches, folder)
+    outputs = _concatenate(finished)
+    text_order = np.unique(outputs.pop("rows"), return_index=True)[1]
+    return {name: values[text_order] for name, values in outputs.items()}
 
 
-def _joined(parts: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def _run_and_save(forward: Forward, batches: list[np.ndarray], folder: Path | None) -> list[Arrays]:
+    """Return each batch's outputs, with its texts' indices under "rows".
+
+    If there is a `folder`, the new outputs are saved in it every `SAVE_SECONDS`, and at the end.
+    """
+    finished: list[Arrays] = []
+    saved_count = 0
+    last_save = time.monotonic()
+    for rows in with_progress(batches, "Running the model"):
+        finished.append({"rows": rows, **forward(rows)})
+        is_save_due = time.monotonic() - last_save >= SAVE_SECONDS or rows is batches[-1]
+        if folder and is_save_due:
+            write_weights(folder / f"{rows[0]}.safetensors", _concatenate(finished[saved_count:]))
+            saved_count = len(finished)
+            last_save = time.monotonic()
+    return finished
 
 
-def _by_length(lengths: np.ndarray, wanted: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
-    """Texts of one length go together, so that none needs padding."""
-    for length in np.unique(lengths[wanted])[::-1]:
-        rows, size = np.flatnonzero(wanted & (lengths == length)), max(1, tokens // length)
-        yield from np.split(rows, range(size, len(rows), size))
+def _concatenate(batch_outputs: list[Arrays]) -> Arrays:
+    """Join the outputs of several batches along their rows, name by name."""
+    return {
+        name: np.concatenate([outputs[name] for outputs in batch_outputs])
+        for name in batch_outputs[0]
+    }
 
 
-def _placed(model: Any, forward: Forward, lengths: np.ndarray, wanted: str) -> str:
-    """The model goes to the card if it gives there what it gives on the CPU."""
-    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
+def _batch_by_length(
+    lengths: np.ndarray, is_pending: np.ndarray, tokens_per_batch: int
+) -> Iterator[np.ndarray]:
+    """Yield the indices of the texts that are still to be run, in batches, longest texts first.
+
+    A batch's texts are equally long, so none needs padding. It has at least one text.
+    """
+    for length in np.unique(lengths[is_pending])[::-1]:
+        rows = np.flatnonzero(is_pending & (lengths == length))
+        batch_size = max(1, tokens_per_batch // length)
+        yield from np.split(rows, range(batch_size, len(rows), batch_size))
+
+
+def _move_to_working_device(
+    model: Any, forward: Forward, lengths: np.ndarray, requested_device: str
+) -> str:
+    """Move the model to the GPU if that is allowed and works, and return "cuda" or "cpu".
+
+    The GPU works if it gives what the CPU gives on a few texts, from the shortest to the longest.
+    If it fails, that is an error when "cuda" was requested, and a warning when "auto" was.
+    """
+    if requested_device == "cpu" or (requested_device == "auto" and not torch.cuda.is_available()):
         return "cpu"
-    spread = np.argsort(lengths)[np.linspace(0, len(lengths) - 1, CHECKED_ROWS).astype(int)]
+    length_ranks = np.linspace(0, len(lengths) - 1, GPU_CHECK_ROWS).astype(int)
+    check_rows = np.argsort(lengths)[length_ranks]
 
-    def sample(device: str) -> Arrays:
+    def run_check_rows(device: str) -> Arrays:
+        """Move the model to the device, and run it there on each of the few texts alone."""
         model.to(device)
-        with torch.no_grad(), exact_on(device):
-            return _joined([forward(rows) for rows in spread[:, None]])
+        with torch.no_grad(), exact_on(device):  # float32, with no autocast or TF32
+            return _concatenate([forward(rows) for rows in check_rows[:, None]])
 
-    exact = sample("cpu")
+    on_cpu = run_check_rows("cpu")
     try:
-        found = sample("cuda")
-        gap = np.max([abs(found[n] - exact[n]).max() / abs(exact[n]).max() for n in exact])
-        if gap <= TOLERANCE:
+        on_gpu = run_check_rows("cuda")
+        relative_error = np.max(
+            [abs(on_gpu[name] - on_cpu[name]).max() / abs(on_cpu[name]).max() for name in on_cpu]
+        )
+        if relative_error <= MAX_GPU_RELATIVE_ERROR:
             return "cuda"
-        fault = f"its outputs differ from the CPU's by {gap:.2g} of their size"
-    except (RuntimeError, AssertionError) as error:  # no card, driver, kernel or memory
+        fault = f"its outputs differ from the CPU's by {relative_error:.2g} of their size"
+    except (RuntimeError, AssertionError) as error:  # The GPU, driver, kernel or memory is lacking.
         fault = str(error).strip().splitlines()[0]
-    if wanted == "cuda":
-        raise FairsureError(f"The GPU cannot be used: {fault}. Give --device cpu.")
+    if requested_device == "cuda":
+        raise FairsureError(f"The GPU cannot be used: {fault}. Give {setting('device', 'cpu')}.")
     warnings.warn(f"The model runs on the CPU, since the GPU failed: {fault}.", stacklevel=2)
     model.to("cpu")
     return "cpu"

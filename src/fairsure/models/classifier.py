@@ -1,8 +1,14 @@
-"""Running a Hugging Face sequence classifier as it is, in float32."""
+"""This module runs a user's Hugging Face sequence classifier on texts, unchanged and in float32.
+
+It serves an *audit*, which is the analysis of a model that fairsure did not train. A multi-label
+model has a separate yes-or-no output for each label, and one of those, `output`, is audited.
+`Outputs` is the record of a model's logits, hidden states and the like.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +16,7 @@ import transformers
 from torch import Tensor, nn
 
 from fairsure.common.errors import FairsureError, short_list, unknown_name_message
+from fairsure.common.options import setting
 from fairsure.models.batches import USUAL, Arrays, Runtime, run_in_batches
 from fairsure.models.pretrained import load_checkpoint, load_config, token_limit
 from fairsure.models.tokenizer import load_tokenizer
@@ -17,15 +24,19 @@ from fairsure.uncertainty.base import Outputs
 
 
 def class_names(folder: Path, output: str | None = None) -> list[str]:
-    """A multi-label model needs the one `output` that is to be audited, and no other takes it."""
+    """Return the names of the outputs of the classifier in `folder`, in the order of its logits.
+
+    A language model or a regression model is an error. A multi-label model needs the name of the
+    one `output` that is to be audited, and any other model must not be given one.
+    """
     config = load_config(folder)
-    names = [str(config.id2label[place]) for place in range(config.num_labels)]
+    names = [str(config.id2label[index]) for index in range(config.num_labels)]
     if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.architectures or []):
         raise FairsureError(f"{folder} holds a language model. Give --prompt '… {{text}} …'.")
     if config.problem_type == "regression":
         raise FairsureError(
             f"{folder} holds a regression model. Write its score to a column, and give that as "
-            "--probability with a --threshold."
+            f"{setting('probability')} with a {setting('threshold')}."
         )
     is_multi_label = len(names) == 1 or config.problem_type == "multi_label_classification"
     if is_multi_label and output is None:
@@ -34,9 +45,11 @@ def class_names(folder: Path, output: str | None = None) -> list[str]:
             f"{short_list(names, 30)}."
         )
     if output is not None and not is_multi_label:
-        raise FairsureError(f"--output is for a multi-label model, and {folder} declares none.")
+        raise FairsureError(
+            f"{setting('output')} is for a multi-label model, and {folder} declares none."
+        )
     if output is not None and output not in names:
-        raise FairsureError(f"--output: {unknown_name_message('output', output, names)}")
+        raise FairsureError(f"{setting('output')}: {unknown_name_message('output', output, names)}")
     return names
 
 
@@ -47,49 +60,65 @@ def classify(
     output: str | None = None,
     runtime: Runtime = USUAL,
 ) -> Outputs:
-    """With the hidden states that the last layer reads, and that layer's weights.
+    """Run the classifier in `folder`, and return its logits, hidden states and last layer's matrix.
 
-    Texts are cut at `max_tokens`. With none, those beyond the model's limit are marked as well.
-    One `output` of a multi-label model becomes the second of two classes.
+    The hidden state is the input of the last linear layer. Texts are cut at `max_tokens`. If that
+    is None, they are cut at the model's own limit, and those that lose tokens are marked as
+    `unreadable`. One `output` of a multi-label model becomes the second of two classes. `runtime`
+    says which device to use and where to save progress. By default it is any device, and nowhere.
     """
-    model, missing = load_checkpoint(folder, transformers.AutoModelForSequenceClassification)
-    if missing:
-        raise FairsureError(
-            f"{folder} holds no trained classifier: it lacks {short_list(missing)}. To "
-            "train a head "
-            "on it, use `fairsure run --model`; to prompt it, give --prompt."
-        )
-    config, tokenizer = model.config, load_tokenizer(folder)
-    room = token_limit(model, folder, max_tokens)
-    tokens = tokenizer(list(texts), truncation=True, max_length=room)
-    lengths = np.array([len(ids) for ids in tokens["input_ids"]])
-    if getattr(config, "pad_token_id", None) is None:
-        config.pad_token_id = -1  # causal models ask for one, though nothing is padded here
-    last = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
-    seen: list[Tensor] = []
-    last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model = _load_classifier(folder)
+    tokenizer = load_tokenizer(folder)
+    max_length = token_limit(model, folder, max_tokens)
+    tokenised = tokenizer(list(texts), truncation=True, max_length=max_length)
+    lengths = np.array([len(ids) for ids in tokenised["input_ids"]])
+    last_layer = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
+    last_layer_inputs: list[Tensor] = []
+    last_layer.register_forward_pre_hook(lambda _, inputs: last_layer_inputs.append(inputs[0]))
 
     def forward(rows: np.ndarray) -> Arrays:
+        """Return the logits and hidden states of the equally long texts with these indices."""
         batch = {
-            name: torch.tensor([values[row] for row in rows]) for name, values in tokens.items()
+            name: torch.tensor([values[row] for row in rows]) for name, values in tokenised.items()
         }
         logits = model(**{name: ids.to(model.device) for name, ids in batch.items()}).logits
-        states = seen.pop().cpu()
-        if states.ndim == 3:  # a causal model's head reads every token, and one of them counts
-            places = torch.arange(states.shape[1]) * (batch["input_ids"] != config.pad_token_id)
-            states = states[torch.arange(len(rows)), places.argmax(dim=1)]
-        return {"logits": logits.cpu().numpy(), "hidden": states.numpy().copy()}
+        hidden = last_layer_inputs.pop().cpu()
+        if hidden.ndim == 3:
+            # A causal model's last layer reads every token. Its logits are those of the last token
+            # that is not the padding token.
+            is_real_token = batch["input_ids"] != model.config.pad_token_id
+            last_positions = (torch.arange(hidden.shape[1]) * is_real_token).argmax(dim=1)
+            hidden = hidden[torch.arange(len(rows)), last_positions]
+        return {"logits": logits.cpu().numpy(), "hidden": hidden.numpy().copy()}
 
-    found = run_in_batches(model, forward, lengths, runtime)
-    logits, weights = found["logits"], last.weight.detach().cpu().numpy()
-    if output is not None:  # a sigmoid is the softmax of 0 and its logit
-        place = class_names(folder, output).index(output)
-        logits = np.pad(logits[:, [place]], ((0, 0), (1, 0)))
-        weights = np.pad(weights[[place]], ((1, 0), (0, 0)))
-    outputs = Outputs(logits=logits, hidden=found["hidden"], output_weights=weights)
+    arrays = run_in_batches(model, forward, lengths, runtime)
+    logits = arrays["logits"]
+    weights = last_layer.weight.detach().cpu().numpy()
+    if output is not None:
+        # The sigmoid of a logit z is the softmax of (0, z), so the first class gets zeros.
+        output_index = class_names(folder, output).index(output)
+        logits = np.pad(logits[:, [output_index]], ((0, 0), (1, 0)))
+        weights = np.pad(weights[[output_index]], ((1, 0), (0, 0)))
+    outputs = Outputs(logits=logits, hidden=arrays["hidden"], output_weights=weights)
     if max_tokens:
         return outputs
-    too_long = lengths == room
-    for row in np.flatnonzero(too_long).tolist():  # it may just fit
-        too_long[row] = len(tokenizer(texts[row])["input_ids"]) > room
-    return replace(outputs, unreadable=too_long)
+    is_too_long = lengths == max_length
+    for row in np.flatnonzero(is_too_long).tolist():  # A text at the limit may have fitted exactly.
+        is_too_long[row] = len(tokenizer(texts[row])["input_ids"]) > max_length
+    return replace(outputs, unreadable=is_too_long)
+
+
+def _load_classifier(folder: Path) -> Any:
+    """Load the sequence classifier in `folder`. It is an error if any of its weights is missing."""
+    model, missing_weights = load_checkpoint(
+        folder, transformers.AutoModelForSequenceClassification
+    )
+    if missing_weights:
+        raise FairsureError(
+            f"{folder} holds no trained classifier: it lacks {short_list(missing_weights)}. To "
+            "train a head on it, use `fairsure run --model`; to prompt it, give "
+            f"{setting('prompt')}."
+        )
+    if getattr(model.config, "pad_token_id", None) is None:
+        model.config.pad_token_id = -1  # Causal models ask for one, though nothing is padded here.
+    return model

@@ -1,4 +1,9 @@
-"""An encoder as fairsure stores it: a description in JSON, and weights."""
+"""This module describes a text encoder in a form that can be stored as JSON beside its weights.
+
+An encoder is a transformer, then a *pooling* that turns a text's token states into one vector, and
+then any further layers. In a dict of `weights`, those layers' tensors are named
+"after.<index in steps>.weight" and so on. All other tensors are the transformer's.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -6,40 +11,67 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from fairsure.models.bert import PackedBert, can_pack
-from fairsure.models.pooling import kept_width, layers_after
+from fairsure.models.pooling import build_layers_after_pooling, truncated_width
 
-# What becomes of a text with more than `max_tokens`: it is cut on purpose, read in several windows,
-# or cut and marked for review.
+# What becomes of a text with more than `max_tokens`: it is cut on purpose, read in several pieces,
+# or cut and marked for a person to review.
 Overflow = Literal["cut", "windows", "review"]
 
 
 @dataclass(frozen=True)
 class Architecture:
-    config: dict[str, Any]  # Hugging Face's
-    pooling: str
-    max_tokens: int
-    steps: list[str] = field(default_factory=list)  # after pooling
-    prompt: str = ""
-    lowercase: bool = False
+    """All that defines a text encoder, apart from its weights and its tokenizer."""
+
+    config: dict[str, Any]  # the transformer's Hugging Face config
+    pooling: str  # such as "first" for the first token's state, or "mean"
+    max_tokens: int  # the most tokens that it reads at once
+    # The layers after pooling. Each is "Linear", an activation's name, "Normalise" for scaling to
+    # unit length, or "First N" for keeping the first N features.
+    steps: list[str] = field(default_factory=list)
+    prompt: str = ""  # This is put before every text.
+    lowercase: bool = False  # whether texts are put in lower case
     overflow: Overflow = "cut"
 
     def width(self, weights: dict[str, Tensor]) -> int:
-        dense = [place for place, step in enumerate(self.steps) if step == "Linear"]
-        whole = len(weights[f"after.{dense[-1]}.weight"]) if dense else self.config["hidden_size"]
-        return min([whole, *filter(None, map(kept_width, self.steps))])
+        """Return the number of features that the encoder gives for each text.
+
+        It is the width of the last linear layer, or else of the transformer, unless a "First N"
+        step keeps fewer.
+        """
+        linear_indices = [index for index, step in enumerate(self.steps) if step == "Linear"]
+        if linear_indices:
+            full_width = len(weights[f"after.{linear_indices[-1]}.weight"])
+        else:
+            full_width = self.config["hidden_size"]
+        truncations = [truncated_width(step) for step in self.steps]  # None for any other step
+        return min([full_width, *filter(None, truncations)])
 
     def build(self, weights: dict[str, Tensor]) -> nn.Module:
-        own = {name: tensor for name, tensor in weights.items() if not name.startswith("after.")}
-        later = {name.removeprefix("after."): weights[name] for name in weights.keys() - own}
-        after = layers_after(self.steps, later)
-        if can_pack(self.config):
-            return PackedBert(self.config, self.pooling, own, after)
-        from fairsure.models.padded import PaddedEncoder  # transformers takes seconds to import
+        """Build the encoder with these weights, as a module from tokens to each text's features.
 
-        return PaddedEncoder(self.config, self.pooling, own, after)
+        A standard BERT or RoBERTa gets fairsure's implementation, which packs texts end to end. Any
+        other model gets Hugging Face's, which pads them.
+        """
+        transformer_weights = {}
+        after_weights = {}
+        for name, tensor in weights.items():
+            if name.startswith("after."):
+                after_weights[name.removeprefix("after.")] = tensor
+            else:
+                transformer_weights[name] = tensor
+        after = build_layers_after_pooling(self.steps, after_weights)
+        if can_pack(self.config):
+            return PackedBert(self.config, self.pooling, transformer_weights, after)
+        from fairsure.models.padded import PaddedEncoder  # transformers takes seconds to import.
+
+        return PaddedEncoder(self.config, self.pooling, transformer_weights, after)
 
     def with_dropout(self, rate: float) -> "Architecture":
-        """Set in the config, which also reaches dropout that is no module, as in attention."""
+        """Return a copy in which every dropout rate is `rate`. GPT-2 calls these keys "…pdrop".
+
+        The rates are set in the config, since that also reaches dropout that is not a module of its
+        own, as in attention.
+        """
         rates = {
             key: rate
             for key, value in self.config.items()

@@ -1,4 +1,9 @@
-"""Texts through a frozen encoder, each only once."""
+"""This module computes the features of texts with a frozen encoder, encoding each text only once.
+
+Identical texts share one encoding. Features can also be kept in a cache on disk, which is shared
+between *studies*, the runs of fairsure's pipeline. An `Architecture` describes the encoder, and
+builds it from its weights.
+"""
 
 import hashlib
 import logging
@@ -23,33 +28,41 @@ def frozen_features(
     weights: dict[str, Tensor],
     texts: list[np.ndarray],
     device: torch.device,
-    shared: SharedFeatures | None,
-    code: str,
+    cache_settings: SharedFeatures | None,
+    code_version: str,
 ) -> np.ndarray:
-    """The features of texts given as token ids. `code` stands for our revision of the encoding."""
+    """Return the features (texts × features) of texts that are given as arrays of token ids.
+
+    With `cache_settings`, cached features are reused, and new ones are added to the cache. They are
+    reused only for the same encoder, type of device, and `code_version` of fairsure's encoding.
+    """
     cache = None
-    if shared:
-        encoder = digest([asdict(architecture), _checksums(weights), device.type, code])
-        cache = FeatureCache(Path(shared.folder), encoder, shared.megabytes)
+    if cache_settings:
+        encoder_key = digest([asdict(architecture), _checksums(weights), device.type, code_version])
+        cache = FeatureCache(Path(cache_settings.folder), encoder_key, cache_settings.megabytes)
     hashes = [hashlib.sha256(ids.astype(np.int64).tobytes()).digest()[:16] for ids in texts]
-    features, by_hash = cache.find(hashes) if cache else {}, dict(zip(hashes, texts, strict=True))
-    # Rounding depends on a text's batch. In the order of their hashes, the split has no say in it.
-    missing = sorted(by_hash.keys() - features.keys())
-    log.info("encoding %d texts; %d were in the cache", len(missing), len(features))
-    if missing:
-        ids = [by_hash[text] for text in missing]
-        tokens = Tokens(np.concatenate(ids), np.array([len(text) for text in ids]), device)
-        encoded = embed(architecture.build(weights), tokens)
-        features |= zip(missing, encoded, strict=True)
+    features_by_hash = cache.find(hashes) if cache else {}
+    text_by_hash = dict(zip(hashes, texts, strict=True))
+    # Rounding errors depend on which texts share a batch. Sorting by hash makes that independent of
+    # the texts' order, and so of how they were split into training and test rows.
+    new_hashes = sorted(text_by_hash.keys() - features_by_hash.keys())
+    log.info("encoding %d texts; %d were in the cache", len(new_hashes), len(features_by_hash))
+    if new_hashes:
+        new_texts = [text_by_hash[text_hash] for text_hash in new_hashes]
+        lengths = np.array([len(ids) for ids in new_texts])
+        tokens = Tokens(np.concatenate(new_texts), lengths, device)
+        new_features = embed(architecture.build(weights), tokens)
+        features_by_hash |= zip(new_hashes, new_features, strict=True)
         try:
             if cache:
-                cache.keep(missing, encoded)
+                cache.keep(new_hashes, new_features)
         except OSError as fault:
             log.warning("Warning: The features could not be kept for other studies: %s", fault)
-    return np.stack([features[text] for text in hashes])
+    return np.stack([features_by_hash[text_hash] for text_hash in hashes])
 
 
 def _checksums(weights: dict[str, Tensor]) -> dict[str, str]:
+    """Return the SHA-256 of each tensor's bytes, by the tensor's name."""
     return {
         name: hashlib.sha256(tensor.detach().numpy().tobytes()).hexdigest()
         for name, tensor in weights.items()

@@ -1,4 +1,12 @@
-"""A data set on the device, and batches cut from it without leaving the device."""
+"""This module keeps a whole data set on the device, and cuts batches from it there.
+
+The data set is `Features`, with a vector for each row, or `Tokens`, with a text for each row. In
+their methods, `rows` are indices into the data set.
+
+A batch of texts is *packed*: their tokens lie end to end, with no padding. It ends with the
+*filler*, a dummy text whose results nothing reads. The filler is empty unless the batch must have
+one of a few fixed shapes. That is so for CUDA graphs, each of which replays one shape only.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,108 +17,157 @@ from torch import Tensor
 
 from fairsure.data.features import FeatureMatrix
 
-BUCKET = 64  # token counts are rounded up to this, so that a few graphs serve every batch
+TOKEN_COUNT_MULTIPLE = 64  # A batch of fixed shape has a multiple of this many tokens.
+FEATURE_ROWS_PER_BATCH = 4096  # for inference
+# For inference, these limit a batch's number of texts times the length of its longest.
+MAX_PADDED_TOKENS_ON_GPU = 32768
+MAX_PADDED_TOKENS_ON_CPU = 1024
 
 
 class Shape(NamedTuple):
-    """All that the host has to know about a batch."""
+    """The sizes of a batch, which are all that the CPU has to know in order to run it on a GPU."""
 
-    rows: int
-    tokens: int = 0
-    longest: int = 0
+    rows: int  # the number of rows, without the filler
+    tokens: int = 0  # the number of tokens, with the filler's; 0 for features
+    longest: int = 0  # a length in tokens that no text exceeds; 0 for features
 
 
 @dataclass(frozen=True)
 class Packed:
-    """Texts end to end. Any tokens left over form one last filler text that nothing reads."""
+    """A batch of texts whose tokens lie end to end, with the filler's last."""
 
-    ids: Tensor
-    positions: Tensor  # of each token in its text
-    texts: Tensor  # the text that each token belongs to
-    offsets: Tensor  # int32, where each text starts: rows + 2 values with the filler and the end
+    ids: Tensor  # each token's id in the vocabulary
+    positions: Tensor  # each token's position within its text
+    text_indices: Tensor  # the index within the batch of each token's text
+    offsets: Tensor  # int32: where each text starts, then where the filler starts and ends
     shape: Shape
 
     def padded(self, values: Tensor, fill: float = 0) -> Tensor:
-        """Per-token values as rows × longest × …; only for batches with no filler."""
-        rows, _, longest = self.shape
-        table = values.new_full((rows * longest, *values.shape[1:]), fill)
-        return table.index_copy_(0, self.slots(), values).unflatten(0, (rows, longest))
+        """Rearrange `values` from tokens × … to texts × longest × …, padding on the right.
 
-    def slots(self) -> Tensor:
-        return self.texts * self.shape.longest + self.positions
+        The filler must be empty.
+        """
+        n_texts, longest = self.shape.rows, self.shape.longest
+        padded = values.new_full((n_texts * longest, *values.shape[1:]), fill)
+        return padded.index_copy_(0, self.padded_indices(), values).unflatten(0, (n_texts, longest))
+
+    def padded_indices(self) -> Tensor:
+        """Return each token's index in a padded array of texts × longest that is flattened."""
+        return self.text_indices * self.shape.longest + self.positions
 
     def mask(self) -> Tensor:
+        """Return the attention mask, as texts × longest: true for tokens, and false for padding."""
         return self.padded(torch.ones_like(self.ids, dtype=torch.bool))
 
 
 class Features:
+    """A data set of feature vectors on the device, with categories stored as integer codes."""
+
     def __init__(self, features: FeatureMatrix, device: torch.device) -> None:
-        self.values, self.device = torch.from_numpy(features.values).to(device), device
-        self.width = features.width
-        expansion = features.expansion() if any(features.levels) else ()
-        self._expansion = [torch.from_numpy(part).to(device) for part in expansion]
+        """Move the matrix to the device, with what is needed to one-hot encode its categories."""
+        self.device = device
+        self.values = torch.from_numpy(features.values).to(device)  # rows × stored columns
+        self.width = features.width  # the number of features after one-hot encoding
+        # If any column is categorical, these two give each one-hot encoded feature's stored column,
+        # and its category's code. The code is negative for a feature that is a number.
+        self._columns_and_codes: list[Tensor] = []
+        if any(features.levels):  # `levels` has each column's number of categories, or 0.
+            self._columns_and_codes = [
+                torch.from_numpy(array).to(device) for array in features.expansion()
+            ]
 
     def take(self, rows: Tensor) -> Tensor:
+        """Return these rows' features, as rows × `width`, with the categories one-hot encoded."""
         values = self.values.index_select(0, rows)
-        if not self._expansion:
+        if not self._columns_and_codes:
             return values
-        columns, codes = self._expansion
-        spread = values.index_select(1, columns)
-        return torch.where(codes < 0, spread, spread == codes)
+        columns, codes = self._columns_and_codes
+        repeated_values = values.index_select(1, columns)
+        is_numeric = codes < 0
+        return torch.where(is_numeric, repeated_values, repeated_values == codes)
 
     def __len__(self) -> int:
+        """Return the number of rows in the data set."""
         return len(self.values)
 
     def shape(self, rows: np.ndarray, fixed: bool = False) -> Shape:
-        return Shape(len(rows))
+        """Return the shape of a batch of these rows. `fixed` matters only for `Tokens.shape`."""
+        return Shape(rows=len(rows))
 
     def chunks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Places in `rows`, cut into batches for inference."""
-        return np.split(np.arange(len(rows)), range(4096, len(rows), 4096))
+        """Cut the rows into batches for inference, and return each one's positions in `rows`."""
+        batch_starts = range(FEATURE_ROWS_PER_BATCH, len(rows), FEATURE_ROWS_PER_BATCH)
+        return np.split(np.arange(len(rows)), batch_starts)
 
 
 class Tokens:
+    """A data set of tokenised texts on the device."""
+
     def __init__(self, ids: np.ndarray, lengths: np.ndarray, device: torch.device) -> None:
-        self.lengths, self.device = lengths.astype(np.int64), device
+        """Move the texts to the device, given their token ids end to end and each one's length."""
+        self.device = device
+        self.lengths = lengths.astype(np.int64)
         self.longest = int(lengths.max())
         self._ids = torch.tensor(ids, dtype=torch.int32, device=device)
-        self._lengths = torch.tensor(self.lengths, device=device)
-        self._starts = self._lengths.cumsum(0) - self._lengths
+        self._device_lengths = torch.tensor(self.lengths, device=device)
+        self._starts = self._device_lengths.cumsum(0) - self._device_lengths  # indices in `_ids`
 
     def __len__(self) -> int:
+        """Return the number of texts in the data set."""
         return len(self.lengths)
 
     def shape(self, rows: np.ndarray, fixed: bool = False) -> Shape:
-        """`fixed` adds a filler of at least one token, which leaves few distinct shapes."""
+        """Return the shape of a batch of these texts.
+
+        With `fixed`, a filler of at least one token rounds up the number of tokens, and `longest`
+        is the same for every batch. That leaves few distinct shapes.
+        """
         lengths = self.lengths[rows]
-        tokens = int(lengths.sum())
+        n_tokens = int(lengths.sum())
         if fixed:
-            return Shape(len(rows), (tokens // BUCKET + 1) * BUCKET, max(self.longest, BUCKET))
-        return Shape(len(rows), tokens, int(lengths.max()))
+            return Shape(
+                rows=len(rows),
+                tokens=(n_tokens // TOKEN_COUNT_MULTIPLE + 1) * TOKEN_COUNT_MULTIPLE,
+                longest=max(self.longest, TOKEN_COUNT_MULTIPLE),  # The filler may be the longest.
+            )
+        return Shape(rows=len(rows), tokens=n_tokens, longest=int(lengths.max()))
 
     def chunks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Places in `rows`, cut into batches of texts of like length.
+        """Cut the texts into batches for inference, and return each one's positions in `rows`.
 
-        Attention pads a batch to its longest text, so the budget is for rows × longest.
+        Texts of similar length go together. Attention pads a batch to its longest text, so the
+        limit is on texts × longest. A text that exceeds it alone gets a batch of its own.
         """
-        budget = 32768 if self.device.type == "cuda" else 1024
+        is_gpu = self.device.type == "cuda"
+        max_tokens = MAX_PADDED_TOKENS_ON_GPU if is_gpu else MAX_PADDED_TOKENS_ON_CPU
         order = np.argsort(self.lengths[rows], kind="stable")
-        lengths, ends = self.lengths[rows][order], [0]
-        while ends[-1] < len(rows):
-            longest = lengths[ends[-1] : ends[-1] + budget]
-            padded = longest * np.arange(1, len(longest) + 1)
-            ends.append(ends[-1] + max(1, int((padded <= budget).sum())))
-        return np.split(order, ends[1:-1])
+        sorted_lengths = self.lengths[rows][order]
+        boundaries = [0]
+        while boundaries[-1] < len(rows):
+            start = boundaries[-1]
+            next_lengths = sorted_lengths[start : start + max_tokens]
+            # The padded size of a batch of the next 1, 2, … texts, whose last is its longest.
+            padded_sizes = next_lengths * np.arange(1, len(next_lengths) + 1)
+            boundaries.append(start + max(1, int((padded_sizes <= max_tokens).sum())))
+        return np.split(order, boundaries[1:-1])
 
     def pack(self, rows: Tensor, shape: Shape) -> Packed:
-        ends = self._lengths[rows].cumsum(0)
+        """Gather these texts into a packed batch, with a filler that makes up `shape.tokens`."""
+        ends = self._device_lengths[rows].cumsum(0)
         offsets = torch.cat([ends.new_zeros(1), ends, ends.new_full((1,), shape.tokens)])
-        places = torch.arange(shape.tokens, device=self.device)
-        texts = torch.searchsorted(ends, places, right=True)
-        # The filler repeats the first token of the last text, at position 0.
-        positions = (places - offsets[texts]) * (texts < shape.rows)
-        starts = self._starts[rows][texts.clamp(max=shape.rows - 1)]
-        return Packed(self._ids[starts + positions], positions, texts, offsets.int(), shape)
+        token_indices = torch.arange(shape.tokens, device=self.device)
+        text_indices = torch.searchsorted(ends, token_indices, right=True)
+        # The filler repeats the first token of the last text, always at position 0.
+        is_real_token = text_indices < shape.rows
+        positions = (token_indices - offsets[text_indices]) * is_real_token
+        text_starts = self._starts[rows][text_indices.clamp(max=shape.rows - 1)]
+        return Packed(
+            ids=self._ids[text_starts + positions],
+            positions=positions,
+            text_indices=text_indices,
+            offsets=offsets.int(),
+            shape=shape,
+        )
 
 
-Inputs = Features | Tokens
+Inputs = Features | Tokens  # a data set of either kind

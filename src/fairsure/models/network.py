@@ -1,4 +1,9 @@
-"""The head, with the encoder under it where that is trained too."""
+"""This module defines the network that fairsure trains, and restores it from stored weights.
+
+The network is a *head*, a small perceptron that classifies feature vectors. A text encoder comes
+before the head if it is fine-tuned, and otherwise the features are fixed. `Inputs` are a whole data
+set on the device, as `Features` or as tokenised texts. An `Architecture` describes an encoder.
+"""
 
 from typing import Self
 
@@ -7,41 +12,60 @@ import torch
 from torch import Tensor, nn
 
 from fairsure.models.attention import has_flash
-from fairsure.models.bert import WITH_FILLER, PackedBert
+from fairsure.models.bert import FLASH_POOLINGS, PackedBert
 from fairsure.models.encoder import Architecture
 from fairsure.models.head import Head
 from fairsure.models.inputs import Features, Inputs, Shape
 
 
 class Network(nn.Module):
+    """A head, with the text encoder before it if that is trained too."""
+
     def __init__(self, head: Head, encoder: nn.Module | None = None) -> None:
+        """Join the modules. The GPU's speed-ups are off until `place` switches them on."""
         super().__init__()
-        self.head, self.encoder = head, encoder
-        self.flash = False  # whether the encoder runs in bfloat16 on batches with a filler
-        self.replayable = False  # whether a step can be a CUDA graph
+        self.head = head
+        self.encoder = encoder
+        # Whether the encoder runs in bfloat16 with FlashAttention, on batches of fixed shapes.
+        self.flash = False
+        # Whether a training step can be captured as a CUDA graph, and then replayed.
+        self.replayable = False
 
     @classmethod
     def restore(cls, weights: dict[str, np.ndarray], architecture: Architecture | None) -> Self:
-        first, output = weights["head.first.weight"], weights["head.output.weight"]
-        cells = (
-            weights["head.log_weights"].shape if "head.log_weights" in weights else (len(output), 0)
-        )
-        head = Head(first.shape[1], cells[0], dropout=0.0, n_groups=cells[1])
+        """Rebuild a network from its stored state dict, with a head that has no dropout.
+
+        `architecture` is None if there is no encoder. The head's sizes are read from its weights.
+        """
+        n_features = weights["head.first.weight"].shape[1]
+        if "head.log_weights" in weights:  # The head has an output for each class in each group.
+            n_classes, n_groups = weights["head.log_weights"].shape
+        else:
+            n_classes, n_groups = len(weights["head.output.weight"]), 0
+        head = Head(n_features, n_classes, dropout=0.0, n_groups=n_groups)
         head.load_state_dict(to_tensors(weights, "head."))
-        return cls(
-            head, architecture.build(to_tensors(weights, "encoder.")) if architecture else None
-        )
+        encoder = architecture.build(to_tensors(weights, "encoder.")) if architecture else None
+        return cls(head, encoder)
 
     def place(self, device: torch.device, fast: bool) -> Self:
-        """Move to the device, and take the fast path if it is wanted and can run there."""
-        if isinstance(self.encoder, PackedBert) and self.encoder.pooling in WITH_FILLER:
+        """Move the network to the device. With `fast`, switch on the speed-ups that work there.
+
+        FlashAttention needs a recent GPU, and `PackedBert`, fairsure's implementation of BERT, with
+        a pooling that supports it. CUDA graphs need either that, or a GPU and no encoder.
+        """
+        if isinstance(self.encoder, PackedBert) and self.encoder.pooling in FLASH_POOLINGS:
             config = self.encoder.config
-            head_size = config["hidden_size"] // config["num_attention_heads"]
-            self.flash = self.encoder.flash = fast and has_flash(device, head_size)
+            attention_head_size = config["hidden_size"] // config["num_attention_heads"]
+            self.flash = self.encoder.flash = fast and has_flash(device, attention_head_size)
         self.replayable = self.flash or (fast and self.encoder is None and device.type == "cuda")
         return self.to(device)
 
     def features(self, inputs: Inputs, rows: Tensor, shape: Shape) -> Tensor:
+        """Return the head's input (rows × features) for the rows with these indices.
+
+        Fixed features are looked up. Texts are packed end to end into a batch with the numbers of
+        rows and tokens that `shape` gives, and run through the encoder.
+        """
         if isinstance(inputs, Features):
             return inputs.take(rows)
         assert self.encoder is not None
@@ -49,6 +73,7 @@ class Network(nn.Module):
 
 
 def to_tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, Tensor]:
+    """Convert the arrays whose names start with `prefix` to tensors, and drop that prefix."""
     return {
         name.removeprefix(prefix): torch.from_numpy(array)
         for name, array in arrays.items()
@@ -57,4 +82,5 @@ def to_tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, Ten
 
 
 def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    """Convert named tensors, on any device, to NumPy arrays."""
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}

@@ -1,4 +1,4 @@
-"""Fused Adam whose step can be replayed in a CUDA graph."""
+"""This module provides a fused Adam optimiser whose step can be replayed in a CUDA graph."""
 
 import torch
 from torch import Tensor, nn
@@ -6,29 +6,34 @@ from torch.optim.adam import adam as adam_update
 
 
 class Adam:
-    """torch's Adam update without `torch.optim.Optimizer`, whose first use costs seconds."""
+    """An optimiser that calls torch's Adam update directly.
+
+    It avoids `torch.optim.Optimizer`, whose first use costs seconds.
+    """
 
     def __init__(self, module: nn.Module, learning_rate: float, weight_decay: float = 0.0) -> None:
-        self.parameters = [p for p in module.parameters() if p.requires_grad]
+        """Start Adam's state at zero for each of the module's trainable parameters."""
+        self.parameters = [tensor for tensor in module.parameters() if tensor.requires_grad]
         device = self.parameters[0].device
-        # A tensor, so that a change reaches graphs that were already captured.
+        # This is a tensor, so that a change to it reaches CUDA graphs that were already captured.
         self.learning_rate = torch.tensor(learning_rate, device=device)
         self.weight_decay = weight_decay
-        self.means = [torch.zeros_like(p) for p in self.parameters]
-        self.squares = [torch.zeros_like(p) for p in self.parameters]
-        self.steps = [torch.zeros((), device=device) for _ in self.parameters]
+        # These are the running means of each parameter's gradient, and of that gradient's square.
+        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.mean_squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.step_counts = [torch.zeros((), device=device) for _ in self.parameters]
 
     def minimise(self, loss: Tensor) -> None:
-        """Take one step down the loss."""
+        """Compute the gradients of the loss, and update the parameters by one step of Adam."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         with torch.no_grad():
             adam_update(
                 list(self.parameters),
                 [gradient.contiguous() for gradient in gradients],
                 self.means,
-                self.squares,
-                [],
-                self.steps,
+                self.mean_squares,
+                [],  # the running maxima that only AMSGrad needs
+                self.step_counts,
                 fused=True,
                 capturable=loss.is_cuda,
                 amsgrad=False,
@@ -41,9 +46,11 @@ class Adam:
             )
 
     def state_dict(self) -> dict[str, Tensor]:
-        tensors = [self.learning_rate, *self.means, *self.squares, *self.steps]
-        return {str(place): tensor for place, tensor in enumerate(tensors)}
+        """Return the learning rate and Adam's state, uncopied, under keys "0", "1" and so on."""
+        tensors = [self.learning_rate, *self.means, *self.mean_squares, *self.step_counts]
+        return {str(index): tensor for index, tensor in enumerate(tensors)}
 
     def load_state_dict(self, saved: dict[str, Tensor]) -> None:
-        for place, tensor in self.state_dict().items():
-            tensor.copy_(saved[place])
+        """Restore what `state_dict` returned, by copying it into the existing tensors."""
+        for key, tensor in self.state_dict().items():
+            tensor.copy_(saved[key])

@@ -1,4 +1,9 @@
-"""Any other Hugging Face encoder, on batches padded to their longest text."""
+"""This module runs any Hugging Face encoder, on batches that are padded to their longest text.
+
+It serves the models that fairsure's own, faster implementation of BERT cannot run. Batches arrive
+`Packed`, with their texts' tokens end to end. *Pooling* turns a text's token states into one
+vector, and the pooling "pooler" is the model's own pooler layer.
+"""
 
 from typing import Any
 
@@ -9,38 +14,51 @@ from fairsure.common.errors import FairsureError
 from fairsure.models.inputs import Packed
 from fairsure.models.pooling import pool
 
+# A config key that contains one of these can name a compute kernel on the Hugging Face Hub.
 KERNEL_KEYS = ("attn_implementation", "experts_implementation")
 
 
 def safe_config(settings: dict[str, Any]) -> Any:
-    """Without the keys that can name a kernel on the Hub, which is remote code."""
+    """Build a Hugging Face config from a dict, such that it cannot make transformers fetch code."""
+    return AutoConfig.for_model(**_drop_kernel_keys(settings))
 
-    def cleaned(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        if value.get("quantization_config"):  # so can a quantiser
-            raise FairsureError("The model is quantised: give its plain weights.")
-        return {
-            k: cleaned(v) for k, v in value.items() if not any(x in str(k) for x in KERNEL_KEYS)
-        }
 
-    return AutoConfig.for_model(**cleaned(settings))
+def _drop_kernel_keys(settings: Any) -> Any:
+    """Return the settings without the keys, at any depth, that can name a kernel on the Hub.
+
+    Such a kernel is remote code. A quantised model is an error, since its quantiser can load one
+    too. A value that is not a dict is returned as it is.
+    """
+    if not isinstance(settings, dict):
+        return settings
+    if settings.get("quantization_config"):
+        raise FairsureError("The model is quantised: give a version of it that is not.")
+    return {
+        key: _drop_kernel_keys(value)
+        for key, value in settings.items()
+        if not any(kernel_key in str(key) for kernel_key in KERNEL_KEYS)
+    }
 
 
 class PaddedEncoder(nn.Module):
+    """A Hugging Face model that turns a packed batch into one feature vector for each text."""
+
     def __init__(
         self, config: dict[str, Any], pooling: str, weights: dict[str, Tensor], after: nn.Module
     ) -> None:
+        """Build the model in float32 with these `weights`. `after` has the layers after pooling."""
         super().__init__()
-        self.pooling, self.pad = pooling, config.get("pad_token_id") or 0
+        self.pooling = pooling
+        self.pad_token_id = config.get("pad_token_id") or 0
         self.model = AutoModel.from_config(safe_config(config), trust_remote_code=False)
         self.float().load_state_dict(weights)
-        self.after = after
+        self.after = after  # This is added last, since `weights` does not have its tensors.
 
     def forward(self, batch: Packed) -> Tensor:
-        mask = batch.mask()
-        ids = batch.padded(batch.ids.long(), self.pad)
-        output = self.model(input_ids=ids, attention_mask=mask.long())
+        """Pad the texts, run the model, and return the pooled features as texts × features."""
+        attention_mask = batch.mask()
+        ids = batch.padded(batch.ids.long(), self.pad_token_id)
+        output = self.model(input_ids=ids, attention_mask=attention_mask.long())
         if self.pooling == "pooler":
             return output.pooler_output
-        return self.after(pool(output.last_hidden_state, mask, self.pooling))
+        return self.after(pool(output.last_hidden_state, attention_mask, self.pooling))

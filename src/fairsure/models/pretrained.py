@@ -1,4 +1,11 @@
-"""Reading a Hugging Face model folder, with no remote code and no unpickling."""
+"""This module loads a Hugging Face model from a folder, with no remote code or unsafe unpickling.
+
+It also converts an encoder to the form that fairsure stores: its weights, and an `Architecture`
+with its config, pooling, token limit and the like. *Pooling* turns a text's token states into one
+vector. It is "first" or "last" for that token's state, "pooler" for the model's pooler layer on the
+first token, or a reduction such as "mean". A sentence-transformers folder can *declare* its
+pooling, layers after that, a prompt, lower-casing and a token limit in its settings files.
+"""
 
 import json
 from dataclasses import replace
@@ -10,30 +17,41 @@ import transformers
 from torch import Tensor
 
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import setting
 from fairsure.models.bert import can_pack, stack_layers
-from fairsure.models.declared import Declared, declared_input, declared_layers, declared_length
+from fairsure.models.declared import (
+    DeclaredLayers,
+    Preprocessing,
+    read_declared_layers,
+    read_declared_max_tokens,
+    read_declared_preprocessing,
+)
 from fairsure.models.encoder import Architecture
 from fairsure.models.padded import safe_config
 from fairsure.models.tokenizer import load_tokenizer
 
-USUAL_TOKENS = 512  # where a model states no limit
+DEFAULT_MAX_TOKENS = 512  # for a model whose config states no number of positions
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
 def load_config(folder: Path) -> Any:
+    """Load the model's Hugging Face config, without any setting that could fetch remote code."""
     try:
-        saved = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except Exception as fault:  # transformers passes on many kinds
+        saved_config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except Exception as fault:  # transformers raises many types of exception.
         raise FairsureError(f"The model in {folder} cannot be loaded: {fault}") from fault
-    return safe_config(saved.to_dict())
+    return safe_config(saved_config.to_dict())
 
 
-def load_checkpoint(folder: Path, kind: Any) -> tuple[Any, list[str]]:
-    """The model, and the names of the weights that the folder lacks."""
+def load_checkpoint(folder: Path, model_class: Any) -> tuple[Any, list[str]]:
+    """Load the model in float32, and return it with the names of the weights that the folder lacks.
+
+    `model_class` is a class such as `transformers.AutoModel`.
+    """
     config = load_config(folder)
     try:
-        model, loading = kind.from_pretrained(
+        model, loading_info = model_class.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -41,9 +59,9 @@ def load_checkpoint(folder: Path, kind: Any) -> tuple[Any, list[str]]:
             weights_only=True,
             output_loading_info=True,
         )
-    except Exception as fault:  # as above
+    except Exception as fault:  # transformers raises many types of exception.
         raise FairsureError(f"The model in {folder} cannot be loaded: {fault}") from fault
-    return model, sorted(loading["missing_keys"])
+    return model, sorted(loading_info["missing_keys"])
 
 
 def load_pretrained(
@@ -53,76 +71,120 @@ def load_pretrained(
     as_declared: bool = True,
     prompt: str | None = None,
 ) -> tuple[Architecture, dict[str, Tensor]]:
-    """With no `max_tokens` it takes as many as the encoder can.
+    """Load the text encoder in `folder`, and return its architecture and weights.
 
-    A `pooling` other than auto leaves out the layers that are declared after pooling. Without
-    `as_declared`, nothing but the pooling is taken from what the folder declares.
+    Args:
+        folder: The folder of a Hugging Face or sentence-transformers model.
+        pooling: A pooling's name, or "auto" for the one that the folder declares or the model
+            needs. Any other than "auto" leaves out the layers that are declared after pooling.
+        max_tokens: The most tokens to read at once, or None for as many as the encoder can.
+        as_declared: Whether to use the declared prompt, lower-casing and layers after pooling.
+        prompt: What to put before every text, or None for the declared prompt.
     """
-    model, missing = load_checkpoint(folder, transformers.AutoModel)
-    if model.config.is_encoder_decoder:
-        raise FairsureError(f"{folder} holds an encoder-decoder model; give an encoder.")
-    if untrained := [key for key in missing if "pooler" not in key]:
-        raise FairsureError(
-            f"The checkpoint in {folder} lacks the weights {short_list(untrained)}."
-        )
-    has_pooler = getattr(model, "pooler", None) is not None and not missing
-    own_prompt, lowercase = declared_input(folder) if as_declared else ("", False)
-    prompt = own_prompt if prompt is None else prompt
-    causal = is_causal(model)
-    declared = Declared()
+    model, has_pooler = _load_encoder(folder)
+    preprocessing = read_declared_preprocessing(folder) if as_declared else Preprocessing()
+    if prompt is None:
+        prompt = preprocessing.prompt
+    is_causal_model = is_causal(model)
+    declared = DeclaredLayers()
     if pooling == "auto":
-        declared = declared_layers(folder, bool(prompt))
-        declared = declared if as_declared else Declared(declared.pooling)
-        pooling = declared.pooling or ("last" if causal else "pooler" if has_pooler else "first")
+        declared = read_declared_layers(folder, has_prompt=bool(prompt))
+        if not as_declared:
+            declared = DeclaredLayers(pooling=declared.pooling)
+        if declared.pooling:
+            pooling = declared.pooling
+        elif is_causal_model:
+            pooling = "last"
+        else:
+            pooling = "pooler" if has_pooler else "first"
     if pooling == "pooler" and not has_pooler:
         raise FairsureError(f"The checkpoint in {folder} has no pooler: use first or mean pooling.")
-    if causal and pooling in ("first", "pooler"):
+    if is_causal_model and pooling in ("first", "pooler"):
         raise FairsureError(
             f"In {folder} the first token sees no other, so texts that start alike would get the "
             "same features. Set model.pooling to last or mean."
         )
     architecture, weights = convert(model, pooling, token_limit(model, folder, max_tokens))
+    # The layers after pooling are stored as `steps`, and their weights' names start with "after.".
     weights |= {f"after.{name}": tensor for name, tensor in declared.weights.items()}
-    return replace(architecture, steps=declared.steps, prompt=prompt, lowercase=lowercase), weights
+    architecture = replace(
+        architecture, steps=declared.steps, prompt=prompt, lowercase=preprocessing.lowercase
+    )
+    return architecture, weights
 
 
-def token_limit(model: Any, folder: Path, wanted: int | None) -> int:
-    """The `wanted` number of tokens if the model has room for it; with none, the model's own."""
-    room = max(getattr(model.config, "max_position_embeddings", None) or 0, 0)
-    for name, table in model.named_modules():
-        # RoBERTa, MPNet and their kin count positions from after the padding index.
-        padding = getattr(table, "padding_idx", None)
-        if name.endswith("position_embeddings") and padding is not None:
-            room -= padding + 1
-    if wanted and 0 < room < wanted:
-        raise FairsureError(f"--max-tokens is {wanted}, but the model takes {room}.")
-    if wanted:
-        return wanted
-    stated = declared_length(folder) or load_tokenizer(folder).model_max_length
-    return min(stated, room if room > 0 else USUAL_TOKENS)
+def _load_encoder(folder: Path) -> tuple[Any, bool]:
+    """Load a transformer without any task's head, and return it with whether it has a pooler.
+
+    A pooler counts only if the folder has its weights. Any other missing weight is an error, and so
+    is an encoder-decoder model.
+    """
+    model, missing_weights = load_checkpoint(folder, transformers.AutoModel)
+    if model.config.is_encoder_decoder:
+        raise FairsureError(f"{folder} holds an encoder-decoder model; give an encoder.")
+    missing_outside_pooler = [name for name in missing_weights if "pooler" not in name]
+    if missing_outside_pooler:
+        raise FairsureError(
+            f"The checkpoint in {folder} lacks the weights {short_list(missing_outside_pooler)}."
+        )
+    has_pooler = getattr(model, "pooler", None) is not None and not missing_weights
+    return model, has_pooler
+
+
+def token_limit(model: Any, folder: Path, max_tokens: int | None) -> int:
+    """Return the most tokens that the model is to read at once.
+
+    That is the user's `max_tokens`, which is an error if the model has fewer positions. Without it,
+    it is the limit that the folder or its tokenizer states, capped by the model's positions.
+    """
+    # This is not above 0 if the config does not state it.
+    n_positions = max(getattr(model.config, "max_position_embeddings", None) or 0, 0)
+    for name, module in model.named_modules():
+        # RoBERTa, MPNet and similar models count positions from after the padding index.
+        padding_index = getattr(module, "padding_idx", None)
+        if name.endswith("position_embeddings") and padding_index is not None:
+            n_positions -= padding_index + 1
+    if max_tokens and 0 < n_positions < max_tokens:
+        raise FairsureError(
+            f"{setting('max_tokens')} is {max_tokens}, but the model takes {n_positions}."
+        )
+    if max_tokens:
+        return max_tokens
+    stated_limit = read_declared_max_tokens(folder) or load_tokenizer(folder).model_max_length
+    return min(stated_limit, n_positions if n_positions > 0 else DEFAULT_MAX_TOKENS)
 
 
 def has_own_head(folder: Path) -> bool:
-    return any(
-        "ForSequenceClassification" in name for name in load_config(folder).architectures or []
-    )
+    """Return whether the model in `folder` was saved with a head for sequence classification."""
+    model_class_names = load_config(folder).architectures or []
+    return any("ForSequenceClassification" in name for name in model_class_names)
 
 
 @torch.no_grad()
 def is_causal(model: Any) -> bool:
-    """By trial, since a config does not reliably say."""
+    """Return whether each token attends only to those before it, as in a language model.
+
+    A config does not reliably say, so this runs two arbitrary texts that share only their first
+    token. In a causal model, that token gets the same state in both.
+    """
     ids = torch.tensor([[4, 5, 6, 7, 8], [4, 9, 10, 11, 12]])
     states = model(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
     return torch.allclose(states[0, 0], states[1, 0], rtol=1e-6, atol=1e-6)
 
 
 def convert(model: Any, pooling: str, max_tokens: int) -> tuple[Architecture, dict[str, Tensor]]:
+    """Convert a loaded Hugging Face encoder to the architecture and weights that fairsure stores.
+
+    A standard BERT or RoBERTa (`can_pack`) gets its layers' weights stacked, for fairsure's own
+    implementation. Any other model keeps its state dict, under the prefix "model.".
+    """
     config = json.loads(model.config.to_json_string(use_diff=False))
-    config["hidden_size"] = model.config.hidden_size
+    config["hidden_size"] = model.config.hidden_size  # Some configs store it by another name.
     config.pop("_name_or_path", None)
-    state = model.state_dict()
+    state_dict = model.state_dict()
     if can_pack(config):
-        weights = stack_layers(state, config["num_hidden_layers"], pooling == "pooler")
+        n_layers = config["num_hidden_layers"]
+        weights = stack_layers(state_dict, n_layers, keep_pooler=pooling == "pooler")
     else:
-        weights = {f"model.{name}": tensor.clone() for name, tensor in state.items()}
-    return Architecture(config, pooling, max_tokens), weights
+        weights = {f"model.{name}": tensor.clone() for name, tensor in state_dict.items()}
+    return Architecture(config=config, pooling=pooling, max_tokens=max_tokens), weights

@@ -1,8 +1,14 @@
-"""A causal language model as a classifier: the probabilities of its answers to a prompt."""
+"""This module uses a causal language model as a classifier, by scoring its answers to a prompt.
+
+Each class has an *answer* word, such as "yes", and its logit is that word's log-probability after
+the prompt. The *frame* is all that the model reads before it answers: the user's question, within
+the model's chat template if it has one, with "{text}" where each text goes. `Outputs` is the record
+of a model's logits, hidden states and the like.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,23 +16,34 @@ import transformers
 from torch import Tensor
 
 from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.options import setting
 from fairsure.models.batches import USUAL, Arrays, Runtime, run_in_batches
 from fairsure.models.pretrained import is_causal, load_checkpoint, token_limit
 from fairsure.models.tokenizer import load_tokenizer
 from fairsure.uncertainty.base import Outputs
 
-TEXT = "{text}"
-Tokens = tuple[int, ...]
+TEXT_PLACEHOLDER = "{text}"
+TokenIds = tuple[int, ...]
+
+
+class _Prompts(NamedTuple):
+    """The frame filled in with each text, and tokenised."""
+
+    ids: list[list[int]]  # each prompt's token ids
+    is_too_long: np.ndarray  # whether each text had to be cut to fit the model's limit
 
 
 def framed(folder: Path, prompt: str) -> str:
-    """All that the model reads before it answers. It is stored, as a template may hold the date."""
+    """Build the frame from the user's `prompt`, for the model in `folder`.
+
+    The caller stores the result and does not build it again, since a template may hold the date.
+    """
     tokenizer = load_tokenizer(folder)
     if not tokenizer.chat_template:
-        return prompt.rstrip(" ")  # the space belongs to the answer's first token
-    turn = [{"role": "user", "content": prompt}]
+        return prompt.rstrip(" ")  # A final space belongs to the answer's first token.
+    messages = [{"role": "user", "content": prompt}]
     return tokenizer.apply_chat_template(
-        turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
     )
 
 
@@ -38,109 +55,184 @@ def answer(
     max_tokens: int | None = None,
     runtime: Runtime = USUAL,
 ) -> Outputs:
-    """The logits are the words' log-probabilities, and the hidden state is that before them."""
-    model, missing = load_checkpoint(folder, transformers.AutoModelForCausalLM)
-    if missing or not is_causal(model.base_model):
-        raise FairsureError(f"--prompt needs a causal language model, and {folder} holds none.")
-    tokenizer, head = load_tokenizer(folder), model.get_output_embeddings()
-    answers = _answers(tokenizer, frame, words)
-    room = token_limit(model, folder, None) - max(map(len, answers)) + 1
-    prompts, too_long = _prompts(tokenizer, frame, texts, room, max_tokens)
-    # One pass scores every answer whose tokens, but for the last, begin the same stem.
-    stems = {tokens[:-1] for tokens in answers}
-    stems = {s for s in stems if not any(_extends(other, s) for other in stems)}
-    seen: list[Tensor] = []
-    kept = 1
+    """Prompt the language model in `folder` with each text, and score the answers in `words`.
 
-    def last_states(_: Any, inputs: tuple[Tensor, ...]) -> Tensor:
-        seen[:] = [inputs[0][:, -kept]]
-        return inputs[0][:, -kept:]  # the whole vocabulary at every token would cost far more
+    The logits (texts × words) are the words' log-probabilities. The hidden state is the one from
+    which the answer's first token is predicted. The last layer's weights are returned only if every
+    word is one token, since the logits are otherwise not linear in that state.
 
-    head.register_forward_pre_hook(last_states)
+    Texts are cut at `max_tokens`. One that has to be cut further to fit the model is marked as
+    `unreadable`. `runtime` says which device to use and where to save progress. By default it is
+    any device, and nowhere.
+    """
+    model, missing_weights = load_checkpoint(folder, transformers.AutoModelForCausalLM)
+    if missing_weights or not is_causal(model.base_model):
+        raise FairsureError(
+            f"{setting('prompt')} needs a causal language model, and {folder} holds none."
+        )
+    tokenizer = load_tokenizer(folder)
+    last_layer = model.get_output_embeddings()
+    answers = _tokenise_answers(tokenizer, frame, words)
+    # The model must also read the longest answer, but for its last token.
+    max_prompt_tokens = token_limit(model, folder, None) - max(map(len, answers)) + 1
+    prompts = _tokenise_prompts(tokenizer, frame, texts, max_prompt_tokens, max_tokens)
+    continuations = _choose_continuations(answers)
+    hidden: Tensor  # the current batch's states at the prompt's last token, as texts × units
+    n_scored_positions = 1  # how many final positions predict a token of an answer in this pass
+
+    def keep_scored_positions(_: Any, inputs: tuple[Tensor, ...]) -> Tensor:
+        """Record the hidden state, and pass the last layer only the positions that are scored.
+
+        This is a forward pre-hook. Scoring the whole vocabulary at every token would cost far more.
+        """
+        nonlocal hidden
+        states = inputs[0]  # texts × tokens × units
+        hidden = states[:, -n_scored_positions]
+        return states[:, -n_scored_positions:]
+
+    last_layer.register_forward_pre_hook(keep_scored_positions)
 
     def forward(rows: np.ndarray) -> Arrays:
-        nonlocal kept
-        logs = np.empty((len(rows), len(answers)))
-        for stem in sorted(stems):
-            kept = len(stem) + 1
-            ids = torch.tensor([[*prompts[row], *stem] for row in rows], device=model.device)
-            output = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
-            steps = output.logits[:, -kept:].log_softmax(dim=-1)
-            for place, tokens in enumerate(answers):
-                if tokens[:-1] == stem[: len(tokens) - 1]:
-                    logs[:, place] = steps[:, range(len(tokens)), tokens].sum(dim=1).cpu().numpy()
-        return {"logits": logs, "hidden": seen[0].cpu().numpy().copy()}
+        """Score every answer for the equally long prompts with these indices.
 
-    found = run_in_batches(model, forward, np.array(list(map(len, prompts))), runtime)
-    firsts = [tokens[0] for tokens in answers]
+        By the chain rule, an answer's log-probability is the sum of those of its tokens.
+        """
+        nonlocal n_scored_positions
+        log_probs = np.empty((len(rows), len(answers)))
+        for continuation in continuations:
+            n_scored_positions = len(continuation) + 1
+            sequences = [[*prompts.ids[row], *continuation] for row in rows]
+            ids = torch.tensor(sequences, device=model.device)
+            output = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+            # This is texts × positions in the answer × vocabulary.
+            token_log_probs = output.logits[:, -n_scored_positions:].log_softmax(dim=-1)
+            for index, answer_ids in enumerate(answers):
+                if answer_ids[:-1] == continuation[: len(answer_ids) - 1]:
+                    answer_log_probs = token_log_probs[:, range(len(answer_ids)), answer_ids]
+                    log_probs[:, index] = answer_log_probs.sum(dim=1).cpu().numpy()
+        return {"logits": log_probs, "hidden": hidden.cpu().numpy().copy()}
+
+    lengths = np.array([len(ids) for ids in prompts.ids])
+    arrays = run_in_batches(model, forward, lengths, runtime)
+    output_weights = np.empty(0)
+    if all(len(answer_ids) == 1 for answer_ids in answers):
+        answer_tokens = [answer_ids[0] for answer_ids in answers]
+        output_weights = last_layer.weight[answer_tokens].detach().cpu().numpy()
     return Outputs(
-        logits=_exclusive(found["logits"], answers),
-        hidden=found["hidden"],
-        output_weights=head.weight[firsts].detach().cpu().numpy() if stems == {()} else np.empty(0),
-        unreadable=too_long,
+        logits=_subtract_longer_answers(arrays["logits"], answers),
+        hidden=arrays["hidden"],
+        output_weights=output_weights,
+        unreadable=prompts.is_too_long,
     )
 
 
-def _extends(longer: Tokens, start: Tokens) -> bool:
-    return len(longer) > len(start) and longer[: len(start)] == start
+def _choose_continuations(answers: list[TokenIds]) -> list[TokenIds]:
+    """Return the fewest token sequences that, appended to a prompt, let every answer be scored.
+
+    Each costs one pass of the model. It scores every answer whose tokens, but for the last, are a
+    prefix of it. If all answers are single tokens, the empty sequence is enough.
+    """
+    prefixes = {answer_ids[:-1] for answer_ids in answers}
+    return sorted(
+        prefix for prefix in prefixes if not any(_extends(other, prefix) for other in prefixes)
+    )
 
 
-def _exclusive(logs: np.ndarray, answers: list[Tokens]) -> np.ndarray:
-    """An answer that begins another, as 1 begins 10, does not get the other's probability too."""
-    for place in sorted(range(len(answers)), key=lambda place: -len(answers[place])):
-        if longer := [p for p, other in enumerate(answers) if _extends(other, answers[place])]:
-            taken = np.exp(logs[:, longer] - logs[:, [place]]).sum(axis=1)
-            logs[:, place] += np.log1p(-taken.clip(max=1 - 1e-7))
-    return logs
+def _extends(sequence: TokenIds, prefix: TokenIds) -> bool:
+    """Return whether `sequence` starts with `prefix` and is longer than it."""
+    return len(sequence) > len(prefix) and sequence[: len(prefix)] == prefix
 
 
-def _answers(tokenizer: Any, frame: str, words: Sequence[str]) -> list[Tokens]:
-    """Each word's tokens as they follow the prompt."""
+def _subtract_longer_answers(log_probs: np.ndarray, answers: list[TokenIds]) -> np.ndarray:
+    """Make the answers mutually exclusive, by changing `log_probs` (texts × answers) in place.
 
-    def tokens(text: str) -> Tokens:
-        return tuple(tokenizer(text, add_special_tokens=False)["input_ids"])
+    If one answer begins another, as "1" begins "10", its probability includes the other's, so that
+    is subtracted. The longest answers are corrected first, so that nothing is subtracted twice.
+    """
+    longest_first = sorted(range(len(answers)), key=lambda index: -len(answers[index]))
+    for index in longest_first:
+        longer_answers = [
+            other_index
+            for other_index, other_ids in enumerate(answers)
+            if _extends(other_ids, answers[index])
+        ]
+        if longer_answers:
+            longer_share = np.exp(log_probs[:, longer_answers] - log_probs[:, [index]]).sum(axis=1)
+            log_probs[:, index] += np.log1p(-longer_share.clip(max=1 - 1e-7))
+    return log_probs
 
-    start = frame.replace(TEXT, "text")
-    space, before = "" if tokenizer.chat_template or start[-1].isspace() else " ", tokens(start)
-    answers = [
-        whole[len(before) :]
-        if _extends(whole := tokens(start + space + word), before)
-        else tokens(space + word)
-        for word in words
-    ]
-    if len(set(answers)) < len(words) or any(not a or tokenizer.unk_token_id in a for a in answers):
+
+def _tokenise(tokenizer: Any, text: str | list[str], **options: bool) -> Any:
+    """Return the token ids of a text, or of each text in a list, with no special tokens added."""
+    return tokenizer(text, add_special_tokens=False, **options)["input_ids"]
+
+
+def _tokenise_answers(tokenizer: Any, frame: str, words: Sequence[str]) -> list[TokenIds]:
+    """Return each word's token ids as it would follow the prompt.
+
+    Tokens depend on what comes before them, so the word is tokenised after a sample prompt. If that
+    changes the prompt's own tokens, it is tokenised alone. It is an error if two words get the same
+    tokens, or if one gets none or an unknown token.
+    """
+    sample_prompt = frame.replace(TEXT_PLACEHOLDER, "text")
+    separator = "" if tokenizer.chat_template or sample_prompt[-1].isspace() else " "
+    prompt_ids = tuple(_tokenise(tokenizer, sample_prompt))
+    answers = []
+    for word in words:
+        joined_ids = tuple(_tokenise(tokenizer, sample_prompt + separator + word))
+        if _extends(joined_ids, prompt_ids):
+            answers.append(joined_ids[len(prompt_ids) :])
+        else:
+            answers.append(tuple(_tokenise(tokenizer, separator + word)))
+    has_duplicates = len(set(answers)) < len(words)
+    if has_duplicates or any(not ids or tokenizer.unk_token_id in ids for ids in answers):
         raise FairsureError(
-            f"The model cannot write {short_list(words)} as different answers. Word the classes "
-            "otherwise: --classes LABEL=WORD,…"
+            f"The model cannot write {short_list(words)} as different answers. Give the classes "
+            f"other words: {setting('classes', {'LABEL': 'WORD'})},…"
         )
     return answers
 
 
-def _prompts(
-    tokenizer: Any, frame: str, texts: Sequence[str], room: int, max_tokens: int | None
-) -> tuple[list[list[int]], np.ndarray]:
-    """With whether each text was too long. The text is cut, and never the question."""
+def _tokenise_prompts(
+    tokenizer: Any,
+    frame: str,
+    texts: Sequence[str],
+    max_prompt_tokens: int,
+    max_text_tokens: int | None,
+) -> _Prompts:
+    """Put each text in the frame, and tokenise the result.
 
-    def tokens(text: Any, **options: bool) -> Any:
-        return tokenizer(text, add_special_tokens=False, **options)["input_ids"]
-
-    before, after = frame.split(TEXT)
-    # A template has its own first token. No prompt gets a last one, which would end the text.
-    starts = (
-        not tokenizer.chat_template and tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
-    )
-    first = [tokenizer.bos_token_id] * starts
-    prompts = [first + ids for ids in tokens([before + text + after for text in texts])]
-    head, tail = first + tokens(before), tokens(after)
-    if (space := room - len(head) - len(tail)) < 1:
-        raise FairsureError(f"The prompt leaves no room for a text in the model's {room} tokens.")
-    special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
-    too_long = np.zeros(len(texts), bool)
-    plain = tokens(list(texts), split_special_tokens=True)
-    for row, (text, own) in enumerate(zip(texts, plain, strict=True)):
-        is_cut = len(prompts[row]) > room or len(own) > (max_tokens or room)
-        # A text that spells a special token must not be able to end its turn.
-        if is_cut or any(token in text for token in special):
-            prompts[row] = head + own[: min(space, max_tokens or space)] + tail
-            too_long[row] = min(len(own), max_tokens or len(own)) > space
-    return prompts, too_long
+    `max_prompt_tokens` is the model's limit on the whole prompt, and `max_text_tokens` the user's
+    limit on the text, if any. Only the text is ever cut, and never the question.
+    """
+    before_text, after_text = frame.split(TEXT_PLACEHOLDER)
+    # A beginning-of-sequence token is added if the tokenizer would add one to any text, unless a
+    # chat template supplies its own. No prompt gets an end token, which would end the text.
+    start_ids = []
+    if not tokenizer.chat_template and tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id:
+        start_ids = [tokenizer.bos_token_id]
+    filled_frames = [before_text + text + after_text for text in texts]
+    prompts = [start_ids + ids for ids in _tokenise(tokenizer, filled_frames)]
+    ids_before = start_ids + _tokenise(tokenizer, before_text)
+    ids_after = _tokenise(tokenizer, after_text)
+    room_for_text = max_prompt_tokens - len(ids_before) - len(ids_after)
+    if room_for_text < 1:
+        raise FairsureError(
+            f"The prompt leaves no room for a text in the model's {max_prompt_tokens} tokens. "
+            "Shorten the prompt."
+        )
+    special_tokens = {
+        token.content for token in tokenizer.added_tokens_decoder.values() if token.special
+    }
+    # Here a special token that a text spells out is tokenised as ordinary characters.
+    ids_by_text = _tokenise(tokenizer, list(texts), split_special_tokens=True)
+    is_too_long = np.zeros(len(texts), bool)
+    for row, (text, text_ids) in enumerate(zip(texts, ids_by_text, strict=True)):
+        wanted_length = min(len(text_ids), max_text_tokens) if max_text_tokens else len(text_ids)
+        text_limit = max_text_tokens if max_text_tokens else max_prompt_tokens
+        needs_cut = len(prompts[row]) > max_prompt_tokens or len(text_ids) > text_limit
+        # A text that spells out a special token must not be able to end the user's turn in a chat.
+        if needs_cut or any(token in text for token in special_tokens):
+            prompts[row] = ids_before + text_ids[: min(wanted_length, room_for_text)] + ids_after
+            is_too_long[row] = wanted_length > room_for_text
+    return _Prompts(ids=prompts, is_too_long=is_too_long)

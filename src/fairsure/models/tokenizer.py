@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer: loading it, and keeping it."""
+"""This module loads a Hugging Face tokenizer from a folder, and copies its files to another."""
 
 import shutil
 from pathlib import Path
@@ -9,19 +9,27 @@ import transformers
 from fairsure.common.errors import FairsureError
 
 transformers.logging.set_verbosity_error()
-SETTINGS = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
-SETTINGS += ["added_tokens.json", "config.json"]  # the last may be all that names its class
+# Any tokenizer may read these files, besides the vocabulary files that its class names.
+COMMON_TOKENIZER_FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "config.json",  # The model's config may be the only file that names the tokenizer's class.
+]
 
 
 def load_tokenizer(folder: Path) -> Any:
+    """Load the tokenizer in `folder`, with no remote code. One with no vocabulary is an error."""
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except Exception as fault:  # transformers passes on many kinds
+    except Exception as fault:  # transformers raises many types of exception.
         raise FairsureError(f"The tokenizer in {folder} cannot be loaded: {fault}") from fault
-    # With no vocabulary file, transformers quietly builds one of special tokens alone.
+    # With no vocabulary file, transformers quietly builds a tokenizer of special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise FairsureError(f"{folder} has no vocabulary: save the tokenizer beside the model.")
-    # transformers saves BERTweet's merges without their counts, then reads half a pair as one.
+    # transformers saves the BERTweet model's byte-pair merges without their counts. On loading, it
+    # drops each line's last field as the count, which leaves half a pair. So they are read again.
     if {len(merge) for merge in getattr(tokenizer, "bpe_ranks", ())} == {1}:
         lines = Path(tokenizer.merges_file).read_text(encoding="utf-8").split("\n")[:-1]
         tokenizer.bpe_ranks = {tuple(line.split()): rank for rank, line in enumerate(lines)}
@@ -29,8 +37,11 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def copy_tokenizer(tokenizer: Any, source: Path, target: Path) -> None:
-    """The files that it was read from, since saving one can change it."""
+    """Copy the files that the tokenizer was loaded from, from `source` to the new folder `target`.
+
+    They are copied because saving a tokenizer with transformers can change it.
+    """
     target.mkdir(parents=True)
-    for name in {*SETTINGS, *tokenizer.vocab_files_names.values()}:
+    for name in {*COMMON_TOKENIZER_FILES, *tokenizer.vocab_files_names.values()}:
         if (source / name).is_file():
             shutil.copyfile(source / name, target / name)

@@ -1,4 +1,8 @@
-"""Weights on disk, as versioned safetensors."""
+"""This module stores a model's weights, or any named arrays, as safetensors files.
+
+Each file records the version of fairsure's storage format. The module also extracts the last layer
+from a network's stored weights. It needs no torch.
+"""
 
 from pathlib import Path
 
@@ -9,28 +13,41 @@ from safetensors.numpy import save_file
 from fairsure.store.files import FORMAT_VERSION, check_version, reporting_damage
 from fairsure.store.scratch import atomic
 
+# A log-weight this far below the largest marks a pair of a class and a group with no training rows.
+EMPTY_LOG_WEIGHT_GAP = 100
+
 
 def write_weights(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Write the arrays to a temporary file, which replaces `path` only once it is complete."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    with atomic(path) as scratch:
+    with atomic(path) as temporary_path:
         try:
-            save_file(contiguous, scratch, {"format_version": str(FORMAT_VERSION)})
+            save_file(contiguous, temporary_path, {"format_version": str(FORMAT_VERSION)})
         except SafetensorError as fault:
             raise OSError(f"cannot write {path}: {fault}") from fault
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
+    """Read the arrays in a file. A damaged file, or an unsupported format version, is an error."""
     with reporting_damage(path, SafetensorError), safe_open(path, "numpy") as file:
         check_version(path, file.metadata())
         return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 def class_weights(weights: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The last layer's weight and bias by class. With a head on the cells, their means."""
+    """Return the last layer's matrix (classes × hidden units) and bias, from a network's weights.
+
+    A network that has "head.log_weights" (classes × groups) has an output for each pair of a class
+    and a group of rows, such as one sex. A class then gets the plain mean over its pairs, leaving
+    out those that had no training rows.
+    """
     weight, bias = weights["head.output.weight"], weights["head.output.bias"]
-    if (cells := weights.get("head.log_weights")) is None:
+    log_weights = weights.get("head.log_weights")
+    if log_weights is None:
         return weight, bias
-    shares = np.ones(cells.shape, np.float32) * (cells > cells.max() - 100)  # not the empty cells
+    has_training_rows = log_weights > log_weights.max() - EMPTY_LOG_WEIGHT_GAP
+    shares = has_training_rows.astype(np.float32)
     shares /= shares.sum(axis=1, keepdims=True)
-    weight, bias = weight.reshape(*cells.shape, -1), bias.reshape(cells.shape)
+    weight = weight.reshape(*log_weights.shape, -1)  # classes × groups × hidden units
+    bias = bias.reshape(log_weights.shape)
     return np.einsum("cg,cgu->cu", shares, weight), (shares * bias).sum(axis=1)
