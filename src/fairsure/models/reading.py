@@ -60,7 +60,7 @@ class TokenisedTexts:
 
 
 def read_texts(architecture: Architecture, tokenizer: Any, texts: Sequence[str]) -> TokenisedTexts:
-    """Tokenise the texts into windows, with the encoder's prompt, casing and rule for long texts."""
+    """Tokenise texts into windows, by the encoder's prompt, casing and rule for long texts."""
 
     def apply_casing(text: str) -> str:
         """Put the text in lower case if the encoder wants that."""
