@@ -18,7 +18,7 @@ from fairsure.metrics import rc_auc
 from fairsure.results.scored import apply_score, pool_seeds
 from fairsure.sources.base import Signals
 from fairsure.uncertainty import DDU, Mahalanobis, Outputs, Score, softmax_response
-from fairsure.uncertainty.huq import rank
+from fairsure.uncertainty.huq import interpolated_rank
 
 WEIGHTS = np.random.default_rng(9).normal(size=(3, 5))
 
@@ -123,7 +123,7 @@ def test_huq_scores_a_row_the_same_alone():
 
 def test_ranks_rise_strictly_between_and_beyond_the_reference():
     values = np.array([-1e6, -5, 0, 1, 1.5, 2, 3, 4, 50, 1e9])
-    ranks = rank(values, np.array([1.0, 2, 2, 3]))
+    ranks = interpolated_rank(values, np.array([1.0, 2, 2, 3]))
     assert (np.diff(ranks) > 0).all()
     assert list(ranks[[3, 5, 6]]) == [1, 3, 4]
 

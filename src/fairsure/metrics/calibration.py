@@ -1,39 +1,48 @@
-"""Whether a model's confidence means what it says."""
+"""This module measures whether a model's probabilities are calibrated, and fits a temperature.
+
+`confidence` is each row's probability of its predicted class. `errors` marks the wrong predictions.
+"""
 
 import numpy as np
 
-BINS = 15
-MOST_TEMPERATURE = 1000.0  # and the least is its inverse
+N_BINS = 15
+MAX_TEMPERATURE = 1000.0  # the lowest temperature is its reciprocal
 
 
 def bin_totals(errors: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-    """In each equal-width bin of confidence: the rows, their summed confidence, the right ones."""
-    bins = np.ceil(confidence * BINS).astype(int).clip(1, BINS) - 1
-    return np.array([np.bincount(bins, values, BINS) for values in (None, confidence, ~errors)])
+    """Sort the rows into equal-width bins of confidence, and return three totals as 3 × bins.
+
+    They are the number of rows, their summed confidence, and the number of right predictions.
+    """
+    bins = np.ceil(confidence * N_BINS).astype(int).clip(1, N_BINS) - 1
+    return np.array([np.bincount(bins, weights, N_BINS) for weights in (None, confidence, ~errors)])
 
 
 def ece(errors: np.ndarray, confidence: np.ndarray) -> float:
-    """Expected calibration error of the top class, in percent."""
-    _, expected, right = bin_totals(errors, confidence)
-    return float(100 * abs(expected - right).sum() / len(errors))
+    """Return the expected calibration error of the predicted class, in percent."""
+    _, expected_right, n_right = bin_totals(errors, confidence)
+    return float(100 * abs(expected_right - n_right).sum() / len(errors))
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The divisor of the logits that gives these rows the least cross-entropy.
+    """Return the temperature, a divisor of the logits, that gives the least cross-entropy.
 
-    With no error among them the loss has no minimum, and the temperature stays at 1.
+    `logits` is rows × classes. With no error among the rows the loss has no minimum, so it is 1.
     """
     from scipy.optimize import minimize_scalar
 
-    # Classes × rows, and at most 0, so that no sum of exponentials overflows.
-    gaps = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T, float)
-    shortfall = -gaps[labels, np.arange(len(labels))].mean()
-    if not shortfall:
+    # This is classes × rows, and at most 0, so that no sum of exponentials overflows.
+    shifted_logits = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T, float)
+    mean_true_class_gap = -shifted_logits[labels, np.arange(len(labels))].mean()
+    if mean_true_class_gap == 0:
         return 1.0
 
-    def loss(log_temperature: float) -> float:
-        scale = np.exp(-log_temperature)
-        return scale * shortfall + np.log(np.exp(scale * gaps).sum(axis=0)).mean()
+    def cross_entropy(log_temperature: float) -> float:
+        """Return the rows' mean cross-entropy when the logits are divided by the temperature."""
+        inverse_temperature = np.exp(-log_temperature)
+        log_normalisers = np.log(np.exp(inverse_temperature * shifted_logits).sum(axis=0))
+        return inverse_temperature * mean_true_class_gap + log_normalisers.mean()
 
-    limit = np.log(MOST_TEMPERATURE)
-    return float(np.exp(minimize_scalar(loss, bounds=(-limit, limit), method="bounded").x))
+    log_limit = np.log(MAX_TEMPERATURE)
+    optimum = minimize_scalar(cross_entropy, bounds=(-log_limit, log_limit), method="bounded")
+    return float(np.exp(optimum.x))

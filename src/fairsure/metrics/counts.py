@@ -1,4 +1,11 @@
-"""The one counter of rows. Every rate in a goal, a table or a card is a ratio of its entries."""
+"""This module counts what happens to the rows of each class and group under a decision rule.
+
+The rates that fairsure certifies and reports are ratios of these counts. A row is either *reviewed*
+by a person or *accepted*, which means decided automatically. It is *missed* if that automatic
+decision is wrong. A *step* is one setting of the rule's thresholds, in a sequence along which they
+fall. A *cell* is the rows of one true class in one group. `Cells` has each row's class (`labels`)
+and group (`groups`) as integers from 0, and the `sizes` of the cells as classes × groups.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,48 +18,55 @@ from fairsure.metrics.cells import Cells
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What becomes of each row at each step along a path of falling thresholds.
+    """What happens to each row at each step.
 
-    A row gets the model's prediction until the step at which it goes to review. From a later step
-    it may be overruled, and then gets another class with no review. `steps` stands for never.
+    A row gets the model's prediction until the step from which it is reviewed. From a later step it
+    may be *overruled*, which gives it another class automatically, with no review. Steps count from
+    0, and the number of steps stands for never.
     """
 
-    predictions: np.ndarray
-    reviewed_from: np.ndarray
-    steps: int = 1
-    overruled_from: np.ndarray | None = None
-    overruled_to: np.ndarray | None = None
+    predictions: np.ndarray  # each row's predicted class
+    reviewed_from: np.ndarray  # the first step at which each row is reviewed
+    steps: int = 1  # the number of steps
+    overruled_from: np.ndarray | None = None  # the first step at which each row is overruled
+    overruled_to: np.ndarray | None = None  # the class that each row then gets
 
     @classmethod
     def of(cls, predictions: np.ndarray, reviewed: np.ndarray | None = None) -> Self:
-        """The outcomes at a single step, which reviews the marked rows or none."""
-        reviewed = np.zeros(len(predictions), bool) if reviewed is None else reviewed
-        return cls(predictions, np.where(reviewed, 0, 1))
+        """Build the outcomes of one step, which reviews the masked rows, or by default none."""
+        if reviewed is None:
+            reviewed = np.zeros(len(predictions), bool)
+        return cls(predictions=predictions, reviewed_from=np.where(reviewed, 0, 1))
 
     @classmethod
     def along(cls, predictions: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> Self:
-        """The outcomes when each falling threshold reviews the rows whose score is above it."""
-        return cls(predictions, np.searchsorted(-thresholds, -scores, "right"), len(thresholds))
+        """Build outcomes with a step for each falling threshold, which reviews higher scores."""
+        reviewed_from = np.searchsorted(-thresholds, -scores, "right")
+        return cls(predictions=predictions, reviewed_from=reviewed_from, steps=len(thresholds))
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        arrays: dict[str, Any] = {k: v[rows] for k, v in vars(self).items() if np.ndim(v)}
-        return replace(self, **arrays)
+        """Select rows by a mask or by indices."""
+        per_row_fields: dict[str, Any] = {
+            name: values[rows] for name, values in vars(self).items() if np.ndim(values) > 0
+        }
+        return replace(self, **per_row_fields)
 
     def at(self, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's class at this step, and whether it goes to review."""
-        reviewed = self.reviewed_from <= step
+        """Return each row's assigned class at this step, and a mask of the reviewed rows."""
+        is_reviewed = self.reviewed_from <= step
         if self.overruled_from is None or self.overruled_to is None:
-            return self.predictions, reviewed
-        overruled = self.overruled_from <= step
-        return np.where(overruled, self.overruled_to, self.predictions), reviewed & ~overruled
+            return self.predictions, is_reviewed
+        is_overruled = self.overruled_from <= step
+        classes = np.where(is_overruled, self.overruled_to, self.predictions)
+        return classes, is_reviewed & ~is_overruled
 
 
 @dataclass(frozen=True)
 class CellCounts:
-    """Rows counted by outcome. The arrays are steps × classes × groups, or a selection of that.
+    """The number of rows with each outcome, as steps × classes × groups or a selection of that.
 
-    The first three go by a row's true class, and `decided` by the class that it was given. That is
-    all that any rate needs of the confusion matrix, which would be too large with 500 classes.
+    The class axis is the assigned class for `decided`, and the true class for the other fields.
+    That is all that any rate needs of the confusion matrix, which is too large with 500 classes.
     """
 
     rows: np.ndarray
@@ -62,49 +76,63 @@ class CellCounts:
 
     @classmethod
     def of(cls, cells: Cells, outcomes: Outcomes) -> Self:
-        def since(first_steps: np.ndarray, classes: np.ndarray, keep: Any = ...) -> np.ndarray:
-            """Count, at each step and after the last, the rows whose first step has come."""
-            slots = (first_steps * cells.n_classes + classes) * cells.n_groups + cells.groups
+        """Count the outcomes of each cell at every step."""
+
+        def count_from(first_steps: np.ndarray, classes: np.ndarray, mask: Any = ...) -> np.ndarray:
+            """Count at each step the masked rows (by default all) whose first step has come.
+
+            The result is (steps + 1) × classes × groups. Its extra last step stands for never, and
+            so counts all of the masked rows.
+            """
             shape = outcomes.steps + 1, cells.n_classes, cells.n_groups
-            return np.bincount(slots[keep], minlength=np.prod(shape)).reshape(shape).cumsum(axis=0)
+            flat_indices = (first_steps * cells.n_classes + classes) * cells.n_groups + cells.groups
+            new_rows = np.bincount(flat_indices[mask], minlength=np.prod(shape)).reshape(shape)
+            return new_rows.cumsum(axis=0)
 
         labels, predictions = cells.labels, outcomes.predictions
-        reviewed = since(outcomes.reviewed_from, labels)
-        caught = since(outcomes.reviewed_from, labels, predictions != labels)
-        withheld = since(outcomes.reviewed_from, predictions)
-        missed, decided = caught[-1] - caught, withheld[-1] - withheld
+        reviewed = count_from(outcomes.reviewed_from, labels)
+        reviewed_errors = count_from(outcomes.reviewed_from, labels, predictions != labels)
+        reviewed_by_prediction = count_from(outcomes.reviewed_from, predictions)
+        missed = reviewed_errors[-1] - reviewed_errors
+        decided = reviewed_by_prediction[-1] - reviewed_by_prediction
         if outcomes.overruled_from is not None and outcomes.overruled_to is not None:
-            reviewed -= since(outcomes.overruled_from, labels)
-            missed += since(outcomes.overruled_from, labels, outcomes.overruled_to != labels)
-            decided += since(outcomes.overruled_from, outcomes.overruled_to)
-        return cls(np.broadcast_to(cells.sizes, missed.shape), reviewed, missed, decided)[:-1]
+            reviewed -= count_from(outcomes.overruled_from, labels)
+            missed += count_from(outcomes.overruled_from, labels, outcomes.overruled_to != labels)
+            decided += count_from(outcomes.overruled_from, outcomes.overruled_to)
+        rows = np.broadcast_to(cells.sizes, missed.shape)
+        with_extra_step = cls(rows=rows, reviewed=reviewed, missed=missed, decided=decided)
+        return with_extra_step[:-1]
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
-        return type(self)(*(change(counts) for counts in vars(self).values()))
+        """Apply a function to each of the four arrays."""
+        return type(self)(**{name: change(counts) for name, counts in vars(self).items()})
 
-    def __getitem__(self, places: Any) -> Self:
-        return self.map(lambda counts: counts[places])
+    def __getitem__(self, index: Any) -> Self:
+        """Apply a NumPy index to each of the four arrays."""
+        return self.map(lambda counts: counts[index])
 
     def sum(self, axis: int | tuple[int, ...]) -> Self:
+        """Sum each of the four arrays over these axes."""
         return self.map(lambda counts: counts.sum(axis=axis))
 
     @property
     def accepted(self) -> np.ndarray:
+        """The number of each cell's rows that are decided automatically."""
         return self.rows - self.reviewed
 
     @property
     def right(self) -> np.ndarray:
-        """The true positives among the automatic decisions."""
+        """The number of true positives among the automatic decisions."""
         return self.accepted - self.missed
 
     @property
     def wrongly_decided(self) -> np.ndarray:
-        """The false positives among the automatic decisions."""
+        """The number of false positives among the automatic decisions."""
         return self.decided - self.right
 
     @property
     def other_rows(self) -> np.ndarray:
-        """The rows of the same group's other classes."""
+        """For each cell, the number of rows in the same group that have another true class."""
         return self.rows.sum(axis=-2, keepdims=True) - self.rows
 
 

@@ -1,4 +1,13 @@
-"""Fairness as equal true-positive rates, its trade-off with accuracy, and other gaps."""
+"""This module measures how differently a classifier treats demographic groups.
+
+A *cell* is the rows of one true class in one group, and its TPR (true-positive rate) is its share
+of right predictions. `Cells` has each row's cell, and the cells' `sizes` as classes × groups. An
+`Attribute` is one way to group the rows, such as by sex. Its *large* groups and cells are those
+with enough rows to be compared. `ratio` divides, and gives NaN for a denominator of 0.
+
+`rates` are fractions, as classes × groups with any leading axes, and NaN for a cell that is left
+out. *Fairness* is 100 × (1 − `unfairness`) of the TPRs, so 100 means that they are equal.
+"""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -13,9 +22,11 @@ from fairsure.metrics.counts import count_predictions
 
 
 def fairness(y_true: Iterable[Any], y_pred: Iterable[Any], *, groups: Iterable[Any]) -> float:
-    """100 × (1 − the RMS over classes of the groups' summed TPR deviations).
+    """Return how equal the groups' true-positive rates are, in percent. 100 is perfectly equal.
 
-    Empty cells are left out, with a warning. NaN if no class has two groups.
+    In each class, the absolute deviations of the groups' rates from their mean are summed. The
+    result is 100 × (1 − the root mean square of those sums), or NaN if no class has two groups. A
+    class and group that have no rows in common are left out, with a warning.
 
     Args:
         y_true: Each row's class.
@@ -26,67 +37,84 @@ def fairness(y_true: Iterable[Any], y_pred: Iterable[Any], *, groups: Iterable[A
         >>> fairness([0, 1, 0, 1], [0, 1, 1, 0], groups=["a", "a", "b", "b"])
         0.0
     """
-    true, predicted, group = (
-        pd.Series(list(values), dtype=object) for values in (y_true, y_pred, groups)
-    )
-    if not 0 < len(true) == len(predicted) == len(group):
+    labels = pd.Series(list(y_true), dtype=object)
+    predictions = pd.Series(list(y_pred), dtype=object)
+    row_groups = pd.Series(list(groups), dtype=object)
+    if not 0 < len(labels) == len(predictions) == len(row_groups):
         raise ValueError("y_true, y_pred and groups must have the same length, above 0.")
-    if true.isna().any() or predicted.isna().any() or group.isna().any():
+    if labels.isna().any() or predictions.isna().any() or row_groups.isna().any():
         raise ValueError("y_true, y_pred and groups must have no missing values.")
-    codes = pd.factorize(pd.concat([true, predicted]))[0].reshape(2, -1)
-    if codes[1].min() > codes[0].max():
+    # The labels are numbered first, so a prediction that is never a label gets a higher code.
+    label_codes, prediction_codes = pd.factorize(pd.concat([labels, predictions]))[0].reshape(2, -1)
+    if prediction_codes.min() > label_codes.max():
         raise ValueError("No prediction is one of the labels: do y_true and y_pred share a type?")
-    group_codes, group_names = pd.factorize(group)
-    cells = Cells(codes[0], group_codes, codes[0].max() + 1, len(group_names))
-    classes = true.unique()
-    if empty := [f"{classes[c]} / {group_names[g]}" for c, g in np.argwhere(cells.sizes == 0)]:
-        warnings.warn(f"Cells with no rows are left out: {short_list(empty)}.", stacklevel=2)
-    return fairness_of(true_positive_rates(cells, codes[0] == codes[1]))
+    group_codes, group_names = pd.factorize(row_groups)
+    cells = Cells(
+        label_codes, group_codes, n_classes=label_codes.max() + 1, n_groups=len(group_names)
+    )
+    class_names = labels.unique()
+    empty_cells = [
+        f"{class_names[label]} / {group_names[group]}"
+        for label, group in np.argwhere(cells.sizes == 0)
+    ]
+    if empty_cells:
+        message = f"Pairs of class / group with no rows are left out: {short_list(empty_cells)}."
+        warnings.warn(message, stacklevel=2)
+    return fairness_of(true_positive_rates(cells, label_codes == prediction_codes))
 
 
 def true_positive_rates(cells: Cells, correct: np.ndarray) -> np.ndarray:
-    """Classes × groups, as fractions; NaN where a cell has no rows."""
+    """Return the share of each cell's rows that are correct, as classes × groups; NaN if empty."""
     return ratio(cells.totals(correct), cells.sizes)
 
 
 def fairness_of(rates: np.ndarray) -> float:
+    """Return the fairness, in percent, of one table of TPRs (classes × groups)."""
     return float(100 * (1 - unfairness(rates)))
 
 
 def unfairness(rates: np.ndarray) -> np.ndarray:
-    """The paper's δ, from rates of … × classes × groups. NaN if no class has two groups."""
-    known = ~np.isnan(rates)
-    groups = known.sum(axis=-1)
-    means = rates.sum(axis=-1, where=known) / np.maximum(groups, 1)
-    gaps = abs(rates - means[..., None]).sum(axis=-1, where=known)
-    return np.sqrt(ratio((gaps**2).sum(axis=-1), (groups >= 2).sum(axis=-1)))
+    """Return the root mean square, over classes, of the groups' summed deviations from their mean.
+
+    This is δ in Kuzmin et al. (2023). Only classes with two or more groups count, and the result is
+    NaN if there is none.
+    """
+    has_rate = ~np.isnan(rates)
+    n_groups = has_rate.sum(axis=-1)
+    class_means = rates.sum(axis=-1, where=has_rate) / np.maximum(n_groups, 1)
+    summed_deviations = abs(rates - class_means[..., None]).sum(axis=-1, where=has_rate)
+    return np.sqrt(ratio((summed_deviations**2).sum(axis=-1), (n_groups >= 2).sum(axis=-1)))
 
 
 def largest_gap(rates: np.ndarray) -> np.ndarray:
-    """The widest range of a class's rates over groups. Shapes and NaN are as above."""
-    highest, lowest = (f.reduce(rates, axis=-1, initial=np.nan) for f in (np.fmax, np.fmin))
-    compared = (~np.isnan(rates)).sum(axis=-1) >= 2
-    return np.fmax.reduce(np.where(compared, highest - lowest, np.nan), axis=-1)
+    """Return the largest difference between two groups' rates in one class; NaN if none has two."""
+    highest = np.fmax.reduce(rates, axis=-1, initial=np.nan)
+    lowest = np.fmin.reduce(rates, axis=-1, initial=np.nan)
+    has_two_groups = (~np.isnan(rates)).sum(axis=-1) >= 2
+    return np.fmax.reduce(np.where(has_two_groups, highest - lowest, np.nan), axis=-1)
 
 
 def worst_over_attributes(
     disparity: Callable[[np.ndarray], np.ndarray], rates: Iterable[np.ndarray]
 ) -> np.ndarray:
-    """The greatest disparity among the attributes that have one."""
-    return np.fmax.reduce([disparity(of_attribute) for of_attribute in rates])
+    """Apply a measure such as `largest_gap` to each attribute's rates, and return the greatest.
+
+    An attribute for which the measure is NaN is ignored.
+    """
+    return np.fmax.reduce([disparity(attribute_rates) for attribute_rates in rates])
 
 
 def least_fairness(rates: Iterable[np.ndarray]) -> np.ndarray:
-    """The fairness, in percent, of the least fair attribute."""
+    """Return the fairness, in percent, of the least fair attribute, given each one's TPRs."""
     return 100 * (1 - worst_over_attributes(unfairness, rates))
 
 
 def dto(accuracy: float, fairness: float) -> float:
-    """The distance to the optimum of 100% accuracy and fairness. Lower is better.
+    """Return the distance to the optimum (DTO) of 100% accuracy and fairness. Lower is better.
 
     Args:
-        accuracy: In percent.
-        fairness: In percent, as the function of that name gives it.
+        accuracy: The accuracy in percent.
+        fairness: The fairness in percent, as the function of that name gives it.
 
     Example:
         >>> dto(97, 96)
@@ -96,15 +124,19 @@ def dto(accuracy: float, fairness: float) -> float:
 
 
 def demographic_parity_gap(attribute: Attribute, predictions: np.ndarray) -> float:
-    """The largest difference between groups in how often any class is predicted, in points."""
+    """Return the largest gap between large groups in how often a class is predicted, in percent."""
     counts = count_predictions(attribute.cells, predictions)
-    rates = ratio(counts.decided, counts.rows.sum(axis=0))
-    return float(100 * largest_gap(rates[:, attribute.is_large_group]))
+    times_predicted = counts.decided  # predicted classes × groups
+    selection_rates = ratio(times_predicted, counts.rows.sum(axis=0))
+    return float(100 * largest_gap(selection_rates[:, attribute.is_large_group]))
 
 
 def equalised_odds_gap(attribute: Attribute, predictions: np.ndarray) -> float:
-    """The largest difference between groups in any true- or false-positive rate, in points."""
-    counts = count_predictions(attribute.cells, predictions)
-    true_rates = ratio(counts.right, attribute.large_cell_sizes)
-    false_rates = ratio(counts.wrongly_decided, counts.other_rows * attribute.is_large_group)
-    return float(100 * largest_gap(np.vstack([true_rates, false_rates])))
+    """Return the largest gap between large groups in a true- or false-positive rate, in percent."""
+    counts = count_predictions(attribute.cells, predictions)  # its arrays are classes × groups
+    true_positives, false_positives = counts.right, counts.wrongly_decided
+    negatives = counts.other_rows  # the group's rows of the other classes
+    # A denominator of 0 leaves out the cells and groups that are not large.
+    tprs = ratio(true_positives, attribute.large_cell_sizes)
+    false_positive_rates = ratio(false_positives, negatives * attribute.is_large_group)
+    return float(100 * largest_gap(np.vstack([tprs, false_positive_rates])))

@@ -1,4 +1,14 @@
-"""Choosing among epochs, iterations or grid points by their validation results."""
+"""This module compares candidate models, such as epochs or grid points, by validation results.
+
+It guards against two kinds of model that look perfectly fair because they are useless. One has
+*collapsed*: it predicts one class for nearly all rows. The other has little *skill*, which is
+balanced accuracy above chance.
+
+An `Attribute` is one way to group the rows, such as by sex, and a *cell* is the rows of one class
+in one group. `attribute.rates(correct)` gives each cell's recall as classes × groups, with NaN
+where a cell has too few rows to be compared. *Fairness* is 100 when the groups' recalls are equal,
+and lower otherwise. `ratio` divides, and gives NaN for a denominator of 0.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,74 +18,107 @@ import numpy as np
 from fairsure.metrics.cells import Attribute, ratio
 from fairsure.metrics.parity import least_fairness
 
+# A model has collapsed if it predicts the other classes under this share as often as they occur.
 COLLAPSE_SHARE = 0.05
-MIN_SKILL = 0.6
+MIN_SKILL = 0.6  # by default a candidate needs this share of the best candidate's skill
 
 
 @dataclass(frozen=True)
 class Performance:
-    accuracy: float
-    fairness: float  # by the least fair attribute
+    """One model's results on one set of rows."""
+
+    accuracy: float  # in percent
+    fairness: float  # in percent, for the least fair attribute
     collapsed: bool
     loss: float = 0.0
-    skill: float = 0.0
+    skill: float = 0.0  # in percentage points
 
     @classmethod
     def of(
         cls, attributes: Sequence[Attribute], predictions: np.ndarray, loss: float = 0.0
     ) -> "Performance":
+        """Measure the predictions against the true labels, which every attribute holds."""
         labels = attributes[0].cells.labels
         correct = predictions == labels
-        fairness = least_fairness(attribute.rates(correct) for attribute in attributes)
-        collapsed, above_chance = has_collapsed(labels, predictions), skill(attributes, correct)
-        return cls(100 * float(correct.mean()), float(fairness), collapsed, loss, above_chance)
+        return cls(
+            accuracy=100 * float(correct.mean()),
+            fairness=float(least_fairness(attribute.rates(correct) for attribute in attributes)),
+            collapsed=has_collapsed(labels, predictions),
+            loss=loss,
+            skill=skill(attributes, correct),
+        )
 
 
 def skill(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
-    """Points of accuracy above chance, with classes and the groups within them weighing alike.
+    """Return the balanced accuracy above chance, in percentage points, averaged over attributes.
 
-    Predicting the usual class, or the class from the group, earns none, so debiasing loses none.
+    Classes weigh alike, and so do the groups within a class. Predicting the most common class, or
+    the class from the group, thus earns no skill, and a debiased model loses none by not doing so.
     """
-    found = []
+    skill_by_attribute = []
     for attribute in attributes:
-        cells, rates = attribute.cells, attribute.rates(correct)
-        recalls = ratio(np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1))
-        pooled = ratio(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
-        found.append(np.nanmean(np.where(np.isnan(recalls), pooled, recalls)) - 1 / cells.n_classes)
-    return 100 * float(np.mean(found))
+        cells = attribute.cells
+        cell_recalls = attribute.rates(correct)
+        mean_recalls = ratio(np.nansum(cell_recalls, axis=1), np.isfinite(cell_recalls).sum(axis=1))
+        # A class in which no cell has enough rows takes its recall over all its rows instead.
+        pooled_recalls = ratio(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
+        class_recalls = np.where(np.isnan(mean_recalls), pooled_recalls, mean_recalls)
+        skill_by_attribute.append(np.nanmean(class_recalls) - 1 / cells.n_classes)
+    return 100 * float(np.mean(skill_by_attribute))
 
 
 def has_enough_skill(skills: np.ndarray, min_skill: float) -> np.ndarray:
-    """Mark those with this share of the best skill. A model near chance looks perfectly fair."""
-    best = skills.max(initial=0)
-    return skills >= min_skill * best if min_skill * best else np.ones(len(skills), bool)
+    """Mark the candidates that have at least the share `min_skill` of the best one's skill.
+
+    All are marked if that share is 0, or if no candidate is above chance.
+    """
+    required_skill = min_skill * skills.max(initial=0)
+    if required_skill == 0:
+        return np.ones(len(skills), bool)
+    return skills >= required_skill
 
 
 def has_collapsed(labels: np.ndarray, predictions: np.ndarray) -> bool:
-    """Whether one class is predicted for (nearly) every row, which looks perfectly fair."""
-    favourite = np.bincount(predictions).argmax()
-    return bool(np.sum(predictions != favourite) < COLLAPSE_SHARE * np.sum(labels != favourite))
+    """Return whether the model predicts one class for nearly all rows although the labels vary."""
+    most_predicted = np.bincount(predictions).argmax()
+    n_other_predictions = np.sum(predictions != most_predicted)
+    n_other_labels = np.sum(labels != most_predicted)
+    return bool(n_other_predictions < COLLAPSE_SHARE * n_other_labels)
 
 
 def balanced_dto(candidates: Sequence[Performance], min_skill: float = 0.0) -> np.ndarray:
-    """DTO with both axes divided by their maximum; infinite if collapsed or barely trained."""
-    sound = np.array([not candidate.collapsed for candidate in candidates])
-    sound[sound] = has_enough_skill(np.array([c.skill for c in candidates])[sound], min_skill)
-    if not sound.any():
+    """Return each candidate's balanced distance to the optimum (DTO), in percent.
+
+    The optimum is the best accuracy with the best fairness, and "balanced" means that each axis is
+    divided by its best value. A candidate that has collapsed, or has under the share `min_skill`
+    of the best skill, is not eligible: it sets no best value, and its distance is infinite.
+    """
+    is_eligible = np.array([not candidate.collapsed for candidate in candidates])
+    skills = np.array([candidate.skill for candidate in candidates])
+    is_eligible[is_eligible] = has_enough_skill(skills[is_eligible], min_skill)
+    if not is_eligible.any():
         return np.full(len(candidates), np.inf)
-    # Undefined fairness is the same for every candidate, so accuracy alone decides.
-    points = np.nan_to_num([(c.accuracy, c.fairness) for c in candidates], nan=100)
-    best = points[sound].max(axis=0)
+    # Where fairness is undefined, it is so for every candidate, and accuracy alone decides.
+    points = np.nan_to_num(
+        [(candidate.accuracy, candidate.fairness) for candidate in candidates], nan=100
+    )
+    optimum = points[is_eligible].max(axis=0)
     # With many groups fairness can be negative, and dividing by that would reverse the order.
-    shortfall = (best - points) / np.where(best > 0, best, 100)
-    return np.where(sound, 100 * np.hypot(*shortfall.T), np.inf)
+    shortfalls = (optimum - points) / np.where(optimum > 0, optimum, 100)
+    return np.where(is_eligible, 100 * np.hypot(*shortfalls.T), np.inf)
 
 
 def selection_costs(
     candidates: Sequence[Performance], criterion: str, min_skill: float = 0.0
 ) -> np.ndarray:
-    """Each candidate's cost under "balanced_dto", "loss" or "accuracy". Lower is better."""
+    """Return each candidate's cost under the criterion "balanced_dto", "loss" or "accuracy".
+
+    Lower is better, and a collapsed candidate's is infinite. Only "balanced_dto" uses `min_skill`.
+    """
     if criterion == "balanced_dto":
         return balanced_dto(candidates, min_skill)
-    plain = [c.loss if criterion == "loss" else -c.accuracy for c in candidates]
-    return np.where([c.collapsed for c in candidates], np.inf, plain)
+    if criterion == "loss":
+        costs = [candidate.loss for candidate in candidates]
+    else:
+        costs = [-candidate.accuracy for candidate in candidates]
+    return np.where([candidate.collapsed for candidate in candidates], np.inf, costs)

@@ -1,4 +1,10 @@
-"""Shares of rows with exact intervals, and the test of a cell against the rest of its class."""
+"""This module has binomial proportions with exact confidence intervals, and a test of their gaps.
+
+A *hit* is a row that a proportion counts, such as a right prediction. Where rows are not
+independent, the *design effect* is the factor by which that inflates the proportion's variance. An
+*attribute* is one way to group the rows, such as by sex, and a *cell* is the rows of one class in
+one group.
+"""
 
 from dataclasses import dataclass
 
@@ -10,63 +16,91 @@ from fairsure.metrics.cells import ratio
 
 @dataclass(frozen=True)
 class Share:
-    """So many `hits` out of so many `rows`; both may be arrays."""
+    """A proportion, or an array of them, as a number of `hits` out of a number of `rows`."""
 
     hits: np.ndarray
     rows: np.ndarray
-    design_effect: np.ndarray | float = 1.0  # so many dependent rows say as much as one other
+    design_effect: np.ndarray | float = 1.0
 
-    def __getitem__(self, places: tuple[np.ndarray | int, ...]) -> "Share":
+    def __getitem__(self, index: tuple[np.ndarray | int, ...]) -> "Share":
+        """Select some of the proportions by a NumPy index."""
         effects = np.broadcast_to(self.design_effect, self.hits.shape)
-        return Share(self.hits[places], self.rows[places], effects[places])
+        return Share(hits=self.hits[index], rows=self.rows[index], design_effect=effects[index])
 
     @property
     def effective(self) -> "Share":
-        """The counts of independent rows that would say as much."""
-        return Share(self.hits / self.design_effect, self.rows / self.design_effect)
+        """The same proportion at its effective sample size, as if its rows were independent."""
+        return Share(hits=self.hits / self.design_effect, rows=self.rows / self.design_effect)
 
     @property
     def percent(self) -> np.ndarray:
+        """The proportion in percent, or NaN where there are no rows."""
         return 100 * ratio(self.hits, self.rows)
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """Clopper and Pearson's, at 95%, in percent. NaN with no rows."""
+        """Return the 95% Clopper–Pearson interval in percent, or NaN where there are no rows.
+
+        It uses the effective sample size, so that dependent rows give a wider interval.
+        """
         hits, rows = self.effective.hits, self.effective.rows
-        percent = np.where(self.rows > 0, 100, np.nan)
-        return percent * lower_limit(hits, rows, 0.025), percent * upper_limit(hits, rows, 0.025)
+        to_percent = np.where(self.rows > 0, 100, np.nan)
+        lower = to_percent * lower_limit(hits, rows, tail=0.025)
+        upper = to_percent * upper_limit(hits, rows, tail=0.025)
+        return lower, upper
 
 
 def upper_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
-    """Clopper and Pearson's limit: the true rate is higher with at most this chance."""
+    """Return the Clopper–Pearson upper limit of a binomial rate, at confidence 1 − `tail`."""
     return 1 - lower_limit(trials - events, trials, tail)
 
 
 def lower_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
-    return np.where(
-        events > 0, betaincinv(np.where(events > 0, events, 1), trials - events + 1, tail), 0
-    )
+    """Return the Clopper–Pearson lower limit of a binomial rate, at confidence 1 − `tail`.
+
+    It is a quantile of a beta distribution, or 0 where there are no events.
+    """
+    has_events = events > 0
+    beta_quantile = betaincinv(np.where(has_events, events, 1), trials - events + 1, tail)
+    return np.where(has_events, beta_quantile, 0)
 
 
 def gap_p_values(rates: list[Share]) -> list[np.ndarray]:
-    """By attribute, class and group, the p-value of "this cell is like the rest of its class".
+    """Test whether each cell's rate differs from that of the other groups in its class.
 
-    Fisher's exact test, with Holm's correction over all the cells. NaN where there is no rest.
+    `rates` and the result have an entry for each attribute, as classes × groups. The p-values are
+    from Fisher's exact test, which holds for small counts too. Holm's correction over all cells
+    limits the chance of any false finding, however the tests depend on each other. A p-value is
+    NaN where the cell, or the rest of its class, has no rows.
+    """
+    raw_p_values = [_fisher_p_values(share) for share in rates]
+    distinct_tests = []
+    for attribute_p_values in raw_p_values:
+        for class_p_values in attribute_p_values:
+            tested = class_p_values[~np.isnan(class_p_values)]
+            # The two cells of a class with two groups are one test.
+            distinct_tests += [tested.min()] if len(tested) == 2 else list(tested)
+    ascending = np.sort(distinct_tests)
+    holm_factors = np.arange(len(ascending), 0, -1)
+    adjusted = np.minimum(np.maximum.accumulate(ascending * holm_factors), 1)
+    # Each cell looks up its test by its raw p-value, allowing for rounding. NaN sorts last.
+    adjusted_then_nan = np.append(adjusted, np.nan)
+    return [adjusted_then_nan[np.searchsorted(ascending, raw * (1 - 1e-9))] for raw in raw_p_values]
+
+
+def _fisher_p_values(share: Share) -> np.ndarray:
+    """Test each cell against the rest of its class by Fisher's exact test, as classes × groups.
+
+    The test uses the effective counts, as whole numbers. Doubling the smaller tail makes it
+    two-sided. The p-value is NaN where the cell, or the rest of its class, has no rows.
     """
     from scipy.stats import hypergeom
 
-    raw, tests = [], []
-    for counted in (share.effective for share in rates):
-        share = Share(np.rint(counted.hits), np.ceil(counted.rows))
-        hits, rows = (counts.sum(axis=1, keepdims=True) for counts in (share.hits, share.rows))
-        law = (np.maximum(rows, 1), hits, share.rows)
-        tail = np.minimum(hypergeom.cdf(share.hits, *law), hypergeom.sf(share.hits - 1, *law))
-        tested = (share.rows > 0) & (share.rows < rows)
-        raw.append(np.where(tested, np.minimum(2 * tail, 1), np.nan))
-        # The two cells of a class with two groups are one test.
-        for row in raw[-1]:
-            found = row[~np.isnan(row)]
-            tests += [found.min()] if len(found) == 2 else list(found)
-    ordered = np.sort(tests)
-    adjusted = np.minimum(np.maximum.accumulate(ordered * np.arange(len(tests), 0, -1)), 1)
-    places = (np.searchsorted(ordered, p * (1 - 1e-9)) for p in raw)  # NaN goes last
-    return [np.append(adjusted, np.nan)[place] for place in places]
+    hits, rows = np.rint(share.effective.hits), np.ceil(share.effective.rows)
+    class_hits = hits.sum(axis=1, keepdims=True)
+    class_rows = rows.sum(axis=1, keepdims=True)
+    null_parameters = (np.maximum(class_rows, 1), class_hits, rows)
+    smaller_tail = np.minimum(
+        hypergeom.cdf(hits, *null_parameters), hypergeom.sf(hits - 1, *null_parameters)
+    )
+    is_testable = (rows > 0) & (rows < class_rows)
+    return np.where(is_testable, np.minimum(2 * smaller_tail, 1), np.nan)

@@ -1,30 +1,41 @@
+"""Deep deterministic uncertainty (DDU) scores a row by how low the density of its hidden state is.
+
+The density is the sum of one Gaussian for each class, fitted to the hidden states (`hidden`, as
+rows × hidden units) of the training rows. A *whitening* is a matrix that turns a covariance into
+the identity, so that Euclidean distances after it are Mahalanobis distances.
+"""
+
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.gaussians import (
     Estimator,
     FittedOnHidden,
-    moments_of,
+    cached_moments,
     squared_distances,
 )
 from fairsure.uncertainty.probabilities import log_sum_exp
 
 
 def class_gaussians(train: Outputs, noise: float = 0.0) -> State:
-    """A Gaussian for each class, widened by this standard deviation in every direction."""
-    moments = moments_of(train)
-    covariances = moments.scatters / np.maximum(moments.sizes - 1, 1)[:, None, None]
-    whitenings, log_determinants = zip(
-        *(moments.whitening(covariance, noise) for covariance in covariances), strict=True
-    )
+    """Fit a Gaussian to each class, and return their means, whitenings and log-determinants.
+
+    Each covariance is widened by noise of the standard deviation `noise` in every direction.
+    """
+    moments = cached_moments(train)
+    degrees_of_freedom = np.maximum(moments.class_sizes - 1, 1)
+    covariances = moments.class_scatters / degrees_of_freedom[:, None, None]
+    whitenings = [moments.whitening(covariance, noise) for covariance in covariances]
     return {
-        "means": moments.means,
-        "whitenings": np.array(whitenings),
-        "log_determinants": np.array(log_determinants),
+        "means": moments.class_means,
+        "whitenings": np.array([whitening.matrix for whitening in whitenings]),
+        "log_determinants": np.array([whitening.log_determinant for whitening in whitenings]),
     }
 
 
 class DeepDeterministicUncertainty(FittedOnHidden):
+    """The DDU score, in the form that the pipeline looks up by name."""
+
     name = "ddu"
     title = "DDU"
     description = "Deep deterministic uncertainty"
@@ -33,23 +44,28 @@ class DeepDeterministicUncertainty(FittedOnHidden):
     revision = 2
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
+        """Fit a Gaussian to the hidden states of each class's training rows."""
         return class_gaussians(train)
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
-        distances = np.hstack(
+        """Return minus the log of each row's summed class densities, with no class priors."""
+        squared_mahalanobis = np.hstack(  # rows × classes
             [
                 squared_distances(rows.hidden, mean[None], whitening)
                 for mean, whitening in zip(state["means"], state["whitenings"], strict=True)
             ]
         )
-        constant = state["log_determinants"] + rows.hidden.shape[1] * np.log(2 * np.pi)
-        return -log_sum_exp(-(distances + constant) / 2)
+        normalising_terms = state["log_determinants"] + rows.hidden.shape[1] * np.log(2 * np.pi)
+        log_densities = -(squared_mahalanobis + normalising_terms) / 2
+        return -log_sum_exp(log_densities)
 
 
 class DDU(Estimator):
-    """Minus the log of the summed class densities, each a Gaussian with its own covariance.
+    """Deep deterministic uncertainty, as a scikit-learn estimator.
 
-    It has no parameters. `fit` takes hidden states and labels, and `score` other hidden states.
+    A row's score is minus the log of its summed class densities, each a Gaussian with its own
+    covariance. There are no parameters. `fit` takes hidden states and labels, and `score` takes
+    other hidden states.
 
     Example:
         >>> near, far = DDU().fit([[0], [1], [8], [9]], "aabb").score([[1], [5]])

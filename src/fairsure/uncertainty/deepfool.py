@@ -1,3 +1,13 @@
+"""The DeepFool score is minus a row's distance to the nearest decision boundary.
+
+That distance is the length of the smallest change that flips the prediction. It has two forms:
+
+- "last_layer" changes the hidden state that the last linear layer reads. The distance follows in
+  closed form from the `logits` and that layer's `output_weights` (classes × hidden units).
+- "head" changes the input of the network's whole classification head. The iterative DeepFool attack
+  finds that distance when the model is run, and stores it as `head_distance`.
+"""
+
 from typing import Literal
 
 import numpy as np
@@ -8,7 +18,7 @@ Form = Literal["last_layer", "head"]
 
 
 class DeepFool(Score):
-    """Minus the length of the smallest change to the representation that flips the prediction."""
+    """An uncertainty score that is higher for rows nearer to a decision boundary."""
 
     name = "deepfool"
     title = "DeepFool"
@@ -19,15 +29,24 @@ class DeepFool(Score):
     form: Form = "last_layer"
 
     def reads(self) -> set[str]:
+        """Return the names of the model outputs that the chosen form needs."""
         return {"head_distance"} if self.form == "head" else {"logits", "output_weights"}
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return minus each row's distance to the nearest decision boundary.
+
+        In a linear layer, the distance to the boundary with another class is the gap between the
+        two logits divided by the distance between the two classes' weight vectors.
+        """
         if self.form == "head":
             return -rows.head_distance.astype(np.float64)
-        logits, weights = rows.logits.astype(np.float64), rows.output_weights.astype(np.float64)
-        norms = np.array([np.linalg.norm(weights - row, axis=1) for row in weights])
-        norms = norms[logits.argmax(axis=1)]
-        gaps = logits.max(axis=1, keepdims=True) - logits
-        distances = np.divide(gaps, norms, out=np.full_like(gaps, np.inf), where=norms > 0)
-        # A layer that ignores its input has no boundary: every row is equally far from it.
+        logits = rows.logits.astype(np.float64)
+        weights = rows.output_weights.astype(np.float64)
+        between_classes = np.array([np.linalg.norm(weights - vector, axis=1) for vector in weights])
+        weight_gaps = between_classes[logits.argmax(axis=1)]  # rows × classes
+        logit_gaps = logits.max(axis=1, keepdims=True) - logits
+        distances = np.divide(
+            logit_gaps, weight_gaps, out=np.full_like(logit_gaps, np.inf), where=weight_gaps > 0
+        )
+        # If all classes have the same weights there is no boundary, and every row scores 0.
         return -np.nan_to_num(distances.min(axis=1), posinf=0)

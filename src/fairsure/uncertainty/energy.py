@@ -1,3 +1,5 @@
+"""The energy score is an uncertainty score that is high when all of a row's logits are low."""
+
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, Score, State
@@ -5,6 +7,8 @@ from fairsure.uncertainty.probabilities import log_sum_exp
 
 
 class Energy(Score):
+    """The energy score. It needs real logits, since log-probabilities would give every row 0."""
+
     name = "energy"
     title = "Energy"
     description = "Minus the log of the summed exponentials of the logits"
@@ -13,4 +17,5 @@ class Energy(Score):
     takes_probabilities = False
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return minus the log of the summed exponentials of each row's logits."""
         return -log_sum_exp(rows.logits)

@@ -1,8 +1,14 @@
+"""This module has the uncertainty score of an ensemble of models trained with different seeds."""
+
 from fairsure.uncertainty.mc_dropout import SampledMaximumProbability
 
 
 class Ensemble(SampledMaximumProbability):
-    """A predictor of its own: it predicts the class with the highest mean probability."""
+    """An uncertainty score that is 1 less the highest of the models' mean class probabilities.
+
+    It reuses the formula for Monte Carlo dropout, with the models in place of the dropout passes.
+    The ensemble predicts the class with that highest mean, so its errors are its own.
+    """
 
     name = "ensemble"
     title = "Ensemble"

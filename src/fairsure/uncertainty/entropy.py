@@ -1,3 +1,5 @@
+"""The entropy score is an uncertainty score that is high when the class probabilities are even."""
+
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, Score, State
@@ -5,6 +7,8 @@ from fairsure.uncertainty.probabilities import entropy, softmax
 
 
 class Entropy(Score):
+    """The Shannon entropy of the predicted class probabilities."""
+
     name = "entropy"
     title = "Entropy"
     description = "Entropy of the predicted probabilities"
@@ -12,4 +16,5 @@ class Entropy(Score):
     order = 8
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return the entropy of the softmax of each row's logits, in nats."""
         return entropy(softmax(rows.logits))

@@ -1,13 +1,21 @@
+"""The k-nearest-neighbour score says how far a row's hidden state is from the training rows'.
+
+`hidden` holds the activations of a network's last hidden layer, as rows × hidden units.
+"""
+
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.gaussians import FittedOnHidden
 
 ROWS_AT_ONCE = 512
-NOISE = 1e-12  # a smaller squared distance is that of a row to its own copy
+# A smaller squared distance is only the rounding error between a row and its copy, and counts as 0.
+MIN_SQUARED_DISTANCE = 1e-12
 
 
 class NearestNeighbours(FittedOnHidden):
+    """An uncertainty score that is the distance to the k-th nearest training row."""
+
     name = "knn"
     title = "kNN"
     description = "Distance to the k-th nearest training row, with hidden states at unit length"
@@ -16,25 +24,31 @@ class NearestNeighbours(FittedOnHidden):
     revision = 2
 
     k: int = 10
-    # A fixed sample of the training rows keeps the time linear in the size of the data.
+    # At most this many training rows are kept, so that the time is linear in the size of the data.
     most_rows: int = 10_000
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
-        kept = np.random.default_rng(0).permutation(len(train.hidden))[: self.most_rows]
-        return {"reference": _unit(train.hidden[kept])}
+        """Keep a fixed random sample of the training rows' hidden states, scaled to length 1."""
+        sampled_rows = np.random.default_rng(0).permutation(len(train.hidden))[: self.most_rows]
+        return {"reference": _normalise_rows(train.hidden[sampled_rows])}
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return each row's Euclidean distance to the k-th nearest of the rows that `fit` kept.
+
+        All rows are scaled to length 1, so a squared distance is 2 − 2 × the cosine similarity.
+        """
         reference = state["reference"]
-        place = len(reference) - min(self.k, len(reference))
-        cosines = []
+        kth_largest_index = len(reference) - min(self.k, len(reference))
+        kth_cosines = []
         for start in range(0, len(rows.hidden), ROWS_AT_ONCE):
-            similar = _unit(rows.hidden[start : start + ROWS_AT_ONCE]) @ reference.T
-            similar.partition(place)
-            cosines.append(similar[:, place].copy())
-        squares = 2 - 2 * np.concatenate(cosines)
-        return np.sqrt(np.where(squares < NOISE, 0, squares))
+            cosines = _normalise_rows(rows.hidden[start : start + ROWS_AT_ONCE]) @ reference.T
+            cosines.partition(kth_largest_index)
+            kth_cosines.append(cosines[:, kth_largest_index].copy())
+        squared_distances = 2 - 2 * np.concatenate(kth_cosines)
+        return np.sqrt(np.where(squared_distances < MIN_SQUARED_DISTANCE, 0, squared_distances))
 
 
-def _unit(hidden: np.ndarray) -> np.ndarray:
-    wide = hidden.astype(np.float64)
-    return wide / np.linalg.norm(wide, axis=1, keepdims=True).clip(1e-300)
+def _normalise_rows(hidden: np.ndarray) -> np.ndarray:
+    """Scale each row to a Euclidean length of 1, in float64. A row of zeros stays as it is."""
+    vectors = hidden.astype(np.float64)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-300)

@@ -1,17 +1,26 @@
-"""The three summaries of the Monte Carlo dropout passes."""
+"""This module has three uncertainty scores that summarise Monte Carlo dropout.
+
+A *pass* is one run of the network with dropout left on. `mc_logits` holds the logits of several
+passes, as rows × passes × classes.
+"""
 
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, Score, State
-from fairsure.uncertainty.probabilities import beyond_top, entropy, softmax
+from fairsure.uncertainty.probabilities import entropy, softmax, sum_except_largest
 
 
-class Sampled(Score):
+class DropoutScore(Score):
+    """The base class of the scores that are computed from the dropout passes."""
+
     def reads(self) -> set[str]:
+        """Return the names of the model outputs that the score needs."""
         return {"mc_logits"}
 
 
-class SampledMaximumProbability(Sampled):
+class SampledMaximumProbability(DropoutScore):
+    """A score that is high when no class is likely on average over the passes."""
+
     name = "smp"
     title = "SMP"
     description = "Sampled maximum probability, with Monte Carlo dropout"
@@ -19,10 +28,13 @@ class SampledMaximumProbability(Sampled):
     order = 1
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
-        return beyond_top(softmax(rows.mc_logits).mean(axis=1))
+        """Average each row's class probabilities over the passes, and return 1 less the largest."""
+        return sum_except_largest(softmax(rows.mc_logits).mean(axis=1))
 
 
-class ProbabilityVariance(Sampled):
+class ProbabilityVariance(DropoutScore):
+    """A score that is high when the class probabilities vary between the passes."""
+
     name = "pv"
     title = "PV"
     description = "Probability variance, with Monte Carlo dropout"
@@ -30,10 +42,13 @@ class ProbabilityVariance(Sampled):
     order = 2
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return the variance of each class's probability over passes, averaged over classes."""
         return softmax(rows.mc_logits).var(axis=1).mean(axis=1)
 
 
-class Bald(Sampled):
+class Bald(DropoutScore):
+    """A score that is the mutual information between the predicted class and the pass."""
+
     name = "bald"
     title = "BALD"
     description = "Bayesian active learning by disagreement, with Monte Carlo dropout"
@@ -41,5 +56,6 @@ class Bald(Sampled):
     order = 3
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
-        passes = softmax(rows.mc_logits)
-        return entropy(passes.mean(axis=1)) - entropy(passes).mean(axis=1)
+        """Return the entropy of the mean probabilities less the mean entropy of the passes."""
+        probabilities = softmax(rows.mc_logits)
+        return entropy(probabilities.mean(axis=1)) - entropy(probabilities).mean(axis=1)

@@ -1,3 +1,10 @@
+"""The Mahalanobis distance (MD) score says how far a row's hidden state is from every class.
+
+Each class is a Gaussian, fitted to the hidden states (`hidden`, as rows × hidden units) of its
+training rows. All classes share the pooled within-class covariance. Its *whitening* is a matrix
+that turns it into the identity, so that Euclidean distances after it are Mahalanobis distances.
+"""
+
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, State
@@ -5,12 +12,14 @@ from fairsure.uncertainty.gaussians import (
     Estimator,
     FittedOnHidden,
     Moments,
-    moments_of,
+    cached_moments,
     squared_distances,
 )
 
 
 class MahalanobisDistance(FittedOnHidden):
+    """The MD score, in the form that the pipeline looks up by name."""
+
     name = "md"
     title = "MD"
     description = "Mahalanobis distance"
@@ -19,20 +28,24 @@ class MahalanobisDistance(FittedOnHidden):
     revision = 2
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
-        return pooled_gaussians(moments_of(train))
+        """Fit the class means and their shared covariance on the training rows."""
+        return pooled_gaussians(cached_moments(train))
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return each row's squared Mahalanobis distance to the nearest class mean."""
         return squared_distances(rows.hidden, state["means"], state["whitening"]).min(axis=1)
 
 
 def pooled_gaussians(moments: Moments) -> State:
-    return {"means": moments.means, "whitening": moments.pooled_whitening}
+    """Return the arrays that MD needs: the class means, and the pooled covariance's whitening."""
+    return {"means": moments.class_means, "whitening": moments.pooled_whitening}
 
 
 class Mahalanobis(Estimator):
-    """The least squared Mahalanobis distance to a class mean, under one pooled covariance.
+    """The Mahalanobis distance score, as a scikit-learn estimator.
 
-    It has no parameters. `fit` takes hidden states and labels, and `score` other hidden states.
+    A row's score is its least squared distance to a class mean, under one pooled covariance. There
+    are no parameters. `fit` takes hidden states and labels, and `score` takes other hidden states.
 
     Example:
         >>> near, far = Mahalanobis().fit([[0], [1], [8], [9]], "aabb").score([[1], [5]])

@@ -1,15 +1,21 @@
+"""The p-norm score is minus a row's largest logit, after centring and dividing by the p-norm.
+
+The validation rows choose the power p. They may instead choose the softmax response (SR), which is
+1 less the top probability. Logits are rows × classes.
+"""
+
 import numpy as np
 
 from fairsure.metrics.selective import rc_auc
 from fairsure.uncertainty.base import Outputs, Score, State
 from fairsure.uncertainty.sr import softmax_response
 
-KEEP_SR = 0
+USE_SOFTMAX_RESPONSE = 0  # this is stored in place of a power
 POWERS = (1, 2, 3, 4, 5, 6, 7, 8)
 
 
 class PNormMaxLogit(Score):
-    """Takes the p with the least validation RC-AUC, or SR if none beats it."""
+    """The p-norm uncertainty score, which falls back on SR if no power beats that."""
 
     name = "pnorm"
     title = "p-norm"
@@ -19,18 +25,24 @@ class PNormMaxLogit(Score):
     fits_on = ("validation",)
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
+        """Choose the power, or SR, with the least validation area under the risk–coverage curve."""
         logits = validation.logits
         errors = validation.predictions != validation.labels
-        # Two centred logits always have the same normalised maximum.
-        powers = (KEEP_SR, *POWERS) if logits.shape[1] > 2 else (KEEP_SR,)
-        return {"p": np.array([min(powers, key=lambda p: rc_auc(errors, _score(logits, p)))])}
+        choices = [USE_SOFTMAX_RESPONSE]
+        # With two classes every row has the same normalised maximum, so no power is of use.
+        if logits.shape[1] > 2:
+            choices += POWERS
+        best = min(choices, key=lambda power: rc_auc(errors, _score_with_power(logits, power)))
+        return {"p": np.array([best])}
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
-        return _score(rows.logits, int(state["p"][0]))
+        """Return each row's uncertainty under the choice that `fit` made."""
+        return _score_with_power(rows.logits, int(state["p"][0]))
 
 
-def _score(logits: np.ndarray, p: int) -> np.ndarray:
-    if p == KEEP_SR:
+def _score_with_power(logits: np.ndarray, power: int) -> np.ndarray:
+    """Return each row's p-norm score for this power, or its SR for `USE_SOFTMAX_RESPONSE`."""
+    if power == USE_SOFTMAX_RESPONSE:
         return softmax_response(logits)
     centred = logits - logits.mean(axis=1, keepdims=True, dtype=np.float64)
-    return -centred.max(axis=1) / np.linalg.norm(centred, p, axis=1).clip(1e-300)
+    return -centred.max(axis=1) / np.linalg.norm(centred, power, axis=1).clip(1e-300)

@@ -1,3 +1,11 @@
+"""The posterior score is the model's own probability that its prediction is wrong.
+
+It is meant for the debiasing method "joint", which reweights its logits to balance the groups, by a
+strength called the *dial*. That changes the prediction, but not which class is really likely. So
+the score reads `plain_logits`, the logits from before the reweighting. For other methods those are
+empty, and the score is the softmax response: 1 less the predicted class's probability.
+"""
+
 import numpy as np
 
 from fairsure.uncertainty.base import Outputs, Score, State
@@ -5,7 +13,7 @@ from fairsure.uncertainty.probabilities import chance_of_error
 
 
 class UnweightedPosterior(Score):
-    """For `joint`, whose dial changes the prediction but not what is likely. Elsewhere it is SR."""
+    """An uncertainty score that judges the reweighted prediction by unweighted probabilities."""
 
     name = "posterior"
     title = "Posterior"
@@ -14,8 +22,10 @@ class UnweightedPosterior(Score):
     order = 14
 
     def reads(self) -> set[str]:
+        """Return the names of the model outputs that the score needs."""
         return {"logits", "plain_logits"}
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return the summed probability, before reweighting, of the classes not predicted."""
         logits = rows.plain_logits if rows.plain_logits.size else rows.logits
         return chance_of_error(logits, rows.predictions)

@@ -1,15 +1,19 @@
+"""The softmax response (SR) is an uncertainty score: 1 less the predicted class's probability."""
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fairsure.uncertainty.base import Outputs, Score, State
-from fairsure.uncertainty.probabilities import beyond_top, chance_of_error, softmax
+from fairsure.uncertainty.probabilities import chance_of_error, softmax, sum_except_largest
 
 
 def softmax_response(logits: ArrayLike) -> np.ndarray:
-    """1 − the top softmax probability of each row.
+    """Return 1 less the top softmax probability of each row. Higher means less certain.
+
+    It is summed from the other classes' probabilities, so that very confident rows do not tie at 0.
 
     Args:
-        logits: Rows × classes.
+        logits: The logits, as rows × classes.
 
     Example:
         >>> softmax_response([[0, 0]])
@@ -18,10 +22,12 @@ def softmax_response(logits: ArrayLike) -> np.ndarray:
     values = np.asarray(logits, dtype=np.float64)
     if values.ndim != 2 or values.shape[1] < 2 or not np.isfinite(values.max(axis=1)).all():
         raise ValueError("logits must be rows × classes, with two or more classes and no NaN.")
-    return beyond_top(softmax(values))
+    return sum_except_largest(softmax(values))
 
 
 class SoftmaxResponse(Score):
+    """The SR score, in the form that the pipeline looks up by name."""
+
     name = "sr"
     title = "SR"
     description = "Softmax response"
@@ -29,6 +35,10 @@ class SoftmaxResponse(Score):
     order = 0
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
+        """Return 1 less the probability of each row's predicted class.
+
+        That is the most likely class, unless `rows.decisions` has predictions from a user's file.
+        """
         if rows.decisions.size:
             return chance_of_error(rows.logits, rows.decisions)
         return softmax_response(rows.logits)
