@@ -8,7 +8,7 @@ from support import cells_with
 from torch.nn import functional as F
 
 from fairsure.debiasing import Batch, Epoch, Method, States
-from fairsure.debiasing.leace import erasure
+from fairsure.debiasing.leace import fit_eraser
 from fairsure.metrics.cells import Cells
 from fairsure.models.discriminators import Discriminators, overlap
 
@@ -131,7 +131,7 @@ def test_fairbatch_updates_agree_with_fairlib(fairlib, sizes, step):
     for losses in np.random.default_rng(0).random((4, len(cells))):
         theirs.epoch_loss = lambda losses=losses: torch.tensor(losses)
         theirs.adjust_lambda()
-        ours.update(cells, losses)
+        ours.update_shares(cells, losses)
         np.testing.assert_allclose(ours.shares.ravel(), list(theirs.lb_dict.values()), atol=1e-12)
 
 
@@ -203,7 +203,7 @@ def test_inlp_stops_when_no_dimension_remains():
 
 def test_leace_gives_every_group_the_same_mean():
     train = states(0, groups=3)
-    erased = erasure(train).logits(train.hidden)
+    erased = fit_eraser(train).logits(train.hidden)
     assert np.ptp([erased[train.cells.groups == g].mean(0) for g in range(3)], axis=0).max() < 1e-4
     (layer,) = Method.named("leace")().layers(train, train, None)
     assert np.mean(layer.logits(train.hidden).argmax(1) == train.cells.labels) > 0.95

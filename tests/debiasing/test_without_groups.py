@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from support import cells_with
 
 from fairsure.debiasing import Epoch, Layer, Method, States
-from fairsure.debiasing.afr import row_weights
-from fairsure.debiasing.dfr import balanced_subset
+from fairsure.debiasing.afr import weight_hard_rows
+from fairsure.debiasing.dfr import draw_balanced_subset
 
 
 def states(sizes, seed=0):
@@ -31,7 +31,7 @@ def test_jtt_repeats_the_errors_of_the_first_model():
 def test_afrs_weights_worked_out_on_paper():
     # With γ = 4 ln 2, chances of 1/4, 1/2 and 3/4 give 1/2, 1/4 and 1/8. Class 0 has two rows.
     logits = np.log([[0.25, 0.75], [0.5, 0.5], [0.25, 0.75]])
-    found = row_weights(logits, np.array([0, 0, 1]), 4 * np.log(2))
+    found = weight_hard_rows(logits, np.array([0, 0, 1]), 4 * np.log(2))
     assert found == pytest.approx([0.5, 0.25, 0.25])
 
 
@@ -42,7 +42,9 @@ def test_afr_descends_as_torch_does_on_its_loss():
     start = [torch.tensor(values) for values in (train.layer.weight, train.layer.bias)]
     weight, bias = parameters = [values.clone().requires_grad_() for values in start]
     hidden, labels = torch.tensor(train.hidden), torch.tensor(train.cells.labels)
-    shares = torch.tensor(row_weights(train.layer.logits(train.hidden), train.cells.labels, 3.0))
+    shares = torch.tensor(
+        weight_hard_rows(train.layer.logits(train.hidden), train.cells.labels, 3.0)
+    )
     optimiser = torch.optim.SGD(parameters, lr=0.05)
     for _ in range(50):
         losses = torch.nn.functional.cross_entropy(
@@ -80,7 +82,7 @@ def test_dfr_drops_a_unit_that_only_tells_the_group(sizes):
 
 def test_a_tiny_or_empty_cell_does_not_set_the_size_of_dfrs_subsets():
     cells = cells_with([[40, 2, 0], [12, 30, 20]])
-    rows = balanced_subset(cells, np.random.default_rng(0))
+    rows = draw_balanced_subset(cells, np.random.default_rng(0))
     assert cells[rows].sizes.tolist() == [[12, 2, 0], [12, 12, 12]] and len(set(rows)) == 50
 
 

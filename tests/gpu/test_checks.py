@@ -41,7 +41,7 @@ def check_that(tmp_path, monkeypatch):
             f"if sys.argv[1] == 'plain': print('Passed.')\nelse: {ENDINGS[ending][0]}"
         )
         monkeypatch.setattr(checks, "COMMAND", [sys.executable, "-S", "-c", code])
-        monkeypatch.setattr(checks, "LONGEST_SECONDS", 3 if ending == "hangs" else 60)
+        monkeypatch.setattr(checks, "TIMEOUT_SECONDS", 3 if ending == "hangs" else 60)
         monkeypatch.setattr(cards, "listed_cards", lambda: ["Stand-in, 580.1, 1 MiB"])
         return calls
 
@@ -161,7 +161,7 @@ def test_an_unusable_card_is_named_with_the_install_that_mends_it(
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Stand-in")
     monkeypatch.setattr(torch, "ones", no_kernel)
     with pytest.raises(AssertionError, match=words):
-        agreement.usable_card()
+        agreement.require_usable_card()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -176,7 +176,7 @@ def test_a_real_card_passes(check):
         "import os; os.kill(os.getpid(), 9)",
         "from fairsure.gpu import agreement as a\n"
         "def full(): raise MemoryError\n"
-        "a.usable_card = full; a.main('fast', 'features')",
+        "a.require_usable_card = full; a.main('fast', 'features')",
     ],
 )
 def test_a_kill_or_a_lack_of_memory_is_not_held_against_the_card(ending, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import torch
 
 from benchmarks.emulation import emulated_fast_path, slow_kernel
 from fairsure.debiasing import Method, PostHoc
-from fairsure.gpu.agreement import SMALL, bfloat16_checks
+from fairsure.gpu.agreement import SMALL_BERT, bfloat16_checks
 from fairsure.gpu.workloads import Workload
 from fairsure.models.inference import outputs_of
 
@@ -25,7 +25,7 @@ def test_filler_and_bfloat16_leave_outputs_and_gradients_as_they_were(pooling, m
     found = []
     for prepare in (flashing, lambda stepper: stepper):
         stepper = prepare(
-            work.stepper(8, torch.device("cpu"), dropout=0.0, initializer_range=0.1, **SMALL)
+            work.stepper(8, torch.device("cpu"), dropout=0.0, initializer_range=0.1, **SMALL_BERT)
         )
         stepper.network.encoder.pooling = pooling
         hidden = outputs_of(stepper.network, stepper.inputs, np.arange(8), attack=False)["hidden"]
@@ -47,7 +47,7 @@ def test_a_step_reads_no_value(method, flash, monkeypatch):
         lambda p, gradients, *a, **k: updates.append(gradients),
     )
     work = Workload(method, 8, 3, 30, vocabulary=100)
-    stepper = work.stepper(12, torch.device("meta"), **SMALL)
+    stepper = work.stepper(12, torch.device("meta"), **SMALL_BERT)
     assert list((flashing(stepper) if flash else stepper).run(work.batches(12))) == [1, 2]
     assert [g.shape for g in updates[-1]] == [p.shape for p in stepper.network.parameters()]
     assert all(gradient.is_meta for gradient in updates[-1])
@@ -80,7 +80,7 @@ def only_in_the_last_layer(*given):
 )
 def test_the_check_finds_any_one_gradient_missing(kernel, named):
     work = Workload("standard", 16, 9, 30, vocabulary=100)
-    checks = bfloat16_checks(torch.device("cpu"), work, 40, **SMALL)
+    checks = bfloat16_checks(torch.device("cpu"), work, 40, **SMALL_BERT)
     with emulated_fast_path(kernel):
         if not named:
             assert len(list(checks)) == 4

@@ -1,3 +1,9 @@
+"""This module debiases by adversarial training.
+
+A *discriminator* is a small network that predicts a row's demographic group from its *hidden
+state*, the input of the classifier's last layer. `Cells` holds the rows' classes and groups.
+"""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,33 +14,45 @@ from fairsure.metrics.cells import Cells
 if TYPE_CHECKING:
     import torch
 
-STRENGTHS = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
+STRENGTH_GRID = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)  # the values that a grid search tries
 
 
 class Adv(Method):
-    """Trains the model to hide the group from a discriminator."""
+    """Trains the classifier to hide the group from a discriminator."""
 
     name = "adv"
     title = "Adv"
     description = "Adversarial training"
     order = 2
-    grid: ClassVar[tuple[dict[str, Any], ...]] = tuple({"strength": s} for s in STRENGTHS)
-    replayable = True
+    grid: ClassVar[tuple[dict[str, Any], ...]] = tuple(
+        {"strength": strength} for strength in STRENGTH_GRID
+    )
+    replayable = True  # a training step can be replayed as a CUDA graph
+    _n_discriminators = 1
 
-    strength: float = 1.0
+    strength: float = 1.0  # the weight of the discriminators' loss in the classifier's
 
-    def _ensemble(self) -> tuple[int, float]:
-        """How many discriminators there are, and the weight of their diversity loss."""
-        return 1, 0.0
+    def _diversity_weight(self) -> float:
+        """Return the weight of the penalty on similar discriminators. A single one needs none."""
+        return 0.0
 
     def start(self, cells: Cells, device: torch.device) -> None:
+        """Create the discriminators and their optimiser, before training begins."""
         from fairsure.models.discriminators import Discriminators
         from fairsure.models.optimiser import Adam
 
-        self.discriminators = Discriminators(*self._ensemble(), cells.n_groups).to(device)
+        self.discriminators = Discriminators(
+            self._n_discriminators, self._diversity_weight(), cells.n_groups
+        ).to(device)
         self.optimiser = Adam(self.discriminators, learning_rate=1e-3)
 
     def loss(self, batch: Batch) -> torch.Tensor:
+        """Train the discriminators for one step, and then return the classifier's loss.
+
+        That is its cross-entropy on the classes, minus `strength` times the discriminators' mean
+        cross-entropy on the groups. The classifier therefore gains when they do badly.
+        """
+        # `own_loss` is what the discriminators minimise: cross-entropy plus the diversity penalty.
         self.optimiser.minimise(self.discriminators.own_loss(batch.hidden.detach(), batch.groups))
-        leak = self.discriminators.cross_entropy(batch.hidden, batch.groups)
-        return super().loss(batch) - self.strength * leak
+        group_loss = self.discriminators.cross_entropy(batch.hidden, batch.groups)
+        return super().loss(batch) - self.strength * group_loss

@@ -1,3 +1,9 @@
+"""This module debiases by automatic feature reweighting (Qiu et al. 2023), which needs no groups.
+
+It tunes the last `Layer` of a trained network, which maps *hidden states* (rows × hidden units) to
+logits. The rows that the network finds hard get most weight, since they tend to be of minorities.
+"""
+
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,57 +13,83 @@ from fairsure.debiasing.base import PostHoc, States
 from fairsure.models.layer import Layer
 from fairsure.uncertainty.probabilities import softmax
 
-GAMMAS = (0.0, 1.0, 2.0, 4.0, 8.0, 14.0)
-STOPS = 25  # evenly spaced steps, at which the descent can be stopped early
-LONGEST_GRADIENT = 1.0
+GAMMA_GRID = (0.0, 1.0, 2.0, 4.0, 8.0, 14.0)
+N_SNAPSHOTS = 25  # evenly spaced steps of the descent, whose layers become candidates
+MAX_GRADIENT_NORM = 1.0
 
 
 class AutomaticFeatureReweighting(PostHoc):
-    """Tunes the last layer on unseen rows, and most on those it is unsure of (Qiu et al. 2023)."""
+    """Tunes the last layer on unseen rows, and most on those whose true class it finds unlikely."""
 
     name = "afr"
     title = "AFR"
     description = "Automatic feature reweighting"
     order = 12
-    grid = tuple({"gamma": g, "penalty": p} for g in GAMMAS for p in (0.0, 0.2))
+    grid = tuple(
+        {"gamma": gamma, "penalty": penalty} for gamma in GAMMA_GRID for penalty in (0.0, 0.2)
+    )
     needs_training_groups = False
-    holds_out = "train"
+    holds_out = "train"  # `layers` gets training rows that the network was not trained on
 
-    gamma: float | None = None  # by default it is chosen on validation
-    penalty: float = 0.0  # on the squared distance from the trained layer
+    gamma: float | None = None  # how much more the hard rows weigh; None tries all of GAMMA_GRID
+    penalty: float = 0.0  # the weight of the squared distance from the original layer in the loss
     steps: int = 500
     learning_rate: float = 0.01
 
     def __post_init__(self) -> None:
-        if min(self.steps, self.learning_rate) <= 0 or min(self.gamma or 0, self.penalty) < 0:
-            raise ValueError("steps and learning_rate must be above 0, gamma and penalty not below")
+        gamma = 0 if self.gamma is None else self.gamma
+        if min(self.steps, self.learning_rate) <= 0 or min(gamma, self.penalty) < 0:
+            raise ValueError("steps and learning_rate must be above 0, gamma and penalty 0 or more")
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
-        hidden, labels = train.labelled
-        found = [replace(train.layer, options={"steps": 0})]
-        for gamma in GAMMAS if self.gamma is None else [self.gamma]:
-            found += self._descent(train.layer, hidden, labels, gamma)
-        return found
+        """Return the network's original layer, and snapshots of its tuning for each gamma.
 
-    def _descent(
-        self, start: Layer, hidden: np.ndarray, labels: np.ndarray, gamma: float
+        The caller chooses among them on the validation rows, which amounts to early stopping. A
+        layer's `options` record the settings that gave it.
+        """
+        hidden, labels = train.labelled  # of all rows, whether or not their group is known
+        original_layer = train.layer
+        gammas = GAMMA_GRID if self.gamma is None else [self.gamma]
+        candidates = [replace(original_layer, options={"steps": 0})]
+        for gamma in gammas:
+            candidates += self._tune_layer(original_layer, hidden, labels, gamma)
+        return candidates
+
+    def _tune_layer(
+        self, original_layer: Layer, hidden: np.ndarray, labels: np.ndarray, gamma: float
     ) -> Iterator[Layer]:
-        """Gradient descent on all the rows at once. The bias is the last column."""
-        weights = row_weights(start.logits(hidden), labels, gamma)
+        """Run full-batch gradient descent with a clipped gradient, and yield snapshots of it.
+
+        The loss is the weighted cross-entropy, plus `penalty` times the squared distance from the
+        original layer.
+        """
+        row_weights = weight_hard_rows(original_layer.logits(hidden), labels, gamma)
+        # The parameters are classes × (hidden units + 1), with the bias in the last column.
         inputs = np.column_stack([hidden, np.ones(len(hidden))])
-        layer = trained = np.column_stack([start.weight, start.bias])
-        truth, stops = np.eye(len(layer))[labels], np.linspace(0, self.steps, STOPS + 1).round()
+        original_parameters = np.column_stack([original_layer.weight, original_layer.bias])
+        parameters = original_parameters
+        one_hot_labels = np.eye(len(parameters))[labels]
+        snapshot_steps = np.linspace(0, self.steps, N_SNAPSHOTS + 1).round()
         for step in range(1, self.steps + 1):
-            residuals = weights[:, None] * (softmax(inputs @ layer.T) - truth)
-            gradient = residuals.T @ inputs + 2 * self.penalty * (layer - trained)
-            excess = max(1, float(np.linalg.norm(gradient)) / LONGEST_GRADIENT)
-            layer = layer - self.learning_rate * gradient / excess
-            if step in stops:
-                yield Layer(layer[:, :-1], layer[:, -1], {"steps": step, "gamma": gamma})
+            residuals = row_weights[:, None] * (softmax(inputs @ parameters.T) - one_hot_labels)
+            gradient = residuals.T @ inputs + 2 * self.penalty * (parameters - original_parameters)
+            clipping_divisor = max(1, float(np.linalg.norm(gradient)) / MAX_GRADIENT_NORM)
+            parameters = parameters - self.learning_rate * gradient / clipping_divisor
+            if step in snapshot_steps:
+                yield Layer(
+                    weight=parameters[:, :-1],
+                    bias=parameters[:, -1],
+                    options={"steps": step, "gamma": gamma},
+                )
 
 
-def row_weights(logits: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarray:
-    """exp(−γ × the true class's probability), divided by that class's size. They sum to 1."""
-    chances = softmax(logits)[np.arange(len(labels)), labels]
-    weights = np.exp(-gamma * (chances - chances.min())) / np.bincount(labels)[labels]
+def weight_hard_rows(logits: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarray:
+    """Weight each row by exp(−gamma × its true class's probability) / that class's size.
+
+    The weights are scaled to sum to 1.
+    """
+    true_class_probabilities = softmax(logits)[np.arange(len(labels)), labels]
+    # The shift cancels in the scaling, and keeps a large gamma from rounding every weight to 0.
+    shifted_probabilities = true_class_probabilities - true_class_probabilities.min()
+    weights = np.exp(-gamma * shifted_probabilities) / np.bincount(labels)[labels]
     return weights / weights.sum()

@@ -1,4 +1,15 @@
-"""The hooks through which a method changes training. The defaults change nothing."""
+"""This module defines the hooks through which a debiasing method changes a network's training.
+
+The default hooks change nothing. These terms are used:
+
+- A *group* is a demographic group, and a *cell* is the rows of one class in one group. `Cells`
+  holds each row's class (`labels`) and group (`groups`) as codes from 0, and the number of rows in
+  each cell (`sizes`, classes × groups).
+- A row is *ungrouped* if its group is unknown, or has too few rows to be compared with the others.
+  A method that needs groups is given only the *grouped* rows, numbered from 0. The training loop
+  adds the ungrouped ones to its batches.
+- A row's *hidden state* is the input of the network's last layer, which is a linear `Layer`.
+"""
 
 from __future__ import annotations
 
@@ -15,129 +26,207 @@ from fairsure.models.layer import Layer
 if TYPE_CHECKING:
     import torch
 
-# Of the loss. With less, the rows of unknown group would bring back the skew that a method removes.
+# The grouped rows get at least this share of the loss. With less, the ungrouped rows would bring
+# back the imbalance between groups that a method removes.
 LEAST_GROUPED_SHARE = 0.5
-HOOKS = ("pilot", "start", "rows", "weights", "cell_weights", "batches", "loss")
+TRAINING_HOOKS = ("pilot", "start", "rows", "weights", "cell_weights", "batches", "loss")
 
 
 @dataclass(frozen=True)
 class Epoch:
     """What `Method.batches` is given at the start of each epoch.
 
+    Attributes:
+        cells: The class and group of each training row.
+        rows: The positions of the rows that `Method.rows` chose.
+        batch_size: The number of rows to put in a batch.
+        rng: The generator for this epoch's random draws.
+        losses: A function that computes the current loss of every training row.
+
     Example:
-        >>> def batches(self, epoch):  # the easiest rows first
-        ...     rows = epoch.rows[epoch.losses()[epoch.rows].argsort()]
-        ...     return np.array_split(rows, -(-len(rows) // epoch.batch_size))
+        >>> cells = Cells(np.array([0, 1, 1]), np.array([0, 0, 1]), n_classes=2, n_groups=2)
+        >>> epoch = Epoch(cells, np.arange(3), 2, np.random.default_rng(0), lambda: np.ones(3))
+        >>> [len(batch) for batch in Method().batches(epoch)]
+        [2, 1]
     """
 
-    cells: Cells  # of the training set
-    rows: np.ndarray  # what `Method.rows` chose
+    cells: Cells
+    rows: np.ndarray
     batch_size: int
     rng: np.random.Generator
-    losses: Callable[[], np.ndarray]  # the present loss of every training row
+    losses: Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One step's tensors, a row per example.
+    """The tensors of one training step, which `Method.loss` is given.
+
+    Attributes:
+        hidden: The hidden states, as rows × hidden units.
+        logits: The class logits, as rows × classes.
+        losses: Each row's unweighted cross-entropy.
+        weights: Each row's weight, from `Method.weights`.
+        labels: Each row's class code.
+        groups: Each row's group code.
+        n_classes: The number of classes in the training set.
+        n_groups: The number of groups in the training set.
+        outputs: The last layer's outputs. They are the logits, except under a method with
+            `cell_weights`, where there is a column for each cell.
 
     Example:
-        >>> def loss(self, batch):  # the worst cell's mean loss
-        ...     return (batch.cell_totals(batch.losses) / batch.cell_sizes().clamp(min=1)).max()
+        >>> import torch
+        >>> zeros, codes = torch.zeros(3, 2), torch.tensor([0, 0, 1])
+        >>> batch = Batch(
+        ...     hidden=zeros, logits=zeros, losses=torch.tensor([1.0, 2.0, 4.0]),
+        ...     weights=torch.ones(3), labels=codes, groups=codes, n_classes=2, n_groups=2,
+        ... )
+        >>> batch.cell_totals(batch.losses).tolist()
+        [[3.0, 0.0], [0.0, 4.0]]
     """
 
     hidden: torch.Tensor
     logits: torch.Tensor
-    losses: torch.Tensor  # cross-entropy, unweighted
+    losses: torch.Tensor
     weights: torch.Tensor
     labels: torch.Tensor
     groups: torch.Tensor
     n_classes: int
     n_groups: int
-    # The last layer's: the logits, or for a method with `cell_weights` one for each cell.
     outputs: torch.Tensor = None  # type: ignore[assignment]
 
     def cell_totals(self, values: torch.Tensor) -> torch.Tensor:
-        """The sum of a per-row value in each cell, as classes × groups."""
+        """Sum `values`, one for each row, within each cell. The result is classes × groups."""
         sums = values.new_zeros(self.n_classes * self.n_groups)
         sums = sums.index_add(0, self.labels * self.n_groups + self.groups, values)
         return sums.view(self.n_classes, self.n_groups)
 
     def cell_sizes(self) -> torch.Tensor:
+        """Count the batch's rows in each cell. The result is classes × groups."""
         return self.cell_totals(self.losses.new_ones(len(self.losses)))
 
 
 class Method(Registered):
-    """A way to train. Arrays, numbers, modules and optimisers kept on `self` are checkpointed.
+    """The base class of debiasing methods. A subclass overrides only the hooks that it needs.
 
-    A subclass sets `name`, and its annotated fields are its options.
+    A subclass sets `name` so that users can choose it, and its annotated fields are its options.
+    Arrays, tensors, numbers, modules and optimisers that it keeps on `self` are checkpointed.
+
+    Attributes:
+        grid: The combinations of options that a grid search tries.
+        replayable: Whether a training step can be replayed as a CUDA graph. Set it only if `loss`
+            never reads a tensor's value into Python, and changes its state only in place.
+        needs_training_groups: Set it to False if the method never reads a training row's group.
+            It is then given the ungrouped rows too.
 
     Example:
-        >>> class EvenGroups(Method):  # doctest: +SKIP
-        ...     name = "even_groups"
+        >>> class EvenGroups(Method):
         ...     def weights(self, cells):
         ...         return len(cells) / cells.n_groups / cells.sizes.sum(axis=0)[cells.groups]
+        >>> cells = Cells(np.array([0, 1, 1]), np.array([0, 0, 1]), n_classes=2, n_groups=2)
+        >>> EvenGroups().weights(cells).tolist()
+        [0.75, 0.75, 1.5]
     """
 
+    # These tell `Registered` what to call a method, and where to find and list the methods.
     _kind = "method"
     _package = "fairsure.debiasing"
     _members: ClassVar[dict[str, Any]] = {}
 
-    # The options that a search tries.
     grid: ClassVar[tuple[dict[str, Any], ...]] = ()
-    # True if `loss` never reads a tensor's value and changes state only in place,
-    # so that the step can be replayed as a CUDA graph.
     replayable: ClassVar[bool] = False
-    # False if it never looks at a training row's group. It is then given all those rows.
     needs_training_groups: ClassVar[bool] = True
 
     @classmethod
     def overrides(cls, hook: str) -> bool:
+        """Return whether this class replaces the default hook of this name, such as "loss"."""
         return getattr(cls, hook) is not getattr(Method, hook)
 
     @classmethod
     def ignores_groups(cls) -> bool:
-        """Whether it does without the groups of the training rows."""
-        has_hooks = issubclass(cls, PostHoc) or any(map(cls.overrides, HOOKS))
-        return not (has_hooks and cls.needs_training_groups)
+        """Return whether it needs no groups in training, because it says so or does nothing."""
+        changes_model = issubclass(cls, PostHoc) or any(map(cls.overrides, TRAINING_HOOKS))
+        return not (changes_model and cls.needs_training_groups)
 
     def pilot(self, cells: Cells, train_plainly: Callable[[int], np.ndarray]) -> None:
-        """Learn from a throwaway model before the first epoch, for `batches` to use.
+        """Train a throwaway model before the first epoch, and keep what `batches` needs of it.
 
-        `train_plainly(epochs)` trains one with no debiasing, and gives its logits on these rows.
+        Args:
+            cells: The class and group of each training row.
+            train_plainly: A function that trains a model with no debiasing for the given number
+                of epochs, and returns its logits on the training rows.
         """
 
     def start(self, cells: Cells, device: torch.device) -> None:
-        """Create whatever the method keeps while training."""
+        """Create the state that the method keeps while training. This is called once.
+
+        Args:
+            cells: The class and group of each training row.
+            device: The network's device, on which any tensors belong.
+        """
 
     def rows(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
-        """The training rows to use, repeats allowed. Called once."""
+        """Return the positions of the rows to train on, with repeats allowed. This is called once.
+
+        Args:
+            cells: The class and group of each training row.
+            rng: The generator for any random draws.
+        """
         return np.arange(len(cells))
 
     def weights(self, cells: Cells) -> np.ndarray:
-        """The weight of each training row's loss. Called once."""
+        """Return the weight of each training row's loss. This is called once.
+
+        Args:
+            cells: The class and group of each training row.
+        """
         return np.ones(len(cells))
 
     def cell_weights(self, cells: Cells) -> dict[float, np.ndarray]:
-        """For a head with an output per cell: by dial, log-weights that sum cells to classes."""
+        """Return candidate log-weights (classes × groups) for a model that predicts cells.
+
+        If there are any, the last layer gets an output for each cell, and a class's score is the
+        weighted sum of its cells' probabilities. Each candidate's key is its *dial*: how strongly
+        it makes up for unequal cell sizes, from 0 to 1. The validation rows choose among them.
+
+        Args:
+            cells: The class and group of each training row.
+        """
         return {}
 
     def batches(self, epoch: Epoch) -> list[np.ndarray]:
+        """Return one epoch's batches, as arrays of row positions. By default they are shuffled.
+
+        Args:
+            epoch: The rows to draw from, the batch size and a random generator.
+        """
         shuffled = epoch.rng.permutation(epoch.rows)
         return np.split(shuffled, range(epoch.batch_size, len(shuffled), epoch.batch_size))
 
     def loss(self, batch: Batch) -> torch.Tensor:
+        """Return the loss to minimise in one step. By default it is the weighted cross-entropy.
+
+        Args:
+            batch: The network's outputs on the step's rows, with their classes and groups.
+        """
         return (batch.losses * batch.weights).mean()
 
 
 @dataclass(frozen=True)
 class States:
-    """Standard's hidden states on the rows whose group counts.
+    """The hidden states that a network trained with no debiasing gives to some rows.
 
     Attributes:
-        hidden: Rows × units.
-        cells: Those rows' classes and groups. `PostHoc` has an example.
-        layer: The last layer that the model was trained with.
+        hidden: The hidden states of the grouped rows, as rows × hidden units.
+        cells: Those rows' classes and groups.
+        with_ungrouped: The hidden states and class codes of the grouped and the ungrouped rows
+            together, or None if no row is ungrouped.
+        layer: The last layer that the network was trained with.
+
+    Example:
+        >>> cells = Cells(np.array([0, 1]), np.array([1, 0]), n_classes=2, n_groups=2)
+        >>> hidden, labels = States(np.zeros((2, 5)), cells).labelled
+        >>> hidden.shape, labels.tolist()
+        ((2, 5), [0, 1])
     """
 
     hidden: np.ndarray
@@ -147,26 +236,43 @@ class States:
 
     @property
     def labelled(self) -> tuple[np.ndarray, np.ndarray]:
-        """The hidden states and labels of all rows, those of unknown group too."""
-        return self.with_ungrouped or (self.hidden, self.cells.labels)
+        """The hidden states and class codes of all rows, including the ungrouped ones."""
+        if self.with_ungrouped is None:
+            return self.hidden, self.cells.labels
+        return self.with_ungrouped
 
 
 class PostHoc(Method):
-    """A method that starts from Standard's trained model and replaces its last layer.
+    """A method that starts from a network trained with no debiasing, and replaces its last layer.
+
+    Attributes:
+        holds_out: If set, `layers` gets as its `train` rows that are used for nothing else: with
+            "train" a fifth of the training rows, and with "validation" half of the validation rows.
 
     Example:
-        >>> class Centroids(PostHoc):  # doctest: +SKIP
-        ...     name = "centroids"
+        >>> class Centroids(PostHoc):
         ...     def layers(self, train, validation, rng):
         ...         hidden, labels = train.labelled
         ...         means = np.array([hidden[labels == c].mean(axis=0) for c in np.unique(labels)])
         ...         return [Layer(means, -(means**2).sum(axis=1) / 2)]
+        >>> cells = Cells(np.array([0, 1]), np.array([1, 0]), n_classes=2, n_groups=2)
+        >>> states = States(np.eye(2), cells)
+        >>> (layer,) = Centroids().layers(states, states, np.random.default_rng(0))
+        >>> layer.logits(states.hidden).argmax(axis=1).tolist()
+        [0, 1]
     """
 
-    # With this, `layers` is fitted on rows held out of that split, which serve nothing else: a
-    # fifth of the training rows, or half of the validation rows. They are then its `train`.
     holds_out: ClassVar[Literal["train", "validation"] | None] = None
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
-        """Candidate layers. The one with the best balanced DTO on validation is kept."""
+        """Return candidates for the new last layer.
+
+        The caller keeps the one whose accuracy and fairness on the validation rows are together
+        closest to the best that any candidate reaches.
+
+        Args:
+            train: The rows to fit the layers on.
+            validation: The validation rows.
+            rng: The generator for any random draws.
+        """
         raise NotImplementedError

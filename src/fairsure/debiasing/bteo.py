@@ -1,3 +1,9 @@
+"""This module debiases by balancing the demographic groups within each class of the training set.
+
+A *cell* is the rows of one class in one group. `Cells` holds each row's class (`labels`) and group
+(`groups`), and the number of rows in each cell (`sizes`, classes × groups).
+"""
+
 import numpy as np
 
 from fairsure.debiasing.base import Method
@@ -5,27 +11,40 @@ from fairsure.metrics.cells import Cells, ratio
 
 
 class Bteo(Method):
-    """Brings each class's groups to their mean size, by resampling or by weights."""
+    """Brings each class's cells to their mean size, by resampling or by weights."""
 
     name = "bteo"
     title = "BTEO"
     description = "Balanced training for equal opportunity"
     order = 1
 
-    reweight: bool = False
+    reweight: bool = False  # whether to weight the rows instead of resampling them
 
     def rows(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
+        """Resample each cell with replacement, and return the positions of the rows to train on.
+
+        With `reweight`, every row is used once.
+        """
         if self.reweight:
             return super().rows(cells, rng)
-        size = _mean_group_size(cells)
-        drawn = [rng.choice(rows, round(size[c])) for (c, _), rows in cells.members().items()]
-        return np.concatenate(drawn)
+        target_size_by_class = _mean_cell_size_by_class(cells)
+        drawn_rows = [
+            rng.choice(cell_rows, round(target_size_by_class[label]))
+            for (label, _group), cell_rows in cells.members().items()  # the cells that have rows
+        ]
+        return np.concatenate(drawn_rows)
 
     def weights(self, cells: Cells) -> np.ndarray:
+        """Return each row's loss weight: its class's mean cell size over the size of its cell.
+
+        Without `reweight`, every weight is 1.
+        """
         if not self.reweight:
             return super().weights(cells)
-        return _mean_group_size(cells)[cells.labels] / cells.sizes[cells.labels, cells.groups]
+        cell_size_by_row = cells.sizes[cells.labels, cells.groups]
+        return _mean_cell_size_by_class(cells)[cells.labels] / cell_size_by_row
 
 
-def _mean_group_size(cells: Cells) -> np.ndarray:
+def _mean_cell_size_by_class(cells: Cells) -> np.ndarray:
+    """Return the mean size of each class's non-empty cells. `ratio` gives NaN if it has none."""
     return ratio(cells.sizes.sum(axis=1), (cells.sizes > 0).sum(axis=1))

@@ -1,3 +1,9 @@
+"""This module debiases by weighting the training rows so that classes and groups are balanced.
+
+A *cell* is the rows of one class in one demographic group. `Cells` holds each row's class
+(`labels`) and group (`groups`), and the number of rows in each cell (`sizes`, classes × groups).
+"""
+
 import numpy as np
 
 from fairsure.debiasing.base import Method
@@ -5,7 +11,7 @@ from fairsure.metrics.cells import Cells
 
 
 class Btj(Method):
-    """Gives every cell the same total weight."""
+    """Gives every cell that has rows the same total weight."""
 
     name = "btj"
     title = "BTJ"
@@ -13,5 +19,6 @@ class Btj(Method):
     order = 6
 
     def weights(self, cells: Cells) -> np.ndarray:
-        sizes = cells.sizes[cells.labels, cells.groups]
-        return len(cells) / (np.count_nonzero(cells.sizes) * sizes)
+        """Weight each row's loss in inverse proportion to its cell's size, with a mean of 1."""
+        cell_size_by_row = cells.sizes[cells.labels, cells.groups]
+        return len(cells) / (np.count_nonzero(cells.sizes) * cell_size_by_row)

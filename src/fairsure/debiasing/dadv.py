@@ -1,16 +1,24 @@
-from fairsure.debiasing.adv import STRENGTHS, Adv
+"""This module debiases by adversarial training with several diverse discriminators.
+
+A *discriminator* is a small network that predicts a row's demographic group from the classifier's
+hidden state. `Adv` trains the classifier to make it fail, with a weight of `strength` in the loss.
+"""
+
+from fairsure.debiasing.adv import STRENGTH_GRID, Adv
 
 
 class DiverseAdv(Adv):
-    """Adv with three discriminators that are pushed to look at different things."""
+    """Uses three discriminators, with a penalty that makes their hidden layers differ."""
 
     name = "dadv"
     title = "DAdv"
     description = "Adversarial training with diverse discriminators"
     order = 3
-    grid = tuple({"strength": s, "diversity": s} for s in STRENGTHS)
+    grid = tuple({"strength": weight, "diversity": weight} for weight in STRENGTH_GRID)
+    _n_discriminators = 3
 
-    diversity: float = 1.0
+    diversity: float = 1.0  # the weight of that penalty in the discriminators' loss
 
-    def _ensemble(self) -> tuple[int, float]:
-        return 3, self.diversity
+    def _diversity_weight(self) -> float:
+        """Return the weight of the penalty on discriminators whose hidden layers are similar."""
+        return self.diversity

@@ -1,3 +1,9 @@
+"""This module debiases with FairBatch, which adapts how often each demographic group is sampled.
+
+A *cell* is the rows of one class in one group. `Cells` holds the training rows' classes and groups,
+and the number of rows in each cell (`sizes`, classes × groups).
+"""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -12,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class FairBatch(Method):
-    """Shifts each class's share of the batches toward the group with the higher loss."""
+    """Shifts each class's part of the batches toward the groups with the higher loss.
+
+    Its state `shares` (classes × groups) is each group's share of the rows drawn from a class.
+    """
 
     name = "fairbatch"
     title = "FairBatch"
@@ -20,37 +29,54 @@ class FairBatch(Method):
     order = 4
     grid = tuple({"step": step} for step in (1e-4, 1e-3, 1e-2, 0.05, 0.1, 0.5, 1.0))
 
-    step: float = 0.1
+    step: float = 0.1  # how far a share moves in an epoch
 
     def start(self, cells: Cells, device: torch.device) -> None:
-        self.shares = np.nan_to_num(ratio(cells.sizes, cells.sizes.sum(axis=1, keepdims=True)))
+        """Begin with each group's actual share of its class, or 0 in a class with no rows."""
+        class_sizes = cells.sizes.sum(axis=1, keepdims=True)
+        self.shares = np.nan_to_num(ratio(cells.sizes, class_sizes))  # `ratio` is NaN for 0 / 0
 
-    def update(self, cells: Cells, losses: np.ndarray) -> None:
-        for label, totals in enumerate(cells.totals(losses)):
-            present = np.flatnonzero(cells.sizes[label])
-            if len(present) < 2:
+    def update_shares(self, cells: Cells, row_losses: np.ndarray) -> None:
+        """In each class, move the share of the group whose mean loss is furthest from the class's.
+
+        It gains `step` if its loss is higher, and loses `step` if it is lower. The other groups
+        make up the difference equally.
+        """
+        for label, loss_sum_by_group in enumerate(cells.totals(row_losses)):
+            groups = np.flatnonzero(cells.sizes[label])  # those that have rows of this class
+            if len(groups) < 2:
                 continue
-            sizes = cells.sizes[label, present]
-            excess = totals[present] / sizes - totals.sum() / sizes.sum()
-            furthest = abs(excess).argmax()
-            change = np.full(len(present), -1 / (len(present) - 1))
-            change[furthest] = 1
-            shares = self.shares[label, present] + self.step * np.sign(excess[furthest]) * change
-            shares -= min(shares.min(), 0)
-            self.shares[label, present] = shares / shares.sum()
+            sizes = cells.sizes[label, groups]
+            excess_loss = loss_sum_by_group[groups] / sizes - loss_sum_by_group.sum() / sizes.sum()
+            furthest = abs(excess_loss).argmax()
+            direction = np.full(len(groups), -1 / (len(groups) - 1))
+            direction[furthest] = 1
+            signed_step = self.step * np.sign(excess_loss[furthest])
+            shares = self.shares[label, groups] + signed_step * direction
+            shares -= min(shares.min(), 0)  # if one is negative, raise all until it is 0
+            self.shares[label, groups] = shares / shares.sum()
 
     def batches(self, epoch: Epoch) -> list[np.ndarray]:
+        """Update the shares from the rows' current losses, and draw full batches that follow them.
+
+        This is systematic sampling: each cell's draws are spaced evenly over the epoch, from a
+        random start. So a batch holds its share of each cell, and a fraction of a row carries over
+        to the next batch. A batch is an array of row positions.
+        """
         cells, rng = epoch.cells, epoch.rng
-        self.update(cells, epoch.losses())
-        wanted = self.shares * cells.sizes.sum(axis=1, keepdims=True)
-        # Each cell's rows fall due at even intervals, so a batch holds its share of them
-        # and what is left over of a row carries into the next batch.
-        rows, due = [], []
-        for cell, members in cells.members().items():
-            if wanted[cell] > 0:
-                turns = np.arange(int(wanted[cell]) + 2)
-                rows.append(np.resize(rng.permutation(members), len(turns)))
-                due.append((turns + rng.random()) / wanted[cell])
-        queue = np.concatenate(rows)[np.argsort(np.concatenate(due), kind="stable")]
-        size = min(epoch.batch_size, len(cells))
-        return list(queue[: len(cells) // size * size].reshape(-1, size))
+        self.update_shares(cells, epoch.losses())
+        draws_per_cell = self.shares * cells.sizes.sum(axis=1, keepdims=True)
+        drawn_rows = []
+        draw_times = []  # the epoch runs from time 0 to time 1
+        for cell, cell_rows in cells.members().items():  # a cell is a pair of a class and a group
+            if draws_per_cell[cell] > 0:
+                # Two spare draws make sure that each cell lasts beyond the end of the epoch.
+                draw_numbers = np.arange(int(draws_per_cell[cell]) + 2)
+                drawn_rows.append(np.resize(rng.permutation(cell_rows), len(draw_numbers)))
+                draw_times.append((draw_numbers + rng.random()) / draws_per_cell[cell])
+        time_order = np.argsort(np.concatenate(draw_times), kind="stable")
+        queue = np.concatenate(drawn_rows)[time_order]
+        n_rows = len(cells)
+        batch_size = min(epoch.batch_size, n_rows)
+        n_batches = n_rows // batch_size
+        return list(queue[: n_batches * batch_size].reshape(-1, batch_size))

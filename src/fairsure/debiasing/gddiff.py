@@ -1,3 +1,8 @@
+"""This module debiases by penalising the differences between demographic groups' losses.
+
+A *cell* is the rows of one class in one group.
+"""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -9,20 +14,26 @@ if TYPE_CHECKING:
 
 
 class GroupDifference(Method):
-    """Adds the loss of cells that do worse than their class, and subtracts the others'."""
+    """Pushes each cell's mean loss toward the mean loss of its class."""
 
     name = "gddiff"
     title = "GDdiff"
     description = "Minimising the difference between groups' losses"
     order = 5
-    grid = tuple({"strength": s} for s in (1e-4, 1e-3, 1e-2, 0.05, 0.1, 0.5, 1.0))
-    replayable = True
+    grid = tuple({"strength": strength} for strength in (1e-4, 1e-3, 1e-2, 0.05, 0.1, 0.5, 1.0))
+    replayable = True  # a training step can be replayed as a CUDA graph
 
-    strength: float = 0.5
+    strength: float = 0.5  # the weight of the penalty
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        totals, sizes = batch.cell_totals(batch.losses), batch.cell_sizes()
-        cell_loss = totals / sizes.clamp(min=1)  # 0 for an absent cell, which so adds nothing
-        class_loss = totals.sum(1, keepdim=True) / sizes.sum(1, keepdim=True).clamp(min=1)
+        """Return the batch's mean cross-entropy plus the penalty.
+
+        The penalty adds the mean loss of each cell that does worse than its class, and subtracts
+        that of each cell that does better. A cell with no rows in the batch adds 0.
+        """
+        loss_sums = batch.cell_totals(batch.losses)  # classes × groups
+        sizes = batch.cell_sizes()
+        cell_loss = loss_sums / sizes.clamp(min=1)
+        class_loss = loss_sums.sum(1, keepdim=True) / sizes.sum(1, keepdim=True).clamp(min=1)
         sign = (cell_loss - class_loss).detach().sign()
         return super().loss(batch) + self.strength * (sign * cell_loss).sum()

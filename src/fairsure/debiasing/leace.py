@@ -1,13 +1,20 @@
+"""This module debiases by least-squares concept erasure (LEACE).
+
+It refits the last layer of a trained network, which maps *hidden states* (rows × hidden units) to
+logits. `States` holds some rows' hidden states, and in `cells` their classes and demographic
+groups. A `Layer` is any affine map, and its method `logits` applies it.
+"""
+
 import numpy as np
 
 from fairsure.debiasing.base import PostHoc, States
 from fairsure.models.layer import Layer
 
-CHUNK = 8192
+ROWS_PER_CHUNK = 8192  # this many are converted to float64 at a time
 
 
 class Leace(PostHoc):
-    """Erases all that a linear probe could learn about the group, then refits the last layer."""
+    """Erases all that a linear model could learn about the group, and refits the last layer."""
 
     name = "leace"
     title = "LEACE"
@@ -15,25 +22,31 @@ class Leace(PostHoc):
     order = 8
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
+        """Return one new last layer: the eraser, and then a logistic regression for the class."""
         from fairsure.models.logistic import Logistic
 
-        eraser, (hidden, labels) = erasure(train), train.labelled
+        eraser = fit_eraser(train)
+        hidden, labels = train.labelled  # of all rows, whether or not their group is known
         erased = eraser.logits(hidden).astype(np.float32)
-        head = Logistic(erased, labels).fit(np.eye(erased.shape[1]))
-        return [Layer(head.weight @ eraser.weight, head.weight @ eraser.bias + head.bias)]
+        full_basis = np.eye(erased.shape[1])  # the regression may use every direction
+        classifier = Logistic(erased, labels).fit(full_basis)
+        weight = classifier.weight @ eraser.weight
+        bias = classifier.weight @ eraser.bias + classifier.bias
+        return [Layer(weight=weight, bias=bias)]
 
 
-def erasure(train: States) -> Layer:
-    """The affine map from a hidden state to its erased form."""
+def fit_eraser(train: States) -> Layer:
+    """Fit the affine map that gives all groups the same mean hidden state with least change."""
     import torch
     from concept_erasure import LeaceFitter
 
-    cells = train.cells.without_absent_groups()
+    cells = train.cells.without_absent_groups()  # this renumbers the groups that have rows
     # The package's default tolerance would leave a weakly encoded group in place.
     fitter = LeaceFitter(train.hidden.shape[1], cells.n_groups, dtype=torch.float64, svd_tol=1e-6)
-    for start in range(0, len(cells), CHUNK):
-        rows = slice(start, start + CHUNK)
-        groups = np.eye(cells.n_groups)[cells.groups[rows]]
-        fitter.update(torch.tensor(train.hidden[rows]).double(), torch.tensor(groups))
-    projection, mean = fitter.eraser.P.numpy(), fitter.mean_x.numpy()
-    return Layer(projection, mean - projection @ mean)
+    for start in range(0, len(cells), ROWS_PER_CHUNK):
+        rows = slice(start, start + ROWS_PER_CHUNK)
+        one_hot_groups = np.eye(cells.n_groups)[cells.groups[rows]]
+        fitter.update(torch.tensor(train.hidden[rows]).double(), torch.tensor(one_hot_groups))
+    projection = fitter.eraser.P.numpy()
+    mean_hidden = fitter.mean_x.numpy()
+    return Layer(weight=projection, bias=mean_hidden - projection @ mean_hidden)

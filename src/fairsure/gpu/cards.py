@@ -1,4 +1,8 @@
-"""Finding this machine's GPUs without torch, and giving each job a card to itself."""
+"""This module finds the machine's GPUs without torch, and gives each job a GPU to itself.
+
+A *card* is a GPU. It is *listed* if the driver reports it, and *visible* if this process may use
+it. A *job* is one step of the pipeline, and runs in a process of its own.
+"""
 
 import os
 import platform
@@ -8,69 +12,96 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fairsure.common.errors import FairsureError
 from fairsure.store.locks import locked
 
 NO_GPU = "The GPU cannot be used: {}. To run on the CPU, set `device: cpu` (--device cpu)."
-LONGEST_WAIT = 24 * 3600  # seconds; the jobs ahead may train for hours
-DRIVER_SECONDS = 60
+MAX_WAIT_FOR_CARD_SECONDS = 24 * 3600  # the jobs ahead may train for hours
+DRIVER_TIMEOUT_SECONDS = 60
+
+
+class _DriverAnswer(NamedTuple):
+    """What nvidia-smi reported."""
+
+    cards: list[str]
+    error: str = ""
 
 
 @cache
-def _ask_driver() -> tuple[list[str], str]:
+def _ask_driver() -> _DriverAnswer:
+    """Ask nvidia-smi for its cards. If it is not installed, there are none, and no error."""
     if not shutil.which("nvidia-smi"):
-        return [], ""
+        return _DriverAnswer(cards=[])
     query = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
     try:
-        done = subprocess.run(query, capture_output=True, text=True, timeout=DRIVER_SECONDS)
+        result = subprocess.run(
+            query, capture_output=True, text=True, timeout=DRIVER_TIMEOUT_SECONDS
+        )
     except subprocess.TimeoutExpired:
-        return [], f"nvidia-smi gave no answer in {DRIVER_SECONDS} s"
-    if done.returncode:
-        return [], f"nvidia-smi failed ({' '.join((done.stdout + done.stderr).split())})"
-    return done.stdout.strip().splitlines(), ""
+        error = f"nvidia-smi gave no answer in {DRIVER_TIMEOUT_SECONDS} s"
+        return _DriverAnswer(cards=[], error=error)
+    if result.returncode:
+        output_on_one_line = " ".join((result.stdout + result.stderr).split())
+        return _DriverAnswer(cards=[], error=f"nvidia-smi failed ({output_on_one_line})")
+    return _DriverAnswer(cards=result.stdout.strip().splitlines())
 
 
 def listed_cards() -> list[str]:
-    """Each card's name, driver and memory."""
-    return _ask_driver()[0]
+    """Return a line for each listed card, with its name, driver version and memory."""
+    return _ask_driver().cards
 
 
 def driver_fault() -> str:
-    """Why a driver that is installed lists no cards, if it does not."""
-    return _ask_driver()[1]
+    """Return why nvidia-smi failed, or an empty string if it worked or is not installed."""
+    return _ask_driver().error
 
 
 @cache
 def visible_cards() -> list[str]:
-    """The entries of CUDA_VISIBLE_DEVICES, or else every card that the driver lists."""
-    count = len(listed_cards())
-    every = ",".join(map(str, range(count)))
-    cards = [card.strip() for card in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")]
-    return [card for card in cards if count and card and not card.startswith("-")]
+    """Return the ids in CUDA_VISIBLE_DEVICES, or if it is unset the numbers of all listed cards.
+
+    There are none if no card is listed. An id such as -1, which hides the cards, is left out.
+    """
+    n_listed = len(listed_cards())
+    if not n_listed:
+        return []
+    all_ids = ",".join(map(str, range(n_listed)))
+    ids = [entry.strip() for entry in os.environ.get("CUDA_VISIBLE_DEVICES", all_ids).split(",")]
+    return [card_id for card_id in ids if card_id and not card_id.startswith("-")]
 
 
 def cards_to_check() -> list[str]:
-    """One of the visible cards, or all if they are not alike."""
-    return visible_cards()[: None if len(set(listed_cards())) > 1 else 1]
+    """Return the ids of the visible cards to test: all if the listed ones differ, or else one."""
+    if len(set(listed_cards())) > 1:
+        return list(visible_cards())
+    return visible_cards()[:1]
 
 
-def card_kind() -> list[str]:
-    """What tells this job's card from those that may behave otherwise."""
-    kinds = sorted(set(listed_cards()))
-    if len(kinds) == 1:
-        return kinds
-    # CUDA numbers unlike cards in another order than the driver lists them.
-    return [*kinds, platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES", "")]
+def describe_card() -> list[str]:
+    """Describe this job's card, so that cards with the same description will behave the same.
+
+    If the listed cards differ, we cannot tell which one the job has, because CUDA numbers them in
+    another order than the driver does. The host's name and the card's id are then added.
+    """
+    distinct_cards = sorted(set(listed_cards()))
+    if len(distinct_cards) == 1:
+        return distinct_cards
+    return [*distinct_cards, platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES", "")]
 
 
 @contextmanager
 def own_card(locks: Path) -> Iterator[None]:
-    """Wait for a card that no other job of the study holds, and hide the rest from CUDA."""
+    """Wait for a free card and hold it during the block. The others are hidden from CUDA for good.
+
+    `locks` is a folder that the pipeline's jobs share, with a lock file for each card.
+    """
     if not visible_cards():
         raise FairsureError(NO_GPU.format("this machine shows none"))
-    cards = {locks / f"gpu-{card.replace('/', '-')}": card for card in visible_cards()}
-    busy = "No GPU came free for a day. Is a job of an earlier run still holding one?"
-    with locked(list(cards), LONGEST_WAIT, busy) as held:
-        os.environ["CUDA_VISIBLE_DEVICES"] = cards[held]
+    card_by_lock = {locks / f"gpu-{card.replace('/', '-')}": card for card in visible_cards()}
+    timeout_message = "No GPU came free for a day. Is a job of an earlier run still holding one?"
+    # `locked` takes whichever of the lock files comes free first.
+    with locked(list(card_by_lock), MAX_WAIT_FOR_CARD_SECONDS, timeout_message) as held_lock:
+        os.environ["CUDA_VISIBLE_DEVICES"] = card_by_lock[held_lock]
         yield

@@ -1,4 +1,10 @@
-"""Running the checks of `agreement` in a process of their own, which may crash or hang."""
+"""This module runs the checks of a GPU in a separate process, since they may crash or hang.
+
+A *card* is a GPU. The *plain path* is the float32 code that the CPU runs too, and the *fast path*
+adds bfloat16 and CUDA graphs. The check "plain" compares the plain path on the card with the CPU,
+and the check "fast" compares the fast path with the plain one. `agreement.py` has the comparisons.
+A *job* is one step of the pipeline, and several may run at once.
+"""
 
 import os
 import subprocess
@@ -10,69 +16,87 @@ from pathlib import Path
 from typing import Literal
 
 from fairsure import __version__
-from fairsure.gpu.cards import card_kind
+from fairsure.gpu.cards import describe_card
 from fairsure.records import to_json
 from fairsure.store.files import digest, read_record, write_json
 from fairsure.store.locks import locked
 
-Check = Literal["plain", "fast"]  # the plain path against the CPU, or the fast against the plain
+Check = Literal["plain", "fast"]
 COMMAND = [sys.executable, "-P", "-m", "fairsure.gpu.agreement"]
-PASSED, FAILED = "Passed.", "Failed: "  # the last line of a check that came to its end
-LONGEST_SECONDS = 300  # importing torch from a cluster's file system can take minutes
-NO_BFLOAT16 = "This card has no bfloat16, so an encoder stays on the plain path."
+TIMEOUT_SECONDS = 300  # importing torch from a cluster's file system can take minutes
+# A scheduler or the kernel ends a process with SIGKILL or SIGTERM, most often for its memory use.
+KILLED_EXIT_STATUSES = (-9, -15)
+
+# The check's process prints these texts. If it runs to its end, it prints one of the first two.
+PASSED = "Passed."
+FAILED_PREFIX = "Failed: "
 OUT_OF_MEMORY = "the check ran out of memory"
-KILLED = (-9, -15)  # by a scheduler or the kernel, most often for its memory
+NO_BFLOAT16 = "This card has no bfloat16, so an encoder stays on the plain path."
 
 
 @dataclass(frozen=True)
 class CheckResult:
-    output: str
-    fault: str | None = None
-    is_final: bool = True  # False if the fault says nothing about the card
+    """The outcome of one check of a card."""
+
+    output: str  # all that the check printed
+    fault: str | None = None  # why it failed, or None if it passed
+    is_final: bool = True  # False if the failure says nothing about the card, as with low memory
 
 
 def run_check(check: Check, encoder: bool, card: str | None = None) -> CheckResult:
-    """Only with `encoder` does it build a BERT, which takes seconds and gigabytes."""
-    words = [*COMMAND, check, "encoder" if encoder else "features"]
-    env = os.environ | ({"CUDA_VISIBLE_DEVICES": card} if card else {})
+    """Run a check in a new process, on the card with this CUDA id or else on the default one.
+
+    With `encoder` it also checks a BERT text encoder, which takes seconds and gigabytes to build.
+    """
+    command = [*COMMAND, check, "encoder" if encoder else "features"]
+    environment = dict(os.environ)
+    if card:
+        environment["CUDA_VISIBLE_DEVICES"] = card
     with tempfile.TemporaryFile("w+", errors="replace") as file:
         process = subprocess.Popen(
-            words, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=env
+            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment
         )
         try:
-            status = process.wait(LONGEST_SECONDS)
+            exit_status = process.wait(TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
-            status = None
+            exit_status = None
         finally:
-            process.kill()  # not waited for: a process stuck in the driver may never end
+            process.kill()  # we do not wait for it: a process stuck in the driver may never end
         file.seek(0)
         output = file.read().strip()
+    return _interpret_output(output, exit_status)
+
+
+def _interpret_output(output: str, exit_status: int | None) -> CheckResult:
+    """Work out a check's result from what it printed and its exit status, None if it timed out."""
     lines = output.splitlines()
-    if failed := next((line for line in lines if line.startswith(FAILED)), None):
-        return CheckResult(
-            output, failed.removeprefix(FAILED), is_final=OUT_OF_MEMORY not in failed
-        )
-    if status in KILLED:
-        return CheckResult(
-            output, "the check was killed, perhaps for lack of memory", is_final=False
-        )
-    if status is None:
-        return CheckResult(output, f"the check had not ended after {LONGEST_SECONDS} s")
-    if status or PASSED not in lines:
-        return CheckResult(output, f"the check crashed with status {status}")
+    for line in lines:
+        if line.startswith(FAILED_PREFIX):
+            fault = line.removeprefix(FAILED_PREFIX)
+            return CheckResult(output, fault=fault, is_final=OUT_OF_MEMORY not in line)
+    if exit_status in KILLED_EXIT_STATUSES:
+        fault = "the check was killed, perhaps for lack of memory"
+        return CheckResult(output, fault=fault, is_final=False)
+    if exit_status is None:
+        return CheckResult(output, fault=f"the check had not ended after {TIMEOUT_SECONDS} s")
+    if exit_status != 0 or PASSED not in lines:
+        return CheckResult(output, fault=f"the check crashed with status {exit_status}")
     return CheckResult(output)
 
 
 def cached_check(check: Check, encoder: bool, folder: Path) -> CheckResult:
-    """The verdict for this kind of card. The first job to need it runs the check; others wait."""
-    kind = [card_kind(), metadata.version("torch"), __version__, encoder]
-    path = folder / f"{check}-{digest(kind)}.json"
-    busy = f"Another job's check of the card has not ended: see {path.parent}."
-    with locked([path.with_suffix(".lock")], 3 * LONGEST_SECONDS, busy):
+    """Return `run_check`'s result, cached in `folder` by type of card and software versions.
+
+    The first job to need a result runs the check, and the others wait for it.
+    """
+    cache_key = [describe_card(), metadata.version("torch"), __version__, encoder]
+    path = folder / f"{check}-{digest(cache_key)}.json"  # `digest` is a short hash
+    timeout_message = f"Another job's check of the card has not ended: see {path.parent}."
+    with locked([path.with_suffix(".lock")], 3 * TIMEOUT_SECONDS, timeout_message):
         if path.exists():
             return read_record(path, CheckResult)
-        verdict = run_check(check, encoder)
-        # A card that cannot be used at all stops the job, so the next run should try it again.
-        if verdict.is_final and (check == "fast" or not verdict.fault):
-            write_json(path, to_json(verdict) | {"card": kind})
-        return verdict
+        result = run_check(check, encoder)
+        # A failed plain check stops the job, so it is not cached, and the next run tries again.
+        if result.is_final and (check == "fast" or not result.fault):
+            write_json(path, to_json(result) | {"card": cache_key})
+        return result

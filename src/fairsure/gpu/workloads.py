@@ -1,7 +1,12 @@
-"""Random weights and generated rows in the shapes of the paper's setups."""
+"""This module makes training tasks of realistic size, with random weights and generated rows.
+
+The GPU checks and the benchmarks run them. The network is a *head*, a small multilayer perceptron,
+on fixed features or on a BERT text encoder. A `Stepper` takes its training steps. `Cells` holds
+each row's class and demographic group.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,62 +20,96 @@ from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
 from fairsure.training.step import Stepper
 
-VOCABULARY, MAX_TOKENS, FEATURES = 28996, 128, 2304
+# These sizes are those of the models in the paper that fairsure reproduces.
+VOCABULARY_SIZE = 28996
+MAX_TOKENS = 128  # in one text
+FEATURES = 2304  # the length of a row of fixed features
+
+MIN_TOKENS = 4
+N_GROUPS = 2
+LEARNING_RATE = 1e-5
+
+
+class GeneratedRows(NamedTuple):
+    """Random rows to train on."""
+
+    values: np.ndarray  # rows × features, or rows × MAX_TOKENS token ids that are padded with 0
+    lengths: np.ndarray  # each text's number of tokens; empty for fixed features
+    cells: Cells
 
 
 @dataclass(frozen=True)
 class Workload:
-    method: str
+    """The description of a training task, from which its rows and its network are made."""
+
+    method: str  # the name of a debiasing method
     batch_size: int
-    classes: int
-    mean_tokens: int = 0  # 0 for fixed features
-    vocabulary: int = VOCABULARY
+    classes: int  # the number of classes
+    mean_tokens: int = 0  # the mean length of a text, or 0 for fixed features
+    vocabulary: int = VOCABULARY_SIZE  # the number of token ids
 
-    def rows(self, size: int) -> tuple[np.ndarray, np.ndarray, Cells]:
-        """Features or padded token ids, the texts' lengths, and the cells."""
+    def rows(self, size: int) -> GeneratedRows:
+        """Generate `size` random rows, which are the same at every call."""
         rng = np.random.default_rng(0)
-        cells = Cells(
-            rng.integers(self.classes, size=size), rng.integers(2, size=size), self.classes, 2
-        )
+        labels = rng.integers(self.classes, size=size)
+        groups = rng.integers(N_GROUPS, size=size)
+        cells = Cells(labels, groups, n_classes=self.classes, n_groups=N_GROUPS)
         if not self.mean_tokens:
-            return rng.standard_normal((size, FEATURES), np.float32), np.empty(0), cells
+            features = rng.standard_normal((size, FEATURES), np.float32)
+            return GeneratedRows(values=features, lengths=np.empty(0), cells=cells)
         lengths = rng.gamma(7, 1, size)
-        for _ in range(20):  # the mean is to hold after the cut at 128 tokens
-            lengths = (lengths * self.mean_tokens / lengths.mean()).clip(4, MAX_TOKENS)
+        for _ in range(20):  # clipping moves the mean, so rescale and clip until it settles
+            lengths = (lengths * self.mean_tokens / lengths.mean()).clip(MIN_TOKENS, MAX_TOKENS)
         lengths = lengths.round().astype(int)
-        ids = rng.integers(1, self.vocabulary, (size, MAX_TOKENS))
-        return ids * (np.arange(MAX_TOKENS) < lengths[:, None]), lengths, cells
+        token_ids = rng.integers(1, self.vocabulary, (size, MAX_TOKENS))
+        token_ids[np.arange(MAX_TOKENS) >= lengths[:, None]] = 0
+        return GeneratedRows(values=token_ids, lengths=lengths, cells=cells)
 
-    def bert(self, **changes: Any) -> Any:
-        import transformers  # it takes seconds, and fixed features do without
+    def bert(self, **config_changes: Any) -> Any:
+        """Build a Hugging Face BERT-base with seeded random weights and these config changes."""
+        import transformers  # this takes seconds, and fixed features do not need it
 
         torch.manual_seed(0)
         return transformers.BertModel(
-            transformers.BertConfig(vocab_size=self.vocabulary, **changes)
+            transformers.BertConfig(vocab_size=self.vocabulary, **config_changes)
         )
 
     def stepper(
-        self, size: int, device: torch.device, fast: bool = True, dropout: float = 0.1, **bert: Any
+        self,
+        size: int,
+        device: torch.device,
+        fast: bool = True,
+        dropout: float = 0.1,
+        **bert_changes: Any,
     ) -> Stepper:
+        """Set up training on `size` generated rows, from the same initial weights at every call.
+
+        With `fast`, the network uses bfloat16 and CUDA graphs where the device allows them.
+        """
         values, lengths, cells = self.rows(size)
-        inputs: Inputs = (
-            Tokens(values[values > 0], lengths, device)
-            if self.mean_tokens
-            else Features(FeatureMatrix(values), device)
-        )
-        encoder, width = None, FEATURES
+        inputs: Inputs
         if self.mean_tokens:
             from fairsure.models.pretrained import convert
 
-            architecture, weights = convert(self.bert(**bert), "pooler", MAX_TOKENS)
+            inputs = Tokens(values[values > 0], lengths, device)  # without the padding
+            # This turns the model into our own encoder, which outputs BERT's pooled vector.
+            architecture, weights = convert(self.bert(**bert_changes), "pooler", MAX_TOKENS)
             encoder = architecture.with_dropout(dropout).build(weights)
-            width = architecture.width(weights)
+            n_head_inputs = architecture.width(weights)
+        else:
+            inputs = Features(FeatureMatrix(values), device)
+            encoder = None
+            n_head_inputs = FEATURES
         torch.manual_seed(0)
         method = Method.named(self.method)()
-        n_groups = cells.n_groups * bool(method.cell_weights(cells))
-        network = Network(Head(width, self.classes, dropout, n_groups), encoder).place(device, fast)
+        # Under a method with `cell_weights`, the head has an output for each class in each group.
+        n_output_groups = cells.n_groups if method.cell_weights(cells) else 0
+        head = Head(n_head_inputs, self.classes, dropout, n_output_groups)
+        network = Network(head, encoder).place(device, fast)  # this moves it to the device
         method.start(cells, device)
-        return Stepper(network, Adam(network, 1e-5), method, inputs, Attribute.from_cells(cells))
+        grouping = Attribute.from_cells(cells)  # it marks every row's group as known and usable
+        return Stepper(network, Adam(network, LEARNING_RATE), method, inputs, grouping)
 
     def batches(self, size: int) -> list[np.ndarray]:
+        """Split the positions of `size` rows into consecutive batches. The last may be short."""
         return np.split(np.arange(size), range(self.batch_size, size, self.batch_size))

@@ -1,4 +1,12 @@
-"""What a learner is: a kind of classifier whose trained state is a few named arrays."""
+"""This module defines a *learner*: a type of classifier, such as boosted trees.
+
+- A learner's `State` is the named arrays that hold all that it has learnt.
+- Its `Outputs` are what an uncertainty `Score` reads, such as logits and hidden states.
+- A `Method` is a debiasing method, which changes training by overriding hooks such as `loss`.
+- A *cell* is the rows of one class in one demographic group. Under the method `Joint`, a learner
+  predicts cells, and a weighted sum of a class's cell probabilities is that class's score.
+- A *target* is what a learner predicts: a class, or under `Joint` a cell.
+"""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,25 +17,38 @@ from fairsure.common.registry import Registered
 from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing.base import Method, PostHoc
 from fairsure.debiasing.joint import Joint
-from fairsure.learners.summary import summarise
+from fairsure.learners.summary import summarise_features
 from fairsure.uncertainty.base import Outputs, Score, State
 
-NETWORK = "network"
-ABSENT = -50.0  # the log-probability of a class or cell that has no training rows
+NETWORK = "network"  # the name of the learner that is a neural network
+MIN_LOG_PROBABILITY = -50.0  # also that of a class or cell that has no training rows
+FITTED_PREFIX = "own."  # in a saved state, it marks the arrays that `FeatureLearner.fit` returned
 
 
 class Learner(Registered):
-    """Turns a trained state and rows of features into the outputs that scores read.
+    """The base class of learners. To add one, subclass `FeatureLearner`.
 
-    The MLP is one. To add another, subclass `FeatureLearner`, which has an example.
+    Attributes:
+        name: The name by which users choose the learner. Annotated fields are its options.
+
+    Example:
+        >>> Learner.named("trees").description
+        'Gradient-boosted trees'
     """
 
+    # These tell `Registered` what to call a learner, and where to find and list the learners.
     _kind = "learner"
     _package = "fairsure.learners"
     _members: ClassVar[dict[str, Any]] = {}
 
     def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
-        """The logits and hidden states, and any other field in `reads`."""
+        """Run a trained model on some rows, and return at least its logits and hidden states.
+
+        Args:
+            state: The model's saved arrays.
+            features: The rows' features.
+            reads: The names of the fields of `Outputs` that the caller needs.
+        """
         raise NotImplementedError
 
 
@@ -38,9 +59,15 @@ class Examples:
     Attributes:
         features: `features.dense()` is a matrix with categories one-hot. `features.values` has a
             code for each category, and `features.levels` says which columns those are.
-        targets: Each row's class, or under `joint` its cell, as a code from 0.
+        targets: Each row's target, as a code from 0.
         weights: Each row's weight in the loss. Their mean is 1.
-        n_targets: The number of codes. Each has training rows.
+        n_targets: The number of target codes. Each of them has training rows.
+
+    Example:
+        >>> features = FeatureMatrix(np.zeros((3, 4), np.float32))
+        >>> train = Examples(features, targets=np.array([0, 1, 1]), weights=np.ones(3), n_targets=2)
+        >>> train.features.dense().shape
+        (3, 4)
     """
 
     features: FeatureMatrix
@@ -52,52 +79,93 @@ class Examples:
 class FeatureLearner(Learner):
     """A classifier of fixed features that is fitted in one call, on a CPU.
 
+    A subclass sets `name` so that users can choose it, and defines `fit` and `logits`.
+
+    Attributes:
+        provides: The fields of `Outputs` that it fills. It has no dropout and no last layer, which
+            some of the other fields need.
+
     Example:
-        >>> class Prior(FeatureLearner):  # doctest: +SKIP
-        ...     name = "prior"
+        >>> class Prior(FeatureLearner):
         ...     def fit(self, train, validation, rng):
-        ...         return {"shares": np.bincount(train.targets, train.weights)}
+        ...         return {"totals": np.bincount(train.targets, train.weights)}
         ...     def logits(self, state, features):
-        ...         return np.tile(np.log(state["shares"]), (len(features.values), 1))
+        ...         return np.tile(np.log(state["totals"]), (len(features.values), 1))
+        >>> train = Examples(FeatureMatrix(np.zeros((3, 4))), np.array([0, 1, 1]), np.ones(3), 2)
+        >>> state = Prior().fit(train, train, np.random.default_rng(0))
+        >>> Prior().logits(state, train.features).argmax(axis=1).tolist()
+        [1, 1, 1]
     """
 
     provides: ClassVar[frozenset[str]] = frozenset({"logits", "hidden", "plain_logits"})
 
     def fit(self, train: Examples, validation: Examples, rng: np.random.Generator) -> State:
-        """The arrays that `logits` needs. They are saved with a deployed model."""
+        """Fit the model, and return the arrays that `logits` needs. Nothing else is saved.
+
+        Args:
+            train: The rows to fit on. Use their weights, which are how a method debiases.
+            validation: The rows for early stopping, or for choosing hyperparameters.
+            rng: The generator for any random draws.
+        """
         raise NotImplementedError
 
     def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
-        """Rows × targets."""
+        """Return the logits of some rows, as rows × targets.
+
+        Args:
+            state: The arrays that `fit` returned.
+            features: The rows' features.
+        """
         raise NotImplementedError
 
     @classmethod
     def feeds(cls, score: Score) -> bool:
-        """Whether it has all that a score reads: it has no dropout and no last layer."""
+        """Return whether this learner provides every output that the uncertainty score reads."""
         return score.reads() <= cls.provides
 
     @staticmethod
     def supports(method: type[Method]) -> bool:
-        """Whether a method does without a training loop."""
-        has_plain_loss = method.loss in (Method.loss, Joint.loss)
-        needs_loop = any(map(method.overrides, ("pilot", "start", "batches")))
-        return has_plain_loss and not needs_loop and not issubclass(method, PostHoc)
+        """Return whether a debiasing method can be applied without a neural network.
+
+        It must keep the cross-entropy loss, use no hook that needs a training loop, and not be a
+        post-hoc method, which replaces a network's last layer.
+        """
+        uses_cross_entropy = method.loss in (Method.loss, Joint.loss)
+        needs_training_loop = any(map(method.overrides, ("pilot", "start", "batches")))
+        return uses_cross_entropy and not needs_training_loop and not issubclass(method, PostHoc)
 
     def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
+        """Run the fitted model, and add up each class's cell probabilities to get its logit.
+
+        `logits` uses the weighted sum, and `plain_logits` the unweighted one. A model that predicts
+        classes counts as having one group, so the two are then equal. A summary of the features
+        takes the place of the hidden state. `reads` is ignored, since no output is optional here.
+        """
         from scipy.special import log_softmax, logsumexp
 
-        own = {name.removeprefix("own."): v for name, v in state.items() if name.startswith("own.")}
-        log_weights = state["log_weights"]  # classes × groups, with one group unless under `joint`
-        cells = np.full((len(features.values), log_weights.size), ABSENT)
-        cells[:, state["targets"]] = log_softmax(self.logits(own, features), axis=1).clip(ABSENT)
-        cells = cells.reshape(-1, *log_weights.shape)
+        fitted_state = {
+            name.removeprefix(FITTED_PREFIX): array
+            for name, array in state.items()
+            if name.startswith(FITTED_PREFIX)
+        }
+        log_weights = state["log_weights"]  # the cells' weights in the sum, as classes × groups
+        cell_by_target = state["targets"]  # the cells with training rows, numbered class by class
+        log_probabilities = np.full((len(features.values), log_weights.size), MIN_LOG_PROBABILITY)
+        log_probabilities[:, cell_by_target] = log_softmax(
+            self.logits(fitted_state, features), axis=1
+        ).clip(MIN_LOG_PROBABILITY)
+        # The new shape is rows × classes × groups.
+        log_probabilities = log_probabilities.reshape(-1, *log_weights.shape)
         return Outputs(
-            logits=logsumexp(cells + log_weights, axis=2).astype(np.float32),
-            plain_logits=logsumexp(cells, axis=2).astype(np.float32),
-            hidden=summarise(state, features),
+            logits=logsumexp(log_probabilities + log_weights, axis=2).astype(np.float32),
+            plain_logits=logsumexp(log_probabilities, axis=2).astype(np.float32),
+            hidden=summarise_features(state, features),
         )
 
 
 def run_name(learner: str, method: str) -> str:
-    """What stands in the column `debiasing` for a learner under a method: trees, or trees+btj."""
+    """Return the name that results give a learner under a debiasing method, such as "trees+btj".
+
+    The method "standard" is no debiasing, and is left out of the name.
+    """
     return learner if method == "standard" else f"{learner}+{method}"

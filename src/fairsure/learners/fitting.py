@@ -1,12 +1,24 @@
-"""Fitting a `FeatureLearner` under a method, whose choice of rows becomes weights."""
+"""This module fits a learner, such as boosted trees, under a debiasing `Method`.
+
+A learner has no training loop, so the method's resampling and weighting both become row weights.
+
+- A *cell* is the rows of one class in one demographic group. `Cells` holds each row's class
+  (`labels`), group (`groups`) and cell number (`index`), and the cells' `sizes` (classes × groups).
+- An `Attribute`, called a *grouping* here, holds some rows' `cells`, and says which groups are
+  *large*: known, and with enough rows to be compared. The rows of the others are *ungrouped*.
+- A *target* is what the learner predicts. It is the class, unless the method has `cell_weights`.
+  Then it is the cell, and a weighted sum of a class's cell probabilities is that class's score.
+- The *dial*, from 0 to 1, is how strongly the weights in that sum make up for unequal cell sizes.
+- A `State` is the named arrays that are saved for a fitted model.
+"""
 
 import numpy as np
 
 from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing.base import LEAST_GROUPED_SHARE, Method
-from fairsure.learners.base import Examples, FeatureLearner
+from fairsure.learners.base import FITTED_PREFIX, Examples, FeatureLearner
 from fairsure.learners.summary import fit_summary
-from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.cells import Attribute, Cells, ratio
 from fairsure.uncertainty.base import State
 
 
@@ -17,59 +29,100 @@ def states_by_dial(
     validation: tuple[FeatureMatrix, Attribute],
     rng: np.random.Generator,
 ) -> dict[float | None, State]:
-    """One fit. Its states differ only in how cells add up to classes; most methods have one."""
-    (features, groups), (held_features, held_groups) = train, validation
-    cells, dials = groups.cells, method.cell_weights(groups.large_group_cells())
-    # Cell probabilities must be the true ones, so there the rows of unknown group keep their share.
-    weights = row_weights(method, groups, rng, 0 if dials else LEAST_GROUPED_SHARE)
-    targets, held_targets = cells.labels, held_groups.cells.labels
-    if dials:
-        # Those rows form one more group, which no dial moves.
-        dials = {dial: np.pad(found, [(0, 0), (0, 1)]) for dial, found in dials.items()}
-        present = np.unique(cells.groups[groups.in_large_group])
-        columns = np.full(cells.n_groups, len(present))
-        columns[present] = np.arange(len(present))
-        targets, held_targets = (
-            part.labels.astype(int) * (len(present) + 1) + columns[part.groups]
-            for part in (cells, held_groups.cells)
+    """Fit the learner once, and return a state for each of the method's values of the dial.
+
+    The states differ only in "log_weights", the cells' weights in the sums over each class. A
+    method without `cell_weights` gives one state, under the key None.
+    """
+    train_features, train_grouping = train
+    validation_features, validation_grouping = validation
+    train_cells, validation_cells = train_grouping.cells, validation_grouping.cells
+    log_weights_by_dial = method.cell_weights(train_grouping.large_group_cells())
+    if log_weights_by_dial:
+        # The cell probabilities must be the true ones, so the ungrouped rows keep their full share.
+        train_weights = row_weights(method, train_grouping, rng, min_grouped_share=0)
+        train_targets = _number_cells(train_cells, train_grouping)
+        validation_targets = _number_cells(validation_cells, train_grouping)
+    else:
+        train_weights = row_weights(method, train_grouping, rng)
+        train_targets = train_cells.labels
+        validation_targets = validation_cells.labels
+
+    # A validation row weighs what a training row of its cell does, on average. `ratio` divides, and
+    # gives NaN for a cell with no training rows.
+    mean_weight_by_cell = np.nan_to_num(ratio(train_cells.totals(train_weights), train_cells.sizes))
+    validation_weights = mean_weight_by_cell.ravel()[validation_cells.index]
+    trained_targets = np.unique(train_targets[train_weights > 0])
+    train_examples = _make_examples(train_features, train_targets, train_weights, trained_targets)
+    if validation_weights.any():
+        validation_examples = _make_examples(
+            validation_features, validation_targets, validation_weights, trained_targets
         )
-    # A validation row weighs what a training row of its cell does, on average.
-    by_cell = np.nan_to_num(ratio(cells.totals(weights), cells.sizes))
-    held_weights = by_cell.ravel()[held_groups.cells.index]
-    known = np.unique(targets[weights > 0])
-    fitted = _examples(features, targets, weights, known)
-    held_out = fitted
-    if held_weights.any():
-        held_out = _examples(held_features, held_targets, held_weights, known)
-    own = learner.fit(fitted, held_out, rng)
-    state = {f"own.{name}": np.asarray(values) for name, values in own.items()}
-    state |= fit_summary(features) | {"targets": known}
-    if not dials:
-        return {None: state | {"log_weights": np.zeros((cells.n_classes, 1))}}
-    return {dial: state | {"log_weights": log_weights} for dial, log_weights in dials.items()}
+    else:
+        validation_examples = train_examples
+
+    fitted_arrays = learner.fit(train_examples, validation_examples, rng)
+    state = {f"{FITTED_PREFIX}{name}": np.asarray(array) for name, array in fitted_arrays.items()}
+    # The summary is the features' principal components, which take the place of a hidden state.
+    state |= fit_summary(train_features) | {"targets": trained_targets}
+    if not log_weights_by_dial:
+        return {None: state | {"log_weights": np.zeros((train_cells.n_classes, 1))}}
+    # The ungrouped rows form one more group, whose log-weight is 0 whatever the dial.
+    return {
+        dial: state | {"log_weights": np.pad(log_weights, [(0, 0), (0, 1)])}
+        for dial, log_weights in log_weights_by_dial.items()
+    }
 
 
 def row_weights(
     method: Method,
-    groups: Attribute,
+    grouping: Attribute,
     rng: np.random.Generator,
-    least_share: float = LEAST_GROUPED_SHARE,
+    min_grouped_share: float = LEAST_GROUPED_SHARE,
 ) -> np.ndarray:
-    """A row that the method draws twice weighs double. It never sees rows of unknown group."""
-    weights = np.ones(len(groups.cells))
+    """Return each training row's weight under the method, scaled to a mean of 1.
+
+    A row that the method draws twice weighs double. A method that needs groups never sees the
+    ungrouped rows. They all weigh the same, and together keep their share of the rows, as far as
+    that leaves `min_grouped_share` of the weight to the others.
+    """
+    weights = np.ones(len(grouping.cells))
     if method.ignores_groups():
-        groups = Attribute.from_cells(groups.cells)
-    counted, cells = groups.in_large_group, groups.large_group_cells()
-    own = np.bincount(method.rows(cells, rng), minlength=len(cells)) * method.weights(cells)
-    share = max(counted.mean(), least_share)
-    weights[counted] = share * own / own.sum()
-    weights[~counted] = (1 - share) / max((~counted).sum(), 1)
+        grouping = Attribute.from_cells(grouping.cells)  # in this one, no row is ungrouped
+    is_grouped = grouping.in_large_group
+    grouped_cells = grouping.large_group_cells()
+    n_draws = np.bincount(method.rows(grouped_cells, rng), minlength=len(grouped_cells))
+    method_weights = n_draws * method.weights(grouped_cells)
+    grouped_share = max(is_grouped.mean(), min_grouped_share)
+    weights[is_grouped] = grouped_share * method_weights / method_weights.sum()
+    weights[~is_grouped] = (1 - grouped_share) / max((~is_grouped).sum(), 1)
     return weights * len(weights)
 
 
-def _examples(
-    features: FeatureMatrix, targets: np.ndarray, weights: np.ndarray, known: np.ndarray
+def _number_cells(cells: Cells, train_grouping: Attribute) -> np.ndarray:
+    """Return the number of each row's cell, where the cells are numbered class by class.
+
+    Each class has a cell for each large group with training rows, and a last one for all the rest.
+    """
+    train_cells = train_grouping.cells
+    large_groups = np.unique(train_cells.groups[train_grouping.in_large_group])
+    position_by_group = np.full(train_cells.n_groups, len(large_groups))
+    position_by_group[large_groups] = np.arange(len(large_groups))
+    cells_per_class = len(large_groups) + 1
+    return cells.labels.astype(int) * cells_per_class + position_by_group[cells.groups]
+
+
+def _make_examples(
+    features: FeatureMatrix, targets: np.ndarray, weights: np.ndarray, trained_targets: np.ndarray
 ) -> Examples:
-    used = weights > 0
-    codes = np.searchsorted(known, targets[used])
-    return Examples(features[used], codes, weights[used] / weights[used].mean(), len(known))
+    """Package the rows of positive weight for a learner, with their weights scaled to a mean of 1.
+
+    Each target becomes its position in `trained_targets`, the sorted ones that have training rows.
+    """
+    has_weight = weights > 0
+    return Examples(
+        features=features[has_weight],
+        targets=np.searchsorted(trained_targets, targets[has_weight]),
+        weights=weights[has_weight] / weights[has_weight].mean(),
+        n_targets=len(trained_targets),
+    )

@@ -1,14 +1,21 @@
+"""This module fits an L2 logistic regression as an alternative to the neural network.
+
+A *target* is the code that the model predicts for a row, usually its class. A `State` is the named
+arrays that are saved for a fitted model. `features.dense()` is a matrix with categories one-hot.
+"""
+
 import numpy as np
 
 from fairsure.data.features import FeatureMatrix
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.uncertainty.base import State
 
-STRENGTHS = (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 1.0, 10.0)  # scikit-learn's C
+# The inverse strengths of the penalty, as in scikit-learn, from the strongest penalty on.
+C_GRID = (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 1.0, 10.0)
 
 
 class LogisticRegression(FeatureLearner):
-    """On standardised features. Its penalty is relaxed for as long as the validation loss falls."""
+    """A logistic regression on standardised features."""
 
     name = "logistic"
     title = "Logistic"
@@ -16,24 +23,32 @@ class LogisticRegression(FeatureLearner):
     order = 2
 
     def fit(self, train: Examples, validation: Examples, rng: np.random.Generator) -> State:
+        """Relax the penalty for as long as the validation loss falls, and return the best fit.
+
+        Each fit starts from the one before. The returned weights apply to the unscaled features.
+        """
         from scipy.special import log_softmax
 
         from fairsure.models.logistic import Logistic
 
         values = train.features.dense()
-        spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, dtype=float), 1)
-        problem = Logistic(values / spread.astype(np.float32), train.targets, weights=train.weights)
-        best: State = {}
-        least, layer = np.inf, None
-        for strength in STRENGTHS:
-            layer = problem.fit(np.eye(len(spread)), strength, layer)
-            state = {"weight": layer.weight / spread, "bias": layer.bias}
-            chances = log_softmax(self.logits(state, validation.features), axis=1)
-            loss = -validation.weights @ chances[np.arange(len(chances)), validation.targets]
-            if best and loss >= least:
+        scale = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, dtype=float), 1)
+        solver = Logistic(values / scale.astype(np.float32), train.targets, weights=train.weights)
+        full_basis = np.eye(len(scale))  # the regression may use every direction
+        best_state: State = {}
+        best_loss = np.inf
+        latest_fit = None
+        for c in C_GRID:
+            latest_fit = solver.fit(full_basis, c, latest_fit)
+            state = {"weight": latest_fit.weight / scale, "bias": latest_fit.bias}
+            log_probabilities = log_softmax(self.logits(state, validation.features), axis=1)
+            all_rows = np.arange(len(log_probabilities))
+            loss = -validation.weights @ log_probabilities[all_rows, validation.targets]
+            if best_state and loss >= best_loss:
                 break
-            best, least = state, loss
-        return best
+            best_state, best_loss = state, loss
+        return best_state
 
     def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
+        """Return the fitted regression's logits, as rows × targets."""
         return features.dense() @ state["weight"].T + state["bias"]

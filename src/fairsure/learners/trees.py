@@ -1,64 +1,94 @@
+"""This module fits gradient-boosted trees, with LightGBM, as an alternative to the neural network.
+
+A *target* is the code that the model predicts for a row, usually its class. A `State` is the named
+arrays that are saved for a fitted model. `features.values` is rows × columns, with categories as
+codes, and `features.levels` has each column's number of categories, or 0 if it holds a number.
+"""
+
+from typing import Any
+
 import numpy as np
 
 from fairsure.data.features import FeatureMatrix
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.uncertainty.base import State
 
-# Rows × columns × trees: a few minutes of one core. Large data gets fewer and bolder rounds.
-MOST_WORK, FEWEST_ROUNDS = 1e11, 30
-PATIENCE = 30
+# This much work takes a few minutes on one core. Larger data gets fewer rounds of boosting.
+MAX_ROWS_TIMES_COLUMNS_TIMES_TREES = 1e11
+MIN_ROUNDS = 30  # that limit never cuts the rounds below this
+# If the rounds are cut, the learning rate rises until its product with them is at least this.
+MIN_LEARNING_RATE_TIMES_ROUNDS = 6
+EARLY_STOPPING_ROUNDS = 30
 
 
 class BoostedTrees(FeatureLearner):
-    """LightGBM, stopped early on the validation loss, and stored in its own text format."""
+    """LightGBM's trees, stopped early on the validation loss."""
 
     name = "trees"
     title = "Trees"
     description = "Gradient-boosted trees"
     order = 1
 
-    rounds: int = 1000
+    rounds: int = 1000  # the most rounds of boosting
     learning_rate: float = 0.05
-    leaves: int = 31
+    leaves: int = 31  # the most leaves in a tree
 
     def fit(self, train: Examples, validation: Examples, rng: np.random.Generator) -> State:
+        """Fit the trees, and return them as the bytes of LightGBM's text format."""
         import lightgbm
 
-        values, is_binary = train.features.values, train.n_targets == 2
-        trees = 1 if is_binary else train.n_targets
-        rounds = min(self.rounds, max(FEWEST_ROUNDS, int(MOST_WORK / values.size / trees)))
-        rows_per_level = len(values) / max([1, *train.features.levels])
-        settings = {
-            "objective": "binary" if is_binary else "multiclass",
-            "num_class": trees,
-            "learning_rate": max(self.learning_rate, 0.0 if rounds == self.rounds else 6 / rounds),
+        values = train.features.values
+        trees_per_round = 1 if train.n_targets == 2 else train.n_targets
+        affordable_rounds = int(MAX_ROWS_TIMES_COLUMNS_TIMES_TREES / values.size / trees_per_round)
+        n_rounds = min(self.rounds, max(MIN_ROUNDS, affordable_rounds))
+        parameters = self._choose_parameters(train, trees_per_round, n_rounds, rng)
+        categorical_columns = np.flatnonzero(train.features.levels).tolist()
+        train_set = lightgbm.Dataset(
+            values, train.targets, weight=train.weights, categorical_feature=categorical_columns
+        )
+        validation_set = train_set.create_valid(
+            validation.features.values, validation.targets, validation.weights
+        )
+        early_stopping = lightgbm.early_stopping(EARLY_STOPPING_ROUNDS, verbose=False)
+        model = lightgbm.train(
+            parameters, train_set, n_rounds, [validation_set], callbacks=[early_stopping]
+        )
+        return {"model": np.frombuffer(model.model_to_string().encode(), np.uint8)}
+
+    def _choose_parameters(
+        self, train: Examples, trees_per_round: int, n_rounds: int, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        """Return LightGBM's parameters, adapted to the data's size and set to be repeatable."""
+        n_rows = len(train.features.values)
+        # This is the mean for the column that has the most categories.
+        rows_per_category = n_rows / max([1, *train.features.levels])
+        rounds_were_cut = n_rounds != self.rounds
+        min_learning_rate = MIN_LEARNING_RATE_TIMES_ROUNDS / n_rounds if rounds_were_cut else 0.0
+        return {
+            "objective": "binary" if train.n_targets == 2 else "multiclass",
+            "num_class": trees_per_round,
+            "learning_rate": max(self.learning_rate, min_learning_rate),
             "num_leaves": self.leaves,
-            "min_data_in_leaf": int(np.clip(len(values) // 50, 2, 20)),
+            "min_data_in_leaf": int(np.clip(n_rows // 50, 2, 20)),
             "lambda_l2": 1.0,
             "feature_fraction_bynode": 0.7,
             # At their defaults, these two hide every category with fewer than ten rows.
-            "min_data_per_group": int(np.clip(rows_per_level / 2, 2, 100)),
-            "cat_smooth": float(np.clip(rows_per_level / 10, 1, 10)),
+            "min_data_per_group": int(np.clip(rows_per_category / 2, 2, 100)),
+            "cat_smooth": float(np.clip(rows_per_category / 10, 1, 10)),
             "seed": int(rng.integers(2**31)),
             "num_threads": 1,
             "deterministic": True,
             "force_col_wise": True,
             "verbose": -1,
         }
-        categories = np.flatnonzero(train.features.levels).tolist()
-        fitted = lightgbm.Dataset(
-            values, train.targets, weight=train.weights, categorical_feature=categories
-        )
-        held_out = fitted.create_valid(
-            validation.features.values, validation.targets, validation.weights
-        )
-        stopping = lightgbm.early_stopping(PATIENCE, verbose=False)
-        model = lightgbm.train(settings, fitted, rounds, [held_out], callbacks=[stopping])
-        return {"model": np.frombuffer(model.model_to_string().encode(), np.uint8)}
 
     def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
+        """Return the saved trees' logits, as rows × targets."""
         import lightgbm
 
         model = lightgbm.Booster(model_str=state["model"].tobytes().decode())
-        found = np.asarray(model.predict(features.values, raw_score=True, num_threads=1))
-        return found if found.ndim == 2 else np.column_stack([np.zeros_like(found), found])
+        raw_scores = np.asarray(model.predict(features.values, raw_score=True, num_threads=1))
+        if raw_scores.ndim == 2:
+            return raw_scores
+        # With two targets, LightGBM gives only the log-odds of the second.
+        return np.column_stack([np.zeros_like(raw_scores), raw_scores])
