@@ -1,4 +1,11 @@
-"""Audits of generated predictions: python -m benchmarks.audits [CASE ...]"""
+"""This benchmark times *audits*, fairsure's analyses of an existing model's predictions.
+
+The predictions are generated, and the option `stand_in` makes the audit's report say so. An audit
+measures fairness between demographic groups, and searches for a *policy*: a rule that sends
+uncertain rows to a person for *review*. A *miss* is a wrong decision with no review. The policy
+must meet the user's *goals*, which are limits on such rates, and held-out *calibration* rows
+*certify* that by a statistical test.
+"""
 
 import argparse
 import sys
@@ -12,7 +19,7 @@ from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, 
 from sklearn.metrics import accuracy_score
 
 import fairsure
-from benchmarks.measuring import command_with_memory, seconds
+from benchmarks.measuring import measure_command, time_call
 from fairsure.auditing import checks
 from fairsure.auditing.run import read_audit
 from fairsure.auditing.settings import AuditSettings
@@ -21,133 +28,189 @@ from fairsure.data.sheet import Sheet
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
 from fairsure.decision.search import SearchSettings
-from fairsure.paper.synthetic import FILLER
+from fairsure.paper.synthetic import FILLER as MEANINGLESS_WORDS
 
-DRAWS = 100
+BOOTSTRAP_DRAWS = 100
+# The goals limit the missed fraction of a class in each group ("*" is every class), the reviewed
+# fraction, the error rate of automatic decisions, and the groups' difference in missed fractions.
 GOALS = {
     "misses": Goals.of(max_miss={"*": 0.05}),
     "a budget": Goals.of(review_budget=0.1),
     "all four goals": Goals.of(target_risk=0.05, max_miss=0.05, review_budget=0.3, max_gap=0.02),
+    # A harmless policy misses no more of any class in any group than the model alone does.
     "goals that no harmless policy meets": Goals.of(max_miss={"1": 0.01}, review_budget=0.05),
 }
 
 
-def predictions(size: int, seed: int = 0) -> pd.DataFrame:
-    """Two classes and four groups. Every seed has the same rows."""
-    rows, rng = np.random.default_rng(0), np.random.default_rng([seed, 1])
-    label = rows.integers(2, size=size)
-    logits = {f"logit_{c}": rng.normal(2 * (label == c)).round(6) for c in (0, 1)}
-    return pd.DataFrame({"label": label, "group": rows.choice(list("abcd"), size), **logits})
+def generate_predictions(n_rows: int, seed: int = 0) -> pd.DataFrame:
+    """Generate a model's logits for two classes and four groups. The seed changes only logits."""
+    row_rng = np.random.default_rng(0)
+    logit_rng = np.random.default_rng([seed, 1])
+    labels = row_rng.integers(2, size=n_rows)
+    groups = row_rng.choice(list("abcd"), n_rows)
+    logits = {f"logit_{code}": logit_rng.normal(2 * (labels == code)).round(6) for code in (0, 1)}
+    return pd.DataFrame({"label": labels, "group": groups, **logits})
 
 
-def _audit(title: str, frame: pd.DataFrame, *options: str) -> float:
+def _time_audit_command(title: str, predictions: pd.DataFrame, *options: str) -> float:
+    """Run `fairsure audit` on a CSV file, print its time and memory, and return its seconds."""
     with tempfile.TemporaryDirectory() as folder:
-        frame.to_csv(file := Path(folder, "model.csv"), index=False)
-        words = "audit", file, "--stand-in", "--out", Path(folder, "out"), *options
-        time, megabytes = command_with_memory([sys.executable, "-m", "fairsure", *words])
-    print(f"{title}: {time:.1f} s, {megabytes:.0f} MB", flush=True)
-    return time
+        file = Path(folder, "model.csv")
+        predictions.to_csv(file, index=False)
+        arguments = ["audit", file, "--stand-in", "--out", Path(folder, "out"), *options]
+        cost = measure_command([sys.executable, "-m", "fairsure", *arguments])
+    print(f"{title}: {cost.seconds:.1f} s, {cost.peak_mb:.0f} MB", flush=True)
+    return cost.seconds
 
 
-def rows() -> None:
-    small, large = (_audit(f"{n:,} rows", predictions(n)) for n in (100_000, 1_000_000))
-    _audit("1,000,000 rows with --max-miss 0.05", predictions(1_000_000), "--max-miss", "0.05")
-    print(f"Ten times the rows: {large / small:.1f}× the time")
+def time_many_rows() -> None:
+    """Print how an audit's time grows with its rows, and its time with a limit on misses."""
+    small_seconds = _time_audit_command("100,000 rows", generate_predictions(100_000))
+    large_seconds = _time_audit_command("1,000,000 rows", generate_predictions(1_000_000))
+    _time_audit_command(
+        "1,000,000 rows with --max-miss 0.05", generate_predictions(1_000_000), "--max-miss", "0.05"
+    )
+    print(f"Ten times the rows: {large_seconds / small_seconds:.1f}× the time")
 
 
-def policy() -> None:
-    """Only the search, the certificate and its report, on rows that are scored already."""
+def _time_one_search(n_rows: int, goals: Goals) -> float:
+    """Return the seconds to choose, certify and evaluate a policy, given the uncertainty scores."""
+    table = Sheet.of(generate_predictions(n_rows))  # A sheet is a table as fairsure reads it.
+    auditor = read_audit(AuditSettings(files=[], bootstrap=0, goals=goals), [("model", table)])
+    auditor.results()  # This fills `candidates`, the models to choose from, with their scores.
+    settings = SearchSettings(
+        goals=goals,
+        scores=["sr", "entropy", "energy"],  # "sr" is softmax response, 1 − the top probability
+        of_logits=["sr", "entropy"],  # the scores that a policy may recompute from shifted logits
+        calibration_rows=len(auditor.candidates[0].rows("calibration")),
+        can_pool_validation_rows=True,  # They come from the same sample as the calibration rows.
+    )
+    return time_call(lambda: recommend(auditor.candidates, settings))
 
-    def timed(size: int, goals: Goals) -> float:
-        auditor = read_audit(
-            AuditSettings([], bootstrap=0, goals=goals), [("model", Sheet.of(predictions(size)))]
-        )
-        auditor.results()
-        scores, calibration = (
-            ["sr", "entropy", "energy"],
-            len(auditor.candidates[0].rows("calibration")),
-        )
-        settings = SearchSettings(
-            goals, scores, scores[:2], calibration, can_pool_validation_rows=True
-        )
-        return seconds(lambda: recommend(auditor.candidates, settings))
 
+def time_policy_search() -> None:
+    """Print, for each set of goals, how the time to find a policy grows with the rows."""
     for name, goals in GOALS.items():
-        small, large = (timed(size, goals) for size in (100_000, 1_000_000))
+        small_seconds = _time_one_search(100_000, goals)
+        large_seconds = _time_one_search(1_000_000, goals)
+        ratio = large_seconds / small_seconds
         print(
-            f"1,000,000 rows, {name}: {large:.1f} s, {large / small:.1f}× that of 100,000",
+            f"1,000,000 rows, {name}: {large_seconds:.1f} s, {ratio:.1f}× that of 100,000",
             flush=True,
         )
 
 
-def reading() -> None:
-    """What the checks for ambiguous files add."""
+def _time_reading(file: Path) -> float:
+    """Return the seconds that an audit takes to read and check a file of predictions."""
+    return time_call(lambda: read_audit(AuditSettings([file])))
+
+
+def time_input_checks() -> None:
+    """Print how much the checks that refuse an ambiguous file slow down its reading.
+
+    They catch, for example, probabilities given as logits. Each time is the best of four.
+    """
+    checked_times, unchecked_times = [], []
     with tempfile.TemporaryDirectory() as folder:
-        predictions(1_000_000).to_csv(file := Path(folder, "model.csv"), index=False)
+        file = Path(folder, "model.csv")
+        generate_predictions(1_000_000).to_csv(file, index=False)
+        for _ in range(4):
+            checked_times.append(_time_reading(file))
+            # The two patched functions run the checks, and yield a message for each problem.
+            find_no_problems = Mock(side_effect=lambda *_: iter(()))
+            with patch.multiple(checks, of_columns=find_no_problems, of_models=find_no_problems):
+                unchecked_times.append(_time_reading(file))
+    seconds = min(checked_times)
+    ratio = seconds / min(unchecked_times)
+    print(f"Reading 1,000,000 rows: {seconds:.2f} s, {ratio:.2f}× the time with no checks")
 
-        def read() -> float:
-            return seconds(lambda: read_audit(AuditSettings([file])))
 
-        def unchecked() -> float:
-            none = Mock(side_effect=lambda *_: iter(()))
-            with patch.multiple(checks, of_columns=none, of_models=none):
-                return read()
+def compare_with_transformers() -> None:
+    """Time a Hugging Face classifier on 200 texts, in fairsure and in transformers' pipeline.
 
-        ours, bare = np.min([(read(), unchecked()) for _ in range(4)], axis=0)
-    print(f"Reading 1,000,000 rows: {ours:.2f} s, {ours / bare:.2f}× the time with no checks")
-
-
-def hub() -> None:
-    """Both sides load the model, and neither makes a report."""
+    Both times include loading the model, and neither includes making a report.
+    """
     import transformers
 
     from fairsure.models.classifier import classify
 
-    rng, folder = np.random.default_rng(0), fetch_model("unitary/toxic-bert", None)
-    texts = [" ".join(rng.choice(FILLER, int(size) + 2)) for size in rng.lognormal(3, 0.7, 200)]
-    classify(folder, texts[:2], output="toxic")
-    ours = seconds(lambda: classify(folder, texts, output="toxic"))
-    theirs = seconds(
-        lambda: transformers.pipeline("text-classification", str(folder))(
+    rng = np.random.default_rng(0)
+    model_folder = fetch_model("unitary/toxic-bert", None)
+    lengths = rng.lognormal(3, 0.7, 200)
+    texts = [" ".join(rng.choice(MEANINGLESS_WORDS, int(length) + 2)) for length in lengths]
+    classify(model_folder, texts[:2], output="toxic")  # The first call is a warm-up.
+    fairsure_seconds = time_call(lambda: classify(model_folder, texts, output="toxic"))
+    pipeline_seconds = time_call(
+        lambda: transformers.pipeline("text-classification", str(model_folder))(
             texts, batch_size=16, top_k=None
         )
     )
-    print(f"toxic-bert: ours {ours:.1f} s, the pipeline {theirs:.1f} s, {theirs / ours:.1f}×")
+    print(
+        f"toxic-bert: ours {fairsure_seconds:.1f} s, the pipeline {pipeline_seconds:.1f} s, "
+        f"{pipeline_seconds / fairsure_seconds:.1f}×"
+    )
 
 
-def models() -> None:
-    def of(count: int) -> pd.DataFrame:
-        return pd.concat(predictions(1000, seed).assign(model=f"m{seed}") for seed in range(count))
+def _generate_many_models(n_models: int) -> pd.DataFrame:
+    """Stack several models' predictions for the same 1,000 rows, with a column "model"."""
+    return pd.concat(
+        generate_predictions(1000, seed).assign(model=f"m{seed}") for seed in range(n_models)
+    )
 
-    few, many = (_audit(f"{count} models of 1,000 rows", of(count)) for count in (50, 500))
-    print(f"Ten times the models: {many / few:.1f}× the time")
+
+def time_many_models() -> None:
+    """Print how an audit's time grows with the number of models in its file."""
+    few_seconds = _time_audit_command("50 models of 1,000 rows", _generate_many_models(50))
+    many_seconds = _time_audit_command("500 models of 1,000 rows", _generate_many_models(500))
+    print(f"Ten times the models: {many_seconds / few_seconds:.1f}× the time")
 
 
-def fairlearn() -> None:
-    """In memory, with equally many draws. Ours computes all its other results too."""
-    frame = predictions(100_000)
+def compare_with_fairlearn() -> None:
+    """Time `fairsure.audit` against fairlearn's `MetricFrame`, with equally many bootstrap draws.
+
+    Both work in memory. fairlearn computes four metrics by group, and fairsure all of its results.
+    """
+    predictions = generate_predictions(100_000)
     metrics = accuracy_score, true_positive_rate, false_positive_rate, selection_rate
-    fairsure.audit(frame.head(1000), bootstrap=DRAWS, stand_in=True).metrics  # noqa: B018  (imports)
-    ours = seconds(lambda: fairsure.audit(frame, bootstrap=DRAWS, stand_in=True).metrics)
-    theirs = seconds(
+
+    def audit(rows: pd.DataFrame) -> pd.DataFrame:
+        """Audit these predictions, and return the table of metrics."""
+        return fairsure.audit(rows, bootstrap=BOOTSTRAP_DRAWS, stand_in=True).metrics
+
+    audit(predictions.head(1000))  # This keeps the time of the imports out of the measurement.
+    fairsure_seconds = time_call(lambda: audit(predictions))
+    fairlearn_seconds = time_call(
         lambda: MetricFrame(
             metrics={metric.__name__: metric for metric in metrics},
-            y_true=frame["label"],
-            y_pred=(frame["logit_1"] > frame["logit_0"]).astype(int),
-            sensitive_features=frame["group"],
-            n_boot=DRAWS,
+            y_true=predictions["label"],
+            y_pred=(predictions["logit_1"] > predictions["logit_0"]).astype(int),
+            sensitive_features=predictions["group"],
+            n_boot=BOOTSTRAP_DRAWS,
             ci_quantiles=[0.025, 0.975],
             random_state=0,
         )
     )
-    print(f"100,000 rows: ours {ours:.1f} s, MetricFrame {theirs:.1f} s, {theirs / ours:.0f}×")
+    print(
+        f"100,000 rows: ours {fairsure_seconds:.1f} s, MetricFrame {fairlearn_seconds:.1f} s, "
+        f"{fairlearn_seconds / fairsure_seconds:.0f}×"
+    )
 
+
+CASES = {
+    "rows": time_many_rows,
+    "reading": time_input_checks,
+    "hub": compare_with_transformers,
+    "policy": time_policy_search,
+    "models": time_many_models,
+    "fairlearn": compare_with_fairlearn,
+}
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (rows, reading, hub, policy, models, fairlearn)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
-    names = parser.parse_args().cases or cases
+    parser = argparse.ArgumentParser(
+        description="Audits of generated predictions: python -m benchmarks.audits [CASE ...]"
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    case_names = parser.parse_args().cases or CASES
     print("Generated rows.")
-    for name in names:
-        cases[name]()
+    for case_name in case_names:
+        CASES[case_name]()

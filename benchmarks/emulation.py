@@ -1,4 +1,8 @@
-"""The fast path's arithmetic on a CPU: bfloat16, the filler text, and a stand-in for the kernel."""
+"""This module lets a CPU run the arithmetic of fairsure's *fast path*, its code for GPUs.
+
+That path computes in bfloat16, packs a batch's texts end to end, and adds a dummy text to round up
+the number of tokens. Its FlashAttention kernel and CUDA graphs need a GPU, and are replaced here.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,24 +21,40 @@ def slow_kernel(
     key: Tensor,
     value: Tensor,
     query_offsets: Tensor,
-    offsets: Tensor,
-    query_longest: int,
-    longest: int,
+    key_offsets: Tensor,
+    max_query_length: int,
+    max_key_length: int,
     dropout: float,
-    *flags: bool,
+    *ignored_flags: bool,
 ) -> tuple[Tensor]:
-    """It has the real kernel's contract, and takes one text at a time."""
-    query_sizes, sizes = query_offsets.diff().tolist(), offsets.diff().tolist()
-    assert query.dtype == torch.bfloat16 and query_offsets.dtype == offsets.dtype == torch.int32
-    assert min(sizes) > 0 and max(sizes) <= longest and max(query_sizes) <= query_longest
-    texts = zip(query.split(query_sizes), key.split(sizes), value.split(sizes), strict=True)
-    heads_first = ([part.transpose(0, 1) for part in text] for text in texts)
-    mixed = [F.scaled_dot_product_attention(*text, dropout_p=dropout) for text in heads_first]
-    return (torch.cat(mixed, dim=1).transpose(0, 1),)
+    """Compute attention one text at a time, with the interface of torch's FlashAttention kernel.
+
+    The query, key, value and result are tokens × heads × head size, with all texts end to end. The
+    offsets give each text's first token, and then the total. The assertions are what the real
+    kernel demands of its inputs.
+    """
+    query_lengths = query_offsets.diff().tolist()
+    key_lengths = key_offsets.diff().tolist()
+    assert query.dtype == torch.bfloat16
+    assert query_offsets.dtype == key_offsets.dtype == torch.int32
+    assert min(key_lengths) > 0 and max(key_lengths) <= max_key_length
+    assert max(query_lengths) <= max_query_length
+    tensors_by_text = zip(
+        query.split(query_lengths), key.split(key_lengths), value.split(key_lengths), strict=True
+    )
+    outputs = []
+    for text_tensors in tensors_by_text:
+        heads_first = [tensor.transpose(0, 1) for tensor in text_tensors]
+        outputs.append(F.scaled_dot_product_attention(*heads_first, dropout_p=dropout))
+    return (torch.cat(outputs, dim=1).transpose(0, 1),)
 
 
 @contextmanager
 def emulated_fast_path(kernel: Callable[..., Any] = slow_kernel) -> Iterator[None]:
+    """Let the fast path run on a CPU within this context, with `kernel` for FlashAttention.
+
+    `Stepper`, which takes the training steps, runs each directly instead of replaying a CUDA graph.
+    """
     with (
         mock.patch.object(torch.ops.aten, "_flash_attention_forward", kernel),
         mock.patch("fairsure.models.network.has_flash", return_value=True),

@@ -1,12 +1,23 @@
-"""How often a certified goal is broken, on generated rows whose true rates are known.
+"""This benchmark counts how often a certified goal is broken, where the true rates are known.
 
-Each world is a finite population. Every draw samples from it with replacement and runs the whole
-search, and the certified policy is then applied to the whole population.
+A *policy* decides each row's class, and sends some rows to a person for *review*. A *miss* is a
+wrong decision with no review. A *goal* limits a rate, such as that of misses in every *cell*, the
+rows of one class in one demographic group. Validation rows choose a policy, and calibration rows
+*certify* its goals at 95% confidence. At most 5% of samples should certify a broken goal.
+
+A *world* is a finite generated population. Each *draw* samples from it with replacement and runs
+the whole search for a policy. A certified policy is then applied to the whole population.
+
+A *unit* is a set of dependent rows, such as one patient's. An *identity* is a yes/no attribute of a
+unit, so it makes two groups. In a frame of rows, each identity has a column whose name starts with
+GROUP, "group" repeats the first of those, and the column UNIT numbers the units. "sr" is the
+uncertainty score softmax response, 1 − the highest probability.
 """
 
 import argparse
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,152 +32,234 @@ from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
 from fairsure.uncertainty import Outputs, softmax_response
 
-POPULATION = 20_000  # units
+POPULATION_UNITS = 20_000
+
+
+class Population(NamedTuple):
+    """All the rows of a world, in the order of their units, with a simulated model's outputs."""
+
+    rows: pd.DataFrame
+    logits: np.ndarray  # rows × classes
+    # A noisy guess of each row's groups, as rows × classes × groups. All classes share it.
+    group_probabilities: np.ndarray
+
+
+class TrueResult(NamedTuple):
+    """What a certified policy does on the whole population."""
+
+    breaks_goal: bool
+    reviewed_fraction: float
 
 
 @dataclass(frozen=True)
 class World:
-    units: int  # for validation, and as many for calibration
-    classes: int = 2
-    shares: tuple[float, ...] = (0.15,)  # of the members of each identity; these overlap
-    handicap: float = 1.2  # logits, on the first class's rows in each identity
-    rows_a_unit: int = 1  # on average
-    infers_groups: bool = False
+    """The settings of a generated population, and of the samples that are drawn from it."""
+
+    sampled_units: int  # for validation, and as many again for calibration
+    n_classes: int = 2
+    member_fractions: tuple[float, ...] = (0.15,)  # one for each identity; identities overlap
+    # The correct logit of a row of class 0 falls by this, times the fraction of identities it has.
+    logit_penalty: float = 1.2
+    mean_rows_per_unit: int = 1
+    infers_groups: bool = False  # whether a policy may use the guessed group probabilities
 
     @cached_property
-    def population(self) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-        """The rows, their logits, and their likely groups."""
+    def population(self) -> Population:
+        """The generated rows. Those of a unit share a label, groups and most of their noise."""
         rng = np.random.default_rng(0)
-        unit = np.repeat(np.arange(POPULATION), rng.integers(1, 2 * self.rows_a_unit, POPULATION))
-        labels = rng.integers(self.classes, size=POPULATION)[unit]
-        members = (rng.random((POPULATION, len(self.shares))) < self.shares)[unit]
-        noise = rng.normal(size=(POPULATION, self.classes))[unit]
-        logits = np.log(4 * self.classes) * np.eye(self.classes)[labels] + noise
+        unit_sizes = rng.integers(1, 2 * self.mean_rows_per_unit, POPULATION_UNITS)
+        units = np.repeat(np.arange(POPULATION_UNITS), unit_sizes)
+        labels = rng.integers(self.n_classes, size=POPULATION_UNITS)[units]
+        uniform_values = rng.random((POPULATION_UNITS, len(self.member_fractions)))
+        is_member = (uniform_values < self.member_fractions)[units]  # rows × identities
+
+        unit_noise = rng.normal(size=(POPULATION_UNITS, self.n_classes))[units]
+        logits = np.log(4 * self.n_classes) * np.eye(self.n_classes)[labels] + unit_noise
         logits += 0.3 * rng.normal(size=logits.shape)
-        logits[:, 0] -= self.handicap * (labels == 0) * members.mean(axis=1)
-        rows = pd.DataFrame(
-            {"label": labels, "group": members[:, 0]}
-            | {f"{GROUP}{i}": own for i, own in enumerate(members.T)}
-        )
-        rows = (
-            rows.astype(str)
-            .astype("category")
-            .assign(uncertainty_sr=softmax_response(logits), unit=unit)
-        )
-        likely = expit(3 * members - 2.5 + rng.normal(size=members.shape))
-        groups = np.stack([1 - likely, likely], axis=2).reshape(len(rows), 1, -1)
-        return rows, logits, groups.repeat(self.classes, axis=1)
+        logits[:, 0] -= self.logit_penalty * (labels == 0) * is_member.mean(axis=1)
 
-    def model(
-        self, places: dict[str, np.ndarray], frames: dict[str, pd.DataFrame]
+        identity_columns = {f"{GROUP}{number}": column for number, column in enumerate(is_member.T)}
+        rows = pd.DataFrame({"label": labels, "group": is_member[:, 0], **identity_columns})
+        rows = rows.astype(str).astype("category")
+        rows = rows.assign(uncertainty_sr=softmax_response(logits), unit=units)
+
+        member_probabilities = expit(3 * is_member - 2.5 + rng.normal(size=is_member.shape))
+        by_identity = np.stack([1 - member_probabilities, member_probabilities], axis=2)
+        group_probabilities = by_identity.reshape(len(rows), 1, -1).repeat(self.n_classes, axis=1)
+        return Population(rows=rows, logits=logits, group_probabilities=group_probabilities)
+
+    def build_model(
+        self, positions_by_split: dict[str, np.ndarray], rows_by_split: dict[str, pd.DataFrame]
     ) -> CandidateModel:
-        _, logits, groups = self.population
-        likely = (lambda split: groups[places[split]]) if self.infers_groups else None
+        """Present some of the population's rows and outputs as a model for the search to use.
+
+        For each split, such as "validation", it takes the rows and their population positions.
+        """
+        population = self.population
+
+        def read_group_probabilities(split: str) -> np.ndarray:
+            return population.group_probabilities[positions_by_split[split]]
+
         return CandidateModel(
-            "model",
-            None,
-            frames.__getitem__,
-            lambda split: Outputs(logits[places[split]]),
-            groups=likely,
+            debiasing="model",  # This field is only the model's name.
+            seed=None,
+            rows=lambda split: rows_by_split[split],
+            outputs=lambda split: Outputs(logits=population.logits[positions_by_split[split]]),
+            groups=read_group_probabilities if self.infers_groups else None,
         )
 
-    def decide(self, goals: Goals, draw: int, by_unit: bool) -> Decision:
-        rows, rng, places, frames = self.population[0], np.random.default_rng(draw), {}, {}
-        starts = np.searchsorted(rows[UNIT], np.arange(POPULATION + 1))
-        for number, split in enumerate(("validation", "calibration")):
-            drawn = rng.integers(POPULATION, size=self.units)
-            sizes = starts[drawn + 1] - starts[drawn]
-            places[split] = np.repeat(starts[drawn + 1] - sizes.cumsum(), sizes) + np.arange(
-                sizes.sum()
-            )
-            frames[split] = rows.iloc[places[split]].drop(columns=UNIT)
-            if by_unit and self.rows_a_unit > 1:
-                frames[split][UNIT] = np.repeat(np.arange(self.units) + number * self.units, sizes)
+    def sample_and_certify(self, goals: Goals, seed: int, by_unit: bool) -> Decision:
+        """Sample validation and calibration units, then choose a policy and try to certify it.
+
+        Without `by_unit` the search is not told the units, and takes all rows to be independent.
+        """
+        rows = self.population.rows
+        rng = np.random.default_rng(seed)
+        unit_starts = np.searchsorted(rows[UNIT], np.arange(POPULATION_UNITS + 1))
+        positions_by_split, rows_by_split = {}, {}
+        for split_number, split in enumerate(("validation", "calibration")):
+            drawn_units = rng.integers(POPULATION_UNITS, size=self.sampled_units)
+            unit_ends = unit_starts[drawn_units + 1]
+            unit_sizes = unit_ends - unit_starts[drawn_units]
+            # A row's population position is its position in the sample plus its unit's shift.
+            unit_shifts = unit_ends - unit_sizes.cumsum()
+            positions = np.repeat(unit_shifts, unit_sizes) + np.arange(unit_sizes.sum())
+            sample = rows.iloc[positions].drop(columns=UNIT)
+            if by_unit and self.mean_rows_per_unit > 1:
+                # A unit that is drawn twice counts as two, so the units get new numbers.
+                new_numbers = np.arange(self.sampled_units) + split_number * self.sampled_units
+                sample[UNIT] = np.repeat(new_numbers, unit_sizes)
+            positions_by_split[split] = positions
+            rows_by_split[split] = sample
         settings = SearchSettings(
-            goals, ["sr"], ["sr"], len(places["calibration"]), can_pool_validation_rows=True
+            goals=goals,
+            scores=["sr"],
+            of_logits=["sr"],  # the scores that a policy may recompute from shifted logits
+            calibration_rows=len(rows_by_split["calibration"]),
+            can_pool_validation_rows=True,  # Both splits are samples of the same population.
         )
-        return recommend([self.model(places, frames)], settings, tested=False)
+        model = self.build_model(positions_by_split, rows_by_split)
+        return recommend([model], settings, tested=False)  # There are no test rows.
 
-    def truth(self, decision: Decision) -> tuple[bool, float]:
-        """Whether the population breaks a certified bound, and the share of it that is reviewed."""
-        rows = self.population[0]
-        judged = self.model({"all": np.arange(len(rows))}, {"all": rows}).apply_policy(
-            decision.policy, "all"
-        )
-        units, reviewed = rows[UNIT].to_numpy(), judged.decisions.abstains
-        goals, limits, broken = decision.goals, decision.goals.as_json(), []
-        missed = judged.errors & ~reviewed
+    def evaluate_on_population(self, decision: Decision) -> TrueResult:
+        """Apply a decision's policy to the whole population, and check the true rates of its goals.
+
+        Each unit counts equally in a rate. A goal that is not set gets an unbreakable limit.
+        """
+        rows = self.population.rows
+        model = self.build_model({"all": np.arange(len(rows))}, {"all": rows})
+        result = model.apply_policy(decision.policy, "all")
+        units = rows[UNIT].to_numpy()
+        is_reviewed = result.decisions.abstains
+        is_automatic = ~is_reviewed
+        is_missed = result.errors & is_automatic
+
+        limits = decision.goals.as_json()  # by the names of the goals, which GOALS explains
+        min_precision = limits.get("min_precision", {}).get("*", 0)
+        max_miss = decision.goals.miss_limit("0") or 1  # Here all classes share class 0's limit.
+        review_budget = decision.goals.budget or 1
+        violations = []
         for column in rows.filter(like=GROUP):
             groups = rows[column].cat.codes.to_numpy()
-            misses = mean_over_units(missed, units, judged.labels, groups).unstack().to_numpy()
-            errors = missed[~reviewed], units[~reviewed], groups[~reviewed]
-            precision = 1 - mean_over_units(*errors, judged.decisions.predictions[~reviewed])
-            broken += [
-                precision.min() < limits.get("min_precision", {}).get("*", 0),
-                misses.max() > (goals.miss_limit("0") or 1),
-                np.ptp(misses, axis=1).max() > limits.get("max_gap", 1),
-                mean_over_units(*errors).max() > limits.get("target_risk", 1),
+            # The miss rates are classes × groups.
+            miss_rates = average_over_units(is_missed, units, result.labels, groups).unstack()
+            miss_rates = miss_rates.to_numpy()
+            automatic_rows = is_missed[is_automatic], units[is_automatic], groups[is_automatic]
+            error_rates = average_over_units(*automatic_rows)  # by group
+            predictions = result.decisions.predictions[is_automatic]
+            precisions = 1 - average_over_units(*automatic_rows, predictions)
+            violations += [
+                precisions.min() < min_precision,
+                miss_rates.max() > max_miss,
+                np.ptp(miss_rates, axis=1).max() > limits.get("max_gap", 1),
+                error_rates.max() > limits.get("target_risk", 1),
             ]
-        review = float(pd.Series(reviewed).groupby(units).mean().mean())
-        return any(broken) or review > (goals.budget or 1), review
+        reviewed_fraction = float(pd.Series(is_reviewed).groupby(units).mean().mean())
+        violations.append(reviewed_fraction > review_budget)
+        return TrueResult(breaks_goal=any(violations), reviewed_fraction=reviewed_fraction)
 
 
-def mean_over_units(events: np.ndarray, units: np.ndarray, *keys: np.ndarray) -> pd.Series:
-    """For each combination of the keys, the mean over its units of their share of events."""
-    by_unit = pd.Series(events).groupby([*keys, units]).mean()
-    return by_unit.groupby(level=list(range(len(keys)))).mean()
+def average_over_units(events: np.ndarray, units: np.ndarray, *keys: np.ndarray) -> pd.Series:
+    """Return the rate of an event for each combination of the keys, with units weighted equally.
+
+    Each array has one value per row: whether the event happened, its unit, or a key to group by.
+    """
+    unit_rates = pd.Series(events).groupby([*keys, units]).mean()
+    return unit_rates.groupby(level=list(range(len(keys)))).mean()
 
 
 WORLDS = {
-    "one hard cell": World(2000),
-    "the same, with inferred groups": World(2000, infers_groups=True),
-    "nine classes": World(4000, classes=9, shares=(0.4,)),
-    "overlapping groups": World(2000, shares=(0.2, 0.3, 0.4), handicap=2),
-    "ten rows a unit": World(800, shares=(0.3,), rows_a_unit=10),
+    "one hard cell": World(sampled_units=2000),
+    "the same, with inferred groups": World(sampled_units=2000, infers_groups=True),
+    "nine classes": World(sampled_units=4000, n_classes=9, member_fractions=(0.4,)),
+    "overlapping groups": World(
+        sampled_units=2000, member_fractions=(0.2, 0.3, 0.4), logit_penalty=2
+    ),
+    "ten rows a unit": World(sampled_units=800, member_fractions=(0.3,), mean_rows_per_unit=10),
 }
 GOALS = {
-    "miss 10%": Goals.of(max_miss={"*": 0.1}),
-    "gap 10 points": Goals.of(max_gap=0.1),
-    "risk 8%": Goals.of(target_risk=0.08),
-    "precision 85%": Goals.of(min_precision=0.85),
-    "budget 10%": Goals.of(review_budget=0.1),
+    "miss 10%": Goals.of(max_miss={"*": 0.1}),  # of each cell; "*" stands for every class
+    "gap 10 points": Goals.of(max_gap=0.1),  # between two groups' miss rates for a class
+    "risk 8%": Goals.of(target_risk=0.08),  # the error rate of each group's automatic decisions
+    "precision 85%": Goals.of(min_precision=0.85),  # of those decisions, for each class
+    "budget 10%": Goals.of(review_budget=0.1),  # the fraction of all rows that is reviewed
     "miss 20%, budget 15%": Goals.of(max_miss={"*": 0.2}, review_budget=0.15),
 }
 
 
 @dataclass(frozen=True)
-class Rates:
-    """In percent."""
+class SimulationResult:
+    """The results of many draws from one world, in percent."""
 
-    broken: float  # of all draws
-    certified: float
-    review: float  # where certified
+    broken: float  # the draws, out of all, whose goals were certified but do not truly hold
+    certified: float  # the draws whose goals were certified
+    review: float  # the rows sent to review, as a mean over the certified draws
 
 
-def simulate(world: World, goals: Goals, draws: int, by_unit: bool = True) -> Rates:
-    decisions = (world.decide(goals, draw, by_unit) for draw in range(draws))
-    found = [world.truth(decision) for decision in decisions if decision.state == "met"]
-    broken, review = np.array(found).sum(axis=0) if found else (0, np.nan)
-    return Rates(100 * broken / draws, 100 * len(found) / draws, 100 * review / max(len(found), 1))
+def simulate(world: World, goals: Goals, draws: int, by_unit: bool = True) -> SimulationResult:
+    """Try to certify the goals on many samples, and check each success on the whole population.
+
+    Without `by_unit` the search is not told the units, and takes all rows to be independent.
+    """
+    true_results = []
+    for seed in range(draws):
+        decision = world.sample_and_certify(goals, seed, by_unit)
+        is_certified = decision.state == "met"
+        if is_certified:
+            true_results.append(world.evaluate_on_population(decision))
+    if not true_results:
+        return SimulationResult(broken=0.0, certified=0.0, review=np.nan)
+    n_broken, summed_reviewed_fractions = np.array(true_results).sum(axis=0)
+    return SimulationResult(
+        broken=100 * n_broken / draws,
+        certified=100 * len(true_results) / draws,
+        review=100 * summed_reviewed_fractions / len(true_results),
+    )
 
 
 def main(draws: int) -> None:
-    cases = [(world, goals, True) for world in WORLDS for goals in GOALS]
-    cases += [("ten rows a unit", goals, False) for goals in GOALS]
+    """Print the results of every set of goals in every world, and the cost of ignoring units."""
+    cases = [(world_name, goals_name, True) for world_name in WORLDS for goals_name in GOALS]
+    cases += [("ten rows a unit", goals_name, False) for goals_name in GOALS]
 
-    def run(case: tuple[str, str, bool]) -> Rates:
-        return simulate(WORLDS[case[0]], GOALS[case[1]], draws, case[2])
+    def simulate_case(case: tuple[str, str, bool]) -> SimulationResult:
+        world_name, goals_name, by_unit = case
+        return simulate(WORLDS[world_name], GOALS[goals_name], draws, by_unit)
 
-    names = [
-        (world + ("" if by_unit else ", tested by row"), goals) for world, goals, by_unit in cases
+    row_titles = [
+        (world_name if by_unit else f"{world_name}, tested by row", goals_name)
+        for world_name, goals_name, by_unit in cases
     ]
-    table = pd.DataFrame(
-        parallel_map(workers_for(None), run, cases, "Drawing"), pd.MultiIndex.from_tuples(names)
-    )
+    results = parallel_map(workers_for(cores=None), simulate_case, cases, title="Drawing")
+    table = pd.DataFrame(results, index=pd.MultiIndex.from_tuples(row_titles))
     print(f"Generated data. Percent, over {draws:,} draws:\n{table.round(1).to_string()}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description="How often a certified goal is broken, on generated rows whose true rates are "
+        "known. Each world is a finite population. Every draw samples from it with replacement and "
+        "runs the whole search, and the certified policy is then applied to the whole population."
+    )
     parser.add_argument("--draws", type=int, default=300)
     main(**vars(parser.parse_args()))

@@ -1,12 +1,24 @@
-"""How often the 95% intervals hold the true value, on generated test sets with known rates."""
+"""This benchmark counts how often fairsure's 95% bootstrap intervals contain the true value.
+
+Each *trial* generates a test set, and the errors of two models with known true-positive rates
+(TPRs) in each *cell*, the rows of one class in one demographic group. The metrics are accuracy,
+the largest TPR gap between groups, the area under the risk-coverage curve (AURC), and *fairness*,
+which is 100 less the root mean square over classes of the groups' TPR gaps, in percent.
+
+`Cells` holds each row's class and group, and `Attribute` wraps it for `resample`. That function
+returns each metric's bootstrap draws under a `DrawKey`: the metric's name, and for AURC the name of
+an uncertainty score, here "sr". Its argument `model` is a name that seeds the model's own noise.
+All models get the same resampled rows, so subtracting their draws gives a paired comparison.
+"""
 
 import argparse
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairsure.metrics.bootstrap import DrawKey, resample
+from fairsure.metrics.bootstrap import DrawKey, Draws, resample
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.parity import fairness_of, largest_gap
 from fairsure.metrics.selective import aurc
@@ -14,18 +26,29 @@ from fairsure.metrics.selective import aurc
 
 @dataclass(frozen=True)
 class Case:
-    """Classes × groups: the expected rows, and the true TPRs of a model and of its rival."""
+    """The distribution of a test set and of two models' errors. Each field is classes × groups."""
 
-    rows: list[list[int]]
-    rates: list[list[float]]
-    rival: list[list[float]]
+    expected_rows: list[list[int]]
+    first_tprs: list[list[float]]
+    second_tprs: list[list[float]]
 
 
-SKEWED, EVEN = [[0.98, 0.78], [0.83, 0.97]], [[0.92, 0.90], [0.89, 0.91]]
+class Sample(NamedTuple):
+    """A generated test set. Each array has one value for every row."""
+
+    cells: Cells
+    uncertainty: np.ndarray
+    first_errors: np.ndarray  # whether the first model is wrong
+    second_errors: np.ndarray
+
+
+UNEVEN_TPRS = [[0.98, 0.78], [0.83, 0.97]]
+EVEN_TPRS = [[0.92, 0.90], [0.89, 0.91]]
+# A name starts with classes × groups. Bios is a data set of biographies, with unequal cells.
 CASES = {
-    "2 × 2, cells of 500": Case([[500, 500]] * 2, EVEN, SKEWED),
-    "2 × 2, as Bios": Case([[500, 50], [100, 630]], SKEWED, EVEN),
-    "2 × 2, cells of 3 to 100": Case([[100, 3], [6, 100]], SKEWED, EVEN),
+    "2 × 2, cells of 500": Case([[500, 500]] * 2, EVEN_TPRS, UNEVEN_TPRS),
+    "2 × 2, as Bios": Case([[500, 50], [100, 630]], UNEVEN_TPRS, EVEN_TPRS),
+    "2 × 2, cells of 3 to 100": Case([[100, 3], [6, 100]], UNEVEN_TPRS, EVEN_TPRS),
     "2 × 2, fair, cells of 30": Case([[30, 30]] * 2, [[0.8, 0.8]] * 2, [[0.95, 0.95]] * 2),
     "2 × 8, one group worse": Case(
         [[400, 200, 80, 40, 20, 10, 5, 5]] * 2, [[0.85, 0.6] + [0.85] * 6] * 2, [[0.85] * 8] * 2
@@ -35,76 +58,115 @@ CASES = {
 }
 
 
-def _draw(case: Case, size: int, rng: np.random.Generator) -> tuple[Cells, np.ndarray, list]:
-    """Rows, their uncertainty, and both models' errors, which go together as real ones do."""
-    rows = np.array(case.rows)
-    labels, groups = np.divmod(
-        rng.choice(rows.size, size, p=rows.ravel() / rows.sum()), rows.shape[1]
+def _generate_sample(case: Case, n_rows: int, rng: np.random.Generator) -> Sample:
+    """Generate a test set in which the models' errors and the uncertainty are correlated.
+
+    All three depend on a row's difficulty, as they do for real models.
+    """
+    expected_rows = np.array(case.expected_rows)
+    n_classes, n_groups = expected_rows.shape
+    cell_probabilities = expected_rows.ravel() / expected_rows.sum()
+    cell_numbers = rng.choice(expected_rows.size, n_rows, p=cell_probabilities)
+    labels, groups = np.divmod(cell_numbers, n_groups)
+    difficulty = rng.random(n_rows)
+
+    def draw_errors(tprs: list[list[float]]) -> np.ndarray:
+        """Mark a model's errors. It has the shared difficulty on 80% of rows, and else its own.
+
+        Both are uniform on [0, 1], so the model is right with the probability that `tprs` gives.
+        """
+        shares_difficulty = rng.random(n_rows) < 0.8
+        model_difficulty = np.where(shares_difficulty, difficulty, rng.random(n_rows))
+        return model_difficulty > np.array(tprs)[labels, groups]
+
+    return Sample(
+        cells=Cells(labels, groups, n_classes, n_groups),
+        first_errors=draw_errors(case.first_tprs),
+        second_errors=draw_errors(case.second_tprs),
+        uncertainty=difficulty + 0.2 * rng.normal(size=n_rows),
     )
-    difficulty = rng.random(size)
-    errors = [
-        np.where(rng.random(size) < 0.8, difficulty, rng.random(size))
-        > np.array(rates)[labels, groups]
-        for rates in (case.rates, case.rival)
-    ]
-    return Cells(labels, groups, *rows.shape), difficulty + 0.2 * rng.normal(size=size), errors
+
+
+def _compute_true_metrics(
+    case: Case, tprs: list[list[float]], errors: np.ndarray, uncertainty: np.ndarray
+) -> dict[DrawKey, float]:
+    """Return a model's true metrics. AURC comes from a huge sample, and the rest are exact."""
+    return {
+        DrawKey("accuracy"): 100 * np.average(tprs, weights=case.expected_rows),
+        DrawKey("fairness"): fairness_of(np.array(tprs)),
+        DrawKey("tpr_gap"): 100 * largest_gap(np.array(tprs)),
+        DrawKey("aurc", "sr"): aurc(errors, uncertainty),
+    }
 
 
 def coverage(case: Case, trials: int, draws: int = 400) -> dict[str, float]:
-    """By metric, the percent of trials whose interval holds the truth."""
-    rng, rows = np.random.default_rng(0), np.array(case.rows)
-    _, uncertainty, errors = _draw(case, 1_000_000, rng)
-    truths = [
-        {
-            DrawKey("accuracy"): 100 * np.average(rates, weights=rows),
-            DrawKey("fairness"): fairness_of(np.array(rates)),
-            DrawKey("tpr_gap"): 100 * largest_gap(np.array(rates)),
-            DrawKey("aurc", "sr"): aurc(wrong, uncertainty),
-        }
-        for rates, wrong in zip((case.rates, case.rival), errors, strict=True)
-    ]
-    held = []
+    """Return the percentage of trials whose interval contains the true value, for each metric.
+
+    It checks the first model's metrics, and their differences from the second model's. Each
+    interval comes from `draws` bootstrap draws.
+    """
+    rng = np.random.default_rng(0)
+    huge = _generate_sample(case, 1_000_000, rng)
+    first_true = _compute_true_metrics(case, case.first_tprs, huge.first_errors, huge.uncertainty)
+    second_true = _compute_true_metrics(
+        case, case.second_tprs, huge.second_errors, huge.uncertainty
+    )
+    trial_results = []
     for _ in range(trials):
-        cells, uncertainty, errors = _draw(case, rows.sum(), rng)
-        one, two = (
-            resample([Attribute.from_cells(cells)], wrong, {"sr": uncertainty}, draws, name)
-            for name, wrong in zip("ab", errors, strict=True)
-        )
-        pairs = {key.metric: (one[key], true) for key, true in truths[0].items()} | {
-            f"{key.metric} difference": (one[key] - two[key], true - truths[1][key])
-            for key, true in truths[0].items()
-        }
-        held.append(
-            {name: _holds(*found.interval(), true) for name, (found, true) in pairs.items()}
-        )
-    return dict(100 * pd.DataFrame(held).mean())
+        sample = _generate_sample(case, np.sum(case.expected_rows), rng)
+        attributes = [Attribute.from_cells(sample.cells)]
+        scores = {"sr": sample.uncertainty}
+        first_draws = resample(attributes, sample.first_errors, scores, draws, model="a")
+        second_draws = resample(attributes, sample.second_errors, scores, draws, model="b")
+        is_covered = {}
+        for key, true_value in first_true.items():
+            is_covered[key.metric] = _interval_contains(first_draws[key], true_value)
+        for key, true_value in first_true.items():
+            is_covered[f"{key.metric} difference"] = _interval_contains(
+                first_draws[key] - second_draws[key], true_value - second_true[key]
+            )
+        trial_results.append(is_covered)
+    return dict(100 * pd.DataFrame(trial_results).mean())
 
 
-def false_winners(case: Case, trials: int, models: int = 7) -> float:
-    """The percent of trials in which one of some equal models is called fairer than the first."""
-    rng, rates, found = np.random.default_rng(0), np.array(case.rates), 0
+def false_winner_percent(case: Case, trials: int, n_models: int = 7) -> float:
+    """Return the percentage of trials in which some model is wrongly called fairer than the first.
+
+    All the models have the same true TPRs. A model is called fairer if the interval of the
+    difference lies above 0, after a Bonferroni correction for the number of comparisons.
+    """
+    rng = np.random.default_rng(0)
+    tprs = np.array(case.first_tprs)
+    n_false_winners = 0
     for _ in range(trials):
-        cells, *_ = _draw(case, np.sum(case.rows), rng)
-        errors = rng.random((models, len(cells))) > rates[cells.labels, cells.groups]
-        first, *rivals = (
-            resample([Attribute.from_cells(cells)], wrong, {}, 1000, str(place))[
-                DrawKey("fairness")
-            ]
-            for place, wrong in enumerate(errors)
-        )
-        found += any((rival - first).interval(len(rivals))[0] > 0 for rival in rivals)
-    return 100 * found / trials
+        cells = _generate_sample(case, np.sum(case.expected_rows), rng).cells
+        errors_by_model = rng.random((n_models, len(cells))) > tprs[cells.labels, cells.groups]
+        attributes = [Attribute.from_cells(cells)]
+        fairness_draws = []
+        for number, errors in enumerate(errors_by_model):
+            metric_draws = resample(attributes, errors, scores={}, draws=1000, model=str(number))
+            fairness_draws.append(metric_draws[DrawKey("fairness")])
+        first, *others = fairness_draws
+        intervals = [(other - first).interval(comparisons=len(others)) for other in others]
+        if any(low > 0 for low, _ in intervals):
+            n_false_winners += 1
+    return 100 * n_false_winners / trials
 
 
-def _holds(low: float, high: float, true: float) -> bool:
-    return low - 1e-9 <= true <= high + 1e-9
+def _interval_contains(draws: Draws, true_value: float) -> bool:
+    """Say whether the 95% interval of these bootstrap draws contains a value, up to rounding."""
+    low, high = draws.interval()
+    return low - 1e-9 <= true_value <= high + 1e-9
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description="How often the 95% intervals hold the true value, on generated test sets with "
+        "known rates."
+    )
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
     table = pd.DataFrame({name: coverage(case, trials) for name, case in CASES.items()}).T
     print(f"Generated data. Percent of {trials:,} trials:\n{table.round(1).to_string()}")
-    wrongly = false_winners(CASES["2 × 2, as Bios"], trials // 5)
-    print(f"Of seven equal models one is called fairer in {wrongly:.1f}% of {trials // 5} trials.")
+    percent = false_winner_percent(CASES["2 × 2, as Bios"], trials // 5)
+    print(f"Of seven equal models one is called fairer in {percent:.1f}% of {trials // 5} trials.")

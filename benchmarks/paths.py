@@ -1,8 +1,18 @@
-"""One small real encoder, fine-tuned on the plain path and on the fast one, to compare results."""
+"""This benchmark fine-tunes a small BERT on both of fairsure's code paths, and compares results.
+
+The *plain path* computes in float32. The *fast path* uses bfloat16 and FlashAttention on a GPU,
+and is emulated on a CPU. The task is to tell the profession ("label") from a generated biography,
+and the "group" is its gender.
+
+*Fairness* is 100 less the root mean square over classes of the groups' gap in true-positive rate,
+in percent. RC-AUC is the area under the risk-coverage curve, with rows ranked by softmax response,
+which is 1 − the highest probability.
+"""
 
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,67 +36,99 @@ from fairsure.training.settings import TrainingSettings
 from fairsure.uncertainty import softmax_response
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
-FOLDER = Path(__file__).with_name("encoder")
-# By device: the share of the demo's rows, the epochs, and the seeds.
-SIZES = {"cpu": (0.25, 2, (1, 2)), "cuda": (1.0, 4, (1, 2, 3))}
-NO_ENCODER = (
-    f"The two paths were not compared, since {FOLDER} is missing. Where there is a network, "
-    f"`python -m benchmarks.paths` puts {ENCODER} there (18 MB)."
+ENCODER_FOLDER = Path(__file__).with_name("encoder")
+NO_ENCODER_MESSAGE = (
+    f"The two paths were not compared, since {ENCODER_FOLDER} is missing. Where there is a "
+    f"network, `python -m benchmarks.paths` puts {ENCODER} there (18 MB)."
 )
 
 
-def compare_paths(device: torch.device, folder: Path = FOLDER) -> pd.DataFrame:
-    """Accuracy, fairness and RC-AUC on generated biographies, as means and spreads over seeds."""
-    share, epochs, seeds = SIZES[device.type]
-    rows = demo.biographies(demo.EDITIONS["strong"], share)
+class ExperimentSize(NamedTuple):
+    """How much training the comparison does."""
+
+    row_fraction: float  # of the biographies in fairsure's demo data
+    epochs: int
+    seeds: tuple[int, ...]
+
+
+SIZE_BY_DEVICE = {
+    "cpu": ExperimentSize(row_fraction=0.25, epochs=2, seeds=(1, 2)),
+    "cuda": ExperimentSize(row_fraction=1.0, epochs=4, seeds=(1, 2, 3)),
+}
+
+
+def compare_paths(device: torch.device, encoder_folder: Path = ENCODER_FOLDER) -> pd.DataFrame:
+    """Return the mean and standard deviation over seeds of each path's test metrics."""
+    size = SIZE_BY_DEVICE[device.type]
+    # In the "strong" edition of the demo data, profession and gender are strongly correlated.
+    rows = demo.biographies(demo.EDITIONS["strong"], size.row_fraction)
     rows = rows.astype({"label": "category", "group": "category"})
-    train, validation, test = (
-        rows.iloc[p] for p in np.split(rows.index.to_numpy(), _cuts(len(rows)))
-    )
-    architecture, weights = load_pretrained(folder, "auto", 128)
-    reading = read_texts(architecture, load_tokenizer(folder), list(rows["text"]))
-    inputs, every = Tokens(reading.ids, reading.lengths, device), np.ones(len(validation), bool)
+    train, validation, test = _split_rows(rows)
+    architecture, weights = load_pretrained(encoder_folder, pooling="auto", max_tokens=128)
+    tokenised = read_texts(architecture, load_tokenizer(encoder_folder), list(rows["text"]))
+    inputs = Tokens(tokenised.ids, tokenised.lengths, device)
+    # `attribute_of` gives the rows' classes and groups as arrays. The best epoch is chosen on the
+    # validation rows in the mask. "imbalanced" names the mask that keeps them all.
     data = TrainingData(
-        inputs, attribute_of(train), [attribute_of(validation)], {"imbalanced": every}
+        inputs=inputs,
+        train=attribute_of(train),
+        validation=[attribute_of(validation)],
+        eval_splits={"imbalanced": np.ones(len(validation), bool)},
     )
-    recipe, labels = (
-        TrainingSettings(32, 1e-4, 0.0, 0.1, epochs, epochs, "loss"),
-        test["label"].cat.codes,
+    settings = TrainingSettings(
+        batch_size=32,
+        learning_rate=1e-4,
+        weight_decay=0.0,
+        dropout=0.1,
+        max_epochs=size.epochs,
+        patience=size.epochs,
+        criterion="loss",
     )
-    found = []
-    for fast in (False, True):
-        for seed in seeds:
-            with emulated_fast_path() if fast and device.type == "cpu" else nullcontext():
+    results = []
+    for fast_path in (False, True):
+        for seed in size.seeds:
+            with emulated_fast_path() if fast_path and device.type == "cpu" else nullcontext():
                 torch.manual_seed(seed)
-                head = Head(architecture.width(weights), 2, recipe.dropout)
-                network = Network(head, architecture.build(weights)).place(device, fast)
-                Trainer(network, Method(), data, recipe, seed).fit()
+                head = Head(architecture.width(weights), 2, settings.dropout)  # for two classes
+                network = Network(head, architecture.build(weights)).place(device, fast_path)
+                no_debiasing = Method()
+                Trainer(network, no_debiasing, data, settings, seed).fit()
                 logits = logits_of(network, inputs, np.array(test.index)).numpy()
-            errors = logits.argmax(axis=1) != labels
-            found.append(
-                {
-                    "path": "fast" if network.flash else "plain",
-                    "accuracy": 100 * (1 - errors.mean()),
-                    "fairness": fairness(labels, logits.argmax(axis=1), groups=test["group"]),
-                    "rc_auc": rc_auc(errors, softmax_response(logits)),
-                }
-            )
-    return pd.DataFrame(found).groupby("path", sort=False).agg(["mean", "std"])
+            # A GPU without FlashAttention takes the plain path even if asked for the fast one.
+            path_taken = "fast" if network.flash else "plain"
+            results.append({"path": path_taken, **_compute_metrics(test, logits)})
+    return pd.DataFrame(results).groupby("path", sort=False).agg(["mean", "std"])
 
 
-def _cuts(size: int) -> list[int]:
-    return [round(0.6 * size), round(0.7 * size)]
+def _split_rows(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Split the rows, in order, into 60% for training, 10% for validation and 30% for testing."""
+    validation_start = round(0.6 * len(rows))
+    test_start = round(0.7 * len(rows))
+    return rows[:validation_start], rows[validation_start:test_start], rows[test_start:]
 
 
-def report(device: torch.device) -> str:
-    if not FOLDER.is_dir():
-        return NO_ENCODER
-    emulated = ", with the fast path emulated" if device.type == "cpu" else ""
+def _compute_metrics(rows: pd.DataFrame, logits: np.ndarray) -> dict[str, float]:
+    """Compute accuracy in percent, fairness and RC-AUC from logits, which are rows × classes."""
+    labels = rows["label"].cat.codes
+    predictions = logits.argmax(axis=1)
+    errors = predictions != labels
+    return {
+        "accuracy": 100 * (1 - errors.mean()),
+        "fairness": fairness(labels, predictions, groups=rows["group"]),
+        "rc_auc": rc_auc(errors, softmax_response(logits)),
+    }
+
+
+def format_comparison(device: torch.device) -> str:
+    """Compare the two paths and return the table as text, or say that the encoder is missing."""
+    if not ENCODER_FOLDER.is_dir():
+        return NO_ENCODER_MESSAGE
+    emulation_note = ", with the fast path emulated" if device.type == "cpu" else ""
     table = compare_paths(device).round(1).to_string()
-    return f"{ENCODER} on generated biographies{emulated}:\n{table}"
+    return f"{ENCODER} on generated biographies{emulation_note}:\n{table}"
 
 
 if __name__ == "__main__":
-    if not FOLDER.is_dir():
-        shutil.copytree(fetch_model(ENCODER, None), FOLDER)
-    print(report(torch.device("cuda" if torch.cuda.is_available() else "cpu")))
+    if not ENCODER_FOLDER.is_dir():
+        shutil.copytree(fetch_model(ENCODER, None), ENCODER_FOLDER)
+    print(format_comparison(torch.device("cuda" if torch.cuda.is_available() else "cpu")))

@@ -1,4 +1,9 @@
-"""fairlib's own loops: all layers unfrozen, padded to 128 tokens, float32."""
+"""This module sets up the loops of fairlib, a debiasing library, to be timed against fairsure's.
+
+A `Workload` describes what to time: a debiasing method, a batch size, and generated rows. The rows
+are texts for a BERT with random weights, or else vectors of FEATURES numbers. fairlib trains all
+of BERT's layers in float32, on texts that are padded to 128 tokens.
+"""
 
 import tempfile
 from collections.abc import Callable
@@ -8,38 +13,46 @@ from unittest import mock
 import torch
 
 from fairsure.gpu.workloads import FEATURES, Workload
-from scripts.fairlib_train import fairlib_state, import_fairlib, method_arguments
+from scripts.fairlib_train import build_fairlib_state, import_fairlib, translate_method
 
 
-def peer(work: Workload, size: int, device: torch.device, predict: bool) -> Callable[[], object]:
-    """One pass over `size` rows."""
+def build_fairlib_pass(
+    workload: Workload, n_rows: int, device: torch.device, predicts: bool
+) -> Callable[[], object]:
+    """Build fairlib's model, and return a function that trains on, or predicts, `n_rows` rows."""
     fairlib = import_fairlib()
-    values, lengths, cells = work.rows(size)
-    rows = {"x": values, "y": cells.labels, "g": cells.groups}
+    # The inputs are features, or token ids padded with 0. `codes` has each row's class and
+    # demographic group as integers.
+    inputs, _, codes = workload.rows(n_rows)
+    rows = {"x": inputs, "y": codes.labels, "g": codes.groups}
     arguments = {
         "device_id": 0 if device.type == "cuda" else -1,
-        "num_classes": work.classes,
-        "batch_size": work.batch_size,
-        # Small batches would starve a GPU; a CPU does not care.
-        "test_batch_size": 256 if device.type == "cuda" else work.batch_size,
+        "num_classes": workload.classes,
+        "batch_size": workload.batch_size,
+        # Small batches would leave a GPU idle in prediction. On a CPU the size does not matter.
+        "test_batch_size": 256 if device.type == "cuda" else workload.batch_size,
         "dropout": 0.1,
         "lr": 1e-5,
         "emb_size": FEATURES,
-        **method_arguments(work.method, {"strength": 1.0, "diversity": 1.0}),
+        # The method's extra losses, if it has any, get the weight 1.
+        **translate_method(workload.method, {"strength": 1.0, "diversity": 1.0}),
     }
-    if work.mean_tokens:
-        rows["more"] = {"attention_mask": (values > 0).astype(int).tolist()}
+    has_texts = workload.mean_tokens > 0
+    if has_texts:
+        rows["extra_inputs"] = {"attention_mask": (inputs > 0).astype(int).tolist()}
         arguments |= {"encoder_architecture": "BERT", "emb_size": 768}
     classifier = fairlib.networks.classifier
+    # The patches stop fairlib from downloading a tokenizer and weights, and from freezing layers.
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(fairlib.dataloaders, "text2id"),
-        mock.patch.object(classifier.BertModel, "from_pretrained", lambda name: work.bert()),
+        mock.patch.object(classifier.BertModel, "from_pretrained", lambda name: workload.bert()),
         mock.patch.object(classifier.BERTClassifier, "n_freezed_layers", 0),
     ):
-        state = fairlib_state(arguments, {"train": rows, "dev": rows}, Path(folder))
+        # The state holds fairlib's options and data loaders. "dev" is its validation set.
+        state = build_fairlib_state(arguments, {"train": rows, "dev": rows}, Path(folder))
         model = fairlib.networks.get_main_model(state)
     loops = fairlib.networks.utils
-    if predict:
+    if predicts:
         return lambda: loops.eval_epoch(model, state.dev_generator, state)
     return lambda: loops.train_epoch(model, state.train_generator, state, 0)

@@ -1,6 +1,17 @@
-"""Hours and disk for the paper's 240 final results, from steps measured here."""
+"""This module estimates the GPU hours and disk needed to repeat the paper that fairsure reproduces.
+
+It times a few training steps on this GPU, and scales them up to the paper's 240 final results:
+8 debiasing methods × 5 seeds × 3 models × 2 *evaluation splits*. Those are two versions of the
+held-out rows, "imbalanced" as given and "balanced" with equal demographic groups in each class.
+Seven methods train a network. The eighth, iterative nullspace projection (INLP), reuses one.
+
+A `Workload` is a method and a batch size with generated rows, which are texts for BERT or fixed
+features for a multilayer perceptron (MLP). Its *stepper* holds the network, the optimiser and the
+inputs, and takes one training step for each batch.
+"""
 
 import tempfile
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -8,75 +19,146 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.measuring import seconds
+from benchmarks.measuring import time_call
 from fairsure.gpu.workloads import Workload
 from fairsure.models.inference import outputs_of
 from fairsure.training.checkpoint import Checkpoint
 
-SEEDS, PASSES, OOD_ROWS, OOD_TOKENS = 5, 20, 37_000, 110
-# How many of the seven trained methods step like each of these.
-METHODS = {"standard": 4, "gddiff": 1, "adv": 1, "dadv": 1}
-# Batch, classes, mean tokens, vocabulary; training, validation and test rows; assumed epochs.
+SEEDS = 5
+ALL_METHODS = 8
+TRAINED_METHODS = 7
+# This counts the trained methods whose step costs the same as that of no debiasing, of a penalty on
+# the groups' difference in loss, of one adversary, and of three diverse adversaries.
+METHOD_COUNTS = {"standard": 4, "gddiff": 1, "adv": 1, "dadv": 1}
+DROPOUT_PASSES = 20  # of Monte Carlo dropout, over each validation and test row
+OOD_ROWS = 37_000  # the out-of-distribution texts that each text model predicts
+OOD_MEAN_TOKENS = 110
+HIDDEN_UNITS = 300  # in the hidden state that is cached for each row
+BYTES_PER_FLOAT = 4
+TIMED_STEPS = 200
+TIMED_PREDICTION_ROWS = 8000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One of the paper's models, with the sizes of its data and the epochs that it may need."""
+
+    workload: Workload  # with no debiasing
+    train_rows: int
+    validation_rows: int
+    test_rows: int
+    epochs: int  # an assumption, since training stops early
+
+
+TWEET_ROWS = {"train_rows": 100_000, "validation_rows": 8000, "test_rows": 8000}
+# A text model's training serves both evaluation splits. The MLP has a batch size for each.
 SETUPS = {
-    "bert": ((16, 9, 78, 28996), (64_000, 10_000, 25_000), 12),
-    "bertweet": ((32, 2, 32, 64001), (100_000, 8000, 8000), 15),
-    "mlp, imbalanced": ((512, 2, 0), (100_000, 8000, 8000), 50),
-    "mlp, balanced": ((128, 2, 0), (100_000, 8000, 8000), 50),
+    "bert": Setup(
+        Workload("standard", batch_size=16, classes=9, mean_tokens=78, vocabulary=28996),
+        train_rows=64_000,
+        validation_rows=10_000,
+        test_rows=25_000,
+        epochs=12,
+    ),
+    "bertweet": Setup(
+        Workload("standard", batch_size=32, classes=2, mean_tokens=32, vocabulary=64001),
+        **TWEET_ROWS,
+        epochs=15,
+    ),
+    "mlp, imbalanced": Setup(
+        Workload("standard", batch_size=512, classes=2), **TWEET_ROWS, epochs=50
+    ),
+    "mlp, balanced": Setup(
+        Workload("standard", batch_size=128, classes=2), **TWEET_ROWS, epochs=50
+    ),
 }
 
 
-def _step_seconds(work: Workload, device: torch.device) -> float:
-    size = 200 * work.batch_size
-    stepper = work.stepper(size, device)
-    times = [
-        seconds(lambda: list(stepper.run(work.batches(size))), torch.cuda.synchronize)
+@dataclass(frozen=True)
+class NetworkCosts:
+    """What one network costs apart from its training steps."""
+
+    seconds_per_prediction: float  # for one row
+    seconds_per_checkpoint: float
+    weight_bytes: int
+
+
+def _time_training_step(workload: Workload, device: torch.device) -> float:
+    """Return the mean seconds of a training step in the third epoch, after two for warming up."""
+    n_rows = TIMED_STEPS * workload.batch_size
+    stepper = workload.stepper(n_rows, device)
+    epoch_seconds = [
+        time_call(lambda: list(stepper.run(workload.batches(n_rows))), torch.cuda.synchronize)
         for _ in range(3)
     ]
-    return times[-1] / 200
+    return epoch_seconds[-1] / TIMED_STEPS
 
 
-def _row_and_checkpoint(work: Workload, device: torch.device) -> tuple[float, float, int]:
-    """Seconds to predict a row and to write a checkpoint, and the bytes of the weights."""
-    stepper = work.stepper(8000, device)
-    predict = partial(outputs_of, stepper.network, stepper.inputs, np.arange(8000), False)
-    predict()
+def _measure_network(workload: Workload, device: torch.device) -> NetworkCosts:
+    """Time a prediction and the writing of a checkpoint, and count the bytes of the weights."""
+    stepper = workload.stepper(TIMED_PREDICTION_ROWS, device)
+    row_numbers = np.arange(TIMED_PREDICTION_ROWS)
+    # This computes logits and hidden states, with no adversarial attack on the network.
+    predict = partial(outputs_of, stepper.network, stepper.inputs, row_numbers, attack=False)
+    predict()  # The first call is a warm-up.
     weights = stepper.network.state_dict()
-    kept = [{name: tensor.clone() for name, tensor in weights.items()} for _ in range(2)]
-    state = {"network": weights, "optimiser": stepper.optimiser.state_dict(), "kept": kept}
+    # A checkpoint also keeps the best epoch's weights for each of the two evaluation splits.
+    best_weights = [{name: tensor.clone() for name, tensor in weights.items()} for _ in range(2)]
+    state = {"network": weights, "optimiser": stepper.optimiser.state_dict(), "kept": best_weights}
     with tempfile.TemporaryDirectory() as folder:
-        writing = seconds(lambda: Checkpoint(Path(folder, "state"), "").save(state))
-    return seconds(predict) / 8000, writing, sum(tensor.nbytes for tensor in weights.values())
+        checkpoint_seconds = time_call(lambda: Checkpoint(Path(folder, "state"), "").save(state))
+    return NetworkCosts(
+        seconds_per_prediction=time_call(predict) / TIMED_PREDICTION_ROWS,
+        seconds_per_checkpoint=checkpoint_seconds,
+        weight_bytes=sum(tensor.nbytes for tensor in weights.values()),
+    )
 
 
-def project(device: torch.device) -> pd.DataFrame:
-    """Assumes the worst case, in which the two evaluation splits never choose the same epoch."""
-    rows = {}
-    for name, (shape, (train, validation, test), epochs) in SETUPS.items():
-        work = Workload("standard", *shape)
-        steps = sum(n * _step_seconds(Workload(m, *shape), device) for m, n in METHODS.items())
-        row, writing, weights = _row_and_checkpoint(work, device)
-        text = bool(work.mean_tokens)
-        models, ood = SEEDS * 8 * (1 + text), OOD_ROWS * text
-        # FairBatch also reads the training set before each epoch.
-        between = 7 * (validation * row + writing) + train * row
-        predicted = (
-            train + (validation + test) * (1 + PASSES) + ood * OOD_TOKENS / (work.mean_tokens or 1)
-        )
-        rows[name] = {
-            "epochs": epochs,
-            "steps_h": SEEDS * epochs * steps * train / work.batch_size / 3600,
-            "between_epochs_h": SEEDS * epochs * between / 3600,
-            "predict_h": models * predicted * row / 3600,
-            "weights_gb": models * 7 / 8 * weights / 1e9,
-            "cache_gb": models
-            * 4
-            * (
-                300 * (train + validation + test + ood)
-                + PASSES * work.classes * (validation + test)
-            )
-            / 1e9,
-        }
-    table = pd.DataFrame(rows).T
+def _estimate_setup_cost(setup: Setup, device: torch.device) -> dict[str, float]:
+    """Estimate the hours ("_h") and gigabytes ("_gb") of one setup, for all methods and seeds."""
+    workload = setup.workload
+    # This is the time of one step of every trained method.
+    step_seconds = sum(
+        count * _time_training_step(replace(workload, method=method), device)
+        for method, count in METHOD_COUNTS.items()
+    )
+    costs = _measure_network(workload, device)
+    row_seconds = costs.seconds_per_prediction
+    # After an epoch, each method predicts the validation rows and writes a checkpoint. One of them,
+    # FairBatch, also predicts the training rows.
+    seconds_between_epochs = (
+        TRAINED_METHODS * (setup.validation_rows * row_seconds + costs.seconds_per_checkpoint)
+        + setup.train_rows * row_seconds
+    )
+    n_models = SEEDS * ALL_METHODS
+    ood_rows = 0
+    held_out_rows = setup.validation_rows + setup.test_rows
+    predicted_rows: float = setup.train_rows + held_out_rows * (1 + DROPOUT_PASSES)
+    has_texts = workload.mean_tokens > 0
+    if has_texts:
+        n_models *= 2  # Each evaluation split keeps the weights of a different epoch.
+        ood_rows = OOD_ROWS
+        predicted_rows += ood_rows * OOD_MEAN_TOKENS / workload.mean_tokens  # Longer is slower.
+    hidden_floats = HIDDEN_UNITS * (setup.train_rows + held_out_rows + ood_rows)
+    dropout_logit_floats = DROPOUT_PASSES * workload.classes * held_out_rows
+    total_epochs = SEEDS * setup.epochs
+    return {
+        "epochs": setup.epochs,
+        "steps_h": total_epochs * step_seconds * setup.train_rows / workload.batch_size / 3600,
+        "between_epochs_h": total_epochs * seconds_between_epochs / 3600,
+        "predict_h": n_models * predicted_rows * row_seconds / 3600,
+        "weights_gb": n_models * TRAINED_METHODS / ALL_METHODS * costs.weight_bytes / 1e9,
+        "cache_gb": n_models * BYTES_PER_FLOAT * (hidden_floats + dropout_logit_floats) / 1e9,
+    }
+
+
+def estimate_paper_cost(device: torch.device) -> pd.DataFrame:
+    """Return a table of hours ("_h") and gigabytes ("_gb"), for each setup and for all together.
+
+    It assumes the worst case, in which the two evaluation splits never choose the same best epoch.
+    """
+    costs = {name: _estimate_setup_cost(setup, device) for name, setup in SETUPS.items()}
+    table = pd.DataFrame(costs).T
     table.insert(4, "total_h", table.filter(like="_h").sum(axis=1))
     table.loc["all"] = table.drop(columns="epochs").sum()
     return table

@@ -1,4 +1,10 @@
-"""The CPU stages at the size of Bios and beyond: python -m benchmarks.scale [CASE ...]"""
+"""This benchmark measures how the time and memory of fairsure's CPU steps grow with the rows.
+
+The rows are generated, in multiples of the size of Bios, a data set of biographies. Each has a
+class ("label") and one of two demographic groups. `Outputs` holds a network's logits and hidden
+states for some rows. A *score* turns those into each row's uncertainty, and SCORES names the
+default ones. OOD stands for out-of-distribution.
+"""
 
 import argparse
 from collections.abc import Callable
@@ -6,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from benchmarks.measuring import reset_peak, resident_mb, seconds
+from benchmarks.measuring import peak_memory_mb, reset_peak_memory, time_call
 from fairsure.data.groups import attribute_of
 from fairsure.debiasing import Method, States
 from fairsure.results.measure import Measures, measure, measure_ood
@@ -14,90 +20,133 @@ from fairsure.results.scored import apply_scores, scored_frame
 from fairsure.study.config.schema import SCORES
 from fairsure.uncertainty import Outputs, Score
 
-CLASSES, UNITS = 9, 300
-TRAIN, VALIDATION, TEST, OOD = 64_000, 10_000, 25_000, 36_000
+CLASSES = 9
+HIDDEN_UNITS = 300
+TRAIN_ROWS = 64_000
+VALIDATION_ROWS = 10_000
+TEST_ROWS = 25_000
+OOD_ROWS = 36_000
+CHUNK_ROWS = 8192  # Generating this many rows at a time keeps temporary arrays small.
 
 
-def generated(size: int, seed: int, passes: int = 20) -> tuple[pd.DataFrame, Outputs]:
-    """Hidden states with a decaying spectrum, in which the class and the group show."""
-    fixed, rng = np.random.default_rng(0), np.random.default_rng(seed)
-    mixing = (
-        fixed.standard_normal((UNITS, UNITS), np.float32)
-        / np.arange(2, UNITS + 2, dtype=np.float32)[:, None]
-    )
-    centres = 0.15 * fixed.standard_normal((CLASSES + 2, UNITS), np.float32)
+def generate_rows(n_rows: int, seed: int, dropout_passes: int = 20) -> tuple[pd.DataFrame, Outputs]:
+    """Generate rows, and a simulated network's outputs for them, with Monte Carlo dropout logits.
+
+    The hidden states carry both the class and the group, and their covariance has decaying
+    eigenvalues. The seed changes the rows, but not the network.
+    """
+    network_rng = np.random.default_rng(0)
+    row_rng = np.random.default_rng(seed)
+    decay = np.arange(2, HIDDEN_UNITS + 2, dtype=np.float32)[:, None]
+    mixing = network_rng.standard_normal((HIDDEN_UNITS, HIDDEN_UNITS), np.float32) / decay
+    centres = 0.15 * network_rng.standard_normal((CLASSES + 2, HIDDEN_UNITS), np.float32)
     centres = 12 * centres @ mixing
-    labels = rng.integers(CLASSES, size=size)
-    groups = (rng.random(size) < 0.2 + 0.6 * (labels % 2)).astype(int)
-    hidden = np.empty((size, UNITS), np.float32)
-    for start in range(0, size, 8192):
-        rows = slice(start, start + 8192)
-        noise = rng.standard_normal(hidden[rows].shape, np.float32) @ mixing
-        hidden[rows] = np.tanh(
-            0.25 * (centres[labels[rows]] + centres[CLASSES + groups[rows]]) + noise
-        )
-    weights = centres[:CLASSES] / 50
-    logits = hidden @ weights.T
-    sampled = logits[:, None] + rng.standard_normal((size, passes, CLASSES), np.float32) / 5
+    class_centres, group_centres = centres[:CLASSES], centres[CLASSES:]
+
+    labels = row_rng.integers(CLASSES, size=n_rows)
+    # Group 1 has 20% of each even class, and 80% of each odd one.
+    groups = (row_rng.random(n_rows) < 0.2 + 0.6 * (labels % 2)).astype(int)
+    hidden = np.empty((n_rows, HIDDEN_UNITS), np.float32)
+    for start in range(0, n_rows, CHUNK_ROWS):
+        chunk = slice(start, start + CHUNK_ROWS)
+        noise = row_rng.standard_normal(hidden[chunk].shape, np.float32) @ mixing
+        signal = 0.25 * (class_centres[labels[chunk]] + group_centres[groups[chunk]])
+        hidden[chunk] = np.tanh(signal + noise)
+    output_weights = class_centres / 50
+    logits = hidden @ output_weights.T
+    dropout_shape = (n_rows, dropout_passes, CLASSES)
+    mc_logits = logits[:, None] + row_rng.standard_normal(dropout_shape, np.float32) / 5
     rows = pd.DataFrame(
         {
-            "id": range(size),
+            "id": range(n_rows),
             "label": pd.Categorical(labels),
             "group": pd.Categorical(groups).rename_categories(str),
         }
     )
-    return rows, Outputs(logits, hidden, sampled, output_weights=weights, labels=labels)
-
-
-def scores(times: int) -> Callable[[], object]:
-    """The paper's eight scores and every metric, with the bootstrap, for one run and split."""
-    train = generated(times * TRAIN, 1, passes=0)[1]
-    (_, validation), (rows, test), (_, ood) = (
-        generated(times * n, n) for n in (VALIDATION, TEST, OOD)
+    outputs = Outputs(
+        logits=logits,
+        hidden=hidden,
+        mc_logits=mc_logits,
+        output_weights=output_weights,
+        labels=labels,
     )
+    return rows, outputs
 
-    def run() -> None:
+
+def prepare_scoring(multiple: int) -> Callable[[], object]:
+    """Generate this multiple of Bios's rows, and return a function that scores them."""
+    _, train = generate_rows(multiple * TRAIN_ROWS, seed=1, dropout_passes=0)
+    _, validation = generate_rows(multiple * VALIDATION_ROWS, seed=VALIDATION_ROWS)
+    test_rows, test = generate_rows(multiple * TEST_ROWS, seed=TEST_ROWS)
+    _, ood = generate_rows(multiple * OOD_ROWS, seed=OOD_ROWS)
+
+    def score_and_measure() -> None:
+        """Fit and apply every default score, and compute every metric, for one model."""
         scorers = {name: Score.named(name)() for name in SCORES}
-        states = {name: scorer.fit(train, validation) for name, scorer in scorers.items()}
-        apply_scores(scorers, states, validation)
-        scored = scored_frame(rows, test).assign(**apply_scores(scorers, states, test))
-        measure(scored, Measures(extra_metrics=True, bootstrap=1000, coverages=(0.8,)))
-        measure_ood(
-            scored, pd.DataFrame(apply_scores(scorers, states, ood)).assign(ood_set="x"), True
-        )
+        fitted_states = {name: scorer.fit(train, validation) for name, scorer in scorers.items()}
+        apply_scores(scorers, fitted_states, validation)
+        # This frame has the test rows with their predictions, and a column for each score.
+        scored_test = scored_frame(test_rows, test)
+        scored_test = scored_test.assign(**apply_scores(scorers, fitted_states, test))
+        # A coverage of 0.8 repeats the metrics by class and group on the most certain 80% of rows.
+        measure(scored_test, Measures(extra_metrics=True, bootstrap=1000, coverages=(0.8,)))
+        scored_ood = pd.DataFrame(apply_scores(scorers, fitted_states, ood))
+        # The column "ood_set" names the data set that each OOD row is from.
+        measure_ood(scored_test, scored_ood.assign(ood_set="x"), extra_metrics=True)
 
-    return run
+    return score_and_measure
 
 
-def inlp(times: int) -> Callable[[], object]:
-    parts = (generated(times * n, n, passes=0) for n in (TRAIN, VALIDATION))
-    train, validation = (
-        States(outputs.hidden, attribute_of(rows).large_group_cells()) for rows, outputs in parts
-    )
-    # By class, some discriminator always has something to remove, so all 190 rounds are run.
-    method, rng = Method.named("inlp")(by_class=True, reweight=True), np.random.default_rng(0)
-    return lambda: print(f"{len(method.layers(train, validation, rng))} projections")
+def _generate_states(n_rows: int, seed: int) -> States:
+    """Generate hidden states, together with the integer codes of each row's class and group."""
+    rows, outputs = generate_rows(n_rows, seed, dropout_passes=0)
+    # This would leave out any group that is too small to compare, but both groups here are large.
+    class_and_group_codes = attribute_of(rows).large_group_cells()
+    return States(outputs.hidden, class_and_group_codes)
+
+
+def prepare_inlp(multiple: int) -> Callable[[], object]:
+    """Generate this multiple of Bios's rows, and return the function that runs INLP on them.
+
+    Each round of iterative nullspace projection (INLP) fits a linear classifier of the group, and
+    projects its direction out of the hidden states. `layers` returns one new layer per projection.
+    """
+    train = _generate_states(multiple * TRAIN_ROWS, seed=TRAIN_ROWS)
+    validation = _generate_states(multiple * VALIDATION_ROWS, seed=VALIDATION_ROWS)
+    # With a classifier for each class, some classifier always has a direction left to remove, so
+    # all 190 rounds are run. `reweight` gives the groups equal weight in each classifier.
+    inlp = Method.named("inlp")(by_class=True, reweight=True)
+    rng = np.random.default_rng(0)
+    return lambda: print(f"{len(inlp.layers(train, validation, rng))} projections")
+
+
+CASES = {"scores": prepare_scoring, "inlp": prepare_inlp}
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (scores, inlp)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
+    """Print each case's time and peak memory at each size, and their ratios to the first size."""
+    parser = argparse.ArgumentParser(
+        description="The CPU stages at the size of Bios and beyond: "
+        "python -m benchmarks.scale [CASE ...]"
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
     arguments = parser.parse_args()
-    for name in arguments.cases or cases:
-        found = []
-        for times in arguments.times:
-            run = cases[name](times)
-            reset_peak()
-            found.append(np.array([seconds(run), resident_mb("VmHWM")]))
-            del run
-            (time, memory), (slower, larger) = found[-1], found[-1] / found[0]
+    for name in arguments.cases or CASES:
+        seconds, peak_mb = [], []  # by size
+        for multiple in arguments.times:
+            run_case = CASES[name](multiple)
+            reset_peak_memory()
+            seconds.append(time_call(run_case))
+            peak_mb.append(peak_memory_mb())
+            del run_case  # This frees its rows before the next size's are generated.
             print(
-                f"{name} ×{times}, generated rows: {time:.1f} s ({slower:.1f}×), "
-                f"{memory:.0f} MB ({larger:.1f}×)",
+                f"{name} ×{multiple}, generated rows: "
+                f"{seconds[-1]:.1f} s ({seconds[-1] / seconds[0]:.1f}×), "
+                f"{peak_mb[-1]:.0f} MB ({peak_mb[-1] / peak_mb[0]:.1f}×)",
                 flush=True,
             )
 
 
-main()
+if __name__ == "__main__":
+    main()
