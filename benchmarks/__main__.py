@@ -26,7 +26,7 @@ from benchmarks.peer import build_fairlib_pass
 from benchmarks.projection import estimate_paper_cost
 from fairsure.gpu import agreement
 from fairsure.gpu.workloads import Workload
-from fairsure.models.inference import outputs_of
+from fairsure.models.inference import predict_outputs
 from fairsure.models.precision import switch_off_tf32
 
 Pass = Callable[[], object]
@@ -67,7 +67,7 @@ def build_fairsure_pass(
 
     def predict() -> None:
         """Compute logits and hidden states, with no adversarial attack on the network."""
-        outputs_of(stepper.network, stepper.inputs, np.arange(n_rows), attack=False)
+        predict_outputs(stepper.network, stepper.inputs, np.arange(n_rows), attack=False)
 
     def train() -> None:
         """Train on every batch, and read the total loss back from the device."""

@@ -20,7 +20,7 @@ import pandas as pd
 
 from fairsure.metrics.bootstrap import DrawKey, Draws, resample
 from fairsure.metrics.cells import Attribute, Cells
-from fairsure.metrics.parity import fairness_of, largest_gap
+from fairsure.metrics.parity import fairness_from_rates, largest_gap
 from fairsure.metrics.selective import aurc
 
 
@@ -93,7 +93,7 @@ def _compute_true_metrics(
     """Return a model's true metrics. AURC comes from a huge sample, and the rest are exact."""
     return {
         DrawKey("accuracy"): 100 * np.average(tprs, weights=case.expected_rows),
-        DrawKey("fairness"): fairness_of(np.array(tprs)),
+        DrawKey("fairness"): fairness_from_rates(np.array(tprs)),
         DrawKey("tpr_gap"): 100 * largest_gap(np.array(tprs)),
         DrawKey("aurc", "sr"): aurc(errors, uncertainty),
     }

@@ -25,7 +25,7 @@ from fairsure.data.hub import fetch_model
 from fairsure.debiasing import Method
 from fairsure.metrics import fairness, rc_auc
 from fairsure.models.head import Head
-from fairsure.models.inference import logits_of
+from fairsure.models.inference import predict_logits
 from fairsure.models.inputs import Tokens
 from fairsure.models.network import Network
 from fairsure.models.pretrained import load_pretrained
@@ -93,7 +93,7 @@ def compare_paths(device: torch.device, encoder_folder: Path = ENCODER_FOLDER) -
                 network = Network(head, architecture.build(weights)).place(device, fast_path)
                 no_debiasing = Method()
                 Trainer(network, no_debiasing, data, settings, seed).fit()
-                logits = logits_of(network, inputs, np.array(test.index)).numpy()
+                logits = predict_logits(network, inputs, np.array(test.index)).numpy()
             # A GPU without FlashAttention takes the plain path even if asked for the fast one.
             path_taken = "fast" if network.flash else "plain"
             results.append({"path": path_taken, **_compute_metrics(test, logits)})

@@ -85,7 +85,7 @@ class Deal:
         for gap in (0.1, 0.05):  # between the sexes' miss rates for a class
             yield f"fairsure, gap {gap:.0%}", self._run_fairsure(Goals.of(max_gap=gap))
         yield "MAPIE, risk 5% overall", self._run_mapie()
-        risk_goal = Goals(MAX_RISK)
+        risk_goal = Goals.of(target_risk=MAX_RISK)
         yield "fairsure, risk 5% overall", self._run_fairsure(risk_goal, by_sex=False)
         yield "fairsure, risk 5% by sex", self._run_fairsure(risk_goal)
 

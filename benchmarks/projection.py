@@ -21,7 +21,7 @@ import torch
 
 from benchmarks.measuring import time_call
 from fairsure.gpu.workloads import Workload
-from fairsure.models.inference import outputs_of
+from fairsure.models.inference import predict_outputs
 from fairsure.training.checkpoint import Checkpoint
 
 SEEDS = 5
@@ -99,7 +99,7 @@ def _measure_network(workload: Workload, device: torch.device) -> NetworkCosts:
     stepper = workload.stepper(TIMED_PREDICTION_ROWS, device)
     row_numbers = np.arange(TIMED_PREDICTION_ROWS)
     # This computes logits and hidden states, with no adversarial attack on the network.
-    predict = partial(outputs_of, stepper.network, stepper.inputs, row_numbers, attack=False)
+    predict = partial(predict_outputs, stepper.network, stepper.inputs, row_numbers, attack=False)
     predict()  # The first call is a warm-up.
     weights = stepper.network.state_dict()
     # A checkpoint also keeps the best epoch's weights for each of the two evaluation splits.

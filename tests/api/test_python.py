@@ -3,9 +3,10 @@
 import copy
 import doctest
 import importlib
+import inspect
 import pickle
 import re
-import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -160,10 +161,24 @@ def test_a_study_opens_with_its_cached_outputs(tmp_path):
 @pytest.mark.parametrize(
     "package", ["", ".metrics", ".uncertainty", ".debiasing", ".decision", ".learners"]
 )
-def test_the_examples_in_the_public_docstrings_are_right(package):
+def test_every_public_name_describes_its_parameters_and_has_an_example(package):
     public = importlib.import_module(f"fairsure{package}")
     for name in public.__all__:
-        thing = getattr(public, name)
-        names = dict(vars(sys.modules[thing.__module__]))
-        example = doctest.DocTestParser().get_doctest(thing.__doc__, names, name, None, None)
-        assert not doctest.DocTestRunner().run(example).failed
+        docstring = getattr(public, name).__doc__
+        if inspect.signature(getattr(public, name)).parameters:
+            assert "Args:" in docstring or "Attributes:" in docstring, name
+        assert ">>>" in docstring, name
+        assert "+SKIP" not in docstring, name
+
+
+def modules_with_examples():
+    source = Path(fairsure.__file__).parent
+    paths = sorted(path for path in source.rglob("*.py") if ">>> " in path.read_text())
+    return [".".join(path.relative_to(source.parent).with_suffix("").parts) for path in paths]
+
+
+@pytest.mark.parametrize("module", modules_with_examples())
+def test_the_examples_in_the_docstrings_are_right(module):
+    results = doctest.testmod(importlib.import_module(module.removesuffix(".__init__")))
+    assert results.attempted
+    assert not results.failed

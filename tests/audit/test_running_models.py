@@ -14,7 +14,7 @@ from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
 from fairsure.models import batches
 from fairsure.models.classifier import classify
-from fairsure.models.prompted import answer, framed
+from fairsure.models.prompted import answer, build_frame
 from fairsure.paper.synthetic import FILLER
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -53,7 +53,7 @@ def labelled(some, margins):
 def test_answers_of_several_tokens_get_their_probabilities(tmp_path, encoders, template):
     chance, some = language_model(tmp_path, encoders, template), texts(8)
     words = [A, f"{A} {B}", f"{B} {C} {A}", C]
-    found = answer(tmp_path, framed(tmp_path, f"{{text}} {ASK}"), words, some)
+    found = answer(tmp_path, build_frame(tmp_path, f"{{text}} {ASK}"), words, some)
     prompts = [f"{A} {text} {ASK} {B}" if template else f"{text} {ASK}" for text in some]
     expected = np.array([[chance(prompt, word) for word in words] for prompt in prompts])
     expected[:, 0] -= expected[:, 1]
@@ -78,7 +78,7 @@ def test_a_prompted_audit_reports_what_fell_outside_and_its_policy_reads_texts(t
     result = fairsure.audit(rows, model=tmp_path / "net", bootstrap=0, **options)
     assert f"{100 * (1 - np.mean(no + yes)):.1f}% of the" in " ".join(repr(result).split())
     np.testing.assert_allclose(result.predict(some)["prob_yes"], yes / (no + yes), atol=1e-4)
-    with pytest.raises(FairsureError, match="Give --prompt"):
+    with pytest.raises(FairsureError, match="Give prompt="):
         fairsure.audit(rows, model=tmp_path / "net")
 
 
@@ -93,8 +93,10 @@ def test_one_output_of_a_multi_label_model_is_its_sigmoid(tmp_path, encoders):
     some = texts(300)
     own = np.array([logits(text)[1] for text in some])
     rows = labelled(some, own - np.median(own))
-    with pytest.raises(FairsureError, match="--output with one of YES"):
+    with pytest.raises(FairsureError, match="`output` with one of YES"):
         fairsure.audit(rows, model=tmp_path)
+    with pytest.raises(FairsureError, match="`max_tokens` must be at least 4"):
+        fairsure.audit(rows, model=tmp_path, output="NO", max_tokens=-1)
     options = {"output": "NO", "positive": "yes", "review_budget": 0.5, "bootstrap": 0}
     found = fairsure.audit(rows, model=tmp_path, **options).predict(some)["prob_yes"]
     np.testing.assert_allclose(found, 1 / (1 + np.exp(-own)), atol=1e-4)
@@ -138,9 +140,9 @@ def test_a_card_is_used_only_if_it_agrees_with_the_cpu(monkeypatch, error, used)
         return {"logits": 1.0 + rows + (error if model.device == "cuda" else 0)}
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(batches, "exact_on", lambda _: torch.no_grad())
+    monkeypatch.setattr(batches, "full_float32", lambda _: torch.no_grad())
     model, lengths = Model(), np.array([3, 1, 2, 1])
-    found = batches.run_in_batches(model, forward, lengths, batches.USUAL)
+    found = batches.run_in_batches(model, forward, lengths, batches.DEFAULT_RUNTIME)
     assert model.device == used and list(found["logits"]) == [1, 2, 3, 4]
     if used == "cpu":
         with pytest.raises(FairsureError, match="differ from the CPU"):

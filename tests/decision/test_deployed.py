@@ -216,11 +216,11 @@ def test_the_gate_bears_errors_of_a_thousandth_in_the_hidden_state(study):
 def test_a_model_whose_outputs_agree_and_whose_decisions_do_not_is_not_deployed(
     tmp_path, monkeypatch
 ):
-    def as_under_tf32(*given, exact=predict.outputs_of, **options):
+    def as_under_tf32(*given, exact=predict.predict_outputs, **options):
         outputs = exact(*given, **options)
         return outputs | {"hidden": outputs["hidden"] + np.float32(1e-3)}
 
-    monkeypatch.setattr(predict, "outputs_of", as_under_tf32)
+    monkeypatch.setattr(predict, "predict_outputs", as_under_tf32)
     monkeypatch.setattr("fairsure.decision.choose.GATE_NOISE", 0.0)
     with pytest.raises(FairsureError, match="it decides .* test rows otherwise"):
         run_here(small_study(tmp_path, methods=["standard"], scores=["sr"]))

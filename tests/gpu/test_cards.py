@@ -29,8 +29,8 @@ def cards(tmp_path):
 
 def test_jobs_at_the_same_time_get_different_cards_among_the_users(cards, tmp_path):
     code = (
-        "import os, pathlib; from fairsure.gpu.cards import own_card\n"
-        "with own_card(pathlib.Path('.')): "
+        "import os, pathlib; from fairsure.gpu.cards import reserve_card\n"
+        "with reserve_card(pathlib.Path('.')): "
         "print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -8,7 +8,7 @@ from benchmarks.emulation import emulated_fast_path, slow_kernel
 from fairsure.debiasing import Method, PostHoc
 from fairsure.gpu.agreement import SMALL_BERT, bfloat16_checks
 from fairsure.gpu.workloads import Workload
-from fairsure.models.inference import outputs_of
+from fairsure.models.inference import predict_outputs
 
 TRAINED = [name for name, kind in Method.known().items() if not issubclass(kind, PostHoc)]
 
@@ -28,7 +28,9 @@ def test_filler_and_bfloat16_leave_outputs_and_gradients_as_they_were(pooling, m
             work.stepper(8, torch.device("cpu"), dropout=0.0, initializer_range=0.1, **SMALL_BERT)
         )
         stepper.network.encoder.pooling = pooling
-        hidden = outputs_of(stepper.network, stepper.inputs, np.arange(8), attack=False)["hidden"]
+        hidden = predict_outputs(stepper.network, stepper.inputs, np.arange(8), attack=False)[
+            "hidden"
+        ]
         list(stepper.run(work.batches(8)))
         found.append(
             (torch.tensor(hidden), torch.cat([m.flatten() for m in stepper.optimiser.means]))

@@ -6,7 +6,7 @@ from support import cells_with
 from benchmarks.intervals import CASES, coverage
 from fairsure.metrics.bootstrap import DrawKey, resample
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.parity import fairness_of
+from fairsure.metrics.parity import fairness_from_rates
 from fairsure.metrics.shares import Share, gap_p_values
 
 
@@ -31,7 +31,7 @@ def test_three_right_answers_do_not_prove_a_model_fair():
     low, high = resample([Attribute.from_cells(cells)], np.zeros(103, bool), {}, 500)[
         DrawKey("fairness")
     ].interval()
-    assert fairness_of(np.ones((1, 2))) == high == 100 and low < 60
+    assert fairness_from_rates(np.ones((1, 2))) == high == 100 and low < 60
 
 
 def test_exact_intervals_agree_with_scipy():

@@ -112,7 +112,10 @@ def test_each_window_is_a_text_of_its_own_with_the_prompt(encoders):
     assert [list(w) for w in reading.windows] == tokenizer([f"she {p}" for p in pieces])[
         "input_ids"
     ]
-    assert reading.by_text(np.array([[1.0], [2], [3], [7]]), architecture).tolist() == [[1], [4]]
+    assert reading.average_by_text(np.array([[1.0], [2], [3], [7]]), architecture).tolist() == [
+        [1],
+        [4],
+    ]
 
 
 @pytest.mark.filterwarnings("ignore")

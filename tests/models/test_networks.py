@@ -6,7 +6,7 @@ import transformers
 from fairsure.common.errors import FairsureError
 from fairsure.models.attack import boundary_distance
 from fairsure.models.head import Head
-from fairsure.models.inference import embed, outputs_of, sampled_logits
+from fairsure.models.inference import embed, mc_dropout_logits, predict_outputs
 from fairsure.models.inputs import Tokens
 from fairsure.models.network import Network
 from fairsure.models.pretrained import convert, load_pretrained
@@ -95,12 +95,12 @@ def test_mc_passes_reach_attention_in_a_model_trained_without_dropout(kind, none
     noisy = architecture.with_dropout(0.1)
     noisy.config[hidden] = 0.0  # only attention is left to differ
     network = Network(Head(16, 2, 0.0), noisy.build(weights))
-    before = outputs_of(network, TOKENS, EVERY, attack=False)["logits"]
-    passes = sampled_logits(network, TOKENS, EVERY, 4, dropout=0.0)
+    before = predict_outputs(network, TOKENS, EVERY, attack=False)["logits"]
+    passes = mc_dropout_logits(network, TOKENS, EVERY, 4, dropout=0.0)
     assert passes[2].std(axis=0).min() > 0
     assert not network.training
     np.testing.assert_array_equal(
-        outputs_of(network, TOKENS, EVERY, attack=False)["logits"], before
+        predict_outputs(network, TOKENS, EVERY, attack=False)["logits"], before
     )
 
 

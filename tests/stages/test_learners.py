@@ -24,7 +24,7 @@ from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing import Method
 from fairsure.decision import load_model
 from fairsure.learners import Examples, Learner
-from fairsure.learners.fitting import row_weights, states_by_dial
+from fairsure.learners.fitting import fit_states_by_dial, row_weights
 from fairsure.metrics.cells import Attribute
 from fairsure.results.gather import select
 from fairsure.study.config.load import load_study
@@ -67,7 +67,7 @@ def test_with_no_signal_the_dial_moves_from_the_groups_odds_to_the_overall_odds(
     groups = Attribute.from_cells(cells.without_absent_groups())
     rows = FeatureMatrix(cells.groups[:, None].astype("f")), groups
     learner = Learner.named(name)()
-    states = states_by_dial(learner, Method.named("joint")(), rows, rows, RNG(0))
+    states = fit_states_by_dial(learner, Method.named("joint")(), rows, rows, RNG(0))
     for dial, expected in {0: [0.1, 0.6], 1: [0.35, 0.35]}.items():
         found = learner.outputs(states[dial], FeatureMatrix(np.array([[0], [1]], "f")), set())
         np.testing.assert_allclose(softmax(found.logits, axis=1)[:, 1], expected, atol=0.01)
@@ -191,7 +191,7 @@ def test_joint_keeps_the_class_shares_when_one_class_mostly_lacks_its_group():
         Attribute("g", ["a", "b"], cells, counted, np.tile(counted, (2, 1))),
     )
     learner = Learner.named("logistic")()
-    state = states_by_dial(learner, Method.named("joint")(), rows, rows, RNG(0))[0]
+    state = fit_states_by_dial(learner, Method.named("joint")(), rows, rows, RNG(0))[0]
     logits = learner.outputs(state, rows[0][:1], set()).logits
     np.testing.assert_allclose(softmax(logits, axis=1), [[0.5, 0.5]], atol=0.01)
 

@@ -100,7 +100,7 @@ def find_hugging_face_model(
     match had to be inferred.
     """
     from fairsure.models.classifier import class_names
-    from fairsure.models.prompted import framed
+    from fairsure.models.prompted import build_frame
 
     assert settings.model
     folder = Path(settings.model).expanduser()
@@ -118,7 +118,7 @@ def find_hugging_face_model(
     )
     if settings.prompt:
         word_by_label, warnings = match_answer_words(labels, settings.classes)
-        prompt_in_chat_template = framed(folder, settings.prompt)
+        prompt_in_chat_template = build_frame(folder, settings.prompt)
         answers = [word_by_label[label] for label in labels]
         return replace(source, frame=prompt_in_chat_template, answers=answers), warnings
     output_names = class_names(folder, settings.output)  # It refuses an unknown `output`.

@@ -17,6 +17,7 @@ from fairsure.data.rows import ColumnRoles
 from fairsure.decision.goals import Goals
 
 NO_COLUMN = "none"  # What a user gives in place of a column's name, so that none is read.
+MIN_TOKENS = 4  # the lowest `max_tokens`, which leaves room for a text beside its special tokens
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class AuditSettings:
                 f"{setting('text')}, {setting('output')}, {setting('prompt')} and "
                 f"{setting('max_tokens')} go with {setting('model')}."
             )
+        if self.max_tokens is not None and self.max_tokens < MIN_TOKENS:
+            raise FairsureError(f"{setting('max_tokens')} must be at least {MIN_TOKENS}.")
         if self.classes and not (self.model or self.probability):
             raise FairsureError(
                 f"{setting('classes')} and its names go with {setting('model')} or "

@@ -14,7 +14,7 @@ from itertools import product
 from typing import NamedTuple
 
 from fairsure import __version__
-from fairsure.gpu.cards import cards_to_check, driver_fault, listed_cards
+from fairsure.gpu.cards import cards_to_check, driver_error, listed_cards
 from fairsure.gpu.checks import NO_BFLOAT16, Check, run_check
 
 
@@ -42,8 +42,8 @@ def doctor() -> bool:
     What is printed names no user, host or folder, so it can be shared.
     """
     _print_machine()
-    if driver_error := driver_fault():
-        print(f"\nStudies here run on the CPU: {driver_error}.")
+    if error := driver_error():
+        print(f"\nStudies here run on the CPU: {error}.")
         return False
     if not cards_to_check():
         cause = "CUDA_VISIBLE_DEVICES hides every card. " if listed_cards() else ""

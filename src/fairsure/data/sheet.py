@@ -71,7 +71,7 @@ class Sheet:
         cls,
         path: Path,
         wanted: Sequence[str],
-        layout: formats.Layout = formats.USUAL,
+        layout: formats.Layout = formats.DEFAULT_LAYOUT,
         limit: int | None = None,
     ) -> "Sheet":
         """Read a file's first `limit` rows, or all of them, and refuse a file that has none.

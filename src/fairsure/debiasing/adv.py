@@ -52,7 +52,9 @@ class Adv(Method):
         That is its cross-entropy on the classes, minus `strength` times the discriminators' mean
         cross-entropy on the groups. The classifier therefore gains when they do badly.
         """
-        # `own_loss` is what the discriminators minimise: cross-entropy plus the diversity penalty.
-        self.optimiser.minimise(self.discriminators.own_loss(batch.hidden.detach(), batch.groups))
+        # The discriminators minimise cross-entropy plus the diversity penalty.
+        self.optimiser.minimise(
+            self.discriminators.training_loss(batch.hidden.detach(), batch.groups)
+        )
         group_loss = self.discriminators.cross_entropy(batch.hidden, batch.groups)
         return super().loss(batch) - self.strength * group_loss

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # The grouped rows get at least this share of the loss. With less, the ungrouped rows would bring
 # back the imbalance between groups that a method removes.
-LEAST_GROUPED_SHARE = 0.5
+MIN_GROUPED_SHARE = 0.5
 TRAINING_HOOKS = ("pilot", "start", "rows", "weights", "cell_weights", "batches", "loss")
 
 

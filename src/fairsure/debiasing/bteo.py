@@ -7,7 +7,7 @@ A *cell* is the rows of one class in one group. `Cells` holds each row's class (
 import numpy as np
 
 from fairsure.debiasing.base import Method
-from fairsure.metrics.cells import Cells, ratio
+from fairsure.metrics.cells import Cells, divide_or_nan
 
 
 class Bteo(Method):
@@ -46,5 +46,7 @@ class Bteo(Method):
 
 
 def _mean_cell_size_by_class(cells: Cells) -> np.ndarray:
-    """Return the mean size of each class's non-empty cells. `ratio` gives NaN if it has none."""
-    return ratio(cells.sizes.sum(axis=1), (cells.sizes > 0).sum(axis=1))
+    """Return the mean size of each class's non-empty cells. `divide_or_nan` gives NaN if it has
+    none.
+    """
+    return divide_or_nan(cells.sizes.sum(axis=1), (cells.sizes > 0).sum(axis=1))

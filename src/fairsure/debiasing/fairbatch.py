@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fairsure.debiasing.base import Epoch, Method
-from fairsure.metrics.cells import Cells, ratio
+from fairsure.metrics.cells import Cells, divide_or_nan
 
 if TYPE_CHECKING:
     import torch
@@ -34,7 +34,9 @@ class FairBatch(Method):
     def start(self, cells: Cells, device: torch.device) -> None:
         """Begin with each group's actual share of its class, or 0 in a class with no rows."""
         class_sizes = cells.sizes.sum(axis=1, keepdims=True)
-        self.shares = np.nan_to_num(ratio(cells.sizes, class_sizes))  # `ratio` is NaN for 0 / 0
+        self.shares = np.nan_to_num(
+            divide_or_nan(cells.sizes, class_sizes)
+        )  # `divide_or_nan` is NaN for 0 / 0
 
     def update_shares(self, cells: Cells, row_losses: np.ndarray) -> None:
         """In each class, move the share of the group whose mean loss is furthest from the class's.

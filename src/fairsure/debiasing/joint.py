@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fairsure.debiasing.base import Batch, Method
-from fairsure.metrics.cells import Cells, ratio
+from fairsure.metrics.cells import Cells, divide_or_nan
 
 if TYPE_CHECKING:
     import torch
 
-DIAL = (0, 0.25, 0.5, 0.75, 1)  # the values of the dial that are tried by default
+DIAL_VALUES = (0, 0.25, 0.5, 0.75, 1)  # the values of the dial that are tried by default
 EMPTY_CELL_LOG_WEIGHT = -1e4  # it makes the weight of a cell with no training rows 0
 
 
@@ -34,7 +34,7 @@ class Joint(Method):
     order = 10
     replayable = True  # a training step can be replayed as a CUDA graph
 
-    dial: float | None = None  # None lets the validation rows choose among the values in DIAL
+    dial: float | None = None  # None lets the validation rows choose among DIAL_VALUES
 
     def cell_weights(self, cells: Cells) -> dict[float, np.ndarray]:
         """Return the cells' log-weights (classes × groups) for each value of the dial to try.
@@ -42,10 +42,10 @@ class Joint(Method):
         A cell's weight is (the mean size of its class's non-empty cells / its size) ** dial.
         """
         sizes = cells.sizes
-        # `ratio` divides, and gives NaN where the denominator is 0.
-        mean_size_by_class = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
-        balancing_log_weights = np.log(ratio(mean_size_by_class[:, None], sizes))
-        dials = DIAL if self.dial is None else (self.dial,)
+        # `divide_or_nan` divides, and gives NaN where the denominator is 0.
+        mean_size_by_class = divide_or_nan(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
+        balancing_log_weights = np.log(divide_or_nan(mean_size_by_class[:, None], sizes))
+        dials = DIAL_VALUES if self.dial is None else (self.dial,)
         return {
             dial: np.where(sizes > 0, dial * balancing_log_weights, EMPTY_CELL_LOG_WEIGHT)
             for dial in dials

@@ -23,11 +23,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from fairsure.data.groups import attributes_of
-from fairsure.debiasing.joint import DIAL as DIAL_VALUES
+from fairsure.debiasing.joint import DIAL_VALUES as DIAL_VALUES
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.goals import Goals
 from fairsure.decision.policy import EVIDENCE, Dial, Evidence, Policy
-from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.cells import Attribute, divide_or_nan
 from fairsure.results.scored import PREFIX as SCORE_COLUMN_PREFIX
 from fairsure.sources.base import Signals, Weights
 from fairsure.uncertainty.base import Score
@@ -193,7 +193,9 @@ def _excess_miss_rates(attribute: Attribute, is_missed: np.ndarray) -> np.ndarra
     excess is 0. The last group, which holds the rows of unknown group, is dropped.
     """
     rates = attribute.rates(is_missed)[:, :-1]
-    class_means = ratio(np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1))  # NaN for 0 / 0
+    class_means = divide_or_nan(
+        np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1)
+    )  # NaN for 0 / 0
     return np.nan_to_num(rates - class_means[:, None])
 
 

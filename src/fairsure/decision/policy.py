@@ -25,7 +25,7 @@ import numpy as np
 from fairsure.metrics.counts import Outcomes
 from fairsure.results.scored import apply_score
 from fairsure.sources.base import Signals, Weights
-from fairsure.uncertainty.base import Outputs, Score, unit_of
+from fairsure.uncertainty.base import Outputs, Score, score_unit
 
 # These are reasons for sending a row to review.
 UNCERTIFIED = "uncertified"  # the goals were not certified, so no row is decided automatically
@@ -119,7 +119,7 @@ class Policy:
     @property
     def unit(self) -> str:
         """The unit of measurement of `threshold`, in words for a reader."""
-        return "times the class's threshold" if self.evidence else unit_of(self.score)
+        return "times the class's threshold" if self.evidence else score_unit(self.score)
 
     @property
     def infers_groups(self) -> bool:

@@ -37,7 +37,7 @@ from fairsure.decision.ranking import CandidatePolicy, PolicyEstimate, Ranker, R
 from fairsure.decision.tally import BoundRows
 from fairsure.decision.thresholds import no_review_thresholds
 from fairsure.metrics.parity import least_fairness
-from fairsure.metrics.selection import MIN_SKILL, Performance, has_enough_skill
+from fairsure.metrics.selection import MIN_SKILL_SHARE, Performance, has_enough_skill
 from fairsure.metrics.selective import aurc
 
 # Policies that may harm are considered if the best harmless one has less than this chance of being
@@ -57,7 +57,9 @@ class SearchSettings:
     counted_by: str | None = None  # what ties dependent rows together, such as a patient's id
     # Whether the validation and calibration rows are two parts of one random sample.
     can_pool_validation_rows: bool = False
-    min_skill: float = MIN_SKILL  # the share of the best candidate's skill that a candidate needs
+    min_skill: float = (
+        MIN_SKILL_SHARE  # the share of the best candidate's skill that a candidate needs
+    )
     repeated_rows: int | None = None  # the number of calibration rows that repeat a training row
     form: Policy | None = None  # the only form to consider, when a policy is certified anew
 

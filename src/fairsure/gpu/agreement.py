@@ -9,8 +9,8 @@ Each check yields a line for every comparison, and raises AssertionError at the 
   features if `mean_tokens` is 0. Its `method` is a debiasing method, and "standard" is none.
 - A `Stepper` holds such a network, its inputs and its Adam optimiser. `Stepper.run` is a generator
   that takes a training step for each batch, which is an array of row positions.
-- `outputs_of` returns a network's outputs by name: "logits", "hidden" (the last layer's input), and
-  with `attack` the distance to the decision boundary that the DeepFool attack finds.
+- `predict_outputs` returns a network's outputs by name: "logits", "hidden" (the last layer's
+  input), and with `attack` the distance to the decision boundary that the DeepFool attack finds.
 """
 
 import sys
@@ -26,8 +26,8 @@ from fairsure.debiasing.base import Method, PostHoc
 from fairsure.gpu.checks import FAILED_PREFIX, NO_BFLOAT16, OUT_OF_MEMORY, PASSED
 from fairsure.gpu.workloads import Workload
 from fairsure.models.attention import has_flash
-from fairsure.models.bert import NORMS, PRODUCTS, PackedBert
-from fairsure.models.inference import outputs_of, sampled_logits
+from fairsure.models.bert import LINEAR_MAPS, NORMS, PackedBert
+from fairsure.models.inference import mc_dropout_logits, predict_outputs
 from fairsure.models.precision import switch_off_tf32
 from fairsure.training.step import Stepper
 
@@ -127,7 +127,7 @@ def _measure_gradients(stepper: Stepper, batch: np.ndarray) -> dict[str, Tensor]
     into query, key and value, so that a large gradient cannot hide an error in a small one.
     """
     list(stepper.run([batch]))
-    stacked_sublayers = PRODUCTS | NORMS  # by name: BERT's linear maps and its layer norms
+    stacked_sublayers = LINEAR_MAPS | NORMS  # by name: BERT's linear maps and its layer norms
     names = [name for name, _ in stepper.network.named_parameters()]
     gradients = {}
     for name, gradient in zip(names, stepper.optimiser.means, strict=True):
@@ -182,8 +182,8 @@ def _compare_with_cpu(device: torch.device, input_type: str, mean_tokens: int) -
     on_card = workload.stepper(N_ROWS, device, fast=False, dropout=0.0, **SMALL_BERT)
     on_cpu = workload.stepper(N_ROWS, torch.device("cpu"), fast=False, dropout=0.0, **SMALL_BERT)
 
-    card_outputs = outputs_of(on_card.network, on_card.inputs, all_rows, attack=True)
-    cpu_outputs = outputs_of(on_cpu.network, on_cpu.inputs, all_rows, attack=True)
+    card_outputs = predict_outputs(on_card.network, on_card.inputs, all_rows, attack=True)
+    cpu_outputs = predict_outputs(on_cpu.network, on_cpu.inputs, all_rows, attack=True)
     for name in cpu_outputs:
         error = _relative_error(card_outputs[name], cpu_outputs[name])
         yield _require_at_most(f"{name} on {input_type}, relative error", error, 0.01)
@@ -225,7 +225,7 @@ def bfloat16_checks(
         """Build the network and run it. It is freed on return, so only one is held at a time."""
         stepper = workload.stepper(n_rows, device, fast, dropout=0.0, **bert_changes)
         all_rows = np.arange(n_rows)
-        outputs = outputs_of(stepper.network, stepper.inputs, all_rows, attack=False)
+        outputs = predict_outputs(stepper.network, stepper.inputs, all_rows, attack=False)
         gradients = _measure_gradients(stepper, all_rows[:BATCH_SIZE])
         return _Computed(outputs=outputs, gradients=gradients)
 
@@ -283,7 +283,7 @@ def _dropout_checks(device: torch.device) -> Iterator[str]:
     yield _require_at_most("replays with the same dropout", len(losses) - len(set(losses)), 3)
     n_passes = 2
     # The logits are rows × passes × classes.
-    logits = sampled_logits(stepper.network, stepper.inputs, all_rows, n_passes, dropout=0.0)
+    logits = mc_dropout_logits(stepper.network, stepper.inputs, all_rows, n_passes, dropout=0.0)
     n_equal_rows = np.all(logits[:, 0] == logits[:, 1], 1).sum()
     yield _require_at_most("rows whose MC passes are equal", n_equal_rows, 20)
 

@@ -53,7 +53,7 @@ def listed_cards() -> list[str]:
     return _ask_driver().cards
 
 
-def driver_fault() -> str:
+def driver_error() -> str:
     """Return why nvidia-smi failed, or an empty string if it worked or is not installed."""
     return _ask_driver().error
 
@@ -92,7 +92,7 @@ def describe_card() -> list[str]:
 
 
 @contextmanager
-def own_card(locks: Path) -> Iterator[None]:
+def reserve_card(locks: Path) -> Iterator[None]:
     """Wait for a free card and hold it during the block. The others are hidden from CUDA for good.
 
     `locks` is a folder that the pipeline's jobs share, with a lock file for each card.

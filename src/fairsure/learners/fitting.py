@@ -15,14 +15,14 @@ A learner has no training loop, so the method's resampling and weighting both be
 import numpy as np
 
 from fairsure.data.features import FeatureMatrix
-from fairsure.debiasing.base import LEAST_GROUPED_SHARE, Method
+from fairsure.debiasing.base import MIN_GROUPED_SHARE, Method
 from fairsure.learners.base import FITTED_PREFIX, Examples, FeatureLearner
 from fairsure.learners.summary import fit_summary
-from fairsure.metrics.cells import Attribute, Cells, ratio
+from fairsure.metrics.cells import Attribute, Cells, divide_or_nan
 from fairsure.uncertainty.base import State
 
 
-def states_by_dial(
+def fit_states_by_dial(
     learner: FeatureLearner,
     method: Method,
     train: tuple[FeatureMatrix, Attribute],
@@ -48,9 +48,11 @@ def states_by_dial(
         train_targets = train_cells.labels
         validation_targets = validation_cells.labels
 
-    # A validation row weighs what a training row of its cell does, on average. `ratio` divides, and
-    # gives NaN for a cell with no training rows.
-    mean_weight_by_cell = np.nan_to_num(ratio(train_cells.totals(train_weights), train_cells.sizes))
+    # A validation row weighs what a training row of its cell does, on average. `divide_or_nan`
+    # divides, and gives NaN for a cell with no training rows.
+    mean_weight_by_cell = np.nan_to_num(
+        divide_or_nan(train_cells.totals(train_weights), train_cells.sizes)
+    )
     validation_weights = mean_weight_by_cell.ravel()[validation_cells.index]
     trained_targets = np.unique(train_targets[train_weights > 0])
     train_examples = _make_examples(train_features, train_targets, train_weights, trained_targets)
@@ -78,7 +80,7 @@ def row_weights(
     method: Method,
     grouping: Attribute,
     rng: np.random.Generator,
-    min_grouped_share: float = LEAST_GROUPED_SHARE,
+    min_grouped_share: float = MIN_GROUPED_SHARE,
 ) -> np.ndarray:
     """Return each training row's weight under the method, scaled to a mean of 1.
 

@@ -24,7 +24,7 @@ class NetworkLearner(Learner):
         """
         import torch
 
-        from fairsure.models.inference import outputs_of
+        from fairsure.models.inference import predict_outputs
         from fairsure.models.inputs import Features
         from fairsure.models.network import Network
 
@@ -32,6 +32,6 @@ class NetworkLearner(Learner):
         network = Network.restore(state, no_text_encoder)
         inputs = Features(features, torch.device("cpu"))
         runs_attack = "head_distance" in reads
-        arrays_by_name = outputs_of(network, inputs, np.arange(len(inputs)), runs_attack)
+        arrays_by_name = predict_outputs(network, inputs, np.arange(len(inputs)), runs_attack)
         last_layer_weight, _bias = class_weights(state)  # classes × hidden units
         return Outputs(**arrays_by_name, output_weights=last_layer_weight)

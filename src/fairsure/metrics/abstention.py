@@ -6,14 +6,15 @@ is the percent of all rows that are accepted, and *risk* is the error rate among
 An `Attribute` is one way to group the rows, such as by sex. A *cell* is the rows of one class in
 one group, and `attribute.cells` gives each row's cell. A group or cell is *large* if it has enough
 rows to be compared. `CellCounts` counts each cell's rows that are `accepted`, and those that are
-`missed`, which means accepted and wrong. `ratio` divides, and gives NaN for a denominator of 0.
+`missed`, which means accepted and wrong. `divide_or_nan` divides, and gives NaN for a denominator
+of 0.
 """
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.cells import Attribute, divide_or_nan
 from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.metrics.parity import least_fairness
 from fairsure.metrics.selective import sorted_ties
@@ -43,8 +44,8 @@ def abstention_curve(
     tprs_after_review = []
     for attribute, counts in _counts_by_coverage(attributes, predictions, uncertainty):
         accepted_by_group = counts.accepted.sum(axis=1)
-        percent_accepted = 100 * ratio(accepted_by_group, attribute.cells.sizes.sum(axis=0))
-        risk = 100 * ratio(counts.missed.sum(axis=1), accepted_by_group)
+        percent_accepted = 100 * divide_or_nan(accepted_by_group, attribute.cells.sizes.sum(axis=0))
+        risk = 100 * divide_or_nan(counts.missed.sum(axis=1), accepted_by_group)
         group_tables.append(_tabulate_groups(attribute, percent_accepted, risk))
         group_codes = attribute.groups_with_rows
         large_group_codes = group_codes[attribute.is_large_group[group_codes]]
@@ -52,7 +53,7 @@ def abstention_curve(
             large_group_accepted.append(percent_accepted[:, large_group_codes])
             large_group_risks.append(risk[:, large_group_codes])
         # A reviewer corrects every row that is not accepted, so only accepted errors remain.
-        tprs_after_review.append(1 - ratio(counts.missed, attribute.large_cell_sizes))
+        tprs_after_review.append(1 - divide_or_nan(counts.missed, attribute.large_cell_sizes))
 
     worst_risk = worst_accepted = NAN_AT_EACH_COVERAGE
     if large_group_risks:

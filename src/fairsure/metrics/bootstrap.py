@@ -7,7 +7,7 @@ as one patient's, and is drawn whole.
 An `Attribute` is one way to group the rows, such as by sex. A *cell* is the rows of one class in
 one group, and is *large* if it has enough rows to be compared. A cell's TPR (true-positive rate) is
 its share of right predictions. A *disparity* is a measure of how much the groups' TPRs differ.
-`ratio` divides, and gives NaN for a denominator of 0. The metrics are:
+`divide_or_nan` divides, and gives NaN for a denominator of 0. The metrics are:
 
 - "accuracy", in percent.
 - "rc_auc": the area under an uncertainty score's risk–coverage curve, which is the sum over k of
@@ -26,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.cells import Attribute, divide_or_nan
 from fairsure.metrics.parity import largest_gap, unfairness, worst_over_attributes
 from fairsure.metrics.selective import sorted_ties
 
@@ -204,7 +204,9 @@ def _draw_tprs(
     right = with_prior[:, 0::2].reshape(-1, *attribute.cells.sizes.shape)
     wrong = with_prior[:, 1::2].reshape(-1, *attribute.cells.sizes.shape)
     # Sums over a few groups are far quicker when the draws lie side by side in memory.
-    return np.asfortranarray(ratio(right, (right + wrong) * (attribute.large_cell_sizes > 0)))
+    return np.asfortranarray(
+        divide_or_nan(right, (right + wrong) * (attribute.large_cell_sizes > 0))
+    )
 
 
 def _fairness_metrics(
@@ -241,7 +243,7 @@ def _bound_disparity(
     observed_disparity = worst_over_attributes(disparity, observed_tprs)
     high = worst_over_attributes(disparity, drawn_tprs)
     factor = np.zeros(len(high))
-    step = np.nan_to_num(ratio(high, observed_disparity)) + 1e-12
+    step = np.nan_to_num(divide_or_nan(high, observed_disparity)) + 1e-12
     for _ in range(N_BISECTIONS):
         step /= 2
         trial_factor = (factor + step)[:, None, None]

@@ -130,7 +130,7 @@ class Attribute:
 
         It is NaN where a cell is empty or not large.
         """
-        return ratio(self.cells.totals(hits), self.large_cell_sizes)
+        return divide_or_nan(self.cells.totals(hits), self.large_cell_sizes)
 
     @property
     def large_cell_sizes(self) -> np.ndarray:
@@ -143,10 +143,10 @@ class Attribute:
         Each is the mean size of those cells divided by the cell's own size. Other cells get 1.
         """
         sizes = self.large_cell_sizes
-        mean_size_by_class = ratio(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
-        return np.nan_to_num(ratio(mean_size_by_class[:, None], sizes), nan=1)
+        mean_size_by_class = divide_or_nan(sizes.sum(axis=1), np.count_nonzero(sizes, axis=1))
+        return np.nan_to_num(divide_or_nan(mean_size_by_class[:, None], sizes), nan=1)
 
 
-def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def divide_or_nan(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """Divide elementwise, and give NaN with no warning where the denominator is not positive."""
     return numerator / np.where(denominator > 0, denominator, np.nan)

@@ -126,7 +126,7 @@ class CellCounts:
         return self.accepted - self.missed
 
     @property
-    def wrongly_decided(self) -> np.ndarray:
+    def false_positives(self) -> np.ndarray:
         """The number of false positives among the automatic decisions."""
         return self.decided - self.right
 

@@ -3,7 +3,7 @@
 A *cell* is the rows of one true class in one group, and its TPR (true-positive rate) is its share
 of right predictions. `Cells` has each row's cell, and the cells' `sizes` as classes × groups. An
 `Attribute` is one way to group the rows, such as by sex. Its *large* groups and cells are those
-with enough rows to be compared. `ratio` divides, and gives NaN for a denominator of 0.
+with enough rows to be compared. `divide_or_nan` divides, and gives NaN for a denominator of 0.
 
 `rates` are fractions, as classes × groups with any leading axes, and NaN for a cell that is left
 out. *Fairness* is 100 × (1 − `unfairness`) of the TPRs, so 100 means that they are equal.
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import short_list
-from fairsure.metrics.cells import Attribute, Cells, ratio
+from fairsure.metrics.cells import Attribute, Cells, divide_or_nan
 from fairsure.metrics.counts import count_predictions
 
 
@@ -60,15 +60,15 @@ def fairness(y_true: Iterable[Any], y_pred: Iterable[Any], *, groups: Iterable[A
     if empty_cells:
         message = f"Pairs of class / group with no rows are left out: {short_list(empty_cells)}."
         warnings.warn(message, stacklevel=2)
-    return fairness_of(true_positive_rates(cells, label_codes == prediction_codes))
+    return fairness_from_rates(true_positive_rates(cells, label_codes == prediction_codes))
 
 
 def true_positive_rates(cells: Cells, correct: np.ndarray) -> np.ndarray:
     """Return the share of each cell's rows that are correct, as classes × groups; NaN if empty."""
-    return ratio(cells.totals(correct), cells.sizes)
+    return divide_or_nan(cells.totals(correct), cells.sizes)
 
 
-def fairness_of(rates: np.ndarray) -> float:
+def fairness_from_rates(rates: np.ndarray) -> float:
     """Return the fairness, in percent, of one table of TPRs (classes × groups)."""
     return float(100 * (1 - unfairness(rates)))
 
@@ -83,7 +83,7 @@ def unfairness(rates: np.ndarray) -> np.ndarray:
     n_groups = has_rate.sum(axis=-1)
     class_means = rates.sum(axis=-1, where=has_rate) / np.maximum(n_groups, 1)
     summed_deviations = abs(rates - class_means[..., None]).sum(axis=-1, where=has_rate)
-    return np.sqrt(ratio((summed_deviations**2).sum(axis=-1), (n_groups >= 2).sum(axis=-1)))
+    return np.sqrt(divide_or_nan((summed_deviations**2).sum(axis=-1), (n_groups >= 2).sum(axis=-1)))
 
 
 def largest_gap(rates: np.ndarray) -> np.ndarray:
@@ -127,16 +127,16 @@ def demographic_parity_gap(attribute: Attribute, predictions: np.ndarray) -> flo
     """Return the largest gap between large groups in how often a class is predicted, in percent."""
     counts = count_predictions(attribute.cells, predictions)
     times_predicted = counts.decided  # predicted classes × groups
-    selection_rates = ratio(times_predicted, counts.rows.sum(axis=0))
+    selection_rates = divide_or_nan(times_predicted, counts.rows.sum(axis=0))
     return float(100 * largest_gap(selection_rates[:, attribute.is_large_group]))
 
 
 def equalised_odds_gap(attribute: Attribute, predictions: np.ndarray) -> float:
     """Return the largest gap between large groups in a true- or false-positive rate, in percent."""
     counts = count_predictions(attribute.cells, predictions)  # its arrays are classes × groups
-    true_positives, false_positives = counts.right, counts.wrongly_decided
+    true_positives, false_positives = counts.right, counts.false_positives
     negatives = counts.other_rows  # the group's rows of the other classes
     # A denominator of 0 leaves out the cells and groups that are not large.
-    tprs = ratio(true_positives, attribute.large_cell_sizes)
-    false_positive_rates = ratio(false_positives, negatives * attribute.is_large_group)
+    tprs = divide_or_nan(true_positives, attribute.large_cell_sizes)
+    false_positive_rates = divide_or_nan(false_positives, negatives * attribute.is_large_group)
     return float(100 * largest_gap(np.vstack([tprs, false_positive_rates])))

@@ -7,7 +7,7 @@ balanced accuracy above chance.
 An `Attribute` is one way to group the rows, such as by sex, and a *cell* is the rows of one class
 in one group. `attribute.rates(correct)` gives each cell's recall as classes × groups, with NaN
 where a cell has too few rows to be compared. *Fairness* is 100 when the groups' recalls are equal,
-and lower otherwise. `ratio` divides, and gives NaN for a denominator of 0.
+and lower otherwise. `divide_or_nan` divides, and gives NaN for a denominator of 0.
 """
 
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.cells import Attribute, divide_or_nan
 from fairsure.metrics.parity import least_fairness
 
 # A model has collapsed if it predicts the other classes under this share as often as they occur.
 COLLAPSE_SHARE = 0.05
-MIN_SKILL = 0.6  # by default a candidate needs this share of the best candidate's skill
+MIN_SKILL_SHARE = 0.6  # by default a candidate needs this share of the best candidate's skill
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,11 @@ def skill(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
     for attribute in attributes:
         cells = attribute.cells
         cell_recalls = attribute.rates(correct)
-        mean_recalls = ratio(np.nansum(cell_recalls, axis=1), np.isfinite(cell_recalls).sum(axis=1))
+        mean_recalls = divide_or_nan(
+            np.nansum(cell_recalls, axis=1), np.isfinite(cell_recalls).sum(axis=1)
+        )
         # A class in which no cell has enough rows takes its recall over all its rows instead.
-        pooled_recalls = ratio(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
+        pooled_recalls = divide_or_nan(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
         class_recalls = np.where(np.isnan(mean_recalls), pooled_recalls, mean_recalls)
         skill_by_attribute.append(np.nanmean(class_recalls) - 1 / cells.n_classes)
     return 100 * float(np.mean(skill_by_attribute))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from fairsure.metrics.cells import ratio
+from fairsure.metrics.cells import divide_or_nan
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Share:
     @property
     def percent(self) -> np.ndarray:
         """The proportion in percent, or NaN where there are no rows."""
-        return 100 * ratio(self.hits, self.rows)
+        return 100 * divide_or_nan(self.hits, self.rows)
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the 95% Clopper–Pearson interval in percent, or NaN where there are no rows.

@@ -8,7 +8,7 @@ Graubard's method.
 A *cell* is the rows of one class in one group. `Cells` has each row's class (`labels`) and group as
 integers, and the cells' `sizes` as classes × groups. An `Attribute` is one way to group the rows,
 such as by sex. It has their `cells`, and their `units` as integers, or None for independent rows.
-`ratio` divides, and gives NaN for a denominator of 0.
+`divide_or_nan` divides, and gives NaN for a denominator of 0.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairsure.metrics.cells import Attribute, Cells, ratio
+from fairsure.metrics.cells import Attribute, Cells, divide_or_nan
 from fairsure.metrics.shares import Share
 
 # Such a function takes some rows' cells and those rows' indices, and returns shares by name. The
@@ -87,7 +87,7 @@ def _design_effect(by_group: Share, by_unit: Share, group_of_unit: np.ndarray) -
         np.add.at(totals.T, group_of_unit, unit_values.T)
         return totals
 
-    rate = np.nan_to_num(ratio(by_group.hits, by_group.rows))
+    rate = np.nan_to_num(divide_or_nan(by_group.hits, by_group.rows))
     hits, rows = by_unit.hits, by_unit.rows
     group_rate = rate[..., group_of_unit]
     # A unit's squared residual, less those of its single rows, is the covariance between its rows.
@@ -99,6 +99,6 @@ def _design_effect(by_group: Share, by_unit: Share, group_of_unit: np.ndarray) -
     binomial_variance = by_group.rows * rate * (1 - rate)
     # The excess is the design effect less 1, and its plain estimate is covariance / variance.
     # The worst case is mixed in as a prior that weighs as much as a variance of 1.
-    worst_excess = np.nan_to_num(ratio(sum_by_group(rows * (rows - 1.0)), by_group.rows))
+    worst_excess = np.nan_to_num(divide_or_nan(sum_by_group(rows * (rows - 1.0)), by_group.rows))
     excess = (covariance + worst_excess) / (binomial_variance + 1)
     return 1 + np.clip(excess, 0, worst_excess)

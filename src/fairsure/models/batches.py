@@ -18,7 +18,7 @@ import torch
 from fairsure.common.errors import FairsureError
 from fairsure.common.options import setting
 from fairsure.common.progress import with_progress
-from fairsure.models.precision import exact_on
+from fairsure.models.precision import full_float32
 from fairsure.models.weights import read_weights, write_weights
 
 TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 16_384}
@@ -38,7 +38,7 @@ class Runtime:
     progress_folder: Path | None = None
 
 
-USUAL = Runtime()  # the default: any device that works, and no saved progress
+DEFAULT_RUNTIME = Runtime()  # the default: any device that works, and no saved progress
 
 
 def run_in_batches(model: Any, forward: Forward, lengths: np.ndarray, runtime: Runtime) -> Arrays:
@@ -57,7 +57,7 @@ def run_in_batches(model: Any, forward: Forward, lengths: np.ndarray, runtime: R
     if is_pending.any():
         device = _move_to_working_device(model, forward, lengths, runtime.device)
         batches = list(_batch_by_length(lengths, is_pending, TOKENS_PER_BATCH[device]))
-        with torch.no_grad(), exact_on(device):  # float32, with no autocast or TF32
+        with torch.no_grad(), full_float32(device):  # float32, with no autocast or TF32
             finished += _run_and_save(forward, batches, folder)
     outputs = _concatenate(finished)
     text_order = np.unique(outputs.pop("rows"), return_index=True)[1]
@@ -119,7 +119,7 @@ def _move_to_working_device(
     def run_check_rows(device: str) -> Arrays:
         """Move the model to the device, and run it there on each of the few texts alone."""
         model.to(device)
-        with torch.no_grad(), exact_on(device):  # float32, with no autocast or TF32
+        with torch.no_grad(), full_float32(device):  # float32, with no autocast or TF32
             return _concatenate([forward(rows) for rows in check_rows[:, None]])
 
     on_cpu = run_check_rows("cpu")
@@ -132,7 +132,7 @@ def _move_to_working_device(
             return "cuda"
         fault = f"its outputs differ from the CPU's by {relative_error:.2g} of their size"
     except (RuntimeError, AssertionError) as error:  # The GPU, driver, kernel or memory is lacking.
-        fault = str(error).strip().splitlines()[0]
+        fault = str(error).strip().partition("\n")[0]
     if requested_device == "cuda":
         raise FairsureError(f"The GPU cannot be used: {fault}. Give {setting('device', 'cpu')}.")
     warnings.warn(f"The model runs on the CPU, since the GPU failed: {fault}.", stacklevel=2)

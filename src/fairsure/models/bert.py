@@ -32,7 +32,7 @@ FIRST_TOKEN_POOLINGS = ("first", "pooler")
 # These poolings need no padding, so they work on the batches with a filler that FlashAttention has.
 FLASH_POOLINGS = (*FIRST_TOKEN_POOLINGS, "mean")
 # The linear maps of a layer: our name for each, and the Hugging Face modules that it is made of.
-PRODUCTS = {
+LINEAR_MAPS = {
     "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
     "mix": ["attention.output.dense"],  # the output projection of attention
     "expand": ["intermediate.dense"],  # the first half of the feed-forward block
@@ -50,7 +50,7 @@ UNSTACKED_TENSORS = {
     "pooler_weight": "pooler.dense.weight",
     "pooler_bias": "pooler.dense.bias",
 }
-# One transformer layer's weight and bias for each name in `PRODUCTS` and `NORMS`.
+# One transformer layer's weight and bias for each name in `LINEAR_MAPS` and `NORMS`.
 LayerWeights = dict[str, tuple[Tensor, Tensor]]
 
 
@@ -85,7 +85,7 @@ def stack_layers(
         for name, hugging_face_name in UNSTACKED_TENSORS.items()
         if keep_pooler or not name.startswith("pooler")
     }
-    for name, modules in (PRODUCTS | NORMS).items():
+    for name, modules in (LINEAR_MAPS | NORMS).items():
         for parameter in ("weight", "bias"):
             by_layer = []
             for layer in range(n_layers):
@@ -148,9 +148,9 @@ class PackedBert(nn.Module):
     def _unstack_layers(self) -> list[LayerWeights]:
         """Split the stacked tensors by layer. With `flash`, the linear maps become bfloat16."""
         layers: list[LayerWeights] = [{} for _ in range(self.config["num_hidden_layers"])]
-        for name in PRODUCTS | NORMS:
+        for name in LINEAR_MAPS | NORMS:
             weights, biases = self.tensors[f"{name}_weight"], self.tensors[f"{name}_bias"]
-            if self.flash and name in PRODUCTS:
+            if self.flash and name in LINEAR_MAPS:
                 weights, biases = weights.bfloat16(), biases.bfloat16()
             for layer, weight, bias in zip(layers, weights.unbind(), biases.unbind(), strict=True):
                 layer[name] = (weight, bias)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from fairsure.common.errors import FairsureError, short_list, unknown_name_message
 from fairsure.common.options import setting
-from fairsure.models.batches import USUAL, Arrays, Runtime, run_in_batches
+from fairsure.models.batches import DEFAULT_RUNTIME, Arrays, Runtime, run_in_batches
 from fairsure.models.pretrained import load_checkpoint, load_config, token_limit
 from fairsure.models.tokenizer import load_tokenizer
 from fairsure.uncertainty.base import Outputs
@@ -32,7 +32,8 @@ def class_names(folder: Path, output: str | None = None) -> list[str]:
     config = load_config(folder)
     names = [str(config.id2label[index]) for index in range(config.num_labels)]
     if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.architectures or []):
-        raise FairsureError(f"{folder} holds a language model. Give --prompt '… {{text}} …'.")
+        prompt = setting("prompt", "… {text} …")
+        raise FairsureError(f"{folder} holds a language model. Give {prompt}.")
     if config.problem_type == "regression":
         raise FairsureError(
             f"{folder} holds a regression model. Write its score to a column, and give that as "
@@ -41,7 +42,7 @@ def class_names(folder: Path, output: str | None = None) -> list[str]:
     is_multi_label = len(names) == 1 or config.problem_type == "multi_label_classification"
     if is_multi_label and output is None:
         raise FairsureError(
-            f"{folder} holds a multi-label model. Give --output with one of "
+            f"{folder} holds a multi-label model. Give {setting('output')} with one of "
             f"{short_list(names, 30)}."
         )
     if output is not None and not is_multi_label:
@@ -58,7 +59,7 @@ def classify(
     texts: Sequence[str],
     max_tokens: int | None = None,
     output: str | None = None,
-    runtime: Runtime = USUAL,
+    runtime: Runtime = DEFAULT_RUNTIME,
 ) -> Outputs:
     """Run the classifier in `folder`, and return its logits, hidden states and last layer's matrix.
 

@@ -41,7 +41,7 @@ class Discriminators(nn.Module):
         )
         self.biases = nn.ParameterList(draw_initial_values(1, width) for width in widths)
 
-    def own_loss(self, hidden: Tensor, groups: Tensor) -> Tensor:
+    def training_loss(self, hidden: Tensor, groups: Tensor) -> Tensor:
         """Return the loss that trains the discriminators themselves.
 
         Each one's loss is its cross-entropy, plus `diversity` times its `overlap` with the others.

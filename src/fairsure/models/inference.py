@@ -20,7 +20,7 @@ from fairsure.models.attack import boundary_distance
 from fairsure.models.head import HIDDEN_UNITS, Head, class_logits
 from fairsure.models.inputs import Features, Inputs, Shape, Tokens
 from fairsure.models.network import Network
-from fairsure.models.precision import exact_on
+from fairsure.models.precision import full_float32
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 20  # the time between progress messages
@@ -29,7 +29,7 @@ BatchFunction = Callable[[Tensor, Shape], list[Tensor]]
 
 
 @torch.no_grad()
-@exact_on("cpu")  # This keeps the CPU in float32, even if the caller has switched on autocast.
+@full_float32("cpu")  # This keeps the CPU in float32, even if the caller has switched on autocast.
 def _map_batches(
     run_batch: BatchFunction, inputs: Inputs, rows: np.ndarray, fixed_shapes: bool
 ) -> list[Tensor]:
@@ -67,7 +67,7 @@ def embed(encoder: nn.Module, tokens: Tokens) -> np.ndarray:
     return _map_batches(run_batch, tokens, np.arange(len(tokens)), fixed_shapes=False)[0].numpy()
 
 
-def logits_of(network: Network, inputs: Inputs, rows: np.ndarray) -> Tensor:
+def predict_logits(network: Network, inputs: Inputs, rows: np.ndarray) -> Tensor:
     """Return the network's logits, as rows × classes, with dropout off."""
     network.eval()
 
@@ -78,7 +78,7 @@ def logits_of(network: Network, inputs: Inputs, rows: np.ndarray) -> Tensor:
     return _map_batches(run_batch, inputs, rows, fixed_shapes=network.flash)[0]
 
 
-def outputs_of(
+def predict_outputs(
     network: Network, inputs: Inputs, rows: np.ndarray, attack: bool
 ) -> dict[str, np.ndarray]:
     """Return the network's outputs with dropout off, under the names that they are stored by.
@@ -111,7 +111,7 @@ def outputs_of(
     return outputs
 
 
-def sampled_logits(
+def mc_dropout_logits(
     network: Network, inputs: Inputs, rows: np.ndarray, passes: int, dropout: float
 ) -> np.ndarray:
     """Return the logits of Monte Carlo dropout, as rows × passes × classes.
@@ -136,7 +136,7 @@ def sampled_logits(
         network.eval()
 
 
-def sampled_heads(
+def mc_dropout_logits_by_head(
     heads_with_rows: list[tuple[Head, np.ndarray]],
     inputs: Inputs,
     rows: np.ndarray,
@@ -147,8 +147,8 @@ def sampled_heads(
 
     Each head comes with a boolean array over the whole data set, which marks the rows that it
     needs. Its result is those of `rows` that it needs × passes × classes, and equals what
-    `sampled_logits` gives for them from the same seed. The heads share their dropout masks, since
-    on a CPU drawing the masks costs as much as using them.
+    `mc_dropout_logits` gives for them from the same seed. The heads share their dropout masks,
+    since on a CPU drawing the masks costs as much as using them.
     """
     assert isinstance(inputs, Features)
     if not heads_with_rows:

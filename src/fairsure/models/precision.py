@@ -21,7 +21,7 @@ def switch_off_tf32() -> None:
 
 
 @contextmanager
-def exact_on(device: str) -> Iterator[None]:
+def full_float32(device: str) -> Iterator[None]:
     """Use full float32 matrix products and no autocast on "cpu" or "cuda", within this block.
 
     The earlier settings are restored afterwards, so this is safe in a user's process.

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from fairsure.common.errors import FairsureError, short_list
 from fairsure.common.options import setting
-from fairsure.models.batches import USUAL, Arrays, Runtime, run_in_batches
+from fairsure.models.batches import DEFAULT_RUNTIME, Arrays, Runtime, run_in_batches
 from fairsure.models.pretrained import is_causal, load_checkpoint, token_limit
 from fairsure.models.tokenizer import load_tokenizer
 from fairsure.uncertainty.base import Outputs
@@ -33,7 +33,7 @@ class _Prompts(NamedTuple):
     is_too_long: np.ndarray  # whether each text had to be cut to fit the model's limit
 
 
-def framed(folder: Path, prompt: str) -> str:
+def build_frame(folder: Path, prompt: str) -> str:
     """Build the frame from the user's `prompt`, for the model in `folder`.
 
     The caller stores the result and does not build it again, since a template may hold the date.
@@ -53,7 +53,7 @@ def answer(
     words: Sequence[str],
     texts: Sequence[str],
     max_tokens: int | None = None,
-    runtime: Runtime = USUAL,
+    runtime: Runtime = DEFAULT_RUNTIME,
 ) -> Outputs:
     """Prompt the language model in `folder` with each text, and score the answers in `words`.
 

@@ -9,7 +9,7 @@ group.
 import numpy as np
 import pandas as pd
 
-from fairsure.metrics.cells import ratio
+from fairsure.metrics.cells import divide_or_nan
 from fairsure.metrics.parity import largest_gap, least_fairness, worst_over_attributes
 from fairsure.metrics.shares import Share
 from fairsure.report.cells import rates_by_attribute
@@ -52,7 +52,9 @@ class ReviewLevels:
         self.test_rows = int(sizes[0])
         self.review_rate = 100 * reviewed[:, 0] / self.test_rows
         automatic = self.test_rows - reviewed[:, 0]
-        self.accuracy = 100 * ratio(automatic - missed[:, 0], automatic)  # NaN if none is automatic
+        self.accuracy = 100 * divide_or_nan(
+            automatic - missed[:, 0], automatic
+        )  # NaN if none is automatic
 
         self.cell_review_rates = 100 * reviewed[:, 1:] / sizes[1:]
         # Where rows are not independent, the design effect widens the interval to allow for that.

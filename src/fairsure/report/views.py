@@ -23,7 +23,7 @@ from typing import Any
 from fairsure.common.registry import Registered
 from fairsure.debiasing.base import Method
 from fairsure.learners.base import Learner, run_name
-from fairsure.metrics.selection import MIN_SKILL
+from fairsure.metrics.selection import MIN_SKILL_SHARE
 from fairsure.paper.layouts import NOT_THE_PAPERS
 from fairsure.results.by_cell import coverage_suffix
 from fairsure.store.files import Json
@@ -178,7 +178,7 @@ class SetupScope:
     sweep: bool = False  # whether each point of the hyperparameter grids is measured on test rows
     baseline: bool = False  # whether a plain classifier is shown beside the methods
     # A method is compared only if its balanced accuracy above chance is this share of the best.
-    min_skill: float = MIN_SKILL
+    min_skill: float = MIN_SKILL_SHARE
     # Results by group and class are also given for these shares of the most certain rows.
     coverages: list[float] = field(default_factory=list)
     settings: dict[str, SplitHyperparameters] = field(default_factory=dict)  # by evaluation split

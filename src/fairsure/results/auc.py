@@ -18,7 +18,7 @@ import pandas as pd
 from fairsure.data.groups import attributes_of
 from fairsure.metrics.ood import roc_auc
 from fairsure.results.rows import MetricRows
-from fairsure.uncertainty.probabilities import log_softmax, rounded
+from fairsure.uncertainty.probabilities import drop_last_bits, log_softmax
 
 
 def aucs(
@@ -78,6 +78,6 @@ def _compute_class_scores(
     its log-probability, rounded so that floating-point noise does not split a tie.
     """
     if positive_class is None:
-        return {code: rounded(column) for code, column in enumerate(log_softmax(logits).T)}
+        return {code: drop_last_bits(column) for code, column in enumerate(log_softmax(logits).T)}
     code = classes.index(positive_class)
     return {code: logits[:, code].astype(float) - logits[:, 1 - code]}

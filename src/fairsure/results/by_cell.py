@@ -12,7 +12,7 @@ This file uses these terms:
   `shares_over_units` and `share_by_cell` widen that by the design effect where rows share a unit.
 - `CellCounts` has arrays of classes × groups. `rows` is the cell's size, `right` its true positives
   and `missed` its false negatives. `decided` counts the group's rows that were predicted to be the
-  class, `wrongly_decided` the false positives among those, and `other_rows` the group's rows of
+  class, `false_positives` the wrong ones among those, and `other_rows` the group's rows of
   other classes.
 - A `MetricRows` holds one metric's values, with the group and class that each is for.
 """
@@ -96,8 +96,8 @@ class CellMetrics:
         confusion_counts = {
             "true_positives": counts.right,
             "false_negatives": counts.missed,
-            "false_positives": counts.wrongly_decided,
-            "true_negatives": counts.other_rows - counts.wrongly_decided,
+            "false_positives": counts.false_positives,
+            "true_negatives": counts.other_rows - counts.false_positives,
         }
         for metric, values in (rates | confusion_counts).items():
             yield self._to_metric_rows(attribute, metric, values)
@@ -112,7 +112,7 @@ class CellMetrics:
         return {
             "error_rate": Share(counts.missed.sum(axis=0), counts.rows.sum(axis=0)),
             "tpr": Share(counts.right, counts.rows),
-            "fpr": Share(counts.wrongly_decided, counts.other_rows),
+            "fpr": Share(counts.false_positives, counts.other_rows),
             "precision": Share(counts.right, counts.decided),
             "selection_rate": Share(counts.decided, counts.rows + counts.other_rows),
         }

@@ -30,10 +30,10 @@ from fairsure.data.groups import attribute_of, attributes_of
 from fairsure.metrics import parity
 from fairsure.metrics.abstention import COVERAGES, Curve, abstention_curve
 from fairsure.metrics.bootstrap import DrawKey, Draws, resample
-from fairsure.metrics.cells import Attribute, ratio
+from fairsure.metrics.cells import Attribute, divide_or_nan
 from fairsure.metrics.counts import Outcomes
 from fairsure.metrics.ood import fpr_at_95, roc_auc
-from fairsure.metrics.parity import dto, fairness_of, largest_gap, true_positive_rates
+from fairsure.metrics.parity import dto, fairness_from_rates, largest_gap, true_positive_rates
 from fairsure.metrics.selection import Performance
 from fairsure.metrics.selective import augrc, excess_aurc, risks, weighted_aurc
 from fairsure.metrics.units import share_of_all
@@ -42,7 +42,7 @@ from fairsure.results.calibration import measure_calibration_errors
 from fairsure.results.reviewed import review_counts, review_thresholds
 from fairsure.results.rows import MetricRows, frame_of
 from fairsure.results.scored import mark_errors, read_predictions, read_scores
-from fairsure.uncertainty.base import unit_of
+from fairsure.uncertainty.base import score_unit
 
 REPORTED_COVERAGE_PERCENT = 80  # the point of the curve at which single numbers are reported
 BALANCE_PERCENTS = np.arange(0, 101, 5)  # 0 weights all rows alike, and 100 balances the groups
@@ -139,7 +139,9 @@ def _measure_predictions(
     for attribute, gaps in zip(attributes, gaps_by_attribute, strict=True):
         if len(attributes) > 1:
             large_cell_tprs = attribute.rates(is_correct)
-            yield MetricRows("fairness", fairness_of(large_cell_tprs), attribute=attribute.name)
+            yield MetricRows(
+                "fairness", fairness_from_rates(large_cell_tprs), attribute=attribute.name
+            )
             for metric, gap in gaps.items():
                 yield MetricRows(metric, gap, attribute=attribute.name)
         yield from _measure_groups(attribute, is_correct)
@@ -208,7 +210,7 @@ def _build_curve_frame(curve: Curve, score: str, uncertainty: np.ndarray) -> pd.
     thresholds = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")
     entry_thresholds = thresholds[curve["coverage"] - 1]  # COVERAGES are the percents 1 to 100
     return pd.DataFrame(
-        {"score": score, "threshold": entry_thresholds, "unit": unit_of(score), **curve}
+        {"score": score, "threshold": entry_thresholds, "unit": score_unit(score), **curve}
     )
 
 
@@ -272,9 +274,9 @@ def _compute_balancing_weights(attribute: Attribute) -> np.ndarray:
     cells = attribute.cells
     large_cell_sizes = attribute.large_cell_sizes  # classes × groups, and 0 for the other cells
     class_sizes = cells.sizes.sum(axis=1)
-    # `ratio` divides, and gives NaN where the denominator is 0.
-    target_sizes = ratio(class_sizes, np.count_nonzero(large_cell_sizes, axis=1))[:, None]
-    cell_weights = np.nan_to_num(ratio(target_sizes, large_cell_sizes))
+    # `divide_or_nan` divides, and gives NaN where the denominator is 0.
+    target_sizes = divide_or_nan(class_sizes, np.count_nonzero(large_cell_sizes, axis=1))[:, None]
+    cell_weights = np.nan_to_num(divide_or_nan(target_sizes, large_cell_sizes))
     cell_weights = np.where(np.isnan(target_sizes), 1, cell_weights)
     return cell_weights[cells.labels, cells.groups]
 

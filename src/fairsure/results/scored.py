@@ -12,7 +12,7 @@ import pandas as pd
 from fairsure.common.errors import FairsureError
 from fairsure.metrics.selection import has_collapsed
 from fairsure.uncertainty.base import Outputs, Score, State
-from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp, rounded, softmax
+from fairsure.uncertainty.probabilities import drop_last_bits, log_softmax, log_sum_exp, softmax
 
 PREFIX = "uncertainty_"  # a score's column is named by this, followed by the score's name
 
@@ -47,7 +47,7 @@ def apply_score(score: Score, state: State, outputs: Outputs) -> np.ndarray:
             f"The score {score.name!r} must give one finite number for each row. Check that its "
             "`score` method returns a flat array with no NaN or infinity, or leave the score out."
         )
-    return rounded(values)
+    return drop_last_bits(values)
 
 
 def pool_seeds(seed_logits: list[np.ndarray]) -> Outputs:

@@ -29,7 +29,7 @@ from torch.nn import functional as F
 from fairsure.debiasing.base import Epoch, Method
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.selection import Performance
-from fairsure.models.inference import logits_of
+from fairsure.models.inference import predict_logits
 from fairsure.models.inputs import Inputs
 from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
@@ -124,7 +124,7 @@ class Trainer:
         copy = Trainer(deepcopy(self.network), Method(), self.data, self.settings, self.seed)
         for epoch_number in range(1, epochs + 1):
             copy._run_epoch(epoch_number)
-        return logits_of(copy.network, self.data.inputs, self.mixer.grouped_rows).numpy()
+        return predict_logits(copy.network, self.data.inputs, self.mixer.grouped_rows).numpy()
 
     def _is_finished(self) -> bool:
         """Return whether all splits have stopped early, the loss diverged, or epochs ran out."""
@@ -244,7 +244,7 @@ class Trainer:
 
         `positions` say where the rows are in the inputs, and `cells` has their labels.
         """
-        logits = logits_of(self.network, self.data.inputs, positions)
+        logits = predict_logits(self.network, self.data.inputs, positions)
         labels = torch.tensor(cells.labels, dtype=torch.long)
         losses = F.cross_entropy(logits.double(), labels, reduction="none")
         return losses.numpy(), logits.argmax(dim=1).numpy()

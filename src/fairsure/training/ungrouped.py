@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from fairsure.debiasing.base import LEAST_GROUPED_SHARE
+from fairsure.debiasing.base import MIN_GROUPED_SHARE
 from fairsure.metrics.cells import Attribute
 
 
@@ -38,11 +38,11 @@ class BatchMixer:
         """The number of ungrouped rows in each batch.
 
         They get the share that they have of all training rows, but must leave the grouped rows
-        `LEAST_GROUPED_SHARE` of the batch, up to rounding, and at least one row. With more, they
+        `MIN_GROUPED_SHARE` of the batch, up to rounding, and at least one row. With more, they
         would bring back the imbalance between groups that the method removes.
         """
         n_rows = len(self.grouped_rows) + len(self.ungrouped_rows)
-        ungrouped_share = min(len(self.ungrouped_rows) / n_rows, 1 - LEAST_GROUPED_SHARE)
+        ungrouped_share = min(len(self.ungrouped_rows) / n_rows, 1 - MIN_GROUPED_SHARE)
         rows_per_batch = min(self.batch_size, n_rows)
         return min(ceil(rows_per_batch * ungrouped_share), self.batch_size - 1)
 

@@ -121,7 +121,7 @@ class Score(Registered):
         raise NotImplementedError
 
 
-def unit_of(name: str) -> str:
+def score_unit(name: str) -> str:
     """Return what the named score's values measure, to be shown beside a threshold on it.
 
     A name that is not registered, such as that of a column in a user's file, gets the default text.

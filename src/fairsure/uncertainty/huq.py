@@ -6,8 +6,8 @@ among its values on the validation rows.
 
 A row is *familiar* if its epistemic score is at most `max_epistemic` (δ_min in the literature), and
 *unambiguous* if its aleatoric score is at most `max_aleatoric` (δ_max). `alpha` is the weight of
-the aleatoric rank in a blend of the two ranks. `rounded` drops a float's last bits, since a rank
-would magnify rounding noise.
+the aleatoric rank in a blend of the two ranks. `drop_last_bits` drops a float's last bits, since a
+rank would magnify rounding noise.
 """
 
 from itertools import product
@@ -19,7 +19,7 @@ from fairsure.metrics.selective import rc_auc
 from fairsure.uncertainty.base import Outputs, Score, State
 from fairsure.uncertainty.deepfool import DeepFool, Form
 from fairsure.uncertainty.md import MahalanobisDistance
-from fairsure.uncertainty.probabilities import rounded
+from fairsure.uncertainty.probabilities import drop_last_bits
 from fairsure.uncertainty.sr import SoftmaxResponse
 
 # These are the grids that are searched for `max_epistemic`, `max_aleatoric` and `alpha`.
@@ -50,7 +50,7 @@ class Huq(Score):
 
     def _component_scores(self, rows: Outputs, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' aleatoric and epistemic scores. Only the latter has a fitted `state`."""
-        epistemic = rounded(MahalanobisDistance().score(rows, state))
+        epistemic = drop_last_bits(MahalanobisDistance().score(rows, state))
         return self._aleatoric_scorer().score(rows, {}), epistemic
 
     def reads(self) -> set[str]:
@@ -74,8 +74,8 @@ class Huq(Score):
         max_epistemic, max_aleatoric, alpha = state["mix"]
         validation_aleatoric = state["aleatoric"]
         # A model that was saved by revision 1 of this score has these two unrounded.
-        validation_epistemic = rounded(state["epistemic"])
-        max_epistemic = rounded(max_epistemic)
+        validation_epistemic = drop_last_bits(state["epistemic"])
+        max_epistemic = drop_last_bits(max_epistemic)
         familiar_aleatoric = validation_aleatoric[validation_epistemic <= max_epistemic]
         return _combine_ranks(
             is_unambiguous=aleatoric <= max_aleatoric,
@@ -97,7 +97,10 @@ def _tune_parameters(
     aleatoric_rank = interpolated_rank(aleatoric, aleatoric)
     epistemic_rank = interpolated_rank(epistemic, epistemic)
     # The quantile 0 stands for no familiar row at all.
-    epistemic_thresholds = [-np.inf, *rounded(np.quantile(epistemic, EPISTEMIC_QUANTILES[1:]))]
+    epistemic_thresholds = [
+        -np.inf,
+        *drop_last_bits(np.quantile(epistemic, EPISTEMIC_QUANTILES[1:])),
+    ]
     aleatoric_thresholds = np.quantile(aleatoric, ALEATORIC_QUANTILES)
     areas = {}
     for max_epistemic in epistemic_thresholds:

@@ -52,7 +52,7 @@ def entropy(probabilities: np.ndarray) -> np.ndarray:
     return -other_terms.sum(axis=-1) - top * np.log1p(-others.sum(axis=-1))
 
 
-def rounded(values: np.ndarray) -> np.ndarray:
+def drop_last_bits(values: np.ndarray) -> np.ndarray:
     """Round away each float's last bits, so that values that differ only by rounding noise tie."""
     mantissas, exponents = np.frexp(values)
     return np.ldexp(np.round(mantissas * 2**KEPT_MANTISSA_BITS), exponents - KEPT_MANTISSA_BITS)

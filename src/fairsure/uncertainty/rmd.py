@@ -10,7 +10,7 @@ import numpy as np
 from fairsure.uncertainty.base import Outputs, State
 from fairsure.uncertainty.gaussians import FittedOnHidden, cached_moments, squared_distances
 from fairsure.uncertainty.md import MahalanobisDistance, pooled_gaussians
-from fairsure.uncertainty.probabilities import rounded
+from fairsure.uncertainty.probabilities import drop_last_bits
 
 
 class RelativeMahalanobis(FittedOnHidden):
@@ -35,4 +35,4 @@ class RelativeMahalanobis(FittedOnHidden):
         to_background = squared_distances(rows.hidden, state["mean"], state["background"])[:, 0]
         to_nearest_class = MahalanobisDistance().score(rows, state)
         # Each loses its last bits first, since the difference can be small beside their noise.
-        return rounded(to_nearest_class) - rounded(to_background)
+        return drop_last_bits(to_nearest_class) - drop_last_bits(to_background)

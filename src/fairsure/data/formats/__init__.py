@@ -60,7 +60,7 @@ class Layout:
             raise FairsureError(f"{setting('decimal')} must be . or , but is {self.decimal!r}.")
 
 
-USUAL = Layout()  # the default layout: UTF-8, a decimal point and a header row
+DEFAULT_LAYOUT = Layout()  # the default layout: UTF-8, a decimal point and a header row
 
 
 def size_of(path: Path) -> int:

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.formats import USUAL, Layout
+from fairsure.data.formats import DEFAULT_LAYOUT, Layout
 from fairsure.data.names import normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.data.writing import write_csv
@@ -29,7 +29,11 @@ MODEL_PREDICTION = "model_prediction"
 
 
 def decide_file(
-    predictor: Predictor, input_path: Path, out: Path, layout: Layout = USUAL, force: bool = False
+    predictor: Predictor,
+    input_path: Path,
+    out: Path,
+    layout: Layout = DEFAULT_LAYOUT,
+    force: bool = False,
 ) -> pd.DataFrame:
     """Write the input's rows to `out` with the policy's decisions added, and return the decisions.
 

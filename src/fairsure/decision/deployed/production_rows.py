@@ -18,7 +18,7 @@ import pyarrow as pa
 from fairsure.common.errors import FairsureError, short_list
 from fairsure.data import units
 from fairsure.data.copies import COPIES
-from fairsure.data.formats import USUAL, Layout
+from fairsure.data.formats import DEFAULT_LAYOUT, Layout
 from fairsure.data.groups import CROSS, GroupColumns
 from fairsure.data.rows import KnownNames, Rows
 from fairsure.data.sheet import Sheet
@@ -42,7 +42,7 @@ class ProductionFile:
     groups: list[str] = field(default_factory=list)  # one for each of the policy's group columns
     unit: str | None = None  # "none" says that the rows are independent
     time: str | None = None  # the column that orders the rows in time, if any
-    layout: Layout = USUAL  # the file's encoding, decimal mark and the like
+    layout: Layout = DEFAULT_LAYOUT  # the file's encoding, decimal mark and the like
 
     def read(self, predictor: Predictor, is_partial: bool) -> tuple[Rows, Signals]:
         """Return the checked rows, and the model's outputs and uncertainty on them (`Signals`).

@@ -22,7 +22,7 @@ class MinPrecision(Goal):
     )
     # The rate that is tested is events / trials, or 1 − precision: the false positives out of the
     # automatic decisions for a class.
-    events = "wrongly_decided"
+    events = "false_positives"
     trials = "decided"
     event_word = "wrong"
     trial_word = "automatic decisions"

@@ -35,7 +35,7 @@ from fairsure.data.units import NO_UNIT, names_a_column
 from fairsure.debiasing.base import Method, PostHoc
 from fairsure.decision.goals import Goal, Goals
 from fairsure.learners.base import FeatureLearner
-from fairsure.metrics.selection import MIN_SKILL
+from fairsure.metrics.selection import MIN_SKILL_SHARE
 from fairsure.store.files import FORMAT_VERSION
 from fairsure.store.origin import Origin
 
@@ -198,7 +198,7 @@ class TrainingConfig(Section):
     criterion: Literal["balanced_dto", "loss", "accuracy"] = "balanced_dto"
     min_steps: int = Field(default=25, ge=0)  # an epoch repeats its batches until it has this many
     # To be picked by DTO, a model needs this share of the best balanced accuracy above chance.
-    min_skill: float = Field(default=MIN_SKILL, ge=0, le=1)
+    min_skill: float = Field(default=MIN_SKILL_SHARE, ge=0, le=1)
 
 
 # These replace the defaults of `TrainingConfig` when the encoder is fine-tuned.

@@ -28,7 +28,7 @@ from fairsure.data.splits import in_split
 from fairsure.debiasing.base import Method
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.learners.baseline import Baseline
-from fairsure.learners.fitting import states_by_dial
+from fairsure.learners.fitting import fit_states_by_dial
 from fairsure.metrics.cells import Attribute
 from fairsure.metrics.selection import Performance, balanced_dto
 from fairsure.metrics.selective import aurc
@@ -72,7 +72,7 @@ def fit(task: Task[Fit]) -> Trained:
         return report_training(task, variants={}, validation={}, diverged=False, used={})
 
     validation_rows, validation_features = rows[is_validation], features[is_validation]
-    state_by_dial = states_by_dial(
+    state_by_dial = fit_states_by_dial(
         learner,
         method,
         (features[is_train], train_grouping),

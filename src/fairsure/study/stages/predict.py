@@ -28,7 +28,7 @@ import torch
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.splits import FITTING
-from fairsure.models.inference import outputs_of, sampled_heads, sampled_logits
+from fairsure.models.inference import mc_dropout_logits, mc_dropout_logits_by_head, predict_outputs
 from fairsure.models.inputs import Inputs
 from fairsure.models.network import Network
 from fairsure.models.weights import class_weights, read_weights
@@ -62,7 +62,7 @@ def predict(task: Task[Predict]) -> ChosenWeights:
             positions = split_rows.index.to_numpy(copy=True)
             optional_outputs = [] if split in FITTING else settings.reads
             runs_attack = "head_distance" in optional_outputs
-            outputs = outputs_of(network, inputs, positions, attack=runs_attack)
+            outputs = predict_outputs(network, inputs, positions, attack=runs_attack)
             if "mc_logits" in optional_outputs:
                 outputs["mc_logits"] = dropout_logits[split][variant]
             if not np.isfinite(outputs["logits"]).all():
@@ -115,7 +115,7 @@ def _sample_head_dropout(
     for split, split_rows in _held_out_splits(rows):
         _seed_dropout(task, split)
         positions = np.array(split_rows.index)
-        logits_of_each_head = sampled_heads(
+        logits_of_each_head = mc_dropout_logits_by_head(
             heads_with_row_masks, inputs, positions, settings.mc_passes, settings.mc_dropout
         )
         logits_by_split[split] = dict(zip(trained.variants, logits_of_each_head, strict=True))
@@ -167,7 +167,7 @@ def sample(task: Task[Predict]) -> ChosenWeights:
         for split, split_rows in _held_out_splits(rows):
             _seed_dropout(task, split)
             positions = np.array(split_rows.index)
-            logits = sampled_logits(network, inputs, positions, settings.mc_passes, dropout_rate)
+            logits = mc_dropout_logits(network, inputs, positions, settings.mc_passes, dropout_rate)
             table = pa.table({"id": split_rows["id"], "mc_logits": to_vectors(logits)})
             # The metadata `columns` lists the outputs that the file has.
             task.write_parquet(f"{variant}/{split}", table, columns=["mc_logits"])

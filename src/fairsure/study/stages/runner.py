@@ -27,7 +27,7 @@ from fairsure import __version__
 from fairsure.common.errors import FairsureError, is_out_of_memory
 from fairsure.common.paths import PACKAGE
 from fairsure.debiasing.base import Method
-from fairsure.gpu.cards import own_card
+from fairsure.gpu.cards import reserve_card
 from fairsure.learners.base import Learner
 from fairsure.records import to_json
 from fairsure.results.lineage import JobRecord, JobSummary, record_of
@@ -100,7 +100,7 @@ def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool
         if not job.published and job.is_cached(root):
             return
         if pick_card:
-            stack.enter_context(own_card(locks_folder))
+            stack.enter_context(reserve_card(locks_folder))
         stack.callback(shutil.rmtree, temporary_folder, ignore_errors=True)
         _run_with_retries(plan, job, root, temporary_folder, gpu)
         shutil.rmtree(root / "cache/checkpoints" / job.id, ignore_errors=True)

@@ -8,7 +8,7 @@ import sys
 from functools import cache
 
 from fairsure.common.errors import FairsureError
-from fairsure.gpu.cards import NO_GPU, cards_to_check, driver_fault, visible_cards
+from fairsure.gpu.cards import NO_GPU, cards_to_check, driver_error, visible_cards
 from fairsure.gpu.checks import run_check
 from fairsure.study.plan.job import Plan
 
@@ -24,7 +24,7 @@ def needs_cpu(plan: Plan) -> bool:
     if not network_jobs or device == "cpu":
         return False
     if device == "auto" and not visible_cards():
-        if not driver_fault():
+        if not driver_error():
             return False
         # A cluster's login node may have the driver's tools and no card, so this only warns.
         return _is_unusable(may_use_cpu=True, runs_encoder=False)
@@ -59,7 +59,7 @@ def _find_fault(runs_encoder: bool) -> str | None:
     """
     cards = cards_to_check()
     if not cards:
-        return driver_fault() or "this machine shows none"
+        return driver_error() or "this machine shows none"
     for card in cards:
         if fault := run_check("plain", runs_encoder, card).fault:
             if len(cards) > 1:
