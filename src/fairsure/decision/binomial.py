@@ -4,8 +4,9 @@ A *bound* is an upper limit on one rate, such as the share of one group's rows t
 gets wrong. A *step* is one of several settings of the classifier's thresholds, and each step has
 its own counts. `level` is always a significance level, such as 0.05.
 
-The exact binomial test certifies a bound on a fixed sample. A sequential test monitors the bound
-after deployment, on a sample that keeps growing.
+The exact binomial test *certifies* a bound, which is to show on a fixed sample that it holds. A
+*breach* is the opposite finding, that the rate is over its limit. A sequential test monitors the
+bound after deployment, on a sample that keeps growing.
 """
 
 from dataclasses import dataclass, replace
@@ -55,7 +56,10 @@ class BinomialTest:
         return bdtrc(self.events - 1, self.trials, self.limits)
 
     def upper_confidence_limits(self, level: float) -> np.ndarray:
-        """Return the one-sided Clopper-Pearson limits, the lowest that these counts certify."""
+        """Return the one-sided Clopper-Pearson limits, the lowest that these counts certify.
+
+        `upper_limit` gives that exact upper limit of a binomial rate, at confidence 1 − `level`.
+        """
         return upper_limit(self.events, self.trials, level)
 
     def scaled(self, size_ratio: float) -> Self:
@@ -68,7 +72,7 @@ class BinomialTest:
         """Estimate by how many standard errors a new sample would pass the test at this level.
 
         The new sample has `size_ratio` times these trials. The result is a z-score that allows for
-        the noise of both samples. It guides the planning, and no guarantee rests on it.
+        the noise of both samples. It guides which steps to test, and no guarantee rests on it.
         """
         new_trials = self.scaled(size_ratio).trials
         allowed = max_passing_events(new_trials, self.limits, level)

@@ -1,13 +1,19 @@
 """The trained models to choose from, and the result of applying a policy to their held-out rows.
 
 A *policy* decides each row's class, and sends some rows to a person for *review*. It reviews by one
-threshold on an uncertainty `score`, or by a threshold for each class on its `evidence`, a weighted
-log-probability. Its *gate* also reviews out-of-distribution rows, whose *novelty* score is high. A
-policy that `infers_groups` weights classes by p(group | row, class). `Signals` holds all that a
-policy reads about some rows, and `Outputs` a model's logits and predicted classes.
+threshold on an uncertainty `score`, or by a threshold for each class on its `evidence`, the class's
+log-probability plus the log of a weight. Its *gate* also reviews out-of-distribution rows, whose
+*novelty* score is above `policy.gate`. That score allows for noise of the size `gate_noise` in
+hidden states. A policy that `infers_groups` weights classes by p(group | row, class). `Signals`
+holds all that a policy reads about some rows, and `Outputs` a model's logits and predicted classes.
 
-A *split* is "train", "validation", "calibration" or "test". A frame of rows has the true class in
-the categorical column "label". Arrays hold a class as its *code*, its position in the categories.
+A *split* is "train", "validation", "calibration" or "test". A frame of rows has each uncertainty
+score in a column named `SCORE_COLUMN_PREFIX` plus the score's name, and the true class in the
+categorical column "label". Arrays hold a class as its *code*, its position in the categories.
+
+A *group* is a demographic one, such as women. `RowDecisions` has a policy's arrays by row: the
+`predictions`, the `review_scores` that its thresholds are compared with, and the reasons for
+review. `Outcomes` has just each row's class and whether it is reviewed, ready for counting.
 """
 
 from collections.abc import Callable, Sequence
@@ -83,7 +89,7 @@ class CandidateModel:
     def with_parts(self, parts: FittedParts, infers_groups: bool) -> Self:
         """Return a copy that has a gate and, with `infers_groups`, a model of each row's group.
 
-        `parts` fits each of the two only when a policy first needs it.
+        `parts` holds those two helper models, and fits each only when a policy first needs it.
         """
         groups = parts.groups if infers_groups else None
         return replace(self, fitted=parts, novelty=parts.novelty, groups=groups)
@@ -96,6 +102,8 @@ class CandidateModel:
         """Rank the rows of a split by the probability of their prediction, from 0 for the lowest.
 
         Ties are broken at random. The result is None if all rows tie.
+
+        `chance_of_error` is 1 less the softmax probability of the predicted class.
         """
         outputs = self.outputs(split)
         error_chances = chance_of_error(outputs.logits, outputs.predictions)
@@ -163,14 +171,19 @@ class PolicyResult:
         return scores[np.arange(len(scores)), columns]
 
     def tally(self, bounds: Sequence[Bound]) -> Tally:
-        """Count the events and trials of each bound, a limit on a rate such as a group's errors."""
+        """Count the events and trials of each bound, a limit on a rate such as a group's errors.
+
+        An event is what the rate counts, such as an error, and the trials are the rows that it is
+        out of. `BoundRows` finds those rows for each bound, and the `Tally` holds both counts.
+        """
         return BoundRows(bounds, self.rows).tally(self.decisions.outcomes)
 
     def count_by_class(self, outcomes: Outcomes) -> CellCounts:
         """Count the rows that are reviewed, and those with a wrong automatic decision, by class.
 
         `outcomes` says what becomes of each row at several *steps*, which are settings of the
-        thresholds. The counts are steps × classes.
+        thresholds. The counts are steps × classes. `CellCounts` holds them by *cell*, which is the
+        rows of one class in one group, and `Cells` has each row's class and group.
         """
         as_one_group = Cells.by_class(self.labels, len(self.classes))
         return CellCounts.of(as_one_group, outcomes)[..., 0]

@@ -6,9 +6,17 @@ promise about the policy. It comes to *bounds*, each a limit on one rate in one 
 (the rows of one class in one group) or over all rows. A `Tally` has the bounds' counts of events
 and trials. A *unit* is a set of rows that are not independent, such as one patient's.
 
-A *path* lists the thresholds to try, in *steps* from the least review to the most. The `Search` has
-chosen the policy and its path on validation rows alone. They are therefore fixed before the
-calibration rows are read, which is what makes the tests here valid.
+A *path* lists the `review_thresholds` to try, in *steps* from the least review to the most, and its
+`target` is the most desirable step. The `Search` has chosen the policy and its path on validation
+rows alone. They are therefore fixed before the calibration rows are read, which is what makes the
+tests here valid.
+
+A `CandidateModel` is a trained classifier with its held-out rows. Applying a policy to them gives a
+`PolicyResult`: the `rows`, and the policy's `decisions`, in which `abstains` marks review.
+`Outcomes` has each row's class and whether it is reviewed, at each step. `BoundRows` finds the rows
+that each bound is about, to tally them, and a `BoundCount` is one bound's counts. The column
+`UNIT`, if there is one, has each row's unit. `search.coverage` lists the `bounds` that have enough
+rows to be tested, and the groups and cells that are `left_out`.
 """
 
 from dataclasses import dataclass, field, replace
@@ -70,7 +78,7 @@ class Certificate:
 
     @property
     def has_repeats(self) -> bool:
-        """Whether the goals were met on calibration rows of which too many repeat training rows."""
+        """Whether the goals were met, but too many calibration rows duplicate training rows."""
         goals_were_met = self.review is not None
         if not goals_were_met or self.repeated_rows is None:
             return False
@@ -84,7 +92,9 @@ def certify(
 
     If the only goal limits each cell's wrong automatic decisions and each class has a threshold of
     its own, the thresholds are order statistics of the calibration rows. Otherwise the path's steps
-    are tested in a fixed sequence, and the last one to pass is taken.
+    are tested in an order that was fixed on the validation rows, until one fails, and the last one
+    to pass is taken. If the goals are not met, the certificate gets the bounds that failed, looser
+    goals that might pass, and an estimate of the calibration rows that these goals would need.
     """
     validation = model.apply_policy(policy, "validation")
     uses_order_statistics = search.uses_order_statistics(policy)
@@ -145,6 +155,7 @@ def _may_pool_validation_rows(policy: Policy, search: Search) -> bool:
 
     That is valid only if they chose nothing: there was a single candidate policy, and its test by
     order statistics needs no planning. The two splits must also be parts of one random sample.
+    `n_policies_by_method` counts the policies that the search tried for each training method.
     """
     are_one_sample = search.settings.can_pool_validation_rows
     had_one_candidate = search.n_policies_by_method.total() == 1
@@ -157,7 +168,8 @@ def _record_harmless_thresholds(
     """Store the path's highest thresholds as `policy.harmless`, if they already review some rows.
 
     The search starts a path that low to keep every cell from getting more wrong automatic decisions
-    than under the user's baseline model. The policy keeps that cap when it is certified anew.
+    than under the user's baseline model. The policy keeps that cap when it is later certified on
+    new rows. `no_review_thresholds` gives thresholds too high to review any row.
     """
     is_capped = (max_thresholds < no_review_thresholds(policy, validation)).any()
     return replace(policy, harmless=tuple(max_thresholds.tolist()) if is_capped else ())
@@ -166,8 +178,9 @@ def _record_harmless_thresholds(
 def _review_shares(calibration: PolicyResult, outcomes: Outcomes) -> np.ndarray:
     """Return the share of the calibration rows, or units, that go to review at each step.
 
-    `outcomes` says what becomes of each row at each step. The share is counted as the rate of a
-    goal that limits review, so that it is what such a goal would be tested on.
+    `outcomes` says what becomes of each row at each step. The share is counted as the rate of
+    `ReviewBudget`, the goal that limits review, so that it is what such a goal would be tested on.
+    The bound's limit plays no part in the count.
     """
     review_of_all_rows = Bound(goal=ReviewBudget.name, limit=1)
     return BoundRows([review_of_all_rows], calibration.rows).tally(outcomes).rates()[:, 0]

@@ -7,13 +7,22 @@ log-probability, is above that class's. Its *gate* also reviews out-of-distribut
 
 A *goal* is a promise about the policy, and comes to *bounds*, each a limit on one rate in one group
 or *cell* (the rows of one class in one group). `goals.level` is the significance level of their
-tests. The *certificate* records what the calibration rows proved. It does not cover groups and
-cells with too few rows. The *incumbent* is the baseline model that the user would otherwise run. A
-policy *harms* a cell if it gives it more wrong automatic decisions than the incumbent does.
+tests, `goals.promises` lists the goals that are set, and `goals.budget` is any limit on the share
+of rows in review. The *certificate* records what the calibration rows proved. It does not cover
+groups and cells with too few rows. The *incumbent* is the baseline model that the user would
+otherwise run. A policy *harms* a cell if it gives it more wrong automatic decisions than the
+incumbent does.
 
 A `Decision` names a model, by its training method (`debiasing`) and seed, and holds its policy and
 certificate. Its `state` is "none" if there is no model, "no_target" if there is no goal to certify,
 and otherwise "met" or "unmet".
+
+A `CandidateModel` is a trained classifier with its rows and outputs on each split. A `PolicyResult`
+is what a policy gives some rows, and its `tally` counts each bound's events, such as errors, and
+trials. The tally's `breaches` are the counts (`BoundCount`) of the bounds that are significantly
+broken. `covered_bounds` splits the goals' bounds into the `bounds` with enough rows to certify and
+the `uncovered` rest, and names the groups and cells that are `left_out`. An `Evaluation` is the
+report of a policy's counts on the test rows.
 """
 
 from collections.abc import Sequence
@@ -54,6 +63,7 @@ def recommend(
         return Decision(state="none", goals=goals, reason=NO_USABLE_MODEL)
     search = Search(models, settings)
     # Only a goal that compares groups can lack bounds. Any other is at least bounded over all rows.
+    # `goals.limits` is keyed by the goals' names.
     goals_without_bounds = set(goals.limits) - {bound.goal for bound in search.coverage.bounds}
     if goals_without_bounds:
         return Decision(state="none", goals=goals, reason=NO_GAP)
@@ -75,10 +85,18 @@ def recommend(
         seed=model.seed,
         policy=policy,
         comparison=PolicyComparison(
-            estimates=best.estimates, passed_over=best.rejected, at_a_price=best.chosen.may_harm
+            # These are the validation figures of the leading candidates, why each other training
+            # method lost, and whether the chosen policy is allowed to harm.
+            estimates=best.estimates,
+            passed_over=best.rejected,
+            at_a_price=best.chosen.may_harm,
         ),
         certificate=replace(
-            certificate, counted_by=settings.counted_by, repeated_rows=settings.repeated_rows
+            certificate,
+            # These are what ties dependent rows together, such as a patient's id, and the number of
+            # calibration rows that duplicate a training row.
+            counted_by=settings.counted_by,
+            repeated_rows=settings.repeated_rows,
         ),
     )
     return _add_held_out_results(decision, model, search.incumbent, tested)
@@ -126,7 +144,9 @@ def can_apply(earlier: Policy, model: CandidateModel) -> bool:
     """Say whether an earlier policy can be applied, unchanged, to this model's outputs.
 
     The model must give what the policy reads, for as many classes. The policy must have no gate and
-    no model that infers groups, since those would be fitted anew and would then differ.
+    no model that infers groups, since those would be fitted anew and would then differ. An
+    uncertainty score is a column of the rows, named `SCORE_COLUMN_PREFIX` plus the score's name,
+    and "label" is the true class. The evidence has a row of `weights` for each class.
     """
     rows = model.rows("validation")
     if earlier.evidence:
@@ -184,6 +204,7 @@ def _add_gate(policy: Policy, model: CandidateModel, review_budget: float | None
         review_share = min(review_share, review_budget / 4)
     novelty = model.novelty("validation", GATE_NOISE)
     novelty = novelty[~np.isnan(novelty)]  # NaN marks the rows that the gate was fitted to
+    # The threshold lies just above this quantile, between two of the observed scores.
     threshold = float(quantile_thresholds(novelty, np.array([1 - review_share]))[0])
     return replace(policy, gate=threshold, gate_noise=GATE_NOISE, unreadable=model.unreadable)
 
@@ -193,8 +214,10 @@ def _add_held_out_results(
 ) -> Decision:
     """Add what the finished policy gives the held-out rows. This no longer changes the policy.
 
-    A certified two-class policy is also restated as `cutoffs` on the model's own score. Harm is
-    counted on the test rows or, with none, on the calibration or else the validation rows.
+    A certified two-class policy is also restated as `cutoffs`, the two values of the model's own
+    score between which rows are reviewed. Broken bounds that the certificate does not cover are
+    stored as `refuted_by`, and the harmed cells as `payers`. Harm is counted on the test rows or,
+    with none, on the calibration or else the validation rows.
     """
     if decision.state == "met":
         certificate = add_calibration_results(decision.certificate, decision.policy, model)

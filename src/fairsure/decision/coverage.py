@@ -2,10 +2,18 @@
 
 A *goal* is a promise about a classifier that may send rows to human review. It comes to a list of
 *bounds*, each a limit on one rate in one group or *cell* (the rows of one class in one group), or
-over all rows. A bound's `label` is its class, if it has one, and its `title` names its rows for a
-reader. An *attribute* is one way to group the rows, such as by sex. A group or cell is *large* if
-it has enough rows to be compared. A goal that `compares_groups` limits the *gap* between the rates
-of a class's cells. `goals.promises` lists the goals that the user has set.
+over all rows. A bound's `label` is its class, if it has one, its `title` names its rows for a
+reader, and its `goal` is the name of its goal. An *attribute* is one way to group the rows, such as
+by sex. A group or cell is *large* if it has enough rows to be compared. A goal that
+`compares_groups` limits the *gap* between the rates of a class's cells. `goals.promises` lists the
+goals that the user has set, and `goal.bounds` yields one goal's bounds in a given group, or by
+default over all rows. To *certify* a bound is to show by a test on held-out *calibration* rows that
+it holds.
+
+`attributes_of` builds an `Attribute` for each attribute of a frame, whose column "label" has the
+true classes. It has the names of its `groups`, and each row's class and group as integers, in
+`cells.labels` and `cells.groups`. Its `is_large_cell` and `large_cell_sizes` are classes × groups,
+and the latter is 0 for a cell that is not large.
 """
 
 from collections.abc import Iterator

@@ -10,8 +10,15 @@ policy can be restated:
 - One with the score "sr" (softmax response) reviews a row if 1 − the top probability is above its
   `threshold`. It may first add `offsets` to the two logits.
 
-A policy that `infers_groups` also depends on each row's likely group, and cannot be restated. In
-this file, *log-odds* are always those of the second class against the first.
+A policy whose `threshold` is None has no thresholds of either kind to restate. One that
+`infers_groups` also depends on each row's likely demographic group, and cannot be restated. In this
+file, *log-odds* are always those of the second class against the first.
+
+A `CandidateModel` is a trained classifier. For each split it gives its `outputs`, which have the
+logits and predictions, and its `rows`, which have the true class in "label" and each uncertainty
+score under `SCORE_COLUMN_PREFIX` plus its name. A `Scale` describes the one number that such a
+model gives for a row. That rises with the class at the position `positive`. It is a probability or,
+if `is_logit`, it is `origin` + `unit` × log-odds.
 """
 
 import math
@@ -87,6 +94,7 @@ def _find_log_odds_cutoffs(policy: Policy, model: CandidateModel) -> _LogOddsCut
         return None
     # A model may decide by other logits than those behind its probabilities, as when it reweights
     # them for fairness. It may also come with `decisions` of its own, which offsets replace.
+    # `Signals` gives the log-probabilities from before any such reweighting.
     log_probabilities = Signals(outputs).log_probabilities
     logits_match = np.allclose(log_probabilities, log_softmax(outputs.logits), atol=1e-4)
     decides = logits_match and (bool(policy.offsets) or outputs.decisions.size == 0)

@@ -2,18 +2,25 @@
 
 A *policy* decides each row's class, and sends a row to a person for *review* (it `abstains`) if its
 uncertainty is above a threshold. The other rows are *accepted*. A *miss* is a wrong decision on an
-accepted row; a reviewed row counts as right. A `PolicyResult` has a policy's output on some rows.
-The *incumbent* is the baseline model that the user would otherwise run. A model has *collapsed* if
-it predicts one class for nearly all rows.
+accepted row; a reviewed row counts as right. A `PolicyResult` has some `rows`, their true `labels`,
+the names of the `classes`, and a policy's `decisions` and `errors` on them. The *incumbent* is the
+baseline model that the user would otherwise run, held as a `CandidateModel`, which gives its
+outputs on each split. A model has *collapsed* if it predicts one class for nearly all rows.
 
 A *cell* is the rows of one class (`label`) in one group, and an *attribute* is one way to group
-rows, such as by sex. A group or cell is *tiny* if it has too few rows to be compared, and otherwise
-*large*. A *unit* is a set of rows that are not independent, such as one patient's. The user's
-*goals* come to *bounds*, each a limit on one rate in one group, cell or class, or over all rows.
+rows, such as by sex. An `Attribute` has the names of its `groups`, and in `cells` each row's class
+and group, with the cells' `sizes` and their rows' positions (`members`). A group or cell is *tiny*
+if it has too few rows to be compared, and otherwise *large*. A *unit* is a set of rows that are not
+independent, such as one patient's. The user's *goals* come to *bounds*, each a limit on one rate in
+one group, cell or class, or over all rows. Their `tally` counts each bound's events and trials,
+gives their `rates`, and lists as `breaches` the bounds that are significantly broken. `BoundRows`
+tallies bounds from rows, and `BoundList` from ready counts. Its `limits` are the highest rates
+allowed.
 
 `Outcomes` says, at one or more thresholds, which class each row gets and whether it is reviewed.
 `CellCounts` counts them: the `rows`, `reviewed`, `accepted` and `missed` by true class, and the
-automatic decisions for each class (`decided`).
+automatic decisions for each class (`decided`). A `GroupOutcome` is the stored form of such counts.
+The *curve* is that of misses against review, as the threshold moves.
 """
 
 import math
@@ -148,7 +155,10 @@ class Evaluation:
 
 
 def _as_cell_counts(outcomes: list[GroupOutcome]) -> CellCounts:
-    """Convert stored outcomes back to arrays of counts, each of shape 1 × outcomes."""
+    """Convert stored outcomes back to arrays of counts, each of shape 1 × outcomes.
+
+    The axis of length 1 stands for the policy's single threshold.
+    """
     decided = [0 if outcome.selected is None else outcome.selected for outcome in outcomes]
     return CellCounts(
         rows=np.array([[outcome.rows for outcome in outcomes]]),
@@ -289,6 +299,7 @@ def _cell_outcomes(
     """
     is_missed = test.errors & ~test.decisions.abstains
     if attribute.units is not None:
+        # This is each cell's share of missed rows.
         miss_shares = share_by_cell(attribute, is_missed)  # classes × groups, with design effects
         rows_by_cell = attribute.cells.members()
     for group in attribute.groups_with_rows:
@@ -310,7 +321,11 @@ def _cell_outcomes(
 
 
 def _performance_after_review(test: PolicyResult) -> Performance:
-    """Measure accuracy, fairness and collapse, with each reviewed row given its true class."""
+    """Measure accuracy, fairness and collapse, with each reviewed row given its true class.
+
+    The result is a record of the three. Fairness is 100 if each class's large groups have equal
+    true-positive rates under every attribute, and is lower as they differ.
+    """
     final_classes = np.where(test.decisions.abstains, test.labels, test.decisions.predictions)
     return Performance.of(attributes_of(test.rows), final_classes)
 
@@ -336,6 +351,8 @@ def _trace_curve(
     thresholds = _curve_thresholds(test, policy_threshold)
     chosen_step = int(np.flatnonzero(thresholds == policy_threshold)[0])
     decisions = test.decisions
+    # At each threshold, or step, the rows are reviewed whose priority is above it. The priority is
+    # the uncertainty, or infinity for a row that is reviewed whatever the threshold.
     outcomes = Outcomes.along(decisions.predictions, decisions.review_priority, thresholds)
     totals = test.count_by_class(outcomes).sum(axis=1)  # by threshold
     tally = BoundRows(bounds, test.rows).tally(outcomes)

@@ -2,12 +2,15 @@
 
 A *policy* decides each row's class, and sends some rows to a person for review. Its *gate* is an
 out-of-distribution check, whose score is a row's *novelty*. Its *group model* estimates
-p(group | row, class), for a policy that `infers_groups` and weights classes by them.
+p(group | row, class) for demographic groups, such as women and men. A policy that `infers_groups`
+weights the classes by those probabilities. The gate and the group model are the policy's fitted
+*parts*.
 
 `Signals` is what the classifier gives for some rows: its `outputs`, with their hidden states, and
-perhaps the `features` that it read. A *split* is "train", "validation", "calibration" or "test".
-A *unit* is a set of rows that are not independent, such as one patient's. A `State` holds a fitted
-model's arrays by name.
+perhaps the `features` that it read. A *split* is "train", "validation", "calibration" or "test". A
+*unit* is a set of rows that are not independent, such as one patient's, and the column `UNIT` has
+each row's. A `State` holds a fitted model's arrays by name. A `FeatureMatrix` is a matrix of rows ×
+features, some of which may be categorical.
 """
 
 from collections.abc import Callable
@@ -73,7 +76,9 @@ class FittedParts:
     def _fit_gate(self, noise: float) -> Gate:
         """Fit the gate on the training rows, and scale its novelty on the validation rows.
 
-        With no training rows, the first half of the validation rows fits it and the second scales.
+        Scaling puts their median at 0 and their 99th percentile at 1. With no training rows, the
+        first half of the validation rows fits the gate and the second scales it. `noise` is the
+        standard deviation of the error that it allows in hidden states.
         """
         train = self._signals("train")
         labels = self._train["label"].cat.codes.to_numpy("int64")
@@ -114,6 +119,7 @@ class FittedParts:
         """Return the arrays to save for the parts that this policy uses, by the part's name."""
         states = {}
         if policy.gate is not None:  # the policy's threshold on novelty
+            # `gate_noise` is the noise that the policy's gate was fitted with.
             states[GATE] = self._gate(policy.gate_noise).state
         if policy.infers_groups:
             states[GROUPS] = self._group_model_owner.group_model.state
@@ -121,7 +127,10 @@ class FittedParts:
 
 
 def group_clues(signals: Signals) -> FeatureMatrix:
-    """Return the group model's input: the classifier's features, or else its hidden states."""
+    """Return the clues to a row's group, which are the input of the group model.
+
+    They are the classifier's features, or else its hidden states.
+    """
     if signals.features is not None:
         return signals.features
     return FeatureMatrix(signals.outputs.hidden)

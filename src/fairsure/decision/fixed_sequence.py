@@ -3,12 +3,17 @@
 A classifier sends its least certain rows to a person for review. A *path* lists settings of its
 thresholds, called *steps*, which are numbered from the least review to the most. The user's *goals*
 come to a list of *bounds*, each an upper limit on one rate, such as one group's error rate or the
-share of rows in review. A `Tally` has the counts of events and trials for each step and bound.
+share of rows in review. A `Tally` has the counts of events and trials for each step and bound, and
+`tally[step]` is one step's. To *certify* a step is to show by a test that it keeps its bounds.
 
 Validation rows put the steps in order. Calibration rows then test them in that order, each at the
 whole significance level, until the first failure. A step that breaks a bound can be certified only
 if the first such step in the order passes its test, and the chance of that is at most the level.
 So any order is valid if the calibration rows had no part in it. A poor order only loses power.
+
+`goals.promises` lists the goals that are set, and `goals.level` is their significance level.
+`goals.budget` is any limit on the share of rows in review, and `goals.limits_errors` says whether
+some goal limits wrong decisions.
 """
 
 from dataclasses import dataclass
@@ -51,7 +56,10 @@ class FixedSequence:
         return int(self.order[self.pass_chances >= self.pass_chances[0] / 2][-1])
 
     def expected_at_end(self, values_by_step: np.ndarray) -> float:
-        """Return the expected value at the last step that passes, counting 0 if none does."""
+        """Return the expected value at the last step that passes, counting 0 if none does.
+
+        `values_by_step` has any one figure for each step, such as its share of rows not reviewed.
+        """
         return float(self.pass_chances @ np.diff(values_by_step[self.order], prepend=0))
 
     def certify(self, calibration: Tally, level: float) -> list[int]:
@@ -85,5 +93,7 @@ def log_pass_chances(validation: Tally, size_ratio: float, level: float) -> np.n
     The calibration rows are `size_ratio` times as many as the validation rows. The forecast is a
     normal approximation that allows for the sampling noise of both.
     """
+    # `ask` calls this on each goal's hypothesis test, and joins the results. A forecast is the
+    # number of standard errors by which a bound is expected to pass.
     z_scores = validation.ask(lambda test: test.forecast(size_ratio, level))
     return log_ndtr(z_scores)

@@ -16,6 +16,13 @@ Weights are classes × the groups of all attributes. They can be by group only i
 gives p(group | row, class). `goals.promises` lists the guarantees that the user has asked for, and
 `goals.budget` is any limit among them on the share of rows in review. Only validation rows are
 read here, so no guarantee depends on how well the weights are tuned.
+
+A `CandidateModel` is a trained classifier that gives, for each split, its `outputs` (logits and
+predictions), a mask of its `errors`, and its `rows`. Those have the true class in "label", and each
+score under `SCORE_COLUMN_PREFIX` plus its name. `Signals` bundles the outputs with the group
+probabilities. An `Attribute` has each row's class and group under one attribute, and its `rates`
+are the share of each cell's rows that a mask marks. `Weights` is a table of weights as nested
+tuples, and `costs` has the user's cost of an error on a row of each class.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -63,7 +70,10 @@ def policy_forms(
 
 
 def evidence_form(weights: np.ndarray) -> Policy:
-    """Build the form that reviews by each class's evidence under these weights."""
+    """Build the form that reviews by each class's evidence under these weights.
+
+    `EVIDENCE` is the name that such a policy has in place of a score's.
+    """
     return Policy(score=EVIDENCE, evidence=Evidence(weights=_round_weights(weights)))
 
 
@@ -108,7 +118,8 @@ def _forms_that_change_decisions(
 def _dials(model: CandidateModel, attributes: list[Attribute]) -> Iterator[Dial]:
     """Yield a dial for each value above 0, and then dials with tuned weights, which have no value.
 
-    A dial's value is the power to which it raises the balancing weights.
+    The values are the fixed grid `DIAL_VALUES`. Each is the power to which the dial raises the
+    weights that make a class's cells count equally.
     """
     if not (model.groups and model.has_probabilities):
         return
@@ -208,7 +219,9 @@ def depends_only_on_logits(name: str, score: Score) -> bool:
     """Say whether an uncertainty score can be computed anew from its name and shifted logits alone.
 
     For that it must have its default options, read only logits, be fitted on no split of the data,
-    and work when log-probabilities stand in for the logits.
+    and work when log-probabilities stand in for the logits. `Score.named` looks up a score's class.
+    A score `reads` some of a model's outputs, `fits_on` some splits, and has its options as
+    attributes.
     """
     default_score = Score.named(name)()
     return (

@@ -2,7 +2,12 @@
 
 A *decision* names the chosen model and its *policy*, which sends a row to a person for *review* if
 its uncertainty is above a threshold. A *cell* is the rows of one class in one group. A *setup* is
-one data set with one model architecture, and has one decision.
+one data set with one model architecture, and has one decision. A *run* is one use of the pipeline,
+or of the analysis of a user's own model.
+
+A `CandidateModel` is a trained classifier with its held-out rows, and `chosen_among` finds the one
+that a decision names. `Tags` is a record of the names that a result is filed under, such as its
+`setup`, training method and seed.
 """
 
 from collections.abc import Sequence
@@ -25,8 +30,7 @@ def decision_frames(
     """Build the frames that store a decision, by their names.
 
     "decisions" holds the decision as JSON. "reviewed" holds its model's counts on the test rows,
-    if that model is among `models`. `where` has the columns that identify the run, such as its
-    setup.
+    if that model is among `models`. The tags in `where` become its columns.
     """
     frames = {"decisions": decisions_frame({where.setup: decision})}
     if model := chosen_among(models, decision):
@@ -47,7 +51,9 @@ def _count_at_thresholds(decision: Decision, model: CandidateModel, where: Tags)
     policy_threshold = decision.policy.threshold
     if policy_threshold is None:
         policy_threshold = float(np.finfo(float).max)
+    # `review_thresholds` gives those that review 0%, 5%, and so on up to 95% of the rows.
     thresholds = np.unique([*review_thresholds(priority), policy_threshold])[::-1]
+    # This has each row's class, and the first threshold at which it goes to review.
     outcomes_by_threshold = Outcomes.along(test.decisions.predictions, priority, thresholds)
     groupings = attributes_of(test.rows)  # one for each way to group the rows, such as by sex
     counts = review_counts(groupings, test.classes, outcomes_by_threshold)

@@ -5,6 +5,11 @@ decisions) among so many `trials` (its rows), and its *gap* is how far its rate 
 the lowest of the other cells'. The last axis of the counts runs over the cells. An axis before it
 runs over *steps*, which are settings of the classifier's thresholds. `level` is a significance
 level. The cells are not `independent` if one unit, such as a patient, may have rows in several.
+
+`BinomialTest` is the exact test of single rates against their limits. Its `scaled` multiplies the
+counts by a ratio of sample sizes. `lower_limit` and `upper_limit` are a rate's Clopper-Pearson
+limits at a tail probability. To *certify* a limit is to show that it holds, and a *breach* is the
+opposite finding.
 """
 
 from typing import NamedTuple
@@ -69,7 +74,8 @@ class GapTest(BinomialTest):
         """Estimate by how many standard errors a new sample would pass the test at this level.
 
         The new sample has `size_ratio` times these trials. A cell that is too small to pass even
-        with no events gets a penalty. This guides the planning, and no guarantee rests on it.
+        with no events gets a penalty, in standard errors; `max_passing_events` is negative for such
+        a cell. This guides which steps to test, and no guarantee rests on it.
         """
         expected = self.scaled(size_ratio)
         gaps = _estimate_gaps(expected.events, expected.trials, level, self.independent)
@@ -96,13 +102,15 @@ class GapTest(BinomialTest):
             1 - self._lower_sequence_end(non_events, level / 2),
             self._lower_sequence_end(self.events, level / 2),
         )
+        # This turns the two masks into the three strings.
         return name_states(is_broken=gaps_at_least > self.limits, holds=gaps_at_most <= self.limits)
 
     def _lower_sequence_end(self, events: np.ndarray, tail: float) -> np.ndarray:
         """Return the lower end of a confidence sequence for each cell's rate of these events.
 
-        That is the highest rate on the grid that a mixture martingale rejects as too low. By
-        Ville's inequality, the chance that it ever exceeds the true rate is at most `tail`.
+        That is the highest rate on the grid that is rejected as too low by Robbins's mixture
+        martingale, a likelihood ratio that is averaged over the higher rates. By Ville's
+        inequality, the chance that it ever exceeds the true rate is at most `tail`.
         """
         # The martingale averages over the rates above the tested one. The added term makes that
         # one uniform prior on [0, 1] for every tested rate, so that whenever a rate is rejected,

@@ -3,8 +3,10 @@
 Its score, a row's *novelty*, says how unlike the training rows the row is. It is scaled so that 0
 is typical of the validation rows and 1 is rare among them.
 
-`Signals` is what a classifier gives for some rows: its `outputs`, which have the hidden states,
-and the `embeddings` that it read, if those come from a frozen text encoder.
+`Signals` is what a classifier gives for some rows: its `outputs`, which have the hidden states, and
+the `embeddings` that it read, if those come from a frozen text encoder. A `State` is a dictionary
+of fitted arrays. `class_gaussians` fits a Gaussian to each class's hidden states, and returns them
+as one.
 """
 
 from dataclasses import dataclass, replace
@@ -41,7 +43,8 @@ class Gate:
     def fit(cls, train: Signals, validation: Signals, noise: float = NOISE) -> Self:
         """Fit the detectors on the training rows, and scale them on the validation rows.
 
-        Both need hidden states in their outputs, and the training rows also their labels.
+        Both need hidden states in their outputs, and the training rows also their labels. `noise`
+        is the standard deviation that the Gaussians are widened by in every direction.
         """
         unscaled = cls(state=class_gaussians(train.outputs, noise))
         if train.embeddings is not None:

@@ -9,7 +9,13 @@ sex. A policy *harms* a cell if it misses more of its rows than the incumbent do
 Both are judged on the same rows, so they are compared by McNemar's test on the rows where they
 differ. A *loss* is a row that only the policy misses, and a *gain* one that only the incumbent
 does. `incumbent_errors` marks the rows that the incumbent gets wrong, and a `PolicyResult` has the
-policy's output on the same rows.
+policy's `decisions` and `errors` on the same rows. In the decisions, `abstains` marks the reviewed
+rows, `always_reviewed` those that are reviewed whatever the thresholds, and `review_scores` is rows
+× thresholds.
+
+`attributes_of` builds an `Attribute` for each attribute of a frame. It has the names of its
+`groups`, and in `cells` each row's class and group. `cells.sizes` counts the rows as classes ×
+groups, and `cells.members()` maps each (class, group) to the positions of its rows.
 """
 
 from collections.abc import Iterator
@@ -48,7 +54,8 @@ def harmless_thresholds(
 
     There is one threshold for each class, or one for all. A model that errs only where the
     incumbent does has no loss, and so needs no review for this; the incumbent itself never does.
-    The test guides the choice of a policy on validation rows, and is no part of the guarantee.
+    The test guides the choice of a policy on validation rows, and is no part of the guarantee that
+    other held-out rows later give it.
     """
     can_be_missed = validation.errors & ~validation.decisions.always_reviewed
     if not (can_be_missed & ~incumbent_errors).any():
@@ -66,6 +73,7 @@ def harmless_thresholds(
     thresholds = max_thresholds.copy()
     for column in np.flatnonzero(lowest_to_review < np.inf).tolist():
         all_scores = validation.decisions.review_scores[:, column]
+        # This lies between that score and the next lower one.
         thresholds[column] = just_below(lowest_to_review[column], all_scores)
     return thresholds
 
@@ -120,5 +128,8 @@ def harmed_cells(
 
 
 def _count_by_cell(attribute: Attribute, is_marked: np.ndarray) -> np.ndarray:
-    """Count the marked rows as classes × groups, without the last group, which is "unknown"."""
+    """Count the marked rows as classes × groups, leaving out the rows whose group is unknown.
+
+    Those make up an attribute's last group.
+    """
     return attribute.cells[is_marked].sizes[:, :-1]

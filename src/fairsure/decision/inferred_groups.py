@@ -1,13 +1,16 @@
 """A small model of p(group | row, class), so that a row's group need not be known at prediction.
 
 An *attribute* is one way to group the rows, such as by sex, and a *cell* is the rows of one class
-in one group. An `Attribute` has each row's class and group as codes, in `cells.labels` and
+in one group. `attributes_of` builds an `Attribute` for each attribute of a frame. It has the names
+of its `groups`, and each row's class and group as integer *codes*, in `cells.labels` and
 `cells.groups`. A group is *large* if it is known and has enough rows to learn from, and
-`has_two_groups` says that an attribute has at least two such groups.
+`in_large_group` marks the rows of such groups. `has_two_groups` says that an attribute has at least
+two of them. A frame has the true class in "label", and the groups in its `attribute_columns`.
 
 A `FeatureMatrix` has `values`, as rows × columns, in which a categorical column holds codes. Its
 `levels` give each column's number of categories, or 0 for a numeric one, and may be empty if all
-are numeric. Its `width` is the number of columns after one-hot encoding.
+are numeric. Its `width` is the number of columns after one-hot encoding, and `sparse()` gives that
+encoding as a SciPy matrix. A `State` is a dictionary of fitted arrays.
 """
 
 import warnings
@@ -33,7 +36,11 @@ IMPOSSIBLE_LOGIT = -1e4  # for a group with too few rows to learn from
 
 
 def can_infer(rows: pd.DataFrame) -> bool:
-    """Say whether a group model can be fitted: there are groups to tell apart, but not too many."""
+    """Say whether a model that infers the rows' groups can be fitted.
+
+    Some attribute must have at least two large groups, and all the attributes together must have no
+    more than `MAX_CELLS` cells.
+    """
     n_groups = sum(len(rows[column].cat.categories) for column in attribute_columns(rows))
     n_classes = len(rows["label"].cat.categories)
     if n_groups * n_classes > MAX_CELLS:
@@ -94,7 +101,7 @@ def _fit_coefficients(inputs: Any, attribute: Attribute) -> np.ndarray:
     """Fit one attribute's logistic regression on the rows of its large groups.
 
     `inputs` is a dense or sparse matrix. The result is groups × (inputs + 1), with the intercept
-    last. With no two groups to tell apart it is all zeros, which makes the groups equally likely.
+    last. With fewer than two large groups it is all zeros, which makes the groups equally likely.
     """
     from sklearn.linear_model import LogisticRegression
 

@@ -1,9 +1,10 @@
 """Certify a limit on misses by setting each class's threshold at an order statistic.
 
 A classifier sends a row to a person for review if the *evidence* for a class that it did not
-predict, a weighted log-probability, is above that class's threshold. A *miss* is a wrong decision
-that is not reviewed. A *cell* is the rows of one class in one group, and a *bound* limits the share
-of a cell's rows that are missed. The thresholds are set on held-out *calibration* rows.
+predict, its log-probability plus the log of a weight, is above that class's threshold. A *miss* is
+a wrong decision that is not reviewed. A *cell* is the rows of one class in one group, and a *bound*
+limits the share of a cell's rows that are missed. The thresholds are set on held-out *calibration*
+rows.
 
 The bounds hold together, at the given significance level, for these reasons:
 
@@ -17,6 +18,12 @@ The bounds hold together, at the given significance level, for these reasons:
    number of groups needs no correction.
 4. The classes share the level equally (Bonferroni). As in Holm's procedure, a class that passes
    with no further review hands its share on to the others.
+
+A `PolicyResult` has some rows' true `labels`, as positions in `classes`, and the classifier's
+`errors` and `decisions` on them. The decisions' `review_scores` are the evidence as rows × classes,
+and `true_class_scores` is each row's for its true class. `BoundRows` has the `bounds`, with the
+positions (`rows_by_bound`) and number (`sizes`) of the rows that each is about. `bounds.items`
+lists them, each with its class as `label`, and `bounds.limits` has their highest allowed shares.
 """
 
 from typing import NamedTuple
@@ -53,6 +60,7 @@ def certify_class_thresholds(
     class_needs_review = np.ones(len(bound_classes), bool)  # by bound
     while class_needs_review.any():
         level_per_class = level / len(set(bound_classes[class_needs_review]))
+        # These are the most misses with which each bound's test passes, or −1 if it never does.
         allowed_misses = max_passing_events(bound_rows.sizes, bounds.limits, level_per_class)
         has_too_many = miss_counts > allowed_misses
         class_still_fails = np.isin(bound_classes, bound_classes[has_too_many])
@@ -68,6 +76,7 @@ def certify_class_thresholds(
         # A cell may keep its k misses with the least evidence. The next one must go to review.
         lowest_to_review = min(miss_evidence[bound][allowed_misses[bound]] for bound in failing)
         all_evidence = calibration.decisions.review_scores[:, label]
+        # This lies between that evidence and the next lower value.
         thresholds[label] = just_below(lowest_to_review, all_evidence)
     return ClassThresholds(thresholds=thresholds, level_per_class=level_per_class)
 

@@ -5,14 +5,23 @@ threshold. A policy with `evidence` has a score and a threshold for each class: 
 weighted log-probability of that class, and is −∞ for the predicted class. It may also *overrule*:
 above a second, higher threshold the row is given that class, with no review. Any other policy has
 one uncertainty score and one threshold. Some rows, such as out-of-distribution ones, are
-`always_reviewed`. A `PolicyResult` has all of this for some labelled rows.
+`always_reviewed`. A `PolicyResult` has all of this in its `decisions`, for rows whose true `labels`
+are positions in `classes`. It also marks the wrong predictions (`errors`), and has each row's score
+for its true class (`true_class_scores`).
 
 A *miss* is a wrong automatic decision. The user's *goals* come to *bounds*, each a limit on one
 rate, such as the misses of one class in one group. The goals may also set a *budget*, the largest
-share of all rows that may be reviewed, and the *cost* of an error on each class.
+share of all rows that may be reviewed, and the *cost* of an error on each class. `goals.promises`
+lists those that are set, and `goals.level` is their significance level. `BoundRows` finds the rows
+that each bound is about, and its `tally` counts the bound's events and trials.
 
 A *path* is a list of *steps*, each a setting of the thresholds, in which no threshold ever rises.
-The plan only affects how much the later tests can certify, and not whether they are valid.
+`Outcomes` has each row's predicted class, and the steps from which it is reviewed and overruled.
+The plan only affects how much the later tests can show, and not whether they are valid.
+
+`quantile_thresholds(values, shares)` gives a threshold just above each of those quantiles, and
+`just_below` one between a value and the next lower. `no_review_thresholds` gives thresholds too
+high to review any row. `max_thresholds` are the highest that a path may use.
 """
 
 from collections.abc import Iterator
@@ -109,7 +118,8 @@ class PathPlanner:
     def plan_sequence(self, outcomes: Outcomes, target: int) -> FixedSequence:
         """Order a path's steps for fixed-sequence testing, from the safest to the `target` step.
 
-        `outcomes` says what becomes of each validation row at each step.
+        `outcomes` says what becomes of each validation row at each step. The safest step is the one
+        likeliest to pass its tests. The `FixedSequence` holds the order, with those chances.
         """
         tally = self.bound_rows.tally(outcomes)
         return FixedSequence.plan(tally, self.size_ratio, self.goals, target)
@@ -155,8 +165,9 @@ class PathPlanner:
         """Return steps × thresholds along which each class is ever likelier to pass its bounds.
 
         The first step is `max_thresholds`. At each later one, a class takes its highest threshold
-        whose forecast reaches the next of `LOG_PASS_CHANCE_TARGETS`, or else its best forecast.
-        There is only the first step unless the policy and some goal both go class by class.
+        whose forecast log chance of passing the tests reaches the next of
+        `LOG_PASS_CHANCE_TARGETS`, or else its best forecast. There is only the first step unless
+        the policy has a threshold for each class, and some goal a bound for each class.
         """
         has_class_bounds = any(goal.bounds_each_class for goal in self.goals.promises)
         if not policy.evidence or not has_class_bounds:
@@ -168,7 +179,8 @@ class PathPlanner:
         thresholds = np.tile(max_thresholds, (len(LOG_PASS_CHANCE_TARGETS) + 1, 1))
         for label, class_name in enumerate(validation.classes):
             # A class's threshold serves the bounds on its own misses, and those on the precision
-            # of the other classes.
+            # of the other classes. `is_guarded_by` says which it serves, and `kinds` has each
+            # bound's type of goal.
             serves_bound = [
                 goal_type.is_guarded_by(bound, class_name)
                 for goal_type, bound in zip(bounds.kinds, bounds.items, strict=True)
@@ -183,9 +195,10 @@ class PathPlanner:
     ) -> Iterator[ThresholdPath]:
         """Plan paths that review a band of rows, and give those beyond the band another class.
 
-        The band holds a share of the budget, and each step moves it on to rows with less evidence
-        for another class. With two classes, the paths pass through every decision threshold, in
-        both directions. A path's target is the step whose misses cost least.
+        The band is the rows between the thresholds for review and for overruling. It holds a share
+        of the budget, and each step moves it on to rows with less evidence for another class. With
+        two classes, the paths pass through every decision threshold, in both directions. A path's
+        target is the step whose misses cost least.
         """
         max_thresholds = no_review_thresholds(policy, validation)
         costs = self.goals.class_costs(validation.classes)
@@ -261,8 +274,9 @@ def _thresholds_flagging(
 ) -> np.ndarray:
     """Return thresholds that about these shares of some rows are above, as shares × classes.
 
-    A row's margin is the most by which its evidence for any class exceeds that class's offset. A
-    share of 0 or less gets `max_thresholds`, which no row is above.
+    To *flag* a row is to have it above a threshold. A row's margin is the most by which its
+    evidence for any class exceeds that class's entry in `class_offsets`. A share of 0 or less gets
+    `max_thresholds`, which no row is above.
     """
     margin_thresholds = quantile_thresholds(margins, (1 - shares).clip(max=1))
     margin_thresholds = np.where(shares > 0, margin_thresholds, np.inf)

@@ -1,7 +1,7 @@
 """A policy: a rule that decides each row's class, and checks that send some rows to human review.
 
-The certificate, the report and predictions on new rows all go through `Policy.apply`, so what is
-deployed is what was tested. It reads a model's `Signals` on some rows:
+The statistical tests of a policy, the report and predictions on new rows all go through
+`Policy.apply`, so what is deployed is what was tested. It reads a model's `Signals` on some rows:
 
 - `outputs` has the logits and the predicted classes. Its `unreadable` marks the rows that the model
   could not take in whole, such as a text that is too long.
@@ -12,9 +12,10 @@ deployed is what was tested. It reads a model's `Signals` on some rows:
   groups, as rows × classes. The groups are inferred from the row, and need not be known. With a
   single weight for each class, it is just the log of that weight.
 
-A *cell* is the rows of one class in one group, so `Weights` has a weight for each cell. The
-*evidence* for a class is the sum of the last two signals: the log of a weighted sum of the
-probabilities of its cells.
+A *cell* is the rows of one class in one demographic group, and `Weights` is a table with a weight
+for each cell, as nested tuples. The *evidence* for a class is the sum of the last two signals: the
+log of a weighted sum of the probabilities of its cells. To *overrule* is to give a row another
+class than the model's, with no review. To *abstain* is to send it to review.
 """
 
 from dataclasses import dataclass, replace
@@ -83,7 +84,7 @@ class RowDecisions:
 
     @property
     def outcomes(self) -> Outcomes:
-        """Each row's class and whether it is reviewed, in the form that the counting needs."""
+        """Each row's class and whether it is reviewed, as a record to count errors from."""
         return Outcomes.of(self.predictions, self.abstains)
 
     @property
@@ -118,7 +119,10 @@ class Policy:
 
     @property
     def unit(self) -> str:
-        """The unit of measurement of `threshold`, in words for a reader."""
+        """The unit of measurement of `threshold`, in words for a reader.
+
+        `score_unit` looks up the unit of a named uncertainty score, such as "probability".
+        """
         return "times the class's threshold" if self.evidence else score_unit(self.score)
 
     @property
@@ -153,7 +157,8 @@ class Policy:
         if self.offsets or self.dial:
             outputs = Outputs(logits=self._shift_logits(signals))
             if not self.evidence:
-                # The score is computed anew from the shifted logits. It has no fitted state.
+                # The score's class is looked up by name, and the score is computed anew from the
+                # shifted logits. It was not fitted, so its dictionary of fitted arrays is empty.
                 score = Score.named(self.score)()
                 uncertainty = apply_score(score, {}, outputs)
         if self.evidence:

@@ -7,13 +7,20 @@ policy. The model comes from a training *method*, named by its `debiasing`, and 
 more rows of some class in some group than the incumbent does.
 
 The user's *goals* are guarantees about the policy, which held-out calibration rows will later test
-and, if they pass, *certify*. `goals.promises` lists them, and `goals.limits` has their numbers. If
-they limit errors and set no budget for review, `goals.seeks_least_review` is true.
+and, if they pass, *certify*. `goals.promises` lists them, and `goals.limits` has their limits by
+name. If they limit errors and set no limit on the share of rows in review,
+`goals.seeks_least_review` is true.
 
 *Fairness* is 100 when the groups' true-positive rates are equal in every class, and lower as they
 differ. The *balanced DTO* is the distance to the optimum of accuracy and fairness, each as a share
 of its best value among the candidates. *AURC* is the area under the risk-coverage curve. Lower is
 better for both.
+
+A `CandidateModel` is a trained model. A `Performance` records its `accuracy` and `fairness`, and
+whether it has `collapsed` into predicting one class for nearly all rows. A policy's `score` names
+the uncertainty score that it reviews by. A *merit* is a figure that candidates are ranked by. A
+candidate's `automatic_share` is its share of rows not reviewed, and its `pass_chance` is its chance
+of being certified.
 """
 
 from collections.abc import Iterator, Mapping
@@ -119,7 +126,9 @@ class Ranker:
         """Pick the best method and policy by their mean over seeds, and then the best seed.
 
         The mean keeps one lucky seed from deciding. Every seed lists its policies in the same
-        order, so they are matched by position. With goals, the incumbent competes by itself.
+        order, so they are matched by position. A *family* is one method under one policy, with all
+        its seeds. With goals, the incumbent is put in families of its own, apart from its method's
+        other seeds.
         """
         merits = self._tabulate_merits(candidates)
         policy_numbers = merits.groupby(["method", "seed"]).cumcount()
@@ -157,6 +166,8 @@ class Ranker:
 
         An uncertainty score that was fitted on the validation rows looks too good on them. It loses
         0.5 / √n, the largest standard error that a share of n rows can have. Others lose nothing.
+        `Score` is the registry of uncertainty scores, and `fits_on` names the splits that one is
+        fitted on.
         """
         name = candidate.policy.score
         is_fitted = name in Score.known() and "validation" in Score.named(name).fits_on
@@ -234,7 +245,7 @@ class Ranker:
     def _reason_for_losing(
         self, loser: CandidatePolicy, chosen: CandidatePolicy
     ) -> RejectionReason:
-        """Name the reason why a candidate lost to the chosen one."""
+        """Name why a candidate lost to the chosen one. `RejectionReason` explains each name."""
         if self.goals.seeks_least_review and loser.automatic_share >= chosen.automatic_share:
             return "level"
         if loser.needs_review_to_avoid_harm:

@@ -3,14 +3,21 @@
 A *policy* decides each row's class, and sends some rows to a person for *review*: those whose
 uncertainty is above its threshold, those that its *gate* finds out of distribution, and those that
 are `unreadable` to the model. A *goal* is a promise about the policy, such as a limit on the error
-rate in each group, and `goals.promises` lists the user's. The *certificate* records what held-out
-calibration rows proved about them. A model has *collapsed* if it predicts one class for nearly all
-rows.
+rate in each group, and `goals.promises` lists the user's. To *certify* them is to show by tests on
+held-out calibration rows that they hold, and the *certificate* records the result. A model's
+`debiasing` names the method that trained it. A model has *collapsed* if it predicts one class for
+nearly all rows.
 
 The *incumbent* is the baseline model that the user would otherwise run. A policy *harms* a *cell*,
 the rows of one class in one group, if it gives it more wrong automatic decisions than the incumbent
-does. A *setup* is one data set with one model architecture, and has one decision. `Results` holds a
-run's data frames, by name.
+does. A *setup* is one data set with one model architecture, and has one decision. `Results` holds
+the data frames that the pipeline produced, by name, and its `where` selects a frame's rows by the
+values of columns.
+
+`Json` is a dictionary of JSON values. `fields_to_json` and `fields_from_json` convert a dataclass
+field by field. The function `from_json` builds any type from its JSON, by the type's own method of
+that name if it has one. `Goal.known()` gives the types of goal by name, such as "max_miss", which
+limits the share of wrong automatic decisions in each cell.
 
 Pickled estimators name this module, so it cannot move.
 """
@@ -57,6 +64,7 @@ State = Literal[
     "unmet",  # they did not
 ]
 # A pickle in an earlier format may look in this module for classes that are no longer here.
+# `pickled_class` gives an empty class in place of each.
 __getattr__ = pickled_class
 
 
@@ -136,6 +144,7 @@ class Decision:
 
     def __setstate__(self, state: Json) -> None:
         """Restore a decision from a pickle in an earlier format, which held objects, not JSON."""
+        # `pickled_fields` turns the unpickled objects into plain lists and dictionaries.
         decision = self.from_json(pickled_fields(state))
         vars(self).update(vars(decision))  # assignment would fail, since the class is frozen
 
@@ -169,6 +178,7 @@ class Decision:
     def policy_id(self) -> str:
         """A short hash that identifies the model and its policy. Every prediction carries it."""
         saved = self._flatten()
+        # The id is "p", for policy, and 12 hexadecimal digits of a SHA-256 hash.
         return "p" + digest({key: saved[key] for key in POLICY_ID_KEYS if key in saved})
 
     # This is hidden from the type checker, so that the package's own code must name the record.
@@ -234,6 +244,8 @@ class Decision:
                 "so they are not like the calibration rows."
             )
         if breaches := self.certificate.refuted_by:
+            # Each breach has the name of its rows, and counts such as its errors out of its rows.
+            # `full_list` joins the texts into one.
             listed = full_list(
                 f"{breach.bound.title} ({breach.events:,} of {breach.trials:,})"
                 for breach in breaches
@@ -255,13 +267,16 @@ class Decision:
 
 
 def decisions_frame(decisions: dict[Any, Decision]) -> pd.DataFrame:
-    """Store decisions, given by the name of their setup, as a frame with their JSON as text."""
+    """Store decisions, keyed by the name of their setup, as a frame with their JSON as text."""
     rows = [(setup, json.dumps(decision.as_json())) for setup, decision in decisions.items()]
     return pd.DataFrame(rows, columns=["setup", "decision"])
 
 
 def decision_of(results: Results, setup: str) -> Decision:
-    """Read a setup's decision from the results. If they have none yet, it names no model."""
+    """Read a setup's decision from the results' frame "decisions", as `decisions_frame` made it.
+
+    If it has none yet, the decision names no model.
+    """
     saved = results.where("decisions", setup=setup)["decision"]
     if saved.empty:
         return Decision(state="none", reason="runs are missing")
@@ -291,7 +306,7 @@ def best_setup(decisions: dict[str, Decision]) -> str | None:
     """Name the best of some setups with the same rows and goals, or None if none has a model.
 
     Only the validation rows' estimates are used, so that the calibration and test rows choose
-    nothing.
+    nothing. A decision has estimates for a few policies, and the `kind` "chosen" marks its own.
     """
     ranks = {
         setup: _rank_setup(decision, estimate)
@@ -305,8 +320,11 @@ def best_setup(decisions: dict[str, Decision]) -> str | None:
 def _rank_setup(decision: Decision, estimate: PolicyEstimate) -> _SetupRank:
     """Compute a setup's sort key from what the validation rows expect of its chosen policy.
 
-    The estimate's errors are a fraction of all rows, weighted by their classes' costs if that was
-    stored. Its fairness is in percent, and is NaN if there are no groups to compare.
+    The estimate's errors are the wrong automatic decisions as a fraction of all rows, and its
+    `review` is the fraction that is reviewed. The errors are weighted by their classes' costs if
+    that was stored. Its fairness is 100 if the groups' true-positive rates are equal, is lower as
+    they differ, and is NaN if there are no groups to compare. The goals seek the least review if
+    they limit errors and do not limit review.
     """
     errors = estimate.weighted_errors if estimate.weighted_errors else estimate.errors
     unfairness = 0 if math.isnan(estimate.fairness) else 100 - estimate.fairness

@@ -2,9 +2,10 @@
 
 A *policy* decides each row's class, and sends some rows to a person for *review*, after which they
 count as right. A *miss* is a wrong automatic decision. A policy reviews by one threshold on an
-uncertainty `score`, or by a threshold for each class on its `evidence`, a weighted log-probability.
-A `dial` reweights its decisions by each row's likely group. A *form* is a policy with no thresholds
-yet, and a *path* lists the thresholds to try for it, in *steps* that review ever more rows.
+uncertainty `score`, or by a threshold for each class on its `evidence`, its log-probability plus
+the log of a weight. A `dial` reweights its decisions by each row's likely group. A *form* is a
+policy with no thresholds yet, and a *path* lists the thresholds to try for it, in *steps* that
+review ever more rows.
 
 The user's *goals* hold the costs of errors by class, and the guarantees to certify (`promises`),
 which come to *bounds*, each a limit on one rate. A *budget* is a goal that limits review. The
@@ -16,6 +17,14 @@ accuracy above chance.
 
 The calibration rows, which will test the chosen policy, are not read here. That is why the test
 needs no correction for the number of candidates. `ranking.py` has the rule that picks among them.
+
+A `CandidateModel` is a trained model with its rows on each split, whose column "label" is the true
+class. A *candidate* (`CandidatePolicy`) is such a model under one policy, with its validation
+figures. Among those are its `pass_chance`, the forecast chance that its tests pass and so *certify*
+it, and its `Performance`: accuracy, fairness, skill and collapse. A `PolicyResult` has some rows'
+true `labels`, and a policy's `decisions` and `errors` on them; `abstains` marks review. An
+attribute has each row's group in `cells.groups`, and its `rates` are the share of each cell's rows
+that a mask marks. `no_review_thresholds` gives thresholds too high to review any row.
 """
 
 from collections import Counter
@@ -104,7 +113,10 @@ class Search:
 
     @cached_property
     def planner(self) -> PathPlanner:
-        """The planner of paths, which forecasts the calibration rows from the validation rows."""
+        """The planner of paths, which forecasts the calibration rows from the validation rows.
+
+        `BoundRows` finds the rows that each bound is about, so that its rate can be counted.
+        """
         return PathPlanner(
             goals=self.goals,
             bound_rows=BoundRows(self.coverage.bounds, self.validation_rows),
@@ -115,7 +127,8 @@ class Search:
         """Choose the policy to certify, or return None if no model has a usable one.
 
         Harm is considered only if a budget stands beside a limit on errors. Without a budget, more
-        review is always a harmless way to cut errors.
+        review is always a harmless way to cut errors. The `Ranker` picks among the candidates, and
+        says why the others lost.
         """
         candidates = self._usable_candidates(may_harm=False)
         if not candidates:
@@ -145,7 +158,8 @@ class Search:
         """Say whether the policy's thresholds can be order statistics of the calibration rows.
 
         That takes a threshold for each class, and no goal but a limit on each cell's misses
-        (`has_exact_thresholds`). Any other policy has its path tested in a fixed sequence.
+        (`has_exact_thresholds`). Any other policy has its path's steps tested in a fixed order,
+        until one fails.
         """
         return bool(policy.evidence) and self.goals.has_exact_thresholds
 
@@ -215,6 +229,8 @@ class Search:
         Its share of automatic decisions is averaged over every way that the test can end.
         """
         outcomes = path.outcomes(validation)  # what becomes of each row at each step
+        # This orders the steps for testing, from the likeliest to pass to the most desirable
+        # (`target`). Testing ends at the first failure, and `pass_chances` follows that order.
         sequence = self.planner.plan_sequence(outcomes, path.target)
         n_reviewed = validation.count_by_class(outcomes).reviewed.sum(axis=1)
         automatic_share = sequence.expected_at_end(1 - n_reviewed / len(self.validation_rows))
@@ -280,7 +296,9 @@ class Search:
         """Yield a form's path of review, which starts with enough review to harm no cell.
 
         With `may_harm` it starts with no review instead. A form with evidence then also gets paths
-        that overrule the model, by giving some rows another class.
+        that overrule the model, by giving some rows another class. `harmless_thresholds` lowers
+        thresholds until no cell is harmed. `settings.form` is set when an earlier policy is to be
+        certified on new rows, and its `harmless` then has any such lowered thresholds.
         """
         max_thresholds = no_review_thresholds(form, validation)
         if may_harm:
@@ -300,8 +318,8 @@ class Search:
 def _drop_collapsed_methods(candidates: list[CandidatePolicy]) -> list[CandidatePolicy]:
     """Drop every candidate of a method if one of its seeds has collapsed with no dial.
 
-    This is for a search with no goals, where nothing makes up for a collapse. The method's other
-    seeds are taken to have been lucky.
+    This is for a search with no goals, where no review or cost of errors makes up for a collapse.
+    The method's other seeds are taken to have been lucky.
     """
     collapsed_methods = {
         candidate.model.debiasing

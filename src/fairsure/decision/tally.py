@@ -5,7 +5,8 @@ A *policy* decides each row's class automatically, or sends the row to a person 
 *bounds*. A `Bound` limits one rate, of events among trials, in the rows of its `group` and its
 class (`label`); None stands for all. Its `attribute` is the way of grouping, such as sex. A *cell*
 is the rows of one class in one group. A *unit* is a set of rows that are not independent, such as
-one patient's. `level` is a significance level.
+one patient's. The column `UNIT`, if there is one, has each row's unit. `level` is a significance
+level.
 
 Counts are made for many *steps* at once. A step is one setting of the policy's thresholds, and
 later steps review more. `Outcomes` has each row's predicted class, the step from which it goes to
@@ -13,6 +14,12 @@ review (`reviewed_from`), and perhaps a later one from which it is automatically
 instead (`overruled_from`). `CellCounts` counts `rows`, and of those the `reviewed`, the `accepted`
 (not reviewed) and the `missed`, all by true class, and the automatic decisions for each class
 (`decided`).
+
+Each type of goal is a subclass of `Goal`, and `Goal.known()` gives them by name. Its `test()` gives
+a `BinomialTest` class, which is built from counts and limits, and computes rates and p-values. A
+small p-value *certifies* that a bound holds, and a *breach* is the opposite finding. `Cells` has
+each row's class (`labels`) and group (`groups`) as integer *codes*. Its `index` numbers each row's
+cell, and `members()` maps each (class, group) to the positions of its rows.
 """
 
 from collections import defaultdict
@@ -65,7 +72,10 @@ class BoundList:
 
     @cached_property
     def limits(self) -> np.ndarray:
-        """The highest rate of events that each bound allows: 0.1 for a precision of 0.9, say."""
+        """The highest rate of events that each bound allows: 0.1 for a precision of 0.9, say.
+
+        `highest_rate` converts the limit as the user stated it, which may be a minimum.
+        """
         pairs = zip(self.kinds, self.items, strict=True)
         return np.array([goal_type.highest_rate(bound.limit) for goal_type, bound in pairs])
 
@@ -191,14 +201,16 @@ class _Sample:
         if outcomes.overruled_from is None:
             return self._count_one_decision_per_unit(outcomes)
         # An overruled row comes back from review, so each step has to be counted by itself.
+        # `at` gives one step's classes and mask of review, and `of` makes outcomes of those.
         by_step = [self.count(Outcomes.of(*outcomes.at(step))) for step in range(outcomes.steps)]
         return CellCounts(*np.concatenate([astuple(counts) for counts in by_step], axis=1))
 
     def _count_one_decision_per_unit(self, outcomes: Outcomes) -> CellCounts:
         """Count, at every step, only each unit's first automatic decision in each group.
 
-        If the bounds are by class, that is its first decision for each predicted class. The rows
-        are in random order, so the first is a uniform draw from the unit's automatic decisions.
+        If the bounds are by class, that is its first decision for each predicted class. A row's
+        *peers* are the rows of its unit that it competes with to be first. The rows are in random
+        order, so the first is a uniform draw from the unit's automatic decisions.
         """
         peer_keys = [self.units, self.cells.groups]
         if self.bound_labels[0] >= 0:
@@ -287,7 +299,8 @@ class BoundRows:
         """Return the position of each row's group in `group_names`, or −1 if it is not there.
 
         With no attribute, all rows are in group 0. An attribute's column is its name after the
-        prefix `GROUP`, though rows with a single attribute may have just the column "group".
+        prefix `GROUP`, as in "group:sex", though rows with a single attribute may have just the
+        column "group".
         """
         rows = self._rows
         if not attribute:

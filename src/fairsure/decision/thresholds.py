@@ -47,7 +47,9 @@ def no_review_thresholds(policy: Policy, result: PolicyResult) -> np.ndarray:
     A policy with `evidence` has a threshold for each class, on the log of a weighted sum of
     probabilities. No row can exceed the log of the sum of that class's weights, which is rounded up
     to two decimals here. Any other policy has one threshold, on an uncertainty score with no known
-    maximum. That is set above the score of every row in `result`, the policy's output on some rows.
+    maximum. That is set above the score (`decisions.uncertainty`) of every row in `result`, the
+    policy's output on some rows. The evidence's `weights` are classes × demographic groups, or
+    classes × 1.
     """
     if policy.evidence:
         return np.ceil(100 * np.log(np.sum(policy.evidence.weights, axis=1))) / 100

@@ -4,11 +4,16 @@ A *goal* is a promise about a classifier that sends its least certain rows to hu
 to *bounds*, each a limit on one rate of events among trials, such as one group's share of errors.
 Held-out *calibration* rows test the bounds at a significance `level`. A `Tally` has their counts
 and test results as steps × bounds, where the *steps* are settings of the thresholds, from the least
-review to the most.
+review to the most. To *certify* a goal is to pass those tests. `tally.ask` calls a function on each
+goal's hypothesis test, and joins the results. A test gives the `upper_confidence_limits` of its
+rates, and can be `scaled` to a multiple of its counts. A `BoundCount` is one bound's counts.
 
 A bound's `kind` is its type of goal. That type's `highest_rate` converts the user's limit to the
 highest allowed rate of events, and back: a precision of 0.9 allows a rate of 0.1. A tally's
-`bounds.limits` are such rates. Nothing in this file is part of a guarantee.
+`bounds.limits` are such rates, and its `bounds.items` and `bounds.kinds` list the bounds and their
+types. A type either `limits_errors` or limits review. `Goals` holds all the user's goals, and its
+`limits` are keyed by the names that bounds have as `goal`. Nothing in this file is part of a
+guarantee.
 """
 
 import math
@@ -112,6 +117,7 @@ def attainable_goals(
             replace(bound, limit=bound.kind.highest_rate(rate))
             for bound, rate in zip(bounds.items, passing_rates[step].tolist(), strict=True)
         ]
+        # Each goal's limit becomes the loosest of its bounds'.
         looser_goals = goals.loosened(looser_bounds)
         return AttainableGoals(goals=looser_goals, review=float(review_shares[step]))
 
@@ -134,7 +140,9 @@ def impossible_goal_warnings(goals: Goals, rows: pd.DataFrame) -> Iterator[str]:
     """Yield a warning for each goal that has too few calibration rows for any model to meet it.
 
     `rows` has the class ("label"), groups and split of all the rows. No model is needed, so this
-    can be said before any training.
+    can be said before any training. `BoundRows.sizes` counts the independent rows that each bound
+    is about. A bound's `title` names those rows, and its `option` is its goal and limit as the user
+    types them. `full_list` joins texts into one.
     """
     goals = goals.for_classes(rows["label"].cat.categories)  # spelt as in the rows
     # "imbalanced" selects the held-out rows as they were given, and not a balanced subsample.

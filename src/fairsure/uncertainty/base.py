@@ -54,7 +54,10 @@ class Outputs:
     unreadable: np.ndarray = _empty_by_default()
 
     def __getitem__(self, rows: np.ndarray) -> "Outputs":
-        """Select rows by a mask or by indices, in every field that has a value for each row."""
+        """Select rows by a mask or by indices, in every field that has a value for each row.
+
+        Empty fields stay empty, and `output_weights`, which is by class, is kept whole.
+        """
         selected = {
             name: values[rows]
             for name, values in vars(self).items()
@@ -122,8 +125,9 @@ class Score(Registered):
 
 
 def score_unit(name: str) -> str:
-    """Return what the named score's values measure, to be shown beside a threshold on it.
+    """Return the unit of measurement of the named score, to be shown beside a threshold on it.
 
-    A name that is not registered, such as that of a column in a user's file, gets the default text.
+    A name that is not registered, such as that of a column in a user's file, gets the default text,
+    `Score.unit`.
     """
     return Score.known().get(name, Score).unit

@@ -3,6 +3,15 @@
 The density is the sum of one Gaussian for each class, fitted to the hidden states (`hidden`, as
 rows × hidden units) of the training rows. A *whitening* is a matrix that turns a covariance into
 the identity, so that Euclidean distances after it are Mahalanobis distances.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as `hidden` and the true `labels`.
+A `State` holds, by name, the arrays that a score's `fit` learned and that its `score` reads.
+`FittedOnHidden` is the base class of scores that are fitted on the training rows' hidden states
+alone, and so ignore `validation`. `Estimator` wraps such a score in scikit-learn's interface.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables. Its `revision` is raised when its numbers change,
+so that cached results are computed again.
 """
 
 import numpy as np
@@ -21,6 +30,8 @@ def class_gaussians(train: Outputs, noise: float = 0.0) -> State:
     """Fit a Gaussian to each class, and return their means, whitenings and log-determinants.
 
     Each covariance is widened by noise of the standard deviation `noise` in every direction.
+    `cached_moments` gives each class's size, mean and *scatter*, which is the sum of the outer
+    products of its centred rows. The log-determinants are those of the covariances.
     """
     moments = cached_moments(train)
     degrees_of_freedom = np.maximum(moments.class_sizes - 1, 1)
@@ -48,7 +59,10 @@ class DeepDeterministicUncertainty(FittedOnHidden):
         return class_gaussians(train)
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
-        """Return minus the log of each row's summed class densities, with no class priors."""
+        """Return minus the log of each row's summed class densities, with no class priors.
+
+        `squared_distances` gives squared Mahalanobis distances, as rows × means.
+        """
         squared_mahalanobis = np.hstack(  # rows × classes
             [
                 squared_distances(rows.hidden, mean[None], whitening)

@@ -4,8 +4,16 @@ That distance is the length of the smallest change that flips the prediction. It
 
 - "last_layer" changes the hidden state that the last linear layer reads. The distance follows in
   closed form from the `logits` and that layer's `output_weights` (classes × hidden units).
-- "head" changes the input of the network's whole classification head. The iterative DeepFool attack
-  finds that distance when the model is run, and stores it as `head_distance`.
+- "head" changes the input of the network's whole classification head, and not only that of its last
+  layer. The iterative DeepFool attack finds that distance when the model is run, and stores it as
+  `head_distance`.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as their `logits`. A `State`
+holds, by name, the arrays that a `Score` learned in fitting. Nothing is fitted here, so `state` is
+empty and unused.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables.
 """
 
 from typing import Literal

@@ -1,4 +1,12 @@
-"""The energy score is an uncertainty score that is high when all of a row's logits are low."""
+"""The energy score is an uncertainty score that is high when all of a row's logits are low.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as their `logits`. A `State`
+holds, by name, the arrays that a `Score` learned in fitting. Nothing is fitted here, so `state` is
+empty and unused.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""This module has the uncertainty score of an ensemble of models trained with different seeds."""
+"""This module has the uncertainty score of an ensemble of models trained with different seeds.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables. `across_seeds` says that the score gets the
+logits of all the seeds' models.
+"""
 
 from fairsure.uncertainty.mc_dropout import SampledMaximumProbability
 

@@ -4,7 +4,10 @@
 one neuron. A *scatter* matrix is the sum of the outer products of centred rows, so it is a
 covariance before division by the number of rows. The fits allow a singular one, at any scale.
 
-`Outputs` holds what a model computed on some rows, and a `State` is a score's fitted arrays.
+`Outputs` holds what a model computed on some rows, such as `hidden`, and may have their true
+`labels`. A `Score` turns outputs into one uncertainty for each row. Its `fit` takes those of the
+training and validation rows, and returns a `State`, a dictionary of fitted arrays, which its
+`score` then reads. It `fits_on` the splits that it names.
 """
 
 from collections.abc import Iterable, Iterator
@@ -133,7 +136,7 @@ class FittedOnHidden(Score):
     fits_on = ("train",)
 
     def reads(self) -> set[str]:
-        """Return the names of the model outputs that the score needs."""
+        """Return the names of the fields of `Outputs` that the score needs."""
         return {"hidden"}
 
 

@@ -8,6 +8,15 @@ A row is *familiar* if its epistemic score is at most `max_epistemic` (δ_min in
 *unambiguous* if its aleatoric score is at most `max_aleatoric` (δ_max). `alpha` is the weight of
 the aleatoric rank in a blend of the two ranks. `drop_last_bits` drops a float's last bits, since a
 rank would magnify rounding noise.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as their `logits`, `hidden`
+states, `predictions` and true `labels`. A `State` holds, by name, the arrays that a score's `fit`
+learned and that its `score` reads. Here it has the Gaussians of the Mahalanobis distance, the
+validation rows' "aleatoric" and "epistemic" scores, and as "mix" the three tuned parameters.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables. Its `revision` is raised when its numbers change,
+so that cached results are computed again.
 """
 
 from itertools import product
@@ -45,7 +54,11 @@ class Huq(Score):
     form: Form = "last_layer"
 
     def _aleatoric_scorer(self) -> Score:
-        """Return the score that the option `aleatoric` names."""
+        """Return the aleatoric score that the field `aleatoric` names.
+
+        That is 1 less the top probability for "sr", and otherwise minus the distance to the
+        decision boundary, measured at the layer that `form` names.
+        """
         return SoftmaxResponse() if self.aleatoric == "sr" else DeepFool(form=self.form)
 
     def _component_scores(self, rows: Outputs, state: State) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +67,7 @@ class Huq(Score):
         return self._aleatoric_scorer().score(rows, {}), epistemic
 
     def reads(self) -> set[str]:
-        """Return the names of the model outputs that the two scores and the tuning need."""
+        """Return the names of the fields of `Outputs` that the two scores and the tuning need."""
         return {"logits", "hidden"} | self._aleatoric_scorer().reads()
 
     def fit(self, train: Outputs, validation: Outputs) -> State:

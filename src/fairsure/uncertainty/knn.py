@@ -1,6 +1,16 @@
 """The k-nearest-neighbour score says how far a row's hidden state is from the training rows'.
 
 `hidden` holds the activations of a network's last hidden layer, as rows × hidden units.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as `hidden` and the true `labels`.
+A `State` holds, by name, the arrays that a score's `fit` learned and that its `score` reads.
+`FittedOnHidden` is the base class of scores that are fitted on the training rows' hidden states
+alone, and so ignore `validation`. Here the state has one array, "reference", with the training rows
+that are kept.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables. Its `revision` is raised when its numbers change,
+so that cached results are computed again.
 """
 
 import numpy as np

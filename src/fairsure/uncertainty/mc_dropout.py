@@ -2,6 +2,13 @@
 
 A *pass* is one run of the network with dropout left on. `mc_logits` holds the logits of several
 passes, as rows × passes × classes.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as `mc_logits`. A `State` holds,
+by name, the arrays that a `Score` learned in fitting. Nothing is fitted here, so `state` is empty
+and unused.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables.
 """
 
 import numpy as np
@@ -14,7 +21,7 @@ class DropoutScore(Score):
     """The base class of the scores that are computed from the dropout passes."""
 
     def reads(self) -> set[str]:
-        """Return the names of the model outputs that the score needs."""
+        """Return the names of the fields of `Outputs` that the score needs."""
         return {"mc_logits"}
 
 
@@ -29,6 +36,7 @@ class SampledMaximumProbability(DropoutScore):
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
         """Average each row's class probabilities over the passes, and return 1 less the largest."""
+        # Summing the others gives the same, but does not round a tiny result to 0.
         return sum_except_largest(softmax(rows.mc_logits).mean(axis=1))
 
 

@@ -3,6 +3,17 @@
 Each class is a Gaussian, fitted to the hidden states (`hidden`, as rows × hidden units) of its
 training rows. All classes share the pooled within-class covariance. Its *whitening* is a matrix
 that turns it into the identity, so that Euclidean distances after it are Mahalanobis distances.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as `hidden` and the true `labels`.
+A `State` holds, by name, the arrays that a score's `fit` learned and that its `score` reads.
+`FittedOnHidden` is the base class of scores that are fitted on the training rows' hidden states
+alone, and so ignore `validation`. `Estimator` wraps such a score in scikit-learn's interface.
+`Moments` has the hidden states' class means and covariances, and `cached_moments` computes them
+once for all scores. `squared_distances` gives squared Mahalanobis distances, as rows × means.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables. Its `revision` is raised when its numbers change,
+so that cached results are computed again.
 """
 
 import numpy as np

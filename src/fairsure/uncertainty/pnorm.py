@@ -2,6 +2,13 @@
 
 The validation rows choose the power p. They may instead choose the softmax response (SR), which is
 1 less the top probability. Logits are rows × classes.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as their `logits`, `predictions`
+and true `labels`. A `State` holds, by name, the arrays that a score's `fit` learned and that its
+`score` reads. Here it has only "p", the chosen power.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables.
 """
 
 import numpy as np
@@ -25,7 +32,10 @@ class PNormMaxLogit(Score):
     fits_on = ("validation",)
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
-        """Choose the power, or SR, with the least validation area under the risk–coverage curve."""
+        """Choose the power, or SR, with the least validation area under the risk–coverage curve.
+
+        `rc_auc` computes that area. The training rows are not used.
+        """
         logits = validation.logits
         errors = validation.predictions != validation.labels
         choices = [USE_SOFTMAX_RESPONSE]

@@ -1,9 +1,17 @@
 """The posterior score is the model's own probability that its prediction is wrong.
 
-It is meant for the debiasing method "joint", which reweights its logits to balance the groups, by a
-strength called the *dial*. That changes the prediction, but not which class is really likely. So
-the score reads `plain_logits`, the logits from before the reweighting. For other methods those are
-empty, and the score is the softmax response: 1 less the predicted class's probability.
+It is meant for the debiasing method "joint", which models each class and demographic group jointly.
+It reweights its logits so that the groups of a class count more equally, by a strength called the
+*dial*. That changes the prediction, but not which class is really likely. So the score reads
+`plain_logits`, the logits from before the reweighting. For other methods those are empty, and the
+score is the softmax response: 1 less the predicted class's probability.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as their `logits` and
+`predictions`. A `State` holds, by name, the arrays that a `Score` learned in fitting. Nothing is
+fitted here, so `state` is empty and unused.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables.
 """
 
 import numpy as np
@@ -22,7 +30,7 @@ class UnweightedPosterior(Score):
     order = 14
 
     def reads(self) -> set[str]:
-        """Return the names of the model outputs that the score needs."""
+        """Return the names of the fields of `Outputs` that the score needs."""
         return {"logits", "plain_logits"}
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:

@@ -1,4 +1,12 @@
-"""The softmax response (SR) is an uncertainty score: 1 less the predicted class's probability."""
+"""The softmax response (SR) is an uncertainty score: 1 less the predicted class's probability.
+
+`Outputs` is a record of a classifier's arrays on some rows, such as their `logits`. A `State`
+holds, by name, the arrays that a `Score` learned in fitting. Nothing is fitted here, so `state` is
+empty and unused.
+
+A score's class attributes are its `name` in a config, its `title`, `description` and `unit` of
+measurement in reports, and its `order` in tables.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +45,8 @@ class SoftmaxResponse(Score):
     def score(self, rows: Outputs, state: State) -> np.ndarray:
         """Return 1 less the probability of each row's predicted class.
 
-        That is the most likely class, unless `rows.decisions` has predictions from a user's file.
+        That is the most likely class, unless `rows.decisions` has the classes that a user's file of
+        predictions states. `chance_of_error` then sums the probabilities of the other classes.
         """
         if rows.decisions.size:
             return chance_of_error(rows.logits, rows.decisions)

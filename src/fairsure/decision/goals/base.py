@@ -8,6 +8,10 @@ one group, and a *label* is the name of a class.
 A *goal* is a promise about a policy, such as "at most 10% of every cell is missed". It limits a
 rate, which is a number of *events* (missed rows) out of a number of *trials* (the cell's rows). A
 *bound* is that limit in one group or cell, and each bound is tested on held-out rows.
+
+`setting` writes a setting's name, with any value, as the caller would type it: as a command-line
+option or as a Python keyword. A `FairsureError` is an error whose message is meant for the user. In
+the examples, "toxic" is the name of a class, and "max_miss" is the goal that limits missed rows.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,7 +40,10 @@ class Wording(Protocol):
     """An object that supplies the words in which a report speaks of the user's classes."""
 
     def label(self, name: str) -> str:
-        """Return the name to display for a class, such as "income = 1" for the class "1"."""
+        """Return the name to display for a class, such as "income = 1" for the class "1".
+
+        There "income" is the column that the classes come from.
+        """
 
     def error(self, label: str) -> str:
         """Return the word for a wrongly decided row of a class: "missed" or "wrongly flagged"."""
@@ -105,7 +112,10 @@ class Goal(Registered):
     limits: ByClass  # fractions; a goal that takes no classes has the one key EVERY_CLASS
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        """Yield the promise in words, as clauses that can follow "With 95% confidence,"."""
+        """Yield the promise in words, as clauses that can follow "With 95% confidence,".
+
+        `words` gives the report's names for the classes and their errors.
+        """
         raise NotImplementedError
 
     @staticmethod
@@ -113,6 +123,8 @@ class Goal(Registered):
         """Return the class of the hypothesis test that shows whether a bound holds.
 
         The default is the exact binomial test, since each independent trial is an event or not.
+
+        That class is built from counts of events and trials with their limits, and gives p-values.
         """
         from fairsure.decision.binomial import BinomialTest
 
@@ -137,11 +149,18 @@ class Goal(Registered):
         return bound.label == label
 
     def miss_limit(self, label: str) -> float | None:
-        """Return the fraction of a class that may be missed in each group, or None for no limit."""
+        """Return the fraction of a class that may be missed in each group, or None for no limit.
+
+        The default is None. A goal that sets such a limit overrides this.
+        """
         return None
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
-        """Return those of the topics, such as PRECISION, that this goal does not guarantee."""
+        """Return those of the topics, such as PRECISION, that this goal does not guarantee.
+
+        A *topic* is a phrase for something that a goal could limit. The report lists those that
+        remain after every goal as not guaranteed. By default a goal removes none.
+        """
         return topics
 
     @classmethod

@@ -7,7 +7,13 @@ demographic group. Each type of goal is a subclass of `Goal`, and `Goal.known()`
 name. A *bound* is a goal's limit in one group or class, and a *label* is the name of a class.
 
 A `ByClass` maps labels to numbers, and its key EVERY_CLASS stands for the classes that it does not
-name. `setting` writes a setting's name for a message, as an option or as a Python keyword.
+name. `setting` writes a setting's name for a message, as a command-line option or as a Python
+keyword. A `FairsureError` is an error whose message is meant for the user. In the examples, "toxic"
+is the name of a class, and `max_miss` is the goal that limits missed rows.
+
+A `Goal` has its `limits` by class. Only one that `takes_classes` may name classes there, and any
+other has a single `limit`. A `Bound` has the name (`goal`) and type (`kind`) of its goal, its
+`limit`, and any `label`.
 """
 
 import math
@@ -104,7 +110,10 @@ class Goals:
 
     @property
     def options(self) -> Iterator[str]:
-        """The goals as the caller would type them: `--max-miss 0.1`, or `max_miss=0.1`."""
+        """The goals as the caller would type them, one text at a time.
+
+        That is `--max-miss 0.1` on the command line, and `max_miss=0.1` in Python.
+        """
         for goal in self.promises:
             yield from goal.as_settings()
 
@@ -136,8 +145,9 @@ class Goals:
     def has_exact_thresholds(self) -> bool:
         """Whether there are goals, and review thresholds for all of them are order statistics.
 
-        The thresholds can then be read off the sorted scores of held-out rows, with no need to
-        test a sequence of candidate thresholds.
+        The thresholds can then be read off the sorted scores of held-out rows, with no need to test
+        a sequence of candidate thresholds. The scores are the values that the thresholds are
+        compared with, and each type of goal declares whether it allows this.
         """
         return bool(self.limits) and all(goal.has_exact_thresholds for goal in self.promises)
 
@@ -165,7 +175,8 @@ class Goals:
     def for_classes(self, classes: Iterable[str]) -> Self:
         """Return these goals with their classes spelt as in the data, which has these `classes`.
 
-        For example, "1.0" becomes "1". A class that the data lacks is an error.
+        For example, "1.0" becomes "1". A class that the data lacks is an error, whose message lists
+        the classes that it has.
         """
         data_classes = list(classes)
 

@@ -3,6 +3,10 @@
 A *goal* is a promise about a classifier that may send rows to a person for *review*. A row is
 *missed* if it gets a wrong decision with no review, so a reviewed row counts as right. Within one
 class, the *gap* between two groups is the difference between their fractions of missed rows.
+
+`Goal` is the base class of all goals, and a `Wording` supplies the words in which the report names
+the user's classes. `GAP` is the report's phrase for the gap, and a *topic* is such a phrase for
+something that a goal could limit. `self.limit` is the user's limit, as a fraction.
 """
 
 from collections.abc import Iterator

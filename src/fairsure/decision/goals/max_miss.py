@@ -4,6 +4,11 @@ A *goal* is a promise about a classifier that may send rows to a person for revi
 get an *automatic decision*, and a row is *missed* if that is wrong. A *label* is the name of a
 class. `self.limits` has a fraction for each label, and its key EVERY_CLASS stands for the classes
 that it does not name.
+
+`Goal` is the base class of all goals, and a `Wording` supplies the words in which the report names
+the user's classes. A *group* is a demographic one, such as women. A *topic* is the report's phrase
+for something that a goal could limit, and `GAP` is that for the difference between groups' rates of
+missed rows.
 """
 
 from collections.abc import Iterator
@@ -49,7 +54,10 @@ class MaxMiss(Goal):
             )
 
     def miss_limit(self, label: str) -> float | None:
-        """Return a class's own limit, or else the one for unnamed classes, or else None."""
+        """Return the fraction of a class that may be missed in each group, or None for no limit.
+
+        `limit_for` gives the class's entry in `self.limits`, or else that of EVERY_CLASS.
+        """
         return self.limit_for(label)
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
@@ -66,6 +74,7 @@ class MaxMiss(Goal):
 def example_goal() -> str:
     """Return the goal to suggest to a user who has none: `--max-miss 0.15`, or `max_miss=0.15`.
 
-    The second form is for a caller from Python.
+    `setting` writes the first form for a caller on the command line, and the second for one from
+    Python.
     """
     return setting(MaxMiss.name, 0.15)

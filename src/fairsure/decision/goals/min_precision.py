@@ -4,6 +4,10 @@ A *goal* is a promise about a classifier that may send rows to a person for revi
 get an *automatic decision*. A *bound* is the goal's limit for one class in one group, and a *label*
 is the name of a class. `self.limits` has a minimum precision for each label, as a fraction, and its
 key EVERY_CLASS stands for the classes that it does not name.
+
+`Goal` is the base class of all goals, and a `Wording` supplies the words in which the report names
+the user's classes. A *group* is a demographic one, such as women. A *topic* is the report's phrase
+for something that a goal could limit, and `PRECISION` is that for precision.
 """
 
 from collections.abc import Iterator

@@ -2,6 +2,10 @@
 
 A *goal* is a promise about a classifier that may abstain on a row, which then goes to a person for
 *review*.
+
+`Goal` is the base class of all goals, and a `Wording` supplies the words in which the report names
+the user's classes. A *topic* is the report's phrase for something that a goal could limit, and
+`REVIEW` is that for the amount of review. `self.limit` is the user's limit, as a fraction.
 """
 
 from collections.abc import Iterator

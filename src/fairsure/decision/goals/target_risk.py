@@ -2,6 +2,10 @@
 
 A *goal* is a promise about a classifier that may send rows to a person for review. The other rows
 are *accepted*, and get an *automatic decision*. The selective risk is the error rate among those.
+
+`Goal` is the base class of all goals, and a `Wording` supplies the words in which the report names
+the user's classes. A *group* is a demographic one, such as women. `self.limit` is the user's limit,
+as a fraction.
 """
 
 from collections.abc import Iterator
