@@ -1,9 +1,11 @@
 """This benchmark times fairsure's trainer against that of fairlib, a debiasing library.
 
 Both get the same generated rows and random weights. A `Workload` describes those: a debiasing
-method, a batch size, and either texts for BERT or fixed features for a multilayer perceptron (MLP).
-The method "standard" is no debiasing, "adv" is adversarial training, and "dadv" is adversarial
-training with three diverse discriminators. A *pass* trains on, or predicts, all the rows once.
+method, a batch size, and either texts for BERT, `mean_tokens` long on average, or, if that is 0,
+vectors of numbers for a multilayer perceptron (MLP). The method "standard" is no debiasing, "adv"
+is adversarial training, and "dadv" is adversarial training with three diverse discriminators. A
+*pass* trains on, or predicts, all the rows once. A *case* is one entry of CASES: a workload and the
+size of its pass. `time_call` returns the seconds that a function takes.
 
 fairsure's *plain path* computes in float32, and its *fast path*, for GPUs, uses bfloat16 and CUDA
 graphs. In the printed table, "ours" is fairsure and "peer" is fairlib.
@@ -62,11 +64,15 @@ def build_fairsure_pass(
     workload: Workload, n_rows: int, device: torch.device, predicts: bool, fast_path: bool
 ) -> Pass:
     """Build fairsure's network, and return a function that runs one pass over `n_rows` rows."""
-    # A stepper holds the network and its inputs, and takes one optimiser step for each batch.
+    # A stepper holds the network and its inputs, and takes one optimiser step for each batch. Its
+    # `total` is the summed loss, as a tensor on the device.
     stepper = workload.stepper(n_rows, device, fast_path)
 
     def predict() -> None:
-        """Compute logits and hidden states, with no adversarial attack on the network."""
+        """Compute the network's logits and hidden states for all the rows.
+
+        `attack=False` skips the search for each row's distance to the decision boundary.
+        """
         predict_outputs(stepper.network, stepper.inputs, np.arange(n_rows), attack=False)
 
     def train() -> None:
@@ -83,7 +89,7 @@ def build_and_warm_up(build_pass: Callable[[], Pass], device: torch.device) -> t
     On a GPU it runs twice, so that its CUDA graphs have been captured before it is timed.
     """
     if device.type == "cpu":
-        mb_before = reset_peak_memory()
+        mb_before = reset_peak_memory()  # It returns the megabytes in use now.
         run_pass = build_pass()
         run_pass()
         return run_pass, peak_memory_mb() - mb_before
@@ -98,7 +104,11 @@ def build_and_warm_up(build_pass: Callable[[], Pass], device: torch.device) -> t
 
 
 def express_speed(case: Case, n_rows: int, pass_seconds: float) -> tuple[float, str]:
-    """Convert the time of a pass over `n_rows` rows to the figure to print, and give its unit."""
+    """Convert the time of a pass over `n_rows` rows to the figure to print, and give its unit.
+
+    That is rows per second for prediction, milliseconds per training step for BERT, and
+    milliseconds per epoch of 100,000 rows for the MLP.
+    """
     if case.predicts:
         return n_rows / pass_seconds, "rows/s"
     has_texts = case.workload.mean_tokens > 0
@@ -161,7 +171,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/bench.csv"))
     arguments = parser.parse_args()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    switch_off_tf32()
+    switch_off_tf32()  # Otherwise a GPU may multiply float32 matrices at lower precision.
     fast_path = device.type == "cuda" and not arguments.plain
     if fast_path:  # First check that its outputs and gradients agree with the plain path's.
         for line in agreement.fast_checks(device):

@@ -4,7 +4,12 @@ The predictions are generated, and the option `stand_in` makes the audit's repor
 measures fairness between demographic groups, and searches for a *policy*: a rule that sends
 uncertain rows to a person for *review*. A *miss* is a wrong decision with no review. The policy
 must meet the user's *goals*, which are limits on such rates, and held-out *calibration* rows
-*certify* that by a statistical test.
+*certify* that by a statistical test. An *uncertainty score*, such as entropy, says how unsure the
+model is of each row.
+
+`time_call` returns the seconds that a function takes, and `measure_command` a command's seconds and
+peak memory. `read_audit` reads and checks the predictions that its `AuditSettings` name, or that it
+is given as tables, and returns an *auditor*, the object that computes the results.
 """
 
 import argparse
@@ -43,7 +48,10 @@ GOALS = {
 
 
 def generate_predictions(n_rows: int, seed: int = 0) -> pd.DataFrame:
-    """Generate a model's logits for two classes and four groups. The seed changes only logits."""
+    """Generate a table of rows with a "label", a "group" and a model's logit for each class.
+
+    There are two classes and four demographic groups. The seed changes only the logits.
+    """
     row_rng = np.random.default_rng(0)
     logit_rng = np.random.default_rng([seed, 1])
     labels = row_rng.integers(2, size=n_rows)
@@ -78,12 +86,16 @@ def _time_one_search(n_rows: int, goals: Goals) -> float:
     table = Sheet.of(generate_predictions(n_rows))  # A sheet is a table as fairsure reads it.
     auditor = read_audit(AuditSettings(files=[], bootstrap=0, goals=goals), [("model", table)])
     auditor.results()  # This fills `candidates`, the models to choose from, with their scores.
+    # These say what `recommend`, the search for a policy, may try.
     settings = SearchSettings(
         goals=goals,
-        scores=["sr", "entropy", "energy"],  # "sr" is softmax response, 1 − the top probability
-        of_logits=["sr", "entropy"],  # the scores that a policy may recompute from shifted logits
+        # "sr" is softmax response, 1 − the top probability. "energy" is −logsumexp of the logits.
+        scores=["sr", "entropy", "energy"],
+        # The search may recompute these after it has added an offset to each class's logit.
+        of_logits=["sr", "entropy"],
         calibration_rows=len(auditor.candidates[0].rows("calibration")),
-        can_pool_validation_rows=True,  # They come from the same sample as the calibration rows.
+        # Validation rows may join the calibration rows, since both are from one random sample.
+        can_pool_validation_rows=True,
     )
     return time_call(lambda: recommend(auditor.candidates, settings))
 
@@ -116,7 +128,8 @@ def time_input_checks() -> None:
         generate_predictions(1_000_000).to_csv(file, index=False)
         for _ in range(4):
             checked_times.append(_time_reading(file))
-            # The two patched functions run the checks, and yield a message for each problem.
+            # The two patched functions check one file's columns and the models in it, and yield a
+            # message for each problem.
             find_no_problems = Mock(side_effect=lambda *_: iter(()))
             with patch.multiple(checks, of_columns=find_no_problems, of_models=find_no_problems):
                 unchecked_times.append(_time_reading(file))
@@ -128,14 +141,16 @@ def time_input_checks() -> None:
 def compare_with_transformers() -> None:
     """Time a Hugging Face classifier on 200 texts, in fairsure and in transformers' pipeline.
 
-    Both times include loading the model, and neither includes making a report.
+    Both times include loading the model, and neither includes an audit of the outputs. The texts
+    are random filler words. The model is multi-label, and `classify`, which runs it in fairsure,
+    keeps only its output "toxic".
     """
     import transformers
 
     from fairsure.models.classifier import classify
 
     rng = np.random.default_rng(0)
-    model_folder = fetch_model("unitary/toxic-bert", None)
+    model_folder = fetch_model("unitary/toxic-bert", None)  # from the Hub, at no pinned revision
     lengths = rng.lognormal(3, 0.7, 200)
     texts = [" ".join(rng.choice(MEANINGLESS_WORDS, int(length) + 2)) for length in lengths]
     classify(model_folder, texts[:2], output="toxic")  # The first call is a warm-up.

@@ -27,7 +27,7 @@ def slow_kernel(
     dropout: float,
     *ignored_flags: bool,
 ) -> tuple[Tensor]:
-    """Compute attention one text at a time, with the interface of torch's FlashAttention kernel.
+    """Stand in for torch's FlashAttention kernel, by computing attention one text at a time.
 
     The query, key, value and result are tokens × heads × head size, with all texts end to end. The
     offsets give each text's first token, and then the total. The assertions are what the real
@@ -53,7 +53,9 @@ def slow_kernel(
 def emulated_fast_path(kernel: Callable[..., Any] = slow_kernel) -> Iterator[None]:
     """Let the fast path run on a CPU within this context, with `kernel` for FlashAttention.
 
-    `Stepper`, which takes the training steps, runs each directly instead of replaying a CUDA graph.
+    `Stepper`, which takes the training steps, runs each directly (`_step`) instead of replaying a
+    CUDA graph (`_replay`). `has_flash`, fairsure's test of whether a device can run FlashAttention,
+    always says yes.
     """
     with (
         mock.patch.object(torch.ops.aten, "_flash_attention_forward", kernel),

@@ -12,6 +12,11 @@ A *unit* is a set of dependent rows, such as one patient's. An *identity* is a y
 unit, so it makes two groups. In a frame of rows, each identity has a column whose name starts with
 GROUP, "group" repeats the first of those, and the column UNIT numbers the units. "sr" is the
 uncertainty score softmax response, 1 − the highest probability.
+
+`Goals` holds a set of goals. `recommend` is the search for a policy, and returns a `Decision`, the
+record of the policy and of what was certified. Its `state` is "met" if the goals were. The search
+takes a model as a `CandidateModel`, whose functions give, for the name of a split, its `rows`, the
+model's `Outputs` on them, and any guessed probabilities of their `groups`.
 """
 
 import argparse
@@ -98,6 +103,7 @@ class World:
         population = self.population
 
         def read_group_probabilities(split: str) -> np.ndarray:
+            """Return the guessed group probabilities of a split, as rows × classes × groups."""
             return population.group_probabilities[positions_by_split[split]]
 
         return CandidateModel(
@@ -134,9 +140,11 @@ class World:
         settings = SearchSettings(
             goals=goals,
             scores=["sr"],
-            of_logits=["sr"],  # the scores that a policy may recompute from shifted logits
+            # The search may recompute these after it has added an offset to each class's logit.
+            of_logits=["sr"],
             calibration_rows=len(rows_by_split["calibration"]),
-            can_pool_validation_rows=True,  # Both splits are samples of the same population.
+            # Validation rows may join the calibration rows, since both sample one population.
+            can_pool_validation_rows=True,
         )
         model = self.build_model(positions_by_split, rows_by_split)
         return recommend([model], settings, tested=False)  # There are no test rows.
@@ -150,9 +158,9 @@ class World:
         model = self.build_model({"all": np.arange(len(rows))}, {"all": rows})
         result = model.apply_policy(decision.policy, "all")
         units = rows[UNIT].to_numpy()
-        is_reviewed = result.decisions.abstains
+        is_reviewed = result.decisions.abstains  # To abstain is to send a row to review.
         is_automatic = ~is_reviewed
-        is_missed = result.errors & is_automatic
+        is_missed = result.errors & is_automatic  # `errors` marks wrong classes, reviewed or not.
 
         limits = decision.goals.as_json()  # by the names of the goals, which GOALS explains
         min_precision = limits.get("min_precision", {}).get("*", 0)
@@ -238,11 +246,16 @@ def simulate(world: World, goals: Goals, draws: int, by_unit: bool = True) -> Si
 
 
 def main(draws: int) -> None:
-    """Print the results of every set of goals in every world, and the cost of ignoring units."""
+    """Print how often each set of goals is certified and broken in each world.
+
+    The world with several rows in a unit is also run with its rows taken as independent ("tested
+    by row"), to show how often that breaks a goal.
+    """
     cases = [(world_name, goals_name, True) for world_name in WORLDS for goals_name in GOALS]
     cases += [("ten rows a unit", goals_name, False) for goals_name in GOALS]
 
     def simulate_case(case: tuple[str, str, bool]) -> SimulationResult:
+        """Simulate one world and set of goals, given by name, with or without the units."""
         world_name, goals_name, by_unit = case
         return simulate(WORLDS[world_name], GOALS[goals_name], draws, by_unit)
 
@@ -250,6 +263,7 @@ def main(draws: int) -> None:
         (world_name if by_unit else f"{world_name}, tested by row", goals_name)
         for world_name, goals_name, by_unit in cases
     ]
+    # The cases run in the default number of processes, under a progress bar with this title.
     results = parallel_map(workers_for(cores=None), simulate_case, cases, title="Drawing")
     table = pd.DataFrame(results, index=pd.MultiIndex.from_tuples(row_titles))
     print(f"Generated data. Percent, over {draws:,} draws:\n{table.round(1).to_string()}")

@@ -3,12 +3,14 @@
 Each *trial* generates a test set, and the errors of two models with known true-positive rates
 (TPRs) in each *cell*, the rows of one class in one demographic group. The metrics are accuracy,
 the largest TPR gap between groups, the area under the risk-coverage curve (AURC), and *fairness*,
-which is 100 less the root mean square over classes of the groups' TPR gaps, in percent.
+which is 100 when the groups' TPRs are equal. It is 100 less the root mean square, over classes, of
+their summed absolute deviations from their mean, in percent.
 
 `Cells` holds each row's class and group, and `Attribute` wraps it for `resample`. That function
-returns each metric's bootstrap draws under a `DrawKey`: the metric's name, and for AURC the name of
-an uncertainty score, here "sr". Its argument `model` is a name that seeds the model's own noise.
-All models get the same resampled rows, so subtracting their draws gives a paired comparison.
+returns each metric's bootstrap `Draws` under a `DrawKey`: the metric's name, and for AURC the name
+of an uncertainty score. Here that name is "sr", for softmax response, though the values are
+simulated. Its argument `model` is a name that seeds the model's own noise. All models get the same
+resampled rows, so subtracting their draws gives a paired comparison.
 """
 
 import argparse
@@ -90,7 +92,11 @@ def _generate_sample(case: Case, n_rows: int, rng: np.random.Generator) -> Sampl
 def _compute_true_metrics(
     case: Case, tprs: list[list[float]], errors: np.ndarray, uncertainty: np.ndarray
 ) -> dict[DrawKey, float]:
-    """Return a model's true metrics. AURC comes from a huge sample, and the rest are exact."""
+    """Return a model's true metrics.
+
+    AURC is estimated from `errors` and `uncertainty`, which are those of a very large sample. The
+    rest follow exactly from the model's `tprs`.
+    """
     return {
         DrawKey("accuracy"): 100 * np.average(tprs, weights=case.expected_rows),
         DrawKey("fairness"): fairness_from_rates(np.array(tprs)),
@@ -100,7 +106,7 @@ def _compute_true_metrics(
 
 
 def coverage(case: Case, trials: int, draws: int = 400) -> dict[str, float]:
-    """Return the percentage of trials whose interval contains the true value, for each metric.
+    """Return each metric's coverage: the percent of trials whose interval holds the true value.
 
     It checks the first model's metrics, and their differences from the second model's. Each
     interval comes from `draws` bootstrap draws.
@@ -132,8 +138,9 @@ def coverage(case: Case, trials: int, draws: int = 400) -> dict[str, float]:
 def false_winner_percent(case: Case, trials: int, n_models: int = 7) -> float:
     """Return the percentage of trials in which some model is wrongly called fairer than the first.
 
-    All the models have the same true TPRs. A model is called fairer if the interval of the
-    difference lies above 0, after a Bonferroni correction for the number of comparisons.
+    Such a model is a *false winner*, since all the models have the same true TPRs. A model is
+    called fairer if the interval of the difference lies above 0, after a Bonferroni correction for
+    the number of comparisons.
     """
     rng = np.random.default_rng(0)
     tprs = np.array(case.first_tprs)

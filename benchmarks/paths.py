@@ -2,7 +2,8 @@
 
 The *plain path* computes in float32. The *fast path* uses bfloat16 and FlashAttention on a GPU,
 and is emulated on a CPU. The task is to tell the profession ("label") from a generated biography,
-and the "group" is its gender.
+and the "group" is the person's gender. The *encoder* is the pretrained BERT, whose files are kept
+in ENCODER_FOLDER.
 
 *Fairness* is 100 less the root mean square over classes of the groups' gap in true-positive rate,
 in percent. RC-AUC is the area under the risk-coverage curve, with rows ranked by softmax response,
@@ -64,9 +65,10 @@ def compare_paths(device: torch.device, encoder_folder: Path = ENCODER_FOLDER) -
     rows = demo.biographies(demo.EDITIONS["strong"], size.row_fraction)
     rows = rows.astype({"label": "category", "group": "category"})
     train, validation, test = _split_rows(rows)
+    # The architecture is the encoder's configuration. "auto" takes the pooling that it declares.
     architecture, weights = load_pretrained(encoder_folder, pooling="auto", max_tokens=128)
     tokenised = read_texts(architecture, load_tokenizer(encoder_folder), list(rows["text"]))
-    inputs = Tokens(tokenised.ids, tokenised.lengths, device)
+    inputs = Tokens(tokenised.ids, tokenised.lengths, device)  # the token ids, on the device
     # `attribute_of` gives the rows' classes and groups as arrays. The best epoch is chosen on the
     # validation rows in the mask. "imbalanced" names the mask that keeps them all.
     data = TrainingData(
@@ -89,12 +91,15 @@ def compare_paths(device: torch.device, encoder_folder: Path = ENCODER_FOLDER) -
         for seed in size.seeds:
             with emulated_fast_path() if fast_path and device.type == "cpu" else nullcontext():
                 torch.manual_seed(seed)
-                head = Head(architecture.width(weights), 2, settings.dropout)  # for two classes
+                # The head is a perceptron from the encoder's `width` features to two classes.
+                head = Head(architecture.width(weights), 2, settings.dropout)
+                # `place` moves the network to the device, and can switch on the fast path.
                 network = Network(head, architecture.build(weights)).place(device, fast_path)
-                no_debiasing = Method()
+                no_debiasing = Method()  # the base class of debiasing methods, which does nothing
                 Trainer(network, no_debiasing, data, settings, seed).fit()
                 logits = predict_logits(network, inputs, np.array(test.index)).numpy()
             # A GPU without FlashAttention takes the plain path even if asked for the fast one.
+            # `flash` says whether the network uses it.
             path_taken = "fast" if network.flash else "plain"
             results.append({"path": path_taken, **_compute_metrics(test, logits)})
     return pd.DataFrame(results).groupby("path", sort=False).agg(["mean", "std"])

@@ -1,8 +1,9 @@
 """This module sets up the loops of fairlib, a debiasing library, to be timed against fairsure's.
 
 A `Workload` describes what to time: a debiasing method, a batch size, and generated rows. The rows
-are texts for a BERT with random weights, or else vectors of FEATURES numbers. fairlib trains all
-of BERT's layers in float32, on texts that are padded to 128 tokens.
+are texts, `mean_tokens` long on average, for the BERT with random weights that `workload.bert()`
+builds. If `mean_tokens` is 0, they are vectors of FEATURES numbers. fairlib trains all of BERT's
+layers in float32, on texts that are padded to 128 tokens.
 """
 
 import tempfile
@@ -19,11 +20,15 @@ from scripts.fairlib_train import build_fairlib_state, import_fairlib, translate
 def build_fairlib_pass(
     workload: Workload, n_rows: int, device: torch.device, predicts: bool
 ) -> Callable[[], object]:
-    """Build fairlib's model, and return a function that trains on, or predicts, `n_rows` rows."""
+    """Build fairlib's model, and return a function that runs one pass over `n_rows` rows.
+
+    The pass trains on the rows or, with `predicts`, predicts them.
+    """
     fairlib = import_fairlib()
     # The inputs are features, or token ids padded with 0. `codes` has each row's class and
     # demographic group as integers.
     inputs, _, codes = workload.rows(n_rows)
+    # The keys stand for the inputs, the class and the group.
     rows = {"x": inputs, "y": codes.labels, "g": codes.groups}
     arguments = {
         "device_id": 0 if device.type == "cuda" else -1,
@@ -33,8 +38,9 @@ def build_fairlib_pass(
         "test_batch_size": 256 if device.type == "cuda" else workload.batch_size,
         "dropout": 0.1,
         "lr": 1e-5,
-        "emb_size": FEATURES,
-        # The method's extra losses, if it has any, get the weight 1.
+        "emb_size": FEATURES,  # the length of the vector that fairlib's classifier reads
+        # This gives fairlib's arguments for the method. Its debiasing loss ("strength"), and its
+        # penalty on similar adversaries ("diversity"), get the weight 1 if it has them.
         **translate_method(workload.method, {"strength": 1.0, "diversity": 1.0}),
     }
     has_texts = workload.mean_tokens > 0

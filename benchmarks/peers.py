@@ -7,7 +7,10 @@ are means over several *deals*, which are random assignments of the rows to thos
 A tool may abstain, which sends a row to a person for *review*, and the row then counts as right. A
 *miss* is a wrong automatic decision, and *risk* is the error rate of the automatic decisions. A
 *cell* is the rows of one class and one sex. fairsure's *goals* are limits on such rates. It chooses
-a *policy*, its decision rule, on the validation rows and certifies it on the calibration rows.
+a *policy*, its decision rule, on the validation rows and *certifies* it on the calibration rows, by
+a statistical test that it keeps the goals. `Goals.of` builds goals from keywords: `max_miss` limits
+each cell's missed fraction, `max_gap` the sexes' difference in that, `target_risk` each sex's risk,
+and `review_budget` the fraction of rows that is reviewed.
 """
 
 import argparse
@@ -63,6 +66,7 @@ class Deal:
         self.model = make_trees().fit(train_features, self.labels[self.is_train])
         rows = pd.DataFrame({"label": self.labels, "group": self.sex})
         self.rows = rows.astype(str).astype("category")
+        # This fits, for each class, a copy of the trees that predicts sex from the features.
         sex_models = GroupFits.of(make_trees(), train_features, self.rows[self.is_train])
         # This is p(sex | features, class), as rows × classes × sexes.
         self.sex_probabilities = sex_models.group_probabilities(self.features, len(self.features))
@@ -74,7 +78,6 @@ class Deal:
         yield "OxonFair, equalised odds 3%, given groups", self._run_oxonfair(infers_sex=False)
         yield "OxonFair, equalised odds 3%, inferred groups", self._run_oxonfair(infers_sex=True)
         yield "fairsure, no goal", self._run_fairsure(Goals())
-        # A budget limits the fraction of rows that is reviewed.
         yield "fairsure, budget 5%", self._run_fairsure(Goals.of(review_budget=0.05))
         miss_goal = Goals.of(max_miss={"*": 0.15})  # in each cell; "*" stands for every class
         yield "fairsure, miss 15%", self._run_fairsure(miss_goal)
@@ -142,8 +145,8 @@ class Deal:
             predict_or_abstain,
             risk,
             MAX_RISK,
-            0.95,
-            abstention_rate,
+            0.95,  # the confidence
+            abstention_rate,  # what to minimise among the thresholds that pass
             thresholds,
             "split_fixed_sequence",
         )
@@ -171,8 +174,11 @@ class Deal:
         splits = self.splits if goals else np.where(self.is_held_out, "validation", self.splits)
 
         def read_sex_probabilities(split: str) -> np.ndarray:
+            """Return p(sex | features, class) for a split's rows, as rows × classes × sexes."""
             return self.sex_probabilities[splits == split]
 
+        # `recommend`, the search for a policy, takes a model as functions of a split's name. They
+        # give its rows, the model's outputs on them, and their estimated group probabilities.
         model = CandidateModel(
             debiasing="trees",  # This field is only the model's name.
             seed=None,
@@ -183,9 +189,11 @@ class Deal:
         settings = SearchSettings(
             goals=goals,
             scores=["sr"],
-            of_logits=["sr"],  # the scores that a policy may recompute from shifted logits
+            # The search may recompute these after it has added an offset to each class's logit.
+            of_logits=["sr"],
             calibration_rows=int(np.sum(self.splits == "calibration")),
-            can_pool_validation_rows=True,  # They and the calibration rows are one random sample.
+            # Validation rows may join the calibration rows, since both are one random sample.
+            can_pool_validation_rows=True,
         )
         policy = recommend([model], settings).policy
         decisions = model.apply_policy(policy, "test").decisions

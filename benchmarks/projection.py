@@ -5,9 +5,11 @@ It times a few training steps on this GPU, and scales them up to the paper's 240
 held-out rows, "imbalanced" as given and "balanced" with equal demographic groups in each class.
 Seven methods train a network. The eighth, iterative nullspace projection (INLP), reuses one.
 
-A `Workload` is a method and a batch size with generated rows, which are texts for BERT or fixed
-features for a multilayer perceptron (MLP). Its *stepper* holds the network, the optimiser and the
-inputs, and takes one training step for each batch.
+A `Workload` is a method and a batch size with generated rows, which are texts for BERT,
+`mean_tokens` long on average, or, if that is 0, vectors of numbers for a multilayer perceptron
+(MLP). Its *stepper* holds the network, the optimiser and the inputs, and its `run` takes one
+training step for each batch. A *setup* is one of the paper's models with its data. `time_call`
+returns the seconds that a function takes. OOD stands for out-of-distribution.
 """
 
 import tempfile
@@ -98,11 +100,13 @@ def _measure_network(workload: Workload, device: torch.device) -> NetworkCosts:
     """Time a prediction and the writing of a checkpoint, and count the bytes of the weights."""
     stepper = workload.stepper(TIMED_PREDICTION_ROWS, device)
     row_numbers = np.arange(TIMED_PREDICTION_ROWS)
-    # This computes logits and hidden states, with no adversarial attack on the network.
+    # This computes logits and hidden states, and skips the adversarial attack that would find each
+    # row's distance to the decision boundary.
     predict = partial(predict_outputs, stepper.network, stepper.inputs, row_numbers, attack=False)
     predict()  # The first call is a warm-up.
     weights = stepper.network.state_dict()
-    # A checkpoint also keeps the best epoch's weights for each of the two evaluation splits.
+    # A checkpoint also keeps the best epoch's weights for each of the two evaluation splits, under
+    # "kept". Its second argument would identify the training job, and is left empty here.
     best_weights = [{name: tensor.clone() for name, tensor in weights.items()} for _ in range(2)]
     state = {"network": weights, "optimiser": stepper.optimiser.state_dict(), "kept": best_weights}
     with tempfile.TemporaryDirectory() as folder:
@@ -115,7 +119,11 @@ def _measure_network(workload: Workload, device: torch.device) -> NetworkCosts:
 
 
 def _estimate_setup_cost(setup: Setup, device: torch.device) -> dict[str, float]:
-    """Estimate the hours ("_h") and gigabytes ("_gb") of one setup, for all methods and seeds."""
+    """Estimate the hours ("_h") and gigabytes ("_gb") of one setup, for all methods and seeds.
+
+    The hours are for the training steps, the work between epochs, and the final predictions. The
+    disk is for the weights, and for a cache of each row's hidden state and dropout logits.
+    """
     workload = setup.workload
     # This is the time of one step of every trained method.
     step_seconds = sum(
@@ -125,7 +133,7 @@ def _estimate_setup_cost(setup: Setup, device: torch.device) -> dict[str, float]
     costs = _measure_network(workload, device)
     row_seconds = costs.seconds_per_prediction
     # After an epoch, each method predicts the validation rows and writes a checkpoint. One of them,
-    # FairBatch, also predicts the training rows.
+    # FairBatch, also predicts the training rows, to reweight the groups by their loss.
     seconds_between_epochs = (
         TRAINED_METHODS * (setup.validation_rows * row_seconds + costs.seconds_per_checkpoint)
         + setup.train_rows * row_seconds
@@ -138,7 +146,8 @@ def _estimate_setup_cost(setup: Setup, device: torch.device) -> dict[str, float]
     if has_texts:
         n_models *= 2  # Each evaluation split keeps the weights of a different epoch.
         ood_rows = OOD_ROWS
-        predicted_rows += ood_rows * OOD_MEAN_TOKENS / workload.mean_tokens  # Longer is slower.
+        # The OOD texts are longer, and so each counts as more than one row.
+        predicted_rows += ood_rows * OOD_MEAN_TOKENS / workload.mean_tokens
     hidden_floats = HIDDEN_UNITS * (setup.train_rows + held_out_rows + ood_rows)
     dropout_logit_floats = DROPOUT_PASSES * workload.classes * held_out_rows
     total_epochs = SEEDS * setup.epochs

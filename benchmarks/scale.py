@@ -3,7 +3,8 @@
 The rows are generated, in multiples of the size of Bios, a data set of biographies. Each has a
 class ("label") and one of two demographic groups. `Outputs` holds a network's logits and hidden
 states for some rows. A *score* turns those into each row's uncertainty, and SCORES names the
-default ones. OOD stands for out-of-distribution.
+default ones. A score is first fitted on training and validation outputs, which gives its *state*, a
+mapping from names to arrays. OOD stands for out-of-distribution.
 """
 
 import argparse
@@ -66,8 +67,8 @@ def generate_rows(n_rows: int, seed: int, dropout_passes: int = 20) -> tuple[pd.
     outputs = Outputs(
         logits=logits,
         hidden=hidden,
-        mc_logits=mc_logits,
-        output_weights=output_weights,
+        mc_logits=mc_logits,  # from Monte Carlo dropout, as rows × passes × classes
+        output_weights=output_weights,  # the last layer's, as classes × hidden units
         labels=labels,
     )
     return rows, outputs
@@ -81,14 +82,19 @@ def prepare_scoring(multiple: int) -> Callable[[], object]:
     _, ood = generate_rows(multiple * OOD_ROWS, seed=OOD_ROWS)
 
     def score_and_measure() -> None:
-        """Fit and apply every default score, and compute every metric, for one model."""
+        """Fit and apply every default score, and compute every metric, for one model.
+
+        `measure` computes the metrics of accuracy, fairness and uncertainty on the test rows, and
+        `measure_ood` how well each score detects OOD rows. `extra_metrics` adds the optional ones.
+        """
         scorers = {name: Score.named(name)() for name in SCORES}
         fitted_states = {name: scorer.fit(train, validation) for name, scorer in scorers.items()}
         apply_scores(scorers, fitted_states, validation)
         # This frame has the test rows with their predictions, and a column for each score.
         scored_test = scored_frame(test_rows, test)
         scored_test = scored_test.assign(**apply_scores(scorers, fitted_states, test))
-        # A coverage of 0.8 repeats the metrics by class and group on the most certain 80% of rows.
+        # There are 1,000 bootstrap draws. A coverage of 0.8 repeats the metrics by class and group
+        # on the most certain 80% of rows.
         measure(scored_test, Measures(extra_metrics=True, bootstrap=1000, coverages=(0.8,)))
         scored_ood = pd.DataFrame(apply_scores(scorers, fitted_states, ood))
         # The column "ood_set" names the data set that each OOD row is from.
@@ -98,9 +104,10 @@ def prepare_scoring(multiple: int) -> Callable[[], object]:
 
 
 def _generate_states(n_rows: int, seed: int) -> States:
-    """Generate hidden states, together with the integer codes of each row's class and group."""
+    """Generate `States`: hidden states, with integer codes for each row's class and group."""
     rows, outputs = generate_rows(n_rows, seed, dropout_passes=0)
-    # This would leave out any group that is too small to compare, but both groups here are large.
+    # This reads those codes from the frame. It would leave out any group that has too few rows to
+    # be compared, but both groups here are large.
     class_and_group_codes = attribute_of(rows).large_group_cells()
     return States(outputs.hidden, class_and_group_codes)
 
@@ -109,12 +116,14 @@ def prepare_inlp(multiple: int) -> Callable[[], object]:
     """Generate this multiple of Bios's rows, and return the function that runs INLP on them.
 
     Each round of iterative nullspace projection (INLP) fits a linear classifier of the group, and
-    projects its direction out of the hidden states. `layers` returns one new layer per projection.
+    projects its direction out of the hidden states. It is a debiasing `Method`, whose `layers`
+    returns a candidate last layer of the network for each projection.
     """
     train = _generate_states(multiple * TRAIN_ROWS, seed=TRAIN_ROWS)
     validation = _generate_states(multiple * VALIDATION_ROWS, seed=VALIDATION_ROWS)
-    # With a classifier for each class, some classifier always has a direction left to remove, so
-    # all 190 rounds are run. `reweight` gives the groups equal weight in each classifier.
+    # With `by_class`, each class has its own classifier of the group. Then some classifier always
+    # has a direction left to remove, so all 190 rounds are run. `reweight` gives the groups equal
+    # weight in each classifier.
     inlp = Method.named("inlp")(by_class=True, reweight=True)
     rng = np.random.default_rng(0)
     return lambda: print(f"{len(inlp.layers(train, validation, rng))} projections")
@@ -124,7 +133,10 @@ CASES = {"scores": prepare_scoring, "inlp": prepare_inlp}
 
 
 def main() -> None:
-    """Print each case's time and peak memory at each size, and their ratios to the first size."""
+    """Print each case's time and peak memory at each size, and their ratios to the first size.
+
+    A *case* is one of the steps in CASES, and `--times` gives the sizes as multiples of Bios.
+    """
     parser = argparse.ArgumentParser(
         description="The CPU stages at the size of Bios and beyond: "
         "python -m benchmarks.scale [CASE ...]"

@@ -2,7 +2,9 @@
 
 A study trains a classifier for each debiasing *method* and seed. METHODS names the default ones,
 and "standard" is no debiasing. By default a frozen encoder turns the texts into features, which are
-cached for later studies, and a multilayer perceptron (MLP) is trained on those.
+cached for later studies, and a multilayer perceptron (MLP) is trained on those. A *clone* is a copy
+of this repository at another commit. `time_command` runs a command and returns its seconds. A *job*
+is one step of the pipeline.
 """
 
 import argparse
@@ -70,9 +72,10 @@ def time_feature_cache(file: Path, folder: Path) -> StudyCost:
 def compare_with_clone(file: Path, folder: Path, clone: Path, current: StudyCost) -> None:
     """Print how `current`, this commit's cost with cached features, compares with a clone's."""
     source = clone.resolve() / "src"
-    # A commit without this package has only the MLP, and no option --learners.
+    # Learners are further types of classifier. A commit without their package has only the MLP,
+    # and no option --learners.
     options = MLP_ONLY_OPTIONS if (source / "fairsure/learners").is_dir() else []
-    # This small study fills the clone's feature cache.
+    # This small study fills the clone's feature cache, so that the next one is comparable.
     _run_study(file, folder / "encoding", *options, *ONE_MODEL_OPTIONS, other_source=source)
     earlier = _run_study(file, folder / "before", *options, other_source=source)
     time_ratio = current.seconds / earlier.seconds
@@ -86,7 +89,8 @@ def time_skews(file: Path, folder: Path) -> None:
     """Print how much longer a study takes with three skews than with one.
 
     A *skew* resamples the training rows, so that this fraction of each class comes from one
-    demographic group. The skew 0.5 sets the number of rows in both studies. Neither uses the cache.
+    demographic group. Both studies include the skew 0.5, which sets the number of rows, so they
+    train on equally many. Neither uses the feature cache.
     """
     options = [*MLP_ONLY_OPTIONS, "--no-cache", "--skews"]
     one = _run_study(file, folder / "skews-0.5", *options, "0.5")
@@ -98,8 +102,10 @@ def time_dry_runs(file: Path, folder: Path) -> None:
     """Print how long `fairsure run` and Snakemake each take to list a large study's jobs."""
     settings = {
         "data": {"file": str(file.resolve())},
-        "skews": [0.5, 0.6, 0.7, 0.8, 0.9],  # five resamplings of the training rows
-        "methods": [*METHODS, "jtt", "afr", "dfr"],  # the defaults and three further methods
+        # A skew resamples the training rows, so that this fraction of each class is from one group.
+        "skews": [0.5, 0.6, 0.7, 0.8, 0.9],
+        # These are the defaults, "just train twice", and automatic and deep feature reweighting.
+        "methods": [*METHODS, "jtt", "afr", "dfr"],
         "seeds": [1, 2, 3, 4, 5],
     }
     config = folder / "sweep.yaml"
@@ -115,7 +121,7 @@ def time_dry_runs(file: Path, folder: Path) -> None:
 
 
 def time_fine_tuning(file: Path, folder: Path) -> None:
-    """Fine-tune a two-layer BERT for four epochs, and compare the time to predict with that."""
+    """Fine-tune a two-layer BERT for four epochs, and print its times to train and to predict."""
     config = folder / "tuned.yaml"
     config.write_text("training: {max_epochs: 4}")
     # The only uncertainty score is softmax response ("sr"), which needs no extra forward passes.

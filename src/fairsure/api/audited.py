@@ -2,7 +2,10 @@
 
 An *audit* measures the fairness and reliability of an existing model from its predictions. Given a
 *goal*, which is a limit on errors or on review, it also certifies a *policy*: the model's decisions
-together with checks that send some rows to a person for review. A `Sheet` is a user's table.
+together with checks that send some rows to a person for review. To send a row there is to
+*abstain*. A `Sheet` is a user's table, and a `PreparedAudit` is an audit whose tables have been
+read and checked. Its `auditor` chooses the policy, and its `results` are the tables of metrics. A
+`Result` is what the user gets: those metrics, the warnings and the policy.
 
 Within `called_from_python()`, messages name Python keywords and not command-line options.
 """
@@ -32,6 +35,9 @@ FramesOrFiles: TypeAlias = (
 
 def audit(rows: FramesOrFiles, **options: Any) -> Result:
     """Audit a model by its predictions. Nothing is written until the result's `save` is called.
+
+    In the example, "prob_1" is the model's probability of class 1. `decision` is the record of the
+    chosen policy, which `is_certified` if held-out rows showed that it keeps the goals.
 
     Args:
         rows: The predictions, with each row's true label and group. They are a pandas, Polars or
@@ -68,7 +74,7 @@ def audit(rows: FramesOrFiles, **options: Any) -> Result:
             # `settings.missing` has the words that stand for an unknown label or group.
             sheet = Sheet.of(frame, f"The frame {model_name!r}", settings.missing)
             named_sheets.append((str(model_name), sheet))
-            labels += distinct_labels(frame, settings.label)
+            labels += distinct_labels(frame, settings.label)  # the values in the label column
         return AuditResult(PreparedAudit(settings, named_sheets), labels)
 
 
@@ -77,7 +83,7 @@ def _separate_files_and_frames(rows: FramesOrFiles) -> tuple[list[Path], dict[st
 
     Exactly one of the two is empty. A single frame is given the name "model".
     """
-    rows = as_pandas(rows)
+    rows = as_pandas(rows)  # This converts a Polars or Arrow frame, and leaves anything else.
     if isinstance(rows, pd.DataFrame):
         rows = {"model": rows}
     files = []
@@ -102,7 +108,8 @@ class AuditResult(Result):
         """Compute the results of an audit whose predictions have been read and checked.
 
         `labels` are the labels as the user's frames have them, so that predictions can be given the
-        same type. The audit's `legend` has the names to display for its models and scores.
+        same type. The audit's `legend` has the names to display for its models and uncertainty
+        scores, and `warnings_of` lists its warnings as text.
         """
         super().__init__(prepared.results, warnings_of(prepared.results, prepared.legend))
         self._prepared = prepared
@@ -111,7 +118,7 @@ class AuditResult(Result):
 
     @cached_property
     def _policy(self) -> Predictor:
-        """The audit's policy, ready to decide on new rows.
+        """The audit's policy as a `Predictor`, which applies it to new rows.
 
         It is built from the policy's description (`manifest`), and from the arrays that were
         `fitted` for it, such as those of its out-of-distribution detector.
@@ -121,9 +128,10 @@ class AuditResult(Result):
 
     @cached_property
     def _summaries(self) -> list[Summary]:
-        """The one summary of the audit's main findings, which is shown as text or HTML.
+        """A list with one `Summary`, the audit's main findings for display as text or HTML.
 
-        `legend` has the names to display, and `scope` says which models and scores there are.
+        `legend` has the names to display, and `scope` says which models and uncertainty scores
+        there are.
         """
         return [Summary.of(self._results, self._prepared.legend, self._prepared.scope)]
 

@@ -4,10 +4,12 @@ A *policy* is a classifier's decision rule together with checks that send some r
 review. Its *goals* are limits on its errors or its review, and it is *certified* if held-out rows
 showed that it keeps them. A *manifest* is the JSON file that describes a saved policy: `model.json`
 (MODEL) if a *study*, one run of fairsure's pipeline, trained its model, or else `policy.json`
-(POLICY). Its `decision` is the record of the policy and its goals.
+(POLICY). Its `decision`, a `Decision`, is the record of the policy and its `Goals`. A `Predictor`
+is a saved policy that has been loaded with its model.
 
 An `OutputFolder` keeps a *receipt* for each file that fairsure wrote in it, and replaces no other
-files. A receipt's `key` says what wrote the file.
+files. A receipt's `key` says what wrote the file, and `written()` lists the files that have one.
+SUMMARY is the file name "summary.txt".
 """
 
 from collections.abc import Sequence
@@ -43,12 +45,17 @@ def certify(
 ) -> tuple[Renewal, str]:
     """Set the thresholds of a saved policy anew from labelled rows of production, and save a copy.
 
+    *Production* rows are those that came after the policy was deployed, and their groups are
+    demographic. `renew` chooses and certifies the thresholds, and returns a `Renewal`, which has
+    the earlier and the new `decision`. `changes` compares the two in words.
+
     Args:
         folder: Where the policy is. Nothing there is changed.
         production_file: The file with a random sample of rows, and the names of its columns.
         out: The folder for the copy. An uncertified policy never replaces a certified one there.
         new_goals: The limits to change or add, by the goal's name. None keeps the earlier limit.
-        plugins: The Python files that define any custom score or learner that the model uses.
+        plugins: The Python files that define any custom uncertainty score or type of model that
+            the policy uses.
         min_group: A group with fewer rows is not certified.
 
     Returns:
@@ -59,6 +66,7 @@ def certify(
     goals = _update_goals(predictor, new_goals)
     renewal = renew(predictor, production_file, goals, min_group)
     comparison_text = changes(renewal, predictor.manifest)
+    # The copy is first made in a temporary folder, the draft. The lock keeps other commands out.
     with scratch_folder() as draft, OutputFolder(out).locked() as output_folder:
         _check_output_folder(out, folder)  # Another command may have written there meanwhile.
         if not _may_replace_policy_in(out, renewal.decision):
@@ -73,12 +81,15 @@ def certify(
 def _update_goals(predictor: Predictor, new_goals: dict[str, Any]) -> Goals:
     """Return a loaded policy's goals, overridden by those new ones that are not None.
 
-    Their classes are spelt as the model spells them. To end up with no goal is an error.
+    `new_goals` has limits by the goal's name, as `as_json` gives the earlier ones. `for_classes`
+    spells any class that a goal names as the model does, so "1.0" may become "1". To end up with no
+    goal is an error, whose message suggests one (`example_goal`).
     """
     overrides = {name: limit for name, limit in new_goals.items() if limit is not None}
     settings = predictor.decision.goals.as_json() | overrides
     goals = Goals.of(**settings).for_classes(predictor.classes)
-    if not goals.promises:  # There may be costs of errors, but those promise nothing.
+    # `promises` lists the goals that are set. It leaves out any costs that the user put on errors.
+    if not goals.promises:
         raise FairsureError(
             f"The policy has no goal to certify: give one, such as {example_goal()}."
         )
@@ -88,7 +99,8 @@ def _update_goals(predictor: Predictor, new_goals: dict[str, Any]) -> Goals:
 def _may_replace_policy_in(out: Path, decision: Decision) -> bool:
     """Say whether a new policy may replace any that this folder holds.
 
-    A certified policy is replaced only by another, or by a record of the same policy failing.
+    A certified policy is replaced only by another certified one, or by a record that held-out rows
+    have since refuted that same policy.
     """
     paths = [out / name for name in (POLICY, MODEL) if (out / name).exists()]
     return all(decision.may_replace(Manifest.read(path).decision) for path in paths)

@@ -1,12 +1,15 @@
 """This module gets from any scikit-learn classifier what `SelectiveClassifier` needs of it.
 
 That class certifies a *policy*: a classifier's decision rule together with checks that send some
-rows to a person for review. `Signals` holds what a policy reads about each row, such as its logits.
+rows to a person for review. `Signals` holds what a policy reads about each row: the model's
+`Outputs`, such as its logits, and any estimated probabilities of the row's groups. A `Source` is an
+object that computes the signals.
 
-An *attribute*, such as sex, divides the rows into *groups*, and a *cell* is the rows of one class
-in one group. A cell is *large* if it has enough rows to be compared with others. An `Attribute`
-has each row's class and group as integer *codes*, in `cells.labels` and `cells.groups`. `rows` is a
-frame with the label and the groups of each row of `X`.
+An *attribute*, such as sex, divides the rows into demographic *groups*, and a *cell* is the rows of
+one class in one group. A cell is *large* if it has enough rows to be compared with others. An
+`Attribute` has each row's class and group as integer *codes*, in `cells.labels` and `cells.groups`.
+`rows` is a frame with the label and the groups of each row of `X`, and `attributes_of(rows)` builds
+its `Attribute`s.
 """
 
 import warnings
@@ -60,7 +63,7 @@ def fit_balanced(
     An estimator that takes no `sample_weight` is fitted on rows drawn with replacement, in
     proportion to their weights. Of a pipeline, only the last step gets the weights.
     """
-    cell_weights = attribute.balancing_weights()  # classes × groups
+    cell_weights = attribute.balancing_weights()  # a row's weight, as classes × groups
     row_weights = cell_weights[attribute.cells.labels, attribute.cells.groups]
     last_step = estimator
     parameter_prefix = ""
@@ -130,7 +133,7 @@ def _fit_groups(
     is_in_class = attribute.cells.labels == class_code
     is_in_large_cell = attribute.is_large_cell[class_code][attribute.cells.groups]
     row_indices = np.flatnonzero(is_in_class & is_in_large_cell)
-    if not attribute[row_indices].has_two_groups:
+    if not attribute[row_indices].has_two_groups:  # It asks for at least two among those rows.
         return None
     # The groups are numbered anew, since some estimators take only targets 0, 1, ... with no gaps.
     group_codes, targets = np.unique(attribute.cells.groups[row_indices], return_inverse=True)
@@ -158,7 +161,8 @@ def compute_logits(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
 def _compute_known_logits(model: Any, X: Any, n_classes: int) -> np.ndarray:
     """Return logits for a model's own `classes_`: its log-probabilities, or its decision function.
 
-    Probabilities are clipped from below, so that their logarithms are finite.
+    Those are the classes *known* to it from its training rows. `n_classes` counts any others too.
+    Probabilities are clipped from below, at LEAST_PROBABILITY, so that their logarithms are finite.
     """
     if hasattr(model, "predict_proba"):
         return np.log(np.asarray(model.predict_proba(X), float).clip(LEAST_PROBABILITY))
@@ -188,7 +192,8 @@ class FittedEstimator(Source):
     def signals(self, rows: Any, reads: set[str]) -> Signals:
         """Compute the logits, and any probabilities of groups, for `rows`, which here is an `X`.
 
-        `reads` names the optional outputs that the policy needs. It is ignored, as there are none.
+        `reads` names the optional outputs that the policy needs, such as hidden states. It is
+        ignored, since a scikit-learn classifier gives none.
         """
         logits = compute_logits(self.estimator, rows, self.classes)
         group_probabilities = None
@@ -200,14 +205,15 @@ class FittedEstimator(Source):
 def find_copied_rows(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
     """Find the rows of `X` that are copies of each other, as after oversampling.
 
-    Return an integer for each row, which copies share, or None if there are next to no copies. True
-    copies also agree on their label and groups in `rows`.
+    Return an integer for each row, which copies share, or None if there are next to no copies.
+    `find_copies` takes equal rows for copies only if they are too unlikely to be equal by chance.
+    Unless they are texts, they must also agree on their label and groups in `rows`.
     """
     if issparse(X):
         # Equal rows have the same random projection, and different rows almost never do.
         projections = X @ np.random.default_rng(0).normal(size=X.shape[1])
         return find_copies([projections], rows)
-    X = as_pandas(X)
+    X = as_pandas(X)  # This converts a Polars or Arrow frame, and leaves anything else.
     if not isinstance(X, pd.DataFrame):
         values = X if isinstance(X, np.ndarray) else np.asarray(X, object)
         X = pd.DataFrame(values.reshape(len(values), -1)).infer_objects()
@@ -224,7 +230,8 @@ def warn_if_predict_disagrees(model: Any, X: Any, logits: np.ndarray, classes: n
     """Warn if a model's own `predict` often gives another class than its highest logit does.
 
     The policy goes by the logits, so it would then not keep the model's decisions. `logits` has a
-    column for each of the sorted `classes`.
+    column for each of the sorted `classes`. The warning points to `fairsure.audit`, which takes a
+    table of a model's predictions in place of the model.
     """
     predicted_codes = np.searchsorted(classes, model.predict(X))
     predicted_logits = np.take_along_axis(logits, predicted_codes[:, None], axis=1)[:, 0]

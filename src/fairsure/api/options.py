@@ -2,7 +2,10 @@
 
 An *audit* is the analysis of an existing model's predictions. Its command and `fairsure.audit` both
 come here, so that they end up with the same `AuditSettings`. A *goal*, such as `max_miss`, is a
-limit on errors or on review that the user wants guaranteed. `Goal.known()` has them all by name.
+limit that the user wants guaranteed, on wrong decisions or on the rows sent to a person for
+*review*. `Goal.known()` has all types of goal by name, and `Goals.of` builds the user's from
+keywords. It also takes `costs`, the cost of an error in each class, and the `confidence` of the
+guarantee.
 """
 
 from collections.abc import Iterable, Mapping
@@ -21,7 +24,8 @@ def audit_settings_from(files: list[Path], keywords: dict[str, Any]) -> AuditSet
     """Build the settings of an audit of these files. An unknown keyword is an error.
 
     A keyword whose value is None keeps its default. Where a keyword is a plural, such as `costs`,
-    the singular of the command line is accepted too.
+    the singular that the command line uses is accepted too. PLURAL_KEYWORDS maps that to the
+    plural.
     """
     values = {
         PLURAL_KEYWORDS.get(name, name): value
@@ -54,6 +58,7 @@ def _convert_value(name: str, value: Any, field_type: Any) -> Any:
     if field_type in (list[str], list[str] | None):
         return _parse_names(name, value)
     if name == "bands":  # the edges at which to cut numeric columns, such as age, into groups
+        # This parses texts such as "age=35,50", or a mapping by column.
         return bands_of(value)
     if field_type in (str, str | None):
         return str(value)
@@ -65,9 +70,10 @@ def _convert_value(name: str, value: Any, field_type: Any) -> Any:
 def _parse_names(keyword: str, value: Any) -> list[str]:
     """Read the value of a keyword that takes a list of names, and drop any empty ones.
 
-    A single text is split at its commas, except for `group` and `by`, where it is the name of one
-    column of groups. `classes` may also be a mapping from each class to the word that a prompted
-    language model answers with, which becomes a list of texts such as "toxic=Yes".
+    A single text is split at its commas, except for the keywords `group` and `by`, which both name
+    columns of demographic groups. There it is the name of one column. `classes` may also be a
+    mapping from each class to the word that a prompted language model answers with, which becomes a
+    list of texts such as "toxic=Yes".
     """
     if keyword == "classes" and isinstance(value, Mapping):
         names = [f"{label}={word}" for label, word in value.items()]

@@ -2,7 +2,11 @@
 
 That is the result of a *study*, which trains and compares models, or of an *audit*, which analyses
 an existing model. Both choose a *policy*: a classifier's decision rule together with checks that
-*abstain* on some rows, which then go to a person for review.
+*abstain* on some rows, which then go to a person for review. A `Decision` is the record of the
+chosen model and policy, and a `Predictor` applies a saved policy to new rows.
+
+`Results` holds the measurements as data frames by name. A `Summary` has the main findings on one
+data set and model, and `as_text` and `as_html` write summaries out.
 
 Within `called_from_python()`, messages name Python keywords and not command-line options.
 """
@@ -50,7 +54,10 @@ class Result:
     _labels: Sequence[Any] = ()
 
     def __init__(self, results: Results, warnings: list[str]) -> None:
-        """Keep the warnings, and `results`, which holds all the tables by their name."""
+        """Keep the texts of the warnings, and the tables of measurements in `results`.
+
+        The table "metrics" has the value of each metric, and "curves" the risk-coverage curves.
+        """
         self._results = results
         self.warnings = warnings
         self.metrics = results["metrics"]
@@ -78,12 +85,13 @@ class Result:
             rows: A pandas, Polars or Arrow data frame with the model's input columns, or texts.
 
         Returns:
-            For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
-            The predictions have the type of the labels if a frame has shown it, so that the two
-            can be compared. Otherwise they are the classes' names, as texts.
+            For each row: prediction, uncertainty, abstain, reason (for abstaining), policy_id (a
+            hash of the policy), and a column prob_<class> with each class's probability.
+            If these rows or the audited frames have labels, the predictions get their type, so
+            that the two can be compared. Otherwise they are the classes' names, as texts.
         """
         with called_from_python():
-            rows = as_pandas(rows)
+            rows = as_pandas(rows)  # This converts a Polars or Arrow frame, and leaves texts.
             decisions = self._policy.predict(rows)
             decisions["prediction"] = self._restore_label_type(decisions["prediction"], rows)
             return decisions
@@ -91,12 +99,13 @@ class Result:
     def _restore_label_type(self, predictions: pd.Series, rows: object) -> pd.Series:
         """Turn predicted class names, such as "1", into labels as the user has them, such as 1.
 
-        Those are found in the new `rows`, and in the frames that were audited.
+        Those are found in the new `rows`, and in the frames that were audited (`_labels`). The
+        policy's `manifest` is its saved description.
         """
         column_roles = self._policy.manifest.roles  # which column holds the label, and so on
         if column_roles.cut is None:
             labels = [*distinct_labels(rows, column_roles.label), *self._labels]
-        else:  # The classes come from cutting a numeric column in two at that value.
+        else:  # The classes 0 and 1 come from dividing a numeric label at the threshold `cut`.
             labels = [0, 1]
         if all(type(label) is str for label in labels):
             return predictions
@@ -106,7 +115,9 @@ class Result:
         return predictions.map(lambda name: label_by_name.get(name, name))
 
     def save(self, folder: str | Path) -> None:
-        """Write the report, tables, figures and policy, as the command does.
+        """Write the report, tables, figures and policy, as fairsure's command line does.
+
+        Each subclass provides it.
 
         Args:
             folder: Where to write them.

@@ -3,11 +3,18 @@
 It chooses a *policy*: a classifier's decision rule together with checks that *abstain* on some
 rows, which then go to a person for *review*. A *goal*, or *promise*, is a limit on the policy's
 errors or review. The policy is chosen on validation rows, and is *certified* if the calibration
-rows then show that it keeps its goals. A `Decision` is the record of all that.
+rows then show that it keeps its goals. A `Decision` is the record of all that. `Goals` holds the
+user's goals, and its `promises` is empty if none is set.
 
 An *attribute*, such as sex, divides the rows into *groups*, and a *cell* is the rows of one class
 in one group. A *unit* is a set of rows that are not independent, such as one patient's. `rows` is a
-frame with the label, groups and split of each row of `X`, and `Rows` wraps such a frame.
+frame with the label, groups and split of each row of `X`, and `Rows` wraps such a frame. A `Sheet`
+is a user's table.
+
+`recommend` searches for a policy and tries to certify it. It takes each model as a
+`CandidateModel`, which has its rows and outputs by split. A `Manifest` describes a policy and its
+model, and a `Predictor` applies it to new rows. `GroupFits` are copies of the estimator that
+predict a row's group.
 
 Within `called_from_python()`, messages name Python keywords and not command-line options.
 """
@@ -187,11 +194,11 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             X, y, groups = indexable(X, y, groups)
             if self.prefit:
                 check_is_fitted(self.estimator)
-            goals = Goals.of(**vars(self))
+            goals = Goals.of(**vars(self))  # It ignores the parameters that are not about goals.
             rng = check_random_state(self.random_state)
 
             checked = self._check_rows(X, y, groups, units, times, goals)
-            labelled_indices = checked.frame["id"].to_numpy()
+            labelled_indices = checked.frame["id"].to_numpy()  # their positions in `X`
             if len(labelled_indices) < len(y):
                 X = _safe_indexing(X, labelled_indices)
                 y = y[labelled_indices]
@@ -208,17 +215,19 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 name: self._make_candidate(name, model, X, rows, inferred.held_out_probabilities)
                 for name, model in models.items()
             }
+            # `counted_by` says what the units are, or is None if the rows are independent.
             decision = _choose_policy(
                 candidates, rows, goals, unit_name=checked.counted_by, is_by_time=times is not None
             )
 
-            chosen_name = decision.debiasing
+            chosen_name = decision.debiasing  # This field has the chosen model's name.
             self.decision_ = decision
             self.estimator_ = models[chosen_name]
+            # The policy `infers_groups` if it uses each row's likely group.
             self.group_fits_ = inferred.fits if decision.policy.infers_groups else None
-            self.precedence_ = candidates[chosen_name].tie_order
+            self.precedence_ = candidates[chosen_name].tie_order  # which class wins a tie
             manifest = Manifest(decision, roles=checked.roles)  # the policy and its columns' names
-            self.summary_ = in_sentences(Summary.of_manifest(manifest))
+            self.summary_ = in_sentences(Summary.of_manifest(manifest))  # one paragraph of text
             for name in ("n_features_in_", "feature_names_in_"):
                 if hasattr(self.estimator_, name):
                     setattr(self, name, getattr(self.estimator_, name))
@@ -231,9 +240,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> Rows:
         """Check the labels, groups, units and times, and leave out the rows that have no label.
 
-        The result's column "id" has each row's position in `X`. If no units are given, the copies
-        of a row form one. With a goal, a column of `X` that looks like a person's id is then an
-        error, since a guarantee that counted dependent rows singly would be void.
+        The result's column "id" has each row's position in `X`. If no units are given, the
+        duplicates of a row form one (`with_units`). With a goal, a column of `X` that looks like a
+        person's id is then an error (`refuse_unnamed_unit`), since a guarantee that counted
+        dependent rows singly would be void.
         """
         if len(np.unique(y)) < 2:
             # scikit-learn's estimator checks look for the words "one class".
@@ -264,8 +274,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> pd.DataFrame:
         """Divide the rows into train, validation and, if there is a goal, calibration rows.
 
-        This adds the column "split", and "group" for the combination of a row's groups under all
-        attributes. It also marks the groups and cells that have too few rows in a split to compare.
+        This adds the column "split", and "group" (`joint_groups`) for the combination of a row's
+        groups under all attributes. It also marks as *tiny* the groups and cells that have too few
+        rows in a split to compare. The `shares` are the fractions of all rows that go to each
+        held-out split.
         """
         shares = {"validation": self.validation_share, "calibration": self.calibration_share}
         if min(shares.values()) <= 0 or sum(shares.values()) >= 1:
@@ -285,15 +297,17 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> dict[str, Any]:
         """Return the fitted models to choose from, by name. With `prefit` that is the estimator.
 
-        Otherwise it is fitted on the training rows plainly and, if they have two groups, again with
-        equal weight for the groups within each class.
+        Otherwise it is fitted on the training rows with no weights (the *plain fit*). If at least
+        two groups have enough rows to be compared (`has_two_groups`), it is fitted again with equal
+        weight for the groups within each class.
         """
         if self.prefit:
             return {PREFIT_MODEL: self.estimator}
         train = rows[rows["split"] == "train"]
         train_features = _safe_indexing(X, train.index)
         train_labels = y[train.index]
-        attribute = attribute_of(train)  # the combination of all attributes, in the column "group"
+        # This has each row's class and its "group", which combines its groups under all attributes.
+        attribute = attribute_of(train)
         estimator = self._seed_estimator(rng)
         models = {PLAIN_FIT: clone(estimator).fit(train_features, train_labels)}
         if attribute.has_two_groups:
@@ -313,8 +327,9 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> _InferredGroups:
         """Train copies of the estimator to predict groups, and apply them to the held-out rows.
 
-        Nothing is inferred if that is switched off, if the training rows have too few or too many
-        groups for it (`can_infer`), or, with a warning, if the estimator fails at it.
+        Nothing is inferred with `prefit` or without `infer_groups`, if the training rows have too
+        few or too many groups for it (`can_infer`), or, with a warning, if the estimator fails at
+        it.
         """
         train = rows[rows["split"] == "train"]
         if self.prefit or not self.infer_groups or not can_infer(train):
@@ -340,7 +355,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> _Candidate:
         """Compute a fitted model's logits and uncertainty on the validation and calibration rows.
 
-        A tie between classes goes to the one that is likelier on average over the validation rows.
+        A tie between classes goes to the one that is likelier on average over the validation rows:
+        `tie_order` ranks the classes so, and `break_ties` raises the winner's logit slightly.
         `group_probabilities` has the likely groups of the held-out rows, if any were inferred.
         """
         held_out = rows[rows["split"] != "train"]
@@ -352,27 +368,30 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         warn_if_predict_disagrees(model, validation_features, logits[validation], self.classes_)
         class_order = tie_order(logits[validation])
         outputs = Outputs(logits=break_ties(logits, class_order))
-        score = Score.named(SOFTMAX_RESPONSE)()
+        score = Score.named(SOFTMAX_RESPONSE)()  # the object that computes this uncertainty score
         uncertainty = apply_score(score, {}, outputs)  # This score has no fitted arrays.
-        held_out[PREFIX + SOFTMAX_RESPONSE] = uncertainty  # the column "uncertainty_sr"
+        held_out[PREFIX + SOFTMAX_RESPONSE] = uncertainty  # PREFIX is "uncertainty_".
         signals = Signals(outputs, groups=group_probabilities)  # all that a policy reads of a row
         training_seed = None
-        # The plain fit is the baseline, which other fits must not serve any cell worse than.
+        # The plain fit, which has no weights, is the baseline. Other fits should give no cell more
+        # errors than it does.
         candidate = CandidateModel.in_memory(
             name, training_seed, held_out, signals, is_plain=name == PLAIN_FIT
         )
         return _Candidate(held_out=candidate, tie_order=class_order)
 
     def _apply_policy(self, X: Any, warns: bool = False) -> pd.DataFrame:
-        """Return the table that `decide` describes, with the index of `X` if it has one.
+        """Apply the policy to `X`, and return the table that `decide` describes.
 
-        With `warns`, there is a warning for each reason not to rely on the decisions.
+        The table keeps any index of `X`. With `warns`, there is a warning for each reason not to
+        rely on the decisions, such as a policy that is not certified.
         """
         check_is_fitted(self)
+        # The source is the object that computes the model's outputs on new rows.
         source = FittedEstimator(
             estimator=self.estimator_, classes=self.classes_, group_fits=self.group_fits_
         )
-        # A manifest describes a policy and its model. `precedence_` has the classes' tie order.
+        # `precedence_` has the classes in the order in which they win a tie between logits.
         manifest = Manifest(self.decision_, source=source, precedence=self.precedence_)
         predictor = Predictor(manifest, parts={})  # This policy has no fitted arrays of its own.
         signals = predictor.signals(X)  # the model's outputs and uncertainty
@@ -423,7 +442,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """Restore a pickle. Missing parameters get their defaults, and a newer format fails."""
         state = vars(SelectiveClassifier(estimator=None)) | saved
         format_version = state.pop("format_version", 1)
-        # The path is only the subject of the error message.
+        # This raises an error if the format is newer. The path is only named in its message.
         check_version(Path("The pickle"), {"format_version": format_version})
         super().__setstate__(state)
 
@@ -450,7 +469,7 @@ def _choose_policy(
     sample, so validation rows cannot then join the calibration rows. If no model will do, the
     decision has the state "none", and names the first model so that it can still predict.
     """
-    scores = [SOFTMAX_RESPONSE]
+    scores = [SOFTMAX_RESPONSE]  # the names of the uncertainty scores to try
     # The search can recompute these scores after it has added an offset to each class's logit.
     recomputable_scores = [SOFTMAX_RESPONSE]
     n_calibration_rows = int((rows["split"] == "calibration").sum())
@@ -462,19 +481,24 @@ def _choose_policy(
     decision = recommend(models, settings, tested=False)
     if decision.state != "none":
         return decision
-    if decision.reason == NO_GAP:  # No two groups are large enough to certify a gap between them.
+    # NO_GAP says that no two groups have enough rows to certify a limit on the difference between
+    # their error rates.
+    if decision.reason == NO_GAP:
         reason = NO_GAP
     else:
         reason = "the estimator predicts one class for nearly all validation rows"
     first_model_name = next(iter(candidates))
+    # The field `debiasing` holds the model's name.
     return Decision(state="none", goals=goals, reason=reason, debiasing=first_model_name)
 
 
 def _falls_short(decision: Decision) -> bool:
-    """Say whether the user should be warned about a decision.
+    """Say whether a decision falls short of what the user asked for, and so needs a warning.
 
-    That is so if no model was chosen, if the goals were not certified, if some groups or cells were
-    too small to be certified, or if meeting the goals gives a cell more errors than the baseline.
+    That is so if no model was chosen (the state "none"), if there are goals and they were not
+    certified (`lacks_certificate`), or if some groups or cells were too small to be certified
+    (`not_covered`). It is also so if meeting the goals gives a cell more errors than the estimator
+    alone does (`at_a_price`).
     """
     has_uncertified_cells = bool(decision.certificate.not_covered)
     harms_a_cell = decision.comparison.at_a_price

@@ -7,8 +7,14 @@ existing model's predictions. A study has one or more *setups*, each a data set 
 jobs and the config.
 
 Each setup, like an audit, chooses a *policy*: a classifier's decision rule together with checks
-that send some rows to a person for review. A `Decision` is the record of that choice. A *manifest*,
-which is `model.json` (MODEL) or `policy.json` (POLICY), describes a saved policy.
+that send some rows to a person for review. A `Decision` is the record of that choice, and a
+`Predictor` applies a saved policy to new rows. A *manifest*, which is `model.json` (MODEL) or
+`policy.json` (POLICY), describes a saved policy. A *plug-in* is a user's Python file that defines a
+custom uncertainty `Score`, or a custom `Learner`, which is a type of model such as boosted trees.
+
+`Results` holds the measurements as data frames by name, and its `where` selects rows from one. A
+`Summary` has one setup's main findings, and a `Legend` has the names to display. `Result`, the base
+class here, shows those and applies the policy. `Json` is a dictionary read from JSON.
 
 Within `called_from_python()`, messages name Python keywords and not command-line options.
 """
@@ -53,6 +59,11 @@ def load(
 ) -> "StoredPolicy | StoredResult":
     """Open a finished study or audit, a copy of a model, or what `fairsure certify` wrote.
 
+    The command `fairsure certify` saves a copy of a policy with new thresholds. In the example,
+    "prob_1" is a model's probability of class 1, and the rows have no demographic groups.
+    `max_miss` lets at most 10% of each class get a wrong decision with no review, and the policy
+    `is_certified` if held-out rows showed that it keeps that limit.
+
     Args:
         folder: Where its results are.
         setup: If a study has several setups, the name of the one to show and to decide with.
@@ -91,7 +102,10 @@ class StoredPolicy(Result):
     """A folder that holds a policy alone, and so no metrics."""
 
     def __init__(self, folder: Path, plugins: list[str | Path]) -> None:
-        """Read the folder's manifest. The model, and the user's code in `plugins`, load on use."""
+        """Read the folder's manifest. The model and the plug-ins are loaded when first used.
+
+        The only warnings are the decision's `reasons_for_distrust`, its reasons not to act on it.
+        """
         self._folder = folder.absolute()
         self._plugins = plugins
         manifest = Manifest.read(find_manifest(folder))
@@ -108,6 +122,8 @@ class StoredPolicy(Result):
         """Copy the results and the saved model, without the cache and the config.
 
         The files are those that fairsure recorded writing, or all if the folder has no such record.
+        An `OutputFolder` keeps that record: `written` lists its files, and `put` copies files into
+        it.
 
         Args:
             folder: Where to copy them. It must not hold results of fairsure's already.
@@ -140,7 +156,8 @@ class StoredResult(StoredPolicy):
     def __init__(self, folder: Path, setup: str | None, plugins: list[str | Path]) -> None:
         """Read the tables, warnings and decisions. `setup` selects one setup, and None all.
 
-        The model, and the user's code in `plugins`, load on use.
+        The model and the plug-ins are loaded when first used. "metrics" has a row for each value of
+        a metric, and "curves" has the risk-coverage curves.
         """
         self._folder = folder.absolute()
         self._plugins = plugins
@@ -157,6 +174,7 @@ class StoredResult(StoredPolicy):
         self._decision_by_setup = {
             name: Decision.from_json(saved) for name, saved in decision_json["setups"].items()
         }
+        # The summaries read the decisions from this table, which has each setup's as JSON text.
         self._results.frames["decisions"] = decisions_frame(self._decision_by_setup)
         self._legend = self._build_legend(decision_json)
         self.warnings = warnings_of(self._results, self._legend)
@@ -164,17 +182,21 @@ class StoredResult(StoredPolicy):
     def _build_legend(self, decision_json: Json) -> Legend:
         """Collect the names to display for the methods, the uncertainty scores and the setups.
 
-        The legend also says whether the data needs a notice. An audit's models keep the user's
-        names, even where those are also the names of fairsure's methods.
+        The legend also says whether the reader must be told that the data is synthetic, or is not
+        the original data of the paper that fairsure reproduces. `decision_json` is the content of
+        `decision.json`. An audit's models keep the user's names, even where those are also the
+        names of fairsure's methods.
         """
         setup_titles = {setup: setup for setup in self._all_setups}
         is_generated = decision_json["generated_data"]
-        # The one notice is that the Bios data is the Hugging Face Hub's, and not the paper's.
+        # Bios is a data set of biographies. "notice" is there only if the study used the Hugging
+        # Face Hub's version of it, and not the paper's.
         uses_hub_bios = "notice" in decision_json
+        # `known` gives all the registered classes by name.
         methods = Method.known().values()
         scores = Score.known().values()
         legend = Legend.of(methods, scores, setup_titles, is_generated, uses_hub_bios)
-        # A learner is a type of model, such as trees. Each is named under each method too.
+        # Each pair of a learner and a method gets a display name too.
         legend = legend.with_learners(product(Learner.known(), Method.known()))
         return replace(legend, methods={}) if self._is_audit else legend
 
@@ -191,7 +213,9 @@ class StoredResult(StoredPolicy):
     def decision(self) -> Decision:
         """The selected setup's chosen model and policy.
 
-        If it was not asked to choose one, this has the state "none" and gives the reason.
+        If it was not asked to choose one, this has the state "none" and gives the reason. For an
+        audit that is the text NO_POLICY. For a study it is the config's setting `recommend`, which
+        switches the choice on or off.
         """
         reason = NO_POLICY if self._is_audit else "the study has recommend: false"
         return self._decision_by_setup.get(self._setup, Decision(state="none", reason=reason))
@@ -214,8 +238,9 @@ class StoredResult(StoredPolicy):
             split: "train", "validation", "calibration" or "test"; "ood" for the out-of-distribution
                 rows; or "reweighting" for those on which a method refitted its last layer.
             eval_split: "imbalanced" for the held-out rows as they were given, or "balanced" for a
-                subsample in which each class has equally many rows of each group. Each chooses its
-                own training epoch.
+                subsample in which each class has equally many rows of each demographic group. The
+                outputs are from the training epoch that did best on that version of the
+                validation rows.
 
         Returns:
             The rows, with the columns prediction, logits and hidden (the hidden state).
@@ -227,8 +252,9 @@ class StoredResult(StoredPolicy):
                 raise FairsureError(unknown_name_message("split", name, valid_splits))
             split = SPLIT_NAMES.get(split, split)  # An alias such as "dev" becomes "validation".
             rows = self._read_outputs(self._find_outputs(_Run(method, seed), split, eval_split))
-            # Rows that fit weights, and out-of-distribution rows, are not subsampled. The others
-            # have a column for each `eval_split` that says whether they belong to it.
+            # Rows that weights are fitted on (the splits in FITTING), and out-of-distribution rows,
+            # are not subsampled. The others have a column for each `eval_split` that says whether
+            # they belong to it.
             if split not in (*FITTING, "ood"):
                 rows = rows[rows[eval_split]]
             return rows.reset_index(drop=True)
@@ -237,7 +263,8 @@ class StoredResult(StoredPolicy):
         """Return the cached file with a run's outputs on a split, or raise an error if none exists.
 
         `eval_split` is "imbalanced" or "balanced", the version of the validation rows that chose
-        the training epoch. The outputs of each chosen epoch are in a folder of their own.
+        the training epoch: as given, or with equal demographic groups in each class. The outputs of
+        each chosen epoch are in a folder of their own, which `chosen_folder` finds.
         """
         run_by_job = self._find_jobs("predict", "fit", "apply")  # the stages that cache outputs
         for job_name, job_run in run_by_job.items():
@@ -259,7 +286,8 @@ class StoredResult(StoredPolicy):
         """Return the run of each of the selected setup's jobs in these stages, by the job's name.
 
         That leaves out the trials of a hyperparameter search, which have a "point" of its grid. It
-        also leaves out the base models that post-hoc methods start from, named with "-base-".
+        also leaves out the jobs with "-base-" in their name, whose models are only the starting
+        point for a method that refits the last layer. A job's "debiasing" is its method.
         """
         return {
             name: _Run(method=job.get("debiasing"), seed=job.get("seed"))
@@ -269,10 +297,11 @@ class StoredResult(StoredPolicy):
         }
 
     def _read_outputs(self, path: Path) -> pd.DataFrame:
-        """Read a cached file of outputs, and add each row's groups and its predicted class.
+        """Read a cached file of model outputs, and add each row's groups and predicted class.
 
         The file's metadata lists as "columns" those that hold a vector for each row, such as the
-        logits. Each of those vectors becomes a NumPy array.
+        logits. `from_vectors` turns such a column into a NumPy matrix, and each row of the result
+        gets its own row of that. The groups are demographic, such as by sex.
         """
         metadata = read_meta(path)
         vector_columns = metadata["columns"]
@@ -288,8 +317,9 @@ class StoredResult(StoredPolicy):
     def _add_group_columns(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Add a column of groups for each attribute, such as sex and age, if there are several.
 
-        Cached outputs have only the combined "group". The separate columns are in the files of the
-        jobs that prepared or resampled the data, and are matched by each row's "id".
+        Cached outputs have only "group", the combination of a row's groups under all attributes.
+        The separate columns, which `attribute_columns` lists, are in the files of the jobs that
+        prepared or resampled the data, and are matched by each row's "id".
         """
         for job_name in self._find_jobs("prepare", "resample"):
             prepared = read_table(self._folder / "cache" / job_name / "rows.parquet").to_pandas()
@@ -305,43 +335,48 @@ class StoredResult(StoredPolicy):
         return summaries_of(self._results, self._legend, scopes)
 
     def _rebuild_scope(self, setup: str) -> SetupScope:
-        """Rebuild from the saved files a setup's scope, which says what its results should contain.
+        """Rebuild a setup's scope, the record of which methods and metrics it was to have.
 
-        Only the fields that a summary reads are rebuilt, and the others are empty or false.
+        It is rebuilt from the saved metrics and config. Only the fields that a summary reads are
+        set, and the others are empty or false.
         """
         metrics = self._results.where("metrics", setup=setup)
         data_config = self._find_data_config(setup)
         methods = list(metrics["debiasing"].dropna().unique())  # in an audit, the models' names
-        # The baseline comes first. It is the one that the user named as the incumbent, or else the
-        # one called "standard", or else the first.
+        # The baseline comes first. It is the model that the setting "incumbent" names as the one in
+        # use now, or else "standard", which is no debiasing, or else the first.
         baseline = data_config.get("incumbent")
         if not baseline:
             baseline = find_standard(methods, methods[0] if methods else "")
-        # An audit with no groups puts all rows in the one group EVERYONE.
+        # An audit with no demographic groups puts all rows in the one group EVERYONE.
         lacks_groups = self._is_audit and set(metrics["group"].dropna()) == {EVERYONE}
         return SetupScope(
             setup=setup,
+            # This says where the data comes from, such as "file" or "demo".
             source="audit" if self._is_audit else data_config["source"],
             # The held-out rows as given ("imbalanced") come before their "balanced" subsample.
             eval_splits=sorted(metrics["eval_split"].unique(), reverse=True),
             methods=sorted(methods, key=lambda method: method != baseline),
             scores=list(metrics["score"].dropna().unique()),  # the uncertainty scores
-            ood_scores=[],
+            ood_scores=[],  # those that are also measured on out-of-distribution rows
             seeds=metrics["seed"].nunique(),
             extra_metrics=False,
             bootstrap=False,
             recommend=setup in self._decision_by_setup,  # whether it was to choose a policy
-            label=data_config["label"],
+            label=data_config["label"],  # the name of the column with the true class
+            # Of two classes, this is the one that the user called positive, if any.
             positive=self._provenance.get("positive", data_config.get("positive")),
-            reading=self._provenance.get("reading", []),  # how an audit's columns were read
+            # These sentences say how an audit understood the columns of its files.
+            reading=self._provenance.get("reading", []),
             has_groups=not lacks_groups,
         )
 
     def _find_data_config(self, setup: str) -> Json:
-        """Return the part of the saved config that describes a setup's data. An audit's is all.
+        """Return the part of the saved config that describes a setup's data, or an audit's config.
 
         A study may resample a setup to several skews, or strengths of the link between class and
-        group. Each then is a setup named "<setup>_skew_<percent>", with the original's config.
+        demographic group. Each then is a setup named "<setup>_skew_<percent>", with the original's
+        config.
         """
         config = self._provenance["config"]
         if self._is_audit:
@@ -352,7 +387,10 @@ class StoredResult(StoredPolicy):
 
 
 def _read_results(folder: Path, provenance: Json) -> Results:
-    """Read a folder's metrics and risk-coverage curves, with the warnings in its provenance."""
+    """Read a folder's metrics and risk-coverage curves, with the warnings in `provenance.json`.
+
+    `provenance` is that file's content. A `Note` is a warning, tagged with what it is about.
+    """
     # `Results.of` takes each table as a list of pieces to join, and then the jobs, of which none
     # is needed here.
     pieces_by_table = {

@@ -4,10 +4,12 @@ The model *accepts* the rows that it decides, and the others go to a person for 
 is the percent of all rows that are accepted, and *risk* is the error rate among accepted rows.
 
 An `Attribute` is one way to group the rows, such as by sex. A *cell* is the rows of one class in
-one group, and `attribute.cells` gives each row's cell. A group or cell is *large* if it has enough
-rows to be compared. `CellCounts` counts each cell's rows that are `accepted`, and those that are
-`missed`, which means accepted and wrong. `divide_or_nan` divides, and gives NaN for a denominator
-of 0.
+one group, and `attribute.cells` gives each row's cell, and the cells' `sizes` as classes × groups.
+A group's *code* is its index in `attribute.groups`, the list of names, and `groups_with_rows` has
+the codes of the groups that are not empty. A group or cell is *large* if it has enough rows to be
+compared, and `large_cell_sizes` is 0 for the other cells. `CellCounts` counts each cell's rows that
+are `accepted`, and those that are `missed`, which means accepted and wrong. `divide_or_nan`
+divides, and gives NaN for a denominator of 0.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,8 +35,8 @@ def abstention_curve(
     "accepted", and their "risk". A group's lines name its "attribute" and "group". The lines for
     all rows have these columns instead:
 
-    - "fairness": how equal the groups' true-positive rates are after review, where 100 is equal.
-      It is that of the least fair attribute.
+    - "fairness": how equal the groups' true-positive rates (TPRs) are after review, where 100 is
+      equal. It is that of the least fair attribute, which `least_fairness` gives.
     - "worst_risk" and "worst_accepted": the highest risk and lowest acceptance of any large group.
     - "risk_gap" and "accepted_gap": the widest difference between large groups of one attribute.
     """
@@ -119,7 +121,9 @@ def _counts_by_coverage(
     n_accepted = COVERAGES * len(order) / 100
     next_edge = np.searchsorted(tie_edges, n_accepted)
     tie_start, tie_end = tie_edges[next_edge - 1], tie_edges[next_edge]
-    # The rows are counted at each of these thresholds, with those of a higher rank under review.
+    # The rows are counted at each of these thresholds, with those of a higher rank under review. A
+    # row's rank is its position from 1, the most certain. `Outcomes.along` records, for each
+    # threshold, which rows are reviewed and what the others are predicted to be.
     rank_thresholds = np.unique([tie_start, tie_end])[::-1]
     ranks = np.arange(1, len(order) + 1)
     outcomes = Outcomes.along(predictions[order], ranks, rank_thresholds)
@@ -127,8 +131,13 @@ def _counts_by_coverage(
     share_of_tie = ((n_accepted - tie_start) / (tie_end - tie_start))[:, None, None]
 
     def interpolate(counts: np.ndarray) -> np.ndarray:
-        """Turn counts by rank threshold into counts by coverage."""
+        """Turn counts at each rank threshold into counts at each coverage.
+
+        A coverage's count lies between those with none and with all of its tie accepted, in
+        proportion to the share of the tie that it accepts.
+        """
         return counts[without_tie] + share_of_tie * (counts[with_tie] - counts[without_tie])
 
+    # `map` applies the function to each array of counts.
     for attribute in attributes:
         yield attribute, CellCounts.of(attribute.cells[order], outcomes).map(interpolate)

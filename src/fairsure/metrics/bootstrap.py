@@ -5,14 +5,17 @@ often each row was drawn, as rows × draws. A *unit* is a set of rows that are n
 as one patient's, and is drawn whole.
 
 An `Attribute` is one way to group the rows, such as by sex. A *cell* is the rows of one class in
-one group, and is *large* if it has enough rows to be compared. A cell's TPR (true-positive rate) is
-its share of right predictions. A *disparity* is a measure of how much the groups' TPRs differ.
+one group, and is *large* if it has enough rows to be compared. An attribute's `cells.index` numbers
+each row's cell. Its `cells.sizes` counts their rows as classes × groups, and so does
+`large_cell_sizes`, with 0 for a cell that is not large. A cell's TPR (true-positive rate) is its
+share of right predictions. A *disparity* is a measure of how much the groups' TPRs differ.
 `divide_or_nan` divides, and gives NaN for a denominator of 0. The metrics are:
 
 - "accuracy", in percent.
 - "rc_auc": the area under an uncertainty score's risk–coverage curve, which is the sum over k of
   the error rate among the k most certain rows. "aurc" is that divided by the number of rows.
-- "fairness": 100 less the disparity `unfairness`, in percent.
+- "fairness": 100 less the disparity `unfairness`, in percent. That is the root mean square, over
+  classes, of the summed absolute deviations of the groups' TPRs from their mean.
 - "tpr_gap": the disparity `largest_gap`, the widest range of one class's TPRs, in percent.
 - "dto": the distance to the optimum of 100% accuracy and 100% fairness.
 """
@@ -78,8 +81,9 @@ def resample(
     """Bootstrap every metric of one model, with at most this many draws.
 
     `errors` marks the wrong predictions, and `scores` has each row's uncertainty by score name.
-    All models on one test set get the same draws, so their differences are paired. The random
-    rows that are added to a draw are seeded by the name `model`, and so differ between models.
+    All models on one test set get the same draws, so their differences are paired. A draw also gets
+    one extra error and a prior for each cell, both of random weight. Those are seeded by the name
+    `model`, and so differ between models.
     """
     n_rows = len(errors)
     model_rng = np.random.default_rng(list(model.encode()))
@@ -88,7 +92,7 @@ def resample(
         name: _ResampledRcAuc(errors, uncertainty, cumulative_costs)
         for name, uncertainty in scores.items()
     }
-    observed_tprs = [attribute.rates(~errors) for attribute in attributes]
+    observed_tprs = [attribute.rates(~errors) for attribute in attributes]  # classes × groups
     # Cell i's right rows go in bin 2i, and its wrong rows in bin 2i + 1.
     outcome_summers = [
         _summing_matrix(2 * attribute.cells.index + errors, 2 * attribute.cells.sizes.size)
@@ -149,7 +153,10 @@ def _derive_dto_and_aurc(
 
 
 def _draw_rows(n_rows: int, n_draws: int, units: np.ndarray | None) -> Iterable[np.ndarray]:
-    """Return blocks of row counts. If `units` gives each row's unit, whole units are drawn."""
+    """Resample the rows, and return blocks of how often each was drawn, as rows × draws.
+
+    If `units` gives each row's unit, whole units are drawn. A large test set gets fewer draws.
+    """
     n_draws = min(n_draws, max(MAX_DRAWN_ROWS // n_rows, MIN_DRAWS))
     if units is not None:
         unit_ids, unit_of_row = np.unique(units, return_inverse=True)
@@ -212,7 +219,11 @@ def _draw_tprs(
 def _fairness_metrics(
     attributes: Sequence[Attribute], observed_tprs: list[np.ndarray], drawn_tprs: list[np.ndarray]
 ) -> dict[DrawKey, Draws]:
-    """Return "fairness" and "tpr_gap" for the worst attribute, and with several, for each."""
+    """Return the draws of "fairness" and "tpr_gap" for the attribute with the highest disparity.
+
+    If there are several attributes, each also gets its own. The lists have an array of TPRs for
+    each attribute: as observed on the test rows, and in each draw.
+    """
     subsets: dict[str | None, slice] = {None: slice(None)}
     if len(attributes) > 1:
         for index, attribute in enumerate(attributes):
@@ -235,10 +246,11 @@ def _bound_disparity(
 ) -> Draws:
     """Return each draw's low and high value of the worst attribute's disparity, in percent.
 
-    The lists have an array for each attribute. Noise in the TPRs counts as disparity, so that of
-    the drawn TPRs is biased upward, and serves as the high value. For the low value, bisection
-    finds the factor by which the observed gaps must be scaled so that, with the draw's noise on
-    top, they show the observed disparity. A disparity scales by the same factor as the gaps.
+    The lists have an array for each attribute, and `worst_over_attributes` gives the highest of
+    their disparities. Noise in the TPRs counts as disparity, so that of the drawn TPRs is biased
+    upward, and serves as the high value. For the low value, bisection finds the factor by which the
+    observed gaps must be scaled so that, with the draw's noise on top, they show the observed
+    disparity. A disparity scales by the same factor as the gaps.
     """
     observed_disparity = worst_over_attributes(disparity, observed_tprs)
     high = worst_over_attributes(disparity, drawn_tprs)
@@ -294,7 +306,7 @@ class _ResampledRcAuc:
         self.start_cuts, self.end_cuts = cut_indices.reshape(2, -1)
 
     def __call__(self, row_counts: np.ndarray, size_ratios: np.ndarray) -> np.ndarray:
-        """Return each draw's area. `size_ratios` is the test set's size over each draw's size."""
+        """Return each draw's "rc_auc". `size_ratios` is the test set's size over each draw's."""
         costs = self.cumulative_costs
         rows_before_cut = (self.segment_summer @ row_counts).cumsum(axis=0)
         tie_start = rows_before_cut.take(self.start_cuts, axis=0)  # errors × draws

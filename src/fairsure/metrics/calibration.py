@@ -33,6 +33,7 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     # This is classes × rows, and at most 0, so that no sum of exponentials overflows.
     shifted_logits = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T, float)
+    # A row's gap is how far its true class's logit lies below its highest logit.
     mean_true_class_gap = -shifted_logits[labels, np.arange(len(labels))].mean()
     if mean_true_class_gap == 0:
         return 1.0

@@ -60,7 +60,7 @@ class Cells:
         return sums.reshape(self.n_classes, self.n_groups)
 
     def members(self) -> dict[tuple[int, int], np.ndarray]:
-        """Return the row indices of each cell that has rows, keyed by (class code, group code)."""
+        """Return each non-empty cell's members, as row indices, by (class code, group code)."""
         rows_by_cell = np.split(np.argsort(self.index, kind="stable"), self.sizes.cumsum()[:-1])
         return {
             divmod(cell, self.n_groups): rows for cell, rows in enumerate(rows_by_cell) if len(rows)
@@ -89,7 +89,11 @@ class Attribute:
 
     @classmethod
     def from_cells(cls, cells: Cells) -> "Attribute":
-        """Build an attribute in which every row's group is known, and no group or cell is tiny."""
+        """Build an attribute in which every row's group is known, and no group or cell is tiny.
+
+        It is named "group", and its groups are named by their codes. The extra last group, for rows
+        of unknown group, is empty.
+        """
         with_unknown_group = Cells(cells.labels, cells.groups, cells.n_classes, cells.n_groups + 1)
         codes = np.arange(with_unknown_group.n_groups)
         is_known = codes < cells.n_groups
@@ -118,7 +122,10 @@ class Attribute:
 
     @property
     def has_two_groups(self) -> bool:
-        """Whether at least two large groups have rows. If not, there is nothing to debias."""
+        """Whether two or more large groups have rows. Tiny and unknown groups do not count.
+
+        With fewer, a debiasing method has no groups to make equal.
+        """
         return bool(np.count_nonzero(self.cells.sizes.sum(axis=0) * self.is_large_group) > 1)
 
     def large_group_cells(self) -> Cells:

@@ -1,10 +1,11 @@
 """This module counts what happens to the rows of each class and group under a decision rule.
 
-The rates that fairsure certifies and reports are ratios of these counts. A row is either *reviewed*
-by a person or *accepted*, which means decided automatically. It is *missed* if that automatic
-decision is wrong. A *step* is one setting of the rule's thresholds, in a sequence along which they
-fall. A *cell* is the rows of one true class in one group. `Cells` has each row's class (`labels`)
-and group (`groups`) as integers from 0, and the `sizes` of the cells as classes × groups.
+The error rates that fairsure reports, and that it guarantees limits on, are ratios of these counts.
+A row is either *reviewed* by a person or *accepted*, which means decided automatically. It is
+*missed* if that automatic decision is wrong. The rule reviews the rows whose uncertainty is above a
+threshold. A *step* is one setting of its thresholds, in a sequence along which they fall. A *cell*
+is the rows of one true class in one demographic group. `Cells` has each row's class (`labels`) and
+group (`groups`) as integers from 0, and the `sizes` of the cells as classes × groups.
 """
 
 from collections.abc import Callable
@@ -33,14 +34,20 @@ class Outcomes:
 
     @classmethod
     def of(cls, predictions: np.ndarray, reviewed: np.ndarray | None = None) -> Self:
-        """Build the outcomes of one step, which reviews the masked rows, or by default none."""
+        """Build outcomes with a single step, which reviews the rows where `reviewed` is true.
+
+        By default it reviews none.
+        """
         if reviewed is None:
             reviewed = np.zeros(len(predictions), bool)
         return cls(predictions=predictions, reviewed_from=np.where(reviewed, 0, 1))
 
     @classmethod
     def along(cls, predictions: np.ndarray, scores: np.ndarray, thresholds: np.ndarray) -> Self:
-        """Build outcomes with a step for each falling threshold, which reviews higher scores."""
+        """Build the outcomes along a falling sequence of thresholds, with a step for each.
+
+        `scores` has each row's uncertainty. A step reviews the rows that are above its threshold.
+        """
         reviewed_from = np.searchsorted(-thresholds, -scores, "right")
         return cls(predictions=predictions, reviewed_from=reviewed_from, steps=len(thresholds))
 
@@ -76,13 +83,17 @@ class CellCounts:
 
     @classmethod
     def of(cls, cells: Cells, outcomes: Outcomes) -> Self:
-        """Count the outcomes of each cell at every step."""
+        """Count the outcomes of each cell at every step.
+
+        A row that is overruled leaves review, and counts as decided for its new class.
+        """
 
         def count_from(first_steps: np.ndarray, classes: np.ndarray, mask: Any = ...) -> np.ndarray:
             """Count at each step the masked rows (by default all) whose first step has come.
 
-            The result is (steps + 1) × classes × groups. Its extra last step stands for never, and
-            so counts all of the masked rows.
+            `first_steps` has the step from which each row counts, and `classes` the class that it
+            counts under. The result is (steps + 1) × classes × groups. Its extra last step stands
+            for never, and so counts all of the masked rows.
             """
             shape = outcomes.steps + 1, cells.n_classes, cells.n_groups
             flat_indices = (first_steps * cells.n_classes + classes) * cells.n_groups + cells.groups
@@ -104,7 +115,7 @@ class CellCounts:
         return with_extra_step[:-1]
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
-        """Apply a function to each of the four arrays."""
+        """Apply a function to each of the arrays `rows`, `reviewed`, `missed` and `decided`."""
         return type(self)(**{name: change(counts) for name, counts in vars(self).items()})
 
     def __getitem__(self, index: Any) -> Self:
@@ -137,5 +148,5 @@ class CellCounts:
 
 
 def count_predictions(cells: Cells, predictions: np.ndarray) -> CellCounts:
-    """Count a model's predictions with no review, as classes × groups."""
+    """Count each cell's outcomes, as classes × groups, if every prediction is accepted."""
     return CellCounts.of(cells, Outcomes.of(predictions))[0]

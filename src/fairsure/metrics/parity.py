@@ -1,9 +1,12 @@
 """This module measures how differently a classifier treats demographic groups.
 
 A *cell* is the rows of one true class in one group, and its TPR (true-positive rate) is its share
-of right predictions. `Cells` has each row's cell, and the cells' `sizes` as classes × groups. An
-`Attribute` is one way to group the rows, such as by sex. Its *large* groups and cells are those
-with enough rows to be compared. `divide_or_nan` divides, and gives NaN for a denominator of 0.
+of right predictions. `Cells` has each row's cell, and the cells' `sizes` as classes × groups. Its
+`totals` sums a per-row value in each cell. An `Attribute` is one way to group the rows, such as by
+sex. Its *large* groups and cells are those with enough rows to be compared, and `large_cell_sizes`
+is 0 for the other cells. `count_predictions` counts, as classes × groups, each cell's `rows`, its
+`right` predictions, and how often the class was predicted in the group (`decided`). `divide_or_nan`
+divides, and gives NaN for a denominator of 0.
 
 `rates` are fractions, as classes × groups with any leading axes, and NaN for a cell that is left
 out. *Fairness* is 100 × (1 − `unfairness`) of the TPRs, so 100 means that they are equal.
@@ -25,8 +28,8 @@ def fairness(y_true: Iterable[Any], y_pred: Iterable[Any], *, groups: Iterable[A
     """Return how equal the groups' true-positive rates are, in percent. 100 is perfectly equal.
 
     In each class, the absolute deviations of the groups' rates from their mean are summed. The
-    result is 100 × (1 − the root mean square of those sums), or NaN if no class has two groups. A
-    class and group that have no rows in common are left out, with a warning.
+    result is 100 × (1 − the root mean square of those sums), or NaN if no class has at least two
+    groups. A class and group that have no rows in common are left out, with a warning.
 
     Args:
         y_true: Each row's class.
@@ -76,8 +79,9 @@ def fairness_from_rates(rates: np.ndarray) -> float:
 def unfairness(rates: np.ndarray) -> np.ndarray:
     """Return the root mean square, over classes, of the groups' summed deviations from their mean.
 
-    This is δ in Kuzmin et al. (2023). Only classes with two or more groups count, and the result is
-    NaN if there is none.
+    The deviations are the absolute ones of the groups' rates. This is the measure that Kuzmin et
+    al. (2023) call δ. Only classes with two or more groups count, and the result is NaN if there is
+    none.
     """
     has_rate = ~np.isnan(rates)
     n_groups = has_rate.sum(axis=-1)
@@ -87,7 +91,10 @@ def unfairness(rates: np.ndarray) -> np.ndarray:
 
 
 def largest_gap(rates: np.ndarray) -> np.ndarray:
-    """Return the largest difference between two groups' rates in one class; NaN if none has two."""
+    """Return the largest difference between two groups' rates in the same class.
+
+    It is NaN if no class has a rate for at least two groups.
+    """
     highest = np.fmax.reduce(rates, axis=-1, initial=np.nan)
     lowest = np.fmin.reduce(rates, axis=-1, initial=np.nan)
     has_two_groups = (~np.isnan(rates)).sum(axis=-1) >= 2

@@ -6,8 +6,10 @@ balanced accuracy above chance.
 
 An `Attribute` is one way to group the rows, such as by sex, and a *cell* is the rows of one class
 in one group. `attribute.rates(correct)` gives each cell's recall as classes × groups, with NaN
-where a cell has too few rows to be compared. *Fairness* is 100 when the groups' recalls are equal,
-and lower otherwise. `divide_or_nan` divides, and gives NaN for a denominator of 0.
+where a cell has too few rows to be compared. `attribute.cells` has each row's true class (`labels`)
+and the cells' `sizes`, and its `totals` sums a per-row value in each cell. *Fairness* is 100 when
+the groups' recalls are equal, and lower otherwise. `least_fairness` gives that of the least fair
+attribute. `divide_or_nan` divides, and gives NaN for a denominator of 0.
 """
 
 from collections.abc import Sequence
@@ -52,8 +54,9 @@ class Performance:
 def skill(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
     """Return the balanced accuracy above chance, in percentage points, averaged over attributes.
 
-    Classes weigh alike, and so do the groups within a class. Predicting the most common class, or
-    the class from the group, thus earns no skill, and a debiased model loses none by not doing so.
+    `correct` marks the right predictions. Classes weigh alike, and so do the groups within a class.
+    Predicting the most common class, or guessing the class from the group, thus earns no skill. So
+    a debiased model, which avoids such guesses, loses none.
     """
     skill_by_attribute = []
     for attribute in attributes:
@@ -101,12 +104,12 @@ def balanced_dto(candidates: Sequence[Performance], min_skill: float = 0.0) -> n
     if not is_eligible.any():
         return np.full(len(candidates), np.inf)
     # Where fairness is undefined, it is so for every candidate, and accuracy alone decides.
-    points = np.nan_to_num(
+    accuracy_and_fairness = np.nan_to_num(
         [(candidate.accuracy, candidate.fairness) for candidate in candidates], nan=100
     )
-    optimum = points[is_eligible].max(axis=0)
+    optimum = accuracy_and_fairness[is_eligible].max(axis=0)
     # With many groups fairness can be negative, and dividing by that would reverse the order.
-    shortfalls = (optimum - points) / np.where(optimum > 0, optimum, 100)
+    shortfalls = (optimum - accuracy_and_fairness) / np.where(optimum > 0, optimum, 100)
     return np.where(is_eligible, 100 * np.hypot(*shortfalls.T), np.inf)
 
 
@@ -115,7 +118,9 @@ def selection_costs(
 ) -> np.ndarray:
     """Return each candidate's cost under the criterion "balanced_dto", "loss" or "accuracy".
 
-    Lower is better, and a collapsed candidate's is infinite. Only "balanced_dto" uses `min_skill`.
+    The *cost* is the number to minimise in choosing a candidate: its `balanced_dto`, its validation
+    loss, or minus its accuracy. A collapsed candidate's is infinite. Only "balanced_dto" uses
+    `min_skill`.
     """
     if criterion == "balanced_dto":
         return balanced_dto(candidates, min_skill)

@@ -63,9 +63,10 @@ def risks(errors: ArrayLike, uncertainty: ArrayLike) -> np.ndarray:
 def weighted_aurc(
     errors: np.ndarray, uncertainty: np.ndarray, weights: np.ndarray, fractions: np.ndarray
 ) -> np.ndarray:
-    """Return an AURC for each fraction f, in which a row counts as (1 − f) + f × its weight rows.
+    """Return a weighted AURC for each of the `fractions`, which say how far to apply `weights`.
 
-    So a fraction of 0 gives the plain AURC, and 1 gives the fully weighted one.
+    At the fraction f, a row of weight w counts as (1 − f) + f × w rows. So a fraction of 0 gives
+    the plain AURC, and 1 gives the fully weighted one.
     """
     order, tie_edges = sorted_ties(uncertainty)
     sorted_weights = _average_within_ties(weights[order], tie_edges)
@@ -115,7 +116,10 @@ def augrc(risks: np.ndarray) -> float:
 
 
 def excess_aurc(risks: np.ndarray) -> float:
-    """Return the AURC less that of a score that puts every error last, from the risk at each k."""
+    """Return the excess AURC: the AURC less that of a perfect score, which ranks errors last.
+
+    `risks` has the risk at each k.
+    """
     n_rows = len(risks)
     n_errors = round(risks[-1] * n_rows)
     positions = np.arange(n_rows)

@@ -3,7 +3,8 @@
 A *hit* is a row that a proportion counts, such as a right prediction. Where rows are not
 independent, the *design effect* is the factor by which that inflates the proportion's variance. An
 *attribute* is one way to group the rows, such as by sex, and a *cell* is the rows of one class in
-one group.
+one group. The *effective* sample size is the number of rows divided by the design effect.
+`divide_or_nan` divides, and gives NaN for a denominator of 0.
 """
 
 from dataclasses import dataclass
@@ -65,7 +66,7 @@ def lower_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray
 
 
 def gap_p_values(rates: list[Share]) -> list[np.ndarray]:
-    """Test whether each cell's rate differs from that of the other groups in its class.
+    """Test each cell's gap, the difference between its rate and that of the rest of its class.
 
     `rates` and the result have an entry for each attribute, as classes × groups. The p-values are
     from Fisher's exact test, which holds for small counts too. Holm's correction over all cells

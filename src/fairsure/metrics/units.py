@@ -6,9 +6,9 @@ which clustering inflates its variance. Its interval divides both counts by that
 Graubard's method.
 
 A *cell* is the rows of one class in one group. `Cells` has each row's class (`labels`) and group as
-integers, and the cells' `sizes` as classes × groups. An `Attribute` is one way to group the rows,
-such as by sex. It has their `cells`, and their `units` as integers, or None for independent rows.
-`divide_or_nan` divides, and gives NaN for a denominator of 0.
+integers, and the cells' `sizes` as classes × groups. Indexing it selects rows. An `Attribute` is
+one way to group the rows, such as by sex. It has their `cells`, and their `units` as integers, or
+None for independent rows. `divide_or_nan` divides, and gives NaN for a denominator of 0.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,10 @@ ShareCounter = Callable[[Cells, np.ndarray], dict[str, Share]]
 def shares_over_units(
     count_shares: ShareCounter, attribute: Attribute, row_mask: np.ndarray
 ) -> dict[str, Share]:
-    """Run `count_shares` on the masked rows, and give each share its design effect."""
+    """Compute shares on the rows where `row_mask` is true, with design effects for their units.
+
+    `count_shares` takes some rows' cells and indices, and returns their shares by name.
+    """
     cells = attribute.cells[row_mask]
     row_indices = np.flatnonzero(row_mask)
     shares = count_shares(cells, row_indices)
@@ -68,6 +71,7 @@ def share_by_cell(attribute: Attribute, hits: np.ndarray) -> Share:
 
 def share_of_all(hits: np.ndarray, units: np.ndarray | None) -> Share:
     """Return the share of all rows that the mask `hits` marks, with its design effect."""
+    # All rows are given one class and one group, so that the cell [0, 0] holds them all.
     one_cell = Cells.by_class(np.zeros(len(hits), int), n_classes=1)
     attribute = replace(Attribute.from_cells(one_cell), units=units)
     return share_by_cell(attribute, hits)[0, 0]
@@ -76,9 +80,11 @@ def share_of_all(hits: np.ndarray, units: np.ndarray | None) -> Share:
 def _design_effect(by_group: Share, by_unit: Share, group_of_unit: np.ndarray) -> np.ndarray:
     """Estimate each share's variance when units are resampled, over that when rows are.
 
-    The last axis of `by_unit` runs over the units of several rows, since a single row adds no
-    covariance. The result lies between 1 and the worst case, in which a unit's rows are all hits
-    or all not. With few hits the data cannot show how alike the rows are, so it leans toward that.
+    `by_group` has the shares in each group, and `by_unit` the same within each unit. Its last axis
+    runs over only the units that have more than one row, since a single row adds no covariance. The
+    result lies between 1 and the worst case, in which a unit's rows are all hits or all not. With
+    few hits the data cannot show how alike the rows are, so the estimate leans toward the worst
+    case.
     """
 
     def sum_by_group(unit_values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ fairsure did not train, and a *manifest* is the JSON file that describes a saved
 
 An *attribute*, such as sex, divides the rows into *groups*. A class's *code* is its position among
 the classes. `Outputs` is a record of a model's logits, hidden states and the like, in which an
-absent array is empty. A `Sheet` is a user's table.
+absent array is empty. A `Sheet` is a user's table. An *uncertainty score* says how unsure the model
+is of each row.
 """
 
 from dataclasses import dataclass
@@ -72,7 +73,8 @@ class Signals:
     def log_probabilities(self) -> np.ndarray:
         """The model's own log-probabilities, as rows × classes, before any adjustment.
 
-        A debiasing method that reweights its logits keeps the original ones as `plain_logits`.
+        A debiasing method may adjust the logits by a weight for each pair of a class and a group.
+        It then keeps the unadjusted ones as `plain_logits`, which is otherwise empty.
         """
         original_logits = self.outputs.plain_logits
         return log_softmax(original_logits if original_logits.size else self.outputs.logits)
@@ -80,8 +82,10 @@ class Signals:
     def log_weight(self, weights: Weights) -> np.ndarray:
         """Return the log of each row's expected weight under each class, as rows × classes.
 
-        A row's group is not known, so the groups' weights are summed with p(group | row, class).
-        With one weight for each class no group matters, and the result is a vector over classes.
+        A policy multiplies each class's probability by such a weight before it decides. `weights`
+        has one for each class and group. A row's group is not known, so the groups' weights are
+        summed with p(group | row, class). With one weight for each class no group matters, and the
+        result is a vector over classes.
         """
         weight_table = np.array(weights)
         if weight_table.shape[1] == 1:
@@ -107,19 +111,22 @@ class Source:
 
     @property
     def scale(self) -> Scale | None:
-        """The scale to report thresholds on, or None for the second class's probability."""
+        """The model's one number for each row, in which a policy's thresholds are also reported.
+
+        None, the default, stands for the probability of the second of two classes.
+        """
         return None
 
     @property
     def supplied_score_names(self) -> list[str]:
-        """The names of the uncertainty scores that the user supplies as columns of the rows."""
+        """The names of the uncertainty scores that are read from columns, and not computed."""
         return []
 
     def open(self, folder: Path, parts: dict[str, State]) -> None:
         """Load what this source needs from a saved policy. By default that is nothing.
 
         `parts` has the arrays that were read from the policy's folder: for each fitted component,
-        such as the network, a mapping from names to arrays.
+        such as the network, a `State`, which is a mapping from names to arrays.
         """
 
     def signals(self, rows: Any, reads: set[str]) -> Signals:
@@ -133,14 +140,17 @@ class Source:
     def refuse_other_models(self, rows: Any, model: str, seed: int | None) -> None:
         """Raise an error if the rows are marked as the outputs of another model or training seed.
 
-        By default there is nothing to check, since the source computes the outputs itself.
+        A file of outputs may have columns that say which model and seed each row is from. By
+        default there is nothing to check, since the source computes the outputs itself.
         """
 
     def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
         """Find the rows that are copies of each other, as after oversampling.
 
         Return an integer for each row, which copies share, or None if there are next to no copies.
-        By default rows are compared by their input columns in `sheet`. `rows` has their labels and
-        groups, on which true copies agree.
+        By default rows are compared by their input columns in `sheet`, which `columns_for_copies`
+        reads as arrays. `find_copies` takes equal rows for copies only if they are too unlikely to
+        be equal by chance. Unless they are texts, they must also agree on their label and groups in
+        `rows`.
         """
         return find_copies(columns_for_copies(sheet, self.wanted), rows)

@@ -4,8 +4,8 @@ It is the `Source` of a model's outputs for an *audit*, which is the analysis of
 fairsure did not train. It is saved with the audit's *policy*, the rule that sends uncertain rows to
 a person for review, so that the same model can be run on new rows.
 
-A `Sheet` is a user's table. `Outputs` is a record of a model's logits, hidden states and the like,
-and `Signals` wraps it for a policy.
+A `Sheet` is a user's table, and `sheet.texts(name)` reads a column as text. `Outputs` is a record
+of a model's logits, hidden states and the like, and `Signals` wraps it for a policy.
 """
 
 from dataclasses import dataclass, field, replace
@@ -45,7 +45,10 @@ class HuggingFaceModel(Source):
 
     @property
     def positive(self) -> str | None:
-        """The class that a multi-label model's audited output stands for. None for other models."""
+        """The class that a multi-label model's audited output stands for, such as "toxic".
+
+        That is the class for "yes", as against "no". It is None for any other type of model.
+        """
         return self.by_output[1] if self.output else None
 
     @cached_property
@@ -69,10 +72,12 @@ class HuggingFaceModel(Source):
         from fairsure.models.prompted import answer
 
         texts = sheet.texts(self.text).to_pylist()
+        # `digest` hashes this model's fields and the texts.
         progress_folder = None if store is None else store / digest([to_json(self), texts])
-        runtime = Runtime(device, progress_folder)
+        runtime = Runtime(device, progress_folder)  # The device "auto" is a GPU if one works.
         folder = self._find_folder()
         if self.frame:
+            # A language model is prompted, and its logits are the answer words' log-probabilities.
             outputs = answer(folder, self.frame, self.answers, texts, self.max_tokens, runtime)
         else:
             outputs = classify(folder, texts, self.max_tokens, self.output, runtime)
@@ -85,15 +90,16 @@ class HuggingFaceModel(Source):
     def signals(self, rows: Sheet, reads: set[str]) -> Signals:
         """Run the model on new rows.
 
-        `reads` names the optional outputs that the policy needs. It is ignored here, since this
-        model always gives all that it has.
+        `reads` names the optional outputs that the policy needs, such as hidden states. It is
+        ignored here, since this model always gives all that it has.
         """
         return Signals(self.outputs(rows))
 
     def _find_folder(self) -> Path:
         """Return the folder with the audited version of the model, downloading it if need be.
 
-        A local folder that has changed since the audit is an error.
+        `fetch_model` downloads it from the Hugging Face Hub. A local folder whose checksum has
+        changed since the audit is an error.
         """
         folder = Path(self.name)
         if not folder.is_absolute():

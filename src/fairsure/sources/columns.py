@@ -5,10 +5,14 @@ train. Whatever form the outputs have, they are checked and become logits, as ro
 same columns are later read from new rows for the audit's *policy*, which is the rule that sends
 uncertain rows to a person for review. A class's *code* is its position among the sorted classes.
 
-A `Sheet` is a user's table. `sheet.refuse(column, marks, problem, remedy)` raises an error if any
-row is marked, and names the first. `Outputs` is a record of a model's logits, hidden states and
-predicted classes, in which an absent array is empty, and `Signals` wraps it for a policy. `setting`
-writes a setting's name for a message, as an option or as a Python keyword.
+A `Sheet` is a user's table. `sheet.numbers(column)` reads floats, with NaN for a missing value.
+`sheet.names(column, known)` reads texts, and spells each as the `known` name that means the same,
+so 1.0 may become "1". `sheet.refuse(column, mask, problem, remedy)` raises an error if the mask is
+true for any row, and names the first such row. `Outputs` is a record of a model's logits, hidden
+states and predicted classes, in which an absent array is empty, and `Signals` wraps it for a
+policy. `setting` writes a setting's name for a message, as an option or as a Python keyword, and
+`short_list` joins the first few items of a list for one. LEAST_PROBABILITY is a tiny positive
+number that stands in for 0, so that its logarithm is finite.
 """
 
 from collections.abc import Sequence
@@ -68,15 +72,17 @@ class OutputColumns(Source):
 
     @property
     def positive(self) -> str | None:
-        """The class that has a column, if only one of the classes has. Otherwise None."""
+        """The positive class: of two classes, the only one with a column. Otherwise None."""
         return next(iter(self.by_class)) if len(self.by_class) == 1 else None
 
     @property
     def scale(self) -> Scale | None:
-        """The number in the user's file on which a policy's thresholds can be reported, if any.
+        """The number in the user's file in which a policy's thresholds can be reported, if any.
 
-        That takes two classes. It is the column of the last class that has one, or the difference
-        between the columns if both classes have a logit.
+        That takes exactly two classes. It is the column of the last class that has one, or the
+        difference between the columns if both classes have a logit. The `Scale` has the number's
+        name, and as `positive` the code of the class that becomes likelier as it rises. With
+        `is_logit` the number is origin + unit × log-odds, and otherwise it is a probability.
         """
         if len(self.classes) != 2 or not self.by_class or self.vectors or self.renormalise:
             return None
@@ -101,7 +107,8 @@ class OutputColumns(Source):
         """Read the outputs of new rows, and the user's uncertainty score if the policy uses one.
 
         A saved policy keeps in `scores` only the one that it uses. `reads` names the optional
-        outputs that the policy needs, and is ignored, since all the described columns are read.
+        outputs that the policy needs, such as hidden states, and is ignored, since all the
+        described columns are read.
         """
         sheet = self.with_decimal_mark(rows)
         outputs = self.outputs(sheet)
@@ -109,7 +116,11 @@ class OutputColumns(Source):
         return Signals(outputs, uncertainty=supplied_scores[0] if supplied_scores else None)
 
     def refuse_other_models(self, rows: Sheet, model: str, seed: int | None) -> None:
-        """Raise an error if a column marks some rows as from another model or training seed."""
+        """Raise an error if a column says that some rows are from another model or training seed.
+
+        `model` and `seed` are those that the policy was made for. They are compared with the
+        columns `model_column` and "seed", where the file has those.
+        """
         expected_by_column = {
             column: value
             for column, value in {self.model_column: model, "seed": seed}.items()
@@ -128,7 +139,8 @@ class OutputColumns(Source):
 
         Return an integer for each row, which copies share, or None if there are next to no copies.
         The model's inputs are not in the file, so rows are compared by their hidden states, or else
-        by their logits. `rows` has their labels and groups, on which true copies agree.
+        by their logits. `rows` has their labels and demographic groups, on which true copies agree.
+        Both `find_copies` functions allow for rows that are equal by chance.
         """
         if outputs.hidden.size:
             return find_copies(list(outputs.hidden.T), rows)
@@ -138,6 +150,7 @@ class OutputColumns(Source):
         """Return the sheet, set to read decimal commas if its probabilities are written with them.
 
         Only a probability can show that: in a logit or a score, a comma might group thousands.
+        `with_shares_in` looks for commas in the named columns of proportions.
         """
         if self.kind in ("logits", "score") or self.vectors:
             return sheet
@@ -157,10 +170,11 @@ class OutputColumns(Source):
             positive_code = self.classes.index(self.positive)
             reaches_threshold = logits[:, positive_code] >= 0
             predicted_codes = np.where(reaches_threshold, positive_code, 1 - positive_code)
+        # `Outputs` calls the predicted classes' codes `decisions`.
         return Outputs(logits=logits, hidden=self._read_hidden(sheet), decisions=predicted_codes)
 
     def own_scores(self, sheet: Sheet) -> dict[str, np.ndarray]:
-        """Read the uncertainty scores that the user supplies as columns, by the score's name."""
+        """Read the user's own uncertainty scores, which are columns of the file, by score name."""
         return {name: finite_numbers(sheet, column) for name, column in self.scores.items()}
 
     def _read_predictions(self, sheet: Sheet) -> np.ndarray:
@@ -192,7 +206,8 @@ class OutputColumns(Source):
     def _read_score_as_logits(self, sheet: Sheet, threshold: float) -> np.ndarray:
         """Give the score's class the logit (score − threshold) / spread, and the other class 0.
 
-        The threshold is rounded to the column's precision, so that a score equal to it gives 0.
+        The threshold is rounded to the column's precision (`as_stored`), so that a score equal to
+        it gives 0.
         """
         (score_column,) = self.by_class.values()
         scores = finite_numbers(sheet, score_column)
@@ -229,8 +244,9 @@ class OutputColumns(Source):
     def _split_vectors(self, sheet: Sheet, column: str) -> Sheet:
         """Turn a column of probability vectors into a sheet with a column for each of its entries.
 
-        They must be the entries that the audited model had. The new sheet keeps the file's name
-        (`source`) and row numbers (`lines`) for its errors.
+        `parts_of` gives an array for each entry, by its name. They must be the entries that the
+        audited model had. The new sheet keeps the file's name (`source`) and row numbers (`lines`)
+        for its errors.
         """
         entries = parts_of(sheet, column)
         if set(entries) != set(self.by_class.values()):
@@ -243,7 +259,8 @@ class OutputColumns(Source):
     def _read_hidden(self, sheet: Sheet) -> np.ndarray:
         """Read the hidden states as rows × dimensions, or give an empty array if there are none.
 
-        They are kept in float32, so a value that is too large for that is an error.
+        They are kept in float32, so a value that is too large for that is an error (`refuse_huge`).
+        `sheet.vectors` reads a single column of lists as such a matrix.
         """
         if not self.hidden:
             return np.empty(0)
@@ -309,7 +326,11 @@ def _complete_probabilities(
 
 
 def _check_sums_to_one(sheet: Sheet, columns: Sequence[str], probabilities: np.ndarray) -> None:
-    """Raise an error if some row's probabilities are further from summing to 1 than rounding is."""
+    """Raise an error if a row's probabilities miss a sum of 1 by more than rounding explains.
+
+    The message suggests two settings: `classes`, to add a class whose column was not matched by the
+    user's pattern of column names, and `renormalise`, to divide each row by its sum.
+    """
     tolerance = _sum_tolerance(probabilities)
     is_off = abs(probabilities.sum(axis=1) - 1) > tolerance + FLOAT_TOLERANCE
     first_bad_sum = probabilities[is_off.argmax()].sum()
@@ -324,14 +345,15 @@ def _check_sums_to_one(sheet: Sheet, columns: Sequence[str], probabilities: np.n
 def _sum_tolerance(probabilities: np.ndarray) -> float:
     """Return how far from 1 a row's probabilities may sum, given the decimals that they have.
 
-    Rounding moves each by up to half of its last decimal place, and the sum may be off by that for
-    every class, up to 0.5. However many decimals there are, 0.005 a class is allowed, up to 0.05.
+    Rounding moves each by up to half of its last decimal place, so the sum may be off by that times
+    the number of classes, capped at 0.5. However many decimals there are, 0.005 times the number of
+    classes is allowed, capped at 0.05.
     """
     n_classes = probabilities.shape[1]
     decimals = 4
-    for fewer in (1, 2, 3):
-        if np.allclose(probabilities, probabilities.round(fewer), rtol=0, atol=FLOAT_TOLERANCE):
-            decimals = fewer
+    for places in (1, 2, 3):  # numbers of decimal places
+        if np.allclose(probabilities, probabilities.round(places), rtol=0, atol=FLOAT_TOLERANCE):
+            decimals = places
             break
     rounding_error = min(0.5 / 10**decimals * n_classes, 0.5)
     always_allowed = min(0.005 * n_classes, 0.05)

@@ -21,7 +21,8 @@ def tie_order(logits: np.ndarray, listed: Sequence[int] = ()) -> list[int]:
     """Return the classes' codes in the order in which they win a tie.
 
     The class with the highest mean probability over these rows comes first. Classes with equal
-    means keep the order of the codes in `listed`, and any that it lacks follow by their code.
+    means keep the order of the codes in `listed`, which is the caller's preferred order. Any that
+    it lacks follow by their code.
     """
     mean_probabilities = softmax(logits).mean(axis=0).round(10)
     codes = dict.fromkeys([*listed, *range(len(mean_probabilities))])
@@ -46,7 +47,8 @@ def break_ties(logits: np.ndarray, order: Sequence[int]) -> np.ndarray:
     untied = logits.astype(np.float64)
     is_highest_in_order = untied[tied_rows][:, order] >= highest[:, None] - TIE_TOLERANCE
     winners = np.array(order)[is_highest_in_order.argmax(axis=1)]
-    # Rounding would lose the least nudge on a large logit, which gets four steps of float64.
+    # A nudge is what is added to the winner. On a large logit MIN_LOGIT_NUDGE would be rounded
+    # away, so that gets four times the spacing of float64 at its value.
     nudges = np.maximum(MIN_LOGIT_NUDGE, 4 * np.spacing(abs(highest)))
     untied[tied_rows, winners] = highest + nudges
     return untied

@@ -4,8 +4,9 @@ The model has two steps. Its `Input` reads the user's columns, which hold a text
 features, and encodes them as numbers. Its `Learner`, such as a neural network or boosted trees,
 turns those into logits and hidden states.
 
-A `Sheet` is a user's table. `Signals` is the record of those outputs that a *policy* reads, where a
-policy is the rule that sends uncertain rows to a person for review.
+A `Sheet` is a user's table. A `Source` is an object that turns new rows into a model's outputs, and
+`Signals` is the record of those outputs that a *policy* reads, where a policy is the rule that
+sends uncertain rows to a person for review.
 """
 
 from dataclasses import dataclass, field, replace
@@ -42,16 +43,18 @@ class TrainedModel(Source):
 
     @cached_property
     def wanted(self) -> list[str]:  # type: ignore[override]
-        """The names that the model's input columns may have in a file of new rows."""
+        """The column names to look for in a file of new rows, which may include alternatives."""
         return self.input.wanted
 
     def open(self, folder: Path, parts: dict[str, State]) -> None:
         """Set up the learner and the encoder from a saved model's folder.
 
-        `parts` has the weights that were read from that folder, as a mapping from names to arrays
-        under the learner's name, and another under ENCODER if the text encoder is frozen.
+        `parts` has the weights that were read from that folder, as a `State`, a mapping from names
+        to arrays, under the learner's name. It has another under ENCODER if the text encoder is
+        frozen. An input `needs_encoder` if it is text, and its `encoder` method returns the
+        function that turns it into numbers.
         """
-        learner_type = Learner.saved_as(self.learner)
+        learner_type = Learner.saved_as(self.learner)  # This looks up the class by its name.
         self._learner = learner_type(**self.learner_options)
         frozen_weights = {
             f"{ENCODER}.{name}": array for name, array in parts.get(ENCODER, {}).items()
@@ -61,9 +64,10 @@ class TrainedModel(Source):
         self._encode = self.input.encoder(folder, self.architecture, self._weights)
 
     def signals(self, rows: Sheet, reads: set[str]) -> Signals:
-        """Read the input columns of new rows, warn of anything odd in them, and run the model.
+        """Read the input columns of new rows, issue any warnings about them, and run the model.
 
-        `reads` names the optional outputs that the policy needs, such as "hidden".
+        `reads` names the optional outputs that the policy needs, such as "hidden" for the hidden
+        states. `Input.read` gives the checked values as `table`, and the warnings as `notes`.
         """
         inputs = self.input.read(rows)
         for warning in inputs.notes:
@@ -74,7 +78,9 @@ class TrainedModel(Source):
         """Run the model on the values that `Input.read` gave, with the optional outputs in `reads`.
 
         The result marks as `unreadable` the rows that the model could not take in whole, such as a
-        text that is too long or a category that training never had. It also has the encoded input.
+        text that is too long or a category that training never had. It also has the encoded input,
+        as an array (`embeddings`) and, unless the text encoder was fine-tuned, as the learner takes
+        it (`features`).
         """
         features, is_unreadable = self._encode(values)
         outputs = self._learner.outputs(self._weights, features, reads)

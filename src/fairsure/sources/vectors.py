@@ -2,8 +2,10 @@
 
 Such a *vector* is a list of numbers, a mapping from names to numbers, one of Spark's dense or
 sparse vectors, or the list of {"label", "score"} records that a Hugging Face pipeline gives. It may
-also be written out as text. A `Sheet` is a user's table, whose `refuse` raises an error if any row
-is marked, and names the first.
+also be written out as text. A `Sheet` is a user's table, whose `column` method gives an Arrow
+array. Its `refuse(column, mask, problem, remedy)` raises an error if the mask is true for any row,
+and names the first such row. An *output* is one entry of a vector, which is the model's probability
+of one class.
 """
 
 import ast
@@ -31,7 +33,9 @@ def holds_vectors(sheet: Sheet, column: str) -> bool:
 def parts_of(sheet: Sheet, column: str) -> dict[str, np.ndarray]:
     """Split a column of vectors into one array of probabilities for each output, by its name.
 
-    Every row must have the same outputs, and at least two.
+    Those arrays are the column's *parts*. Every row must have the same outputs, and at least two.
+    In the error, `setting` writes the names of the two settings for a column of predicted classes
+    and a column of their probabilities.
     """
     vectors = [_parse_vector(value) for value in sheet.column(column).to_pylist()]
     output_names = vectors[0].keys()

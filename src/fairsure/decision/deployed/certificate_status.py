@@ -6,7 +6,8 @@ limits on its errors or its review.
 
 A *study* trains models. It has one or more *setups*, each a data set with a model, and saves their
 policies in `model/`, or if there are several in `models/<setup>/`. An *audit* analyses an existing
-model, and saves its policy as `policy.json`. Both record their latest choice in `decision.json`.
+model, and saves its policy as `policy.json`. Both record their latest choice of a policy in
+`decision.json`, as a `Decision` for each setup. An audit counts as one setup.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,10 @@ from fairsure.store.ownership import is_outdated
 
 
 def kept_policy_warning(place: str) -> str:
-    """Word the warning that the policy at the path `place` was not replaced by the new run's."""
+    """Return the warning that an earlier policy was kept, and not replaced by the new run's.
+
+    `place` is the earlier policy's file or folder, such as "policy.json".
+    """
     return (
         f"The earlier {place} stays in use, since this run has none as good: an uncertified "
         "policy never replaces a certified one. To replace it all the same, delete it and run "
@@ -27,9 +31,11 @@ def kept_policy_warning(place: str) -> str:
 
 
 def reasons_for_no_certificate(folder: Path) -> Iterator[str]:
-    """Yield a message for each way in which the study or audit in this folder fell short.
+    """Yield a message for each reason that this folder's study or audit has no new certificate.
 
-    Either a setup's goals were not certified, or a policy from an earlier run is still in use.
+    Either a setup had goals that were not certified or were then refuted (`lacks_certificate`), or
+    the saved policy is one that an earlier run wrote under other settings (`is_outdated`). In a
+    model's folder, `model.json` is the file that describes the policy.
     """
     saved = read_json(folder / "decision.json")
     decisions = {setup: Decision.from_json(entry) for setup, entry in saved["setups"].items()}

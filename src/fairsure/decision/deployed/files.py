@@ -1,9 +1,14 @@
 """This module runs `fairsure predict`, which copies a file of rows and adds a policy's decisions.
 
 A *policy* is a classifier's decision rule together with checks that send some rows to a person for
-review, and a `Predictor` applies a saved one. Its model was either trained by fairsure, or is
-*audited*: it is the user's own, and the file may hold its outputs. A `Sheet` is a user's table, and
-a `Layout` is what a file does not say about itself, such as its encoding and its decimal mark.
+review, which is called *abstaining*, and a `Predictor` applies a saved one. Its model was either
+trained by fairsure, or is *audited*: it is the user's own, and the file may hold its outputs. A
+`Sheet` is a user's table: `name in sheet` says whether it has a column, and `sheet.table` is its
+Arrow table. A `Layout` is what a file does not say about itself, such as its encoding and its
+decimal mark.
+
+`decisions` is a frame with a row for each input row. Its MAIN_COLUMNS are "prediction" (the class),
+"uncertainty" (a score) and "abstain" (whether the row goes to review).
 """
 
 import json
@@ -38,17 +43,20 @@ def decide_file(
     """Write the input's rows to `out` with the policy's decisions added, and return the decisions.
 
     An existing `out` is replaced only if fairsure wrote it and nobody has changed it since, or with
-    `force`. If the model was trained on generated data, every row gets a note that says so.
+    `force`. If the model was trained on generated (synthetic) data, every row gets a note that says
+    so.
     """
     _check_output_path(input_path, out)
+    # An `OutputFile` records what fairsure wrote. `check` refuses to replace anything else.
     output_file = OutputFile(out, force)
     output_file.check()
-    input_columns = predictor.source.wanted
+    input_columns = predictor.source.wanted  # the columns that give the model's outputs
     sheet = Sheet.read(input_path, input_columns, layout)
     _check_names_are_free(sheet, input_path, predictor.source.is_audited)
+    # The signals are the model's outputs and uncertainty on the rows.
     decisions = predictor.decide(predictor.signals(sheet))
     predictor.warn_if_unreliable(decisions)
-    is_generated = predictor.manifest.generated_data
+    is_generated = predictor.manifest.generated_data  # The manifest describes the saved policy.
     if is_generated:
         decisions["note"] = "model trained on generated data"
     table = _append_decisions(sheet, decisions)
@@ -82,8 +90,8 @@ def _check_output_path(input_path: Path, out: Path) -> None:
 def _check_names_are_free(sheet: Sheet, input_path: Path, is_audited: bool) -> None:
     """Raise an error if the input has a column "prediction", "uncertainty" or "abstain".
 
-    Those are the MAIN_COLUMNS of the decisions, and must always be the policy's. An audited model's
-    own "prediction" is allowed, as long as the name that it will be given is free.
+    Those names must be free for the policy's decisions. An audited model's column "prediction" is
+    allowed, since it will be renamed to MODEL_PREDICTION. That name must then be free instead.
     """
     reserved_names = list(MAIN_COLUMNS)
     if is_audited and "prediction" in sheet:
@@ -96,8 +104,9 @@ def _check_names_are_free(sheet: Sheet, input_path: Path, is_audited: bool) -> N
 def _append_decisions(sheet: Sheet, decisions: pd.DataFrame) -> pa.Table:
     """Return the input's table with the columns of the decisions added.
 
-    The input's own "prediction", in any letter case, is renamed. Its other columns keep their
-    names, and an added column that would clash with one gets the prefix "fairsure_".
+    The input's own "prediction" is renamed, whatever its letter case and surrounding spaces, which
+    `normalise_name` ignores. Its other columns keep their names, and an added column that would
+    clash with one gets the prefix "fairsure_".
     """
     input_names = [
         MODEL_PREDICTION if normalise_name(name) == "prediction" else name

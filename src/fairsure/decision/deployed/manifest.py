@@ -7,6 +7,10 @@ existing model, and calls it `policy.json`.
 Beside the manifest lie the policy's fitted *parts*, such as a network's weights or an
 out-of-distribution detector, in safetensors files. Each part has a name and a `State`, which is a
 mapping from names to arrays.
+
+A `Source` is the object that turns new rows into the model's outputs. It runs a model that fairsure
+trained (`TrainedModel`), reads the outputs from the user's columns (`OutputColumns`), or runs a
+`HuggingFaceModel`. `Json` is a dictionary that can be written as JSON.
 """
 
 from dataclasses import dataclass, field, replace
@@ -54,6 +58,8 @@ class Manifest:
 
         Each type of source is stored under a JSON key of its own, which tells the type.
         """
+        # `reporting_damage` turns a failure to read into an error that tells the user what to do.
+        # `upgrade_manifest` converts the JSON of an earlier format to the present one.
         with reporting_damage(path, TypeError):
             saved = upgrade_manifest(read_json(path), path.parent)
             source = None
@@ -61,12 +67,14 @@ class Manifest:
                 if source_type.key in saved:
                     source = from_json(source_type, saved[source_type.key])
                     break
+            # This builds the dataclass from its saved fields, and takes `source` as it is.
             return fields_from_json(cls, saved, source=source)
 
     def write(self, path: Path) -> None:
-        """Write the manifest alone, with its source under the JSON key of that type of source.
+        """Write the manifest as JSON, with its source under the key for that type of source.
 
-        Fields that have their default are left out, except `generated_data`.
+        The fitted parts are not written. `fields_to_json` leaves out the fields that have their
+        default, except `generated_data`.
         """
         saved = {"generated_data": self.generated_data} | fields_to_json(self)
         if self.source:
@@ -76,7 +84,8 @@ class Manifest:
     def write_with_parts(self, path: Path, parts: dict[str, State]) -> None:
         """Write the fitted parts beside `path`, and then the manifest.
 
-        The manifest gets a checksum of every file in its folder, which should therefore be new.
+        The manifest gets a checksum of every file in its folder, which should therefore be new. An
+        audit's parts share one file, and a study's have one each.
         """
         if path.name == POLICY and parts:
             state_by_file = {FITTED: _merge_parts(parts)}
@@ -88,7 +97,11 @@ class Manifest:
         replace(self, checksums=checksums).write(path)
 
     def read_parts(self, path: Path) -> dict[str, State]:
-        """Check every file that the manifest at this path lists, and read the parts by name."""
+        """Read the fitted parts, by name, from the files beside the manifest at `path`.
+
+        Every file that the manifest lists must be there and match its checksum, or that is an
+        error.
+        """
         parts: dict[str, State] = {}
         for name, expected_checksum in self.checksums.items():
             file = path.parent / name

@@ -3,14 +3,21 @@
 A *policy* is a classifier's decision rule together with checks that abstain on some rows, which
 then go to a person for *review*. A row is *missed* if it gets a wrong decision with no review. A
 *cell* is the rows of one class in one demographic group. A *unit* is a set of rows that are not
-independent, such as one patient's, and counts once. A `Predictor` applies a saved policy, whose
-record is a `Decision`, and `RowDecisions` has its result for each row.
+independent, such as one patient's, and counts once. A `Predictor` applies a saved policy. A
+`Decision` is the record of the policy, its goals and what was certified, and `RowDecisions` has its
+result for each row.
 
-A *goal* is a limit on a rate, and is *certified* if held-out rows showed that the policy keeps it.
-The rate is a number of *events*, such as missed rows, out of a number of *trials*, such as a cell's
-rows. A *bound* is a goal's limit in one group or cell, and `bound.kind` is the goal's type. A
-`Tally` has the events and trials of a list of bounds, as arrays of policies × bounds. Here there is
-one policy, so only their row 0 exists.
+A *goal* is a limit on a rate, and is *certified* if held-out *calibration rows* showed that the
+policy keeps it. The rate is a number of *events*, such as missed rows, out of a number of *trials*,
+such as a cell's rows. A *bound* is a goal's limit in one group or cell, and `bound.kind` is the
+goal's type. A `Tally` has the events and trials of a list of bounds, as arrays of policies ×
+bounds. Here there is one policy, so only their row 0 exists. A `MonitoredRate` is a bound to test,
+with the heading to print it under. A test's result, or `State`, is "broken" if the rate is
+significantly above its limit, "holds" if significantly below, and otherwise "too few rows".
+
+*Production rows* are those that the policy has met since it was deployed, and a `ProductionFile`
+names their file and its columns. `rows` is a frame of them, with their groups and the column
+"label", which has the true class if that is known.
 
 The tests are sequential. They are mixture martingales, so by Ville's inequality their error rates
 hold however often one looks at a file that grows.
@@ -37,7 +44,6 @@ from fairsure.decision.policy import RowDecisions
 from fairsure.decision.record import Decision
 from fairsure.decision.tally import BoundRows, Tally
 
-# A rate is significantly above its limit, or cannot be told from it yet, or is significantly below.
 STATES_WORST_FIRST: tuple[State, ...] = ("broken", "too few rows", "holds")
 # So many unlabelled rows are enough to compare the labelled rows with.
 ENOUGH_UNLABELLED_ROWS = 100
@@ -65,7 +71,11 @@ class RateStatus:
     state: State
 
     def __str__(self) -> str:
-        """Write the counts as a line of text, such as "yes / women: 3 of 40 (7.5%) missed"."""
+        """Write the counts as a line of text, such as "toxic / women: 3 of 40 (7.5%) missed".
+
+        The bound's `title` names its class and group, and `event_word` says what is counted, here
+        "missed". The rate's `remark`, if it has one, comes last.
+        """
         bound = self.rate.bound
         percent = f" ({100 * self.events / self.trials:.1f}%)" if self.trials else ""
         counts = f"{self.events:,} of {self.trials:,}{percent} {bound.kind.event_word}"
@@ -88,8 +98,9 @@ class MonitorReport:
         """Yield the report's lines: a verdict for each heading, such as a goal, and then the notes.
 
         The verdict is the worst state among the heading's rates, and the rates that have it follow,
-        highest first. A limit on the difference between groups shows all its rates, since one rate
-        alone cannot show a difference.
+        highest first. A limit on the difference between groups (`compares_groups`) shows all its
+        rates, since one rate alone cannot show a difference. If a limit is broken, the last line
+        says how to set the policy's thresholds anew.
         """
         for heading in dict.fromkeys(finding.rate.heading for finding in self.findings):
             findings = [finding for finding in self.findings if finding.rate.heading == heading]
@@ -108,7 +119,8 @@ class MonitorReport:
 def monitor(predictor: Predictor, file: ProductionFile) -> MonitorReport:
     """Test a certified policy's limits on a file with all the rows from production so far.
 
-    Any of those rows may lack their label or their groups.
+    Any of those rows may lack their label or their groups (`is_partial`). A *review budget*, the
+    goal that limits the fraction of rows sent to review, needs neither.
     """
     decision = predictor.decision
     if not decision.is_certified:
@@ -123,14 +135,14 @@ def monitor(predictor: Predictor, file: ProductionFile) -> MonitorReport:
 
     notes = list(production_rows.notes)
     if not is_labelled.any():
-        column = production_rows.roles.label
+        column = production_rows.roles.label  # the name of the file's column of labels
         notes.insert(0, f"No row has a label in {column!r}, so only a review budget can be tested.")
-    if unit_name := production_rows.counted_by:
+    if unit_name := production_rows.counted_by:  # what a unit's rows share, such as "patient"
         notes.append(f"The counts are of units ({unit_name}), not rows.")
 
     rates = _drop_empty_optional_rates(monitored_rates(decision, rows), rows, row_decisions)
     tally = _count_events(rates, rows, row_decisions)
-    significance_level = decision.goals.level
+    significance_level = decision.goals.level  # 1 − the confidence of the guarantee
     if _are_labels_biased(is_labelled, row_decisions.abstains, decision):
         states = _test_with_biased_labels(rates, tally, rows[~is_labelled], significance_level)
         if not is_labelled.all():
@@ -151,9 +163,11 @@ def monitor(predictor: Predictor, file: ProductionFile) -> MonitorReport:
 def _drop_empty_optional_rates(
     rates: list[MonitoredRate], rows: pd.DataFrame, row_decisions: RowDecisions
 ) -> list[MonitoredRate]:
-    """Leave out the rates that have no trials yet and are optional, as a new group's are.
+    """Leave out the optional rates that have no trials yet.
 
-    All the rates that are tested share the significance level, so each makes the others weaker.
+    A rate is *optional* if its group or cell was not among those that the policy was certified or
+    tested on. All the rates that are tested share the significance level, so each one makes the
+    others' tests weaker.
     """
     trials_by_rate = _count_events(rates, rows, row_decisions).trials[0]
     return [
@@ -169,7 +183,8 @@ def _count_events(
     """Count each rate's events and trials: errors among labelled rows, and review among all rows.
 
     `BoundRows` finds the rows that each bound is about, and counts their `outcomes`, which say for
-    each row what was predicted and whether it went to review.
+    each row what was predicted and whether it went to review. `kinds` has each bound's type of
+    goal, and `limits_errors` is true of the types that limit wrong decisions and not review.
     """
     bounds = [rate.bound for rate in rates]
     is_labelled = rows["label"].notna().to_numpy()
@@ -194,8 +209,9 @@ def _test_bounds(tally: Tally, significance_level: float) -> np.ndarray:
 
     The tests for "broken" divide the significance level among all the bounds (Bonferroni).
     """
-    n_bounds = len(tally.bounds.kinds)
-    # `ask` calls this function on the test that belongs to each goal, and collects the results.
+    n_bounds = len(tally.bounds.kinds)  # `kinds` has each bound's type of goal.
+    # `ask` calls this function on the test that belongs to each goal, and collects the results. A
+    # test's `states` method returns the `State` of each of its bounds.
     return tally.ask(lambda test: test.states(significance_level, n_bounds))[0]
 
 
@@ -209,10 +225,12 @@ def _test_with_biased_labels(
 
     That biases a rate whose trials are all of a cell's rows (`counts_cells`), so such a bound never
     holds. It is broken only if it would be even at best, when every unlabelled row of its group is
-    of its class and is not missed. A difference between groups is then never broken. The other
-    bounds count only unreviewed rows, or need no labels, so they are tested as usual.
+    of its class and is not missed. A limit on the difference between groups (`compares_groups`) is
+    then never broken. The other bounds count only unreviewed rows, or need no labels, so they are
+    tested as usual.
     """
     states = _test_bounds(tally, significance_level)
+    # A bound with no class is about its whole group, and `sizes` counts each bound's rows.
     whole_group_bounds = [replace(rate.bound, label=None) for rate in rates]
     n_unlabelled = BoundRows(whole_group_bounds, _fill_missing_labels(unlabelled_rows)).sizes
     best_case = replace(tally, trials=tally.trials + n_unlabelled)
@@ -242,10 +260,11 @@ def is_random_sample(is_labelled: np.ndarray, is_reviewed: np.ndarray, decision:
     """Say whether the labelled rows pass for a random sample, by their fraction of reviewed rows.
 
     A reviewed row is never missed, so too many or too few of them bias the rate of misses. Fisher's
-    exact test compares that fraction with the unlabelled rows'. Where those are too few to tell,
-    and the labelled rows were all reviewed or none was, it also compares it with the fraction among
-    the calibration rows, on which the policy was certified.
+    exact test (`review_rates_differ`) compares that fraction with the unlabelled rows'. Where those
+    are too few to tell, and the labelled rows were all reviewed or none was, it also compares it
+    with the fraction among the calibration rows, on which the policy was certified.
     """
+    # A `ReviewCount` has the number of rows that went to review, and the number of all rows.
     labelled = ReviewCount(
         reviewed=int(is_reviewed[is_labelled].sum()), rows=int(is_labelled.sum())
     )

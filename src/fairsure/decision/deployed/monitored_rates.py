@@ -7,8 +7,16 @@ name of a class. A *unit* is a set of rows that are not independent, such as one
 
 A *goal* is a limit that the user set on a rate, such as that of missed rows, and a `Bound` is that
 limit in one group or cell. A `Decision` is the record of a policy. Its `certificate` has the bounds
-that held-out rows proved, and its `test` has the counts on the test rows that its *report* showed.
-`rows` has a categorical column "label", and one named "group:<attribute>" for each attribute.
+that held-out rows proved, or *certified*. Its `test` has the counts on the test rows, as a
+`GroupOutcome` for each cell. Those were shown in the *report*, the document that fairsure wrote
+when it chose the policy. `rows` has a categorical column "label", and one named "group:<attribute>"
+for each attribute. GROUP is that prefix, and `attribute_columns` lists those columns.
+
+A bound has a `limit`, the `attribute`, `group` and `label` of its rows (None for all), and a
+`title` that names those rows for display. Its `option` is its goal as the user types it, such as
+"--max-miss 0.1". `Goals` holds all the user's goals, and lists them as `promises`. A goal's
+`bounds` method makes its bounds for one group. `MaxMiss` is the goal that limits the missed
+fraction of each cell, and `goals.miss_limit(label)` is that limit for a class, or None.
 """
 
 from collections.abc import Iterator
@@ -49,7 +57,7 @@ class _Group(NamedTuple):
 
 
 def monitored_rates(decision: Decision, rows: pd.DataFrame) -> list[MonitoredRate]:
-    """List all the rates to test on these rows.
+    """List all the rates to test on these rows from production, which came after deployment.
 
     They are the certified bounds, the goals' bounds over all rows and in the groups that were not
     certified, and the misses of the classes whose misses no goal limits.
@@ -61,7 +69,6 @@ def monitored_rates(decision: Decision, rows: pd.DataFrame) -> list[MonitoredRat
     bounds_over_all_rows = overall_bounds(decision.goals, classes)
     guaranteed_bounds = list(dict.fromkeys([*decision.certificate.bounds, *bounds_over_all_rows]))
     return [
-        # A bound's `option` is its goal as the user types it, such as "--max-miss 0.1".
         *(MonitoredRate(bound, heading=bound.option) for bound in guaranteed_bounds),
         *_rates_outside_certificate(decision.goals, guaranteed_bounds, classes, groups),
         *_rates_without_miss_goal(decision, classes, groups),
@@ -69,7 +76,10 @@ def monitored_rates(decision: Decision, rows: pd.DataFrame) -> list[MonitoredRat
 
 
 def _list_groups(rows: pd.DataFrame) -> Iterator[_Group]:
-    """Yield every group of every attribute that the rows have."""
+    """Yield every group of every attribute that the rows have.
+
+    If there are several attributes, a group's title includes its own, as in "sex: female".
+    """
     columns = attribute_columns(rows)
     for column in columns:
         attribute = column.removeprefix(GROUP)
@@ -85,8 +95,8 @@ def _rates_outside_certificate(
 ) -> Iterator[MonitoredRate]:
     """Yield the goals' bounds in the groups and cells that are new, or were too small to certify.
 
-    That takes the goals that limit errors within a group, and not those that limit review or the
-    difference between groups.
+    `guaranteed_bounds` are tested already, and are skipped. Only the goals that limit errors within
+    a group are used, and not those that limit review or the difference between groups.
     """
     # A title is only for display and may have changed, so bounds are compared without it.
     untitled_guaranteed = {replace(bound, title="") for bound in guaranteed_bounds}
@@ -105,7 +115,7 @@ def _rates_without_miss_goal(
 ) -> list[MonitoredRate]:
     """List limits on misses, taken from the report, for the classes whose misses no goal limits.
 
-    A cell that the report lacks is held to the loosest limit in its class.
+    A cell for which the report gives no limit is held to the highest limit in its class.
     """
 
     def cell_of(bound: Bound) -> tuple[str | None, str | None, str | None]:
@@ -117,7 +127,7 @@ def _rates_without_miss_goal(
     for rate in rate_by_cell.values():
         if label := rate.bound.label:
             loosest_by_class[label] = max(rate.bound.limit, loosest_by_class.get(label, 0))
-    fallback_goal = MaxMiss(limits=loosest_by_class)  # the goal that limits each class's misses
+    fallback_goal = MaxMiss(limits=loosest_by_class)
     for group in groups:
         for bound in fallback_goal.bounds(classes, group.attribute, group.name, group.title):
             if cell_of(bound) not in rate_by_cell:
@@ -128,11 +138,11 @@ def _rates_without_miss_goal(
 
 
 def _rates_from_report(decision: Decision) -> Iterator[MonitoredRate]:
-    """Yield a limit on misses for each cell and class of the test rows that no goal gives one.
+    """Yield a limit on misses, from the test rows, for each cell and class that no goal limits.
 
     It is the highest rate that the test rows leave plausible: the upper Clopper-Pearson confidence
-    limit. The significance level is divided among the limits (Bonferroni), so that all hold
-    together. A cell whose test rows were all missed gets none.
+    limit. The significance level (`goals.level`, or 1 − confidence) is divided among the limits
+    (Bonferroni), so that all hold together. A cell whose test rows were all missed gets none.
     """
     counts_by_bound = _count_test_misses(decision)
     for bound, (size, missed) in counts_by_bound.items():
@@ -146,7 +156,9 @@ def _rates_from_report(decision: Decision) -> Iterator[MonitoredRate]:
 def _count_test_misses(decision: Decision) -> dict[Bound, np.ndarray]:
     """Give [size, misses] on the test rows for the cells and classes whose misses no goal limits.
 
-    The keys are bounds on the misses of those cells and classes, with 1 as a placeholder limit.
+    The keys are bounds on the misses of those cells and classes, with 1 as a placeholder limit. A
+    size is a number of units, or else of rows. `test.title(cell)` is the name to display for the
+    cell's group.
     """
     test = decision.test
     if not test:
@@ -176,7 +188,7 @@ def _count_test_misses(decision: Decision) -> dict[Bound, np.ndarray]:
 def _size_and_misses(cell: GroupOutcome) -> np.ndarray:
     """Return [size, misses] of one cell of the test rows, in units if it has any, or else in rows.
 
-    A unit counts as missed by the fraction of its rows that were.
+    `units_missed` is the sum, over the cell's units, of the missed fraction of each one's rows.
     """
     if cell.units:
         return np.array([cell.units, cell.units_missed])

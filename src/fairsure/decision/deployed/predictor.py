@@ -2,13 +2,20 @@
 
 A *policy* is a classifier's decision rule together with checks that *abstain* on some rows, which
 then go to a person for review. A *goal* is a limit that the user set on its errors or its review.
-The policy is *certified* if held-out rows showed that it keeps its goals.
+The policy is *certified* if held-out rows showed that it keeps its goals. It `lacks_certificate` if
+it has goals and is not certified. A `Decision` is the record of the chosen model, its policy, and
+what was certified. An uncertainty `Score` computes from the model's outputs how unsure it is of
+each row.
 
 A *study* trains models, an *audit* analyses an existing one, and the command `certify` sets a
 policy's thresholds anew. Each saves a *manifest*, the JSON file that describes the policy, and the
-policy's fitted *parts*, which are named sets of arrays. The manifest names a *source*, which turns
-rows into the model's outputs, such as its logits. `Signals` holds those outputs and all else that
-the policy reads about each row. A `Sheet` is a user's table.
+policy's fitted *parts*, such as a network's weights. A part's `State` is a mapping from names to
+arrays. The manifest names a *source*, which turns rows into the model's outputs, such as its
+logits. `Signals` holds those outputs and all else that the policy reads about each row. A `Sheet`
+is a user's table.
+
+A *plug-in* is a user's Python file that defines a custom uncertainty score, or a custom *learner*,
+which is a type of model such as boosted trees.
 """
 
 import shutil
@@ -49,7 +56,8 @@ DEFAULT_SCORE = "sr"
 def find_manifest(folder: Path) -> Path:
     """Find the manifest of a study, a copy of its model, an audit, or the output of `certify`.
 
-    It is `policy.json` (POLICY) or `model.json` (MODEL). To find none, or several, is an error.
+    It is `policy.json` (POLICY) or `model.json` (MODEL). To find none, or several, is an error. A
+    study with *skews*, which resample the rows to tie class to demographic group, saves none.
     """
     candidates = [
         folder / POLICY,
@@ -71,6 +79,10 @@ def find_manifest(folder: Path) -> Path:
 
 def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Predictor":
     """Open a saved policy, with the model that it decides by.
+
+    In the example, "prob_1" is a model's probability of class 1, and the rows have no demographic
+    groups. The goal `max_miss` lets at most 10% of each class get a wrong decision with no review.
+    `bootstrap=0` skips the confidence intervals.
 
     Args:
         folder: A study, a copy of its `model/`, an audit, or what `certify` wrote.
@@ -115,7 +127,9 @@ class Predictor:
     ) -> None:
         """Set up a policy from its manifest and its fitted parts.
 
-        `path` is the manifest's file, or None for a policy that exists only in memory.
+        `path` is the manifest's file, or None for a policy that exists only in memory. It is an
+        error if the manifest has no model, or has a `fault`, which is a recorded reason not to use
+        the policy.
         """
         self.manifest = manifest
         self.decision = manifest.decision
@@ -134,13 +148,14 @@ class Predictor:
         self._score = self._build_score()
         self.reads = self._score.reads() if self._score else set()
         if path:
-            self.source.open(path.parent, parts)
+            self.source.open(path.parent, parts)  # This loads the model's saved files.
 
     @classmethod
     def load(cls, folder: str | Path, plugins: Iterable[str | Path] = ()) -> Self:
         """Open the policy in a folder, after running the user's Python files in `plugins`.
 
-        The commands call this and not `load_model`, so that their messages name options.
+        The command line calls this and not `load_model`, so that its error messages name
+        command-line options and not Python keywords.
         """
         for plugin in plugins:
             load_plugin(Path(plugin).resolve())
@@ -158,15 +173,17 @@ class Predictor:
         policy = self.decision.policy
         if policy.evidence or policy.score in self.source.supplied_score_names:
             return None
+        # `policy.score` is the score's name, by which `saved_as` looks up its class.
         score_type = Score.saved_as(policy.score if policy.score else DEFAULT_SCORE)
         return score_type(**self.manifest.score_options)
 
     def signals(self, rows: Any) -> Signals:
         """Compute all that the policy reads about these rows.
 
-        Rows that are marked as the outputs of another model or training seed are an error.
+        `rows` is usually a `Sheet`. It is an error if one of its columns says that the rows are the
+        outputs of another model or training seed.
         """
-        model_name = self.decision.debiasing
+        model_name = self.decision.debiasing  # its debiasing method, or the user's name for it
         self.source.refuse_other_models(rows, model_name, self.decision.seed)
         return self.complete(self.source.signals(rows, self.reads))
 
@@ -175,7 +192,8 @@ class Predictor:
 
         First, ties between logits are broken in the saved order of the classes (`precedence`). The
         part SCORE then gives each row's uncertainty. GATE, the out-of-distribution detector, gives
-        its `novelty`. GROUPS estimates which demographic group it is in. Each part may be absent.
+        its `novelty`, which is higher the less it is like the training rows. GROUPS estimates which
+        demographic group it is in. Each part may be absent.
         """
         outputs = signals.outputs
         if self.manifest.precedence and self.source.has_logits:
@@ -185,6 +203,7 @@ class Predictor:
             uncertainty = apply_score(self._score, self._parts.get(SCORE, {}), outputs)
             signals = replace(signals, uncertainty=uncertainty)
         if GATE in self._parts:
+            # The detector keeps each class's mean hidden state.
             class_means = self._parts[GATE]["means"]  # classes × hidden units
             if outputs.hidden.shape[1] != class_means.shape[1]:
                 raise FairsureError(
@@ -205,7 +224,8 @@ class Predictor:
             rows: A pandas, Polars or Arrow data frame with the model's input columns, or texts.
 
         Returns:
-            For each row: prediction, uncertainty, abstain, reason, policy_id and prob_<class>.
+            For each row: prediction, uncertainty, abstain, reason (for abstaining), policy_id (a
+            hash of the policy), and a column prob_<class> with each class's probability.
         """
         with called_from_python():  # Messages then name keywords, and not command-line options.
             frame = self._to_frame(rows)
@@ -218,21 +238,21 @@ class Predictor:
 
     def _to_frame(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
         """Return the rows as a pandas frame. Bare texts become the model's first input column."""
-        rows = as_pandas(rows)
+        rows = as_pandas(rows)  # This converts a Polars or Arrow frame, and leaves the rest.
         if isinstance(rows, pd.DataFrame):
             return rows
         if isinstance(rows, str):
             rows = [rows]
         texts = rows if isinstance(rows, pd.Series) else pd.Series(list(rows))
-        input_columns = self.source.wanted
+        input_columns = self.source.wanted  # the names of the columns that the model reads
         return texts.to_frame(input_columns[0])
 
     @property
     def _probability_columns(self) -> list[str]:
         """The names of the decisions' columns of class probabilities.
 
-        There are none unless the model gives logits or probabilities. Those made from anything
-        else, such as a score on an arbitrary scale, would mislead.
+        There are none unless what the model gives (`source.kind`) is logits or probabilities. Those
+        made from anything else, such as a score on an arbitrary scale, would mislead.
         """
         if self.source.kind not in ("logits", "probabilities"):
             return []
@@ -242,7 +262,8 @@ class Predictor:
         """Apply the policy to these signals, and return a table with each row's decision.
 
         "reason" says which check abstained, and "policy_id" is a hash that identifies the policy.
-        If there are goals and the policy is not certified, every row abstains as UNCERTIFIED.
+        If there are goals and the policy is not certified, every row abstains, with the reason
+        "uncertified". The columns prob_<class> have the model's own probabilities.
         """
         row_decisions = self.decision.policy.apply(signals)
         if self.decision.lacks_certificate:
@@ -263,7 +284,8 @@ class Predictor:
         """Issue a warning for each reason not to rely on these decisions, which `decide` gave.
 
         For a certified policy, one such reason is drift: these rows go to review at another rate
-        than the rows that certified it.
+        than the rows that certified it. Any policy also gets the warnings that its record holds
+        (`reasons_for_distrust`), and one if its model was trained on generated (synthetic) data.
         """
         if self.decision.is_certified:
             messages = drift_warnings(self.decision, decisions)
@@ -284,7 +306,7 @@ class Predictor:
             warnings.warn(message, stacklevel=3)
 
     def copy_to(self, folder: Path, decision: Decision) -> None:
-        """Copy this model's saved files to a folder, with the policy in `decision` for its own.
+        """Copy this model's saved files to a folder, and replace its policy by that in `decision`.
 
         The files are those that the manifest has checksums of. The model must have been loaded
         from a folder.

@@ -1,13 +1,21 @@
 """This module reads rows that came after a policy was deployed, for `monitor` and `certify`.
 
 A *policy* is a classifier's decision rule together with checks that send some rows to a person for
-review, and a `Predictor` applies a saved one. The command `monitor` tests whether its guarantee
-still holds, and `certify` sets its thresholds anew.
+review, and a `Predictor` applies a saved one. The command `monitor` tests whether its *guarantee*,
+the limits on errors or review that held-out rows proved, still holds, and `certify` sets its
+thresholds anew.
 
 An *attribute*, such as sex, divides the rows into *groups*. Several columns can be *crossed* into
 one attribute, whose groups have names such as "female × young". A *unit* is a set of rows that are
 not independent, such as one patient's, and a guarantee counts it once. A `Sheet` is a user's table
-as it was given, and `Rows` has its checked labels, groups, units and times.
+as it was given, with its file's name as `source`. `Rows` has its checked labels, groups, units and
+times, in a `frame`.
+
+A `Decision` is the record of a policy. Its `certificate` has the guarantee, and
+`certificate.counted_by` says what its units were: a column's name, COPIES if they were the
+duplicates of a row, or None for single rows. `GroupColumns` names the columns that define the
+attributes. `KnownNames` has the classes and groups that the policy knows, which new rows are
+checked against.
 """
 
 from dataclasses import dataclass, field, replace
@@ -48,10 +56,12 @@ class ProductionFile:
         """Return the checked rows, and the model's outputs and uncertainty on them (`Signals`).
 
         With `is_partial` the file is whatever has come in so far, so it may lack labels and groups,
-        and have very few units. Otherwise it must be fit to certify a policy, and a column that
-        looks like a person's id is an error unless the user has said what the unit is. Where no
-        column gives the units, the copies of a row form one.
+        and have very few units. Otherwise it needs labels, groups and at least `units.FEWEST`
+        units, and a column that looks like a person's id is an error unless the user has said what
+        the unit is (`refuse_unnamed_unit`). Where no column gives the units, the duplicates of a
+        row, which `copies` finds, form one.
         """
+        # The source turns rows into the model's outputs, and `wanted` names its input columns.
         input_columns = predictor.source.wanted
         sheet = Sheet.read(self.path, input_columns, self.layout)
         unit_column = self._choose_unit_column(predictor.decision, sheet)
@@ -80,7 +90,7 @@ class ProductionFile:
         return rows_with_units, signals
 
     def _choose_unit_column(self, decision: Decision, sheet: Sheet) -> str | None:
-        """Return the unit column that the user named, or else the one that the guarantee counted.
+        """Return the column of units: `self.unit` if it is set, or else that of the guarantee.
 
         It is None if the guarantee counted single rows, or took the copies of a row as a unit.
         """
@@ -99,7 +109,7 @@ class ProductionFile:
     def _rename_group_columns(
         self, sheet: Sheet, policy_groups: GroupColumns, known_names: KnownNames
     ) -> Sheet:
-        """Give the group columns that the user named the names that the policy knows them by.
+        """Rename the file's group columns, `self.groups`, to the policy's names for them.
 
         If the policy has one column whose groups are crossed, the user may name the separate
         columns instead, and they are crossed here. `known_names` has the policy's groups by
@@ -131,8 +141,9 @@ class ProductionFile:
 def _known_groups(decision: Decision, attribute: str) -> set[str]:
     """Return the names of an attribute's groups that a policy was tested or certified on.
 
-    They come from its results on the test rows, and from its bounds, which are its guaranteed
-    limits in each group. A record that names no attribute counts for any attribute.
+    They come from its results on the test rows (a `GroupOutcome` for each group), and from its
+    `Bound`s, which are its guaranteed limits in each group. A record that names no attribute counts
+    for any attribute.
     """
     test_results = decision.test.groups if decision.test else []
     records: list[GroupOutcome | Bound] = [*test_results, *decision.certificate.bounds]

@@ -3,10 +3,14 @@
 A *policy* is a classifier's decision rule together with checks that send some rows to a person for
 *review*, and a `Predictor` applies a saved one. Its *goals* are limits on its errors or its review.
 It is chosen on validation rows, *certified* to keep its goals on calibration rows, and reported on
-test rows. A `Decision` is the record of all that. Nothing is trained here.
+test rows. A `Decision` is the record of all that. Nothing is trained here. *Production rows* are
+those that came after deployment, and a `ProductionFile` names their file and its columns. Their
+*groups* are demographic.
 
 A policy's *form* is all of it but its thresholds: which uncertainty score it reads, or how it
 weights the classes' probabilities. `Signals` holds the model's outputs and uncertainty on each row.
+A `CandidateModel` is a model's rows and outputs, by split, as `recommend` takes them. That function
+searches for a policy, and tries to certify it. `goals.promises` lists the goals that are set.
 """
 
 from dataclasses import dataclass, replace
@@ -42,7 +46,7 @@ class Renewal:
 
 
 def renew(predictor: Predictor, file: ProductionFile, goals: Goals, min_group: int) -> Renewal:
-    """Choose and certify new thresholds for a policy, on the labelled rows of a file.
+    """Renew a policy: choose and certify new thresholds on the labelled rows of a file.
 
     The guarantee needs those to be a random sample. If the earlier policy was certified, that is
     checked by how many of them it reviews. A group with under `min_group` rows is not certified.
@@ -51,7 +55,7 @@ def renew(predictor: Predictor, file: ProductionFile, goals: Goals, min_group: i
     # The file must be complete enough to certify on: it needs labels and groups.
     production_rows, signals = file.read(predictor, is_partial=False)
     is_labelled = production_rows.frame["label"].notna().to_numpy()
-    is_reviewed = earlier.policy.apply(signals).abstains
+    is_reviewed = earlier.policy.apply(signals).abstains  # To abstain is to send a row to review.
     if earlier.is_certified and not is_random_sample(is_labelled, is_reviewed, earlier):
         raise FairsureError(
             "The labelled rows are no random sample: the policy sends far more or fewer of them to "
@@ -60,13 +64,16 @@ def renew(predictor: Predictor, file: ProductionFile, goals: Goals, min_group: i
         )
     rows = production_rows.frame
     if signals.uncertainty is not None:
-        score_column = PREFIX + earlier.policy.score  # as in "uncertainty_sr"
+        score_column = PREFIX + earlier.policy.score  # "uncertainty_" and the score's name
         rows = rows.assign(**{score_column: signals.uncertainty})
     rows = _split_rows(rows[is_labelled], min_group)
     candidate = _make_candidate(predictor, rows, signals)
+    # `counted_by` names what dependent rows share, such as a patient, or is None. `file.time` is
+    # the column that orders the rows in time, if there is one.
     decision = _search_thresholds(
         earlier, candidate, goals, unit_name=production_rows.counted_by, is_by_time=bool(file.time)
     )
+    # This counts the earlier policy's errors and reviews on the new test rows.
     earlier_on_new_test = evaluation_of(
         earlier, candidate.apply_policy(earlier.policy, "test"), candidate
     )
@@ -80,11 +87,12 @@ def renew(predictor: Predictor, file: ProductionFile, goals: Goals, min_group: i
 def _split_rows(rows: pd.DataFrame, min_group: int) -> pd.DataFrame:
     """Divide labelled rows into validation, calibration and test rows, at random or by their time.
 
-    This adds the column "split", and "group" for the combination of a row's groups under all
-    attributes, such as sex and age. It also marks the groups with under `min_group` rows in a
-    split, and the classes with very few rows in a group, as too small to compare.
+    This adds the column "split", and "group" (`joint_groups`) for the combination of a row's groups
+    under all attributes, such as sex and age. It also marks the groups with under `min_group` rows
+    in a split, and the classes with very few rows in a group, as *tiny*, which means too small to
+    compare.
     """
-    # The splitter draws the other splits out of the rows that are marked as test rows.
+    # `split_for_audit` draws the other splits out of the rows that are marked as test rows.
     rows = rows.assign(split=split_for_audit(rows.assign(split="test"), SPLIT_FRACTIONS))
     return mark_tiny(rows.assign(group=joint_groups(rows, min_group)), min_group)
 
@@ -95,16 +103,19 @@ def _make_candidate(predictor: Predictor, rows: pd.DataFrame, signals: Signals) 
     The index of `rows` has their positions in `signals`.
     """
     decision = predictor.decision
-    model_name = decision.debiasing
+    model_name = decision.debiasing  # its debiasing method, or the user's name for it
     return CandidateModel.in_memory(
         model_name,
         decision.seed,
         rows,
         signals,
-        # The reason to give for reviewing a row that the model cannot read whole, if any.
+        # The reason to give for reviewing a row that the model cannot read whole, such as "too
+        # long" for a text. It is None if such rows are not reviewed.
         unreadable=decision.policy.unreadable,
+        # The source is what turns rows into the model's outputs.
         has_probabilities=predictor.source.has_logits,
-        scale=predictor.source.scale,  # the scale that thresholds are reported on
+        # The number, such as a column of the user's scores, that thresholds are also reported in.
+        scale=predictor.source.scale,
     )
 
 
@@ -127,8 +138,8 @@ def _search_thresholds(
         form = policy.without_thresholds()
     else:
         form = None
-        candidate = replace(candidate, groups=None)
-    scores = [policy.score]
+        candidate = replace(candidate, groups=None)  # Drop the estimates of each row's group.
+    scores = [policy.score]  # the names of the uncertainty scores to try
     # The search can recompute these scores after it has added an offset to each class's logit.
     recomputable_scores = scores if policy.score == SOFTMAX_RESPONSE else []
     n_calibration_rows = len(candidate.rows("calibration"))

@@ -2,9 +2,10 @@
 
 A *policy* is a classifier's decision rule together with checks that *abstain* on some rows, which
 then go to a person for *review*. Its guarantee was established on held-out *calibration rows*. A
-`Decision` is the record of a policy, and its `certificate` has the figures from those rows.
-`decided` is the policy's result on new rows, with the columns "abstain" (true or false) and
-"reason" (which check abstained, or "").
+`Decision` is the record of a policy, and its `certificate` has the figures from those rows: their
+number (`calibration_rows`), and the fraction that went to `review`, which is None if nothing was
+certified. `decided` is the policy's result on new rows, with the columns "abstain" (true or false)
+and "reason" (which check abstained, or "").
 """
 
 from typing import NamedTuple
@@ -56,7 +57,9 @@ def _count_new_reviews(decided: pd.DataFrame) -> ReviewCount:
 def review_line(decision: Decision, decided: pd.DataFrame) -> str:
     """Say in a sentence how many new rows went to review, and how many were expected to.
 
-    It also counts each reason for review other than the usual one, which is high uncertainty.
+    The expected number is at the calibration rows' rate. The sentence also counts each reason for
+    review other than the usual one, UNCERTAIN, which is an uncertainty above the policy's
+    threshold.
     """
     new = _count_new_reviews(decided)
     calibration = count_calibration_reviews(decision)
@@ -74,9 +77,10 @@ def review_line(decision: Decision, decided: pd.DataFrame) -> str:
 def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
     """Return a warning if new rows go to review at another rate than the calibration rows did.
 
-    Rows may come in *units* that are not independent, such as one patient's visits. Both samples
-    are then scaled down by the calibration rows' units per row, so that the test does not take
-    them for more evidence than they are.
+    Such a change is *drift*. Rows may come in *units*, sets of rows that are not independent, such
+    as one patient's visits. Both samples are then scaled down by the calibration rows' units per
+    row, so that the test does not take them for more evidence than they are. The warning's "study"
+    is the run of fairsure that certified the policy.
     """
     new = _count_new_reviews(decided)
     calibration = count_calibration_reviews(decision)
