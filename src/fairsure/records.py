@@ -20,7 +20,8 @@ def to_json(value: Any, for_key: bool = False) -> Any:
 
     Fields that are at their default are left out, so that adding a field to a class does not change
     the JSON of existing records. Set `for_key` if the JSON will be hashed into a cache key. That
-    also leaves out the fields declared with `compare=False`, which cannot change a result.
+    also leaves out the fields declared with `compare=False`, which by this project's convention are
+    settings that cannot change a job's result.
     """
     if is_dataclass(value):
         return value.as_json() if hasattr(value, "as_json") else fields_to_json(value, for_key)
@@ -48,8 +49,9 @@ def _default_value(field: Field) -> Any:
 def fields_from_json(record_type: Any, saved: dict[str, Any], **ready_fields: Any) -> Any:
     """Build a record field by field from its JSON form, without calling its `from_json`.
 
-    `ready_fields` are used as they are, in place of any saved values. A field that is in neither
-    gets its default, and a key of `saved` that is not a field is ignored.
+    `saved` is that JSON form. `ready_fields` are field values that are already parsed, and are used
+    as they are, in place of any saved values. A field that is in neither gets its default, and a
+    key of `saved` that is not a field is ignored.
     """
     parsed_fields = {
         field.name: from_json(_cached_type_hints(record_type)[field.name], saved[field.name])

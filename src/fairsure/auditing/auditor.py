@@ -2,13 +2,21 @@
 
 A *policy* is a decision rule that sends uncertain rows to human review, and a *goal* is a guarantee
 that the user asks of it. A `Decision` records the chosen model and policy, or why there is none.
-The *incumbent* is the baseline model that the policy is compared with. A *score* is an uncertainty
+The *incumbent* is the baseline model that the policy is compared with. *Calibration* rows are held
+out to *certify* the policy, which is to prove its goals statistically. A *score* is an uncertainty
 score. A *unit* is a set of rows that are not independent, such as one patient's.
 
 Each model is measured in each *evaluation split*: "imbalanced" is the held-out rows as given, and
 "balanced" is a subsample with equally large groups in each class. The split "ood" holds
 out-of-distribution rows. `Tags` say which model a result or a warning (a `Note`) is about, with the
 model's name in the field `debiasing` and the data set's name in `setup`.
+
+A `Predictions` holds one model's `rows` (a data frame) and `outputs` (arrays), for one random seed.
+Its `source` says where the outputs were read from, and its `user_scores` are score columns that
+came with the user's file. A *fitted* score must be fitted on some rows first. A model *can score
+new rows* if it has a score that is not fitted. A `CandidateModel` is a model in the form that the
+search for a policy takes. `AuditSettings` are the user's options. A *group* is a demographic group,
+such as women.
 """
 
 from collections import Counter, defaultdict
@@ -57,7 +65,10 @@ from fairsure.uncertainty.base import State
 
 
 def no_policy_reason() -> str:
-    """Say why a model gets no policy when there are no validation rows to choose one on."""
+    """Say why a model gets no policy when there are no validation rows to choose one on.
+
+    With a goal, such rows would be held out. `example_goal()` gives an option that sets one.
+    """
     return f"it needs a goal such as {example_goal()}, or validation rows"
 
 
@@ -69,15 +80,17 @@ class Auditor:
     """Prepares the audited models' rows, and computes all their results in `results()`.
 
     Attributes:
-        models: One entry for each model and seed, with rows paired and tied logits settled.
+        models: One entry for each model and seed, with all their rows in a common order, and with
+            tied logits nudged so that one class wins.
         seeds_by_name: The same entries by model name, with the incumbent first.
         ensembles: Those lists of seeds that can be averaged into an ensemble.
         goal_splits: The rows with validation and calibration rows held out, if goals need that.
         notes: The warnings so far.
         candidates: The models as the search for a policy takes them. `results()` sets it.
-        manifest: The record of the decision, which is saved as the policy. `results()` sets it.
+        manifest: The decision with how to apply it to new rows, which is saved as the policy's
+            file. `results()` sets it.
         fitted: The arrays of the policy's fitted parts, such as its out-of-distribution check, by
-            the part's name. `results()` sets it.
+            the part's name. A `State` is a dict of arrays by name. `results()` sets it.
     """
 
     def __init__(
@@ -87,7 +100,13 @@ class Auditor:
         warnings: list[str],
         column_descriptions: list[str],
     ) -> None:
-        """Take the models as they were read, with what the reading had to say about the tables."""
+        """Check the models, and prepare their rows for measuring and for choosing a policy.
+
+        `warnings` came up while the user's tables were read, and `column_descriptions` say which
+        column was read as what. `prepare_for_measuring` marks the balanced subsample, and the
+        groups of under `min_group` rows, which are not compared. `stand_in` says that the data is
+        generated.
+        """
         self.settings = settings
         self.column_descriptions = column_descriptions
         self.tags = Tags(setup=settings.setup)
@@ -105,6 +124,7 @@ class Auditor:
             self.goal_splits = split_for_goals(models, settings.min_group)
         self.unit_name = _shared_unit_name(models)
         if self.unit_name == COPIES:  # The units are sets of duplicate rows that were detected.
+            # That column has each row's unit as a code, which is -1 for a row with none.
             units = models[0].rows[UNIT]
             self.add_warnings("data", [copies_note(units[units >= 0].to_numpy())])
         if self.goal_splits and self.goal_splits.warning:
@@ -127,15 +147,26 @@ class Auditor:
         self.manifest = Manifest(decision=no_policy, generated_data=settings.stand_in)
 
     def add_warnings(self, kind: Kind, texts: list[str]) -> None:
-        """Record warnings about the audit as a whole. The report places them by their `kind`."""
+        """Record warnings about the audit as a whole. The report places them by their `kind`.
+
+        A `Kind` is the name of a category, such as "data" for a warning about the rows as given.
+        """
         self.notes += [self.tags.note(kind, text) for text in texts]
 
     def _with_goal_splits(self, model: Predictions) -> Predictions:
-        """Return the model with its rows in the splits that choose and certify a policy."""
+        """Return the model with its rows in the splits that choose and certify a policy.
+
+        Those are the validation and calibration splits that were held out for the user's goals. If
+        there are no `goal_splits`, the model is returned as it is.
+        """
         return replace(model, rows=self.goal_splits.rows) if self.goal_splits else model
 
     def _settle_ties(self, model: Predictions) -> Predictions:
-        """Nudge tied logits so that one class wins, and warn about how predictions are made."""
+        """Nudge tied logits so that one class wins, and warn about how predictions are made.
+
+        The warnings say if classes are tied, or if a column of the file overrules the logits.
+        `order` has the class codes in the order that they win a tie.
+        """
         order = self.tie_break_orders[model.name, model.seed]
         tags = replace(self.tags, debiasing=model.name, seed=model.seed)
         self.notes += [
@@ -149,9 +180,13 @@ class Auditor:
     def scope(self) -> SetupScope:
         """Say which models, scores and metrics the results will have, without computing any.
 
-        The report chooses its tables and figures by this. Where it has room for one score, it shows
-        hybrid uncertainty quantification ("huq") if every model allows that, and otherwise softmax
-        response ("sr").
+        The report chooses its tables and figures by this `SetupScope`. Its `methods` are the
+        models' names, `recommend` says whether a policy will be chosen, and `extra_metrics` adds
+        further fairness gaps and areas under curves. `coverages` are fractions of rows not sent to
+        review, at which metrics are reported too. The `headline` score is shown where there is room
+        for one: hybrid uncertainty quantification ("huq") if every model allows that, and otherwise
+        softmax response ("sr"). An ensemble is measured on out-of-distribution rows only if its
+        seeds share them.
         """
         models_with_ood = [model for model in self.models if model.has_split("ood")]
         all_allow_huq = all("huq" in available_scores(model) for model in self.models)
@@ -181,6 +216,9 @@ class Auditor:
 
         It also sets `manifest`, `fitted` and `candidates`. `earlier_decision` is from an earlier
         run of the same audit, and is kept if the rows still certify it.
+
+        `Results` holds the tables by name, with the warnings. `summarised()` adds rows for means
+        over seeds and for differences from the baselines. `workers` is the number of processes.
         """
         self._count_rows()
         for measurements in self._measure_all(workers):
@@ -205,7 +243,7 @@ class Auditor:
         for model in [first] if share_test_rows else self.models:
             cells = group_sizes.count_cells(model.rows)
             cells = cells[cells["eval_split"].isin(self.eval_splits)]
-            if self.settings.groups.columns:  # Fairness needs some class with rows of two groups.
+            if self.settings.groups.columns:  # Some class needs test rows in 2 or more groups.
                 model_phrase = "" if share_test_rows else f" of {model.name!r}"
                 group_sizes.require_comparable(cells, ("test",), model_phrase)
             if model is first:
@@ -219,12 +257,18 @@ class Auditor:
                 f"the distribution shown is that of {first.name}."
             )
             self.add_warnings("data", [warning])
+        # "left_out" is the kind of warning for a score or a model that could not be used.
         self.add_warnings("left_out", list(cautions.left_out_warnings(self.models)))
 
     def _measure_all(self, workers: int) -> list[Measurements]:
-        """Measure every model and then every ensemble, in each evaluation split, in parallel."""
+        """Measure every model and then every ensemble, in each evaluation split, in parallel.
+
+        A `Measurements` holds the result tables and warnings of one of them in one evaluation
+        split.
+        """
 
         def measure_one_model(task: tuple[str, Predictions]) -> Measurements:
+            """Compute the metrics of one model in one evaluation split."""
             eval_split, model = task
             return measure_model(model, eval_split, self.settings, self.goals)
 
@@ -254,7 +298,12 @@ class Auditor:
         ]
 
     def _choose_policy(self, earlier_decision: Decision | None) -> None:
-        """Choose a model and policy among `candidates`, and set `manifest` and `fitted` for it."""
+        """Choose a model and policy among `candidates`, and set `manifest` and `fitted` for it.
+
+        An earlier run's decision is kept if it still holds, and otherwise `recommend` searches for
+        a new one. `goals.promises` lists the goals that the user set. `chosen_among` finds the
+        candidate that a decision names, whose `fitted.states` are the arrays that its policy needs.
+        """
         eligible_names = {
             candidate.debiasing
             for candidate in self.candidates
@@ -279,7 +328,12 @@ class Auditor:
                 self.manifest = build_manifest(decision, self.settings, model, order)
 
     def _warn_of_ineligible(self, names: list[str]) -> None:
-        """Warn that no policy can be chosen for these models, and say why."""
+        """Warn that no policy can be chosen for these models, and say why.
+
+        Either they lack validation rows, or they cannot score new rows. The message calls the
+        chosen model and policy the "recommendation". The kind "left_out" is for a model that is not
+        used.
+        """
         names_by_reason = defaultdict(list)
         for name in names:
             has_score = can_score_new_rows(self.seeds_by_name[name][0])
@@ -291,7 +345,11 @@ class Auditor:
         self.add_warnings("left_out", warnings)
 
     def _recertify(self, earlier_decision: Decision) -> Decision | None:
-        """Return an earlier decision with fresh results, or None if it no longer holds."""
+        """Return an earlier decision with fresh results, or None if it no longer holds.
+
+        It holds if its model is still among the candidates, its policy can be applied to that model
+        unchanged, and any certified goals pass their tests again.
+        """
         candidate = chosen_among(self.candidates, earlier_decision)
         if candidate and can_apply(earlier_decision.policy, candidate):
             return recertify(earlier_decision, self.candidates)
@@ -301,7 +359,9 @@ class Auditor:
         """Tell the search for a policy its goals, the scores it may use, and how rows were split.
 
         A fitted score is not saved, so nobody could apply a threshold on it later. It is ruled out,
-        unless every model's file has a column of that name.
+        unless every model's file has a column of that name. A score is fitted if it has splits that
+        it `fits_on`. `registered` has all known scores that need no ensemble, and `counted_by` says
+        what links the rows of a unit.
         """
         user_score_names = [set(model.user_scores) for model in self.models]
         in_every_file = set.intersection(*user_score_names)
@@ -327,7 +387,11 @@ class Auditor:
         )
 
     def _record_decision(self, decision: Decision, candidates: list[CandidateModel]) -> None:
-        """Add the rows that describe the decision to the result tables."""
+        """Add the rows that describe the decision to the result tables.
+
+        `decision_frames` gives them by the name of their table. They are tagged "imbalanced", since
+        a policy is measured on the held-out rows as given.
+        """
         tags = replace(self.tags, eval_split="imbalanced")
         for table, frame in decision_frames(decision, candidates, tags).items():
             self._frames_by_table[table].append(frame)
@@ -336,7 +400,8 @@ class Auditor:
 def _shared_unit_name(models: list[Predictions]) -> str | None:
     """Return what links the rows of a unit, such as a column's name, or None if there are no units.
 
-    The first model's rows decide whether there are any. They may have come from a later model.
+    There are units if the first model's rows have the column `UNIT`. That column may have been
+    copied from a later model, so the name is that of the first model that has one.
     """
     if UNIT not in models[0].rows:
         return None
@@ -353,6 +418,8 @@ def _tie_break_order(model: Predictions) -> list[int]:
     is_used = model.rows["split"].isin(["train", "validation"]).to_numpy()
     if not is_used.any():
         is_used = ~is_used
+    # The outputs are in a table's columns (`OutputColumns`), or come from running a model. Either
+    # way, this lists the classes in the order of those columns or outputs.
     source = model.source
     classes_as_listed = source.by_class if isinstance(source, OutputColumns) else source.by_output
     codes_as_listed = [source.classes.index(name) for name in classes_as_listed]
@@ -368,14 +435,21 @@ def _group_seeds(models: list[Predictions], incumbent: str) -> dict[str, list[Pr
 
 
 def _can_form_ensemble(seeds: list[Predictions]) -> bool:
-    """Return whether there are several seeds on the same rows that all predict by their logits."""
+    """Return whether there are several seeds on the same rows that all predict by their logits.
+
+    A model `has_explicit_predictions` if a column or a threshold gives its predicted class instead.
+    """
     if len(seeds) < 2 or any(model.has_explicit_predictions for model in seeds):
         return False
     return have_same_rows(seeds)
 
 
 def _score_names(models: list[Predictions], with_ensemble: bool) -> list[str]:
-    """List the scores that any of the models has, the user's own too, and then the ensemble's."""
+    """List the scores that any of the models has, the user's own too, and then the ensemble's.
+
+    `available_scores` are those that fairsure can compute for a model. `ENSEMBLE` is the name of
+    the score that is computed from the mean probabilities of a model's seeds.
+    """
     names = []
     for model in models:
         names += [*available_scores(model), *model.user_scores]

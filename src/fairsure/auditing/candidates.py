@@ -3,7 +3,13 @@
 A *policy* is a decision rule, with the checks that send uncertain rows to human review. It is
 chosen among `CandidateModel`s, and compared with the *incumbent*, which is the baseline model that
 the user would run anyway. From a model's hidden states a policy can get two fitted parts: the
-*gate*, which is an out-of-distribution check, and a classifier that infers each row's group.
+*gate*, which is an out-of-distribution check, and a classifier that infers each row's demographic
+group. A `Decision` records the chosen model and policy.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`rows` (a data frame) and `outputs` (arrays), for one random seed. Its `source` says where the
+outputs were read from, which may be `OutputColumns` of the user's table. `AuditSettings` are the
+user's options.
 """
 
 from dataclasses import replace
@@ -30,7 +36,11 @@ MIN_ROWS_FOR_FITTED_PARTS = 50
 
 
 def choose_incumbent(models: list[Predictions], user_choice: str | None) -> str:
-    """Return the incumbent's name: the user's choice, or else "standard", or else the first."""
+    """Return the name of the incumbent, which the user may have given with --incumbent.
+
+    Otherwise it is the model called "standard" in any letter case, which is the usual name for one
+    with no debiasing, or else the first model. An unknown name is an error that names the option.
+    """
     names = list(dict.fromkeys(model.name for model in models))
     if user_choice is not None and user_choice not in names:
         problem = unknown_name_message("model", user_choice, names)
@@ -44,6 +54,12 @@ def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str)
     It also gets the fitted parts if it has hidden states and enough rows. With no training rows,
     those are fitted on one half of the validation rows and applied to the other, which takes twice
     as many.
+
+    `run` gives the model's rows and outputs for a split, and `settings.setup` is the data set's
+    name. A score needs fitting if it has splits that it `fits_on`. `LABELLED` names the validation,
+    calibration and test splits. In a `CandidateModel`, `debiasing` is the model's name, and
+    `is_plain` marks the incumbent. `Signals` wraps outputs in the form that a policy reads.
+    `can_infer` says whether there are groups to tell apart, and not too many.
     """
     run = as_model_run(model, settings.setup, "imbalanced")  # That is all rows, with no balancing.
     scores = {name: score for name, score in available_scores(model).items() if not score.fits_on}
@@ -78,6 +94,9 @@ def build_manifest(
     It lists the user's uncertainty columns and the hidden states only if the policy reads them, so
     that new rows need not have the others. `tie_break_order` has the class codes in the order that
     they win a tie.
+
+    In the `Manifest`, that order is called `precedence`, and `roles` names the columns with the
+    label and the groups. `settings.stand_in` says that the data is generated.
     """
     source = model.source
     policy = decision.policy
@@ -87,7 +106,8 @@ def build_manifest(
         }
         reads_hidden = policy.gate is not None or policy.infers_groups
         # A policy with `evidence` puts its thresholds on weighted class probabilities, and has no
-        # uncertainty score.
+        # uncertainty score. Otherwise the score is the user's column, or a registered `Score`,
+        # whose `reads()` names the outputs that it needs.
         has_registered_score = not (user_score or policy.evidence)
         if has_registered_score:
             reads_hidden |= "hidden" in Score.named(policy.score)().reads()

@@ -2,6 +2,13 @@
 
 What a model gives is its `source.kind`. Two kinds have no probabilities: "score" is a number on any
 scale with a threshold, and "decisions" is only the predicted classes.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`rows` (a data frame) and `outputs` (arrays), for one random seed. Its `source` may be
+`OutputColumns` of the user's table, where `by_class` maps each class to its column, and
+`prediction` names any column of predicted classes. `outputs.decisions` has those as class codes. A
+model `has_explicit_predictions` if such a column or a threshold decides, and not the largest logit.
+`full_list` joins names for a message.
 """
 
 from collections import defaultdict
@@ -53,7 +60,9 @@ def prediction_warnings(model: Predictions, tie_break_order: list[int]) -> Itera
 def left_out_warnings(models: list[Predictions]) -> Iterator[str]:
     """Yield warnings that list what cannot be computed for some model, one for each reason.
 
-    They cover the uncertainty scores and the calibration error.
+    They cover the calibration error, and the uncertainty scores that need no ensemble. A score's
+    `title` is its display name. `why_unavailable` gives the reason for a score, or None, and the
+    two constants are the texts of further reasons.
     """
     titles_by_reason = defaultdict(list)
     for model in models:
@@ -72,8 +81,9 @@ def unlabelled_class_warnings(model: Predictions, scored: ScoredRun) -> list[Not
     """Return a warning if the model predicts, for test rows, a class that is never a row's label.
 
     That happens when a column such as "logit_margin" is mistaken for the logit of a class. `scored`
-    has the model's rows with their predicted classes. The warning is filed under "few_rows", with
-    the others about results that rest on few rows or none.
+    has the model's rows with their predicted classes. A `Note` is a warning with `tags` that say
+    which model it is about. It is filed under "few_rows", with the others about results that rest
+    on few rows or none.
     """
     predictions = scored.splits["test"]["prediction"]
     never_labels = predictions[~predictions.isin(model.rows["label"].dropna().unique())]

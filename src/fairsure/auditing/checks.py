@@ -4,10 +4,17 @@ A misread column would give wrong numbers that look right. Each check yields a m
 look like a known mistake, and the message names the setting that removes the doubt. The caller
 raises the first message as an error.
 
-A `Sheet` is the user's table. `OutputColumns` says where in it a model's outputs are: `by_class`
-maps each class to its column, and `kind` says what those hold, such as "logits" or "probabilities".
-If only one of two classes has a column, `positive` is that class, and otherwise it is None. Arrays
-of `logits` are rows × classes, and hold log-probabilities if the file gave probabilities.
+A `Sheet` is the user's table, and `sheet.numbers` reads one of its columns as floats. A `source` of
+the type `OutputColumns` says where in it a model's outputs are: `by_class` maps each class to its
+column, and `kind` says what those hold, such as "logits" or "probabilities". If only one of two
+classes has a column, `positive` is that class, and otherwise it is None. Arrays of `logits` are
+rows × classes, and hold log-probabilities if the file gave probabilities.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`rows` (a data frame) and `outputs` (arrays), for one random seed. `source.confidence` names any
+column with the probability of the predicted class, and `source.prediction` any column of predicted
+classes. `AuditSettings` are the user's options. `setting(name, value)` writes an option for a
+message, as the user would type it. `NO_COLUMN` is the value that tells an option to read no column.
 """
 
 import re
@@ -38,7 +45,9 @@ def of_columns(all_rows: Predictions, sheet: Sheet, settings: AuditSettings) -> 
     """Yield a message for each sign that a column of outputs has been misread or overlooked.
 
     `all_rows` has the outputs for the whole table, before it is divided by model. The outputs of a
-    Hugging Face model come from no column, so they are not checked.
+    Hugging Face model come from no column, so they are not checked. Two checks are skipped if the
+    user has settled their question, by naming the `positive` class, or by giving a `prediction`
+    column or a decision `threshold`.
     """
     source = all_rows.source
     if not isinstance(source, OutputColumns):
@@ -60,6 +69,9 @@ def of_models(
 
     `positions` has, for each model, the positions of its rows in the table. There is no doubt about
     the assignment if the user has named the column of model names, or a Hugging Face model to run.
+
+    *Backwards* means with the classes swapped, which shows as an accuracy far below chance. The
+    option `worse_than_chance` accepts such a model.
     """
     if not settings.model_column and not settings.model:
         yield from check_model_column(models, positions, sheet, settings)
@@ -94,7 +106,11 @@ def reversed_probability_message(model: Predictions) -> str | None:
 
 
 def _check_logits_are_not_probabilities(source: OutputColumns, logits: np.ndarray) -> Iterator[str]:
-    """Yield a message if the logits all lie in 0 to 1, and are a single column or sum to 1."""
+    """Yield a message if the logits all lie in 0 to 1, and are a single column or sum to 1.
+
+    The message suggests reading them as probabilities. In its pattern of column names, "{class}"
+    stands for each class.
+    """
     if source.kind != "logits" or logits.min() < 0 or logits.max() > 1:
         return
     if source.positive and len(logits) >= MIN_ROWS_FOR_PATTERN:
@@ -135,7 +151,8 @@ def _check_probability_is_not_confidence(
 ) -> Iterator[str]:
     """Yield a message if a single probability column varies but is never under 0.5.
 
-    Unless its name ends in a class, it is then more likely the confidence in the predicted class.
+    Unless its name ends in a class, as "prob_yes" does, it is then more likely the confidence in
+    the predicted class.
     """
     if source.kind != "probabilities" or not source.positive or len(logits) < MIN_ROWS_FOR_PATTERN:
         return
@@ -154,7 +171,9 @@ def _check_probability_is_not_confidence(
 def _check_other_column_is_complement(source: OutputColumns, sheet: Sheet) -> Iterator[str]:
     """Yield a message if an unread column for the other class is not 1 minus the one that is read.
 
-    An example is "p0" beside "p1". Reading one column alone assumes that the two sum to 1.
+    An example is "p0" beside "p1". Reading one column alone assumes that the two sum to 1. The
+    option `renormalise` reads both and divides them by their sum, and `threshold` treats the one as
+    a score on any scale.
     """
     if source.kind != "probabilities" or not source.positive:
         return
@@ -179,7 +198,9 @@ def _check_for_unread_predictions(
 ) -> Iterator[str]:
     """Yield a message if an unread column holds predictions that are not the likeliest class.
 
-    The model then probably decides by another threshold, which the audit would miss.
+    The model then probably decides by another threshold, which the audit would miss. Columns are
+    looked at if their name suggests predictions, unless they are the label, a demographic group or
+    an output. `normalise_name` ignores case and surrounding spaces.
     """
     # `source.wanted` lists the columns that the model's outputs are read from.
     used_columns = {settings.label, *settings.groups.columns, *source.wanted}
@@ -208,7 +229,9 @@ def _check_for_unread_predictions(
 def _read_class_codes(sheet: Sheet, column: str, classes: list[str]) -> np.ndarray:
     """Return, for each row, the index of the class that the column names, or -1 if it names none.
 
-    Values are matched to the classes by spelling, or else by meaning, such as 1 to "yes".
+    Values are matched to the classes by spelling, such as "3.0" to "3", or else by meaning, such as
+    1 to "yes". `sheet.categories` reads a column as a pandas categorical, with "" for an empty
+    value.
     """
     values = sheet.categories(column, classes)
     names = match_spelling(values.categories, classes)

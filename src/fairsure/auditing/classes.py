@@ -3,6 +3,11 @@
 `labels` is always the sorted list of the distinct labels. A *yes/no pair* is two names whose
 meaning is obvious, such as "0" and "1", or "false" and "true". `PLAINLY_POSITIVE` lists those
 pairs, each with the negative name first.
+
+Options that the user gave on the command line or in Python arrive as `user_classes` (--classes) and
+`user_positive` (--positive). `setting(name, value)` writes an option for a message, as the user
+would type it. `short_list(names, n)` joins at most n names for a message. A `FairsureError` is an
+error that the user can fix.
 """
 
 import re
@@ -15,7 +20,7 @@ from fairsure.data.names import PLAINLY_POSITIVE, canonical_value, normalise_nam
 
 
 class ClassSuffix(NamedTuple):
-    """A column name that ends in a class, split in two: ".pred_no" is ".pred_" and "no"."""
+    """A column name that ends in a class, split in two: "prob_no" is "prob_" and "no"."""
 
     prefix: str
     label: str
@@ -29,6 +34,7 @@ def spell_as_labels(names: Sequence[str], labels: Sequence[str]) -> list[str]:
 
     def normalise(name: str) -> str:
         """Remove differences of case, of underscores for spaces, and of a trailing ".0"."""
+        # `normalise_name` drops case and surrounding spaces, and `canonical_value` the ".0".
         return canonical_value(normalise_name(name)).replace("_", " ")
 
     label_by_normalised = {normalise(label): label for label in labels}
@@ -61,13 +67,14 @@ def match_outputs_to_labels(
     """Return the class of each of a model's outputs, and a warning if that had to be inferred.
 
     `user_classes` is the user's own list of those classes, and is used unless it is empty.
-    Otherwise the outputs are matched by name, or failing that by number or as a yes/no pair. Every
-    label must get an output, and no two outputs may have the same class.
+    Otherwise the outputs are matched by name, or failing that by number (an unnamed output
+    "LABEL_0" to the label "0") or as a yes/no pair. Every label must get an output, and no two
+    outputs may have the same class.
     """
     interpretations = [output_names]
     if user_classes:
         interpretations = [user_classes]
-    elif all(re.fullmatch(r"LABEL_\d+", name) for name in output_names):  # They have no real names.
+    elif all(re.fullmatch(r"LABEL_\d+", name) for name in output_names):  # Hugging Face defaults.
         interpretations.append([name.removeprefix("LABEL_") for name in output_names])
     elif label_by_name := match_yes_no(output_names, labels):
         interpretations.append([label_by_name[name] for name in output_names])
@@ -87,7 +94,7 @@ def match_outputs_to_labels(
 
 
 def find_class_suffix(column: str, labels: Sequence[str]) -> ClassSuffix | None:
-    """Split a column name such as ".pred_no" or "p1" before the label that it ends in, if any.
+    """Split a column name such as "prob_no" or "p1" before the label that it ends in, if any.
 
     The label must be the whole name, follow a separator, or be digits that follow a letter.
     """
@@ -135,8 +142,8 @@ def match_answer_words(
     """Return the word that a language model answers with for each label, and any warning.
 
     `user_classes` has either items of the form LABEL=WORD, or a bare word for each label. Bare
-    words are matched by spelling or as a yes/no pair. Failing that they are taken in the order of
-    the labels, with a warning.
+    words, which have no "LABEL=", are matched to the labels by spelling or as a yes/no pair.
+    Failing that they are taken in the order of the labels, with a warning.
     """
     if all("=" in item for item in user_classes):
         return _parse_answer_words(labels, user_classes), []
@@ -156,7 +163,10 @@ def match_answer_words(
 
 
 def _parse_answer_words(labels: list[str], items: list[str]) -> dict[str, str]:
-    """Read items of the form LABEL=WORD. A label that gets no word is its own answer word."""
+    """Return the word that a language model answers with for each label, from LABEL=WORD items.
+
+    A label that gets no word is its own answer word, and an unknown label is an error.
+    """
     pairs = [item.rsplit("=", 1) for item in items]
     named_labels = spell_as_labels([label.strip() for label, _ in pairs], labels)
     if unknown_labels := sorted(set(named_labels) - set(labels)):

@@ -2,6 +2,11 @@
 
 The summary and the report begin with that text, so that the user can spot a misread column. A
 `Sheet` is the user's table, and `name in sheet` says whether it has a column of that name.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds a model's
+`outputs` and their `source`, which is either `OutputColumns` of the table or a `HuggingFaceModel`
+that fairsure ran. `AuditSettings` are the user's options. A *group* is a demographic group, such as
+women.
 """
 
 from collections.abc import Iterator
@@ -22,7 +27,8 @@ def describe_columns(all_rows: Predictions, sheet: Sheet, settings: AuditSetting
 
     `all_rows` has the outputs for the whole table. A numeric label may be *cut* into two classes at
     a value, and a numeric group column into ranges, called *bands*. The *unit* column links rows
-    that are not independent, as a patient's id does.
+    that are not independent, as a patient's id does. `names_a_column` is false if that option is
+    unset, empty or "none". `source.model_column` says which model each row is from.
     """
     source = all_rows.source
     groups = settings.groups
@@ -47,7 +53,8 @@ def describe_columns(all_rows: Predictions, sheet: Sheet, settings: AuditSetting
 def probability_of_other_answers(log_probabilities: np.ndarray) -> float:
     """Return the mean probability that a language model gave to answers that name no class.
 
-    The array is rows × classes, and has the log-probability of each class's answer word.
+    The array is rows × classes, and has the log-probability of each class's answer word, which is
+    the word that the model is to answer with for that class.
     """
     return max(1 - float(np.exp(log_probabilities).sum(axis=1).mean()), 0)
 
@@ -63,6 +70,11 @@ def _describe_output_columns(source: OutputColumns) -> Iterator[str]:
 
     `source.by_class` maps each class to its column, unless `source.vectors` names one column that
     holds all the probabilities. `source.positive` is set if only one of two classes has a column.
+
+    `source.kind` says what the columns hold. A "score" is a number on any scale, which predicts its
+    class from `threshold` up. `prediction` and `confidence` name the columns with the predicted
+    class and its probability, `hidden` those with the last hidden layer, and `scores` the user's
+    own uncertainty scores. `renormalise` says whether the probabilities are divided by their sum.
     """
     columns = _quote_names([source.vectors] if source.vectors else list(source.by_class.values()))
     classes = _quote_names(list(source.by_class))
@@ -87,8 +99,9 @@ def _describe_output_columns(source: OutputColumns) -> Iterator[str]:
 def _describe_hugging_face_model(source: HuggingFaceModel, logits: np.ndarray) -> Iterator[str]:
     """Yield phrases that say which column the model read, and how its outputs became classes.
 
-    A multi-label model has one audited `output`. A prompted language model has `answers`, which are
-    a word for each class in `by_output`, and its `logits` are those words' log-probabilities.
+    `text` names the column that it read. Of a multi-label model one `output` is audited, as the
+    probability of the class `positive`. A prompted language model has `answers`, which are a word
+    for each class in the list `by_output`, and its `logits` are those words' log-probabilities.
     """
     yield f"“{source.text}” as the model's text"
     if source.output:

@@ -1,13 +1,22 @@
 """This module finds an audited model's outputs: in a table's columns, or in a Hugging Face model.
 
-A `Sheet` is the user's table, and `name in sheet` says whether it has that column. `labels` is
-always the sorted list of its distinct labels. The `AuditSettings` are the user's options, in which
-`NO_COLUMN` in place of a column's name means that no such column is to be read.
+A `Sheet` is the user's table, and `name in sheet` says whether it has that column. `sheet.source`
+is its name for messages. `labels` is always the sorted list of its distinct labels. The
+`AuditSettings` are the user's options, in which `NO_COLUMN` in place of a column's name means that
+no such column is to be read.
 
 The result for columns is an `OutputColumns`. Its `by_class` maps each class to its column. If only
 one of two classes has a column, `positive` is that class, and otherwise it is None. Its `kind` says
 what the model gives: "logits", "probabilities", a "score" on any scale with a threshold, a
 predicted class with its "confidence", or only "decisions", which are predicted classes.
+
+An *audit* analyses an existing classifier by its predictions. *Hidden states* are the activations
+of its last hidden layer. `setting(name, value)` writes an option for a message, as the user would
+type it. `short_list(names, n)` joins at most n names for a message. `normalise_name` ignores case
+and surrounding spaces. `spell_as_labels(names, labels)` respells names as the labels that they
+match, such as "1.0" as "1". `find_class_suffix` splits a name such as "prob_yes" into a `prefix`
+and the `label` at its end, or gives None. `find_positive_class` says which of two classes a single
+column is for.
 """
 
 import re
@@ -40,8 +49,8 @@ from fairsure.sources.vectors import holds_vectors, parts_of
 from fairsure.store.files import checksum
 
 CLASS_PLACEHOLDER = "{class}"  # It stands for each class in a pattern of column names.
-# The result tables use these score names for an ensemble of seeds and for one of fairsure's own
-# review rules, so a user's score cannot have them.
+# A user's uncertainty score cannot have these names. The result tables use them for an ensemble of
+# seeds, and for a rule that sends rows to human review by their weighted class probabilities.
 RESERVED_SCORE_NAMES = ("ensemble", EVIDENCE)
 
 
@@ -58,6 +67,8 @@ def find_output_columns(
     """Return the columns with the model's outputs, and any warnings about how they were read.
 
     They are those that the settings name, or else those with the usual names, such as "prob_yes".
+    `settings.probability` names one column, which may hold a vector in each row, or is a pattern
+    such as "p_{class}". The option `renormalise` divides each row's probabilities by their sum.
     """
     prediction_column = _choose_column(sheet, settings.prediction, "prediction", settings)
     column = settings.probability
@@ -97,7 +108,10 @@ def find_hugging_face_model(
 
     It may be a language model with a prompt, a classifier, or one `output` of a multi-label model.
     The result's `by_output` is the class of each of its outputs. A warning comes with it if that
-    match had to be inferred.
+    match had to be inferred. `text` names the column that the model reads. A language model's
+    `frame` is its full prompt, and its `answers` are the word that it is to answer with for each
+    label. `fetch_model` returns the local folder of a model from the Hub, and `settings.classes` is
+    the user's own match of outputs or words to labels.
     """
     from fairsure.models.classifier import class_names
     from fairsure.models.prompted import build_frame
@@ -165,7 +179,8 @@ def _choose_column(
 ) -> str | None:
     """Return the column that the user chose, or else the one with the default name, or None.
 
-    The default is not taken if the user has named that column as the probability.
+    `user_choice` is the value of the option for this column, if it was given. The default is not
+    taken if the option `probability` names that column.
     """
     if user_choice:
         return None if user_choice == NO_COLUMN else user_choice
@@ -183,7 +198,10 @@ def _find_hidden_state_columns(sheet: Sheet) -> list[str]:
 
 
 def _find_uncertainty_columns(sheet: Sheet) -> dict[str, str]:
-    """Return the columns "uncertainty_<name>", which hold the user's own scores, by score name."""
+    """Return the columns "uncertainty_<name>", which hold the user's own scores, by score name.
+
+    A name that fairsure uses itself gets " (given)" added, to show that the user supplied it.
+    """
     return {
         f"{name} (given)" if name in RESERVED_SCORE_NAMES else name: column
         for name, column in columns_with_prefix(sheet, "uncertainty").items()
@@ -195,7 +213,9 @@ def _read_vector_column(
 ) -> tuple[OutputColumns, list[str]]:
     """Match the entries of a column of probability vectors to the labels, with any warning.
 
-    In the result, `by_class` maps each class to the name of its entry, in place of a column.
+    In the result, `by_class` maps each class to the name of its entry, in place of a column, and
+    `vectors` names the column. `parts_of` splits it into its entries by name. `settings.classes` is
+    the user's list of the entries' classes, if one was given.
     """
     entry_names = list(parts_of(sheet, column))  # Unnamed entries are LABEL_0, LABEL_1 and so on.
     classes, warnings = match_outputs_to_labels(entry_names, labels, settings.classes)
@@ -214,7 +234,9 @@ def _find_class_columns(
     """Find the columns with each class's logit or probability, or a single one for two classes.
 
     If there are none, or the user has named a column of confidences instead, the result has the
-    kind "decisions" and an empty `by_class`.
+    kind "decisions" and an empty `by_class`. So it does if there is a column of predicted classes,
+    and the only other column is not known to be for a class. It is known if the user gave the
+    option `probability` or `positive`, or if its name ends in a label or "1".
     """
     no_columns = OutputColumns(classes=labels, kind="decisions", by_class={})
     if settings.confidence_column not in (None, NO_COLUMN):
@@ -258,8 +280,10 @@ def _find_logits_or_probabilities(
 ) -> tuple[Kind, dict[str, str]]:
     """Return what the model's columns hold, and those columns by the class in their names.
 
-    If the user named none, they are the "logit_" or the "prob_" columns, whichever are more. A
-    single column that the user named has the key "", unless it is a "prob_" column.
+    If the option `probability` gives no column or pattern, they are the "logit_" or the "prob_"
+    columns, whichever are more. A single column that it names has the key "", unless it is a
+    "prob_" column. `Kind` is the type of a `kind`. `settings.classes` may list classes that are
+    never a label.
     """
     probability_columns = columns_with_prefix(sheet, "prob")
     user_choice = settings.probability
@@ -278,7 +302,7 @@ def _find_logits_or_probabilities(
 
 
 def _find_columns_by_pattern(sheet: Sheet, pattern: str, classes: list[str]) -> dict[str, str]:
-    """Return the columns that fit a pattern such as "p_{class}", by class. One at least must."""
+    """Return the columns that fit a pattern such as "p_{class}", by class, or fail if none does."""
     before, after = pattern.split(CLASS_PLACEHOLDER, 1)
     regex = re.compile(f"{re.escape(before)}(.+){re.escape(after)}", re.IGNORECASE | re.DOTALL)
     by_class = {}
@@ -300,7 +324,8 @@ def _add_threshold(source: OutputColumns, sheet: Sheet, threshold: float) -> Out
     """Treat the model's single column as a score that predicts its class from the threshold up.
 
     The result's `spread` is the score's standard deviation to one significant digit. A difference
-    of that size in the score will count as one unit of logit.
+    of that size in the score will count as one unit of logit when the scores are later turned into
+    logits. `finite_numbers` reads a column, and refuses missing or infinite values.
     """
     if not source.positive:
         raise FairsureError(
@@ -329,8 +354,11 @@ def _add_predictions(
     """
     classes = source.classes
     source = replace(source, prediction=column)
+    # These are the column's distinct values, spelt as the classes are, without the empty one.
     predicted = list(sheet.names(column, optional=True, known=classes).categories)
     # Spark ML predicts an index into its vector of probabilities, and not the name of a class.
+    # Such a column is `source.vectors`, and its unnamed entries are "LABEL_0" and so on. The user
+    # gave their classes in `settings.classes`.
     class_by_index = {entry.removeprefix("LABEL_"): name for name, entry in source.by_class.items()}
     if source.vectors and settings.classes and predicted and set(predicted) <= set(class_by_index):
         return replace(source, spelt=class_by_index), []
@@ -361,7 +389,11 @@ def _add_predictions(
 def _translate_predictions(
     predicted: list[str], classes: list[str], sheet: Sheet, column: str
 ) -> dict[str, str]:
-    """Map a column's distinct values to the classes by meaning, as 1 to "yes", or refuse them."""
+    """Map a column's distinct values to the classes by meaning, as 1 to "yes", or refuse them.
+
+    That works only if the values and the classes each come from an obvious yes/no pair, such as 0
+    and 1, or "false" and "true". `sheet` and `column` serve only for the error message.
+    """
     class_by_value = match_yes_no(predicted, classes) if predicted else {}
     if not class_by_value:
         raise FairsureError(

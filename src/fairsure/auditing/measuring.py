@@ -5,6 +5,12 @@ A *score* is an uncertainty score. `eval_split` is "imbalanced" for the held-out
 out-of-distribution rows. A `ScoredRun` has a model's rows by split, with a predicted class and a
 column for each score. `settings.setup` is the data set's name in the results, and a `Note` is a
 warning.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`rows` (a data frame) and `outputs` (arrays), for one random seed. Its `source.kind` says what it
+gave, such as "logits" or "probabilities". `AuditSettings` are the user's options. A *group* is a
+demographic group, such as women. `as_model_run` wraps a model so that its rows and outputs can be
+read one split at a time, and `analysis.score` makes a `ScoredRun` of that.
 """
 
 from dataclasses import dataclass, replace
@@ -44,14 +50,17 @@ def measure_model(
 ) -> Measurements:
     """Compute a model's scores, and its metrics on the test rows.
 
-    A model that ranks the rows also gets its ROC-AUC, on the rows as given. `goals` are the
-    guarantees that the user asks for, and serve here only to find the positive class.
+    A model that `has_logits`, which means a number for every class and not only a predicted class,
+    also gets its ROC-AUC, overall and by group, if `eval_split` is "imbalanced". `has_confidence`
+    says whether its predicted class has a probability. `goals` are the guarantees that the user
+    asks for, and serve here only to find the positive class.
     """
     run = as_model_run(model, settings.setup, eval_split)
     scored = analysis.score(run, available_scores(model), ["validation", "test", "ood"])
     # `scored.logits` is used only for temperature scaling. A model that gave neither logits nor
     # probabilities has mere placeholders there, to which no temperature should be fitted.
     if model.source.kind == "probabilities":
+        # A 0 in a file has been rounded, so it is replaced by a small probability.
         scored.logits = replace_zero_probabilities(scored.logits)
     elif model.source.kind != "logits":
         scored.logits.clear()
@@ -70,13 +79,14 @@ def measure_ensemble(
 ) -> Measurements:
     """Compute the metrics of the ensemble that averages the probabilities of a model's seeds.
 
-    Its one score is 1 minus the largest mean probability. `tie_break_order` has the class codes in
-    the order that they win a tie.
+    Its one score, which is registered under the name `ENSEMBLE`, is 1 minus the largest mean
+    probability. `tie_break_order` has the class codes in the order that they win a tie.
     """
     seed_runs = [as_model_run(model, settings.setup, eval_split) for model in seeds]
     ensemble = analysis.ensemble_of(seed_runs)
 
     def outputs_without_ties(split: str) -> Outputs:
+        """Return the ensemble's outputs on a split, with tied logits nudged so that one wins."""
         outputs = ensemble.outputs(split)
         return replace(outputs, logits=break_ties(outputs.logits, tie_break_order))
 
@@ -94,6 +104,10 @@ def _evaluate(
 
     `has_confidence` says whether the predicted class has a probability. If not, the expected
     calibration error ("ece") and the reliability bins ("calibration") mean nothing and are dropped.
+
+    `Measures` selects the optional results. `extra_metrics` and `extra` add further metrics, and
+    `bootstrap` is the number of draws for intervals. `coverages` are fractions of the most certain
+    rows, on which the metrics are repeated.
     """
     measures = Measures(
         extra_metrics=True,
@@ -114,12 +128,14 @@ def _evaluate(
 def positive_class(model: Predictions, settings: AuditSettings, goals: Goals) -> str | None:
     """Return which of two classes the report calls positive, or None if there are more than two.
 
-    It is the one that the user named, or an obvious one such as 1 or "yes", or the one that a
-    single probability column is for. Failing those, `DisplayNames` takes the only class that the
-    user's requested guarantees (`goals`) name, or else the rarer class.
+    It is the one that the user named with the option `positive`, or an obvious one such as 1 or
+    "yes", or the one that a single probability column is for. Failing those, `DisplayNames`, which
+    words classes for the report, takes the only class that the user's requested guarantees
+    (`goals`) name, or else the rarer class.
     """
     classes = model.source.classes
     positive = model.source.positive  # This is the class of a single probability column, or None.
+    # The mapping is empty unless the classes are an obvious pair, such as 0 and 1.
     are_yes_and_no = bool(match_yes_no(classes, classes))
     if settings.positive is not None or are_yes_and_no:
         positive = find_positive_class(column="", labels=classes, user_positive=settings.positive)
@@ -129,6 +145,10 @@ def positive_class(model: Predictions, settings: AuditSettings, goals: Goals) ->
 
 
 def share_ood_rows(seeds: list[Predictions]) -> bool:
-    """Return whether the seeds have out-of-distribution rows, from the same sets row by row."""
+    """Return whether the seeds have out-of-distribution rows, from the same sets row by row.
+
+    `seeds` has the same model once for each seed. The column "ood_set" has the name of the
+    out-of-distribution data set that a row is from, if any.
+    """
     set_names = [model.rows["ood_set"].astype(object) for model in seeds]
     return seeds[0].has_split("ood") and all(names.equals(set_names[0]) for names in set_names)

@@ -3,6 +3,10 @@
 Models can only be compared row by row, or averaged into an ensemble, if they list the same
 examples in the same order. `pair_rows` brings them into one order, and `have_same_rows` says
 whether they then agree.
+
+An *audit* analyses an existing classifier by its predictions. A *group* is a demographic group,
+such as women. An *attribute* is one way to divide rows into groups, such as sex, and
+`attribute_columns` lists the columns of those.
 """
 
 from dataclasses import dataclass, replace
@@ -28,11 +32,13 @@ class Predictions:
             name of the out-of-distribution set that the row is from, if any), and a column of
             groups for each attribute, such as sex. "key" identifies the example across models, and
             is there only if the user's file has a column "id".
-        outputs: The logits, as rows × classes, and any hidden states and predicted classes.
+        outputs: The logits, as rows × classes, and any hidden states. Its `decisions` are the
+            predicted classes if a column or a threshold gives them, and are otherwise empty.
         user_scores: The uncertainty scores that came with the file, by name, with a value per row.
-        source: Where the outputs came from. Its `kind` says what the model gave: "logits",
-            "probabilities", a "score" on any scale with a threshold, a predicted class with its
-            "confidence", or only "decisions", which are predicted classes.
+        source: Where the outputs came from: columns of the user's table, or a Hugging Face
+            model that fairsure ran. Its `kind` says what the model gave: "logits", "probabilities",
+            a "score" on any scale with a threshold, a predicted class with its "confidence", or
+            only "decisions", which are predicted classes.
         unit_name: What links rows that are not independent, if any are: the name of a column such
             as a patient's id, or "copies of a row".
     """
@@ -57,7 +63,10 @@ class Predictions:
 
     @property
     def has_logits(self) -> bool:
-        """Whether the model gives every class a logit, probability or score that ranks the rows."""
+        """Whether the model gives every class a logit, probability or score that ranks the rows.
+
+        It is false if the model gives only a predicted class, with or without its confidence.
+        """
         return self.source.has_logits
 
     @property
@@ -94,6 +103,9 @@ def _sort_by_id(models: list[Predictions]) -> tuple[list[Predictions], list[str]
 
     An example is identified by its id, its split and its out-of-distribution set. If a model has
     several rows with all of those equal, its nth such row is paired with the other models' nth.
+
+    On the way in, "key" has the ids from the user's file. `WHOLE` is a regular expression for a
+    whole number that is written with a trailing ".0".
     """
     id_frames = [model.rows[["key", "split", "ood_set"]].astype("str") for model in models]
     ids = pd.concat(id_frames).fillna("")
@@ -139,7 +151,8 @@ def _unify_group_names(models: list[Predictions]) -> list[Predictions]:
 def have_same_rows(models: list[Predictions], split: str | None = None) -> bool:
     """Return whether the models list the same ids, splits, labels and groups in the same order.
 
-    If `split` is given, only the rows of that split are compared.
+    If `split` is given, only the rows of that split are compared. The ids are in the column "key",
+    and are skipped if it is absent.
     """
     if len(models) < 2:
         return True

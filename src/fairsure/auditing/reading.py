@@ -4,6 +4,13 @@ A `Sheet` is the user's table, and `name in sheet` says whether it has that colu
 validated labels, groups and splits as a `frame`, beside the `sheets` that they came from. A
 *source* says where the outputs come from: `OutputColumns` of the table, or a `HuggingFaceModel` to
 run. A *unit* is a set of rows that are not independent, such as one patient's.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`rows` (a data frame) and `outputs` (arrays), for one random seed. `outputs.logits` is rows ×
+classes. A *group* is a demographic group, such as women. `sheet.source` is the table's name for
+messages, and `sheet.refuse(column, mask, problem)` raises an error if any row is in the mask.
+`AuditSettings` are the user's options. `setting(name, value)` writes an option for a message, as
+the user would type it.
 """
 
 from collections.abc import Iterator
@@ -56,7 +63,10 @@ def read_predictions(
 
     `default_name` is the model's name if no column gives one. `n_earlier_models` is how many the
     audit's other tables have had. A Hugging Face model saves its outputs in `resume_folder` as it
-    goes, so that an interrupted audit can continue.
+    goes, so that an interrupted audit can continue. `settings.model` names such a model, if one is
+    to be run. `checks.of_models` yields a message for each sign that the rows were divided among
+    the models wrongly, or that the classes are swapped. `checked.notes` are the warnings from
+    validating the rows.
     """
     checked = _read_labels_and_groups(sheet, settings)
     (sheet,) = checked.sheets
@@ -110,7 +120,9 @@ def _read_labels_and_groups(sheet: Sheet, settings: AuditSettings) -> Rows:
 
     A probability written as 0,25 shows that the file has a decimal comma, so that a label written
     as 1,0 is 1. Columns for many classes show that many numeric labels are classes, and not a
-    measurement to be refused.
+    measurement to be refused. `settings.probability` names a column or a pattern such as
+    "p_{class}", and `confidence_column` names the column with the predicted class's probability.
+    `settings.roles` says which columns hold the label and the groups.
     """
     probability_columns = list(columns_with_prefix(sheet, "prob").values())
     for column in (settings.probability, settings.confidence_column):
@@ -131,7 +143,10 @@ def _read_labels_and_groups(sheet: Sheet, settings: AuditSettings) -> Rows:
 def _recode_labels(
     labels: pd.Series, classes: list[str], sheet: Sheet, settings: AuditSettings
 ) -> pd.Series:
-    """Make the labels' category codes those of the model's classes, and refuse any other label."""
+    """Make the labels' category codes those of the model's classes, and refuse any other label.
+
+    `settings.label` names the label's column, and `short_list` joins names for the message.
+    """
     is_unknown = (labels.notna() & ~labels.isin(classes)).to_numpy()
     remedy = f"The columns are for {short_list(classes)}."
     sheet.refuse(settings.label, is_unknown, "a label with no column", remedy)
@@ -147,7 +162,10 @@ def _group_by_model(
 ) -> dict[tuple[str, int | None], np.ndarray]:
     """Return the positions of each model's rows, by its name and seed, and refuse too many models.
 
-    The seed is None if the table has none. The models are in the order of their first rows.
+    A Hugging Face model is named after its folder or repository. Otherwise the names come from
+    `source.model_column`, if the user set that option or the table has a column "model", or else
+    the name is `default_name`. `n_earlier_models` counts those in the audit's other tables. The
+    seed is None if the table has none. The models are in the order of their first rows.
     """
     keys = pd.DataFrame({"model": default_name, "seed": NO_SEED}, index=range(len(sheet)))
     if isinstance(source, HuggingFaceModel):
@@ -168,7 +186,10 @@ def _group_by_model(
 
 
 def _read_seeds(sheet: Sheet) -> np.ndarray:
-    """Read the column "seed" as whole numbers from 0 to 2**53, up to which a float is exact."""
+    """Read the column "seed" as whole numbers from 0 to 2**53, up to which a float is exact.
+
+    `finite_numbers` reads a column as floats, and refuses missing or infinite values.
+    """
     seeds = finite_numbers(sheet, "seed")
     is_invalid = (seeds % 1 != 0) | (seeds < 0) | (seeds > 2**53)
     sheet.refuse("seed", is_invalid, "not a whole number from 0")
@@ -179,7 +200,9 @@ def _check_outputs(all_rows: Predictions, sheet: Sheet, settings: AuditSettings)
     """Refuse outputs that seem to have been misread, and return warnings about lesser doubts.
 
     A single probability that seems to be the other class's is only a warning if the user has named
-    its class, or has accepted a model that is worse than chance.
+    its class, or has accepted a model that is worse than chance. `all_rows` has the outputs for the
+    whole table. With `settings.prompt` the model is a language model, which is to answer with one
+    word for each class. `outputs.unreadable` marks the texts that were too long for the model.
     """
     _raise_first_problem(sheet, checks.of_columns(all_rows, sheet, settings))
     warnings = []
@@ -214,8 +237,9 @@ def _drop_redundant_predictions(model: Predictions) -> Predictions:
     """Forget a column of predictions if each one is its row's single likeliest class.
 
     Such a column adds nothing to the logits, and would keep the model's seeds from being averaged
-    into an ensemble. `outputs.decisions` has its values as class codes, and `source.spelt` maps its
-    spellings to the classes.
+    into an ensemble. `source.prediction` names it, and `source.by_class` maps each class to its
+    column of logits or probabilities. `outputs.decisions` has its values as class codes, and
+    `source.spelt` maps its spellings to the classes.
     """
     source, outputs = model.source, model.outputs
     if not (isinstance(source, OutputColumns) and source.by_class and source.prediction):
@@ -235,10 +259,13 @@ def _add_units(model: Predictions, checked: Rows, settings: AuditSettings) -> Pr
     """Add each row's unit: from the column that the user named, or else by finding duplicate rows.
 
     `checked` has this model's rows alone. Units are found for each model separately, because a
-    table may hold the same examples once for each.
+    table may hold the same examples once for each. The user names that column with the option
+    `unit`. The units go in the column `UNIT` as integer codes, and `counted_by` says what links a
+    unit's rows, such as that column's name.
     """
-    # A guarantee assumes independent units. So if one is asked for, a column that looks like a
-    # person's id is refused until the user says whether it is one.
+    # `goals.promises` are the statistical guarantees that the user asks for, which assume
+    # independent units. So with any, a column that looks like a person's id is refused until the
+    # user says whether it is one. The column of model names is exempt.
     if settings.goals.promises:
         checked.refuse_unnamed_unit([settings.model_column or ""])
     (sheet,) = checked.sheets

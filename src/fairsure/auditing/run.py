@@ -5,6 +5,14 @@ An *audit* analyses an existing model, whereas a *study* trains models. An audit
 guarantee that the user asks of it, and the policy is *certified* if held-out rows prove that. A
 `Decision` records the policy, and is saved inside a `Manifest` in the file named by `POLICY`, with
 any fitted arrays in the file named by `FITTED`. A `Sheet` is a user's table.
+
+`AuditSettings` are the user's options. Their `plugins` are the user's Python files that add
+uncertainty scores. An `Auditor` holds the models' `Predictions` (rows and outputs), and computes
+the `Results` (tables and warnings). An `OutputFolder` keeps a list of the files that fairsure has
+written in a folder. "provenance.json" records an audit's settings ("config") and its input files'
+"checksums". A *group* is a demographic group, such as women. `setting(name, value)` writes an
+option for a message, as the user would type it. `NO_COLUMN` is the value that tells an option to
+read no column.
 """
 
 import json
@@ -46,7 +54,7 @@ from fairsure.uncertainty.base import Score
 RESUME_FOLDER = ".fairsure/model-outputs"
 # A change of these does not call for a new policy. The files are compared by their checksums.
 SETTINGS_IRRELEVANT_TO_POLICY = {"files", "bootstrap", "coverages", "device"}
-# A table, after the name that its model gets if no column gives one.
+# A pair of the name that a table's model gets if no column gives one, and the table.
 NamedSheet = tuple[str, Sheet]
 
 
@@ -60,7 +68,12 @@ class EarlierAudit:
 
 
 def run_audit(settings: AuditSettings, out: Path, cores: int | None = None) -> str:
-    """Run the audit, write its outputs to the folder `out`, and return the text of its summary."""
+    """Run the audit, write its outputs to the folder `out`, and return the text of its summary.
+
+    If `out` holds an earlier run of the same audit, its policy and defaults are kept, and warnings
+    of the kind "kept_default" say so. `cores` is the number of processes, or None for a default.
+    `SUMMARY` names a text file.
+    """
     _check_output_folder(out, settings, [])
     earlier = _find_earlier_audit(settings, out)
     audit = PreparedAudit(
@@ -80,7 +93,8 @@ def _find_earlier_audit(settings: AuditSettings, out: Path) -> EarlierAudit | No
     """Return the audit in `out`, if it had the same files and settings and its policy is in use.
 
     Running it again should then change neither the policy nor any default, even if another version
-    of fairsure made the first run.
+    of fairsure made the first run. `kept_audit_defaults` returns the defaults that have changed
+    since then and are to be kept, with warnings about them.
     """
     if not ((out / POLICY).is_file() and (out / "provenance.json").is_file()):
         return None
@@ -107,7 +121,10 @@ def _find_earlier_audit(settings: AuditSettings, out: Path) -> EarlierAudit | No
 
 
 def _settings_to_json(settings: AuditSettings) -> Json:
-    """Convert the settings to one flat JSON object, in which each goal is a key of its own."""
+    """Convert the settings to one flat JSON object, in which each goal is a key of its own.
+
+    `Json` is a dict with string keys, and "confidence" is the confidence level of the goals.
+    """
     values = json.loads(json.dumps(asdict(settings), default=str))
     del values["goals"]
     return values | {"confidence": settings.goals.confidence} | settings.goals.as_json()
@@ -117,7 +134,9 @@ def _check_output_folder(out: Path, settings: AuditSettings, tables_and_figures:
     """Refuse a folder that is read-only, or where the audit would replace anything but an audit.
 
     That protects a study, the audit's own inputs, and files that fairsure did not write.
-    `tables_and_figures` are the files to be written besides those that every audit has.
+    `tables_and_figures` are the files to be written besides those that every audit has, which are
+    the result files in `PUBLISHED`, the policy, and the report and summary in `PAGE`. Only a study
+    writes "config.yaml".
     """
     if holds_a_study(out) or "config.yaml" in OutputFolder(out).written():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
@@ -162,9 +181,11 @@ class PreparedAudit:
         self.provenance = self._build_provenance()
 
     def _build_legend(self, input_names: list[str]) -> Legend:
-        """Name the scores by their titles, the models as given, and the data set by its inputs.
+        """Collect the names that the report shows for the scores, the models and the data set.
 
-        The legend has the models where a study has its debiasing `methods`.
+        An uncertainty `Score` is shown by its title, a model by its own name, and the data set
+        (whose key is `scope.setup`) by the names of its input files. The fields called `methods`
+        hold a study's debiasing methods, and in an audit they hold the models.
         """
         scores = [score for name, score in Score.known().items() if name in self.scope.scores]
         data_set_titles = {self.scope.setup: short_list(input_names, MAX_MODELS)}
@@ -173,7 +194,12 @@ class PreparedAudit:
         return replace(legend, methods={name: LegendEntry(name) for name in self.scope.methods})
 
     def _build_provenance(self) -> StudyInfo:
-        """Record what the audit was made from, and which tables and figures it will write."""
+        """Record what the audit was made from, and which tables and figures it will write.
+
+        The record is a `StudyInfo`, which studies use too. Its `published` lists those files, and
+        its `revisions` has the version of each Hugging Face model that fairsure ran for its
+        outputs.
+        """
         sources = [model.source for model in self.auditor.models]
         hugging_face_models = [source for source in sources if isinstance(source, HuggingFaceModel)]
         return StudyInfo(
@@ -197,6 +223,8 @@ class PreparedAudit:
 
         All are written to a temporary folder first, so that a failure leaves `out` as it was. An
         earlier policy that must stay is marked as outdated, so that it warns when it is used.
+        `write_with_parts` saves the policy with its fitted arrays, and `write_everything` all the
+        rest.
         """
         _check_output_folder(out, self.settings, self.provenance.published)
         results = self.results
@@ -215,7 +243,8 @@ class PreparedAudit:
         """Return whether this file has a certified policy that today's must not replace.
 
         A certified policy is replaced only by another, or if today's rows show that it breaks its
-        goals.
+        goals. `may_replace` checks the first, and `refutes` tests the second on the `candidates`,
+        which are the models that today's policy was chosen among.
         """
         if not policy_file.exists():
             return False
@@ -232,6 +261,7 @@ def read_audit(
 
     If the user named no group columns, the first table decides whether there are groups, by having
     a column "group" or not. A Hugging Face model saves its outputs in `resume_folder` as it goes.
+    `settings.layout` says how to parse a file, such as its encoding.
     """
     for plugin in settings.plugins:
         load_plugin(plugin.resolve())
@@ -240,6 +270,7 @@ def read_audit(
         (Path(path.name.removesuffix(".gz")).stem, Sheet.read(path, header_names, settings.layout))
         for path in settings.files
     )
+    # These four options each name columns that define groups.
     user_named_groups = bool(settings.group or settings.by or settings.identities or settings.bands)
     models: list[Predictions] = []
     warnings: list[str] = []
@@ -263,7 +294,11 @@ def read_audit(
 
 
 def _turn_off_groups(settings: AuditSettings, sheet: Sheet) -> AuditSettings:
-    """Return the settings for a table with no groups. With a goal, the user must ask for that."""
+    """Return the settings changed to use no groups, for a table that has no column "group".
+
+    If the user set any goal (`goals.promises`), this raises an error instead. A goal holds for
+    every group, so the user must then name the group column, or say that there is none.
+    """
     sheet.column(settings.label)  # If the label is missing too, that is the error to raise first.
     if settings.goals.promises:
         raise FairsureError(

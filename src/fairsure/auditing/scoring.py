@@ -4,6 +4,10 @@ A `Score` declares the outputs that it `reads()`, such as "logits" or "hidden" s
 splits that it `fits_on`. What a model gives is its `source.kind`: "logits", "probabilities", a
 "score" on any scale with a threshold, a predicted class with its "confidence", or only "decisions",
 which are predicted classes. Its `user_scores` are uncertainty scores that came with its file.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`rows` (a data frame) and `outputs` (arrays), for one random seed. A score is *registered* if
+fairsure or a user's plug-in defines it. `Score.known()` gives the classes of those by name.
 """
 
 import numpy as np
@@ -22,10 +26,12 @@ SCORE_IS_NO_PROBABILITY = "a score with a threshold is not taken for a probabili
 NEEDS_CONFIDENCE = "it needs a probability or a confidence"
 # What a user would have to provide for each output that a score can read, in a message's words.
 REQUIREMENT_BY_OUTPUT = {
-    "hidden": "hidden_<i> columns",
+    "hidden": "hidden_<i> columns",  # the last hidden layer's activations
+    # These are the logits from before the debiasing method called "joint" reweights them.
     "plain_logits": "a model trained by the method joint",
-    "mc_logits": "dropout passes of the network",
-    "output_weights": "the network's weights",
+    "mc_logits": "dropout passes of the network",  # the logits of Monte Carlo dropout
+    "output_weights": "the network's weights",  # those of its last layer
+    # This is the size of the change to the classification head's input that flips the prediction.
     "head_distance": "the network's weights",
 }
 # These need no probability but the predicted class's: softmax response, which is 1 minus it, and
@@ -34,7 +40,11 @@ SCORES_OF_PREDICTED_CLASS = ("sr", "huq")
 
 
 def why_unavailable(score: Score, model: Predictions) -> str | None:
-    """Return the reason why this score is not computed for this model, or None if it is."""
+    """Return the reason why this score is not computed for this model, or None if it is.
+
+    An output that the model lacks is an empty array. A score `takes_probabilities` if it can be
+    computed from probabilities, and does not need the raw logits.
+    """
     if score.name in model.user_scores:
         return "the file has its own column of that name"
     needed_outputs = score.reads()
@@ -61,7 +71,10 @@ def why_unavailable(score: Score, model: Predictions) -> str | None:
 
 
 def single_model_scores() -> dict[str, Score]:
-    """Return every registered score by name, except those that need an ensemble of seeds."""
+    """Return every registered score by name, except those that need an ensemble of seeds.
+
+    Those have `across_seeds` set.
+    """
     return {
         name: score_class()
         for name, score_class in Score.known().items()
@@ -90,13 +103,16 @@ def as_model_run(model: Predictions, setup: str, eval_split: str) -> ModelRun:
     """Wrap a model for the analysis code, which asks for rows and outputs one split at a time.
 
     `setup` is the data set's name in the results. `eval_split` is "imbalanced" for all the held-out
-    rows, or "balanced" for a subsample with equally large groups in each class.
+    rows, or "balanced" for a subsample with equally large demographic groups in each class. The
+    `ModelRun` holds the two functions that give a split's rows and outputs, and `Tags` that say
+    which model its results are for.
     """
 
     def row_mask(split: str) -> np.ndarray:
         """Mark the rows of a split. All validation rows serve as training rows if there are none.
 
-        The out-of-distribution rows, whose split is "ood", are never subsampled.
+        The out-of-distribution rows, whose split is "ood", are never subsampled. `in_split` marks
+        the rows that are in both a split and an evaluation split.
         """
         if split == "train" and not model.has_split("train"):
             return in_split(model.rows, "validation", "imbalanced")
@@ -105,7 +121,10 @@ def as_model_run(model: Predictions, setup: str, eval_split: str) -> ModelRun:
     def rows(split: str) -> pd.DataFrame:
         """Return a split's rows with the user's scores, and with their labels and groups.
 
-        Out-of-distribution rows have the name of their set in place of labels and groups.
+        Out-of-distribution rows have the name of their set ("ood_set") in place of labels and
+        groups. "id" is a row's position. A score's column is named "uncertainty_" (`PREFIX`) and
+        then the score's name. `grouping_columns` lists the columns with the groups, and with any
+        marks of small groups and of rows that belong together.
         """
         columns = ["ood_set"] if split == "ood" else ["label", *grouping_columns(model.rows)]
         mask = row_mask(split)
@@ -118,7 +137,7 @@ def as_model_run(model: Predictions, setup: str, eval_split: str) -> ModelRun:
 
 
 def replace_zero_probabilities(log_probabilities: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Replace each probability of 0 with half of that class's smallest other one on validation.
+    """Replace each probability of 0 with half of its class's smallest positive validation one.
 
     The arrays hold log-probabilities as rows × classes, by split. A 0 in a file has been rounded.
     If it were taken literally, one such error would dominate the log loss that temperature scaling
@@ -127,7 +146,8 @@ def replace_zero_probabilities(log_probabilities: dict[str, np.ndarray]) -> dict
     """
     if "validation" not in log_probabilities:
         return log_probabilities
-    zero_cutoff = np.log(LEAST_PROBABILITY) + 1  # Reading a file raised each 0 to that constant.
+    # When the file was read, each 0 was raised to `LEAST_PROBABILITY` to keep its logarithm finite.
+    zero_cutoff = np.log(LEAST_PROBABILITY) + 1
     validation = log_probabilities["validation"]
     smallest_by_class = validation.min(axis=0, where=validation > zero_cutoff, initial=0)
     return {

@@ -1,8 +1,11 @@
 """The settings of an audit, which analyses an existing model by its predictions.
 
 The fields are the options of `fairsure audit` and the keywords of `fairsure.audit`. An *attribute*
-is one way to divide rows into groups, such as sex. A *policy* is a decision rule that sends
-uncertain rows to human review, and a *goal* is a guarantee that the user asks of it.
+is one way to divide rows into demographic groups, such as sex. A *policy* is a decision rule that
+sends uncertain rows to human review, and a *goal* is a guarantee that the user asks of it.
+
+`setting(name, value)` writes an option for a message, as the user would type it. A `FairsureError`
+is an error that the user can fix.
 """
 
 from dataclasses import dataclass, field
@@ -123,7 +126,11 @@ class AuditSettings:
 
     @property
     def groups(self) -> GroupColumns:
-        """The columns that define the groups. If the user named none, it is the column "group"."""
+        """The columns that define the groups. If the user named none, it is the column "group".
+
+        In `GroupColumns`, the `crossed` columns together make one attribute, with a group for each
+        combination of their values. The other fields are the settings of the same names.
+        """
         if self.group == [NO_COLUMN]:
             combined_columns = []
         elif self.group or self.by or self.identities:
@@ -136,19 +143,29 @@ class AuditSettings:
 
     @property
     def roles(self) -> ColumnRoles:
-        """The columns that describe a row apart from the model's outputs, such as its label."""
+        """The columns that describe a row apart from the model's outputs, such as its label.
+
+        `ColumnRoles` collects their names, with the value at which a numeric label is `cut`.
+        """
         return ColumnRoles(
             label=self.label, groups=self.groups, cut=self.cut, unit=self.unit, time=self.time
         )
 
     @property
     def layout(self) -> Layout:
-        """The settings that are needed to parse the files."""
+        """The settings that are needed to parse the files.
+
+        A `Layout` holds the encoding, the decimal mark, any column names and the missing-value
+        words.
+        """
         return Layout(
             encoding=self.encoding, decimal=self.decimal, columns=self.columns, missing=self.missing
         )
 
     @property
     def setup(self) -> str:
-        """The name of the audited data set, which the result tables have in the column "setup"."""
+        """The name of the audited data set, which the result tables have in the column "setup".
+
+        `stand_in` says that the data is generated, and the name then shows it.
+        """
         return "generated_audit" if self.stand_in else "audit"

@@ -2,11 +2,17 @@
 
 The models are measured on the splits that the user gave. A *goal* is a guarantee, such as a limit
 on the error rate, for a *policy* that sends uncertain rows to human review. The policy is chosen on
-validation rows and certified on separate calibration rows, so those are held out here if the user
-gave none.
+validation rows and *certified* (its goals are proved statistically) on separate calibration rows,
+so those are held out here if the user gave none.
 
-A *unit* is a set of rows that are not independent, such as one patient's. A group is marked as
-*tiny* if it has fewer than `min_group` rows in a split, and is then not compared with the others.
+A *unit* is a set of rows that are not independent, such as one patient's. A demographic group is
+marked as *tiny* if it has fewer than `min_group` rows in a split, and is then not compared with the
+others.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`name` and its `rows`, as a data frame. Its columns `UNIT` and `TIME`, where it has them, hold each
+row's unit and time. `have_same_rows` says whether models list the same examples, with the same
+splits, in the same order.
 """
 
 from dataclasses import dataclass, replace
@@ -34,9 +40,10 @@ def prepare_for_measuring(models: list[Predictions], min_group: int) -> list[Pre
     """Add the columns that measuring needs to each model's rows, and keep the user's splits.
 
     Rows that came with no split, which are marked "all", become test rows. The column "group" gets
-    each row's combination of groups over all attributes, such as sex and age. Tiny groups are
-    marked, and so is a subsample with equally large groups in each class. If all the models have
-    the same rows, they all get the units of the first model that has any.
+    each row's combination of groups over all attributes, such as sex and age (`joint_groups`).
+    `with_eval_splits` marks the tiny groups, and also a subsample with equally large groups in each
+    class. If all the models have the same rows, they all get the units of the first model that has
+    any.
     """
     first_with_units = next((model for model in models if UNIT in model.rows), None)
     shared_units = {}
@@ -57,7 +64,8 @@ def split_for_goals(models: list[Predictions], min_group: int) -> GoalSplits:
     """Hold out whichever of the validation and calibration splits the user did not give.
 
     They are taken from the validation rows if there are any, and else from the test rows. That is
-    done at random, or by time if the rows have one.
+    done at random, or by time if the rows have one. `split_for_audit` does so, and returns each
+    row's new split. `mark_tiny` then marks the tiny groups anew.
     """
     if not have_same_rows(models):
         raise FairsureError(

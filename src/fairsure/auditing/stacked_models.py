@@ -4,9 +4,16 @@ A table is *stacked* if it has the same examples once for each of several models
 model's, its rows would be pooled, which gives wrong numbers that look right. The opposite mistake
 is a column called "model" that describes the examples, as a car's model does.
 
-Both are found by comparing *cells*. A row's cell is its combination of label and groups, coded as
-an integer, and an example has the same cell whichever model scored it. A `Sheet` is the user's
-table. Each check yields a message that names the setting which removes the doubt.
+Both are found by comparing *cells*. A row's cell is its combination of label and demographic
+groups, coded as an integer, and an example has the same cell whichever model scored it. A `Sheet`
+is the user's table. Each check yields a message that names the setting which removes the doubt.
+
+An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
+`rows` (a data frame) and `outputs` (arrays), for one random seed. `outputs.predictions` has the
+predicted class codes. A *suspect* column has a name, such as "model_id", which suggests that it
+names models. `setting(name, value)` writes an option for a message, as the user would type it. The
+option `model_column` names the column of model names, or is `NO_COLUMN` for none. The option `unit`
+names a column that links related rows, such as a patient's id.
 """
 
 import math
@@ -36,7 +43,8 @@ def check_model_column(
 ) -> Iterator[str]:
     """Yield a message for each sign that the table holds other models than it was divided into.
 
-    `positions` has, for each model, the positions of its rows in the table.
+    `positions` has, for each model, the positions of its rows in the table. `settings` are the
+    user's options, and `names_a_column` is false for one that is unset, empty or "none".
     """
     cells_by_model = [_cell_codes(model) for model in models]
     suspect_columns = _read_suspect_columns(sheet)
@@ -61,7 +69,8 @@ def _cell_codes(model: Predictions) -> np.ndarray:
 def _read_suspect_columns(sheet: Sheet) -> dict[str, np.ndarray]:
     """Return, by column, the rows' category codes in each column with a name such as "model_id".
 
-    The column "model" has been used already, and one of lists or records cannot name models.
+    The column "model" has been used already to divide the rows. A column of lists or records, whose
+    Arrow type has fields, cannot name models.
     """
     codes_by_column = {}
     for column in sheet.columns:
@@ -100,9 +109,9 @@ def _check_not_stacked(
     """Yield a message if what was read as one model's rows seems to be several models' rows.
 
     One sign is that a column such as "model_id" divides the rows into parts with the same cells.
-    `suspects` has the rows' codes in each column with such a name. The other sign, unless repeats
-    are expected, is that examples repeat with different outputs. Repeats with equal outputs are
-    merely duplicated rows.
+    `suspects` has the rows' codes in each column with such a name, and `cells` has each row's cell.
+    The other sign, unless the user has said that rows belong together (`expects_repeats`), is that
+    examples repeat with different outputs. Repeats with equal outputs are merely duplicated rows.
     """
     dividing_columns = [
         column for column, codes in suspects.items() if _parts_have_same_cells(codes, cells)
@@ -121,7 +130,11 @@ def _check_not_stacked(
 
 
 def _parts_have_same_cells(part_codes: np.ndarray, cells: np.ndarray) -> bool:
-    """Return whether the codes divide the rows into parts with almost equal counts in each cell."""
+    """Return whether the codes divide the rows into parts with almost equal counts in each cell.
+
+    Each distinct code is one part. There must be two or more, of nearly equal size and with at
+    least `MIN_EXAMPLES` rows each.
+    """
     _, part_sizes = np.unique(part_codes, return_counts=True)
     if len(part_sizes) < 2:
         return False

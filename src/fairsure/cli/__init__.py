@@ -8,11 +8,28 @@ until it runs, so that --help is instant.
 A *study* trains models with several debiasing methods, and an *audit* analyses the predictions of
 an existing model. Both choose a *policy*, which is a decision rule that abstains on uncertain rows
 and sends them to human review. A *goal* is a guarantee that the user asks of the policy, such as a
-limit on the error rate in each *cell*, which is one class in one group. The policy is *certified*,
-or has a *certificate*, if held-out rows prove its goals. *Later rows* are those that arrive after
-it is deployed. A *unit* is a set of rows that are not independent, such as one patient's.
+limit on the error rate in each *cell*, which is one class in one demographic group. The policy is
+*certified*, or has a *certificate*, if held-out rows prove its goals. *Later rows* are those that
+arrive after it is deployed. A *unit* is a set of rows that are not independent, such as one
+patient's.
 
 `@with_goals` gives a command one option for each type of goal, and passes their values as `goals`.
+
+`options.X` is the annotated type of a shared option, and `option` and `column_option` declare one
+in place, by its help text. `out` is the folder or file to write, and `folder` holds a finished
+study or audit. `build_layout` collects the options that say how to parse a file: its encoding,
+decimal mark, column names, and words for a missing value. A *plug-in* is a user's Python file that
+adds a debiasing method or an uncertainty score. A `Predictor` is a saved policy with its model, and
+its `decision` records the policy and its certificate. A `ProductionFile` is a file of later rows,
+with the names of its columns. A `FairsureError` is an error that the user can fix.
+
+Among the options, `cut` makes two classes of a numeric label, and `bands` cuts a numeric group
+column into ranges. `by` names columns whose groups are measured separately, and `identities` yes/no
+membership columns. A group of fewer than `min_group` rows is not compared with the others. A
+`coverage` is a fraction of rows not sent to review, at which results are reported too. `time` names
+the column by which the latest rows are held out, and `infer_groups` lets the policy use a
+prediction of each row's group. `cost` weights the errors on a class, `confidence` is the goals'
+confidence level, and `stand_in` marks the data as generated.
 """
 
 import sys
@@ -68,9 +85,10 @@ def _print_warnings() -> Iterator[None]:
 
 
 def _exit_if_uncertified(out: Path) -> None:
-    """Say why, and exit with status 3, if the finished run in `out` did not deliver its policy.
+    """Say why, and exit with status 3, if the finished run in `out` gave no certified policy.
 
-    That is so if its goals are not certified, or if an earlier run's policy had to stay in use.
+    That is so if its goals are not certified, or if an earlier run's policy had to stay in use. A
+    run with no goals needs no certificate.
     """
     from fairsure.decision.deployed.certificate_status import reasons_for_no_certificate
 
@@ -184,6 +202,13 @@ def run(
 ) -> None:
     """Train debiased models on a labelled file, and report on their reliability."""
     option_values = locals() | goals  # This comes first, while the only locals are the options.
+    # In the help texts, "the paper" is Kuzmin et al. 2023, on whether fairness hurts reliability.
+    # The methods are no debiasing (standard), weights that balance the cells (btj), predicting
+    # class and group together (joint), just train twice (jtt), and automatic and deep feature
+    # reweighting (afr, dfr). The uncertainty scores are softmax response (sr), Mahalanobis distance
+    # (md), and the probability of error before any reweighting of groups (posterior). Learners are
+    # classifiers besides the neural network. A skew is the share of each class that goes to the
+    # group most over-represented in it. `cache` is a folder of text embeddings that studies share.
     from fairsure.cli.study import config_from_options, run_study
 
     if not file and (test or not config):
@@ -207,7 +232,7 @@ def demo(out: options.Out = Path("results/demo"), cores: options.Cores = None) -
     """Run the built-in study on generated biographies."""
     from fairsure.cli.study import run_study
 
-    run_study({}, out, cores=cores)  # The default config is that of the demo.
+    run_study({}, out, cores=cores)  # With no settings, a study runs on generated biographies.
     _exit_if_uncertified(out)
 
 
@@ -298,6 +323,9 @@ def audit(
 ) -> None:
     """Report on a model that you already have, or on its predictions."""
     option_values = locals() | goals  # This comes first, while the only locals are the options.
+    # `model_column` says which model each row's outputs are from. The `incumbent` is the baseline
+    # model that the policy is compared with. `audit_settings_from` checks the options, and
+    # `run_audit` writes the results and returns their summary.
     from fairsure.api.options import audit_settings_from
     from fairsure.auditing.run import run_audit
 
@@ -333,6 +361,7 @@ def predict(
     with _print_warnings():
         predictor = Predictor.load(folder, plugin or [])
         layout = build_layout(encoding, decimal, columns)
+        # This writes the file's rows to `out` with the policy's decisions added.
         decided_rows = decide_file(predictor, file, out, layout, force)
     print(f"Wrote {len(decided_rows):,} rows to {out}")
     decision = predictor.decision  # This is the record of the policy and of its certificate.
@@ -365,6 +394,7 @@ def monitor(
     layout = build_layout(encoding, decimal, columns, missing)
     with _print_warnings():
         later_rows = ProductionFile(file, label=label, groups=group or [], unit=unit, layout=layout)
+        # The report is `broken` if these rows show that a goal's limit is exceeded.
         report = monitor.monitor(Predictor.load(folder, plugin or []), later_rows)
     print("\n".join(report.lines()))
     raise typer.Exit(EXIT_NO_CERTIFICATE if report.broken else 0)
@@ -396,11 +426,13 @@ def certify(
     from fairsure.decision.deployed.production_rows import ProductionFile
 
     layout = build_layout(encoding, decimal, columns, missing)
+    # `MIN_GROUP` is the default of the option `min_group`.
     min_group_rows = MIN_GROUP if min_group is None else min_group
     later_rows = ProductionFile(
         file, label=label, groups=group or [], unit=unit, time=time, layout=layout
     )
     with _print_warnings():
+        # This sets the thresholds on these rows, and saves the model with its new policy in `out`.
         recertified, summary_of_changes = certify(
             folder, later_rows, out, goals, plugin or [], min_group_rows
         )
@@ -423,7 +455,9 @@ def cache(
     """Show a folder of encoded texts that studies share."""
     from fairsure.store.feature_cache import cache_folder, cached_files, trim
 
-    folder = cache_folder(cache)  # It holds the embeddings, or "features", of texts.
+    # The folder holds the embeddings, or "features", of texts. `cache` is the user's choice of its
+    # place, if any, and `cached_files` gives each file's `os.stat` result.
+    folder = cache_folder(cache)
     megabytes = sum(stat.st_size for stat in cached_files(folder).values()) / 1e6
     if clear:
         trim(folder, 0)  # This deletes files until 0 MB are left.
@@ -438,6 +472,8 @@ def snakemake(context: typer.Context) -> None:
     """Run the workflow from any folder, as in: fairsure snakemake paper --profile slurm"""
     from fairsure.study.workflow.engine import launch
 
+    # This runs Snakemake on fairsure's workflow, with the arguments that follow the command. In the
+    # example, "paper" is the target that reproduces Kuzmin et al. 2023.
     launch(context.args)
 
 

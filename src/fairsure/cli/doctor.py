@@ -3,6 +3,11 @@
 A *study* is one run of the training pipeline, and a *card* is a GPU. The *plain path* is the
 float32 code that the CPU runs too. The *fast path* is optimised code for GPUs, which fine-tunes in
 bfloat16.
+
+A `Check` is the name of a test of one path, "plain" or "fast". `listed_cards()` describes each GPU
+that nvidia-smi lists, and `cards_to_check()` gives the ids of the visible ones to test.
+`driver_error()` says why nvidia-smi failed, or is empty. *Fixed features* are inputs that training
+does not change, such as the embeddings from a frozen text encoder.
 """
 
 import os
@@ -65,7 +70,8 @@ def _print_machine() -> None:
 def _check_cards() -> bool:
     """Run and print both checks of the GPUs until one fails, and return whether all passed.
 
-    If all the GPUs are of one model, only one of them is checked.
+    If all the GPUs are of one model, only one of them is checked. A check's `output` is what it
+    printed, which includes the sentence `NO_BFLOAT16` if the GPU lacks that type.
     """
     lacks_bfloat16 = False
     for card, check in product(cards_to_check(), TEXTS_BY_CHECK):

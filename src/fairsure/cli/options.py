@@ -2,9 +2,10 @@
 
 A *study* trains models, and an *audit* analyses an existing one. Both choose a *policy*, which is a
 decision rule that sends uncertain rows to human review. A *goal* is a guarantee that the user asks
-of the policy, such as --max-miss 0.1. The options named `Later...` describe rows that arrive after
-the policy is deployed. A *cell* is one class in one group, and a *unit* is a set of rows that are
-not independent.
+of the policy, such as --max-miss 0.1, which allows wrong automatic decisions for at most 10% of
+each cell. The options named `Later...` describe rows that arrive after the policy is deployed. A
+*cell* is one class in one demographic group, and a *unit* is a set of rows that are not
+independent.
 """
 
 import inspect
@@ -137,8 +138,10 @@ def with_goals(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command one option for each registered type of goal, listed after --time.
 
     The command's last parameter must be `**goals`, which receives their values. Typer reads the
-    options from a function's signature, so this replaces that parameter in the signature. A goal
-    that `takes_classes` can be repeated, with a limit for each class.
+    options from a function's signature, so this replaces that parameter in the signature.
+    `Goal.known()` gives the types of goal by name, each with its `help` text. A goal's value is a
+    limit on a fraction of rows, shown as "SHARE". A goal that `takes_classes` can be repeated, with
+    a limit for each class. --time is an option that the command must already have.
     """
     *parameters, _ = inspect.signature(command).parameters.values()
     position = [parameter.name for parameter in parameters].index("time") + 1
@@ -167,8 +170,8 @@ def build_layout(
 ) -> "Layout":
     """Collect the options that say how to parse a file, with defaults for those not given.
 
-    They are its encoding, its decimal mark, its column names if it has no header, and the words
-    that stand for a missing value.
+    They are returned as a `Layout`, and are the file's encoding, its decimal mark, its column names
+    if it has no header, and the words that stand for a missing value.
     """
     from fairsure.data.formats import Layout
 

@@ -4,13 +4,21 @@ A *study* is one run of the pipeline, and a *setup* is one data set with one mod
 study's `Plan` lists its jobs. A job's `stage` is its type, `job.tags.setup` names its setup, and it
 writes to `job.folder` inside the study's folder. A "prepare" job reads, checks and splits a file.
 
-A *skew* is the share of each class that goes to the group most over-represented in it. A setup with
-`skews` is run once for each, on rows that a "resample" job draws, under a name in `setup.points()`.
+A *skew* is the share of each class that goes to the demographic group most over-represented in it.
+A setup with `skews` is run once for each, on rows that a "resample" job draws, under a name in
+`setup.points()`.
 
 The "prepare" and "resample" jobs are run here first, in a temporary `staging` folder, so that bad
 data leaves the study's folder untouched. Their table "cells" has the number of rows for each class,
 group, split and `eval_split`. That is "imbalanced" for the rows as given, and "balanced" for a
 subsample of the held-out rows with equally large groups in each class.
+
+`Study` and `Setup` are the validated configs of a study and a setup. A job's `settings` are a
+`Prepare` for any "prepare" job, a `PrepareLabelled` if it reads the labelled rows and not the
+out-of-distribution ones, and a `Resample` for a "resample" job. `Results.load` reads the tables and
+warnings (`notes`) that jobs wrote. A `Size` describes how large a setup's data is, and a `Forecast`
+estimates each job's time and disk use from that. An *encoder* is a pretrained model that embeds
+texts, and `visible_cards()` lists the GPUs that may be used.
 """
 
 import os
@@ -47,7 +55,9 @@ DEFAULT_SIZE = Size(rows=7000, train_rows=3700, ood_rows=300, tokens=35)
 def prepare_data(plan: Plan, staging: Path) -> list[Job]:
     """Run the jobs that read and resample the user's local files, in `staging`, and return them.
 
-    A job whose result the study has cached already is linked there instead.
+    A job whose result the study has cached already is linked there instead. The source "file" means
+    the user's own files, and not a built-in data set. A job with a "download" input must wait for
+    that, so it is left to the workflow. `plan.folder` is the study's folder.
     """
     prepare_jobs = [
         job
@@ -76,7 +86,8 @@ def prepare_data(plan: Plan, staging: Path) -> list[Job]:
 def cache_prepared_data(plan: Plan, jobs: list[Job], staging: Path) -> None:
     """Copy these jobs' results from `staging` to the study's cache, so that they do not run again.
 
-    Each is copied under a temporary name and then renamed, so it never appears half written.
+    Each is copied under a temporary name and then renamed, so it never appears half written. The
+    cache is in the study's folder, `plan.folder`, and `job.id` is a job's unique name.
     """
     for job in jobs:
         destination = Path(plan.folder, job.folder)
@@ -94,7 +105,9 @@ def print_preview(
     """Print each setup's data and models, and return the estimate of each job's time and disk use.
 
     `data_jobs` are those that `prepare_data` ran. A dry run also prints the total estimate, if the
-    size of all the data is known, and the warnings about the config.
+    size of all the data is known, and the warnings about the config. The size is known for the
+    user's files ("file") and for the generated data of `fairsure demo` ("demo"). A dry run trains
+    nothing.
     """
     size_by_setup: dict[str, Size] = {}
     for name, setup in study.setups.items():
@@ -124,7 +137,11 @@ def print_preview(
 
 
 def _print_estimate(forecast: Forecast, cores: int) -> None:
-    """Print the time and disk space that the unfinished jobs should take on all cores or GPUs."""
+    """Print the time and disk space that the unfinished jobs should take on all cores or GPUs.
+
+    A job is unfinished if its first output file does not exist. `encoder_size` gives None for an
+    encoder that has not been downloaded, and `duration` writes seconds in a convenient unit.
+    """
     plan = forecast.plan
     cost_by_job_id = forecast.costs()
     costs = [
@@ -137,11 +154,10 @@ def _print_estimate(forecast: Forecast, cores: int) -> None:
         hardware = "a GPU that works"
     else:
         n_workers = cores
-        hardware = _count(cores, "core")
+        hardware = _number_with_noun(cores, "core")
     time = duration(sum(cost.seconds for cost in costs) / n_workers)
-    megabytes = float(
-        f"{sum(cost.megabytes for cost in costs):.2g}"
-    )  # Keep two significant digits.
+    # Keep two significant digits.
+    megabytes = float(f"{sum(cost.megabytes for cost in costs):.2g}")
     print(f"Rough estimate: {time} on {hardware}, and {megabytes:,.0f} MB of disk.")
     encoders_of_unknown_size = [
         setup.model.encoder for setup in forecast.setups.values() if not encoder_size(setup)
@@ -154,7 +170,9 @@ def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
     """Return the size of the data that these jobs wrote, from which running times are estimated.
 
     Its `width` is the number of tabular features after one-hot encoding, and `tokens` is the mean
-    length of a text, guessed from its characters.
+    length of a text, guessed from its characters. `ood_rows` counts the out-of-distribution rows.
+    `facts_of` reads the record that a finished job returned, here a `Prepared`, whose `input`
+    describes the model's input. That `needs_encoder` if it is text.
     """
     size = DEFAULT_SIZE
     for job in jobs:
@@ -176,7 +194,13 @@ def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
 
 
 def _print_data(setup: Setup, jobs: list[Job], staging: Path, dry_run: bool) -> None:
-    """Print the rows by class, group and split, how the inputs were read, and any warnings."""
+    """Print the rows by class, group and split, how the inputs were read, and any warnings.
+
+    `with_titles` adds each group's display name to the cells, and `row_count` counts the examples
+    in some of them. `FITTING` names the splits that fit a model's weights. `facts_of` reads the
+    record that a finished job returned, here a `Prepared`. The table "ood_sets" lists the
+    out-of-distribution data sets, and `shortened` cuts a long text.
+    """
     results = Results.load(staging / job.folder for job in jobs)
     # An attribute is one way to group the rows, such as sex. Each one counts every row.
     cells = with_titles(results["cells"].fillna({"attribute": ""}))
@@ -205,7 +229,11 @@ def _print_data(setup: Setup, jobs: list[Job], staging: Path, dry_run: bool) -> 
 
 
 def _print_resampled_data(setup: Setup, jobs: list[Job], staging: Path) -> None:
-    """Print the rows by class and group for each split at each skew. Each skew has one job."""
+    """Print the rows by class and group for each split at each skew. Each skew has one job.
+
+    The cells' column "setup" has the name that the setup runs under at a skew. A column of the
+    printed table is headed by a split and a skew, as in "train 0.7".
+    """
     results = Results.load(staging / job.folder for job in jobs)
     split_order = list(RESAMPLED)  # These are "train", "validation" and "test".
     cells = with_titles(results.where("cells", eval_split="imbalanced", split=split_order))
@@ -221,8 +249,9 @@ def _print_resampled_data(setup: Setup, jobs: list[Job], staging: Path) -> None:
 def _print_row_counts(cells: pd.DataFrame, headings: pd.Series) -> None:
     """Print the counts with a line for each class and group, and a column for each heading.
 
-    `headings` says for each row of `cells` which column it goes in. The column "title" has the
-    group's display name, as `with_titles` adds it.
+    `cells` has a count ("rows") for each class ("label") and group. `headings` says for each row of
+    `cells` which column it goes in. The column "title" has the group's display name, as
+    `with_titles` adds it.
     """
     table = cells.assign(heading=headings, group=cells["title"]).pivot_table(
         values="rows",
@@ -239,7 +268,8 @@ def _print_models(setup: Setup) -> None:
     """Print the network, the debiasing methods, the seeds and the uncertainty scores of a setup.
 
     Its `learners` are classifiers besides the network, such as boosted trees. Each is trained under
-    those of the methods that it supports, which are the `learner_methods`.
+    those of the methods that it supports, which are the `learner_methods`. A *run* is the training
+    of one classifier with one method and seed. The data `needs_encoder` if it is text.
     """
     if setup.data.needs_encoder:
         encoder_state = "fine-tuned" if setup.model.fine_tune else "frozen"
@@ -250,13 +280,13 @@ def _print_models(setup: Setup) -> None:
     for learner in setup.learners:
         print(f"Also: {learner}, under {', '.join(setup.learner_methods)}")
     runs_per_seed = len(setup.methods) + len(setup.learners) * len(setup.learner_methods)
-    runs = _count(runs_per_seed * len(setup.seeds), "run")
+    runs = _number_with_noun(runs_per_seed * len(setup.seeds), "run")
     if setup.skews and len(setup.skews) > 1:
         runs += f" at each of {len(setup.skews)} skews"
     print(f"Seeds: {', '.join(map(str, setup.seeds))}, so {runs}")
     print(f"Scores: {', '.join(setup.scores)}\n")
 
 
-def _count(number: int, noun: str) -> str:
+def _number_with_noun(number: int, noun: str) -> str:
     """Write a number with its noun, as in "1 core" or "4 cores"."""
     return f"{number} {noun}s" if number > 1 else f"{number} {noun}"

@@ -5,6 +5,12 @@ A *study* is one run of the training pipeline, and a *setup* is one data set wit
 top-level keys apply to all setups, and the key "setups" may hold further settings for each by name.
 The study's `Plan` lists its jobs. A *goal* is a guarantee that the user asks for, such as a limit
 on the error rate.
+
+`Setup` is one setup's validated config, with the sections `DataConfig` and `ModelConfig`.
+`merge(old, new)` overrides one config with another at every depth, and `names_data` says whether a
+config says which data to use. `CONFIG` is the name of the config file that is written for the
+workflow. An *encoder* is a pretrained model that embeds texts, and `plugins` are the user's Python
+files that add methods or scores. `LOGGER` is the name of Snakemake's logger.
 """
 
 import json
@@ -64,7 +70,10 @@ OPTION_DEFAULTS = {"label": "label", "fine_tune": False, "infer_groups": True, "
 def config_from_options(option_values: dict[str, Any]) -> Raw:
     """Translate the options of `fairsure run`, by name, into the config that they stand for.
 
-    An option that is at its default gets no key, so that it does not override a config file.
+    An option that is at its default gets no key, so that it does not override a config file. With
+    --test, the main file holds the training rows. "feature_cache_mb" limits the cache of text
+    embeddings that studies share. `Goals.of` picks out the options that set goals, with "cost",
+    which weights the errors on each class.
     """
     value_by_key = {}
     for name, value in option_values.items():
@@ -81,13 +90,13 @@ def config_from_options(option_values: dict[str, Any]) -> Raw:
     if option_values["no_cache"]:
         value_by_key["feature_cache_mb"] = 0
 
-    def keys_of(schema: type[BaseModel]) -> Raw:
+    def values_for_schema(schema: type[BaseModel]) -> Raw:
         """Return those of the values that this section of the config has a field for."""
         return {key: value_by_key[key] for key in schema.model_fields if key in value_by_key}
 
     goals = Goals.of(option_values["cost"], **option_values).as_json()
-    sections = {"data": keys_of(DataConfig), "model": keys_of(ModelConfig)}
-    return sections | keys_of(Setup) | goals | keys_of(Study)
+    sections = {"data": values_for_schema(DataConfig), "model": values_for_schema(ModelConfig)}
+    return sections | values_for_schema(Setup) | goals | values_for_schema(Study)
 
 
 def run_study(
@@ -102,7 +111,10 @@ def run_study(
 
     `overrides` is the config from the command's options, which wins over `config_file`. With a
     Snakemake `profile`, such as "slurm", the jobs run elsewhere. Everything that can refuse the run
-    comes before the first write to `out`.
+    comes before the first write to `out`. So the jobs that read the data run first in a temporary
+    `staging` folder, and their results are then copied to the study's cache. The *preview* is a
+    printed account of the data and of what will be trained, and `forecast` estimates each job's
+    time.
     """
     config = _combine_configs(config_file, overrides)
     study = load_study(config, out)
@@ -175,7 +187,8 @@ def _read_config(path: Path) -> Raw:
 def _write_config(config: Raw, path: Path) -> None:
     """Write the config for the workflow, with the results going to the workflow's own folder.
 
-    A config that states an older "format_version" keeps it, since its keys are written unchanged.
+    `FORMAT_VERSION` is the current version of fairsure's file formats. A config that states an
+    older "format_version" keeps it, since its keys are written unchanged.
     """
     version = config.get("format_version", FORMAT_VERSION)
     config = config | {"out": ".", "format_version": version}
@@ -195,7 +208,10 @@ def _drop_unset(config: Raw) -> Raw:
 
 
 def _absolute_study_paths(config: Raw, study: Study) -> Raw:
-    """Return a config with only the study's paths, made absolute, to be laid over `config`."""
+    """Return a config with only the study's paths, made absolute, to be laid over `config`.
+
+    They are each setup's paths, the plug-ins, and `cache`, the folder of shared text embeddings.
+    """
     paths_by_setup = [_absolute_setup_paths(setup) for setup in study.setups.values()]
     if config.get("setups"):
         setup_paths = {"setups": dict(zip(config["setups"], paths_by_setup, strict=True))}
@@ -212,8 +228,9 @@ def _absolute_study_paths(config: Raw, study: Study) -> Raw:
 def _absolute_setup_paths(setup: Setup) -> Raw:
     """Return a config with the absolute paths of a setup's data files and of any local encoder.
 
-    The files under "ood" hold out-of-distribution rows. An encoder that is not a folder is a name
-    on the Hugging Face Hub, and is left out.
+    "file" is a single table of data, and "files" has a table for each split. The files under "ood"
+    hold out-of-distribution rows. An encoder that is not a folder is a name on the Hugging Face
+    Hub, and is left out.
     """
     data = setup.data
     data_paths = {
@@ -229,10 +246,14 @@ def _absolute_setup_paths(setup: Setup) -> Raw:
 def _snakemake_arguments(
     study: Study, out: Path, cores: int | None, profile: str | None
 ) -> list[str]:
-    """Return the command-line arguments that make Snakemake run the config in the folder `out`."""
+    """Return the command-line arguments that make Snakemake run the config in the folder `out`.
+
+    With a Snakemake `profile`, such as "slurm", that decides where jobs run, and `cores` is unused.
+    """
     arguments = ["--profile", profile] if profile else ["--cores", str(cores or "all")]
-    # The library fairlib can do the training. It needs a Python environment of its own, which conda
-    # provides unless the user has named one.
+    # A setup's `engine` is the code that trains it, which may be the third-party library fairlib.
+    # That needs a Python environment of its own, which conda provides unless the user has named an
+    # interpreter in FAIRLIB_PYTHON.
     uses_fairlib = any(setup.engine == "fairlib" for setup in study.setups.values())
     if uses_fairlib and "FAIRLIB_PYTHON" not in os.environ:
         arguments += ["--software-deployment-method", "conda"]
@@ -243,7 +264,8 @@ def _snakemake_arguments(
 def _run_snakemake(arguments: list[str], forecast: Forecast) -> None:
     """Run Snakemake in this process with a progress display, and return only if it succeeds.
 
-    `forecast` has each job's expected time, from which the progress is estimated.
+    `forecast` has each job's expected time, from which the progress is estimated. `launch` starts
+    Snakemake on fairsure's workflow, and `WATCHED` is the name of an environment variable.
     """
     os.environ[WATCHED] = "1"  # This tells the workflow to leave printing the summary to us.
     logging.getLogger(LOGGER).addFilter(_is_worth_showing)
@@ -264,6 +286,7 @@ def _exit_quietly_on_interrupt() -> Iterator[None]:
     interrupted = threading.Event()
 
     def on_interrupt(*_: object) -> None:
+        """Record that Ctrl-C was pressed, and raise the usual exception."""
         interrupted.set()
         raise KeyboardInterrupt
 

@@ -1,9 +1,11 @@
 """This module shows the progress of a running Snakemake workflow by watching its folder.
 
-A `Forecast` has the workflow's `plan` of jobs, and an estimate of each job's time. A job's `stage`
-is its type, such as "train". While a job runs it has a folder in "cache/scratch", and it has
-finished when its `outputs` exist. Most outputs have a hash of the job's settings in their name. A
-*published* job writes files for the user under fixed names instead, such as the report.
+A `Forecast` has the workflow's `plan` of jobs, and in `costs()` an estimate of each job's
+`seconds`, by the job's id. `plan.folder` is the workflow's folder. A `Job` is one step of the
+workflow, with a unique `id`. Its `stage` is its type, such as "train". While a job runs it has a
+folder in "cache/scratch", and it has finished when its `outputs` exist. Most outputs have a hash of
+the job's settings in their name. A *published* job writes files for the user under fixed names
+instead, such as the report.
 """
 
 import threading
@@ -33,7 +35,7 @@ class ProgressTracker:
         published = [job for job in plan.jobs.values() if job.published and job.stage != "partial"]
         self.remaining_jobs = plan.unfinished() + published
         self.n_jobs = len(self.remaining_jobs)
-        self.done_seconds = 0.0  # The sum of the finished jobs' weights.
+        self.done_seconds = 0.0  # The sum of the finished jobs' expected times.
         self.start_time_by_job_id: dict[str, float] = {}
 
     def poll(self) -> tuple[float, str]:
@@ -62,6 +64,7 @@ class ProgressTracker:
     def _mark_finished(self, job: Job) -> None:
         """Take the job off the remaining ones, and count its expected time as done."""
         self.remaining_jobs = [other for other in self.remaining_jobs if other is not job]
+        # A "download" job may fetch the pretrained text encoder, and an "encode" job runs it.
         if job.stage == "download":  # The estimates improve once a text encoder's size is known.
             self.cost_by_job_id = self.forecast.costs()
         seconds = self._expected_seconds(job)
@@ -74,7 +77,10 @@ class ProgressTracker:
         return self.cost_by_job_id[job.id].seconds
 
     def _elapsed_seconds(self, job: Job) -> float:
-        """Return how long the job has run, assuming that it began one poll before it was seen."""
+        """Return how long the job has run, assuming that it began one poll before it was seen.
+
+        A poll is one look at the folder. The first call for a job records its start time.
+        """
         now = time.monotonic()
         return now - self.start_time_by_job_id.setdefault(job.id, now - POLL_SECONDS)
 
@@ -86,6 +92,7 @@ def show_workflow_progress(forecast: Forecast) -> Iterator[None]:
     block_ended = threading.Event()
 
     def poll_until_ended() -> None:
+        """Update the progress display at each poll, until the caller's block has ended."""
         with progress("Running") as report_progress:
             while not block_ended.wait(POLL_SECONDS):
                 report_progress(*tracker.poll())

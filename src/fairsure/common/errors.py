@@ -47,7 +47,8 @@ def short_list(names: Iterable[str], max_names: int = 8, width: int = 80) -> str
 def full_list(names: Iterable[str]) -> str:
     """Join up to a thousand names for a warning in the HTML report, which can collapse long text.
 
-    The names are separated by semicolons if any of them contains a comma.
+    The names are separated by semicolons if any of them contains a comma. For any further names,
+    the text refers the reader to the tables of results.
     """
     all_names = list(names)
     separator = "; " if any("," in name for name in all_names) else ", "

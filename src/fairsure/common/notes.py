@@ -3,6 +3,9 @@
 A warning is stored with the results as a `Note`, so that the tables and the report can show it.
 A *study* is one run of the training pipeline, and an *audit* analyses the predictions of an
 existing model. A *goal* is a guarantee that the user asks for, such as a limit on the error rate.
+
+`Json` is a dict with string keys. A *debiasing method* trains a classifier to serve all demographic
+groups more equally.
 """
 
 from dataclasses import dataclass, fields
@@ -43,7 +46,7 @@ class Tags:
     # The evaluation split: "imbalanced" is the held-out rows as given, and "balanced" is a
     # subsample of them with equally large groups in each class.
     eval_split: str | None = None
-    point: Json | None = None  # The hyperparameters, for one point of a grid search.
+    point: Json | None = None  # One combination of hyperparameters that a grid search tried.
 
     def as_dict(self) -> Json:
         """Return the tags that are not None, by name, without the fields that a subclass adds."""
@@ -53,7 +56,10 @@ class Tags:
     def note(
         self, kind: Kind, text: str, eval_split: str | None = None, split: str | None = None
     ) -> "Note":
-        """Make a warning with these tags. `eval_split`, if given, replaces the tag of that name."""
+        """Make a warning with these tags. `eval_split`, if given, replaces the tag of that name.
+
+        `kind` is its category, and `split` names the rows that it is about, such as "test".
+        """
         tags: Json = self.as_dict() | {"eval_split": eval_split or self.eval_split}
         return Note(kind=kind, text=text, split=split, **tags)
 

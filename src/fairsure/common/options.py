@@ -35,6 +35,8 @@ def setting(name: str, value: object = None) -> str:
         value: The value to suggest. True stands for a flag, and None names the setting alone.
 
     Example:
+        The setting "cost" weights the errors on a class, here the class "toxic" by 5.
+
         >>> setting("cost", {"toxic": 5})
         '--cost toxic=5'
         >>> with called_from_python():

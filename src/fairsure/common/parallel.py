@@ -2,6 +2,9 @@
 
 It spreads the analysis of existing models' predictions over a few cores. The jobs of the training
 pipeline do not need it, because Snakemake runs those in parallel.
+
+`with_progress(items, title)` yields the items while it shows a progress bar. A `FairsureError` is
+an error that the user can fix, which is printed without a traceback.
 """
 
 import multiprocessing
@@ -124,7 +127,10 @@ def _run_worker(
     next_index: "Synchronized[int]",
     pipe: Connection,
 ) -> None:
-    """Process items until none is left, and send each one's index with its result or exception."""
+    """Process items until none is left, and send each one's index with its result or exception.
+
+    `next_index` is a counter that all the workers share, so that each item is taken only once.
+    """
     parent_watcher = threading.Thread(target=_exit_with_parent, daemon=True)
     parent_watcher.start()
     while (index := _claim_index(next_index)) < len(items):

@@ -3,6 +3,9 @@
 Each *family* of classes, such as the debiasing methods or the uncertainty scores, has a base class
 that derives from `Registered` and keeps a registry of its own. A *plug-in* is a user's Python file
 that defines further members of a family.
+
+A `FairsureError` is an error that the user can fix. `setting(name, value)` writes an option for a
+message, as the user would type it.
 """
 
 import importlib
@@ -81,7 +84,7 @@ class Registered:
 
     @classmethod
     def saved_as(cls, name: str) -> type[Self]:
-        """Return the class whose name was read from a saved model.
+        """Return the family's class that a saved model refers to by this name.
 
         The name was valid when the model was saved, so an unknown one must belong to a plug-in
         that has not been loaded.

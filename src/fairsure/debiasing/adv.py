@@ -2,6 +2,12 @@
 
 A *discriminator* is a small network that predicts a row's demographic group from its *hidden
 state*, the input of the classifier's last layer. `Cells` holds the rows' classes and groups.
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. `grid` lists the hyperparameters that a grid
+search tries. A `Batch` has one training step's tensors. Among them are the rows' `hidden` states
+and their `groups`, as integer codes.
 """
 
 from __future__ import annotations
@@ -33,11 +39,19 @@ class Adv(Method):
     strength: float = 1.0  # the weight of the discriminators' loss in the classifier's
 
     def _diversity_weight(self) -> float:
-        """Return the weight of the penalty on similar discriminators. A single one needs none."""
+        """Return the weight of the penalty on similar discriminators. A single one needs none.
+
+        The penalty keeps several discriminators from learning the same hidden representation. A
+        subclass with several overrides this.
+        """
         return 0.0
 
     def start(self, cells: Cells, device: torch.device) -> None:
-        """Create the discriminators and their optimiser, before training begins."""
+        """Create the discriminators and their optimiser, before training begins.
+
+        `Discriminators` runs one or more of them as one module. Each has an output for every group,
+        and `device` is the classifier's.
+        """
         from fairsure.models.discriminators import Discriminators
         from fairsure.models.optimiser import Adam
 
@@ -52,7 +66,8 @@ class Adv(Method):
         That is its cross-entropy on the classes, minus `strength` times the discriminators' mean
         cross-entropy on the groups. The classifier therefore gains when they do badly.
         """
-        # The discriminators minimise cross-entropy plus the diversity penalty.
+        # `minimise` takes one optimiser step. The discriminators' own loss is their cross-entropy,
+        # plus a penalty on similar hidden layers if there are several of them.
         self.optimiser.minimise(
             self.discriminators.training_loss(batch.hidden.detach(), batch.groups)
         )

@@ -1,7 +1,14 @@
 """This module debiases by automatic feature reweighting (Qiu et al. 2023), which needs no groups.
 
 It tunes the last `Layer` of a trained network, which maps *hidden states* (rows × hidden units) to
-logits. The rows that the network finds hard get most weight, since they tend to be of minorities.
+logits. The rows that the network finds hard get most weight, since they tend to be of minority
+demographic groups.
+
+A `PostHoc` method starts from a network that was trained with no debiasing. Its hook `layers`
+returns candidates for a new last layer, of which the caller keeps the best on the validation rows.
+A `Layer` has a `weight` (classes × hidden units) and a `bias`. `States` holds some rows' hidden
+states and class codes (`labelled`), and the network's own last `layer`. `grid` lists the
+hyperparameters that a grid search tries.
 """
 
 from collections.abc import Iterator
@@ -33,10 +40,11 @@ class AutomaticFeatureReweighting(PostHoc):
 
     gamma: float | None = None  # how much more the hard rows weigh; None tries all of GAMMA_GRID
     penalty: float = 0.0  # the weight of the squared distance from the original layer in the loss
-    steps: int = 500
+    steps: int = 500  # of gradient descent
     learning_rate: float = 0.01
 
     def __post_init__(self) -> None:
+        """Refuse hyperparameters that are out of range."""
         gamma = 0 if self.gamma is None else self.gamma
         if min(self.steps, self.learning_rate) <= 0 or min(gamma, self.penalty) < 0:
             raise ValueError("steps and learning_rate must be above 0, gamma and penalty 0 or more")
@@ -45,7 +53,8 @@ class AutomaticFeatureReweighting(PostHoc):
         """Return the network's original layer, and snapshots of its tuning for each gamma.
 
         The caller chooses among them on the validation rows, which amounts to early stopping. A
-        layer's `options` record the settings that gave it.
+        layer's `options` record the settings that gave it. A *snapshot* is the layer as it is after
+        some step. `validation` and `rng` are not used here.
         """
         hidden, labels = train.labelled  # of all rows, whether or not their group is known
         original_layer = train.layer
@@ -60,8 +69,9 @@ class AutomaticFeatureReweighting(PostHoc):
     ) -> Iterator[Layer]:
         """Run full-batch gradient descent with a clipped gradient, and yield snapshots of it.
 
-        The loss is the weighted cross-entropy, plus `penalty` times the squared distance from the
-        original layer.
+        A *snapshot* is the layer as it is after some step. The loss is the cross-entropy, with more
+        weight on the hard rows the larger `gamma` is, plus `penalty` times the squared distance
+        from the original layer.
         """
         row_weights = weight_hard_rows(original_layer.logits(hidden), labels, gamma)
         # The parameters are classes × (hidden units + 1), with the bias in the last column.
@@ -86,7 +96,8 @@ class AutomaticFeatureReweighting(PostHoc):
 def weight_hard_rows(logits: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarray:
     """Weight each row by exp(−gamma × its true class's probability) / that class's size.
 
-    The weights are scaled to sum to 1.
+    A row is *hard* if the network gives its true class a low probability. The weights are scaled to
+    sum to 1.
     """
     true_class_probabilities = softmax(logits)[np.arange(len(labels)), labels]
     # The shift cancels in the scaling, and keeps a large gamma from rounding every weight to 0.

@@ -8,7 +8,10 @@ The default hooks change nothing. These terms are used:
 - A row is *ungrouped* if its group is unknown, or has too few rows to be compared with the others.
   A method that needs groups is given only the *grouped* rows, numbered from 0. The training loop
   adds the ungrouped ones to its batches.
-- A row's *hidden state* is the input of the network's last layer, which is a linear `Layer`.
+- A row's *hidden state* is the input of the network's last layer, which is a linear `Layer` with a
+  `weight` (classes × hidden units) and a `bias`.
+- A *hook* is a method of `Method` that the training loop calls, and that a subclass may override.
+- `Registered` is a base class that lets users look its subclasses up by their `name`.
 """
 
 from __future__ import annotations
@@ -143,12 +146,19 @@ class Method(Registered):
 
     @classmethod
     def ignores_groups(cls) -> bool:
-        """Return whether it needs no groups in training, because it says so or does nothing."""
+        """Return whether the method can be trained without knowing the training rows' groups.
+
+        That is so if it sets `needs_training_groups` to False. It is also so if it changes nothing,
+        because it overrides no training hook and is not a `PostHoc`, which replaces the last layer.
+        """
         changes_model = issubclass(cls, PostHoc) or any(map(cls.overrides, TRAINING_HOOKS))
         return not (changes_model and cls.needs_training_groups)
 
     def pilot(self, cells: Cells, train_plainly: Callable[[int], np.ndarray]) -> None:
-        """Train a throwaway model before the first epoch, and keep what `batches` needs of it.
+        """Train a pilot model, which is a throwaway one, before the real model's first epoch.
+
+        A method that overrides this stores on `self` what its `batches` hook will need, such as the
+        rows that the pilot model got wrong. The default does nothing.
 
         Args:
             cells: The class and group of each training row.
@@ -174,7 +184,7 @@ class Method(Registered):
         return np.arange(len(cells))
 
     def weights(self, cells: Cells) -> np.ndarray:
-        """Return the weight of each training row's loss. This is called once.
+        """Return the weight of each training row's loss, by default 1. This is called once.
 
         Args:
             cells: The class and group of each training row.

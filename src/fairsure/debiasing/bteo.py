@@ -2,6 +2,11 @@
 
 A *cell* is the rows of one class in one group. `Cells` holds each row's class (`labels`) and group
 (`groups`), and the number of rows in each cell (`sizes`, classes × groups).
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. BTEO stands for balanced training for equal
+opportunity.
 """
 
 import numpy as np
@@ -23,7 +28,8 @@ class Bteo(Method):
     def rows(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
         """Resample each cell with replacement, and return the positions of the rows to train on.
 
-        With `reweight`, every row is used once.
+        Each cell is drawn to the mean size of its class's non-empty cells. `cells.members()` gives
+        the row positions by class and group. With `reweight`, every row is used once.
         """
         if self.reweight:
             return super().rows(cells, rng)
@@ -46,7 +52,5 @@ class Bteo(Method):
 
 
 def _mean_cell_size_by_class(cells: Cells) -> np.ndarray:
-    """Return the mean size of each class's non-empty cells. `divide_or_nan` gives NaN if it has
-    none.
-    """
+    """Return the mean size of each class's non-empty cells, or NaN for a class with no rows."""
     return divide_or_nan(cells.sizes.sum(axis=1), (cells.sizes > 0).sum(axis=1))

@@ -2,6 +2,11 @@
 
 A *cell* is the rows of one class in one demographic group. `Cells` holds each row's class
 (`labels`) and group (`groups`), and the number of rows in each cell (`sizes`, classes × groups).
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. BTJ stands for balanced training with joint
+balance, which balances classes and groups together. `len(cells)` is the number of rows.
 """
 
 import numpy as np

@@ -2,6 +2,9 @@
 
 A *discriminator* is a small network that predicts a row's demographic group from the classifier's
 hidden state. `Adv` trains the classifier to make it fail, with a weight of `strength` in the loss.
+
+`STRENGTH_GRID` has the weights that a grid search tries. Users choose the method by its `name`, and
+reports show its `title` at the position `order`.
 """
 
 from fairsure.debiasing.adv import STRENGTH_GRID, Adv

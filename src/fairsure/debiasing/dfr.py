@@ -3,6 +3,13 @@
 It refits the last `Layer` of a trained network, which maps *hidden states* (rows × hidden units) to
 logits. A *cell* is the rows of one class in one demographic group. `Cells` holds each row's class
 (`labels`) and group, and the number of rows in each cell (`sizes`, classes × groups).
+
+A `PostHoc` method starts from a network that was trained with no debiasing. Its hook `layers`
+returns candidates for a new last layer, of which the caller keeps the best on the validation rows.
+A `Layer` has a `weight` (classes × hidden units) and a `bias`, and `options` that record the
+settings which gave it. `States` holds some rows' `hidden` states and their `cells`.
+`cells.members()` gives the row positions of each cell that has rows. `grid` lists the
+hyperparameters that a grid search tries.
 """
 
 import warnings
@@ -32,13 +39,16 @@ class DeepFeatureReweighting(PostHoc):
     subsets: int = 20  # the number of random subsets whose fits are averaged
 
     def __post_init__(self) -> None:
+        """Refuse hyperparameters that are out of range."""
         if self.subsets < 1 or (self.c is not None and self.c <= 0):
             raise ValueError("c and subsets must be above 0")
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
         """Return a candidate layer for each C: the mean of its L1 logistic fits to the subsets.
 
-        There are none if a class has no rows, or if there are fewer than two groups to balance.
+        The subsets are drawn from `train`, with equally large cells, and `validation` is not used.
+        There are no candidates if a class has no rows, or if there are fewer than two groups that
+        have any rows.
         """
         hidden = train.hidden.astype(float)
         cells = train.cells
@@ -78,7 +88,8 @@ def draw_balanced_subset(cells: Cells, rng: np.random.Generator) -> np.ndarray:
 def _fit_l1_logistic(features: np.ndarray, labels: np.ndarray, c: float) -> np.ndarray:
     """Fit an L1 logistic regression of each class against the rest.
 
-    The result is classes × (features + 1), with the bias in the last column.
+    `c` is the inverse strength of the penalty. The result is classes × (features + 1), with the
+    bias in the last column.
     """
     from sklearn.linear_model import LogisticRegression
 

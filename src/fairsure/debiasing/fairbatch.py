@@ -1,7 +1,14 @@
 """This module debiases with FairBatch, which adapts how often each demographic group is sampled.
 
 A *cell* is the rows of one class in one group. `Cells` holds the training rows' classes and groups,
-and the number of rows in each cell (`sizes`, classes × groups).
+and the number of rows in each cell (`sizes`, classes × groups). `cells.members()` gives the row
+positions of each cell that has rows, and `cells.totals` sums a value of each row within each cell.
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. `grid` lists the hyperparameters that a grid
+search tries. An `Epoch` gives the `batches` hook the training rows' `cells`, the `batch_size` and a
+random generator `rng`. Its `losses()` computes every training row's current loss.
 """
 
 from __future__ import annotations
@@ -32,11 +39,12 @@ class FairBatch(Method):
     step: float = 0.1  # how far a share moves in an epoch
 
     def start(self, cells: Cells, device: torch.device) -> None:
-        """Begin with each group's actual share of its class, or 0 in a class with no rows."""
+        """Begin with each group's actual share of its class, or 0 in a class with no rows.
+
+        This hook is called once, before training. The network's `device` is not needed here.
+        """
         class_sizes = cells.sizes.sum(axis=1, keepdims=True)
-        self.shares = np.nan_to_num(
-            divide_or_nan(cells.sizes, class_sizes)
-        )  # `divide_or_nan` is NaN for 0 / 0
+        self.shares = np.nan_to_num(divide_or_nan(cells.sizes, class_sizes))
 
     def update_shares(self, cells: Cells, row_losses: np.ndarray) -> None:
         """In each class, move the share of the group whose mean loss is furthest from the class's.

@@ -1,6 +1,13 @@
 """This module debiases by penalising the differences between demographic groups' losses.
 
 A *cell* is the rows of one class in one group.
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. `grid` lists the hyperparameters that a grid
+search tries. A `Batch` has one training step's tensors. `batch.losses` has each row's
+cross-entropy. `batch.cell_totals` sums such values within each cell, and `batch.cell_sizes` counts
+the rows, both as classes × groups.
 """
 
 from __future__ import annotations

@@ -2,7 +2,15 @@
 
 It minimises the loss of the worst *cell*, which is the rows of one class in one demographic group.
 `Cells` holds each training row's class (`labels`) and group (`groups`), and the number of rows in
-each cell (`sizes`, classes × groups).
+each cell (`sizes`, classes × groups). `len(cells)` is the number of rows.
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. `grid` lists the hyperparameters that a grid
+search tries. An `Epoch` gives the `batches` hook the training rows' `cells`, the `batch_size` and a
+random generator `rng`. A `Batch` has one training step's tensors. `batch.losses` has each row's
+cross-entropy. `batch.cell_totals` sums such values within each cell, and `batch.cell_sizes` counts
+the rows, both as classes × groups.
 """
 
 from __future__ import annotations
@@ -31,7 +39,11 @@ class GroupDro(Method):
     step: float = 0.01  # the learning rate of the cells' weights
 
     def start(self, cells: Cells, device: torch.device) -> None:
-        """Begin with equal weights for the cells that have rows, and none for the empty ones."""
+        """Begin with equal weights for the cells that have rows, and none for the empty ones.
+
+        This hook is called once, before training. `log_weights` is classes × groups, on the
+        network's `device`, and `loss` scales the weights to sum to 1.
+        """
         import torch
 
         self.log_weights = torch.tensor(np.where(cells.sizes, 0, -np.inf), device=device).float()

@@ -4,6 +4,12 @@ It refits the last `Layer` of a trained network, which maps *hidden states* (row
 logits. A *probe* is a logistic regression that predicts a row's demographic group from its hidden
 state. `States` holds some rows' hidden states, and in `cells` their classes (`labels`), their
 `groups`, and the number of rows of each class in each group (`sizes`, classes × groups).
+
+A `PostHoc` method starts from a network that was trained with no debiasing. Its hook `layers`
+returns candidates for a new last layer, of which the caller keeps the best on the validation rows.
+`grid` lists the hyperparameters that a grid search tries. `Logistic(features, targets, balanced)`
+prepares an L2 logistic regression. Its `fit(basis, c)` returns a `Layer` (a `weight` and a `bias`)
+whose weights lie in the span of the columns of `basis`.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
@@ -42,7 +48,7 @@ class Inlp(PostHoc):
 
     reweight: bool = False  # whether a probe gives every group the same total weight
     by_class: bool = False  # whether each class has its own probe, fitted on its rows alone
-    rounds: int = 190
+    rounds: int = 190  # the most probes that are tried
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
         """Return a candidate last layer for each projection, for the caller to choose from.
@@ -86,7 +92,8 @@ class Inlp(PostHoc):
     def _make_probes(self, train: States, validation: States) -> list[_Probe]:
         """Make one probe for all rows, or with `by_class` one for each class that can have one.
 
-        Such a class has training rows in at least two groups, and has validation rows.
+        Such a class has at least one training row in each of two or more groups, and at least one
+        validation row.
         """
         from fairsure.models.logistic import Logistic
 

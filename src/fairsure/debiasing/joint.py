@@ -3,6 +3,12 @@
 A *cell* is the rows of one class in one group, and `Cells.sizes` counts them (classes × groups).
 The model predicts cells, and a weighted sum of a class's cell probabilities is that class's score.
 The *dial*, from 0 to 1, is how strongly the weights make up for unequal cell sizes.
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. "Standard" is the name of that default. A
+`Batch` has one training step's tensors. Its `labels` and `groups` are the rows' class and group
+codes, and its `outputs` are those of the last layer.
 """
 
 from __future__ import annotations

@@ -1,7 +1,13 @@
-"""This module debiases by "just train twice" (Liu et al. 2021), which needs no training groups.
+"""This module debiases by "just train twice" (Liu et al. 2021), which needs no group labels.
 
-A first model is trained briefly. The rows that it gets wrong tend to be of minority groups, so the
-final model is shown them more often.
+A first model is trained briefly. The rows that it gets wrong tend to be of minority demographic
+groups, so the final model is shown them more often.
+
+`Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
+they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
+and reports show its `title` at the position `order`. `grid` lists the hyperparameters that a grid
+search tries. The hook `pilot` runs before the first epoch, and is given the training rows' classes
+and groups as `Cells`. An `Epoch` gives the hook `batches` the positions of the `rows` to train on.
 """
 
 from collections.abc import Callable
@@ -29,6 +35,7 @@ class JustTrainTwice(Method):
     upweight: int = 4  # how many times an epoch the final model sees each of those rows
 
     def __post_init__(self) -> None:
+        """Refuse hyperparameters that are out of range."""
         if min(self.epochs, self.upweight) < 1:
             raise ValueError("epochs and upweight must be 1 or more")
 
@@ -41,6 +48,9 @@ class JustTrainTwice(Method):
         self.errors = train_plainly(self.epochs).argmax(axis=1) != cells.labels
 
     def batches(self, epoch: Epoch) -> list[np.ndarray]:
-        """Return shuffled batches of row positions, with each wrong row `upweight` times in all."""
+        """Return shuffled batches of row positions, with each wrong row `upweight` times in all.
+
+        A row is *wrong* if the first model misclassified it. Every other row appears once.
+        """
         n_copies = np.where(self.errors[epoch.rows], self.upweight, 1)
         return super().batches(replace(epoch, rows=np.repeat(epoch.rows, n_copies)))

@@ -2,7 +2,14 @@
 
 It refits the last layer of a trained network, which maps *hidden states* (rows × hidden units) to
 logits. `States` holds some rows' hidden states, and in `cells` their classes and demographic
-groups. A `Layer` is any affine map, and its method `logits` applies it.
+groups. A `Layer` is any affine map, with a `weight` (outputs × inputs) and a `bias`, and its method
+`logits` applies it.
+
+A `PostHoc` method starts from a network that was trained with no debiasing. Its hook `layers`
+returns candidates for a new last layer, of which the caller keeps the best on the validation rows.
+The *eraser* is the affine map that removes the group from a hidden state. `Logistic(features,
+targets).fit(basis)` fits an L2 logistic regression within the span of the columns of `basis`, and
+returns a `Layer`.
 """
 
 import numpy as np
@@ -22,7 +29,10 @@ class Leace(PostHoc):
     order = 8
 
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
-        """Return one new last layer: the eraser, and then a logistic regression for the class."""
+        """Return one new last layer: the eraser, and then a logistic regression for the class.
+
+        The two affine maps are composed into one. `validation` and `rng` are not used.
+        """
         from fairsure.models.logistic import Logistic
 
         eraser = fit_eraser(train)
@@ -41,12 +51,13 @@ def fit_eraser(train: States) -> Layer:
     from concept_erasure import LeaceFitter
 
     cells = train.cells.without_absent_groups()  # this renumbers the groups that have rows
-    # The package's default tolerance would leave a weakly encoded group in place.
+    # Singular values under `svd_tol` are ignored. The package's default for it would leave a weakly
+    # encoded group in place.
     fitter = LeaceFitter(train.hidden.shape[1], cells.n_groups, dtype=torch.float64, svd_tol=1e-6)
     for start in range(0, len(cells), ROWS_PER_CHUNK):
         rows = slice(start, start + ROWS_PER_CHUNK)
         one_hot_groups = np.eye(cells.n_groups)[cells.groups[rows]]
         fitter.update(torch.tensor(train.hidden[rows]).double(), torch.tensor(one_hot_groups))
-    projection = fitter.eraser.P.numpy()
+    projection = fitter.eraser.P.numpy()  # the package's name for the projection matrix
     mean_hidden = fitter.mean_x.numpy()
     return Layer(weight=projection, bias=mean_hidden - projection @ mean_hidden)
