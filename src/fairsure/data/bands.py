@@ -3,6 +3,8 @@
 A *band* is a range of values, and the *edges* are the values at which a new band starts. The edges
 35 and 50 give the groups "under 35", "35 to under 50" and "50 and over". A `Sheet` is a user's
 table. Its `parse_numbers` returns a column as floats, with a mask of the rows that hold other text.
+Its `strings` returns a column as text, its `source` names the file, and `sheet[mask]` selects rows.
+`setting` writes an option's name, and any value, as the user would type them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +25,11 @@ Bands = dict[str, list[float]]
 
 
 def bands_of(specification: str | Iterable[str] | Mapping[str, Any]) -> Bands:
-    """Parse the user's bands: texts such as "age=35,50" and "zip=none", or a mapping by column."""
+    """Parse the user's option `bands` into the edges of each column.
+
+    It is one or more texts such as "age=35,50", or a mapping from columns to their edges.
+    "postcode=none" gives no edges, which says that each number in that column is a group.
+    """
     unparsed_by_column: dict[str, Any] = {}
     if isinstance(specification, Mapping):
         unparsed_by_column.update(specification)
@@ -80,8 +86,9 @@ def read_bands(sheet: Sheet, column: str, edges: Sequence[float]) -> pd.Categori
 def refuse_measurement(sheet: Sheet, column: str, groups: pd.Categorical) -> None:
     """Raise an error if a group column holds many distinct numbers, and suggest bands for it.
 
-    Such a column is probably a continuous measurement. Taken as groups, it would give many small
-    ones, whose error rates differ widely by chance alone.
+    `groups` has the column's value in each row. Such a column is probably a continuous measurement.
+    Taken as groups, it would give many small ones, whose error rates differ widely by chance alone.
+    `SelectiveClassifier`, which the message names, is fairsure's scikit-learn estimator.
     """
     group_count = len(groups.categories)
     if group_count <= MAX_NUMERIC_GROUPS:

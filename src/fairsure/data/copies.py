@@ -6,8 +6,9 @@ bound: to count copies as independent, or to count a naturally common row only o
 
 A *pattern* is one distinct combination of values, which equal rows share. A row's *twins* are the
 other rows with its pattern. `rows` is always a frame with each row's class in "label", and a column
-for each way of grouping the rows, such as by sex. Both finders return an integer code for each
-row's unit, or None if there are next to no copies.
+for each way of grouping the rows, such as by sex. `attribute_columns` lists the latter. Both
+`find_copies` functions return an integer code for each row's unit, or None if copies are at most
+`MAX_IGNORED_COPY_SHARE` of the rows.
 """
 
 import math
@@ -30,7 +31,8 @@ MAX_CHANCE_TWINS = 0.01
 # If such copies are above this share of the rows, the data was resampled, and a looser limit holds.
 RESAMPLED_COPY_SHARE = 0.03
 MAX_CHANCE_TWINS_IF_RESAMPLED = 1.0
-# More rows than this with one output come from a tree's leaf, a default or a saturated score.
+# More rows than this with one output are not copies. They share a decision tree's leaf, a default
+# value, or a probability that has reached 0 or 1.
 MAX_COPIES_OF_OUTPUT = 50
 # Matches one word, such as "nurse" or "42". Thai, Japanese and Chinese are written without spaces,
 # so there it matches one character, such as "中".
@@ -41,8 +43,10 @@ MAX_TEXTS_FOR_WORD_COUNTS = 20_000
 def columns_for_copies(sheet: Sheet, names: Iterable[str]) -> list[np.ndarray]:
     """Read the named columns of a user's table as arrays to compare, skipping any that it lacks.
 
-    A column is read as numbers if it holds nothing else, and otherwise as text. A column of vectors
-    gives one array for each of their dimensions.
+    A `Sheet` is such a table. Its `parse_numbers` gives a column as floats, with a mask of the rows
+    that hold other text. A column is read as numbers if it holds nothing else, and otherwise as
+    text. A column of vectors (a list of numbers in each row) gives one array for each of their
+    dimensions.
     """
     arrays: list[np.ndarray] = []
     for name in dict.fromkeys(names):
@@ -90,9 +94,10 @@ def find_copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray 
 def find_copies_by_output(outputs: np.ndarray, rows: pd.DataFrame) -> np.ndarray | None:
     """Find copies where only a model's outputs are known, as an array of rows × outputs.
 
-    Trees and rounding often give different rows the same output. Such rows differ in their labels
-    about as often as rows with neighbouring outputs do, whereas copies never differ. So repeated
-    outputs are taken for copies only if, over all rows, they disagree far less than neighbours.
+    Decision trees and rounding often give different rows the same output. Such rows differ in their
+    labels about as often as rows with neighbouring outputs do, whereas copies never differ. So
+    repeated outputs are taken for copies only if, over all rows, they disagree far less than
+    neighbours.
     """
     patterns = _encode_patterns(pd.DataFrame(outputs))
     pattern_sizes = np.bincount(patterns)
@@ -138,7 +143,10 @@ def _encode_labelled_patterns(patterns: np.ndarray, rows: pd.DataFrame) -> np.nd
 
 
 def _are_repeats_negligible(sizes: np.ndarray) -> bool:
-    """Return whether almost no row repeats another, given the rows of each pattern or unit."""
+    """Return whether the rows that repeat another are few enough to ignore.
+
+    `sizes` has the number of rows of each pattern or unit.
+    """
     repeat_count = sizes.sum() - len(sizes)
     return bool(repeat_count <= MAX_IGNORED_COPY_SHARE * sizes.sum())
 
@@ -146,7 +154,8 @@ def _are_repeats_negligible(sizes: np.ndarray) -> bool:
 def _encode_units(patterns: np.ndarray, is_copy: np.ndarray) -> np.ndarray | None:
     """Give each row a unit's code: copies with one pattern share it, and any other row is alone.
 
-    Both arrays have a value for each row. The result is None if there are next to no copies.
+    Both arrays have a value for each row. The result is None if the copies are few enough to
+    ignore.
     """
     unshared_codes = -1 - np.arange(len(patterns))  # Being negative, they equal no pattern's code.
     units = pd.factorize(np.where(is_copy, patterns, unshared_codes))[0]
@@ -158,10 +167,12 @@ def _expected_twins(
 ) -> np.ndarray:
     """Estimate, for each repeated pattern, how many rows would have it by chance.
 
-    The estimate treats the columns as independent: it is the number of rows times the probability
-    of each of the pattern's values. Those come from the distinct rows, so that copies do not make
-    their own values look common. Further columns could only lower an estimate, so they are skipped
-    once it is below `MAX_CHANCE_TWINS`. A pattern that occurs once gets infinity.
+    `table` has the model's inputs, `patterns` each row's pattern code, and `pattern_sizes` each
+    pattern's number of rows. The estimate treats the columns as independent: it is the number of
+    rows times the probability of each of the pattern's values. Those come from the distinct rows,
+    so that copies do not make their own values look common. Further columns could only lower an
+    estimate, so they are skipped once it is below `MAX_CHANCE_TWINS`. A pattern that occurs once
+    gets infinity.
     """
     distinct_rows = table[~pd.Series(patterns).duplicated().to_numpy()]  # one for each pattern
     is_repeated = pattern_sizes > 1
@@ -212,11 +223,16 @@ def _text_probabilities(texts: pd.Series, corpus: pd.Series) -> list[float]:
 
 
 def _distinct_words(text: object) -> set[str]:
+    """Return the set of words in a text, as `WORD` matches them."""
     return set(WORD.findall(str(text)))
 
 
 def copies_note(units: np.ndarray) -> str:
-    """Write the warning that says how many rows are copies, given the code of each row's unit."""
+    """Write the warning that says how many rows are copies, given the code of each row's unit.
+
+    `setting` writes the option `unit` with the value "none" as the user would type it. That option
+    makes every row count as independent.
+    """
     copy_count = len(units) - len(np.unique(units))
     return (
         f"{copy_count:,} of {len(units):,} rows are copies of another. A row and its copies are "

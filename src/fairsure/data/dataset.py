@@ -1,13 +1,20 @@
 """This module reads a user's labelled files into the rows and model inputs that a study trains on.
 
 A *study* is one run of the training pipeline. An *attribute* is one way to group the rows, such as
-by sex. A *unit* is a set of rows that are not independent, such as one patient's or the copies of a
-row. *Calibration* rows are those on which error bounds are certified, and *reweighting* rows are
-validation rows that are set aside to refit a network's last layer on.
+by sex. The frame has each row's group under it in a column such as "group:sex", and
+`attribute_columns` lists those columns. A *unit* is a set of rows that are not independent, such as
+one patient's or the copies of a row. *Calibration* rows are those on which confidence bounds on the
+error rates are computed, and *reweighting* rows are validation rows that are set aside to refit a
+network's last layer on.
 
 A `Sheet` is one file's table as it was given. `Rows` holds the checked labels, groups and splits of
 all files in its `frame`, and the files themselves in its `sheets`. An `Input` turns the columns
 that a model reads, which are either a text or a table of features, into values for the model.
+`rows.by_file(mask)` pairs each sheet with its own rows of a mask, and `rows.describe` writes a
+warning for each file that has such rows. The split "all" means that the user gave none.
+
+`normalise_name` gives the form in which names are compared, without case or surrounding spaces.
+`short_list` joins the first few names for a message.
 """
 
 from dataclasses import dataclass, field
@@ -54,12 +61,12 @@ class ColumnSettings:
         by: Columns that each make an attribute of their own.
         identities: Yes/no columns that each make an attribute with two groups.
         columns: The names of all columns in order, for a file that has no header.
-        cut: A threshold that makes two classes of a numeric label.
+        cut: A threshold that makes two classes of a numeric label: below it, and from it up.
         missing: The words that stand for a missing label or group, such as "NA".
         unit: The unit column. With None, copies of a row are looked for and made one unit. With
             "none" or "", every row is taken to be independent.
         time: The column by which the latest rows are held out.
-        bands: For a numeric group column, the values at which it is cut into ranges.
+        bands: By numeric group column, the values at which it is cut into ranges, such as ages.
     """
 
     label: str
@@ -81,14 +88,20 @@ class ColumnSettings:
 
     @property
     def layout(self) -> Layout:
-        """The settings that say how a file is written."""
+        """The settings that say how a file is written, in the record that the file readers take."""
         return Layout(
             encoding=self.encoding, decimal=self.decimal, columns=self.columns, missing=self.missing
         )
 
     @property
     def roles(self) -> ColumnRoles:
-        """The settings that say which columns hold the label, groups, split, unit and time."""
+        """The settings that say which columns hold the label, groups, split, unit and time.
+
+        `Rows.read` takes them as a `ColumnRoles`. In that, `groups.columns` lists all group
+        columns, and `columns` all the columns that have a role. `crossed` columns are combined into
+        one attribute. `has_classes` says that the labels are classes, even if they look like a
+        continuous number.
+        """
         groups = GroupColumns(
             crossed=self.group, by=self.by, identities=self.identities, bands=self.bands
         )
@@ -108,7 +121,7 @@ class ColumnSettings:
         """The subclass of `Input` that these settings ask for, which by default reads a text.
 
         Each subclass is registered under the name of the setting that asks for it, which is
-        "features" or "text".
+        "features" or "text". `Input.known()` gives the subclasses by that name.
         """
         for setting_name, input_class in Input.known().items():
             if getattr(self, setting_name):
@@ -122,19 +135,26 @@ class ColumnSettings:
         return np.ravel(name_or_names).tolist() if name_or_names else ["text"]
 
     def open(self, path: Path, limit: int | None = None) -> Sheet:
-        """Read a file's first `limit` rows, or all of them. The expected names find its header."""
+        """Read a file's first `limit` rows, or all of them.
+
+        The header is taken to be the row that has most of the expected column names.
+        """
         expected_columns = [self.label, *self.roles.groups.columns, *self.asked_inputs]
         return Sheet.read(path, expected_columns, self.layout, limit)
 
     def inputs(self, sheet: Sheet) -> list[str]:
-        """List the columns that the model is to read, with any patterns expanded."""
+        """List the columns that the model is to read, with patterns such as "x*" expanded.
+
+        A pattern never takes in a column that has another role, such as the label.
+        """
         return self.input_kind.select_columns(sheet, self.asked_inputs, self.roles.columns)
 
     def check(self, sheet: Sheet, file_split: str) -> None:
-        """Raise an error if a file lacks a named column, or if the label has a second role.
+        """Raise an error if a file lacks a column that these settings name.
 
-        `file_split` is the split that the whole file was given as, or "all". Only a file of
-        training rows may have no group columns, and it must then lack all of them.
+        It is an error too if the label column is also a group or input column. `file_split` is the
+        split that the whole file was given as, or "all". Only a file of training rows may have no
+        group columns, and it must then lack all of them.
         """
         group_columns = self.roles.groups.columns
         input_columns = self.inputs(sheet)
@@ -142,6 +162,7 @@ class ColumnSettings:
         if file_split != "train" or any(name in sheet for name in group_columns):
             required += group_columns
         required += [*self.categorical, *input_columns]
+        # `names_a_column` is False for None, "" and "none".
         unit_column = self.unit if names_a_column(self.unit) else None
         required += [name for name in (self.split, self.time, unit_column) if name]
         for name in required:
@@ -179,7 +200,7 @@ def read_dataset(
     min_group: int = 0,
     reweighting: bool = False,
 ) -> Dataset:
-    """Read and check a study's files, draw the missing splits, and read the model's inputs.
+    """Read a study's files, assign rows to any splits not given, and read the model's inputs.
 
     Args:
         files: A file for each split, or a single file under the key "all".
@@ -192,12 +213,16 @@ def read_dataset(
     """
     rows = _read_rows(files, columns)
     if calibration_share:
-        rows.refuse_unnamed_unit()  # Error bounds must know if rows with one id belong together.
+        # The bounds assume independent rows. So this raises an error if a column looks like a
+        # repeated id, and the user has not said whether it is the unit.
+        rows.refuse_unnamed_unit()
     input_columns, id_notes = _choose_input_columns(rows, columns)
+    # The units come from the user's unit column or, if `unit` is None, from copies of rows.
     rows = rows.with_units(lambda _: _find_copies_by_input(rows, input_columns))
 
     # "group" is the combination of a row's groups under all attributes.
     frame = rows.frame.assign(group=joint_groups(rows.frame, min_group))
+    # This is False if no training row has a known group.
     has_training_groups = not lacks_training_groups(frame)
     frame["split"] = split_for_study(frame, seed, calibration_share, reweighting)
     is_training = (frame["split"] == "train").to_numpy()
@@ -207,7 +232,7 @@ def read_dataset(
         for column in ("group", *attribute_columns(frame)):
             frame[column] = frame[column].mask(is_training)
 
-    sheet, is_training_in_file = _file_with_most(rows, is_training)
+    sheet, is_training_in_file = _file_with_most_selected(rows, is_training)
     training_sheet = sheet[is_training_in_file]
     model_input = columns.input_kind.fit(training_sheet, input_columns, columns.categorical)
     inputs_by_file = [model_input.read(sheet) for sheet in rows.sheets]
@@ -240,25 +265,28 @@ def _read_rows(files: dict[str, Path], columns: ColumnSettings) -> Rows:
         columns.check(sheet, file_split)
     rows = Rows.read(sheets, columns.roles)
     for sheet, is_ood in rows.by_file((rows.frame["split"] == "ood").to_numpy()):
+        # This raises an error that points to the marked rows, if there are any.
         sheet.refuse(rows.roles.split, is_ood, "an OOD split", "Give those rows with --ood.")
     return rows
 
 
-def _file_with_most(rows: Rows, is_selected: np.ndarray) -> tuple[Sheet, np.ndarray]:
-    """Return the sheet of the file with the most selected rows, and its stretch of the mask."""
+def _file_with_most_selected(rows: Rows, is_selected: np.ndarray) -> tuple[Sheet, np.ndarray]:
+    """Return the sheet of the file with the most selected rows, and the mask for just its rows."""
     return max(rows.by_file(is_selected), key=lambda sheet_and_mask: sheet_and_mask[1].sum())
 
 
 def _choose_input_columns(rows: Rows, columns: ColumnSettings) -> tuple[list[str], list[str]]:
     """Return the columns that the model reads, and a warning if id columns were left out.
 
-    They are chosen from the file with the most training rows. Rows whose split is still "all" count
-    as training rows. A column that the user gave by name, and not by a pattern, is always kept.
+    An id column, such as a case number, identifies rows and so can leak the label. The columns are
+    chosen from the file with the most training rows. Rows whose split is still "all" count as
+    training rows. A column is always kept if the setting `features` or `categorical` has its exact
+    name, and not just a pattern such as "x*".
     """
-    sheet, _ = _file_with_most(rows, rows.frame["split"].isin(["train", "all"]).to_numpy())
+    sheet, _ = _file_with_most_selected(rows, rows.frame["split"].isin(["train", "all"]).to_numpy())
     candidates = columns.inputs(sheet)
-    named_by_user = [*columns.asked_inputs, *columns.categorical]
-    id_columns = columns.input_kind.find_id_columns(sheet, candidates, named_by_user)
+    exactly_named = [*columns.asked_inputs, *columns.categorical]
+    id_columns = columns.input_kind.find_id_columns(sheet, candidates, exactly_named)
     if not id_columns:
         return candidates, []
     warning = (
@@ -271,7 +299,11 @@ def _choose_input_columns(rows: Rows, columns: ColumnSettings) -> tuple[list[str
 
 
 def _find_copies_by_input(rows: Rows, input_columns: list[str]) -> np.ndarray | None:
-    """Return an integer code for each row that its copies share, or None if there are no copies."""
+    """Return an integer code for each row that its copies share, or None if there are no copies.
+
+    Copies are rows whose inputs are equal, and too unusual to be so by chance. `columns_for_copies`
+    reads the input columns as arrays that can be compared.
+    """
     arrays_by_file = [columns_for_copies(sheet, input_columns) for sheet in rows.sheets]
     # A column of vectors gives an array for each dimension. If the files differ in their number,
     # they cannot be compared here, and are refused when the inputs are read.
@@ -318,6 +350,7 @@ def _find_repeated_training_inputs(
     `splits` and `values` have each row's split and input. No row is marked where equal inputs are
     to be expected, as when every feature is a category.
     """
+    # Rows with equal inputs get equal keys.
     keys = model_input.equality_keys(values)
     if keys is None:
         return np.zeros(len(splits), bool)

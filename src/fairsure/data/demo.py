@@ -97,7 +97,7 @@ FINAL_STEPS = ["season well", "serve with rice", "add lemon", "let them cool", "
 
 
 def biographies(edition: Edition, share: float, seed: int = 0) -> pd.DataFrame:
-    """Generate this share of an edition's biographies, with no text twice.
+    """Generate `share` times the edition's full number of biographies, with no text twice.
 
     The frame's columns are "text", "label" (the profession) and "group" (the gender).
     """
@@ -114,7 +114,10 @@ def biographies(edition: Edition, share: float, seed: int = 0) -> pd.DataFrame:
 def _write_biography(
     edition: Edition, profession: str, pronoun: str, rng: np.random.Generator
 ) -> str:
-    """Write an opening sentence, and one for each of three random activities, without repeats."""
+    """Write a biography: an opening sentence, and a sentence for each of three random activities.
+
+    An activity that is drawn twice is written only once.
+    """
     sources = rng.choice(["typical", "generic", "random"], size=3, p=edition.activity_shares)
     random_profession = rng.choice(list(edition.share_of_women))
     activities_by_source = {

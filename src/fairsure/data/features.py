@@ -33,11 +33,12 @@ class FeatureMatrix:
     levels: Sequence[int] = ()
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FeatureMatrix":
+        """Select rows by a slice, a mask or their positions."""
         return FeatureMatrix(self.values[rows], self.levels)
 
     @property
     def _expanded_widths(self) -> np.ndarray:
-        """How many expanded features each stored column gives: one for each category, or one."""
+        """Each stored column's number of expanded features: 1 for a number, or 1 per category."""
         if not self.levels:
             return np.ones(self.values.shape[1], int)
         return np.maximum(self.levels, 1)

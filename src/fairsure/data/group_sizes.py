@@ -5,6 +5,10 @@ by sex. A group or cell is *tiny* if it has too few rows to be compared, and *la
 *evaluation split* is a version of the held-out rows: "imbalanced" is those rows as given, and
 "balanced" is a subsample in which each class has equally many rows of each group.
 
+The `SPLITS` are "train", "validation", "reweighting" (rows to refit a network's last layer on),
+"calibration" (rows to compute confidence bounds on) and "test". A *debiasing method* changes
+training so that the model treats the groups more equally. `full_list` joins names for a warning.
+
 `cells` is always a table from `count_cells`, or some of its lines. It has a line for each cell of
 each attribute, split and evaluation split, and these columns:
 
@@ -29,8 +33,8 @@ from fairsure.metrics.cells import Attribute
 
 SMALL_CLASS_ROWS = 100  # A class that balancing leaves with fewer rows gets a warning.
 SMALL_CELL_ROWS = 20  # A cell that is compared with fewer rows gets a warning.
-# This says what follows when a group is tiny in each split. The reweighting rows are those on which
-# a debiasing method refits a network's last layer.
+# This says what follows when a group is tiny in each split. A guarantee is a confidence bound on a
+# group's error rate, and the headline is the report's main finding.
 TINY_GROUP_EFFECTS = {
     "train": "The debiasing methods take them for rows of unknown group",
     REWEIGHTING: "The last layer is refitted without them",
@@ -42,7 +46,9 @@ TINY_GROUP_EFFECTS = {
 def count_cells(rows: pd.DataFrame) -> pd.DataFrame:
     """Build the table of cells from a frame with each example's class, groups and splits.
 
-    Empty cells are listed too, except those of the unknown group.
+    Empty cells are listed too, except those of the unknown group. `in_split` gives the mask of the
+    rows that are in both a split and an evaluation split, and `attributes_of` sorts those rows into
+    cells, once for each attribute.
     """
     tables = []
     for eval_split in EVAL_SPLITS:
@@ -60,8 +66,9 @@ def count_cells(rows: pd.DataFrame) -> pd.DataFrame:
 def _tabulate_cells(attribute: Attribute, class_names: pd.Index) -> pd.DataFrame:
     """Build the lines of the table of cells for one attribute of one split's rows.
 
-    The attribute's arrays of sizes are classes × groups, and their last group is the unknown one.
-    `large_cell_sizes` has 0 for the cells that are not large.
+    An `Attribute` has its `name`, its known `groups`' names, and which groups are large. Its arrays
+    of row counts are classes × groups, and their last group is the unknown one. `large_cell_sizes`
+    has 0 for the cells that are not large.
     """
     class_codes, group_codes = np.indices(attribute.cells.sizes.shape).reshape(2, -1)
     return pd.DataFrame(
@@ -99,8 +106,10 @@ def row_count(selected_cells: pd.DataFrame, cells: pd.DataFrame) -> int:
 def cell_warnings(cells: pd.DataFrame, tags: Tags, min_group: int = 0) -> Iterator[Note]:
     """Yield warnings about unknown groups, tiny groups, and empty or small cells.
 
-    `tags` says which data set or model the warnings belong to, and `tags.note` makes a warning from
-    a category and a text. `min_group` is the size below which groups were marked as tiny.
+    `tags` says which data set or model the warnings belong to, and `tags.note` makes a `Note`, a
+    stored warning, from a category and a text. The category "data" is for the rows as the user gave
+    them, and "few_rows" for results that rest on few. `min_group` is the size below which groups
+    were marked as tiny.
     """
     cells = with_titles(cells)
     for text in _describe_unknown_groups(cells[cells["eval_split"] == "imbalanced"]):
@@ -123,8 +132,8 @@ def cell_warnings(cells: pd.DataFrame, tags: Tags, min_group: int = 0) -> Iterat
 def _describe_unknown_groups(cells: pd.DataFrame) -> Iterator[str]:
     """Yield a warning for each attribute under which some rows have no group.
 
-    If no training row has a group at all, the training rows are not counted, since the warning
-    about which debiasing methods can run has said so already.
+    If no training row has a group at all, the training rows are not counted, since another warning
+    has already told the user so.
     """
     is_known_training_cell = cells["group"].notna() & (cells["split"] == "train")
     if not cells.loc[is_known_training_cell, "rows"].any():
@@ -139,7 +148,10 @@ def _describe_unknown_groups(cells: pd.DataFrame) -> Iterator[str]:
 
 
 def _describe_tiny_groups(cells: pd.DataFrame, split: str, min_group: int) -> Iterator[str]:
-    """Yield a warning that lists one split's tiny groups and says what follows, if it has any."""
+    """Yield a warning that lists one split's tiny groups and their effect, if it has any.
+
+    `min_group` is the size below which a group was marked as tiny.
+    """
     tiny_sizes = cells[~cells["counted"]].groupby("title", sort=False)["rows"].sum()
     if tiny_sizes.empty or split not in TINY_GROUP_EFFECTS:
         return
@@ -149,7 +161,9 @@ def _describe_tiny_groups(cells: pd.DataFrame, split: str, min_group: int) -> It
         return
     effect = TINY_GROUP_EFFECTS[split]
     if split == "train" and cells.loc[cells["counted"], "title"].nunique() < 2:
-        # Under two large groups leave nothing to debias by, so suggest methods that use no groups.
+        # Debiasing by group needs at least two large groups. So suggest the methods that need no
+        # groups in training: Just Train Twice (jtt), Automatic Feature Reweighting (afr) and Deep
+        # Feature Reweighting (dfr).
         effect = f"{effect}. The methods jtt, afr and dfr need no groups there"
     names = full_list(f"{title} ({size})" for title, size in tiny_sizes.items())
     # A tiny group with enough rows must have too few units, which are sets of dependent rows such
@@ -159,7 +173,10 @@ def _describe_tiny_groups(cells: pd.DataFrame, split: str, min_group: int) -> It
 
 
 def _describe_empty_training_cells(cells: pd.DataFrame) -> Iterator[str]:
-    """Yield a warning that lists the empty training cells of large groups, if there are any."""
+    """Yield a warning that lists the empty training cells of large groups, if there are any.
+
+    `cells` has only training cells. The "methods" in the warning are the debiasing methods.
+    """
     empty_cells = cells[(cells["rows"] == 0) & cells["counted"]]
     if len(empty_cells):
         names = full_list(empty_cells["label"] + " / " + empty_cells["title"])
@@ -169,7 +186,8 @@ def _describe_empty_training_cells(cells: pd.DataFrame) -> Iterator[str]:
 def _describe_small_cells(cells: pd.DataFrame, eval_split: str, split: str) -> Iterator[str]:
     """Yield warnings about the empty, tiny and small cells of one held-out set's large groups.
 
-    A balanced set also gets a warning about the classes that it has few rows of.
+    A *small* cell is large enough to be compared, but has under `SMALL_CELL_ROWS` rows. A balanced
+    set also gets a warning about the classes that it has few rows of.
     """
     set_name = f"the {eval_split} {split} set"
     large_group_cells = cells[cells["counted"]]
@@ -197,10 +215,11 @@ def _describe_small_cells(cells: pd.DataFrame, eval_split: str, split: str) -> I
 
 
 def require_comparable(cells: pd.DataFrame, splits: tuple[str, ...], of_model: str = "") -> None:
-    """Raise an error unless, in each of these splits, some class has rows of two groups.
+    """Raise an error unless, in each of these splits, some class has rows of at least two groups.
 
-    Fairness compares the groups of one attribute within a class, so it cannot be measured
-    otherwise. `of_model` is a phrase for the message, such as " of 'model_a'".
+    Tiny groups count here, but the unknown group does not. Fairness compares the groups of one
+    attribute within a class, so it cannot be measured otherwise. `of_model` is a phrase that names
+    the model in the message, such as " of 'model_a'".
     """
     filled_cells = cells[(cells["eval_split"] == "imbalanced") & (cells["rows"] > 0)]
     for split in splits:
@@ -216,7 +235,9 @@ def require_comparable(cells: pd.DataFrame, splits: tuple[str, ...], of_model: s
 def too_long_note(is_too_long: np.ndarray) -> str:
     """Write the warning about texts above the model's token limit, given a mask of those texts.
 
-    The "policy" that it mentions is the deployed decision rule, which can pass a row to a person.
+    In it, the "tables" are the results, the "policy" is the deployed decision rule, and "review"
+    means that a person decides the row. `setting` writes the option `max_tokens`, which cuts every
+    text to that many tokens, as the user would type it.
     """
     return (
         f"{is_too_long.sum():,} of {len(is_too_long):,} texts are longer than the model can read. "

@@ -8,12 +8,15 @@ cell is *tiny* if it has too few rows (or units) in its split to be compared, an
 
 - "label" and "split": its class and its split. The split is "all" until one has been assigned.
 - "group:<attribute>": its group under each attribute, which is NaN where that is unknown.
-- "group": its *joint group*, the combination of all its groups, which training and balancing use.
+- "group": its *joint group*, the combination of all its groups, which is used in training and in
+  subsampling the held-out rows to equal groups.
 - "unit": a code for its unit, if the rows have units.
 - "tiny:<attribute>" and "tiny": the *tiny marks* for the two kinds of group column. A mark is
   "group" if the row's group is tiny, "cell" if only its cell is, and "" otherwise.
 
-A `Sheet` is the user's table, from which the groups are read.
+A `Sheet` is the user's table, from which the groups are read. `normalise_name` gives the form in
+which names are compared, without case or surrounding spaces. `setting` writes an option's name, and
+any value, as the user would type them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -63,7 +66,10 @@ class GroupColumns:
     bands: Bands = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """Refuse a repeated attribute, too many attributes, and bands for an unused column."""
+        """Refuse a repeated attribute, too many, and bands for a column not in `crossed` or `by`.
+
+        The user's option for `crossed` is called `group`.
+        """
         normalised = [normalise_name(name) for name in self.attributes]
         for name in self.attributes:
             if normalised.count(normalise_name(name)) > 1:
@@ -99,7 +105,8 @@ class GroupColumns:
         """Read each row's group under each attribute, keyed by "group:<attribute>".
 
         `skip_absent` leaves out an attribute whose columns the sheet lacks, which is otherwise an
-        error. `known` lists the group names of a trained model, if the rows are read for one.
+        error. `known` lists the group names of a trained model, if the rows are read for one. A
+        value such as "NA" that is among them is by default a name, and not missing.
         """
         if not self.columns:
             everyone = pd.Categorical.from_codes(np.zeros(len(sheet), int), [EVERYONE])
@@ -131,6 +138,7 @@ class GroupColumns:
         edges = edges_by_column.get(normalise_name(column))
         if edges:
             return read_bands(sheet, column, edges)
+        # This reads the values as names, with NaN for those that are empty or mean missing.
         groups = read_names_or_missing(sheet, column, known or ())
         if known is None and edges is None:
             refuse_measurement(sheet, column, groups)
@@ -146,17 +154,21 @@ def _cross_columns(columns: Sequence[pd.Categorical]) -> pd.Categorical:
 
 
 def _read_identity(sheet: Sheet, column: str) -> pd.Categorical:
-    """Read a yes/no column as the groups "<column>" and "not <column>", or NaN where it is missing.
+    """Read an *identity*, which is a yes/no column such as "muslim", as two groups.
 
-    A value is 0 or 1, a word such as "yes", or the share of raters who said yes. A share of a half
-    or more makes the row a member. Any other value raises an error.
+    They are "<column>" and "not <column>", and a missing value gives NaN. A value is 0 or 1, a word
+    such as "yes", or the share of raters who said yes. A share of a half or more makes the row a
+    member. Any other value raises an error.
     """
+    # `with_shares_in` detects a decimal comma. `parse_numbers` gives the column as floats, with a
+    # mask of the rows that hold other text.
     numbers, is_not_number = sheet.with_shares_in([column]).parse_numbers(column)
     words = sheet.strings(column).to_pandas().str.casefold()
     shares_from_words = words.map(MEMBERSHIP_BY_WORD).to_numpy(float)
     shares = np.where(is_not_number, shares_from_words, numbers)
     is_invalid = (is_not_number & np.isnan(shares_from_words)) | (shares < 0) | (shares > 1)
     remedy = f"Use 0 or 1, true or false, or a share from 0 to 1; for names, {setting('by')}."
+    # This raises an error that points to the invalid rows, if there are any.
     sheet.refuse(column, is_invalid, "no membership", remedy)
     names = pd.Series(np.where(shares >= 0.5, column, f"not {column}"))
     return pd.Categorical(names.mask(np.isnan(shares)), sorted([column, f"not {column}"]))
@@ -185,10 +197,10 @@ def lacks_training_groups(rows: pd.DataFrame) -> bool:
 def joint_groups(rows: pd.DataFrame, min_group: int) -> pd.Categorical:
     """Return each row's joint group. With a single attribute, that is simply its group.
 
-    With several, an unknown group is one more value, "?", and only a row with no known group has
-    no joint group. Combinations that are rare among the training rows share one joint group. They
-    are those with under `min_group` rows, or too small a share. If no training row has a group,
-    the validation rows are counted instead.
+    With several, an unknown group is one more value, "?", and only a row with no known group has no
+    joint group. Combinations that are rare among the training rows share one joint group. They are
+    those with under `min_group` rows, or under `MIN_JOINT_GROUP_SHARE` of them. If no training row
+    has a group, the validation rows are counted instead.
     """
     counted_splits = ["validation"] if lacks_training_groups(rows) else ["train", "all"]
     is_counted = rows["split"].isin(counted_splits)
@@ -230,7 +242,8 @@ def _find_tiny(rows: pd.DataFrame, column: str, min_group: int) -> pd.Categorica
     in_tiny_cell = _count_with_same_key(rows, cell_keys, has_group) < min(min_group, MIN_CELL)
     if column == "group":
         # The rare combinations are trained on as one group. Their cells are marked as tiny so that
-        # they do not set the size to which the other groups are cut in a balanced sample.
+        # they do not set the size to which a class's other cells are cut, when the held-out rows
+        # are subsampled to equal groups.
         in_tiny_cell |= (rows[column] == RARE_GROUP).to_numpy()
     mark_codes = np.select(
         [has_group & in_tiny_group, has_group & in_tiny_cell],
@@ -259,11 +272,12 @@ def _marks_column(group_column: str) -> str:
 
 
 def attribute_of(rows: pd.DataFrame, column: str = "group") -> Attribute:
-    """Describe one group column, by default the joint group, in the arrays that the metrics take.
+    """Describe one group column, by default the joint group, in arrays for the fairness metrics.
 
-    The rows must be of one split. The result has each row's class and group as integer codes, and
-    says which groups and cells are large. Rows of unknown group make up one more group, the last,
-    which is never large. If the frame has no tiny marks, all the other groups and cells are.
+    The rows must be of one split. The result is an `Attribute`. Its `Cells` record has each row's
+    class and group as integer codes, and it says which groups and cells are large. Rows of unknown
+    group make up one more group, the last, which is never large. If the frame has no tiny marks,
+    all the other groups and cells are.
     """
     labels = rows["label"].cat
     groups = rows[column].cat
@@ -296,7 +310,10 @@ def attribute_of(rows: pd.DataFrame, column: str = "group") -> Attribute:
 
 
 def attributes_of(rows: pd.DataFrame) -> list[Attribute]:
-    """Describe each attribute of one split's rows, or the joint group if the frame has no other."""
+    """Describe each attribute of one split's rows, as `attribute_of` does.
+
+    If the frame has no "group:<attribute>" column, the joint group is the only one.
+    """
     columns = attribute_columns(rows)
     if not columns:
         return [attribute_of(rows)]

@@ -57,6 +57,7 @@ def verify(file: Path) -> None:
     blob = Path(os.path.normpath(file.parent / file.readlink())) if file.is_symlink() else file
     if blob.parent.name != "blobs" or not HASH_NAME.fullmatch(blob.name):
         return
+    # `checksum` gives a file's SHA-256.
     is_named_by_sha256 = len(blob.name) == SHA256_CHARACTERS
     content_hash = checksum(blob) if is_named_by_sha256 else _git_hash(blob)
     if content_hash != blob.name:
@@ -74,7 +75,10 @@ def _git_hash(file: Path) -> str:
 def fetch_model(name: str, revision: str | None) -> Path:
     """Download and verify a model's files, and return their snapshot, which is named by its commit.
 
-    The weights are taken in the safetensors format if the model has it, and else in PyTorch's.
+    `name` is the model's repository, and `revision` a commit, branch or tag. The weights are taken
+    in the safetensors format if the model has it, and else in PyTorch's. In the last message,
+    `model.encoder` is the config key that names the model, and `setting` writes the option `model`
+    as the user would type it.
     """
     from huggingface_hub.errors import GatedRepoError
 

@@ -3,7 +3,14 @@
 A *measurement* is a continuous number, such as the share of raters who found a text toxic. A *cut*
 is a threshold that the user gives to make two classes of it. A `Sheet` is a user's table:
 `sheet.refuse` raises an error that points to the rows of a mask, if it has any, and
-`sheet.with_shares_in` detects a decimal comma in a column of proportions.
+`sheet.with_shares_in` detects a decimal comma in a column of proportions. `sheet.parse_numbers`
+gives a column as floats, with a mask of the rows that hold other text. `sheet.numbers` refuses such
+text instead. `sheet[mask]` selects rows, and `sheet.source` names the file.
+
+`read_names_or_missing` reads a column as a categorical, with NaN for the values that are empty or
+mean missing. `MAY_BE_MISSING` matches the words that may, such as "NA" and "?". `setting` writes an
+option's name, and any value, as the user would type them. `short_list` joins the first few names
+for a message.
 """
 
 from collections.abc import Sequence
@@ -65,7 +72,10 @@ def _read_labels_for_model(sheet: Sheet, column: str, classes: Sequence[str]) ->
 
 
 def warn_of_unlabelled(sheet: Sheet, column: str, is_unlabelled: np.ndarray) -> list[str]:
-    """Return a warning if some rows have no label, and raise an error if none has one."""
+    """Return a warning if some rows have no label, and raise an error if none has one.
+
+    `sheet.describe` writes a sentence with the column, the problem and the rows that have it.
+    """
     if is_unlabelled.all():
         raise FairsureError(f"{sheet.source}, column {column!r}: no row has a label.")
     if not is_unlabelled.any():
@@ -76,7 +86,9 @@ def warn_of_unlabelled(sheet: Sheet, column: str, is_unlabelled: np.ndarray) -> 
 def _refuse_measurement(sheet: Sheet, column: str, labels: pd.Categorical) -> None:
     """Raise an error that suggests a cut, if the labels have fractions and look continuous.
 
-    They do if all lie from 0 to 1, or if there are many. `sheet` holds only the labelled rows.
+    They do if all lie from 0 to 1, or if they have over `MAX_CLASSES_WITH_FRACTIONS` distinct
+    values. `sheet` holds only the labelled rows. `run`, in the message, is the command that trains
+    models.
     """
     values, is_not_number = sheet.with_shares_in([column]).parse_numbers(column)
     if is_not_number.any() or not np.isfinite(values).all():

@@ -3,7 +3,10 @@
 It could also be a name, as of North America. Guessing wrongly would silently drop a group or invent
 one, so such a word is refused unless the file or the user settles its meaning. A `Sheet` is a
 user's table: `sheet.strings` gives a column as text, and `sheet.refuse` raises an error that points
-to the rows of a mask, if it has any.
+to the rows of a mask, if it has any. `sheet.unquoted_na_in` lists the lines on which a column has
+NA without quotes although its other words have them, which is how the R language writes a missing
+value. `sheet.lines` has each row's line in the file. `setting` writes an option's name, and any
+value, as the user would type them.
 """
 
 import re
@@ -27,12 +30,14 @@ def read_names_or_missing(sheet: Sheet, column: str, known: Sequence[str] = ()) 
     """Read a column of class or group names as a categorical, in which missing values are NaN.
 
     A value is missing if it is empty, if it is a word that certainly means missing, or if it is an
-    NA without quotes among quoted names, as the R language writes it. `known` lists the names that
-    a trained model has, which are never doubted.
+    NA without quotes among quoted names, as the R language writes it. `known` lists the class or
+    group names of a trained model, if the rows are read for one. A word such as "NA" among them is
+    never refused as doubtful.
     """
     text = sheet.strings(column)
     if not sheet.column_positions(column):
-        # It is a field within a column of records, and needs a column of its own to be edited.
+        # No column has this name, so it is a field within a column of records, as "meta.region" is.
+        # `renamed` copies it to a column of its own, which can be edited.
         return read_names_or_missing(sheet.renamed({column: column}), column, known)
     is_missing = np.isin(sheet.lines, sheet.unquoted_na_in(column))
     is_missing |= _is_one_of(text, _find_missing_words(sheet, column, text, known))
@@ -40,6 +45,7 @@ def read_names_or_missing(sheet: Sheet, column: str, known: Sequence[str] = ()) 
     table = sheet.table
     for position in sheet.column_positions(column):
         table = table.set_column(position, table.column_names[position], blanked)
+    # `names` reads the column as a categorical. With `optional`, "" becomes NaN.
     return replace(sheet, table=table).names(column, optional=True, known=known)
 
 
@@ -48,7 +54,7 @@ def _find_missing_words(
 ) -> list[str]:
     """Return the words that certainly mean missing in a column, and refuse any that are in doubt.
 
-    `text` is the column as text, and `known` lists the names that a trained model has.
+    `text` is the column as text, and `known` lists the class or group names of a trained model.
     `sheet.missing` is the user's own list of such words, which settles the question if it is given.
     """
     if sheet.missing is not None:
@@ -73,7 +79,7 @@ def _find_missing_words(
 
 
 def _is_one_of(text: pa.ChunkedArray, words: list[str]) -> np.ndarray:
-    """Return a mask of the rows whose text is one of the words."""
+    """Return a NumPy mask of the rows whose text is one of the words."""
     return to_mask(pc.is_in(text, pa.array(words, text.type)))
 
 

@@ -20,14 +20,18 @@ PLAINLY_POSITIVE = [
 
 
 def normalise_name(name: str) -> str:
-    """Return the form in which names are compared, ignoring case and surrounding spaces."""
+    """Return the form in which names are compared, ignoring case and surrounding spaces.
+
+    Unicode's compatibility form (NFKC) also unifies variants such as full-width letters.
+    """
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def canonical_value(value: str) -> str:
     """Return one spelling for values that mean the same: "3" for "3.0", and "true" for "True".
 
-    Values with leading zeros, such as "01" and "007", are codes and are left as they are.
+    Values with leading zeros, such as "01" and "007", are identifiers such as postcodes, and are
+    left as they are.
     """
     if value.lower() in ("true", "false"):
         return value.lower()
@@ -37,7 +41,8 @@ def canonical_value(value: str) -> str:
 def match_spelling(values: Iterable[str], known: Iterable[str]) -> list[str]:
     """Replace each value by the first `known` name that means the same, such as "3.0" by "3".
 
-    A value that is itself a known name, or that means the same as none, is left as it is.
+    `known` has the spellings to adopt, such as a trained model's class names. A value that is
+    itself a known name, or that means the same as none, is left as it is.
     """
     known = list(known)
     exact_names = set(known)

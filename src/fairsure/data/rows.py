@@ -1,14 +1,22 @@
 """This module reads and checks each row's label, groups, split, unit and time.
 
-Training, audits of existing predictions, `SelectiveClassifier` and the commands `monitor` and
-`certify` all get their rows from here. So a check or a limit that is added here holds for each.
+Training, audits of existing predictions, the scikit-learn estimator `SelectiveClassifier`, and the
+commands `monitor` and `certify`, which test a deployed model on new rows, all get their rows from
+here. So a check or a limit that is added here holds for each.
 
-An *attribute* is one way to group the rows, such as by sex. A *unit* is a set of rows that are not
-independent, such as one patient's. *Calibration* rows are those on which error bounds are
-certified. OOD stands for out-of-distribution. A `Sheet` is a user's table as it was given:
-`sheet[mask]` selects rows, `sheet.describe` words a warning about the rows of a mask, and
-`sheet.refuse` raises an error about them, if there are any. `file_split` is the split that a whole
-file was given as, or "all" for a single file.
+An *attribute* is one way to group the rows, such as by sex. Its column in a frame is `GROUP` plus
+its name, as in "group:sex", and `attribute_columns` lists those columns. A *unit* is a set of rows
+that are not independent, such as one patient's. *Calibration* rows are those on which confidence
+bounds on the error rates are computed. OOD stands for out-of-distribution. Such rows have a split
+like "ood_news", which `OOD_SPLIT` matches, and `read_splits` reads as the "split" "ood" and the
+"ood_set" "news". A `Sheet` is a user's table as it was given: `sheet[mask]` selects rows,
+`sheet.source` names the file, `sheet.lines` has the rows' line numbers, `sheet.describe` words a
+warning about the rows of a mask, and `sheet.refuse` raises an error about them, if there are any.
+`file_split` is the split that a whole file was given as, or "all" for a single file.
+
+`GroupColumns` says which `columns` of a sheet make which `attributes`, and reads them.
+`normalise_name` gives the form in which names are compared, without case or surrounding spaces.
+`short_list` joins the first few names for a message.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -84,7 +92,11 @@ class KnownNames:
 
     @property
     def words(self) -> list[str]:
-        """The values to expect in the group columns. The group "female × black" gives two."""
+        """The sorted values to expect in the group columns of new rows.
+
+        A group that combines several columns has their values joined by `CROSS`. So "female ×
+        black" gives "female" and "black".
+        """
         values = set()
         for group_names in self.groups.values():
             for group in group_names:
@@ -147,13 +159,15 @@ class Rows:
         """Read and check the arrays that are passed to `SelectiveClassifier.fit`.
 
         `y` has the labels, and `groups` is one column or a column for each attribute. `unit_names`
-        and `times` have a value for each row, though `unit_names` may also be "none". All three may
-        be None. `missing` lists the words that stand for a missing label or group.
+        and `times` have a value for each row, though `unit_names` may also be "none"
+        (`units.NO_UNIT`), which says that the rows are independent. Any of these three may be None.
+        `missing` lists the words that stand for a missing label or group.
         """
         table = _build_group_table(groups)
         # An empty list of bands (numeric ranges) says that each number is a group. A categorical
         # column gets one, so that it is never refused for looking like a continuous number.
         bands: dict[str, list[float]] = {name: [] for name in table.select_dtypes("category")}
+        # Each column in `by` makes an attribute of its own.
         group_columns = GroupColumns(by=list(table), bands=bands)
         label_column = _add_column(table, "y", y, len(y))
         unit_column = None
@@ -167,6 +181,7 @@ class Rows:
         roles = ColumnRoles(
             label=label_column, groups=group_columns, split="", unit=unit_column, time=time_column
         )
+        # `Sheet.of` wraps the frame, which messages then call "The rows".
         return cls.read({"all": Sheet.of(table, "The rows", missing)}, roles)
 
     def take(self, positions: np.ndarray) -> Self:
@@ -178,7 +193,7 @@ class Rows:
         return replace(self, frame=frame, sheets=[self.sheets[0].take(positions)], notes=[])
 
     def by_file(self, mask: np.ndarray) -> Iterator[tuple[Sheet, np.ndarray]]:
-        """Pair each file's sheet with its own stretch of a mask that covers all the rows."""
+        """Cut a mask of all the rows into a slice for each file, and pair it with its sheet."""
         ends = np.cumsum([len(sheet) for sheet in self.sheets])
         return zip(self.sheets, np.split(mask, ends[:-1]), strict=True)
 
@@ -191,11 +206,12 @@ class Rows:
         ]
 
     def refuse_unnamed_unit(self, exempt: Sequence[str] = (), remedy: str | None = None) -> None:
-        """Raise an error if the user named no unit, but a column looks like a repeated id.
+        """Raise an error if the option `unit` is unset, but a column looks like a repeated id.
 
-        Error bounds assume independent rows, so the user must say whether such rows belong
-        together. Columns that have a role, or are `exempt`, are not looked at. `remedy` replaces
-        the usual advice, and is a format string that takes the column's name.
+        An example is a patient's id that occurs in several rows. Confidence bounds assume
+        independent rows, so the user must say whether such rows belong together. Columns that have
+        a role, or are `exempt`, are not looked at. `remedy` replaces the usual advice, and is a
+        format string that takes the column's name.
         """
         if self.roles.unit is not None:
             return
@@ -207,19 +223,19 @@ class Rows:
     ) -> Self:
         """Return the rows with a column "unit" of integer codes, or unchanged if there are none.
 
-        The units come from the column that the user named, which must have at least `fewest`
-        distinct values. If the user said nothing, they come from `find_copies`. That takes a mask
-        of the rows that are not OOD, and returns a code for each of them, which copies share, or
-        None if it finds no copies. OOD rows get the code −1.
+        The units come from the column `roles.unit`, which must have at least `fewest` distinct
+        values. If `roles.unit` is None, they come from `find_copies`. That takes a mask of the rows
+        that are not OOD, and returns a code for each of them, which copies share, or None if it
+        finds no copies. OOD rows get the code −1.
         """
         in_distribution = (self.frame["split"] != "ood").to_numpy()
         if self.roles.unit is None:
             codes = find_copies(in_distribution)
             if codes is None:
                 return self
-            counted_by = COPIES
-            notes = [*self.notes, copies_note(codes)]
-        elif units.names_a_column(self.roles.unit):
+            counted_by = COPIES  # "copies of a row"
+            notes = [*self.notes, copies_note(codes)]  # The warning says how many are copies.
+        elif units.names_a_column(self.roles.unit):  # It is neither "" nor "none".
             codes = self._read_unit_codes(self.roles.unit, in_distribution, fewest)
             counted_by = self.roles.unit
             notes = self.notes
@@ -233,7 +249,8 @@ class Rows:
     def _read_unit_codes(self, column: str, is_selected: np.ndarray, min_units: int) -> np.ndarray:
         """Read a unit column as an integer code for each selected row.
 
-        It is an error if there are under `min_units` units, or if the given splits divide one.
+        It is an error if there are under `min_units` units, or if the user put one unit's rows in
+        several splits.
         """
         names = pd.concat([units.read_unit_names(sheet, column) for sheet in self.sheets])
         codes = units.encode_units(names[is_selected], column, min_units)
@@ -244,7 +261,8 @@ class Rows:
 def _build_group_table(groups: Any) -> pd.DataFrame:
     """Convert an array or frame of groups, or None, to a pandas frame with text for column names.
 
-    A single column that has no name is called "group".
+    A single column that has no name is called "group". `as_pandas` converts a Polars or Arrow
+    frame, and leaves anything else as it is.
     """
     table = pd.DataFrame(None if groups is None else as_pandas(groups))
     if table.shape[1] == 1:
@@ -256,7 +274,7 @@ def _add_column(table: pd.DataFrame, name: str, values: Any, row_count: int) -> 
     """Add a column to the table in place, and return the name that it was given.
 
     Underscores are appended until the name differs from those of the other columns, and from
-    "none", which would be read as the setting for no unit.
+    `units.NO_UNIT` ("none"), which as a unit column's name would say that the rows are independent.
     """
     if np.shape(values) not in ((row_count,), (row_count, 1)):
         raise FairsureError(f"units and times take one value for each of the {row_count:,} rows.")
@@ -273,8 +291,8 @@ def read_sheet(
     """Read one file's rows, without checking how many classes and groups they have.
 
     Rows with no label are left out, unless they are OOD. With `known`, the rows are for a deployed
-    model: those with no label are then kept, and those that the model may have seen are left out.
-    A file of training rows may have no group columns.
+    model: those with no label are then kept, and those of any split but calibration and test are
+    left out. A file of training rows may have no group columns.
     """
     has_splits = bool(roles.split) and roles.split in sheet
     is_ood = np.zeros(len(sheet), bool)
@@ -304,6 +322,7 @@ def read_sheet(
         column = GROUP + attribute
         frame[column] = pd.Series(groups[column], positions) if column in groups else ALL_MISSING
     if roles.time:
+        # `TIME` is "time". `read_times` gives floats, with dates as seconds since 1970.
         frame[TIME] = pd.Series(read_times(in_distribution, roles.time), positions)
     return Rows(frame=frame, sheets=[sheet], roles=roles, notes=notes)
 
@@ -311,7 +330,11 @@ def read_sheet(
 def _read_label_column(
     sheet: Sheet, is_ood: np.ndarray, roles: ColumnRoles, known: KnownNames | None
 ) -> pd.Series:
-    """Read the classes of the rows that are not OOD, indexed by the rows' positions."""
+    """Read the classes of the rows that are not OOD, indexed by the rows' positions.
+
+    A row with no label gets NaN. If `known.is_partial`, the sheet may lack the label column, and no
+    row then has a label. `known` has a deployed model's classes, if the rows are read for one.
+    """
     if roles.label not in sheet and known and known.is_partial:
         return ALL_MISSING
     model_classes = known.classes if known else []
@@ -324,8 +347,9 @@ def _read_groups(
 ) -> dict[str, pd.Categorical]:
     """Read each row's groups, keyed by "group:<attribute>".
 
-    Partial rows for a deployed model may lack any of the group columns. A file of training rows may
-    lack them only if it lacks them all. The absent attributes are left out of the result.
+    The rows that a deployed model has received so far (`known.is_partial`) may lack any of the
+    group columns. A file of training rows may lack them only if it lacks them all. The absent
+    attributes are left out of the result.
     """
     is_training_without_groups = file_split == "train" and not any(
         column in sheet for column in group_columns.columns
@@ -337,8 +361,8 @@ def _read_groups(
 def _find_seen_rows(sheet: Sheet, split_column: str | None) -> tuple[np.ndarray, list[str]]:
     """Return a mask of the rows whose split is not calibration or test, and a warning if any is.
 
-    Training and validation rows fitted or chose the deployed model, so it looks too good on them.
-    OOD rows are marked too. It is an error if no other row remains.
+    The deployed model has *seen* the training and validation rows, which fitted or chose it, so it
+    looks too good on them. OOD rows are marked too. It is an error if no other row remains.
     """
     if not split_column:
         return np.zeros(len(sheet), bool), []
@@ -358,8 +382,9 @@ def _unify_names_across_files(
     """Read the class and group names of several files again, as those of one table.
 
     Each file may be consistent in itself and yet differ from the others. Reading them together
-    merges "true" with "True", and refuses "Red" beside "red". Yes/no attributes (identities) are
-    skipped, since their group names were not typed by the user.
+    merges "true" with "True", and refuses "Red" beside "red". `Sheet.names` does both, and with
+    `optional` allows missing values. The `identities` are skipped. They are yes/no columns, whose
+    group names, such as "not muslim", were not typed by the user.
     """
     all_files = Sheet(
         source=short_list(sheet.source for sheet in sheets),
@@ -386,6 +411,7 @@ def _check_class_and_group_counts(
     for column in group_columns:
         attribute = column.removeprefix(GROUP)
         _check_distinct_count(frame[column], attribute, "groups", MAX_GROUPS, is_partial)
+    # A cell is the rows of one class in one group.
     cell_count = frame["label"].nunique() * frame[group_columns].nunique().sum()
     if cell_count > MAX_CELLS:
         raise FairsureError(
@@ -427,12 +453,14 @@ def _adopt_known_names(frame: pd.DataFrame, known: KnownNames) -> list[str]:
     """Give the frame, in place, a deployed model's classes and its spelling of the groups.
 
     The result is a warning for each attribute that is absent, or that has groups new to the model.
-    A new group that differs from a known one only in case is an error.
+    A new group that differs from a known one only in case is an error. The "study" in the warning
+    is the training run that made the model.
     """
     notes = []
     frame["label"] = frame["label"].cat.set_categories(known.classes)
     for attribute, known_groups in known.groups.items():
         column = GROUP + attribute
+        # A name that means the same as a known one takes its spelling, as "3.0" does for "3".
         names = match_spelling(frame[column].cat.categories, known_groups)
         frame[column] = frame[column].cat.rename_categories(names)
         new_groups = sorted(set(names) - known_groups)

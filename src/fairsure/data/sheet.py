@@ -2,9 +2,13 @@
 
 A *name* is a value that stands for a class, a group or a category. Names are kept as they were
 typed, so "007" is not 7, but spellings that mean the same are merged: "3" with "3.0", and "true"
-with "True". `canonical_value` gives the form that such spellings share. Columns are looked up by
-`normalise_name`, which ignores case and surrounding spaces. To *refuse* rows is to raise a
-`FairsureError` that points the user to them.
+with "True". `canonical_value` gives the form that such spellings share, and `match_spelling`
+replaces values by known names that mean the same. Columns are looked up by `normalise_name`, which
+ignores case and surrounding spaces. To *refuse* rows is to raise a `FairsureError` that points the
+user to them.
+
+In a method's arguments, `name` is a column's name. `setting` writes an option's name, and any
+value, as the user would type them. `short_list` joins the first few names for a message.
 """
 
 import re
@@ -78,6 +82,8 @@ class Sheet:
 
         `wanted` lists the column names that the caller expects, which tell which row is the header.
         `layout` has the user's settings for the file, such as its encoding and decimal mark.
+        `formats.read` parses the file by its suffix, and gives the table with its rows' line
+        numbers.
         """
         numbered = formats.read(path, wanted, layout, limit)
         if not len(numbered.table):
@@ -104,7 +110,7 @@ class Sheet:
         return len(self.table)
 
     def __contains__(self, name: str) -> bool:
-        """Return whether the name is that of a column, or of a field within a column of records."""
+        """Return whether a column has this name, or a nested field such as "meta.region" does."""
         return bool(self.column_positions(name)) or self._nested_field(name) is not None
 
     def __getitem__(self, keep: np.ndarray) -> "Sheet":
@@ -161,6 +167,7 @@ class Sheet:
             parent, _, key = name.rpartition(".")
             values = None
             if parent and parent in self:
+                # The records are Arrow structs, or JSON objects written as text.
                 values = json_rows.extract_field(self.column(parent), key)
             self._nested_field_cache[name] = values if values is not None and len(values) else None
         return self._nested_field_cache[name]
@@ -185,7 +192,11 @@ class Sheet:
         return first
 
     def _unknown_column_error(self, name: str) -> FairsureError:
-        """Build the error for an absent column, with advice if the header looks like data."""
+        """Build the error for an absent column, with advice if the header looks like data.
+
+        `unknown_name_message` lists the valid names and suggests the nearest. `no_header_advice`
+        says how to name the columns of a file that has no header row.
+        """
         message = f"{self.source}: {unknown_name_message('column', name, self.columns)}"
         header_looks_like_data = any(
             re.match(NUMBER, column) or len(column) > MAX_USUAL_HEADER_CHARACTERS
@@ -219,9 +230,10 @@ class Sheet:
         return self.unquoted_na_lines.get(positions[0], []) if positions else []
 
     def with_shares_in(self, names: Iterable[str]) -> "Sheet":
-        """Return the sheet with a decimal comma, if these columns of proportions are written so.
+        """Return the sheet set to a decimal comma, if these columns of shares are written with one.
 
-        A number from 0 to 1 has no thousands to separate, so a comma in it is the decimal mark.
+        A *share* is a proportion, from 0 to 1. It has no thousands to separate, so a comma in it is
+        the decimal mark.
         """
         for name in names:
             if _is_numeric(self.column(name).type):
@@ -231,9 +243,11 @@ class Sheet:
         return self
 
     def describe(self, name: str, is_bad: np.ndarray, problem: str) -> str:
-        """Write a sentence that gives the column, the problem, the count of bad rows and the first.
+        """Write a sentence that says which rows of a column have a problem.
 
-        It quotes no value, because warnings go into reports that may be shared.
+        It gives the number of rows in the mask `is_bad`, and the line of the first. `problem` is a
+        phrase such as "no label". It quotes no value, because warnings go into reports that may be
+        shared.
         """
         count = int(is_bad.sum())
         rows = f"{count:,} rows, such as row" if count > 1 else "1 row, row"
@@ -242,7 +256,8 @@ class Sheet:
     def refuse(self, name: str, is_bad: np.ndarray, problem: str, remedy: str = "") -> None:
         """Raise an error if any row is bad, with the problem, the first bad value and the remedy.
 
-        Only the user sees an error, so it may quote a value where a warning may not.
+        `remedy` is a sentence that says what to do. Only the user sees an error, so it may quote a
+        value where a warning may not.
         """
         if not is_bad.any():
             return
@@ -309,9 +324,10 @@ class Sheet:
     def names(self, name: str, optional: bool = False, known: Sequence[str] = ()) -> pd.Categorical:
         """Return a column of class or group names as a categorical with sorted categories.
 
-        "3.0" becomes "3", and a value that means the same as a `known` name is spelt as that is. An
-        empty value is missing if `optional` is set, and is refused otherwise. So are values that
-        look like accidents: a spreadsheet's error code, a repeated header, or a variant spelling.
+        "3.0" becomes "3", and a value that means the same as a `known` name (a class or group of a
+        trained model) is spelt as that is. An empty value is missing if `optional` is set, and is
+        refused otherwise. So are values that look like accidents: a spreadsheet's error code, a
+        repeated header, or a variant spelling, such as "Red" beside "red".
         """
         if not optional:
             self.texts(name)  # This refuses empty values.
@@ -379,7 +395,8 @@ class Sheet:
     def as_stored(self, name: str, value: float) -> float:
         """Round a threshold to the precision of the column that it will be compared with.
 
-        In float32, 0.7 is stored as slightly less, and such a row must still reach a threshold 0.7.
+        The result is the threshold as that column would store it. In float32, 0.7 is stored as
+        slightly less, and such a row must still reach a threshold 0.7.
         """
         return float(np.float32(value)) if self.column(name).type == pa.float32() else value
 
@@ -411,6 +428,7 @@ def to_mask(values: pa.ChunkedArray) -> np.ndarray:
 
 
 def _is_numeric(data_type: pa.DataType) -> bool:
+    """Return whether an Arrow type is an integer or a floating-point type."""
     return pa.types.is_floating(data_type) or pa.types.is_integer(data_type)
 
 

@@ -8,6 +8,10 @@ shares that they have in training.
 A *cell* is the rows of one class in one group. A group or cell is *tiny* if it has too few rows to
 be compared. The *balanced* sets are subsamples of the validation and test rows in which each class
 has equally many rows of each group. The *imbalanced* sets are the ones that get the skew.
+
+`attribute_of(rows)` sorts one split's rows into cells. Its result has the `groups`' names, the mask
+`is_large_group` of those that are not tiny, and `cells.sizes`, the row counts as classes × groups.
+`short_list` joins the first few names for a message.
 """
 
 from collections.abc import Sequence
@@ -80,7 +84,9 @@ class Sweep:
     def groups(self) -> list[str]:
         """The names of the groups to draw from, which are tiny in neither training nor test.
 
-        `RARE_GROUP` is left out, since it only pools rare combinations of several group columns.
+        `RARE_GROUP` is left out, since it only pools rare combinations of several group columns,
+        such as sex and race. At least two groups must remain. "skews", in the error, is the user's
+        setting for the sweep.
         """
         train = attribute_of(self._rows_in("train"))
         test = attribute_of(self._rows_in("test"))
@@ -124,10 +130,11 @@ class Sweep:
         return marked.query("imbalanced or balanced")
 
     def _rows_in(self, split: str) -> pd.DataFrame:
+        """Return the rows of one split, such as "train"."""
         return self.rows[self.rows["split"] == split]
 
     def _available_sizes(self, split: str, groups: list[str]) -> pd.DataFrame:
-        """Count a split's rows in a table with a line for each class and a column per group."""
+        """Count a split's rows in each cell, as a table of classes × the given groups."""
         grouping = attribute_of(self._rows_in(split))
         known_sizes = grouping.cells.sizes[:, :-1]  # The last column is for rows of unknown group.
         class_names = self.rows["label"].cat.categories
@@ -162,8 +169,9 @@ class Sweep:
     def _refuse_too_few(self, targets: pd.DataFrame, split: str, skew: float) -> None:
         """Raise an error if these sizes, as classes × groups, would make a cell or group tiny.
 
-        Fairness leaves out what is tiny, so it would then measure other cells at this skew than at
-        the others. In the validation set, a cell needs only one row.
+        The fairness metrics leave out tiny cells and groups, so they would then measure other cells
+        at this skew than at the others. A cell is tiny below `MIN_CELL` rows, or below `min_group`
+        if that is less. In the validation set, a cell needs only one row.
         """
         min_group = 0 if split == "validation" else self.min_group
         min_cell = max(1, min(min_group, MIN_CELL))

@@ -1,8 +1,9 @@
 """This module names the splits, reads them from a file, and builds the two evaluation splits.
 
-Besides the training, validation and test rows there are *calibration* rows, on which error bounds
-are certified, and *reweighting* rows: validation rows that are set aside so that a debiasing method
-can refit a network's last layer on them. Out-of-distribution (OOD) rows have the split "ood".
+Besides the training, validation and test rows there are *calibration* rows, on which confidence
+bounds on the error rates are computed, and *reweighting* rows: validation rows that are set aside
+so that a debiasing method can refit a network's last layer on them. Out-of-distribution (OOD) rows
+have the split "ood".
 
 An *evaluation split* is a version of the held-out rows. "imbalanced" is those rows as given, and
 "balanced" is a subsample in which each class has equally many rows of each group. A *cell* is the
@@ -10,7 +11,9 @@ rows of one class in one group. A group or cell is *tiny* if it has too few rows
 
 `rows` is a frame with each example's "split", its class in "label", and in "group" the combination
 of all its demographic groups. A `Sheet` is a user's table, and `sheet.refuse` raises an error that
-points to the rows of a mask, if it has any.
+points to the rows of a mask, if it has any. `sheet.texts` gives a column as text, and refuses an
+empty value. `sheet.parse_numbers` gives a column as floats, with a mask of the rows that hold other
+text.
 """
 
 import numpy as np
@@ -21,7 +24,7 @@ from fairsure.data.sheet import Sheet
 
 REWEIGHTING = "reweighting"
 SPLITS = ("train", "validation", REWEIGHTING, "calibration", "test")
-# Rows of these splits fit a model's weights, and are never used to choose, certify or measure it.
+# Rows of these splits fit a model's weights, and are never used to choose or to evaluate it.
 FITTING = ("train", REWEIGHTING)
 # This maps each word that a user may write for a split to the split's name.
 SPLIT_NAMES = (
@@ -40,7 +43,8 @@ def read_splits(sheet: Sheet, column: str, file_split: str) -> pd.DataFrame:
 
     The value "ood_news" gives the split "ood" and the set "news". `file_split` is the split that
     the whole file was given as, or "all". A training file may mark any split but "test", and a file
-    of another split may mark only that one.
+    of another split may mark only that one. An "audit", in the advice, is the analysis of an
+    existing model's predictions.
     """
     values = sheet.texts(column).to_pandas()
     is_ood = values.str.match(OOD_SPLIT)
@@ -68,8 +72,9 @@ def class_and_group_names(rows: pd.DataFrame) -> dict[str, list[str]]:
 def with_eval_splits(rows: pd.DataFrame, min_group: int, seed: int | None) -> pd.DataFrame:
     """Return the frame with a boolean column for each evaluation split, and tiny groups marked.
 
-    A group is tiny in a split where it has under `min_group` rows. Every row is in "imbalanced",
-    unless the frame has that column already. `seed` decides which rows are in "balanced".
+    A group is tiny in a split where it has under `min_group` rows. `mark_tiny` adds the columns
+    that say which rows are in a tiny group or cell. Every row is in "imbalanced", unless the frame
+    has that column already. `seed` decides which rows are in "balanced".
     """
     rows = mark_tiny(rows, min_group)
     return rows.assign(imbalanced=rows.get("imbalanced", True), balanced=_draw_balanced(rows, seed))
@@ -88,6 +93,8 @@ def _draw_balanced(rows: pd.DataFrame, seed: int | None) -> np.ndarray:
         positions = np.flatnonzero(rows["split"] == split)
         if seed is not None:
             positions = np.random.default_rng([seed, split_number]).permutation(positions)
+        # This sorts the rows into cells. `groups` has the known groups' names, `cells.members()`
+        # the positions of each cell's rows, and `large_cell_sizes` the counts as classes × groups.
         grouping = attribute_of(rows.iloc[positions])
         unknown_group = len(grouping.groups)  # the code after those of the named groups
         for (label, group), cell_rows in grouping.cells.members().items():

@@ -4,14 +4,15 @@ A *study* trains models, an *audit* analyses an existing model's predictions, an
 the scikit-learn wrapper `SelectiveClassifier`. They start from different rows, so each has its own
 function and shares. The seed that a model is trained with plays no part.
 
-*Calibration* rows certify a *guarantee*, which is a confidence bound on each group's error rate.
-*Reweighting* rows are validation rows that are set aside to refit a network's last layer on. A
-*cell* is the rows of one class in one group.
+*Calibration* rows are used to compute a *guarantee*, which is a confidence bound on each group's
+error rate. *Reweighting* rows are validation rows that are set aside to refit a network's last
+layer on. A *cell* is the rows of one class in one demographic group.
 
 `rows` is a frame whose column "split" has the split that the user gave, or "all" for none. It may
-have a column "unit", which codes sets of rows that are not independent, such as one patient's.
-Whole units are then assigned, and shares are of units. It may also have a column "time". The latest
-rows then go to the test set, the next latest to calibration, and the next to validation.
+have a column "unit" (`UNIT`), which codes sets of rows that are not independent, such as one
+patient's. Whole units are then assigned, and shares are of units. It may also have a column "time"
+(`TIME`). The latest rows then go to the test set, the next latest to calibration, and the next to
+validation.
 """
 
 import numpy as np
@@ -51,6 +52,7 @@ class _Assignment:
     """
 
     def __init__(self, rows: pd.DataFrame) -> None:
+        """Find the units of the rows, and start each in the split that its rows have."""
         self.rows = rows
         self.first_rows = rows
         self.unit_of_row = np.arange(len(rows))
@@ -69,8 +71,9 @@ class _Assignment:
     def move(self, shuffled: np.ndarray, sizes: dict[str, int], latest_first: bool = True) -> None:
         """Give each split in `sizes`, in turn, so many units from the front of `shuffled`.
 
-        `shuffled` has the positions of units in random order. If the rows have times, it is first
-        sorted by time, so that the random order only breaks ties.
+        `sizes` maps split names to numbers of units, and `shuffled` has the positions of units in
+        random order. If the rows have times, it is first sorted by time (descending with
+        `latest_first`), so that the random order only breaks ties.
         """
         if TIME in self.rows:
             times = self.first_rows[TIME].to_numpy()[shuffled]
@@ -89,7 +92,8 @@ class _Assignment:
     ) -> None:
         """Move a share of the units in the `source` split to the `target` split.
 
-        They are a simple random sample or, if the rows have times, the latest or earliest units.
+        They are a simple random sample or, if the rows have times, the latest units with
+        `latest_first` and the earliest without.
         """
         candidates = self.units_in(source)
         size = round(share * len(candidates))
@@ -99,7 +103,7 @@ class _Assignment:
         """Return the name of each row's split.
 
         A calibration row whose unit also has rows that fit or choose the model is not independent
-        of that model. It could certify nothing, so it joins the split of those rows.
+        of that model. No guarantee could rest on it, so it joins the split of those rows.
         """
         splits = self.splits[self.unit_of_row]
         if UNIT in self.rows:
@@ -115,10 +119,10 @@ def split_for_study(
 ) -> np.ndarray:
     """Return each row's split for a study, keeping the given splits and drawing the missing ones.
 
-    They are drawn from the training rows, and `calibration_share` is a share of those that remain
-    after the test and validation rows. If no training row has a group, the calibration rows come
-    from the validation rows instead, since a guarantee needs groups. `reweighting` says whether to
-    set reweighting rows aside.
+    The missing splits are drawn from the training rows, and `calibration_share` is a share of those
+    that remain after the test and validation rows. If no training row has a known group
+    (`lacks_training_groups`), the calibration rows come from the validation rows instead, since a
+    guarantee needs groups. `reweighting` says whether to set reweighting rows aside.
     """
     assignment = _Assignment(rows)
     rng = np.random.default_rng(seed)
@@ -171,6 +175,7 @@ def _take_from_training(
         ordered_sizes = {split: sizes[split] for split in LATEST_SPLIT_FIRST if split in sizes}
         assignment.move(rng.permutation(training_units), ordered_sizes)
         return
+    # This sorts the units into cells by their first rows. `members` gives each cell's positions.
     cells = attribute_of(assignment.first_rows.iloc[training_units]).cells
     for positions_in_cell in cells.members().values():
         cell_units = training_units[positions_in_cell]
@@ -184,7 +189,8 @@ def _take_from_training(
 def rows_held_out_for_refit(train: pd.DataFrame) -> np.ndarray:
     """Return a mask of the training rows to withhold from a network, to refit its last layer on.
 
-    The seed is fixed, so that training and refitting each work out the same rows.
+    Some debiasing methods refit that layer on rows that the network has not seen. The seed is
+    fixed, so that training and refitting each work out the same rows.
     """
     assignment = _Assignment(train.assign(split="train"))
     assignment.move_share("train", "held_out", REFIT_SHARE_OF_TRAINING, np.random.default_rng(0))
@@ -196,7 +202,8 @@ def split_for_audit(rows: pd.DataFrame, shares: dict[str, float] = AUDIT_SHARES)
 
     If there are validation rows, the calibration rows are taken from them. Otherwise each split in
     `shares` takes its share of the test rows. The seed is fixed, so that the draw depends on the
-    rows' positions, and never on their labels or predictions.
+    rows' positions, and never on their labels or predictions. The "goals", in the error, are the
+    guarantees that the user asked for.
     """
     assignment = _Assignment(rows)
     source = "test"
@@ -224,8 +231,9 @@ def split_for_estimator(
 ) -> np.ndarray:
     """Return each row's split for the estimator. Rows that `shares` leaves over are for training.
 
-    The splits are simple random samples, as the guarantee assumes. If the rows have times, the last
-    split in `shares` gets the latest rows, and the one before it the next latest.
+    `shares` maps the name of each held-out split to its share of the units. The splits are simple
+    random samples, as the guarantee assumes. If the rows have times, the last split in `shares`
+    gets the latest rows, and the one before it the next latest.
     """
     assignment = _Assignment(rows.assign(split="train"))
     unit_count = len(assignment.splits)

@@ -3,7 +3,12 @@
 A *unit* is a set of rows that are not independent, such as one patient's visits or the texts made
 from one template. A unit stays in one split. It also counts only once in a *guarantee*, which is a
 confidence bound on an error rate that assumes independent samples. A `Sheet` is a user's table, and
-its `source` names the file in messages.
+its `source` names the file in messages. `sheet.strings` gives a column as text, and
+`sheet.categories` as a categorical. `sheet.parse_numbers` gives a column as floats, with a mask of
+the rows that hold other text.
+
+`normalise_name` gives the form in which names are compared, without case or surrounding spaces.
+`setting` writes an option's name, and any value, as the user would type them.
 """
 
 import re
@@ -32,7 +37,7 @@ PERSON_COLUMN = re.compile(
 # "templateId". It does not match "paid".
 ID_COLUMN = re.compile(r"(?i:(^|[\W_])(id|uid|uuid))$|[a-z](Id|ID)$")
 MIN_DISTINCT_IDS = 20  # A column with fewer values is taken for a category.
-MIN_DISTINCT_IDS_PER_ROW = 0.05  # It applies too, unless the column is named for a person.
+MIN_DISTINCT_IDS_PER_ROW = 0.05  # So is one with fewer per row, unless named for a person.
 MAX_IGNORED_REPEAT_SHARE = 0.01  # So small a share of the rows may repeat an id without concern.
 
 
@@ -44,7 +49,8 @@ def names_a_column(unit: str | None) -> bool:
 def read_unit_names(sheet: Sheet, column: str) -> pd.Series:
     """Read the name of each row's unit, which is NaN where it is empty or a word such as "NA".
 
-    Spellings that mean the same, such as "3" and "3.0", give one name.
+    `MAY_BE_MISSING` matches such words. `canonical_value` gives one name to spellings that mean the
+    same, such as "3" and "3.0".
     """
     values = sheet.categories(column)
     names = [
@@ -58,6 +64,7 @@ def encode_units(names: pd.Series, column: str, min_units: int) -> np.ndarray:
     """Give each row an integer code for its unit. A row with no unit name is a unit of its own.
 
     Fewer than `min_units` distinct names raise an error, which mentions the `column` they are from.
+    It suggests the option `by`, which names columns of demographic groups.
     """
     codes, distinct_names = pd.factorize(names)
     if len(distinct_names) < min_units:
@@ -71,7 +78,10 @@ def encode_units(names: pd.Series, column: str, min_units: int) -> np.ndarray:
 
 
 def refuse_units_across_splits(units: np.ndarray, splits: pd.Series, column: str) -> None:
-    """Raise an error if the user's splits divide a unit. Both arrays have a value for each row."""
+    """Raise an error if the user put one unit's rows in more than one split.
+
+    `units` and `splits` have each row's unit code and split. `column` is the unit column's name.
+    """
     divided_count = int((splits.groupby(units).nunique() > 1).sum())
     if divided_count:
         raise FairsureError(
@@ -84,9 +94,9 @@ def refuse_units_across_splits(units: np.ndarray, splits: pd.Series, column: str
 def refuse_unnamed_unit(sheet: Sheet, exempt: Iterable[str], remedy: str | None = None) -> None:
     """Raise an error if a column looks like a repeated id, since its rows may be a unit.
 
-    Call this where a guarantee is wanted and the user has named no unit. The `exempt` columns have
-    another role, such as the label. `remedy` replaces the usual advice on what to give, and is a
-    format string that takes the column's name.
+    Call this where a guarantee is wanted and the user has left the option `unit`, which names the
+    unit column, unset. The `exempt` columns have another role, such as the label. `remedy` replaces
+    the usual advice on what to give, and is a format string that takes the column's name.
     """
     exempt_names = set(map(normalise_name, exempt))
     for column in sheet.columns:
@@ -123,7 +133,10 @@ def _may_hold_ids(sheet: Sheet, column: str) -> bool:
 
 
 def _are_repeated_ids(column: str, distinct_count: int, row_count: int) -> bool:
-    """Return whether a column has too many values to be a category, and yet repeats them often."""
+    """Return whether a column has too many values to be a category, and yet repeats them often.
+
+    `column` is its name. It has `distinct_count` different values in `row_count` non-empty rows.
+    """
     min_distinct: float = MIN_DISTINCT_IDS
     if not PERSON_COLUMN.search(column):
         min_distinct = max(MIN_DISTINCT_IDS, MIN_DISTINCT_IDS_PER_ROW * row_count)

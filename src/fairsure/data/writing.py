@@ -43,7 +43,7 @@ def csv_text(frame: pd.DataFrame, separator: str = ",") -> tuple[str, int]:
 
 
 def write_csv(path: Path, frame: pd.DataFrame, separator: str = ",") -> int:
-    """Write the frame as a CSV file with formulas escaped, and return how many values were."""
+    """Write the frame as a CSV file with formulas escaped, and return the number escaped."""
     text, escaped_count = csv_text(frame, separator)
-    write_text(path, text)
+    write_text(path, text)  # This writes UTF-8 atomically, and keeps the line endings.
     return escaped_count

@@ -5,12 +5,17 @@ Each check yields a line for every comparison, and raises AssertionError at the 
 
 - A *card* is a GPU. The *plain path* is the float32 code that the CPU runs too. The *fast path*
   runs a BERT text encoder in bfloat16, and *replays* training steps as CUDA graphs.
-- A `Workload` makes random rows and a network with seeded weights. The rows are texts, or fixed
-  features if `mean_tokens` is 0. Its `method` is a debiasing method, and "standard" is none.
+- A `Workload` makes random rows and a network with seeded weights. The rows are texts with
+  `mean_tokens` tokens on average or, if that is 0, *features*: vectors that need no text encoder.
+- Its `method` names a debiasing `Method`, which changes training so that the model treats
+  demographic groups more equally. The method "standard" changes nothing.
 - A `Stepper` holds such a network, its inputs and its Adam optimiser. `Stepper.run` is a generator
-  that takes a training step for each batch, which is an array of row positions.
+  that takes a training step for each batch, which is an array of row positions. `workload.stepper`
+  builds one for so many rows, on the fast path unless `fast` is False, and `workload.batches` cuts
+  those rows into batches.
 - `predict_outputs` returns a network's outputs by name: "logits", "hidden" (the last layer's
   input), and with `attack` the distance to the decision boundary that the DeepFool attack finds.
+- The flag `encoder` says whether to check the text encoder too.
 """
 
 import sys
@@ -76,6 +81,7 @@ def _measure_weight_change(stepper: Stepper, batches: list[np.ndarray]) -> Tenso
     """Train for three epochs, the last at half the learning rate, and return the weight change."""
     initial_weights = _flatten_weights(stepper)
     for learning_rate in (1e-4, 1e-4, 5e-5):
+        # The learning rate is a tensor, which is changed in place.
         stepper.optimiser.learning_rate.fill_(learning_rate)
         list(stepper.run(batches))
     return _flatten_weights(stepper) - initial_weights
@@ -87,7 +93,10 @@ def _make_small_workload(method: str, mean_tokens: int) -> Workload:
 
 
 def _mean_tokens_by_input_type(encoder: bool) -> dict[str, int]:
-    """Return the inputs to check: fixed features, which have no tokens, and text if `encoder`."""
+    """Return the mean tokens per row of each input to check: "features", and "text" if `encoder`.
+
+    Features are not text, so they have 0.
+    """
     return {"features": 0, "text": MEAN_TOKENS_PER_TEXT} if encoder else {"features": 0}
 
 
@@ -122,9 +131,10 @@ def require_usable_card() -> torch.device:
 def _measure_gradients(stepper: Stepper, batch: np.ndarray) -> dict[str, Tensor]:
     """Take a new stepper's first step, and return each parameter's gradient times a constant.
 
-    Those are Adam's running means after one step, and they stay on the stepper's device. Our BERT
-    stacks all its layers' tensors of one type into one parameter. Each is split by layer, and "qkv"
-    into query, key and value, so that a large gradient cannot hide an error in a small one.
+    Those are Adam's first moments (`optimiser.means`) after one step, and they stay on the
+    stepper's device. Our BERT stacks all its layers' tensors of one type into one parameter. Each
+    is split by layer, and attention's joint projection "qkv" into query, key and value, so that a
+    large gradient cannot hide an error in a small one.
     """
     list(stepper.run([batch]))
     stacked_sublayers = LINEAR_MAPS | NORMS  # by name: BERT's linear maps and its layer norms
@@ -149,7 +159,11 @@ def _measure_gradients(stepper: Stepper, batch: np.ndarray) -> dict[str, Tensor]
 def _require_close_gradients(
     description: str, actual: dict[str, Tensor], reference: dict[str, Tensor], limit: float
 ) -> str:
-    """Report the largest relative error of any gradient, and raise if it is too large or NaN."""
+    """Report the largest relative error of any gradient, and raise if it is too large or NaN.
+
+    Both dicts have gradients by parameter name. `description` says what they were computed on, such
+    as "text".
+    """
     errors = {name: _relative_error(actual[name], reference[name]) for name in reference}
     worst_name = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
     return _require_at_most(
@@ -167,7 +181,8 @@ def plain_checks(device: torch.device, encoder: bool = True) -> Iterator[str]:
 def _check_float32_product(device: torch.device) -> str:
     """Check that the card does not round matrix products to the less precise TF32 format.
 
-    TF32 is off by 3e-4, and NVIDIA_TF32_OVERRIDE=1 forces it whatever torch asks for.
+    TF32 (TensorFloat-32) gives a relative error of 3e-4, and the environment variable
+    NVIDIA_TF32_OVERRIDE=1 forces it whatever torch asks for.
     """
     matrix = torch.randn(512, 512, generator=torch.Generator().manual_seed(0))
     product = matrix.to(device) @ matrix.to(device)
@@ -176,7 +191,10 @@ def _check_float32_product(device: torch.device) -> str:
 
 
 def _compare_with_cpu(device: torch.device, input_type: str, mean_tokens: int) -> Iterator[str]:
-    """Compare a small network's outputs, gradients and training on the card and on the CPU."""
+    """Compare a small network's outputs, gradients and training on the card and on the CPU.
+
+    `input_type` is "features" or "text", and only labels the lines.
+    """
     all_rows = np.arange(N_ROWS)
     workload = _make_small_workload("standard", mean_tokens)
     on_card = workload.stepper(N_ROWS, device, fast=False, dropout=0.0, **SMALL_BERT)
@@ -204,6 +222,8 @@ def fast_checks(device: torch.device, encoder: bool = True) -> Iterator[str]:
     """Compare the fast path with the plain one. With `encoder`, do so on text too.
 
     Text is skipped, with a line that says so, if the card lacks bfloat16 and FlashAttention.
+    `has_flash` tests for those, with attention heads of the given size, and `NO_BFLOAT16` is the
+    line.
     """
     if encoder and not has_flash(device, head_size=64):
         yield NO_BFLOAT16
@@ -219,7 +239,10 @@ def fast_checks(device: torch.device, encoder: bool = True) -> Iterator[str]:
 def bfloat16_checks(
     device: torch.device, workload: Workload, n_rows: int, **bert_changes: Any
 ) -> Iterator[str]:
-    """Compare the outputs and gradients of BERT-base, with these config changes, on both paths."""
+    """Compare the outputs and gradients of BERT-base, with these config changes, on both paths.
+
+    `bert_changes` are keywords of Hugging Face's `BertConfig`.
+    """
 
     def compute(fast: bool) -> _Computed:
         """Build the network and run it. It is freed on return, so only one is held at a time."""
@@ -245,6 +268,7 @@ def bfloat16_checks(
 
 def _replay_checks(device: torch.device, encoder: bool) -> Iterator[str]:
     """Check that every debiasing method trains the same way with CUDA graphs as without them."""
+    # `Method.known()` has every debiasing method by name.
     for method_name, method_class in Method.known().items():
         if issubclass(method_class, PostHoc):  # it acts only after training
             continue
@@ -252,7 +276,7 @@ def _replay_checks(device: torch.device, encoder: bool) -> Iterator[str]:
             workload = _make_small_workload(method_name, mean_tokens)
             replayed = workload.stepper(N_ROWS, device, dropout=0.0, **SMALL_BERT)
             eager = workload.stepper(N_ROWS, device, dropout=0.0, **SMALL_BERT)
-            eager.replays = False
+            eager.replays = False  # `replays` says whether a stepper uses CUDA graphs
             error = _relative_error(
                 _measure_weight_change(replayed, workload.batches(N_ROWS)),
                 _measure_weight_change(eager, workload.batches(N_ROWS)),
@@ -265,9 +289,10 @@ def _replay_checks(device: torch.device, encoder: bool) -> Iterator[str]:
 
 
 def _dropout_checks(device: torch.device) -> Iterator[str]:
-    """Check that attention dropout draws new masks in each replay and each Monte Carlo (MC) pass.
+    """Check that attention dropout draws new masks in each replay and Monte Carlo dropout pass.
 
-    All other dropout is off and the learning rate is 0, so nothing else can make results differ.
+    All other dropout is off and the learning rate is 0, so nothing else can make results differ. MC
+    stands for Monte Carlo.
     """
     all_rows = np.arange(N_ROWS)
     workload = _make_small_workload("standard", MEAN_TOKENS_PER_TEXT)
@@ -289,7 +314,11 @@ def _dropout_checks(device: torch.device) -> Iterator[str]:
 
 
 def _describe_failure(error: Exception) -> str:
-    """Put an error on one line, after its cause or type unless it is just a failed check."""
+    """Put an error on one line, with a prefix unless it is a failed check's AssertionError.
+
+    The prefix is `OUT_OF_MEMORY`, a phrase that the calling process looks for, if memory ran out.
+    Otherwise it is the error's type.
+    """
     message = " ".join(str(error).split()).rstrip(".")
     if is_out_of_memory(error):
         return f"{OUT_OF_MEMORY}: {message}"
@@ -299,7 +328,10 @@ def _describe_failure(error: Exception) -> str:
 
 
 def main(check: str, inputs: str) -> None:
-    """Run the "plain" or the "fast" check, on text too if `inputs` is "encoder", and print it."""
+    """Run the "plain" or the "fast" check, on text too if `inputs` is "encoder", and print it.
+
+    The verdict is `PASSED`, or `FAILED_PREFIX` and the reason, which the calling process looks for.
+    """
     switch_off_tf32()  # TF32 is a less precise format in which a card may multiply float32 matrices
     run_checks = {"plain": plain_checks, "fast": fast_checks}[check]
     try:

@@ -2,6 +2,8 @@
 
 A *card* is a GPU. It is *listed* if the driver reports it, and *visible* if this process may use
 it. A *job* is one step of the pipeline, and runs in a process of its own.
+
+The *driver* is NVIDIA's, which is asked through its program nvidia-smi.
 """
 
 import os
@@ -73,7 +75,11 @@ def visible_cards() -> list[str]:
 
 
 def cards_to_check() -> list[str]:
-    """Return the ids of the visible cards to test: all if the listed ones differ, or else one."""
+    """Return the ids of the visible cards on which to test that the GPU code is correct.
+
+    That is all of them if the listed cards differ in name, driver version or memory, and otherwise
+    only the first.
+    """
     if len(set(listed_cards())) > 1:
         return list(visible_cards())
     return visible_cards()[:1]
@@ -93,9 +99,10 @@ def describe_card() -> list[str]:
 
 @contextmanager
 def reserve_card(locks: Path) -> Iterator[None]:
-    """Wait for a free card and hold it during the block. The others are hidden from CUDA for good.
+    """Wait for a card that no other job holds, and hold it during the `with` block.
 
-    `locks` is a folder that the pipeline's jobs share, with a lock file for each card.
+    The other cards are hidden from CUDA for the rest of the process. `locks` is a folder that the
+    pipeline's jobs share, with a lock file for each card.
     """
     if not visible_cards():
         raise FairsureError(NO_GPU.format("this machine shows none"))

@@ -47,6 +47,7 @@ def run_check(check: Check, encoder: bool, card: str | None = None) -> CheckResu
     """Run a check in a new process, on the card with this CUDA id or else on the default one.
 
     With `encoder` it also checks a BERT text encoder, which takes seconds and gigabytes to build.
+    Without, it checks only a network that reads feature vectors ("features").
     """
     command = [*COMMAND, check, "encoder" if encoder else "features"]
     environment = dict(os.environ)
@@ -87,14 +88,16 @@ def _interpret_output(output: str, exit_status: int | None) -> CheckResult:
 def cached_check(check: Check, encoder: bool, folder: Path) -> CheckResult:
     """Return `run_check`'s result, cached in `folder` by type of card and software versions.
 
-    The first job to need a result runs the check, and the others wait for it.
+    `describe_card` gives the card's name, driver version and memory. The first job to need a result
+    runs the check, and the others wait for it. `to_json` turns a result into a dict.
     """
     cache_key = [describe_card(), metadata.version("torch"), __version__, encoder]
     path = folder / f"{check}-{digest(cache_key)}.json"  # `digest` is a short hash
     timeout_message = f"Another job's check of the card has not ended: see {path.parent}."
+    # `locked` holds a lock file, and raises an error with the message if the wait is too long.
     with locked([path.with_suffix(".lock")], 3 * TIMEOUT_SECONDS, timeout_message):
         if path.exists():
-            return read_record(path, CheckResult)
+            return read_record(path, CheckResult)  # This reads the JSON file as that dataclass.
         result = run_check(check, encoder)
         # A failed plain check stops the job, so it is not cached, and the next run tries again.
         if result.is_final and (check == "fast" or not result.fault):

@@ -1,8 +1,10 @@
 """This module makes training tasks of realistic size, with random weights and generated rows.
 
 The GPU checks and the benchmarks run them. The network is a *head*, a small multilayer perceptron,
-on fixed features or on a BERT text encoder. A `Stepper` takes its training steps. `Cells` holds
-each row's class and demographic group.
+on a BERT text encoder or on *fixed features*, which are vectors that are given for each row and
+that training does not change. A `Stepper` takes its training steps. `Cells` holds each row's class
+and demographic group. A debiasing `Method` changes training so that the model treats those groups
+more equally.
 """
 
 from dataclasses import dataclass
@@ -66,7 +68,10 @@ class Workload:
         return GeneratedRows(values=token_ids, lengths=lengths, cells=cells)
 
     def bert(self, **config_changes: Any) -> Any:
-        """Build a Hugging Face BERT-base with seeded random weights and these config changes."""
+        """Build a Hugging Face BERT-base with seeded random weights and these config changes.
+
+        `config_changes` are keywords of its `BertConfig`.
+        """
         import transformers  # this takes seconds, and fixed features do not need it
 
         torch.manual_seed(0)
@@ -85,6 +90,8 @@ class Workload:
         """Set up training on `size` generated rows, from the same initial weights at every call.
 
         With `fast`, the network uses bfloat16 and CUDA graphs where the device allows them.
+        `bert_changes` go to `bert`. `Tokens` and `Features` are the two types of `Inputs`, which
+        hold all the rows on the device.
         """
         values, lengths, cells = self.rows(size)
         inputs: Inputs
@@ -92,7 +99,8 @@ class Workload:
             from fairsure.models.pretrained import convert
 
             inputs = Tokens(values[values > 0], lengths, device)  # without the padding
-            # This turns the model into our own encoder, which outputs BERT's pooled vector.
+            # `convert` gives the configuration and weights for our own implementation of BERT.
+            # With "pooler", its output is BERT's pooled vector, whose length is `width`.
             architecture, weights = convert(self.bert(**bert_changes), "pooler", MAX_TOKENS)
             encoder = architecture.with_dropout(dropout).build(weights)
             n_head_inputs = architecture.width(weights)
@@ -101,13 +109,15 @@ class Workload:
             encoder = None
             n_head_inputs = FEATURES
         torch.manual_seed(0)
-        method = Method.named(self.method)()
-        # Under a method with `cell_weights`, the head has an output for each class in each group.
+        method = Method.named(self.method)()  # with its default options
+        # A method that gives `cell_weights` needs an output for each pair of a class and a group.
         n_output_groups = cells.n_groups if method.cell_weights(cells) else 0
         head = Head(n_head_inputs, self.classes, dropout, n_output_groups)
         network = Network(head, encoder).place(device, fast)  # this moves it to the device
-        method.start(cells, device)
-        grouping = Attribute.from_cells(cells)  # it marks every row's group as known and usable
+        method.start(cells, device)  # this creates any state that the method keeps in training
+        # An `Attribute` is the cells, with a mark on the groups that are known and large enough to
+        # debias by. Here all are.
+        grouping = Attribute.from_cells(cells)
         return Stepper(network, Adam(network, LEARNING_RATE), method, inputs, grouping)
 
     def batches(self, size: int) -> list[np.ndarray]:

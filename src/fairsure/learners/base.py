@@ -1,7 +1,10 @@
 """This module defines a *learner*: a type of classifier, such as boosted trees.
 
-- A learner's `State` is the named arrays that hold all that it has learnt.
-- Its `Outputs` are what an uncertainty `Score` reads, such as logits and hidden states.
+- A learner's `State` is a dict of the named arrays that hold all that it has learnt.
+- A `FeatureMatrix` holds some rows' features. Its `values` are rows × columns.
+- `Outputs` is a record of a model's results on some rows, such as `logits` and `hidden` (the input
+  of a network's last layer). An uncertainty `Score` turns them into a number for each row, and its
+  `reads()` names the fields that it needs.
 - A `Method` is a debiasing method, which changes training by overriding hooks such as `loss`.
 - A *cell* is the rows of one class in one demographic group. Under the method `Joint`, a learner
   predicts cells, and a weighted sum of a class's cell probabilities is that class's score.
@@ -77,13 +80,13 @@ class Examples:
 
 
 class FeatureLearner(Learner):
-    """A classifier of fixed features that is fitted in one call, on a CPU.
+    """A classifier that is fitted in one call, on a CPU, to features that it does not change.
 
     A subclass sets `name` so that users can choose it, and defines `fit` and `logits`.
 
     Attributes:
-        provides: The fields of `Outputs` that it fills. It has no dropout and no last layer, which
-            some of the other fields need.
+        provides: The fields of `Outputs` that it fills, which `outputs` describes. It has no
+            dropout and no last layer, which some of the other fields need.
 
     Example:
         >>> class Prior(FeatureLearner):
@@ -103,7 +106,7 @@ class FeatureLearner(Learner):
         """Fit the model, and return the arrays that `logits` needs. Nothing else is saved.
 
         Args:
-            train: The rows to fit on. Use their weights, which are how a method debiases.
+            train: The rows to fit on. Use their weights, through which debiasing acts.
             validation: The rows for early stopping, or for choosing hyperparameters.
             rng: The generator for any random draws.
         """
@@ -120,15 +123,17 @@ class FeatureLearner(Learner):
 
     @classmethod
     def feeds(cls, score: Score) -> bool:
-        """Return whether this learner provides every output that the uncertainty score reads."""
+        """Return whether this learner *feeds* an uncertainty score: provides all that it reads."""
         return score.reads() <= cls.provides
 
     @staticmethod
     def supports(method: type[Method]) -> bool:
         """Return whether a debiasing method can be applied without a neural network.
 
-        It must keep the cross-entropy loss, use no hook that needs a training loop, and not be a
-        post-hoc method, which replaces a network's last layer.
+        It must keep the cross-entropy loss, over classes or over cells. It must not be a `PostHoc`
+        method, which replaces a trained network's last layer. Nor may it override a hook that needs
+        a training loop: `pilot` trains a throwaway network first, `start` creates the state that
+        the method keeps while training, and `batches` chooses each epoch's batches.
         """
         uses_cross_entropy = method.loss in (Method.loss, Joint.loss)
         needs_training_loop = any(map(method.overrides, ("pilot", "start", "batches")))
@@ -138,8 +143,10 @@ class FeatureLearner(Learner):
         """Run the fitted model, and add up each class's cell probabilities to get its logit.
 
         `logits` uses the weighted sum, and `plain_logits` the unweighted one. A model that predicts
-        classes counts as having one group, so the two are then equal. A summary of the features
-        takes the place of the hidden state. `reads` is ignored, since no output is optional here.
+        classes counts as having one group, so the two are then equal. The features' leading
+        principal components and the length of the rest (`summarise_features`) take the place of the
+        hidden state. `reads`, the names of the outputs that the caller needs, is ignored, since
+        none is optional here.
         """
         from scipy.special import log_softmax, logsumexp
 
@@ -148,7 +155,7 @@ class FeatureLearner(Learner):
             for name, array in state.items()
             if name.startswith(FITTED_PREFIX)
         }
-        log_weights = state["log_weights"]  # the cells' weights in the sum, as classes × groups
+        log_weights = state["log_weights"]  # logs of the cells' weights, as classes × groups
         cell_by_target = state["targets"]  # the cells with training rows, numbered class by class
         log_probabilities = np.full((len(features.values), log_weights.size), MIN_LOG_PROBABILITY)
         log_probabilities[:, cell_by_target] = log_softmax(
@@ -164,8 +171,9 @@ class FeatureLearner(Learner):
 
 
 def run_name(learner: str, method: str) -> str:
-    """Return the name that results give a learner under a debiasing method, such as "trees+btj".
+    """Return the name that results give a learner under a debiasing method: "<learner>+<method>".
 
-    The method "standard" is no debiasing, and is left out of the name.
+    A *run* is one training of that pair. The method "standard" is no debiasing, and is left out of
+    the name.
     """
     return learner if method == "standard" else f"{learner}+{method}"

@@ -1,8 +1,12 @@
 """This module has a plain scikit-learn classifier, against which the networks' accuracy is judged.
 
-A `FeatureMatrix` stores each categorical column as codes. Its `levels` gives each column's number
-of categories, or 0 for a number. `dense` and `sparse` expand the categories to one-hot, which gives
-`width` features. The *targets* of some `Examples` are their class codes.
+A `FeatureMatrix` holds some rows' features, and stores each categorical column as codes. Its
+`levels` gives each column's number of categories, or 0 for a number. `dense` and `sparse` expand
+the categories to one-hot, which gives `width` features. `Examples` are the rows to fit or validate
+on: their `features`, their class codes (`targets`), and the number of classes (`n_targets`).
+
+`FeatureLearner` is the interface of a classifier with `fit` and `logits`. Its `State` is a dict of
+the arrays that `fit` learnt, which here is always empty.
 """
 
 import warnings
@@ -36,12 +40,16 @@ class Baseline(FeatureLearner):
     fitted model on `self` instead of returning arrays as its `State`.
     """
 
-    # The input is texts as token ids, a table whose columns each have a meaning, or embeddings.
+    # The type of input: texts as token ids ("tokens"), columns that each have a meaning ("table"),
+    # or embeddings ("vectors").
     reads: Literal["tokens", "table", "vectors"]
     rows: int  # the number of rows in all splits together
 
     def fit(self, train: Examples, validation: Examples, rng: np.random.Generator) -> State:
-        """Fit each candidate model, and keep the one that is most accurate on validation."""
+        """Fit each candidate model, and keep the one that is most accurate on validation.
+
+        The result is empty, since the model stays on `self`. `rng` is not used.
+        """
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.pipeline import make_pipeline
 

@@ -1,15 +1,20 @@
 """This module fits a learner, such as boosted trees, under a debiasing `Method`.
 
-A learner has no training loop, so the method's resampling and weighting both become row weights.
+A method changes training so that the model treats demographic groups more equally. A learner has no
+training loop, so the method's resampling and weighting both become row weights.
 
 - A *cell* is the rows of one class in one demographic group. `Cells` holds each row's class
   (`labels`), group (`groups`) and cell number (`index`), and the cells' `sizes` (classes × groups).
+  Its `totals` sums a value for each row within each cell.
 - An `Attribute`, called a *grouping* here, holds some rows' `cells`, and says which groups are
   *large*: known, and with enough rows to be compared. The rows of the others are *ungrouped*.
+  `in_large_group` is a mask of the grouped rows, and `large_group_cells()` has just those.
 - A *target* is what the learner predicts. It is the class, unless the method has `cell_weights`.
   Then it is the cell, and a weighted sum of a class's cell probabilities is that class's score.
 - The *dial*, from 0 to 1, is how strongly the weights in that sum make up for unequal cell sizes.
-- A `State` is the named arrays that are saved for a fitted model.
+- A `State` is a dict of the named arrays that are saved for a fitted model.
+- A `FeatureLearner` is a classifier whose `fit` takes `Examples` and returns such arrays.
+  `Examples` are some rows' features (a `FeatureMatrix`), targets and weights in the loss.
 """
 
 import numpy as np
@@ -31,8 +36,9 @@ def fit_states_by_dial(
 ) -> dict[float | None, State]:
     """Fit the learner once, and return a state for each of the method's values of the dial.
 
-    The states differ only in "log_weights", the cells' weights in the sums over each class. A
-    method without `cell_weights` gives one state, under the key None.
+    The states differ only in "log_weights", the logs of the cells' weights in the sums over each
+    class. `method.cell_weights` gives those by dial. If it gives none, there is one state, under
+    the key None.
     """
     train_features, train_grouping = train
     validation_features, validation_grouping = validation
@@ -64,6 +70,7 @@ def fit_states_by_dial(
         validation_examples = train_examples
 
     fitted_arrays = learner.fit(train_examples, validation_examples, rng)
+    # The prefix tells the learner's own arrays from those that are added here.
     state = {f"{FITTED_PREFIX}{name}": np.asarray(array) for name, array in fitted_arrays.items()}
     # The summary is the features' principal components, which take the place of a hidden state.
     state |= fit_summary(train_features) | {"targets": trained_targets}
@@ -84,9 +91,11 @@ def row_weights(
 ) -> np.ndarray:
     """Return each training row's weight under the method, scaled to a mean of 1.
 
-    A row that the method draws twice weighs double. A method that needs groups never sees the
-    ungrouped rows. They all weigh the same, and together keep their share of the rows, as far as
-    that leaves `min_grouped_share` of the weight to the others.
+    `method.rows` draws the rows to train on, and `method.weights` gives their weights in the loss.
+    A row that is drawn twice weighs double. A method that needs groups never sees the ungrouped
+    rows. They all weigh the same, and together keep their share of the rows, as far as that leaves
+    `min_grouped_share` of the weight to the others. Its default is a half. A method that
+    `ignores_groups` reads no groups in training, and sees all rows.
     """
     weights = np.ones(len(grouping.cells))
     if method.ignores_groups():
@@ -104,7 +113,8 @@ def row_weights(
 def _number_cells(cells: Cells, train_grouping: Attribute) -> np.ndarray:
     """Return the number of each row's cell, where the cells are numbered class by class.
 
-    Each class has a cell for each large group with training rows, and a last one for all the rest.
+    `train_grouping` is that of the training rows. Each class has a cell for each large group with
+    training rows, and a last one for all the rest.
     """
     train_cells = train_grouping.cells
     large_groups = np.unique(train_cells.groups[train_grouping.in_large_group])

@@ -1,7 +1,10 @@
 """This module fits an L2 logistic regression as an alternative to the neural network.
 
-A *target* is the code that the model predicts for a row, usually its class. A `State` is the named
-arrays that are saved for a fitted model. `features.dense()` is a matrix with categories one-hot.
+A *target* is the code that the model predicts for a row, usually its class. A `State` is a dict of
+the named arrays that are saved for a fitted model. A `FeatureMatrix` holds some rows' features. Its
+`dense()` is a matrix with categories one-hot. `Examples` are the rows to fit or validate on: their
+`features`, `targets` and loss `weights`. `FeatureLearner` is the interface of a classifier with
+`fit` and `logits`.
 """
 
 import numpy as np
@@ -20,12 +23,13 @@ class LogisticRegression(FeatureLearner):
     name = "logistic"
     title = "Logistic"
     description = "Logistic regression"
-    order = 2
+    order = 2  # its position in tables
 
     def fit(self, train: Examples, validation: Examples, rng: np.random.Generator) -> State:
         """Relax the penalty for as long as the validation loss falls, and return the best fit.
 
         Each fit starts from the one before. The returned weights apply to the unscaled features.
+        `rng` is not used.
         """
         from scipy.special import log_softmax
 
@@ -34,7 +38,9 @@ class LogisticRegression(FeatureLearner):
         values = train.features.dense()
         scale = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, dtype=float), 1)
         solver = Logistic(values / scale.astype(np.float32), train.targets, weights=train.weights)
-        full_basis = np.eye(len(scale))  # the regression may use every direction
+        # `solver.fit` minimises scikit-learn's objective, with the weights kept within the span of
+        # a basis. The identity matrix leaves them free. It returns a `weight` and a `bias`.
+        full_basis = np.eye(len(scale))
         best_state: State = {}
         best_loss = np.inf
         latest_fit = None

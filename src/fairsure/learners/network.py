@@ -1,4 +1,8 @@
-"""This module runs a saved neural network through the interface that all classifiers share."""
+"""This module runs a saved neural network through the interface that all classifiers share.
+
+That interface is `Learner`. A `State` is a dict of a saved model's arrays by name. A
+`FeatureMatrix` holds some rows' features. `Outputs` is a record of a model's results on those rows.
+"""
 
 import numpy as np
 
@@ -18,9 +22,11 @@ class NetworkLearner(Learner):
     def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
         """Run the network whose weights are in `state` on these rows, on the CPU, with no dropout.
 
-        The result has the logits, the hidden states and the last layer's weights. `reads` names the
-        outputs that the caller needs. Only if it has "head_distance" is the DeepFool attack run,
-        which finds how far each row's features are from a change of the prediction.
+        The result has the logits, the hidden states (the last layer's input), and as
+        `output_weights` the last layer's weights. `reads` names the outputs that the caller needs.
+        The output "head_distance" is how far each row's features must move to change the prediction
+        of the *head*, which is this MLP. The DeepFool adversarial attack finds it, and is run only
+        if `reads` has that name.
         """
         import torch
 
@@ -28,10 +34,12 @@ class NetworkLearner(Learner):
         from fairsure.models.inputs import Features
         from fairsure.models.network import Network
 
+        # `restore` rebuilds the network from its arrays. It reads features, so it has no encoder.
         no_text_encoder = None
         network = Network.restore(state, no_text_encoder)
-        inputs = Features(features, torch.device("cpu"))
+        inputs = Features(features, torch.device("cpu"))  # the same features, as a tensor
         runs_attack = "head_distance" in reads
         arrays_by_name = predict_outputs(network, inputs, np.arange(len(inputs)), runs_attack)
-        last_layer_weight, _bias = class_weights(state)  # classes × hidden units
+        # `class_weights` gives the last layer's matrix, as classes × hidden units, and its bias.
+        last_layer_weight, _bias = class_weights(state)
         return Outputs(**arrays_by_name, output_weights=last_layer_weight)

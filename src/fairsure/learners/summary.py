@@ -1,9 +1,11 @@
 """This module summarises each row's features, for classifiers that have no hidden state.
 
-Some uncertainty scores and the out-of-distribution check read a network's hidden state. For other
-classifiers they read this *summary*: the row's leading principal components, and the length of
-what those leave out. `features.dense()` is a matrix of `features.width` columns, with categories
-one-hot. A `State` is a dict of named arrays.
+Some uncertainty scores, and the check for rows that are unlike the training rows (out of
+distribution), read a network's hidden state, which is the input of its last layer. For other
+classifiers they read this *summary*: the row's leading principal components, and the length of what
+those leave out. A `FeatureMatrix` holds some rows' features. Its `values` have a row for each, and
+its `dense()` is a matrix of `width` columns, with categories one-hot. A `State` is a dict of named
+arrays.
 """
 
 import numpy as np

@@ -1,8 +1,13 @@
 """This module fits gradient-boosted trees, with LightGBM, as an alternative to the neural network.
 
-A *target* is the code that the model predicts for a row, usually its class. A `State` is the named
-arrays that are saved for a fitted model. `features.values` is rows × columns, with categories as
-codes, and `features.levels` has each column's number of categories, or 0 if it holds a number.
+A *target* is the code that the model predicts for a row, usually its class. A `State` is a dict of
+the named arrays that are saved for a fitted model. A `FeatureMatrix` holds some rows' features. Its
+`values` are rows × columns, with categories as codes, and its `levels` has each column's number of
+categories, or 0 if it holds a number.
+
+`Examples` are the rows to fit or validate on: their `features`, `targets` and loss `weights`, and
+the number of distinct targets (`n_targets`). `FeatureLearner` is the interface of a classifier with
+`fit` and `logits`.
 """
 
 from typing import Any
@@ -27,7 +32,7 @@ class BoostedTrees(FeatureLearner):
     name = "trees"
     title = "Trees"
     description = "Gradient-boosted trees"
-    order = 1
+    order = 1  # its position in tables
 
     rounds: int = 1000  # the most rounds of boosting
     learning_rate: float = 0.05
@@ -58,7 +63,11 @@ class BoostedTrees(FeatureLearner):
     def _choose_parameters(
         self, train: Examples, trees_per_round: int, n_rounds: int, rng: np.random.Generator
     ) -> dict[str, Any]:
-        """Return LightGBM's parameters, adapted to the data's size and set to be repeatable."""
+        """Return LightGBM's parameters, adapted to the data's size and set to be repeatable.
+
+        `n_rounds` is the most rounds of boosting that will be run. It is below `self.rounds` if the
+        data is too large for that many.
+        """
         n_rows = len(train.features.values)
         # This is the mean for the column that has the most categories.
         rows_per_category = n_rows / max([1, *train.features.levels])

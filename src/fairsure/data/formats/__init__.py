@@ -3,6 +3,10 @@
 Start with `read`, which picks the reader by the file's suffix. `grid.py` reads delimited text (CSV
 and TSV) and Excel workbooks, `json_rows.py` reads JSON, `parquet.py` reads parquet files and
 folders of them, and `arrow.py` reads Feather and Arrow files. Any file may be gzipped.
+
+Its readers return a `NumberedTable`: an Arrow `table`, and in `lines` a number for each row, from
+1, that messages can quote. `limit` is the most rows to read, or None for all. `setting` writes an
+option's name, and any value, as the user would type them.
 """
 
 import gzip
@@ -56,6 +60,7 @@ class Layout:
     missing: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        """Refuse a decimal mark that is neither a point nor a comma."""
         if self.decimal not in (".", ","):
             raise FairsureError(f"{setting('decimal')} must be . or , but is {self.decimal!r}.")
 
@@ -64,17 +69,24 @@ DEFAULT_LAYOUT = Layout()  # the default layout: UTF-8, a decimal point and a he
 
 
 def size_of(path: Path) -> int:
-    """Return the size in bytes of a file, or of all the parquet files in a folder."""
+    """Return the size in bytes of a file, or of all the parquet files in a folder.
+
+    Those files are its *shards*, each of which holds some of one table's rows.
+    """
     files = parquet.list_shards(path) if path.is_dir() else [path]
     return sum(file.stat().st_size for file in files)
 
 
 def _is_gzipped(path: Path) -> bool:
+    """Return whether the file's name ends in .gz, in any case."""
     return path.suffix.lower() == ".gz"
 
 
 def _format_suffix(path: Path) -> str:
-    """Return the suffix that names the format: ".csv" for a.CSV.gz, and ".parquet" for a folder."""
+    """Return the lower-case suffix that names the format, such as ".csv" for "rows.CSV.gz".
+
+    A folder is taken to hold parquet files, and gives ".parquet".
+    """
     unzipped = path.with_suffix("") if _is_gzipped(path) else path
     return ".parquet" if path.is_dir() else unzipped.suffix.lower()
 
@@ -122,6 +134,8 @@ def _read_by_suffix(
     if path.is_dir():
         return parquet.read_folder(path, limit)
     suffix = _format_suffix(path)
+    # This finds the header as the row with most of the `wanted` names. `user_names` are the column
+    # names that the user gave for a file that has no header.
     header_finder = grid.HeaderFinder(wanted=wanted, user_names=layout.columns)
     with cast(BinaryIO, gzip.open(path) if _is_gzipped(path) else path.open("rb")) as file:
         if suffix in ARROW_SUFFIXES:

@@ -14,7 +14,10 @@ FILE_SIGNATURES = (b"ARRO", b"FEA1")
 
 
 def read(file: BinaryIO, limit: int | None) -> NumberedTable:
-    """Read the first `limit` rows, or all rows, of a Feather or Arrow file and number them."""
+    """Read the first `limit` rows, or all rows, of a Feather or Arrow file and number them.
+
+    A `NumberedTable` is an Arrow table with a number for each row, from 1, that messages can quote.
+    """
     is_stream = file.read(4) not in FILE_SIGNATURES
     file.seek(0)
     table = pa.ipc.open_stream(file).read_all() if is_stream else feather.read_table(file)

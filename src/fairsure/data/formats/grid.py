@@ -4,6 +4,11 @@ Every value is kept as the text that was typed, so that "007" stays "007". A row
 number in the file, from 1, as an editor or a spreadsheet shows it. Each reader takes a `limit` on
 the number of data rows, where None reads them all, and a `path` that only names the file in
 messages. It returns a `NumberedTable`, which is an Arrow table with each row's line.
+
+The *wanted* names are the column names that the caller expects, such as the label's.
+`normalise_name` gives the form in which names are compared, without case or surrounding spaces.
+`short_list` joins the first few names for a message. `setting` writes an option's name, and any
+value, as the user would type them.
 """
 
 import csv
@@ -38,7 +43,10 @@ NumberedRow = tuple[int, list[str]]  # a row's line, and its values
 
 
 def no_header_advice() -> str:
-    """Return the sentence that tells the user how to read a file that has no header row."""
+    """Return the sentence that tells the user how to read a file that has no header row.
+
+    The option `columns` takes the names, for which "a", "b" and "c" are placeholders.
+    """
     example = setting("columns", ["a", "b", "c"])
     return f"If the file has no header, name its columns in order: {example}."
 
@@ -63,7 +71,8 @@ class HeaderFinder:
     def find(self, path: Path, first_rows: list[NumberedRow]) -> tuple[list[str], int]:
         """Return the column names, and how many of the first rows come before the data.
 
-        The user's names are used unless the file turns out to begin with a header after all.
+        `user_names`, if there are any, are used unless the file turns out to begin with a header
+        after all.
         """
         first_line, first_values = first_rows[0]
         if self.user_names and not self._has_only_column_names(first_values):
@@ -83,12 +92,12 @@ class HeaderFinder:
         return names, position + 1
 
     def _has_only_column_names(self, row: list[str]) -> bool:
-        """Return whether every value in the row is empty, a wanted name or one of the user's."""
+        """Return whether every value in the row is empty, or is in `wanted` or `user_names`."""
         column_names = {"", *map(normalise_name, [*self.user_names, *self.wanted])}
         return set(map(normalise_name, row)) <= column_names
 
     def _check_user_names_fit(self, path: Path, line: int, row: list[str]) -> None:
-        """Raise an error unless the row has a value for each of the user's names, and no more."""
+        """Raise an error unless the row has a value for each of `user_names`, and no more."""
         name_count = len(self.user_names)
         if len(row) < name_count or _has_text(row[name_count:]):
             raise FairsureError(
@@ -110,7 +119,11 @@ def _filled_width(row: list[str]) -> int:
 def read_delimited(
     path: Path, text: TextIO, delimiters: str, header_finder: HeaderFinder, limit: int | None
 ) -> NumberedTable:
-    """Read a CSV or TSV file, whose delimiter is one of the characters in `delimiters`."""
+    """Read a CSV or TSV file, whose delimiter is one of the characters in `delimiters`.
+
+    The result also lists the lines that have NA without quotes in a column of quoted words, which
+    is how the R language writes a missing value.
+    """
     csv.field_size_limit(2**31 - 1)  # The default limit would refuse a long text.
     first_lines = list(islice(text, HEADER_SEARCH_ROWS))
     delimiter = _choose_delimiter(first_lines, delimiters, header_finder)

@@ -1,4 +1,7 @@
-"""This module reads JSON with one object for each row, either one to a line or in one array."""
+"""This module reads JSON with one object for each row, either one to a line or in one array.
+
+A *record* is one such object, as a dict.
+"""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +25,8 @@ SHAPE_ADVICE = (
 def read(path: Path, text: TextIO, limit: int | None) -> NumberedTable:
     """Read the first `limit` rows, or all rows, into a table with a column for each key.
 
-    `text` is the open file, and `path` only names it in messages.
+    `text` is the open file, and `path` only names it in messages. A `NumberedTable` is an Arrow
+    table, with each row's number in `lines` for messages to quote.
     """
     records_by_line = dict(islice(_parse_records(path, text), limit))
     records = list(records_by_line.values())
@@ -80,20 +84,21 @@ def _parse_or_refuse(content: str, where: str) -> Any:
 
 
 def _parse_json(content: str) -> Any:
+    """Parse JSON text, in which NaN is read as None."""
     return json.loads(content, parse_constant=_parse_non_finite)
 
 
 def _parse_non_finite(word: str) -> float | None:
-    """Parse "Infinity", "-Infinity" or "NaN". The last is how Python writes a missing value."""
+    """Parse "Infinity" or "-Infinity" as a float, and "NaN", a missing value, as None."""
     return None if word == "NaN" else float(word)
 
 
 def _build_column(records: list[dict[str, Any]], key: str) -> pa.Array:
     """Collect one key's values into an Arrow column, with nulls for the records that lack it.
 
-    The values keep their type if they all have the same simple one, or are all lists of it, and
-    Arrow can hold them unchanged. Otherwise the column is text, and what is not a string already
-    is written as JSON.
+    The values keep their type if they all have the same one of str, int, float and bool, or are all
+    lists of it, and Arrow can hold them unchanged. Otherwise the column is text, and what is not a
+    string already is written as JSON.
     """
     values = [record.get(key) for record in records]
     types = {type(value) for value in values if value is not None}

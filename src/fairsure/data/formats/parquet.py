@@ -37,10 +37,11 @@ def read(file: BinaryIO | Path, limit: int | None) -> NumberedTable:
 
 
 def list_shards(folder: Path) -> list[Path]:
-    """List the parquet files in a folder and its subfolders, with part-9 before part-10.
+    """List the parquet files in a folder and its subfolders, with "part-9" before "part-10".
 
-    Files and folders whose names begin with "_" are skipped, since Spark keeps its unfinished
-    files under `_temporary`.
+    Files and folders whose names begin with "_" are skipped, since Spark keeps its unfinished files
+    under `_temporary`. `files_in` lists the files at any depth that are not hidden, as relative
+    paths.
     """
     relative_paths = [
         path for path in files_in(folder) if path.endswith(SUFFIXES) and "/_" not in f"/{path}"
@@ -57,7 +58,7 @@ def read_folder(folder: Path, limit: int | None) -> NumberedTable:
     """Read a folder of shards as one table.
 
     A subfolder named `column=value` adds that column to its shards. If every shard is named for a
-    split, and two or more splits occur, the names add a column "split".
+    split, as "train.parquet" is, and two or more splits occur, the names add a column "split".
     """
     shards = list_shards(folder)
     if not shards:
@@ -85,7 +86,8 @@ def read_folder(folder: Path, limit: int | None) -> NumberedTable:
 def _add_path_columns(table: pa.Table, values_in_path: dict[str, str]) -> pa.Table:
     """Add a constant column for each name and value in a shard's path, unless the table has it.
 
-    The values are percent-encoded, as in "New%20York".
+    `values_in_path` has the pairs from folder names such as "region=north". The values are
+    percent-encoded, as in "New%20York".
     """
     for name, encoded in values_in_path.items():
         if name not in table.column_names:

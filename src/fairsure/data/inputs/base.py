@@ -4,6 +4,10 @@ An input is first *read* from a `Sheet`, which is a user's table, into checked v
 then *encoded* as a matrix of numeric features. A row is *unreadable* if the model cannot take in
 all of it, as with a text that is too long or a category that training never saw. A deployed model
 sends such a row to a person for review.
+
+A `FeatureMatrix` is such a matrix, of rows × columns, with each category stored as an integer code.
+`Json` is a dict with string keys. `Registered` makes each subclass a dataclass, which `Input.named`
+then finds by its `name`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -68,8 +72,9 @@ class Input(Registered):
     ) -> list[str]:
         """List the sheet's columns that the user's `requested` names stand for.
 
-        By default they are just those names. A subclass that expands patterns such as "x*" must
-        skip the `reserved` columns, which have another role, such as the label.
+        `requested` is the value of the user's setting `text` or `features`. By default the columns
+        are just those names. A subclass that expands patterns such as "x*" must skip the `reserved`
+        columns, which have another role, such as the label.
         """
         return list(requested)
 
@@ -79,7 +84,9 @@ class Input(Registered):
     ) -> list[str]:
         """List the columns to leave out because they identify rows, and so can leak the label.
 
-        By default there are none. The `exempt` ones were named by the user, and are never listed.
+        An example is a case number. By default there are none. The `exempt` columns are never
+        listed, since the user's settings give their exact names, and not just a pattern such as
+        "x*".
         """
         return []
 
@@ -98,7 +105,10 @@ class Input(Registered):
 
     @property
     def wanted(self) -> list[str]:
-        """The column names to look for in a file of new rows, which may include alternatives."""
+        """The column names to look for in a file of new rows, by default those fitted to.
+
+        A subclass may add other names that it accepts, such as "text" for a text column.
+        """
         return self.columns
 
     @property
@@ -125,7 +135,7 @@ class Input(Registered):
         """Return the function with which a saved model encodes what `read` gives.
 
         `folder` is where the model is saved, and `weights` has its arrays by name. `architecture`
-        describes its pretrained network, if it has one.
+        is the configuration of its pretrained text network, if it has one.
         """
         raise NotImplementedError
 
@@ -138,14 +148,23 @@ class Input(Registered):
         raise NotImplementedError
 
     def describe(self) -> Iterator[str]:
-        """Yield lines that tell the user how the columns were read, where there was a choice."""
+        """Yield lines that tell the user how the columns were read, such as which are categories.
+
+        By default there are none.
+        """
         yield from ()
 
     def as_json(self) -> Json:
-        """Return the fields in JSON form, with the subclass's registered name under "kind"."""
+        """Return the dataclass's fields in JSON form, with the subclass's `name` under "kind".
+
+        `fields_to_json` leaves out the fields that are at their default.
+        """
         return {"kind": self.name} | fields_to_json(self)
 
     @classmethod
     def from_json(cls, saved: Json) -> "Input":
-        """Rebuild an input from what `as_json` gave, as the subclass that its "kind" names."""
+        """Rebuild an input from what `as_json` gave, as the subclass that its "kind" names.
+
+        `fields_from_json` builds that dataclass from the saved values of its fields.
+        """
         return fields_from_json(Input.named(saved["kind"]), saved)

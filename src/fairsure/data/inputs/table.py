@@ -6,9 +6,17 @@ becomes the mean. A category becomes an integer code, and a vector is used as it
 deployed model sends such a row to a person for review.
 
 A `Sheet` is a user's table. `sheet.strings` gives a column as text. `sheet.parse_numbers` gives it
-as floats, with a mask of the rows that hold other text. `sheet.refuse` raises an error that points
-to the rows of a mask, if it has any. Column names are compared by `normalise_name`, which ignores
-case and surrounding spaces.
+as floats, with a mask of the rows that hold other text. `sheet.column` gives it unparsed,
+`sheet.categories` as a categorical, and `sheet.vectors` as rows × length. `sheet.refuse` raises an
+error that points to the rows of a mask, if it has any, `sheet.describe` words a warning about them,
+and `sheet.source` names the file. Column names are compared by `normalise_name`, which ignores case
+and surrounding spaces. `short_list` joins the first few names for a message.
+
+`Input` is the interface of each type of model input. Its `read` returns `InputValues`, an Arrow
+table with warnings, and its `encoder` an `Encoder`, a function from that table to features. Those
+are a `FeatureMatrix`: a rows × columns array with categories as codes, and each column's number of
+categories (`levels`). `to_vectors` and `from_vectors` convert such an array to and from an Arrow
+column of lists.
 """
 
 import re
@@ -41,7 +49,7 @@ NUMBER_LIKE = r"^[-+(−'\p{Sc}\s]*\.?\d[\d.,'’\p{Zs}]*([eE][-+]?\d+)?[-%)\p{S
 NUMBER_WITH_UNIT = r"^[-+−<>~]?\s*\d[\d.,]*\+?\s*(?P<unit>[\p{L}°][\p{L}°/²³. ]{0,14})$"
 LEADING_ZERO = r"^0\d+$"  # Matches a code such as "007", but not "0" or "0.5".
 ORDINAL_ENDINGS = ["st", "nd", "rd", "th"]  # "1st" and "2nd" are categories.
-MAX_DISTINCT_UNITS = 3  # With more distinct endings, the values are codes such as "12C".
+MAX_DISTINCT_UNITS = 3  # With more distinct endings, the values are codes such as the seat "12C".
 
 # Matches a column name that ends in a word for an id, such as "id", "case_no", "rowindex" or
 # "orderId". It does not match "paid".
@@ -141,7 +149,11 @@ class TableInput(Input):
     def find_id_columns(
         cls, sheet: Sheet, columns: Sequence[str], exempt: Sequence[str]
     ) -> list[str]:
-        """List the columns that identify rows, except the `exempt` ones, which the user named."""
+        """List the columns that identify rows, as a case number does, and so can leak the label.
+
+        The `exempt` ones are never listed, since the user's settings give their exact names, and
+        not just a pattern such as "x*".
+        """
         exempt_names = set(map(normalise_name, exempt))
         return [
             name
@@ -179,14 +191,17 @@ class TableInput(Input):
 
     @property
     def is_tabular(self) -> bool:
-        """Whether there are features and none is a vector, so that each has its own meaning."""
+        """Whether there are features and none is a vector, such as an embedding.
+
+        Each feature then has a meaning of its own, which decision trees need.
+        """
         return bool(self.features) and all(column.kind != "vector" for column in self.features)
 
     def read(self, sheet: Sheet) -> InputValues:
         """Read the sheet's features, with warnings about gaps and new categories.
 
         The resulting table has a float32 vector for each row in the column "features", in which a
-        category is its code. A second column marks the unreadable rows.
+        category is its code. A second column, `UNREADABLE`, marks the unreadable rows.
         """
         blocks = []
         notes = []
@@ -204,13 +219,14 @@ class TableInput(Input):
     def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
         """Return the function that turns a table from `read` into a matrix of features.
 
-        The arguments describe a saved model's pretrained network, which a table does not need.
+        The arguments are a saved model's folder, and its pretrained text network's configuration
+        and arrays, as dicts (`Json`). A table needs none of them.
         """
 
         def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
             """Return the features, and the table's mask of unreadable rows (empty if absent)."""
             values = from_vectors(table["features"]).copy()  # rows × values
-            # A cached table may hold the categories one-hot already, and is then all numbers.
+            # A table from the disk cache may have its categories one-hot, and is then all numbers.
             holds_codes = values.shape[1] == len(self.levels)
             features = FeatureMatrix(values, self.levels if holds_codes else [])
             has_mask = UNREADABLE in table.column_names
@@ -237,9 +253,9 @@ class TableInput(Input):
 def identifies_rows(sheet: Sheet, name: str) -> bool:
     """Return whether a column looks like a row identifier, such as a case number or a timestamp.
 
-    It does if most rows have a whole number or a name of their own, or if it is a number with many
-    values that follows the order of the file. Such a column can leak the label, since files are
-    often sorted or numbered by class.
+    It does if most rows have a whole number or a text that no other row has, or if it is a number
+    with many values that follows the order of the file. Such a column can leak the label, since
+    files are often sorted or numbered by class.
     """
     column_type = sheet.column(name).type
     if pa.types.is_nested(column_type) or "binary" in str(column_type):
@@ -301,6 +317,7 @@ def _fit_column(train: Sheet, name: str, is_categorical: bool) -> FeatureColumn:
 def _non_missing_texts(sheet: Sheet, name: str) -> pa.ChunkedArray:
     """Return a column's values as text, without those that are empty or a word such as "NA"."""
     values = sheet.strings(name)
+    # `MISSING_NUMBER_WORDS` has "" and lower-case words such as "na", "null" and "?".
     is_missing = pc.is_in(pc.utf8_lower(values), pa.array(MISSING_NUMBER_WORDS))
     return values.filter(pc.invert(is_missing))
 
@@ -308,8 +325,9 @@ def _non_missing_texts(sheet: Sheet, name: str) -> pa.ChunkedArray:
 def _looks_numeric(sheet: Sheet, name: str) -> bool:
     """Return whether over half of a column's values are meant as numbers, and none is like "007".
 
-    Values such as "$12" and "40 years" count too, although they cannot be parsed. Such a column is
-    then refused with advice, where it would otherwise be read silently as categories.
+    A leading zero shows a code, such as a postcode. Values such as "$12" and "40 years" count too,
+    although they cannot be parsed. Such a column is then refused with advice, where it would
+    otherwise be read silently as categories.
     """
     values = _non_missing_texts(sheet, name)
     if not len(values) or pc.any(pc.match_substring_regex(values, LEADING_ZERO)).as_py():
@@ -323,7 +341,8 @@ def _looks_numeric(sheet: Sheet, name: str) -> bool:
 def _count_numbers_with_units(values: pa.ChunkedArray) -> int:
     """Count the texts that are a number with a unit of measure, such as "40 years".
 
-    The count is 0 if they have many different endings, since they are then codes such as "12C".
+    The count is 0 if they have many different endings, since they are then codes, such as the
+    seat number "12C".
     """
     matches = pc.extract_regex(values, NUMBER_WITH_UNIT)
     endings = pc.struct_field(matches, "unit").to_pandas().str.casefold()
@@ -333,7 +352,11 @@ def _count_numbers_with_units(values: pa.ChunkedArray) -> int:
 
 
 def _read_numbers(sheet: Sheet, name: str) -> np.ndarray:
-    """Read a column as floats with NaN for a gap, refusing text and numbers beyond float32."""
+    """Read a column as floats with NaN for a gap, refusing text and numbers beyond float32.
+
+    `sheet.numbers` refuses the text, and adds the given advice to its error. `sheet.refuse_huge`
+    refuses the numbers.
+    """
     values = sheet.numbers(name, "(or name the column in --categorical).")
     sheet.refuse_huge(name, values)
     return values
@@ -358,6 +381,7 @@ def _read_column(sheet: Sheet, column: FeatureColumn) -> _ColumnFeatures:
             has_problem=is_gap,
             problem="no number, so the training mean is used,",
         )
+    # A value that means the same as a `known` category takes its spelling, as "3.0" does for "3".
     categorical = sheet.categories(column.name, known=column.categories)
     codes = categorical.set_categories(column.categories).codes  # A new category gets −1.
     return _ColumnFeatures(

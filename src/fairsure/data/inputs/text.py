@@ -1,7 +1,13 @@
 """This module reads a column of texts as model input, and embeds them with a pretrained network.
 
-A `Sheet` is a user's table. A text that is longer than the network's token limit may be cut, or be
-read in several *windows*, which are consecutive pieces that each fit.
+A `Sheet` is a user's table, and `sheet.texts` gives one of its columns as text. A text that is
+longer than the network's token limit may be cut, or be read in several *windows*, which are
+consecutive pieces that each fit.
+
+`Input` is the interface of each type of model input. Its `read` returns `InputValues`, which wraps
+an Arrow table. Its `encoder` returns an `Encoder`, a function from that table to a `FeatureMatrix`
+(rows × features) and a mask of the rows that the model cannot take in whole. `Json` is a dict with
+string keys.
 """
 
 from collections.abc import Sequence
@@ -35,7 +41,11 @@ class TextInput(Input):
 
     @classmethod
     def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
-        """Remember the name of the one text column. Nothing is learnt from the training rows."""
+        """Remember the name of the one text column, which is the first of `columns`.
+
+        Nothing is learnt from the training rows. `categorical` names the columns that hold
+        categories, which matters only for a table of features.
+        """
         return cls(column=columns[0])
 
     @property
@@ -45,7 +55,7 @@ class TextInput(Input):
 
     @property
     def wanted(self) -> list[str]:
-        """The names that the column may have in a new file: its name in training, or "text"."""
+        """The column names to look for in a file of new rows: the one in training, and "text"."""
         return [self.column, "text"]
 
     def read(self, sheet: Sheet) -> InputValues:
@@ -68,20 +78,31 @@ class TextInput(Input):
         from fairsure.models.reading import read_texts
         from fairsure.models.tokenizer import load_tokenizer
 
+        # An `Architecture` is all that defines the network, apart from its weights and tokenizer.
         network_design = from_json(Architecture, architecture)
         tokenizer = load_tokenizer(folder / "tokenizer")
 
         def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
-            """Return each text's mean embedding over its windows, and a mask of over-long texts."""
+            """Return each text's mean embedding over its windows, and a mask of over-long texts.
+
+            Those are the texts that exceed one window, unless the model is set to cut them.
+            """
+            # This has the windows' token `ids`, end to end, and their `lengths`. `Tokens` holds
+            # them as tensors.
             tokenised = read_texts(network_design, tokenizer, table["text"].to_pylist())
             tokens = Tokens(tokenised.ids, tokenised.lengths, torch.device("cpu"))
+            # `to_tensors` takes the arrays whose names have this prefix, and drops the prefix.
             network = network_design.build(to_tensors(weights, "encoder."))
-            window_embeddings = embed(network, tokens)
+            window_embeddings = embed(network, tokens)  # windows × features
+            # `by_text` averages over each text's windows.
             text_embeddings = tokenised.by_text(window_embeddings, network_design)
             return FeatureMatrix(text_embeddings), tokenised.is_long
 
         return encode
 
     def equality_keys(self, table: pa.Table) -> pd.Series:
-        """Return the texts themselves, as the keys by which rows with equal inputs are found."""
+        """Return the texts themselves, as the keys by which rows with equal inputs are found.
+
+        `table` is one that `read` gave. The keys reveal training texts that recur in other splits.
+        """
         return table["text"].to_pandas()
