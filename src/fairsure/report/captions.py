@@ -4,8 +4,12 @@ A `View` describes one table or figure. Its `draw` is the name of the function t
 the key of its caption here. Each of its *panels* is one *setup*, which is a data set with a model,
 on one test set (`eval_split`). The test set "imbalanced" is the held-out rows as given, and
 "balanced" is a subsample with equal groups in each class. A *sweep* repeats a setup at several
-skews, which are strengths of the link between class and group. The `Legend` holds display names.
-The report's section "Terms" defines the abbreviations in the captions.
+skews, which are strengths of the link between class and group. The `Legend` holds display names,
+with those of the setups and sweeps by name. A panel's `scope.setup` is its setup's name.
+
+In the captions, *Standard* is no debiasing, and DTO is the distance to the optimum of 100% accuracy
+and fairness. RC-AUC and AURC are the area under the risk-coverage curve, as a sum and as a mean. A
+*policy* is the rule for which rows go to a person for review.
 """
 
 import re
@@ -59,8 +63,8 @@ CAPTIONS = TABLE_CAPTIONS | FIGURE_CAPTIONS
 def caption(view: View, legend: Legend) -> str:
     """Write a view's caption for Snakemake's report, with its test sets and the data's notices.
 
-    A notice says, for example, that the data is generated. The caption holds none of the user's
-    text, because reStructuredText would read that as markup.
+    A notice says, for example, that the data is synthetic. The caption holds no names from the
+    user's data or configuration, because reStructuredText would read that as markup.
     """
     test_sets = dict.fromkeys(legend.test_set(panel.eval_split) for panel in view.panels)
     sentences = [CAPTIONS[view.draw]]
@@ -86,10 +90,12 @@ def _distinguishing_details(view: View, legend: Legend) -> list[str]:
 
     That is its sweep or setup if there are several, its test set if that is the balanced one, and
     its coverage if it shows only the share of rows that the model is most certain about.
+    `view.options` are the keyword arguments of the function that makes the view. `panels_by_sweep`
+    groups panels by the name of their sweep.
     """
     setups = {panel.scope.setup for panel in view.panels}
     details: list[str] = []
-    if view.draw in ("skew", "against_skew"):
+    if view.draw in ("skew", "against_skew"):  # the table and the figure of a sweep
         if len(legend.sweeps) > 1:
             details += [legend.sweeps[sweep] for sweep in panels_by_sweep(view.panels)]
     elif len(setups) == 1 and len(legend.setups) > 1:

@@ -2,10 +2,15 @@
 
 An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
 group. The long table has one row for each value, with its 95% interval in "low" and "high". Its
-column "debiasing" names the debiasing method or audited model, "label" the class, and "score" the
-uncertainty score. Two of its metrics are flags: "counted" is 0 for a group, and "compared" is 0 for
-a cell, that has too few rows to be compared with others. Its rates, such as the true-positive rate
-(TPR), are in percent. `select` keeps the rows with given values, where None asks for an empty one.
+column "debiasing" names the debiasing method (or an existing model whose predictions the user
+supplied), "label" the class, and "score" the uncertainty score. "ood_set" names an
+out-of-distribution data set, and the metric "rows" counts test rows. Two of its metrics are flags:
+"counted" is 0 for a group, and "compared" is 0 for a cell, that has too few rows to be compared
+with others. Its rates, such as the true-positive rate (TPR), are in percent. `select` keeps the
+rows with given values, where None asks for an empty one.
+
+`Results` holds that table under the name "metrics". A *run* is one method with one seed. The
+`Legend` holds display names. `Json` is a dictionary with string keys.
 """
 
 from collections.abc import Iterator
@@ -65,7 +70,10 @@ class ShownModels:
         )
 
     def _add_group_columns(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Add to each row its group's display name ("title") and its group's flag "counted"."""
+        """Add to each row its group's display name ("title") and its group's flag "counted".
+
+        `with_titles` makes those names, such as "sex: female".
+        """
         groups = with_titles(select(self.metrics, metric="counted", score=None))
         groups = groups[[*GROUP_KEYS, "title", "value"]].rename(columns={"value": "counted"})
         table = table.drop(columns="counted", errors="ignore").reset_index().merge(groups, "left")
@@ -81,12 +89,15 @@ def shown_models(
     """Pick one seed of each method to show, for the data set and test set that `panel` names.
 
     `first_run` is the method and seed to list first. By default it is the run that was chosen for
-    deployment. The methods of those two runs show those seeds, and the others their lowest seed.
-    A method with a run that diverged or predicts only one class gets a dagger after its name.
+    deployment. The methods of those two runs show those seeds, and the others their lowest seed. A
+    method with a run that diverged or predicts only one class gets a dagger after its name.
+    `panel.where` has the column values that select its results, and `panel.scope` has its `methods`
+    and the name of its `setup` (data set and model). `decision_of` reads which run that setup
+    chose, and `run_name` gives a name such as "<method> seed 1".
     """
     metrics = results.where("metrics", **panel.where)
     decision = decision_of(results, panel.scope.setup)
-    unsound_methods = results.flagged(**panel.where)
+    unsound_methods = results.flagged(**panel.where)  # those that get the dagger
     chosen_run = (decision.debiasing, decision.seed)
     if first_run is None:
         first_run = chosen_run
@@ -105,7 +116,10 @@ def shown_models(
 
 
 def rate(row: Json, metric: str) -> str:
-    """Format one rate of a row of `ShownModels.wide`, in percent and with its interval."""
+    """Format one rate of a row of `ShownModels.wide`, in percent and with its interval.
+
+    The text has the form "value [low, high]".
+    """
     return with_interval(
         row.get(metric, np.nan), row.get(f"{metric}_low", np.nan), row.get(f"{metric}_high", np.nan)
     )

@@ -5,11 +5,20 @@ The explorer plots each model's fairness against its reliability. It also shows 
 rows to a person for review. A *level* is one position of that slider. Numbers that the page prints
 are rounded here, so that they agree with the tables.
 
-A *setup* is one data set with one model, and its *scope* lists what was run on it. A `Panel` is
-one setup on one test set. A *method* is a debiasing method or an audited model, stored under the
-name `debiasing`. A *score* is an uncertainty score, and RC-AUC is the area under its risk-coverage
-curve, where lower is more reliable. The *policy* is the model that was chosen for deployment, with
-its rule for sending rows to review. The *incumbent* is the model that the user would otherwise run.
+A *setup* is one data set with one model, and its *scope* lists what was run on it. A `Panel` is one
+setup on one test set (`eval_split`), and its `where` selects its results. A *method* is a debiasing
+method, or an existing model that the user has had audited, stored under the name `debiasing`. A
+*score* is an uncertainty score, and RC-AUC is the area under its risk-coverage curve, where lower
+is more reliable. The *policy* is the model that was chosen for deployment, with its rule for
+sending rows to review. The *incumbent* is the model that the user would otherwise run.
+
+`Results` holds the measured results as named data frames, and `results.where(name, column=value)`
+selects rows of one, where None matches an empty value. `select` does the same on any data frame.
+The `Legend` holds display names. A `Summary` has one setup's chosen policy (`decision`), its cells
+and their display names. `ReviewLevels` has one model's test results at each level. *Fairness* is
+100 if all groups have the same true-positive rates, and the *gap* is the largest difference between
+two groups' rates. `ENSEMBLE` is the name under which the ensemble of a method's seeds is listed
+among the scores. `Json` is a dictionary with string keys.
 """
 
 import os
@@ -46,7 +55,7 @@ class Explorer:
     def __init__(
         self, results: Results, legend: Legend, scope: SetupScope, summary: Summary
     ) -> None:
-        """Keep the setup's results, display names (`legend`) and summary, and size up its data."""
+        """Keep the setup's results, and estimate how many series each score adds to the page."""
         self.results = results
         self.legend = legend
         self.scope = scope
@@ -62,7 +71,9 @@ class Explorer:
         """Build the setup's data. The head of `templates/explorer.js` describes its keys.
 
         The page starts with the policy's score, or else with the setup's main one. If the data
-        would be too large, it keeps only that score and the first test set, and sets "is_cut".
+        would be too large, it keeps only that score and the first test set, and sets "is_cut". The
+        main score is the one that the report shows where it has room for only one.
+        `palette.place_of` is a method's index in the list of colours.
         """
         scope = self.scope
         legend = self.legend
@@ -96,10 +107,14 @@ class Explorer:
     def _describe_policy(self, panel: Panel) -> Json | None:
         """Describe the policy at each level of review, or return None if it has no test results.
 
-        "method" is the index of its method, "certified" says whether it has a certified threshold,
-        and "refuted" whether held-out rows speak against it.
+        "method" is the index of its method, "certified" says whether it has an uncertainty
+        threshold that calibration rows showed to meet the user's goals, such as a limit on the
+        error rate. "refuted" says whether other held-out rows contradict that. The policy is
+        recommended if it meets any goals, is not refuted, and has not lost to another setup.
+        `chosen_name` is the display name of its method and seed.
         """
-        # The frame "reviewed" has counts by level. Only the policy's rows have a "certified" level.
+        # The frame "reviewed" counts each cell's reviews and errors by level. Only the policy's
+        # rows have a value in "certified", which is the level that would be deployed.
         counts = self.results.where("reviewed", **panel.where).dropna(subset="certified")
         if counts.empty or not self.summary.test_results:
             return None
@@ -118,11 +133,14 @@ class Explorer:
         A point's "front" says whether it is on the Pareto front, "shown" has its coordinates as
         text, and "served" has one seed's results by level of review. A method with a run that
         diverged or predicts one class is *unsound*: it gets a dagger, and is never on the front.
+        `digits_for` chooses how many decimals to show. `attribute=None` selects the overall values,
+        and not those of one way to group rows.
         """
         metrics = self.results.where(
             "metrics", **panel.where, metric=[self.fairness_metric, "rc_auc"], attribute=None
         )
-        # The frame "reviewed" has counts by level. Only the policy's rows have a "certified" level.
+        # The frame "reviewed" counts each cell's reviews and errors by level. Only the policy's
+        # rows have a value in "certified", which is the level that would be deployed.
         counts = self.results.where("reviewed", **panel.where, certified=None)
         counts_by_model = dict(iter(counts.groupby(["score", "debiasing"], sort=False)))
         titles = method_titles(self.results, self.legend, panel)
@@ -153,7 +171,7 @@ class Explorer:
         return plots
 
     def _average_over_seeds(self, metrics: pd.DataFrame, score: str) -> pd.DataFrame:
-        """Compute each method's mean RC-AUC ("x"), mean fairness or gap ("y"), and its "seeds".
+        """Compute each method's mean RC-AUC ("x"), mean fairness or gap ("y"), and seed count.
 
         Fairness does not depend on the score, and is stored with none. The exception is the
         ensemble of a method's seeds, which is listed as a score but makes its own predictions.
@@ -166,7 +184,10 @@ class Explorer:
         return pd.DataFrame({"x": rc_auc.mean(), "y": fairness.mean(), "seeds": rc_auc.size()})
 
     def _find_pareto_front(self, means: pd.DataFrame) -> pd.Index:
-        """Find the methods that no other dominates in RC-AUC ("x") and fairness or gap ("y")."""
+        """Find the methods that no other dominates in RC-AUC ("x") and fairness or gap ("y").
+
+        `pareto_front` takes a cost to minimise and a gain to maximise, and returns a mask.
+        """
         y_values = means["y"].to_numpy()
         higher_is_fairer = -y_values if self.shows_gap else y_values
         return means.index[pareto_front(means["x"].to_numpy(), higher_is_fairer)]
@@ -174,8 +195,9 @@ class Explorer:
     def _describe_one_seed(self, method: str, counts: pd.DataFrame, name_suffix: str) -> Json:
         """Pick one seed from a method's counts by level of review, and describe its results.
 
-        The incumbent's method shows the incumbent's seed, and the others show the policy's seed.
-        A method that lacks that seed shows its lowest.
+        The incumbent's method shows the incumbent's seed, and the others show the policy's seed. A
+        method that lacks that seed shows its lowest. `decision.comparison` records the incumbent's
+        method and seed. The display name is that of the method and seed, followed by `name_suffix`.
         """
         seeds = counts["seed"].fillna(NO_SEED)
         comparison = self.decision.comparison
@@ -191,7 +213,9 @@ class Explorer:
         "levels" and "by_cell" have one string of numbers for each level. "levels" gives the percent
         reviewed, the accuracy of the rest, and the fairness or gap. "by_cell" gives four numbers
         for each cell: the percent reviewed, the percent with a wrong automatic decision, and the
-        two ends of that rate's 95% interval. "at" is the level that would be deployed.
+        two ends of that rate's 95% interval. "at" is the level that would be deployed. A *miss* is
+        such a wrong decision, and the worst cell has the highest rate of them. A cell's `attribute`
+        is the way of grouping, such as sex, and its `label` is its class.
         """
         cell_order = levels.worst_cells_first()
         names = self.summary.names

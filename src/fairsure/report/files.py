@@ -2,7 +2,13 @@
 
 They come from a *study*, which is one run of the training pipeline, or from an *audit* of an
 existing model's predictions. A *setup* is one data set with one model, and its *decision* records
-the model and the review policy that were chosen for it. "The paper" is Kuzmin et al. (2023).
+the model and the *policy* that were chosen for it, which is the rule for sending uncertain rows to
+a person. "The paper" is Kuzmin et al. (2023).
+
+`Results` holds the measured results as named data frames, with the stored warnings (`notes`) and a
+record of each job. `StudyInfo` has the facts about the whole study or audit, such as its `config`.
+*Bios* is the paper's data set of biographies. `Json` is a dictionary with string keys. `to_json`
+turns a record into such plain values.
 """
 
 from pathlib import Path
@@ -32,8 +38,10 @@ PUBLISHED = [  # the files that `write_results` writes
 def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None:
     """Write the files of `PUBLISHED` into `folder`.
 
-    `study_info.stand_in` is true for generated data, which the files are marked with. They also
-    carry a notice if the data is another crawl of the paper's Bios data set.
+    `study_info.stand_in` is true for synthetic data, which the files are marked with. They also
+    carry the notice `NOT_THE_PAPERS` if the data is the Hugging Face Hub's version of Bios, which
+    has other rows than the paper's. A setup is "recommended" if its policy meets the user's goals,
+    is not contradicted by held-out rows, and has not lost to another setup.
     """
     notice = {"notice": NOT_THE_PAPERS} if _uses_hugging_face_bios(study_info.config) else {}
     metadata = {
@@ -55,7 +63,10 @@ def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None
 
 
 def _uses_hugging_face_bios(config: Json) -> bool:
-    """Whether a setup reads the Hugging Face Hub's Bios data, which differs from the paper's."""
+    """Whether a setup reads the Hugging Face Hub's Bios data, which differs from the paper's.
+
+    `HUB_BIOS` is the name by which a configuration asks for that data.
+    """
     return any(setup["data"]["source"] == HUB_BIOS for setup in config.get("setups", {}).values())
 
 
@@ -64,7 +75,8 @@ def collect_provenance(results: Results, study_info: StudyInfo) -> Json:
 
     A job is one step of the pipeline. The checksums are of the files that were read, and the
     revisions are of the models and data sets that were downloaded or run. Each warning has the key
-    "eval_split", which names the test set that it is about, or is null.
+    "eval_split", which names the test set that it is about, or is null. A job's `device` is "cpu"
+    or the name of a GPU.
     """
     jobs = results.jobs.values()
     versions_by_package: dict[str, set[str]] = {}

@@ -7,14 +7,22 @@ on one fixed test set.
 A *setup* is one data set with one model, and its *scope* lists what was run on it. A *method* is a
 debiasing method, and *Standard* is no debiasing. BTJ (balanced training with joint balance) and
 BTEO (balanced training for equal opportunity) are methods that rebalance the training rows. A
-*split* is a test set: "imbalanced" is the held-out rows as given, and "balanced" is a subsample
-with equal groups in each class. *Fairness* is 100 if all groups have equal true-positive rates.
+*split* (`eval_split`) is a test set: "imbalanced" is the held-out rows as given, and "balanced" is
+a subsample with equal groups in each class. *Fairness* is 100 if all groups have equal
+true-positive rates.
 
 A *score* measures uncertainty. SR (softmax response) uses the top probability, DDU (deep
 deterministic uncertainty) the density of the hidden states, and HUQ (hybrid uncertainty
 quantification) mixes a score of each sort. RC-AUC is the area under a score's risk-coverage curve,
 and lower is more reliable. *Coverage* is the percent of rows that are not rejected as uncertain.
 OOD means out of distribution, and "roc_auc" is how well a score detects OOD rows.
+
+`Results` holds the measured results as named data frames, and `results.where(name, column=value)`
+selects rows of one, where None matches an empty value. `select` does the same on any data frame.
+The frame "metrics" has a row for each measured value, and "curves" one for each coverage. In both,
+"debiasing" names the method, and "group" and "attribute" (a way to group rows, such as sex) are
+empty for a value over all groups. The `Legend` gives display names. *The paper* is Kuzmin et al.
+(2023).
 """
 
 from collections.abc import Iterator
@@ -86,7 +94,10 @@ class SeedInterval:
         return FAILS if self.low >= bound else UNCLEAR
 
     def __str__(self) -> str:
-        """Format the mean with its interval, unless the interval is too wide to say anything."""
+        """Format the mean with its interval, unless the interval is too wide to say anything.
+
+        The text is "mean [low, high]", with a sign before each number.
+        """
         if self.low < 0 < self.high and self.high - self.low > MAX_INFORMATIVE_WIDTH:
             return f"{number(self.mean, signed=True)} (too few seeds)"
         return with_interval(self.mean, self.low, self.high, signed=True)
@@ -103,14 +114,19 @@ class FindingTests:
 
     @property
     def is_on_moji(self) -> bool:
-        """Whether the data is the paper's Moji tweets, on which HUQ scarcely beat SR."""
+        """Whether the data is the paper's Moji tweets, on which HUQ scarcely beat SR.
+
+        `source` names the data: "moji" is the texts, and "deepmoji" is feature vectors made from
+        them.
+        """
         return self.scope.source in ("moji", "deepmoji")
 
     def _pivot_by_seed(self, rows: pd.DataFrame, split: str, column: str = "value") -> pd.DataFrame:
         """Arrange one column of results over all groups as a table of seeds × methods.
 
-        It leaves out methods with a run that diverged or predicts one class, and models that are
-        no neural network, such as boosted trees. It keeps the seeds that all the rest have.
+        It leaves out methods with a run that diverged or predicts one class (`flagged`), and models
+        other than the neural network (`learner_runs`), such as boosted trees. It keeps the seeds
+        that all the rest have.
         """
         if split not in self.scope.eval_splits:
             raise UntestableError(f"It needs the {split} test set.")
@@ -123,7 +139,10 @@ class FindingTests:
         return table.dropna()
 
     def _metric_by_seed(self, split: str, metric: str, score: str | None = None) -> pd.DataFrame:
-        """Return a metric as seeds × methods. An OOD metric is its mean over the OOD data sets."""
+        """Return a metric as seeds × methods. An OOD metric is its mean over the OOD data sets.
+
+        That mean is stored with an empty "ood_set".
+        """
         rows = self.results.where("metrics", metric=metric, score=score, ood_set=None)
         return self._pivot_by_seed(rows, split)
 
@@ -190,11 +209,13 @@ class FindingTests:
         ]
         if reversals:
             verdict = HOLDS
-            quotable = reversals
+            evidence_candidates = reversals
         else:
             verdict = FAILS if all(lead.low > 0 for lead in leads.values()) else UNCLEAR
-            quotable = [(other, coverage) for other, coverage in leads if coverage < FULL_COVERAGE]
-        other, coverage = min(quotable, key=lambda comparison: leads[comparison].mean)
+            evidence_candidates = [
+                (other, coverage) for other, coverage in leads if coverage < FULL_COVERAGE
+            ]
+        other, coverage = min(evidence_candidates, key=lambda comparison: leads[comparison].mean)
         evidence = (
             f"{self.legend.method(fairest)} is the fairest with no rejection. Its lead over "
             f"{self.legend.method(other)} goes from {leads[other, FULL_COVERAGE]} to "
@@ -204,7 +225,7 @@ class FindingTests:
 
     def judge_ood_detection_suffers(self, split: str) -> Judgement:
         """Test finding 4: debiasing lowers SR's ROC-AUC for OOD rows, and by more than DDU's."""
-        if not {"sr", "ddu"} <= set(self.scope.ood_scores):
+        if not {"sr", "ddu"} <= set(self.scope.ood_scores):  # the scores measured on OOD data
             raise UntestableError("It needs OOD sets, SR and DDU.")
         sr_change = self._change_from_standard(split, "roc_auc", "sr", relative=False)
         ddu_change = self._change_from_standard(split, "roc_auc", "ddu", relative=False)
@@ -263,10 +284,10 @@ class FindingTests:
 
 
 def _scaled_shortfall(costs: pd.DataFrame) -> pd.DataFrame:
-    """Rescale seeds × methods of a metric for which lower is better.
+    """Measure how far each run falls short of the best method, as a share of the methods' range.
 
-    The best method's mean becomes 0 and the worst method's mean 1. A run that beats the best mean
-    gets 0.
+    `costs` is seeds × methods of a metric for which lower is better. The best method's mean becomes
+    0 and the worst method's mean 1. A run that beats the best mean gets 0.
     """
     means = costs.mean()
     span = means.max() - means.min()

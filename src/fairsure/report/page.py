@@ -1,10 +1,16 @@
 """Writes `report.html`, which needs no network, and `summary.txt`, or every output at once.
 
 A *study* is one run of the pipeline, and a *setup* is one data set with one model in it. A setup's
-*scope* lists its methods, uncertainty scores and test sets. A `View` describes one table or figure,
-and each of its *panels* is one setup on one test set. The `Legend` holds the display names of
-methods, scores and setups. A *sweep* repeats a setup at several skews, which are strengths of the
-link between class and group in the training rows.
+*scope* (`SetupScope`) lists its methods, uncertainty scores and test sets. A `View` describes one
+table or figure, and each of its *panels* is one setup on one test set. The `Legend` holds the
+display names of methods, scores and setups. A *sweep* repeats a setup at several skews, which are
+strengths of the link between class and group in the training rows.
+
+A *method* is a debiasing method. `Results` holds the measured results, the stored warnings
+(`notes`) and a record of each *job*, or step of the pipeline. `StudyInfo` has the study's
+configuration and versions. A `Summary` holds what the report says about one setup, with its
+`decision`: the model chosen for deployment. A `Table` holds formatted text. The *result files* are
+the parquet, CSV and JSON files of the measurements. `Json` is a dictionary with string keys.
 """
 
 import json
@@ -83,7 +89,10 @@ def write_page(
     """Write `report.html` and `summary.txt` into `folder`.
 
     The figures must exist already, in the folder `root`. The tables are built here, unless the
-    caller passes them by view name.
+    caller passes them by view name. `SkewResults` reads one sweep's results. A note of the kind
+    "unfinished" says that the study had not finished. A setup is *outranked* if another on the same
+    rows did better on validation, and `best_setups_sentence` names the winners. A job's `fast_path`
+    says whether it used the optimised GPU code.
     """
     scopes = {panel.scope.setup: panel.scope for view in views for panel in view.panels}
     summaries = summaries_of(results, legend, list(scopes.values()))
@@ -135,7 +144,8 @@ def _compare_methods(
 ) -> dict[str, list[tuple[str, str]]]:
     """Write, for each setup, whether debiasing made its models fairer and less reliable.
 
-    The template macro "answer" gives the paragraphs, each as a conclusion and its evidence.
+    `ReliabilityQuestion` gathers each method's verdict against no debiasing. The Jinja macro
+    "answer" turns those into paragraphs, each as a conclusion and its evidence.
     """
     paragraphs_by_setup = {}
     for summary in summaries:
@@ -146,7 +156,11 @@ def _compare_methods(
 
 
 def _build_explorers(results: Results, legend: Legend, summaries: list[Summary]) -> list[Json]:
-    """Build the data of the page's interactive section, for each setup with scores and models."""
+    """Build the data of the page's interactive section, for each setup with scores and models.
+
+    That section is the `Explorer`, which plots fairness against reliability. `models.lines` has an
+    entry for each model with test results.
+    """
     return [
         Explorer(results, legend, summary.scope, summary).as_json()
         for summary in summaries
@@ -155,7 +169,10 @@ def _build_explorers(results: Results, legend: Legend, summaries: list[Summary])
 
 
 def _read_figure(root: Path, view: View, legend: Legend) -> EmbeddedFigure:
-    """Read a figure's three files from the folder `root`, for embedding in the page."""
+    """Read a figure's three files from the folder `root`, for embedding in the page.
+
+    `view.files` has the paths of the PDF, the PNG and the caption's text.
+    """
     pdf_name, png_name, caption_name = view.files
     return EmbeddedFigure(
         title=page_title(view, legend),

@@ -1,6 +1,7 @@
 """Gives each debiasing method one colour and one marker, which are the same in every figure.
 
-Either of the two alone tells the methods apart. A method's *place* is its index in both lists.
+Either of the two alone tells the methods apart. A method's *place* is its index in both lists. The
+`Legend` says how a report shows each method.
 """
 
 from fairsure.report.views import Legend
@@ -23,8 +24,8 @@ def place_of(method: str, legend: Legend) -> int:
     """Return a method's index in the lists of colours and markers.
 
     `legend.methods` has an entry for each method in the report. A built-in method's place is its
-    entry's `order`. Other models, such as plug-ins and audited ones, have a larger `order`, and
-    take the free places in turn.
+    entry's `order`. Other models, such as a method that the user wrote or an existing model under
+    audit, have a larger `order`, and take the free places in turn.
     """
     orders = {name: entry.order for name, entry in legend.methods.items()}
     if orders[method] < BUILT_IN_METHODS:

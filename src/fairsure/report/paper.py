@@ -1,10 +1,12 @@
-"""Lists the 26 tables and 8 figures of Kuzmin et al. (2023), as choices among the general ones.
+"""Lists the 26 tables and 8 figures of Kuzmin et al. (2023), and says how to make each one.
 
 A *setup* is one data set with one model. The paper has three, which are named for their models:
-"bert", "bertweet" and "mlp". A setup's *scope* lists what is run on it. A *split* is a test set:
-"imbalanced" keeps the link between class and group that the training rows have, and "balanced" has
-equal groups in each class. A `View` describes one table or figure, and each of its *panels* is one
-setup on one split. OOD means out of distribution.
+"bert", "bertweet" and "mlp" (a multilayer perceptron). A setup's *scope* (`SetupScope`) lists what
+is run on it. A *split* (`eval_split`) is a test set: "imbalanced" keeps the link between class and
+group that the training rows have, and "balanced" has equal groups in each class. A `View` describes
+one table or figure, and each of its *panels* is one setup on one split. OOD means out of
+distribution. A *method* is a debiasing method. `RequiredResults` names the results that a view
+reads, so that only the jobs behind them need to run. `Json` is a dictionary with string keys.
 """
 
 from typing import NamedTuple
@@ -35,7 +37,10 @@ def _on_both_splits(*setups: str) -> list[SetupAndSplit]:
 def _one_output_per_panel(
     first_number: int, draw: str, needs: str, panels: list[SetupAndSplit]
 ) -> dict[int, PaperOutput]:
-    """Give each panel a table or figure of its own, numbered upward from `first_number`."""
+    """Give each panel a table or figure of its own, numbered upward from `first_number`.
+
+    `draw` and `needs` are the fields of `PaperOutput`, and are the same for all of them.
+    """
     return {
         number: PaperOutput(draw, needs, [panel])
         for number, panel in enumerate(panels, first_number)
@@ -80,7 +85,9 @@ def paper_views(scopes: list[SetupScope], stand_in: bool) -> list[View]:
     """List the paper's tables and figures that can be made from these setups.
 
     A last table sets our results beside the published ones. It is left out if the data is
-    generated, which `stand_in` says. The setups' names then begin with "generated_".
+    synthetic, which `stand_in` says. The setups' names then begin with "generated_". `panel.where`
+    is a dictionary of its setup's name and its split. `FIGURE_CAPTIONS` has a key for each function
+    that draws a figure.
     """
     scope_by_setup = {scope.setup.removeprefix("generated_"): scope for scope in scopes}
     views = []
@@ -109,8 +116,9 @@ def _can_draw(panel: Panel, draw: str, options: Json) -> bool:
     """Whether the panel's setup runs all that the function named `draw` needs for this panel.
 
     It must have the panel's split and the methods in `options`. An OOD table or figure needs
-    uncertainty scores on OOD data, and "ood_difference" also needs both debiased and undebiased
-    models. The figure "sweep" needs the test results of a grid of hyperparameters.
+    uncertainty scores on OOD data (`ood_scores`), and "ood_difference" also needs both debiased and
+    undebiased models (`compares_with_standard`). The figure "sweep" needs the test results of a
+    grid of hyperparameters, which a setup has if `scope.sweep` is true.
     """
     scope = panel.scope
     has_results = {

@@ -1,4 +1,7 @@
-"""Renders the Jinja templates in `templates/`, and defines the filters and globals they use."""
+"""Renders the Jinja templates in `templates/`, and defines the filters and globals they use.
+
+A `Table` has the names of its `columns`, and `rows` of formatted text.
+"""
 
 import base64
 import math
@@ -19,7 +22,7 @@ from fairsure.report.table import Table, as_csv, escape_markdown, markdown
 from fairsure.report.wording import count, number, shortened
 
 TERMINAL_WIDTH = 100  # characters
-# A macro returns one string. It marks the string's parts with these two control characters.
+# A Jinja macro returns one string. These control characters end each item and heading in it.
 END_ITEM = "\x1e"
 END_HEADING = "\x1f"
 
@@ -31,7 +34,11 @@ def render(template_name: str, **variables: object) -> str:
 
 @cache
 def jinja_environment() -> Environment:
-    """Build the Jinja environment, once. It escapes only the HTML templates."""
+    """Build the Jinja environment, once. It escapes only the HTML templates.
+
+    A *goal* is a guarantee that the user asks for, such as a limit on the error rate. To *review* a
+    row is to send it to a person, which happens when its uncertainty score is above a threshold.
+    """
     environment = Environment(
         loader=PackageLoader("fairsure.report"),
         autoescape=select_autoescape(["html"]),
@@ -42,29 +49,32 @@ def jinja_environment() -> Environment:
     )
     environment.globals |= {
         # These two write an option as the caller would type it, on the command line or in Python.
+        # The first writes any option, and the second a goal to suggest to a user who has none.
         "setting": setting,
         "example_goal": example_goal,
         "REVIEW_BUDGET": ReviewBudget.name,  # the option that limits the share of rows reviewed
         "END_ITEM": END_ITEM,
         "END_HEADING": END_HEADING,
-        # The templates compare stored fields with these values.
-        "COPIES": COPIES,  # a guarantee counts a row and its duplicates as one observation
-        "EVIDENCE": EVIDENCE,  # in place of a score's name: each class has its own threshold
+        # The templates compare stored fields with the next three strings.
+        # This one says that a guarantee counts a row and its duplicates as one observation.
+        "COPIES": COPIES,
+        # This one replaces a score's name where each class's probability has its own threshold.
+        "EVIDENCE": EVIDENCE,
         "TOO_LONG": TextInput.unreadable,  # the reason for reviewing a text that is too long
     }
     environment.filters |= {
-        "number": number,
-        "count": count,
+        "number": number,  # with a fixed number of decimals
+        "count": count,  # a whole number with thousands separators
         "percent": lambda share: f"{100 * share:g}",
         "exp": lambda value: f"{math.exp(value):.4g}",
         "join_with_and": join_with_and,
         "quoted": "“{}”".format,
         "capitalize_first": lambda text: text[:1].upper() + text[1:],
-        "shortened": shortened,
+        "shortened": shortened,  # cuts a long text
         "wrap": wrap_for_terminal,
         "text_table": format_text_table,
         "escape_markdown": escape_markdown,
-        "markdown": markdown,
+        "markdown": markdown,  # formats a table
         "base64": to_base64,
         "base64_csv": lambda table: to_base64(as_csv(table).encode()),
     }
@@ -102,4 +112,5 @@ def format_text_table(table: Table, max_rows: int | None = None) -> str:
 
 
 def to_base64(content: bytes) -> str:
+    """Encode bytes as base64 text, so that a file can be embedded in the HTML page."""
     return base64.b64encode(content).decode()

@@ -4,6 +4,8 @@ A reviewed row goes to a person, and counts as right. A *miss* is a row that get
 decision. A *level* is one threshold on the uncertainty, from the least review to the most. An
 *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
 group.
+
+A `Share` is a count out of a total, with its `percent` and its exact binomial interval.
 """
 
 import numpy as np
@@ -39,7 +41,8 @@ class ReviewLevels:
 
         The first row of `counts` is for all test rows together, and each later row is for a cell.
         Its columns "reviewed" and "missed" hold an array with a count for each level. The column
-        "certified" is the index of the deployed level, if there is one.
+        "certified" is the index of the deployed level, if there is one. "design_effect" is the
+        factor by which dependence between a cell's rows inflates the variance of its rate.
         """
         self.name = name
         self.cells = counts.iloc[1:]
@@ -52,14 +55,15 @@ class ReviewLevels:
         self.test_rows = int(sizes[0])
         self.review_rate = 100 * reviewed[:, 0] / self.test_rows
         automatic = self.test_rows - reviewed[:, 0]
-        self.accuracy = 100 * divide_or_nan(
-            automatic - missed[:, 0], automatic
-        )  # NaN if none is automatic
+        # The accuracy is NaN at a level with no automatic decision.
+        self.accuracy = 100 * divide_or_nan(automatic - missed[:, 0], automatic)
 
         self.cell_review_rates = 100 * reviewed[:, 1:] / sizes[1:]
         # Where rows are not independent, the design effect widens the interval to allow for that.
         design_effects = self.cells["design_effect"].fillna(1).to_numpy(float)
         self.cell_misses = Share(missed[:, 1:], sizes[1:], design_effects)
+        # Each attribute gets an array of true-positive rates, as levels × classes × groups. The
+        # fairness is then the lowest of any attribute, and the gap is the largest of any.
         tprs = list(rates_by_attribute(self.cells, 1 - self.cell_misses.percent / 100))
         self.fairness = least_fairness(tprs)
         self.largest_gap = 100 * worst_over_attributes(largest_gap, tprs)
@@ -67,8 +71,8 @@ class ReviewLevels:
     def worst_cells_first(self) -> np.ndarray:
         """Order the cells' indices by their miss rate at the deployed level, the highest first.
 
-        Complement groups such as "not muslim" come after the others, and cells with too few rows
-        come last.
+        A *complement* is the non-members of a yes/no attribute, such as "not muslim". Its cells
+        come after the others, and cells with too few rows to be compared come last.
         """
         in_complement = list(map(is_complement, self.cells["attribute"], self.cells["group"]))
         has_too_few_rows = ~self.cells["compared"].to_numpy(bool)

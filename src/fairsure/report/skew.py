@@ -2,13 +2,22 @@
 
 The *skew* is the share of each class's rows that come from its *usual group*, which is the group
 most over-represented in that class. A *sweep* repeats one experiment at several skews, and each of
-these *points* is stored as a *setup* of its own. A setup's *scope* lists what was run on it. A
-`Panel` is one point on one test set (`eval_split`): "imbalanced" has that point's skew, and
-"balanced" has equal groups in each class.
+these *points* is stored as a *setup* of its own. A setup's *scope* (`SetupScope`) lists what was
+run on it, and `scope.point` has its `skew` and the name of its `sweep`. A `Panel` is one point on
+one test set (`eval_split`): "imbalanced" has that point's skew, and "balanced" has equal groups in
+each class.
 
 A *method* is a debiasing method, and *Standard* is no debiasing. A *score* is an uncertainty score.
 AURC is the area under its risk-coverage curve, and lower is more reliable. OOD means out of
-distribution. A run is *unsound* if it diverged or predicts one class for nearly all rows.
+distribution. A run is *unsound* if it diverged or predicts one class for nearly all rows. The *main
+score* is the one to show where there is room for only one. *Fairness* is 100 if all groups have the
+same true-positive rates. A method has a *cost* where it is less reliable than Standard.
+
+`Results` holds the measured results as named data frames, and `results.where(name, column=value)`
+selects rows of one, where None matches an empty value. `panel.where` has the column values of one
+panel, and `results.flagged` gives the methods with an unsound run. In the frame "metrics",
+"attribute" names a way to group rows, such as sex, and "ood_set" an OOD data set. The `Legend`
+holds display names, and a `Table` holds formatted text.
 """
 
 from dataclasses import dataclass
@@ -84,7 +93,11 @@ class SkewResults:
 
     @cached_property
     def measures(self) -> list[SkewMetric]:
-        """The metrics to show: accuracy, fairness, one score's AURC, and any OOD detection."""
+        """The metrics to show: accuracy, fairness, one score's AURC, and any OOD detection.
+
+        `main_ood_scores` are the scores, at most two, whose ROC-AUC for detecting OOD rows is
+        shown.
+        """
         main_score = self.scope.main_score
         measures = [
             SkewMetric(name="Accuracy", metric="accuracy"),
@@ -126,6 +139,7 @@ class SkewResults:
 
         The keys are the setup, test set, method (the column "debiasing"), metric and score. The
         score is "" for a metric that has none. An OOD metric is its mean over the OOD data sets.
+        The metric "aurc_vs_standard" is a method's mean AURC minus Standard's.
         """
         metrics = [*(measure.metric for measure in self.measures), "aurc_vs_standard"]
         rows = self.results.where("metrics", metric=metrics, attribute=None, ood_set=None)
@@ -170,19 +184,21 @@ class SkewResults:
         return AurcChange(value=mean_change, low=low, high=high, verdict=verdict)
 
     def costs_from(self, eval_split: str, method: str) -> float | None:
-        """Find the lowest skew from which a method stays less reliable than Standard.
+        """Find the lowest skew from which a method costs reliability at every higher skew too.
 
-        It is None if the method is not less reliable at the highest skew.
+        That is, its verdict against Standard is "worse" from there on. It is None if the verdict at
+        the highest skew is not "worse".
         """
         points = self.points(eval_split)
         is_worse = [self.change(panel, method).verdict == "worse" for panel in points.values()]
-        start_of_last_run = positive_from(pd.Series(is_worse))  # all are true from this index on
-        return None if start_of_last_run is None else list(points)[start_of_last_run]
+        first_index = positive_from(pd.Series(is_worse))  # all are true from this index on
+        return None if first_index is None else list(points)[first_index]
 
     def table_of_means(self, metric: str) -> Table:
         """Tabulate a metric's means over seeds on the first test set, as methods × skews.
 
-        It lists only the methods that train the neural network.
+        It lists only the methods that train the neural network, and not other classifiers such as
+        boosted trees.
         """
         measure = self._find_measure(metric)
         eval_split = self.scope.eval_splits[0]
@@ -197,19 +213,27 @@ class SkewResults:
 
     @cached_property
     def caveats(self) -> list[str]:
-        """The warnings about the results at all skews, each given once."""
+        """The warnings about the results at all skews, each given once.
+
+        They name unsound runs and numbers that rest on few rows, for example.
+        """
         return caveats_across(self.results, self.legend, self.panels)
 
     def _count_rows(self, panel: Panel, split: str) -> int:
         """Count a panel's rows in the split "train" or "test"."""
-        # The frame "cells" has the number of rows of each class in each group. `row_count` adds
-        # up its first argument, and learns from its second how many groupings count each row.
+        # The frame "cells" has the number of rows of each class in each group. Every attribute
+        # counts each row once, so `row_count` divides the sum of its first argument by the number
+        # of attributes in its second.
         cell_sizes = self.results.where("cells", **panel.where, split=split)
         return row_count(cell_sizes, cell_sizes)
 
     @property
     def drawing(self) -> str:
-        """The sentences that tell the reader how the rows were sampled at each skew."""
+        """The sentences that say how the rows were drawn, that is, sampled, at each skew.
+
+        The frame "usual" has each class (`label`) with its usual group. `full_list` joins names
+        with commas, and `count` formats a whole number.
+        """
         usual_groups = self.results.where("usual", setup=self.scope.setup)  # a row for each class
         pairs = full_list(f"{row.group} in {row.label}" for row in usual_groups.itertuples())
         sentences = [
@@ -231,7 +255,11 @@ class SkewResults:
 
     @cached_property
     def costs(self) -> list[str]:
-        """A paragraph for each test set, on the skew from which debiasing costs reliability."""
+        """A paragraph for each test set, on the skew from which debiasing costs reliability.
+
+        That needs both Standard and another method on the same network (`compares_with_standard`),
+        and bootstrap intervals.
+        """
         if not (self.scope.compares_with_standard and self.scope.bootstrap):
             return [NOTHING_TO_COMPARE]
         return [self._describe_costs(eval_split) for eval_split in self.scope.eval_splits]
@@ -241,6 +269,8 @@ class SkewResults:
 
         Methods with the same outcome share a sentence, and the lowest skews come first. A method
         with no such skew comes last, and is described by its verdict at the highest skew.
+        `network_methods` leaves out classifiers other than the neural network, such as boosted
+        trees.
         """
         highest_skew, highest_panel = list(self.points(eval_split).items())[-1]
         methods = [method for method in self.scope.network_methods if method != "standard"]

@@ -1,7 +1,8 @@
 """A table of text, and its forms in CSV, Markdown and LaTeX.
 
-Each form escapes the text, so that a user's names are shown as they were typed. A *cell* here is
-one entry of a table. A *stub* is one of the columns at the left, which hold words and not numbers.
+Each form escapes the text, so that names from the user's data, such as those of groups, are shown
+as they are. A *cell* here is one entry of a table. A *stub* is one of the columns at the left,
+which hold words and not numbers.
 """
 
 import re
@@ -95,16 +96,17 @@ def as_csv(table: Table) -> str:
     if warnings := [*table.alerts, *table.warnings]:
         in_first_row = [" ".join(warnings), *("" for _ in range(len(frame) - 1))]
         frame.insert(len(names), "Warnings", in_first_row, allow_duplicates=True)
-    text, _ = csv_text(frame)
+    text, _ = csv_text(frame)  # it escapes values that a spreadsheet would run as formulas
     return BYTE_ORDER_MARK + text
 
 
 def _split_into_parts(cells: list[str]) -> dict[str, list[str]]:
     """Split one column of cells into a CSV column for each number that its cells show.
 
-    A cell such as "2.0 ± 1.4" has an attribute `parts`, here {"": "2.0", "spread": "1.4"}. Any
-    other cell is one part, with the empty name. If some cell has several parts, a part that is
-    empty in every cell is dropped. A column with no cells gets one empty cell.
+    A cell such as "2.0 ± 1.4", a mean and its standard deviation, is a subclass of `str` with an
+    attribute `parts`, here {"": "2.0", "spread": "1.4"}. Any other cell is one part, with the empty
+    name. If some cell has several parts, a part that is empty in every cell is dropped. A column
+    with no cells gets one empty cell.
     """
     if not cells:
         return {"": [""]}
@@ -193,6 +195,7 @@ def _drop_stub(table: Table, dropped_column: int) -> Table:
     """Return a copy of the table without the stub at this index. Its bold cells move to match."""
 
     def drop_from(row: list[str]) -> list[str]:
+        """Return one row, or the column names, without the dropped column."""
         return [*row[:dropped_column], *row[dropped_column + 1 :]]
 
     return replace(

@@ -5,13 +5,18 @@ predictions. A *setup* is one data set with one model. A *view* describes one ta
 each of its *panels* is one setup on one *evaluation split*, or test set. The split "imbalanced" is
 the held-out rows as given, and "balanced" is a subsample with equal groups in each class.
 
-A *method* is a debiasing method, and *Standard* is no debiasing. A *learner* is a model other than
-the neural network, such as boosted trees. A *score* is an uncertainty score, such as "sr" (softmax
-response), "ddu" (deep deterministic uncertainty) or "huq" (hybrid uncertainty quantification). A
-*sweep over skew* repeats a setup at several strengths of the link between class and group. OOD
-means out of distribution, and "the paper" is Kuzmin et al. (2023).
+A *method* is a debiasing method, and *Standard* is no debiasing. *Reliability* is how well a
+model's uncertainty picks out its errors. A *learner* is a model other than the neural network, such
+as boosted trees. A *score* is an uncertainty score, such as "sr" (softmax response), "ddu" (deep
+deterministic uncertainty) or "huq" (hybrid uncertainty quantification). A *sweep over skew* repeats
+a setup at several strengths of the link between class and group. OOD means out of distribution, and
+"the paper" is Kuzmin et al. (2023).
 
-These records are stored in a study's plan of jobs, so their fields must keep their names.
+`Registered` is the base class of methods, scores and learners. Each subclass declares its `name`,
+its display `title`, a `description` and its `order` in tables, and `named` looks one up by name.
+*Bios* is the paper's data set of biographies. To *review* a row is to send it to a person. `Json`
+is a dictionary with string keys. These records are stored in a study's plan of jobs, so their
+fields must keep their names.
 """
 
 import re
@@ -49,19 +54,26 @@ class Legend:
     methods: dict[str, LegendEntry]
     scores: dict[str, LegendEntry]
     setups: dict[str, str]  # each setup's title, by its name
-    stand_in: bool  # whether the data is generated
+    stand_in: bool  # whether the data is synthetic
     hub_bios: bool = False  # whether it is the Hugging Face Hub's Bios data, and not the paper's
     is_paper: bool = False  # whether the study reproduces the paper
     sweeps: dict[str, str] = field(default_factory=dict)  # each sweep's title, by its name
 
     @property
     def has_own_rows(self) -> bool:
-        """Whether the imbalanced split is the user's rows as given, and not drawn to a skew."""
+        """Whether the imbalanced split is the user's own held-out rows, as they were given.
+
+        It is not if the study reproduces the paper or has a sweep over skew, since the rows are
+        then sampled to give a chosen link between class and group.
+        """
         return not (self.is_paper or self.sweeps)
 
     @property
     def notices(self) -> list[str]:
-        """What every output must say about the data: that it is generated, or not the paper's."""
+        """What every output must say about the data: that it is synthetic, or not the paper's.
+
+        `NOT_THE_PAPERS` is the sentence which says that the Hub's Bios data has other rows.
+        """
         if self.stand_in:
             return [GENERATED_DATA_NOTICE]
         return [NOT_THE_PAPERS] if self.hub_bios else []
@@ -87,7 +99,8 @@ class Legend:
     def with_learners(self, runs: Iterable[tuple[str, str]]) -> "Legend":
         """Return a copy that lists these pairs of learner and method names among its methods.
 
-        Each pair's key is the name that its results are stored under, such as "trees+btj".
+        Each pair's key is the name that its results are stored under, which `run_name` gives:
+        "<learner>+<method>", or the learner's name alone with no debiasing.
         """
         entries = {}
         for learner_name, method_name in runs:
@@ -146,7 +159,7 @@ def _legend_entries(implementations: Iterable[type[Registered]]) -> dict[str, Le
 class SplitHyperparameters:
     """The hyperparameters of one evaluation split, before any search."""
 
-    training: TrainingSettings
+    training: TrainingSettings  # those that all methods share, such as the learning rate
     method_training: dict[str, Json]  # by method, the training settings that it overrides
     options: dict[str, Json]  # by method, its own options
 
@@ -161,7 +174,7 @@ class SkewPoint:
 
 @dataclass(frozen=True)
 class SetupScope:
-    """What is planned for one setup, whether or not its runs have finished."""
+    """A setup's scope: what is planned for it, whether or not its runs have finished."""
 
     setup: str  # its name
     source: str  # where its data comes from, or "audit"
@@ -185,7 +198,7 @@ class SetupScope:
     grids: dict[str, list[Json]] = field(default_factory=dict)  # hyperparameter grids, by method
     learner_runs: list[str] = field(default_factory=list)  # those of `methods` that use a learner
     label: str = "label"  # the name of the column with the classes
-    positive: str | None = None  # of two classes, the one that the user has named as positive
+    positive: str | None = None  # of two classes, the one that an audit takes as positive
     reading: list[str] = field(default_factory=list)  # says how an audit read its files' columns
     has_groups: bool = True
     auc: bool = False  # whether the classifier's own ROC-AUC is measured
@@ -206,8 +219,8 @@ class SetupScope:
     def main_ood_scores(self) -> list[str]:
         """The OOD scores to show where there is room for two.
 
-        They are SR and DDU, which the paper's fourth finding compares. A setup with neither shows
-        its first two.
+        They are SR and DDU, which the paper compares: it finds that debiasing harms SR's OOD
+        detection more than DDU's. A setup with neither shows its first two.
         """
         papers_scores: list[str] = [score for score in ("sr", "ddu") if score in self.ood_scores]
         return papers_scores if papers_scores else self.ood_scores[:2]
@@ -320,15 +333,18 @@ def _setup_tables(scope: SetupScope, name_prefix: str) -> Iterator[View]:
     """Yield the tables that one setup has results for.
 
     The dictionaries' keys name the functions that make the tables, as `View.draw` does.
+    `name_prefix` starts each file name. A *coverage* is the share of rows, the most certain, that
+    the model decides itself, and `coverage_suffix` turns 0.8 into "_at_80".
     """
     panels = [Panel(scope, split) for split in scope.eval_splits]
     has_scores = bool(scope.scores)
     one_table_per_split = {
         "selective": True,  # selective classification: fairness, accuracy and reliability
-        "differences": scope.bootstrap,  # from Standard
+        "differences": scope.bootstrap,  # each method's difference from Standard
+        # This one compares each other score with the softmax response.
         "against_sr": scope.bootstrap and "sr" in scope.scores and len(scope.scores) > 1,
         "cells": True,  # results by group and class
-        "abstention": has_scores,
+        "abstention": has_scores,  # errors before and after abstaining on uncertain rows
         "ood": bool(scope.ood_scores),
         "tpr": True,  # true-positive rates
         "more_metrics": scope.extra_metrics,
@@ -350,13 +366,13 @@ def _setup_tables(scope: SetupScope, name_prefix: str) -> Iterator[View]:
                 options={"coverage": coverage},
             )
     one_table_for_all_splits = {
-        "auc": scope.auc,
+        "auc": scope.auc,  # the classifier's own ROC-AUC
         "baseline": scope.baseline,
         # These four are about the model and the rule for review that were chosen for deployment.
-        "decision": scope.recommend,
-        "policy_cells": scope.recommend,
-        "budgets": scope.recommend,
-        "alternatives": scope.recommend,
+        "decision": scope.recommend,  # their results by group
+        "policy_cells": scope.recommend,  # their results by group and class
+        "budgets": scope.recommend,  # their errors with more or less review
+        "alternatives": scope.recommend,  # other candidates beside them
         "hyperparameters": bool(scope.settings),
     }
     for draw, is_wanted in one_table_for_all_splits.items():
@@ -368,6 +384,7 @@ def _setup_figures(scope: SetupScope, name_prefix: str) -> Iterator[View]:
     """Yield the figures that one setup has results for.
 
     The dictionary's keys name the functions that make the figures, as `View.draw` does.
+    `name_prefix` starts each file name.
     """
     panels = [Panel(scope, split) for split in scope.eval_splits]
     has_scores_and_groups = bool(scope.scores) and scope.has_groups
@@ -375,7 +392,8 @@ def _setup_figures(scope: SetupScope, name_prefix: str) -> Iterator[View]:
         "tradeoff": has_scores_and_groups,  # fairness against reliability and accuracy
         "rejection": has_scores_and_groups,  # fairness as uncertain rows are corrected
         "risk_coverage": bool(scope.scores),
-        "group_abstention": has_scores_and_groups,
+        "group_abstention": has_scores_and_groups,  # each group's acceptance and error rates
+        # This one shows each method's ROC-AUC for OOD detection minus Standard's.
         "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,
         "sweep": scope.sweep,  # of the hyperparameter grids
     }

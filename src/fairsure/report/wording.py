@@ -4,7 +4,10 @@ A *setup* is one data set with one model, and a `Panel` is one setup on one test
 selects its rows of the results. The `Legend` holds display names. A *method* is a debiasing method,
 stored under the name `debiasing`, and a *run* is one method with one seed. A run is *unsound* if it
 diverged or predicts one class for nearly all rows. A `Note` is a warning that the pipeline stored
-with the results.
+with the results. It has a `kind`, a `text`, and the setup, method, seed and test set (`eval_split`)
+that it is about. `Results` holds the measured results as named data frames, with those `notes`. Its
+`flagged` gives the methods with an unsound run. `panel.scope` lists the setup's name and methods.
+`full_list` joins names with commas.
 """
 
 import math
@@ -70,7 +73,8 @@ def digits_for(values: pd.Series) -> int:
 def mean_and_spread(values: np.ndarray, seeds: int, digits: int = 1) -> str:
     """Format one value per seed as its mean ± its sample standard deviation, ignoring NaN.
 
-    `seeds` is the planned number of seeds. If only some have a value, their count follows.
+    `seeds` is the planned number of seeds. If only some have a value, their count follows, as in
+    "2.0 ± 1.4 (n=3)".
     """
     values = values[~np.isnan(values)]
     mean = values.mean() if len(values) else math.nan
@@ -82,7 +86,10 @@ def mean_and_spread(values: np.ndarray, seeds: int, digits: int = 1) -> str:
 
 
 def with_spread(value: float, spread: float, digits: int = 1) -> Quantity:
-    """Format "value ± spread", or the value alone if the spread is NaN."""
+    """Format "value ± spread", or the value alone if the spread is NaN.
+
+    The spread is a standard deviation.
+    """
     if math.isnan(spread):
         return number(value, digits)
     parts: dict[str, str] = {"": number(value, digits), "spread": number(spread, digits)}
@@ -115,6 +122,7 @@ def group_titles(results: Results, panel: Panel, rows: pd.DataFrame) -> pd.Serie
     """Return the display name of each row's group, which says so if the group has too few rows.
 
     `rows` names a group by its "attribute", such as sex, and its "group", such as female.
+    `with_titles` adds the column "title", with names such as "sex: female".
     """
     # The metric "counted" is 1 for a group with enough rows to be compared, and otherwise 0.
     groups = results.where("metrics", **panel.where, metric="counted")
@@ -126,8 +134,10 @@ def group_titles(results: Results, panel: Panel, rows: pd.DataFrame) -> pd.Serie
 def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
     """List the warnings that a reader must know before trusting this panel's numbers.
 
-    They name unsound runs, runs that their method left unchanged, and numbers that rest on few
-    rows. Long warnings are shortened, and so is a long list of them.
+    They name unsound runs, runs whose method could not debias the model ("unchanged"), and numbers
+    that rest on few rows. A method cannot debias with fewer than two groups, or if it refits the
+    last layer and finds no usable one. `notes_on` selects notes by kind, and `note.split` names the
+    rows that one is about. Long warnings are shortened, and so is a long list of them.
     """
     texts = []
     if unsound_notes := results.notes_on(**panel.where, kinds=UNSOUND):
@@ -166,7 +176,7 @@ def caveats_across(results: Results, legend: Legend, panels: list[Panel]) -> lis
 
 
 def run_name(method: str | None, seed: int | None, legend: Legend) -> str:
-    """Name a run for display, as in "Standard seed 1". With no seed it is the method's name."""
+    """Name a run for display, as in "<method> seed 1". With no seed it is the method's name."""
     return legend.method(method or "") + (f" seed {seed}" if seed is not None else "")
 
 
@@ -205,6 +215,7 @@ def best_setups_sentence(results: Results, legend: Legend) -> str:
     """Name the setups that beat another with the same rows and goals, or return "" if none did.
 
     A goal is a guarantee that the user asked for, such as a limit on the error rate.
+    `results.outranked` maps each setup that lost on the validation rows to the one that beat it.
     """
     winner_by_loser = results.outranked
     if not winner_by_loser:

@@ -8,14 +8,22 @@ A *policy* is a model's decision rule, with the checks that send uncertain rows 
 user asked for, and a *bound* is its limit on one rate. The *incumbent* is the baseline model that
 the user would run without a policy. A `Decision` records the chosen run (its debiasing method,
 `debiasing`, and its seed), its policy, the *certificate* that the calibration rows gave it, and its
-results on the test rows. Its `state` is "met" or "unmet" for the goals, "no_target" if there are
-none, and "none" if no model was chosen.
+results on the test rows (`test`, an `Evaluation`). Its `comparison` names the incumbent's run and
+says how the policy compares with it and with the other candidates. The certificate records which
+bounds are proved, or *certified*. The decision's `state` is "met" or "unmet" for the goals,
+"no_target" if there are none, and "none" if no model was chosen.
 
 An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
 group. A *tiny* cell has too few rows to be compared. A *complement* is a group such as "not
 muslim", which is there only for comparison. A *setup* is one data set with one model, and its
-*scope* lists what was run on it. The `Legend` holds display names. An *audit* analyses an existing
-model's predictions, where a *study* trains its own models.
+*scope* (`SetupScope`) lists what was run on it. The `Legend` holds display names. An *audit*
+analyses an existing model's predictions, where a *study* trains its own models.
+
+`Results` holds the measurements and the stored warnings, each a `Note`. A `Panel` is one setup on
+one test set (`eval_split`). `ShownModels` holds one seed's metrics for each method. A `ModelLine`
+has one model's test results, a `CellLine` one cell's, and a `Table` holds formatted text. "With no
+review" and "unreviewed" mean that the model decides every row. A *gap* is a difference between
+groups' miss rates in one class. *Standard* is no debiasing.
 """
 
 import re
@@ -42,8 +50,10 @@ from fairsure.report.wording import format_note, number, run_name
 from fairsure.results.gather import Results
 from fairsure.uncertainty.base import Score
 
-# The summary repeats these kinds of stored warnings, which `common/notes.py` explains. The report
-# lists the other kinds further down.
+# The summary repeats these kinds of stored warnings. In order, they say that something is amiss in
+# the data, a number rests on few rows, a plain classifier beats the models, a method could not
+# debias, the study had not finished, or a model diverged or predicts one class (`UNSOUND`). The
+# report lists the other kinds further down.
 SUMMARY_NOTE_KINDS = ("data", "few_rows", "baseline", "unchanged", "unfinished", *UNSOUND)
 SPACES_AND_NEWLINES = re.compile(r"[ \n]+")
 NO_MODELS = Models(lines=[], test_rows=0, cells=[], gaps=[])
@@ -66,8 +76,9 @@ class Summary:
     ) -> Self:
         """Summarise a policy alone, without the other models or the stored warnings.
 
-        `label` names the column with the classes, and `positive` is the class that the user has
-        named as positive, if any.
+        `label` names the column with the classes, and `positive` is the class that an audit takes
+        as the positive one of two, if any. `test.classes` has the counts of test rows for each
+        class.
         """
         test = decision.test
         if test:
@@ -84,7 +95,11 @@ class Summary:
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> Self:
-        """Summarise a saved policy alone, from the manifest that describes it."""
+        """Summarise a saved policy alone, from the manifest that describes it.
+
+        `generated_data` and `stand_in` both say that the data is synthetic. `roles.label` names the
+        column with the classes, and `Score.known()` has the class of every uncertainty score.
+        """
         legend = Legend.of(
             methods=[], scores=Score.known().values(), setups={}, stand_in=manifest.generated_data
         )
@@ -101,6 +116,7 @@ class Summary:
         """Summarise a setup in full: its policy, its models and the warnings that bear on them.
 
         It shows one seed of each method on the setup's first test set, with the incumbent first.
+        `scope.label` names the column with the classes, and `scope.positive` the positive class.
         """
         summary = cls.of_policy(results, legend, scope)
         decision = summary.decision
@@ -154,12 +170,15 @@ class Summary:
 
     @cached_property
     def key_points(self) -> list[tuple[str, str]]:
-        """The main paragraphs with their headings: group gaps, the promise, and its cost."""
+        """The main paragraphs with their headings: group gaps, the guarantee, and its cost."""
         return self.headed_paragraphs("key_points")
 
     @property
     def warnings(self) -> list[str]:
-        """Any reasons not to rely on the policy, followed by the stored warnings."""
+        """Any reasons not to rely on the policy, followed by the stored warnings.
+
+        Such a reason is, for example, that the test rows contradict the certificate.
+        """
         return [*self.decision.reasons_for_distrust(), *self.notes]
 
     @property
@@ -186,6 +205,7 @@ class Summary:
         quotes this one number, so that they agree.
         """
         if test := self.decision.test:
+            # `overall` counts all the test rows, and the accepted ones are those not reviewed.
             return 100 * (test.overall.rows - test.overall.accepted) / test.overall.rows
         calibration_share = self.decision.certificate.review
         return None if calibration_share is None else 100 * calibration_share
@@ -203,8 +223,9 @@ class Summary:
     def infers_groups(self) -> bool:
         """Whether the decisions use each row's likely group, as inferred from its features.
 
-        Either the policy does that, or the debiasing method "joint" does. That method's name may
-        follow a model's, as in "trees+joint". In an audit, "joint" would be only a model's name.
+        Either the policy does that, or the debiasing method "joint" does, which predicts class and
+        group together. That method's name may follow a classifier's, as in "trees+joint" for
+        boosted trees. In an audit, "joint" would be only a model's name.
         """
         uses_joint = self.decision.debiasing.rpartition("+")[2] == "joint" and not self.is_audit
         return uses_joint or self.decision.policy.infers_groups
@@ -213,7 +234,8 @@ class Summary:
     def harmed_cells(self) -> list[HarmedCell]:
         """The cells with more misses than under the incumbent, the largest rise in rate first.
 
-        Complements are listed only if no other cell is harmed.
+        Complements are listed only if no other cell is harmed. A `HarmedCell` counts its `rows`,
+        and those `missed` by the policy and by the incumbent.
         """
         harmed = sorted(
             self.decision.comparison.payers,  # the stored name of the harmed cells
@@ -237,12 +259,18 @@ class Summary:
 
     @property
     def unbounded_cells(self) -> list[CellLine]:
-        """Those of `main_cells` in whose class no goal limits the miss rate, the worst first."""
+        """Those of `main_cells` in whose class no goal limits the miss rate, the worst first.
+
+        `miss_limit` gives a class's limit, or None.
+        """
         return [cell for cell in self.main_cells if not self.decision.goals.miss_limit(cell.label)]
 
     @property
     def unbounded_topics(self) -> list[str]:
-        """Phrases for what no goal limits, such as "precision" or "the gap between groups"."""
+        """Phrases for what no goal limits, such as "precision" or "the gap between groups".
+
+        `PRECISION`, `GAP` and `REVIEW` are such phrases, and `goals.promises` lists the goals.
+        """
         topics = [PRECISION, GAP, REVIEW, "anything on rows unlike the calibration rows"]
         for goal in self.decision.goals.promises:
             topics = goal.leaves_unbounded(topics)  # each goal removes the topics that it limits
@@ -263,12 +291,18 @@ class Summary:
 
     @property
     def bar_chart(self) -> BarChart:
-        """The layout of the chart of each cell's miss rate."""
+        """The layout of the chart of each cell's miss rate.
+
+        It says which bars are shown at first, and where the axis ends.
+        """
         return lay_out_bars(self.cells)
 
     @property
     def curve_axes(self) -> CurveAxes | None:
-        """The axes of the plot of misses against review, or None if it has under two points."""
+        """The axes of the plot of misses against review, or None if it has under two points.
+
+        `curve` has the percents of test rows reviewed and missed at each of several thresholds.
+        """
         if not self.test_results or len(self.test_results.curve) < 2:
             return None
         return policy_tables.fit_curve_axes(self.test_results.curve)
@@ -285,7 +319,11 @@ class Summary:
         return self._with_data_notices(table)
 
     def selection_table(self) -> Table:
-        """Tabulate each group's precision and selection rate, beside any under the incumbent."""
+        """Tabulate each group's precision and selection rate for a class.
+
+        The selection rate is the percent of the group's rows that are automatically decided to be
+        of that class. If there are `test_results`, the incumbent's rates are shown too.
+        """
         incumbent_name = self.incumbent_name if self.test_results else None
         table = policy_tables.selection_table(self.cells, self.names, incumbent_name)
         return self._with_data_notices(table)
@@ -296,7 +334,10 @@ class Summary:
         return policy_tables.cell_table(lines_under_policy(test, self.names) if test else [])
 
     def model_table(self) -> Table:
-        """Tabulate each model's accuracy, largest gap between groups and worst cell, unreviewed."""
+        """Tabulate each model's accuracy, largest gap between groups and worst cell, unreviewed.
+
+        The worst cell is the one with the highest miss rate.
+        """
         columns = ["With no review", "Accuracy, %", "Largest gap, points", "Worst cell's errors, %"]
         rows = [
             [model.name, *map(number, (model.accuracy, model.largest_gap, model.worst_miss_rate))]
@@ -308,9 +349,11 @@ class Summary:
     def rejection_reason(self, model: ModelLine) -> str | None:
         """Return why a model that looks better than the chosen one was not chosen.
 
-        The reason is a code that `sentences.jinja` puts into words. It is None for the chosen model
-        and for one that looks no better. A model with no stored reason was never a candidate. In
-        an audit, or where others have a reason, that means it has no uncertainty score.
+        The reason is a code that `sentences.jinja` puts into words. A model looks better if it has
+        a higher accuracy, a smaller largest gap, or a lower miss rate in its worst cell. The reason
+        is None for the chosen model and for one that looks no better. `passed_over` stores why each
+        other method lost. A model with no stored reason was never a candidate. In an audit, or
+        where others have a reason, that means it has no uncertainty score.
         """
         chosen_method = self.decision.debiasing
         chosen = next((line for line in self.models.lines if line.method == chosen_method), None)
@@ -323,7 +366,10 @@ class Summary:
         return "no score" if reasons or self.is_audit else None
 
     def _with_data_notices(self, table: Table) -> Table:
-        """Attach notices such as "Generated data" to a table, so that a download has them too."""
+        """Attach any notices about the data, such as that it is synthetic, to a table.
+
+        They become its warnings, so that a downloaded copy has them too.
+        """
         return replace(table, warnings=self.legend.notices)
 
 

@@ -9,6 +9,11 @@ A *policy* is a model's decision rule, with the checks that send uncertain rows 
 *review*. The other rows are *accepted*. A *miss* is a row that gets a wrong automatic decision. The
 *incumbent* is the baseline model that the user would run without a policy, and with no review.
 TPR is the true-positive rate. All rates are in percent.
+
+An `Evaluation` holds a policy's counts of test rows, with a `GroupOutcome` for each group and cell.
+That counts its `rows`, those `accepted`, its misses (`accepted_errors`) and the incumbent's
+(`incumbent_errors`). `DisplayNames` says what to call the cells, groups and errors. A *line* is a
+`CellLine`. "With no review" means that the model decides every row. `SIGNIFICANCE_LEVEL` is 0.05.
 """
 
 import math
@@ -53,7 +58,7 @@ class CellLine:
 
     @property
     def gain(self) -> float:
-        """The points by which the miss rate is below the incumbent's, or 0 if that is unknown."""
+        """The gain over the incumbent: its miss rate minus this one, or 0 if that is unknown."""
         if self.incumbent_miss_rate is None:
             return 0.0
         return self.incumbent_miss_rate - self.miss_rate
@@ -99,7 +104,9 @@ def lines_under_policy(test: Evaluation, names: DisplayNames) -> list[CellLine]:
     """Turn a policy's counts of test rows into each cell's rates.
 
     The miss rate gets Clopper and Pearson's exact binomial interval. Where rows are not
-    independent, the counts are first divided by the design effect, which widens the interval.
+    independent, the counts are first divided by the design effect, which widens the interval. That
+    is the factor by which their dependence inflates the variance. A `Share` is a count out of a
+    total, with that factor.
     """
     group_sizes = {(group.attribute, group.group): group.rows for group in test.groups}
     misses = Share(
@@ -121,7 +128,8 @@ def _line_under_policy(
 
     `cell.selected` counts the rows of the whole group that are automatically decided to be of this
     class. `cell.units` counts the cell's units, such as patients, if its rows are not independent,
-    and `cell.units_missed` is the sum of each unit's share of missed rows.
+    and `cell.units_missed` is the sum of each unit's share of missed rows. `cell.missed` is the
+    miss rate, and `cell.incumbent_selected` is the incumbent's `selected`.
     """
     label = cell.label or ""
     incumbent_miss_rate = None
@@ -152,7 +160,8 @@ def _line_under_policy(
 def lines_with_no_review(cells: pd.DataFrame, names: DisplayNames) -> list[CellLine]:
     """Turn a model's metrics with no review, one row for each cell, into lines.
 
-    The miss rate is then 100 minus the TPR. The column "compared" is 0 for a tiny cell.
+    The miss rate is then 100 minus the TPR. The column "compared" is 0 for a tiny cell. "tpr_low"
+    and "tpr_high" are the ends of the TPR's 95% interval.
     """
     return [
         CellLine(
@@ -177,8 +186,10 @@ def find_gaps(cells: pd.DataFrame, names: DisplayNames) -> Iterator[Gap]:
     """Compare each cell that has a p-value with the rest of its class, for one model.
 
     Significant gaps come first. Among those, and among the rest, cells with a lower TPR than the
-    other groups come first, and then smaller p-values. Two groups have only one gap between them,
-    so only one of them is yielded: an identity's members, or else the group with the lower TPR.
+    other groups come first, and then smaller p-values. An attribute with exactly two tested groups
+    has only one gap in a class, so only one of them is yielded: an identity's members, or else the
+    group with the lower TPR. "tpr_p_value" tests the cell's TPR against that of the attribute's
+    other groups.
     """
     tested = cells.dropna(subset="tpr_p_value").copy()
     by_class = tested.groupby(["attribute", "label"])

@@ -7,6 +7,11 @@ their rows of the long table of metrics. That table has one row for each value, 
 "debiasing" names the method and "label" the class. Its metric "compared" is 0 for a cell with too
 few rows to be compared. `select` keeps the rows with given values, where None asks for an empty
 one, so `score=None` leaves out the metrics that depend on an uncertainty score.
+
+A `CellLine` has one cell's display names and rates, and `lines_with_no_review` makes one from each
+row of a table. A `Gap` sets a cell's miss rate beside that of the rest of its class. `DisplayNames`
+says what to call the classes and groups. The metric "tpr_gap" is the largest difference between two
+groups' TPRs in one class, in percentage points.
 """
 
 import math
@@ -26,7 +31,7 @@ CELL_METRICS = [
     "compared",
     "tpr",
     "precision",
-    "selection_rate",
+    "selection_rate",  # the percent of the group's rows that are predicted to be the class
     "tpr_p_value",  # tests the cell's TPR against that of the other groups in its class
 ]
 
@@ -48,7 +53,10 @@ class ModelLine:
         return self.worst_cell.miss_rate if self.worst_cell else math.nan
 
     def looks_better_than(self, other: "ModelLine") -> bool:
-        """Whether it beats `other` in accuracy, in its largest gap or in its worst cell."""
+        """Whether it beats `other` in accuracy, in its largest gap or in its worst cell.
+
+        That is, it has a higher accuracy, a smaller gap, or a lower highest miss rate.
+        """
         return (
             self.accuracy > other.accuracy
             or self.largest_gap < other.largest_gap
@@ -76,7 +84,10 @@ def count_class_rows(metrics: pd.DataFrame) -> dict[str, float]:
 
 
 def summarise_models(shown: ShownModels, names: DisplayNames) -> Models:
-    """Summarise each of the shown models, and add the first one's results by cell."""
+    """Summarise each of the shown models, and add the first one's results by cell.
+
+    `shown.names` maps each method to its display name, in the order of display.
+    """
     overall = select(shown.metrics, metric=OVERALL_METRICS, score=None, attribute=None)
     overall = overall.pivot_table("value", "debiasing", "metric").reindex(columns=OVERALL_METRICS)
     cells = _metrics_by_cell(shown)
@@ -110,7 +121,8 @@ def summarise_models(shown: ShownModels, names: DisplayNames) -> Models:
 def _metrics_by_cell(shown: ShownModels) -> pd.DataFrame:
     """Build a table with a row for each model and cell that has a TPR, and a column per metric.
 
-    It is empty if the results have no counts by cell, as those of an earlier release may not.
+    It is empty if the results have no counts by cell, as those of an earlier release of fairsure
+    may not. `ShownModels.wide` pivots the long table into this form.
     """
     # `ShownModels.wide` also reads "counted", which is 0 for a group with too few rows.
     metrics = select(shown.metrics, metric=[*CELL_METRICS, "counted"], score=None)

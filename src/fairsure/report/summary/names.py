@@ -1,7 +1,10 @@
 """Chooses what the summary calls classes, groups and errors, so that each name has one meaning.
 
 An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
-group. A *goal* is a guarantee that the user asked for, which may be about one named class.
+group. A *goal* is a guarantee that the user asked for, which may be about one named class. `Goals`
+holds those, and any costs that the user gave to the errors on each class. `users_positive` is a
+class that the caller already takes as positive, such as from the user's setting `positive`, or
+None. `class_sizes` is the number of test rows of each class.
 """
 
 import re
@@ -34,7 +37,7 @@ class DisplayNames:
         goals: Goals,
         has_several_attributes: bool,
     ) -> Self:
-        """Build the names. Of two classes, one is chosen as positive: the user's, if it exists."""
+        """Build the display names. If there are exactly two classes, one is chosen as positive."""
         positive = None
         if len(class_sizes) == 2:
             positive = _choose_positive_class(users_positive, class_sizes, goals)
@@ -51,7 +54,8 @@ class DisplayNames:
     def group(self, attribute: str | None, name: str | None) -> str:
         """Return a group's display name, with its attribute's where it would be unclear alone.
 
-        A name of None stands for all rows.
+        A name of None stands for all rows. With several attributes, `group_display_names` puts the
+        attribute first, as in "sex: female".
         """
         if name is None:
             return "all rows"
@@ -67,7 +71,8 @@ class DisplayNames:
     def error(self, label: str) -> str:
         """Return the word for a row of this class that gets a wrong automatic decision.
 
-        It is "wrongly flagged" for the negative one of two classes, and otherwise "missed".
+        It is "wrongly flagged" for the negative one of two classes, and otherwise "missed". An
+        automatic decision is one that the model makes, with no review by a person.
         """
         return "missed" if self.positive in (None, label) else "wrongly flagged"
 
@@ -77,9 +82,9 @@ def _choose_positive_class(
 ) -> str:
     """Choose the positive one of two classes.
 
-    It is the one that the user named, or else the one whose name says so, such as "yes" beside
-    "no", or else the only one that a goal or a cost names, or else the rarer. Of two equally large
-    classes it is the second.
+    It is `users_positive`, or else the one whose name says so, such as "1" beside "0"
+    (`PLAINLY_POSITIVE` lists such pairs). Failing that, it is the only one with a goal or a cost of
+    its own (`named_classes`), or else the rarer. Of two equally large classes it is the second.
     """
     if users_positive is not None and users_positive in class_sizes:
         return users_positive

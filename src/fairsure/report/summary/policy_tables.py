@@ -8,7 +8,10 @@ without a policy, and the tables call it "Before".
 An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class (its
 `label`) in one group. A *tiny* cell has too few rows to be compared. An `Evaluation` holds a
 policy's counts of test rows, with a `GroupOutcome` for all rows and for each class, group and cell.
-A `CellLine` holds one cell's rates in percent, and `DisplayNames` says what to call the classes.
+A `CellLine` holds one cell's rates in percent, and `DisplayNames` says what to call the classes. A
+`GroupOutcome` counts its `rows`, those `accepted`, the policy's misses (`accepted_errors`) and the
+incumbent's (`incumbent_errors`). "With no review" means that the model decides every row. A `Table`
+holds formatted text. `number` and `count` format a decimal and a whole number.
 """
 
 import math
@@ -54,7 +57,10 @@ def per_thousand(rows: float, total_rows: float) -> str:
 
 
 def comparison_table(test: Evaluation, incumbent_name: str, names: DisplayNames) -> Table:
-    """Compare the policy with the incumbent: reviews and misses per 1,000 rows, then fairness."""
+    """Compare the policy with the incumbent: reviews and misses per 1,000 rows, then fairness.
+
+    `incumbent_name` is the incumbent's display name.
+    """
     scenarios = _list_scenarios(test.overall)
     rows_of_counts = _review_and_miss_rows(test, scenarios, names)
     # The rows that a policy is tested on are never among those that chose its thresholds.
@@ -95,6 +101,7 @@ def _review_and_miss_rows(
     """Build the table's rows of counts per 1,000: reviews, all misses, and misses by class.
 
     The classes whose misses the policy changes most get a row each, with the positive class first.
+    There is a positive class (`names.positive`) only if there are exactly two.
     """
     total_rows = test.overall.rows
 
@@ -124,12 +131,15 @@ def _fairness_rows(test: Evaluation, scenarios: list[Scenario]) -> list[list[str
 
     The first has the largest gap between two groups in any class and attribute. The second has the
     fairness score, which is 100 if the rates are equal. That score sums over the groups, and says
-    little if there are more than two, so it is shown only for two.
+    little if there are more than two, so it is shown only if exactly two groups are large enough to
+    be compared (`test.by_group`).
     """
     cells = pd.DataFrame([vars(cell) | {"compared": not cell.tiny} for cell in test.cells])
     miss_rates = []  # scenarios × cells
     for scenario in scenarios:
         miss_rates.append([scenario.count_misses([cell]) / cell.rows for cell in test.cells])
+    # Each attribute gets an array of scenarios × classes × groups, with NaN for a tiny cell. The
+    # table shows the gap and the fairness of the worst attribute.
     tprs = list(rates_by_attribute(cells, 1 - np.array(miss_rates)))
     rows = [["Largest gap, points", *map(number, 100 * worst_over_attributes(largest_gap, tprs))]]
     if len(test.by_group) == 2:
@@ -142,8 +152,9 @@ def selection_table(
 ) -> Table:
     """Tabulate each group's selection rate and precision, beside the incumbent's if one is named.
 
-    They are given for the positive class if there is one, and otherwise for each class. Complement
-    groups, such as "not muslim", and then tiny cells come last.
+    They are given for the positive class if there are exactly two classes, and otherwise for each
+    class. A *complement* is the non-members of a yes/no attribute, such as "not muslim".
+    Complements, and then tiny cells, come last.
     """
     class_name = f"“{names.label(names.positive)}”" if names.positive else "the class"
     caption = (
@@ -179,7 +190,8 @@ def cell_table(cells: list[CellLine]) -> Table:
     """Tabulate each cell's review rate and miss rate under the policy, beside the incumbent's.
 
     Where rows come in *units* that are not independent, such as one patient's rows, a last column
-    has the mean over units of each unit's miss rate.
+    has the mean over units of each unit's miss rate. The policy's miss rate is shown with the low
+    and high ends of its interval.
     """
     caption = (
         "What the policy gives each cell of its test rows, in percent, with exact 95% intervals. A "
@@ -243,7 +255,11 @@ class CurveAxes:
 
 
 def fit_curve_axes(curve: tuple[CurvePoint, ...]) -> CurveAxes:
-    """Choose axes that hold the policy's and the incumbent's misses at each amount of review."""
+    """Choose axes that hold the policy's and the incumbent's misses at each amount of review.
+
+    A `CurvePoint` is one uncertainty threshold. It has the percents of all test rows that go to
+    `review`, that are `missed`, and that the incumbent misses with as much review.
+    """
     most_review = max(point.review for point in curve)
     most_misses = max(max(point.missed, point.incumbent_missed or 0) for point in curve)
     return CurveAxes(x=Axis.covering(most_review), y=Axis.covering(most_misses))

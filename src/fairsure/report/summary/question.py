@@ -1,13 +1,21 @@
 """Gathers the answer to the project's question: does debiasing make a model less reliable?
 
 Each debiasing *method*, stored under the name `debiasing`, is compared with *Standard*, which is no
-debiasing. The test is that of the table `differences`: a paired bootstrap interval over test rows,
-for each method on its own. Reliability is measured by RC-AUC, the area under the risk-coverage
-curve of an uncertainty *score*. *Coverage* is the percent of rows that the model does not abstain
-on. A method is *unsound* if one of its runs diverged or predicts one class for nearly all rows.
+debiasing. The test is a paired bootstrap interval over test rows, for each method on its own.
+Reliability is measured by RC-AUC, the area under the risk-coverage curve of an uncertainty *score*.
+*Coverage* is the percent of rows that the model does not abstain on. A method is *unsound* if one
+of its runs diverged or predicts one class for nearly all rows.
 
-A *setup* is one data set with one model, and its *scope* lists what was run on it. A `Panel` is one
-setup on one test set. The `Legend` holds display names.
+A *setup* is one data set with one model, and its *scope* (`SetupScope`) lists what was run on it.
+Its *main score* is the one to show where there is room for only one. A `Panel` is one setup on one
+test set (`eval_split`), and its `where` selects its results. A `Decision` records the model chosen
+for deployment and its `policy`, the rule for when it abstains. The `Legend` holds display names.
+
+`Results` holds the measured results as named data frames, and `results.where(name, column=value)`
+selects rows of one, where None matches an empty value. `select` does the same on any data frame.
+The frame "metrics" has a row for each measured value. Its "attribute" names a way to group rows,
+such as sex, and is empty for an overall value. `results.flagged` gives the unsound methods.
+*Fairness* is 100 if all groups have the same true-positive rates.
 """
 
 from collections import defaultdict
@@ -37,8 +45,8 @@ class WidenedGap:
     """Abstaining lowers a model's error rate, but widens the gap between groups' error rates."""
 
     coverage: int  # at which the gap is widest
-    gap_before: float  # in points, with no abstention
-    gap_after: float  # in points, at that coverage
+    gap_before: float  # in percentage points, with no abstention
+    gap_after: float  # in percentage points, at that coverage
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,9 @@ class ReliabilityQuestion:
     ) -> "ReliabilityQuestion":
         """Compare each method's fairness and reliability with Standard's, on each test set.
 
-        With more than two groups, fairness is judged by the largest gap between two groups'
-        true-positive rates ("tpr_gap"). `decision` says which model was chosen for deployment.
+        With more than two groups, counted over all attributes, fairness is judged by the largest
+        gap between two groups' true-positive rates ("tpr_gap"). `decision` says which model was
+        chosen for deployment.
         """
         panels = [Panel(scope, split) for split in scope.eval_splits]
         contenders = _find_contenders(results, panels[0])
@@ -76,7 +85,9 @@ class ReliabilityQuestion:
         def group_by_verdict(panel: Panel, metric: str, score: str | None) -> dict[str, list[str]]:
             """Group the methods' display names by how they compare with Standard in one metric.
 
-            A method is left out if it, or Standard, is unsound on this panel's test set.
+            A method is left out if it, or Standard, is unsound on this panel's test set. The metric
+            "<metric>_vs_standard" is the difference from Standard, with its interval from `low` to
+            `high`. The verdict is "tie" if that holds 0, and "cannot tell" if it is missing.
             """
             unsound_methods = results.flagged(**panel.where)
             methods = [
@@ -115,6 +126,8 @@ def _find_contenders(results: Results, panel: Panel) -> Contenders:
     A method's *skill* is its balanced accuracy above chance. Its mean skill over seeds must be at
     least the share `min_skill` of the best method's. Unsound methods are in neither list, and nor
     are models other than the neural network (`learner_runs`), such as boosted trees.
+    `find_standard` returns the name that is "standard" in any letter case, or else its second
+    argument.
     """
     scope = panel.scope
     skill_rows = results.where("metrics", **panel.where, metric="skill", score=None)
@@ -135,8 +148,9 @@ def _find_widened_gap(results: Results, panel: Panel, decision: Decision) -> Wid
 
     It returns None if the gap does not widen, or if no model was chosen (the state "none"). It also
     does if the stored curves, which are of the model's own decisions, do not describe what would be
-    deployed. That is so if the user set goals or costs, or if the decisions are reweighted toward
-    rare groups (`policy.dial`).
+    deployed. That is so if the user set goals, such as a limit on the error rate, or gave errors a
+    cost, or if the decisions are reweighted toward rare groups (`policy.dial`). The frame "curves"
+    has the error rates at each coverage.
     """
     if decision.state == "none" or decision.goals or decision.policy.dial:
         return None
@@ -153,7 +167,6 @@ def _find_widened_gap(results: Results, panel: Panel, decision: Decision) -> Wid
     coverage = coverage_of_widest_gap(curve)
     if coverage is None:
         return None
-    gaps = curve[
-        "risk_gap"
-    ]  # between the groups' error rates on the rows that are not abstained on
+    # This is the worst group's error rate minus the best's, on the rows that are not abstained on.
+    gaps = curve["risk_gap"]
     return WidenedGap(coverage=coverage, gap_before=gaps.loc[100], gap_after=gaps.loc[coverage])

@@ -1,10 +1,14 @@
 """Renders a `Summary` for the terminal, a notebook, a model card and `fairsure certify`.
 
-A *setup* is one data set with one model. Its *scope* lists what was run on it, and its `Summary`
-describes its *policy*: the chosen model's decision rule, with the checks that send uncertain rows
-to a person for review. A setup is *outranked* if another with the same rows and goals did better on
-the validation rows. The `Legend` holds display names, and *notices* such as that the data is
-generated. A `Manifest` describes a saved policy and its model. A *job* is one step of the pipeline.
+A *setup* is one data set with one model. Its *scope* (`SetupScope`) lists what was run on it, and
+its `Summary` describes its *policy*: the chosen model's decision rule, with the checks that send
+uncertain rows to a person for review. A setup is *outranked* if another with the same rows and
+*goals* (guarantees that the user asked for) did better on the validation rows. The `Legend` holds
+display names, and *notices* such as that the data is synthetic. A `Manifest` describes a saved
+policy and its model. A *job* is one step of the pipeline. A `JobSummary` records how one went.
+`Results` holds the measurements and the stored warnings, or `notes`. A `Manifest`'s `decision` is
+the chosen model with its policy, and its `roles.label` names the column with the classes. `render`
+fills in a Jinja template.
 """
 
 from collections.abc import Iterator, Sequence
@@ -44,9 +48,10 @@ def as_text(
 ) -> str:
     """Render the summaries for the terminal, without outranked setups unless all of them are.
 
-    A *sweep* repeats a setup at several strengths of the link between class and group. It is shown
-    as a whole, in place of those setups, which have `scope.point` set. With `all_models`, the table
-    of models is shown even beside a policy's results.
+    A *sweep* repeats a setup at several strengths of the link between class and group.
+    `SkewResults` holds its results. It is shown as a whole, in place of those setups, which have
+    `scope.point` set. With `all_models`, the table of models is shown even beside a policy's
+    results. `best_setups_sentence` names the setups that outranked others, or is empty.
     """
     legend = summaries[0].legend
     best_summaries = [
@@ -85,17 +90,22 @@ def as_html(summaries: list[Summary], results: Results) -> str:
 
 
 def in_sentences(summary: Summary) -> str:
-    """Write a summary as one paragraph: its warnings, headline, key points and decision rules."""
+    """Write a summary as one paragraph: its warnings, headline, key points and decision rules.
+
+    The headline says what is guaranteed, if anything. The key points are the gaps between groups,
+    the guarantee and its cost. `say` returns the text that the Jinja macro of that name writes.
+    """
     key_points = [f"{heading}: {text}" for heading, text in summary.key_points]
     return " ".join([*summary.warnings, summary.say("headline"), *key_points, summary.say("rules")])
 
 
 def changes(renewal: Renewal, manifest: Manifest) -> str:
-    """Describe a policy whose thresholds `fairsure certify` set anew, beside the earlier policy.
+    """Describe the changes that the command `fairsure certify` made to a policy's thresholds.
 
-    `renewal` holds both, each with its results on the same new test rows. A table compares their
-    review rates, and their rates of wrong automatic decisions in each class of each group, except
-    where that has too few rows (`is_tiny`).
+    That command chooses new thresholds on newly labelled rows. `renewal` holds the `earlier` policy
+    and the new one (`decision`), each with its results on the same new test rows. A table compares
+    their review rates, and their rates of wrong automatic decisions (`miss_rate`) in each class of
+    each group (`cells`), except where that has too few rows (`is_tiny`).
     """
     earlier = Summary.of_manifest(replace(manifest, decision=renewal.earlier))
     renewed = Summary.of_manifest(replace(manifest, decision=renewal.decision))
@@ -130,7 +140,8 @@ def _model_card_warnings(jobs: list[JobSummary], legend: Legend) -> list[str]:
     """List the jobs' warnings for a model card, each once.
 
     Warnings about the data are left out, because they name its files and the card is passed on to
-    others. So are those about the balanced subsample: "imbalanced" is the held-out rows as given.
+    others. So are those about the test set (`eval_split`) that is subsampled to equal groups in
+    each class. The other test set, "imbalanced", is the held-out rows as given.
     """
     warnings = []
     for job in jobs:
@@ -141,7 +152,11 @@ def _model_card_warnings(jobs: list[JobSummary], legend: Legend) -> list[str]:
 
 
 def _describe_data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
-    """Yield sentences on the model's input columns, classes, groups and number of rows by split."""
+    """Yield sentences on the model's input columns, classes, groups and number of rows by split.
+
+    `manifest.source` is the model that the policy applies, which here is one that fairsure trained.
+    `GROUP` is the prefix "group:".
+    """
     model = manifest.source
     assert isinstance(model, TrainedModel)
     # The column "imbalanced" marks the held-out rows as given, unlike the balanced subsample.
@@ -159,7 +174,8 @@ def _describe_provenance(jobs: list[JobSummary]) -> Iterator[str]:
     """Yield sentences on when the model was trained, with which packages, and from which files.
 
     A job's `revisions` are those of what it downloaded or ran, and its `checksums` are those of the
-    files that it read.
+    files that it read. Its `stage` is the sort of step that it ran, and `finished` is its end time
+    in ISO format.
     """
     finish_time = max(job.finished for job in jobs if job.stage in TRAINING_STAGES)
     finish_date = finish_time[: len("YYYY-MM-DD")]

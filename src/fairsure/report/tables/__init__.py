@@ -1,4 +1,4 @@
-"""This package builds the tables of a report from the measured `Results`.
+"""This package builds the tables of a report from `Results`, the data frames of measurements.
 
 A `View` describes one table: its file `name`, the name of the function that builds it (`draw`), the
 test sets that it shows (`panels`), and further keyword `options`. Views are stored, so each such
@@ -30,7 +30,9 @@ TABLE_MODULES = by_cell, by_method, comparisons, descriptive, policy, published,
 def build_table(view: View, results: Results, legend: Legend) -> Table:
     """Build the table that the view describes.
 
-    Its warnings start with the legend's notices about the data, such as that it was generated.
+    Its warnings start with the legend's notices about the data, such as that it is synthetic.
+    `view.function_in` finds the function named `view.draw` in these modules. A `Table` holds
+    formatted text.
     """
     build = view.function_in(TABLE_MODULES)
     table = build(results, legend, view.panels, **view.options)

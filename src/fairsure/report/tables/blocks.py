@@ -1,4 +1,7 @@
-"""Divide a table's rows into blocks, with a horizontal line between one block and the next."""
+"""Divide a table's rows into blocks, with a horizontal line between one block and the next.
+
+A `Table` holds formatted text, and is built by appending to its `rows`.
+"""
 
 from fairsure.report.table import Table
 

@@ -10,6 +10,11 @@ columns that hold words. `shown_models` picks the models, whose `names` are thei
 Its `wide()` is a data frame with a column per metric and a row per model, group and class. There,
 `label` is the class, or "" for all classes, `title` is the group's display name, `rows` is the
 number of test rows, and `counted` is 0 if the group is too small to be compared.
+
+`Results` holds the measurements, and a `Table` holds formatted text. `Json` is a dictionary with
+string keys. `number` and `count` format a decimal and a whole number. `start_block` puts a
+horizontal line above the next row. "With no review" means that the model decides every row, and
+none is sent to a person. TPR and FPR are the true-positive and false-positive rates.
 """
 
 import math
@@ -50,6 +55,7 @@ def cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
     A cell's verdict says whether its true-positive rate is significantly lower or higher than in
     the attribute's other groups, by Fisher's exact test with Holm's correction over the cells.
+    `gap_verdicts` gives those verdicts.
     """
     panel = panels[0]
     table = Table(
@@ -72,9 +78,9 @@ def cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 def cells_at(results: Results, legend: Legend, panels: list[Panel], coverage: float) -> Table:
     """Build the table of rates and confusion counts by group and class, among the accepted rows.
 
-    The model accepts the fraction `coverage` of the rows, those that are most certain by the
-    panel's main uncertainty score. It abstains on the others, and the table shows how often in each
-    cell.
+    The model accepts the fraction `coverage` of the rows, those that are most certain by
+    `main_score`, the uncertainty score that the report shows where it has room for one. It abstains
+    on the others, and the table shows how often in each cell.
     """
     panel = panels[0]
     score = panel.scope.main_score
@@ -97,6 +103,7 @@ def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
     If there are identities (yes/no attributes, such as "muslim"), it also has the bias AUCs of
     Borkan et al. (2019): BPSN, for "background positive, subgroup negative", and its reverse BNSP.
+    BPSN is the AUC on the non-members' positive rows and the members' negative rows.
     """
     panel = panels[0]
     models = shown_models(results, legend, panel)
@@ -151,10 +158,11 @@ def _add_rows(
 
 
 def _format_metrics(row: Json) -> list[str]:
-    """Format a row's size, error rate, other rates and confusion counts, leaving blanks.
+    """Format the size, rates and confusion counts of one row of `wide()`.
 
-    A row for all classes has only the error rate, and a row for one class has all but that. `rate`
-    writes a percentage with its interval, and `count` writes a whole number.
+    A row for all classes has only the error rate, and a row for one class has all but that. The
+    other entries are blank. `rate` writes a percentage with its interval, and `count` writes a
+    whole number.
     """
     size = count(row["rows"])
     if not row["label"]:

@@ -10,12 +10,16 @@ measured value, in which `debiasing` names the method and None matches an empty 
 - A *score* is an uncertainty score. `ENSEMBLE` is the name of the score under which the ensemble of
   a method's seeds is stored. That is one more model, with its own accuracy and fairness.
 - *Review* means that a person decides the least certain rows. The *coverage* is the share that the
-  model still decides, and the *risk* is its error rate on those.
+  model still decides, and the *risk* is its error rate on those. With *no review* it decides all.
 - *RC-AUC* is the area under the risk–coverage curve as a sum over rows, and *AURC* is its mean.
 - *Fairness* is 100 when each class has the same true-positive rate (TPR) in all groups. *DTO* is
   the distance to the optimum of 100% accuracy and fairness.
 - An *attribute* is one way to divide the rows into groups, such as sex. A *label* is a class.
-- *OOD* means out of distribution.
+- *OOD* means out of distribution. `scope.ood_scores` are the scores that are measured on OOD data.
+
+`Results` holds such data frames by name, and `select` filters one as `where` does. A `Table` holds
+formatted text. A *block* is a list of its rows, with a horizontal line between blocks. `Json` is a
+dictionary with string keys.
 """
 
 from collections.abc import Callable
@@ -72,8 +76,8 @@ ROW_KEY_COLUMNS = ["metric", "score", "attribute", "group", "label"]
 def selective(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of selective classification: fairness, accuracy, DTO and each score's RC-AUC.
 
-    With more than two groups it starts with the largest TPR gap between groups, which is then
-    easier to read than fairness.
+    With more than two groups, counted over all attributes, it starts with the largest TPR gap
+    between groups, which is then easier to read than fairness.
     """
     panel = panels[0]
     scores = panel.scope.scores
@@ -109,7 +113,8 @@ def ood(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of how well each score detects OOD rows, below fairness and accuracy.
 
     If the setup has Standard and a debiased version of the same network, a last column shows the
-    mean effect of debiasing.
+    mean effect of debiasing. `scope.extra_metrics` says whether the false-positive rate (FPR) at
+    95% TPR was measured.
     """
     panel = panels[0]
     scope = panel.scope
@@ -143,8 +148,9 @@ def _add_mean_change_column(
 ) -> None:
     """Add a column with each row's mean over the debiased methods, minus its value for Standard.
 
-    Only the methods that train the neural network count, since other classifiers differ from
-    Standard by more than debiasing. If any of those methods has no result, the entry has none.
+    Only the methods that train the neural network (`network_methods`) count, since other
+    classifiers, such as boosted trees, differ from Standard by more than debiasing. If any of those
+    methods has no result, the entry has none.
     """
     metrics = results.where("metrics", **panel.where)
     specs = [spec for block in blocks for spec in block]
@@ -182,7 +188,8 @@ def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table
     """Build the table of other fairness gaps, calibration, and other summaries of the risk.
 
     Excess AURC is the AURC above that of a perfect ranking. AUGRC is the area under the generalised
-    risk–coverage curve, which divides the accepted errors by all rows.
+    risk–coverage curve, which divides the accepted errors by all rows. "ece" is the expected
+    calibration error. `REPORTED_COVERAGE_PERCENT` is 80.
     """
     panel = panels[0]
     model_rows = [
@@ -213,7 +220,8 @@ def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table
 def calibration(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of expected calibration errors ("ece"), overall and by group.
 
-    If a temperature was fitted, the table repeats them after temperature scaling.
+    If a temperature was fitted, the table repeats them after temperature scaling. Those are stored
+    as "ece_scaled".
     """
     panel = panels[0]
     blocks = [_list_group_rows(results, panel, "Error as trained", "ece")]
@@ -260,6 +268,7 @@ def _find_groups_and_classes(results: Results, panel: Panel, metric: str) -> pd.
     """Return the sorted combinations of class and group for which a metric was measured.
 
     The columns are `label` ("" for all classes), `attribute`, `group`, and the group's `title`.
+    `with_titles` adds that display name.
     """
     metric_rows = results.where("metrics", **panel.where, metric=metric).dropna(subset="group")
     columns = ["label", "attribute", "group"]
@@ -278,6 +287,8 @@ def _build_method_table(
 
     In each column, `choose_best` picks the rounded mean to show in bold, unless all are equal. A
     *flagged* method, one with a run that diverged or predicts nearly only one class, has none.
+    `method_titles` gives the methods' display names, `caveats` the warnings about these results,
+    and `digits_for` a number of decimals. The *spread* is the standard deviation.
     """
     scope = panel.scope
     specs = [spec for block in blocks for spec in block]

@@ -16,6 +16,13 @@ column. The frame "metrics" has a row for each measured value.
 - *Fairness* is 100 when each class has the same true-positive rate (TPR) in all groups. *DTO* is
   the distance to the optimum of 100% accuracy and fairness.
 - `interval_verdict` calls a difference better or worse, or a tie if its interval holds 0.
+
+`Results` holds those frames, and `select` filters one as `where` does. A test set's name is its
+`eval_split`. An *attribute* is a way to group rows, such as sex, and `attribute=None` selects
+overall values. A `Table` holds formatted text. `start_block` puts a horizontal line above the next
+row. `method_titles` maps each method to its display name. `number` formats a value, `with_interval`
+writes "value [low, high]", and `digits_for` chooses how many decimals to show. "With no review"
+means that the model decides every row, and none is sent to a person.
 """
 
 from typing import NamedTuple
@@ -52,7 +59,10 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
     The intervals are from a bootstrap over the test rows, which is paired because all methods drew
     the same rows. Classifiers other than the neural network (`scope.learner_runs`) differ from
-    Standard by more than debiasing, so they get no difference and no verdict.
+    Standard by more than debiasing, so they get no difference and no verdict. The metric
+    "<name>_mean" is a mean over seeds, and "<name>_vs_standard" its difference from Standard's.
+    `find_standard` returns Standard's name as the setup spells it. A *cell* is the rows of one
+    class in one group.
     """
     panel = panels[0]
     scope = panel.scope
@@ -103,7 +113,10 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 
 def _list_compared_metrics(results: Results, legend: Legend, panel: Panel) -> list[_ComparedMetric]:
-    """List the metrics to compare. With more than two groups, the largest TPR gap comes first."""
+    """List the metrics to compare. With more than two groups, the largest TPR gap comes first.
+
+    The groups are counted over all attributes. That gap is between two groups' TPRs in one class.
+    """
     metrics = []
     if has_many_groups(results, panel.scope.setup):
         metrics.append(_ComparedMetric("Largest TPR gap", "tpr_gap"))
@@ -122,7 +135,8 @@ def against_sr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of each score's RC-AUC minus that of SR, for each method.
 
     The intervals are from a bootstrap that is paired, as both scores are on the same model and
-    rows. They are not corrected for the number of comparisons.
+    rows. They are not corrected for the number of comparisons. The differences are stored as the
+    metric "rc_auc_vs_sr".
     """
     panel = panels[0]
     table = Table(
@@ -155,6 +169,9 @@ def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     It reads the frame "curves", averaged over seeds. At each coverage that has the overall `risk`,
     the worst group's (`worst_risk`), the difference between the worst and the best group's
     (`risk_gap`), and the lowest percent of any group's rows that is accepted (`worst_accepted`).
+    The table shows these at full coverage and at `REPORTED_COVERAGE_PERCENT`, which is 80.
+    `coverage_of_widest_gap` finds where abstention most widens the gap while it lowers the risk, if
+    anywhere.
     """
     panel = panels[0]
     curves = results.where("curves", **panel.where, group=None)
@@ -205,8 +222,9 @@ def _format_change(before: float, after: float) -> str:
 def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table that sets the methods beside a baseline, with a block for each test set.
 
-    The baseline is an ordinary classifier with no debiasing. The table warns if it is more accurate
-    than every method.
+    The baseline is an ordinary classifier with no debiasing. The frame "baseline" has its results,
+    with its display name in `model`. If it is more accurate than every method, the results hold a
+    warning of the kind "baseline", which `notes_on` selects.
     """
     baseline_warnings = results.notes_on(panels[0].scope.setup, eval_split=None, kinds=["baseline"])
     table = Table(
@@ -249,7 +267,8 @@ def findings(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table that tests the six findings of Kuzmin et al. (2023) on each setup.
 
     `judge` runs the tests, and yields each finding's claim, verdict and evidence. With only one
-    setup, the column that names it is dropped.
+    setup, the column that names it is dropped. A run has *collapsed* if it predicts nearly only one
+    class.
     """
     scopes = {panel.scope.setup: panel.scope for panel in panels}
     table = Table(

@@ -12,6 +12,11 @@ column=value)` selects rows of a named data frame. The frame "cells" has, in `ro
 each *cell* (one class, or `label`, in one group) in each `split`, such as "train". `Table.stubs` is
 the number of leading columns that hold words, and `Table.rules` are the rows with a line above
 them.
+
+`Results` holds those frames, and in `jobs` a record of each job. A `Table` holds formatted text.
+`start_block` puts a horizontal line above the next row. `number` and `count` format a decimal and a
+whole number. `Json` is a dictionary with string keys. Every table's function takes the same three
+arguments, even if it needs only some.
 """
 
 import json
@@ -44,7 +49,13 @@ def acronyms(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 
 def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    """Build the table of one setup's hyperparameters, with a column for each evaluation split."""
+    """Build the table of one setup's hyperparameters, with a column for each evaluation split.
+
+    `scope.learner_runs` lists any classifiers other than the neural network, which the table then
+    calls "MLP" (multilayer perceptron). `scope.search` says whether a grid search ran.
+    `legend.has_own_rows` says whether the imbalanced split is the user's rows, and not a sample
+    with a chosen link between class and group. `MISSING` is a dash.
+    """
     scope = panels[0].scope
     # The shared settings are the neural network's, so "All" is wrong if other classifiers ran too.
     shared_title = "MLP" if scope.learner_runs else "All"
@@ -80,7 +91,10 @@ def _collect_hyperparameters(results: Results, panel: Panel) -> dict[str, Json]:
 
     It starts from the configured training settings and methods' options. Then it applies the
     winners of any grid search, the values that each seed chose on the validation rows, and last the
-    training settings that the config overrides for single methods (`method_training`).
+    training settings that the config overrides for single methods (`method_training`). The frame
+    "search" has a row for each grid `point`, whose values are JSON text, and `chosen` marks the
+    winners. Its `debiasing`, like a job's, names the method. A job has a `point` only if it belongs
+    to a grid.
     """
     configured = panel.scope.settings[panel.eval_split]
     settings: dict[str, Json] = {ALL_METHODS: to_json(configured.training), **configured.options}
@@ -93,7 +107,8 @@ def _collect_hyperparameters(results: Results, panel: Panel) -> dict[str, Json]:
         if job.setup != panel.scope.setup or is_grid_point:
             continue
         # A job records, by evaluation split, the options that it `picked` for a refitted last
-        # layer, or its "dial": how strongly the method `joint` reweights predictions, from 0 to 1.
+        # layer, or its "dial". That is how strongly the method "joint", which predicts class and
+        # group together, reweights its predictions toward equal groups, from 0 to 1.
         choices_by_split = job.picked | {split: {"dial": dial} for split, dial in job.dials.items()}
         if panel.eval_split in choices_by_split:
             choices = choices_by_split[panel.eval_split]
@@ -115,7 +130,10 @@ def _format_setting(value: object) -> str:
 
 
 def grid(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    """Build the table of the values that a grid search tries for each option of each method."""
+    """Build the table of the values that a grid search tries for each option of each method.
+
+    `scope.grids` has each method's grid points, each a dictionary of options.
+    """
     rows = []
     for method, grid_points in panels[0].scope.grids.items():
         options = dict.fromkeys(option for point in grid_points for option in point)
@@ -132,7 +150,12 @@ def grid(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 
 def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    """Build the table of each setup's computing time, and the size of its largest model."""
+    """Build the table of each setup's computing time, and the size of its largest model.
+
+    A job's `device` is "cpu" or a GPU's name, and `parameters` counts those of any model that it
+    trained. A *search* measures hyperparameter grids on the validation rows, and a *sweep* measures
+    them on the test rows.
+    """
     rows = []
     for panel in panels:
         jobs = [job for job in results.jobs.values() if job.setup == panel.scope.setup]
@@ -161,7 +184,8 @@ def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of each cell's percent of its split, with totals by group and by class.
 
-    Its warnings are those that were raised about the data when it was read.
+    Its warnings are those that were raised about the data when it was read. `notes_on` selects
+    those, and `legend.reworded` calls the user's own test set "your test rows" in them.
     """
     panel = panels[0]
     # `with_titles` adds each group's display name as the column `title`.
@@ -212,7 +236,10 @@ def sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 
 def ood_sizes(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    """Build the table of the number of rows in each out-of-distribution (OOD) data set."""
+    """Build the table of the number of rows in each out-of-distribution (OOD) data set.
+
+    The frame "ood_sets" has each set's name (`ood_set`) and size (`rows`).
+    """
     ood_sets = results.where("ood_sets", setup=panels[0].scope.setup)
     return Table(
         caption="Rows in the out-of-distribution sets.",

@@ -11,6 +11,11 @@ display names. A setup's `Decision` records its policy, and in `test` the result
 which are None if no policy was evaluated. A `Summary` holds that decision, and its `say` and
 `lines` write named sentences about it. `Table.stubs` is the number of leading columns that hold
 words.
+
+`Results` holds the measurements, from which `decision_of` reads a setup's decision. A `Panel` is
+one setup on one test set, and a `Table` holds formatted text. `number` and `count` format a decimal
+and a whole number. "With no review" means that the model decides every row, and none is sent to a
+person.
 """
 
 from fairsure.decision.record import decision_of
@@ -23,10 +28,12 @@ from fairsure.results.gather import Results
 
 
 def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    """Build the table of the policy's results on all test rows, and below a line on each group.
+    """Build the table of the decision's test results: a row for all groups, then one for each.
 
     If the policy has an uncertainty threshold, the table also has the percent of rows accepted
-    (`coverage`) and the error rate among them (`risk`). The caption states the policy's rules.
+    (`coverage`) and the error rate among them (`risk`). The caption has the "headline", which says
+    what is certified, and the policy's "rules", each `shortened` if it is long. `error_rate` is the
+    percent of errors with no review.
     """
     summary = Summary.of_policy(results, legend, panels[0].scope)
     has_threshold = summary.decision.policy.threshold is not None
@@ -55,10 +62,11 @@ def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table
 
 
 def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    """Build the table of the policy's misses if its threshold sent more or fewer rows to review.
+    """Build the table of the policy's misses at other budgets, that is, amounts of review.
 
-    Each row is one threshold. It shows the percents of test rows reviewed and missed, and the
-    percent that the incumbent misses with the same amount of review.
+    Each row is one uncertainty threshold, a point of `test.curve`, and `is_chosen` marks the
+    policy's own. It shows the percents of test rows reviewed and missed, and the percent that the
+    incumbent misses with the same amount of review.
     """
     test_results = decision_of(results, panels[0].scope.setup).test
     rows = []
@@ -83,9 +91,9 @@ def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of how other candidate policies were forecast to differ from the chosen one.
 
-    The forecasts are from the validation rows, and the first is the chosen policy's. Each other has
-    a `kind`, which is why it is of interest: "fairest" or "least review". If the user gave each
-    class's errors a cost, there is also a column of cost-weighted misses.
+    The forecasts (`comparison.estimates`) are from the validation rows, and the first is the chosen
+    policy's. Each other has a `kind`, which is why it is of interest: "fairest" or "least review".
+    If the user gave each class's errors a cost, there is also a column of cost-weighted misses.
     """
     summary = Summary.of_policy(results, legend, panels[0].scope)
     has_costs = bool(summary.decision.goals.costs)
@@ -106,7 +114,8 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
             number(percent - chosen_percent, signed=True)
             for percent, chosen_percent in zip(percents, chosen_percents, strict=True)
         ]
-        reweights_groups = forecast.dial  # whether it shifts its decisions toward balanced cells
+        # `dial` says whether the policy reweights its decisions by each row's likely group.
+        reweights_groups = forecast.dial
         policy_name = summary.say("policy_name", forecast, reweights_groups)
         table.rows.append([forecast.kind.capitalize(), policy_name, *changes])
     return table
@@ -115,8 +124,10 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
 def _list_percents(forecast: PolicyEstimate, has_costs: bool) -> list[float]:
     """List a forecast's review rate, miss rate, fairness and any cost-weighted miss rate.
 
-    All are returned in percent. Fairness, which is 100 when the groups have equal true-positive
-    rates, is stored that way, and the others are stored as fractions.
+    A `PolicyEstimate` is what the validation rows forecast for a candidate policy. `has_costs` says
+    whether the user gave each class's errors a cost. All are returned in percent. Fairness, which
+    is 100 when the groups have equal true-positive rates, is stored that way, and the others are
+    stored as fractions.
     """
     percents = [100 * forecast.review, 100 * forecast.errors, forecast.fairness]
     if has_costs:

@@ -7,6 +7,10 @@ seed and measured value. There `debiasing` names the debiasing method, `score` t
 score, `label` the class, and `ood_set` the out-of-distribution data set. A *spread* is a standard
 deviation over seeds. A published result has the number of its `table`, its `metric`, the heading of
 its `row`, and its `mean` and `spread`.
+
+`Results` holds such data frames by name. `results.where(name, column=value)` selects rows of one,
+and `select` those of any frame. A `Table` holds formatted text. `Json` is a dictionary with string
+keys. *The paper* is Kuzmin et al. (2023).
 """
 
 import re
@@ -41,8 +45,8 @@ def locate_our_result(metric: str, row_heading: str) -> Json:
         if label:
             conditions["label"] = label.lower()
         return conditions
-    # After "MC" (Monte Carlo dropout) or "Baseline", the score's name is inside the brackets, as in
-    # "MC (SMP)". Otherwise it comes before any brackets, as in "HUQ (SR + MD)".
+    # The paper writes a score as "MC (<score>)" if it uses Monte Carlo dropout, as
+    # "Baseline (<score>)", or as "<score>" with perhaps some details in brackets after it.
     score = re.sub(r"^(MC|Baseline) \(|\)$| \(.*", "", row_heading)
     if score:
         conditions["score"] = score.lower()
@@ -53,7 +57,10 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
     """Build the table of our results beside the published ones, in the order of their tables.
 
     Each difference is also divided by the root of the sum of the two squared spreads, which is the
-    standard deviation of the difference between two independent runs.
+    standard deviation of the difference between two independent runs. `read_published` reads our
+    copy of the paper's tables, and `method_titles` maps each method to its display name.
+    `mean_and_spread` and `with_spread` write "mean ± spread". A *cell* in the caption is one entry
+    of the paper's tables.
     """
     published = read_published("results").fillna({"row": ""})
     published = published.assign(
@@ -103,6 +110,8 @@ def _warn_of_different_splits(
     """Yield a warning for each setup whose mix of classes and groups differs from the paper's.
 
     The frame "cells" has the number of rows of each class and group in each split of the data.
+    `against_published` compares their shares with the paper's, and its result prints as a sentence
+    with the largest difference. The warning's "cells" are that setup's entries in the table.
     """
     source_by_setup = {panel.scope.setup: panel.scope.source for panel in panels}
     for setup, source in source_by_setup.items():

@@ -1,4 +1,4 @@
-"""Build the table that compares all the setups of a study.
+"""Build the table that compares all the setups of a study, which is one run of the pipeline.
 
 A *setup* is one data set with one model in it, and its `SetupScope` lists its debiasing methods,
 test sets and number of seeds. A test set (`eval_split`) is "imbalanced" as given, or "balanced" to
@@ -10,6 +10,12 @@ display names. In the data frame "metrics", `debiasing` names the method.
 - A *flagged* method has a run whose training diverged, or that predicts nearly only one class.
 - A setup's `Decision` names the method that was chosen for deployment. Its `state` says whether
   held-out rows showed that it meets the user's *goals*, such as a limit on the error rate.
+
+`Results` holds the measured results as named data frames, and `results.where(name, column=value)`
+selects rows of one, where None matches an empty value. `select` does the same on any data frame.
+`attribute=None` selects overall values, and not those of one way to group rows. A setup's *main
+score* is the uncertainty score to show where there is room for only one. A `Table` holds formatted
+text.
 """
 
 from itertools import product
@@ -24,17 +30,23 @@ from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.report.wording import DAGGER, caveats_across, mean_and_spread
 from fairsure.results.gather import Results, select
 
+# The keys are the values of a decision's `state`. "no_target" means that the user set no goal.
 STATE_TITLES = {"met": "certified", "unmet": "goals not met", "no_target": "no goal"}
 METRIC_BY_TITLE = {
     "Accuracy": "accuracy",
     "Fairness": "fairness",
-    "Largest gap": "tpr_gap",
+    "Largest gap": "tpr_gap",  # between two groups' TPRs in one class
     "AURC, %": "aurc",
 }
 
 
 def setups(results: Results, legend: Legend, panels: list[Panel]) -> Table:
-    """Build a table with a row for each setup and method, and the metrics on each test set."""
+    """Build a table with a row for each setup and method, and the metrics on each test set.
+
+    A flagged method gets a dagger. `caveats_across` lists the warnings about these results.
+    `start_block` puts a horizontal line above the next row. "With no review" means that the model
+    decides every row, and none is sent to a person. The *spread* is the standard deviation.
+    """
     scopes = {panel.scope.setup: panel.scope for panel in panels}
     eval_splits = sorted({panel.eval_split for panel in panels}, reverse=True)  # imbalanced first
     table = Table(
@@ -71,7 +83,11 @@ def setups(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 
 def _format_metric(runs: pd.DataFrame, metric: str, scope: SetupScope) -> str:
-    """Format a metric of one method's runs as mean ± standard deviation over seeds, in percent."""
+    """Format a metric of one method's runs as mean ± standard deviation over seeds, in percent.
+
+    `runs` has that method's rows of "metrics". AURC is stored as a fraction for each uncertainty
+    `score`, and the other metrics in percent with no score.
+    """
     if metric == "aurc":
         fractions = select(runs, metric=metric, score=scope.main_score)["value"].to_numpy()
         return mean_and_spread(100 * fractions, scope.seeds, digits=2)
@@ -84,6 +100,7 @@ def _name_main_scores(legend: Legend, scopes: dict[str, SetupScope]) -> str:
     titles = {setup: legend.score(scope.main_score) for setup, scope in scopes.items()}
     if len(set(titles.values())) == 1:
         return next(iter(titles.values()))
+    # `full_list` joins the phrases with commas.
     return full_list(f"{title} for {legend.setups[setup]}" for setup, title in titles.items())
 
 

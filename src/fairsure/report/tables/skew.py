@@ -13,6 +13,12 @@ at one skew, and the `Legend` gives display names.
 - `change` is a method's AURC minus Standard's, with a paired bootstrap interval and a verdict.
 - `costs_from` is the lowest skew from which on that verdict is always "worse", or None.
 - `drawing` and `costs` are sentences on how the rows were sampled, and on those lowest skews.
+- `title` is the study's display name, and `caveats` are the warnings about its results.
+
+`Results` holds the measurements, and a `Table` holds formatted text. `start_block` puts a
+horizontal line above the next row. "With no review" means that the model decides every row, and
+none is sent to a person. A *cost* is a higher AURC than Standard's, and the *spread* is the
+standard deviation.
 """
 
 from itertools import product
