@@ -4,9 +4,14 @@ DeepFool (Moosavi-Dezfooli et al. 2016) looks for the smallest change to the inp
 prediction. It linearises the classifier, steps to the nearest boundary of that linear model, and
 repeats until the predicted class changes.
 
-The classifier is the *head*, a perceptron with the linear layers `first`, `second` and `output`,
-and tanh between them. It may have an output for each *cell*, which is one class in one group of
-rows. A class's logit is then the log-sum-exp over its cells of the output plus `log_weights`.
+The classifier is the *head* (`Head`), a multilayer perceptron with the linear layers `first`,
+`second` and `output`, and tanh between them. It may have an output for each *cell*, which is one
+class in one group of rows, such as one sex. A class's logit is then the log-sum-exp over its cells
+of the output plus `log_weights`, the log of each cell's weight. Those are None if there is one
+output per class.
+
+The *change* is what the attack adds to a row's features. It is given in *coordinates*, along an
+orthonormal basis of the directions that affect the first layer. *Units* are hidden units.
 """
 
 from dataclasses import dataclass
@@ -56,8 +61,9 @@ class _Float64Head:
     ) -> Tensor:
         """Differentiate each other class's logit minus the predicted class's, by the chain rule.
 
-        `predicted` has a class for each row, and `other_classes` is rows × (classes − 1). The
-        gradients are with respect to the change, as rows × (classes − 1) × coordinates.
+        Such a difference is a *margin*. `predicted` has a class for each row, and `other_classes`
+        is rows × (classes − 1). The gradients are with respect to the change, as rows × (classes −
+        1) × coordinates.
         """
         rows = torch.arange(len(predicted), device=predicted.device)[:, None]
         # The gradient of a log-sum-exp is the softmax-weighted mean of its terms' gradients.

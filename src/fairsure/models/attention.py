@@ -2,11 +2,13 @@
 
 A `Packed` batch holds its texts' tokens end to end, with no padding. Its `offsets` are where each
 text starts. The last two mark the start and end of the *filler*, a dummy text that rounds up the
-number of tokens and may be empty. `shape.longest` is a length in tokens that no text exceeds.
+number of tokens and may be empty. `shape.longest` is a length in tokens that no text exceeds. Its
+`padded` rearranges tokens × … to texts × longest × …, its `mask` marks the real tokens there, and
+its `padded_indices` are their indices once the first two axes are flattened.
 
-In both functions, `qkv` has each token's query, key and value, as tokens × 3 × heads × head size.
-The result joins the heads, and is tokens × width. With `first_only`, only each text's first token
-attends to the others, and the result is texts × width, without the filler.
+In both attention functions, `qkv` has each token's query, key and value, as tokens × 3 × heads ×
+head size. The result joins the heads, and is tokens × width. With `first_only`, only each text's
+first token attends to the others, and the result is texts × width, without the filler.
 """
 
 import torch

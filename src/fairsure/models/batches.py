@@ -3,6 +3,10 @@
 Each batch has texts of one length. A GPU is used only after it has been checked against the CPU.
 Finished rows can be saved as the run goes, so that a run that was killed can be resumed. A *row* is
 one text, identified by its index, and `lengths` has each text's number of tokens.
+
+`write_weights` and `read_weights` store any dict of arrays as a safetensors file. `with_progress`
+shows progress while it iterates. `setting` writes an option for a message, as a command-line flag
+or as a Python keyword. A `FairsureError` is shown to the user without a traceback.
 """
 
 import time
@@ -44,7 +48,8 @@ DEFAULT_RUNTIME = Runtime()  # the default: any device that works, and no saved 
 def run_in_batches(model: Any, forward: Forward, lengths: np.ndarray, runtime: Runtime) -> Arrays:
     """Return the outputs of `forward` for all texts, in the texts' order.
 
-    Rows that an earlier run saved in the progress folder are read from there, and not run again.
+    `forward` runs the torch `model` on a batch of texts, given by index. Rows that an earlier run
+    saved in the progress folder are read from there, and not run again.
     """
     folder = runtime.progress_folder
     # Each of these has the outputs of some texts, with those texts' indices under "rows".

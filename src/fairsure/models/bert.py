@@ -3,7 +3,8 @@
 A `Packed` batch holds its texts' tokens end to end. It has each token's `ids`, its `positions`
 within its text, and its text's index in `text_indices`. `offsets` are where each text starts. The
 last two mark the start and end of the *filler*, a dummy text that rounds up the number of tokens
-and may be empty. `shape.rows` is the number of real texts.
+and may be empty. `shape.rows` is the number of real texts. `padded` rearranges tokens × … to texts
+× tokens × …, and `mask` marks the real tokens there.
 
 *Pooling* turns a text's token states into one vector. "first" takes the first token's state,
 "pooler" passes that through BERT's pooler layer, and "mean" averages all tokens. `config` is always
@@ -25,7 +26,7 @@ from fairsure.models.inputs import Packed
 from fairsure.models.pooling import pool
 from fairsure.models.precision import initialise_mkl
 
-initialise_mkl()
+initialise_mkl()  # This makes torch's CPU maths library pick its accurate functions.
 
 BERT_MODEL_TYPES = {"bert", "roberta", "xlm-roberta", "camembert"}
 FIRST_TOKEN_POOLINGS = ("first", "pooler")
@@ -55,7 +56,11 @@ LayerWeights = dict[str, tuple[Tensor, Tensor]]
 
 
 def can_pack(config: dict[str, Any]) -> bool:
-    """Return whether the model is a standard BERT or RoBERTa, which `PackedBert` can run."""
+    """Return whether the model is a standard BERT or RoBERTa, which `PackedBert` can run.
+
+    That class runs it on packed batches. Standard means that it has GELU activations and absolute
+    position embeddings, and is not a decoder.
+    """
     return (
         config["model_type"] in BERT_MODEL_TYPES
         and config["hidden_act"] == "gelu"
@@ -79,6 +84,7 @@ def stack_layers(
     """Convert a Hugging Face state dict to the weights of a `PackedBert`.
 
     Each kind of weight in the layers becomes one tensor, whose first axis is the layer.
+    `keep_pooler` says whether to include the pooler layer's weights.
     """
     weights = {
         f"tensors.{name}": state_dict[hugging_face_name]
@@ -123,6 +129,7 @@ class PackedBert(nn.Module):
     def _embed_tokens(self, batch: Packed) -> Tensor:
         """Return the first layer's input, as tokens × width. Every token has the token type 0."""
         tensors = self.tensors
+        # "words", "types" and "positions" are the three embedding tables.
         states = F.embedding(batch.ids, tensors["words"]) + tensors["types"][0]
         positions = batch.positions + _first_position(self.config)
         states = states + F.embedding(positions, tensors["positions"])
@@ -143,10 +150,14 @@ class PackedBert(nn.Module):
             return F.linear(states, weight, bias).tanh()
         if self.pooling == "first":
             return states
-        return pool(batch.padded(states), batch.mask(), self.pooling)  # any other, such as "max"
+        # `pool` implements the other poolings, such as "max", on padded states.
+        return pool(batch.padded(states), batch.mask(), self.pooling)
 
     def _unstack_layers(self) -> list[LayerWeights]:
-        """Split the stacked tensors by layer. With `flash`, the linear maps become bfloat16."""
+        """Split the tensors, whose first axis is the layer, into each layer's weights and biases.
+
+        With `flash`, which means that FlashAttention is in use, the linear maps become bfloat16.
+        """
         layers: list[LayerWeights] = [{} for _ in range(self.config["num_hidden_layers"])]
         for name in LINEAR_MAPS | NORMS:
             weights, biases = self.tensors[f"{name}_weight"], self.tensors[f"{name}_bias"]
@@ -163,6 +174,8 @@ class PackedBert(nn.Module):
 
         With `first_only`, only each real text's first token is computed and returned. The residual
         stream and the layer norms stay in float32, even if the linear maps are in bfloat16.
+        `flash_attention` and `plain_attention` both compute self-attention within each text, from
+        "qkv": the queries, keys and values.
         """
         linear_dtype = layer["qkv"][0].dtype
         qkv = F.linear(states.to(linear_dtype), *layer["qkv"])

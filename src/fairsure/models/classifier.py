@@ -2,7 +2,14 @@
 
 It serves an *audit*, which is the analysis of a model that fairsure did not train. A multi-label
 model has a separate yes-or-no output for each label, and one of those, `output`, is audited.
-`Outputs` is the record of a model's logits, hidden states and the like.
+`Outputs` is the record of a model's `logits`, its `hidden` states, its last layer's matrix
+(`output_weights`), and a mask of the `unreadable` texts, which were too long for it. `Arrays` is a
+dict of arrays by name, and `run_in_batches` calls a function on batches of equally long texts and
+joins its results.
+
+`load_checkpoint` returns a model with the names of the weights that its folder lacks. `setting`
+writes an option for a message, as a command-line flag or as a Python keyword. `short_list` joins
+the first few names for a message. A `FairsureError` is shown to the user without a traceback.
 """
 
 from collections.abc import Sequence
@@ -28,6 +35,7 @@ def class_names(folder: Path, output: str | None = None) -> list[str]:
 
     A language model or a regression model is an error. A multi-label model needs the name of the
     one `output` that is to be audited, and any other model must not be given one.
+    `unknown_name_message` lists the valid names and suggests the nearest.
     """
     config = load_config(folder)
     names = [str(config.id2label[index]) for index in range(config.num_labels)]
@@ -70,7 +78,7 @@ def classify(
     """
     model = _load_classifier(folder)
     tokenizer = load_tokenizer(folder)
-    max_length = token_limit(model, folder, max_tokens)
+    max_length = token_limit(model, folder, max_tokens)  # `max_tokens`, or the model's limit
     tokenised = tokenizer(list(texts), truncation=True, max_length=max_length)
     lengths = np.array([len(ids) for ids in tokenised["input_ids"]])
     last_layer = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
@@ -110,7 +118,11 @@ def classify(
 
 
 def _load_classifier(folder: Path) -> Any:
-    """Load the sequence classifier in `folder`. It is an error if any of its weights is missing."""
+    """Load the sequence classifier in `folder`. It is an error if any of its weights is missing.
+
+    A plain encoder lacks those of the classification layers, its *head*. The error names the two
+    alternatives: to train a head, or to prompt the model as a language model.
+    """
     model, missing_weights = load_checkpoint(
         folder, transformers.AutoModelForSequenceClassification
     )

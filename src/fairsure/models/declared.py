@@ -2,8 +2,11 @@
 
 Such a folder's settings files can name a prompt, lower-casing, a length limit, a *pooling*, which
 turns a text's token states into one vector, and layers that follow the pooling. fairsure follows
-them, so that it gets the features that the encoder's makers meant. What it cannot follow is an
-error.
+them, so that it gets the features that the encoder's makers meant. What it cannot follow is a
+`FairsureError`, which is shown to the user without a traceback.
+
+A *prompt* is a fixed string that is put before every text. A *module* is one stage of the encoder,
+such as its transformer, pooling or a dense layer. `Json` is a dict that was read from a JSON file.
 """
 
 import json
@@ -61,7 +64,12 @@ def read_declared_preprocessing(folder: Path) -> Preprocessing:
 
 
 def read_declared_layers(folder: Path, has_prompt: bool) -> DeclaredLayers:
-    """Read the pooling and the layers after it. `has_prompt` says whether texts get a prompt."""
+    """Read the pooling and the layers after it. `has_prompt` says whether texts get a prompt.
+
+    The setting "truncate_dim" keeps only the first N features, and becomes the step "First N",
+    which starts with `TRUNCATE_PREFIX`. Two others are errors: a "message" in "modality_config",
+    which means a chat template, and "processing_kwargs", which are options for the tokenizer.
+    """
     layers = DeclaredLayers()
     for module in _list_modules(folder):
         module_type = module["type"].rpartition(".")[2]
@@ -109,7 +117,8 @@ def _list_modules(folder: Path) -> list[Json]:
 def _read_pooling(module_folder: Path, has_prompt: bool) -> str:
     """Return fairsure's name for a Pooling module's mode, which is "mean" if it states none.
 
-    Several modes at once are an error. So is leaving out the prompt's tokens, if there are any.
+    The mode is in "pooling_mode", or in older versions in a flag for each mode. Several modes at
+    once are an error. So is leaving out the prompt's tokens, if there are any.
     """
     config = _read_settings(module_folder / "config.json")
     named_modes = config.get("pooling_mode") or []
@@ -131,6 +140,8 @@ def _read_dense_layer(module_folder: Path) -> tuple[dict[str, Tensor], str]:
     """Return a Dense module's "weight" and any "bias" in float32, and its activation's name.
 
     The module must map the text's pooled vector to a new one, with no residual connection.
+    sentence-transformers calls that vector "sentence_embedding". The activation must be one of
+    `ACTIVATIONS`, the torch activations that fairsure can rebuild.
     """
     config = _read_settings(module_folder / "config.json")
     activation = config.get("activation_function", "Tanh").rpartition(".")[2]
@@ -152,7 +163,11 @@ def _read_settings(path: Path) -> Json:
 
 
 def _unsupported_error(folder: Path, description: str) -> FairsureError:
-    """Build the error for a folder that declares something that fairsure cannot reproduce."""
+    """Build the error for a folder that declares something that fairsure cannot reproduce.
+
+    `description` names that thing. In the message, `model.pooling` is a key of the user's config
+    file, and `--features` is the command-line option for giving precomputed features.
+    """
     return FairsureError(
         f"{folder} declares {description}, which fairsure cannot follow. To pool its token states "
         "without that, set model.pooling; or encode the texts yourself, and give --features."

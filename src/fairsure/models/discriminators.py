@@ -2,7 +2,8 @@
 
 A discriminator is a small network that predicts a row's group, such as its sex, from the main
 model's hidden state. The main model is trained to make it fail. Here `hidden` is that state, as
-rows × `HIDDEN_UNITS`, and `groups` has the index of each row's group.
+rows × `HIDDEN_UNITS`, which is also the width of a discriminator's layers, and `groups` has the
+index of each row's group.
 """
 
 from typing import NamedTuple
@@ -25,7 +26,10 @@ class Discriminators(nn.Module):
     """One or more discriminators of two ReLU layers each, stacked so that they run as one."""
 
     def __init__(self, count: int, diversity: float, n_groups: int) -> None:
-        """Create `count` discriminators. `diversity` weights the penalty on their being alike."""
+        """Create `count` discriminators, each of which tells `n_groups` groups apart.
+
+        `diversity` is the weight of the penalty on their hidden states being alike.
+        """
         super().__init__()
         self.count = count
         self.diversity = diversity

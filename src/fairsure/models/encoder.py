@@ -43,14 +43,16 @@ class Architecture:
             full_width = len(weights[f"after.{linear_indices[-1]}.weight"])
         else:
             full_width = self.config["hidden_size"]
-        truncations = [truncated_width(step) for step in self.steps]  # None for any other step
+        # `truncated_width` gives N for a step "First N", and None for any other.
+        truncations = [truncated_width(step) for step in self.steps]
         return min([full_width, *filter(None, truncations)])
 
     def build(self, weights: dict[str, Tensor]) -> nn.Module:
         """Build the encoder with these weights, as a module from tokens to each text's features.
 
-        A standard BERT or RoBERTa gets fairsure's implementation, which packs texts end to end. Any
-        other model gets Hugging Face's, which pads them.
+        A standard BERT or RoBERTa (`can_pack`) gets `PackedBert`, fairsure's implementation, which
+        lays texts end to end. Any other model gets `PaddedEncoder`, which pads them for Hugging
+        Face's implementation. `after` is the module of the layers after pooling.
         """
         transformer_weights = {}
         after_weights = {}

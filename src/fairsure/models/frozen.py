@@ -2,7 +2,12 @@
 
 Identical texts share one encoding. Features can also be kept in a cache on disk, which is shared
 between *studies*, the runs of fairsure's pipeline. An `Architecture` describes the encoder, and
-builds it from its weights.
+builds it from its weights. *Frozen* means that those are not trained.
+
+`SharedFeatures` are the cache's settings: its `folder`, and its size limit in `megabytes`. A
+`FeatureCache` can `find` and `keep` one encoder's feature vectors by each text's hash. `digest`
+hashes any JSON value. `Tokens` holds texts' token ids on a device, and `embed` runs an encoder on
+all of them.
 """
 
 import hashlib
@@ -34,7 +39,8 @@ def frozen_features(
     """Return the features (texts × features) of texts that are given as arrays of token ids.
 
     With `cache_settings`, cached features are reused, and new ones are added to the cache. They are
-    reused only for the same encoder, type of device, and `code_version` of fairsure's encoding.
+    reused only for the same encoder, type of device, and `code_version`, which is a hash of the
+    fairsure code that computes them.
     """
     cache = None
     if cache_settings:

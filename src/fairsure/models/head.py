@@ -1,4 +1,4 @@
-"""This module defines the *head*: the small perceptron that classifies a row's features.
+"""This module defines the *head*: the small multilayer perceptron that classifies a row's features.
 
 It always runs in float32. Its *hidden state* is the input of its last layer. That layer has an
 output for each class, or for each *cell*, which is one class in one group of rows, such as one sex.
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from fairsure.models.precision import initialise_mkl
 
-initialise_mkl()
+initialise_mkl()  # This makes torch's CPU maths library pick its accurate functions.
 
 HIDDEN_UNITS = 300  # the width of both hidden layers
 
@@ -32,7 +32,11 @@ class Head(nn.Module):
     log_weights: Tensor | None
 
     def __init__(self, n_features: int, n_classes: int, dropout: float, n_groups: int = 0) -> None:
-        """Create the layers. If `n_groups` is above 0, the last has an output for each cell."""
+        """Create the layers, with `dropout` as the dropout rate.
+
+        If `n_groups` is above 0, the last layer has an output for each class in each of that many
+        groups, and all start with equal weights. Otherwise it has one for each class.
+        """
         super().__init__()
         self.first = nn.Linear(n_features, HIDDEN_UNITS)
         self.second = nn.Linear(HIDDEN_UNITS, HIDDEN_UNITS)

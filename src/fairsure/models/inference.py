@@ -1,10 +1,16 @@
 """This module runs a network over many rows without gradients, in large batches.
 
-A `Network` is a *head*, a small perceptron whose first linear layer is `first`, on top of fixed
-features or of a text encoder. Its `Inputs` are a whole data set on the device, as `Features` or as
-`Tokens`, and `rows` are indices into them. A batch's `Shape` has its numbers of rows and tokens.
-`network.flash` says whether the encoder uses FlashAttention, for which each batch is filled up with
-dummy tokens to one of a few fixed shapes.
+A `Network` is a `Head`, a small multilayer perceptron, on top of a text `encoder` or of *fixed
+features*: stored vectors that training does not change. `network.features` gives the head's input
+for a batch in either case. The head's linear layers run from `first` to `output`, and its hidden
+layers have `HIDDEN_UNITS` units. `run_after_first` runs it from the first layer's output, and
+returns its last hidden state and its logits.
+
+The network's `Inputs` are a whole data set on the device, as `Features` or as `Tokens`, and `rows`
+are indices into them. A batch's `Shape` has its numbers of rows and tokens. `inputs.chunks` cuts
+rows into batches, and `take` looks up rows of `Features`. `network.flash` says whether the encoder
+uses FlashAttention, for which each batch is filled up with dummy tokens to one of a few fixed
+shapes.
 """
 
 import logging
@@ -57,7 +63,7 @@ def _map_batches(
 
 
 def embed(encoder: nn.Module, tokens: Tokens) -> np.ndarray:
-    """Run a frozen encoder on all the texts, and return texts × features in float32."""
+    """Embed all the texts with an encoder, in evaluation mode, as texts × features in float32."""
     encoder.to(tokens.device).eval()
 
     def run_batch(batch_rows: Tensor, shape: Shape) -> list[Tensor]:
@@ -84,10 +90,11 @@ def predict_outputs(
     """Return the network's outputs with dropout off, under the names that they are stored by.
 
     - "logits" is rows × classes, and "hidden" is the last layer's input, as rows × units.
-    - "plain_logits" is there if the head has an output for each pair of a class and a group. Such a
-      head weights the pairs by its `log_weights`, and these are the logits with equal weights.
-    - "head_distance" is there with `attack`. It is each row's distance to the decision boundary, as
-      the DeepFool attack finds it.
+    - "plain_logits" are the logits without reweighting. They are there if the head has an output
+      for each pair of a class and a group of people. `class_logits` then takes each class's
+      log-sum-exp over its pairs, after adding `log_weights`. Here those are all 0.
+    - "head_distance" is there with `attack`. It is each row's distance to the decision boundary,
+      measured in the head's input features, as the DeepFool adversarial attack finds it.
     """
     network.eval()
     head = network.head
@@ -148,7 +155,8 @@ def mc_dropout_logits_by_head(
     Each head comes with a boolean array over the whole data set, which marks the rows that it
     needs. Its result is those of `rows` that it needs × passes × classes, and equals what
     `mc_dropout_logits` gives for them from the same seed. The heads share their dropout masks,
-    since on a CPU drawing the masks costs as much as using them.
+    since on a CPU drawing the masks costs as much as using them. `logits_with_masks` is
+    `run_after_first` with given dropout masks.
     """
     assert isinstance(inputs, Features)
     if not heads_with_rows:

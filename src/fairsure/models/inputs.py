@@ -64,7 +64,11 @@ class Features:
     """A data set of feature vectors on the device, with categories stored as integer codes."""
 
     def __init__(self, features: FeatureMatrix, device: torch.device) -> None:
-        """Move the matrix to the device, with what is needed to one-hot encode its categories."""
+        """Move the matrix to the device, with what is needed to one-hot encode its categories.
+
+        A `FeatureMatrix` stores each numeric column as it is, and each categorical column as one
+        column of integer codes. Its `expansion` gives the two arrays that are described below.
+        """
         self.device = device
         self.values = torch.from_numpy(features.values).to(device)  # rows × stored columns
         self.width = features.width  # the number of features after one-hot encoding
@@ -91,7 +95,10 @@ class Features:
         return len(self.values)
 
     def shape(self, rows: np.ndarray, fixed: bool = False) -> Shape:
-        """Return the shape of a batch of these rows. `fixed` matters only for `Tokens.shape`."""
+        """Return the shape of a batch of these rows.
+
+        `fixed` is ignored. It is here to match `Tokens.shape`, where it rounds up the tokens.
+        """
         return Shape(rows=len(rows))
 
     def chunks(self, rows: np.ndarray) -> list[np.ndarray]:

@@ -9,8 +9,8 @@ import numpy as np
 class Layer:
     """A linear layer from a network's last hidden state to its logits.
 
-    A debiasing method that works after training returns such layers, as candidates to replace the
-    trained one.
+    A debiasing method, which makes a classifier fairer, can work after training. It then returns
+    such layers, as candidates to replace the trained one.
 
     Attributes:
         weight: The matrix, as classes × hidden units.

@@ -27,7 +27,7 @@ class _CrossEntropy(NamedTuple):
 
 
 class Logistic:
-    """A logistic regression problem on fixed rows, prepared once so that it can be fitted often."""
+    """A logistic regression problem on one data set, prepared once to be fitted often."""
 
     def __init__(
         self,
@@ -48,6 +48,7 @@ class Logistic:
         )
         class_weights = (n_rows / (len(counts) * counts)) if balanced else np.ones(len(counts))
         class_totals = np.bincount(self.class_indices, weights)
+        # The log of each class's total weight, per row, is where a fit's bias starts.
         self.log_prior = np.log(class_weights * class_totals / n_rows)
         row_weights = class_weights[self.class_indices]
         if weights is not None:

@@ -1,8 +1,10 @@
 """This module defines the network that fairsure trains, and restores it from stored weights.
 
-The network is a *head*, a small perceptron that classifies feature vectors. A text encoder comes
-before the head if it is fine-tuned, and otherwise the features are fixed. `Inputs` are a whole data
-set on the device, as `Features` or as tokenised texts. An `Architecture` describes an encoder.
+The network is a `Head`, a small multilayer perceptron that classifies feature vectors. Its linear
+layers run from `first` to `output`. A text encoder comes before the head if it is fine-tuned, and
+otherwise the features are *fixed*: stored vectors that training does not change. `Inputs` are a
+whole data set on the device, as `Features` or as tokenised texts. A `Shape` has a batch's numbers
+of rows and tokens. An `Architecture` describes an encoder, and can `build` it from its weights.
 """
 
 from typing import Self
@@ -35,10 +37,12 @@ class Network(nn.Module):
     def restore(cls, weights: dict[str, np.ndarray], architecture: Architecture | None) -> Self:
         """Rebuild a network from its stored state dict, with a head that has no dropout.
 
-        `architecture` is None if there is no encoder. The head's sizes are read from its weights.
+        `architecture` is None if there is no encoder. The head's sizes are read from its weights. A
+        head that has `log_weights` (classes × groups) has an output for each class in each group of
+        people, and combines those into the classes' logits with these weights.
         """
         n_features = weights["head.first.weight"].shape[1]
-        if "head.log_weights" in weights:  # The head has an output for each class in each group.
+        if "head.log_weights" in weights:
             n_classes, n_groups = weights["head.log_weights"].shape
         else:
             n_classes, n_groups = len(weights["head.output.weight"]), 0
@@ -48,10 +52,11 @@ class Network(nn.Module):
         return cls(head, encoder)
 
     def place(self, device: torch.device, fast: bool) -> Self:
-        """Move the network to the device. With `fast`, switch on the speed-ups that work there.
+        """Place the network on the device. With `fast`, switch on the speed-ups that work there.
 
-        FlashAttention needs a recent GPU, and `PackedBert`, fairsure's implementation of BERT, with
-        a pooling that supports it. CUDA graphs need either that, or a GPU and no encoder.
+        FlashAttention needs a recent GPU (`has_flash`), and `PackedBert`, fairsure's implementation
+        of BERT. Its pooling of token states into one vector must be one of `FLASH_POOLINGS`, which
+        need no padding. CUDA graphs need either that, or a GPU and no encoder.
         """
         if isinstance(self.encoder, PackedBert) and self.encoder.pooling in FLASH_POOLINGS:
             config = self.encoder.config

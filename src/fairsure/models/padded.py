@@ -1,8 +1,11 @@
 """This module runs any Hugging Face encoder, on batches that are padded to their longest text.
 
 It serves the models that fairsure's own, faster implementation of BERT cannot run. Batches arrive
-`Packed`, with their texts' tokens end to end. *Pooling* turns a text's token states into one
-vector, and the pooling "pooler" is the model's own pooler layer.
+`Packed`, with their texts' tokens end to end. Such a batch's `padded` rearranges a value for each
+token, such as its `ids`, to texts × tokens, and its `mask` is false for the padding. *Pooling*
+turns a text's token states into one vector, and the pooling "pooler" is the model's own pooler
+layer. `pool` implements the others, such as the mean. A `FairsureError` is shown to the user
+without a traceback.
 """
 
 from typing import Any
@@ -24,10 +27,11 @@ def safe_config(settings: dict[str, Any]) -> Any:
 
 
 def _drop_kernel_keys(settings: Any) -> Any:
-    """Return the settings without the keys, at any depth, that can name a kernel on the Hub.
+    """Return the settings without the keys, at any depth, that can name a kernel to download.
 
-    Such a kernel is remote code. A quantised model is an error, since its quantiser can load one
-    too. A value that is not a dict is returned as it is.
+    transformers can fetch a compute kernel, such as one for attention, from the Hugging Face Hub.
+    That is remote code. A quantised model is an error, since its quantiser can load one too. A
+    value that is not a dict is returned as it is.
     """
     if not isinstance(settings, dict):
         return settings

@@ -5,6 +5,13 @@ with its config, pooling, token limit and the like. *Pooling* turns a text's tok
 vector. It is "first" or "last" for that token's state, "pooler" for the model's pooler layer on the
 first token, or a reduction such as "mean". A sentence-transformers folder can *declare* its
 pooling, layers after that, a prompt, lower-casing and a token limit in its settings files.
+`DeclaredLayers` holds that pooling, those layers' names (`steps`) and their `weights`.
+`Preprocessing` holds the `prompt`, which goes before every text, and whether to `lowercase`. Both
+are empty by default.
+
+`setting` writes an option for a message, as a command-line flag or as a Python keyword.
+`short_list` joins the first few names for a message. A `FairsureError` is shown to the user without
+a traceback.
 """
 
 import json
@@ -36,7 +43,10 @@ transformers.logging.disable_progress_bar()
 
 
 def load_config(folder: Path) -> Any:
-    """Load the model's Hugging Face config, without any setting that could fetch remote code."""
+    """Load the model's Hugging Face config, without any setting that could fetch remote code.
+
+    `safe_config` rebuilds it without the keys that can name a compute kernel to download.
+    """
     try:
         saved_config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as fault:  # transformers raises many types of exception.
@@ -134,8 +144,9 @@ def _load_encoder(folder: Path) -> tuple[Any, bool]:
 def token_limit(model: Any, folder: Path, max_tokens: int | None) -> int:
     """Return the most tokens that the model is to read at once.
 
-    That is the user's `max_tokens`, which is an error if the model has fewer positions. Without it,
-    it is the limit that the folder or its tokenizer states, capped by the model's positions.
+    That is the user's `max_tokens`, which is an error if the model has fewer position embeddings.
+    Without it, it is the limit that the folder or its tokenizer states, capped by the model's
+    positions.
     """
     # This is not above 0 if the config does not state it.
     n_positions = max(getattr(model.config, "max_position_embeddings", None) or 0, 0)
@@ -155,7 +166,11 @@ def token_limit(model: Any, folder: Path, max_tokens: int | None) -> int:
 
 
 def has_own_head(folder: Path) -> bool:
-    """Return whether the model in `folder` was saved with a head for sequence classification."""
+    """Return whether the model in `folder` was saved with a head for sequence classification.
+
+    The head is the layers that map its states to classes. It is the model's own, as against one
+    that fairsure would train on top of it.
+    """
     model_class_names = load_config(folder).architectures or []
     return any("ForSequenceClassification" in name for name in model_class_names)
 
@@ -175,8 +190,9 @@ def is_causal(model: Any) -> bool:
 def convert(model: Any, pooling: str, max_tokens: int) -> tuple[Architecture, dict[str, Tensor]]:
     """Convert a loaded Hugging Face encoder to the architecture and weights that fairsure stores.
 
-    A standard BERT or RoBERTa (`can_pack`) gets its layers' weights stacked, for fairsure's own
-    implementation. Any other model keeps its state dict, under the prefix "model.".
+    A standard BERT or RoBERTa (`can_pack`) is run by fairsure's own implementation. For that,
+    `stack_layers` joins each kind of weight into one tensor whose first axis is the layer. Any
+    other model keeps its state dict, under the prefix "model.".
     """
     config = json.loads(model.config.to_json_string(use_diff=False))
     config["hidden_size"] = model.config.hidden_size  # Some configs store it by another name.

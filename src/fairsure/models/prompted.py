@@ -2,8 +2,18 @@
 
 Each class has an *answer* word, such as "yes", and its logit is that word's log-probability after
 the prompt. The *frame* is all that the model reads before it answers: the user's question, within
-the model's chat template if it has one, with "{text}" where each text goes. `Outputs` is the record
-of a model's logits, hidden states and the like.
+the model's chat template if it has one, with "{text}" where each text goes. A *continuation* is the
+start of an answer, appended to the prompt so that the answer's later tokens can be scored.
+
+`Outputs` is the record of a model's `logits`, its `hidden` states, its last layer's matrix
+(`output_weights`), and a mask of the `unreadable` texts, which were too long for it. `Arrays` is a
+dict of arrays by name, and `run_in_batches` calls a function on batches of equally long texts and
+joins its results. `load_checkpoint` returns a model with the names of the weights that its folder
+lacks, and `token_limit` the most tokens that it can read.
+
+`setting` writes an option for a message, as a command-line flag or as a Python keyword.
+`short_list` joins the first few names for a message. A `FairsureError` is shown to the user without
+a traceback.
 """
 
 from collections.abc import Sequence
@@ -36,7 +46,8 @@ class _Prompts(NamedTuple):
 def build_frame(folder: Path, prompt: str) -> str:
     """Build the frame from the user's `prompt`, for the model in `folder`.
 
-    The caller stores the result and does not build it again, since a template may hold the date.
+    The caller stores the result and does not build it again, since a chat template may insert
+    today's date. A reasoning model's thinking is switched off, so that its answer comes first.
     """
     tokenizer = load_tokenizer(folder)
     if not tokenizer.chat_template:

@@ -2,11 +2,14 @@
 
 A *window* is one such piece: a complete input for the encoder, with its special tokens and any
 prompt. An `Architecture` describes the encoder. Its `max_tokens` is the longest window, its
-`prompt` goes before every text, and its `overflow` says what becomes of a longer text:
+`prompt` is a fixed string that goes before every text, its `lowercase` says whether to put texts in
+lower case, and its `overflow` says what becomes of a longer text:
 
-- "cut": it is truncated, as the user asked.
+- "cut": it is truncated, and nothing marks it.
 - "windows": it is split into several windows, whose features are averaged.
-- "review": it is truncated, and marked so that a person reviews it.
+- "review": it is truncated, and marked so that a person decides it in place of the model.
+
+A `FairsureError` is shown to the user without a traceback.
 """
 
 from collections.abc import Sequence
@@ -53,7 +56,8 @@ class TokenisedTexts:
             start = first_windows[text_index]
             window_features = features[start : start + self.window_counts[text_index]]
             means[text_index] = window_features.mean(axis=0)
-            if "Normalise" in architecture.steps:  # `steps` names the encoder's final layers.
+            # `steps` names the encoder's final layers, and "Normalise" scales to unit length.
+            if "Normalise" in architecture.steps:
                 mean_norm = np.linalg.norm(window_features, axis=1).mean()
                 means[text_index] *= mean_norm / np.linalg.norm(means[text_index])
         return means

@@ -1,4 +1,7 @@
-"""This module loads a Hugging Face tokenizer from a folder, and copies its files to another."""
+"""This module loads a Hugging Face tokenizer from a folder, and copies its files to another.
+
+A `FairsureError` is shown to the user without a traceback.
+"""
 
 import shutil
 from pathlib import Path
@@ -30,6 +33,7 @@ def load_tokenizer(folder: Path) -> Any:
         raise FairsureError(f"{folder} has no vocabulary: save the tokenizer beside the model.")
     # transformers saves the BERTweet model's byte-pair merges without their counts. On loading, it
     # drops each line's last field as the count, which leaves half a pair. So they are read again.
+    # `bpe_ranks` maps each byte-pair encoding (BPE) merge to its priority.
     if {len(merge) for merge in getattr(tokenizer, "bpe_ranks", ())} == {1}:
         lines = Path(tokenizer.merges_file).read_text(encoding="utf-8").split("\n")[:-1]
         tokenizer.bpe_ranks = {tuple(line.split()): rank for rank, line in enumerate(lines)}

@@ -2,6 +2,10 @@
 
 Each file records the version of fairsure's storage format. The module also extracts the last layer
 from a network's stored weights. It needs no torch.
+
+`atomic` gives a temporary path, and renames that file into place at the end. `check_version` raises
+an error for a file in a newer format than `FORMAT_VERSION`. `reporting_damage` turns a failure to
+read into an error that tells the user what to delete.
 """
 
 from pathlib import Path
@@ -28,18 +32,20 @@ def write_weights(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    """Read the arrays in a file. A damaged file, or an unsupported format version, is an error."""
+    """Read the arrays in a file. A damaged file, or one in a newer format, is an error."""
     with reporting_damage(path, SafetensorError), safe_open(path, "numpy") as file:
         check_version(path, file.metadata())
         return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 def class_weights(weights: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the last layer's matrix (classes × hidden units) and bias, from a network's weights.
+    """Return each class's weights (classes × hidden units) and bias in a network's last layer.
 
-    A network that has "head.log_weights" (classes × groups) has an output for each pair of a class
-    and a group of rows, such as one sex. A class then gets the plain mean over its pairs, leaving
-    out those that had no training rows.
+    `weights` is the network's state dict, in which "head.output" is that layer. These are not
+    weights for a loss. A network that has "head.log_weights" (classes × groups) has an output for
+    each pair of a class and a group of rows, such as one sex. That array has the log of each pair's
+    weight in its class's logit. Here a class gets the plain mean over its pairs, leaving out those
+    that had no training rows.
     """
     weight, bias = weights["head.output.weight"], weights["head.output.bias"]
     log_weights = weights.get("head.log_weights")

@@ -11,7 +11,13 @@ That paper has two labelled data sets:
 
 The paper evaluates on "imbalanced" held-out sets, which are skewed like the training set, and on
 "balanced" ones. The column `eval_split` says which. A `Dataset` holds a data frame of `rows`
-(split, label and group), a table of the model's input `values`, and the type of that `input`.
+(split, label and group), a table of the model's input `values`, and the type of that `input`:
+`TextInput` for texts, or `TableInput` for feature vectors.
+
+`SOURCES` maps each data set's name to its *layout*, which has the glob patterns of its files (the
+keys of `rows_by_pattern`) and a function to `read` one. `MOJI_CELLS` maps each cell's name to its
+class and group. `PROFESSIONS` has the names of the professions that the paper keeps as its values.
+A `FairsureError` is shown to the user without a traceback.
 """
 
 from dataclasses import dataclass
@@ -53,7 +59,11 @@ class _Download(NamedTuple):
 
 
 def _read_download(download_folder: Path) -> _Download:
-    """Parse the files that a download job wrote, after checking them against its checksums."""
+    """Parse a downloaded data set's files, after checking that none has changed since.
+
+    The pipeline's download step wrote the folder. Its "record.json" has the data set's name, as
+    "source", and each file's SHA-256.
+    """
     record = read_json(download_folder / "record.json")
     source = record["settings"]["source"]
     folder = download_folder / "files"
@@ -69,9 +79,11 @@ def _read_download(download_folder: Path) -> _Download:
 
 
 def labelled(download_folder: Path, sample_fraction: float, is_synthetic: bool) -> Dataset:
-    """Load Bios or Moji with the paper's splits, and keep a fixed random fraction of its rows.
+    """Load a labelled data set, Bios or Moji, with the paper's splits.
 
-    `is_synthetic` says that the files are small generated ones, so Moji has smaller blocks.
+    Only `sample_fraction` of the rows are kept, drawn with a fixed seed. `is_synthetic` says that
+    the files are small generated ones, so the blocks of rows that Moji's splits are cut from are
+    smaller.
     """
     download = _read_download(download_folder)
     if download.source in ("bios", HUB_BIOS):
@@ -90,7 +102,10 @@ def labelled(download_folder: Path, sample_fraction: float, is_synthetic: bool) 
 
 
 def ood_texts(download_folder: Path, sample_fraction: float) -> list[str]:
-    """Load a fixed random fraction of an out-of-distribution (OOD) set, which is one text file."""
+    """Load the texts of an out-of-distribution (OOD) data set, which has exactly one file.
+
+    Only `sample_fraction` of them are kept, drawn with a fixed seed.
+    """
     [[texts]] = _read_download(download_folder).contents
     is_kept = _draw_sample_mask(len(texts), sample_fraction)
     return [text for text, keep in zip(texts, is_kept, strict=True) if keep]
@@ -102,7 +117,11 @@ def _draw_sample_mask(n_rows: int, fraction: float) -> np.ndarray:
 
 
 def _split_bios(tables_by_split: list[list[pa.Table]]) -> Dataset:
-    """Keep the paper's nine professions, and then the first half of each official split."""
+    """Keep the paper's nine professions, and then the first half of each official split.
+
+    The official splits are the training, validation and test files that Bios is published in. Each
+    file is one table, with the columns "text", "label" and "group".
+    """
     split_frames = []
     for split, tables in zip(SPLITS, tables_by_split, strict=True):
         frame = pa.concat_tables(tables).to_pandas()
@@ -119,9 +138,11 @@ def _split_bios(tables_by_split: list[list[pa.Table]]) -> Dataset:
 def _split_moji(content_by_cell: dict[str, Any], block_rows: int) -> Dataset:
     """Cut each Moji cell into training, validation and test rows, as the paper's authors did.
 
-    A cell's content is a list of undecoded lines, or an array of rows × features. A minority cell
-    gives only a quarter of its training blocks. It gives its whole validation and test blocks, but
-    the column `imbalanced` marks only their first quarter as belonging to the imbalanced sets.
+    A cell's content is a list of undecoded lines, or an array of rows × features. Each cell is cut
+    into blocks of `block_rows` rows. The majority cells are happy AAE and sad SAE tweets, and the
+    other two are the minority cells. A minority cell gives only a quarter of its training blocks.
+    It gives its whole validation and test blocks, but the column `imbalanced` marks only their
+    first quarter as belonging to the imbalanced sets.
     """
     is_text = all(isinstance(content, list) for content in content_by_cell.values())
     validation_start = MOJI_TRAINING_BLOCKS * block_rows
@@ -174,7 +195,11 @@ def _decode_valid_lines(lines: list[bytes]) -> list[str]:
 
 
 def read_published(name: str) -> pd.DataFrame:
-    """Read our copy of the paper's tables, where `name` is "results" or "distributions"."""
+    """Read our copy of the paper's tables, where `name` is "results" or "distributions".
+
+    "results" has the metrics that the paper reports, and "distributions" each cell's percent of its
+    split.
+    """
     with (files("fairsure.paper") / "published" / f"{name}.csv").open("rb") as file:
         return pd.read_csv(file)
 
@@ -182,7 +207,8 @@ def read_published(name: str) -> pd.DataFrame:
 def read_published_shares() -> pd.DataFrame:
     """Read each cell's percent of its split from the paper's Tables 7 to 10.
 
-    The paper's names for the groups and splits are replaced by those that this package uses.
+    The paper's names for the groups and splits are replaced by those that this package uses. Its
+    "AA" and "SA" are the dialects AAE and SAE.
     """
     names = {"Female": "female", "Male": "male", "AA": "AAE", "SA": "SAE", "val": "validation"}
     return read_published("distributions").replace(names)
@@ -209,7 +235,8 @@ def against_published(source: str, cell_sizes: pd.DataFrame) -> DistributionChec
     """Compare each cell's share of our splits with the share that the paper reports.
 
     `source` names a version of Bios or Moji, and `cell_sizes` has each cell's size in its column
-    `rows`. A missing cell has no rows, and a missing split counts as a difference of 100 points.
+    `rows`. A cell that it lacks counts as having no rows, and a split that it lacks as a difference
+    of 100 percentage points.
     """
     dataset = "moji" if source.endswith("moji") else "bios"
     published = read_published_shares()

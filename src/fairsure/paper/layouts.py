@@ -6,6 +6,10 @@
   Standard American English (SAE). It has one file for each *cell*, which is the rows of one class
   in one group. "deepmoji" is the same task as feature vectors from the model DeepMoji.
 - The other data sets are unrelated texts, which serve as out-of-distribution rows.
+
+Each value of `SOURCES` is a `SourceLayout`, and its key is the name by which the user's config file
+can give a local folder for it, under `sources`. A `FairsureError` is shown to the user without a
+traceback.
 """
 
 import json
@@ -57,6 +61,7 @@ def _read_lines(path: Path) -> list[bytes]:
 
 
 def _read_parquet_column(path: Path, column: str) -> list[Any]:
+    """Read one column of a parquet file as a list."""
     return pq.read_table(path, columns=[column])[column].to_pylist()
 
 
@@ -125,7 +130,7 @@ def _read_hub_bios(path: Path) -> pa.Table:
     """
     columns = pq.read_table(path, columns=["hard_text", "profession", "gender"]).to_pydict()
     professions = [PROFESSIONS.get(code, "other") for code in columns["profession"]]
-    is_female = [gender == 1 for gender in columns["gender"]]
+    is_female = [gender == 1 for gender in columns["gender"]]  # the Hub codes male as 0
     return _build_bios_table(columns["hard_text"], professions, is_female)
 
 

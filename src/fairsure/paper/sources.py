@@ -2,9 +2,14 @@
 
 A *source* is one such data set. `SOURCES` maps its name to its `SourceLayout`, which has its
 `address` (a URL, or a name on the Hugging Face Hub), the glob patterns of its files with their
-expected numbers of rows, and a function to `read` a file. *Pinned* checksums are SHA-256 sums that
-the user gave in the config, under keys such as "trec/test.jsonl". The source "bios" is the paper's
-biographies, and `HUB_BIOS` names a separately crawled version of them on the Hub.
+expected numbers of rows (`rows_by_pattern`), how far those may be off (`row_tolerance`), any commit
+to take from the Hub (`revision`), and a function to `read` a file. Its `find_files` lists the files
+that match a pattern, and raises an error if there are none.
+
+*The config* is the user's configuration file. *Pinned* checksums are SHA-256 sums that the user
+gave in the config, under keys of the form "<source>/<file name>". The source "bios" is the paper's
+biographies, and `HUB_BIOS` names a separately crawled version of them on the Hub. `checksum`
+computes a file's SHA-256. A `FairsureError` is shown to the user without a traceback.
 """
 
 import base64
@@ -35,7 +40,8 @@ def fetch(
     """Put a source's files into a folder, check them, and return their SHA-256 by relative path.
 
     The files are downloaded unless `local_copy` names a folder that has them. `is_synthetic` says
-    that they are small generated files, whose numbers of rows are not checked.
+    that they are small generated files, whose numbers of rows are not checked. The source
+    "20newsgroups" is the 20 Newsgroups posts, which are first converted to one file.
     """
     layout = SOURCES[source]
     if source == "20newsgroups":
@@ -73,7 +79,12 @@ def _check_pinned_checksums(
 
 
 def _build_download_error(source: str, cause: Exception) -> FairsureError:
-    """Build the error for a failed download, which says how to use a local copy instead."""
+    """Build the error for a failed download, which says how to use a local copy instead.
+
+    For "20newsgroups", the 20 Newsgroups posts, a copy is the test folder of their archive. In the
+    message, `setups` is the config's section that lists each pair of a data set and a model, and
+    "bert" is an example name for one.
+    """
     layout = SOURCES[source]
     if source == "20newsgroups":
         needed_files = "20news-bydate-test/"
@@ -94,7 +105,8 @@ def _build_download_error(source: str, cause: Exception) -> FairsureError:
 def _download(source: str, layout: SourceLayout, pinned_checksums: dict[str, str]) -> Path:
     """Download a source into the user's cache, unless it is there, and return its folder.
 
-    A file from the Hub must match the hash that the Hub's cache stores it under.
+    `hub.snapshot` downloads the matching files from the Hub. `hub.verify` raises an error unless a
+    file's content has the hash that the Hub's cache stores it under.
     """
     try:
         if layout.address.startswith("http"):

@@ -10,6 +10,10 @@ real data sets are these:
   Standard American English (SAE). It has one file for each *cell*, which is the rows of one class
   in one group. "deepmoji" is the same task as feature vectors.
 - Five unrelated sets of texts serve as out-of-distribution (OOD) rows.
+
+`PROFESSIONS` maps the Hub's integer code of each profession that the paper keeps to its name.
+`MOJI_CELLS` maps each cell's name to its mood and dialect. A cell's splits are cut from
+`MOJI_BLOCKS` equal blocks of rows. `DEEPMOJI_WIDTH` is the length of a feature vector.
 """
 
 import json
@@ -36,7 +40,10 @@ OOD_ROWS = 40
 
 
 def write_sources(folder: Path) -> None:
-    """Write a generated version of every data set into its own subfolder, with a fixed seed."""
+    """Write a generated version of every source data set into its own subfolder.
+
+    The seed is fixed, so the files are always the same.
+    """
     rng = np.random.default_rng(0)
     _write_bios(folder, rng)
     _write_moji(folder, rng)
@@ -46,8 +53,10 @@ def write_sources(folder: Path) -> None:
 def _write_bios(folder: Path, rng: np.random.Generator) -> None:
     """Write the same biographies in both formats of Bios. Each profession is skewed by gender.
 
-    In both, "hard_text" is the biography. In the pickles, "p" is the profession, "g" is the gender,
-    and "start" is a field of the real files that is not read.
+    Professions with an odd code are 75% female, and the others 25%. The folder "bios_hub" gets the
+    Hub's version, and "dev" is the validation split. In both formats, "hard_text" is the biography.
+    In the pickles, "p" is the profession, "g" is the gender, and "start" is a field of the real
+    files that is not read.
     """
     all_clues = [TOPICS[code] for code in PROFESSIONS]
     for split, n_rows in BIOS_ROWS.items():
@@ -93,7 +102,11 @@ def _write_moji(folder: Path, rng: np.random.Generator) -> None:
 
 
 def _write_ood_sets(folder: Path, rng: np.random.Generator) -> None:
-    """Write the OOD sets in the formats of IMDb, SST-2, WMT16, TREC and 20 Newsgroups."""
+    """Write the OOD sets in the formats of IMDb, SST-2, WMT16, TREC and 20 Newsgroups.
+
+    Those are film reviews, sentences from reviews, German–English translations, questions and forum
+    posts. The German side ("de") is never read, and "erfunden" means "made up".
+    """
     reviews = {"text": _draw_ood_texts(rng)}
     _write_file(folder / "imdb/plain_text/test-00000-of-00001.parquet", reviews)
     sentences = {"sentence": _draw_ood_texts(rng)}
@@ -110,7 +123,11 @@ def _write_ood_sets(folder: Path, rng: np.random.Generator) -> None:
 def _draw_text(
     rng: np.random.Generator, group_word: str, class_clues: list[str], all_clues: list[str]
 ) -> str:
-    """Draw a text of the group's word, three noisy clues to the class, and 1 to 5 filler words."""
+    """Draw a text of the group's word, three noisy clues to the class, and 1 to 5 filler words.
+
+    `group_word` reveals the author's gender or dialect. A clue is one of `class_clues`, the words
+    of the true class, with `TRUE_CLUE_PROBABILITY`, and otherwise one of `all_clues`.
+    """
     words = [group_word]
     for _ in range(3):
         clues = class_clues if rng.random() < TRUE_CLUE_PROBABILITY else all_clues

@@ -4,7 +4,10 @@ Both a study, which trains models, and an audit, which reads an existing model's
 `score` and then `evaluate`. This file uses these terms:
 
 - A *score* is an uncertainty score: one number per row, which is higher when the model is less
-  certain. Some scores are first fitted on the training or validation rows.
+  certain. Some scores are first fitted on the training or validation rows. A `Score` is the object
+  that computes one, and its `State` is a dict of the arrays that fitting learned.
+- `Outputs` holds the arrays that a model computed on some rows, such as its `logits`. `Outputs()`
+  has only empty ones.
 - A *split* is a named set of rows: "train", "validation", "calibration", "test", or "ood" for the
   out-of-distribution (OOD) rows, which have no labels.
 - An *evaluation split* is a version of the held-out rows. "imbalanced" is the rows as given, and
@@ -13,7 +16,9 @@ Both a study, which trains models, and an audit, which reads an existing model's
 - `Tags` say which run a result belongs to: its `setup` (data set and model), `debiasing` method,
   `seed`, `eval_split`, and in a hyperparameter search its grid `point`.
 - A `Note` is a warning that is stored with the results and shown in the report.
-- A *frame* is a data frame of results. Each has a name, such as "metrics".
+- A *frame* is a data frame of results. Each has a name, such as "metrics", which has a row for each
+  measured value. `frame_of` builds that one from records of values.
+- `Measures` are the settings that say which optional results to compute.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -68,15 +73,22 @@ class ScoredRun:
 
 
 def ensemble_of(members: Sequence[ModelRun]) -> ModelRun:
-    """Return the run that averages the members' probabilities. They must have the same rows."""
+    """Return the ensemble: a run that averages the probabilities of the member runs.
+
+    The members must have the same rows.
+    """
     first_member = members[0]
 
     def read_rows(split: str) -> pd.DataFrame:
-        """Read the rows without any user-supplied scores, which describe only the first member."""
+        """Read the rows without any user-supplied scores, which describe only the first member.
+
+        `grouping_columns` lists the columns that say which groups a row is in.
+        """
         rows = first_member.rows(split)
         return rows.filter(["id", "label", "ood_set", *grouping_columns(rows)])
 
     def average_outputs(split: str) -> Outputs:
+        """Return outputs whose logits are the log of the members' mean probabilities."""
         return pool_seeds([member.outputs(split).logits for member in members])
 
     return ModelRun(
@@ -108,7 +120,8 @@ def fit_scores(run: ModelRun, scores: dict[str, Score]) -> dict[str, State]:
 def score(run: ModelRun, scores: dict[str, Score], splits: Iterable[str]) -> ScoredRun:
     """Fit the scores, and apply them to each of these splits that has rows.
 
-    Labelled rows also get the model's prediction and confidence. The result has a warning if the
+    `apply_scores` returns each score's values by its column's name. Labelled rows also get the
+    model's prediction and its probability, from `scored_frame`. The result has a warning if the
     model has collapsed on the validation or test rows, that is, predicts one class for nearly all.
     """
     states = fit_scores(run, scores)
@@ -133,14 +146,19 @@ def score(run: ModelRun, scores: dict[str, Score], splits: Iterable[str]) -> Sco
 
 
 def collapse_note(tags: Tags, split: str) -> Note:
-    """Return the warning that a run has collapsed: it predicts one class for nearly all rows."""
+    """Return the warning that a run has collapsed: it predicts one class for nearly all rows.
+
+    `tags.note` makes a `Note` with these tags, from the warning's kind and its text.
+    """
     return tags.note("collapsed", f"It predicts one class for nearly all {split} rows.")
 
 
 def evaluate(scored: ScoredRun, measures: Measures) -> dict[str, pd.DataFrame]:
     """Measure a run on its test rows, and return the frames of results by name.
 
-    `measures` says which optional results to compute. Its `extra_metrics` include calibration.
+    `measure` computes the frames, and `model_name` seeds its bootstrap's model-specific noise. With
+    `measures.extra_metrics`, a single model's probability calibration is measured too. Each frame
+    gets the run's tags as columns.
     """
     frames = measure(
         scored.splits["test"],
@@ -186,5 +204,5 @@ def evaluate_ood(scored: ScoredRun, extra: bool) -> dict[str, pd.DataFrame]:
 
 
 def _add_tag_columns(frame: pd.DataFrame, tags: Tags) -> pd.DataFrame:
-    """Add a constant column for each tag that is set, except the grid point."""
+    """Add a constant column for each tag that is not None, except the grid point."""
     return frame.assign(**replace(tags, point=None).as_dict())

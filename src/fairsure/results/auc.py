@@ -4,10 +4,14 @@ An *attribute* is one way to divide the rows into groups, such as sex. An *ident
 attribute, whose two groups are named like "muslim" and "not muslim". An identity also gets the two
 bias metrics of Borkan et al. (2019), who call its members the subgroup and the rest the background:
 
-- BPSN (background positive, subgroup negative) is low when members are wrongly flagged.
-- BNSP (background negative, subgroup positive) is low when members' positives are missed.
+- BPSN (background positive, subgroup negative) is low when members' negatives score high.
+- BNSP (background negative, subgroup positive) is low when members' positives score low.
 
 Each result is a `MetricRows`: a metric's name and value, with the group and class that it is for.
+`attributes_of` describes each attribute of some rows. It has the groups' names (`groups`), each
+row's index into those (`cells.groups`), and the indices of the groups that have rows
+(`groups_with_rows`). `roc_auc` takes the negatives' and the positives' scores, and returns a
+percent.
 """
 
 from collections.abc import Iterator
@@ -26,9 +30,9 @@ def aucs(
 ) -> Iterator[MetricRows]:
     """Yield the ROC-AUC of all rows and of each group, and each identity's BPSN and BNSP AUC.
 
-    Values are in percent, and `logits` is rows × classes. With more than two classes,
-    `positive_class` is None: the ROC-AUC is then the mean of the one-vs-rest AUCs, and there is no
-    BPSN or BNSP.
+    Values are in percent. `test_rows` has each row's true class, as `label`, and its groups.
+    `logits` is rows × classes. With more than two classes, `positive_class` is None: the ROC-AUC is
+    then the mean of the one-vs-rest AUCs, and there is no BPSN or BNSP.
     """
     classes = list(test_rows["label"].cat.categories)
     labels = test_rows["label"].cat.codes.to_numpy()
@@ -74,8 +78,9 @@ def _compute_class_scores(
 ) -> dict[int, np.ndarray]:
     """Return, by the class's index, a value per row that rises with the class's probability.
 
-    With a positive class, only that class is returned, with its log-odds. Otherwise each class has
-    its log-probability, rounded so that floating-point noise does not split a tie.
+    With a positive class there are exactly two classes, and only that one is returned, with its
+    log-odds. Otherwise each class has its log-probability, rounded by `drop_last_bits` so that
+    floating-point noise does not split a tie.
     """
     if positive_class is None:
         return {code: drop_last_bits(column) for code, column in enumerate(log_softmax(logits).T)}

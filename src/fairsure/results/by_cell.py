@@ -3,17 +3,25 @@
 This file uses these terms:
 
 - An *attribute* is one way to divide the rows into groups, such as sex. `Attribute.groups` has the
-  groups' names, and `Attribute.cells` has each row's class code (`labels`) and group code.
-- A *cell* is the rows of one class in one group. A *large* cell has enough rows to be compared.
-- A *unit* is a set of rows that are not independent, such as one patient's.
+  groups' names, and `Attribute.cells` has each row's class code (`labels`) and group code, as
+  `Cells`. `groups_with_rows` has the codes of the groups that are not empty.
+- A *cell* is the rows of one class in one group. A *large* cell has enough rows for its rates to be
+  compared with other groups'. An attribute's `is_large_cell` marks those, as classes × groups. Its
+  `large_cell_sizes` has their numbers of rows, and 0 for the other cells.
+- A *unit* is a set of rows that are not independent, such as one patient's. An attribute's `units`
+  numbers each row's unit, or is None.
 - The *coverage* is the fraction of rows that are *accepted*, that is, decided automatically. The
   model abstains on the others, which are *reviewed* by a person.
 - A `Share` is a rate, held as `hits` out of `rows`. It has an exact 95% Clopper–Pearson interval.
-  `shares_over_units` and `share_by_cell` widen that by the design effect where rows share a unit.
+  `shares_over_units` calls a function that counts such rates on the masked rows, and
+  `share_by_cell` gives each cell's rate of a mask. Both widen the interval by the design effect
+  where rows share a unit.
+- `Outcomes` holds each row's prediction, and whether it is reviewed. `CellCounts.of` counts those
+  by cell, and `count_predictions` does so with no row reviewed.
 - `CellCounts` has arrays of classes × groups. `rows` is the cell's size, `right` its true positives
-  and `missed` its false negatives. `decided` counts the group's rows that were predicted to be the
-  class, `false_positives` the wrong ones among those, and `other_rows` the group's rows of
-  other classes.
+  and `missed` its false negatives, and `reviewed` its reviewed rows. `decided` counts the group's
+  rows that were predicted to be the class, `false_positives` the wrong ones among those, and
+  `other_rows` the group's rows of other classes.
 - A `MetricRows` holds one metric's values, with the group and class that each is for.
 """
 
@@ -42,7 +50,7 @@ class CellMetrics:
         """Yield the metrics with no abstention.
 
         Besides counts and rates there are "compared", which is 1 for a large cell and otherwise 0,
-        and the p-values of the gaps between groups.
+        and the p-values of the gaps between groups in true-positive rate.
         """
         all_rows = np.ones(len(self.predictions), bool)
         for attribute in self.attributes:
@@ -56,8 +64,9 @@ class CellMetrics:
     def measure_at_coverage(self, uncertainty: np.ndarray, coverage: float) -> list[MetricRows]:
         """Return the metrics among the most certain rows, and the rates of abstention.
 
-        All rows that tie at the cut are accepted, as they would be under a threshold. The metrics'
-        names end in the coverage, as in "tpr_at_80".
+        `uncertainty` has a value for each row, and the `coverage` fraction with the lowest is
+        accepted. All rows that tie at the cut are accepted too, as they would be under a threshold.
+        The metrics' names end in the coverage in percent, as in "precision_at_80".
         """
         is_accepted = uncertainty <= np.quantile(uncertainty, coverage, method="inverted_cdf")
         metrics: list[MetricRows] = []
@@ -75,7 +84,8 @@ class CellMetrics:
             """Return the rates of abstention among the indexed rows, which `cells` describes."""
             is_reviewed = ~is_accepted[row_indices]
             outcomes = Outcomes.of(self.predictions[row_indices], is_reviewed)
-            by_cell = CellCounts.of(cells, outcomes)[0]  # the first axis has just one threshold
+            # The first axis is for a series of thresholds on uncertainty, and here there is one.
+            by_cell = CellCounts.of(cells, outcomes)[0]
             by_group = by_cell.sum(axis=0)
             return {
                 "by cell": Share(by_cell.reviewed, by_cell.rows),
@@ -106,7 +116,8 @@ class CellMetrics:
         """Return the rates among the indexed rows, whose classes and groups `cells` holds.
 
         The error rate is by group. The others are classes × groups, with each class against the
-        rest. The selection rate is the share of a group's rows that are predicted to be the class.
+        rest: "tpr" is the true-positive rate, and "fpr" the false-positive rate. The selection rate
+        is the share of a group's rows that are predicted to be the class.
         """
         counts = count_predictions(cells, self.predictions[row_indices])
         return {
@@ -119,7 +130,11 @@ class CellMetrics:
 
     @cached_property
     def _pooled_attribute(self) -> Attribute:
-        """An attribute with an empty name that puts all rows in one group, for overall metrics."""
+        """An attribute with an empty name that puts all rows in one group, for overall metrics.
+
+        `Cells.by_class` makes each class a single cell, and `Attribute.from_cells` marks them all
+        as large.
+        """
         any_attribute = self.attributes[0]  # all have the same labels and units
         cells = Cells.by_class(any_attribute.cells.labels, len(self.classes))
         return replace(Attribute.from_cells(cells), name="", units=any_attribute.units)

@@ -3,6 +3,11 @@
 The *confidence* is the probability that the model gives to its predicted class. `test_rows` has a
 true label, a prediction and the groups for each row. An *attribute* is one way to divide the rows
 into groups, such as sex. A `MetricRows` is a metric's name and value, with the group it is for.
+
+`attributes_of` gives an `Attribute` for each attribute of the rows. It has the groups' names
+(`groups`), each row's index into those (`cells.groups`), and the indices of the groups that have
+rows (`groups_with_rows`). `read_predictions` gives each row's predicted class as an index, and
+`mark_errors` a mask of the wrong predictions.
 """
 
 from collections.abc import Iterator, Sequence
@@ -45,7 +50,10 @@ def measure_calibration_errors(
 def measure_with_temperature(
     test_rows: pd.DataFrame, logits: np.ndarray, temperature: float
 ) -> ScaledCalibration:
-    """Measure the calibration after the logits (rows × classes) are divided by the temperature."""
+    """Measure the calibration after the logits (rows × classes) are divided by the temperature.
+
+    The expected calibration errors after this scaling are stored as the metric "ece_scaled".
+    """
     probabilities = softmax(logits.astype(float) / temperature)
     confidence = probabilities[np.arange(len(test_rows)), read_predictions(test_rows)]
     calibration_errors = measure_calibration_errors(
@@ -63,6 +71,7 @@ def bin_by_confidence(test_rows: pd.DataFrame, confidence: np.ndarray) -> pd.Dat
     Bins are numbered from 1, and their mean confidence and accuracy are in percent. The column
     `scaled` says whether a temperature was applied, and is False until the caller sets it.
     """
+    # This is 3 × bins: the number of rows, their summed confidence, and the number that are right.
     totals = bin_totals(mark_errors(test_rows), confidence)
     filled_bins = np.flatnonzero(totals[0])
     row_counts, confidence_sums, correct_counts = totals[:, filled_bins]

@@ -9,7 +9,11 @@ This file uses these terms:
 - A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing.
 - An *attribute* is one way to divide the rows into groups, such as sex.
 - `eval_split` names the test set: "imbalanced" as given, or "balanced" to equal group sizes.
-- The *baseline* is an ordinary classifier with no debiasing, to compare the methods with.
+- The *baseline* is an ordinary classifier with no debiasing, to compare the methods with. The frame
+  "baseline" has its display name (`model`) and its metrics, for each setup and test set.
+- *Fairness* is 100 when each class has the same true-positive rate in all groups of people.
+- A `Note` is a warning for the report. `Tags` say what it is about, and their `note` makes one from
+  its kind and its text.
 - The *coverage* is the percent of rows that the model decides. It abstains on the least certain.
 """
 
@@ -45,12 +49,13 @@ def interval_verdict(metric: str, low: float, high: float) -> str:
 
 
 def coverage_of_widest_gap(curve: pd.DataFrame) -> int | None:
-    """Return the coverage at which abstention most widens the gap while it lowers the error rate.
+    """Return the coverage at which abstention most widens the gap in error rate between groups.
 
-    `curve` is indexed by rising coverage. Its `risk` is the percent of errors among decided rows,
-    and its `risk_gap` is the difference in that between the worst and the best group. Both are
-    compared with full coverage. The result is None if the gap never widens enough to report. This
-    describes the test set, and is no significance test.
+    Only coverages that lower the overall error rate count. `curve` is indexed by rising coverage.
+    Its `risk` is the percent of errors among decided rows, and its `risk_gap` is the difference in
+    that between the worst and the best group. Both are compared with full coverage. The result is
+    None if the gap never widens by `MIN_GAP_GROWTH_POINTS`. This describes the test set, and is no
+    significance test.
     """
     without_abstention = curve.loc[100]
     candidates = curve.loc[MIN_COVERAGE_PERCENT:]
@@ -66,19 +71,24 @@ def positive_from(values: pd.Series) -> int | None:
 
 
 def has_many_groups(results: Results, setup: str) -> bool:
-    """Return whether the setup has more than two groups, counted over all its attributes."""
+    """Return whether the setup has more than two groups, counted over all its attributes.
+
+    Groups that are too small to be compared count too. Two attributes with two groups each make
+    four.
+    """
     # Every group has a row for the metric "counted", which says if it is large enough to compare.
     groups = results.where("metrics", setup=setup, metric="counted")[["attribute", "group"]]
     return len(groups.drop_duplicates()) > 2
 
 
 def with_baselines(results: Results, learners: dict[str, list[str]]) -> Results:
-    """Return the results with more rows in the frame "baseline", taken from finished runs.
+    """Return the results with more rows in the frame "baseline", taken from trained models.
 
     `learners` gives, by setup, the name and display title of the classifier that is its baseline,
-    such as gradient-boosted trees. That classifier's runs with no debiasing are stored as a method
-    of the same name, and their metrics are averaged over seeds. The area under the risk–coverage
-    curve ("aurc") is that of the uncertainty score "sr", which is 1 − the top probability.
+    such as gradient-boosted trees. That classifier's results with no debiasing are in "metrics",
+    with its name in the column `debiasing`. They are averaged over seeds. The area under the
+    risk–coverage curve ("aurc") is that of the uncertainty score "sr" (softmax response), which is
+    1 − the top probability.
     """
     baseline_frames = [results["baseline"]]
     for setup, (name, title) in learners.items():
@@ -95,8 +105,9 @@ def with_baselines(results: Results, learners: dict[str, list[str]]) -> Results:
 def beaten_by_baseline(results: Results) -> Iterator[Note]:
     """Yield a warning for each setup whose baseline is more accurate than all its methods.
 
-    Each setup is judged on the first test set that its baseline has, by the methods' means over
-    seeds. The warning is a `Note` of the kind "baseline", tagged with that setup and test set.
+    The baseline must lead by at least `MIN_BASELINE_LEAD_POINTS` percentage points. Each setup is
+    judged on the first test set that its baseline has, by the methods' means over seeds. The
+    warning is a `Note` of the kind "baseline", tagged with that setup and test set.
     """
     noun = "setup" if results["metrics"]["setup"].nunique() > 1 else "study"
     for baseline in results["baseline"].drop_duplicates("setup").itertuples():

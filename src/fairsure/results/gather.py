@@ -2,8 +2,11 @@
 
 This file uses these terms:
 
+- A *job* is one step of the pipeline, such as training one model, and writes to a folder of its
+  own. A `JobSummary` records how it went, with its warnings (`notes`).
 - A *setup* is one data set with one model in it.
-- A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing.
+- A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing, and
+  `find_standard` finds its name.
 - A *run* is one method with one random seed.
 - `eval_split` names the test set: "imbalanced" as given, or "balanced" to equal group sizes.
 - A *score* is an uncertainty score. The simplest is "sr" (softmax response), 1 − the top
@@ -14,7 +17,10 @@ This file uses these terms:
 - A `Note` is a warning for the report. It has a `kind`, and names the setup, method and test set
   that it is about, where they apply.
 - `Draws` are a metric's bootstrap replicates over the test rows. Each replicate has a `low` and a
-  `high` value, and `Draws.interval` is the 95% percentile interval from the one to the other.
+  `high` value, which differ where resampling alone would be too sure, as with few errors.
+  Subtracting `Draws` pairs their replicates, and `Draws.interval` is the 95% percentile interval
+  from the one to the other.
+- `Json` is a dict with string keys. Here it holds the columns of one row.
 """
 
 from collections.abc import Iterable, Iterator
@@ -64,7 +70,8 @@ FRAME_COLUMNS = {
     "usual": ["setup", "label", "group"],
     # The size of each out-of-distribution data set.
     "ood_sets": ["setup", "ood_set", "rows"],
-    # The validation results of each grid point in a hyperparameter search.
+    # The validation results of each grid point in a hyperparameter search. `part` is the step of
+    # the search, "training" or "options", and `state` is "ok" if the point's run is usable.
     "search": [*METHOD_COLUMNS, "part", "point", "state", "accuracy", "fairness", "chosen"],
     # The test results of each grid point.
     "sweep": [*RUN_COLUMNS, "point", "score", "metric", "value", "flagged"],
@@ -109,8 +116,8 @@ class Results:
     def load(cls, folders: Iterable[Path]) -> "Results":
         """Read and combine the results in these jobs' output folders, each folder once.
 
-        A job's record lists the frames that it wrote, and its `lineage` summarises the job and all
-        those that it depends on.
+        `record_of` reads a job's record. That lists the `frames` that it wrote, and its `lineage`
+        maps the id of the job, and of each one that it depends on, to a `JobSummary`.
         """
         frames_by_name: dict[str, list[pd.DataFrame]] = {}
         jobs: dict[str, JobSummary] = {}
@@ -150,7 +157,8 @@ class Results:
     def notes_on(self, setup: str, eval_split: str | None, kinds: Iterable[Kind]) -> list[Note]:
         """Return a setup's warnings of these kinds that apply to a test set, or with None to any.
 
-        A warning that names no test set applies to all of them.
+        A `Kind` is a string that says what a warning is about, such as "diverged". A warning that
+        names no test set applies to all of them.
         """
         notes = [note for note in self.notes if note.kind in kinds and note.setup == setup]
         if eval_split is None:
@@ -158,9 +166,10 @@ class Results:
         return [note for note in notes if note.eval_split in (None, eval_split)]
 
     def flagged(self, setup: str, eval_split: str) -> set[str]:
-        """Return the methods with an unsound run, whose numbers should not be trusted.
+        """Return the methods that a warning flags as having an unsound run on this test set.
 
         A run is unsound if its training diverged, or if it predicts one class for nearly all rows.
+        `UNSOUND` has those two kinds of warning. Such a method's numbers should not be trusted.
         """
         notes = self.notes_on(setup, eval_split, UNSOUND)
         return {note.debiasing for note in notes if note.debiasing}
@@ -169,8 +178,9 @@ class Results:
     def outranked(self) -> dict[str, str]:
         """A map from each setup that lost to another on the validation rows to the winning setup.
 
-        Setups compete only if they have the same rows and the user set them the same goals, such
-        as a limit on the error rate.
+        Setups compete only if they have the same rows and the user set them the same goals, such as
+        a limit on the error rate. The frame "outranked" has each loser as `setup`, and its winner
+        as `by`.
         """
         losers = self["outranked"]
         return dict(zip(losers["setup"], losers["by"], strict=True))
@@ -180,6 +190,8 @@ class Results:
 
         The new rows hold each method's mean over seeds, its difference from Standard, each score's
         difference from "sr", and the baseline's metrics under names such as "baseline_accuracy".
+        The baseline is an ordinary classifier with no debiasing. The frame "draws" has the
+        bootstrap replicates from which the new rows' intervals come.
         """
         frames = {name: frame for name, frame in self.frames.items() if name != "draws"}
         draws = self["draws"]
@@ -231,7 +243,11 @@ class _BootstrapEstimate:
         return _BootstrapEstimate(value=self.value - other.value, draws=self.draws - other.draws)
 
     def to_columns(self, comparisons: int = 1) -> Json:
-        """Return the value and its 95% interval, Bonferroni-corrected for so many comparisons."""
+        """Return the value and its 95% interval, with a Bonferroni correction.
+
+        `comparisons` is the number of intervals that are to hold together, so 1 means no
+        correction.
+        """
         low, high = self.draws.interval(comparisons)
         return {"value": self.value, "low": low, "high": high}
 
@@ -242,9 +258,10 @@ def _summarise_methods(draws: pd.DataFrame) -> Iterator[Json]:
     The metric's name gets the suffix "_mean", "_vs_standard" or "_vs_standard_joint". The last has
     an interval that holds for all methods together, by Bonferroni's correction.
 
-    This is a paired bootstrap: runs on the same test rows resampled them identically, so their
-    replicates can be averaged and subtracted. Runs on different test rows are never combined. The
-    intervals cover the sampling of test rows, and not the variation between seeds.
+    `draws` is the frame of that name, whose column `rows` is a hash of the test rows. This is a
+    paired bootstrap: runs on the same test rows resampled them identically, so their replicates can
+    be averaged and subtracted. Runs on different test rows are never combined. The intervals cover
+    the sampling of test rows, and not the variation between seeds.
     """
     standard = find_standard(list(draws["debiasing"].unique()), default="")
     key_columns = ["setup", "eval_split", "metric", "score", "attribute"]
@@ -270,7 +287,8 @@ def _compare_scores_with_sr(draws: pd.DataFrame) -> Iterator[Json]:
     """Yield rows for "metrics" with each score's mean "rc_auc" minus that of "sr", by method.
 
     The interval is from a paired bootstrap, so a method is skipped unless all its runs have the
-    same test rows. It is also skipped if it lacks the score "sr".
+    same test rows, which the column `rows` identifies by a hash. It is also skipped if it lacks the
+    score "sr".
     """
     for key_values, runs in select(draws, metric="rc_auc").groupby(METHOD_COLUMNS, sort=False):
         keys = dict(zip(METHOD_COLUMNS, key_values, strict=True))

@@ -6,7 +6,9 @@ to a folder of its own. A job's *key* is a hash of its settings and inputs, whic
 in the cache. `Tags` name the data set and model, debiasing method and seed that a job is for. An
 *evaluation split* is a version of the held-out rows, "imbalanced" or "balanced" between groups.
 
-These records are stored as JSON, so their fields must keep their names.
+A `Note` is a warning for the report, and `Json` is a dict that can be stored as JSON. `read_record`
+reads a JSON file as an instance of a dataclass. These records are stored as JSON, so their fields
+must keep their names.
 """
 
 from dataclasses import dataclass, field
@@ -20,7 +22,7 @@ SECONDS_PER_HOUR = 3600
 
 @dataclass(frozen=True)
 class StudyInfo:
-    """The facts about a whole study or audit, which open its `provenance.json`.
+    """The facts about a whole study or audit, which go in its output file `provenance.json`.
 
     Attributes:
         fairsure: The version of this package.
@@ -52,7 +54,10 @@ class StudyInfo:
 
     @property
     def stand_in(self) -> bool:
-        """Whether the data was generated, so that the results say nothing about real people."""
+        """Whether synthetic data stands in for the real data, as the config's "stand_in" says.
+
+        The results then say nothing about real people.
+        """
         return self.config["stand_in"]
 
 
@@ -97,7 +102,8 @@ class JobSummary(Tags):
         earlier_seconds: The time that it had spent before it was interrupted and resumed.
         dials: By evaluation split, how strongly the debiasing method `joint` reweights its
             predictions toward equal groups, from 0 to 1.
-        picked: By evaluation split, the options chosen on validation for a refitted last layer.
+        picked: By evaluation split, the hyperparameters that the validation rows chose for a method
+            that fits the network's last layer anew after training.
     """
 
     stage: str
@@ -131,7 +137,7 @@ class JobRecord:
     tags: Tags
     settings: Json
     frames: list[str]  # the names of the data frames of results that it wrote
-    generated_data: bool
+    generated_data: bool  # whether the data was synthetic
     lineage: dict[str, JobSummary]  # this job and all that it depends on, by id
 
 

@@ -6,9 +6,13 @@ This file uses these terms:
 
 - A *score* is an uncertainty score: one number per row, higher when the model is less certain.
 - An *attribute* is one way to divide the rows into groups, such as sex. `Attribute.groups` has the
-  groups' names, and `Attribute.cells` has each row's class code (`labels`) and group code.
-- A *cell* is the rows of one class in one group. A *large* group or cell has enough rows to be
-  compared. A *unit* is a set of rows that are not independent, such as one patient's.
+  groups' names, and `Attribute.cells` has each row's class code (`labels`) and group code
+  (`groups`). `groups_with_rows` has the codes of the groups that are not empty. `attributes_of`
+  gives each `Attribute` of some rows.
+- A *cell* is the rows of one class in one group. A *large* group or cell has enough rows for its
+  rates to be compared with other groups'. `Attribute.rates` gives the share of each large cell's
+  rows that a mask marks, as classes × groups, and NaN for other cells. A *unit* is a set of rows
+  that are not independent, such as one patient's.
 - *Fairness* is 100 when each class has the same true-positive rate (TPR) in all groups, and falls
   as they differ. *DTO* is the distance to the optimum of 100% accuracy and fairness. *Skill* is
   balanced accuracy above chance.
@@ -16,7 +20,10 @@ This file uses these terms:
   certain rows are *reviewed* by a person. The *risk* is the error rate among the accepted rows.
 - *RC-AUC* is the area under the risk–coverage curve as a sum over rows, and *AURC* is its mean.
 - `Draws` are a metric's bootstrap replicates over the test rows, with a `low` and a `high` value
-  for each replicate.
+  for each replicate. A `DrawKey` names the metric, and the score or attribute, that they are for.
+
+`read_scores` gives each score's values by name, `read_predictions` each row's predicted class code,
+and `mark_errors` a mask of the wrong predictions. `frame_of` turns `MetricRows` into a data frame.
 """
 
 import hashlib
@@ -53,7 +60,7 @@ MAX_CELLS_FOR_REVIEW_COUNTS = 2000  # with more, the counts are not stored for e
 class Measures:
     """The settings that say which optional results to compute."""
 
-    extra_metrics: bool  # whether to add calibration, more gaps and more summaries of the risk
+    extra_metrics: bool  # adds calibration error, more gaps between groups, and more on the risk
     bootstrap: int  # the number of bootstrap replicates, or 0 for no bootstrap
     coverages: tuple[float, ...] = ()  # the fractions at which to repeat the metrics by cell
 
@@ -80,6 +87,7 @@ def measure(
     predictions = read_predictions(test_rows)
     is_error = mark_errors(test_rows)
     scores = read_scores(test_rows)
+    # This computes the confusion counts and rates of each group and cell.
     cell_metrics = CellMetrics(attributes=attributes, classes=classes, predictions=predictions)
 
     metrics = list(_measure_predictions(test_rows, attributes, measures.extra_metrics))
@@ -90,7 +98,7 @@ def measure(
 
     curve_frames = []
     for score, uncertainty in scores.items():
-        curve = abstention_curve(attributes, predictions, uncertainty)
+        curve = abstention_curve(attributes, predictions, uncertainty)  # results by coverage
         curve_frames.append(_build_curve_frame(curve, score, uncertainty))
         score_metrics = list(_measure_score(is_error, uncertainty, curve, measures.extra_metrics))
         for coverage in measures.coverages:
@@ -103,6 +111,7 @@ def measure(
         # With several attributes, `attribute_of` groups the rows by their combinations.
         frames["balance"] = _measure_toward_balance(attribute_of(test_rows), is_error, scores)
     if measures.bootstrap:
+        # `resample` runs the bootstrap.
         draws_by_key = resample(attributes, is_error, scores, measures.bootstrap, model_name)
         metrics = [_add_bootstrap_interval(rows, draws_by_key) for rows in metrics]
         frames["draws"] = _build_draws_frame(metrics, draws_by_key, attributes)
@@ -115,14 +124,15 @@ def _measure_predictions(
     """Yield the metrics that need no score, such as accuracy and fairness, in percent.
 
     The overall fairness and gaps between groups are those of the worst attribute. If there are
-    several attributes, each also gets its own. The extra metrics are two more gaps and the expected
-    calibration error.
+    several attributes, each also gets its own. The extra metrics are the gaps in equalised odds and
+    demographic parity, and the expected calibration error ("ece"). `Performance` holds the overall
+    accuracy, fairness and skill.
     """
     is_error = mark_errors(test_rows)
     is_correct = ~is_error
     predictions = read_predictions(test_rows)
     overall = Performance.of(attributes, predictions)
-    # This is the exact Clopper–Pearson interval, widened where rows share a unit.
+    # This is the accuracy's exact Clopper–Pearson interval, widened where rows share a unit.
     low, high = share_of_all(is_correct, attributes[0].units).interval()
     yield MetricRows("accuracy", overall.accuracy, low=float(low), high=float(high))
     yield MetricRows("fairness", overall.fairness)
@@ -150,7 +160,12 @@ def _measure_predictions(
 def _compute_gaps(
     attribute: Attribute, predictions: np.ndarray, is_correct: np.ndarray, extra_metrics: bool
 ) -> dict[str, float]:
-    """Return the largest gaps between an attribute's groups, in percentage points, by metric."""
+    """Return the largest gaps between an attribute's groups, in percentage points, by metric.
+
+    A gap is the highest group's rate minus the lowest group's, in the class where that is widest.
+    Only large groups count. "tpr_gap" compares the TPR, equalised odds the TPR and the
+    false-positive rate, and demographic parity how often the class is predicted.
+    """
     large_cell_tprs = attribute.rates(is_correct)
     gaps = {"tpr_gap": float(100 * largest_gap(large_cell_tprs))}
     if extra_metrics:
@@ -203,9 +218,11 @@ def _measure_score(
 
 
 def _build_curve_frame(curve: Curve, score: str, uncertainty: np.ndarray) -> pd.DataFrame:
-    """Turn a curve's dict of columns into a frame, adding the score's threshold at each coverage.
+    """Turn a score's results by coverage into a frame, adding its threshold at each coverage.
 
-    The column `unit` is the threshold's unit of measurement, in words.
+    A `Curve` is a dict of columns, whose "coverage" is in percent. The threshold is the highest
+    uncertainty that is accepted. The column `unit`, from `score_unit`, is its unit of measurement
+    in words, and has nothing to do with dependent rows.
     """
     thresholds = np.quantile(uncertainty, COVERAGES / 100, method="inverted_cdf")
     entry_thresholds = thresholds[curve["coverage"] - 1]  # COVERAGES are the percents 1 to 100
@@ -221,11 +238,16 @@ def _count_reviews(
     scores: dict[str, np.ndarray],
     is_ensemble: bool,
 ) -> pd.DataFrame:
-    """Count each cell's reviewed rows and remaining errors, with no review and under each score.
+    """Count each cell's reviewed rows and remaining errors, before and during review.
 
-    The counts with no review name no score. An ensemble has none of those, since all its results
-    carry its score's name. The counts under each score are at a series of thresholds, and are left
-    out if there are too many cells.
+    The first counts are with *no review*, where the model decides every row, and their column
+    `score` is empty. An ensemble of several seeds has none of those, since all its results carry
+    its score's name. The counts under each score are at a series of thresholds, and are left out if
+    there are more than about `MAX_CELLS_FOR_REVIEW_COUNTS` cells.
+
+    `Outcomes` holds each row's prediction, and with `along` the first threshold at which it is
+    reviewed. `review_thresholds` sends 0%, 5%, … 95% of the rows to review, and `review_counts`
+    returns a frame with a row for each cell.
     """
     without_review = review_counts(attributes, classes, Outcomes.of(predictions))
     frames = [] if is_ensemble else [without_review]
@@ -241,7 +263,8 @@ def _measure_toward_balance(
 ) -> pd.DataFrame:
     """Return the accuracy, in percent, and each score's AURC as the groups are reweighted.
 
-    At each of `BALANCE_PERCENTS`, a row's weight lies that far between 1 and its balancing weight.
+    At each of `BALANCE_PERCENTS`, a row's weight lies that far between 1 and its balancing weight,
+    under which a class's large cells weigh alike. `weighted_aurc` gives the AURC at each such step.
     The total weight is the same all the way, so the accuracy is linear between the two ends. The
     frame is empty if no cell is large.
     """
@@ -284,8 +307,8 @@ def _compute_balancing_weights(attribute: Attribute) -> np.ndarray:
 def _find_draws(rows: MetricRows, draws_by_key: dict[DrawKey, Draws]) -> Draws | None:
     """Return a metric's bootstrap replicates, or None if the bootstrap does not cover it.
 
-    Only RC-AUC and AURC are looked up by score. The other metrics do not depend on one, although an
-    ensemble's carry a score's name.
+    Only RC-AUC and AURC are looked up by score. The other metrics do not depend on one, although
+    those of an ensemble of seeds are stored with a score's name.
     """
     score = rows.score if rows.metric in ("rc_auc", "aurc") else None
     return draws_by_key.get(DrawKey(metric=rows.metric, score=score, attribute=rows.attribute))
@@ -308,8 +331,9 @@ def _build_draws_frame(
 ) -> pd.DataFrame:
     """Return a frame with the value and the replicates of each bootstrapped metric.
 
-    The column `rows` identifies the test set by a hash of every row's cell. Two models' replicates
-    can be paired only if they are from the same test rows, and the hash lets a reader check that.
+    The column `rows` identifies the test set by a hash of every row's cell number (`cells.index`).
+    Two models' replicates can be paired only if they are from the same test rows, and the hash lets
+    later code check that.
     """
     cell_numbers = np.array([attribute.cells.index for attribute in attributes])
     test_set_hash = hashlib.sha256(cell_numbers.tobytes()).hexdigest()[:16]

@@ -3,6 +3,10 @@
 A row is *reviewed* when its uncertainty is above a threshold: a person decides it, and it counts as
 right. It is *missed* when it is decided automatically and wrongly. An *attribute* is one way to
 divide the rows into groups, such as sex, and a *cell* is the rows of one class in one group.
+
+An `Attribute` has its groups' names (`groups`), each row's true class code (`cells.labels`), each
+cell's number of rows (`cells.sizes`), and whether that is enough for it to be compared
+(`is_large_cell`). The last two are classes × groups.
 """
 
 from collections.abc import Sequence
@@ -45,6 +49,9 @@ def review_counts(
     """Return a frame of `_ReviewCounts`: first for all rows, then for each cell that has rows.
 
     `outcomes` holds each row's prediction, and the first threshold at which it is reviewed.
+    `CellCounts.of` counts each cell's `reviewed` and `missed` rows from that. `share_by_cell` gives
+    each cell's error rate with its design effect, which allows for rows that are not independent,
+    such as one patient's.
     """
     # Each has arrays of thresholds × classes × groups, and each covers all rows.
     counts_by_attribute = [CellCounts.of(attribute.cells, outcomes) for attribute in attributes]

@@ -10,8 +10,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
-Names = str | np.ndarray | None
-Numbers = float | np.ndarray
+Names = str | np.ndarray | None  # one name, an array with a name for each row, or none
+Numbers = float | np.ndarray  # one number, or an array with a number for each row
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 A `Score` is an uncertainty score. It gives one number per row, which is higher when the model is
 less certain. Its `State` is the arrays that it learned when it was fitted. `Outputs` holds what a
-model computed on some rows, such as its `logits` (rows × classes). In the data frames, `label` (the
-true class) and `prediction` are categorical columns with the same categories.
+model computed on some rows, such as its `logits` (rows × classes) and its `predictions` (class
+indices). In the data frames, `label` (the true class) and `prediction` are categorical columns with
+the same categories. A `FairsureError` is shown to the user without a traceback.
 """
 
 import numpy as np
@@ -39,7 +40,8 @@ def apply_scores(
 def apply_score(score: Score, state: State, outputs: Outputs) -> np.ndarray:
     """Compute one fitted score, and check that it gave a finite number for each row.
 
-    The last bits of each value are rounded away, so that floating-point noise does not split a tie.
+    `drop_last_bits` rounds away the last bits of each value, so that floating-point noise does not
+    split a tie.
     """
     values = np.asarray(score.score(outputs, state), dtype=np.float64)
     if values.shape != (len(outputs.logits),) or not np.isfinite(values).all():
@@ -51,10 +53,11 @@ def apply_score(score: Score, state: State, outputs: Outputs) -> np.ndarray:
 
 
 def pool_seeds(seed_logits: list[np.ndarray]) -> Outputs:
-    """Return the outputs of an ensemble of models that were trained with different random seeds.
+    """Pool models that were trained with different seeds, and return this ensemble's outputs.
 
-    The ensemble's logits are the log of the members' mean probabilities. The members' own logits
-    are kept as `mc_logits`, the field for Monte Carlo samples, as rows × members × classes.
+    `seed_logits` has each member's logits. The ensemble's logits are the log of the members' mean
+    probabilities. The members' own logits are kept as `mc_logits`, the field for Monte Carlo
+    samples, as rows × members × classes.
     """
     member_logits = np.stack(seed_logits, axis=1)
     log_probabilities = log_softmax(member_logits).swapaxes(1, 2)  # with the members last
@@ -79,6 +82,10 @@ def mark_errors(rows: pd.DataFrame) -> np.ndarray:
 
 
 def is_collapsed(rows: pd.DataFrame) -> bool:
-    """Return whether the model predicts one class for nearly all rows although the labels vary."""
+    """Return whether the model has collapsed: it predicts one class for nearly all rows.
+
+    `has_collapsed` judges that against the labels. The predictions of other classes must be under
+    5% of the rows that truly have them.
+    """
     labels = rows["label"].cat.codes.to_numpy(np.int64)
     return has_collapsed(labels, read_predictions(rows))

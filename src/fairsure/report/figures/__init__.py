@@ -4,7 +4,11 @@ A `View` describes one figure: the name of the function that draws it (`draw`), 
 further keyword `options`, and its `files`. Views are stored, so each such function must keep its
 name, and that name must occur in only one module here. A *panel* is one test set (`eval_split`) of
 one *setup* (a data set with a model), and its `scope` lists the setup's debiasing methods. The
-`Legend` gives display names, and `notices` about the data, such as that it was generated.
+`Legend` gives display names, and `notices` about the data, such as that it is synthetic.
+
+`Results` holds data frames by name in `frames`. `results.where(name, column=value)` selects rows of
+one, where None matches a missing value, and a panel's `where` has the conditions for its own rows.
+The column `debiasing` names the method, and `score` the uncertainty score that a metric is for.
 
 Start with `write_figure` below, and then read `style.py` and `points.py`.
 """
@@ -51,8 +55,9 @@ class _LimitedView(NamedTuple):
 def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> None:
     """Draw a view's figure, and write it as PDF and PNG, with its caption in a text file.
 
-    The caption ends with the warnings that apply. A drawing function can add a sentence to it by
-    setting the figure's label.
+    The caption ends with the warnings that apply. Those are the panels' stored warnings, which
+    `caveats_across` lists, and any about methods that were left out or a missing font. A drawing
+    function can add a sentence to it by setting the figure's label.
     """
     view, results, limit_warnings = _limit_methods(view, results)
     caption_warnings = caveats_across(results, legend, view.panels) + limit_warnings
@@ -60,9 +65,9 @@ def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> 
     if caption_warnings:
         footer.append("See the caption's warnings.")
     *image_files, caption_file = view.files
-    draw = view.function_in(FIGURE_MODULES)
+    draw = view.function_in(FIGURE_MODULES)  # the function that `view.draw` names
     with (
-        matplotlib.rc_context(RC_PARAMS | find_font_params()),
+        matplotlib.rc_context(RC_PARAMS | find_font_params()),  # the look that all figures share
         warnings.catch_warnings(record=True) as drawing_warnings,
     ):
         warnings.filterwarnings("always", "Glyph .* missing")
@@ -91,8 +96,10 @@ def _save_image(figure: Figure, path: Path) -> None:
 def _limit_methods(view: View, results: Results) -> _LimitedView:
     """Cut a view and its results down to as many debiasing methods as a figure can show.
 
-    The method chosen for deployment and Standard (no debiasing) are always kept. The rest are those
-    with the lowest mean DTO, the distance to the optimum of 100% accuracy and fairness.
+    Two are always kept: the one that the pipeline chose for deployment, which `decision_of` reads,
+    and Standard, which is no debiasing. The rest are those with the lowest mean DTO, the distance
+    to the optimum of 100% accuracy and fairness. Fairness is 100 when each class has the same
+    true-positive rate in all groups of people.
     """
     first_panel = view.panels[0]
     scope = first_panel.scope

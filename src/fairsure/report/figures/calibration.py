@@ -1,10 +1,18 @@
 """Draw the reliability diagram, which plots a model's accuracy against its confidence.
 
 Each `Panel` is one test set (`eval_split`) of the same data set and model: "imbalanced" as given,
-or "balanced" to equal group sizes. The `Legend` gives display names. The data frame "calibration"
-of the results has a row for each debiasing method (`debiasing`), seed and `bin` of confidence. That
-row has the bin's number of `rows`, and their mean `confidence` and `accuracy` in percent. `scaled`
-says whether temperature scaling was applied.
+or "balanced" to equal group sizes. Its `scope.setup` names that data set and model. The `Legend`
+gives display names, and `method_titles` maps each of a panel's debiasing methods to its display
+name.
+
+`Results` holds data frames by name. `results.where(name, column=value)` selects rows of one, and
+`select` does the same for any data frame. The data frame "calibration" of the results has a row for
+each debiasing method (`debiasing`), seed and `bin` of confidence. That row has the bin's number of
+`rows`, and their mean `confidence` and `accuracy` in percent. `scaled` says whether temperature
+scaling was applied.
+
+A `Style` is a dict of matplotlib's keyword arguments for a line. `mark_if_empty` writes "No
+results" on axes that have no data.
 """
 
 import math
@@ -47,12 +55,12 @@ def reliability_diagram(results: Results, legend: Legend, panels: list[Panel]) -
     for axes, (method, title) in zip(figure.axes, titles.items(), strict=True):
         for panel, scaled in product(panels, (False, True)):
             bins = select(all_bins, debiasing=method, eval_split=panel.eval_split, scaled=scaled)
-            points = _pool_seeds(bins)
-            if points.empty:
+            pooled_bins = _pool_seeds(bins)
+            if pooled_bins.empty:
                 continue
             line_title, colour = TITLE_AND_COLOUR_BY_SCALED[scaled]
             style: Style = {"color": colour} | TEST_SET_STYLES[panel.eval_split]
-            axes.plot(points["confidence"], points["accuracy"], linewidth=1.1, **style)
+            axes.plot(pooled_bins["confidence"], pooled_bins["accuracy"], linewidth=1.1, **style)
             legend_styles[f"{line_title}, {legend.test_set(panel.eval_split)}"] = style
         mark_if_empty(axes)
         axes.set_title(title, wrap=True)
@@ -78,7 +86,7 @@ def _draw_diagonals(figure: Figure) -> None:
 def _pool_seeds(bins: pd.DataFrame) -> pd.DataFrame:
     """Return each bin's confidence and accuracy as means over seeds, weighted by their rows.
 
-    Bins with too few rows are left out.
+    A bin is left out if it averages fewer than `MIN_BIN_ROWS_PER_SEED` test rows per seed.
     """
     row_counts = bins.groupby("bin")["rows"].sum()
     weighted = bins[["confidence", "accuracy"]].mul(bins["rows"], axis=0)

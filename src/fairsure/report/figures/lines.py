@@ -2,12 +2,15 @@
 
 A `Panel` is one test set of one *setup* (a data set with a model). Its `where` selects its results,
 and its `scope` lists the setup's methods and its `main_score`, the uncertainty score to show. The
-`Legend` gives display names. `results.where(name, column=value)` selects rows of a named data
-frame, where None matches an empty column.
+`Legend` gives display names. `Results` holds data frames by name, and `results.where(name,
+column=value)` selects rows of one. `select` does the same for any data frame. In both, None matches
+a missing value. A test set (`eval_split`) is "imbalanced" as given, or "balanced" to equal group
+sizes.
 
-- A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing. A
-  *flagged* method has a run whose training diverged, or that predicts nearly only one class. Its
-  title in `method_titles` ends in a dagger.
+- A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing, and
+  `find_standard` finds its name in a list. A *run* is one method with one random seed. A *flagged*
+  method has a run whose training diverged, or that predicts nearly only one class. Its title in
+  `method_titles` ends in a dagger.
 - The *coverage* is the percent of rows that the model *accepts*, or decides. It *rejects* the least
   certain, and a person reviews those. The *risk* is the percent of errors among the accepted rows.
   *AURC* is the area under the curve of risk against coverage.
@@ -15,6 +18,12 @@ frame, where None matches an empty column.
 - The frame "curves" has a row for each method, seed, score, coverage and `group`, which is empty
   for all groups together. Its `fairness` counts the rejected rows as right, and its `accepted` is
   the percent of the group's rows that are accepted.
+- The frame "metrics" has a row for each method, seed and `metric`, with its `value`. Its `score`,
+  `group` and `attribute` (a way to group the rows, such as sex) are empty where they do not apply.
+
+A `Style` is a dict of matplotlib's keyword arguments for a line. `method_style` gives a method's
+colour and marker, and `palette_style` those with a given number. `mark_if_empty` writes "No
+results" on axes that have no data.
 """
 
 from typing import Literal
@@ -101,7 +110,8 @@ def _limit_y_axis(axes: Axes, curves: pd.DataFrame, metric: CurveMetric) -> None
     """Keep the y-axis to possible values, and let one far worse method run off it.
 
     Fairness cannot be above 100, and risk cannot be below 0. A method is far worse if the worst
-    point of its mean curve is an outlier among the methods' worst points.
+    point of its mean curve is an outlier among the methods' worst points. `range_without_outliers`
+    gives the limits of some values without such an outlier.
     """
     mean_curves = curves.groupby(["debiasing", "coverage"])[metric].mean().groupby("debiasing")
     if metric == "fairness":
@@ -140,8 +150,9 @@ def _plot_mean_and_band(
 def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Draw each method's AURC and accuracy as the test rows are reweighted toward equal groups.
 
-    The x-axis is the column `balance`. At 0 all rows weigh alike, and at 100 each class's groups
-    do. A ring marks the point from which a method's mean over seeds stays better than Standard's.
+    The frame "balance" has these results, and the x-axis is its column `balance`. At 0 all rows
+    weigh alike, and at 100 each class's groups do. A ring marks the point from which a method's
+    mean over seeds stays better than Standard's.
     """
     panel = panels[0]
     score = panel.scope.main_score
@@ -167,7 +178,7 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
                 continue
             difference = means[method] - means[standard]
             advantage = -difference if metric == "aurc" else difference
-            better_from = positive_from(advantage)
+            better_from = positive_from(advantage)  # the x from which it stays above 0, or None
             if better_from is not None:
                 y = means.loc[better_from, method]
                 draw_ring(axes, better_from, y, area=130, colour=style["color"])
@@ -185,8 +196,9 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
 def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Draw each group's acceptance rate and risk against the overall coverage.
 
-    One row of charts is for Standard, and one for the fairest other method. Of many groups, only
-    those with the highest error rates at full coverage are shown.
+    One row of charts is for Standard, and one for the fairest other method. Only groups with enough
+    rows to be compared are shown, and of those at most the `MAX_GROUPS` with the highest error
+    rates at full coverage.
     """
     panel = panels[0]
     score = panel.scope.main_score
@@ -221,8 +233,9 @@ def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> F
 def _choose_standard_and_fairest(results: Results, panel: Panel) -> list[str]:
     """Return Standard, or else the first method, and then the fairest other method if there is one.
 
-    Flagged methods cannot be the fairest, nor can classifiers other than the neural network
-    (`learner_runs`), which differ from Standard by more than debiasing.
+    Flagged methods cannot be the fairest, nor can those in `learner_runs`. Those train another
+    classifier, such as boosted trees, in place of Standard's neural network, and so differ by more
+    than debiasing.
     """
     scope = panel.scope
     reference = find_standard(scope.methods, default=scope.methods[0])
@@ -239,7 +252,7 @@ def _select_large_group_curves(results: Results, panel: Panel) -> pd.DataFrame:
     """Select the main score's curves for the groups that have enough rows to be compared.
 
     Those are the groups whose metric "counted" is 1. A group is identified by its name and its
-    `attribute`, such as sex. In the result, `group` holds its display title.
+    `attribute`, such as sex. In the result, `group` holds its display name, from `group_titles`.
     """
     curves = results.where("curves", **panel.where, score=panel.scope.main_score)
     large_groups = results.where("metrics", **panel.where, metric="counted", value=1)

@@ -3,15 +3,25 @@
 A `Panel` is one test set of one *setup* (a data set with a model). Its `where` selects its results,
 and its `scope` lists the setup's methods, its number of seeds and its `main_score`, the uncertainty
 score to show. A test set (`eval_split`) is "imbalanced" as given, or "balanced" to equal group
-sizes. The `Legend` gives display names. `results.where(name, column=value)` selects rows of a named
-data frame, where None matches an empty column. The frame "metrics" has a row for each seed and
-measured value. Its `attribute` (a way to group the rows, such as sex) is empty for overall values.
+sizes. The `Legend` gives display names. `method_titles` maps each of a panel's methods to its
+display name.
+
+`Results` holds data frames by name, and `results.where(name, column=value)` selects rows of one.
+`select` does the same for any data frame. In both, None matches a missing value. The frame
+"metrics" has a row for each seed and measured value. Its `attribute` (a way to group the rows, such
+as sex) is empty for overall values, and its `score` for metrics that use no uncertainty score.
 
 - A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing.
 - *Fairness* is 100 when each class has the same true-positive rate in all groups of people.
-- *Review* means that a person decides the rows on which the model is least certain.
+- *Review* means that a person decides the rows on which the model is least certain. With *no
+  review*, the model's own prediction counts for every row.
 - *RC-AUC* is the area under the risk–coverage curve as a sum over rows, and *AURC* is its mean.
 - *OOD* means out of distribution.
+
+A `Style` is a dict of matplotlib's keyword arguments for a line. `method_style` gives a method's
+colour and marker, and `palette_style` those with a given number. `mark_if_empty` writes "No
+results" on axes that have no data. `range_without_outliers` gives axis limits that leave out at
+most one far value at each end.
 """
 
 import json
@@ -41,7 +51,11 @@ LOG_SCALE_RATIO = 5  # an axis is logarithmic if its largest value is over this 
 
 
 def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
-    """Draw each method's fairness against its RC-AUC and against its accuracy, a row per panel."""
+    """Draw the trade-off of each method's fairness against its RC-AUC and against its accuracy.
+
+    There is a row of two charts for each panel. `scope.bootstrap` says whether the metrics have
+    bootstrap intervals, which are the error bars if there is only one seed.
+    """
     figure, axes_grid = create_subplots(len(panels), 2)
     for panel, axes_row in zip(panels, axes_grid, strict=True):
         metrics = results.where("metrics", **panel.where, attribute=None)
@@ -120,6 +134,7 @@ def _scatter_methods(
             )
         else:
             style["markerfacecolor"] = "white"
+            # `number` formats a value with one decimal.
             title += f" (off scale: {number(x)}, {number(y)})"
         axes.plot(shown_x, shown_y, markersize=6, zorder=3, **style)
         _add_label(axes, title, shown_x, shown_y)
@@ -194,8 +209,9 @@ def across_setups(results: Results, legend: Legend, panels: list[Panel]) -> Figu
 def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Draw each method's Pareto front of fairness against RC-AUC over its grid of hyperparameters.
 
-    The frame "sweep" has the test results of every grid `point`, whose hyperparameters are given as
-    JSON. A point is left out if it is `flagged`: it diverged, or predicts nearly only one class.
+    A *sweep* measures every combination in the grid on the test rows. The frame "sweep" has the
+    results of each such grid `point`, whose hyperparameters are given as JSON. A point is left out
+    if it is `flagged`: it diverged, or predicts nearly only one class.
     """
     panel = panels[0]
     score = panel.scope.main_score
@@ -249,7 +265,8 @@ def _format_minor_log_tick(value: float, _position: int | None) -> str:
 def ood_difference(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Draw how much each method changes the ROC-AUC of OOD detection, compared with Standard.
 
-    There is a row of charts for each panel, and a column for each of the setup's main OOD scores.
+    There is a row of charts for each panel, and a column for each of `main_ood_scores`: the one or
+    two uncertainty scores whose detection of OOD rows the report shows.
     """
     scores = panels[0].scope.main_ood_scores
     figure, axes_grid = create_subplots(len(panels), len(scores), height=2.5)
@@ -267,8 +284,10 @@ def _plot_ood_changes(
 ) -> None:
     """Plot each method's OOD ROC-AUC minus Standard's, as mean ± standard deviation over seeds.
 
-    The differences are paired by seed, and each ROC-AUC is a mean over the OOD data sets. Only
-    methods that train the neural network are shown, as the others differ by more than debiasing.
+    The differences are paired by seed, and each ROC-AUC is a mean over the OOD data sets, which is
+    stored with no `ood_set`. Only `network_methods` are shown, which train the same neural network
+    as Standard. The others train another classifier, such as boosted trees, and so differ by more
+    than debiasing.
     """
     titles = method_titles(results, legend, panel)
     methods = [method for method in panel.scope.network_methods if method != "standard"]

@@ -1,19 +1,26 @@
 """Draw the figure of a study that was repeated with more and less skewed training data.
 
-The *skew* is the share of each class's training rows that belongs to its over-represented group. A
-*method* is a debiasing method, and *Standard* is no debiasing. *AURC* is the area under the
-risk–coverage curve, and a higher one means a less reliable model. A test set (`eval_split`) is
-"imbalanced" like the training rows, or "balanced" between the groups. Each `Panel` is one test set
-at one skew, and the `Legend` gives display names.
+The *skew* is the share of each class's training rows that belongs to its over-represented group of
+people, such as women among nurses. A *method* is a debiasing method, and *Standard* is no
+debiasing. *AURC* is the area under the risk–coverage curve, and a higher one means a less reliable
+model. A test set (`eval_split`) is "imbalanced" like the training rows, or "balanced" between the
+groups. Each `Panel` is one test set at one skew, and the `Legend` gives display names.
 
-`SkewResults` reads the results of all skews:
+`Results` holds the data frames of measured values, and `SkewResults` reads those of all skews:
 
-- `scope` lists the test sets, and in `network_methods` the methods that train the neural network.
-- `measures` lists the metrics to show, and `values` gives one of them for each seed.
+- `scope` lists the test sets, and in `network_methods` the methods that train the same neural
+  network as Standard. Its `compares_with_standard` says whether those include Standard and at least
+  one other, and its `bootstrap` whether bootstrap intervals were computed.
+- `measures` lists the metrics to show, and `values` gives one of them for each seed, in percent.
+  Each is a `SkewMetric`, with its stored name (`metric`) and its display `title`.
+- `method_title` gives a method's display name.
 - `points` maps each skew to its panel.
 - `costs_from` is the lowest skew from which on a method's AURC is significantly above Standard's,
   or None. That test needs a bootstrap.
 - `drawing` is a few sentences on how the rows were sampled.
+
+`method_style` gives a method's colour and marker, as matplotlib's keyword arguments.
+`mark_if_empty` writes "No results" on axes that have no data.
 """
 
 import numpy as np

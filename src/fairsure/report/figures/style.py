@@ -51,7 +51,10 @@ LEGEND_ROW_INCHES = 0.17
 
 
 def find_font_params() -> Any:
-    """Return matplotlib's setting to use DejaVu Sans, with any installed CJK fonts as fallbacks."""
+    """Return matplotlib's setting to use the font DejaVu Sans.
+
+    Any installed fonts for Chinese, Japanese and Korean (CJK) supply the letters that it lacks.
+    """
     installed = {font.name for font in fontManager.ttflist}
     return {"font.family": ["DejaVu Sans", *(name for name in CJK_FONTS if name in installed)]}
 
@@ -68,7 +71,7 @@ def create_subplots(
 
 def method_style(method: str, legend: Legend) -> Style:
     """Return a debiasing method's colour and marker, which are the same in every figure."""
-    palette_index = palette.place_of(method, legend)
+    palette_index = palette.place_of(method, legend)  # the method's number in the palette
     return palette_style(palette_index)
 
 
