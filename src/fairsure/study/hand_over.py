@@ -20,7 +20,8 @@ def hand_over(server_name: str) -> None:
 
     The server gets this process's arguments, working directory, environment and output streams. If
     the server cannot be reached or does not suit the job, this returns, and the caller does the
-    work itself. The server named "plain" is for jobs that do not use torch.
+    work itself. The server named "plain" is for jobs that do not use torch. The others are "torch"
+    and "text".
     """
     if SOCKET_FOLDER_VARIABLE not in os.environ:
         return

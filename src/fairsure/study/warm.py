@@ -4,6 +4,10 @@ Most jobs of the pipeline need less time for their work than for importing panda
 process that Snakemake starts for a job acts as a client (see `hand_over.py`). It sends its
 arguments, environment and output streams to a server over a Unix socket, and waits while a fork of
 that server runs the job.
+
+`PACKAGE` is the folder of fairsure's source code. `SOCKET_FOLDER_VARIABLE` names the environment
+variable that tells clients where the sockets are. `threads_allowed` reads how many threads
+Snakemake has given the job.
 """
 
 import gc

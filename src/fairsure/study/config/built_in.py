@@ -2,6 +2,10 @@
 
 A learner is a type of classifier. Users can add their own of all three in a plug-in, which is a
 Python file that the config names.
+
+`Method`, `Score` and `Learner` are the three base classes. They derive from `Registered`, which
+records each subclass under its `name`. `known` returns those subclasses by name, and `plugin_file`
+is the path of the plug-in that defines one, or None if it is built in.
 """
 
 from fairsure.common.registry import Registered

@@ -7,6 +7,12 @@ score is an uncertainty score, and a learner is a type of classifier. A grid lis
 hyperparameter search tries.
 
 Defaults are kept in flat dictionaries whose keys are dotted paths, such as "training.patience".
+
+`Json` is a dictionary of JSON values. `Setup` and `DataConfig` are the pydantic models of a setup's
+config and of its `data` section. `Method`, `Score` and `Learner` derive from `Registered`, whose
+`known` and `named` look up their subclasses by name. A subclass's *options* are its
+hyperparameters. A model of texts has a pretrained *encoder*, which is either fine-tuned, or frozen
+below an MLP. Each case has its own default grid of training settings.
 """
 
 import json
@@ -40,7 +46,8 @@ def load_origin(folder: Path, plugins: Iterable[Path] = ()) -> Origin:
     """Return the origin of the study in this folder, or that of a new study if there is none.
 
     `plugins` are the user's Python files with their own methods, scores or learners. They are
-    needed to read a study that an old release stored.
+    needed to read a study that an old release stored. A folder *holds* a study once any release has
+    run one in it.
     """
     if holds_a_study(folder):
         return stored_origin(folder, plugins)
@@ -115,7 +122,11 @@ def keep_original_defaults(setup_settings: Json, original_defaults: Json) -> lis
 
 
 def _applicable_defaults(defaults: Json, explicit_settings: Json) -> Json:
-    """Select the defaults that matter to a setup with these settings. All are by dotted path."""
+    """Select the defaults that matter to a setup with these settings. All are by dotted path.
+
+    `explicit_settings` are those that the config sets. If they fine-tune the text encoder, the
+    defaults for fine-tuning replace the general ones.
+    """
     general = {
         path: value for path, value in defaults.items() if not path.startswith(FINE_TUNING_PREFIX)
     }

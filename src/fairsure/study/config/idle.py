@@ -8,6 +8,10 @@ all setups, or under "setups.<name>", for one. OOD stands for out-of-distributio
 
 `data.source` is "file" for the user's own files, "demo" for generated rows, and otherwise names a
 data set of the research paper that fairsure reproduces.
+
+`Study`, `Setup` and `DataConfig` hold the checked config of a study, of a setup and of a setup's
+`data` section. In the last, `paths` has the user's labelled files, `ood` their files of OOD rows,
+and `ood_sources` names the paper's data sets that serve as OOD rows.
 """
 
 from collections.abc import Iterator
@@ -65,6 +69,7 @@ def _idle_reasons(setup: Setup) -> dict[str, str]:
     """
     reasons = _idle_reading_keys(setup.data)
     if not setup.data.has_ood:
+        # This key lists the uncertainty scores to compute on OOD rows.
         reasons["ood_scores"] = "there are no OOD rows"
     return reasons | _idle_splitting_keys(setup)
 
@@ -77,13 +82,16 @@ def _idle_reading_keys(data: DataConfig) -> dict[str, str]:
         # This key sets how closely the demo's generated labels are tied to the groups.
         reasons["data.skew"] = SKEW_IS_FOR_DEMO
     if data.source != "file":
-        column_keys = ["split", "cut", "missing", "categorical"]  # they describe a user's columns
+        # These name the column with each row's split, a threshold that makes a numeric label
+        # binary, the words for a missing value, and the numeric columns that hold categories.
+        column_keys = ["split", "cut", "missing", "categorical"]
         if not files:
             column_keys.append("decimal")  # the decimal separator also applies to OOD files
         for key in column_keys:
             reasons[f"data.{key}"] = f"the source {data.source} has its own columns"
-    elif data.needs_encoder:
+    elif data.needs_encoder:  # the input is text, which a pretrained encoder turns into vectors
         # A model of texts has no feature columns, so only the label can be declared categorical.
+        # `normalise_name` makes the comparison ignore case and surrounding spaces.
         declared = set(map(normalise_name, data.categorical))
         if declared != {normalise_name(data.label)}:
             reasons["data.categorical"] = "the model reads a text, and no features"
@@ -106,11 +114,14 @@ def _idle_splitting_keys(setup: Setup) -> dict[str, str]:
     if not data.time and "calibration_share" not in setup.model_fields_set:
         return {}
     reasons = {}
+    # These are the splits that the user gave, as separate files or in a column. `column_settings`
+    # picks out the keys that say how to read the files.
     splits_in_files = given_splits(data.paths, column_settings(data))
     if "calibration" in splits_in_files:
         reasons["calibration_share"] = "the calibration rows are given"
     # Goals, such as a limit on the error rate, need a calibration set on which to be tested.
     draws_calibration_rows = bool(setup.goals) and "calibration" not in splits_in_files
+    # Some debiasing methods set validation rows aside for their own use.
     holds_out_rows = setup.holds_out_validation_rows or draws_calibration_rows
     if splits_in_files >= {"validation", "test"} and not holds_out_rows:
         reasons["data.time"] = "the splits are given, so no rows are held out by their time"

@@ -4,6 +4,10 @@ A study is one run of the pipeline, and a setup is one data set with one model i
 one dictionary of settings, and later layers override earlier ones. The user's settings are the last
 layer. Before them comes the shipped study that their key `base` names, which may have a `base` of
 its own. Settings that name neither a base nor any data build on the demo, which is `config.yaml`.
+
+A shipped study is a YAML file that comes with fairsure, and the demo is a study of generated data.
+`Study` and `Setup` are the pydantic models that later check the settings of the whole study and of
+one setup.
 """
 
 from copy import deepcopy
@@ -63,6 +67,7 @@ def stack_layers(user_settings: Raw, demo_overrides: Raw) -> list[Raw]:
 
 
 def _read_yaml(path: Path) -> Raw:
+    """Read a YAML config file as a dictionary of unchecked settings."""
     return yaml.safe_load(path.read_bytes())
 
 
@@ -104,7 +109,7 @@ def _keys_for(model: type[Study] | type[Setup], layer: Raw) -> Raw:
 def results_folder(user_settings: Raw) -> Path:
     """Return the folder for a study's results, without checking its settings.
 
-    It is the key `out` if that is set, and otherwise follows from the key `name`.
+    It is the key `out` if that is set, and otherwise "results/<name>", from the key `name`.
     """
     merged = reduce(merge, stack_layers(user_settings, {}))
     folder_keys = {key: str(merged[key]) for key in ("name", "out") if merged.get(key) is not None}

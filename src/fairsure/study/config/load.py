@@ -7,6 +7,13 @@ the neural network, such as gradient-boosted trees. Users can add their own of a
 
 A study's *origin* is a record, in its results folder, of the defaults and the built-in methods,
 scores and learners of the release that began it. It keeps an upgrade from changing the study.
+
+`Study` and `Setup` are the pydantic models of the config. `Method`, `Score` and `Learner` are base
+classes, whose `known` and `named` look up their subclasses by name. `FeatureLearner` is the base of
+the learners other than the network. A class's *options* are its hyperparameters, and
+`resolve_options` and `resolve_training` check overrides and fill in the defaults. `Tags` say which
+setup a warning is about, and their `note` makes the warning from a category and a text. The *demo*
+is the study of generated data that comes with fairsure.
 """
 
 from pathlib import Path
@@ -42,7 +49,8 @@ from fairsure.uncertainty.base import Score
 __all__ = ["Raw", "json_schema", "load_study", "merge", "names_data"]
 
 GENERATED_PREFIX = "generated_"  # it starts the name of every setup whose data is not real
-# A saved model's folder has files of these names, beside the one named after its learner.
+# A saved model's folder has files of these names, beside the one named after its learner. They hold
+# its uncertainty score, its out-of-distribution check and its text encoder.
 RESERVED_FILE_NAMES = {"score", "gate", "encoder"}
 
 
@@ -81,7 +89,10 @@ def _merge_and_upgrade(user_settings: Raw, origin: Origin) -> Raw:
     """Merge the user's settings with the config files that they build on, in today's format.
 
     Settings that were written for an earlier release lose the keys that no longer exist, and get
-    the present names of the built-in data sets.
+    the present names of the built-in data sets. The config files are called layers, and later ones
+    override earlier ones. `origin.jobs` lists the cached jobs of such a release, `origin.demo` the
+    settings in which its demo differed, and `origin.sources` the data sets that have been renamed
+    since.
     """
     has_jobs_of_earlier_release = bool(origin.jobs)
     upgraded = upgrade_config(user_settings, is_stored=has_jobs_of_earlier_release)
@@ -103,6 +114,7 @@ def _resolve_setups(study: Study, kept_default_messages: list[list[str]]) -> dic
         requested_methods = setup.methods if "methods" in setup.model_fields_set else None
         _resolve_methods_and_scores(setup, newer_than_study)
         _check_hyperparameters(setup)
+        # Methods that need a sensitive attribute, such as sex, go if no training row has one.
         left_out_messages = drop_methods_needing_groups(setup, requested_methods)
         _resolve_learners(setup, newer_than_study)
         if study.stand_in or setup.data.source == "demo":
@@ -115,10 +127,9 @@ def _resolve_setups(study: Study, kept_default_messages: list[list[str]]) -> dic
 
 
 def _resolve_methods_and_scores(setup: Setup, newer_than_study: set[str]) -> None:
-    """Expand "all", refuse unknown names, and put a setup's methods and scores in their usual
-    order.
+    """Expand "all", refuse unknown names, and sort a setup's methods and scores as tables do.
 
-    "all" leaves out the built-in ones that were released after the study began.
+    "all" leaves out `newer_than_study`, the built-in ones released after the study began.
     """
     known_methods = Method.known()
     known_scores = Score.known()
@@ -133,6 +144,7 @@ def _resolve_methods_and_scores(setup: Setup, newer_than_study: set[str]) -> Non
     refuse_unknown_names("score", [*setup.scores, *(setup.ood_scores or [])], known_scores)
     setup.methods = [name for name in known_methods if name in setup.methods]
     setup.scores = [name for name in known_scores if name in setup.scores]
+    # A score that is `across_seeds` combines models that were trained with different seeds.
     if all(known_scores[name].across_seeds for name in setup.scores):
         raise FairsureError(
             "Every score in scores needs an ensemble of several seeds. Add one that a single "
@@ -168,7 +180,8 @@ def _resolve_learners(setup: Setup, newer_than_study: set[str]) -> None:
     is false, which means that the user wants no simple classifier to compare with.
     """
     scores = (Score.named(name)(**options) for name, options in options_by_score(setup).items())
-    # A learner needs features that stay fixed, and a score that its outputs are enough to compute.
+    # A learner needs inputs that training does not change, so the text encoder must not be
+    # fine-tuned. It must also *feed* a score, that is, supply all the outputs that the score reads.
     learners_can_run = not setup.model.fine_tune and any(map(FeatureLearner.feeds, scores))
     if setup.learners == ["auto"]:
         default = "trees" if setup.data.features else "logistic"
@@ -194,7 +207,8 @@ def _resolve_learners(setup: Setup, newer_than_study: set[str]) -> None:
 def _check_keys_have_effect(user_settings: Raw, study: Study) -> None:
     """Refuse idle keys, which are those that the user set but that have no effect on the data.
 
-    A config or study from a release that still accepted such keys only gets warnings.
+    A config or study from a release that still accepted such keys only gets warnings. They are
+    filed as "kept_default", with the other warnings about what it keeps from that release.
     """
     messages = list(describe_idle_keys(user_settings, study))
     if messages and not predates_idle_keys(user_settings, study.origin):
@@ -206,7 +220,8 @@ def _refuse_name_clashes(setups: dict[str, Setup]) -> None:
     """Refuse a setup that has the name of a resampled copy of another.
 
     A setup with the key `skews` is repeated for each skew, which is the share of each class that
-    one group has after resampling. Each copy gets a name such as "main_skew_90".
+    one group has after resampling. Each copy gets a name such as "main_skew_90". `setup.points`
+    lists those names.
     """
     for name, setup in setups.items():
         for copy_name in setup.points(name):

@@ -1,4 +1,10 @@
-"""Words the mistakes in a user's config as errors that name the key and suggest a valid one."""
+"""Words the mistakes in a user's config as errors that name the key and suggest a valid one.
+
+The config is checked by pydantic models. Its section "setups" has the settings for each pair of a
+data set and a classifier, by name, and a config with no such section gets one called "main".
+`unknown_name_message` says that a name is unknown, suggests the nearest valid one, and lists the
+valid ones.
+"""
 
 import typing
 from collections.abc import Iterable

@@ -3,6 +3,9 @@
 Training settings, such as the learning rate, belong to the training loop. *Options* belong to one
 debiasing method, uncertainty score or learner (a type of classifier). Each of those is a subclass
 of `Registered`, and a dataclass whose fields are its options. `Raw` is a dictionary of settings.
+
+`TrainingConfig` is the pydantic model of the training settings. `merge` overrides one dictionary by
+another, at every depth. `explain_validation_error` words pydantic's error for the user.
 """
 
 import dataclasses
@@ -45,7 +48,9 @@ def resolve_options(registered: type[Registered], *overrides: Raw) -> Raw:
 def options_by_score(setup: Setup) -> dict[str, Raw]:
     """Return all the options of each uncertainty score in a setup, by the score's name.
 
-    A setup is the part of the config for one data set with one model.
+    A setup is the part of the config for one data set with one model. `setup.scores` names its
+    scores, and `setup.score_options` has the user's overrides for each. `Score.named` looks up a
+    score's class.
     """
     return {
         name: resolve_options(Score.named(name), setup.score_options.get(name, {}))

@@ -11,6 +11,10 @@ Results are measured on up to two *evaluation splits*: "imbalanced" is the held-
 are, and "balanced" a subsample with equal groups in each class. A *skew* is the share of each class
 that one group has after resampling. OOD stands for out-of-distribution, and "the paper" is the
 research paper that fairsure reproduces.
+
+A *group* is the rows that share a value of a sensitive attribute, such as sex. The *demo* is a
+built-in source of generated texts. An *encoder* is a pretrained model that turns texts into
+vectors. `Method.named` looks up a method's class by its name.
 """
 
 from dataclasses import replace
@@ -40,8 +44,15 @@ from fairsure.store.files import FORMAT_VERSION
 from fairsure.store.origin import Origin
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # the default text encoder
-# These are the default methods and scores, which `docs/methods.md` describes.
+# The default methods are: no debiasing, balanced training for equal opportunity, adversarial
+# training with one discriminator and with several diverse ones, FairBatch, a penalty on the
+# difference between groups' losses, balanced training over joint classes and groups, iterative
+# nullspace projection, and a model that predicts class and group jointly.
 METHODS = ["standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "btj", "inlp", "joint"]
+# The default scores are: softmax response, three from Monte Carlo dropout (sampled maximum
+# probability, probability variance, and Bayesian active learning by disagreement), Mahalanobis
+# distance, deep deterministic uncertainty, the DeepFool attack's distance, hybrid uncertainty
+# quantification, and one from the class probabilities before any reweighting.
 SCORES = ["sr", "smp", "pv", "bald", "md", "ddu", "deepfool", "huq", "posterior"]
 
 
@@ -57,8 +68,10 @@ Coverage = Annotated[float, Field(gt=0, le=1)]  # the share of rows that are dec
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 OverridesByName = dict[str, dict[str, Any]]  # hyperparameters, by method, score or learner
 EvalSplit = Literal["imbalanced", "balanced"]
-# These are the names of the paper's data sets.
+# These are the names of the paper's data sets. First come the texts that serve as OOD rows.
 OodSource = Literal["imdb", "20newsgroups", "trec", "sst2", "wmt16"]
+# "bios" is biographies, and "bios_hub" their version on the Hugging Face Hub. "moji" is tweets, and
+# "deepmoji" the same task as feature vectors.
 Source = Literal["bios", "bios_hub", "moji", "deepmoji"] | OodSource
 
 
@@ -104,7 +117,11 @@ class DataConfig(Section):
     @field_validator("bands", mode="before")
     @classmethod
     def _parse_bands(cls, value: Any) -> Bands:
-        """Read `bands` from a dictionary, or from one or more strings such as "age=35,50"."""
+        """Read `bands` from a dictionary, or from one or more strings such as "age=35,50".
+
+        Bands cut a numeric column into groups, here at the ages 35 and 50. `bands_of` parses them
+        into `Bands`, which is a list of such cut points for each column.
+        """
         if isinstance(value, dict):
             return bands_of(value)
         return bands_of([str(item) for item in _as_list(value)])
@@ -129,6 +146,7 @@ class DataConfig(Section):
         if self.source != "file":
             if self.file or self.files or self.features or self.by or self.identities:
                 raise ValueError(f"source {self.source} takes no file, features, by or identities")
+            # `unit` names a column unless it is unset, "" or "none".
             if names_a_column(self.unit) or self.time or self.bands:
                 raise ValueError(f"source {self.source} takes no unit or time, nor bands")
             return self
@@ -148,6 +166,7 @@ class DataConfig(Section):
     def needs_encoder(self) -> bool:
         """Whether the model's input is text, which a pretrained encoder turns into vectors."""
         if self.paths:
+            # `input_kind` says whether the user's input columns are a text or features.
             return column_settings(self).input_kind.needs_encoder
         return self.source != "deepmoji"  # the only built-in source that consists of vectors
 
@@ -166,7 +185,7 @@ def column_settings(data: DataConfig) -> ColumnSettings:
     """Copy the keys that say how to read a file into the plain dataclass that the readers take.
 
     Its `unit` is "", which means that all rows are independent, if the user gave `unit: none` or
-    the source is built in.
+    the source is built in. `NO_UNIT` is the word "none".
     """
     columns = ColumnSettings(**data.model_dump(include=set(ColumnSettings.__dataclass_fields__)))
     if data.unit == NO_UNIT or data.source != "file":
@@ -274,15 +293,16 @@ class Setup(GoalKeys):
     baseline: bool = True  # whether to fit a simple classifier to compare with
     recommend: bool = True  # whether to choose a policy and save its model
     costs: dict[str, Annotated[float, Field(gt=0)]] = {}  # by class, the cost of an error on it
-    confidence: float = Field(
-        default=0.95, gt=0, lt=1
-    )  # with which the goals must be shown to hold
+    # This is the confidence level with which the goals must be shown to hold.
+    confidence: float = Field(default=0.95, gt=0, lt=1)
     infer_groups: bool = True  # whether the policy may use a row's predicted group
+    # This is the share of rows to hold out for testing the goals, if there are any.
     calibration_share: float = Field(default=0.4, gt=0, lt=1)
 
     @field_validator("methods", "scores", "learners", "seeds", "skews", "eval_splits", "coverages")
     @classmethod
     def _refuse_repeats(cls, values: list[Any] | None) -> list[Any] | None:
+        """Return a list of config values unchanged, or raise an error if one occurs twice."""
         if values and len(set(values)) < len(values):
             raise ValueError("a value is given twice")
         return values
@@ -296,6 +316,9 @@ class Setup(GoalKeys):
             self.training = TrainingConfig.model_validate(FINE_TUNING_DEFAULTS | explicit_training)
         if not self.data.needs_encoder and (self.model != ModelConfig() or self.data.ood_sources):
             raise ValueError("an encoder, fine_tune and ood_sources need text, not features")
+        # fairlib is an external debiasing library that can train the network in place of fairsure.
+        # It needs fixed features, which means inputs that training does not change, as fine-tuning
+        # an encoder would.
         if self.engine == "fairlib" and "methods" not in self.model_fields_set:
             # "joint" is the only default method that cannot run with fairlib.
             self.methods = [name for name in self.methods if name != "joint"]
@@ -319,14 +342,16 @@ class Setup(GoalKeys):
     def goals(self) -> Goals:
         """The goals' limits, `costs` and `confidence` as one record.
 
-        The record is false if there is neither a limit nor a cost.
+        The record is false if there is neither a limit nor a cost. `Goals.of` picks those keys out
+        of all the settings.
         """
         return Goals.of(**dict(self))
 
     def points(self, name: str) -> dict[str, float]:
-        """Return each of `skews` by the name of the copy of this setup that is resampled to it.
+        """Return the points of the sweep over `skews`: each skew, by the name of its setup.
 
-        `name` is this setup's. For "main" and the skew 0.9, the result is {"main_skew_90": 0.9}.
+        Each point is a copy of this setup, which is called `name`, with its rows resampled to one
+        skew. For "main" and the skew 0.9, the result is {"main_skew_90": 0.9}.
         """
         return {
             f"{name}_skew_{100 * skew:.10g}".replace(".", "_"): skew for skew in self.skews or []
@@ -336,7 +361,8 @@ class Setup(GoalKeys):
     def holds_out_validation_rows(self) -> bool:
         """Whether any method needs validation rows to be set aside for it alone.
 
-        Only a post-hoc method can, which is one that refits a trained network's last layer.
+        Only a post-hoc method can, which is one that refits a trained network's last layer. Its
+        `holds_out` names the split from which it takes rows for that refit.
         """
         return any(
             issubclass(method, PostHoc) and method.holds_out == "validation"
@@ -348,13 +374,14 @@ class Setup(GoalKeys):
         """The methods under which each of `learners` is fitted.
 
         They are "standard", always, and those of `methods` that need no network training loop.
+        `FeatureLearner`, the base class of the learners, says which those are.
         """
         supported = (name for name in self.methods if FeatureLearner.supports(Method.named(name)))
         return list(dict.fromkeys(["standard", *supported]))
 
     @property
     def main_split(self) -> str:
-        """The evaluation split on which a model is chosen."""
+        """The evaluation split whose held-out rows are used to choose among the models."""
         return "imbalanced" if "imbalanced" in self.eval_splits else "balanced"
 
 
@@ -390,19 +417,28 @@ class Study(Section):
 
     @property
     def origin(self) -> Origin:
-        """What the study keeps from the release that began it, such as that release's defaults."""
+        """The `Origin`: a record of the fairsure release with which the study was first run.
+
+        It holds that release's defaults and built-in classes, so that an upgrade changes no result.
+        """
         return self._origin
 
     def set_origin(self, origin: Origin) -> None:
-        """Attach what the study keeps from the release that began it. No config key sets this."""
+        """Attach the record of the defaults of the release that first ran the study.
+
+        It is read from the results folder, and no config key sets it.
+        """
         self._origin = origin
 
     @property
     def notes(self) -> list[Note]:
-        """Warnings that say where the study differs from what its settings seem to ask for."""
+        """Warnings that say where the study differs from what its settings seem to ask for.
+
+        Each `Note` has the text of one warning, and names the setup that it is about, if any.
+        """
         return self._notes
 
     @property
     def folder(self) -> Path:
-        """The folder that holds the study's results and its cache."""
+        """The folder that holds the study's results, and the cached outputs of its jobs."""
         return Path(self.out or f"results/{self.name}")

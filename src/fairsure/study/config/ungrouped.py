@@ -2,6 +2,11 @@
 
 A group is a value of a sensitive attribute, such as sex. A setup is the part of the config for one
 data set with one model.
+
+`Setup` holds that part, and `setup.data.paths` has the user's files by split. `column_settings`
+picks out the keys that say how to read them. `Method.named` looks up a method's class, whose
+`ignores_groups` says that it can train without group labels. `short_list` joins the first few names
+for a message.
 """
 
 from fairsure.common.errors import FairsureError, short_list

@@ -5,6 +5,10 @@ cache. The key does not cover the text of fairsure's source. It covers *revision
 numbers that developers raise when a change alters results. Each stage has one, and so does each
 built-in debiasing method, uncertainty score and learner (a type of classifier). A *plug-in*, which
 is a user's Python file with such classes of their own, is covered by its checksum.
+
+`Registered` is the base class of the methods, scores and learners. Its `plugin_file` is the path of
+the plug-in that defines a class, or None for one of the `built_in_classes`, which come with
+fairsure. The function `digest` gives a short hash of a JSON value.
 """
 
 from collections.abc import Iterable
@@ -58,8 +62,7 @@ class Code:
 
     stage: str
     parts: tuple[str, ...]  # the names of the built-in methods, scores, learners and data loaders
-    # The revisions of the stage, its parts and their built-in base classes. Those of 1 are left
-    # out.
+    # The revisions of the stage, its parts and their built-in base classes, except those of 1.
     revisions: dict[str, int]
     plugins: dict[str, str]  # the checksum of each plug-in, by its path
 
@@ -92,7 +95,10 @@ class Code:
 
     @property
     def label(self) -> str:
-        """A name for this code that is the same in every version, such as "train standard"."""
+        """A name for this code that is the same in every version.
+
+        It is the stage's name, then those of its `parts` and its plug-in files, joined by spaces.
+        """
         return " ".join([self.stage, *self.parts, *(Path(file).name for file in self.plugins)])
 
     def load(self) -> bool:

@@ -12,6 +12,20 @@ a user's files enter the settings as checksums. The jobs here are, in order:
 
 Labelled rows and out-of-distribution (OOD) rows have separate jobs. `data.source` is "file" for the
 user's own files, "demo" for generated rows, and otherwise the name of a built-in data set.
+
+A `Job` is one step of the pipeline. `graph.add` takes its stage (its type), name and settings, and
+returns the job, which is the existing one if it was added before. Its `inputs` are the earlier jobs
+that it reads, by the name under which it reads them. Its `Tags` name its setup, and its `size`, a
+`JobSize`, has the facts from which its memory and time are estimated. `Prepare`, `Encode`,
+`Resample` and the like are the stages' settings.
+
+`Study`, `Setup`, `DataConfig` and `ModelConfig` are the checked config of a study, a setup, its
+data and its text encoder. `data.paths` has the user's labelled files by split, and `data.ood` their
+OOD files by name. `data.ood_sources` names built-in data sets that serve as OOD rows.
+`data.needs_encoder` says that the input is text. A *group* is the rows that share a value of a
+sensitive attribute, such as sex, and `data.min_group` is the fewest rows that one needs in order to
+be compared. `column_settings` gives the keys that say which columns hold what, with methods that
+open a file as a `Sheet` (a table) and check it. `MINILM` names the default encoder.
 """
 
 import re
@@ -54,6 +68,8 @@ PINNED_ENCODER_COMMITS = {
 }
 # These are the tiny encoders that "generate" writes: each one's folder, by its name in a config.
 MADE_UP_ENCODERS = {"made-up:bert": "bert", "made-up:roberta": "roberta"}
+# "bios" and "bios_hub" are two versions of a set of biographies. "moji" is tweets, and "deepmoji"
+# the same task as feature vectors.
 MEGABYTES_BY_SOURCE = {"demo": 1, "bios": 30, "bios_hub": 30, "moji": 10, "deepmoji": 1100}
 BUILT_IN_OOD_MEGABYTES = 40
 COMPRESSED_SUFFIXES = {".parquet", ".gz", ".xlsx"}
@@ -159,8 +175,10 @@ class _RowPlanner:
             # Calibration rows only serve to test goals, such as a limit on the error rate.
             calibration_share=setup.calibration_share if setup.goals else 0.0,
             min_group=data.min_group,
-            # Only the demo reads this. Other data gets the default, which stays out of the key.
+            # This is how closely the demo's generated labels are tied to the groups. Other data
+            # gets the default, which stays out of the key.
             skew=data.skew if data.source == "demo" else "mild",
+            # This sets validation rows aside for a debiasing method that refits the last layer.
             reweighting=setup.holds_out_validation_rows,
         )
         downloads = []
@@ -213,7 +231,7 @@ class _RowPlanner:
         if self.setup.data.source == "demo":
             data_loaders.append("demo")
         if downloads:
-            data_loaders.append("datasets")
+            data_loaders.append("datasets")  # the code that splits the built-in data sets
         return self.graph.add(
             "prepare",
             job_name,
@@ -262,7 +280,10 @@ def _checksum_once(path: Path) -> str:
 
 
 def _describe_text_model(model: ModelConfig, local_folder: Path | None) -> TextModel:
-    """Return how the encoder is to read texts. `local_folder` holds it, unless it is downloaded."""
+    """Return how the encoder is to read texts. `local_folder` holds it, unless it is downloaded.
+
+    The `TextModel` is the part of an "encode" job's settings that says so.
+    """
     return TextModel(
         fine_tune=model.fine_tune,
         pooling=model.pooling,
@@ -278,7 +299,7 @@ def _describe_text_model(model: ModelConfig, local_folder: Path | None) -> TextM
 def _choose_prompt(model: ModelConfig) -> str | None:
     """Return the prompt to put before each text, or None for the one in the encoder's own files.
 
-    The user's prompt comes first. The E5 family of encoders was trained with the prompt "query: ",
+    The user's prompt is preferred. The E5 family of encoders was trained with the prompt "query: ",
     but only its model card says so, so it is supplied here.
     """
     is_e5 = re.fullmatch(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?", model.encoder)
@@ -294,6 +315,9 @@ def _check_columns_exist(data: DataConfig) -> None:
     for split, path in data.paths.items():
         columns.check(columns.open(path, limit=ROWS_READ_TO_CHECK_COLUMNS), split)
     for path in data.ood.values():
+        # `asked_inputs` are the names or patterns that the user gave for the input columns.
+        # `layout` says how a file is written, such as its encoding, and `inputs` expands the
+        # patterns.
         input_names = [*columns.asked_inputs, "text"]
         table = Sheet.read(path, input_names, columns.layout, limit=ROWS_READ_TO_CHECK_COLUMNS)
         if "text" not in table:
@@ -305,7 +329,9 @@ def refuse_undeclared_person_ids(data: DataConfig) -> None:
     """Refuse files with an unused column that looks like the id of a person with several rows.
 
     Such rows are not independent, which would void a statistical guarantee. The "prepare" job
-    normally checks this, but not under `unit: ""`, which says to split the rows one by one.
+    normally checks this, but not under `unit: ""`, which says to split the rows one by one. The
+    config key `unit` otherwise names the column of such ids. `refuse_unnamed_unit` raises the error
+    for one file.
     """
     columns = column_settings(data)
     columns_in_use = columns.roles.columns  # those for the label, groups, split and time
@@ -317,6 +343,8 @@ def _plan_download(graph: Graph, source: str) -> Job:
     """Add the job that fetches a built-in data set, or that takes it from the user's local copy.
 
     Without a local copy, the miniature gets made-up files in place of the real ones.
+    `study.sources` has the paths of the local copies, and `study.checksums` the SHA-256 that the
+    user expects of each file. `study.base` names the shipped study that the config builds on.
     """
     study = graph.study
     local_copy: Path | None = study.sources.get(source)  # type: ignore[call-overload]
@@ -337,7 +365,10 @@ def _plan_download(graph: Graph, source: str) -> Job:
 
 
 def _plan_encoder(graph: Graph, model: ModelConfig) -> EncoderLocation:
-    """Add the job that generates or downloads the encoder, unless it is in a local folder."""
+    """Add the job that generates or downloads the encoder, unless it is in a local folder.
+
+    `model.encoder` is its folder or name, and `model.revision` a commit on the Hugging Face Hub.
+    """
     name = model.encoder
     if name in MADE_UP_ENCODERS:
         return EncoderLocation(job=graph.add("generate", "encoders", Generate(what="encoders")))

@@ -13,6 +13,15 @@ on those, and otherwise a subsample with equal groups in each class. There are t
 
 The classes that a job `uses` are those whose version enters the job's key, the hash that decides
 whether it has to run again.
+
+A `Job` is one step of the pipeline. `graph.add` takes its stage (its type), name and settings, and
+returns the job, which is the existing one if it was added before. Its `inputs` are the earlier jobs
+that it reads, by the name under which it reads them. Its `Tags` say which setup it is about.
+`Recommend` and `Deploy` are the settings of those stages, and `Settings()` is none. `Study` and
+`Setup` are the checked config. A `Run` record holds a run's jobs, and the evaluation `splits` that
+it serves. `Score.named` looks up a score's class, whose `reads` names the model outputs that it
+needs. `plan.rows.labelled` has the "prepare" and "encode" jobs, which read the labelled rows and
+turn them into the model's inputs.
 """
 
 from dataclasses import dataclass
@@ -70,7 +79,8 @@ def _candidate_runs(plan: SetupPlan) -> list[Run]:
     """Return the runs whose model may be chosen: those on the main split, but no ensembles.
 
     If the config forbids a policy to predict a row's group, such as their sex, the runs whose model
-    does that itself are left out too. Those are the runs of the debiasing method "joint".
+    does that itself are left out too. Those are the runs of the debiasing method "joint", which
+    predicts class and group together. An ensemble is a run that combines several seeds.
     """
     runs = [run for run in plan.runs if plan.setup.main_split in run.splits and not run.is_ensemble]
     if plan.setup.infer_groups:
@@ -85,7 +95,7 @@ def _deterministic_scores(setup: Setup) -> dict[str, Score]:
     """Return those of a setup's scores that need no sampled logits, by name.
 
     A score from Monte Carlo dropout changes from call to call, so a threshold that was set on it
-    could not be relied on later.
+    could not be relied on later. Such a score reads `MC_LOGITS`, the logits of each dropout pass.
     """
     scores = {
         name: Score.named(name)(**options) for name, options in options_by_score(setup).items()
@@ -102,11 +112,11 @@ def _deterministic_scores(setup: Setup) -> dict[str, Score]:
 
 
 def _find_stored_decision(study: Study, setup: Setup, runs: list[Run]) -> Json:
-    """Return the policy that an earlier release chose from the same goals, scores and models, or
-    {}.
+    """Return the policy that an earlier release chose from the same goals, scores and models.
 
     `study.origin.policies` lists such policies, as JSON, if the study's folder has been upgraded. A
     model is identified by its training job's key, and the options of any refit of its last layer.
+    `policy_key` hashes all of that. The result is {} if there is no such policy.
     """
     models = [(run.train.key, run.refit_options) for run in runs]
     key = policy_key(to_json(setup.goals), options_by_score(setup), models)
@@ -119,13 +129,16 @@ def _add_recommend_job(
     """Add the job that chooses a policy from these runs and scores, and tests its goals."""
     setup = plan.setup
     stored_decision = _find_stored_decision(graph.study, setup, runs)
-    # `unit: ""` treats all rows as independent without checking, as early releases did. A new
-    # guarantee must not rest on that. `goals.promises` is empty if the goals are only error costs.
+    # `unit` names the column that says which rows belong together, such as one patient's. The value
+    # "" treats all rows as independent without checking, as early releases did. A new guarantee
+    # must not rest on that, so files with a column of repeated ids are refused. `goals.promises` is
+    # empty if the goals are only error costs.
     if setup.data.unit == "" and setup.goals.promises and not stored_decision:
         refuse_undeclared_person_ids(setup.data)
     settings = Recommend(
         goals=setup.goals,
         scores=list(scores),
+        # These scores can be recomputed from the logits alone, after a policy has shifted them.
         of_logits=[name for name, score in scores.items() if depends_only_on_logits(name, score)],
         # These have no debiasing: the network, and each other type of classifier.
         plain=["standard", *setup.learners],
@@ -133,7 +146,8 @@ def _add_recommend_job(
         min_skill=setup.training.min_skill,  # how accurate a model must be, relative to the best
         kept=stored_decision,
     )
-    ood_check_score = type(DENSITY)  # the policy's out-of-distribution check uses this score
+    # The policy's out-of-distribution (OOD) check uses this score, a density of hidden states.
+    ood_check_score = type(DENSITY)
     return graph.add(
         "recommend",
         plan.name,
@@ -159,7 +173,7 @@ def _add_deploy_job(
     setup = plan.setup
     settings = Deploy(
         scores=options_by_score(setup),
-        columns=column_settings(setup.data),
+        columns=column_settings(setup.data),  # which columns of a file hold what
         stand_in=graph.study.stand_in,  # whether the data is marked as generated
         legend=make_legend(graph.study, [plan]),  # the titles of the methods and scores
     )

@@ -5,6 +5,12 @@ A *study* is one run of the pipeline, and a *setup* is one data set with one mod
 uncertainty score, and a *learner* is a classifier other than the neural network. A setup may be
 repeated on resampled rows, once for each *skew* (the share of each class that one group has), and
 those copies make up a *skew sweep*. "The paper" is the research paper that fairsure reproduces.
+
+`Study` is the checked config. Its `stand_in` says that the data is generated, and its `base` names
+the config shipped with fairsure that it builds on. `Method` and `Score` are base classes, whose
+`known` and `named` look up their subclasses by name. A plan's `learner_runs` are its pairs of a
+learner and a method, by their name in the results. Its `skew_point`, if it is a resampled copy, has
+the `skew` and, as `sweep`, the original setup's name.
 """
 
 from dataclasses import replace
@@ -26,7 +32,7 @@ def make_study_info(study: Study, training_code: dict[str, str]) -> StudyInfo:
 
     `training_code` has a hash of each piece of code that leads to a trained model. Together they
     get one name. A user can later give that name as `trained_with`, to keep these models after
-    upgrading.
+    upgrading. `digest` gives a short hash of a JSON value.
     """
     return StudyInfo(
         fairsure=__version__,
@@ -41,7 +47,9 @@ def list_views(study: Study, setup_plans: list[SetupPlan], is_paper: bool) -> li
     """Return a description of each table and figure that the study will have.
 
     With `is_paper` they are the paper's numbered ones. Of the usual ones only the table "findings"
-    is then kept, which tests whether the paper's findings hold.
+    is then kept, which tests whether the paper's findings hold. Each `View` is one such
+    description, and its `draw` names the function that makes it. A *scope* lists the results that
+    one setup will have.
     """
     scopes = [_describe_setup(plan) for plan in setup_plans]
     usual_views = study_views(scopes)
@@ -55,7 +63,9 @@ def list_views(study: Study, setup_plans: list[SetupPlan], is_paper: bool) -> li
 def _describe_setup(plan: SetupPlan) -> SetupScope:
     """List which results a setup will have, so that its tables can be laid out before any job runs.
 
-    Most fields are copies of the config keys of the same name, which `docs/config.md` explains.
+    Most fields are copies of the config keys of the same name, which `docs/config.md` explains. A
+    method's *options* are its own hyperparameters, `method_training` has the settings of the
+    training loop that differ for it, and its *grid* lists the options that a search tries.
     """
     setup = plan.setup
     hyperparameters = plan.hyperparameters
@@ -92,7 +102,7 @@ def _describe_setup(plan: SetupPlan) -> SetupScope:
         recommend=setup.recommend,  # whether a model is chosen for deployment
         baseline=setup.baseline,  # whether a simple classifier is fitted to compare with
         min_skill=setup.training.min_skill,  # how accurate a model must be, relative to the best
-        coverages=setup.coverages,  # the shares of accepted rows at which results are reported
+        coverages=setup.coverages,  # shares of the most certain rows to report results for
         settings=hyperparameters_by_split,
         label=setup.data.label,
         grids={method: hyperparameters.method_grid(method) for method in setup.methods},
@@ -140,6 +150,7 @@ def _choose_title(study: Study, setup_name: str) -> str:
     """Return a setup's title from the config, or else its name.
 
     A study's only setup is named after its data instead, if that is the demo's or a single file.
+    The demo is a built-in source of generated biographies.
     """
     setup = study.setups[setup_name]
     if setup.title:

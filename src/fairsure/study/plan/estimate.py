@@ -8,6 +8,12 @@ is one data set with one model. The model is an MLP, called the *head*, on top o
 columns or a pretrained text *encoder*, which is frozen or fine-tuned. A setup may be repeated on
 resampled rows, once for each *skew* (the share of each class that one group has). OOD stands for
 out-of-distribution.
+
+A `Job` is one step of a `Plan`, and its `settings` are what its stage is told: `Encode` for turning
+texts into vectors, and `Predict` for running a trained network. `Setup` is a setup's config. Its
+`model`, a `ModelConfig`, gives the encoder's name or folder, its `revision` (a commit on the
+Hugging Face Hub), whether to `fine_tune` it, and the `max_tokens` to read of a text. `MINILM` is
+the name of the default encoder. MB is megabytes.
 """
 
 from contextlib import suppress
@@ -140,6 +146,7 @@ class Forecast:
             # `job.tags.setup` names a job's setup. It is None for a job of the whole study, which
             # ends up with the size of the last setup.
             sizes = {None: self.sizes[name], name: self.sizes[name]}
+            # `setup.points` names the setup's resampled copies, one for each skew.
             for resampled_name in setup.points(name):
                 sizes[resampled_name] = self.sizes[resampled_name]
             estimators = {
@@ -167,6 +174,7 @@ class _JobEstimator:
 
     def cost(self, job: Job) -> Cost:
         """Estimate a job's cost, as its stage's usual time plus that of any network it runs."""
+        # The name of a job that works on the OOD rows has this ending.
         is_ood = job.name.endswith("-ood")
         rows = self.size.ood_rows if is_ood else self.size.rows
         base_seconds = (
@@ -211,6 +219,8 @@ class _JobEstimator:
 
         The stage "predict" runs it once on every row, and stores the hidden states. A job that is
         asked for "mc_logits" makes Monte Carlo dropout passes over the rows not used in training.
+        `settings.reads` lists the outputs that it is asked for, and `settings.mc_passes` is the
+        number of those passes.
         """
         forward_passes = 0  # each is of one row
         hidden_states_mb = 0.0
@@ -238,7 +248,7 @@ class _JobEstimator:
 
     @property
     def _flops_per_second(self) -> float:
-        """The assumed number of floating-point operations a second."""
+        """The assumed floating-point operations a second, of the GPU or of one CPU core."""
         return GPU_FLOPS_PER_SECOND if self.gpu else CORE_FLOPS_PER_SECOND
 
     @property
@@ -272,5 +282,9 @@ class _JobEstimator:
 
     @property
     def _weight_sets(self) -> float:
-        """The expected number of epochs whose weights one training run keeps."""
+        """The expected number of epochs whose weights one training run keeps.
+
+        A setup's `eval_splits` are the sets of held-out rows that it is evaluated on: all of them,
+        a subsample that is balanced by group, or both. Each picks its own best epoch.
+        """
         return WEIGHT_SETS_FOR_TWO_EVAL_SPLITS if len(self.setup.eval_splits) > 1 else 1

@@ -1,4 +1,10 @@
-"""Collects the jobs of a study, which is one run of the pipeline, while it is being planned."""
+"""Collects the jobs of a study, which is one run of the pipeline, while it is being planned.
+
+A `Job` is one step of the pipeline, and its `outputs` are the paths that it writes. `Study` is the
+checked config. `Code` describes the version of the code that a job runs, and `KeyMaker` computes
+the hash that identifies a job. `Registered` is the base class of the debiasing methods, uncertainty
+scores and types of classifier.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 

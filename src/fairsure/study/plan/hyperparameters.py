@@ -4,6 +4,13 @@ A setup is the part of the config for one data set with one model. The evaluatio
 "imbalanced", the held-out rows as they are, and "balanced", a subsample with equal groups in each
 class. *Training settings*, such as the learning rate, belong to the training loop, and *options*
 belong to one method. A *grid* is the list of *points*, or sets of values, that a search tries.
+
+In a `Setup`, the keys `training` and `method_options` hold the config's values. `method_training`
+has the training settings that differ for one method, `balanced` the values that differ on the
+balanced split, and `grid` the user's own grids. `search` turns the grid search on.
+`resolve_training` and `resolve_options` apply overrides in order, check the result and fill in the
+defaults. `Method.named` looks up a method's class. `Json` is a dictionary of JSON values, and
+`from_json` builds a dataclass from one, such as `TrainingSettings`.
 """
 
 from itertools import product
@@ -93,6 +100,9 @@ class Hyperparameters:
     def splits_run_with(
         self, eval_split: str, method: str, for_base_model: bool = False
     ) -> tuple[str, ...]:
-        """Return the item of `splits_per_run` that includes this evaluation split."""
+        """Return the evaluation splits that share a training run with this one, itself included.
+
+        They are one item of `splits_per_run`, which explains the other arguments.
+        """
         runs = self.splits_per_run(method, for_base_model)
         return next(splits for splits in runs if eval_split in splits)

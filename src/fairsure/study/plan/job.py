@@ -4,6 +4,9 @@ A study is one run of the pipeline, with its results in one folder. A job's *sta
 such as "train" or "predict", and its *key* is a hash of everything that decides its result. Most
 jobs write into a folder of the study's cache that is named by their key. The others *publish*: they
 write the files with fixed names that users open, such as `report.html`.
+
+`Json` is a dictionary of JSON values. `to_json` and `from_json` convert dataclasses to and from
+those, and `digest` gives a short hash of one.
 """
 
 from dataclasses import dataclass, field, replace
@@ -94,14 +97,18 @@ class Plan:
     jobs: dict[str, Job]  # by id
     machine: Machine
     stand_in: bool  # whether the data is generated, which every output then says
-    # The files of each name that a user can ask Snakemake for, such as "all" or "table_1".
+    # The files of each name that a user can ask Snakemake for, such as "all" for everything.
     targets: dict[str, list[str]] = field(default_factory=dict)
     # The ids of the jobs whose results an earlier release of fairsure left in the cache.
     carried_over: list[str] = field(default_factory=list)
 
     @property
     def plugins(self) -> list[Path]:
-        """The user's own Python files whose code any of the jobs runs."""
+        """The plug-ins that any of the jobs runs, sorted by path.
+
+        A plug-in is a user's Python file that adds a debiasing method, an uncertainty score or a
+        type of classifier. `job.code.plugins` has the paths of one job's.
+        """
         return sorted({Path(file) for job in self.jobs.values() for file in job.code.plugins})
 
     @cached_property

@@ -8,6 +8,11 @@ hyperparameters of a debiasing method, an uncertainty score or a learner (a type
 Two things let a study keep results whose keys would otherwise change. The config key `trained_with`
 names an earlier version of the training code, whose models are then kept. And a study that was
 upgraded from an earlier storage format lists which stored job stands for each of today's keys.
+
+`Study` is the checked config, and `study.origin.jobs` is that list. `Settings` is the base class of
+what a stage is told, with subclasses such as `Train`. `Code` describes the code that a job runs,
+and `code.digest` is a hash of its installed version. The function `digest` gives a short hash of a
+JSON value, and `Json` is a dictionary of such values.
 """
 
 from pathlib import Path
@@ -24,6 +29,8 @@ from fairsure.study.plan.settings import Deploy, Fit, Options, Refit, Scoring, S
 # These stages write the same bytes every time, so running one again outdates nothing built on it.
 REPEATABLE_STAGES = {"generate", "download", "prepare", "encode", "resample"}
 # These stages lead up to a trained model. `trained_with` keeps their results if their code changes.
+# "fairlib" trains with the library of that name, "fit" fits a learner, and "select" picks the
+# winner of a hyperparameter search.
 TRAINING_STAGES = REPEATABLE_STAGES | {"train", "fairlib", "fit", "select"}
 
 
@@ -63,6 +70,7 @@ class KeyMaker:
         key_with_installed_code = digest([*description, code.digest, input_keys])
         key = digest([*description, code_hash, input_keys])
         for candidate in (key_with_installed_code, key):
+            # This is None unless a job stored in an earlier format stands for the candidate key.
             if stored_key := carried_key(self.folder, self.upgraded_jobs, code.stage, candidate):
                 return stored_key
         return key
@@ -72,6 +80,9 @@ def _settings_for_key(settings: Settings) -> Json:
     """Return the JSON form of a job's settings as it is hashed.
 
     It leaves out fields at their default, fields that cannot change the result, and unset options.
+    `Train` is for training a network, `Refit` for replacing its last layer, and `Fit` for fitting a
+    learner. `Scoring` is for computing uncertainty scores, and `Deploy` for saving the chosen
+    model.
     """
     hashed = to_json(settings, for_key=True)
     if isinstance(settings, Train | Refit | Fit):  # these hold a debiasing method's options
@@ -92,7 +103,11 @@ def _drop_unset(options: Options) -> Options:
 
 
 def _read_pinned_code(folder: Path, version: str) -> dict[str, str]:
-    """Read the training stages' code hashes that the study in `folder` saved under `version`."""
+    """Read the training stages' code hashes that the study in `folder` saved under `version`.
+
+    They are *pinned* in that they take the place of the installed code's hashes in the keys.
+    `code_file` is the path of the JSON file that holds them.
+    """
     if not code_file(folder, version).exists():
         raise FairsureError(
             f"trained_with is {version}, which has trained nothing in {folder}. Copy the `code` "

@@ -10,6 +10,15 @@ hyperparameters. OOD stands for out-of-distribution. A job's *stage* is its type
   are so slow that they have a job of their own. For other networks "predict" makes them.
 - "apply" stores a learner's outputs on the OOD rows.
 - "score" computes the scores and their metrics from the stored outputs.
+
+A `Job` is one step of the pipeline. `graph.add` takes its stage (its type), name and settings, and
+returns the job, which is the existing one if it was added before. Its `inputs` are the earlier jobs
+that it reads, by the name under which it reads them. The version of each class that it `uses`
+enters the hash that decides whether it has to run again. `Fit`, `Refit`, `Predict` and `Scoring`
+are the settings of the stages, and `Setup` is a setup's config. `Method`, `Score` and
+`FeatureLearner` are the base classes of the debiasing methods, the scores and the learners, and
+their `named` looks up a subclass. `rows.as_inputs()` gives the "prepare" and "encode" jobs, which
+read a set of rows and turn it into the model's inputs.
 """
 
 from dataclasses import dataclass, field, replace
@@ -28,9 +37,9 @@ from fairsure.uncertainty.base import Score
 
 # These are the outputs of a network that are not always computed.
 MC_LOGITS = "mc_logits"  # the logits of each Monte Carlo dropout pass
-HEAD_DISTANCE = (
-    "head_distance"  # the distance to the decision boundary that DeepFool's attack finds
-)
+# The head is the MLP that classifies a row's features. This is the size of the smallest change in
+# its input that flips the prediction, as found by the DeepFool attack.
+HEAD_DISTANCE = "head_distance"
 
 
 @dataclass
@@ -70,8 +79,8 @@ class Run:
     def infers_groups(self) -> bool:
         """Whether the model's decisions depend on its estimate of a row's group, such as their sex.
 
-        They do if its method defines `cell_weights`. The model then has an output for each pair of
-        class and group, and those weights combine the pairs into classes.
+        They do if its method overrides the function `cell_weights`. The model then has an output
+        for each *cell*, or pair of class and group, and those weights combine cells into classes.
         """
         method = getattr(self.train.settings, "method", "standard")  # "standard" is no debiasing
         return Method.named(method).overrides("cell_weights")
@@ -140,6 +149,7 @@ class EvaluationPlanner:
         """Return the options of the scores that can be computed for this run, by name.
 
         A learner has no dropout and no last layer, so it gets only the scores that need neither.
+        `feeds` says whether a learner supplies all the outputs that a score reads.
         """
         scores = self.select_scores(ood, across_seeds=run.is_ensemble)
         if run.is_network or run.is_ensemble:
@@ -151,7 +161,10 @@ class EvaluationPlanner:
         }
 
     def _outputs_needed(self, ood: bool) -> set[str]:
-        """Name the outputs, such as "logits", that one model's scores are made from."""
+        """Name the outputs, such as "logits", that one model's scores are made from.
+
+        Each score's `reads` names those that it needs. `ood` asks about the scores for OOD rows.
+        """
         outputs = set()
         for name, options in self.select_scores(ood).items():
             outputs |= Score.named(name)(**options).reads()
@@ -182,7 +195,7 @@ class EvaluationPlanner:
             fit_settings,
             inputs={**self.rows.ood.as_inputs(), "fit": run.train},
             tags=run.tags,
-            uses=[FeatureLearner.named(fit_settings.learner)],  # its version enters the job's hash
+            uses=[FeatureLearner.named(fit_settings.learner)],
             size=self.size,
         )
 
@@ -196,7 +209,7 @@ class EvaluationPlanner:
             mc_dropout=setup.mc_dropout,
             fast=setup.fast,  # whether a GPU may use code that is faster than plain float32
             # With `recommend`, a model is saved for use on new rows. It will run in float32, so its
-            # thresholds must be set on outputs that were computed in float32.
+            # thresholds for sending a row to a person must be set on outputs computed in float32.
             float32=setup.recommend and stage == "predict",
         )
         if self.fine_tunes and stage == "predict":
@@ -212,8 +225,7 @@ class EvaluationPlanner:
         )
 
     def add_scoring(self, run: Run, members: list[Run]) -> None:
-        """Add a run's "score" jobs for the labelled and the OOD rows, and record them in
-        `run.jobs`.
+        """Add a run's "score" jobs for labelled and OOD rows, and record them in `run.jobs`.
 
         `members` are the runs whose stored outputs are scored: the run itself, or an ensemble's
         seeds. A job is left out if it would have no scores to compute, or no outputs to read.
@@ -247,7 +259,7 @@ class EvaluationPlanner:
         measures = Measures(
             extra_metrics=self.setup.extra_metrics,  # whether to compute the optional metrics
             bootstrap=self.setup.bootstrap,  # the number of draws for confidence intervals
-            coverages=tuple(self.setup.coverages),  # shares of accepted rows to report results at
+            coverages=tuple(self.setup.coverages),  # shares of the most certain rows to report on
         )
         return self.graph.add(
             "score",
@@ -255,6 +267,6 @@ class EvaluationPlanner:
             Scoring(scores=scores, eval_splits=run.splits, measures=measures),
             inputs={"prepare": self.rows.labelled.prepare, **inputs},
             tags=run.tags,
-            uses=[Score.named(name) for name in scores],  # their versions enter the job's hash
+            uses=[Score.named(name) for name in scores],
             size=self.size,
         )

@@ -3,6 +3,9 @@
 The estimate depends on the job's stage, which is its type, such as "train". It also depends on
 `job.load`, which gives the size of the job's data set in `megabytes`, and says in `encoder` whether
 the job runs a pretrained text encoder.
+
+A `Job` is one step of the pipeline. `Machine` holds the user's caps on the memory and time of one
+job. `attempt` counts the tries at a job, from 1. MB is megabytes.
 """
 
 from dataclasses import dataclass
@@ -18,6 +21,9 @@ class LinearCost:
     per_data_mb: float
 
 
+# "fairlib" trains with the library of that name. "fit" fits a classifier other than the network,
+# and "apply" runs it. "sample" makes Monte Carlo dropout passes, and "refit" replaces a network's
+# last layer. "recommend" chooses a model, and "deploy" saves it.
 MEMORY_MB_BY_STAGE = {
     "prepare": LinearCost(base=1500, per_data_mb=8),
     "resample": LinearCost(base=1500, per_data_mb=8),
@@ -55,7 +61,7 @@ ENCODER_TIME_FACTOR = 3
 
 
 def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
-    """Return the memory to ask for, which doubles with each retry, up to a cap."""
+    """Return the megabytes of memory to ask for, which doubles with each retry, up to a cap."""
     cost = MEMORY_MB_BY_STAGE.get(job.stage, DEFAULT_MEMORY_MB)
     data_mb = job.load.megabytes
     estimate = cost.base + cost.per_data_mb * min(data_mb, MAX_COUNTED_DATA_MB)
@@ -66,7 +72,7 @@ def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
 
 
 def minutes(job: Job, attempt: int, machine: Machine) -> int:
-    """Return the time to ask for, which doubles with each retry, up to a cap."""
+    """Return the minutes of run time to ask for, which doubles with each retry, up to a cap."""
     cost = MINUTES_BY_STAGE.get(job.stage, DEFAULT_MINUTES)
     estimate = cost.base + cost.per_data_mb * min(job.load.megabytes, MAX_COUNTED_DATA_MB)
     if job.load.encoder:

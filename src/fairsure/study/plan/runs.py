@@ -6,6 +6,15 @@ model trained with one method and seed. It serves one or both *evaluation splits
 the held-out rows as they are, and "balanced" a subsample with equal groups in each class. A "score"
 job computes a run's uncertainty scores and their metrics. A job's `Tags` name its setup, its method
 (as `debiasing`) and its seed. OOD stands for out-of-distribution.
+
+A `Job` is one step of the pipeline. `graph.add` takes its stage (its type), name and settings, and
+returns the job, which is the existing one if it was added before. Its `inputs` are the earlier jobs
+that it reads, by the name under which it reads them. `Setup` is a setup's config. A `Run` record
+has a run's `tags`, the evaluation `splits` that it serves, its `train` job, and its evaluation
+`jobs` by name. `TrainingPlanner` adds the jobs that train a run, and `EvaluationPlanner` those that
+predict with it and score it. `Hyperparameters` looks up the config's hyperparameters, and says
+which splits can share a run because theirs agree. A *group* is the rows that share a value of a
+sensitive attribute, such as sex.
 """
 
 from dataclasses import replace
@@ -33,6 +42,7 @@ def plan_setup(graph: Graph, name: str, setup: Setup) -> list["SetupPlan"]:
     if not setup.skews:
         return [SetupPlan(graph, name, setup, rows)]
     plans = []
+    # `setup.points` gives each skew by the name of the copy that is resampled to it.
     for copy_name, skew in setup.points(name).items():
         resampled = plan_resampling(graph, copy_name, setup, rows.labelled, skew)
         skew_point = SkewPoint(sweep=name, skew=skew)
@@ -72,6 +82,7 @@ class SetupPlan:
         self.hyperparameters = Hyperparameters(setup)
         self.evaluation = EvaluationPlanner(graph, setup, rows)
         self.training = TrainingPlanner(name, self.hyperparameters, self.evaluation)
+        # `learner_methods` are those of the methods that work without a neural network.
         self.learner_runs = {
             run_name(learner, method): (learner, method)
             for learner in setup.learners
@@ -116,6 +127,7 @@ class SetupPlan:
         There are none unless the setup has several seeds, and an uncertainty score that combines
         the predictions of several seeds.
         """
+        # This selects those of the setup's uncertainty scores that combine several seeds.
         if not self.evaluation.select_scores(across_seeds=True) or len(self.setup.seeds) < 2:
             return []
         members_by_ensemble: dict[tuple[str | None, tuple[str, ...]], list[Run]] = {}
@@ -132,10 +144,11 @@ class SetupPlan:
         return ensembles
 
     def _plan_goal_check(self) -> Job:
-        """Add the "vet" job, which warns before training of goals that have too few rows to be met.
+        """Add the "vet" job, which warns before training if there are too few rows for a goal.
 
         A goal is a promise that is to be proved on held-out rows, such as a limit on the error
-        rate.
+        rate. `CheckGoals` is the job's settings. It reads the output of "prepare", the job that
+        checks and splits the labelled rows.
         """
         return self.graph.add(
             "vet",
@@ -146,7 +159,10 @@ class SetupPlan:
         )
 
     def _plan_baseline(self) -> Job:
-        """Add the job that fits and evaluates a simple classifier to compare the networks with."""
+        """Add the job that fits and evaluates a simple classifier to compare the networks with.
+
+        `MeasureBaseline` is its settings. It reads the prepared and the encoded labelled rows.
+        """
         return self.graph.add(
             "baseline",
             self.name,
@@ -157,7 +173,7 @@ class SetupPlan:
         )
 
     def _plan_sweep(self) -> Job:
-        """Add the jobs that test every point of each method's hyperparameter grid.
+        """Add the sweep: the jobs that test every point of each method's hyperparameter grid.
 
         They use the first seed, and the main evaluation split, which is the one on which a model is
         chosen. A method with no grid contributes its usual run. Returns the job that gathers them.
@@ -174,7 +190,7 @@ class SetupPlan:
         return self.graph.add(
             "sweep",
             self.name,
-            Settings(),
+            Settings(),  # this stage has no settings
             inputs={"points": score_jobs},
             tags=Tags(setup=self.name, eval_split=split),
         )

@@ -12,6 +12,10 @@ neural network. The *evaluation splits* are "imbalanced", the held-out rows as t
 rows go to human review, and *goals* are promises about it, such as a limit on its error rate.
 `min_skill` is the share of the best candidate's balanced accuracy above chance that a model needs
 in order to be chosen. `stand_in` says that the data is generated. OOD is out-of-distribution.
+
+A *group* is the rows that share a value of a sensitive attribute, such as sex. `Json` is a
+dictionary of JSON values. `ColumnSettings` say which columns of a file hold what, and
+`TrainingSettings` are the training loop's hyperparameters, such as the learning rate.
 """
 
 from dataclasses import dataclass, field
@@ -175,8 +179,8 @@ class Predict(Settings):
     # The optional outputs to compute: "mc_logits" from Monte Carlo dropout, and "head_distance",
     # the distance to the decision boundary that the DeepFool attack finds.
     reads: list[str]
-    mc_passes: int
-    mc_dropout: float
+    mc_passes: int  # the number of Monte Carlo dropout passes
+    mc_dropout: float  # the dropout rate in those passes
     fast: Fast
     float32: bool  # whether to keep to plain float32, whatever `fast` says
 
@@ -233,9 +237,8 @@ class Collect(Settings):
     """Settings for gathering the results of all jobs into one set of tables."""
 
     notes: list[Note]  # warnings about the config
-    rivals: list[
-        list[str]
-    ]  # lists of setups with the same rows and goals, to name the best of each
+    # These are lists of setups with the same rows and goals, so that the best of each can be named.
+    rivals: list[list[str]]
     # By setup, the name and title of the learner that, with no debiasing, is its baseline.
     baselines: dict[str, list[str]] = field(default_factory=dict)
 

@@ -6,6 +6,14 @@ with one debiasing method and seed, and its "score" jobs compute its uncertainty
 Most jobs write into a cache. A job that *publishes* writes files with fixed names for the user. A
 *view* describes one table or figure, and the *legend* holds the titles that all views use. OOD
 stands for out-of-distribution, and "the paper" is the research paper that fairsure reproduces.
+
+`Study` is the checked config. The `Graph` collects the jobs. A `Job` is one step of the pipeline.
+`graph.add` takes its stage (its type), name and settings, and returns the job, which is the
+existing one if it was added before. Its `inputs` are the earlier jobs that it reads, by the name
+under which it reads them. `Collect`, `Publish`, `Report`, `Partial` and `Draw` are the settings of
+the stages here. The *decision* is the choice of a model, with a rule for which rows a person should
+check. The *provenance* records the config and the versions of the code. `plan.rows` has the jobs
+that read a setup's labelled rows and its OOD rows.
 """
 
 from fairsure.learners.base import Learner
@@ -60,10 +68,12 @@ def plan_study(study: Study, one_job_per_table: bool = False) -> Plan:
     # A target is a name that the user can ask Snakemake for: a table's, a figure's, or "all".
     targets = {name: job.outputs for name, job in (figure_jobs | table_jobs).items()}
     targets["all"] = list(dict.fromkeys(path for job in final_jobs for path in job.outputs))
+    # These are the jobs whose results an earlier release of fairsure left in the cache.
     ids_from_earlier_release = study.origin.jobs.values()
     return Plan(
         folder=study.folder.as_posix(),
         jobs=graph.jobs,
+        # This says where jobs run, and how much memory and time they may ask a cluster for.
         machine=Machine(device=study.device, threads=study.threads, **dict(study.cluster)),
         stand_in=study.stand_in,  # whether the data is marked as generated
         targets=targets,
@@ -140,7 +150,10 @@ class _Publisher:
         )
 
     def add_report_job(self, figure_jobs: list[Job]) -> Job:
-        """Add the job that publishes the HTML report, which embeds the figures, and its summary."""
+        """Add the job that publishes the HTML report, which embeds the figures, and its summary.
+
+        The summary is the text file `summary.txt`.
+        """
         return self.graph.add(
             "report",
             "report",
@@ -170,6 +183,7 @@ class _Publisher:
         """
         inputs_by_id: dict[str, Job] = {}
         for view in views:
+            # Each of these names one set of results that the view reads.
             for required in view.needs:
                 inputs_by_id |= {job.id: job for job in self._find_jobs_for(required)}
         return self.graph.add(
@@ -216,6 +230,7 @@ def _find_competing_setups(study: Study) -> list[list[str]]:
     for name, setup in study.setups.items():
         if setup.recommend:
             data = setup.data.model_dump(mode="json", exclude=MODEL_INPUT_KEYS)
+            # `digest` hashes these, so equal tasks get equal dictionary keys.
             task = digest([data, setup.calibration_share, to_json(setup.goals), setup.main_split])
             names_by_task.setdefault(task, []).append(name)
     return [names for names in names_by_task.values() if len(names) > 1]
@@ -226,6 +241,7 @@ def _find_baseline_learners(setup_plans: dict[str, SetupPlan]) -> dict[str, list
 
     A learner is a classifier other than the neural network, and a setup's first one is its
     baseline. A setup is left out if it has no learner, or its config asks for no baseline.
+    `Learner.named` looks up its class, whose `title` is the name that tables show.
     """
     baselines = {}
     for name, plan in setup_plans.items():

@@ -15,6 +15,14 @@ so later jobs get the "select" job as their input "tuned", and read the winning 
 
 `min_skill` is the share of the best candidate's balanced accuracy above chance that a model needs
 in order to be chosen. The classes that a job `uses` are those whose version enters its cache key.
+
+A `Job` is one step of the pipeline. `graph.add` takes its stage (its type), name and settings, and
+returns the job, which is the existing one if it was added before. Its `inputs` are the earlier jobs
+that it reads, by the name under which it reads them. `Train`, `Refit`, `Fit` and `Select` are the
+settings of the stages here. A `Run` record holds a run's jobs, of which `train` trains the model
+and `refit` replaces its last layer. `Hyperparameters` looks up the config's training settings,
+options and grids. `Method`, `PostHoc` and `FeatureLearner` are the base classes of the methods, the
+post-hoc methods and the learners, and their `named` looks up a subclass.
 """
 
 from collections.abc import Sequence
@@ -32,11 +40,12 @@ from fairsure.study.plan.settings import Fit, Options, Refit, Select, Train
 from fairsure.training.settings import TrainingSettings
 
 # With `engine: fairlib`, the library of that name trains the networks. It has only these methods.
+# `docs/methods.md` describes each under its short name.
 FAIRLIB_METHODS = {"standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "btj"}
 
 
 def make_job_name(tags: Tags, splits: Sequence[str]) -> str:
-    """Return a readable name for a run's jobs, such as "main-standard-1-balanced".
+    """Return a readable name for a run's jobs, in the form "<setup>-<method>-<seed>-<split>".
 
     The evaluation split is named only if the run serves just one. An ensemble of seeds has no seed.
     """
@@ -120,6 +129,7 @@ class TrainingPlanner:
         the "select" jobs whose winning values the run takes.
         """
         training = self.hyperparameters.training(split, post_hoc.name)
+        # `holds_out` names the split from which the method takes rows for its own use, if any.
         leaves_out_rows = post_hoc.holds_out == "train"
         has_standard_training = training == self.hyperparameters.training(split, "standard")
         tagged_method = (
@@ -128,6 +138,7 @@ class TrainingPlanner:
         return self._add_training_job(
             method="standard",
             tags=Tags(setup=self.setup_name, debiasing=tagged_method, seed=seed),
+            # These are `split` and any other evaluation split that can share its training run.
             splits=self.hyperparameters.splits_run_with(split, post_hoc.name, for_base_model=True),
             training=training,
             options={},
@@ -138,8 +149,8 @@ class TrainingPlanner:
     def plan_learner(self, learner: str, method: str, seed: int, splits: tuple[str, ...]) -> Run:
         """Add the job that fits a learner with one method and seed. No search tunes a learner."""
         learner_class = FeatureLearner.named(learner)
-        # Results list a learner among the methods, under a name such as "trees" or
-        # "trees+<method>".
+        # Results list a learner among the methods. `run_name` gives "<learner>+<method>" for that,
+        # or only "<learner>" with no debiasing.
         tags = Tags(setup=self.setup_name, debiasing=run_name(learner, method), seed=seed)
         settings = Fit(
             learner=learner,
@@ -155,6 +166,7 @@ class TrainingPlanner:
             "fit",
             make_job_name(tags, splits),
             settings,
+            # These are the jobs that prepare and encode the labelled rows.
             inputs=self.rows.as_inputs(),
             tags=tags,
             uses=[learner_class, Method.named(method)],
@@ -176,6 +188,7 @@ class TrainingPlanner:
 
         `selections` are the "select" jobs whose winning values override `training` and `options`.
         `leaves_out_rows` keeps some training rows unused, for a post-hoc method to refit on.
+        fairlib is an external debiasing library, which `setup.engine` can ask for.
         """
         setup = self.setup
         uses_fairlib = setup.engine == "fairlib"
@@ -236,12 +249,11 @@ class TrainingPlanner:
         return self.selections[split, "training", "standard"]
 
     def _search_options(self, split: str, method: str) -> Job:
-        """Add step 2 of the search for a method, if it is not there yet, and return its "select"
-        job.
+        """Add step 2 of the search for a method, unless it exists, and return its "select" job.
 
-        It picks the options with the least balanced DTO on the validation rows. That is the
-        distance to the optimum of accuracy and fairness, with each divided by its best value among
-        the points.
+        It picks the options with the least balanced DTO (distance to the optimum) on the validation
+        rows. That is the distance from the best accuracy and fairness, with each divided by its
+        best value among the points.
         """
         if (split, "options", method) not in self.selections:
             min_skill = self.setup.training.min_skill
@@ -260,7 +272,11 @@ class TrainingPlanner:
         return runs
 
     def _add_select_job(self, split: str, method: str, settings: Select, runs: list[Run]) -> None:
-        """Add the job that picks the best of these grid points' runs, and record it."""
+        """Add the job that picks the best of these grid points' runs, to `selections` too.
+
+        `settings.part` names the step of the search. The job reads each run's `last_training_job`,
+        which is its refit if it has one, and otherwise its training.
+        """
         search_step = settings.part
         self.selections[split, search_step, method] = self.graph.add(
             "select",

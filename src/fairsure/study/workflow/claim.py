@@ -5,6 +5,10 @@ Everything that can refuse the run is checked before the first write. A *plan* l
 is its type. `plan.published` has the files with fixed names that jobs write for the user. A
 *partial report* covers only the jobs that have finished so far. A *plug-in* is a user's Python
 file.
+
+`OutputFolder` keeps a record of which files in a folder fairsure wrote, and its `check` raises an
+error if writing some paths would destroy any other file, or an input. A folder *holds* a study once
+any release has run one in it. `Prepare` is the settings of a job that reads data files.
 """
 
 import atexit
@@ -20,7 +24,8 @@ from fairsure.study.plan.code import REVISIONS
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.settings import Prepare
 
-# These are the files of a saved model that are checked for in its folder.
+# These are the files of a saved model that are checked for in its folder. They hold its
+# description, network, uncertainty score, out-of-distribution check and predictor of groups.
 MODEL_FILES = (
     "model.json",
     "network.safetensors",
@@ -58,7 +63,10 @@ def check(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
 
 
 def _published_paths(plan: Plan, partial: bool) -> list[str]:
-    """Return the paths with fixed names that a partial report, or else a full run, will write."""
+    """Return the paths with fixed names that a partial report, or else a full run, will write.
+
+    They are relative to the results folder. The stage "partial" writes the partial report.
+    """
     paths = []
     for path, job in plan.published.items():
         if (job.stage == "partial") != partial:
@@ -107,4 +115,5 @@ def begin(plan: Plan) -> None:
     if holds_a_study(root):
         upgrade(root, plan.plugins)
     else:
+        # The *origin* is that record of defaults.
         load_origin(root).save(root)

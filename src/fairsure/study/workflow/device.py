@@ -2,6 +2,10 @@
 
 A *card* is one GPU. A *plan* lists the run's jobs, and `plan.machine.device` is the user's choice:
 "cpu", "cuda", or "auto" for a GPU if one works. An *encoder* is a pretrained text model.
+
+`visible_cards` lists the ids of the cards that this process may use, and `cards_to_check` those of
+them to test. `driver_error` says why nvidia-smi failed, and is "" if it worked or is not installed.
+`NO_GPU` is the template of the message that the GPU cannot be used, and why.
 """
 
 import sys
@@ -40,7 +44,7 @@ def _is_unusable(may_use_cpu: bool, runs_encoder: bool) -> bool:
     """Test the GPU and return whether it failed. A failure warns if `may_use_cpu`, and else raises.
 
     The answer is cached, because `fairsure run` asks before it writes anything, and the Snakemake
-    workflow then asks again.
+    workflow then asks again. With `runs_encoder` the test includes an encoder.
     """
     fault = _find_fault(runs_encoder)
     if not fault:
@@ -55,7 +59,8 @@ def _find_fault(runs_encoder: bool) -> str | None:
     """Return why the GPU cannot be used, or None if it can.
 
     The check called "plain" compares a card's float32 results with the CPU's, on an encoder too if
-    `runs_encoder`. It runs on one card if all are alike, and otherwise on each.
+    `runs_encoder`. It runs on one card if all are alike, and otherwise on each. Its `fault` says
+    what went wrong, if anything did.
     """
     cards = cards_to_check()
     if not cards:

@@ -2,6 +2,9 @@
 
 No other module imports Snakemake, and pyproject.toml pins its version. A *profile* is a folder with
 default settings for Snakemake, such as which resources each rule asks the Slurm scheduler for.
+
+A profile asks Slurm for GPUs through the resources `gpu` (a number), `gres` (its generic resources,
+as in "gpu:2") and `gpu_model`.
 """
 
 import re
@@ -46,6 +49,7 @@ class Engine:
     @property
     def only_describes(self) -> bool:
         """Whether Snakemake was asked only for a graph, a summary or a report, and runs no jobs."""
+        # The executor is what runs or submits jobs, and Snakemake sets none in those modes.
         return self._workflow.executor_plugin is None
 
     @property
@@ -64,6 +68,7 @@ class Engine:
         # A dry run submits nothing, so there a Slurm partition in the profile is the only sign.
         default_resources = dict((workflow.resource_settings.default_resources or {}).items())
         is_cluster_dry_run = workflow.dryrun and "slurm_partition" in default_resources
+        # The first says that jobs are submitted elsewhere, and the second that this is such a job.
         return workflow.non_local_exec or workflow.remote_exec or is_cluster_dry_run
 
     @property

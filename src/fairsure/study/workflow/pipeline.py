@@ -2,7 +2,8 @@
 
 A *study* is all that one config runs, and its *plan* is the graph of its jobs. One Snakefile serves
 two studies: the user's, and the one that reproduces "the paper", the research paper that fairsure
-is based on. A plan's *targets* are the names that a user can ask for, such as "all" or "table_1".
+is based on. A plan's *targets* are the names that a user can ask for, such as "all", or "table_1"
+for the paper's first table.
 
 Every path in the rules starts with the Snakemake wildcard `out`, which is a study's results folder
 with a trailing slash. It tells which plan a job belongs to. `Raw` is a config that is not checked
@@ -11,6 +12,12 @@ yet.
 Most jobs write into a folder that is named by a hash of their settings, but tables and figures have
 fixed names. The rule `start` runs before those are written. It deletes the outdated ones, and
 leaves a *start marker*, a file that is named by a hash of the plan.
+
+A *cluster job* is one that a scheduler such as Slurm runs, in a Snakemake process of its own. A
+Snakemake *module* is this Snakefile as another workflow imports it. A job's `stage` is its type,
+and its `published` are the files with fixed names that it writes. `plan.key` is the hash of the
+plan. `names_data` says whether a config names its own data, `results_folder` gives its results
+folder, and `FairsureError` is an error that the user can mend.
 """
 
 import json
@@ -80,6 +87,7 @@ class Pipeline:
             self.user_folder = _as_out_wildcard(self.user_plan.folder)
             self.paper_folder = _as_out_wildcard(results_folder(self._paper_config))
         # A local job that uses a GPU takes one unit of this resource, so each gets a GPU to itself.
+        # `visible_cards` lists the GPUs that this process may use.
         self.engine.limit_resource("local_gpu", max(len(visible_cards()), 1))
         Path(FRESH_FILE).parent.mkdir(exist_ok=True)
         # Snakemake would not count the file as newer if its content were unchanged.
@@ -164,8 +172,8 @@ class Pipeline:
                 self.plans_in_use[out] = plan
                 if self.engine.runs_jobs:
                     self._begin_run(out, plan)
-                # An earlier release ran these jobs under other rules. Snakemake must not take that
-                # difference as a reason to run them again.
+                # An earlier release ran these jobs under other rules. Snakemake's record of how is
+                # deleted, so that it does not take the difference as a reason to run them again.
                 for job_id in plan.carried_over:
                     self.engine.forget_job(f"{out}cache/{job_id}")
         return self.plans_in_use[out]
@@ -177,17 +185,17 @@ class Pipeline:
         an `onstart` hook, because Snakemake runs none for a workflow that is imported as a module.
         """
         targets = self.engine.targets
-        # The rule `partial` only reports on the jobs that have finished, so it needs no GPU or
-        # lock.
+        # The rule `partial` only reports on finished jobs, so it needs no GPU or lock.
         only_partial_report = bool(targets) and all(name.endswith("partial") for name in targets)
         if not (self.engine.on_cluster or only_partial_report):
+            # This tests the GPU, and is true if it does not work and the CPU may stand in.
             self.cpu_only |= needs_cpu(plan)
-        claim(plan, partial=only_partial_report)
+        claim(plan, partial=only_partial_report)  # checks, locks and sets up the results folder
         plan_files = _read_saved_plan_files()
         plan_files.setdefault(self.engine.module_name, {})[out] = str(plan.save().resolve())
         os.environ[SAVED_PLANS_VARIABLE] = json.dumps(plan_files)
         if not self.engine.on_cluster:
-            serve(plan)
+            serve(plan)  # starts those server processes
 
     def target_inputs(self, name: str, paper: bool = False) -> WildcardFunction:
         """Return a Snakemake input function for a target of the user's study, or of the paper's."""
@@ -218,7 +226,10 @@ class Pipeline:
         return rerun_if(not Path(self.start_marker(wildcards)).exists())
 
     def print_summaries(self) -> None:
-        """Print the summary of each study that this run used, unless `fairsure run` will."""
+        """Print the summary of each study that this run used, unless `fairsure run` will.
+
+        That is fairsure's own command, which starts Snakemake and sets the variable `WATCHED`.
+        """
         if WATCHED in os.environ:
             return
         for out in self.plans_in_use:
@@ -226,7 +237,10 @@ class Pipeline:
 
 
 def final_summary(folder: Path) -> str:
-    """Return a study's text summary and the path of its report, or "" if it has none yet."""
+    """Return a study's text summary and the path of its report, or "" if it has none yet.
+
+    `folder` is its results folder, and `SUMMARY` the name of the summary's file there.
+    """
     summary_file = folder / SUMMARY
     if not summary_file.exists():
         return ""
@@ -242,7 +256,10 @@ def rerun_if(needed: bool) -> str:
 
 
 def _load_and_plan(config: Raw, one_job_per_table: bool = False) -> Plan:
-    """Check a config, print any warnings about it, and return its study's plan."""
+    """Check a config, print any warnings about it, and return its study's plan.
+
+    With `one_job_per_table` each table gets its own job, and otherwise one may write them all.
+    """
     study = load_study(config)
     for note in study.notes:
         print(note.text, file=sys.stderr)
@@ -269,9 +286,7 @@ def _pattern_for(folders: list[str]) -> str:
 
 @contextmanager
 def _exit_on_user_error() -> Iterator[None]:
-    """Exit with only the message of an error that the user can mend. Snakemake would add a
-    traceback.
-    """
+    """Exit with only the message of a `FairsureError`. Snakemake would add a traceback."""
     try:
         yield
     except FairsureError as error:

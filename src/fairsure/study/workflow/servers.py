@@ -2,6 +2,10 @@
 
 A *warm server* (see `study/warm.py`) is a process that has already imported the large libraries. A
 local job runs as a fork of one, and so starts quickly.
+
+A `Job` is one step of the pipeline. Its `stage` is its type, its `settings` are what it is told,
+and `job.load.network` says whether it runs a neural network. `Encode` is the settings of the job
+that turns rows into a model's inputs, and its `model` describes the pretrained text encoder.
 """
 
 from fairsure.study.plan.job import Job, Plan

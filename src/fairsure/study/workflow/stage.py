@@ -9,6 +9,11 @@ Most jobs write into the study's cache. Those that *publish* write files with fi
 user. A *repeatable* stage, such as reading or encoding the data, writes the same bytes every time.
 `job.load.network` says whether a job runs a neural network, and `job.load.encoder` whether that
 network includes a pretrained text encoder. A *profile* holds the user's settings for Snakemake.
+
+A `Job` is one step of a `Plan`. `pipeline.engine` answers questions about the running Snakemake,
+such as whether jobs go to a cluster. `Machine` holds the study's settings for where jobs run. A
+`WildcardFunction` is a function that Snakemake calls with a job's wildcards. `rerun_if` returns an
+input file that makes Snakemake run a job again if its argument is true.
 """
 
 import shlex
@@ -48,10 +53,11 @@ def current_conda_environment(wildcards: Any) -> str | None:
 
 
 def utility_command(pipeline: Pipeline, job_id: str) -> WildcardFunction:
-    """Return a function that gives the shell command for one fixed job id, such as "prune".
+    """Return a function that gives the shell command for a housekeeping job with a fixed id.
 
     It serves the rules that have no `job` wildcard to look up. One that has no `out` wildcard
-    either works on the user's study.
+    either works on the user's study. An example of such an id is "prune", which deletes the cached
+    results that are no longer needed.
     """
 
     def command(wildcards: Any, resources: Any) -> str:
@@ -63,7 +69,10 @@ def utility_command(pipeline: Pipeline, job_id: str) -> WildcardFunction:
 
 
 def _run_job_command(plan: Plan, *arguments: object) -> str:
-    """Return the shell command that calls `run_job.py` with a saved plan and further arguments."""
+    """Return the shell command that calls `run_job.py` with a saved plan and further arguments.
+
+    That script runs one job, and `plan.file` is the JSON file in which it looks the job up.
+    """
     return shlex.join(map(str, [sys.executable, RUN_JOB_SCRIPT, plan.file, *arguments]))
 
 
@@ -133,6 +142,7 @@ class Stage:
         """
         (model_folder,) = self._find_job(wildcards).published
         root = Path(wildcards.out)
+        # `OutputFolder` keeps a record of the files that fairsure wrote, even if they are gone.
         files_written_before = OutputFolder(root).written(model_folder)
         expected_files = [f"{model_folder}/model.json", *files_written_before]
         return rerun_if(not all((root / file).exists() for file in expected_files))
@@ -148,13 +158,18 @@ class Stage:
         # A job without a GPU runs as a fork of this server process, which has done its imports.
         arguments: list[object] = [job.id, choose_server(plan, job)]
         if job.load.network:
+            # A cluster's Slurm scheduler grants a GPU through either of these two resources.
             has_gpu = bool(resources.get("gpu")) or "gpu" in resources.get("gres", "")
             must_pick_gpu = resources.local_gpu  # 1 on this machine; a cluster's scheduler picks
             arguments += [int(has_gpu), must_pick_gpu]
         return _run_job_command(plan, *arguments)
 
     def caption(self, wildcards: Any) -> str:
-        """Return the caption of a job's one table or figure, for Snakemake's report."""
+        """Return the caption of a job's one table or figure, for Snakemake's report.
+
+        `Draw` is the settings of such a job. Each of its `views` describes one table or figure, and
+        its `legend` has the titles to show. The imported `caption` words the text from those.
+        """
         settings = self._find_job(wildcards).settings
         assert isinstance(settings, Draw)
         table_or_figure = settings.views[0]
@@ -167,18 +182,19 @@ class Stage:
     def _needs_gpu(self, wildcards: Any) -> bool:
         """Return whether a job runs a network, and a GPU is both allowed and available for it."""
         device = self._machine(wildcards).device  # "cpu", "cuda" or "auto"
+        # `visible_cards` lists the GPUs of this machine that may be used.
         is_available = device == "cuda" or self.pipeline.engine.on_cluster or bool(visible_cards())
-        failed_its_check = self.pipeline.cpu_only
+        failed_its_check = self.pipeline.cpu_only  # the GPU was tested before the run began
         is_usable = is_available and device != "cpu" and not failed_its_check
         return is_usable and self._find_job(wildcards).load.network
 
     def gpu_resources(self) -> dict[str, WildcardFunction]:
-        """Return a rule's resources for a GPU, each as a function that is 0 or None if none is
-        needed.
+        """Return a rule's GPU resources, as functions that give 0 or None if a job needs no GPU.
 
         A job asks for one GPU, unless the profile sets Slurm's resources `gpu`, `gres` or
         `gpu_model` for the rule. `local_gpu` counts jobs against this machine's GPUs, so it is 0 on
-        a cluster.
+        a cluster. `gpu` is a number of GPUs, and `gres` is Slurm's request for generic resources,
+        as in "gpu:2". `take_gpu_request` removes these from the profile and returns them.
         """
         request = {"gpu": 1} | self.pipeline.engine.take_gpu_request(self.name)
         if "gres" in request:  # a cluster that takes --gres may reject --gpus
@@ -194,29 +210,33 @@ class Stage:
         return lambda wildcards: resource_value if self._needs_gpu(wildcards) else unset_value
 
     def training_priority(self, wildcards: Any) -> int:
-        """Return a training job's Snakemake priority, where the rules that evaluate it have 1 and
-        2.
+        """Return a training job's Snakemake priority. Jobs with a higher one run first.
 
-        Small networks train before any evaluation, so that short jobs fill the cores at the end of
-        a run. Fine-tuning an encoder takes hours, so each one is evaluated before the next starts.
+        The rules that evaluate a model have 1 and 2. Small networks train before any evaluation, so
+        that short jobs fill the cores at the end of a run. Fine-tuning an encoder takes hours, so
+        each one is evaluated before the next starts.
         """
         return 0 if self._find_job(wildcards).load.encoder else 3
 
     def threads(self, wildcards: Any) -> int:
-        """Return the study's number of threads for a job that runs an encoder on the CPU, or else
-        1.
-        """
+        """Return the study's `threads` for a job that runs an encoder on the CPU, or else 1."""
         has_encoder_on_cpu = self._find_job(wildcards).load.encoder and not self._needs_gpu(
             wildcards
         )
         return self._machine(wildcards).threads if has_encoder_on_cpu else 1
 
     def memory_mb(self, wildcards: Any, attempt: int) -> int:
-        """Return the memory to request. It grows with `attempt`, which counts from 1."""
+        """Return the megabytes of memory to request, as estimated by `resources`.
+
+        It grows with `attempt`, which counts Snakemake's tries at the job from 1.
+        """
         return resources.memory_mb(self._find_job(wildcards), attempt, self._machine(wildcards))
 
     def minutes(self, wildcards: Any, attempt: int) -> int:
-        """Return the time to ask a scheduler for. It grows with `attempt`, which counts from 1."""
+        """Return the minutes of run time to ask a scheduler for, as estimated by `resources`.
+
+        It grows with `attempt`, which counts Snakemake's tries at the job from 1.
+        """
         return resources.minutes(self._find_job(wildcards), attempt, self._machine(wildcards))
 
 
@@ -230,7 +250,7 @@ def _is_finished_with_ancestors(plan: Plan, job: Job) -> bool:
 
     The jobs of repeatable stages do not count, because remaking their outputs reruns nothing.
     """
-    if not job.is_cached(plan.folder):
+    if not job.is_cached(plan.folder):  # its results are not in the cache yet
         return False
     input_paths = [path for paths in job.inputs.values() for path in paths]
     # A job's output is the folder "cache/<its id>".
