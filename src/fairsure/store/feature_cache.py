@@ -6,6 +6,9 @@ one whose weights are not trained, so the same text always gets the same feature
 The cache is a folder of parquet files, each with a column "text" that holds the hashes of texts,
 and a column "features". Files are written whole and never changed, so parallel runs need no lock.
 If one is missing or damaged, its texts are just encoded again.
+
+`read_vectors` reads a parquet column of vectors as a NumPy matrix, and `to_vectors` makes such a
+column. Reading a damaged file raises a `FairsureError`.
 """
 
 import hashlib
@@ -39,8 +42,9 @@ class SharedFeatures:
 def shared_features(named_folder: Path | None, megabytes: int) -> SharedFeatures | None:
     """Return the settings of the cache, or None if features are not to be shared.
 
-    Texts can be partly recovered from their features. So they are shared only if the user names a
-    folder, here or in the environment, and allows it more than 0 megabytes.
+    Texts can be partly recovered from their features. So they are shared only if the user chooses a
+    folder, and allows it more than 0 megabytes. The folder is `named_folder`, from the study's
+    config, or else the environment variable FAIRSURE_CACHE.
     """
     has_folder = bool(named_folder or os.environ.get(FOLDER_ENVIRONMENT_VARIABLE))
     if not megabytes or not has_folder:
@@ -49,9 +53,9 @@ def shared_features(named_folder: Path | None, megabytes: int) -> SharedFeatures
 
 
 def cache_folder(named_folder: Path | None = None) -> Path:
-    """Return the cache's folder, inside the one that the user names here or in the environment.
+    """Return the cache's folder, inside `named_folder` or else the one in $FAIRSURE_CACHE.
 
-    If none is named, it is inside the operating system's cache folder for this user. Nothing is
+    If neither is set, it is inside the operating system's cache folder for this user. Nothing is
     written there, but the command `fairsure cache` looks there for files of earlier releases.
     """
     parent = (

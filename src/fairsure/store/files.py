@@ -3,6 +3,9 @@
 Each such file holds the version of the storage format that it was written in, so that a release
 can refuse a file that is too new for it. Files are written atomically: `atomic` gives a temporary
 path, and renames it to the real one when the writing has succeeded.
+
+`Record` stands for any dataclass, and `from_json` builds one from JSON values. A `FairsureError` is
+an error whose message is meant for the user.
 """
 
 import hashlib
@@ -29,8 +32,9 @@ Json = dict[str, Any]
 def reporting_damage(path: Path, *more_error_types: type[Exception]) -> Iterator[None]:
     """Turn a failure to read one of fairsure's own files into an error that says what to delete.
 
-    A step of the pipeline caches its files together, in `cache/<stage>/<job>/`, and can only make
-    all of them again. So for a file in there, the user is told to delete that whole folder.
+    A step of the pipeline caches its files together, in `cache/<type of step>/<name of step>/`, and
+    can only make all of them again. So for a file in there, the user is told to delete that whole
+    folder.
     """
     error_types: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, *more_error_types)
     try:
@@ -161,6 +165,7 @@ def files_in(folder: Path) -> list[str]:
 
 
 def _is_hidden(relative_path: Path) -> bool:
+    """Return whether the file's name, or that of any folder on its path, starts with a dot."""
     return any(name.startswith(".") for name in relative_path.parts)
 
 

@@ -4,6 +4,8 @@ A study is one run of the fairsure pipeline, with its folder of cached jobs. A j
 found by its key, a hash of its settings and inputs. A new release may have other defaults, or
 compute keys in another way. The origin lets it continue the study without retraining any model or
 changing the study's policy, which is the chosen model with its rule for sending rows to a person.
+
+`Json` is a dictionary of JSON values, and `digest` gives a short hash of such values.
 """
 
 from dataclasses import dataclass, field
@@ -27,7 +29,8 @@ class Origin:
     # The debiasing methods, uncertainty scores and types of classifier that the release had. A
     # setting such as `methods: all` goes on meaning only these.
     built_in: list[str]
-    # The settings in which that release's demo study differed from the current config.yaml.
+    # The settings in which that release's demo, the example study on generated data, differed from
+    # the current one in config.yaml.
     demo: Json = field(default_factory=dict)
     # The current name of each data set that has been renamed since, by its earlier name.
     sources: dict[str, str] = field(default_factory=dict)

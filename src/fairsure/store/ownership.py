@@ -7,7 +7,14 @@ The receipt of a file in an output folder is `.fairsure/receipts/<file name>.jso
 before the file is, so a killed process leaves no file without one. Since each file has a separate
 receipt, the jobs of a study (one run of the pipeline) need no lock to write theirs in parallel.
 
-The first version of the storage format had no receipts. Its outputs are called *unrecorded* here.
+The first version of the storage format had no receipts. Its outputs are called *unrecorded* here,
+and fairsure owns those too. A *key* says who wrote a file: it is the hash of a job's settings and
+inputs, or a command's name.
+
+`atomic` gives a temporary path, and renames it to the real one once the writing has succeeded.
+`files_in` lists a folder's files at any depth, without hidden ones. In messages, `short_list` joins
+the first few names, and `setting("out")` is the option for the output folder, spelt as the caller
+would write it: `--out` or a Python keyword.
 """
 
 import shutil
@@ -35,8 +42,8 @@ OUTDATED_KEY = "outdated"
 class Receipt:
     """The record that fairsure wrote one file."""
 
-    # Who wrote the file: a job's key (the hash of its settings and inputs), or a command's name.
-    # It becomes OUTDATED_KEY when the file is kept although the settings have changed.
+    # Who wrote the file. It becomes OUTDATED_KEY when the file is kept although the settings have
+    # changed.
     key: str
     checksum: str
     # The checksum of the file's earlier version, which stays until the new one is complete.
@@ -98,7 +105,7 @@ class OutputFolder:
         """Return the name of whatever keeps fairsure from writing to this name, if anything does.
 
         That is a file where a parent folder has to be, a file that fairsure does not own, or a
-        subfolder that has files of which fairsure wrote none.
+        subfolder that has files, of which fairsure wrote none.
         """
         path = self.root / name
         if not path.exists() and not path.is_symlink():
@@ -135,7 +142,7 @@ class OutputFolder:
         return recorded + unrecorded
 
     def adopt(self) -> None:
-        """Write receipts for the unrecorded outputs.
+        """Adopt the unrecorded outputs, by writing receipts for them.
 
         One rename makes all the receipts appear at once. Nothing shows whether the user has edited
         those files, so a backup of each is kept.
@@ -248,7 +255,8 @@ class OutputFile:
 def is_outdated(path: Path) -> bool:
     """Return whether fairsure wrote this file under settings that have changed since.
 
-    That is so if its receipt is marked as outdated, or is already that of its successor.
+    That is so if its receipt is marked as outdated, or already has the checksum of a new version
+    that has not yet taken the file's place.
     """
     # The output folder is at most three levels up, as for models/<name>/model.json.
     for root in path.resolve().parents[:3]:

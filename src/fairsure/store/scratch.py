@@ -26,7 +26,10 @@ def _host_name() -> str:
 
 
 def _temporary_prefix() -> str:
-    """Return the start of the name of each temporary file or folder that this process makes."""
+    """Return the start of the name of each temporary file or folder that this process makes.
+
+    The word "partial" in it marks the file as unfinished.
+    """
     return f".fairsure-partial-{_host_name()}-{os.getpid()}."
 
 

@@ -1,4 +1,10 @@
-"""This module saves the state of training after an epoch, so that an interrupted run can resume."""
+"""This module saves the state of training after an epoch, so that an interrupted run can resume.
+
+A *job* is one step of the pipeline, here the training of one network. A `Method` is a debiasing
+method. The file holds FORMAT_VERSION, the version of fairsure's storage format, and `check_version`
+raises an error if a newer one wrote it. `atomic` gives a temporary path, and renames it to the real
+one once the writing has succeeded.
+"""
 
 import logging
 import pickle
@@ -53,8 +59,8 @@ class Checkpoint:
 def collect_method_state(method: Method) -> dict[str, dict[str, Any]]:
     """Collect the attributes of a debiasing method, such as its adversary or its sampling weights.
 
-    They are sorted by type, and converted to types that torch can load without running pickled
-    code. An attribute of any other type is left out.
+    They are sorted by type ("plain" is for Python's built-in types), and converted to types that
+    torch can load without running pickled code. An attribute of any other type is left out.
     """
     state: dict[str, dict[str, Any]] = {"modules": {}, "tensors": {}, "arrays": {}, "plain": {}}
     for name, value in vars(method).items():

@@ -4,6 +4,11 @@ It is for a network with one output for each *cell*, which is a pair of a class 
 class's probability is then a weighted sum over its cells. The *dial* sets those weights. At 0 they
 are all equal, and at 1 they make up for the cells' sizes, as if each class had equally many
 training rows from every group.
+
+A *group* is a demographic group. A `Performance` holds a model's accuracy, fairness and loss on
+some rows. Fairness is 100 if the groups have equal recall within each class, and lower otherwise.
+The `Trainer` has trained the network: it holds the debiasing method, the training rows' classes and
+groups (`method_cells`), and each best epoch's weights.
 """
 
 from dataclasses import dataclass

@@ -2,6 +2,10 @@
 
 An epoch has *collapsed* if the model predicts one class for nearly all rows. Such a model looks
 perfectly fair, so it must never be preferred to one that has not collapsed.
+
+A `Performance` holds one epoch's validation loss, accuracy and fairness, and whether it has
+collapsed. Fairness is 100 if the demographic groups have equal recall within each class, and lower
+otherwise.
 """
 
 from dataclasses import dataclass, field
@@ -18,8 +22,9 @@ MIN_RELATIVE_IMPROVEMENT = 1e-4  # a loss that falls by less than this share has
 class History:
     """The results on one set of validation rows, epoch by epoch, and which epoch is the best."""
 
-    # What the best epoch has: the least "loss", the most "accuracy", or the least "balanced_dto",
-    # which is the relative distance from the best accuracy and the best fairness so far.
+    # What the best epoch has: the least "loss", the most "accuracy", or the least "balanced_dto"
+    # (distance to the optimum), which is the relative distance from the best accuracy and the best
+    # fairness so far.
     criterion: str
     patience: int  # the number of epochs to wait for a new best one
     epochs: list[Performance] = field(default_factory=list)
@@ -45,7 +50,8 @@ class History:
         if latest.collapsed and best.collapsed:
             # A falling loss may yet lead out of the collapse, so it counts as progress.
             return latest.loss < best.loss
-        # Lower costs are better, and that of a collapsed epoch is infinite.
+        # An epoch's cost is its loss, its negated accuracy, or its "balanced_dto", as the criterion
+        # says. Lower is better, and the cost of a collapsed epoch is infinite.
         cost_by_epoch = selection_costs(self.epochs, self.criterion, self.min_skill)
         return bool(cost_by_epoch[-1] < cost_by_epoch[self.best - 1])
 

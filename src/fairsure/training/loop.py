@@ -7,11 +7,17 @@ These terms are used here:
 - `Cells` hold the class and the demographic group of some rows. An `Attribute` is one way to group
   the rows, such as by sex: it has their `cells`, and knows which groups are large enough to
   compare.
-- The method sees only the *grouped* rows, whose group is known and large enough. The *ungrouped*
-  rows fill up each batch, and get the plain loss.
+- The method sees only the *grouped* rows, whose group is known and has enough rows to be compared.
+  The *ungrouped* rows get the plain loss, and a `BatchMixer` fills up each batch with them.
 - An *evaluation split* is a version of the validation set: "imbalanced" is the rows as given, and
   "balanced" a subsample with equal groups in each class. One training run serves several. Each has
   its own early stopping and its own best epoch, and the first also drives the learning rate.
+- A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
+  groups have equal recall within each class, and lower otherwise. A `History` has one for each
+  epoch. Training has *diverged* if a loss became NaN or infinite.
+- The `Network` is a multilayer perceptron, perhaps on a text encoder, and `Inputs` holds the rows'
+  features or token ids. A `Stepper` takes the optimisation steps. An `Epoch` holds what a method
+  needs in order to draw batches. A `Checkpoint` is a file with the state of training.
 """
 
 import logging
@@ -91,7 +97,9 @@ class Trainer:
             eval_split: History(
                 criterion=settings.criterion,
                 patience=settings.patience,
-                min_skill=settings.min_skill,  # keeps a barely trained epoch from being the best
+                # An epoch that has under this share of the highest balanced accuracy above chance
+                # is barely trained, and cannot be the best by a criterion that counts fairness.
+                min_skill=settings.min_skill,
             )
             for eval_split in data.eval_splits
         }
@@ -108,7 +116,8 @@ class Trainer:
             log.info("resuming after epoch %d", self._epochs_done)
         start_time = time.monotonic() - self.earlier_seconds
         if not self._epochs_done:
-            # This hook lets a method first train a throwaway model to find the hard rows.
+            # This hook lets a method first train a throwaway pilot model, to find the rows that it
+            # gets wrong.
             self.method.pilot(self.method_cells, self._train_copy_without_debiasing)
         while not self._is_finished():
             self._run_epoch(self._epochs_done + 1)
@@ -117,6 +126,7 @@ class Trainer:
 
     @property
     def _epochs_done(self) -> int:
+        """The number of finished epochs, each of which has left one validation loss."""
         return len(self.validation_losses)
 
     def _train_copy_without_debiasing(self, epochs: int) -> np.ndarray:

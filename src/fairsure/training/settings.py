@@ -15,6 +15,7 @@ class TrainingSettings:
     patience: int  # training stops after this many epochs without a new best one
     # What the best epoch has on the validation rows: the least "loss", the most "accuracy", or the
     # least "balanced_dto", the distance to the optimum of the best accuracy and the best fairness.
+    # Fairness is highest when the demographic groups have equal recall within each class.
     criterion: str
     min_steps: int = 0  # an epoch repeats its batches until it has at least this many
     # Skill is balanced accuracy above chance. A barely trained model looks fair, so under

@@ -5,7 +5,10 @@ whose demographic group is known, and has enough rows to be compared with the ot
 *ungrouped*, and get the plain cross-entropy.
 
 The network is a *head*, a small multilayer perceptron, on fixed features or on a text encoder that
-is trained with it. A batch's `Shape` holds its numbers of rows and tokens.
+is trained with it. *Fixed features* are input vectors that training does not change: they came with
+the rows, or from a frozen text encoder. `Inputs` holds all the rows' features or token ids on the
+device. A `Batch` holds the tensors from which a method computes its loss. A batch's `Shape` holds
+its numbers of rows and tokens.
 """
 
 from collections.abc import Iterator
@@ -36,8 +39,9 @@ class Stepper:
     ) -> None:
         """Put each training row's label, group and loss weight on the device.
 
-        `train` has the class and the group of each training row, and those rows come first in
-        `inputs`. The last `ungrouped_per_batch` rows of every batch must be the ungrouped ones.
+        `train`, an `Attribute` or way of grouping rows, has the class and the group of each
+        training row, and those rows come first in `inputs`. The last `ungrouped_per_batch` rows of
+        every batch must be the ungrouped ones.
         """
         self.network = network
         self.optimiser = optimiser
@@ -87,6 +91,7 @@ class Stepper:
     def _step(self, rows: Tensor, shape: Shape) -> None:
         """Compute the loss of the rows at these positions, and update the network's weights."""
         head = self.network.head
+        # `features` gives the head's input: the rows' fixed features, or the encoder's output.
         hidden, logits = head(self.network.features(self.inputs, rows, shape))
         labels = self.labels[rows]
         losses = F.cross_entropy(logits, labels, reduction="none")
@@ -109,7 +114,7 @@ class Stepper:
         if self.ungrouped_per_batch:
             # This is the mean over all rows, in which each grouped one has the method's loss.
             loss = (n_grouped * loss + losses[n_grouped:].sum()) / len(rows)
-        self.optimiser.minimise(loss)
+        self.optimiser.minimise(loss)  # backpropagates, and takes one step of Adam
         self.total += loss.detach()
 
     def _replay(self, rows: Tensor, shape: Shape) -> None:

@@ -3,6 +3,9 @@
 A row is *ungrouped* if its demographic group is unknown, or has too few rows to be compared with
 the others. Such rows still train the classifier, but a debiasing method never sees them. The method
 draws batches of the *grouped* rows, and each batch is then filled up with ungrouped ones.
+
+An `Attribute` is one way to group the rows, such as by sex. It holds each row's class and group,
+and knows which groups have enough rows.
 """
 
 from dataclasses import dataclass
@@ -38,8 +41,8 @@ class BatchMixer:
         """The number of ungrouped rows in each batch.
 
         They get the share that they have of all training rows, but must leave the grouped rows
-        `MIN_GROUPED_SHARE` of the batch, up to rounding, and at least one row. With more, they
-        would bring back the imbalance between groups that the method removes.
+        `MIN_GROUPED_SHARE` (a half) of the batch, up to rounding, and at least one row. With more,
+        they would bring back the imbalance between groups that the method removes.
         """
         n_rows = len(self.grouped_rows) + len(self.ungrouped_rows)
         ungrouped_share = min(len(self.ungrouped_rows) / n_rows, 1 - MIN_GROUPED_SHARE)

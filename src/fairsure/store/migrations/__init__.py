@@ -1,9 +1,10 @@
 """This package opens what earlier releases stored. No other code knows their formats.
 
-Each stored file has a format version. A *study* is one run of the fairsure pipeline, with its
-folder of cached jobs. Its *origin* is a file that holds the defaults which it began with, and its
-*plans* are files that list the jobs which it was to run. An *audit* analyses the predictions of a
-model that was trained elsewhere.
+Each stored file has a format version, and FORMAT_VERSION is the current one. `Json` is a dictionary
+of JSON values. A *study* is one run of the fairsure pipeline, with its folder of cached jobs. Its
+*origin* (`Origin`) is a file that holds the defaults which it began with, and the cached jobs and
+chosen models that it keeps from earlier releases. Its *plans* are files that list the jobs which it
+was to run. An *audit* analyses the predictions of a model that was trained elsewhere.
 
 Start with `upgrade`, below, which brings a study's folder to the current format. It draws on:
 
@@ -48,7 +49,8 @@ def predates_idle_keys(config: Json, origin: Origin) -> bool:
     """Return whether a config or its study is older than format 4, and so may have idle keys.
 
     A config key is idle if it has no effect on the given data. Format 4 began to refuse those. It
-    also added the setting "skews", so a study that has no default for that began earlier.
+    also added the setting "skews", for resampling the rows to tie classes to groups more or less
+    strongly, so a study that has no default for that began earlier.
     """
     return "skews" not in origin.defaults or int(config.get("format_version", FORMAT_VERSION)) < 4
 
@@ -57,7 +59,9 @@ def kept_audit_defaults(stored: Json, asked: Json) -> tuple[Json, list[str]]:
     """Return the earlier defaults that an audit keeps when it runs again, and warnings about them.
 
     `stored` are the options of the earlier run, and `asked` those of this one. The only such
-    default is that all rows are independent. It is kept unless the user now sets "unit".
+    default is that all rows are independent. It is kept unless the user now sets "unit", the column
+    that ties dependent rows together, such as a patient's id. A *goal*, in the warning, is a limit
+    that the user sets, such as on the error rate.
     """
     took_rows_as_independent = stored.get("unit", "") == ""
     if not took_rows_as_independent or asked["unit"] is not None:
@@ -92,7 +96,7 @@ def stored_origin(folder: Path, plugins: Iterable[Path]) -> Origin:
 
 
 def _upgrade_origin_of_format_3_or_4(saved: Json, folder: Path) -> Origin:
-    """Add to a saved origin the default that it may lack, and the policies that are in use.
+    """Add to a saved origin any missing default of "data.unit", and the policies in use.
 
     A policy is a chosen model with its rule for sending rows to a person.
     """
@@ -105,11 +109,14 @@ def _upgrade_origin_of_format_1_or_2(saved: Json, folder: Path, plugins: list[Pa
     """Build an origin from what is known of the study's first format, and from its cached jobs.
 
     In format 2 the origin file held only the defaults, and under "format" the version that the
-    study began in.
+    study began in. Each format's ORIGIN_FIELDS has what is known of it, such as its built-in
+    methods. What *carries over* is the cached jobs, chosen models and data sets that the study
+    keeps.
     """
     first_format = format1.ORIGIN_FIELDS if saved["format"] == 1 else format2.ORIGIN_FIELDS
     defaults = DEFAULTS_BEFORE_UNITS | first_format["defaults"] | saved.get("defaults", {})
-    defaults.pop("model.as_declared", None)  # this setting no longer exists
+    # This setting, of whether to use a text encoder's own prompt and extra layers, is gone.
+    defaults.pop("model.as_declared", None)
     carried_over = find_what_carries_over(folder, read_stored_plans(folder), plugins)
     return from_json(Origin, first_format | carried_over | {"defaults": defaults})
 
@@ -126,6 +133,8 @@ def upgrade(folder: Path, plugins: Iterable[Path]) -> None:
         return
     origin = stored_origin(folder, plugins)
     if version < 3:
+        # These rewrite each cached job's `record.json`, the saved states of unfinished training,
+        # and the labels on the stored hashes of the training code.
         upgrade_records(folder)
         upgrade_checkpoints(folder, read_stored_plans(folder))
         upgrade_code_labels(folder)

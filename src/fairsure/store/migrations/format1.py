@@ -7,6 +7,10 @@ Python file that adds a debiasing method or an uncertainty score.
 Format 1 differed from later ones in two ways that matter here. It identified a job's code by one
 hash over the source text of a plug-in and of fairsure's own modules. And it kept no record, file by
 file, of which outputs it had written.
+
+A *format* is a numbered version of the way that fairsure stores its files. `Json` is a dictionary
+of JSON values. `digest` is a short hash of JSON values, and `checksum` the SHA-256 of a file. A
+folder of results has a `provenance.json`, which records how they were made.
 """
 
 import json
@@ -21,6 +25,7 @@ from fairsure.store.files import Json, checksum, digest, files_in, read_json
 
 DEFAULTS_FILE = Path(__file__).with_name("format1_defaults.json")
 SOURCES_ARCHIVE = Path(__file__).with_name("format1_sources.tar.xz")
+# These two list the short names by which a config of format 1 could ask for each.
 DEBIASING_METHODS = "standard bteo adv dadv fairbatch gddiff btj inlp leace group_dro"
 UNCERTAINTY_SCORES = "sr smp pv bald md ddu deepfool huq entropy energy pnorm rmd knn ensemble"
 # What a study that began in format 1 has to remember of it, as fields of `store.origin.Origin`.
@@ -117,7 +122,8 @@ def _read_archived_sources() -> dict[str, str]:
 def list_unrecorded_outputs(folder: Path) -> list[str]:
     """List the existing files that a study or audit of format 1 wrote, relative to its folder.
 
-    They are worked out from the lists of outputs that it stored for other purposes.
+    They are *unrecorded*, since format 1 kept no record for each file. So they are worked out from
+    the lists of outputs that it stored for other purposes.
     """
     names = []
     provenance = _read_if_format1(folder / "provenance.json")

@@ -2,6 +2,9 @@
 
 A job is one step of a study, which is one run of the fairsure pipeline. Its results are cached
 under its key, a hash of its settings, code and inputs.
+
+A *format* is a numbered version of the way that fairsure stores its files. A *stored job* is a
+job's description, as a dictionary of JSON values (`Json`), in a file that format 2 wrote.
 """
 
 from fairsure.store.files import Json
@@ -10,10 +13,12 @@ from fairsure.store.migrations import format1
 # What a study that began in format 2 has to remember of it, as fields of `store.origin.Origin`.
 ORIGIN_FIELDS: Json = {
     "defaults": {},  # each study stored its own
-    # Format 2 added the debiasing method "joint" and the uncertainty score "posterior".
+    # These are the names of its debiasing methods and uncertainty scores. It added the method
+    # "joint" and the score "posterior".
     "built_in": [*format1.ORIGIN_FIELDS["built_in"], "joint", "posterior"],
 }
-# These settings say only where files are and how large a cache may grow, and changed no result.
+# The first three of these settings say where files are, and the last how many megabytes a cache may
+# take. They changed no result.
 SETTINGS_NOT_IN_KEY = ("copy_path", "files", "folder", "feature_cache_mb")
 
 

@@ -3,6 +3,9 @@
 Such a check is called a *gate*. It fits one Gaussian per class to a model's hidden states, with a
 little noise added, and sends a row to a person if its density is low. In those formats, a hidden
 unit that was constant but for floating-point rounding could ruin the fit.
+
+A *format* is a numbered version of the way that fairsure stores its files. `Json` is a dictionary
+of JSON values.
 """
 
 from pathlib import Path
@@ -26,9 +29,10 @@ MAX_ROUNDING_DIFFERENCE = 1e-10
 def has_faulty_gate(manifest: Json, folder: Path) -> bool:
     """Return whether the gate that is saved in a folder has the fault, judging by its arrays.
 
-    `manifest` is the JSON file that describes the folder's model or decision rule. There are two
-    signs of the fault. One is a hidden unit whose class means differ only by rounding. The other is
-    a Gaussian that is narrower, in some direction, than the noise that was added to it.
+    `manifest` is the JSON file that describes the folder's model or decision rule, and its
+    "decision" has the rule's settings. There are two signs of the fault. One is a hidden unit whose
+    class means differ only by rounding. The other is a Gaussian that is narrower, in some
+    direction, than the noise that was added to it.
     """
     # This is the standard deviation of the added noise. It is absent if there is no gate.
     added_noise = manifest["decision"].get("gate_noise")

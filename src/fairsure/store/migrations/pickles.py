@@ -1,8 +1,10 @@
 """This module helps to unpickle a `SelectiveClassifier` from storage formats 3 and 4.
 
-That estimator holds a *decision*: the record of its rule for sending rows to a person, and of the
-evidence for that rule. It is now pickled as JSON values. Formats 3 and 4 pickled it as nested
-dataclass objects, whose classes have been moved or renamed since.
+A storage format is a numbered version of the way that fairsure saves things. `SelectiveClassifier`
+is fairsure's scikit-learn estimator that can abstain. It holds a *decision*: the record of its rule
+for sending rows to a person, and of the evidence for that rule. It is now pickled as JSON values.
+Formats 3 and 4 pickled it as nested dataclass objects, whose classes have been moved or renamed
+since.
 """
 
 from typing import Any

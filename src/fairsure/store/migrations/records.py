@@ -1,5 +1,9 @@
 """This module converts the files and records of earlier storage formats to the current one.
 
+A *format* is a numbered version of the way that fairsure stores its files. FORMAT_VERSION is the
+current one. `Json` is a dictionary of JSON values. `digest` is a short hash of JSON values, and
+`checksum` the SHA-256 of a file.
+
 These terms are used here:
 
 - A *study* is one run of the fairsure pipeline. Its *plan* lists its jobs. A *setup* is one data
@@ -9,8 +13,11 @@ These terms are used here:
 - A job's *record* is the `record.json` in its folder. Under "lineage" it has a summary, by job id,
   of this job and all that it depends on. Each summary has "notes": warnings for the report.
 - A *policy* is a model's rule for sending rows to a person. A *decision* records the chosen policy,
-  and whether held-out rows *certified* that it meets the user's goals. A *manifest* is the JSON
-  file that describes a saved policy: `model.json` for a study, and `policy.json` for an audit.
+  and whether held-out rows *certified* that it meets the user's *goals*, such as a limit on the
+  error rate. A *manifest* is the JSON file that describes a saved policy: `model.json` for a study,
+  and `policy.json` for an audit.
+- A *group* is a demographic group. A job's *facts* are the values that it returned for later jobs,
+  and are stored in its record.
 """
 
 import re
@@ -35,7 +42,8 @@ from fairsure.store.migrations.gates import FAULTY_GATE_MESSAGE, has_faulty_gate
 from fairsure.store.scratch import atomic
 
 # The current name of each built-in data set that formats 1 and 2 knew by another. Their "bios" was
-# a copy of the biographies from the Hugging Face Hub, and that name now means the original files.
+# a copy of the Bias in Bios biographies from the Hugging Face Hub, and that name now means the
+# original files.
 RENAMED_DATA_SETS = {"bios": "bios_hub"}
 IDENTIFIER_OBJECTION = (
     "its models were trained on {}, which identifies the rows, so nothing can be certified. "
@@ -90,6 +98,7 @@ def upgrade_manifest(saved: Json, folder: Path) -> Json:
     """
     if saved["format_version"] >= 5:
         return saved
+    # "roles" says what the columns of new rows mean, and "fault" why a policy cannot be used.
     upgraded = saved | {
         "decision": upgrade_decision(saved["decision"]),
         "roles": _gather_column_roles(saved),
@@ -99,6 +108,7 @@ def upgrade_manifest(saved: Json, folder: Path) -> Json:
     if saved.get("checksum"):  # an audit's policy had at most one other file
         upgraded["checksums"] = {"policy.safetensors": saved["checksum"]}
     if saved.get("classes"):  # a study's model was described at the top level, not under "model"
+        # "text" names the column of texts, and "architecture" describes any text encoder.
         model_input = _describe_model_input(
             saved["table_encoder"], saved["text"], has_text_encoder=bool(saved["architecture"])
         )
@@ -139,7 +149,8 @@ def upgrade_facts(record: Json) -> Json:
     model_input = _describe_model_input(
         record["table_encoder"],
         text_column=settings.get("columns", {}).get("text"),
-        # The built-in data set "deepmoji" comes as feature vectors, and the others as texts.
+        # The "source" names the data set. The built-in "deepmoji", of tweets, comes as feature
+        # vectors, and the others as texts.
         has_text_encoder=settings.get("source") != "deepmoji",
     )
     return record | {"input": model_input}
@@ -162,12 +173,15 @@ def upgrade_decision(decision: Json) -> Json:
     """Add the fields "bounds" and "review" to a certified decision of format 1, which lacked them.
 
     "bounds" lists each limit that was certified. Format 1 had one goal, "target_risk": a limit on
-    the error rate of the automatic decisions, in each group that was not listed as "not_covered".
-    "review" is the share of rows that go to a person, and is taken here from the test rows.
+    the error rate of the automatic decisions, in each group that was not listed as "not_covered",
+    which means left out of the guarantee. "review" is the share of rows that go to a person, and is
+    taken here from the test rows.
     """
     is_certified = decision["state"] == "met"
     if not is_certified or "review" in decision:
         return decision
+    # Each entry counts the test "rows", and those "accepted", or decided automatically. The first
+    # is for all rows together.
     overall_counts, *counts_by_group = decision["test"]["groups"]
     # Its "attribute" is the column that the groups come from.
     shared_fields = {"goal": "target_risk", "limit": decision["target_risk"], "attribute": "group"}
@@ -224,8 +238,9 @@ def _upgrade_note(note: Json) -> Json:
 def _find_id_columns(record: Json) -> list[str]:
     """Find, in the record of a "prepare" job, the columns of ids that became features by accident.
 
-    A pattern of feature names, such as "x*", used to take in such a column with only a note. A
-    column that the user named in full was meant, and is not listed.
+    A pattern of feature names in the config, such as "feature_*", used to take in such a column
+    with only a note. A column whose exact name is in the config's "features" was meant, and is not
+    listed.
     """
     id_columns = []
     for note in record["lineage"][record["job"]]["notes"]:
@@ -263,6 +278,7 @@ def upgrade_checkpoints(folder: Path, plans: list[Json]) -> None:
             state = torch.load(path, map_location="cpu", weights_only=True)
         except Exception:  # training will say that the checkpoint is damaged, and start again
             continue
+        # The inputs "tuned" are the jobs that concluded the steps of a grid search.
         search_folders = job["inputs"].get("tuned", [])
         choices = [_read_search_choice(folder / search) for search in search_folders]
         owner = {"format_version": FORMAT_VERSION, "key": job["key"], "details": digest(choices)}
@@ -281,8 +297,8 @@ def upgrade_code_labels(folder: Path) -> None:
 
     Each file holds the hashes of the code that trained the models, so that the config key
     `trained_with` can keep those models when the code changes. A hash's label names a stage and a
-    debiasing method, as in "train btj". Format 1 wrote "train fairsure.debiasing.btj", and added
-    a script's name where the library fairlib did the training.
+    debiasing method: "train <method>". Format 1 wrote "train fairsure.debiasing.<method>", and
+    added a script's name where the library fairlib did the training.
     """
     for path in folder.glob("cache/code/*.json"):
         hash_by_label = {

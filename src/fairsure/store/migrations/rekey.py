@@ -1,11 +1,20 @@
 """This module finds the cached jobs and the policies of an earlier format that a study can keep.
 
+A *format* is a numbered version of the way that fairsure stores its files. `Json` is a dictionary
+of JSON values. `digest` is a short hash of JSON values.
+
 These terms are used here:
 
 - A *study* is one run of the fairsure pipeline, and a *setup* is one data set with one model in it.
 - Its *plan* is a JSON file that describes each job, by the id `<stage>/<name>-<key>`. The job's
   results are in `cache/<id>/`. The *stage* is the type of job, such as "train". The job's "tags"
-  name its setup, debiasing method and seed. Its "inputs" list other jobs' folders, by their role.
+  name its setup, debiasing method and seed. Its "inputs" list other jobs' folders, by their *role*,
+  which is usually the stage that made them.
+- The stages include "prepare", which reads and splits the rows, "encode", which turns texts into
+  tokens or features, and "predict", which caches a network's outputs. The first two have a job for
+  each "part" of the rows: "labelled", or "ood" for out-of-distribution. A job's setting "source"
+  names a built-in data set.
+- An old job is *carried over* if its results are used in place of running the current job.
 - A job's *key* is a hash of its stage, tags, settings, code and inputs. The code is represented by
   the stage's *revision* number, and by the checksums of any *plug-ins*: the user's Python files.
 - A *policy* is a chosen model with its rule for sending rows to a person. A *decision* is the
@@ -128,6 +137,7 @@ def _config_in(plan: Json) -> Json:
     """Return the study's config, from where a plan of format 1 or 2 has it."""
     if plan["format_version"] == 1:
         return plan["about"]["config"]
+    # The job that writes the final results has a description of the study, "about".
     return plan["jobs"]["publish/results"]["settings"]["about"]["config"]
 
 
@@ -141,12 +151,13 @@ def _find_plugin_checksums(plan: Json, job: Json, plugins: list[Path]) -> list[s
 
 
 def _compute_key_without_attack(folder: Path, job_id: str, job: Json) -> str | None:
-    """Compute one more key that a cached "predict" job of format 2 can serve, if there is one.
+    """Compute the key of a cached "predict" job of format 2 without its attack, if it ran one.
 
-    The job's setting "reads" lists the optional outputs that it cached. On fixed features these
-    were always "mc_logits", from Monte Carlo dropout, and "head_distance", from the adversarial
-    attack DeepFool. The attack now runs only if an uncertainty score needs it, so the same job
-    would usually ask for "mc_logits" alone.
+    The job's setting "reads" lists the optional outputs that it cached. For a network with no text
+    encoder to fine-tune, these were always "mc_logits", from Monte Carlo dropout, and
+    "head_distance": how far the adversarial attack DeepFool must move the classification head's
+    input to change the prediction. The attack now runs only if an uncertainty score needs it, so
+    the same job would usually ask for "mc_logits" alone, and the cached job can serve that key too.
     """
     has_attack = job["settings"]["reads"] == ["head_distance", "mc_logits"]
     if not has_attack or not (folder / "cache" / job_id).is_dir():
@@ -177,9 +188,10 @@ def _rename_data_set(settings: Json, stage: str) -> Json:
 def _upgrade_encoder_settings(stored: Json | None, job: Json, config: Json) -> Json | None:
     """Return the settings that an "encode" job would have now for its text encoder, if it has one.
 
-    Every encoder but MiniLM is now used "as_declared", with the prompt and extra layers that its
-    own files name, and the E5 encoders get a prompt by default. The stored job is given the key of
-    those settings, so that the study keeps its texts as they were encoded.
+    MiniLM and E5 are pretrained sentence encoders. Every encoder but MiniLM is now used
+    "as_declared", with the prompt and extra layers that its own files name, and the E5 encoders get
+    a prompt by default. The stored job is given the key of those settings, so that the study keeps
+    its texts as they were encoded.
     """
     if not stored:
         return None
@@ -219,7 +231,8 @@ def find_policies_to_keep(
 ) -> dict[str, Json]:
     """Return the decisions that a study keeps, each by the hash of what it was chosen from.
 
-    Those of the `plans` are added to the ones `already_kept` by an earlier upgrade. One whose
+    That hash covers the user's goals, the uncertainty scores and the trained models. The decisions
+    of the `plans` are added to the ones `already_kept` by an earlier upgrade. One whose
     out-of-distribution check was fitted wrongly is dropped from both, so that it is decided anew.
     """
     decisions = dict(already_kept)
@@ -232,8 +245,9 @@ def _read_decisions_in_use(folder: Path, jobs: Json) -> Iterator[tuple[str, Json
     """Yield each decision of a plan that is in use, after the hash of what it was chosen from.
 
     A "recommend" job made the decision, and a "deploy" job saved its model. A decision is in use if
-    the user's goals were "met", or if there were none ("no_target"). It is yielded as {} if its
-    gate, the out-of-distribution check, was fitted wrongly.
+    the user's goals, such as a limit on the error rate, were "met", or if there were none
+    ("no_target"). It is yielded as {} if its gate, the out-of-distribution check, was fitted
+    wrongly.
     """
     for job_id, job in jobs.items():
         if job["stage"] != "deploy":
@@ -247,7 +261,9 @@ def _read_decisions_in_use(folder: Path, jobs: Json) -> Iterator[tuple[str, Json
         models = [_identify_model(jobs, source) for source in _input_jobs(jobs, job, "predict")]
         manifest = folder / "cache" / job_id / "model" / "model.json"
         is_faulty = manifest.exists() and has_faulty_gate(read_json(manifest), manifest.parent)
+        # "scores" has the options of each uncertainty score that the policy could use.
         key = policy_key(goals, job["settings"]["scores"], models)
+        # `upgrade_decision` adds the fields that format 1 lacked.
         yield key, ({} if is_faulty else upgrade_decision(decision))
 
 
@@ -260,7 +276,8 @@ def _goals_in(recommend_settings: Json) -> Json:
     """Return the user's goals, such as limits on error rates, in the form that is hashed now.
 
     That form leaves out the goals that are not set, and the confidence level if it is the default.
-    Format 1 had the one goal "target_risk", as a setting of its own.
+    Format 1 had the one goal "target_risk", a limit on the error rate of the automatic decisions,
+    as a setting of its own. `recommend_settings` are those of the job that chose the policy.
     """
     format1_goals = {"target_risk": recommend_settings.get("target_risk")}
     stored_goals = recommend_settings.get("goals", format1_goals)

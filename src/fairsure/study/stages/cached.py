@@ -11,6 +11,15 @@ A *split* is a set of rows such as "train", "test", or "ood" for out-of-distribu
 "balanced" a subsample with equal groups in each class. Each chooses its own best weights from a
 training run. A *variant* is one such set of weights, named after the evaluation splits that chose
 it. A model's outputs, such as "logits" and "hidden" states, are in `<variant>/<split>.parquet`.
+
+`facts_of` and `task.returned_by` read the record that a job returned. `Encoded` says whether the
+rows came with features ("given"). `ChosenWeights` lists a training run's variants, and `Trained`
+adds the names of the classes and demographic groups.
+
+A `FeatureMatrix` has features as rows × columns, and as `levels` each column's number of
+categories, or 0 if it is numeric. `Outputs` holds a model's arrays on some rows. A `ModelRun` holds
+a function that reads a split's rows, and one that reads its `Outputs`. `Tags` label a result with
+its debiasing method, seed and so on.
 """
 
 from collections.abc import Sequence
@@ -32,7 +41,8 @@ from fairsure.study.stages.facts import ChosenWeights, Encoded, Trained
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Outputs
 
-# These columns of the rows, where they exist, are cached beside a model's outputs.
+# These columns of the rows, where they exist, are cached beside a model's outputs. "ood_set" names
+# the data set that an out-of-distribution row comes from.
 ROW_COLUMNS = ["id", "label", "group", "imbalanced", "balanced", "ood_set"]
 # Resampled rows have this column, with each one's position among all the rows that were encoded.
 PREPARED_POSITION_COLUMN = "place"

@@ -1,9 +1,11 @@
 """This module has the stages of the pipeline that choose which model to deploy, and how.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its *notes* are warnings for the report. From a finished job's folder,
-`record_of` reads its *tags*, such as its debiasing method and seed, and `facts_of` what it
-returned.
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. Its *notes* are warnings
+for the report. From a finished job's folder, `record_of` reads its *tags*, such as its debiasing
+method and seed, and `facts_of` what it returned. `task.returned_by(name, X)` does the latter for
+the input of that name, as the dataclass X: `Prepared` describes the labelled rows, `Encoded` the
+model's input, and `ScoredSplits` a scored run.
 
 These terms are used here:
 
@@ -16,6 +18,10 @@ These terms are used here:
   model could be chosen. A *run* is the model of one debiasing method and seed.
 - The job's *evaluation split* is the version of the held-out rows that it uses: "imbalanced" is the
   rows as given, and "balanced" a subsample with equal groups in each class.
+- A *study* is one run of the pipeline. A `CandidateModel` is a run that may be chosen, with
+  functions that read its rows and its `Outputs`, the arrays such as logits and hidden states. A run
+  has *diverged* if its training loss became NaN.
+- A row is *unreadable* if the model cannot take it in whole, such as a text that is too long.
 """
 
 import logging
@@ -59,14 +65,21 @@ KEPT_POLICY_NOTE = (
 
 
 def vet(task: Task[CheckGoals]) -> None:
-    """Warn, before any training, of goals that some class or group has too few rows to certify."""
+    """Warn, before any training, of goals that some class or group has too few rows to certify.
+
+    This vetting of the goals only warns, and does not stop the study.
+    """
     for text in impossible_goal_warnings(task.settings.goals, read_prepared_rows(task)):
         log.warning("Warning: %s", text)
         task.add_note("goals", text)
 
 
 def recommend(task: Task[Recommend]) -> Recommended:
-    """Choose the model and policy to deploy, and write what the report and the deployment need."""
+    """Choose the model and policy to deploy, and write what the report and the deployment need.
+
+    The result, `Recommended`, holds only the decision. `decision_frames` turns that into tables for
+    the report.
+    """
     prepared = task.returned_by("prepare", Prepared)
     rows = read_prepared_rows(task)
     candidates = _load_candidates(task, rows)
@@ -91,12 +104,14 @@ def _decide(
 ) -> Decision:
     """Search the candidates for the best policy, unless the study can keep the one that it had.
 
-    No model is chosen if there are goals to certify, and the data is known to be unfit for that.
+    No model is chosen if there are goals to certify, and the data is known to be unfit for that, as
+    when an earlier release trained the models on a column of row ids.
     """
     settings = task.settings
     goals = settings.goals
     decision_before_upgrade = settings.kept  # it is empty unless an earlier release began the study
     if decision_before_upgrade:
+        # This tests the same policy on the present outputs, and gives None if it now fails.
         still_valid = choose.recertify(Decision.from_json(decision_before_upgrade), candidates)
         if still_valid:
             task.add_note("kept_default", KEPT_POLICY_NOTE)
@@ -166,7 +181,8 @@ class _CandidateBuilder:
         self._model_input = task.returned_by("prepare", Prepared).input
         self._features = None if input_type == "tokens" else read_features(task)
         self._features_are_embeddings = input_type == "features"
-        # The user must allow it, and there must be groups to tell apart, but not too many.
+        # A policy may infer groups only if the user allows it, and `can_infer` finds that there are
+        # groups to tell apart, but not too many.
         self._may_infer_groups = task.settings.infer_groups and can_infer(self._train_rows)
         # Runs on the same features share one model of groups. With a fine-tuned encoder, each run
         # infers the groups from its own hidden states.
@@ -188,7 +204,8 @@ class _CandidateBuilder:
     ) -> CandidateModel:
         """Make the candidate for one run, from functions that read its files a split at a time."""
         task = self._task
-        # A method that reweights its predictions also caches "plain_logits", from before that.
+        # A method that reweights its predictions to balance the groups also caches "plain_logits",
+        # the logits from before that reweighting.
         logits_reader = open_cached_run(
             task.tags, self._rows, outputs_folder, {"logits", "plain_logits"}
         )
@@ -226,4 +243,5 @@ class _CandidateBuilder:
         parts = FittedParts(
             self._train_rows, read_gate_signals, groups_from=self._shared_group_model
         )
+        # This gives the candidate its gate, and its model of groups if it may infer them.
         return candidate.with_parts(parts, self._may_infer_groups)

@@ -1,20 +1,28 @@
 """This module has the stages of the pipeline that save the chosen model as a self-contained folder.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. From a finished job's folder, `record_of` reads its settings and its *tags*,
-such as its debiasing method and seed, and `facts_of` reads what it returned. These terms are also
-used:
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. From a finished job's
+folder, `record_of` reads its settings and its *tags*, such as its debiasing method and seed, and
+`facts_of` reads what it returned. `task.returned_by(name, X)` does the latter for the input of that
+name, as the dataclass X: `Prepared` describes the labelled rows, `Encoded` the model's input,
+`ChosenWeights` a run's variants, and `Recommended` holds the decision. These terms are also used:
 
 - A *policy* is a model's decision rule, with the checks that make it abstain and send a row to a
-  person. It is *certified* if held-out rows prove that it meets the user's goals.
+  person. It is *certified* if held-out rows prove that it meets the user's goals, such as a limit
+  on the error rate.
 - A *decision*, from the input "recommend", records the chosen model and policy. Its state is "none"
   if no model could be chosen.
 - A *run* is the model of one debiasing method and seed. Each run has an input job "train", with its
   weights, and one "predict", with its cached outputs. A *learner* is a type of classifier.
-- The job's *evaluation split* is the version of the held-out rows that it uses, "imbalanced" or
-  "balanced". Each of those chose its own *variant*, or set of weights, from a run.
+- The job's *evaluation split* is the version of the held-out rows that it uses, "imbalanced" (the
+  rows as given) or "balanced" (a subsample with equal groups in each class). Each of those chose
+  its own *variant*, or set of weights, from a run.
 - The *manifest* is the folder's `model.json`. It describes the model and the decision, and has the
   checksums of the other files.
+- A `Predictor` is a saved model with its policy, loaded from that folder. Its `source` is the
+  classifier, a `TrainedModel`. `Signals` are all that a policy looks at: the classifier's outputs,
+  its encoded input (`embeddings`), and the scores that are computed from those.
+- A *study* is one run of the pipeline.
 """
 
 import logging
@@ -55,7 +63,7 @@ from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Score
 
 log = logging.getLogger(__name__)
-MANIFEST_FILE = MODEL
+MANIFEST_FILE = MODEL  # "model.json"
 ENCODER_FILE = f"{ENCODER}.safetensors"  # the weights of a frozen text encoder
 MAX_ROWS_TO_VERIFY = 128
 # The saved model's outputs may differ from the cached ones by this share of their largest absolute
@@ -125,15 +133,16 @@ def _save_model(task: Task[Deploy], decision: Decision, run: _ChosenRun, folder:
     folder.mkdir()
     _copy_supporting_files(task, encoded, folder)
     score_options = {}
-    # A policy with `evidence` sets its thresholds on class probabilities. Any other sets one on an
-    # uncertainty score, which may have parameters that are fitted to the model's outputs.
+    # A policy whose `evidence` is set has its thresholds on class probabilities. Any other sets one
+    # on an uncertainty score, which may have parameters that are fitted to the model's outputs.
     if not decision.policy.evidence:
         score_name = decision.policy.score
         score_options = task.settings.scores[score_name]
         score = Score.named(score_name)(**score_options)
-        outputs_needed = {"logits"} | score.reads()
+        outputs_needed = {"logits"} | score.reads()  # the names of the outputs that it needs
         rows = read_prepared_rows(task)
         cached_run = open_cached_run(task.tags, rows, run.outputs_folder, outputs_needed)
+        # SCORE is "score", the file stem under which those parameters are saved.
         arrays_by_file_stem |= fit_scores(cached_run, {SCORE: score})
     model_description = TrainedModel(
         classes=prepared.classes,
@@ -205,8 +214,8 @@ def _verify_saved_model(task: Task[Deploy], model: Predictor, outputs_folder: Pa
     all_inputs = read_table(task.input_folder("prepare") / "inputs.parquet")
     raw_inputs = all_inputs.take(test_positions[positions_within_test])
     outputs_needed = model.reads
-    # Signals are all that a policy looks at. The classifier gives its outputs, and `complete` adds
-    # what is computed from those, such as the uncertainty score.
+    # The classifier gives its outputs, and `complete` adds what is computed from those, such as the
+    # uncertainty score.
     signals = model.complete(classifier.signals_for(raw_inputs, outputs_needed))
     for output_name in ("logits", "hidden"):
         cached = read_vectors(outputs_folder / "test.parquet", output_name)[positions_within_test]
@@ -263,12 +272,15 @@ def install(task: Task) -> None:
         outputs.mirror_files(files, target_name, task.job.key)
     else:
         log.warning("Warning: %s", kept_policy_warning(target_name))
-    # This file shows that the job has run. Its key is the hash of its settings and inputs.
+    # This file shows that the job has run. The job's key is a hash of its settings and inputs.
     write_json(task.study_folder / task.job.folder / "installed.json", {"key": task.job.key})
 
 
 def _may_install(new: Decision, installed_manifest: Path) -> bool:
-    """Return whether a new decision may replace the installed one, by the rules in `install`."""
+    """Return whether a new decision may replace the installed one, by the rules in `install`.
+
+    `may_replace` applies the first rule, which protects a certified policy.
+    """
     installed = Manifest.read(installed_manifest).decision if installed_manifest.exists() else new
     would_lose_model = new.state == "none" and installed.state != "none"
     return new.may_replace(installed) and not would_lose_model

@@ -4,13 +4,20 @@ If the pretrained text encoder is to be fine-tuned, that input is token ids. If 
 input is its feature vectors. Either way the work is done once, for all the models of a study.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its *notes* are warnings for the report. One job encodes the labelled texts, and
-another any out-of-distribution texts. The second reads the first as its input "labelled".
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
+warnings for the report. What a stage puts in `task.provenance` is kept as a record of how the job
+ran. A *study* is one run of the pipeline. One job encodes the labelled texts, and another any
+out-of-distribution texts. The second reads the first as its input "labelled".
 
 An `Architecture` describes the encoder. Its `overflow` says what becomes of a text that is too
 long: it is "cut", or read in several "windows" whose features are averaged, or cut and marked for
 "review" by a person. Torch is imported only inside functions, so that data with no texts does
 without it.
+
+`TextModel` holds the settings of the encoder. A *window* is a piece of a text that is short enough
+for the encoder, and `TokenisedTexts` holds the token ids of all the windows. The stage returns
+`Encoded`: the architecture, and whether the input is "tokens", "features" from the encoder, or
+features that were "given" with the rows.
 """
 
 import logging
@@ -54,7 +61,7 @@ def encode(task: Task[Encode]) -> Encoded:
 
 
 def _locate_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) -> Path:
-    """Return the folder of the pretrained encoder: the user's own, or one from an earlier job."""
+    """Return the pretrained encoder's folder: a local one that the config names, or an input's."""
     if task.settings.folder:
         users_folder = Path(task.settings.folder)
         current_checksum = checksum(users_folder)
@@ -93,7 +100,7 @@ def _copy_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) ->
     )
     write_weights(task.output_folder / "encoder.safetensors", to_arrays(weights))
     copy_tokenizer(load_tokenizer(folder), folder, task.output_folder / "tokenizer")
-    if has_own_head(folder):
+    if has_own_head(folder):  # the pretrained model came with a classification head
         task.add_note("data", DISCARDED_HEAD_NOTE)
         log.warning("Warning: %s", DISCARDED_HEAD_NOTE)
     if encoder_settings.max_tokens:  # the user wants long texts cut, and "cut" is set already
@@ -112,7 +119,7 @@ def _encode_texts(task: Task[Encode], encoder_settings: TextModel) -> Encoded:
     from fairsure.models.tokenizer import load_tokenizer
     from fairsure.study.stages.networks import hardware_of
 
-    device, _ = hardware_of(task)
+    device, _ = hardware_of(task)  # the CPU or a GPU
     is_out_of_distribution = task.has_input("labelled")
     if is_out_of_distribution:  # these texts must be encoded just as the labelled ones were
         encoder_folder = task.input_folder("labelled")
@@ -152,16 +159,16 @@ def _run_frozen_encoder(
 ) -> np.ndarray:
     """Compute the features of the texts (texts × dimensions), each averaged over its windows.
 
-    If the user has named a cache that is shared between studies, features are reused from there.
+    If the config or the environment names a cache folder for several studies to share, features are
+    reused from there. Otherwise they are all computed anew.
     """
     from fairsure.models.frozen import frozen_features
     from fairsure.models.network import to_tensors
 
     weights = to_tensors(read_weights(encoder_folder / "encoder.safetensors"))
     shared_cache = task.settings.shared
-    code_version_hash = (
-        task.job.code.digest
-    )  # keeps apart the features of other versions of this code
+    # The shared cache keeps apart the features that other versions of this code computed.
+    code_version_hash = task.job.code.digest
     features_by_window = frozen_features(
         architecture, weights, tokenised.windows, device, shared_cache, code_version_hash
     )

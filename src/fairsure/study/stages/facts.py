@@ -8,6 +8,11 @@ Each is stored in the `record.json` of the job that returned it. These terms are
   set of weights, named after the splits that chose it, as in "balanced" or "imbalanced+balanced".
 - A *policy* is a model's rule for sending rows to a person. It is *certified* if held-out rows, the
   calibration rows, prove that it meets the user's goals.
+- The *goals* are limits that the user sets, such as on the error rate. A `Decision` records the
+  chosen model and policy, and whether that is certified.
+- A *group* is a demographic group. A `Performance` holds a model's accuracy, fairness and loss on
+  some rows. Fairness is 100 if the groups have equal recall within each class, and lower otherwise.
+- `Json` and `Options` are dictionaries of JSON values, the latter of hyperparameters by name.
 """
 
 from dataclasses import dataclass, field
@@ -60,7 +65,10 @@ class ChosenWeights:
     diverged: bool  # whether the training loss became NaN
 
     def variant_for(self, eval_split: str) -> str | None:
-        """Return the name of the variant that this split chose, or None if it got no weights."""
+        """Return the name of the variant that this split chose, or None if it got no weights.
+
+        A split gets none if, for example, the loss became NaN in the first epoch.
+        """
         return next((name for name in self.variants if eval_split in name.split("+")), None)
 
 

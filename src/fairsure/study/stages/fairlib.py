@@ -1,12 +1,19 @@
 """This module is the stage of the pipeline that trains a network with the library fairlib.
 
-It takes the place of fairsure's own trainer, and saves the weights in the same form. fairlib needs
-its own Python environment, so a script runs it in a subprocess, and they exchange files.
+fairlib is a third-party library of debiasing methods. It takes the place of fairsure's own trainer,
+and saves the weights in the same form. fairlib needs its own Python environment, so a script runs
+it in a subprocess, and they exchange files.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. What it puts in `task.provenance` is kept as a record of how the job ran. Each
-job here has one *evaluation split*, the version of the validation rows that chooses its best epoch:
-"imbalanced" is the rows as given, and "balanced" a subsample with equal groups in each class.
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What it puts in
+`task.provenance` is kept as a record of how the job ran. Each job here has one *evaluation split*,
+the version of the validation rows that chooses its best epoch: "imbalanced" is the rows as given,
+and "balanced" a subsample with equal groups in each class.
+
+`Trained` is what the stage returns: the best epoch, its `Performance` (accuracy and fairness) on
+the validation rows, and whether the outputs *diverged* to NaN. A *tuned* setting is the job's own,
+unless a grid search chose another value. A *group* is a demographic group. `Json` is a dictionary
+of JSON values.
 """
 
 import json
@@ -38,7 +45,7 @@ from fairsure.study.stages.fit_results import (
 )
 from fairsure.study.stages.task import Task
 
-SCRIPT = PIPELINE / "scripts" / "fairlib_train.py"
+SCRIPT = PIPELINE / "scripts" / "fairlib_train.py"  # PIPELINE is the folder with the Snakefile
 # These are the script's exit statuses.
 STATUS_NOT_INSTALLED = 3
 STATUS_OUT_OF_MEMORY = 4
@@ -101,8 +108,8 @@ def _write_request(
     (eval_split,) = task.settings.eval_splits
     is_train = in_split(rows, "train", eval_split)
     is_validation = in_split(rows, "validation", eval_split)
-    # `cells` holds the rows' integer codes of class and group. In training, the groups are
-    # renumbered to leave out those that have no rows.
+    # `attribute_of` gives the rows' grouping, whose `cells` hold their integer codes of class and
+    # group. In training, the groups are renumbered to leave out those that have no rows.
     train = attribute_of(rows[is_train]).cells.without_absent_groups()
     validation = attribute_of(rows[is_validation]).cells
     request = settings_used | {

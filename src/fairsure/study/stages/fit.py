@@ -4,16 +4,26 @@ Such a classifier, like boosted trees, is called a *learner*. Its *state* is the
 hold all that it has learnt.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its *notes* are warnings for the report. These terms are also used:
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
+warnings for the report, and its *tags* label its results. `task.returned_by(name, X)` reads the
+record, of dataclass X, that the input of that name returned. These terms are also used:
 
 - A *method* is a debiasing method. An `Attribute` is one way to group the rows, such as by sex. A
-  *cell* is the rows of one class in one group.
+  *cell* is the rows of one class in one group. A group is *large* if it is known, and has enough
+  rows to be compared with the others.
 - Under a method that has `cell_weights`, the learner predicts cells, and a weighted sum turns those
   into classes. The *dial*, from 0 to 1, is how strongly the weights make up for the cells' sizes.
   One fit then gives a state for each value of the dial. Any other method gives one, with dial None.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
   "balanced" a subsample with equal groups in each class. Each chooses its own best state. A
   *variant* is one chosen state, named after the evaluation splits that chose it.
+- A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
+  groups have equal recall within each class, and lower otherwise.
+- `Trained` is the record that a fitting stage returns: its variants, their validation results, and
+  whether the loss diverged. `report_training` builds it, and `ChosenWeights` is the same without
+  the results. `Prepared` and `Encoded` describe the model's input.
+- A `FeatureMatrix` holds features as rows × columns. A `FeatureLearner` is a learner that reads
+  one, and `Examples` are rows to fit it on.
 """
 
 from dataclasses import replace
@@ -64,6 +74,7 @@ def fit(task: Task[Fit]) -> Trained:
     train_grouping = attribute_of(rows[is_train])
     learner = _make_learner(task)
     requested_method = Method.named(settings.method)(**settings.options)
+    # A method that needs groups gives way to no debiasing if fewer than two groups are large.
     method = method_or_no_debiasing(task, requested_method, train_grouping)
     if _is_too_large_to_fit(method, train_grouping):
         task.add_note(
@@ -132,7 +143,7 @@ def _choose_dials(
 
 
 def apply(task: Task[Fit]) -> ChosenWeights:
-    """Cache the outputs, on out-of-distribution rows, of the learner that the input "fit" saved."""
+    """Run the learner from the input "fit" on out-of-distribution rows, and cache its outputs."""
     trained = task.returned_by("fit", Trained)
     rows = read_prepared_rows(task)
     features = read_features(task)
@@ -147,6 +158,8 @@ def baseline(task: Task[MeasureBaseline]) -> None:
 
     It shows whether the neural networks are any good, in a study that has no other learner. Its
     AURC (area under the risk-coverage curve) ranks the rows by their largest log-probability.
+
+    The learner, `Baseline`, is boosted trees or a logistic regression, whichever suits the data.
     """
     rows = read_prepared_rows(task)
     learner, features = _make_baseline_with_features(task, len(rows))

@@ -1,12 +1,23 @@
 """This module has what the stages that fit weights share: tuned settings, and reports of results.
 
 A `Task` is one running job of the pipeline, with its settings and the folders of the earlier jobs
-that it reads. Its *notes* are warnings for the report. Its *tags* say what it is about, such as its
-debiasing method and seed. A job that tries one point of a grid search has that point as a tag.
+that it reads. In `Task[X]`, X is the dataclass of the job's settings. Its *notes* are warnings for
+the report. Its *tags* say what it is about, such as its debiasing method and seed. A job that tries
+one point of a grid search has that point as a tag.
 
 An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
 "balanced" a subsample with equal groups in each class. One training run can serve both, and each
 chooses its own best weights. A *variant* is one such set of weights.
+
+A `Method` is a debiasing method, and its `Options` are its hyperparameters by name. An `Attribute`
+is one way to group rows, such as by sex. A `Performance` holds a model's accuracy, fairness and
+loss on some rows. Fairness is 100 if the groups have equal recall within each class, and lower
+otherwise.
+
+A grid search has two steps: one tunes the `training` settings, and the other a method's `options`.
+Each returns its choice as a `BestGridPoint`. `Trained` is the record that a fitting stage returns:
+its variants, their validation results, and whether the loss diverged. A loss has *diverged* if it
+became NaN. `Json` is a dictionary of JSON values.
 """
 
 from dataclasses import replace
@@ -50,8 +61,9 @@ def tuned_method_options(task: Task[Train] | Task[Refit]) -> Options:
 def method_or_no_debiasing(task: Task, method: Method, train_grouping: Attribute) -> Method:
     """Return the debiasing method if it can work on the training rows' groups.
 
-    If it needs groups, and fewer than two have enough rows, add a note and return the base class
-    `Method()`, which does no debiasing.
+    `has_two_groups` says that at least two groups have enough rows to be compared. If the method
+    needs groups and that is not so, add a note and return the base class `Method()`, which does no
+    debiasing.
     """
     if train_grouping.has_two_groups or method.ignores_groups():
         return method
@@ -91,6 +103,7 @@ def report_training(
             task.notes.append(
                 collapse_note(replace(task.tags, eval_split=eval_split), "validation")
             )
+    # The earlier job "prepare" read the data, and returned the names of its classes and groups.
     prepared = task.returned_by("prepare", Prepared)
     return Trained(
         variants=variants,

@@ -1,15 +1,22 @@
 """This module has the stages of the pipeline that compute uncertainty scores and gather metrics.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its *notes* are warnings for the report, and its *tags* say what it is about,
-such as its debiasing method and seed. These terms are also used:
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
+warnings for the report, and its *tags* say what it is about, such as its debiasing method and seed.
+These terms are also used:
 
 - A *score* is an uncertainty score. A *run* is the model of one method and seed. An *ensemble*
   averages the probabilities of one method's runs, and its job has no seed.
 - A *split* is a set of rows, such as "test", or "ood" for the out-of-distribution (OOD) rows.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
   "balanced" a subsample with equal groups in each class. Each chose its own weights from a run.
-- A *setup* is one data set with one type of model. A study can have several.
+- A *setup* is one data set with one type of model. A *study*, one run of the pipeline, can have
+  several.
+- A `ModelRun` reads a run's cached rows and outputs. A `ScoredRun` has those rows, by split, with a
+  column for each score. `Results` joins the tables (`frames`) and notes of many jobs.
+- `facts_of` and `task.returned_by` read what a job returned. `ChosenWeights` says which weights a
+  run has, and whether its training loss *diverged* to NaN. `ScoredSplits` says the latter too, and
+  lists the evaluation splits that were scored.
 
 A job of `score` reads each run's cached outputs as its inputs "predict", and any separate Monte
 Carlo dropout passes as "sample". The OOD rows are scored by a second job. That also reads each
@@ -47,7 +54,7 @@ def score(task: Task[Scoring]) -> ScoredSplits:
     outputs_needed = {"logits"}  # an ensemble is built from these alone
     if not is_ensemble:
         for uncertainty_score in scores.values():
-            outputs_needed |= uncertainty_score.reads()
+            outputs_needed |= uncertainty_score.reads()  # output names, such as "hidden"
     # The labelled splits to score are the validation, calibration and test rows.
     splits = ["ood"] if task.has_input("ood") else analysis.LABELLED
     min_runs = MIN_ENSEMBLE_RUNS if is_ensemble else 1
@@ -104,7 +111,6 @@ def _open_usable_runs(
         outputs_folder = chosen_folder(predict_folder, eval_split)
         if outputs_folder is None:
             continue
-        # `facts_of` reads what the job in a folder returned.
         if is_ensemble and facts_of(predict_folder, ChosenWeights).diverged:
             continue
         extra_jobs = [*ood_folders[index : index + 1], *task.input_folders("sample")]
@@ -138,8 +144,9 @@ def collect(task: Task[Collect]) -> None:
 def _find_outranked_setups(results: Results, competing_setups: list[list[str]]) -> pd.DataFrame:
     """List each "setup" whose recommended model loses to another's, with the winner as "by".
 
-    Each list in `competing_setups` names setups that have the same rows and the same goals. Their
-    decisions, the records of the models that they chose, are compared by validation results alone.
+    Each list in `competing_setups` names setups that have the same rows and the same goals, such as
+    a limit on the error rate. Their decisions, the records of the models that they chose, are
+    compared by validation results alone.
     """
     outranked = []
     for setups in competing_setups:

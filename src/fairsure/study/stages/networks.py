@@ -1,6 +1,8 @@
 """This module chooses the device, and loads the inputs, for the stages that run a neural network.
 
-A `Task` is one running job of the pipeline, with the folders of the earlier jobs that it reads.
+A `Task` is one running job of the pipeline, with the folders of the earlier jobs that it reads. Its
+*notes* are warnings for the report, and its `provenance` is a record of how it ran. A *study* is
+one run of the pipeline.
 
 On a GPU there are two ways to compute. The *plain path* is ordinary float32. The *fast path*
 replays CUDA graphs, and runs a text encoder in bfloat16 with FlashAttention. Before either is
@@ -44,6 +46,7 @@ def hardware_of(task: Task, fast: Fast = False) -> tuple[torch.device, bool]:
     # Each check runs in a process of its own. They come before this process touches the GPU, since
     # a GPU may admit only one process at a time.
     checks_folder = task.study_folder / GPU_CHECKS_FOLDER
+    # `load` describes how heavy the job is. A check's `fault` is why it failed, or else None.
     runs_text_encoder = task.job.load.encoder
     plain_failure = cached_check("plain", runs_text_encoder, checks_folder).fault
     if plain_failure:
@@ -74,7 +77,7 @@ def _report_failed_fast_path(task: Task, gpu_name: str, reason: str, is_required
 
 
 def _create_marker(path: Path) -> bool:
-    """Create an empty file, and return whether it is new."""
+    """Create an empty file as a sign for other jobs, and return whether it is new."""
     is_new = not path.exists()
     path.touch()
     return is_new
@@ -86,8 +89,11 @@ def load_inputs(
     """Put the features or token ids of the job's first `n_rows` rows on the device.
 
     Token ids are for a text encoder that is trained as part of the network, and are returned with
-    that encoder's architecture. Features are returned with None.
+    that encoder's architecture. Features are returned with None. `Inputs` is the base class of
+    `Features` and `Tokens`, and an `Architecture` is the description from which an encoder is
+    built.
     """
+    # The earlier job "encode" says whether the input is "tokens", or features of some kind.
     encoded = task.returned_by("encode", Encoded)
     if encoded.kind != "tokens":
         return Features(read_features(task)[:n_rows], device), None

@@ -3,19 +3,28 @@
 Uncertainty scores are later computed from those outputs alone, with no need for the network.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its input "train" has the weights. If a debiasing method then replaced the last
-layer, the input "refit" has that. These terms are also used:
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What a stage puts in
+`task.provenance` is kept as a record of how the job ran. The input "train" has the weights. If a
+debiasing method then replaced the last layer, the input "refit" has that. These terms are also
+used:
 
 - The network is a *head*, a small multilayer perceptron, on fixed features or on a text encoder.
+  *Fixed features* are input vectors that training does not change: they came with the rows, or from
+  a frozen text encoder. `Inputs` holds the features or token ids on the device. `Network.restore`
+  rebuilds a network from its weights, and `place` moves it to the device.
 - A *split* is a set of rows, such as "test". The `FITTING` splits are those that weights are fitted
   on. They get only logits and hidden states, since their uncertainty is never scored.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
   "balanced" a subsample with equal groups in each class. Each chose its own best weights. A
   *variant* is one such set of weights, named like "balanced" or "imbalanced+balanced".
 - The setting `reads` lists the optional outputs that the scores need. "mc_logits" are the logits of
-  Monte Carlo dropout passes (rows × passes × classes). "head_distance" is how far the adversarial
-  attack DeepFool must move the head's input to change the prediction.
+  Monte Carlo dropout passes (rows × passes × classes); the settings `mc_passes` and `mc_dropout`
+  are their number and dropout rate. "head_distance" is how far the adversarial attack DeepFool must
+  move the head's input to change the prediction.
 - The *fast path* runs a text encoder on a GPU in bfloat16, with FlashAttention (`network.flash`).
+- `task.returned_by(name, X)` reads the record, of dataclass X, that the input of that name
+  returned. `ChosenWeights` lists the variants, and says whether the training loss *diverged* to
+  NaN. `Trained` also has the names of the classes and groups.
 """
 
 from collections.abc import Iterable
@@ -76,6 +85,7 @@ def predict(task: Task[Predict]) -> ChosenWeights:
 
 def _last_layer_as_metadata(weights: dict[str, np.ndarray]) -> dict[str, Any]:
     """Return the last layer's matrix (classes × hidden units) and its bias, as JSON lists."""
+    # A head with an output for each pair of a class and a group gives each class's mean of those.
     matrix, bias = class_weights(weights)
     return {"output_weights": matrix.tolist(), "output_bias": bias.tolist()}
 
@@ -147,7 +157,7 @@ def _seed_dropout(task: Task[Predict], split: str) -> None:
 
 
 def sample(task: Task[Predict]) -> ChosenWeights:
-    """Cache the "mc_logits" of a network with a fine-tuned encoder, on each held-out split.
+    """Sample and cache held-out rows' "mc_logits", for a network with a fine-tuned encoder.
 
     These passes cost more than the training did, so they have a job of their own, which runs only
     if a score needs them.

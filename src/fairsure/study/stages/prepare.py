@@ -1,7 +1,9 @@
 """This module is the stage of the pipeline that reads the data, checks it and splits it.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its *notes* are warnings for the report, and its *tags* label its results.
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What a stage puts in
+`task.provenance` is kept as a record of how the job ran. A job's *notes* are warnings for the
+report, and its *tags* label its results.
 
 This one writes `rows.parquet`, with each row's id, split, label and groups, and `inputs.parquet`,
 with the same rows' texts or features. One job prepares the labelled rows, and another any
@@ -11,6 +13,11 @@ own files, "demo" for generated biographies, or the name of a built-in data set 
 A *cell* is the rows of one class in one demographic group. The held-out rows come in two versions,
 the *evaluation splits*: "imbalanced" is the rows as given, and "balanced" a subsample with equal
 groups in each class. *Calibration* rows are held out to test a rule for sending rows to a person.
+
+A `Dataset` has the labelled `rows`, their texts or features as `values`, and its `input`: an
+`Input`, which knows which columns the model reads and how to code them. `Prepared` is the
+description of all that which later stages get. A `Sheet` is a table as read from a user's file. The
+*demo* is a small generated data set of biographies, labelled by profession and grouped by gender.
 """
 
 from pathlib import Path
@@ -75,7 +82,7 @@ def _read_and_split(task: Task, settings: PrepareLabelled, files: dict[str, Path
             settings.split_seed,
             settings.calibration_share,
             settings.min_group,  # a group with fewer rows is not compared with the others
-            settings.reweighting,
+            settings.reweighting,  # whether to set half of the validation rows aside
         )
     if settings.source == "demo":
         dataset = _generate_demo_dataset(settings)
@@ -97,7 +104,7 @@ def _read_and_split(task: Task, settings: PrepareLabelled, files: dict[str, Path
 
 def _generate_demo_dataset(settings: PrepareLabelled) -> Dataset:
     """Generate the demo's biographies. Their split is "all", which means not yet assigned."""
-    # The `skew`, "mild" or "strong", picks a preset for the classes and their ties to the groups.
+    # The `skew`, "mild" or "strong", says how closely profession is tied to gender.
     preset = demo.EDITIONS[settings.skew]
     share_of_full_size = settings.sample
     frame = demo.biographies(preset, share_of_full_size).assign(split="all")
@@ -121,12 +128,15 @@ def _prepare_labelled_rows(
     rows = rows.sort_values("split", kind="stable")
 
     cell_sizes = group_sizes.count_cells(rows)
-    # Fairness can be measured only in a split where some class has rows of two groups.
+    # Fairness can be measured only in a split where some class has rows of at least two groups, of
+    # any size. The training rows are excused if none of them has a known group.
     first_split_with_groups = "validation" if lacks_training_groups(rows) else "train"
     group_sizes.require_comparable(cell_sizes, (first_split_with_groups, "test"))
     _add_notes_about_rows(task, settings, dataset, cell_sizes)
 
     names = splits.class_and_group_names(rows)
+    # The grouping columns hold each row's groups, whether those are too small to compare, and any
+    # id that ties dependent rows together.
     columns = ["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]
     task.write_parquet("rows", rows[columns], **names)
     sorted_inputs = dataset.values.take(rows.index.to_numpy())
@@ -146,7 +156,8 @@ def _add_notes_about_rows(
 ) -> None:
     """Tell the report about rows that were set aside, problems in the files, and small cells.
 
-    For a real built-in data set, also say whether its cells have the shares that were published.
+    For a real built-in data set, also say whether its cells have the shares of the rows that were
+    published in the research paper that fairsure reproduces.
     """
     if settings.reweighting:
         task.add_note("held_out", HALVED_VALIDATION_NOTE)
@@ -192,6 +203,7 @@ def _read_ood_sets(
     share_to_keep = settings.sample
     for download_folder in task.input_folders("download"):
         texts = datasets.ood_texts(download_folder, share_to_keep)
+        # The settings of the job that downloaded the set have its name as "source".
         download_settings = record_of(download_folder).settings
         inputs_by_set[download_settings["source"]] = pa.table({"text": texts})
     columns_to_read = model_input.wanted

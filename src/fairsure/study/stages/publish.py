@@ -1,12 +1,16 @@
 """This module has the stages of the pipeline that write a study's outputs for people to read.
 
 A *study* is one run of the pipeline. A stage is given a `Task`: one job's settings, the folders of
-the earlier jobs that it reads, and a folder to write to. The stages here read the tables of results
-of their inputs "results". What they write is then copied to fixed names in the study's folder.
+the earlier jobs that it reads, and a folder to write to. In `Task[X]`, X is the dataclass of the
+job's settings. The stages here read the tables of results of their inputs "results". What they
+write is then copied to fixed names in the study's folder.
 
 Among their settings, each of the `views` specifies one table or figure. The `legend` has the
 display names and order of the debiasing methods, uncertainty scores and data sets. `about`
 describes the study: its config, and the version of fairsure.
+
+`Results` joins the tables of metrics and the warnings (`Note` objects) of several jobs. The study's
+*provenance* is the record of how it ran: its config, software versions and jobs.
 """
 
 from pathlib import Path
@@ -75,14 +79,17 @@ def partial(task: Task[Partial]) -> None:
     results = Results.load(finished).summarised()  # adds each method's means over seeds
     if missing:
         results.notes[:0] = _notes_about_missing_jobs(missing, len(expected_folders))
+    # This writes the data files, tables, figures and report that the stages above would.
     write_everything(settings.views, results, settings.legend, settings.about, task.output_folder)
-    # This replaces what fairsure wrote in that folder before, and records the job's hash with it.
+    # `mirror` copies the files into the study's `partial/`, in place of what fairsure wrote there
+    # before. It labels them with the job's key, a hash of its settings, code and inputs.
     OutputFolder(task.study_folder).mirror(task.output_folder, "partial", task.job.key)
 
 
 def _notes_about_missing_jobs(missing_folders: list[Path], n_expected: int) -> list[Note]:
     """Make two warnings for the report: how many jobs have not finished, and which those are."""
-    # A job's folder is `<stage>/<name>-<hash>`, and it is shown as "<stage> <name>".
+    # A job's folder is `<stage>/<name>-<hash of its settings, code and inputs>`, and it is shown as
+    # "<stage> <name>". `full_list` joins the names into one text.
     names = full_list(
         f"{folder.parent.name} {folder.name.rsplit('-', 1)[0]}" for folder in missing_folders
     )

@@ -4,7 +4,10 @@ Such a method starts from a network that was trained with no debiasing, and fits
 its cached hidden states. The best of those on the validation rows is kept.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its *notes* are warnings for the report. These terms are also used:
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
+warnings for the report, and its *tags* label its results. What a stage puts in `task.provenance` is
+kept as a record of how the job ran. `task.returned_by(name, X)` reads the record, of dataclass X,
+that the input of that name returned. These terms are also used:
 
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
   "balanced" a subsample with equal groups in each class. Each chose its own epoch of the network,
@@ -12,6 +15,14 @@ folder to write to. Its *notes* are warnings for the report. These terms are als
 - An `Attribute` is one way to group the rows, such as by sex. Its `cells` hold each row's class and
   group as integer codes. A group is *large* if it is known and has enough rows to be compared.
 - A model has *collapsed* if it predicts one class for nearly all rows.
+- A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
+  groups have equal recall within each class, and lower otherwise.
+- A `PostHoc` is such a method. It is given `States`, which are hidden states with their rows'
+  classes and groups. It returns candidates of the class `Layer`, each a linear map from hidden
+  states to logits.
+- A `ModelRun` reads the network's cached rows and outputs, for one split such as "train".
+- `Trained` is what this stage returns: the chosen layers' numbers and validation results.
+  `ChosenWeights`, from the input "predict", says whether the network's loss *diverged* to NaN.
 """
 
 from dataclasses import replace
@@ -60,6 +71,7 @@ def refit(task: Task[Refit]) -> Trained:
 
 def _refit_all_splits(task: Task[Refit]) -> Trained:
     """Refit the last layer for each evaluation split that the network has weights for."""
+    # These are the method's hyperparameters, with any that a grid search chose.
     options = tuned_method_options(task)
     method = Method.named(task.settings.method)(**options)
     assert isinstance(method, PostHoc)
@@ -142,7 +154,7 @@ def _fit_candidate_layers(
     original_layer: Layer,
     rng: np.random.Generator,
 ) -> list[Layer]:
-    """Let the method fit its layers. There are none if it needs groups, and under two are large.
+    """Let the method fit its layers, unless it needs groups and fewer than two are large.
 
     They are fitted on the training rows, unless the method `holds_out` rows that the network has
     never seen. Those are either a part of the training rows, or a part of the validation rows,
@@ -192,4 +204,5 @@ def _package_hidden_states(
 
 
 def _is_finite(layer: Layer) -> bool:
+    """Return whether the layer's weights and biases are free of NaN and infinity."""
     return bool(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all())

@@ -1,12 +1,13 @@
 """This module is the stage of the pipeline that draws a subset of the rows with a given skew.
 
 Each class has a *usual* demographic group, the one that is most over-represented in it. The *skew*
-is the share of each class that its usual group gets. A *sweep* repeats a whole study at several
-skews, and each job of this stage draws the rows for one of them.
+is the share of each class that its usual group gets. A *sweep* repeats a whole experiment at
+several skews, and each job of this stage draws the rows for one of them.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. Its *notes* are warnings for the report, and its *tags* label its results. A
-*cell* is the rows of one class in one group.
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
+warnings for the report, and its *tags* label its results. A *cell* is the rows of one class in one
+group.
 """
 
 import pandas as pd
@@ -24,7 +25,8 @@ from fairsure.study.stages.task import Task
 def resample(task: Task[Resample]) -> Prepared:
     """Draw the rows for one skew, and write them in the form that the stage `prepare` does.
 
-    This also returns what `prepare` returned, so later stages can read this job in its place.
+    That earlier stage read and split the data. This also returns its description of the rows,
+    `Prepared`, so later stages can read this job in its place.
     """
     settings = task.settings
     all_rows = read_prepared_rows(task)
@@ -65,7 +67,9 @@ def _add_notes_about_rows(
     """Tell the report about the rows whose groups are never drawn, and about small cells.
 
     `cell_sizes` has each cell's number of "rows". Its column "eval_split" is "balanced" for the
-    held-out subsample with equal groups in each class, which is the same at every skew.
+    held-out subsample with equal groups in each class, which is the same at every skew. A *tiny*
+    group has under `min_group` training or test rows. The *rare* group pools the rare combinations
+    of several group columns.
     """
     if n_rows_in_other_groups:
         task.add_note(
@@ -76,4 +80,5 @@ def _add_notes_about_rows(
     # A cell that the draw has left empty on purpose needs no warning.
     cells_in_use = cell_sizes[(cell_sizes["eval_split"] == "balanced") | (cell_sizes["rows"] > 0)]
     warnings = group_sizes.cell_warnings(cells_in_use, task.tags, task.settings.min_group)
+    # Only the warnings about small groups and cells, of the category "few_rows", are kept.
     task.notes += [note for note in warnings if note.kind == "few_rows"]

@@ -7,6 +7,11 @@ the jobs. It is written when the study starts, so a later edit of the config can
 A job writes into a temporary folder. For most jobs that is then renamed into the study's cache,
 under a name that ends in the job's *key*, a hash of its settings, code and inputs. A job that lists
 `published` files makes outputs for the user, such as the report, which are copied to fixed names.
+
+A stage is given a `Task`: the job with its folders, in which the stage also gathers its warnings. A
+cached job's folder has a `JobRecord` in `record.json`, which `record_of` reads. That holds the
+job's settings and its *lineage*: a `JobSummary`, with times, versions and warnings, of this job and
+of each that it depends on. A *card* is a GPU.
 """
 
 import gc
@@ -41,7 +46,8 @@ from fairsure.study.stages.task import Task
 from fairsure.uncertainty.base import Score
 
 log = logging.getLogger(__name__)
-# These tidy the study's folder. They are started as jobs are, but are not in the plan.
+# These tidy the study's folder: "start" removes outdated outputs, and "prune" removes cached jobs
+# that the plan no longer has. They are started as jobs are, but are not in the plan.
 HOUSEKEEPING_STEPS = {"start": start, "prune": prune}
 # A job records the version of each of these that it has imported.
 RECORDED_LIBRARIES = (
@@ -87,7 +93,9 @@ def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool
     With `gpu` the job may use a GPU. With `pick_card` it first waits for one of this machine's GPUs
     to be free, and reserves it. On a cluster there is no need, since the scheduler assigns one.
     """
-    code_is_as_planned = job.code.load()  # this also loads any of the user's plug-in files
+    # This imports any of the user's own Python files that the job needs, and says whether the code
+    # is still the version that the plan recorded.
+    code_is_as_planned = job.code.load()
     if not code_is_as_planned:
         raise FairsureError(f"The code of {job.id} changed after the run began. Run it again.")
     temporary_folder = root / "cache/scratch" / job.id
@@ -116,7 +124,7 @@ def _run_with_retries(
             study_folder=study_folder,
             output_folder=temporary_folder,
             gpu=gpu,
-            has_generated_data=plan.stand_in,
+            has_generated_data=plan.stand_in,  # true if synthetic data stands in for real data
         )
         try:
             _run_once(task)
@@ -186,6 +194,7 @@ def _publish_files(task: Task) -> None:
     paths = {name: task.output_folder / name for name in task.job.published}
     files = {name: path for name, path in paths.items() if path.is_file()}
     if files:
+        # `put` also records that the job with this key wrote them.
         OutputFolder(task.study_folder).put(files, task.job.key)
 
 
@@ -216,7 +225,7 @@ def _build_record(task: Task, seconds: float) -> JobRecord:
         job=job.id,
         tags=job.tags,
         settings=to_json(job.settings),
-        frames=task.result_table_names,
+        frames=task.result_table_names,  # the data frames of results that it wrote
         generated_data=task.has_generated_data,
         lineage=lineage,
     )

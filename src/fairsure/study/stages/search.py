@@ -5,9 +5,12 @@ no debiasing. The second tunes the "options" of each debiasing method. Every poi
 job of its own, and the stages here read those jobs as their inputs "points".
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. A job's *notes* are warnings for the report. Its *tags* say what it is about,
-such as its method, seed and grid `point`. From a finished job's folder, `record_of` reads its tags
-and notes, and `facts_of` reads what it returned.
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
+warnings for the report. Its *tags* say what it is about, such as its method, seed and grid `point`.
+From a finished job's folder, `record_of` reads its tags and notes, and `facts_of` reads what it
+returned. For a grid point that is `Trained`, whose `validation` has its accuracy and fairness by
+evaluation split. Fairness is 100 if the groups have equal recall within each class, and lower
+otherwise.
 
 Each job here has one *evaluation split*, a version of the held-out rows: "imbalanced" is the rows
 as given, and "balanced" a subsample with equal groups in each class. A model has *diverged* if its
@@ -36,6 +39,8 @@ def select(task: Task[Select]) -> BestGridPoint:
     """Choose the best point of one step of the search, by validation results alone.
 
     All the points' results are also written, as the table "search".
+
+    The result, `BestGridPoint`, has the chosen values under the step's name.
     """
     eval_split = task.eval_split
     step_name = task.settings.part  # "training" or "options"
@@ -93,15 +98,16 @@ def _run_status(run: Trained, eval_split: str) -> str:
 
 
 def sweep(task: Task) -> None:
-    """Write the main test metrics of every grid point, as the table "sweep".
+    """Write each grid point's test accuracy, fairness and "rc_auc", as the table "sweep".
 
     They show how a method's options trade one metric against another. They choose nothing, and are
-    kept apart from the study's other results. A point is "flagged" if it diverged or collapsed.
+    kept apart from the pipeline's other results. A point is "flagged" if it diverged or collapsed.
     """
     eval_split = task.eval_split
     tables = []
     for folder in task.input_folders("points"):
         record = record_of(folder)
+        # This is the job's table of metrics, with one row for each measured value.
         metrics = Results.load([folder])["metrics"]
         # An attribute is one way to group rows, such as by sex. The overall metrics name none.
         is_wanted = (
@@ -120,8 +126,9 @@ def sweep(task: Task) -> None:
 def _diverged_or_collapsed(record: JobRecord, eval_split: str) -> bool:
     """Return whether any note says that a job's model diverged or collapsed, for this split.
 
-    The job's `lineage` has the notes of all the jobs that it depends on, which may be about other
-    models. A note is about this model only if it has all of this job's tags.
+    `record` is what `record_of` read. Its `lineage` has the notes of all the jobs that it depends
+    on, which may be about other models. A note is about this model only if it has all of this job's
+    tags.
     """
     model_tags = record.tags.as_dict()
     notes = (note for job_summary in record.lineage.values() for note in job_summary.notes)

@@ -1,10 +1,12 @@
 """This module has the stages of the pipeline that provide its data sets and text encoders.
 
 The built-in data sets are those of the research paper that fairsure reproduces. A miniature of that
-paper's study runs with no network, on synthetic files in the same formats.
+paper's experiments, the *miniature study*, runs with no internet, on synthetic files in the same
+formats.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. What it puts in `task.provenance` is kept as a record of how the job ran.
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What it puts in
+`task.provenance` is kept as a record of how the job ran.
 """
 
 from pathlib import Path
@@ -21,7 +23,8 @@ def download(task: Task[DownloadEncoder | DownloadSource]) -> Downloaded | None:
     """Fetch a text encoder or a built-in data set, as `files/` in the job's folder.
 
     On a cluster this runs once, on the submitting host, so no other job needs the internet. For a
-    data set it returns the files' checksums.
+    data set it returns the files' checksums, as `Downloaded`. A *source* is a built-in data set,
+    and an encoder's *revision* is its commit on the Hugging Face Hub.
     """
     settings = task.settings
     files_folder = task.output_folder / "files"
@@ -36,7 +39,10 @@ def download(task: Task[DownloadEncoder | DownloadSource]) -> Downloaded | None:
 
 
 def _fetch_data_set(task: Task, settings: DownloadSource, files_folder: Path) -> Downloaded:
-    """Take a data set from a synthetic copy, the user's copy or else the internet, and check it."""
+    """Take a data set from a synthetic copy, the user's copy or else the internet, and check it.
+
+    `fetch` copies or downloads the files, and checks their checksums and numbers of rows.
+    """
     name = settings.source
     local_copy = None
     if task.has_input("made_up"):  # that input is the job of `generate`, below

@@ -3,7 +3,9 @@
 A *study* is one run of the fairsure pipeline, and its *plan* lists its jobs by their ids. A job's
 *key* is a hash of its settings, code and inputs, and the plan has a key over all of those. Most
 jobs write to `cache/<id>/`. The others *publish* outputs with fixed names, such as tables. Each
-published file has a *receipt*, which holds the key of the job that wrote it.
+published file has a *receipt*, which holds the key of the job that wrote it. `OutputFolder` keeps
+the receipts, and deletes only files that fairsure wrote and that nobody has changed. A *checkpoint*
+is the saved state of an unfinished training job.
 """
 
 import shutil
@@ -44,7 +46,9 @@ def _record_training_code(plan: Plan, root: Path) -> None:
     The user can later give that name as the config key `trained_with`, to keep these models
     although the code has changed.
     """
-    # The job that publishes the results has the study's description among its settings.
+    # The job that publishes the results has settings of the class `Publish`. Their `about`
+    # describes the study: `code` is a name such as "code-0123456789ab", and `training_code` has the
+    # hashes. `code_file` is the path `cache/code/<name>.json`.
     all_settings = (job.settings for job in plan.jobs.values())
     study_info = next(settings.about for settings in all_settings if isinstance(settings, Publish))
     code_name = study_info.code
@@ -75,7 +79,9 @@ def _withdraw_outdated_outputs(plan: Plan, outputs: OutputFolder) -> None:
 
 def prune(plan: Plan, root: Path) -> None:
     """Delete from the study's folder `root` each cached job that the plan no longer has."""
-    for stage in REVISIONS:  # its keys include the names of all the types of job
+    # A stage is a type of job, such as "train". REVISIONS has a version number for each stage.
+    for stage in REVISIONS:
+        # Each finished job has a `record.json` in its folder.
         for record_file in root.glob(f"cache/{stage}/*/record.json"):
             job_id = record_file.parent.relative_to(root / "cache").as_posix()
             if job_id not in plan.jobs:

@@ -5,7 +5,11 @@ it, such as training, and a *job* is one call of a stage. Each finished job has 
 files. That folder's `record.json` holds the job's *facts*: the dataclass that the stage returned.
 
 A job's inputs are the folders of earlier jobs. They are listed by *role*, which is usually the name
-of the stage that made them, such as "prepare".
+of the stage that made them, such as "prepare". A `Job` describes one job before it runs, and its
+`id` is the path of its folder within the study's cache.
+
+`Tags` are labels that say what a job is about. A `Note` is a warning for the report, with such
+labels. `Provenance` is what a stage records about how it ran. `Record` stands for any dataclass.
 """
 
 from dataclasses import dataclass, field
@@ -89,7 +93,7 @@ class Task(Generic[StageSettings]):
         self.notes.append(self.tags.note(kind, text, eval_split))
 
     def write_parquet(self, name: str, table: pa.Table | pd.DataFrame, **metadata: Any) -> None:
-        """Write `<name>.parquet` in the output folder, with this metadata and with what made it."""
+        """Write `<name>.parquet` in the output folder, with this metadata and the job's details."""
         if isinstance(table, pd.DataFrame):
             table = pa.Table.from_pandas(table, preserve_index=False)
         produced_by = {
@@ -113,7 +117,11 @@ class Task(Generic[StageSettings]):
 
 
 def facts_of(job_folder: Path, facts_type: type[Record]) -> Record:
-    """Read what a finished job returned, as this dataclass, even if an earlier release ran it."""
+    """Read what a finished job returned, as this dataclass, even if an earlier release ran it.
+
+    `upgrade_facts` adds the fields that an earlier release did not store. If the file cannot be
+    read, `reporting_damage` raises an error that tells the user what to delete.
+    """
     path = job_folder / "record.json"
     with reporting_damage(path, TypeError):
         return from_json(facts_type, upgrade_facts(read_json(path)))

@@ -1,18 +1,28 @@
 """This module is the stage of the pipeline that trains the network, for one method and one seed.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
-folder to write to. What it puts in `task.provenance` is kept as a record of how the job ran.
+folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What it puts in
+`task.provenance` is kept as a record of how the job ran.
 
 These terms are used here:
 
 - A *method* is a debiasing method. An `Attribute` is one way to group rows, such as by sex.
 - The network is a *head*, a small multilayer perceptron, on fixed features or on a text encoder.
+  *Fixed features* are input vectors that training does not change: they came with the rows, or from
+  a frozen text encoder. `Inputs` holds the features or token ids on the device, and an
+  `Architecture` describes the encoder to fine-tune.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
   "balanced" a subsample with equal groups in each class. Each chooses its own best weights. A
   *variant* is one such set of weights, named after the evaluation splits that chose it.
 - A *cell* is the rows of one class in one group. Under a method that has `cell_weights`, the head
   has an output for each cell, and sums those to classes with its `log_weights`. The *dial*, from 0
   to 1, is how strongly those weights make up for the cells' sizes. It is tuned after training.
+- A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
+  groups have equal recall within each class, and lower otherwise.
+- A `Trainer` runs the epochs, and keeps each evaluation split's results in its `histories`.
+  Training has *diverged* if the loss became NaN. `Trained` is what the stage returns: each
+  variant's epoch, and the validation results.
+- A *tuned* setting is the job's own, unless a grid search chose another value.
 """
 
 from dataclasses import dataclass, replace
@@ -98,7 +108,7 @@ def _checkpoint_for(task: Task[Train]) -> Checkpoint:
     return Checkpoint(
         path=task.study_folder / "cache" / "checkpoints" / task.job.id / "state.pt",
         key=task.job.key,  # a hash of the job's settings, code and inputs
-        details=digest(to_json(read_best_grid_points(task))),
+        details=digest(to_json(read_best_grid_points(task))),  # a hash of the tuned values
     )
 
 
@@ -149,6 +159,7 @@ def _build_trainer(task: Task[Train]) -> Trainer:
     torch.manual_seed(task.seed)
     encoder, n_features = _build_encoder(task, inputs, architecture)
     requested_method = Method.named(task.settings.method)(**tuned_method_options(task))
+    # A method that needs groups gives way to no debiasing if fewer than two have enough rows.
     method = method_or_no_debiasing(task, requested_method, data.train)
     cells = data.train.large_group_cells()  # of the rows whose group is known and large enough
     outputs_per_class = 0  # this stands for an ordinary head, with no outputs by group
@@ -166,6 +177,7 @@ def _build_trainer(task: Task[Train]) -> Trainer:
     trainer = Trainer(network.place(device, may_take_fast_path), method, data, settings, task.seed)
     if task.settings.spares_rows:
         # A later job will refit the last layer on some training rows that the network must not see.
+        # `method_rows` are the positions of the rows that it does train on.
         trainer.method_rows = trainer.method_rows[~rows_held_out_for_refit(train_rows)]
     uses_flash_attention, replays_cuda_graphs = network.flash, trainer.stepper.replays
     task.provenance.fast_path = uses_flash_attention or replays_cuda_graphs
