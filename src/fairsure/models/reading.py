@@ -44,7 +44,7 @@ class TokenisedTexts:
         """The number of tokens in each window."""
         return np.array([len(window) for window in self.windows])
 
-    def by_text(self, features: np.ndarray, architecture: Architecture) -> np.ndarray:
+    def average_by_text(self, features: np.ndarray, architecture: Architecture) -> np.ndarray:
         """Average over each text's windows, from windows × features to texts × features.
 
         The mean is unweighted, since a text's windows differ in length by at most one token. If the

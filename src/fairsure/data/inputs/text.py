@@ -94,8 +94,7 @@ class TextInput(Input):
             # `to_tensors` takes the arrays whose names have this prefix, and drops the prefix.
             network = network_design.build(to_tensors(weights, "encoder."))
             window_embeddings = embed(network, tokens)  # windows × features
-            # `by_text` averages over each text's windows.
-            text_embeddings = tokenised.by_text(window_embeddings, network_design)
+            text_embeddings = tokenised.average_by_text(window_embeddings, network_design)
             return FeatureMatrix(text_embeddings), tokenised.is_long
 
         return encode

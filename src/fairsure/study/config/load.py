@@ -51,7 +51,7 @@ __all__ = ["Raw", "json_schema", "load_study", "merge", "names_data"]
 GENERATED_PREFIX = "generated_"  # it starts the name of every setup whose data is not real
 # A saved model's folder has files of these names, beside the one named after its learner. They hold
 # its uncertainty score, its out-of-distribution check and its text encoder.
-RESERVED_FILE_NAMES = {"score", "gate", "encoder"}
+RESERVED_FILE_NAMES = {"score", "gate", "groups", "encoder"}
 
 
 def load_study(user_settings: Raw, folder: Path | None = None) -> Study:

@@ -172,4 +172,4 @@ def _run_frozen_encoder(
     features_by_window = frozen_features(
         architecture, weights, tokenised.windows, device, shared_cache, code_version_hash
     )
-    return tokenised.by_text(features_by_window, architecture)
+    return tokenised.average_by_text(features_by_window, architecture)
