@@ -99,7 +99,7 @@ class BinomialTest:
 
 
 def name_states(is_broken: np.ndarray, holds: np.ndarray) -> np.ndarray:
-    """Turn the results of the two monitoring tests into `State` strings. "broken" comes first."""
+    """Turn the two monitoring tests' masks into `State` strings, with "broken" if both are set."""
     return np.select([is_broken, holds], ["broken", "holds"], "too few rows")
 
 

@@ -1,11 +1,12 @@
 """The trained models to choose from, and the result of applying a policy to their held-out rows.
 
 A *policy* decides each row's class, and sends some rows to a person for *review*. It reviews by one
-threshold on an uncertainty `score`, or by a threshold for each class on its `evidence`, the class's
-log-probability plus the log of a weight. Its *gate* also reviews out-of-distribution rows, whose
-*novelty* score is above `policy.gate`. That score allows for noise of the size `gate_noise` in
-hidden states. A policy that `infers_groups` weights classes by p(group | row, class). `Signals`
-holds all that a policy reads about some rows, and `Outputs` a model's logits and predicted classes.
+threshold on the uncertainty score that `policy.score` names. If `policy.evidence` is set, it has
+instead a threshold for each class on its *evidence*, the class's log-probability plus the log of a
+weight. Its *gate* also reviews out-of-distribution rows, whose *novelty* score is above
+`policy.gate`. That score tolerates noise in hidden states, of the standard deviation `gate_noise`.
+A policy that `infers_groups` weights classes by p(group | row, class). `Signals` holds all that a
+policy reads about some rows, and `Outputs` a model's logits and predicted classes.
 
 A *split* is "train", "validation", "calibration" or "test". A frame of rows has each uncertainty
 score in a column named `SCORE_COLUMN_PREFIX` plus the score's name, and the true class in the
@@ -44,10 +45,11 @@ class CandidateModel:
     seed: int | None
     rows: Callable[[str], pd.DataFrame]  # with their labels, groups and uncertainty scores
     outputs: Callable[[str], Outputs]
-    # This also takes the standard deviation of the error that the gate allows in hidden states.
-    # It gives NaN for rows that the gate was fitted to.
+    # This gives each row's novelty score, or NaN if the gate was fitted to the row. It also takes
+    # the policy's `gate_noise`.
     novelty: Callable[[str, float], np.ndarray] | None = None
-    groups: Callable[[str], np.ndarray] | None = None  # probabilities, rows × classes × groups
+    # This gives p(group | row, class), as rows × classes × groups.
+    groups: Callable[[str], np.ndarray] | None = None
     # The reason to give for reviewing a row that the model cannot take in whole, as "too long".
     unreadable: str | None = None
     has_probabilities: bool = True
@@ -61,16 +63,17 @@ class CandidateModel:
     def in_memory(
         cls, name: str, seed: int | None, rows: pd.DataFrame, signals: Signals, **other_fields: Any
     ) -> Self:
-        """Build a candidate from signals that have been computed for all the splits together.
+        """Build an instance from signals that have been computed for all the splits together.
 
         `rows` has a column "split", and its index has each row's position in `signals`.
         """
         rows_in_split = cache(lambda split: rows[rows["split"] == split])
 
         def make_split_reader(values: Any) -> Any:
-            """Return a function that selects a split's rows from `values`, if there are any.
+            """Return a function that selects a split's rows from `values`, or None if that is None.
 
-            It ignores a second argument, so that it can stand for the field `novelty` too.
+            `values` is an array or an `Outputs`, which can be indexed by row too. The function
+            ignores a second argument, so that it can stand for the field `novelty`.
             """
             if values is None:
                 return None
@@ -175,6 +178,7 @@ class PolicyResult:
 
         An event is what the rate counts, such as an error, and the trials are the rows that it is
         out of. `BoundRows` finds those rows for each bound, and the `Tally` holds both counts.
+        `decisions.outcomes` is the decisions in the form of `Outcomes`.
         """
         return BoundRows(bounds, self.rows).tally(self.decisions.outcomes)
 
@@ -182,8 +186,8 @@ class PolicyResult:
         """Count the rows that are reviewed, and those with a wrong automatic decision, by class.
 
         `outcomes` says what becomes of each row at several *steps*, which are settings of the
-        thresholds. The counts are steps × classes. `CellCounts` holds them by *cell*, which is the
-        rows of one class in one group, and `Cells` has each row's class and group.
+        thresholds. `CellCounts` counts them as steps × classes × groups. Here all the rows are put
+        in one group and that axis is dropped, so the result is steps × classes.
         """
         as_one_group = Cells.by_class(self.labels, len(self.classes))
         return CellCounts.of(as_one_group, outcomes)[..., 0]

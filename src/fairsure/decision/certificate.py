@@ -8,8 +8,8 @@ and trials. A *unit* is a set of rows that are not independent, such as one pati
 
 A *path* lists the `review_thresholds` to try, in *steps* from the least review to the most, and its
 `target` is the most desirable step. The `Search` has chosen the policy and its path on validation
-rows alone. They are therefore fixed before the calibration rows are read, which is what makes the
-tests here valid.
+rows alone. The *calibration* rows are another held-out split, kept for the tests here. Those tests
+are valid because the policy and its path are fixed before these rows are read.
 
 A `CandidateModel` is a trained classifier with its held-out rows. Applying a policy to them gives a
 `PolicyResult`: the `rows`, and the policy's `decisions`, in which `abstains` marks review.
@@ -57,7 +57,7 @@ class Certificate:
     counted_by: str | None = None  # what the units are, if the guarantee counts units and not rows
     repeated_rows: int | None = None  # calibration rows that repeat a training row
     pooled: bool = False  # the validation rows chose nothing, and are among the calibration rows
-    thresholds_tested: int = 0  # the number of steps that were tested
+    thresholds_tested: int = 0  # the number of steps tested, or 1 with order statistics
 
     # These are set if the goals were met.
     review: float | None = None  # the share of the calibration rows that go to review
@@ -78,7 +78,10 @@ class Certificate:
 
     @property
     def has_repeats(self) -> bool:
-        """Whether the goals were met, but too many calibration rows duplicate training rows."""
+        """Whether the goals were met, but too many calibration rows duplicate training rows.
+
+        A model tends to be right on its training rows, so copies of them flatter its error rates.
+        """
         goals_were_met = self.review is not None
         if not goals_were_met or self.repeated_rows is None:
             return False
@@ -91,10 +94,13 @@ def certify(
     """Test the goals, and return the policy, which has thresholds only if they are met.
 
     If the only goal limits each cell's wrong automatic decisions and each class has a threshold of
-    its own, the thresholds are order statistics of the calibration rows. Otherwise the path's steps
-    are tested in an order that was fixed on the validation rows, until one fails, and the last one
-    to pass is taken. If the goals are not met, the certificate gets the bounds that failed, looser
-    goals that might pass, and an estimate of the calibration rows that these goals would need.
+    its own (`uses_order_statistics`), the thresholds are read off the calibration rows' sorted
+    scores. Otherwise the path's steps are tested one by one until one fails, and the last one to
+    pass is taken. `path.outcomes` gives some rows' `Outcomes` along the path, and `policy_at` the
+    policy with one step's thresholds.
+
+    If the goals are not met, the certificate gets the bounds that failed, looser goals that might
+    pass, and an estimate of the calibration rows that these goals would need.
     """
     validation = model.apply_policy(policy, "validation")
     uses_order_statistics = search.uses_order_statistics(policy)
@@ -119,6 +125,8 @@ def certify(
     level = search.goals.level  # the significance level
 
     if uses_order_statistics:
+        # This finds the highest thresholds that pass, or None if a cell has too few rows. The
+        # classes divide the significance level among them, and `level_per_class` is one's part.
         thresholds, level_per_class = certify_class_thresholds(
             calibration, bound_rows, max_thresholds, level
         )
@@ -127,6 +135,8 @@ def certify(
         level = level_per_class
         failed_step = len(path.review_thresholds) - 1  # not even the most review would pass
     else:
+        # `sequence.order` has the steps to test, from the one that the validation rows make
+        # likeliest to pass to the target. `certify` returns those before the first failure.
         sequence = search.planner.plan_sequence(path.outcomes(validation), path.target)
         passed_steps = sequence.certify(bound_rows.tally(path.outcomes(calibration)), level)
         if passed_steps:
@@ -140,6 +150,7 @@ def certify(
     tally = bound_rows.tally(outcomes)
     held_out_tally = tally  # of the calibration and validation rows together
     if not certificate.pooled:
+        # `search.planner.bound_rows` has the same bounds on the validation rows.
         held_out_tally = tally + search.planner.bound_rows.tally(path.outcomes(validation))
     review_shares = _review_shares(calibration, outcomes)
     return policy, replace(
@@ -153,8 +164,9 @@ def certify(
 def _may_pool_validation_rows(policy: Policy, search: Search) -> bool:
     """Say whether the validation rows may serve as calibration rows too.
 
-    That is valid only if they chose nothing: there was a single candidate policy, and its test by
-    order statistics needs no planning. The two splits must also be parts of one random sample.
+    That is valid only if they chose nothing: there was a single candidate policy, and its
+    thresholds are read off sorted scores, so there was no order of tests to choose. The two splits
+    must also be parts of one random sample, which the search's caller states in its `settings`.
     `n_policies_by_method` counts the policies that the search tried for each training method.
     """
     are_one_sample = search.settings.can_pool_validation_rows
@@ -167,9 +179,10 @@ def _record_harmless_thresholds(
 ) -> Policy:
     """Store the path's highest thresholds as `policy.harmless`, if they already review some rows.
 
-    The search starts a path that low to keep every cell from getting more wrong automatic decisions
-    than under the user's baseline model. The policy keeps that cap when it is later certified on
-    new rows. `no_review_thresholds` gives thresholds too high to review any row.
+    A path starts with some review only to keep every cell from getting more wrong automatic
+    decisions than under the model that the user would otherwise run. The stored thresholds remain
+    an upper limit when the policy is later tested on new rows. `no_review_thresholds` gives
+    thresholds too high to review any row.
     """
     is_capped = (max_thresholds < no_review_thresholds(policy, validation)).any()
     return replace(policy, harmless=tuple(max_thresholds.tolist()) if is_capped else ())
@@ -180,7 +193,7 @@ def _review_shares(calibration: PolicyResult, outcomes: Outcomes) -> np.ndarray:
 
     `outcomes` says what becomes of each row at each step. The share is counted as the rate of
     `ReviewBudget`, the goal that limits review, so that it is what such a goal would be tested on.
-    The bound's limit plays no part in the count.
+    The bound's limit plays no part in the count. The tally's `rates` are steps × bounds.
     """
     review_of_all_rows = Bound(goal=ReviewBudget.name, limit=1)
     return BoundRows([review_of_all_rows], calibration.rows).tally(outcomes).rates()[:, 0]
@@ -189,13 +202,14 @@ def _review_shares(calibration: PolicyResult, outcomes: Outcomes) -> np.ndarray:
 def add_calibration_results(
     certificate: Certificate, policy: Policy, model: CandidateModel
 ) -> Certificate:
-    """Add what the calibration rows show under the finished policy, its gate included.
+    """Add what the calibration rows show under a policy with its final thresholds and gate.
 
-    That is the share of them in review, and the bound with the largest p-value.
+    That is the share of them in review, and the counts of the bound with the largest p-value. Each
+    p-value tests the null hypothesis that the bound's rate is at or above its limit.
     """
     calibration = model.apply_policy(policy, *certificate.splits)
     tally = calibration.tally(certificate.bounds)
-    p_values = tally.p_values()[0]  # a finished policy has a single step
+    p_values = tally.p_values()[0]  # by bound, at the policy's one setting of the thresholds
     return replace(
         certificate,
         review=float(calibration.decisions.abstains.mean()),

@@ -46,6 +46,7 @@ from fairsure.results.scored import PREFIX as SCORE_COLUMN_PREFIX
 
 GATE_REVIEW_SHARE = 0.01  # the share of the validation rows that the gate sends to review
 # These are reasons for a decision with no model. A gap is a difference between groups' error rates.
+# A run is one trained model. It has collapsed if it predicts one class for nearly all rows.
 NO_GAP = "no class has two groups with enough validation rows, so no gap can be certified"
 NO_USABLE_MODEL = "every method has a collapsed or diverged run"
 
@@ -57,6 +58,10 @@ def recommend(
 
     Only validation rows are read until the policy and the order of its tests are fixed, so the
     calibration rows are a fresh sample for those tests. `tested` says whether there are test rows.
+
+    A `Search` tries policies for every model on the validation rows. Its `coverage` is what
+    `covered_bounds` gives, and `find_best().chosen` is the winning model and policy, which has no
+    thresholds yet. `certify` tests thresholds for it, and sets them only if the goals are met.
     """
     goals = settings.goals
     if not models:
@@ -107,6 +112,7 @@ def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision 
 
     A certified policy stays exactly as it is, and its bounds are tested again. Any other has the
     threshold of its gate set anew. The result is None if the model is gone or a bound now fails.
+    The certificate's `p_value` is the largest of its bounds', and is None unless the goals are met.
     """
     model = chosen_among(models, decision)
     if model is None:
@@ -134,7 +140,7 @@ def refutes(models: Sequence[CandidateModel], earlier: Decision) -> bool:
     if model is None or not can_apply(earlier.policy, model):
         return False
     coverage = covered_bounds(earlier.goals, model.rows("validation"))
-    # The new run has no calibration rows if it has no goal of its own.
+    # The new data has no calibration rows unless the user has set a goal this time too.
     held_out = model.apply_policy(earlier.policy, "validation", "test")
     tally = held_out.tally(coverage.bounds + coverage.uncovered)
     return bool(tally.breaches(earlier.goals.level))
@@ -143,10 +149,11 @@ def refutes(models: Sequence[CandidateModel], earlier: Decision) -> bool:
 def can_apply(earlier: Policy, model: CandidateModel) -> bool:
     """Say whether an earlier policy can be applied, unchanged, to this model's outputs.
 
-    The model must give what the policy reads, for as many classes. The policy must have no gate and
-    no model that infers groups, since those would be fitted anew and would then differ. An
-    uncertainty score is a column of the rows, named `SCORE_COLUMN_PREFIX` plus the score's name,
-    and "label" is the true class. The evidence has a row of `weights` for each class.
+    The model must give what the policy reads, for as many classes. The policy must have no gate,
+    and must not use a model that estimates each row's demographic group (`infers_groups`), since
+    those would be fitted anew and would then differ. An uncertainty score is a column of the rows,
+    named `SCORE_COLUMN_PREFIX` plus the score's name, and "label" is the true class. The evidence
+    has a row of `weights` for each class.
     """
     rows = model.rows("validation")
     if earlier.evidence:
@@ -157,7 +164,7 @@ def can_apply(earlier: Policy, model: CandidateModel) -> bool:
     if not has_input or has_fitted_parts:
         return False
     n_classes = len(rows["label"].cat.categories)
-    if earlier.offsets:  # one is added to the logit of each class
+    if earlier.offsets:  # a number for each class, which is added to its logit
         return len(earlier.offsets) == n_classes
     return earlier.evidence is None or len(earlier.evidence.weights) == n_classes
 
@@ -185,7 +192,8 @@ def apply_to_test_rows(decision: Decision, model: CandidateModel) -> PolicyResul
 def evaluation_of(decision: Decision, test: PolicyResult, incumbent: CandidateModel) -> Evaluation:
     """Count what a decision's policy gave the test rows, beside the incumbent, and test its bounds.
 
-    `test` is the result of applying that policy to the test rows.
+    `test` is the result of applying that policy to the test rows. The policy's `threshold` is None
+    if it has no thresholds for review, and no bound is then tested.
     """
     bounds = decision.certificate.bounds
     return evaluate(test, incumbent, decision.goals, bounds, decision.policy.threshold)
@@ -195,7 +203,9 @@ def _add_gate(policy: Policy, model: CandidateModel, review_budget: float | None
     """Set the gate to review the most novel validation rows, if the model has a novelty score.
 
     It takes `GATE_REVIEW_SHARE` of them, but at most a quarter of any limit on the share of rows in
-    review. `GATE_NOISE` is the rounding error that the score allows for in hidden states.
+    review. `policy.gate` is the threshold on novelty. `GATE_NOISE` is the standard deviation of the
+    noise in hidden states that the score tolerates. The policy also takes the model's `unreadable`,
+    which is the reason to give for reviewing such a row, such as "too long".
     """
     if not model.novelty:
         return policy
@@ -212,7 +222,7 @@ def _add_gate(policy: Policy, model: CandidateModel, review_budget: float | None
 def _add_held_out_results(
     decision: Decision, model: CandidateModel, incumbent: CandidateModel, has_test_rows: bool
 ) -> Decision:
-    """Add what the finished policy gives the held-out rows. This no longer changes the policy.
+    """Add the policy's results on the held-out rows to the decision. The policy is not changed.
 
     A certified two-class policy is also restated as `cutoffs`, the two values of the model's own
     score between which rows are reviewed. Broken bounds that the certificate does not cover are
@@ -220,6 +230,7 @@ def _add_held_out_results(
     with none, on the calibration or else the validation rows.
     """
     if decision.state == "met":
+        # This adds the share of the calibration rows in review, and the bounds' largest p-value.
         certificate = add_calibration_results(decision.certificate, decision.policy, model)
         breaches = _breaches_outside_certificate(decision, model, has_test_rows)
         if breaches is not None:
@@ -233,8 +244,10 @@ def _add_held_out_results(
         has_goals_to_certify = bool(decision.goals.promises)
         split = "calibration" if has_goals_to_certify else "validation"
         result = model.apply_policy(decision.policy, split)
+    # `errors` is a mask of the rows. The level serves only to mark the harm that is significant.
     harmed = tuple(harmed_cells(result, incumbent.errors(split), decision.goals.level))
-    # `at_a_price` says that the search allowed harm. It is dropped if the goals were met with none.
+    # `comparison` records how the policy compares with its rivals and the incumbent. Its
+    # `at_a_price` says that the search allowed harm. Meeting the goals without harm clears it.
     harm_was_allowed = decision.comparison.at_a_price
     comparison = replace(
         decision.comparison,

@@ -12,8 +12,8 @@ it holds.
 
 `attributes_of` builds an `Attribute` for each attribute of a frame, whose column "label" has the
 true classes. It has the names of its `groups`, and each row's class and group as integers, in
-`cells.labels` and `cells.groups`. Its `is_large_cell` and `large_cell_sizes` are classes × groups,
-and the latter is 0 for a cell that is not large.
+`cells.labels` and `cells.groups`. Its `is_large_group` is a mask by group. Its `is_large_cell` and
+`large_cell_sizes` are classes × groups, and the latter is 0 for a cell that is not large.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,8 @@ class CoveredBounds:
     """The goals' bounds, split by whether they have enough rows to be certified."""
 
     bounds: list[Bound]  # those to certify
-    uncovered: list[Bound]  # those on too few rows, which can still be shown to be broken
+    # Those on too few rows, which can still be shown to be broken. Limits on gaps are not listed.
+    uncovered: list[Bound]
     left_out: list[str]  # the titles of the groups and cells that the guarantee does not cover
 
 
@@ -60,6 +61,8 @@ def covered_bounds(goals: Goals, validation: pd.DataFrame) -> CoveredBounds:
                 if not attribute.is_large_group[group]:
                     left_out.append(group_title)
                 elif is_large[group]:
+                    # The cell is large, but has no other to be compared with. So it is left out
+                    # only of the limit on the gap.
                     left_out.append(f"{bound.title} (in the gap)")
                 else:
                     left_out.append(bound.title)
@@ -83,7 +86,10 @@ def overall_bounds(goals: Goals, classes: list[str]) -> list[Bound]:
 
 
 def _group_titles(attribute: Attribute, has_several_attributes: bool) -> Iterator[str]:
-    """Name the attribute's groups for a reader, as "sex: female" if there are other attributes."""
+    """Name the attribute's groups for a reader, as "sex: female" if there are other attributes.
+
+    `group_display_names` takes each group's attribute and name, and joins them only if `several`.
+    """
     attribute_names = [attribute.name] * len(attribute.groups)
     return group_display_names(attribute_names, attribute.groups, several=has_several_attributes)
 

@@ -92,9 +92,10 @@ def _find_log_odds_cutoffs(policy: Policy, model: CandidateModel) -> _LogOddsCut
     outputs, evidence = model.outputs("validation"), policy.evidence
     if policy.threshold is None or policy.infers_groups:
         return None
-    # A model may decide by other logits than those behind its probabilities, as when it reweights
-    # them for fairness. It may also come with `decisions` of its own, which offsets replace.
-    # `Signals` gives the log-probabilities from before any such reweighting.
+    # A model may shift its logits to treat demographic groups more equally. It then decides by
+    # `outputs.logits`, while `Signals` gives the log-probabilities from before that shift.
+    # `outputs.decisions` is empty unless a user's file states each row's predicted class. A policy
+    # with offsets ignores those classes, and takes the largest logit after adding the offsets.
     log_probabilities = Signals(outputs).log_probabilities
     logits_match = np.allclose(log_probabilities, log_softmax(outputs.logits), atol=1e-4)
     decides = logits_match and (bool(policy.offsets) or outputs.decisions.size == 0)
@@ -135,7 +136,8 @@ def _logit_of_log_probability(log_probability: float) -> float:
 def _sr_is_softmax_response(model: CandidateModel) -> bool:
     """Check that the model's score "sr" is 1 − the predicted class's probability.
 
-    A user's file of predictions may have a score of its own by that name.
+    A user's file of predictions may have a score of its own by that name. `chance_of_error`
+    computes the real one from the logits.
     """
     outputs = model.outputs("validation")
     stored_scores = model.rows("validation")[SCORE_COLUMN_PREFIX + "sr"]
@@ -151,6 +153,7 @@ def _convert_to_scale(log_odds: float, scale: Scale) -> float | None:
     if not math.isfinite(log_odds):
         return None
     if scale.is_logit:
+        # This keeps about `CUTOFF_DECIMALS` decimals of the log-odds, whatever the score's unit.
         decimals = CUTOFF_DECIMALS - math.floor(math.log10(scale.unit))
         # Adding 0.0 turns a negative zero into a plain one.
         return round(scale.origin + scale.unit * log_odds, decimals) + 0.0

@@ -21,6 +21,11 @@ allowed.
 `CellCounts` counts them: the `rows`, `reviewed`, `accepted` and `missed` by true class, and the
 automatic decisions for each class (`decided`). A `GroupOutcome` is the stored form of such counts.
 The *curve* is that of misses against review, as the threshold moves.
+
+`attributes_of` builds an `Attribute` for each attribute of a frame. Its `groups_with_rows` are the
+positions in `groups` of those that have any rows, and its `units`, if any, number each row's unit.
+The incumbent's `errors` are a mask of the rows that it gets wrong. Its `confidence_ranks` rank the
+rows from its least confident, which is 0, and are None if all rows tie.
 """
 
 import math
@@ -108,7 +113,7 @@ class Evaluation:
 
     groups: list[GroupOutcome]  # all rows together, and then each group
     collapsed: bool
-    contradicts: bool  # whether some rate is significantly higher than the guarantee allows
+    contradicts: bool  # whether some rate is significantly above its bound's limit
     cells: list[GroupOutcome] = field(default_factory=list)
     # After review, in percent. It is 100 if each class's groups have equal true-positive rates.
     fairness: float | None = None
@@ -133,6 +138,7 @@ class Evaluation:
             return "All rows"
         attributes = {other.attribute for other in self.groups if other.group is not None}
         attribute = outcome.attribute if outcome.attribute else ""
+        # This yields a name for each pair of an attribute and a group, and there is one pair here.
         return next(group_display_names([attribute], [outcome.group], len(attributes) > 1))
 
     def first_exceeded(self, bounds: list[Bound]) -> Bound | None:
@@ -149,7 +155,8 @@ class Evaluation:
         if not bounds_with_rows:
             return None
         tally = BoundList(bounds_with_rows).tally(_as_cell_counts(outcomes))
-        # The 1e-12 keeps floating-point error from pushing a rate at its limit past it.
+        # The rates are 1 × bounds, and `tally.bounds` is the `BoundList`. The 1e-12 keeps
+        # floating-point error from pushing a rate at its limit past it.
         is_exceeded = tally.rates()[0] > tally.bounds.limits + 1e-12
         return next(compress(bounds_with_rows, is_exceeded), None)
 
@@ -184,7 +191,8 @@ def evaluate(
     evaluation = _count_test_rows(test, incumbent)
     if threshold is None:
         return evaluation
-    # Under a limit on misses, a model may leave a whole class to the reviewers.
+    # If a goal limits the missed share of any of the classes (`limits_misses`), a model may leave
+    # a whole class to the reviewers.
     review_undoes_collapse = (
         goals.limits_misses(test.classes) and not _performance_after_review(test).collapsed
     )
@@ -209,7 +217,7 @@ class _ComparedCounts:
         """Add up the counts at this NumPy index, as the outcome of the named group and class."""
 
         def total(counts: CellCounts) -> CellCounts:
-            """Sum each of the counts over the cells at the index."""
+            """Sum each array of counts, such as `missed`, over the cells at the index."""
             return counts[index].map(np.sum)
 
         policy, incumbent = total(self.policy), total(self.incumbent)
@@ -243,7 +251,8 @@ def _count_test_rows(test: PolicyResult, incumbent: CandidateModel) -> Evaluatio
             is_tiny = not attribute.is_large_group[group]
             groups.append(replace(outcome, attribute=attribute.name, tiny=is_tiny))
         cells += _cell_outcomes(attribute, counts, test)
-    # Every attribute counts all the rows, those of unknown group too, so the last gives the totals.
+    # Every attribute's counts cover all the rows, those of unknown group too. So those from the
+    # loop's last round give the totals.
     overall = counts.summarise(np.s_[:, :], group=None)
     classes = [
         counts.summarise(np.s_[label, :], group=None, label=test.classes[label])
@@ -274,6 +283,7 @@ def _count_by_cell(
 
     def count(predictions: np.ndarray, is_reviewed: np.ndarray | None = None) -> CellCounts:
         """Count these decisions as classes × groups. By default no row is reviewed."""
+        # The counts have a first axis for the thresholds, and these outcomes are at only one.
         return CellCounts.of(attribute.cells, Outcomes.of(predictions, is_reviewed))[0]
 
     decisions = test.decisions
@@ -299,8 +309,8 @@ def _cell_outcomes(
     """
     is_missed = test.errors & ~test.decisions.abstains
     if attribute.units is not None:
-        # This is each cell's share of missed rows.
-        miss_shares = share_by_cell(attribute, is_missed)  # classes × groups, with design effects
+        # Indexed by (class, group), this gives a cell's share of missed rows and its design effect.
+        miss_shares = share_by_cell(attribute, is_missed)
         rows_by_cell = attribute.cells.members()
     for group in attribute.groups_with_rows:
         for label in np.flatnonzero(attribute.cells.sizes[:, group]).tolist():
@@ -354,7 +364,7 @@ def _trace_curve(
     # At each threshold, or step, the rows are reviewed whose priority is above it. The priority is
     # the uncertainty, or infinity for a row that is reviewed whatever the threshold.
     outcomes = Outcomes.along(decisions.predictions, decisions.review_priority, thresholds)
-    totals = test.count_by_class(outcomes).sum(axis=1)  # by threshold
+    totals = test.count_by_class(outcomes).sum(axis=1)  # `CellCounts` by threshold, of all classes
     tally = BoundRows(bounds, test.rows).tally(outcomes)
     rates = tally.rates()  # thresholds × bounds
     meets_goals = (rates <= np.maximum(tally.bounds.limits, rates[chosen_step])).all(axis=1)

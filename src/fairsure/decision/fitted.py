@@ -1,10 +1,11 @@
 """Fit, on demand, the two helper models that a policy may need besides the classifier.
 
 A *policy* decides each row's class, and sends some rows to a person for review. Its *gate* is an
-out-of-distribution check, whose score is a row's *novelty*. Its *group model* estimates
-p(group | row, class) for demographic groups, such as women and men. A policy that `infers_groups`
-weights the classes by those probabilities. The gate and the group model are the policy's fitted
-*parts*.
+out-of-distribution check, whose score is a row's *novelty*. The gate fits Gaussians to the hidden
+states, and its `noise` is a standard deviation that widens them in every direction. The policy's
+*group model* estimates p(group | row, class) for demographic groups, such as women and men. A
+policy that `infers_groups` weights the classes by those probabilities. The gate and the group model
+are the policy's fitted *parts*.
 
 `Signals` is what the classifier gives for some rows: its `outputs`, with their hidden states, and
 perhaps the `features` that it read. A *split* is "train", "validation", "calibration" or "test". A
@@ -38,8 +39,7 @@ class FittedParts:
     """One classifier's gate and group model, each fitted when it is first needed.
 
     Attributes:
-        novelty: A cached function from a split and the gate's noise to each row's novelty. The
-            noise is the standard deviation of the error that the gate allows in hidden states.
+        novelty: A cached function from a split and the gate's noise to each row's novelty.
         groups: A cached function from a split to its probabilities, as rows × classes × groups.
     """
 
@@ -77,8 +77,7 @@ class FittedParts:
         """Fit the gate on the training rows, and scale its novelty on the validation rows.
 
         Scaling puts their median at 0 and their 99th percentile at 1. With no training rows, the
-        first half of the validation rows fits the gate and the second scales it. `noise` is the
-        standard deviation of the error that it allows in hidden states.
+        first half of the validation rows fits the gate and the second scales it.
         """
         train = self._signals("train")
         labels = self._train["label"].cat.codes.to_numpy("int64")

@@ -65,8 +65,9 @@ class FixedSequence:
     def certify(self, calibration: Tally, level: float) -> list[int]:
         """Test the steps in order at this significance level, and return those before any failure.
 
-        A step's p-value is the largest of its bounds'. Every bound must pass, so this needs no
-        correction for their number (an intersection-union test).
+        A bound's null hypothesis is that its rate is at or above its limit, and a step's p-value is
+        the largest of its bounds'. Every bound must pass, so this needs no correction for their
+        number (an intersection-union test).
         """
         steps = self.order.tolist()
         return list(takewhile(lambda step: calibration[step].p_values().max() <= level, steps))

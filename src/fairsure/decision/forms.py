@@ -51,7 +51,9 @@ def policy_forms(
     """Yield each form to consider for this model and these goals.
 
     `scores` names the uncertainty scores to try, if the model has them. `logit_scores` are those
-    of them that can be computed anew from shifted logits.
+    of them that can be computed anew once offsets or a dial have been added to the logits. That
+    needs a model that gives class probabilities (`has_probabilities`), and not just a class.
+    Offsets and dials are tried only if the user has asked for no guarantee.
     """
     rows = model.rows("validation")
     attributes = attributes_of(rows)
@@ -82,6 +84,7 @@ def _evidence_forms(
 ) -> Iterator[Policy]:
     """Yield the forms that review by evidence: with no weights, balancing ones, and tuned ones."""
     if model.has_probabilities:
+        # A single column is one weight for each class, whatever the group.
         yield evidence_form(np.ones((len(costs), 1)))
     if not model.groups:
         return
@@ -166,7 +169,9 @@ def _tune_review_weights(
     """
     signals = _validation_signals(model)
     errors = model.errors("validation")
-    log_expected_costs = signals.log_probabilities + np.log(costs)  # rows × classes
+    # For each row and class, this is log(p(class | row) × the cost of an error on that class). The
+    # predicted class gets −∞, since no error is made if that is the true one.
+    log_expected_costs = signals.log_probabilities + np.log(costs)
     log_expected_costs[np.arange(len(errors)), signals.outputs.predictions] = -np.inf
 
     def find_misses(weights: Weights) -> np.ndarray:
@@ -204,9 +209,8 @@ def _excess_miss_rates(attribute: Attribute, is_missed: np.ndarray) -> np.ndarra
     excess is 0. The last group, which holds the rows of unknown group, is dropped.
     """
     rates = attribute.rates(is_missed)[:, :-1]
-    class_means = divide_or_nan(
-        np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1)
-    )  # NaN for 0 / 0
+    # A class with no cell to compare has 0 / 0, which gives NaN.
+    class_means = divide_or_nan(np.nansum(rates, axis=1), np.isfinite(rates).sum(axis=1))
     return np.nan_to_num(rates - class_means[:, None])
 
 
@@ -219,9 +223,9 @@ def depends_only_on_logits(name: str, score: Score) -> bool:
     """Say whether an uncertainty score can be computed anew from its name and shifted logits alone.
 
     For that it must have its default options, read only logits, be fitted on no split of the data,
-    and work when log-probabilities stand in for the logits. `Score.named` looks up a score's class.
-    A score `reads` some of a model's outputs, `fits_on` some splits, and has its options as
-    attributes.
+    and work when log-probabilities stand in for the logits (`takes_probabilities`). `Score.named`
+    looks up a score's class. A score `reads` some of a model's outputs, `fits_on` some splits, and
+    has its options as attributes.
     """
     default_score = Score.named(name)()
     return (

@@ -29,8 +29,9 @@ def decision_frames(
 ) -> dict[str, pd.DataFrame]:
     """Build the frames that store a decision, by their names.
 
-    "decisions" holds the decision as JSON. "reviewed" holds its model's counts on the test rows,
-    if that model is among `models`. The tags in `where` become its columns.
+    "decisions" has one row, with the setup's name and the decision as JSON text. "reviewed" holds
+    its model's counts on the test rows, if that model is among `models`. That frame also gets a
+    column for each of the tags in `where`.
     """
     frames = {"decisions": decisions_frame({where.setup: decision})}
     if model := chosen_among(models, decision):
@@ -41,10 +42,12 @@ def decision_frames(
 def _count_at_thresholds(decision: Decision, model: CandidateModel, where: Tags) -> pd.DataFrame:
     """Count each cell's reviewed test rows and wrong automatic decisions, at many thresholds.
 
-    The thresholds fall, so that review grows by equal shares of the rows. The policy's own is among
-    them, and the column "certified" has its position. The column "score" names the uncertainty
-    score. A policy with no threshold is given the highest finite one.
+    The frame has one row of totals and then one for each cell, and the two counts are arrays by
+    threshold. The thresholds fall, so that review grows by equal shares of the rows. The policy's
+    own is among them, and the column "certified" has its position. The column "score" names the
+    uncertainty score. A policy with no threshold is given the highest finite one.
     """
+    # This has the test `rows`, the names of the `classes`, and the policy's `decisions` by row.
     test = apply_to_test_rows(decision, model)
     # The priority is the uncertainty, or infinity for a row that is reviewed at any threshold.
     priority = test.decisions.review_priority

@@ -73,9 +73,10 @@ class GapTest(BinomialTest):
     def forecast(self, size_ratio: float, level: float) -> np.ndarray:
         """Estimate by how many standard errors a new sample would pass the test at this level.
 
-        The new sample has `size_ratio` times these trials. A cell that is too small to pass even
-        with no events gets a penalty, in standard errors; `max_passing_events` is negative for such
-        a cell. This guides which steps to test, and no guarantee rests on it.
+        The new sample has `size_ratio` times these trials. `max_passing_events` gives the most
+        events with which a binomial test passes, or −1 if a cell is too small to pass even with
+        none. Such a cell gets a penalty, in standard errors. The forecast guides which steps to
+        test, and no guarantee rests on it.
         """
         expected = self.scaled(size_ratio)
         gaps = _estimate_gaps(expected.events, expected.trials, level, self.independent)

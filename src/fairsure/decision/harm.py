@@ -52,10 +52,10 @@ def harmless_thresholds(
 ) -> np.ndarray:
     """Lower `max_thresholds` until every cell has no loss, or significantly more gains than losses.
 
-    There is one threshold for each class, or one for all. A model that errs only where the
-    incumbent does has no loss, and so needs no review for this; the incumbent itself never does.
-    The test guides the choice of a policy on validation rows, and is no part of the guarantee that
-    other held-out rows later give it.
+    `max_thresholds` are the highest review thresholds to consider, one for each class or one for
+    all. A model that errs only where the incumbent does has no loss, and so needs no review for
+    this; the incumbent itself never does. The test only guides the choice of a policy on validation
+    rows, and guarantees nothing about other rows.
     """
     can_be_missed = validation.errors & ~validation.decisions.always_reviewed
     if not (can_be_missed & ~incumbent_errors).any():
@@ -101,7 +101,7 @@ def harmed_cells(
 
     Significance is by McNemar's exact one-sided test: if there were no harm, each row on which the
     two differ would be a gain with a chance of at least a half. The cells that have rows share the
-    significance level (Bonferroni).
+    significance level (Bonferroni). `held_out.classes` has the classes' names.
     """
     is_missed = held_out.errors & ~held_out.decisions.abstains
     attributes = attributes_of(held_out.rows)
@@ -130,6 +130,6 @@ def harmed_cells(
 def _count_by_cell(attribute: Attribute, is_marked: np.ndarray) -> np.ndarray:
     """Count the marked rows as classes × groups, leaving out the rows whose group is unknown.
 
-    Those make up an attribute's last group.
+    Those make up an attribute's last group. Indexing `cells` by a mask keeps the marked rows.
     """
     return attribute.cells[is_marked].sizes[:, :-1]

@@ -54,7 +54,7 @@ class GroupModel:
 
     # The fitted arrays by name. "mean" and "spread" standardise the features. "weights" is groups ×
     # features, and "biases" is classes × groups. The groups of all attributes follow each other,
-    # and "ends" has the position at which each attribute's end.
+    # and "ends" has the position just past each attribute's last group.
     state: State
 
     @classmethod
@@ -65,6 +65,7 @@ class GroupModel:
         sample_size = min(MAX_FITTING_ROWS, MAX_FITTING_VALUES // features.values.shape[1])
         sample = np.random.default_rng(0).permutation(len(rows))[:sample_size]
         features = features[sample]
+        # Indexing selects rows. Which groups are large stays as it was judged on all the rows.
         attributes = [attribute[sample] for attribute in attributes_of(rows)]
         scaling = _fit_scaling(features)
         cells = attributes[0].cells  # the classes are the same in every attribute

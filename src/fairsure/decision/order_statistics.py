@@ -49,14 +49,15 @@ def certify_class_thresholds(
     """Find the highest threshold for each class, up to `max_thresholds`, that meets its bounds.
 
     `calibration` has the classifier's decisions and evidence on the calibration rows, and
-    `bound_rows` has the bounds, with the independent rows that are counted for each.
+    `bound_rows` has the bounds, with the rows that are counted for each. Of rows that depend on
+    each other, such as one patient's, a bound counts only one.
     """
     bounds = bound_rows.bounds
     bound_classes = calibration.classes.get_indexer([bound.label for bound in bounds.items])
     miss_evidence = _sorted_evidence_of_misses(calibration, bound_rows, max_thresholds)
     miss_counts = np.array([len(miss_evidence[bound]) for bound in range(len(bound_classes))])
 
-    # This is Holm's step-down: drop the classes that pass as they are, until none does.
+    # This is Holm's step-down: drop the classes that pass at `max_thresholds`, until none does.
     class_needs_review = np.ones(len(bound_classes), bool)  # by bound
     while class_needs_review.any():
         level_per_class = level / len(set(bound_classes[class_needs_review]))
@@ -73,7 +74,7 @@ def certify_class_thresholds(
     thresholds = max_thresholds.copy()
     for label in set(bound_classes[class_needs_review]):
         failing = np.flatnonzero((bound_classes == label) & has_too_many).tolist()
-        # A cell may keep its k misses with the least evidence. The next one must go to review.
+        # A cell keeps its allowed number of misses, lowest evidence first. The next is reviewed.
         lowest_to_review = min(miss_evidence[bound][allowed_misses[bound]] for bound in failing)
         all_evidence = calibration.decisions.review_scores[:, label]
         # This lies between that evidence and the next lower value.

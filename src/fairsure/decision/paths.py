@@ -174,13 +174,14 @@ class PathPlanner:
             return max_thresholds[None]
         grid = _threshold_grid(validation, max_thresholds)
         tally = self.bound_rows.tally(_grid_outcomes(validation, grid))
-        log_chances = log_pass_chances(tally, self.size_ratio, self.goals.level)  # grid × bounds
+        # This forecasts the log chance that the calibration rows pass each test, as steps × bounds.
+        log_chances = log_pass_chances(tally, self.size_ratio, self.goals.level)
         bounds = self.bound_rows.bounds
         thresholds = np.tile(max_thresholds, (len(LOG_PASS_CHANCE_TARGETS) + 1, 1))
         for label, class_name in enumerate(validation.classes):
             # A class's threshold serves the bounds on its own misses, and those on the precision
-            # of the other classes. `is_guarded_by` says which it serves, and `kinds` has each
-            # bound's type of goal.
+            # of the other classes. `is_guarded_by` says which it serves. `items` lists the bounds,
+            # and `kinds` has each one's type of goal.
             serves_bound = [
                 goal_type.is_guarded_by(bound, class_name)
                 for goal_type, bound in zip(bounds.kinds, bounds.items, strict=True)
@@ -203,7 +204,8 @@ class PathPlanner:
         max_thresholds = no_review_thresholds(policy, validation)
         costs = self.goals.class_costs(validation.classes)
         budget = self.goals.budget if self.goals.budget else 0
-        flagged_shares = np.linspace(0, 1, N_STEPS + 1)  # reviewed or overruled, of movable rows
+        # By step, this share of the rows that could get another class is reviewed or overruled.
+        flagged_shares = np.linspace(0, 1, N_STEPS + 1)
         for class_offsets in self._overruling_offsets(policy, validation, max_thresholds):
             margins = (validation.decisions.review_scores - class_offsets).max(axis=1)
             margins = margins[np.isfinite(margins)]  # of the rows that can move to another class
@@ -218,6 +220,7 @@ class PathPlanner:
                 path = ThresholdPath(
                     policy=policy, review_thresholds=review, target=0, overrule_thresholds=overrule
                 )
+                # These are the numbers of misses, as steps × true classes.
                 misses = validation.count_by_class(path.outcomes(validation)).missed
                 yield replace(path, target=int(np.argmin(misses @ costs)))
 

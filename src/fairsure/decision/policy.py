@@ -29,7 +29,7 @@ from fairsure.sources.base import Signals, Weights
 from fairsure.uncertainty.base import Outputs, Score, score_unit
 
 # These are reasons for sending a row to review.
-UNCERTIFIED = "uncertified"  # the goals were not certified, so no row is decided automatically
+UNCERTIFIED = "uncertified"  # the policy failed its statistical tests, so every row is reviewed
 UNFAMILIAR = "unfamiliar"  # its novelty is above the gate's threshold
 UNCERTAIN = "uncertain"  # its uncertainty is above the policy's threshold
 REASON_DTYPE = f"U{len(UNCERTIFIED)}"  # a NumPy string that can hold the longest reason
@@ -70,7 +70,7 @@ class Evidence:
 class RowDecisions:
     """A policy's result for each row."""
 
-    predictions: np.ndarray  # the code of the class that was decided
+    predictions: np.ndarray  # the class that was decided, as an integer from 0
     uncertainty: np.ndarray  # what `Policy.threshold` is compared with
     # These are rows × thresholds. They are the evidence for each class, with −∞ for the predicted
     # one, or else the uncertainty score as a single column.
@@ -96,7 +96,7 @@ class RowDecisions:
     def review_priority(self) -> np.ndarray:
         """Each row's uncertainty, or infinity if it is always reviewed.
 
-        Under any other value of `Policy.threshold`, the rows above it in this would go to review.
+        Whatever `Policy.threshold` is set to, a row goes to review if this value is above it.
         """
         return np.where(self.always_reviewed, np.inf, self.uncertainty)
 
@@ -114,13 +114,14 @@ class Policy:
     # user's baseline model. It is empty if there is no such cap. `apply` does not read it.
     harmless: tuple[float, ...] = ()
     gate: float | None = None  # the novelty above which a row goes to review
-    gate_noise: float = 0.0  # the standard deviation of error that the gate allows in hidden states
+    gate_noise: float = 0.0  # the standard deviation of hidden-state noise that the gate tolerates
     unreadable: str | None = None  # the reason to give for reviewing an unreadable row
 
     @property
     def unit(self) -> str:
         """The unit of measurement of `threshold`, in words for a reader.
 
+        With evidence, the uncertainty is the ratio exp(a class's evidence) / exp(its threshold).
         `score_unit` looks up the unit of a named uncertainty score, such as "probability".
         """
         return "times the class's threshold" if self.evidence else score_unit(self.score)
@@ -140,7 +141,8 @@ class Policy:
     def with_thresholds(self, review: np.ndarray, overrule: np.ndarray | None = None) -> Self:
         """Return a copy with these thresholds for review, and perhaps for overruling a prediction.
 
-        A policy with `evidence` takes one for each class. Any other takes one, for review only.
+        A policy with `evidence` takes one for each class. Its uncertainty is exp(evidence − the
+        class's threshold), so its own `threshold` is 1. Any other takes one, for review only.
         """
         if not self.evidence:
             return replace(self, threshold=float(review[0]))
@@ -155,10 +157,11 @@ class Policy:
         """Decide each row's class, and whether it goes to review and why."""
         outputs, uncertainty = signals.outputs, signals.uncertainty
         if self.offsets or self.dial:
+            # The predictions become the classes with the largest shifted logits.
             outputs = Outputs(logits=self._shift_logits(signals))
             if not self.evidence:
-                # The score's class is looked up by name, and the score is computed anew from the
-                # shifted logits. It was not fitted, so its dictionary of fitted arrays is empty.
+                # The score is looked up by name, and `apply_score` computes it from the shifted
+                # logits. It was not fitted, so its dictionary of fitted arrays is empty.
                 score = Score.named(self.score)()
                 uncertainty = apply_score(score, {}, outputs)
         if self.evidence:

@@ -95,8 +95,8 @@ class CandidatePolicy:
     automatic_share: float = 1.0  # expected share of rows not reviewed; a failed test counts as 0
     pass_chance: float = 1.0  # the chance that any of its thresholds are certified
     worst_group_aurc: float = 0.0  # this breaks ties if no threshold is to be set
-    may_harm: bool = False
-    needs_review_to_avoid_harm: bool = False
+    may_harm: bool = False  # whether its thresholds were planned without the rule against harm
+    needs_review_to_avoid_harm: bool = False  # whether that rule makes it review some rows
 
     def summarise(self, role: str) -> PolicyEstimate:
         """Build the stored summary, in the role of "chosen", "fairest" or "least review"."""
@@ -127,8 +127,8 @@ class Ranker:
 
         The mean keeps one lucky seed from deciding. Every seed lists its policies in the same
         order, so they are matched by position. A *family* is one method under one policy, with all
-        its seeds. With goals, the incumbent is put in families of its own, apart from its method's
-        other seeds.
+        its seeds. With goals, every model but the incumbent `is_challenger`, so the incumbent is in
+        families of its own, apart from its method's other seeds.
         """
         merits = self._tabulate_merits(candidates)
         policy_numbers = merits.groupby(["method", "seed"]).cumcount()

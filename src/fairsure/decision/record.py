@@ -43,7 +43,7 @@ from fairsure.store.files import Json, digest
 from fairsure.store.migrations.pickles import pickled_class, pickled_fields
 
 # The keys of a decision's JSON that are hashed into its policy's id. Stored decisions carry that
-# id, so keys may only be added.
+# id, so keys may only be added. Those from "score" to "unreadable" are fields of the policy.
 POLICY_ID_KEYS = (
     "debiasing",
     "seed",
@@ -162,7 +162,9 @@ class Decision:
         """Return the decision as the flat dictionary that `decision.json` holds.
 
         Fields at their defaults are left out, but a few keys are there even when they are null.
-        Among them is the name of each type of goal that takes one number, and not one per class.
+        Among them is the name of each type of goal that takes one number, and not one per class
+        (`takes_classes`). "confidence", the probability with which the goals are guaranteed to
+        hold, is always there too.
         """
         saved: Json = {name: None for name, goal in Goal.known().items() if not goal.takes_classes}
         saved["confidence"] = self.goals.confidence
@@ -229,8 +231,9 @@ class Decision:
     def _identity(self) -> tuple[Any, ...]:
         """Return what two decisions must share to count as the same model and policy.
 
-        The gate and the check for unreadable rows are ignored. So is `harmless`, which only records
-        how high the thresholds could be without harm.
+        That includes the number of calibration rows. The gate's settings (`gate`, `gate_noise`) and
+        the check for unreadable rows are ignored. So is `harmless`, which only records how high the
+        thresholds could be without harm.
         """
         policy = replace(self.policy, gate=None, gate_noise=0, unreadable=None, harmless=())
         return self.debiasing, self.seed, self.certificate.calibration_rows, policy
@@ -258,6 +261,7 @@ class Decision:
             warnings.append(
                 "Do not rely on this model: it predicts one class for nearly all test rows."
             )
+        # This is true if the goals were met, but too many calibration rows duplicate training rows.
         if self.certificate.has_repeats:
             warnings.append(
                 f"{self.certificate.repeated_rows:,} of the calibration rows repeat a training "

@@ -24,7 +24,8 @@ figures. Among those are its `pass_chance`, the forecast chance that its tests p
 it, and its `Performance`: accuracy, fairness, skill and collapse. A `PolicyResult` has some rows'
 true `labels`, and a policy's `decisions` and `errors` on them; `abstains` marks review. An
 attribute has each row's group in `cells.groups`, and its `rates` are the share of each cell's rows
-that a mask marks. `no_review_thresholds` gives thresholds too high to review any row.
+that a mask marks. `no_review_thresholds` gives thresholds too high to review any row. A model's
+`errors` on a split are a mask of the rows that it gets wrong with no policy.
 """
 
 from collections import Counter
@@ -61,14 +62,13 @@ class SearchSettings:
 
     goals: Goals
     scores: Sequence[str]  # the names of the uncertainty scores to try
-    of_logits: Sequence[str]  # those of them that can be computed anew from shifted logits
+    of_logits: Sequence[str]  # those that can be computed anew if a policy adds to the logits
     calibration_rows: int  # how many there are
     counted_by: str | None = None  # what ties dependent rows together, such as a patient's id
     # Whether the validation and calibration rows are two parts of one random sample.
     can_pool_validation_rows: bool = False
-    min_skill: float = (
-        MIN_SKILL_SHARE  # the share of the best candidate's skill that a candidate needs
-    )
+    # The share of the best candidate's skill that a candidate needs.
+    min_skill: float = MIN_SKILL_SHARE
     repeated_rows: int | None = None  # the number of calibration rows that repeat a training row
     form: Policy | None = None  # the only form to consider, when a policy is certified anew
 
@@ -108,7 +108,10 @@ class Search:
 
     @cached_property
     def coverage(self) -> CoveredBounds:
-        """The goals' bounds, split by whether their groups have enough rows to be certified."""
+        """The goals' bounds, split by whether their groups have enough rows to be certified.
+
+        Its field `bounds` has those that do.
+        """
         return covered_bounds(self.goals, self.validation_rows)
 
     @cached_property
@@ -126,9 +129,9 @@ class Search:
     def find_best(self) -> SearchResult | None:
         """Choose the policy to certify, or return None if no model has a usable one.
 
-        Harm is considered only if a budget stands beside a limit on errors. Without a budget, more
-        review is always a harmless way to cut errors. The `Ranker` picks among the candidates, and
-        says why the others lost.
+        Harm is considered only if there is both a budget and a goal that limits wrong decisions
+        (`limits_errors`). Without a budget, more review is always a harmless way to cut errors. The
+        `Ranker` picks among the candidates, and says why the others lost.
         """
         candidates = self._usable_candidates(may_harm=False)
         if not candidates:
@@ -166,14 +169,14 @@ class Search:
     def _usable_candidates(self, may_harm: bool) -> list[CandidatePolicy]:
         """List all the models' candidates, less those that have collapsed or have too little skill.
 
-        The incumbent's are kept in any case if a goal limits misses, since review can then make up
-        for its errors.
+        The incumbent's are kept in any case if a goal limits the missed share of any of the classes
+        (`limits_misses`), since review can then make up for its errors.
         """
         candidates = [
             candidate for model in self.models for candidate in self._candidates_of(model, may_harm)
         ]
         self.n_policies_by_method.update(candidate.model.debiasing for candidate in candidates)
-        if not self.goals:
+        if not self.goals:  # the user has set neither a guarantee nor a cost
             candidates = _drop_collapsed_methods(candidates)
         skills = np.array([candidate.performance.skill for candidate in candidates])
         is_usable = np.array(
@@ -194,9 +197,11 @@ class Search:
         if settings.form:
             forms = iter([settings.form])
         else:
+            # This yields every form that is worth trying for this model under these goals.
             forms = policy_forms(model, self.goals, settings.scores, settings.of_logits)
         for form in forms:
             # Every form reviews the rows that the model cannot take in whole, such as long texts.
+            # `unreadable` is the reason to give for that, or None if the model has no such check.
             form = replace(form, unreadable=model.unreadable)
             validation = model.apply_policy(form, "validation")
             before_review = Performance.of(self.attributes, validation.decisions.predictions)
@@ -230,15 +235,18 @@ class Search:
         """
         outcomes = path.outcomes(validation)  # what becomes of each row at each step
         # This orders the steps for testing, from the likeliest to pass to the most desirable
-        # (`target`). Testing ends at the first failure, and `pass_chances` follows that order.
+        # (`target`). Testing ends at the first failure, so the first of its `pass_chances` is the
+        # chance that any step is certified.
         sequence = self.planner.plan_sequence(outcomes, path.target)
-        n_reviewed = validation.count_by_class(outcomes).reviewed.sum(axis=1)
+        n_reviewed = validation.count_by_class(outcomes).reviewed.sum(axis=1)  # by step
+        # This is the expected value at the last step that passes, counting 0 if none does.
         automatic_share = sequence.expected_at_end(1 - n_reviewed / len(self.validation_rows))
         pass_chance = sequence.pass_chances[0]
         if self.uses_order_statistics(candidate.policy) and pass_chance != 0:
             # Order statistics cannot fail by bad luck, so the forecast is conditioned on passing.
             automatic_share = automatic_share / pass_chance
             pass_chance = 1.0
+        # These are each row's class and review at the step where testing ends in the median case.
         decided, is_reviewed = outcomes.at(sequence.median_last_step)
         # A path starts with some review only if that is needed to avoid harm.
         is_capped = path.review_thresholds[0] < no_review_thresholds(candidate.policy, validation)
@@ -260,8 +268,9 @@ class Search:
         """Set a candidate's figures from each validation row's decided class and its review.
 
         Accuracy weights each row by the cost of an error on its class. Fairness is that of the
-        attribute whose groups' true-positive rates differ most. Both are in percent. Collapse and
-        skill stay as they were judged before review, which would hide a useless model.
+        attribute whose groups' true-positive rates differ most, and is 100 if they are equal. Both
+        are in percent. Collapse and skill stay as they were judged before review, which would hide
+        a useless model.
         """
         row_costs = np.array(self.goals.class_costs(validation.classes))[validation.labels]
         is_missed = (decided != validation.labels) & ~is_reviewed
@@ -278,6 +287,8 @@ class Search:
         """Return the largest area under the risk-coverage curve (AURC) of any group.
 
         Only groups with enough rows to be compared count. With none, all rows are one group.
+        `groups_with_rows` has the numbers of an attribute's groups that have any rows, and
+        `is_large_group` marks those with enough.
         """
         group_masks = [
             attribute.cells.groups == group

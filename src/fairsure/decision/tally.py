@@ -324,7 +324,7 @@ class BoundRows:
         """Count the outcomes among each bound's rows, as steps × bounds."""
         totals = np.zeros((4, outcomes.steps, len(self.bounds.items)), int)
         for sample in self._samples:
-            counts = sample.count(outcomes[sample.rows])
+            counts = sample.count(outcomes[sample.rows])  # the outcomes of its rows alone
             # The axes are the four counts × steps × classes × groups.
             by_class = np.array([counts.rows, counts.reviewed, counts.missed, counts.decided])
             # The sum over classes is appended as a last class, which the code −1 then selects.
@@ -342,6 +342,7 @@ class BoundRows:
     @cached_property
     def sizes(self) -> np.ndarray:
         """The number of rows, or of units if there are any, that each bound is about."""
+        # These are outcomes with a single step, which take the true classes as the predictions.
         all_right_and_unreviewed = Outcomes.of(self._rows["label"].cat.codes.to_numpy(int))
         return self.count(all_right_and_unreviewed).rows[0]
 

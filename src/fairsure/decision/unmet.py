@@ -48,8 +48,9 @@ class AttainableGoals:
 def failed_bounds(failed_step: Tally, level: float) -> list[BoundCount]:
     """Return the counts of the bounds that fail at one step, with the largest p-value first.
 
-    A bound with too few trials to pass even with no event says how many it `needed`. One that
-    compares groups says by what `gap` its rate exceeds the lowest group's.
+    `failed_step` has only that step, so its arrays are 1 × bounds, and `bound_count` picks one
+    bound's counts from it. A bound with too few trials to pass even with no event says how many it
+    `needed`. One that compares groups says by what `gap` its rate exceeds the lowest group's.
     """
     p_values = failed_step.p_values()[0]
     rates = failed_step.rates()[0]
@@ -144,8 +145,10 @@ def impossible_goal_warnings(goals: Goals, rows: pd.DataFrame) -> Iterator[str]:
     is about. A bound's `title` names those rows, and its `option` is its goal and limit as the user
     types them. `full_list` joins texts into one.
     """
-    goals = goals.for_classes(rows["label"].cat.categories)  # spelt as in the rows
-    # "imbalanced" selects the held-out rows as they were given, and not a balanced subsample.
+    # This respells the classes that the goals name to match the rows, as "1.0" to "1".
+    goals = goals.for_classes(rows["label"].cat.categories)
+    # `in_split` gives a mask of a split's rows. "imbalanced" asks for them as they were given, and
+    # not for a subsample in which each class has equally many rows of each group.
     validation = rows[in_split(rows, "validation", "imbalanced")]
     calibration = rows[in_split(rows, "calibration", "imbalanced")]
     # The validation rows decide which groups are large enough to have bounds.

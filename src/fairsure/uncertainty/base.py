@@ -31,8 +31,8 @@ class Outputs:
             classification head with which the DeepFool attack flips the prediction.
         output_weights: The last layer's weights, as classes × hidden units.
         labels: Each row's true class, as an integer from 0. Only a score's `fit` gets these.
-        plain_logits: For the debiasing method "joint", the logits from before it reweights them
-            to balance the groups, as rows × classes.
+        plain_logits: If the model shifts its logits to treat demographic groups more equally, the
+            logits from before that shift, as rows × classes.
         decisions: Each row's predicted class, as an integer from 0, where a user's file of
             predictions states it. It need not be the class with the largest logit.
         unreadable: A mask of the rows that the model could not take in whole, such as a text that
@@ -92,6 +92,7 @@ class Score(Registered):
         [-2.0, -0.5]
     """
 
+    # These tell `Registered` what errors call a subclass, and where to find and keep subclasses.
     _kind = "score"
     _package = "fairsure.uncertainty"
     _members: ClassVar[dict[str, Any]] = {}
@@ -109,8 +110,8 @@ class Score(Registered):
         """Return the arrays that `score` needs, by name. They are saved with a deployed model.
 
         Args:
-            train: The outputs and labels of the training rows, if `fits_on` names them.
-            validation: The outputs and labels of the validation rows, if `fits_on` names them.
+            train: The training rows' outputs and labels. It is empty unless `fits_on` names them.
+            validation: The same for the validation rows.
         """
         return {}
 

@@ -31,7 +31,8 @@ def class_gaussians(train: Outputs, noise: float = 0.0) -> State:
 
     Each covariance is widened by noise of the standard deviation `noise` in every direction.
     `cached_moments` gives each class's size, mean and *scatter*, which is the sum of the outer
-    products of its centred rows. The log-determinants are those of the covariances.
+    products of its centred rows. Its method `whitening` widens a covariance, and returns the
+    whitening `matrix` with the `log_determinant` of the widened covariance.
     """
     moments = cached_moments(train)
     degrees_of_freedom = np.maximum(moments.class_sizes - 1, 1)
@@ -45,7 +46,7 @@ def class_gaussians(train: Outputs, noise: float = 0.0) -> State:
 
 
 class DeepDeterministicUncertainty(FittedOnHidden):
-    """The DDU score, in the form that the pipeline looks up by name."""
+    """The DDU score, as a class that users can choose by its `name`."""
 
     name = "ddu"
     title = "DDU"
@@ -87,4 +88,4 @@ class DDU(Estimator):
         True
     """
 
-    _score = DeepDeterministicUncertainty()
+    _score = DeepDeterministicUncertainty()  # what `Estimator` fits and applies

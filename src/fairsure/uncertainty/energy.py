@@ -22,7 +22,7 @@ class Energy(Score):
     description = "Minus the log of the summed exponentials of the logits"
     unit = "logits"
     order = 9
-    takes_probabilities = False
+    takes_probabilities = False  # log-probabilities cannot stand in for the logits
 
     def score(self, rows: Outputs, state: State) -> np.ndarray:
         """Return minus the log of the summed exponentials of each row's logits."""

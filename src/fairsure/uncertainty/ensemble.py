@@ -12,7 +12,8 @@ class Ensemble(SampledMaximumProbability):
     """An uncertainty score that is 1 less the highest of the models' mean class probabilities.
 
     It reuses the formula for Monte Carlo dropout, with the models in place of the dropout passes.
-    The ensemble predicts the class with that highest mean, so its errors are its own.
+    The ensemble predicts the class with that highest mean, and the score is judged against the
+    errors of that prediction, not those of any one model.
     """
 
     name = "ensemble"

@@ -46,10 +46,11 @@ class Huq(Score):
     unit = "rank among the validation rows"
     order = 7
     revision = 3
-    fits_on = ("train", "validation")
+    fits_on = ("train", "validation")  # the splits of the data that `fit` reads
 
     # "sr" is the softmax response, 1 less the top probability. "deepfool" is minus the distance to
-    # the decision boundary, and `form` says at which layer of the network that is measured.
+    # the decision boundary. `form` says whether that is measured at the input of the network's
+    # last layer ("last_layer") or at that of its whole classification head ("head").
     aleatoric: Literal["sr", "deepfool"] = "sr"
     form: Form = "last_layer"
 
@@ -86,7 +87,8 @@ class Huq(Score):
         aleatoric, epistemic = self._component_scores(rows, state)
         max_epistemic, max_aleatoric, alpha = state["mix"]
         validation_aleatoric = state["aleatoric"]
-        # A model that was saved by revision 1 of this score has these two unrounded.
+        # A state that was saved by revision 1 of this score still has the last bits of its
+        # epistemic scores and of their threshold, so they are dropped here.
         validation_epistemic = drop_last_bits(state["epistemic"])
         max_epistemic = drop_last_bits(max_epistemic)
         familiar_aleatoric = validation_aleatoric[validation_epistemic <= max_epistemic]

@@ -29,7 +29,7 @@ from fairsure.uncertainty.gaussians import (
 
 
 class MahalanobisDistance(FittedOnHidden):
-    """The MD score, in the form that the pipeline looks up by name."""
+    """The MD score, as a class that users can choose by its `name`."""
 
     name = "md"
     title = "MD"
@@ -64,4 +64,4 @@ class Mahalanobis(Estimator):
         True
     """
 
-    _score = MahalanobisDistance()
+    _score = MahalanobisDistance()  # what `Estimator` fits and applies

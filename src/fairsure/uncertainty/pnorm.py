@@ -29,7 +29,7 @@ class PNormMaxLogit(Score):
     description = "Largest logit, after centring the logits and dividing by their p-norm"
     unit = "minus a normalised logit, or as SR"
     order = 10
-    fits_on = ("validation",)
+    fits_on = ("validation",)  # the splits of the data that `fit` reads
 
     def fit(self, train: Outputs, validation: Outputs) -> State:
         """Choose the power, or SR, with the least validation area under the risk–coverage curve.

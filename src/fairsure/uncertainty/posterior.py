@@ -1,10 +1,10 @@
 """The posterior score is the model's own probability that its prediction is wrong.
 
 It is meant for the debiasing method "joint", which models each class and demographic group jointly.
-It reweights its logits so that the groups of a class count more equally, by a strength called the
-*dial*. That changes the prediction, but not which class is really likely. So the score reads
-`plain_logits`, the logits from before the reweighting. For other methods those are empty, and the
-score is the softmax response: 1 less the predicted class's probability.
+That method reweights its logits so that the groups of a class count more equally, by a strength
+called the *dial*. This changes the prediction, but not which class is really likely. So the score
+reads `plain_logits`, the logits from before the reweighting. For other methods those are empty, and
+the score is the softmax response: 1 less the predicted class's probability.
 
 `Outputs` is a record of a classifier's arrays on some rows, such as their `logits` and
 `predictions`. A `State` holds, by name, the arrays that a `Score` learned in fitting. Nothing is

@@ -37,7 +37,8 @@ class RelativeMahalanobis(FittedOnHidden):
         """Fit the classes' Gaussians, which share one covariance, and the background Gaussian.
 
         `cached_moments` gives the hidden states' means and *scatters*, which are sums of the outer
-        products of centred rows. The "overall" ones are of all classes together.
+        products of centred rows. The "overall" ones are of all classes together. Its method
+        `whitening` takes a covariance, and returns a record with that whitening as `matrix`.
         """
         moments = cached_moments(train)
         background_whitening = moments.whitening(moments.overall_scatter / len(train.hidden))
@@ -48,6 +49,7 @@ class RelativeMahalanobis(FittedOnHidden):
         """Return each row's squared distance to the nearest class, less that to the background.
 
         `squared_distances` gives squared Mahalanobis distances, as rows × means.
+        `MahalanobisDistance` gives the first term, from the class means and whitening in `state`.
         """
         to_background = squared_distances(rows.hidden, state["mean"], state["background"])[:, 0]
         to_nearest_class = MahalanobisDistance().score(rows, state)

@@ -34,7 +34,7 @@ def softmax_response(logits: ArrayLike) -> np.ndarray:
 
 
 class SoftmaxResponse(Score):
-    """The SR score, in the form that the pipeline looks up by name."""
+    """The SR score, as a class that users can choose by its `name`."""
 
     name = "sr"
     title = "SR"

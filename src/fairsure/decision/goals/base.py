@@ -46,7 +46,10 @@ class Wording(Protocol):
         """
 
     def error(self, label: str) -> str:
-        """Return the word for a wrongly decided row of a class: "missed" or "wrongly flagged"."""
+        """Return the word for a wrongly decided row of a class.
+
+        That is "wrongly flagged" for the negative one of two classes, and otherwise "missed".
+        """
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ class Goals:
         """Build the goals from a user's settings, as in `Goals.of(max_miss=0.1)`.
 
         Settings that are not named after a goal are ignored. `by_class` parses each value, which
-        may be a number, a mapping by class, or texts such as "toxic=0.1".
+        may be a number, a mapping by class, or texts such as "toxic=0.1". A cost must name its
+        class, and the setting for `costs` is called "cost" on the command line.
         """
         limits = {}
         for name, goal_type in Goal.known().items():
@@ -182,6 +183,7 @@ class Goals:
 
         def respell(numbers: ByClass) -> ByClass:
             """Replace each key by the data's spelling of that class, if the data has it."""
+            # This gives one name for each key, in the same order.
             labels = match_spelling(numbers, data_classes)
             return dict(zip(labels, numbers.values(), strict=True))
 
@@ -197,6 +199,7 @@ class Goals:
 
         The looser of two limits is the one that allows the higher rate of errors or of review. For
         a goal that sets a minimum, such as on precision, that is the lower limit.
+        `highest_rate` converts a limit into the rate that it allows.
         """
         limits = {name: dict(class_limits) for name, class_limits in self.limits.items()}
         for bound in bounds:

@@ -6,7 +6,8 @@ class, the *gap* between two groups is the difference between their fractions of
 
 `Goal` is the base class of all goals, and a `Wording` supplies the words in which the report names
 the user's classes. `GAP` is the report's phrase for the gap, and a *topic* is such a phrase for
-something that a goal could limit. `self.limit` is the user's limit, as a fraction.
+something that a goal could limit. `self.limit` is the user's limit, as a fraction. A *group* is a
+demographic one, such as women.
 """
 
 from collections.abc import Iterator
@@ -30,10 +31,11 @@ class MaxGap(Goal):
     # The rates that it compares are events / trials: a group's missed rows out of its rows.
     events = "missed"
     trials = "rows"
-    event_word = "missed"
-    bounds_each_class = True
-    compares_groups = True
-    # The search tunes weights for the groups as if these fractions of the rows were reviewed.
+    event_word = "missed"  # as in the report's "3 of 40 rows missed"
+    bounds_each_class = True  # the limit applies to each class separately
+    compares_groups = True  # it is on the difference between rates, and not on the rates themselves
+    # The groups can be weighted so that review goes first to those that are missed most. Such
+    # weights are tuned as if these fractions of the rows were reviewed.
     review_shares = (0.1, 0.3)
 
     @staticmethod

@@ -29,16 +29,17 @@ class MaxMiss(Goal):
     # The rate that it limits is events / trials: missed rows out of all rows, reviewed ones too.
     events = "missed"
     trials = "rows"
-    event_word = "missed"
-    takes_classes = True
-    bounds_each_class = True
+    event_word = "missed"  # as in the report's "3 of 40 rows missed"
+    takes_classes = True  # users may give each class its own limit
+    bounds_each_class = True  # each class is tested separately
+    # Thresholds for review that meet it can be read off the sorted scores of held-out rows.
     has_exact_thresholds = True
 
     def sentences(self, words: Wording) -> Iterator[str]:
         """Yield the promise for the report: a clause for each named class, then one for the rest.
 
         `words` gives the name to display for a class, and the word for an error on one of its rows,
-        which is "missed" or "wrongly flagged".
+        which is "wrongly flagged" for the negative one of two classes, and otherwise "missed".
         """
         for label, limit in self.limits.items():
             if label != EVERY_CLASS:

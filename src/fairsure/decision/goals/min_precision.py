@@ -28,11 +28,12 @@ class MinPrecision(Goal):
     # automatic decisions for a class.
     events = "false_positives"
     trials = "decided"
+    # The report uses these words in "3 of 40 automatic decisions wrong" and "below its limit".
     event_word = "wrong"
     trial_word = "automatic decisions"
     breach_word = "below"
-    takes_classes = True
-    bounds_each_class = True
+    takes_classes = True  # users may give each class its own limit
+    bounds_each_class = True  # each class is tested separately
 
     @staticmethod
     def highest_rate(limit: float) -> float:

@@ -22,8 +22,8 @@ class ReviewBudget(Goal):
     # The rate that it limits is events / trials: reviewed rows out of all rows.
     events = "reviewed"
     trials = "rows"
-    event_word = "reviewed"
-    limits_errors = False
+    event_word = "reviewed"  # as in the report's "3 of 40 rows reviewed"
+    limits_errors = False  # it limits review over all rows, and not wrong decisions in each group
 
     def sentences(self, words: Wording) -> Iterator[str]:
         """Yield the promise as one clause for the report, with the limit in percent.

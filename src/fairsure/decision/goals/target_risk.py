@@ -20,9 +20,9 @@ class TargetRisk(Goal):
     order = 4  # its position in lists of goals
     help = "Guarantee at most this error rate among accepted rows in every group, as in 0.05."
     # The rate that it limits is events / trials: wrong automatic decisions out of accepted rows.
-    events = "missed"
+    events = "missed"  # the name of the count of wrong automatic decisions
     trials = "accepted"
-    event_word = "wrong"
+    event_word = "wrong"  # as in the report's "3 of 40 rows wrong"
 
     def sentences(self, words: Wording) -> Iterator[str]:
         """Yield the promise as one clause for the report, with the limit in percent.
