@@ -71,12 +71,14 @@ def build_fairsure_pass(
     def predict() -> None:
         """Compute the network's logits and hidden states for all the rows.
 
-        `attack=False` skips the search for each row's distance to the decision boundary.
+        `attack=False` skips an adversarial attack that would find each row's distance to the
+        decision boundary.
         """
         predict_outputs(stepper.network, stepper.inputs, np.arange(n_rows), attack=False)
 
     def train() -> None:
         """Train on every batch, and read the total loss back from the device."""
+        # `batches` has each batch's row indices. `run` is a generator, so `list` makes it run.
         list(stepper.run(workload.batches(n_rows)))
         stepper.total.item()
 
@@ -159,8 +161,10 @@ def compare_trainers(
 def main() -> None:
     """Time the cases named on the command line, and print and save the table.
 
-    With no names it times all cases, and compares the accuracy of the two paths. On the fast path
-    it then also estimates the GPU hours needed to repeat the paper that fairsure reproduces.
+    With no names it times all cases, and compares the test metrics of a small BERT that is
+    fine-tuned on each of the two paths (`format_comparison`). On the fast path it then also
+    estimates the GPU hours needed to repeat the paper that fairsure reproduces (Kuzmin et al.,
+    2023).
     """
     parser = argparse.ArgumentParser(
         description="Our trainer and fairlib's, in turns: python -m benchmarks [CASE ...]"
@@ -173,7 +177,9 @@ def main() -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     switch_off_tf32()  # Otherwise a GPU may multiply float32 matrices at lower precision.
     fast_path = device.type == "cuda" and not arguments.plain
-    if fast_path:  # First check that its outputs and gradients agree with the plain path's.
+    if fast_path:
+        # These check that its outputs and gradients agree with the plain path's, and yield each
+        # result as a line of text.
         for line in agreement.fast_checks(device):
             print(line, flush=True)
     if not arguments.cases:

@@ -84,6 +84,7 @@ def time_many_rows() -> None:
 def _time_one_search(n_rows: int, goals: Goals) -> float:
     """Return the seconds to choose, certify and evaluate a policy, given the uncertainty scores."""
     table = Sheet.of(generate_predictions(n_rows))  # A sheet is a table as fairsure reads it.
+    # The table is passed with its model's name. `bootstrap=0` skips the confidence intervals.
     auditor = read_audit(AuditSettings(files=[], bootstrap=0, goals=goals), [("model", table)])
     auditor.results()  # This fills `candidates`, the models to choose from, with their scores.
     # These say what `recommend`, the search for a policy, may try.
@@ -91,10 +92,11 @@ def _time_one_search(n_rows: int, goals: Goals) -> float:
         goals=goals,
         # "sr" is softmax response, 1 − the top probability. "energy" is −logsumexp of the logits.
         scores=["sr", "entropy", "energy"],
-        # The search may recompute these after it has added an offset to each class's logit.
+        # The search may shift the logits to favour a class, and then computes these scores anew.
         of_logits=["sr", "entropy"],
-        calibration_rows=len(auditor.candidates[0].rows("calibration")),
-        # Validation rows may join the calibration rows, since both are from one random sample.
+        calibration_rows=len(auditor.candidates[0].rows("calibration")),  # that split's size
+        # The validation rows, which normally choose the policy, may help to certify it if there was
+        # nothing to choose, since they are from the same random sample.
         can_pool_validation_rows=True,
     )
     return time_call(lambda: recommend(auditor.candidates, settings))
@@ -128,8 +130,8 @@ def time_input_checks() -> None:
         generate_predictions(1_000_000).to_csv(file, index=False)
         for _ in range(4):
             checked_times.append(_time_reading(file))
-            # The two patched functions check one file's columns and the models in it, and yield a
-            # message for each problem.
+            # The two patched functions look for misread columns, and for rows that are assigned to
+            # the wrong model or have their classes swapped. They yield a message for each problem.
             find_no_problems = Mock(side_effect=lambda *_: iter(()))
             with patch.multiple(checks, of_columns=find_no_problems, of_models=find_no_problems):
                 unchecked_times.append(_time_reading(file))

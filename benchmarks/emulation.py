@@ -31,7 +31,8 @@ def slow_kernel(
 
     The query, key, value and result are tokens × heads × head size, with all texts end to end. The
     offsets give each text's first token, and then the total. The assertions are what the real
-    kernel demands of its inputs.
+    kernel demands of its inputs. The ignored flags are `is_causal` and `return_debug_mask`, which
+    fairsure always sets to false.
     """
     query_lengths = query_offsets.diff().tolist()
     key_lengths = key_offsets.diff().tolist()
@@ -55,7 +56,8 @@ def emulated_fast_path(kernel: Callable[..., Any] = slow_kernel) -> Iterator[Non
 
     `Stepper`, which takes the training steps, runs each directly (`_step`) instead of replaying a
     CUDA graph (`_replay`). `has_flash`, fairsure's test of whether a device can run FlashAttention,
-    always says yes.
+    always says yes. `graph_pool_handle`, which would give the graphs a shared pool of GPU memory,
+    does nothing.
     """
     with (
         mock.patch.object(torch.ops.aten, "_flash_attention_forward", kernel),

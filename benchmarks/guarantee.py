@@ -86,9 +86,11 @@ class World:
         identity_columns = {f"{GROUP}{number}": column for number, column in enumerate(is_member.T)}
         rows = pd.DataFrame({"label": labels, "group": is_member[:, 0], **identity_columns})
         rows = rows.astype(str).astype("category")
+        # The search reads each uncertainty score from a column "uncertainty_<name>".
         rows = rows.assign(uncertainty_sr=softmax_response(logits), unit=units)
 
         member_probabilities = expit(3 * is_member - 2.5 + rng.normal(size=is_member.shape))
+        # Each identity gives two groups, non-members and members, and all lie along one axis.
         by_identity = np.stack([1 - member_probabilities, member_probabilities], axis=2)
         group_probabilities = by_identity.reshape(len(rows), 1, -1).repeat(self.n_classes, axis=1)
         return Population(rows=rows, logits=logits, group_probabilities=group_probabilities)
@@ -140,10 +142,12 @@ class World:
         settings = SearchSettings(
             goals=goals,
             scores=["sr"],
-            # The search may recompute these after it has added an offset to each class's logit.
+            # The search may shift the logits to favour a class, and then computes these scores
+            # anew.
             of_logits=["sr"],
             calibration_rows=len(rows_by_split["calibration"]),
-            # Validation rows may join the calibration rows, since both sample one population.
+            # If there was only one policy to choose from, the validation rows may help to certify
+            # it, since both splits sample one population.
             can_pool_validation_rows=True,
         )
         model = self.build_model(positions_by_split, rows_by_split)
@@ -156,13 +160,17 @@ class World:
         """
         rows = self.population.rows
         model = self.build_model({"all": np.arange(len(rows))}, {"all": rows})
+        # The result has the rows' true `labels` as integers, and the policy's `decisions`.
         result = model.apply_policy(decision.policy, "all")
         units = rows[UNIT].to_numpy()
         is_reviewed = result.decisions.abstains  # To abstain is to send a row to review.
         is_automatic = ~is_reviewed
         is_missed = result.errors & is_automatic  # `errors` marks wrong classes, reviewed or not.
 
-        limits = decision.goals.as_json()  # by the names of the goals, which GOALS explains
+        # This has the limit of each goal that is set, by its name, which GOALS explains. That of
+        # "min_precision" is a mapping by class, in which "*" stands for every class. `miss_limit`
+        # gives a class's "max_miss", and `budget` the "review_budget", or None if that is not set.
+        limits = decision.goals.as_json()
         min_precision = limits.get("min_precision", {}).get("*", 0)
         max_miss = decision.goals.miss_limit("0") or 1  # Here all classes share class 0's limit.
         review_budget = decision.goals.budget or 1

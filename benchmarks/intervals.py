@@ -6,11 +6,12 @@ the largest TPR gap between groups, the area under the risk-coverage curve (AURC
 which is 100 when the groups' TPRs are equal. It is 100 less the root mean square, over classes, of
 their summed absolute deviations from their mean, in percent.
 
-`Cells` holds each row's class and group, and `Attribute` wraps it for `resample`. That function
-returns each metric's bootstrap `Draws` under a `DrawKey`: the metric's name, and for AURC the name
-of an uncertainty score. Here that name is "sr", for softmax response, though the values are
-simulated. Its argument `model` is a name that seeds the model's own noise. All models get the same
-resampled rows, so subtracting their draws gives a paired comparison.
+`Cells` holds each row's class and group, and an `Attribute` wraps it as one way to group the rows.
+`resample` takes a list of those, a model's errors, and any uncertainty `scores` by name. It returns
+each metric's bootstrap `Draws` under a `DrawKey`: the metric's name, and for AURC the name of an
+uncertainty score. Here that name is "sr", for softmax response, though the values are simulated.
+Its argument `model` is a name that seeds the random pseudo-counts which it adds to each draw. All
+models get the same resampled rows, so subtracting their draws gives a paired comparison.
 """
 
 import argparse

@@ -61,16 +61,19 @@ SIZE_BY_DEVICE = {
 def compare_paths(device: torch.device, encoder_folder: Path = ENCODER_FOLDER) -> pd.DataFrame:
     """Return the mean and standard deviation over seeds of each path's test metrics."""
     size = SIZE_BY_DEVICE[device.type]
-    # In the "strong" edition of the demo data, profession and gender are strongly correlated.
+    # The "strong" settings generate nurses, 86% of them women, and surgeons, 14% of them women.
     rows = demo.biographies(demo.EDITIONS["strong"], size.row_fraction)
     rows = rows.astype({"label": "category", "group": "category"})
     train, validation, test = _split_rows(rows)
-    # The architecture is the encoder's configuration. "auto" takes the pooling that it declares.
+    # The architecture is the encoder's configuration, and its `build` makes the torch module.
+    # "auto" pools the tokens as the model's own files say, or else by BERT's pooler.
     architecture, weights = load_pretrained(encoder_folder, pooling="auto", max_tokens=128)
     tokenised = read_texts(architecture, load_tokenizer(encoder_folder), list(rows["text"]))
     inputs = Tokens(tokenised.ids, tokenised.lengths, device)  # the token ids, on the device
-    # `attribute_of` gives the rows' classes and groups as arrays. The best epoch is chosen on the
-    # validation rows in the mask. "imbalanced" names the mask that keeps them all.
+    # `attribute_of` gives the rows' classes and groups as arrays. `validation` takes one such
+    # record for each way to group the rows, which here is only by gender. The trainer chooses a
+    # best epoch for each named mask of the validation rows in `eval_splits`, and here one mask
+    # keeps them all.
     data = TrainingData(
         inputs=inputs,
         train=attribute_of(train),
@@ -84,7 +87,7 @@ def compare_paths(device: torch.device, encoder_folder: Path = ENCODER_FOLDER) -
         dropout=0.1,
         max_epochs=size.epochs,
         patience=size.epochs,
-        criterion="loss",
+        criterion="loss",  # The best epoch is the one with the least validation loss.
     )
     results = []
     for fast_path in (False, True):
@@ -135,5 +138,6 @@ def format_comparison(device: torch.device) -> str:
 
 if __name__ == "__main__":
     if not ENCODER_FOLDER.is_dir():
+        # This downloads it from the Hugging Face Hub, at no pinned revision.
         shutil.copytree(fetch_model(ENCODER, None), ENCODER_FOLDER)
     print(format_comparison(torch.device("cuda" if torch.cuda.is_available() else "cpu")))

@@ -24,9 +24,9 @@ def build_fairlib_pass(
 
     The pass trains on the rows or, with `predicts`, predicts them.
     """
-    fairlib = import_fairlib()
-    # The inputs are features, or token ids padded with 0. `codes` has each row's class and
-    # demographic group as integers.
+    fairlib = import_fairlib()  # This first stubs two modules that it imports and never needs.
+    # The inputs are features, or token ids padded with 0. The texts' lengths are not needed.
+    # `codes` has each row's class and demographic group as integers.
     inputs, _, codes = workload.rows(n_rows)
     # The keys stand for the inputs, the class and the group.
     rows = {"x": inputs, "y": codes.labels, "g": codes.groups}
@@ -46,9 +46,10 @@ def build_fairlib_pass(
     has_texts = workload.mean_tokens > 0
     if has_texts:
         rows["extra_inputs"] = {"attention_mask": (inputs > 0).astype(int).tolist()}
-        arguments |= {"encoder_architecture": "BERT", "emb_size": 768}
+        arguments |= {"encoder_architecture": "BERT", "emb_size": 768}  # BERT's hidden size
     classifier = fairlib.networks.classifier
-    # The patches stop fairlib from downloading a tokenizer and weights, and from freezing layers.
+    # The patches stop fairlib from downloading a tokenizer (`text2id`) and weights, and from
+    # freezing layers.
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(fairlib.dataloaders, "text2id"),
@@ -61,4 +62,4 @@ def build_fairlib_pass(
     loops = fairlib.networks.utils
     if predicts:
         return lambda: loops.eval_epoch(model, state.dev_generator, state)
-    return lambda: loops.train_epoch(model, state.train_generator, state, 0)
+    return lambda: loops.train_epoch(model, state.train_generator, state, 0)  # epoch number 0

@@ -113,10 +113,11 @@ class Deal:
         held_out, test = self.is_held_out, self.is_test
         if infers_sex:
             sex_model = make_trees().fit(self.features[self.is_train], self.sex[self.is_train])
-            test_data = {"data": self.features[test]}
+            test_data = {"data": self.features[test]}  # the features alone, as OxonFair takes them
         else:
             sex_model = False  # This tells OxonFair to use the true groups.
             test_data = DataDict(self.labels[test], self.features[test], self.sex[test])
+        # A `DataDict` is OxonFair's bundle of labels, features and groups.
         held_out_data = DataDict(self.labels[held_out], self.features[held_out], self.sex[held_out])
         predictor = FairPredictor(self.model, held_out_data, inferred_groups=sex_model)
         predictor.fit(group_metrics.accuracy, group_metrics.equalized_odds, 0.03)
@@ -155,6 +156,7 @@ class Deal:
         calibration = self.splits == "calibration"
         controller.learn_fixed_sequence_order(probabilities[validation], self.labels[validation])
         controller.calibrate(probabilities[calibration], self.labels[calibration])
+        # `best_predict_param` holds the threshold that MAPIE chose.
         return predict_or_abstain(probabilities[self.is_test], *controller.best_predict_param)
 
     def _run_fairsure(
@@ -166,11 +168,13 @@ class Deal:
         `infers_sex` is set too, the policy may use each row's estimated probability of each sex.
         """
         logits = np.log(self.model.predict_proba(self.features))
-        # The uncertainty score "sr" is softmax response, 1 − the highest probability.
+        # The uncertainty score "sr" is softmax response, 1 − the highest probability. fairsure
+        # reads each score from a column "uncertainty_<name>".
         rows = self.rows.assign(uncertainty_sr=softmax_response(logits))
         if not by_sex:
             rows = rows.assign(group=pd.Categorical(["all"] * len(rows)))
-        # With no goal there is nothing to certify, so all held-out rows serve for validation.
+        # `goals` is false if none is set. There is then nothing to certify, so all held-out rows
+        # serve for validation.
         splits = self.splits if goals else np.where(self.is_held_out, "validation", self.splits)
 
         def read_sex_probabilities(split: str) -> np.ndarray:
@@ -189,13 +193,16 @@ class Deal:
         settings = SearchSettings(
             goals=goals,
             scores=["sr"],
-            # The search may recompute these after it has added an offset to each class's logit.
+            # The search may shift the logits to favour a class, and then computes these scores
+            # anew.
             of_logits=["sr"],
             calibration_rows=int(np.sum(self.splits == "calibration")),
-            # Validation rows may join the calibration rows, since both are one random sample.
+            # If there was only one policy to choose from, the validation rows may help to certify
+            # it, since they are from the same random sample.
             can_pool_validation_rows=True,
         )
         policy = recommend([model], settings).policy
+        # For each test row, this has the policy's predicted class and whether it abstains.
         decisions = model.apply_policy(policy, "test").decisions
         return np.where(decisions.abstains, np.nan, decisions.predictions)
 
@@ -231,6 +238,7 @@ class Deal:
 def main(file: Path, deals: int) -> None:
     """Read Adult from a parquet file, and print each tool's mean metrics over this many deals."""
     adult = pd.read_parquet(file)
+    # Any "split" column of the file is dropped, since each deal draws its own splits.
     feature_columns = adult.drop(columns=["income", "sex", "split"], errors="ignore")
     features = pd.get_dummies(feature_columns).to_numpy(float)
     labels, _ = pd.factorize(adult["income"], sort=True)

@@ -1,15 +1,17 @@
 """This module estimates the GPU hours and disk needed to repeat the paper that fairsure reproduces.
 
-It times a few training steps on this GPU, and scales them up to the paper's 240 final results:
-8 debiasing methods × 5 seeds × 3 models × 2 *evaluation splits*. Those are two versions of the
-held-out rows, "imbalanced" as given and "balanced" with equal demographic groups in each class.
-Seven methods train a network. The eighth, iterative nullspace projection (INLP), reuses one.
+It times a few training steps on this GPU, and scales them up to the 240 final results of that paper
+(Kuzmin et al., 2023): 8 debiasing methods × 5 seeds × 3 models × 2 *evaluation splits*. Those are
+two versions of the held-out rows, "imbalanced" as given and "balanced" with equal demographic
+groups in each class. Seven methods train a network. The eighth, iterative nullspace projection
+(INLP), reuses one.
 
 A `Workload` is a method and a batch size with generated rows, which are texts for BERT,
 `mean_tokens` long on average, or, if that is 0, vectors of numbers for a multilayer perceptron
-(MLP). Its *stepper* holds the network, the optimiser and the inputs, and its `run` takes one
-training step for each batch. A *setup* is one of the paper's models with its data. `time_call`
-returns the seconds that a function takes. OOD stands for out-of-distribution.
+(MLP). Its *stepper* holds the network, the optimiser and the inputs, and its `run` is a generator
+that takes one training step for each batch of row indices from `workload.batches`. A *setup* is one
+of the paper's models with its data. `time_call` returns the seconds that a function takes. OOD
+stands for out-of-distribution.
 """
 
 import tempfile
@@ -105,8 +107,9 @@ def _measure_network(workload: Workload, device: torch.device) -> NetworkCosts:
     predict = partial(predict_outputs, stepper.network, stepper.inputs, row_numbers, attack=False)
     predict()  # The first call is a warm-up.
     weights = stepper.network.state_dict()
-    # A checkpoint also keeps the best epoch's weights for each of the two evaluation splits, under
-    # "kept". Its second argument would identify the training job, and is left empty here.
+    # A real checkpoint also holds, as "kept", the best epoch's weights for each of the two
+    # evaluation splits. The second argument of `Checkpoint`, a hash of the training settings, is
+    # left empty here.
     best_weights = [{name: tensor.clone() for name, tensor in weights.items()} for _ in range(2)]
     state = {"network": weights, "optimiser": stepper.optimiser.state_dict(), "kept": best_weights}
     with tempfile.TemporaryDirectory() as folder:
@@ -144,7 +147,8 @@ def _estimate_setup_cost(setup: Setup, device: torch.device) -> dict[str, float]
     predicted_rows: float = setup.train_rows + held_out_rows * (1 + DROPOUT_PASSES)
     has_texts = workload.mean_tokens > 0
     if has_texts:
-        n_models *= 2  # Each evaluation split keeps the weights of a different epoch.
+        # A text setup serves both evaluation splits, and each keeps a different epoch's weights.
+        n_models *= 2
         ood_rows = OOD_ROWS
         # The OOD texts are longer, and so each counts as more than one row.
         predicted_rows += ood_rows * OOD_MEAN_TOKENS / workload.mean_tokens
@@ -156,6 +160,7 @@ def _estimate_setup_cost(setup: Setup, device: torch.device) -> dict[str, float]
         "steps_h": total_epochs * step_seconds * setup.train_rows / workload.batch_size / 3600,
         "between_epochs_h": total_epochs * seconds_between_epochs / 3600,
         "predict_h": n_models * predicted_rows * row_seconds / 3600,
+        # INLP stores no network of its own.
         "weights_gb": n_models * TRAINED_METHODS / ALL_METHODS * costs.weight_bytes / 1e9,
         "cache_gb": n_models * BYTES_PER_FLOAT * (hidden_floats + dropout_logit_floats) / 1e9,
     }

@@ -85,7 +85,10 @@ def prepare_scoring(multiple: int) -> Callable[[], object]:
         """Fit and apply every default score, and compute every metric, for one model.
 
         `measure` computes the metrics of accuracy, fairness and uncertainty on the test rows, and
-        `measure_ood` how well each score detects OOD rows. `extra_metrics` adds the optional ones.
+        `measure_ood` how well each score detects OOD rows. `extra_metrics` adds optional ones, such
+        as calibration error, the equalised-odds gap and, for OOD rows, the false-positive rate at
+        95% recall. `apply_scores` returns each score's values for the rows, under its column's
+        name.
         """
         scorers = {name: Score.named(name)() for name in SCORES}
         fitted_states = {name: scorer.fit(train, validation) for name, scorer in scorers.items()}
@@ -122,8 +125,8 @@ def prepare_inlp(multiple: int) -> Callable[[], object]:
     train = _generate_states(multiple * TRAIN_ROWS, seed=TRAIN_ROWS)
     validation = _generate_states(multiple * VALIDATION_ROWS, seed=VALIDATION_ROWS)
     # With `by_class`, each class has its own classifier of the group. Then some classifier always
-    # has a direction left to remove, so all 190 rounds are run. `reweight` gives the groups equal
-    # weight in each classifier.
+    # has a direction left to remove, so it runs its default maximum of 190 rounds. `reweight` gives
+    # the groups equal weight in each classifier.
     inlp = Method.named("inlp")(by_class=True, reweight=True)
     rng = np.random.default_rng(0)
     return lambda: print(f"{len(inlp.layers(train, validation, rng))} projections")

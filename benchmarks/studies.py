@@ -23,7 +23,7 @@ from fairsure.study.config.schema import METHODS
 # These options train the MLP and no other type of classifier, on at most 128 tokens of each text,
 # so that any two commits do the same work.
 MLP_ONLY_OPTIONS = ["--max-tokens", "128", "--learners", "none"]
-ONE_MODEL_OPTIONS = ["--methods", "standard", "--seeds", "1"]
+ONE_MODEL_OPTIONS = ["--methods", "standard", "--seeds", "1"]  # no debiasing, and one seed
 FINE_TUNING_OPTIONS = [
     *("--model", "google/bert_uncased_L-2_H-128_A-2", "--fine-tune"),
     *("--max-tokens", "128"),
@@ -44,7 +44,8 @@ def _run_study(
     """Run a study of the texts in `file`, and print and return its time and disk use.
 
     `other_source` is the `src` folder of another commit to run instead. Its studies have a feature
-    cache of their own, beside that of this commit's studies.
+    cache of their own, beside that of this commit's studies. FAIRSURE_CACHE tells fairsure where
+    that folder is.
     """
     feature_cache = out_folder.parent / f"features-{other_source is None}"
     env = os.environ | {"FAIRSURE_CACHE": str(feature_cache)}
@@ -88,9 +89,10 @@ def compare_with_clone(file: Path, folder: Path, clone: Path, current: StudyCost
 def time_skews(file: Path, folder: Path) -> None:
     """Print how much longer a study takes with three skews than with one.
 
-    A *skew* resamples the training rows, so that this fraction of each class comes from one
-    demographic group. Both studies include the skew 0.5, which sets the number of rows, so they
-    train on equally many. Neither uses the feature cache.
+    A *skew* resamples the training rows, so that this fraction of each class comes from the
+    demographic group that is most over-represented in it. All the skews of a study get the same
+    number of training rows, the most that every one of them allows. That limit normally comes from
+    0.5, which both studies include, so they train on equally many. Neither uses the feature cache.
     """
     options = [*MLP_ONLY_OPTIONS, "--no-cache", "--skews"]
     one = _run_study(file, folder / "skews-0.5", *options, "0.5")
@@ -99,12 +101,16 @@ def time_skews(file: Path, folder: Path) -> None:
 
 
 def time_dry_runs(file: Path, folder: Path) -> None:
-    """Print how long `fairsure run` and Snakemake each take to list a large study's jobs."""
+    """Print how long `fairsure run` and Snakemake each take to list a large study's jobs.
+
+    `fairsure snakemake` runs Snakemake on fairsure's workflow, and passes its options on.
+    """
     settings = {
         "data": {"file": str(file.resolve())},
         # A skew resamples the training rows, so that this fraction of each class is from one group.
         "skews": [0.5, 0.6, 0.7, 0.8, 0.9],
-        # These are the defaults, "just train twice", and automatic and deep feature reweighting.
+        # These are the nine default methods, then "just train twice", and automatic and deep
+        # feature reweighting.
         "methods": [*METHODS, "jtt", "afr", "dfr"],
         "seeds": [1, 2, 3, 4, 5],
     }

@@ -40,8 +40,9 @@ def audit(rows: FramesOrFiles, **options: Any) -> Result:
     chosen policy, which `is_certified` if held-out rows showed that it keeps the goals.
 
     Args:
-        rows: The predictions, with each row's true label and group. They are a pandas, Polars or
-            Arrow data frame, a mapping from models' names to such frames, or one or more files.
+        rows: The predictions, with each row's true label and demographic group. They are a pandas,
+            Polars or Arrow data frame, a mapping from models' names to such frames, or one or more
+            files.
         **options: The options of the command `fairsure audit`, as keywords. For example, `group`
             names the column of groups, `max_miss` limits the fraction of each class in each group
             that gets a wrong decision with no review, and `bootstrap` is the number of draws for
@@ -71,7 +72,8 @@ def audit(rows: FramesOrFiles, **options: Any) -> Result:
         named_sheets = []
         labels = []
         for model_name, frame in frame_by_model.items():
-            # `settings.missing` has the words that stand for an unknown label or group.
+            # The second argument is what messages call the table. `settings.missing` has the words
+            # that stand for an unknown label or group.
             sheet = Sheet.of(frame, f"The frame {model_name!r}", settings.missing)
             named_sheets.append((str(model_name), sheet))
             labels += distinct_labels(frame, settings.label)  # the values in the label column

@@ -1,11 +1,12 @@
 """This module runs `fairsure certify`, which saves a copy of a policy with new thresholds.
 
 A *policy* is a classifier's decision rule together with checks that send some rows to a person for
-review. Its *goals* are limits on its errors or its review, and it is *certified* if held-out rows
-showed that it keeps them. A *manifest* is the JSON file that describes a saved policy: `model.json`
-(MODEL) if a *study*, one run of fairsure's pipeline, trained its model, or else `policy.json`
-(POLICY). Its `decision`, a `Decision`, is the record of the policy and its `Goals`. A `Predictor`
-is a saved policy that has been loaded with its model.
+review, such as those whose uncertainty is above a threshold. Its *goals* are limits on its errors
+or its review, and it is *certified* if held-out rows showed that it keeps them. A *manifest* is the
+JSON file that describes a saved policy: `model.json` (MODEL) if a *study*, one run of fairsure's
+pipeline, trained its model, or else `policy.json` (POLICY). Its `decision`, a `Decision`, is the
+record of the policy and its `Goals`. A `Predictor` is a saved policy that has been loaded with its
+model.
 
 An `OutputFolder` keeps a *receipt* for each file that fairsure wrote in it, and replaces no other
 files. A receipt's `key` says what wrote the file, and `written()` lists the files that have one.
@@ -47,7 +48,8 @@ def certify(
 
     *Production* rows are those that came after the policy was deployed, and their groups are
     demographic. `renew` chooses and certifies the thresholds, and returns a `Renewal`, which has
-    the earlier and the new `decision`. `changes` compares the two in words.
+    the earlier and the new `decision`. `changes` compares the two in words, and reads from the
+    manifest the label column's name and whether the data is synthetic.
 
     Args:
         folder: Where the policy is. Nothing there is changed.
@@ -56,7 +58,7 @@ def certify(
         new_goals: The limits to change or add, by the goal's name. None keeps the earlier limit.
         plugins: The Python files that define any custom uncertainty score or type of model that
             the policy uses.
-        min_group: A group with fewer rows is not certified.
+        min_group: A group with fewer rows, 30 by default, is not certified.
 
     Returns:
         The earlier and the new policy, and a text that compares them.
@@ -71,9 +73,10 @@ def certify(
         _check_output_folder(out, folder)  # Another command may have written there meanwhile.
         if not _may_replace_policy_in(out, renewal.decision):
             return renewal, f"{comparison_text}\nThe certified policy in {out} stays as it is.\n"
-        predictor.copy_to(draft, renewal.decision)
+        predictor.copy_to(draft, renewal.decision)  # the model's files, with the new policy
         write_text(draft / SUMMARY, comparison_text)
-        # Make fairsure's files at the top level ("") of `out` the same as the draft's.
+        # This copies the draft's files into `out` itself (the subfolder ""), and deletes any others
+        # that fairsure wrote there.
         output_folder.mirror(draft, "", RECEIPT_KEY)
     return renewal, comparison_text
 
@@ -81,14 +84,14 @@ def certify(
 def _update_goals(predictor: Predictor, new_goals: dict[str, Any]) -> Goals:
     """Return a loaded policy's goals, overridden by those new ones that are not None.
 
-    `new_goals` has limits by the goal's name, as `as_json` gives the earlier ones. `for_classes`
-    spells any class that a goal names as the model does, so "1.0" may become "1". To end up with no
-    goal is an error, whose message suggests one (`example_goal`).
+    `new_goals` has limits by the goal's name, as `as_json` gives the earlier ones and `Goals.of`
+    takes them. `for_classes` spells any class that a goal names as the model does, so "1.0" may
+    become "1". To end up with no goal is an error, whose message suggests one (`example_goal`).
     """
     overrides = {name: limit for name, limit in new_goals.items() if limit is not None}
     settings = predictor.decision.goals.as_json() | overrides
     goals = Goals.of(**settings).for_classes(predictor.classes)
-    # `promises` lists the goals that are set. It leaves out any costs that the user put on errors.
+    # `promises` lists the goals that are set.
     if not goals.promises:
         raise FairsureError(
             f"The policy has no goal to certify: give one, such as {example_goal()}."
@@ -99,8 +102,8 @@ def _update_goals(predictor: Predictor, new_goals: dict[str, Any]) -> Goals:
 def _may_replace_policy_in(out: Path, decision: Decision) -> bool:
     """Say whether a new policy may replace any that this folder holds.
 
-    A certified policy is replaced only by another certified one, or by a record that held-out rows
-    have since refuted that same policy.
+    A certified policy is replaced only by another certified one, or by that same policy once other
+    held-out rows have shown it to fail (`may_replace`).
     """
     paths = [out / name for name in (POLICY, MODEL) if (out / name).exists()]
     return all(decision.may_replace(Manifest.read(path).decision) for path in paths)
@@ -109,7 +112,9 @@ def _may_replace_policy_in(out: Path, decision: Decision) -> bool:
 def _check_output_folder(out: Path, model_folder: Path) -> None:
     """Raise an error unless `out` can be written without replacing anything but `certify`'s files.
 
-    It must lie outside the folder of the original model, and hold no other command's results.
+    It must lie outside the folder of the original model, and hold no other command's results, nor
+    even the start of a study (`holds_a_study`). `written()` also lists the files of an old release
+    of fairsure, which kept no receipts, and their `receipt` is None.
     """
     output_folder = OutputFolder(out)
     receipts = [output_folder.receipt(name) for name in output_folder.written()]

@@ -7,9 +7,9 @@ object that computes the signals.
 
 An *attribute*, such as sex, divides the rows into demographic *groups*, and a *cell* is the rows of
 one class in one group. A cell is *large* if it has enough rows to be compared with others. An
-`Attribute` has each row's class and group as integer *codes*, in `cells.labels` and `cells.groups`.
-`rows` is a frame with the label and the groups of each row of `X`, and `attributes_of(rows)` builds
-its `Attribute`s.
+`Attribute` has each row's class and group as integer *codes*, in `cells.labels` and `cells.groups`,
+and the groups' names in `groups`. `attribute[indices]` selects some of its rows. `rows` is a frame
+with the label and the groups of each row of `X`, and `attributes_of(rows)` builds its `Attribute`s.
 """
 
 import warnings
@@ -60,8 +60,9 @@ def fit_balanced(
 ) -> Any:
     """Fit the estimator so that within each class the large cells have equal total weight.
 
-    An estimator that takes no `sample_weight` is fitted on rows drawn with replacement, in
-    proportion to their weights. Of a pipeline, only the last step gets the weights.
+    The rows of other cells, and those of unknown group, get the weight 1. An estimator that takes
+    no `sample_weight` is fitted on rows drawn with replacement, in proportion to their weights. Of
+    a pipeline, only the last step gets the weights.
     """
     cell_weights = attribute.balancing_weights()  # a row's weight, as classes × groups
     row_weights = cell_weights[attribute.cells.labels, attribute.cells.groups]
@@ -131,9 +132,9 @@ def _fit_groups(
     Return it with the codes of the groups that it knows, or None if there are fewer than two.
     """
     is_in_class = attribute.cells.labels == class_code
-    is_in_large_cell = attribute.is_large_cell[class_code][attribute.cells.groups]
+    is_in_large_cell = attribute.is_large_cell[class_code][attribute.cells.groups]  # by row
     row_indices = np.flatnonzero(is_in_class & is_in_large_cell)
-    if not attribute[row_indices].has_two_groups:  # It asks for at least two among those rows.
+    if not attribute[row_indices].has_two_groups:  # Those rows must span two or more groups.
         return None
     # The groups are numbered anew, since some estimators take only targets 0, 1, ... with no gaps.
     group_codes, targets = np.unique(attribute.cells.groups[row_indices], return_inverse=True)
@@ -205,9 +206,9 @@ class FittedEstimator(Source):
 def find_copied_rows(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
     """Find the rows of `X` that are copies of each other, as after oversampling.
 
-    Return an integer for each row, which copies share, or None if there are next to no copies.
-    `find_copies` takes equal rows for copies only if they are too unlikely to be equal by chance.
-    Unless they are texts, they must also agree on their label and groups in `rows`.
+    Return an integer for each row, which copies share, or None if at most 0.1% of the rows are
+    copies. `find_copies` takes equal rows for copies only if they are too unlikely to be equal by
+    chance. Unless they are texts, they must also agree on their label and groups in `rows`.
     """
     if issparse(X):
         # Equal rows have the same random projection, and different rows almost never do.

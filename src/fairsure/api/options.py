@@ -23,9 +23,9 @@ from fairsure.decision.goals import Goal, Goals
 def audit_settings_from(files: list[Path], keywords: dict[str, Any]) -> AuditSettings:
     """Build the settings of an audit of these files. An unknown keyword is an error.
 
-    A keyword whose value is None keeps its default. Where a keyword is a plural, such as `costs`,
-    the singular that the command line uses is accepted too. PLURAL_KEYWORDS maps that to the
-    plural.
+    Its message (`unknown_name_message`) suggests the nearest valid one. A keyword whose value is
+    None keeps its default. Where a keyword is a plural, such as `costs`, the singular that the
+    command line uses is accepted too. PLURAL_KEYWORDS maps that to the plural.
     """
     values = {
         PLURAL_KEYWORDS.get(name, name): value
@@ -47,6 +47,7 @@ def audit_settings_from(files: list[Path], keywords: dict[str, Any]) -> AuditSet
     # The coverages are the fractions of rows left unreviewed at which results are reported.
     values["coverages"] = tuple(_as_list(values.get("coverages", AuditSettings.coverages)))
     field_values = {name: value for name, value in values.items() if name in field_types}
+    # `Goals.of` ignores the keywords that are not its own.
     return AuditSettings(files, goals=Goals.of(**values), **field_values)
 
 
@@ -58,7 +59,7 @@ def _convert_value(name: str, value: Any, field_type: Any) -> Any:
     if field_type in (list[str], list[str] | None):
         return _parse_names(name, value)
     if name == "bands":  # the edges at which to cut numeric columns, such as age, into groups
-        # This parses texts such as "age=35,50", or a mapping by column.
+        # This turns texts such as "age=35,50", or a mapping by column, into each column's edges.
         return bands_of(value)
     if field_type in (str, str | None):
         return str(value)
@@ -70,10 +71,11 @@ def _convert_value(name: str, value: Any, field_type: Any) -> Any:
 def _parse_names(keyword: str, value: Any) -> list[str]:
     """Read the value of a keyword that takes a list of names, and drop any empty ones.
 
-    A single text is split at its commas, except for the keywords `group` and `by`, which both name
-    columns of demographic groups. There it is the name of one column. `classes` may also be a
-    mapping from each class to the word that a prompted language model answers with, which becomes a
-    list of texts such as "toxic=Yes".
+    A single text is split at its commas, except for the keywords `group` and `by`, where it is the
+    name of one column. Both name columns of demographic groups: those in `group` are combined, and
+    those in `by` are analysed one by one. `classes` may also be a mapping from each class to the
+    word that a prompted language model answers with, which becomes a list of texts such as
+    "toxic=Yes".
     """
     if keyword == "classes" and isinstance(value, Mapping):
         names = [f"{label}={word}" for label, word in value.items()]

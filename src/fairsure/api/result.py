@@ -105,11 +105,11 @@ class Result:
         column_roles = self._policy.manifest.roles  # which column holds the label, and so on
         if column_roles.cut is None:
             labels = [*distinct_labels(rows, column_roles.label), *self._labels]
-        else:  # The classes 0 and 1 come from dividing a numeric label at the threshold `cut`.
+        else:  # The label was a number, which became the class 1 from `cut` up, and 0 below it.
             labels = [0, 1]
         if all(type(label) is str for label in labels):
             return predictions
-        # Each label is paired with the model's name for it, in which 1.0 may be "1".
+        # `match_spelling` gives the model's class name for each label, such as "1" for "1.0".
         names = match_spelling((str(label).strip() for label in labels), self._policy.classes)
         label_by_name = dict(zip(names, labels, strict=True))
         return predictions.map(lambda name: label_by_name.get(name, name))

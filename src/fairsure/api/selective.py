@@ -185,7 +185,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             X: The features, as the estimator takes them.
             y: The labels. A row with no label is left out.
             groups: A value for each row, missing if unknown; or a column for each attribute.
-            units: For each row its person, author or template; "none" if rows are independent.
+            units: For each row an id, such as its person's; "none" if rows are independent.
             times: For each row a number or a date, by which the latest rows are held out.
         """
         with called_from_python():
@@ -199,13 +199,13 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
             checked = self._check_rows(X, y, groups, units, times, goals)
             labelled_indices = checked.frame["id"].to_numpy()  # their positions in `X`
-            if len(labelled_indices) < len(y):
+            if len(labelled_indices) < len(y):  # Some rows have no label.
                 X = _safe_indexing(X, labelled_indices)
                 y = y[labelled_indices]
-                warnings.warn(checked.notes[0], stacklevel=2)  # It says which rows have no label.
+                warnings.warn(checked.notes[0], stacklevel=2)  # Its first warning names those rows.
             self.classes_ = np.union1d(y, self.estimator.classes_ if self.prefit else y)
             class_names = [str(label) for label in self.classes_]
-            goals = goals.for_classes(class_names)  # This checks the classes that the goals name.
+            goals = goals.for_classes(class_names)  # A goal for an unknown class is an error.
             labels = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), class_names)
             rows = self._split_rows(checked.frame.assign(label=labels), goals, rng)
 
@@ -226,7 +226,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             # The policy `infers_groups` if it uses each row's likely group.
             self.group_fits_ = inferred.fits if decision.policy.infers_groups else None
             self.precedence_ = candidates[chosen_name].tie_order  # which class wins a tie
-            manifest = Manifest(decision, roles=checked.roles)  # the policy and its columns' names
+            # `roles` has the names of the columns of labels, groups and so on.
+            manifest = Manifest(decision, roles=checked.roles)
             self.summary_ = in_sentences(Summary.of_manifest(manifest))  # one paragraph of text
             for name in ("n_features_in_", "feature_names_in_"):
                 if hasattr(self.estimator_, name):
@@ -257,6 +258,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                     "no_groups=True."
                 )
             groups = None
+        # This checks the arrays, and puts the labelled rows' values in one frame.
         rows = Rows.of_arrays(y, groups, units, times, self.missing)
         features = as_pandas(X) if goals.promises else None
         if isinstance(features, pd.DataFrame):
@@ -265,6 +267,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             remedy = "fit(..., units=X[{!r}]) or units='none'"
             rows_with_features.refuse_unnamed_unit(remedy=remedy)
         kept_indices = rows.frame["id"].to_numpy()
+        # `with_units` calls this function only if no units were given. It returns an integer for
+        # each row, which duplicates share, or None if hardly any rows repeat.
         return rows.with_units(
             lambda _: find_copied_rows(_safe_indexing(X, kept_indices), rows.frame)
         )
@@ -274,10 +278,11 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> pd.DataFrame:
         """Divide the rows into train, validation and, if there is a goal, calibration rows.
 
-        This adds the column "split", and "group" (`joint_groups`) for the combination of a row's
-        groups under all attributes. It also marks as *tiny* the groups and cells that have too few
-        rows in a split to compare. The `shares` are the fractions of all rows that go to each
-        held-out split.
+        The splits are random, or hold out the latest rows if there are times, and never divide a
+        unit. This adds the column "split", and "group" (`joint_groups`) for the combination of a
+        row's groups under all attributes, with the rare combinations merged into one. It also marks
+        as *tiny* the groups and cells that have too few rows in a split to compare. The `shares`
+        are the fractions of all rows that go to each held-out split.
         """
         shares = {"validation": self.validation_share, "calibration": self.calibration_share}
         if min(shares.values()) <= 0 or sum(shares.values()) >= 1:
@@ -306,7 +311,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         train = rows[rows["split"] == "train"]
         train_features = _safe_indexing(X, train.index)
         train_labels = y[train.index]
-        # This has each row's class and its "group", which combines its groups under all attributes.
+        # This holds, as integer arrays, each row's class and its "group", which combines its groups
+        # under all attributes.
         attribute = attribute_of(train)
         estimator = self._seed_estimator(rng)
         models = {PLAIN_FIT: clone(estimator).fit(train_features, train_labels)}
@@ -317,7 +323,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return models
 
     def _seed_estimator(self, rng: np.random.RandomState) -> Any:
-        """Return the estimator to clone for a fit. With a `random_state`, it is a seeded copy."""
+        """Return the estimator to clone for a fit.
+
+        With a `random_state`, it is a copy in which each seed that was None is drawn from `rng`.
+        """
         if self.random_state is None:
             return self.estimator
         return clone_with_seeds(self.estimator, rng)
@@ -327,9 +336,9 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> _InferredGroups:
         """Train copies of the estimator to predict groups, and apply them to the held-out rows.
 
-        Nothing is inferred with `prefit` or without `infer_groups`, if the training rows have too
-        few or too many groups for it (`can_infer`), or, with a warning, if the estimator fails at
-        it.
+        Nothing is inferred with `prefit` or without `infer_groups`, if the training rows have no
+        two groups that are large enough to compare, or too many cells (`can_infer`), or, with a
+        warning, if the estimator fails at it.
         """
         train = rows[rows["split"] == "train"]
         if self.prefit or not self.infer_groups or not can_infer(train):
@@ -337,7 +346,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         try:
             fits = GroupFits.of(self._seed_estimator(rng), _safe_indexing(X, train.index), train)
             # They are applied to all rows, so that any failure shows now and not in production.
-            probabilities = fits.group_probabilities(X, len(rows))
+            probabilities = fits.group_probabilities(X, len(rows))  # p(group | row, class)
         except Exception as error:  # The estimator may raise anything, as on a third group.
             warnings.warn(
                 f"No groups are inferred, since the estimator says: {error}", stacklevel=3
@@ -365,6 +374,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         logits = compute_logits(model, features, self.classes_)
         validation = np.flatnonzero(held_out["split"] == "validation")
         validation_features = _safe_indexing(features, validation)
+        # This warns if the model's own `predict` often departs from its highest logit.
         warn_if_predict_disagrees(model, validation_features, logits[validation], self.classes_)
         class_order = tie_order(logits[validation])
         outputs = Outputs(logits=break_ties(logits, class_order))
@@ -374,7 +384,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         signals = Signals(outputs, groups=group_probabilities)  # all that a policy reads of a row
         training_seed = None
         # The plain fit, which has no weights, is the baseline. Other fits should give no cell more
-        # errors than it does.
+        # errors than it does. `in_memory` divides the rows and signals by the column "split".
         candidate = CandidateModel.in_memory(
             name, training_seed, held_out, signals, is_plain=name == PLAIN_FIT
         )
@@ -465,12 +475,14 @@ def _choose_policy(
 ) -> Decision:
     """Choose a model and a policy for the goals, and try to certify them. There are no test rows.
 
-    `unit_name` says what the units are, if there are any. Rows split by time are not one random
-    sample, so validation rows cannot then join the calibration rows. If no model will do, the
-    decision has the state "none", and names the first model so that it can still predict.
+    `unit_name` says what the units are, if there are any. If the search has only one policy to try,
+    it may certify it on the validation and calibration rows together, unless they were split by
+    time and so are not one random sample. If no model will do, the decision has the state "none",
+    and names the first model so that it can still predict.
     """
     scores = [SOFTMAX_RESPONSE]  # the names of the uncertainty scores to try
-    # The search can recompute these scores after it has added an offset to each class's logit.
+    # The search may shift the logits to favour a class. It does so only with these scores, which it
+    # can compute anew from logits alone.
     recomputable_scores = [SOFTMAX_RESPONSE]
     n_calibration_rows = int((rows["split"] == "calibration").sum())
     can_pool_validation_rows = not is_by_time
@@ -478,7 +490,7 @@ def _choose_policy(
         goals, scores, recomputable_scores, n_calibration_rows, unit_name, can_pool_validation_rows
     )
     models = [candidate.held_out for candidate in candidates.values()]
-    decision = recommend(models, settings, tested=False)
+    decision = recommend(models, settings, tested=False)  # `tested` says if there are test rows.
     if decision.state != "none":
         return decision
     # NO_GAP says that no two groups have enough rows to certify a limit on the difference between
@@ -498,7 +510,8 @@ def _falls_short(decision: Decision) -> bool:
     That is so if no model was chosen (the state "none"), if there are goals and they were not
     certified (`lacks_certificate`), or if some groups or cells were too small to be certified
     (`not_covered`). It is also so if meeting the goals gives a cell more errors than the estimator
-    alone does (`at_a_price`).
+    alone does (`at_a_price`). The decision's `comparison` is its record of how the policy compares
+    with that estimator.
     """
     has_uncertified_cells = bool(decision.certificate.not_covered)
     harms_a_cell = decision.comparison.at_a_price

@@ -14,7 +14,8 @@ custom uncertainty `Score`, or a custom `Learner`, which is a type of model such
 
 `Results` holds the measurements as data frames by name, and its `where` selects rows from one. A
 `Summary` has one setup's main findings, and a `Legend` has the names to display. `Result`, the base
-class here, shows those and applies the policy. `Json` is a dictionary read from JSON.
+class here, shows those and applies the policy. `Json` is a dictionary read from JSON. In errors,
+`unknown_name_message` suggests the nearest valid name, and `short_list` joins the first few names.
 
 Within `called_from_python()`, messages name Python keywords and not command-line options.
 """
@@ -59,10 +60,11 @@ def load(
 ) -> "StoredPolicy | StoredResult":
     """Open a finished study or audit, a copy of a model, or what `fairsure certify` wrote.
 
-    The command `fairsure certify` saves a copy of a policy with new thresholds. In the example,
-    "prob_1" is a model's probability of class 1, and the rows have no demographic groups.
-    `max_miss` lets at most 10% of each class get a wrong decision with no review, and the policy
-    `is_certified` if held-out rows showed that it keeps that limit.
+    A copy of a model is a study's subfolder `model/`, moved elsewhere. The command `fairsure
+    certify` saves a copy of a policy whose thresholds for review were set anew on later rows. In
+    the example, "prob_1" is a model's probability of class 1, and the rows have no demographic
+    groups. `max_miss` lets at most 10% of each class get a wrong decision with no review, and the
+    policy `is_certified` if held-out rows showed that it keeps that limit.
 
     Args:
         folder: Where its results are.
@@ -104,7 +106,9 @@ class StoredPolicy(Result):
     def __init__(self, folder: Path, plugins: list[str | Path]) -> None:
         """Read the folder's manifest. The model and the plug-ins are loaded when first used.
 
-        The only warnings are the decision's `reasons_for_distrust`, its reasons not to act on it.
+        The summary is made from the manifest alone, and the tables of measurements are empty. The
+        only warnings are the decision's `reasons_for_distrust`, such as that the test rows broke a
+        limit that it guarantees.
         """
         self._folder = folder.absolute()
         self._plugins = plugins
@@ -131,7 +135,7 @@ class StoredPolicy(Result):
         with called_from_python():
             names = OutputFolder(self._folder).written()
             if not names:
-                names = files_in(self._folder)
+                names = files_in(self._folder)  # relative paths at any depth, without hidden files
             path_by_name = {
                 name: self._folder / name
                 for name in names
@@ -162,7 +166,7 @@ class StoredResult(StoredPolicy):
         self._folder = folder.absolute()
         self._plugins = plugins
         self._provenance = read_json(folder / "provenance.json")
-        self._is_audit = bool(self._provenance.get("audit"))
+        self._is_audit = bool(self._provenance.get("audit"))  # Only an audit sets this flag.
         self._results = _read_results(folder, self._provenance)
         self._all_setups = list(self._results["metrics"]["setup"].unique())
         if setup is not None and setup not in self._all_setups:
@@ -177,26 +181,26 @@ class StoredResult(StoredPolicy):
         # The summaries read the decisions from this table, which has each setup's as JSON text.
         self._results.frames["decisions"] = decisions_frame(self._decision_by_setup)
         self._legend = self._build_legend(decision_json)
-        self.warnings = warnings_of(self._results, self._legend)
+        self.warnings = warnings_of(self._results, self._legend)  # the stored ones, as texts
 
     def _build_legend(self, decision_json: Json) -> Legend:
         """Collect the names to display for the methods, the uncertainty scores and the setups.
 
         The legend also says whether the reader must be told that the data is synthetic, or is not
-        the original data of the paper that fairsure reproduces. `decision_json` is the content of
-        `decision.json`. An audit's models keep the user's names, even where those are also the
-        names of fairsure's methods.
+        the original data of the paper that fairsure reproduces (Kuzmin et al., 2023).
+        `decision_json` is the content of `decision.json`. An audit's legend lists no methods, so
+        that its models keep the user's names even where a method has the same name.
         """
         setup_titles = {setup: setup for setup in self._all_setups}
         is_generated = decision_json["generated_data"]
-        # Bios is a data set of biographies. "notice" is there only if the study used the Hugging
-        # Face Hub's version of it, and not the paper's.
+        # Bios is a data set of biographies. If the study used the Hugging Face Hub's version of it,
+        # and not the paper's, the key "notice" has a sentence that says so.
         uses_hub_bios = "notice" in decision_json
         # `known` gives all the registered classes by name.
         methods = Method.known().values()
         scores = Score.known().values()
         legend = Legend.of(methods, scores, setup_titles, is_generated, uses_hub_bios)
-        # Each pair of a learner and a method gets a display name too.
+        # A learner that is trained under a method is shown as "<learner>+<method>".
         legend = legend.with_learners(product(Learner.known(), Method.known()))
         return replace(legend, methods={}) if self._is_audit else legend
 
@@ -214,8 +218,8 @@ class StoredResult(StoredPolicy):
         """The selected setup's chosen model and policy.
 
         If it was not asked to choose one, this has the state "none" and gives the reason. For an
-        audit that is the text NO_POLICY. For a study it is the config's setting `recommend`, which
-        switches the choice on or off.
+        audit that is NO_POLICY, which says that it needs a limit to guarantee, or validation rows.
+        For a study it is the config's setting `recommend`, which switches the choice on or off.
         """
         reason = NO_POLICY if self._is_audit else "the study has recommend: false"
         return self._decision_by_setup.get(self._setup, Decision(state="none", reason=reason))
@@ -246,15 +250,17 @@ class StoredResult(StoredPolicy):
             The rows, with the columns prediction, logits and hidden (the hidden state).
         """
         with called_from_python():
+            # SPLIT_NAMES maps each accepted word to its split, as "dev" to "validation".
+            # REWEIGHTING is "reweighting", and EVAL_SPLITS is ("imbalanced", "balanced").
             valid_splits = [*SPLIT_NAMES, REWEIGHTING, "ood"]
             if split not in valid_splits or eval_split not in EVAL_SPLITS:
                 name = f"{eval_split} {split}"
                 raise FairsureError(unknown_name_message("split", name, valid_splits))
-            split = SPLIT_NAMES.get(split, split)  # An alias such as "dev" becomes "validation".
+            split = SPLIT_NAMES.get(split, split)
             rows = self._read_outputs(self._find_outputs(_Run(method, seed), split, eval_split))
-            # Rows that weights are fitted on (the splits in FITTING), and out-of-distribution rows,
-            # are not subsampled. The others have a column for each `eval_split` that says whether
-            # they belong to it.
+            # The training and reweighting rows (FITTING), and the out-of-distribution rows, are not
+            # subsampled. The others have a column for each `eval_split` that says whether they
+            # belong to it.
             if split not in (*FITTING, "ood"):
                 rows = rows[rows[eval_split]]
             return rows.reset_index(drop=True)
@@ -264,9 +270,12 @@ class StoredResult(StoredPolicy):
 
         `eval_split` is "imbalanced" or "balanced", the version of the validation rows that chose
         the training epoch: as given, or with equal demographic groups in each class. The outputs of
-        each chosen epoch are in a folder of their own, which `chosen_folder` finds.
+        each chosen epoch are in a folder of their own, which `chosen_folder` finds. It gives None
+        if that version chose no epoch.
         """
-        run_by_job = self._find_jobs("predict", "fit", "apply")  # the stages that cache outputs
+        # "predict" caches a neural network's outputs. "fit" trains any other type of model and
+        # caches its outputs, and "apply" adds those on the out-of-distribution rows.
+        run_by_job = self._find_jobs("predict", "fit", "apply")
         for job_name, job_run in run_by_job.items():
             if job_run != run:
                 continue
@@ -285,9 +294,10 @@ class StoredResult(StoredPolicy):
     def _find_jobs(self, *stages: str) -> dict[str, _Run]:
         """Return the run of each of the selected setup's jobs in these stages, by the job's name.
 
-        That leaves out the trials of a hyperparameter search, which have a "point" of its grid. It
-        also leaves out the jobs with "-base-" in their name, whose models are only the starting
-        point for a method that refits the last layer. A job's "debiasing" is its method.
+        That leaves out the trials of a hyperparameter search, whose "point" says which point of its
+        grid they tried. It also leaves out the jobs with "-base-" in their name, whose models are
+        only the starting point for a method that refits the last layer. A job's "debiasing" is its
+        method.
         """
         return {
             name: _Run(method=job.get("debiasing"), seed=job.get("seed"))
@@ -299,9 +309,10 @@ class StoredResult(StoredPolicy):
     def _read_outputs(self, path: Path) -> pd.DataFrame:
         """Read a cached file of model outputs, and add each row's groups and predicted class.
 
-        The file's metadata lists as "columns" those that hold a vector for each row, such as the
-        logits. `from_vectors` turns such a column into a NumPy matrix, and each row of the result
-        gets its own row of that. The groups are demographic, such as by sex.
+        In the file's metadata, "classes" has the classes' names, and "columns" has the names of the
+        columns that hold a vector for each row, such as the logits. `from_vectors` turns such a
+        column into a NumPy matrix, and each row of the result gets its own row of that. The groups
+        are demographic, such as by sex.
         """
         metadata = read_meta(path)
         vector_columns = metadata["columns"]
@@ -331,6 +342,7 @@ class StoredResult(StoredPolicy):
     @cached_property
     def _summaries(self) -> list[Summary]:
         """The main findings of each selected setup, for display as text or HTML."""
+        # A scope says which methods and metrics a setup was to have.
         scopes = [self._rebuild_scope(setup) for setup in self._selected_setups]
         return summaries_of(self._results, self._legend, scopes)
 
@@ -342,9 +354,11 @@ class StoredResult(StoredPolicy):
         """
         metrics = self._results.where("metrics", setup=setup)
         data_config = self._find_data_config(setup)
-        methods = list(metrics["debiasing"].dropna().unique())  # in an audit, the models' names
+        # The column "debiasing" has each row's method, or in an audit its model's name.
+        methods = list(metrics["debiasing"].dropna().unique())
         # The baseline comes first. It is the model that the setting "incumbent" names as the one in
-        # use now, or else "standard", which is no debiasing, or else the first.
+        # use now, or else the one named "standard", which is no debiasing (`find_standard`), or
+        # else the first.
         baseline = data_config.get("incumbent")
         if not baseline:
             baseline = find_standard(methods, methods[0] if methods else "")
@@ -352,16 +366,16 @@ class StoredResult(StoredPolicy):
         lacks_groups = self._is_audit and set(metrics["group"].dropna()) == {EVERYONE}
         return SetupScope(
             setup=setup,
-            # This says where the data comes from, such as "file" or "demo".
+            # This says where the data comes from, such as "file" for the user's own.
             source="audit" if self._is_audit else data_config["source"],
             # The held-out rows as given ("imbalanced") come before their "balanced" subsample.
             eval_splits=sorted(metrics["eval_split"].unique(), reverse=True),
             methods=sorted(methods, key=lambda method: method != baseline),
             scores=list(metrics["score"].dropna().unique()),  # the uncertainty scores
             ood_scores=[],  # those that are also measured on out-of-distribution rows
-            seeds=metrics["seed"].nunique(),
-            extra_metrics=False,
-            bootstrap=False,
+            seeds=metrics["seed"].nunique(),  # the number of training seeds
+            extra_metrics=False,  # whether optional metrics, such as calibration error, are shown
+            bootstrap=False,  # whether there are bootstrap confidence intervals
             recommend=setup in self._decision_by_setup,  # whether it was to choose a policy
             label=data_config["label"],  # the name of the column with the true class
             # Of two classes, this is the one that the user called positive, if any.
@@ -391,8 +405,8 @@ def _read_results(folder: Path, provenance: Json) -> Results:
 
     `provenance` is that file's content. A `Note` is a warning, tagged with what it is about.
     """
-    # `Results.of` takes each table as a list of pieces to join, and then the jobs, of which none
-    # is needed here.
+    # `Results.of` takes each table as a list of pieces to join, then a record of how each job went,
+    # which is left empty here, and then the warnings.
     pieces_by_table = {
         name: [read_table(folder / f"{name}.parquet").to_pandas()] for name in ("metrics", "curves")
     }

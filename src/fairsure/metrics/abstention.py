@@ -7,9 +7,9 @@ An `Attribute` is one way to group the rows, such as by sex. A *cell* is the row
 one group, and `attribute.cells` gives each row's cell, and the cells' `sizes` as classes × groups.
 A group's *code* is its index in `attribute.groups`, the list of names, and `groups_with_rows` has
 the codes of the groups that are not empty. A group or cell is *large* if it has enough rows to be
-compared, and `large_cell_sizes` is 0 for the other cells. `CellCounts` counts each cell's rows that
-are `accepted`, and those that are `missed`, which means accepted and wrong. `divide_or_nan`
-divides, and gives NaN for a denominator of 0.
+compared. `is_large_group` says that by code, and `large_cell_sizes` is 0 for the other cells.
+`CellCounts` counts each cell's rows that are `accepted`, and those that are `missed`, which means
+accepted and wrong. `divide_or_nan` divides, and gives NaN for a denominator of 0.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,8 @@ def abstention_curve(
     all rows have these columns instead:
 
     - "fairness": how equal the groups' true-positive rates (TPRs) are after review, where 100 is
-      equal. It is that of the least fair attribute, which `least_fairness` gives.
+      equal. It is 100 less the root mean square, over classes, of their summed absolute deviations
+      from their mean. `least_fairness` gives that of the least fair attribute.
     - "worst_risk" and "worst_accepted": the highest risk and lowest acceptance of any large group.
     - "risk_gap" and "accepted_gap": the widest difference between large groups of one attribute.
     """
@@ -116,7 +117,8 @@ def _counts_by_coverage(
     A coverage may cut through a *tie*, a run of rows with equal uncertainty. Its counts are then
     interpolated between accepting none of the tie and all of it, so row order never matters.
     """
-    # `order` sorts the rows from most to least certain, and `tie_edges` are positions in it.
+    # `order` sorts the rows from most to least certain, and `tie_edges` has the position in it
+    # where each tie starts, and then the number of rows. A lone row is a tie of one.
     order, tie_edges = sorted_ties(uncertainty)
     n_accepted = COVERAGES * len(order) / 100
     next_edge = np.searchsorted(tie_edges, n_accepted)
@@ -138,6 +140,7 @@ def _counts_by_coverage(
         """
         return counts[without_tie] + share_of_tie * (counts[with_tie] - counts[without_tie])
 
-    # `map` applies the function to each array of counts.
+    # `CellCounts.of` counts as thresholds × classes × groups, and `map` applies the function to
+    # each array of counts.
     for attribute in attributes:
         yield attribute, CellCounts.of(attribute.cells[order], outcomes).map(interpolate)

@@ -82,8 +82,8 @@ def resample(
 
     `errors` marks the wrong predictions, and `scores` has each row's uncertainty by score name.
     All models on one test set get the same draws, so their differences are paired. A draw also gets
-    one extra error and a prior for each cell, both of random weight. Those are seeded by the name
-    `model`, and so differ between models.
+    one extra error, and a right and a wrong pseudo-row in each cell (Jeffreys' prior), all of
+    random weight. Those are seeded by the name `model`, and so differ between models.
     """
     n_rows = len(errors)
     model_rng = np.random.default_rng(list(model.encode()))
@@ -92,13 +92,15 @@ def resample(
         name: _ResampledRcAuc(errors, uncertainty, cumulative_costs)
         for name, uncertainty in scores.items()
     }
-    observed_tprs = [attribute.rates(~errors) for attribute in attributes]  # classes × groups
+    # `rates` gives the marked share of each cell, as classes × groups, or NaN if it is not large.
+    observed_tprs = [attribute.rates(~errors) for attribute in attributes]
     # Cell i's right rows go in bin 2i, and its wrong rows in bin 2i + 1.
     outcome_summers = [
         _summing_matrix(2 * attribute.cells.index + errors, 2 * attribute.cells.sizes.size)
         for attribute in attributes
     ]
     blocks: dict[DrawKey, list[Draws]] = defaultdict(list)
+    # Every attribute has the same `units`: a number for each row's unit, or None for no units.
     for row_counts in _draw_rows(n_rows, draws, attributes[0].units):
         n_draws = row_counts.shape[1]
         outcome_counts = [summer @ row_counts for summer in outcome_summers]  # each bins × draws
@@ -249,8 +251,8 @@ def _bound_disparity(
     The lists have an array for each attribute, and `worst_over_attributes` gives the highest of
     their disparities. Noise in the TPRs counts as disparity, so that of the drawn TPRs is biased
     upward, and serves as the high value. For the low value, bisection finds the factor by which the
-    observed gaps must be scaled so that, with the draw's noise on top, they show the observed
-    disparity. A disparity scales by the same factor as the gaps.
+    observed gaps between the groups' TPRs must be scaled so that, with the draw's noise on top,
+    they show the observed disparity. A disparity scales by the same factor as the gaps.
     """
     observed_disparity = worst_over_attributes(disparity, observed_tprs)
     high = worst_over_attributes(disparity, drawn_tprs)
@@ -289,7 +291,8 @@ class _ResampledRcAuc:
         self, errors: np.ndarray, uncertainty: np.ndarray, cumulative_costs: np.ndarray
     ) -> None:
         """Sort the rows once, and cut them into *segments* at both edges of each error's tie."""
-        # `order` sorts the rows from most to least certain, and `tie_edges` are positions in it.
+        # `order` sorts the rows from most to least certain, and `tie_edges` has the position in it
+        # where each tie starts, and then the number of rows. A lone row is a tie of one.
         order, tie_edges = sorted_ties(uncertainty)
         error_positions = np.flatnonzero(errors[order])
         next_edge = np.searchsorted(tie_edges, error_positions, "right")

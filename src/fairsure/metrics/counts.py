@@ -22,8 +22,8 @@ class Outcomes:
     """What happens to each row at each step.
 
     A row gets the model's prediction until the step from which it is reviewed. From a later step it
-    may be *overruled*, which gives it another class automatically, with no review. Steps count from
-    0, and the number of steps stands for never.
+    may be *overruled*: the rule finds another class so likely that it assigns that one, with no
+    review. Steps count from 0, and the number of steps stands for never.
     """
 
     predictions: np.ndarray  # each row's predicted class

@@ -6,7 +6,7 @@ of right predictions. `Cells` has each row's cell, and the cells' `sizes` as cla
 sex. Its *large* groups and cells are those with enough rows to be compared, and `large_cell_sizes`
 is 0 for the other cells. `count_predictions` counts, as classes × groups, each cell's `rows`, its
 `right` predictions, and how often the class was predicted in the group (`decided`). `divide_or_nan`
-divides, and gives NaN for a denominator of 0.
+divides, and gives NaN for a denominator of 0. `short_list` joins the first few names for a message.
 
 `rates` are fractions, as classes × groups with any leading axes, and NaN for a cell that is left
 out. *Fairness* is 100 × (1 − `unfairness`) of the TPRs, so 100 means that they are equal.
@@ -141,6 +141,7 @@ def demographic_parity_gap(attribute: Attribute, predictions: np.ndarray) -> flo
 def equalised_odds_gap(attribute: Attribute, predictions: np.ndarray) -> float:
     """Return the largest gap between large groups in a true- or false-positive rate, in percent."""
     counts = count_predictions(attribute.cells, predictions)  # its arrays are classes × groups
+    # A cell's false positives are the group's rows that were wrongly predicted as its class.
     true_positives, false_positives = counts.right, counts.false_positives
     negatives = counts.other_rows  # the group's rows of the other classes
     # A denominator of 0 leaves out the cells and groups that are not large.

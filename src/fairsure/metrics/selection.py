@@ -1,4 +1,4 @@
-"""This module compares candidate models, such as epochs or grid points, by validation results.
+"""This module compares candidate models, such as a network's epochs, by validation results.
 
 It guards against two kinds of model that look perfectly fair because they are useless. One has
 *collapsed*: it predicts one class for nearly all rows. The other has little *skill*, which is
@@ -32,7 +32,7 @@ class Performance:
     accuracy: float  # in percent
     fairness: float  # in percent, for the least fair attribute
     collapsed: bool
-    loss: float = 0.0
+    loss: float = 0.0  # the mean loss on the rows, where the caller has computed it
     skill: float = 0.0  # in percentage points
 
     @classmethod
@@ -103,7 +103,8 @@ def balanced_dto(candidates: Sequence[Performance], min_skill: float = 0.0) -> n
     is_eligible[is_eligible] = has_enough_skill(skills[is_eligible], min_skill)
     if not is_eligible.any():
         return np.full(len(candidates), np.inf)
-    # Where fairness is undefined, it is so for every candidate, and accuracy alone decides.
+    # Fairness is NaN if no class has two groups to compare. It is then so for every candidate, and
+    # accuracy alone decides.
     accuracy_and_fairness = np.nan_to_num(
         [(candidate.accuracy, candidate.fairness) for candidate in candidates], nan=100
     )

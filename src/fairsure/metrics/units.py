@@ -29,7 +29,8 @@ def shares_over_units(
 ) -> dict[str, Share]:
     """Compute shares on the rows where `row_mask` is true, with design effects for their units.
 
-    `count_shares` takes some rows' cells and indices, and returns their shares by name.
+    `count_shares` takes some rows' cells and indices, and returns their shares under names of its
+    own choosing, which the result keeps.
     """
     cells = attribute.cells[row_mask]
     row_indices = np.flatnonzero(row_mask)
@@ -72,6 +73,7 @@ def share_by_cell(attribute: Attribute, hits: np.ndarray) -> Share:
 def share_of_all(hits: np.ndarray, units: np.ndarray | None) -> Share:
     """Return the share of all rows that the mask `hits` marks, with its design effect."""
     # All rows are given one class and one group, so that the cell [0, 0] holds them all.
+    # `from_cells` wraps the cells as an attribute with no units.
     one_cell = Cells.by_class(np.zeros(len(hits), int), n_classes=1)
     attribute = replace(Attribute.from_cells(one_cell), units=units)
     return share_by_cell(attribute, hits)[0, 0]
@@ -80,11 +82,11 @@ def share_of_all(hits: np.ndarray, units: np.ndarray | None) -> Share:
 def _design_effect(by_group: Share, by_unit: Share, group_of_unit: np.ndarray) -> np.ndarray:
     """Estimate each share's variance when units are resampled, over that when rows are.
 
-    `by_group` has the shares in each group, and `by_unit` the same within each unit. Its last axis
-    runs over only the units that have more than one row, since a single row adds no covariance. The
-    result lies between 1 and the worst case, in which a unit's rows are all hits or all not. With
-    few hits the data cannot show how alike the rows are, so the estimate leans toward the worst
-    case.
+    `by_group` has the shares in each group, and `by_unit` the same within each unit. The last axis
+    of `by_unit` runs over only the units that have more than one row, since a single row adds no
+    covariance. The result lies between 1 and the worst case, in which a unit's rows are all hits or
+    all not. With few hits the data cannot show how alike the rows are, so the estimate leans toward
+    the worst case.
     """
 
     def sum_by_group(unit_values: np.ndarray) -> np.ndarray:

@@ -63,10 +63,11 @@ class Signals:
     novelty: np.ndarray | None = None
     # The estimated p(group | row, class), as rows × classes × groups.
     groups: np.ndarray | None = None
-    # The model's input features. They are None if its text encoder was fine-tuned with it.
+    # The model's input features, as rows × columns with categories as integers. They are None if
+    # its text encoder was fine-tuned with it.
     features: FeatureMatrix | None = None
-    # The encoded input, as rows × dimensions. The out-of-distribution score reads it where it
-    # comes from a frozen text encoder.
+    # The encoded input, as rows × dimensions. The out-of-distribution score uses it only if it is
+    # from a frozen text encoder.
     embeddings: np.ndarray | None = None
 
     @property
@@ -84,8 +85,8 @@ class Signals:
 
         A policy multiplies each class's probability by such a weight before it decides. `weights`
         has one for each class and group. A row's group is not known, so the groups' weights are
-        summed with p(group | row, class). With one weight for each class no group matters, and the
-        result is a vector over classes.
+        multiplied by p(group | row, class) and summed, over the groups of all attributes. With one
+        weight for each class no group matters, and the result is a vector over classes.
         """
         weight_table = np.array(weights)
         if weight_table.shape[1] == 1:
@@ -130,7 +131,7 @@ class Source:
         """
 
     def signals(self, rows: Any, reads: set[str]) -> Signals:
-        """Compute the model's outputs on these rows.
+        """Compute the model's outputs on these rows, a `Sheet` or a scikit-learn model's `X`.
 
         `reads` names the fields of `Outputs` that the policy needs. An optional field that is
         costly to compute may be left empty unless it is named there.
@@ -140,15 +141,17 @@ class Source:
     def refuse_other_models(self, rows: Any, model: str, seed: int | None) -> None:
         """Raise an error if the rows are marked as the outputs of another model or training seed.
 
-        A file of outputs may have columns that say which model and seed each row is from. By
-        default there is nothing to check, since the source computes the outputs itself.
+        A file of outputs may have columns that say which model and seed each row is from. They must
+        match `model`, the name of the policy's model, and its `seed`. By default there is nothing
+        to check, since the source computes the outputs itself.
         """
 
     def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
         """Find the rows that are copies of each other, as after oversampling.
 
-        Return an integer for each row, which copies share, or None if there are next to no copies.
-        By default rows are compared by their input columns in `sheet`, which `columns_for_copies`
+        `sheet`, the model's `outputs` and the frame `rows` are about the same rows. Return an
+        integer for each row, which copies share, or None if at most 0.1% of the rows are copies. By
+        default rows are compared by their input columns in `sheet`, which `columns_for_copies`
         reads as arrays. `find_copies` takes equal rows for copies only if they are too unlikely to
         be equal by chance. Unless they are texts, they must also agree on their label and groups in
         `rows`.

@@ -39,7 +39,8 @@ class HuggingFaceModel(Source):
     # For a multi-label model, the name of the one output that is audited. It becomes two classes,
     # and `by_output` then has the class for "no" and the class for "yes".
     output: str | None = None
-    # For a language model, the prompt in the model's chat template, and the word for each class.
+    # For a language model, `frame` is the prompt that each text is put into, already in the model's
+    # chat template, and `answers` has the word that it should answer with for each class.
     frame: str | None = None
     answers: list[str] = field(default_factory=list)
 
@@ -80,9 +81,12 @@ class HuggingFaceModel(Source):
             # A language model is prompted, and its logits are the answer words' log-probabilities.
             outputs = answer(folder, self.frame, self.answers, texts, self.max_tokens, runtime)
         else:
+            # This runs a sequence classifier, and gives its logits and last hidden states.
             outputs = classify(folder, texts, self.max_tokens, self.output, runtime)
         class_order = np.argsort(np.array(self.by_output, object))
-        last_layer = outputs.output_weights  # classes × hidden units, or empty if there is none
+        # The last linear layer's weights are classes × hidden units, or empty if the logits are not
+        # linear in the hidden state.
+        last_layer = outputs.output_weights
         if last_layer.size:
             last_layer = last_layer[class_order]
         return replace(outputs, logits=outputs.logits[:, class_order], output_weights=last_layer)

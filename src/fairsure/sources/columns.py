@@ -10,9 +10,9 @@ A `Sheet` is a user's table. `sheet.numbers(column)` reads floats, with NaN for 
 so 1.0 may become "1". `sheet.refuse(column, mask, problem, remedy)` raises an error if the mask is
 true for any row, and names the first such row. `Outputs` is a record of a model's logits, hidden
 states and predicted classes, in which an absent array is empty, and `Signals` wraps it for a
-policy. `setting` writes a setting's name for a message, as an option or as a Python keyword, and
-`short_list` joins the first few items of a list for one. LEAST_PROBABILITY is a tiny positive
-number that stands in for 0, so that its logarithm is finite.
+policy. `setting` writes a setting's name, and any value to suggest, for a message, as an option or
+as a Python keyword, and `short_list` joins the first few items of a list for one. LEAST_PROBABILITY
+is a tiny positive number that stands in for 0, so that its logarithm is finite.
 """
 
 from collections.abc import Sequence
@@ -79,7 +79,8 @@ class OutputColumns(Source):
     def scale(self) -> Scale | None:
         """The number in the user's file in which a policy's thresholds can be reported, if any.
 
-        That takes exactly two classes. It is the column of the last class that has one, or the
+        That takes exactly two classes, and a column that is used as it stands, so neither `vectors`
+        nor `renormalise`. It is the column of the last class, in sorted order, that has one, or the
         difference between the columns if both classes have a logit. The `Scale` has the number's
         name, and as `positive` the code of the class that becomes likelier as it rises. With
         `is_logit` the number is origin + unit × log-odds, and otherwise it is a probability.
@@ -137,20 +138,22 @@ class OutputColumns(Source):
     def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
         """Find the rows that are copies of each other, as after oversampling.
 
-        Return an integer for each row, which copies share, or None if there are next to no copies.
-        The model's inputs are not in the file, so rows are compared by their hidden states, or else
-        by their logits. `rows` has their labels and demographic groups, on which true copies agree.
-        Both `find_copies` functions allow for rows that are equal by chance.
+        Return an integer for each row, which copies share, or None if at most 0.1% of the rows are
+        copies. The model's inputs are not in the file, so rows are compared by their hidden states,
+        or else by their logits. `rows` has their labels and demographic groups, on which true
+        copies agree. Neither `find_copies` function takes rows for copies if they may well be equal
+        by chance.
         """
         if outputs.hidden.size:
-            return find_copies(list(outputs.hidden.T), rows)
+            return find_copies(list(outputs.hidden.T), rows)  # It takes a list of columns.
         return find_copies_by_output(outputs.logits, rows)
 
     def with_decimal_mark(self, sheet: Sheet) -> Sheet:
         """Return the sheet, set to read decimal commas if its probabilities are written with them.
 
         Only a probability can show that: in a logit or a score, a comma might group thousands.
-        `with_shares_in` looks for commas in the named columns of proportions.
+        `with_shares_in` switches the sheet to decimal commas if the named columns have a value such
+        as "0,25", and otherwise returns it unchanged.
         """
         if self.kind in ("logits", "score") or self.vectors:
             return sheet
@@ -206,8 +209,8 @@ class OutputColumns(Source):
     def _read_score_as_logits(self, sheet: Sheet, threshold: float) -> np.ndarray:
         """Give the score's class the logit (score − threshold) / spread, and the other class 0.
 
-        The threshold is rounded to the column's precision (`as_stored`), so that a score equal to
-        it gives 0.
+        The score here is the model's own output, such as a credit score. If its column is float32,
+        the threshold is rounded to that too (`as_stored`), so that a score equal to it gives 0.
         """
         (score_column,) = self.by_class.values()
         scores = finite_numbers(sheet, score_column)
@@ -328,8 +331,8 @@ def _complete_probabilities(
 def _check_sums_to_one(sheet: Sheet, columns: Sequence[str], probabilities: np.ndarray) -> None:
     """Raise an error if a row's probabilities miss a sum of 1 by more than rounding explains.
 
-    The message suggests two settings: `classes`, to add a class whose column was not matched by the
-    user's pattern of column names, and `renormalise`, to divide each row by its sum.
+    The message suggests two settings: `classes`, to add a class to those that a pattern of column
+    names, such as "p_{class}", is filled in with, and `renormalise`, to divide each row by its sum.
     """
     tolerance = _sum_tolerance(probabilities)
     is_off = abs(probabilities.sum(axis=1) - 1) > tolerance + FLOAT_TOLERANCE

@@ -12,8 +12,9 @@ from fairsure.uncertainty.probabilities import softmax
 
 # Two logits are tied if they differ by no more than this.
 TIE_TOLERANCE = 1e-12
-# The winner of a tie gets at least this much more than the top logit. That is enough to survive
-# adding an offset to each class's logit, and too little to show in a rounded uncertainty score.
+# The winner of a tie gets at least this much more than the top logit. That is enough not to be lost
+# to rounding when a constant is later added to the logits, and too little to change a row's
+# uncertainty once that is rounded.
 MIN_LOGIT_NUDGE = 4e-15
 
 

@@ -37,13 +37,13 @@ class TrainedModel(Source):
     classes: list[str]  # in the order of the logits
     input: Input
     architecture: Json | None = None  # the configuration of its text encoder, if it has one
-    learner: str = NETWORK  # the name of its `Learner`
+    learner: str = NETWORK  # the name of its `Learner`, by default the neural network
     learner_options: Json = field(default_factory=dict)
     kind = "logits"  # what the model gives for each row
 
     @cached_property
     def wanted(self) -> list[str]:  # type: ignore[override]
-        """The column names to look for in a file of new rows, which may include alternatives."""
+        """The column names to look for in new rows: as in training, and for texts also "text"."""
         return self.input.wanted
 
     def open(self, folder: Path, parts: dict[str, State]) -> None:
@@ -51,8 +51,8 @@ class TrainedModel(Source):
 
         `parts` has the weights that were read from that folder, as a `State`, a mapping from names
         to arrays, under the learner's name. It has another under ENCODER if the text encoder is
-        frozen. An input `needs_encoder` if it is text, and its `encoder` method returns the
-        function that turns it into numbers.
+        frozen. An input `needs_encoder` if it is text. Every input's `encoder` method returns the
+        function that turns its values into numbers, and may read a tokenizer from `folder`.
         """
         learner_type = Learner.saved_as(self.learner)  # This looks up the class by its name.
         self._learner = learner_type(**self.learner_options)
@@ -79,8 +79,9 @@ class TrainedModel(Source):
 
         The result marks as `unreadable` the rows that the model could not take in whole, such as a
         text that is too long or a category that training never had. It also has the encoded input,
-        as an array (`embeddings`) and, unless the text encoder was fine-tuned, as the learner takes
-        it (`features`).
+        as an array of rows × dimensions (`embeddings`). Unless the text encoder was fine-tuned, it
+        also has `features`, which holds that array as its `values` and says which of its columns
+        are categories.
         """
         features, is_unreadable = self._encode(values)
         outputs = self._learner.outputs(self._weights, features, reads)

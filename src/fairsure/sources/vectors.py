@@ -34,8 +34,8 @@ def parts_of(sheet: Sheet, column: str) -> dict[str, np.ndarray]:
     """Split a column of vectors into one array of probabilities for each output, by its name.
 
     Those arrays are the column's *parts*. Every row must have the same outputs, and at least two.
-    In the error, `setting` writes the names of the two settings for a column of predicted classes
-    and a column of their probabilities.
+    In the error, `setting` spells the name of an option as the user would type it, such as
+    "--prediction".
     """
     vectors = [_parse_vector(value) for value in sheet.column(column).to_pylist()]
     output_names = vectors[0].keys()

@@ -33,9 +33,10 @@ def kept_policy_warning(place: str) -> str:
 def reasons_for_no_certificate(folder: Path) -> Iterator[str]:
     """Yield a message for each reason that this folder's study or audit has no new certificate.
 
-    Either a setup had goals that were not certified or were then refuted (`lacks_certificate`), or
-    the saved policy is one that an earlier run wrote under other settings (`is_outdated`). In a
-    model's folder, `model.json` is the file that describes the policy.
+    One reason is that a setup's goals were not certified, or that its policy then failed on other
+    held-out rows (`lacks_certificate`). The other is that the saved policy is one that an earlier
+    run wrote under other settings (`is_outdated`). In a model's folder, `model.json` is the file
+    that describes the policy.
     """
     saved = read_json(folder / "decision.json")
     decisions = {setup: Decision.from_json(entry) for setup, entry in saved["setups"].items()}

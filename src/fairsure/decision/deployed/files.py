@@ -3,9 +3,9 @@
 A *policy* is a classifier's decision rule together with checks that send some rows to a person for
 review, which is called *abstaining*, and a `Predictor` applies a saved one. Its model was either
 trained by fairsure, or is *audited*: it is the user's own, and the file may hold its outputs. A
-`Sheet` is a user's table: `name in sheet` says whether it has a column, and `sheet.table` is its
-Arrow table. A `Layout` is what a file does not say about itself, such as its encoding and its
-decimal mark.
+`Sheet` is a user's table: `name in sheet` says whether it has a column, in any letter case, and
+`sheet.table` is its Arrow table. A `Layout` is what a file does not say about itself, such as its
+encoding and its decimal mark.
 
 `decisions` is a frame with a row for each input row. Its MAIN_COLUMNS are "prediction" (the class),
 "uncertainty" (a score) and "abstain" (whether the row goes to review).
@@ -50,21 +50,24 @@ def decide_file(
     # An `OutputFile` records what fairsure wrote. `check` refuses to replace anything else.
     output_file = OutputFile(out, force)
     output_file.check()
-    input_columns = predictor.source.wanted  # the columns that give the model's outputs
+    # These name the columns that the model reads, or that hold its outputs. `Sheet.read` reads all
+    # columns, and uses the names to find the header line.
+    input_columns = predictor.source.wanted
     sheet = Sheet.read(input_path, input_columns, layout)
     _check_names_are_free(sheet, input_path, predictor.source.is_audited)
     # The signals are the model's outputs and uncertainty on the rows.
     decisions = predictor.decide(predictor.signals(sheet))
-    predictor.warn_if_unreliable(decisions)
+    predictor.warn_if_unreliable(decisions)  # as when unexpectedly many rows go to review
     is_generated = predictor.manifest.generated_data  # The manifest describes the saved policy.
     if is_generated:
         decisions["note"] = "model trained on generated data"
     table = _append_decisions(sheet, decisions)
-    with output_file.writing() as temporary_path:
+    with output_file.writing() as temporary_path:  # It is renamed to `out` on success.
         if out.suffix == ".parquet":
             metadata = {"produced_by": "fairsure predict", "generated_data": is_generated}
             write_table(temporary_path, table, metadata)
             return decisions
+        # `write_csv` escapes the values that look like formulas, and returns their number.
         n_escaped = write_csv(temporary_path, _to_csv_frame(table), SEPARATOR_BY_SUFFIX[out.suffix])
     if n_escaped:
         warnings.warn(

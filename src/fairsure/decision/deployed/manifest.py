@@ -58,8 +58,9 @@ class Manifest:
 
         Each type of source is stored under a JSON key of its own, which tells the type.
         """
-        # `reporting_damage` turns a failure to read into an error that tells the user what to do.
-        # `upgrade_manifest` converts the JSON of an earlier format to the present one.
+        # `reporting_damage` turns a failure to read, here including a `TypeError`, into an error
+        # that tells the user what to do. `upgrade_manifest` converts the JSON of an earlier format
+        # to the present one.
         with reporting_damage(path, TypeError):
             saved = upgrade_manifest(read_json(path), path.parent)
             source = None
@@ -67,7 +68,8 @@ class Manifest:
                 if source_type.key in saved:
                     source = from_json(source_type, saved[source_type.key])
                     break
-            # This builds the dataclass from its saved fields, and takes `source` as it is.
+            # Like `from_json`, this builds a dataclass from its saved fields. It takes `source` as
+            # it is.
             return fields_from_json(cls, saved, source=source)
 
     def write(self, path: Path) -> None:
@@ -84,8 +86,9 @@ class Manifest:
     def write_with_parts(self, path: Path, parts: dict[str, State]) -> None:
         """Write the fitted parts beside `path`, and then the manifest.
 
-        The manifest gets a checksum of every file in its folder, which should therefore be new. An
-        audit's parts share one file, and a study's have one each.
+        The manifest gets a checksum of every file in its folder and subfolders, except hidden ones
+        (`files_in`), so the folder should be new. An audit's parts share one file, and a study's
+        have one each.
         """
         if path.name == POLICY and parts:
             state_by_file = {FITTED: _merge_parts(parts)}
@@ -100,7 +103,7 @@ class Manifest:
         """Read the fitted parts, by name, from the files beside the manifest at `path`.
 
         Every file that the manifest lists must be there and match its checksum, or that is an
-        error.
+        error. Those in other formats than safetensors, such as a tokenizer's, are only checked.
         """
         parts: dict[str, State] = {}
         for name, expected_checksum in self.checksums.items():

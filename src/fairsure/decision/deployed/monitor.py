@@ -1,19 +1,19 @@
 """This module runs `fairsure monitor`, which tests whether a deployed policy still keeps its goals.
 
-A *policy* is a classifier's decision rule together with checks that abstain on some rows, which
-then go to a person for *review*. A row is *missed* if it gets a wrong decision with no review. A
-*cell* is the rows of one class in one demographic group. A *unit* is a set of rows that are not
-independent, such as one patient's, and counts once. A `Predictor` applies a saved policy. A
-`Decision` is the record of the policy, its goals and what was certified, and `RowDecisions` has its
-result for each row.
+A *policy* is a classifier's decision rule together with checks that abstain on some rows, such as
+those whose uncertainty is above a threshold. Those go to a person for *review*. A row is *missed*
+if it gets a wrong decision with no review. A *cell* is the rows of one class in one demographic
+group. A *unit* is a set of rows that are not independent, such as one patient's, and counts once. A
+`Predictor` applies a saved policy. A `Decision` is the record of the policy, its goals and what was
+certified, and `RowDecisions` has its result for each row.
 
 A *goal* is a limit on a rate, and is *certified* if held-out *calibration rows* showed that the
 policy keeps it. The rate is a number of *events*, such as missed rows, out of a number of *trials*,
 such as a cell's rows. A *bound* is a goal's limit in one group or cell, and `bound.kind` is the
-goal's type. A `Tally` has the events and trials of a list of bounds, as arrays of policies ×
-bounds. Here there is one policy, so only their row 0 exists. A `MonitoredRate` is a bound to test,
-with the heading to print it under. A test's result, or `State`, is "broken" if the rate is
-significantly above its limit, "holds" if significantly below, and otherwise "too few rows".
+goal's type. A `Tally` has the events and trials of its `bounds`, as arrays of policies × bounds.
+Here there is one policy, so only their row 0 exists. A `MonitoredRate` is a bound to test, with the
+heading to print it under. A test's result, or `State`, is "broken" if the rate is significantly
+above its limit, "holds" if significantly below, and otherwise "too few rows".
 
 *Production rows* are those that the policy has met since it was deployed, and a `ProductionFile`
 names their file and its columns. `rows` is a frame of them, with their groups and the column
@@ -125,24 +125,27 @@ def monitor(predictor: Predictor, file: ProductionFile) -> MonitorReport:
     decision = predictor.decision
     if not decision.is_certified:
         raise FairsureError("The model has no certified goal, so there is nothing to monitor.")
-    # The signals are the model's outputs and uncertainty on the rows.
+    # The signals are the model's outputs and uncertainty on the rows. `decision_table` has the same
+    # decisions as `row_decisions`, as the frame that a user would get.
     production_rows, signals = file.read(predictor, is_partial=True)
     decision_table = predictor.decide(signals)
-    predictor.warn_if_unreliable(decision_table)
+    predictor.warn_if_unreliable(decision_table)  # as when unexpectedly many rows go to review
     row_decisions = decision.policy.apply(signals)
     rows = production_rows.frame
     is_labelled = rows["label"].notna().to_numpy()
 
-    notes = list(production_rows.notes)
+    notes = list(production_rows.notes)  # the warnings from reading the file
     if not is_labelled.any():
         column = production_rows.roles.label  # the name of the file's column of labels
         notes.insert(0, f"No row has a label in {column!r}, so only a review budget can be tested.")
     if unit_name := production_rows.counted_by:  # what a unit's rows share, such as "patient"
         notes.append(f"The counts are of units ({unit_name}), not rows.")
 
+    # `monitored_rates` lists the certified bounds, the same limits over all rows and in uncertified
+    # groups, and limits on the misses that no goal covers.
     rates = _drop_empty_optional_rates(monitored_rates(decision, rows), rows, row_decisions)
     tally = _count_events(rates, rows, row_decisions)
-    significance_level = decision.goals.level  # 1 − the confidence of the guarantee
+    significance_level = decision.goals.level  # 1 − the confidence that the user asked for
     if _are_labels_biased(is_labelled, row_decisions.abstains, decision):
         states = _test_with_biased_labels(rates, tally, rows[~is_labelled], significance_level)
         if not is_labelled.all():
@@ -165,9 +168,9 @@ def _drop_empty_optional_rates(
 ) -> list[MonitoredRate]:
     """Leave out the optional rates that have no trials yet.
 
-    A rate is *optional* if its group or cell was not among those that the policy was certified or
-    tested on. All the rates that are tested share the significance level, so each one makes the
-    others' tests weaker.
+    A rate is *optional* if its group or cell got no limit of its own when the policy was made, as
+    when it is new or was too small. All the rates that are tested share the significance level, so
+    each one makes the others' tests weaker.
     """
     trials_by_rate = _count_events(rates, rows, row_decisions).trials[0]
     return [
@@ -230,7 +233,8 @@ def _test_with_biased_labels(
     tested as usual.
     """
     states = _test_bounds(tally, significance_level)
-    # A bound with no class is about its whole group, and `sizes` counts each bound's rows.
+    # A bound with no class (`label`) is about its whole group, and `sizes` counts each bound's
+    # rows.
     whole_group_bounds = [replace(rate.bound, label=None) for rate in rates]
     n_unlabelled = BoundRows(whole_group_bounds, _fill_missing_labels(unlabelled_rows)).sizes
     best_case = replace(tally, trials=tally.trials + n_unlabelled)

@@ -59,8 +59,9 @@ class _Group(NamedTuple):
 def monitored_rates(decision: Decision, rows: pd.DataFrame) -> list[MonitoredRate]:
     """List all the rates to test on these rows from production, which came after deployment.
 
-    They are the certified bounds, the goals' bounds over all rows and in the groups that were not
-    certified, and the misses of the classes whose misses no goal limits.
+    They are the certified bounds, the goals' bounds over all rows (`overall_bounds`, which skips
+    limits on the difference between groups) and in the groups that were not certified, and the
+    misses of the classes whose misses no goal limits.
     """
     classes = list(rows["label"].cat.categories)
     groups = list(_list_groups(rows))
@@ -95,8 +96,9 @@ def _rates_outside_certificate(
 ) -> Iterator[MonitoredRate]:
     """Yield the goals' bounds in the groups and cells that are new, or were too small to certify.
 
-    `guaranteed_bounds` are tested already, and are skipped. Only the goals that limit errors within
-    a group are used, and not those that limit review or the difference between groups.
+    `guaranteed_bounds` are tested already, and are skipped. Only the goals that limit wrong
+    decisions (`limits_errors`) are used, and not those that limit review, nor the difference
+    between groups (`compares_groups`).
     """
     # A title is only for display and may have changed, so bounds are compared without it.
     untitled_guaranteed = {replace(bound, title="") for bound in guaranteed_bounds}
@@ -127,7 +129,7 @@ def _rates_without_miss_goal(
     for rate in rate_by_cell.values():
         if label := rate.bound.label:
             loosest_by_class[label] = max(rate.bound.limit, loosest_by_class.get(label, 0))
-    fallback_goal = MaxMiss(limits=loosest_by_class)
+    fallback_goal = MaxMiss(limits=loosest_by_class)  # It makes no bounds for any other class.
     for group in groups:
         for bound in fallback_goal.bounds(classes, group.attribute, group.name, group.title):
             if cell_of(bound) not in rate_by_cell:
@@ -161,14 +163,14 @@ def _count_test_misses(decision: Decision) -> dict[Bound, np.ndarray]:
     cell's group.
     """
     test = decision.test
-    if not test:
+    if not test:  # There were no test rows.
         return {}
     cells = [cell for cell in test.cells if not decision.goals.miss_limit(cell.label or "")]
     counts_by_bound = {}
     for cell in cells:
         counts = _size_and_misses(cell)
         cell_bound = Bound(
-            goal=MaxMiss.name,
+            goal=MaxMiss.name,  # "max_miss"
             limit=1,
             attribute=cell.attribute,
             group=cell.group,
@@ -188,6 +190,7 @@ def _count_test_misses(decision: Decision) -> dict[Bound, np.ndarray]:
 def _size_and_misses(cell: GroupOutcome) -> np.ndarray:
     """Return [size, misses] of one cell of the test rows, in units if it has any, or else in rows.
 
+    `cell.units` and `cell.rows` are counts, and the first is None if the rows are independent.
     `units_missed` is the sum, over the cell's units, of the missed fraction of each one's rows.
     """
     if cell.units:

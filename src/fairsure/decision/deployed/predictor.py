@@ -57,7 +57,9 @@ def find_manifest(folder: Path) -> Path:
     """Find the manifest of a study, a copy of its model, an audit, or the output of `certify`.
 
     It is `policy.json` (POLICY) or `model.json` (MODEL). To find none, or several, is an error. A
-    study with *skews*, which resample the rows to tie class to demographic group, saves none.
+    study of several data sets or models has a folder for each under `models/`. A study with
+    *skews*, which resample the rows so that each class comes mostly from one demographic group,
+    saves none. `short_list` joins the first few names for the message.
     """
     candidates = [
         folder / POLICY,
@@ -119,7 +121,7 @@ class Predictor:
         classes: The class names, in the order of the probabilities.
         manifest: The description of the policy, as it is saved.
         source: The object that turns rows into the model's outputs.
-        reads: The names of the model's outputs that the uncertainty score needs, such as "hidden".
+        reads: The names of the model's outputs that the uncertainty score needs, such as "logits".
     """
 
     def __init__(
@@ -135,7 +137,7 @@ class Predictor:
         self.decision = manifest.decision
         self._parts = parts
         self._path = path
-        if not manifest.source:
+        if not manifest.source:  # `reason` then says why no model could be chosen.
             raise FairsureError(
                 f"No model was chosen, so there is no policy: {self.decision.reason}."
             )
@@ -148,7 +150,7 @@ class Predictor:
         self._score = self._build_score()
         self.reads = self._score.reads() if self._score else set()
         if path:
-            self.source.open(path.parent, parts)  # This loads the model's saved files.
+            self.source.open(path.parent, parts)  # A model that fairsure trained is built here.
 
     @classmethod
     def load(cls, folder: str | Path, plugins: Iterable[str | Path] = ()) -> Self:
@@ -168,7 +170,8 @@ class Predictor:
         """Build the uncertainty score that the policy puts its threshold on, if it needs one built.
 
         It needs none if the user supplies the score as a column. Nor does a policy with `evidence`,
-        which puts a threshold on each class's weighted probability in place of a score.
+        which reviews a row if the probability of a class that was not predicted, multiplied by a
+        weight of the policy's, is too high.
         """
         policy = self.decision.policy
         if policy.evidence or policy.score in self.source.supplied_score_names:
@@ -180,8 +183,8 @@ class Predictor:
     def signals(self, rows: Any) -> Signals:
         """Compute all that the policy reads about these rows.
 
-        `rows` is usually a `Sheet`. It is an error if one of its columns says that the rows are the
-        outputs of another model or training seed.
+        `rows` is a `Sheet`, or the `X` of a scikit-learn model. It is an error if one of a sheet's
+        columns says that the rows are the outputs of another model or training seed.
         """
         model_name = self.decision.debiasing  # its debiasing method, or the user's name for it
         self.source.refuse_other_models(rows, model_name, self.decision.seed)
@@ -191,11 +194,14 @@ class Predictor:
         """Add to a model's outputs the signals that the policy's own fitted parts give.
 
         First, ties between logits are broken in the saved order of the classes (`precedence`). The
-        part SCORE then gives each row's uncertainty. GATE, the out-of-distribution detector, gives
-        its `novelty`, which is higher the less it is like the training rows. GROUPS estimates which
-        demographic group it is in. Each part may be absent.
+        uncertainty score is then computed, with any arrays that were fitted for it in the part
+        SCORE. The part GATE, the out-of-distribution detector, gives its `novelty`, which is higher
+        the less it is like the training rows. GROUPS estimates which demographic group it is in.
+        Each part may be absent.
         """
         outputs = signals.outputs
+        # `has_logits` is false if the model gives only its predicted class, or that one's
+        # probability.
         if self.manifest.precedence and self.source.has_logits:
             outputs = replace(outputs, logits=break_ties(outputs.logits, self.manifest.precedence))
         signals = replace(signals, outputs=outputs)
@@ -284,8 +290,9 @@ class Predictor:
         """Issue a warning for each reason not to rely on these decisions, which `decide` gave.
 
         For a certified policy, one such reason is drift: these rows go to review at another rate
-        than the rows that certified it. Any policy also gets the warnings that its record holds
-        (`reasons_for_distrust`), and one if its model was trained on generated (synthetic) data.
+        than the rows that certified it. Any policy also gets a warning for each fault that its
+        held-out rows showed, such as test rows that break a goal (`reasons_for_distrust`), and one
+        if its model was trained on generated (synthetic) data.
         """
         if self.decision.is_certified:
             messages = drift_warnings(self.decision, decisions)

@@ -15,7 +15,7 @@ A `Decision` is the record of a policy. Its `certificate` has the guarantee, and
 `certificate.counted_by` says what its units were: a column's name, COPIES if they were the
 duplicates of a row, or None for single rows. `GroupColumns` names the columns that define the
 attributes. `KnownNames` has the classes and groups that the policy knows, which new rows are
-checked against.
+checked against. `short_list` joins the first few names of a list for a message.
 """
 
 from dataclasses import dataclass, field, replace
@@ -56,16 +56,18 @@ class ProductionFile:
         """Return the checked rows, and the model's outputs and uncertainty on them (`Signals`).
 
         With `is_partial` the file is whatever has come in so far, so it may lack labels and groups,
-        and have very few units. Otherwise it needs labels, groups and at least `units.FEWEST`
-        units, and a column that looks like a person's id is an error unless the user has said what
-        the unit is (`refuse_unnamed_unit`). Where no column gives the units, the duplicates of a
-        row, which `copies` finds, form one.
+        and have very few units. Otherwise it needs labels, groups and at least 10 units
+        (`units.FEWEST`), and a column that looks like a person's id is an error unless the user has
+        said what the unit is (`refuse_unnamed_unit`). Where no column gives the units, the
+        duplicates of a row form one.
         """
         # The source turns rows into the model's outputs, and `wanted` names its input columns.
+        # `Sheet.read` reads all columns, and uses those names to find the header line.
         input_columns = predictor.source.wanted
         sheet = Sheet.read(self.path, input_columns, self.layout)
         unit_column = self._choose_unit_column(predictor.decision, sheet)
-        roles = predictor.manifest.roles  # which columns hold the label, the groups and so on
+        # The policy's saved description says which columns hold the label, the groups and so on.
+        roles = predictor.manifest.roles
         if self.label:
             sheet.column(self.label)  # This raises an error if there is no such column.
             roles = replace(roles, label=self.label)
@@ -76,13 +78,18 @@ class ProductionFile:
         }
         known_names = KnownNames(predictor.classes, groups_by_attribute, is_partial)
         renamed_sheet = self._rename_group_columns(sheet, roles.groups, known_names)
-        rows = Rows.read({"all": renamed_sheet}, roles, known_names)  # One file has all the rows.
+        # The key "all" says that this is not the file of a single split. If a column marks rows as
+        # training, validation or out-of-distribution rows, `Rows.read` leaves those out.
+        rows = Rows.read({"all": renamed_sheet}, roles, known_names)
         if not is_partial:
-            rows.refuse_unnamed_unit(self.groups)
-        # Rows that trained or chose the model were left out. "id" is a row's position in the file.
+            rows.refuse_unnamed_unit(self.groups)  # The group columns are never taken for ids.
+        # "id" has the position in the file of each row that was kept.
         kept_sheet = sheet.take(rows.frame["id"].to_numpy())
         signals = predictor.signals(kept_sheet)
         min_units = 0 if is_partial else units.FEWEST
+        # `with_units` adds the column "unit". If no unit is set, it calls this function, which
+        # gives equal integers to rows with the same inputs or outputs, or None if hardly any
+        # repeat.
         rows_with_units = rows.with_units(
             lambda _: predictor.source.copies(kept_sheet, signals.outputs, rows.frame),
             fewest=min_units,
@@ -92,7 +99,8 @@ class ProductionFile:
     def _choose_unit_column(self, decision: Decision, sheet: Sheet) -> str | None:
         """Return the column of units: `self.unit` if it is set, or else that of the guarantee.
 
-        It is None if the guarantee counted single rows, or took the copies of a row as a unit.
+        `self.unit` may be "none", which is returned as it is. The result is None if the guarantee
+        counted single rows, or took the copies of a row as a unit.
         """
         if self.unit:
             return self.unit
@@ -113,7 +121,8 @@ class ProductionFile:
 
         If the policy has one column whose groups are crossed, the user may name the separate
         columns instead, and they are crossed here. `known_names` has the policy's groups by
-        attribute, and as `words` the single values that their names are made of.
+        attribute, and as `words` the values, such as "female", that CROSS (" × ") joins into their
+        names.
         """
         file_columns = self.groups
         policy_columns = policy_groups.columns
@@ -125,6 +134,8 @@ class ProductionFile:
         if are_several_for_one and any(
             CROSS in group for group in known_names.groups[policy_columns[0]]
         ):
+            # This reads each row's crossed group. A `known` value, even "NA", is not read as
+            # missing.
             crossing = GroupColumns(crossed=file_columns)
             (crossed_groups,) = crossing.read(sheet, known=known_names.words).values()
             crossed_column = CROSS.join(file_columns)

@@ -1,9 +1,10 @@
 """This module compares how many new rows went to review with how many were expected to.
 
 A *policy* is a classifier's decision rule together with checks that *abstain* on some rows, which
-then go to a person for *review*. Its guarantee was established on held-out *calibration rows*. A
-`Decision` is the record of a policy, and its `certificate` has the figures from those rows: their
-number (`calibration_rows`), and the fraction that went to `review`, which is None if nothing was
+then go to a person for *review*. It is *certified* if held-out *calibration rows* showed that it
+keeps the user's limits on errors or review, which are then its *guarantee*. A `Decision` is the
+record of a policy, and its `certificate` has the figures from those rows: their number
+(`calibration_rows`), and the fraction that went to `review`, which is None if nothing was
 certified. `decided` is the policy's result on new rows, with the columns "abstain" (true or false)
 and "reason" (which check abstained, or "").
 """
@@ -84,7 +85,7 @@ def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
     """
     new = _count_new_reviews(decided)
     calibration = count_calibration_reviews(decision)
-    n_units = decision.certificate.calibration_units
+    n_units = decision.certificate.calibration_units  # None if the rows are independent
     units_per_row = n_units / calibration.rows if n_units else 1
     if not review_rates_differ(new.scaled(units_per_row), calibration.scaled(units_per_row)):
         return []
