@@ -1,7 +1,8 @@
 """This module converts dataclass instances, called *records*, to JSON values and back.
 
-The pipeline's jobs use it in place of pydantic, which they must be able to run without. A class
-whose JSON form is not simply its fields defines the methods `as_json` and `from_json`.
+The jobs of the Snakemake workflow use it in place of pydantic, which they must be able to run
+without. A class whose JSON form is not simply its fields defines the methods `as_json` and
+`from_json`.
 
 Users' pickled estimators refer to `from_json` by this module's name, so it cannot move.
 """

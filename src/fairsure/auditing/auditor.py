@@ -8,15 +8,18 @@ score. A *unit* is a set of rows that are not independent, such as one patient's
 
 Each model is measured in each *evaluation split*: "imbalanced" is the held-out rows as given, and
 "balanced" is a subsample with equally large groups in each class. The split "ood" holds
-out-of-distribution rows. `Tags` say which model a result or a warning (a `Note`) is about, with the
-model's name in the field `debiasing` and the data set's name in `setup`.
+out-of-distribution rows. `Tags` say which model a result or a warning (a `Note`) is about, and
+`tags.note(kind, text)` makes such a warning. The data set's name is in their field `setup`. In
+tags, candidates and decisions, the field `debiasing` has the model's name.
 
 A `Predictions` holds one model's `rows` (a data frame) and `outputs` (arrays), for one random seed.
 Its `source` says where the outputs were read from, and its `user_scores` are score columns that
-came with the user's file. A *fitted* score must be fitted on some rows first. A model *can score
-new rows* if it has a score that is not fitted. A `CandidateModel` is a model in the form that the
-search for a policy takes. `AuditSettings` are the user's options. A *group* is a demographic group,
-such as women.
+came with the user's file. It `has_logits` unless it gives only a predicted class, with or without
+that class's probability, and it `has_confidence` if that probability is known. `have_same_rows`
+says whether models list the same examples in the same order. A *fitted* score must be fitted on
+some rows first. A model *can score new rows* if it has a score that is not fitted. A
+`CandidateModel` is a model in the form that the search for a policy takes. `AuditSettings` are the
+user's options. A *group* is a demographic group, such as women.
 """
 
 from collections import Counter, defaultdict
@@ -67,7 +70,8 @@ from fairsure.uncertainty.base import State
 def no_policy_reason() -> str:
     """Say why a model gets no policy when there are no validation rows to choose one on.
 
-    With a goal, such rows would be held out. `example_goal()` gives an option that sets one.
+    With a goal, such rows would be held out. `example_goal()` gives an option that sets one,
+    written for the command line or for Python, whichever the user is calling from.
     """
     return f"it needs a goal such as {example_goal()}, or validation rows"
 
@@ -111,20 +115,24 @@ class Auditor:
         self.column_descriptions = column_descriptions
         self.tags = Tags(setup=settings.setup)
         self.eval_splits = list(EVAL_SPLITS) if settings.groups.columns else ["imbalanced"]
-        for model in models:  # Each call refuses a goal for a class that the model does not have.
+        # `for_classes` spells the classes in the goals as the model does, and refuses a goal for a
+        # class that the model does not have.
+        for model in models:
             self.goals = settings.goals.for_classes(model.source.classes)
+        # To abstain is to send a row to human review, which takes a score.
         can_abstain = any(map(can_score_new_rows, models))
 
         self.notes: list[Note] = []
-        models, pairing_warnings = pair_rows(models)
+        models, pairing_warnings = pair_rows(models)  # It puts their rows in a common order.
         self.add_warnings("data", warnings + pairing_warnings)
         models = prepare_for_measuring(models, settings.min_group)
         self.goal_splits = None
-        if self.goals and can_abstain:
+        if self.goals and can_abstain:  # `goals` is true if the user set a goal or an error's cost.
             self.goal_splits = split_for_goals(models, settings.min_group)
         self.unit_name = _shared_unit_name(models)
         if self.unit_name == COPIES:  # The units are sets of duplicate rows that were detected.
-            # That column has each row's unit as a code, which is -1 for a row with none.
+            # The column `UNIT` has each row's unit as a code, which is -1 for a row with none.
+            # `copies_note` writes a warning that says how many rows are duplicates.
             units = models[0].rows[UNIT]
             self.add_warnings("data", [copies_note(units[units >= 0].to_numpy())])
         if self.goal_splits and self.goal_splits.warning:
@@ -143,6 +151,7 @@ class Auditor:
         self.candidates: list[CandidateModel] = []
         self.fitted: dict[str, State] = {}
         reason = no_policy_reason() if can_abstain else NO_SCORE
+        # Until `results()` chooses a policy, the decision says that there is none, and why.
         no_policy = Decision(state="none", goals=self.goals, reason=reason)
         self.manifest = Manifest(decision=no_policy, generated_data=settings.stand_in)
 
@@ -182,11 +191,12 @@ class Auditor:
 
         The report chooses its tables and figures by this `SetupScope`. Its `methods` are the
         models' names, `recommend` says whether a policy will be chosen, and `extra_metrics` adds
-        further fairness gaps and areas under curves. `coverages` are fractions of rows not sent to
-        review, at which metrics are reported too. The `headline` score is shown where there is room
-        for one: hybrid uncertainty quantification ("huq") if every model allows that, and otherwise
-        softmax response ("sr"). An ensemble is measured on out-of-distribution rows only if its
-        seeds share them.
+        the gaps between groups in equalised odds and demographic parity, and more summaries of the
+        risk-coverage curve. `coverages` are fractions of rows not sent to review, at which metrics
+        are reported too. The `headline` score is shown where there is room for one: hybrid
+        uncertainty quantification ("huq") if every model allows that, and otherwise softmax
+        response ("sr"). An ensemble is measured on out-of-distribution rows only if its seeds share
+        them.
         """
         models_with_ood = [model for model in self.models if model.has_split("ood")]
         all_allow_huq = all("huq" in available_scores(model) for model in self.models)
@@ -197,16 +207,19 @@ class Auditor:
             methods=list(self.seeds_by_name),
             scores=_score_names(self.models, bool(self.ensembles)),
             ood_scores=_score_names(models_with_ood, any(map(share_ood_rows, self.ensembles))),
+            # This is the largest number of seeds that any model has.
             seeds=max(Counter(model.name for model in self.models).values()),
             extra_metrics=True,
-            bootstrap=bool(self.settings.bootstrap),
+            bootstrap=bool(self.settings.bootstrap),  # Whether there are confidence intervals.
             coverages=list(dict.fromkeys(self.settings.coverages)),
             recommend=any(map(can_score_new_rows, self._models_for_policy())),
-            label=self.settings.label,
-            reading=self.column_descriptions,
+            label=self.settings.label,  # The name of the column with the true class.
+            reading=self.column_descriptions,  # They say which column was read as what.
             has_groups=bool(self.settings.groups.columns),
+            # These two say whether ROC-AUC and the calibration of probabilities are measured.
             auc=any(model.has_logits for model in self.models),
             calibration=any(model.has_confidence for model in self.models),
+            # Of two classes, this is the one that the report calls positive. With more, it is None.
             positive=positive_class(self.models[0], self.settings, self.goals),
             headline="huq" if all_allow_huq else "sr",
         )
@@ -218,7 +231,8 @@ class Auditor:
         run of the same audit, and is kept if the rows still certify it.
 
         `Results` holds the tables by name, with the warnings. `summarised()` adds rows for means
-        over seeds and for differences from the baselines. `workers` is the number of processes.
+        over seeds and for differences from any model named "standard", and from the score "sr"
+        (softmax response). `workers` is the number of processes.
         """
         self._count_rows()
         for measurements in self._measure_all(workers):
@@ -230,6 +244,7 @@ class Auditor:
             for model in self._models_for_policy()
         ]
         self._choose_policy(earlier_decision)
+        # The empty dict is for records of a training pipeline's jobs, and an audit has none.
         return Results.of(self._frames_by_table, {}, self.notes).summarised()
 
     def _count_rows(self) -> None:
@@ -241,15 +256,19 @@ class Auditor:
         share_test_rows = have_same_rows(self.models, "test")
         first = self.models[0]
         for model in [first] if share_test_rows else self.models:
+            # This table has the number of rows in each cell, for each split and evaluation split.
             cells = group_sizes.count_cells(model.rows)
             cells = cells[cells["eval_split"].isin(self.eval_splits)]
-            if self.settings.groups.columns:  # Some class needs test rows in 2 or more groups.
+            if self.settings.groups.columns:
                 model_phrase = "" if share_test_rows else f" of {model.name!r}"
+                # This raises an error unless some class has test rows in two or more groups.
                 group_sizes.require_comparable(cells, ("test",), model_phrase)
             if model is first:
                 self._frames_by_table["cells"].append(cells.assign(setup=self.settings.setup))
             tags = self.tags if share_test_rows else replace(self.tags, debiasing=model.name)
             held_out_cells = cells[cells["split"] != "train"]
+            # These warn of rows of unknown group, of groups under `min_group` rows, and of small or
+            # empty cells.
             self.notes += group_sizes.cell_warnings(held_out_cells, tags, self.settings.min_group)
         if not share_test_rows:
             warning = (
@@ -302,7 +321,8 @@ class Auditor:
 
         An earlier run's decision is kept if it still holds, and otherwise `recommend` searches for
         a new one. `goals.promises` lists the goals that the user set. `chosen_among` finds the
-        candidate that a decision names, whose `fitted.states` are the arrays that its policy needs.
+        candidate that a decision names, and `fitted.states` gives the arrays of any helper models
+        that were fitted for its policy, such as an out-of-distribution check.
         """
         eligible_names = {
             candidate.debiasing
@@ -348,7 +368,8 @@ class Auditor:
         """Return an earlier decision with fresh results, or None if it no longer holds.
 
         It holds if its model is still among the candidates, its policy can be applied to that model
-        unchanged, and any certified goals pass their tests again.
+        unchanged (`can_apply`), and any certified goals pass their statistical tests again
+        (`recertify`, which otherwise gives None).
         """
         candidate = chosen_among(self.candidates, earlier_decision)
         if candidate and can_apply(earlier_decision.policy, candidate):
@@ -368,7 +389,8 @@ class Auditor:
         in_any_file = set.union(*user_score_names)
         registered = single_model_scores()
         unusable = {name for name, score in registered.items() if score.fits_on} - in_every_file
-        # The search may shift the logits, and can recompute only these scores after that.
+        # The search may add an offset to each class's logit. It can then recompute only the scores
+        # that need nothing but the logits, which it is given as `of_logits`.
         scores_of_logits = [
             name
             for name, score in registered.items()
@@ -382,7 +404,8 @@ class Auditor:
             of_logits=scores_of_logits,
             calibration_rows=int((split_of_row == "calibration").sum()),
             counted_by=self.unit_name,
-            # This is true if validation and calibration rows are two parts of one random sample.
+            # This is true if validation and calibration rows are two parts of one random sample, so
+            # that both may certify a policy that was the only one to choose from.
             can_pool_validation_rows=can_pool,
         )
 
@@ -423,6 +446,7 @@ def _tie_break_order(model: Predictions) -> list[int]:
     source = model.source
     classes_as_listed = source.by_class if isinstance(source, OutputColumns) else source.by_output
     codes_as_listed = [source.classes.index(name) for name in classes_as_listed]
+    # `tie_order` sorts the codes by mean probability, and keeps their order where that is equal.
     return tie_order(model.outputs.logits[is_used], codes_as_listed)
 
 

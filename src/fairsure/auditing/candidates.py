@@ -45,7 +45,7 @@ def choose_incumbent(models: list[Predictions], user_choice: str | None) -> str:
     if user_choice is not None and user_choice not in names:
         problem = unknown_name_message("model", user_choice, names)
         raise FairsureError(f"{setting('incumbent')}: {problem}")
-    return user_choice or find_standard(names, names[0])
+    return user_choice or find_standard(names, names[0])  # The second argument is the fallback.
 
 
 def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str) -> CandidateModel:
@@ -57,14 +57,16 @@ def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str)
 
     `run` gives the model's rows and outputs for a split, and `settings.setup` is the data set's
     name. A score needs fitting if it has splits that it `fits_on`. `LABELLED` names the validation,
-    calibration and test splits. In a `CandidateModel`, `debiasing` is the model's name, and
-    `is_plain` marks the incumbent. `Signals` wraps outputs in the form that a policy reads.
-    `can_infer` says whether there are groups to tell apart, and not too many.
+    calibration and test splits, and `analysis.score` adds the predicted class and the scores to
+    their rows. In a `CandidateModel`, `debiasing` is the model's name, and `is_plain` marks the
+    incumbent. `Signals` wraps outputs in the form that a policy reads. `can_infer` says whether
+    there are groups to tell apart, and not too many.
     """
     run = as_model_run(model, settings.setup, "imbalanced")  # That is all rows, with no balancing.
     scores = {name: score for name, score in available_scores(model).items() if not score.fits_on}
     scored_rows_by_split = analysis.score(run, scores, analysis.LABELLED).splits
-    # A Hugging Face model marks the texts that were too long for it, and those go to review.
+    # In `outputs.unreadable`, a Hugging Face model marks the texts that were too long for it. Those
+    # go to review, and `TextInput.unreadable` is the reason that is given: "too long".
     too_long_reason = TextInput.unreadable if model.outputs.unreadable.size else None
     candidate = CandidateModel(
         debiasing=model.name,
@@ -72,17 +74,22 @@ def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str)
         rows=scored_rows_by_split.__getitem__,
         outputs=cache(run.outputs),
         unreadable=too_long_reason,
+        # This is false if the model gives only a predicted class, with or without its probability.
         has_probabilities=model.has_logits,
         is_plain=model.name == incumbent,
-        scale=model.source.scale,  # The policy's thresholds are reported on the user's own scale.
+        # With two classes, this says how to convert log-odds to the number in the user's file, so
+        # that the policy's thresholds can be reported in terms of that number.
+        scale=model.source.scale,
     )
-    fitting_rows = run.rows("train")
+    fitting_rows = run.rows("train")  # With no training rows, these are the validation rows.
     fits_on_validation = not model.has_split("train")
     min_rows = MIN_ROWS_FOR_FITTED_PARTS * (2 if fits_on_validation else 1)
     if not model.outputs.hidden.size or len(fitting_rows) < min_rows:
         return candidate
     parts = FittedParts(fitting_rows, lambda split: Signals(run.outputs(split)), fits_on_validation)
     infers_groups = settings.infer_groups and model.has_logits and can_infer(fitting_rows)
+    # The copy gets the gate, and the classifier of groups if `infers_groups`. Each is fitted only
+    # when a policy first needs it.
     return candidate.with_parts(parts, infers_groups)
 
 
@@ -101,15 +108,18 @@ def build_manifest(
     source = model.source
     policy = decision.policy
     if isinstance(source, OutputColumns):
+        # `source.scores` maps the name of each of the user's uncertainty scores to its column, and
+        # `policy.score` is the name of the score that the policy uses.
         user_score = {
             name: column for name, column in source.scores.items() if name == policy.score
         }
         reads_hidden = policy.gate is not None or policy.infers_groups
         # A policy with `evidence` puts its thresholds on weighted class probabilities, and has no
-        # uncertainty score. Otherwise the score is the user's column, or a registered `Score`,
-        # whose `reads()` names the outputs that it needs.
-        has_registered_score = not (user_score or policy.evidence)
-        if has_registered_score:
+        # uncertainty score. Otherwise the score is the user's column, or a `Score` that fairsure
+        # computes, whose `reads()` names the outputs that it needs. `source.hidden` lists the
+        # columns with the hidden states.
+        has_computed_score = not (user_score or policy.evidence)
+        if has_computed_score:
             reads_hidden |= "hidden" in Score.named(policy.score)().reads()
         source = replace(source, scores=user_score, hidden=source.hidden if reads_hidden else [])
     return Manifest(

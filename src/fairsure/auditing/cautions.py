@@ -8,7 +8,8 @@ An *audit* analyses an existing classifier by its predictions. A `Predictions` h
 `OutputColumns` of the user's table, where `by_class` maps each class to its column, and
 `prediction` names any column of predicted classes. `outputs.decisions` has those as class codes. A
 model `has_explicit_predictions` if such a column or a threshold decides, and not the largest logit.
-`full_list` joins names for a message.
+`full_list` joins names for a message. `source.classes` lists the classes in the order of their
+codes.
 """
 
 from collections import defaultdict
@@ -35,6 +36,9 @@ def prediction_warnings(model: Predictions, tie_break_order: list[int]) -> Itera
 
     That is so if the top classes are tied, or if the file has a column of predictions beside its
     columns for the classes. `tie_break_order` has the class codes in the order that they win a tie.
+    `is_tied` marks the rows in which several classes share the highest logit. In the messages, an
+    *ensemble* averages the probabilities of a model's seeds, and a *policy* is the decision rule
+    that the audit chooses for deployment.
     """
     source = model.source
     logits = model.outputs.logits
@@ -60,9 +64,11 @@ def prediction_warnings(model: Predictions, tie_break_order: list[int]) -> Itera
 def left_out_warnings(models: list[Predictions]) -> Iterator[str]:
     """Yield warnings that list what cannot be computed for some model, one for each reason.
 
-    They cover the calibration error, and the uncertainty scores that need no ensemble. A score's
-    `title` is its display name. `why_unavailable` gives the reason for a score, or None, and the
-    two constants are the texts of further reasons.
+    They cover the calibration error, and the uncertainty scores that need no ensemble.
+    `single_model_scores` gives those scores by name, and each one's `title` is its display name.
+    `why_unavailable` says why a model cannot have such a score, or gives None if it can.
+    `SCORE_IS_NO_PROBABILITY` and `NEEDS_CONFIDENCE` are the texts of the reasons for having no
+    calibration error.
     """
     titles_by_reason = defaultdict(list)
     for model in models:
@@ -80,10 +86,10 @@ def left_out_warnings(models: list[Predictions]) -> Iterator[str]:
 def unlabelled_class_warnings(model: Predictions, scored: ScoredRun) -> list[Note]:
     """Return a warning if the model predicts, for test rows, a class that is never a row's label.
 
-    That happens when a column such as "logit_margin" is mistaken for the logit of a class. `scored`
-    has the model's rows with their predicted classes. A `Note` is a warning with `tags` that say
-    which model it is about. It is filed under "few_rows", with the others about results that rest
-    on few rows or none.
+    That happens when a column such as "logit_margin" is mistaken for the logit of a class.
+    `scored.splits` has a data frame of the model's rows, with their predicted classes, for each
+    split. `scored.tags.note(category, text)` makes a `Note`, which is a warning that records which
+    model it is about. The category "few_rows" is for results that rest on few rows or none.
     """
     predictions = scored.splits["test"]["prediction"]
     never_labels = predictions[~predictions.isin(model.rows["label"].dropna().unique())]

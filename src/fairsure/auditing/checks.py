@@ -8,7 +8,8 @@ A `Sheet` is the user's table, and `sheet.numbers` reads one of its columns as f
 the type `OutputColumns` says where in it a model's outputs are: `by_class` maps each class to its
 column, and `kind` says what those hold, such as "logits" or "probabilities". If only one of two
 classes has a column, `positive` is that class, and otherwise it is None. Arrays of `logits` are
-rows × classes, and hold log-probabilities if the file gave probabilities.
+rows × classes, in the order of `source.classes`, and hold log-probabilities if the file gave
+probabilities. If it gave one class's logit alone, the other's is 0.
 
 An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
 `rows` (a data frame) and `outputs` (arrays), for one random seed. `source.confidence` names any
@@ -68,7 +69,9 @@ def of_models(
     """Yield a message for each sign that rows are assigned to the wrong models, or read backwards.
 
     `positions` has, for each model, the positions of its rows in the table. There is no doubt about
-    the assignment if the user has named the column of model names, or a Hugging Face model to run.
+    the assignment if the user has named the column of model names, or a Hugging Face model to run
+    (`settings.model`). `check_model_column` looks for several models' rows that were read as one
+    model's, and for supposed models that have different test rows.
 
     *Backwards* means with the classes swapped, which shows as an accuracy far below chance. The
     option `worse_than_chance` accepts such a model.
@@ -98,7 +101,8 @@ def reversed_probability_message(model: Predictions) -> str | None:
     of_positives = log_odds[label_codes == positive_code]
     if not (len(of_negatives) and len(of_positives)):
         return None
-    # Both the AUC and its standard error are in percent.
+    # `roc_auc` gives the percent of pairs in which the value from its second argument is the
+    # higher, so the standard error is in percent too.
     standard_error = 100 * np.sqrt((1 / len(of_positives) + 1 / len(of_negatives)) / 12)
     if roc_auc(of_negatives, of_positives) >= min(45, 50 - 2 * standard_error):
         return None
@@ -151,8 +155,8 @@ def _check_probability_is_not_confidence(
 ) -> Iterator[str]:
     """Yield a message if a single probability column varies but is never under 0.5.
 
-    Unless its name ends in a class, as "prob_yes" does, it is then more likely the confidence in
-    the predicted class.
+    Unless its name ends in a class, as "prob_yes" does (`find_class_suffix` finds that), it is then
+    more likely the confidence in the predicted class.
     """
     if source.kind != "probabilities" or not source.positive or len(logits) < MIN_ROWS_FOR_PATTERN:
         return
@@ -178,6 +182,7 @@ def _check_other_column_is_complement(source: OutputColumns, sheet: Sheet) -> It
     if source.kind != "probabilities" or not source.positive:
         return
     column = source.by_class[source.positive]
+    # This finds any column whose name differs only by ending in the other class.
     other = find_other_class_column(sheet, column, source.classes)
     if not other:
         return
@@ -205,6 +210,7 @@ def _check_for_unread_predictions(
     # `source.wanted` lists the columns that the model's outputs are read from.
     used_columns = {settings.label, *settings.groups.columns, *source.wanted}
     if source.positive and (column := source.by_class[source.positive]):
+        # A column such as "pred_0" beside "pred_1" is an output too, although it is not read.
         other = find_other_class_column(sheet, column, source.classes)
         if other:
             used_columns.add(other.column)
@@ -212,7 +218,7 @@ def _check_for_unread_predictions(
     for column in filter(PREDICTION_COLUMN_NAME.search, sheet.columns):
         if normalise_name(column) in used_names:
             continue
-        if sheet.column(column).type.num_fields:  # It holds lists or records.
+        if sheet.column(column).type.num_fields:  # Its Arrow type is a list or a struct.
             continue
         class_codes = _read_class_codes(sheet, column, source.classes)
         names_a_class = class_codes >= 0
@@ -229,9 +235,10 @@ def _check_for_unread_predictions(
 def _read_class_codes(sheet: Sheet, column: str, classes: list[str]) -> np.ndarray:
     """Return, for each row, the index of the class that the column names, or -1 if it names none.
 
-    Values are matched to the classes by spelling, such as "3.0" to "3", or else by meaning, such as
-    1 to "yes". `sheet.categories` reads a column as a pandas categorical, with "" for an empty
-    value.
+    Values are matched to the classes by spelling, such as "3.0" to "3" (`match_spelling`), or else
+    by meaning, such as 1 to "yes" (`match_yes_no`, whose mapping is empty if that fails).
+    `sheet.categories` reads a column as a pandas categorical, with "" for an empty value. Where a
+    value has several spellings, it prefers the one in `classes`.
     """
     values = sheet.categories(column, classes)
     names = match_spelling(values.categories, classes)
@@ -253,6 +260,7 @@ def _check_not_far_below_chance(model: Predictions) -> Iterator[str]:
     """
     label_codes = model.rows["label"].cat.codes.to_numpy()
     has_label = label_codes >= 0
+    # `outputs.predictions` has each row's predicted class, as a code like the label's.
     is_correct = (model.outputs.predictions == label_codes)[has_label]
     label_codes = label_codes[has_label]
     class_sizes = np.bincount(label_codes)

@@ -116,6 +116,7 @@ def find_positive_class(column: str, labels: list[str], user_positive: str | Non
     if user_positive is not None:
         label = spell_as_labels([user_positive], labels)[0]
         if label not in labels:
+            # This text says that the class is unknown, and lists the valid ones.
             problem = unknown_name_message("class", user_positive, labels)
             raise FairsureError(f"{setting('positive')}: {problem}")
         return label
@@ -143,7 +144,8 @@ def match_answer_words(
 
     `user_classes` has either items of the form LABEL=WORD, or a bare word for each label. Bare
     words, which have no "LABEL=", are matched to the labels by spelling or as a yes/no pair.
-    Failing that they are taken in the order of the labels, with a warning.
+    Failing that they are taken in the order of the labels, with a warning. If `user_classes` is
+    empty, each label is its own word.
     """
     if all("=" in item for item in user_classes):
         return _parse_answer_words(labels, user_classes), []

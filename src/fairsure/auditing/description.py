@@ -6,7 +6,8 @@ The summary and the report begin with that text, so that the user can spot a mis
 An *audit* analyses an existing classifier by its predictions. A `Predictions` holds a model's
 `outputs` and their `source`, which is either `OutputColumns` of the table or a `HuggingFaceModel`
 that fairsure ran. `AuditSettings` are the user's options. A *group* is a demographic group, such as
-women.
+women, and `settings.groups.columns` lists the columns that the groups are read from. `short_list`
+joins the first few items of a list.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,8 @@ def describe_columns(all_rows: Predictions, sheet: Sheet, settings: AuditSetting
     `all_rows` has the outputs for the whole table. A numeric label may be *cut* into two classes at
     a value, and a numeric group column into ranges, called *bands*. The *unit* column links rows
     that are not independent, as a patient's id does. `names_a_column` is false if that option is
-    unset, empty or "none". `source.model_column` says which model each row is from.
+    unset, empty or "none". `source.model_column` names the column that says which model each row is
+    from. The columns "split", "id" and "seed" are read by those fixed names, if the table has them.
     """
     source = all_rows.source
     groups = settings.groups

@@ -1,9 +1,9 @@
 """This module finds an audited model's outputs: in a table's columns, or in a Hugging Face model.
 
 A `Sheet` is the user's table, and `name in sheet` says whether it has that column. `sheet.source`
-is its name for messages. `labels` is always the sorted list of its distinct labels. The
-`AuditSettings` are the user's options, in which `NO_COLUMN` in place of a column's name means that
-no such column is to be read.
+is its name for messages. `sheet.column(name)` gives a column as an Arrow array. `labels` is always
+the sorted list of the table's distinct labels. The `AuditSettings` are the user's options, in which
+`NO_COLUMN` in place of a column's name means that no such column is to be read.
 
 The result for columns is an `OutputColumns`. Its `by_class` maps each class to its column. If only
 one of two classes has a column, `positive` is that class, and otherwise it is None. Its `kind` says
@@ -15,8 +15,9 @@ of its last hidden layer. `setting(name, value)` writes an option for a message,
 type it. `short_list(names, n)` joins at most n names for a message. `normalise_name` ignores case
 and surrounding spaces. `spell_as_labels(names, labels)` respells names as the labels that they
 match, such as "1.0" as "1". `find_class_suffix` splits a name such as "prob_yes" into a `prefix`
-and the `label` at its end, or gives None. `find_positive_class` says which of two classes a single
-column is for.
+and the `label` at its end, or gives None. `find_positive_class(column, labels, settings.positive)`
+says which of two classes a single column is for: the one that the user named with that option, or
+else the one that the column's name or the labels imply.
 """
 
 import re
@@ -49,8 +50,9 @@ from fairsure.sources.vectors import holds_vectors, parts_of
 from fairsure.store.files import checksum
 
 CLASS_PLACEHOLDER = "{class}"  # It stands for each class in a pattern of column names.
-# A user's uncertainty score cannot have these names. The result tables use them for an ensemble of
-# seeds, and for a rule that sends rows to human review by their weighted class probabilities.
+# A user's uncertainty score cannot have these names. The result tables use "ensemble" for an
+# ensemble of seeds, and "evidence" (`EVIDENCE`) for a rule that sends rows to human review by their
+# weighted class probabilities.
 RESERVED_SCORE_NAMES = ("ensemble", EVIDENCE)
 
 
@@ -67,8 +69,9 @@ def find_output_columns(
     """Return the columns with the model's outputs, and any warnings about how they were read.
 
     They are those that the settings name, or else those with the usual names, such as "prob_yes".
-    `settings.probability` names one column, which may hold a vector in each row, or is a pattern
-    such as "p_{class}". The option `renormalise` divides each row's probabilities by their sum.
+    `settings.probability` names one column, which may hold all of a row's probabilities as a list
+    or mapping (`holds_vectors`), or is a pattern such as "p_{class}". The option `renormalise`
+    divides each row's probabilities by their sum.
     """
     prediction_column = _choose_column(sheet, settings.prediction, "prediction", settings)
     column = settings.probability
@@ -96,7 +99,7 @@ def find_output_columns(
         hidden=_find_hidden_state_columns(sheet),
         scores=_find_uncertainty_columns(sheet),
         renormalise=settings.renormalise,
-        model_column="" if model_column == NO_COLUMN else model_column,
+        model_column="" if model_column == NO_COLUMN else model_column,  # "" stands for none.
     )
     return source, warnings
 
@@ -110,8 +113,8 @@ def find_hugging_face_model(
     The result's `by_output` is the class of each of its outputs. A warning comes with it if that
     match had to be inferred. `text` names the column that the model reads. A language model's
     `frame` is its full prompt, and its `answers` are the word that it is to answer with for each
-    label. `fetch_model` returns the local folder of a model from the Hub, and `settings.classes` is
-    the user's own match of outputs or words to labels.
+    label. `fetch_model` downloads a model from the Hub, at its default revision if given None, and
+    returns its folder. `settings.classes` is the user's own match of outputs or words to labels.
     """
     from fairsure.models.classifier import class_names
     from fairsure.models.prompted import build_frame
@@ -119,6 +122,7 @@ def find_hugging_face_model(
     assert settings.model
     folder = Path(settings.model).expanduser()
     if folder.is_dir():
+        # A local model has no commit, so a hash of its files serves as its version.
         name, version = str(folder.resolve()), checksum(folder)
     else:
         folder = fetch_model(settings.model, None)
@@ -135,8 +139,10 @@ def find_hugging_face_model(
         prompt_in_chat_template = build_frame(folder, settings.prompt)
         answers = [word_by_label[label] for label in labels]
         return replace(source, frame=prompt_in_chat_template, answers=answers), warnings
-    output_names = class_names(folder, settings.output)  # It refuses an unknown `output`.
+    # These are the names of all the model's outputs, in order. An unknown `output` is refused.
+    output_names = class_names(folder, settings.output)
     if not settings.output:
+        # This gives the label for each output, from the user's list or else by the outputs' names.
         classes, warnings = match_outputs_to_labels(output_names, labels, settings.classes)
         return replace(source, by_output=classes), warnings
     if len(labels) != 2 or settings.classes:
@@ -161,7 +167,7 @@ def find_other_class_column(sheet: Sheet, column: str, labels: list[str]) -> Cla
     if not suffix:
         return None
     prefix = normalise_name(suffix.prefix)
-    # A field of a column of records, such as "out.no", is in the sheet but not in its `columns`.
+    # A field of a column of structs, such as "out.no", is in the sheet but not in its `columns`.
     fields = [suffix.prefix + label for label in labels if suffix.prefix + label in sheet]
     for other in (*sheet.columns, *fields):
         if not normalise_name(other).startswith(prefix):
@@ -218,6 +224,7 @@ def _read_vector_column(
     the user's list of the entries' classes, if one was given.
     """
     entry_names = list(parts_of(sheet, column))  # Unnamed entries are LABEL_0, LABEL_1 and so on.
+    # This gives the label for each entry, from the user's list or else by the entries' names.
     classes, warnings = match_outputs_to_labels(entry_names, labels, settings.classes)
     source = OutputColumns(
         classes=sorted(classes),
@@ -233,10 +240,11 @@ def _find_class_columns(
 ) -> OutputColumns:
     """Find the columns with each class's logit or probability, or a single one for two classes.
 
-    If there are none, or the user has named a column of confidences instead, the result has the
-    kind "decisions" and an empty `by_class`. So it does if there is a column of predicted classes,
-    and the only other column is not known to be for a class. It is known if the user gave the
-    option `probability` or `positive`, or if its name ends in a label or "1".
+    If there are none, or the user has instead named a column with the predicted class's probability
+    (`confidence_column`), the result has the kind "decisions" and an empty `by_class`. So it does
+    if there is a column of predicted classes, and the only other column is not known to be for a
+    class. It is known if the user gave the option `probability` or `positive`, or if its name ends
+    in a label or "1".
     """
     no_columns = OutputColumns(classes=labels, kind="decisions", by_class={})
     if settings.confidence_column not in (None, NO_COLUMN):
@@ -282,8 +290,8 @@ def _find_logits_or_probabilities(
 
     If the option `probability` gives no column or pattern, they are the "logit_" or the "prob_"
     columns, whichever are more. A single column that it names has the key "", unless it is a
-    "prob_" column. `Kind` is the type of a `kind`. `settings.classes` may list classes that are
-    never a label.
+    "prob_" column. The `Kind` returned is "logits" or "probabilities". With a pattern, the option
+    `classes` may add classes that no row has as its label.
     """
     probability_columns = columns_with_prefix(sheet, "prob")
     user_choice = settings.probability
@@ -333,6 +341,7 @@ def _add_threshold(source: OutputColumns, sheet: Sheet, threshold: float) -> Out
         )
     column = source.by_class[source.positive]
     values = finite_numbers(sheet, column)
+    # For a float32 column, `as_stored` rounds the threshold to float32 too.
     threshold_at_column_precision = sheet.as_stored(column, threshold)
     if not values.min() < threshold_at_column_precision <= values.max():
         raise FairsureError(
@@ -354,7 +363,8 @@ def _add_predictions(
     """
     classes = source.classes
     source = replace(source, prediction=column)
-    # These are the column's distinct values, spelt as the classes are, without the empty one.
+    # These are the column's distinct values. `optional` allows empty ones, which are left out, and
+    # `known` respells a value as the class that means the same, such as "1.0" as "1".
     predicted = list(sheet.names(column, optional=True, known=classes).categories)
     # Spark ML predicts an index into its vector of probabilities, and not the name of a class.
     # Such a column is `source.vectors`, and its unnamed entries are "LABEL_0" and so on. The user
@@ -392,7 +402,8 @@ def _translate_predictions(
     """Map a column's distinct values to the classes by meaning, as 1 to "yes", or refuse them.
 
     That works only if the values and the classes each come from an obvious yes/no pair, such as 0
-    and 1, or "false" and "true". `sheet` and `column` serve only for the error message.
+    and 1, or "false" and "true". Otherwise `match_yes_no` gives an empty mapping. `sheet` and
+    `column` serve only for the error message.
     """
     class_by_value = match_yes_no(predicted, classes) if predicted else {}
     if not class_by_value:

@@ -1,16 +1,18 @@
 """This module computes the metrics of one audited model, or of the ensemble of its seeds.
 
-A *score* is an uncertainty score. `eval_split` is "imbalanced" for the held-out rows as given, or
-"balanced" for a subsample with equally large groups in each class. The split "ood" holds
-out-of-distribution rows. A `ScoredRun` has a model's rows by split, with a predicted class and a
-column for each score. `settings.setup` is the data set's name in the results, and a `Note` is a
-warning.
+A *score* is an uncertainty score. `eval_split` is "imbalanced" for the validation and test rows as
+given, or "balanced" for a subsample with equally large groups in each class. The split "ood" holds
+out-of-distribution rows. A `ScoredRun` has in `splits` a model's rows by split, with a predicted
+class and a column for each score. It also has the `logits` by split, and in `notes` a warning if
+the model predicts one class for nearly all rows. `settings.setup` is the data set's name in the
+results, and a `Note` is a warning.
 
 An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
 `rows` (a data frame) and `outputs` (arrays), for one random seed. Its `source.kind` says what it
 gave, such as "logits" or "probabilities". `AuditSettings` are the user's options. A *group* is a
 demographic group, such as women. `as_model_run` wraps a model so that its rows and outputs can be
-read one split at a time, and `analysis.score` makes a `ScoredRun` of that.
+read one split at a time, and `analysis.score(run, scores, splits)` fits and applies the scores to
+make a `ScoredRun` of that.
 """
 
 from dataclasses import dataclass, replace
@@ -53,7 +55,8 @@ def measure_model(
     A model that `has_logits`, which means a number for every class and not only a predicted class,
     also gets its ROC-AUC, overall and by group, if `eval_split` is "imbalanced". `has_confidence`
     says whether its predicted class has a probability. `goals` are the guarantees that the user
-    asks for, and serve here only to find the positive class.
+    asks for, and serve here only to find the positive class. `available_scores` gives the scores
+    that the model's outputs allow.
     """
     run = as_model_run(model, settings.setup, eval_split)
     scored = analysis.score(run, available_scores(model), ["validation", "test", "ood"])
@@ -68,8 +71,10 @@ def measure_model(
     if model.has_logits and eval_split == "imbalanced":
         positive = positive_class(model, settings, goals)
         roc_aucs = aucs(scored.splits["test"], run.outputs("test").logits, positive)
-        # The tags become columns that say which model and seed the rows are for.
+        # `frame_of` makes a data frame with a row for each AUC. `run.tags` adds the columns that
+        # say which model, seed and `eval_split` they are for.
         frames.append(("metrics", frame_of(roc_aucs).assign(**run.tags.as_dict())))
+    # The added warning is about predictions of a class that no row has as its label.
     notes = scored.notes + unlabelled_class_warnings(model, scored)
     return Measurements(frames=frames, notes=notes)
 
@@ -79,10 +84,12 @@ def measure_ensemble(
 ) -> Measurements:
     """Compute the metrics of the ensemble that averages the probabilities of a model's seeds.
 
-    Its one score, which is registered under the name `ENSEMBLE`, is 1 minus the largest mean
-    probability. `tie_break_order` has the class codes in the order that they win a tie.
+    Its one score is 1 minus the largest mean probability. `ENSEMBLE` is that score's name, and
+    `Score.named` looks up its class. `tie_break_order` has the class codes in the order that they
+    win a tie.
     """
     seed_runs = [as_model_run(model, settings.setup, eval_split) for model in seeds]
+    # This is read like a single model, whose logits are the log of the seeds' mean probabilities.
     ensemble = analysis.ensemble_of(seed_runs)
 
     def outputs_without_ties(split: str) -> Outputs:
@@ -105,9 +112,11 @@ def _evaluate(
     `has_confidence` says whether the predicted class has a probability. If not, the expected
     calibration error ("ece") and the reliability bins ("calibration") mean nothing and are dropped.
 
-    `Measures` selects the optional results. `extra_metrics` and `extra` add further metrics, and
-    `bootstrap` is the number of draws for intervals. `coverages` are fractions of the most certain
-    rows, on which the metrics are repeated.
+    `analysis.evaluate` measures the test rows, and `Measures` selects its optional results.
+    `extra_metrics` adds the calibration error, the gaps between groups in equalised odds and
+    demographic parity, and more summaries of the risk-coverage curve. `bootstrap` is the number of
+    draws for intervals. `coverages` are fractions of the most certain rows, on which the metrics
+    are repeated.
     """
     measures = Measures(
         extra_metrics=True,
@@ -121,6 +130,8 @@ def _evaluate(
     frames = list(frame_by_table.items())
     has_scores = "curves" in frame_by_table  # Each score gets a risk-coverage curve.
     if has_scores and "ood" in scored.splits:
+        # This measures by ROC-AUC how well each score tells out-of-distribution rows from test
+        # rows. `extra` adds the false-positive rate at a true-positive rate of 95%.
         frames += analysis.evaluate_ood(scored, extra=True).items()
     return frames
 
@@ -135,12 +146,15 @@ def positive_class(model: Predictions, settings: AuditSettings, goals: Goals) ->
     """
     classes = model.source.classes
     positive = model.source.positive  # This is the class of a single probability column, or None.
-    # The mapping is empty unless the classes are an obvious pair, such as 0 and 1.
+    # `match_yes_no` maps one obvious pair, such as 0 and 1, to another, such as "no" and "yes", and
+    # is otherwise empty. Matching the classes to themselves tests whether they are such a pair.
     are_yes_and_no = bool(match_yes_no(classes, classes))
     if settings.positive is not None or are_yes_and_no:
+        # With no column's name to go by, this gives the user's class, or else the pair's yes.
         positive = find_positive_class(column="", labels=classes, user_positive=settings.positive)
     class_sizes = model.rows["label"].value_counts(sort=False).to_dict()
-    # The first and last arguments only affect how labels and groups are worded.
+    # The "" (the label column's name) and False (whether there are several ways to group the rows)
+    # do not affect which class is positive.
     return DisplayNames.of("", positive, class_sizes, goals, False).positive
 
 

@@ -63,7 +63,7 @@ class Predictions:
 
     @property
     def has_logits(self) -> bool:
-        """Whether the model gives every class a logit, probability or score that ranks the rows.
+        """Whether the model gives logits, or probabilities or a score that were turned into logits.
 
         It is false if the model gives only a predicted class, with or without its confidence.
         """
@@ -83,7 +83,8 @@ class Predictions:
 def pair_rows(models: list[Predictions]) -> tuple[list[Predictions], list[str]]:
     """Put the models' rows in a common order, and return the models with any warnings.
 
-    Rows are paired by the user's ids if every model has them, and otherwise by position.
+    Rows are paired by the user's ids (the column "key") if every model has them, and otherwise by
+    position.
     """
     models = _unify_group_names(models)
     has_ids = ["key" in model.rows for model in models]
@@ -124,6 +125,7 @@ def _sort_by_id(models: list[Predictions]) -> tuple[list[Predictions], list[str]
             f"{n_repeats:,} rows repeat an id of their model, or have none; those are paired in "
             "turn."
         )
+    # The keys count up from 0, so this is true if no two rows have the same one.
     if all_keys.max() + 1 == len(all_keys):
         warnings.append(
             "No two models share an id. If that column only numbers the rows, remove it."
@@ -140,6 +142,7 @@ def _unify_group_names(models: list[Predictions]) -> list[Predictions]:
     for column in attribute_columns(frames[0]):
         all_groups: list[str] = []
         for frame in frames:
+            # This replaces each name by any one in `all_groups` that means the same.
             respelled = match_spelling(frame[column].cat.categories, all_groups)
             frame[column] = frame[column].cat.rename_categories(respelled)
             all_groups = sorted({*all_groups, *respelled})
@@ -158,6 +161,7 @@ def have_same_rows(models: list[Predictions], split: str | None = None) -> bool:
         return True
 
     def columns_to_compare(model: Predictions) -> pd.DataFrame:
+        """Return the model's ids, splits, labels and groups, as plain values."""
         rows = model.rows[model.rows["split"] == split] if split else model.rows
         columns = ["key", "split", "label", *attribute_columns(rows)]
         return rows.filter(columns).astype(object).reset_index(drop=True)

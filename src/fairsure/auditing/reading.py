@@ -7,10 +7,12 @@ run. A *unit* is a set of rows that are not independent, such as one patient's.
 
 An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
 `rows` (a data frame) and `outputs` (arrays), for one random seed. `outputs.logits` is rows ×
-classes. A *group* is a demographic group, such as women. `sheet.source` is the table's name for
-messages, and `sheet.refuse(column, mask, problem)` raises an error if any row is in the mask.
-`AuditSettings` are the user's options. `setting(name, value)` writes an option for a message, as
-the user would type it.
+classes, in the order of `source.classes`, and `model[positions]` selects rows. `sheet.categories`
+and `sheet.names` read a column as a pandas categorical, and the latter refuses empty values. A
+*group* is a demographic group, such as women. `sheet.source` is the table's name for messages, and
+`sheet.refuse(column, mask, problem, remedy)` raises an error with those two texts if any row is in
+the mask. `AuditSettings` are the user's options. `setting(name, value)` writes an option for a
+message, as the user would type it.
 """
 
 from collections.abc import Iterator
@@ -72,7 +74,9 @@ def read_predictions(
     (sheet,) = checked.sheets
     rows = checked.frame
     if "id" in sheet:
-        rows["key"] = sheet.categories("id")  # The frame's own "id" is the row's position.
+        # The user's ids, which pair the rows of several models, are kept as "key". The frame's own
+        # "id" is the row's position.
+        rows["key"] = sheet.categories("id")
     labels = list(rows["label"].cat.categories)
     source: OutputColumns | HuggingFaceModel
     if settings.model:
@@ -81,14 +85,17 @@ def read_predictions(
         source, warnings = find_output_columns(sheet, labels, settings)
     rows["label"] = _recode_labels(rows["label"], source.classes, sheet, settings)
     if isinstance(source, OutputColumns):
-        sheet = source.with_decimal_mark(sheet)  # It detects probabilities written as 0,25.
+        # If the probabilities are written as 0,25, this sets the sheet to read decimal commas.
+        sheet = source.with_decimal_mark(sheet)
     positions_by_model = _group_by_model(sheet, source, settings, default_name, n_earlier_models)
     if isinstance(source, HuggingFaceModel):
+        # This runs the model on the table's texts.
         outputs = source.outputs(sheet, settings.device, resume_folder)
         user_scores = {}
     else:
         outputs = source.outputs(sheet)
-        user_scores = source.own_scores(sheet)  # These are its columns "uncertainty_<name>".
+        # These are the user's own uncertainty scores, from any columns "uncertainty_<name>".
+        user_scores = source.own_scores(sheet)
     all_rows = Predictions(
         name=default_name,
         seed=None,
@@ -119,21 +126,26 @@ def _read_labels_and_groups(sheet: Sheet, settings: AuditSettings) -> Rows:
     """Validate the table's labels, groups and splits, with two hints from its output columns.
 
     A probability written as 0,25 shows that the file has a decimal comma, so that a label written
-    as 1,0 is 1. Columns for many classes show that many numeric labels are classes, and not a
-    measurement to be refused. `settings.probability` names a column or a pattern such as
-    "p_{class}", and `confidence_column` names the column with the predicted class's probability.
-    `settings.roles` says which columns hold the label and the groups.
+    as 1,0 is 1. Outputs for more than two classes, or a pattern of column names, show that the
+    labels are classes even if they look like a continuous number, which would otherwise be refused.
+    `has_classes` passes that on to `Rows.read`, which does the validation. `settings.probability`
+    names a column or a pattern such as "p_{class}", in which "{class}" is the `CLASS_PLACEHOLDER`.
+    `confidence_column` names the column with the predicted class's probability. `settings.roles`
+    says which columns hold the label and the groups.
     """
+    # `columns_with_prefix` gives the names of the columns such as "prob_yes", by their suffix.
     probability_columns = list(columns_with_prefix(sheet, "prob").values())
     for column in (settings.probability, settings.confidence_column):
         if column and column in sheet:
             probability_columns.append(column)
-    # A type has fields if the column holds lists or records.
+    # `sheet.column` gives an Arrow array, whose type has fields if it holds lists or structs.
     scalar_columns = [
         column for column in probability_columns if not sheet.column(column).type.num_fields
     ]
-    if settings.threshold is None:  # A score with a threshold may have commas between thousands.
-        sheet = sheet.with_shares_in(scalar_columns)  # This sets the sheet's decimal mark.
+    # With a decision threshold, the column may be on any scale and have commas between thousands.
+    if settings.threshold is None:
+        # This sets the sheet to read decimal commas, if these columns are written with them.
+        sheet = sheet.with_shares_in(scalar_columns)
     n_class_columns = max(len(columns_with_prefix(sheet, prefix)) for prefix in ("prob", "logit"))
     labels_are_classes = n_class_columns > 2 or CLASS_PLACEHOLDER in (settings.probability or "")
     # The key "all" says that this one table holds every split.
@@ -162,10 +174,10 @@ def _group_by_model(
 ) -> dict[tuple[str, int | None], np.ndarray]:
     """Return the positions of each model's rows, by its name and seed, and refuse too many models.
 
-    A Hugging Face model is named after its folder or repository. Otherwise the names come from
-    `source.model_column`, if the user set that option or the table has a column "model", or else
-    the name is `default_name`. `n_earlier_models` counts those in the audit's other tables. The
-    seed is None if the table has none. The models are in the order of their first rows.
+    A Hugging Face model is named after its folder or repository. Otherwise the names come from the
+    column `source.model_column`, if the user set that option or the table has a column "model", or
+    else the name is `default_name`. `n_earlier_models` counts those in the audit's other tables.
+    The seed is None if the table has none. The models are in the order of their first rows.
     """
     keys = pd.DataFrame({"model": default_name, "seed": NO_SEED}, index=range(len(sheet)))
     if isinstance(source, HuggingFaceModel):
@@ -200,13 +212,16 @@ def _check_outputs(all_rows: Predictions, sheet: Sheet, settings: AuditSettings)
     """Refuse outputs that seem to have been misread, and return warnings about lesser doubts.
 
     A single probability that seems to be the other class's is only a warning if the user has named
-    its class, or has accepted a model that is worse than chance. `all_rows` has the outputs for the
-    whole table. With `settings.prompt` the model is a language model, which is to answer with one
-    word for each class. `outputs.unreadable` marks the texts that were too long for the model.
+    its class (`settings.positive`), or has accepted a model that is worse than chance. `all_rows`
+    has the outputs for the whole table. With `settings.prompt` the model is a language model, which
+    is to answer with one word for each class. `outputs.unreadable` marks the texts that were too
+    long for the model, and `too_long_note` writes a warning that counts them.
     """
+    # `checks.of_columns` yields a message for each sign that a column was misread or overlooked.
     _raise_first_problem(sheet, checks.of_columns(all_rows, sheet, settings))
     warnings = []
     if settings.prompt:
+        # This is the mean, over the rows, of the probability that goes to none of those words.
         other_answers = probability_of_other_answers(all_rows.outputs.logits)
         if other_answers > 0.5:
             warnings.append(
@@ -238,8 +253,8 @@ def _drop_redundant_predictions(model: Predictions) -> Predictions:
 
     Such a column adds nothing to the logits, and would keep the model's seeds from being averaged
     into an ensemble. `source.prediction` names it, and `source.by_class` maps each class to its
-    column of logits or probabilities. `outputs.decisions` has its values as class codes, and
-    `source.spelt` maps its spellings to the classes.
+    column of logits or probabilities. `outputs.decisions` has its values as class codes, or is
+    empty if there is no such column. `source.spelt` maps its spellings to the classes.
     """
     source, outputs = model.source, model.outputs
     if not (isinstance(source, OutputColumns) and source.by_class and source.prediction):
@@ -265,15 +280,22 @@ def _add_units(model: Predictions, checked: Rows, settings: AuditSettings) -> Pr
     """
     # `goals.promises` are the statistical guarantees that the user asks for, which assume
     # independent units. So with any, a column that looks like a person's id is refused until the
-    # user says whether it is one. The column of model names is exempt.
+    # user says whether it is one. The argument lists the columns that are exempt, here that of the
+    # model names.
     if settings.goals.promises:
         checked.refuse_unnamed_unit([settings.model_column or ""])
     (sheet,) = checked.sheets
 
     def find_duplicates(mask: np.ndarray) -> np.ndarray | None:
-        """Return a unit for each masked row, or None if almost none of them is a duplicate."""
+        """Return an integer for each row in the mask, which duplicates share.
+
+        The result is None if almost no row is a duplicate. `source.copies` compares a Hugging Face
+        model's texts, or otherwise the rows' hidden states or logits.
+        """
         return model.source.copies(sheet[mask], model.outputs[mask], checked.frame[mask])
 
+    # If the option `unit` is not set, this calls `find_duplicates` with a mask of all the rows but
+    # the out-of-distribution ones.
     with_units = checked.with_units(find_duplicates)
     rows = model.rows.assign(**with_units.frame.filter([UNIT]))  # There may be no such column.
     return replace(model, rows=rows, unit_name=with_units.counted_by)

@@ -62,7 +62,7 @@ NamedSheet = tuple[str, Sheet]
 class EarlierAudit:
     """What a rerun takes over from the same audit's earlier run."""
 
-    settings: AuditSettings  # Today's settings, with any default that applied in the earlier run.
+    settings: AuditSettings  # This run's settings, with any default kept from the earlier run.
     decision: Decision
     warnings: list[str]  # They tell the user which earlier defaults were kept.
 
@@ -70,8 +70,9 @@ class EarlierAudit:
 def run_audit(settings: AuditSettings, out: Path, cores: int | None = None) -> str:
     """Run the audit, write its outputs to the folder `out`, and return the text of its summary.
 
-    If `out` holds an earlier run of the same audit, its policy and defaults are kept, and warnings
-    of the kind "kept_default" say so. `cores` is the number of processes, or None for a default.
+    If `out` holds an earlier run of the same audit, its policy is kept if it still holds. So is any
+    option's default that has changed since the version of fairsure that made that run, with a
+    warning of the kind "kept_default". `cores` is the number of processes, or None for a default.
     `SUMMARY` names a text file.
     """
     _check_output_folder(out, settings, [])
@@ -94,7 +95,8 @@ def _find_earlier_audit(settings: AuditSettings, out: Path) -> EarlierAudit | No
 
     Running it again should then change neither the policy nor any default, even if another version
     of fairsure made the first run. `kept_audit_defaults` returns the defaults that have changed
-    since then and are to be kept, with warnings about them.
+    since then and are to be kept, by the option's name, with warnings about them. A policy is *in
+    use* if it has no unmet goals, and is not marked as outdated.
     """
     if not ((out / POLICY).is_file() and (out / "provenance.json").is_file()):
         return None
@@ -108,6 +110,7 @@ def _find_earlier_audit(settings: AuditSettings, out: Path) -> EarlierAudit | No
     changed = {name for name, value in new_values.items() if old_values.get(name) != value}
     is_same_audit = (
         changed <= SETTINGS_IRRELEVANT_TO_POLICY
+        # `from_json` picks out the keys that are about goals, and ignores the others.
         and Goals.from_json(provenance["config"]) == settings.goals
         and [checksum(path) for path in settings.files if path.exists()]
         == list(provenance["checksums"].values())
@@ -124,6 +127,7 @@ def _settings_to_json(settings: AuditSettings) -> Json:
     """Convert the settings to one flat JSON object, in which each goal is a key of its own.
 
     `Json` is a dict with string keys, and "confidence" is the confidence level of the goals.
+    `goals.as_json()` leaves that out when it is at its default, so it is added here.
     """
     values = json.loads(json.dumps(asdict(settings), default=str))
     del values["goals"]
@@ -141,6 +145,8 @@ def _check_output_folder(out: Path, settings: AuditSettings, tables_and_figures:
     if holds_a_study(out) or "config.yaml" in OutputFolder(out).written():
         raise FairsureError(f"{out} holds a study, whose results the audit would replace.")
     file_names = [*PUBLISHED, POLICY, FITTED, *PAGE, *tables_and_figures]
+    # This raises an error if writing these files would replace one of the inputs in the second
+    # list, or a file that fairsure did not write or that has been changed since.
     OutputFolder(out).check(file_names, [*settings.files, *settings.plugins])
     check_writable(out)
 
@@ -175,6 +181,7 @@ class PreparedAudit:
         self.earlier_decision = earlier_decision
         self.auditor = read_audit(settings, sheets, resume_folder)
         self.scope = self.auditor.scope()
+        # `study_views` takes a scope for each data set, and an audit has only one.
         self.views = study_views([self.scope])
         input_names = [*(path.name for path in settings.files), *(name for name, _ in sheets)]
         self.legend = self._build_legend(input_names)
@@ -185,11 +192,14 @@ class PreparedAudit:
 
         An uncertainty `Score` is shown by its title, a model by its own name, and the data set
         (whose key is `scope.setup`) by the names of its input files. The fields called `methods`
-        hold a study's debiasing methods, and in an audit they hold the models.
+        hold a study's debiasing methods, and in an audit they hold the models. `Score.known()`
+        gives all the scores' classes by name, and a `LegendEntry` holds one display name.
         """
         scores = [score for name, score in Score.known().items() if name in self.scope.scores]
+        # This joins all the names, since there cannot be more inputs than `MAX_MODELS`.
         data_set_titles = {self.scope.setup: short_list(input_names, MAX_MODELS)}
         is_generated_data = self.settings.stand_in
+        # The empty list is for the classes of debiasing methods, and an audit has none.
         legend = Legend.of([], scores, data_set_titles, is_generated_data)
         return replace(legend, methods={name: LegendEntry(name) for name in self.scope.methods})
 
@@ -205,7 +215,7 @@ class PreparedAudit:
         return StudyInfo(
             fairsure=__version__,
             config=_settings_to_json(self.settings),
-            audit=True,
+            audit=True,  # It is False for a study.
             reading=self.scope.reading,  # It says which column was read as what.
             positive=self.scope.positive,  # This is the positive class, if there are two.
             checksums={str(path): checksum(path) for path in self.settings.files},
@@ -231,20 +241,23 @@ class PreparedAudit:
         with scratch_folder() as draft:
             self.auditor.manifest.write_with_parts(draft / POLICY, self.auditor.fitted)
             write_everything(self.views, results, self.legend, self.provenance, draft, self.workers)
+            # The lock keeps other fairsure commands from writing to `out` at the same time.
             with OutputFolder(out).locked() as output_folder:
                 keeps_policy = self._must_keep_policy(out / POLICY)
                 untouched = [POLICY, FITTED] if keeps_policy else []
-                # This copies the draft to the top of the folder, and records "audit" as the writer.
+                # This copies the draft to the top level ("") of `out`, records "audit" as the
+                # writer, and deletes any other files that fairsure wrote there. The files in
+                # `leaving` are neither replaced nor deleted.
                 output_folder.mirror(draft, "", "audit", leaving=untouched)
                 if keeps_policy:
                     output_folder.mark_outdated(POLICY)
 
     def _must_keep_policy(self, policy_file: Path) -> bool:
-        """Return whether this file has a certified policy that today's must not replace.
+        """Return whether this file has a certified policy that the new one must not replace.
 
-        A certified policy is replaced only by another, or if today's rows show that it breaks its
-        goals. `may_replace` checks the first, and `refutes` tests the second on the `candidates`,
-        which are the models that today's policy was chosen among.
+        A certified policy is replaced only by another, or if this run's rows show that it breaks
+        its goals. `may_replace` checks the first, and `refutes` tests the second on the
+        `candidates`, which are the models that the new policy was chosen among.
         """
         if not policy_file.exists():
             return False
@@ -283,6 +296,8 @@ def read_audit(
                 raise FairsureError(
                     f"{sheet.source} has a column 'group', and an earlier file none."
                 )
+        # This gives a `Predictions` for each model and seed in the table. `name` is for a model
+        # that no column names, and the count of earlier models is checked against a limit.
         table = read_predictions(sheet, settings, name, len(models), resume_folder)
         models += table.models
         warnings += table.warnings
@@ -297,7 +312,8 @@ def _turn_off_groups(settings: AuditSettings, sheet: Sheet) -> AuditSettings:
     """Return the settings changed to use no groups, for a table that has no column "group".
 
     If the user set any goal (`goals.promises`), this raises an error instead. A goal holds for
-    every group, so the user must then name the group column, or say that there is none.
+    every group, so the user must then name the group column, or say that there is none. The message
+    lists up to 12 of the table's columns.
     """
     sheet.column(settings.label)  # If the label is missing too, that is the error to raise first.
     if settings.goals.promises:

@@ -1,9 +1,10 @@
 """This module finds which uncertainty scores an audited model allows, and feeds them its outputs.
 
 A `Score` declares the outputs that it `reads()`, such as "logits" or "hidden" states, and the
-splits that it `fits_on`. What a model gives is its `source.kind`: "logits", "probabilities", a
-"score" on any scale with a threshold, a predicted class with its "confidence", or only "decisions",
-which are predicted classes. Its `user_scores` are uncertainty scores that came with its file.
+splits of the data, such as "train", that it `fits_on`. What a model gives is its `source.kind`:
+"logits", "probabilities", a "score" on any scale with a threshold, a predicted class with its
+"confidence", or only "decisions", which are predicted classes. Its `user_scores` are uncertainty
+scores that came with its file.
 
 An *audit* analyses an existing classifier by its predictions. A `Predictions` holds one model's
 `rows` (a data frame) and `outputs` (arrays), for one random seed. A score is *registered* if
@@ -42,8 +43,9 @@ SCORES_OF_PREDICTED_CLASS = ("sr", "huq")
 def why_unavailable(score: Score, model: Predictions) -> str | None:
     """Return the reason why this score is not computed for this model, or None if it is.
 
-    An output that the model lacks is an empty array. A score `takes_probabilities` if it can be
-    computed from probabilities, and does not need the raw logits.
+    `model.outputs` has an array for each output, such as "hidden", which is empty if the model
+    lacks it. A score `takes_probabilities` if it can be computed from probabilities, and does not
+    need the raw logits.
     """
     if score.name in model.user_scores:
         return "the file has its own column of that name"
@@ -100,19 +102,20 @@ def can_score_new_rows(model: Predictions) -> bool:
 
 
 def as_model_run(model: Predictions, setup: str, eval_split: str) -> ModelRun:
-    """Wrap a model for the analysis code, which asks for rows and outputs one split at a time.
+    """Wrap a model so that its rows and outputs can be read one split at a time.
 
-    `setup` is the data set's name in the results. `eval_split` is "imbalanced" for all the held-out
-    rows, or "balanced" for a subsample with equally large demographic groups in each class. The
-    `ModelRun` holds the two functions that give a split's rows and outputs, and `Tags` that say
-    which model its results are for.
+    `setup` is the data set's name in the results. `eval_split` is "imbalanced" for all the
+    validation and test rows, or "balanced" for a subsample of them with equally large demographic
+    groups in each class. The `ModelRun` holds the two functions that give a split's rows and
+    outputs, and `Tags` that say which model its results are for.
     """
 
     def row_mask(split: str) -> np.ndarray:
         """Mark the rows of a split. All validation rows serve as training rows if there are none.
 
-        The out-of-distribution rows, whose split is "ood", are never subsampled. `in_split` marks
-        the rows that are in both a split and an evaluation split.
+        The out-of-distribution rows, whose split is "ood", are never subsampled. `in_split` marks a
+        split's rows: all of them for "imbalanced", and those in the subsample for "balanced".
+        Training rows are never subsampled either.
         """
         if split == "train" and not model.has_split("train"):
             return in_split(model.rows, "validation", "imbalanced")
@@ -123,8 +126,9 @@ def as_model_run(model: Predictions, setup: str, eval_split: str) -> ModelRun:
 
         Out-of-distribution rows have the name of their set ("ood_set") in place of labels and
         groups. "id" is a row's position. A score's column is named "uncertainty_" (`PREFIX`) and
-        then the score's name. `grouping_columns` lists the columns with the groups, and with any
-        marks of small groups and of rows that belong together.
+        then the score's name. `grouping_columns` lists the columns that say which demographic
+        groups a row is in, whether those are too small to be compared, and which rows belong
+        together, as one patient's do.
         """
         columns = ["ood_set"] if split == "ood" else ["label", *grouping_columns(model.rows)]
         mask = row_mask(split)
@@ -147,6 +151,7 @@ def replace_zero_probabilities(log_probabilities: dict[str, np.ndarray]) -> dict
     if "validation" not in log_probabilities:
         return log_probabilities
     # When the file was read, each 0 was raised to `LEAST_PROBABILITY` to keep its logarithm finite.
+    # Adding 1 to that logarithm leaves a margin for rounding.
     zero_cutoff = np.log(LEAST_PROBABILITY) + 1
     validation = log_probabilities["validation"]
     smallest_by_class = validation.min(axis=0, where=validation > zero_cutoff, initial=0)

@@ -30,13 +30,13 @@ class AuditSettings:
     files: list[Path]
     label: str = "label"  # The column with the true class.
     group: list[str] = field(default_factory=list)  # Columns whose combinations are one attribute.
-    goals: Goals = Goals()
+    goals: Goals = Goals()  # The goals, their confidence level, and the costs of errors by class.
     plugins: list[Path] = field(default_factory=list)  # Python files that add uncertainty scores.
     encoding: str = "utf-8"
     decimal: str = "."  # The files' decimal mark.
     stand_in: bool = False  # Whether to mark every output as made from generated data.
     by: list[str] = field(default_factory=list)  # Columns that are each an attribute.
-    identities: list[str] = field(default_factory=list)  # Attributes that are yes/no memberships.
+    identities: list[str] = field(default_factory=list)  # Yes/no group columns, such as "muslim".
     min_group: int = MIN_GROUP  # A group with fewer rows in a split is shown, but not compared.
     coverages: tuple[float, ...] = (0.8,)  # Also report with these fractions of rows not reviewed.
     probability: str | None = None  # A column of probabilities, or a pattern such as "p_{class}".
@@ -60,7 +60,7 @@ class AuditSettings:
     threshold: float | None = None  # `probability` is a score that predicts `positive` from here.
     renormalise: bool = False  # Whether to divide each row's probabilities by their sum.
     worse_than_chance: bool = False  # Whether to accept a model that does far worse than guessing.
-    bands: Bands = field(default_factory=dict)  # The cut points of numeric group columns.
+    bands: Bands = field(default_factory=dict)  # By numeric group column, where its ranges start.
     output: str | None = None  # Which output of a multi-label `model` to audit.
     prompt: str | None = None  # The question for a language `model`, with "{text}" for the text.
     device: str = "auto"  # Where `model` runs.
@@ -129,7 +129,9 @@ class AuditSettings:
         """The columns that define the groups. If the user named none, it is the column "group".
 
         In `GroupColumns`, the `crossed` columns together make one attribute, with a group for each
-        combination of their values. The other fields are the settings of the same names.
+        combination of their values. Each column in `by` or `identities` makes an attribute of its
+        own. `bands` gives the values at which a numeric column, such as age, is cut into ranges
+        that serve as groups.
         """
         if self.group == [NO_COLUMN]:
             combined_columns = []

@@ -32,7 +32,8 @@ class GoalSplits:
 
     rows: pd.DataFrame
     warning: str | None  # It tells the user which rows were held out, if any were.
-    # Whether the validation and calibration rows are two parts of one random sample.
+    # Whether the validation and calibration rows are two parts of one random sample. If so, and
+    # there is only one policy to choose from, both may serve to certify it.
     can_pool_validation_rows: bool
 
 
@@ -40,10 +41,11 @@ def prepare_for_measuring(models: list[Predictions], min_group: int) -> list[Pre
     """Add the columns that measuring needs to each model's rows, and keep the user's splits.
 
     Rows that came with no split, which are marked "all", become test rows. The column "group" gets
-    each row's combination of groups over all attributes, such as sex and age (`joint_groups`).
-    `with_eval_splits` marks the tiny groups, and also a subsample with equally large groups in each
-    class. If all the models have the same rows, they all get the units of the first model that has
-    any.
+    each row's combination of groups, such as its sex and its age group together. `joint_groups`
+    computes that, and merges rare combinations into one. `with_eval_splits` adds columns that mark
+    the rows of tiny groups, and those of a random subsample, drawn with `seed`, that has equally
+    large groups in each class. If all the models have the same rows, they all get the units of the
+    first model that has any.
     """
     first_with_units = next((model for model in models if UNIT in model.rows), None)
     shared_units = {}

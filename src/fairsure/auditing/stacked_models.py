@@ -59,7 +59,8 @@ def check_model_column(
 def _cell_codes(model: Predictions) -> np.ndarray:
     """Return each row's cell as an integer, which means the same for all the models of a table."""
     cells = np.zeros(len(model.rows), np.int64)
-    for column in ("label", *attribute_columns(model.rows)):  # The latter hold the groups.
+    # `attribute_columns` lists the columns of demographic groups, such as sex and age group.
+    for column in ("label", *attribute_columns(model.rows)):
         values = model.rows[column].cat
         # Adding 1 makes room for a missing value, whose code is -1.
         cells = cells * (len(values.categories) + 1) + values.codes.to_numpy() + 1
@@ -69,8 +70,9 @@ def _cell_codes(model: Predictions) -> np.ndarray:
 def _read_suspect_columns(sheet: Sheet) -> dict[str, np.ndarray]:
     """Return, by column, the rows' category codes in each column with a name such as "model_id".
 
-    The column "model" has been used already to divide the rows. A column of lists or records, whose
-    Arrow type has fields, cannot name models.
+    The column "model" has been used already to divide the rows. A column of lists or structs, whose
+    Arrow type has fields, cannot name models. `sheet.column` gives a column as an Arrow array, and
+    `sheet.categories` as a pandas categorical.
     """
     codes_by_column = {}
     for column in sheet.columns:
@@ -161,6 +163,7 @@ def _find_repeats_by_id(ids: pd.Series, cells: np.ndarray) -> Iterator[np.ndarra
 
     The rows of each id must also agree in their cell.
     """
+    # If the whole table has a distinct id for each of these rows, ids are taken not to repeat.
     if len(ids.cat.categories) >= len(cells):
         return
     id_codes = ids.cat.codes.to_numpy()

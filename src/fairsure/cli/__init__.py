@@ -87,8 +87,9 @@ def _print_warnings() -> Iterator[None]:
 def _exit_if_uncertified(out: Path) -> None:
     """Say why, and exit with status 3, if the finished run in `out` gave no certified policy.
 
-    That is so if its goals are not certified, or if an earlier run's policy had to stay in use. A
-    run with no goals needs no certificate.
+    That is so if its goals are not certified, or if `out` still holds the policy of an earlier run
+    with other settings, because an uncertified policy never replaces a certified one. A run with no
+    goals needs no certificate. `reasons_for_no_certificate` yields a message for each such case.
     """
     from fairsure.decision.deployed.certificate_status import reasons_for_no_certificate
 
@@ -215,6 +216,8 @@ def run(
         raise typer.BadParameter("Give a labelled file, or a --config that names the data.")
     if validation and not test:
         raise FairsureError("--validation needs --test.")
+    # `config_from_options` turns the options into a nested config, which overrides the file
+    # `config`. `run_study` checks the data, runs the Snakemake workflow and prints a summary.
     run_study(
         config_from_options(option_values),
         out,
@@ -329,6 +332,7 @@ def audit(
     from fairsure.api.options import audit_settings_from
     from fairsure.auditing.run import run_audit
 
+    # The dict `goals` is left out, since its items are in `option_values` under their own names.
     keywords = {
         name: value
         for name, value in option_values.items()
@@ -361,13 +365,14 @@ def predict(
     with _print_warnings():
         predictor = Predictor.load(folder, plugin or [])
         layout = build_layout(encoding, decimal, columns)
-        # This writes the file's rows to `out` with the policy's decisions added.
+        # This writes the file's rows to `out` with the policy's decisions added, and returns those
+        # decisions. Without `force`, it replaces only an unchanged file that fairsure wrote.
         decided_rows = decide_file(predictor, file, out, layout, force)
     print(f"Wrote {len(decided_rows):,} rows to {out}")
     decision = predictor.decision  # This is the record of the policy and of its certificate.
     if decision.is_certified:  # Compare the number of rows sent to review with what was expected.
         print(review_line(decision, decided_rows))
-    # A policy that was given no goals needs no certificate, and so does not lack one.
+    # A policy `lacks_certificate` only if it has goals, and they are not certified.
     raise typer.Exit(EXIT_NO_CERTIFICATE if decision.lacks_certificate else 0)
 
 
@@ -394,7 +399,8 @@ def monitor(
     layout = build_layout(encoding, decimal, columns, missing)
     with _print_warnings():
         later_rows = ProductionFile(file, label=label, groups=group or [], unit=unit, layout=layout)
-        # The report is `broken` if these rows show that a goal's limit is exceeded.
+        # This tests each goal on the rows. The report's `lines()` give the results as text, and it
+        # is `broken` if the rows show that a goal's limit is exceeded.
         report = monitor.monitor(Predictor.load(folder, plugin or []), later_rows)
     print("\n".join(report.lines()))
     raise typer.Exit(EXIT_NO_CERTIFICATE if report.broken else 0)
@@ -433,6 +439,7 @@ def certify(
     )
     with _print_warnings():
         # This sets the thresholds on these rows, and saves the model with its new policy in `out`.
+        # `recertified.decision` records that policy and its certificate.
         recertified, summary_of_changes = certify(
             folder, later_rows, out, goals, plugin or [], min_group_rows
         )
@@ -445,6 +452,7 @@ def doctor() -> None:
     """Say what this machine offers, and check our code on its GPU."""
     from fairsure.cli.doctor import doctor
 
+    # It prints its findings, and returns False if the GPU driver or a check of a GPU failed.
     raise typer.Exit(0 if doctor() else 1)
 
 

@@ -78,7 +78,9 @@ def _check_cards() -> bool:
         texts = TEXTS_BY_CHECK[check]
         print(f"\nCard {card}. {texts.title}:", flush=True)
         start_time = time.monotonic()
-        result = run_check(check, True, card)  # True makes it test a BERT encoder too.
+        # This runs the check on that GPU, in a new process. True makes it test a BERT text encoder,
+        # besides a network on fixed features.
+        result = run_check(check, True, card)
         print(f"{result.output}\n({time.monotonic() - start_time:.0f} s)")
         if result.fault:  # This is the reason for the failure, which is not printed twice.
             cause = "" if result.fault in result.output else f": {result.fault}"

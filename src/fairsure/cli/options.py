@@ -135,7 +135,7 @@ Folder = Annotated[Path, typer.Argument(help="A finished study, its model folder
 
 
 def with_goals(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command one option for each registered type of goal, listed after --time.
+    """Give a command one option for each type of goal, listed after --time.
 
     The command's last parameter must be `**goals`, which receives their values. Typer reads the
     options from a function's signature, so this replaces that parameter in the signature.
@@ -146,6 +146,7 @@ def with_goals(command: Callable[..., None]) -> Callable[..., None]:
     *parameters, _ = inspect.signature(command).parameters.values()
     position = [parameter.name for parameter in parameters].index("time") + 1
     template = parameters[-1]  # Each new parameter is a renamed copy of this one.
+    # All are inserted at the same position, so going backwards leaves them in order.
     for name, goal in reversed(Goal.known().items()):
         value_type = list[str] if goal.takes_classes else float
         metavar = "[CLASS=]SHARE" if goal.takes_classes else "SHARE"

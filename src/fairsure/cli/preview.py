@@ -5,8 +5,8 @@ study's `Plan` lists its jobs. A job's `stage` is its type, `job.tags.setup` nam
 writes to `job.folder` inside the study's folder. A "prepare" job reads, checks and splits a file.
 
 A *skew* is the share of each class that goes to the demographic group most over-represented in it.
-A setup with `skews` is run once for each, on rows that a "resample" job draws, under a name in
-`setup.points()`.
+A setup with `skews` is run once for each, on rows that a "resample" job draws, under a name such as
+"main_skew_90". `setup.points(name)` maps those names to the skews.
 
 The "prepare" and "resample" jobs are run here first, in a temporary `staging` folder, so that bad
 data leaves the study's folder untouched. Their table "cells" has the number of rows for each class,
@@ -56,8 +56,8 @@ def prepare_data(plan: Plan, staging: Path) -> list[Job]:
     """Run the jobs that read and resample the user's local files, in `staging`, and return them.
 
     A job whose result the study has cached already is linked there instead. The source "file" means
-    the user's own files, and not a built-in data set. A job with a "download" input must wait for
-    that, so it is left to the workflow. `plan.folder` is the study's folder.
+    the user's own files, and not a built-in data set. A job that reads the result of a "download"
+    job must wait for that, so it is left to the workflow. `plan.folder` is the study's folder.
     """
     prepare_jobs = [
         job
@@ -66,7 +66,8 @@ def prepare_data(plan: Plan, staging: Path) -> list[Job]:
         and job.settings.source == "file"
         and "download" not in job.inputs
     ]
-    # `job.inputs` lists, for each role, the folders of the earlier jobs that a job reads.
+    # `job.inputs` has the folders of the earlier jobs that a job reads, in lists under names such
+    # as "prepare". So this finds the jobs that resample what one of `prepare_jobs` wrote.
     prepared_inputs = [[job.folder] for job in prepare_jobs]
     resample_jobs = [
         job
@@ -86,8 +87,9 @@ def prepare_data(plan: Plan, staging: Path) -> list[Job]:
 def cache_prepared_data(plan: Plan, jobs: list[Job], staging: Path) -> None:
     """Copy these jobs' results from `staging` to the study's cache, so that they do not run again.
 
-    Each is copied under a temporary name and then renamed, so it never appears half written. The
-    cache is in the study's folder, `plan.folder`, and `job.id` is a job's unique name.
+    Each is copied to "cache/scratch", the folder for unfinished work, and then renamed, so it never
+    appears half written. The cache is in the study's folder, `plan.folder`, and `job.id` is a job's
+    unique name.
     """
     for job in jobs:
         destination = Path(plan.folder, job.folder)
@@ -105,9 +107,9 @@ def print_preview(
     """Print each setup's data and models, and return the estimate of each job's time and disk use.
 
     `data_jobs` are those that `prepare_data` ran. A dry run also prints the total estimate, if the
-    size of all the data is known, and the warnings about the config. The size is known for the
-    user's files ("file") and for the generated data of `fairsure demo` ("demo"). A dry run trains
-    nothing.
+    size of all the data is known, and the warnings about the config (`study.notes`). The size is
+    known for the user's files ("file") and for the generated data of `fairsure demo` ("demo"). A
+    dry run trains nothing.
     """
     size_by_setup: dict[str, Size] = {}
     for name, setup in study.setups.items():
@@ -139,8 +141,9 @@ def print_preview(
 def _print_estimate(forecast: Forecast, cores: int) -> None:
     """Print the time and disk space that the unfinished jobs should take on all cores or GPUs.
 
-    A job is unfinished if its first output file does not exist. `encoder_size` gives None for an
-    encoder that has not been downloaded, and `duration` writes seconds in a convenient unit.
+    A job is unfinished if its first output file does not exist. `forecast.gpu` says whether the run
+    will use GPUs. `encoder_size` gives None for an encoder that has not been downloaded, and
+    `duration` writes seconds in a convenient unit.
     """
     plan = forecast.plan
     cost_by_job_id = forecast.costs()
@@ -172,7 +175,9 @@ def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
     Its `width` is the number of tabular features after one-hot encoding, and `tokens` is the mean
     length of a text, guessed from its characters. `ood_rows` counts the out-of-distribution rows.
     `facts_of` reads the record that a finished job returned, here a `Prepared`, whose `input`
-    describes the model's input. That `needs_encoder` if it is text.
+    describes the model's input. That `needs_encoder` if it is text. A job writes each row's split
+    and label to "rows.parquet", and its text or features to "inputs.parquet". `read_table` reads
+    such a file, or the listed columns of it, as an Arrow table.
     """
     size = DEFAULT_SIZE
     for job in jobs:
@@ -196,13 +201,14 @@ def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
 def _print_data(setup: Setup, jobs: list[Job], staging: Path, dry_run: bool) -> None:
     """Print the rows by class, group and split, how the inputs were read, and any warnings.
 
-    `with_titles` adds each group's display name to the cells, and `row_count` counts the examples
-    in some of them. `FITTING` names the splits that fit a model's weights. `facts_of` reads the
-    record that a finished job returned, here a `Prepared`. The table "ood_sets" lists the
-    out-of-distribution data sets, and `shortened` cuts a long text.
+    `with_titles` adds each group's display name to the cells, and `row_count(selection, cells)`
+    counts the examples in a selection of them. `FITTING` names the splits that fit a model's
+    weights. `facts_of` reads the record that a finished job returned, here a `Prepared`. The table
+    "ood_sets" lists the out-of-distribution data sets, and `shortened` cuts a long text.
     """
     results = Results.load(staging / job.folder for job in jobs)
-    # An attribute is one way to group the rows, such as sex. Each one counts every row.
+    # An attribute is one way to group the rows, such as sex. The table counts every row once for
+    # each attribute, which `row_count` allows for.
     cells = with_titles(results["cells"].fillna({"attribute": ""}))
     is_as_given = cells["eval_split"] == "imbalanced"
     # The splits that fit a model's weights are never balanced, so they keep their plain names.
@@ -212,12 +218,15 @@ def _print_data(setup: Setup, jobs: list[Job], staging: Path, dry_run: bool) -> 
     _print_row_counts(cells, headings)
     labelled_job = next(job for job in jobs if isinstance(job.settings, PrepareLabelled))
     labelled_folder = staging / labelled_job.folder
-    model_input = facts_of(labelled_folder, Prepared).input  # The job recorded this description.
+    model_input = facts_of(labelled_folder, Prepared).input
+    # For tabular data, these lines say which columns are read as numbers, categories or vectors.
     for line in model_input.describe():
         print(line)
     for ood in results["ood_sets"].itertuples():
         print(f"Out of distribution: {ood.ood_set}, {ood.rows:,} rows")
     for note in results.notes:
+        # `setup.eval_splits` lists which of "imbalanced" and "balanced" the setup is measured on. A
+        # warning with None applies to both.
         if note.eval_split in (None, *setup.eval_splits):
             print(f"Warning: {shortened(note.text)}")
     # Goals are guarantees that the user asks for, such as a limit on errors, and they need enough
@@ -236,6 +245,8 @@ def _print_resampled_data(setup: Setup, jobs: list[Job], staging: Path) -> None:
     """
     results = Results.load(staging / job.folder for job in jobs)
     split_order = list(RESAMPLED)  # These are "train", "validation" and "test".
+    # `where` selects the table's rows that have these values, and `with_titles` adds each group's
+    # display name.
     cells = with_titles(results.where("cells", eval_split="imbalanced", split=split_order))
     cells = cells[cells["rows"] > 0].sort_values(
         "split", key=lambda splits: splits.map(split_order.index), kind="stable"

@@ -73,7 +73,7 @@ def config_from_options(option_values: dict[str, Any]) -> Raw:
     An option that is at its default gets no key, so that it does not override a config file. With
     --test, the main file holds the training rows. "feature_cache_mb" limits the cache of text
     embeddings that studies share. `Goals.of` picks out the options that set goals, with "cost",
-    which weights the errors on each class.
+    which weights the errors on each class, and `as_json` gives them as config keys.
     """
     value_by_key = {}
     for name, value in option_values.items():
@@ -117,17 +117,19 @@ def run_study(
     time.
     """
     config = _combine_configs(config_file, overrides)
-    study = load_study(config, out)
+    study = load_study(config, out)  # It fills in the defaults, and validates the result.
     if names_data(config):  # The workflow runs inside `out`, where a relative path would break.
         config = merge(config, _absolute_study_paths(config, study))
     plan = plan_study(study)
-    check(plan, also=[CONFIG])  # It refuses to replace an input, or a file that is the user's.
+    # This refuses a run that would replace one of its inputs, or a file that fairsure did not
+    # write. `also` lists the files that are written besides the jobs' outputs.
+    check(plan, also=[CONFIG])
     if not dry_run:
         check_writable(out)
     runs_locally = not profile
     if runs_locally and not dry_run:
-        # Start the processes that jobs are forked from. Their imports take seconds, which can pass
-        # while the data is read.
+        # `serve` starts the background processes that jobs are forked from. Their imports take
+        # seconds, which can pass while the data is read.
         serve(plan)
     with scratch_folder() as staging:
         data_jobs = prepare_data(plan, staging)
@@ -135,13 +137,18 @@ def run_study(
         if dry_run:
             return
         if runs_locally:
-            needs_cpu(plan)  # It raises an error if the run needs a GPU and has none that works.
-        claim(plan, also=[CONFIG])  # This locks `out` against other runs.
+            # This is called only for its error, if the run needs a GPU and has none that works.
+            needs_cpu(plan)
+        # This repeats `check`, and locks `out` against other runs. It also upgrades a folder that
+        # an earlier version of fairsure wrote.
+        claim(plan, also=[CONFIG])
         cache_prepared_data(plan, data_jobs, staging)
         _write_config(config, staging / CONFIG)
-        OutputFolder(out).put({CONFIG: staging / CONFIG}, "run")  # "run" is recorded as the writer.
+        # This copies the config into `out`, and records that the command "run" wrote it.
+        OutputFolder(out).put({CONFIG: staging / CONFIG}, "run")
     out = out.absolute()
     _run_snakemake(_snakemake_arguments(study, out, cores, profile), forecast)
+    # This is the summary that the workflow wrote, followed by the path of the report.
     print(final_summary(out), end="")
 
 
@@ -216,7 +223,7 @@ def _absolute_study_paths(config: Raw, study: Study) -> Raw:
     if config.get("setups"):
         setup_paths = {"setups": dict(zip(config["setups"], paths_by_setup, strict=True))}
     else:
-        setup_paths = paths_by_setup[0]
+        setup_paths = paths_by_setup[0]  # The config's top level describes the only setup.
     shared_paths: Raw = {}
     if study.plugins:
         shared_paths["plugins"] = [path.absolute() for path in study.plugins]

@@ -33,6 +33,7 @@ class ProgressTracker:
         self.cost_by_job_id = forecast.costs()
         # The stage "partial" reports on an unfinished workflow, and runs only when asked for.
         published = [job for job in plan.jobs.values() if job.published and job.stage != "partial"]
+        # `plan.unfinished()` lists the jobs with no cached result, and never a published one.
         self.remaining_jobs = plan.unfinished() + published
         self.n_jobs = len(self.remaining_jobs)
         self.done_seconds = 0.0  # The sum of the finished jobs' expected times.
@@ -93,6 +94,7 @@ def show_workflow_progress(forecast: Forecast) -> Iterator[None]:
 
     def poll_until_ended() -> None:
         """Update the progress display at each poll, until the caller's block has ended."""
+        # This shows a bar with that title. `report_progress` takes a fraction and a status.
         with progress("Running") as report_progress:
             while not block_ended.wait(POLL_SECONDS):
                 report_progress(*tracker.poll())

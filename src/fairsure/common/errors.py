@@ -48,7 +48,7 @@ def full_list(names: Iterable[str]) -> str:
     """Join up to a thousand names for a warning in the HTML report, which can collapse long text.
 
     The names are separated by semicolons if any of them contains a comma. For any further names,
-    the text refers the reader to the tables of results.
+    the text refers the reader to the report's tables.
     """
     all_names = list(names)
     separator = "; " if any("," in name for name in all_names) else ", "

@@ -16,7 +16,7 @@ from fairsure.store.files import Json
 # What a note is about. The report chooses by this where to show the note.
 Kind = Literal[
     "data",  # Something about the rows as the user gave them.
-    "held_out",  # Rows were set aside, to certify an audit's goals or to refit a last layer.
+    "held_out",  # Rows were set aside, to test an audit's goals or to refit a last layer.
     "few_rows",  # A number rests on few rows, or on none.
     "left_out",  # An uncertainty score or a model could not be used.
     "diverged",  # The training loss became NaN.
@@ -26,7 +26,7 @@ Kind = Literal[
     "search",  # A hyperparameter search left some combinations out.
     "ensemble",  # The ensemble of a method's seeds lacks some of them.
     "baseline",  # A simple reference classifier beats the study's models.
-    "goals",  # Some class of some group has too few rows for a goal to be certified.
+    "goals",  # Some class of some group has too few rows to prove that a goal is met.
     "plain_path",  # The optimised GPU code failed its check, so the float32 code ran instead.
     "kept_default",  # A rerun kept a default or a result from the earlier run.
     "unfinished",  # The report was made before the study had finished.
@@ -43,8 +43,8 @@ class Tags:
     setup: str | None = None  # The name of one data set with one model architecture.
     debiasing: str | None = None  # The debiasing method's name, or in an audit the model's.
     seed: int | None = None  # None for an ensemble, or for an audited model with one seed.
-    # The evaluation split: "imbalanced" is the held-out rows as given, and "balanced" is a
-    # subsample of them with equally large groups in each class.
+    # Which version of the validation and test rows was used: "imbalanced" is all of them, as given,
+    # and "balanced" is a subsample with equally large groups in each class.
     eval_split: str | None = None
     point: Json | None = None  # One combination of hyperparameters that a grid search tried.
 

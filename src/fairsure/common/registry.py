@@ -33,8 +33,8 @@ class Registered:
         title: The name that tables and figures show. By default it is `name`.
         description: A few words that explain the class in the report.
         order: Its position in tables, which also fixes a method's colour and marker in figures.
-        revision: The version of a built-in class. Raise it when a change moves the class's
-            numbers, so that cached results are computed again. A plug-in does not need it,
+        revision: The version of a built-in class. Raise it when a change alters the class's
+            results, so that cached ones are computed again. A plug-in does not need it,
             because the checksum of its file does the same.
     """
 

@@ -50,7 +50,8 @@ class Adv(Method):
         """Create the discriminators and their optimiser, before training begins.
 
         `Discriminators` runs one or more of them as one module. Each has an output for every group,
-        and `device` is the classifier's.
+        and `device` is the classifier's. This `Adam` is fairsure's own, which takes a module in
+        place of its parameters.
         """
         from fairsure.models.discriminators import Discriminators
         from fairsure.models.optimiser import Adam

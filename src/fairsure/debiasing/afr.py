@@ -6,9 +6,9 @@ demographic groups.
 
 A `PostHoc` method starts from a network that was trained with no debiasing. Its hook `layers`
 returns candidates for a new last layer, of which the caller keeps the best on the validation rows.
-A `Layer` has a `weight` (classes × hidden units) and a `bias`. `States` holds some rows' hidden
-states and class codes (`labelled`), and the network's own last `layer`. `grid` lists the
-hyperparameters that a grid search tries.
+A `Layer` has a `weight` (classes × hidden units) and a `bias`, and its method `logits` applies
+them. `States` holds some rows' hidden states and class codes (`labelled`), and the network's own
+last `layer`. `grid` lists the hyperparameters that a grid search tries.
 """
 
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ class AutomaticFeatureReweighting(PostHoc):
     learning_rate: float = 0.01
 
     def __post_init__(self) -> None:
-        """Refuse hyperparameters that are out of range."""
+        """Refuse hyperparameters that are out of range. `PostHoc` makes this class a dataclass."""
         gamma = 0 if self.gamma is None else self.gamma
         if min(self.steps, self.learning_rate) <= 0 or min(gamma, self.penalty) < 0:
             raise ValueError("steps and learning_rate must be above 0, gamma and penalty 0 or more")

@@ -4,7 +4,7 @@ The default hooks change nothing. These terms are used:
 
 - A *group* is a demographic group, and a *cell* is the rows of one class in one group. `Cells`
   holds each row's class (`labels`) and group (`groups`) as codes from 0, and the number of rows in
-  each cell (`sizes`, classes × groups).
+  each cell (`sizes`, classes × groups). `len(cells)` is the number of rows.
 - A row is *ungrouped* if its group is unknown, or has too few rows to be compared with the others.
   A method that needs groups is given only the *grouped* rows, numbered from 0. The training loop
   adds the ungrouped ones to its batches.
@@ -74,7 +74,7 @@ class Batch:
         n_classes: The number of classes in the training set.
         n_groups: The number of groups in the training set.
         outputs: The last layer's outputs. They are the logits, except under a method with
-            `cell_weights`, where there is a column for each cell.
+            `cell_weights`, where there is a column for each cell, class by class.
 
     Example:
         >>> import torch
@@ -194,9 +194,10 @@ class Method(Registered):
     def cell_weights(self, cells: Cells) -> dict[float, np.ndarray]:
         """Return candidate log-weights (classes × groups) for a model that predicts cells.
 
-        If there are any, the last layer gets an output for each cell, and a class's score is the
-        weighted sum of its cells' probabilities. Each candidate's key is its *dial*: how strongly
-        it makes up for unequal cell sizes, from 0 to 1. The validation rows choose among them.
+        If there are any, the last layer gets an output for each cell, and the model predicts the
+        class whose cells have the largest weighted sum of probabilities. Each candidate's key is
+        its *dial*: how strongly it makes up for unequal cell sizes, from 0 to 1. After training,
+        the candidate with the best balance of accuracy and fairness on the validation rows is kept.
 
         Args:
             cells: The class and group of each training row.
@@ -277,8 +278,9 @@ class PostHoc(Method):
     def layers(self, train: States, validation: States, rng: np.random.Generator) -> list[Layer]:
         """Return candidates for the new last layer.
 
-        The caller keeps the one whose accuracy and fairness on the validation rows are together
-        closest to the best that any candidate reaches.
+        The caller measures each one's accuracy and fairness on the validation rows, and keeps the
+        one that is nearest to the best accuracy and the best fairness among them. Fairness is
+        highest when the groups have equal recall within each class.
 
         Args:
             train: The rows to fit the layers on.

@@ -53,4 +53,5 @@ class Bteo(Method):
 
 def _mean_cell_size_by_class(cells: Cells) -> np.ndarray:
     """Return the mean size of each class's non-empty cells, or NaN for a class with no rows."""
+    # `divide_or_nan` divides, and gives NaN where the denominator is 0.
     return divide_or_nan(cells.sizes.sum(axis=1), (cells.sizes > 0).sum(axis=1))

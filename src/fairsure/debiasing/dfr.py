@@ -32,14 +32,14 @@ class DeepFeatureReweighting(PostHoc):
     description = "Deep feature reweighting"
     order = 13
     grid = tuple({"c": c} for c in C_GRID)
-    needs_training_groups = False
+    needs_training_groups = False  # only the validation rows need known groups
     holds_out = "validation"  # `layers` gets half of the validation rows as its `train`
 
     c: float | None = None  # scikit-learn's inverse penalty strength C; None tries all of C_GRID
     subsets: int = 20  # the number of random subsets whose fits are averaged
 
     def __post_init__(self) -> None:
-        """Refuse hyperparameters that are out of range."""
+        """Refuse hyperparameters that are out of range. `PostHoc` makes this class a dataclass."""
         if self.subsets < 1 or (self.c is not None and self.c <= 0):
             raise ValueError("c and subsets must be above 0")
 
@@ -75,8 +75,8 @@ class DeepFeatureReweighting(PostHoc):
 def draw_balanced_subset(cells: Cells, rng: np.random.Generator) -> np.ndarray:
     """Draw from each cell, without replacement, as many row positions as the smallest cell has.
 
-    A cell of fewer than `MIN_CELL` rows does not set that number, and gives all the rows it has.
-    If every cell is that small, the largest sets it.
+    A cell of fewer than `MIN_CELL` (5) rows does not set that number, and gives all the rows it
+    has. If every cell is that small, the largest sets it.
     """
     min_size_to_count = min(MIN_CELL, cells.sizes.max())
     rows_per_cell = cells.sizes[cells.sizes >= min_size_to_count].min()

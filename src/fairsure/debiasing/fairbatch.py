@@ -3,6 +3,7 @@
 A *cell* is the rows of one class in one group. `Cells` holds the training rows' classes and groups,
 and the number of rows in each cell (`sizes`, classes × groups). `cells.members()` gives the row
 positions of each cell that has rows, and `cells.totals` sums a value of each row within each cell.
+`len(cells)` is the number of rows.
 
 `Method` is the base class of debiasing methods, whose hooks the training loop calls. By default
 they train on all rows, shuffled, with the plain cross-entropy. Users choose a method by its `name`,
@@ -44,6 +45,7 @@ class FairBatch(Method):
         This hook is called once, before training. The network's `device` is not needed here.
         """
         class_sizes = cells.sizes.sum(axis=1, keepdims=True)
+        # `divide_or_nan` divides, and gives NaN where the denominator is 0.
         self.shares = np.nan_to_num(divide_or_nan(cells.sizes, class_sizes))
 
     def update_shares(self, cells: Cells, row_losses: np.ndarray) -> None:
@@ -71,7 +73,8 @@ class FairBatch(Method):
 
         This is systematic sampling: each cell's draws are spaced evenly over the epoch, from a
         random start. So a batch holds its share of each cell, and a fraction of a row carries over
-        to the next batch. A batch is an array of row positions.
+        to the next batch. A batch is an array of row positions. The draws that are left over after
+        the last full batch are dropped.
         """
         cells, rng = epoch.cells, epoch.rng
         self.update_shares(cells, epoch.losses())

@@ -8,8 +8,10 @@ state. `States` holds some rows' hidden states, and in `cells` their classes (`l
 A `PostHoc` method starts from a network that was trained with no debiasing. Its hook `layers`
 returns candidates for a new last layer, of which the caller keeps the best on the validation rows.
 `grid` lists the hyperparameters that a grid search tries. `Logistic(features, targets, balanced)`
-prepares an L2 logistic regression. Its `fit(basis, c)` returns a `Layer` (a `weight` and a `bias`)
-whose weights lie in the span of the columns of `basis`.
+prepares an L2 logistic regression, which with `balanced` gives each distinct target the same total
+weight. Its `fit(basis, c, start)` returns a `Layer` whose weights lie in the span of the columns of
+`basis`, and `start` is an earlier `Layer` to warm-start from. A `Layer` has a `weight` and a
+`bias`, and its method `logits` applies them.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,7 +31,8 @@ RANK_TOLERANCE = 1e-8  # a singular value up to this share of the largest counts
 class _Probe(NamedTuple):
     """A probe that is ready to be fitted, with the validation rows that measure its accuracy."""
 
-    regression: "Logistic"  # it holds its training rows, and its `targets` are their group codes
+    # It holds its training rows. Its `targets` has the group code that each output stands for.
+    regression: "Logistic"
     validation_rows: np.ndarray | slice
 
 
@@ -59,7 +62,8 @@ class Inlp(PostHoc):
         """
         from fairsure.models.logistic import Logistic
 
-        hidden, labels = train.labelled  # of all rows, whether or not their group is known
+        # These are the hidden states and class codes of all rows, even those of unknown group.
+        hidden, labels = train.labelled
         classifier = Logistic(hidden, labels)
         probes = self._make_probes(train, validation)
         chance_accuracy = 1 / len(np.unique(train.cells.groups))

@@ -35,7 +35,7 @@ class JustTrainTwice(Method):
     upweight: int = 4  # how many times an epoch the final model sees each of those rows
 
     def __post_init__(self) -> None:
-        """Refuse hyperparameters that are out of range."""
+        """Refuse hyperparameters that are out of range. `Method` makes this class a dataclass."""
         if min(self.epochs, self.upweight) < 1:
             raise ValueError("epochs and upweight must be 1 or more")
 

@@ -2,8 +2,8 @@
 
 It refits the last layer of a trained network, which maps *hidden states* (rows × hidden units) to
 logits. `States` holds some rows' hidden states, and in `cells` their classes and demographic
-groups. A `Layer` is any affine map, with a `weight` (outputs × inputs) and a `bias`, and its method
-`logits` applies it.
+`groups`, as integer codes. `len(cells)` is the number of rows. A `Layer` is any affine map, with a
+`weight` (outputs × inputs) and a `bias`, and its method `logits` applies it.
 
 A `PostHoc` method starts from a network that was trained with no debiasing. Its hook `layers`
 returns candidates for a new last layer, of which the caller keeps the best on the validation rows.
@@ -36,7 +36,8 @@ class Leace(PostHoc):
         from fairsure.models.logistic import Logistic
 
         eraser = fit_eraser(train)
-        hidden, labels = train.labelled  # of all rows, whether or not their group is known
+        # These are the hidden states and class codes of all rows, even those of unknown group.
+        hidden, labels = train.labelled
         erased = eraser.logits(hidden).astype(np.float32)
         full_basis = np.eye(erased.shape[1])  # the regression may use every direction
         classifier = Logistic(erased, labels).fit(full_basis)
@@ -50,9 +51,10 @@ def fit_eraser(train: States) -> Layer:
     import torch
     from concept_erasure import LeaceFitter
 
-    cells = train.cells.without_absent_groups()  # this renumbers the groups that have rows
-    # Singular values under `svd_tol` are ignored. The package's default for it would leave a weakly
-    # encoded group in place.
+    cells = train.cells.without_absent_groups()  # it numbers the groups that have rows from 0
+    # `LeaceFitter` accumulates the means and covariances of the hidden states and the groups, and
+    # computes the eraser from them. Singular values under `svd_tol` are ignored. The package's
+    # default for it would leave a weakly encoded group in place.
     fitter = LeaceFitter(train.hidden.shape[1], cells.n_groups, dtype=torch.float64, svd_tol=1e-6)
     for start in range(0, len(cells), ROWS_PER_CHUNK):
         rows = slice(start, start + ROWS_PER_CHUNK)
