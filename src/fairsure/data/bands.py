@@ -67,16 +67,17 @@ def _parse_edges(unparsed: Any) -> list[float] | None:
 def read_bands(sheet: Sheet, column: str, edges: Sequence[float]) -> pd.Categorical:
     """Read the name of each row's band, which is NaN where its number is missing.
 
-    `sheet.missing` lists any further words that the user has said stand for a missing value.
+    Words such as "NA" stand for a missing number, as do any that the user put in `sheet.missing`.
     """
     values, _ = sheet.parse_numbers(column)
     is_missing_word = sheet.strings(column).to_pandas().isin(sheet.missing or []).to_numpy()
-    # This raises an error if any other row holds text that is not a number.
+    # If any other row holds text that is not a number, this raises an error with the given advice.
     sheet[~is_missing_word].numbers(column, f"({setting('bands')} needs numbers).")
     edge_texts = [f"{edge:.15g}" for edge in edges]
     middle_bands = [f"{lower} to under {upper}" for lower, upper in pairwise(edge_texts)]
     band_names = [f"under {edge_texts[0]}", *middle_bands, f"{edge_texts[-1]} and over"]
-    # The edges are rounded as the column is, so that 0.7 in float32 still reaches the edge 0.7.
+    # `as_stored` rounds an edge to float32 if the column has that type, so that a value 0.7 still
+    # reaches the edge 0.7.
     rounded_edges = [sheet.as_stored(column, edge) for edge in edges]
     band_codes = np.searchsorted(rounded_edges, values, "right")
     row_bands = pd.Series(np.array(band_names, object)[band_codes], dtype="str")

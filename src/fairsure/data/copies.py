@@ -45,8 +45,8 @@ def columns_for_copies(sheet: Sheet, names: Iterable[str]) -> list[np.ndarray]:
 
     A `Sheet` is such a table. Its `parse_numbers` gives a column as floats, with a mask of the rows
     that hold other text. A column is read as numbers if it holds nothing else, and otherwise as
-    text. A column of vectors (a list of numbers in each row) gives one array for each of their
-    dimensions.
+    text, with `strings`. `column` gives it unparsed, as an Arrow array. If it has a list of numbers
+    in each row, `vectors` reads it as rows × dimensions, and each dimension becomes one array.
     """
     arrays: list[np.ndarray] = []
     for name in dict.fromkeys(names):
@@ -63,9 +63,9 @@ def columns_for_copies(sheet: Sheet, names: Iterable[str]) -> list[np.ndarray]:
 def find_copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray | None:
     """Find copies by the model's inputs, which are given as one array for each input column.
 
-    Equal rows are copies if their pattern is too unlikely to have come up twice by chance. In a
-    table they must also agree on their label and groups. Equal texts are copies however they are
-    labelled, since several people may have labelled one text.
+    Equal rows are copies if their pattern is too unlikely to have come up twice by chance. If the
+    input is one column of text, their labels do not matter, since several people may have labelled
+    one text. Otherwise they must also agree on their label and groups.
     """
     table = pd.DataFrame(dict(enumerate(inputs)))
     if table.empty:
@@ -86,6 +86,8 @@ def find_copies(inputs: Sequence[np.ndarray], rows: pd.DataFrame) -> np.ndarray 
     disagrees = np.bincount(patterns[first_rows]) > 1  # by pattern
     if pattern_sizes[is_copied & disagrees].sum() > pattern_sizes[is_copied & ~disagrees].sum():
         return None
+    # So many copies show that the data was oversampled. Equal rows with likelier patterns are then
+    # taken for copies too.
     if np.sum(pattern_sizes[is_copied] - 1) > RESAMPLED_COPY_SHARE * len(table):
         is_copied = chance_twins < MAX_CHANCE_TWINS_IF_RESAMPLED
     return _encode_units(labelled_patterns, is_copied[patterns])

@@ -10,8 +10,10 @@ network's last layer on.
 A `Sheet` is one file's table as it was given. `Rows` holds the checked labels, groups and splits of
 all files in its `frame`, and the files themselves in its `sheets`. An `Input` turns the columns
 that a model reads, which are either a text or a table of features, into values for the model.
-`rows.by_file(mask)` pairs each sheet with its own rows of a mask, and `rows.describe` writes a
-warning for each file that has such rows. The split "all" means that the user gave none.
+`rows.by_file(mask)` pairs each sheet with its own rows of a mask, and `sheet[mask]` selects those.
+`rows.describe(column, mask, problem)` returns a warning for each file that has such rows, which
+names the column and the problem. `rows.roles` has the names of the user's label and split columns.
+The split "all" means that the user gave none.
 
 `normalise_name` gives the form in which names are compared, without case or surrounding spaces.
 `short_list` joins the first few names for a message.
@@ -97,10 +99,9 @@ class ColumnSettings:
     def roles(self) -> ColumnRoles:
         """The settings that say which columns hold the label, groups, split, unit and time.
 
-        `Rows.read` takes them as a `ColumnRoles`. In that, `groups.columns` lists all group
-        columns, and `columns` all the columns that have a role. `crossed` columns are combined into
-        one attribute. `has_classes` says that the labels are classes, even if they look like a
-        continuous number.
+        `roles.columns` lists all those columns, and `roles.groups.columns` just the group columns.
+        The `crossed` columns are combined into one attribute. `has_classes` says that the labels
+        are classes, even if they look like a continuous number.
         """
         groups = GroupColumns(
             crossed=self.group, by=self.by, identities=self.identities, bands=self.bands
@@ -131,7 +132,7 @@ class ColumnSettings:
     @property
     def asked_inputs(self) -> list[str]:
         """The names or patterns that the user gave for the input columns, by default ["text"]."""
-        name_or_names = getattr(self, self.input_kind.name)  # `self.text` or `self.features`
+        name_or_names = getattr(self, self.input_kind.name)  # That name is "text" or "features".
         return np.ravel(name_or_names).tolist() if name_or_names else ["text"]
 
     def open(self, path: Path, limit: int | None = None) -> Sheet:
@@ -145,7 +146,7 @@ class ColumnSettings:
     def inputs(self, sheet: Sheet) -> list[str]:
         """List the columns that the model is to read, with patterns such as "x*" expanded.
 
-        A pattern never takes in a column that has another role, such as the label.
+        A pattern never takes in one of `roles.columns`, which have another role, such as the label.
         """
         return self.input_kind.select_columns(sheet, self.asked_inputs, self.roles.columns)
 
@@ -154,7 +155,7 @@ class ColumnSettings:
 
         It is an error too if the label column is also a group or input column. `file_split` is the
         split that the whole file was given as, or "all". Only a file of training rows may have no
-        group columns, and it must then lack all of them.
+        group columns, and it must then lack all of them. `name in sheet` tests for a column.
         """
         group_columns = self.roles.groups.columns
         input_columns = self.inputs(sheet)
@@ -218,30 +219,38 @@ def read_dataset(
         rows.refuse_unnamed_unit()
     input_columns, id_notes = _choose_input_columns(rows, columns)
     # The units come from the user's unit column or, if `unit` is None, from copies of rows.
+    # `with_units` adds them as a column "unit", and records in `counted_by` which it was. It passes
+    # the function a mask of the in-distribution rows, which here are all of them.
     rows = rows.with_units(lambda _: _find_copies_by_input(rows, input_columns))
 
-    # "group" is the combination of a row's groups under all attributes.
+    # "group" is the combination of a row's groups under all attributes. The rare combinations share
+    # one group.
     frame = rows.frame.assign(group=joint_groups(rows.frame, min_group))
     # This is False if no training row has a known group.
     has_training_groups = not lacks_training_groups(frame)
+    # This keeps the splits that the user gave, and draws the others. It moves a calibration row to
+    # training if its unit has training rows.
     frame["split"] = split_for_study(frame, seed, calibration_share, reweighting)
     is_training = (frame["split"] == "train").to_numpy()
+    # `rows.notes` has the warnings from reading the rows.
     notes = rows.notes + _check_training_rows(rows, is_training, has_training_groups) + id_notes
     if not has_training_groups:
-        # A held-out copy of a training row may have been moved to training, with its groups.
+        # A row that was just moved to training may have groups. They are erased, to match the rest.
         for column in ("group", *attribute_columns(frame)):
             frame[column] = frame[column].mask(is_training)
 
     sheet, is_training_in_file = _file_with_most_selected(rows, is_training)
     training_sheet = sheet[is_training_in_file]
     model_input = columns.input_kind.fit(training_sheet, input_columns, columns.categorical)
+    # For each file, `read` gives the model's input as a `table`, and warnings as `notes`.
     inputs_by_file = [model_input.read(sheet) for sheet in rows.sheets]
     for file_inputs in inputs_by_file:
         notes += file_inputs.notes
     values = pa.concat_tables(file_inputs.table for file_inputs in inputs_by_file)
 
     is_repeated = _find_repeated_training_inputs(frame["split"], model_input, values)
-    problem = f"a training {model_input.noun} repeated outside it"  # such as "a training text ..."
+    # `noun` is the word for one row's input, such as "text".
+    problem = f"a training {model_input.noun} repeated outside it"
     for description in rows.describe(input_columns[0], is_repeated, problem):
         notes.append(f"{description} If they are copies, results on them are too good.")
     return Dataset(
@@ -265,7 +274,7 @@ def _read_rows(files: dict[str, Path], columns: ColumnSettings) -> Rows:
         columns.check(sheet, file_split)
     rows = Rows.read(sheets, columns.roles)
     for sheet, is_ood in rows.by_file((rows.frame["split"] == "ood").to_numpy()):
-        # This raises an error that points to the marked rows, if there are any.
+        # If any row is marked, this raises an error with the column, the problem and the advice.
         sheet.refuse(rows.roles.split, is_ood, "an OOD split", "Give those rows with --ood.")
     return rows
 
@@ -302,11 +311,12 @@ def _find_copies_by_input(rows: Rows, input_columns: list[str]) -> np.ndarray | 
     """Return an integer code for each row that its copies share, or None if there are no copies.
 
     Copies are rows whose inputs are equal, and too unusual to be so by chance. `columns_for_copies`
-    reads the input columns as arrays that can be compared.
+    reads the input columns as arrays that can be compared. `find_copies` also takes the frame,
+    because rows of features are copies only if their labels and groups agree too.
     """
     arrays_by_file = [columns_for_copies(sheet, input_columns) for sheet in rows.sheets]
-    # A column of vectors gives an array for each dimension. If the files differ in their number,
-    # they cannot be compared here, and are refused when the inputs are read.
+    # A column of vectors gives an array for each dimension. Files whose vectors differ in length
+    # cannot be compared here, and are refused when the inputs are read.
     if len({len(arrays) for arrays in arrays_by_file}) > 1:
         return None
     arrays = [np.concatenate(pieces) for pieces in zip(*arrays_by_file, strict=True)]
@@ -314,7 +324,7 @@ def _find_copies_by_input(rows: Rows, input_columns: list[str]) -> np.ndarray | 
 
 
 def _check_training_rows(rows: Rows, is_training: np.ndarray, has_groups: bool) -> list[str]:
-    """Raise an error for a class with no training rows, and return warnings for such groups.
+    """Raise an error for a class with no training rows, and return warnings for groups with none.
 
     The groups are checked only if `has_groups` says that some training row has one.
     """
@@ -350,9 +360,9 @@ def _find_repeated_training_inputs(
     `splits` and `values` have each row's split and input. No row is marked where equal inputs are
     to be expected, as when every feature is a category.
     """
-    # Rows with equal inputs get equal keys.
-    keys = model_input.equality_keys(values)
-    if keys is None:
+    # This gives each row's text or a hash of its features, or None if equal inputs are expected.
+    texts_or_hashes = model_input.equality_keys(values)
+    if texts_or_hashes is None:
         return np.zeros(len(splits), bool)
     fits_model = splits.isin(FITTING).to_numpy()  # the training and reweighting rows
-    return keys.isin(keys[fits_model]).to_numpy() & ~fits_model
+    return texts_or_hashes.isin(texts_or_hashes[fits_model]).to_numpy() & ~fits_model

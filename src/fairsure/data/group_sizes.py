@@ -9,8 +9,11 @@ The `SPLITS` are "train", "validation", "reweighting" (rows to refit a network's
 "calibration" (rows to compute confidence bounds on) and "test". A *debiasing method* changes
 training so that the model treats the groups more equally. `full_list` joins names for a warning.
 
-`cells` is always a table from `count_cells`, or some of its lines. It has a line for each cell of
-each attribute, split and evaluation split, and these columns:
+The rows that have no value for an attribute make up its *unknown group*.
+
+`cells` is always a data frame from `count_cells`, or a part of one. Its own rows are called *lines*
+here, to tell them from the examples. It has a line for each cell of each attribute, split and
+evaluation split, and these columns:
 
 - "eval_split", "split", "attribute", "label" (the class) and "group" (NaN for the unknown group).
 - "rows": the number of rows in the cell.
@@ -66,9 +69,9 @@ def count_cells(rows: pd.DataFrame) -> pd.DataFrame:
 def _tabulate_cells(attribute: Attribute, class_names: pd.Index) -> pd.DataFrame:
     """Build the lines of the table of cells for one attribute of one split's rows.
 
-    An `Attribute` has its `name`, its known `groups`' names, and which groups are large. Its arrays
-    of row counts are classes × groups, and their last group is the unknown one. `large_cell_sizes`
-    has 0 for the cells that are not large.
+    An `Attribute` has its `name`, its known `groups`' names, and which groups are large.
+    `cells.sizes` has its row counts as classes × groups, where the last group is the unknown one.
+    `large_cell_sizes` is the same, with 0 for the cells that are not large.
     """
     class_codes, group_codes = np.indices(attribute.cells.sizes.shape).reshape(2, -1)
     return pd.DataFrame(
@@ -107,9 +110,9 @@ def cell_warnings(cells: pd.DataFrame, tags: Tags, min_group: int = 0) -> Iterat
     """Yield warnings about unknown groups, tiny groups, and empty or small cells.
 
     `tags` says which data set or model the warnings belong to, and `tags.note` makes a `Note`, a
-    stored warning, from a category and a text. The category "data" is for the rows as the user gave
-    them, and "few_rows" for results that rest on few. `min_group` is the size below which groups
-    were marked as tiny.
+    stored warning, from a category, a text, and any evaluation split and split that it is about.
+    The category "data" is for the rows as the user gave them, and "few_rows" for results that rest
+    on few. `min_group` is the size below which groups were marked as tiny.
     """
     cells = with_titles(cells)
     for text in _describe_unknown_groups(cells[cells["eval_split"] == "imbalanced"]):
@@ -132,8 +135,7 @@ def cell_warnings(cells: pd.DataFrame, tags: Tags, min_group: int = 0) -> Iterat
 def _describe_unknown_groups(cells: pd.DataFrame) -> Iterator[str]:
     """Yield a warning for each attribute under which some rows have no group.
 
-    If no training row has a group at all, the training rows are not counted, since another warning
-    has already told the user so.
+    If no training row has a group at all, the training rows are not counted.
     """
     is_known_training_cell = cells["group"].notna() & (cells["split"] == "train")
     if not cells.loc[is_known_training_cell, "rows"].any():
@@ -155,8 +157,8 @@ def _describe_tiny_groups(cells: pd.DataFrame, split: str, min_group: int) -> It
     tiny_sizes = cells[~cells["counted"]].groupby("title", sort=False)["rows"].sum()
     if tiny_sizes.empty or split not in TINY_GROUP_EFFECTS:
         return
-    # `FITTING` names the splits that fit weights. Fitting goes by the combination of all
-    # attributes, so with several, the size of one attribute's group does not decide anything.
+    # `FITTING` is "train" and "reweighting". There a row's group is the combination of its groups
+    # under all attributes. So with several, the size of one attribute's group decides nothing.
     if split in FITTING and cells["attribute"].nunique() > 1:
         return
     effect = TINY_GROUP_EFFECTS[split]

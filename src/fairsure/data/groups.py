@@ -8,8 +8,8 @@ cell is *tiny* if it has too few rows (or units) in its split to be compared, an
 
 - "label" and "split": its class and its split. The split is "all" until one has been assigned.
 - "group:<attribute>": its group under each attribute, which is NaN where that is unknown.
-- "group": its *joint group*, the combination of all its groups, which is used in training and in
-  subsampling the held-out rows to equal groups.
+- "group": its *joint group*, the combination of all its groups. It is used in training, and to
+  subsample the held-out rows so that each class has equally many of each group.
 - "unit": a code for its unit, if the rows have units.
 - "tiny:<attribute>" and "tiny": the *tiny marks* for the two kinds of group column. A mark is
   "group" if the row's group is tiny, "cell" if only its cell is, and "" otherwise.
@@ -106,7 +106,7 @@ class GroupColumns:
 
         `skip_absent` leaves out an attribute whose columns the sheet lacks, which is otherwise an
         error. `known` lists the group names of a trained model, if the rows are read for one. A
-        value such as "NA" that is among them is by default a name, and not missing.
+        value such as "NA" that is among them is a name, unless the user said that it means missing.
         """
         if not self.columns:
             everyone = pd.Categorical.from_codes(np.zeros(len(sheet), int), [EVERYONE])
@@ -130,6 +130,8 @@ class GroupColumns:
         self, sheet: Sheet, column: str, known: Sequence[str] | None
     ) -> pd.Categorical:
         """Read one column as groups: as numeric ranges if it has bands, and otherwise as names.
+
+        The *edges* are the values at which it is cut, and the ranges get names such as "under 35".
 
         A column with many distinct numbers is refused as a continuous measurement, unless the user
         has said that each is a group, or `known` gives the group names of a trained model.
@@ -160,15 +162,17 @@ def _read_identity(sheet: Sheet, column: str) -> pd.Categorical:
     such as "yes", or the share of raters who said yes. A share of a half or more makes the row a
     member. Any other value raises an error.
     """
-    # `with_shares_in` detects a decimal comma. `parse_numbers` gives the column as floats, with a
-    # mask of the rows that hold other text.
+    # `with_shares_in` returns the sheet set to a decimal comma, if the column has one.
+    # `parse_numbers` gives the column as floats, with a mask of the rows that hold other text.
+    # `strings` gives it as text.
     numbers, is_not_number = sheet.with_shares_in([column]).parse_numbers(column)
     words = sheet.strings(column).to_pandas().str.casefold()
     shares_from_words = words.map(MEMBERSHIP_BY_WORD).to_numpy(float)
     shares = np.where(is_not_number, shares_from_words, numbers)
     is_invalid = (is_not_number & np.isnan(shares_from_words)) | (shares < 0) | (shares > 1)
     remedy = f"Use 0 or 1, true or false, or a share from 0 to 1; for names, {setting('by')}."
-    # This raises an error that points to the invalid rows, if there are any.
+    # This raises an error that points to the invalid rows, if there are any. "no membership" says
+    # that the value does not tell whether the row is in the group.
     sheet.refuse(column, is_invalid, "no membership", remedy)
     names = pd.Series(np.where(shares >= 0.5, column, f"not {column}"))
     return pd.Categorical(names.mask(np.isnan(shares)), sorted([column, f"not {column}"]))
@@ -204,7 +208,8 @@ def joint_groups(rows: pd.DataFrame, min_group: int) -> pd.Categorical:
     """
     counted_splits = ["validation"] if lacks_training_groups(rows) else ["train", "all"]
     is_counted = rows["split"].isin(counted_splits)
-    # An attribute that only the other rows have would make each of their combinations look rare.
+    # An attribute that is unknown in all the counted rows is skipped. It would make the combination
+    # of every other row that has it look rare.
     columns = [column for column in attribute_columns(rows) if rows[column][is_counted].count()]
     if not columns:
         columns = attribute_columns(rows)
@@ -221,7 +226,8 @@ def joint_groups(rows: pd.DataFrame, min_group: int) -> pd.Categorical:
 def mark_tiny(rows: pd.DataFrame, min_group: int) -> pd.DataFrame:
     """Return the frame with tiny marks for the joint group and for each attribute.
 
-    A group is tiny in a split where it has under `min_group` rows. If that is 0, none are added.
+    A group is tiny in a split where it has under `min_group` rows. If that is 0, no marks are
+    added.
     """
     columns = ["group", *attribute_columns(rows)] if min_group else []
     marks = {_marks_column(column): _find_tiny(rows, column, min_group) for column in columns}
@@ -230,8 +236,8 @@ def mark_tiny(rows: pd.DataFrame, min_group: int) -> pd.DataFrame:
 
 def _find_tiny(rows: pd.DataFrame, column: str, min_group: int) -> pd.Categorical:
     """Return each row's tiny mark for one group column. A row of unknown group gets ""."""
-    # Each group and each cell of each split gets its own key. pandas codes a missing value as −1,
-    # so 1 is added to keep the keys from being negative.
+    # Each group and each cell of each split gets a number of its own, its key. pandas codes a
+    # missing value as −1, so 1 is added to keep the keys from being negative.
     split_codes = pd.factorize(rows["split"])[0] + 1
     label_codes = pd.factorize(rows["label"])[0] + 1
     group_codes, group_names = pd.factorize(rows[column])
@@ -241,9 +247,9 @@ def _find_tiny(rows: pd.DataFrame, column: str, min_group: int) -> pd.Categorica
     in_tiny_group = _count_with_same_key(rows, group_keys, has_group) < min_group
     in_tiny_cell = _count_with_same_key(rows, cell_keys, has_group) < min(min_group, MIN_CELL)
     if column == "group":
-        # The rare combinations are trained on as one group. Their cells are marked as tiny so that
-        # they do not set the size to which a class's other cells are cut, when the held-out rows
-        # are subsampled to equal groups.
+        # The rare combinations are trained on as one group. The held-out rows are later subsampled
+        # by cutting each cell to the size of its class's smallest large cell. The cells of the rare
+        # combinations are marked as tiny, so that they do not set that size.
         in_tiny_cell |= (rows[column] == RARE_GROUP).to_numpy()
     mark_codes = np.select(
         [has_group & in_tiny_group, has_group & in_tiny_cell],
@@ -258,7 +264,8 @@ def _count_with_same_key(
 ) -> np.ndarray:
     """Return, for each row, how many rows share its integer key. A unit counts once for each key.
 
-    Only the rows that the mask `is_counted` selects are counted.
+    A key is the number of the row's group or cell. Only the rows that the mask `is_counted` selects
+    are counted.
     """
     if UNIT in rows:
         repeats_unit = rows[[UNIT]].assign(key=keys).duplicated().to_numpy()

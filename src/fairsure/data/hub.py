@@ -52,7 +52,7 @@ def verify(file: Path) -> None:
     The cache names a large file by its SHA-256, and a small one by its git hash. A file that does
     not lead to such a blob is not checked.
     """
-    # Only one link is followed, since the blob may itself link into a store that names files by
+    # Only one link is followed, since the blob may itself be a link to a file that is named by
     # another kind of hash.
     blob = Path(os.path.normpath(file.parent / file.readlink())) if file.is_symlink() else file
     if blob.parent.name != "blobs" or not HASH_NAME.fullmatch(blob.name):

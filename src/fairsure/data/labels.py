@@ -3,9 +3,10 @@
 A *measurement* is a continuous number, such as the share of raters who found a text toxic. A *cut*
 is a threshold that the user gives to make two classes of it. A `Sheet` is a user's table:
 `sheet.refuse` raises an error that points to the rows of a mask, if it has any, and
-`sheet.with_shares_in` detects a decimal comma in a column of proportions. `sheet.parse_numbers`
-gives a column as floats, with a mask of the rows that hold other text. `sheet.numbers` refuses such
-text instead. `sheet[mask]` selects rows, and `sheet.source` names the file.
+`sheet.with_shares_in` returns the sheet set to a decimal comma, if a column of proportions has one.
+`sheet.parse_numbers` gives a column as floats, with a mask of the rows that hold other text.
+`sheet.numbers` refuses such text instead, and adds a `remedy` to the error. `sheet.categories`
+gives a column as a categorical. `sheet[mask]` selects rows, and `sheet.source` names the file.
 
 `read_names_or_missing` reads a column as a categorical, with NaN for the values that are empty or
 mean missing. `MAY_BE_MISSING` matches the words that may, such as "NA" and "?". `setting` writes an
@@ -65,6 +66,7 @@ def _read_labels_for_model(sheet: Sheet, column: str, classes: Sequence[str]) ->
     if sheet.missing:
         candidates += sheet.missing
     missing_words = [word for word in candidates if word not in classes]
+    # Given the `classes`, this spells each label as the model does, such as "3" for "3.0".
     labels = read_names_or_missing(replace(sheet, missing=missing_words), column, classes)
     is_new = ~labels.isna() & ~labels.isin(classes)
     sheet.refuse(column, is_new, "a class that the model lacks", f"It has {short_list(classes)}.")
@@ -87,8 +89,9 @@ def _refuse_measurement(sheet: Sheet, column: str, labels: pd.Categorical) -> No
     """Raise an error that suggests a cut, if the labels have fractions and look continuous.
 
     They do if all lie from 0 to 1, or if they have over `MAX_CLASSES_WITH_FRACTIONS` distinct
-    values. `sheet` holds only the labelled rows. `run`, in the message, is the command that trains
-    models.
+    values. `sheet` holds only the labelled rows. In the message, `width` cuts each example to that
+    many characters. `run` is the command that trains models, and its option --categorical lists the
+    columns that hold categories.
     """
     values, is_not_number = sheet.with_shares_in([column]).parse_numbers(column)
     if is_not_number.any() or not np.isfinite(values).all():

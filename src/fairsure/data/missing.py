@@ -32,7 +32,10 @@ def read_names_or_missing(sheet: Sheet, column: str, known: Sequence[str] = ()) 
     A value is missing if it is empty, if it is a word that certainly means missing, or if it is an
     NA without quotes among quoted names, as the R language writes it. `known` lists the class or
     group names of a trained model, if the rows are read for one. A word such as "NA" among them is
-    never refused as doubtful.
+    never refused for being either a name or a missing value.
+
+    `sheet.table` is the sheet's Arrow table, and `sheet.column` gives one column of it unparsed.
+    `sheet.column_positions` lists the columns that have a name, since a file may repeat one.
     """
     text = sheet.strings(column)
     if not sheet.column_positions(column):
@@ -45,7 +48,8 @@ def read_names_or_missing(sheet: Sheet, column: str, known: Sequence[str] = ()) 
     table = sheet.table
     for position in sheet.column_positions(column):
         table = table.set_column(position, table.column_names[position], blanked)
-    # `names` reads the column as a categorical. With `optional`, "" becomes NaN.
+    # `names` reads the column as a categorical. With `optional`, "" becomes NaN. A value that means
+    # the same as a `known` name takes its spelling, as "3.0" does for "3".
     return replace(sheet, table=table).names(column, optional=True, known=known)
 
 
@@ -62,7 +66,7 @@ def _find_missing_words(
     values = [value for value in pc.unique(text).to_pylist() if value and value not in known]
     candidates = [value for value in values if MAY_BE_MISSING.fullmatch(value)]
     doubtful = candidates
-    if "+" in values:  # Beside "+", a "-" is a name.
+    if "+" in values:  # If "+" is the name of a class or group, then "-" is one too.
         doubtful = [word for word in doubtful if word != "-"]
     if sheet.unquoted_na_in(column):
         # The file writes a missing value as NA without quotes, so a quoted "NA" is a name.
@@ -75,12 +79,12 @@ def _find_missing_words(
     )
     problem = "a word that may be a name or a missing value"
     sheet.refuse(column, _is_one_of(text, doubtful), problem, remedy)
-    return []
+    return []  # Nothing was refused, so every word is a name.
 
 
 def _is_one_of(text: pa.ChunkedArray, words: list[str]) -> np.ndarray:
     """Return a NumPy mask of the rows whose text is one of the words."""
-    return to_mask(pc.is_in(text, pa.array(words, text.type)))
+    return to_mask(pc.is_in(text, pa.array(words, text.type)))  # This converts Arrow's booleans.
 
 
 def _are_numbers_or_booleans(values: set[str]) -> bool:

@@ -12,6 +12,7 @@ like "ood_news", which `OOD_SPLIT` matches, and `read_splits` reads as the "spli
 "ood_set" "news". A `Sheet` is a user's table as it was given: `sheet[mask]` selects rows,
 `sheet.source` names the file, `sheet.lines` has the rows' line numbers, `sheet.describe` words a
 warning about the rows of a mask, and `sheet.refuse` raises an error about them, if there are any.
+`sheet.strings` gives a column as text, and `name in sheet` says whether there is such a column.
 `file_split` is the split that a whole file was given as, or "all" for a single file.
 
 `GroupColumns` says which `columns` of a sheet make which `attributes`, and reads them.
@@ -142,7 +143,7 @@ class Rows:
             frames.append(file_rows.frame.assign(id=file_rows.frame["id"] + first_id))
             kept_sheets += file_rows.sheets
             notes += file_rows.notes
-            first_id += len(sheet)
+            first_id += len(sheet)  # Rows that were left out still use up their ids.
         frame = pd.concat(frames, ignore_index=True)
         if len(sheets) > 1:
             frame = _unify_names_across_files(frame, kept_sheets, roles)
@@ -161,11 +162,13 @@ class Rows:
         `y` has the labels, and `groups` is one column or a column for each attribute. `unit_names`
         and `times` have a value for each row, though `unit_names` may also be "none"
         (`units.NO_UNIT`), which says that the rows are independent. Any of these three may be None.
-        `missing` lists the words that stand for a missing label or group.
+        The times serve to hold out the latest rows. `missing` lists the words that stand for a
+        missing label or group.
         """
         table = _build_group_table(groups)
-        # An empty list of bands (numeric ranges) says that each number is a group. A categorical
-        # column gets one, so that it is never refused for looking like a continuous number.
+        # `bands` has the values at which to cut a numeric column into ranges, such as age groups.
+        # An empty list makes each distinct number a group instead. A categorical column gets one,
+        # so that it is never refused for looking like a continuous number.
         bands: dict[str, list[float]] = {name: [] for name in table.select_dtypes("category")}
         # Each column in `by` makes an attribute of its own.
         group_columns = GroupColumns(by=list(table), bands=bands)
@@ -178,6 +181,7 @@ class Rows:
             name = str(series_name) if series_name else "unit"
             unit_column = _add_column(table, name, unit_names, len(y))
         time_column = None if times is None else _add_column(table, "times", times, len(y))
+        # An empty name says that there is no split column.
         roles = ColumnRoles(
             label=label_column, groups=group_columns, split="", unit=unit_column, time=time_column
         )
@@ -221,12 +225,13 @@ class Rows:
     def with_units(
         self, find_copies: Callable[[np.ndarray], np.ndarray | None], fewest: int = units.FEWEST
     ) -> Self:
-        """Return the rows with a column "unit" of integer codes, or unchanged if there are none.
+        """Return the rows with integer codes in a column "unit" (`UNIT`), if they have any units.
 
         The units come from the column `roles.unit`, which must have at least `fewest` distinct
         values. If `roles.unit` is None, they come from `find_copies`. That takes a mask of the rows
         that are not OOD, and returns a code for each of them, which copies share, or None if it
-        finds no copies. OOD rows get the code −1.
+        finds no copies. Copies are duplicated rows, as after oversampling. OOD rows get the code
+        −1.
         """
         in_distribution = (self.frame["split"] != "ood").to_numpy()
         if self.roles.unit is None:
@@ -249,8 +254,8 @@ class Rows:
     def _read_unit_codes(self, column: str, is_selected: np.ndarray, min_units: int) -> np.ndarray:
         """Read a unit column as an integer code for each selected row.
 
-        It is an error if there are under `min_units` units, or if the user put one unit's rows in
-        several splits.
+        A row with no value there is a unit of its own. It is an error if the column has under
+        `min_units` distinct values, or if the user put one unit's rows in several splits.
         """
         names = pd.concat([units.read_unit_names(sheet, column) for sheet in self.sheets])
         codes = units.encode_units(names[is_selected], column, min_units)
@@ -307,12 +312,14 @@ def read_sheet(
         is_left_out, notes = _find_seen_rows(sheet, roles.split if has_splits else None)
     else:
         is_left_out = frame["label"].isna().to_numpy() & ~is_ood
+        # This raises an error instead if no row has a label.
         notes = warn_of_unlabelled(sheet[~is_ood], roles.label, is_left_out[~is_ood])
     sheet = sheet[~is_left_out]
     is_ood = is_ood[~is_left_out]
     frame = frame[~is_left_out].reset_index(drop=True)
 
     if has_splits and not known:
+        # This refuses an unknown split, and one that contradicts `file_split`.
         frame[["split", "ood_set"]] = read_splits(sheet, roles.split, file_split)
     # OOD rows need no groups or times, so those columns are read for the other rows only.
     in_distribution = sheet[~is_ood]
@@ -333,7 +340,8 @@ def _read_label_column(
     """Read the classes of the rows that are not OOD, indexed by the rows' positions.
 
     A row with no label gets NaN. If `known.is_partial`, the sheet may lack the label column, and no
-    row then has a label. `known` has a deployed model's classes, if the rows are read for one.
+    row then has a label. `known` has a deployed model's classes, if the rows are read for one. Any
+    other class is then an error, unless the classes come from the threshold `roles.cut`.
     """
     if roles.label not in sheet and known and known.is_partial:
         return ALL_MISSING
@@ -355,6 +363,8 @@ def _read_groups(
         column in sheet for column in group_columns.columns
     )
     skip_absent = is_training_without_groups or bool(known and known.is_partial)
+    # Given the values that the model knows, `read` keeps one such as "NA" as a group's name, and
+    # does not take it for a missing value.
     return group_columns.read(sheet, skip_absent, known.words if known else None)
 
 
@@ -407,6 +417,7 @@ def _check_class_and_group_counts(
     Partial rows are those that a deployed model has received so far, however few.
     """
     _check_distinct_count(frame["label"], roles.label, "classes", MAX_CLASSES, is_partial)
+    # If the user named no group column, all rows form one group, which needs no check.
     group_columns = attribute_columns(frame) if roles.groups.columns else []
     for column in group_columns:
         attribute = column.removeprefix(GROUP)

@@ -82,19 +82,19 @@ class Sheet:
 
         `wanted` lists the column names that the caller expects, which tell which row is the header.
         `layout` has the user's settings for the file, such as its encoding and decimal mark.
-        `formats.read` parses the file by its suffix, and gives the table with its rows' line
-        numbers.
+        `formats.read` parses the file by its suffix, and gives a record of the fields `table`,
+        `lines` and `unquoted_na_lines`.
         """
-        numbered = formats.read(path, wanted, layout, limit)
-        if not len(numbered.table):
+        parsed_file = formats.read(path, wanted, layout, limit)
+        if not len(parsed_file.table):
             raise FairsureError(f"{path} has no rows.")
         return cls(
             source=str(path),
-            table=numbered.table,
-            lines=numbered.lines,
+            table=parsed_file.table,
+            lines=parsed_file.lines,
             decimal=layout.decimal,
             missing=layout.missing,
-            unquoted_na_lines=numbered.unquoted_na_lines,
+            unquoted_na_lines=parsed_file.unquoted_na_lines,
         )
 
     @classmethod
@@ -167,7 +167,8 @@ class Sheet:
             parent, _, key = name.rpartition(".")
             values = None
             if parent and parent in self:
-                # The records are Arrow structs, or JSON objects written as text.
+                # The records are Arrow structs, or JSON objects written as text. This gives None if
+                # the column holds something else, or if no record has that field.
                 values = json_rows.extract_field(self.column(parent), key)
             self._nested_field_cache[name] = values if values is not None and len(values) else None
         return self._nested_field_cache[name]
@@ -262,6 +263,7 @@ class Sheet:
         if not is_bad.any():
             return
         value = self.column(name)[int(is_bad.argmax())].as_py() if name in self else None
+        # `short_list` also cuts a long value short.
         quoted_value = f" ({short_list([repr(value)])})" if value not in (None, "") else ""
         description = self.describe(name, is_bad, problem).removesuffix(".")
         raise FairsureError(f"{description}{quoted_value}. {remedy}".strip())
@@ -326,8 +328,8 @@ class Sheet:
 
         "3.0" becomes "3", and a value that means the same as a `known` name (a class or group of a
         trained model) is spelt as that is. An empty value is missing if `optional` is set, and is
-        refused otherwise. So are values that look like accidents: a spreadsheet's error code, a
-        repeated header, or a variant spelling, such as "Red" beside "red".
+        refused otherwise. Values that look like accidents are always refused: a spreadsheet's error
+        code, a repeated header, or a variant spelling, such as "Red" beside "red".
         """
         if not optional:
             self.texts(name)  # This refuses empty values.
@@ -382,7 +384,8 @@ class Sheet:
     def numbers(self, name: str, remedy: str = "") -> np.ndarray:
         """Return a column as float64 with NaN for a missing value, and refuse any other text.
 
-        `remedy` is the caller's own advice, which is added to the error.
+        `remedy` is the caller's own advice, which is added to the error. There, "units" are those
+        of measure, and "grouping" means thousands separators.
         """
         values, is_not_number = self.parse_numbers(name)
         advice = (

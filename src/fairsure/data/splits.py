@@ -43,7 +43,7 @@ def read_splits(sheet: Sheet, column: str, file_split: str) -> pd.DataFrame:
 
     The value "ood_news" gives the split "ood" and the set "news". `file_split` is the split that
     the whole file was given as, or "all". A training file may mark any split but "test", and a file
-    of another split may mark only that one. An "audit", in the advice, is the analysis of an
+    of another split may mark only that one. An "audit", in the error message, is the analysis of an
     existing model's predictions.
     """
     values = sheet.texts(column).to_pandas()
@@ -57,6 +57,7 @@ def read_splits(sheet: Sheet, column: str, file_split: str) -> pd.DataFrame:
         remedy = "Remove those rows, or give just the one file."
         sheet.refuse(column, contradicts_file.to_numpy(), problem, remedy)
     prefix_length = len("ood_")
+    # The value "ood", with no name after it, gives the set "ood".
     ood_sets = values.str[prefix_length:].where(values.str.len() > prefix_length, values)
     return pd.DataFrame({"split": splits, "ood_set": ood_sets.where(is_ood)})
 
@@ -73,8 +74,8 @@ def with_eval_splits(rows: pd.DataFrame, min_group: int, seed: int | None) -> pd
     """Return the frame with a boolean column for each evaluation split, and tiny groups marked.
 
     A group is tiny in a split where it has under `min_group` rows. `mark_tiny` adds the columns
-    that say which rows are in a tiny group or cell. Every row is in "imbalanced", unless the frame
-    has that column already. `seed` decides which rows are in "balanced".
+    that say which rows are in a tiny group or cell. A column "imbalanced" that the frame has
+    already is kept, and otherwise every row is in it. `seed` decides which rows are in "balanced".
     """
     rows = mark_tiny(rows, min_group)
     return rows.assign(imbalanced=rows.get("imbalanced", True), balanced=_draw_balanced(rows, seed))
@@ -93,8 +94,9 @@ def _draw_balanced(rows: pd.DataFrame, seed: int | None) -> np.ndarray:
         positions = np.flatnonzero(rows["split"] == split)
         if seed is not None:
             positions = np.random.default_rng([seed, split_number]).permutation(positions)
-        # This sorts the rows into cells. `groups` has the known groups' names, `cells.members()`
-        # the positions of each cell's rows, and `large_cell_sizes` the counts as classes × groups.
+        # This sorts the rows into cells. In its result, `groups` has the known groups' names, and
+        # `large_cell_sizes` the row counts as classes × groups. `cells.members()` maps the codes of
+        # a class and a group to the positions of that cell's rows.
         grouping = attribute_of(rows.iloc[positions])
         unknown_group = len(grouping.groups)  # the code after those of the named groups
         for (label, group), cell_rows in grouping.cells.members().items():

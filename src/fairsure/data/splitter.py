@@ -145,6 +145,8 @@ def split_for_study(
         # A separate random stream keeps this draw from depending on how many numbers were drawn
         # above, which differs with and without training groups.
         reweighting_rng = np.random.default_rng([seed, 2])
+        # If the rows have times, the earliest validation rows are taken, so that the model is still
+        # chosen on rows that come after all those that fit it.
         assignment.move_share(
             "validation",
             REWEIGHTING,
@@ -175,7 +177,8 @@ def _take_from_training(
         ordered_sizes = {split: sizes[split] for split in LATEST_SPLIT_FIRST if split in sizes}
         assignment.move(rng.permutation(training_units), ordered_sizes)
         return
-    # This sorts the units into cells by their first rows. `members` gives each cell's positions.
+    # This sorts the units into cells by the columns "label" and "group" of their first rows.
+    # `members` gives, for each cell, the positions of its units within `training_units`.
     cells = attribute_of(assignment.first_rows.iloc[training_units]).cells
     for positions_in_cell in cells.members().values():
         cell_units = training_units[positions_in_cell]
@@ -189,8 +192,8 @@ def _take_from_training(
 def rows_held_out_for_refit(train: pd.DataFrame) -> np.ndarray:
     """Return a mask of the training rows to withhold from a network, to refit its last layer on.
 
-    Some debiasing methods refit that layer on rows that the network has not seen. The seed is
-    fixed, so that training and refitting each work out the same rows.
+    Some methods for treating the groups more equally refit that layer on rows that the network has
+    not seen. The seed is fixed, so that training and refitting each work out the same rows.
     """
     assignment = _Assignment(train.assign(split="train"))
     assignment.move_share("train", "held_out", REFIT_SHARE_OF_TRAINING, np.random.default_rng(0))

@@ -28,14 +28,18 @@ def has_training_groups(files: dict[str, Path], columns: ColumnSettings) -> bool
     training_files = {split: path for split, path in files.items() if split in ("all", "train")}
     preview = _read_labelled_rows(training_files, columns, PREVIEW_ROWS)
     if (preview["split"] == "all").any():
-        return True  # The splits will be drawn within each group, so training gets some of each.
+        # The user gave no splits. They will be drawn from these rows, so training gets groups too.
+        return True
     if (preview["split"] == "train").any() and not lacks_training_groups(preview):
         return True
     return not lacks_training_groups(_read_labelled_rows(training_files, columns))
 
 
 def given_splits(files: dict[str, Path], columns: ColumnSettings) -> set[str]:
-    """Return the names of the splits that the user gave, as separate files or in a column."""
+    """Return the names of the splits that the user gave, as separate files or in a column.
+
+    If the user gave none, the result is {"all"}.
+    """
     return set(_read_labelled_rows(files, columns)["split"])
 
 

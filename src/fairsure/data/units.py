@@ -5,7 +5,8 @@ from one template. A unit stays in one split. It also counts only once in a *gua
 confidence bound on an error rate that assumes independent samples. A `Sheet` is a user's table, and
 its `source` names the file in messages. `sheet.strings` gives a column as text, and
 `sheet.categories` as a categorical. `sheet.parse_numbers` gives a column as floats, with a mask of
-the rows that hold other text.
+the rows that hold other text. `sheet.column` gives one unparsed, as an Arrow array, and
+`sheet.columns` lists their names.
 
 `normalise_name` gives the form in which names are compared, without case or surrounding spaces.
 `setting` writes an option's name, and any value, as the user would type them.
@@ -92,7 +93,7 @@ def refuse_units_across_splits(units: np.ndarray, splits: pd.Series, column: str
 
 
 def refuse_unnamed_unit(sheet: Sheet, exempt: Iterable[str], remedy: str | None = None) -> None:
-    """Raise an error if a column looks like a repeated id, since its rows may be a unit.
+    """Raise an error if a column looks like a repeated id, since rows that share one may be a unit.
 
     Call this where a guarantee is wanted and the user has left the option `unit`, which names the
     unit column, unset. The `exempt` columns have another role, such as the label. `remedy` replaces

@@ -11,10 +11,12 @@ Each check yields a line for every comparison, and raises AssertionError at the 
   demographic groups more equally. The method "standard" changes nothing.
 - A `Stepper` holds such a network, its inputs and its Adam optimiser. `Stepper.run` is a generator
   that takes a training step for each batch, which is an array of row positions. `workload.stepper`
-  builds one for so many rows, on the fast path unless `fast` is False, and `workload.batches` cuts
-  those rows into batches.
-- `predict_outputs` returns a network's outputs by name: "logits", "hidden" (the last layer's
-  input), and with `attack` the distance to the decision boundary that the DeepFool attack finds.
+  builds one for so many rows, on the fast path unless `fast` is False. `dropout` is the rate of all
+  its dropout, and further keywords change BERT's config. `workload.batches` cuts those rows into
+  batches.
+- `predict_outputs` runs a network on the rows at some positions, and returns its outputs by name:
+  "logits", "hidden" (the last layer's input), and with `attack` the distance to the decision
+  boundary that the DeepFool attack finds.
 - The flag `encoder` says whether to check the text encoder too.
 """
 
@@ -137,7 +139,8 @@ def _measure_gradients(stepper: Stepper, batch: np.ndarray) -> dict[str, Tensor]
     large gradient cannot hide an error in a small one.
     """
     list(stepper.run([batch]))
-    stacked_sublayers = LINEAR_MAPS | NORMS  # by name: BERT's linear maps and its layer norms
+    # The keys of these dicts name the linear maps and the layer norms that each BERT layer has.
+    stacked_sublayers = LINEAR_MAPS | NORMS
     names = [name for name, _ in stepper.network.named_parameters()]
     gradients = {}
     for name, gradient in zip(names, stepper.optimiser.means, strict=True):
@@ -225,10 +228,11 @@ def fast_checks(device: torch.device, encoder: bool = True) -> Iterator[str]:
     `has_flash` tests for those, with attention heads of the given size, and `NO_BFLOAT16` is the
     line.
     """
-    if encoder and not has_flash(device, head_size=64):
+    if encoder and not has_flash(device, head_size=64):  # as in BERT-base
         yield NO_BFLOAT16
         encoder = False
     if encoder:
+        # These sizes are those of a realistic task: predicting professions from biographies.
         workload = Workload("standard", BATCH_SIZE, classes=9, mean_tokens=78)
         yield from bfloat16_checks(device, workload, N_ROWS)
     yield from _replay_checks(device, encoder)
@@ -281,7 +285,8 @@ def _replay_checks(device: torch.device, encoder: bool) -> Iterator[str]:
                 _measure_weight_change(replayed, workload.batches(N_ROWS)),
                 _measure_weight_change(eager, workload.batches(N_ROWS)),
             )
-            # `graphs` has, for each shape of batch, the captured graph or None.
+            # `graphs` has, for each shape of batch, the captured graph or None. `replays` is False
+            # from the start if the method's loss cannot be captured.
             if replayed.replays and not any(replayed.graphs.values()):
                 raise AssertionError(f"{method_name}: no step was captured")
             description = f"{method_name} on {input_type}, replayed against step by step"
@@ -303,11 +308,12 @@ def _dropout_checks(device: torch.device) -> Iterator[str]:
     losses = []
     for _ in range(10):
         list(stepper.run([all_rows[:BATCH_SIZE]]))
-        losses.append(float(stepper.total))  # the loss of that one step
+        losses.append(float(stepper.total))  # `total` is the summed loss of the last `run`.
     # A few equal results can be chance. If the masks were reused, nearly all would be equal.
     yield _require_at_most("replays with the same dropout", len(losses) - len(set(losses)), 3)
     n_passes = 2
-    # The logits are rows × passes × classes.
+    # This runs the network in training mode, and gives logits as rows × passes × classes. `dropout`
+    # is the rate in the layers after BERT, and leaves attention's rate as it was set above.
     logits = mc_dropout_logits(stepper.network, stepper.inputs, all_rows, n_passes, dropout=0.0)
     n_equal_rows = np.all(logits[:, 0] == logits[:, 1], 1).sum()
     yield _require_at_most("rows whose MC passes are equal", n_equal_rows, 20)
@@ -316,8 +322,8 @@ def _dropout_checks(device: torch.device) -> Iterator[str]:
 def _describe_failure(error: Exception) -> str:
     """Put an error on one line, with a prefix unless it is a failed check's AssertionError.
 
-    The prefix is `OUT_OF_MEMORY`, a phrase that the calling process looks for, if memory ran out.
-    Otherwise it is the error's type.
+    If memory ran out, the prefix is `OUT_OF_MEMORY`, a phrase that `checks.py` looks for in this
+    program's output. Otherwise it is the error's type.
     """
     message = " ".join(str(error).split()).rstrip(".")
     if is_out_of_memory(error):
@@ -330,7 +336,8 @@ def _describe_failure(error: Exception) -> str:
 def main(check: str, inputs: str) -> None:
     """Run the "plain" or the "fast" check, on text too if `inputs` is "encoder", and print it.
 
-    The verdict is `PASSED`, or `FAILED_PREFIX` and the reason, which the calling process looks for.
+    The last line is the text `PASSED`, or `FAILED_PREFIX` and the reason. `checks.py`, which starts
+    this program, looks for those.
     """
     switch_off_tf32()  # TF32 is a less precise format in which a card may multiply float32 matrices
     run_checks = {"plain": plain_checks, "fast": fast_checks}[check]

@@ -106,9 +106,11 @@ def reserve_card(locks: Path) -> Iterator[None]:
     """
     if not visible_cards():
         raise FairsureError(NO_GPU.format("this machine shows none"))
+    # The id of a partition of a card (NVIDIA's MIG) may have slashes, which a file's name may not.
     card_by_lock = {locks / f"gpu-{card.replace('/', '-')}": card for card in visible_cards()}
     timeout_message = "No GPU came free for a day. Is a job of an earlier run still holding one?"
-    # `locked` takes whichever of the lock files comes free first.
+    # `locked` takes whichever of the lock files comes free first, and yields its path. It raises an
+    # error with the message if the wait is too long.
     with locked(list(card_by_lock), MAX_WAIT_FOR_CARD_SECONDS, timeout_message) as held_lock:
         os.environ["CUDA_VISIBLE_DEVICES"] = card_by_lock[held_lock]
         yield

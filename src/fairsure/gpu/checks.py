@@ -99,7 +99,9 @@ def cached_check(check: Check, encoder: bool, folder: Path) -> CheckResult:
         if path.exists():
             return read_record(path, CheckResult)  # This reads the JSON file as that dataclass.
         result = run_check(check, encoder)
-        # A failed plain check stops the job, so it is not cached, and the next run tries again.
+        # A failed plain check stops the job, so it is not cached, and the next run tries again. A
+        # failed fast check is cached, since jobs can go on with the plain path.
         if result.is_final and (check == "fast" or not result.fault):
+            # "card" only shows someone who opens the file what was checked.
             write_json(path, to_json(result) | {"card": cache_key})
         return result

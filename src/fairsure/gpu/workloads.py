@@ -90,8 +90,9 @@ class Workload:
         """Set up training on `size` generated rows, from the same initial weights at every call.
 
         With `fast`, the network uses bfloat16 and CUDA graphs where the device allows them.
-        `bert_changes` go to `bert`. `Tokens` and `Features` are the two types of `Inputs`, which
-        hold all the rows on the device.
+        `dropout` is the rate in both the head and BERT, and `bert_changes` go to `bert`. `Tokens`
+        and `Features` are the two types of `Inputs`, which hold all the rows on the device. `Adam`
+        is our own wrapper of that optimiser, whose step can run in a CUDA graph.
         """
         values, lengths, cells = self.rows(size)
         inputs: Inputs
@@ -99,8 +100,9 @@ class Workload:
             from fairsure.models.pretrained import convert
 
             inputs = Tokens(values[values > 0], lengths, device)  # without the padding
-            # `convert` gives the configuration and weights for our own implementation of BERT.
-            # With "pooler", its output is BERT's pooled vector, whose length is `width`.
+            # `convert` gives the configuration and weights for our own implementation of BERT, and
+            # `build` makes a torch module of them. With "pooler", that module's output for a text
+            # is BERT's `pooler_output` vector, whose length `width` returns.
             architecture, weights = convert(self.bert(**bert_changes), "pooler", MAX_TOKENS)
             encoder = architecture.with_dropout(dropout).build(weights)
             n_head_inputs = architecture.width(weights)
@@ -110,7 +112,8 @@ class Workload:
             n_head_inputs = FEATURES
         torch.manual_seed(0)
         method = Method.named(self.method)()  # with its default options
-        # A method that gives `cell_weights` needs an output for each pair of a class and a group.
+        # Some methods have the head predict each pair of a class and a group, and only they return
+        # `cell_weights`, with which a class's pairs are summed. With 0, it predicts just classes.
         n_output_groups = cells.n_groups if method.cell_weights(cells) else 0
         head = Head(n_head_inputs, self.classes, dropout, n_output_groups)
         network = Network(head, encoder).place(device, fast)  # this moves it to the device

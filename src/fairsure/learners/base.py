@@ -85,8 +85,8 @@ class FeatureLearner(Learner):
     A subclass sets `name` so that users can choose it, and defines `fit` and `logits`.
 
     Attributes:
-        provides: The fields of `Outputs` that it fills, which `outputs` describes. It has no
-            dropout and no last layer, which some of the other fields need.
+        provides: The fields of `Outputs` that the learner fills, which `outputs` describes. Some of
+            the other fields need a network's dropout or last layer, which it lacks.
 
     Example:
         >>> class Prior(FeatureLearner):
@@ -134,7 +134,9 @@ class FeatureLearner(Learner):
         method, which replaces a trained network's last layer. Nor may it override a hook that needs
         a training loop: `pilot` trains a throwaway network first, `start` creates the state that
         the method keeps while training, and `batches` chooses each epoch's batches.
+        `method.overrides` says whether it replaces the default hook of that name.
         """
+        # `Method.loss` is the cross-entropy over classes, and `Joint.loss` is that over cells.
         uses_cross_entropy = method.loss in (Method.loss, Joint.loss)
         needs_training_loop = any(map(method.overrides, ("pilot", "start", "batches")))
         return uses_cross_entropy and not needs_training_loop and not issubclass(method, PostHoc)
@@ -142,11 +144,12 @@ class FeatureLearner(Learner):
     def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
         """Run the fitted model, and add up each class's cell probabilities to get its logit.
 
-        `logits` uses the weighted sum, and `plain_logits` the unweighted one. A model that predicts
-        classes counts as having one group, so the two are then equal. The features' leading
-        principal components and the length of the rest (`summarise_features`) take the place of the
-        hidden state. `reads`, the names of the outputs that the caller needs, is ignored, since
-        none is optional here.
+        `logits` uses the sum with the debiasing method's weights, which make up for unequal cell
+        sizes, and `plain_logits` the unweighted sum. A model that predicts classes counts as having
+        one group, so the two are then equal. In place of a network's hidden state, `hidden` has the
+        features' leading principal components and the norm of the residual (`summarise_features`).
+        `reads`, the names of the outputs that the caller needs, is ignored, since none is optional
+        here.
         """
         from scipy.special import log_softmax, logsumexp
 
@@ -156,7 +159,9 @@ class FeatureLearner(Learner):
             if name.startswith(FITTED_PREFIX)
         }
         log_weights = state["log_weights"]  # logs of the cells' weights, as classes × groups
-        cell_by_target = state["targets"]  # the cells with training rows, numbered class by class
+        # Only the cells with training rows are targets. This has the position of each in the
+        # flattened `log_weights`.
+        cell_by_target = state["targets"]
         log_probabilities = np.full((len(features.values), log_weights.size), MIN_LOG_PROBABILITY)
         log_probabilities[:, cell_by_target] = log_softmax(
             self.logits(fitted_state, features), axis=1
@@ -173,7 +178,7 @@ class FeatureLearner(Learner):
 def run_name(learner: str, method: str) -> str:
     """Return the name that results give a learner under a debiasing method: "<learner>+<method>".
 
-    A *run* is one training of that pair. The method "standard" is no debiasing, and is left out of
-    the name.
+    A *run* is one training of the learner under the method. The method "standard" is no debiasing,
+    and is left out of the name.
     """
     return learner if method == "standard" else f"{learner}+{method}"

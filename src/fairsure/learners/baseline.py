@@ -54,7 +54,7 @@ class Baseline(FeatureLearner):
         from sklearn.pipeline import make_pipeline
 
         recipe = self._choose_recipe(train)
-        self.model_name = recipe.title
+        self.model_name = recipe.title  # The caller puts this in the results.
         self._preprocessor = make_pipeline(*recipe.preprocessing_steps)
         train_matrix = self._preprocessor.fit_transform(train.features)
         validation_matrix = self._preprocessor.transform(validation.features)
@@ -76,7 +76,9 @@ class Baseline(FeatureLearner):
         to_dense = FunctionTransformer(FeatureMatrix.dense)
         regressions = [LogisticRegression(C=c, max_iter=300) for c in C_GRID]
         if self.reads == "tokens":
-            tf_idf = TfidfVectorizer(analyzer=list)  # each text is already a sequence of token ids
+            # Here `features.values` has each text's list of token ids, which `dense` returns as it
+            # is. So the vectoriser has nothing to tokenise.
+            tf_idf = TfidfVectorizer(analyzer=list)
             return _Recipe("Logistic regression on tokens", [to_dense, tf_idf], regressions)
         if any(features.levels) and self.rows * features.width > MAX_DENSE_VALUES:
             to_sparse = FunctionTransformer(FeatureMatrix.sparse)

@@ -37,15 +37,19 @@ def fit_states_by_dial(
     """Fit the learner once, and return a state for each of the method's values of the dial.
 
     The states differ only in "log_weights", the logs of the cells' weights in the sums over each
-    class. `method.cell_weights` gives those by dial. If it gives none, there is one state, under
-    the key None.
+    class. `method.cell_weights` gives those by dial, as classes × large groups. If it gives none,
+    there is one state, under the key None, in which each class is a single cell of weight 1.
+
+    A state also has the learner's own arrays, and in "targets" the number of the class or cell that
+    each of the learner's outputs stands for.
     """
     train_features, train_grouping = train
     validation_features, validation_grouping = validation
     train_cells, validation_cells = train_grouping.cells, validation_grouping.cells
     log_weights_by_dial = method.cell_weights(train_grouping.large_group_cells())
     if log_weights_by_dial:
-        # The cell probabilities must be the true ones, so the ungrouped rows keep their full share.
+        # The learner must estimate how probable each cell really is. So no weight is shifted from
+        # the ungrouped rows to the others, as `row_weights` may do by default.
         train_weights = row_weights(method, train_grouping, rng, min_grouped_share=0)
         train_targets = _number_cells(train_cells, train_grouping)
         validation_targets = _number_cells(validation_cells, train_grouping)
@@ -66,13 +70,14 @@ def fit_states_by_dial(
         validation_examples = _make_examples(
             validation_features, validation_targets, validation_weights, trained_targets
         )
-    else:
+    else:  # No validation row has any weight, so the training rows stand in for them.
         validation_examples = train_examples
 
     fitted_arrays = learner.fit(train_examples, validation_examples, rng)
     # The prefix tells the learner's own arrays from those that are added here.
     state = {f"{FITTED_PREFIX}{name}": np.asarray(array) for name, array in fitted_arrays.items()}
-    # The summary is the features' principal components, which take the place of a hidden state.
+    # `fit_summary` gives the arrays of a principal component analysis of the features. Uncertainty
+    # scores read those components where they would read a neural network's last hidden layer.
     state |= fit_summary(train_features) | {"targets": trained_targets}
     if not log_weights_by_dial:
         return {None: state | {"log_weights": np.zeros((train_cells.n_classes, 1))}}
@@ -91,15 +96,16 @@ def row_weights(
 ) -> np.ndarray:
     """Return each training row's weight under the method, scaled to a mean of 1.
 
-    `method.rows` draws the rows to train on, and `method.weights` gives their weights in the loss.
-    A row that is drawn twice weighs double. A method that needs groups never sees the ungrouped
-    rows. They all weigh the same, and together keep their share of the rows, as far as that leaves
-    `min_grouped_share` of the weight to the others. Its default is a half. A method that
-    `ignores_groups` reads no groups in training, and sees all rows.
+    `method.rows` draws the positions of the rows to train on, and `method.weights` gives every
+    row's weight in the loss. A row that is drawn twice weighs double. A method that needs groups
+    never sees the ungrouped rows. They all weigh the same, and their share of the weight is their
+    share of the rows. It is lowered if that would leave the other rows under `min_grouped_share`,
+    which by default is a half. A method that `ignores_groups` reads no groups in training, and sees
+    all rows.
     """
     weights = np.ones(len(grouping.cells))
     if method.ignores_groups():
-        grouping = Attribute.from_cells(grouping.cells)  # in this one, no row is ungrouped
+        grouping = Attribute.from_cells(grouping.cells)  # This counts every group as large.
     is_grouped = grouping.in_large_group
     grouped_cells = grouping.large_group_cells()
     n_draws = np.bincount(method.rows(grouped_cells, rng), minlength=len(grouped_cells))
@@ -114,7 +120,7 @@ def _number_cells(cells: Cells, train_grouping: Attribute) -> np.ndarray:
     """Return the number of each row's cell, where the cells are numbered class by class.
 
     `train_grouping` is that of the training rows. Each class has a cell for each large group with
-    training rows, and a last one for all the rest.
+    training rows, and a last one for its rows of all other groups.
     """
     train_cells = train_grouping.cells
     large_groups = np.unique(train_cells.groups[train_grouping.in_large_group])

@@ -20,16 +20,16 @@ C_GRID = (1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 1.0, 10.0)
 class LogisticRegression(FeatureLearner):
     """A logistic regression on standardised features."""
 
-    name = "logistic"
-    title = "Logistic"
-    description = "Logistic regression"
+    name = "logistic"  # what users choose it by
+    title = "Logistic"  # what tables and figures call it
+    description = "Logistic regression"  # how the report explains it
     order = 2  # its position in tables
 
     def fit(self, train: Examples, validation: Examples, rng: np.random.Generator) -> State:
         """Relax the penalty for as long as the validation loss falls, and return the best fit.
 
-        Each fit starts from the one before. The returned weights apply to the unscaled features.
-        `rng` is not used.
+        The result has the coefficients ("weight", as targets × features) and the intercepts
+        ("bias"), which apply to the unscaled features. `rng` is not used.
         """
         from scipy.special import log_softmax
 
@@ -38,8 +38,9 @@ class LogisticRegression(FeatureLearner):
         values = train.features.dense()
         scale = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, dtype=float), 1)
         solver = Logistic(values / scale.astype(np.float32), train.targets, weights=train.weights)
-        # `solver.fit` minimises scikit-learn's objective, with the weights kept within the span of
-        # a basis. The identity matrix leaves them free. It returns a `weight` and a `bias`.
+        # `Logistic` is our solver of scikit-learn's objective. Its `fit(basis, c, start)` continues
+        # from the fit `start`, and returns a `weight` and a `bias`. It keeps the coefficients
+        # within the span of the columns of `basis`, so the identity matrix leaves them free.
         full_basis = np.eye(len(scale))
         best_state: State = {}
         best_loss = np.inf

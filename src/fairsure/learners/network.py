@@ -15,9 +15,9 @@ from fairsure.uncertainty.base import Outputs, State
 class NetworkLearner(Learner):
     """The multilayer perceptron (MLP). It has no `fit`, since the package `training` trains it."""
 
-    name = NETWORK
-    title = "MLP"
-    order = 0
+    name = NETWORK  # "network", which users choose it by
+    title = "MLP"  # what tables and figures call it
+    order = 0  # its position in tables
 
     def outputs(self, state: State, features: FeatureMatrix, reads: set[str]) -> Outputs:
         """Run the network whose weights are in `state` on these rows, on the CPU, with no dropout.
@@ -34,11 +34,13 @@ class NetworkLearner(Learner):
         from fairsure.models.inputs import Features
         from fairsure.models.network import Network
 
-        # `restore` rebuilds the network from its arrays. It reads features, so it has no encoder.
+        # `restore` rebuilds the network from its arrays. It reads ready-made features, so it needs
+        # no pretrained text encoder in front of it.
         no_text_encoder = None
         network = Network.restore(state, no_text_encoder)
-        inputs = Features(features, torch.device("cpu"))  # the same features, as a tensor
+        inputs = Features(features, torch.device("cpu"))  # This holds the features as a tensor.
         runs_attack = "head_distance" in reads
+        # This runs the rows at the given positions, and returns fields of `Outputs` by name.
         arrays_by_name = predict_outputs(network, inputs, np.arange(len(inputs)), runs_attack)
         # `class_weights` gives the last layer's matrix, as classes × hidden units, and its bias.
         last_layer_weight, _bias = class_weights(state)

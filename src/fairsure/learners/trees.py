@@ -29,9 +29,9 @@ EARLY_STOPPING_ROUNDS = 30
 class BoostedTrees(FeatureLearner):
     """LightGBM's trees, stopped early on the validation loss."""
 
-    name = "trees"
-    title = "Trees"
-    description = "Gradient-boosted trees"
+    name = "trees"  # what users choose it by
+    title = "Trees"  # what tables and figures call it
+    description = "Gradient-boosted trees"  # how the report explains it
     order = 1  # its position in tables
 
     rounds: int = 1000  # the most rounds of boosting
@@ -69,7 +69,7 @@ class BoostedTrees(FeatureLearner):
         data is too large for that many.
         """
         n_rows = len(train.features.values)
-        # This is the mean for the column that has the most categories.
+        # This is a category's mean number of rows, in the column that has the most categories.
         rows_per_category = n_rows / max([1, *train.features.levels])
         rounds_were_cut = n_rounds != self.rounds
         min_learning_rate = MIN_LEARNING_RATE_TIMES_ROUNDS / n_rounds if rounds_were_cut else 0.0
@@ -81,7 +81,8 @@ class BoostedTrees(FeatureLearner):
             "min_data_in_leaf": int(np.clip(n_rows // 50, 2, 20)),
             "lambda_l2": 1.0,
             "feature_fraction_bynode": 0.7,
-            # At their defaults, these two hide every category with fewer than ten rows.
+            # At their defaults, these two keep the trees from splitting off any category with fewer
+            # than ten rows.
             "min_data_per_group": int(np.clip(rows_per_category / 2, 2, 100)),
             "cat_smooth": float(np.clip(rows_per_category / 10, 1, 10)),
             "seed": int(rng.integers(2**31)),

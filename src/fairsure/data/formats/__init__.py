@@ -130,7 +130,10 @@ def read(path: Path, wanted: Sequence[str], layout: Layout, limit: int | None) -
 def _read_by_suffix(
     path: Path, wanted: Sequence[str], layout: Layout, limit: int | None
 ) -> NumberedTable:
-    """Open the file, unzipping it if need be, and pass it to the reader of its format."""
+    """Open the file, unzipping it if need be, and pass it to the reader of its format.
+
+    A reader that takes `path` as well as the open file uses it only in its messages.
+    """
     if path.is_dir():
         return parquet.read_folder(path, limit)
     suffix = _format_suffix(path)
@@ -149,5 +152,6 @@ def _read_by_suffix(
         text = io.TextIOWrapper(file, encoding, newline="")
         if suffix in JSON_SUFFIXES:
             return json_rows.read(path, text, limit)
+        # Each character of this string is a possible delimiter, and the reader picks one.
         delimiters = grid.DELIMITERS_BY_SUFFIX[suffix]
         return grid.read_delimited(path, text, delimiters, header_finder, limit)

@@ -3,7 +3,7 @@
 Every value is kept as the text that was typed, so that "007" stays "007". A row's *line* is its
 number in the file, from 1, as an editor or a spreadsheet shows it. Each reader takes a `limit` on
 the number of data rows, where None reads them all, and a `path` that only names the file in
-messages. It returns a `NumberedTable`, which is an Arrow table with each row's line.
+messages. It returns a `NumberedTable`, which has an Arrow `table`, and each row's line in `lines`.
 
 The *wanted* names are the column names that the caller expects, such as the label's.
 `normalise_name` gives the form in which names are compared, without case or surrounding spaces.
@@ -82,7 +82,8 @@ class HeaderFinder:
         position = match_counts.index(max(match_counts))
         line, names = first_rows[position]
         width = _filled_width(names)
-        # A title leaves some columns empty. Full rows are data, which must not be dropped.
+        # The rows above the header are dropped, since they may be a title, which leaves some
+        # columns empty. Rows with a value in every column are data, which must not be dropped.
         rows_above = [values for _, values in first_rows[:position]]
         are_full = all(len(values) >= width and all(values[:width]) for values in rows_above)
         if rows_above and width > 1 and are_full:
@@ -97,7 +98,11 @@ class HeaderFinder:
         return set(map(normalise_name, row)) <= column_names
 
     def _check_user_names_fit(self, path: Path, line: int, row: list[str]) -> None:
-        """Raise an error unless the row has a value for each of `user_names`, and no more."""
+        """Raise an error unless the row has a value for each of `user_names`, and no more.
+
+        The user gave those names in the option `columns`. The error quotes up to 20 values, each
+        cut to 20 characters.
+        """
         name_count = len(self.user_names)
         if len(row) < name_count or _has_text(row[name_count:]):
             raise FairsureError(
@@ -121,8 +126,8 @@ def read_delimited(
 ) -> NumberedTable:
     """Read a CSV or TSV file, whose delimiter is one of the characters in `delimiters`.
 
-    The result also lists the lines that have NA without quotes in a column of quoted words, which
-    is how the R language writes a missing value.
+    In `unquoted_na_lines`, the result also lists the lines that have NA without quotes in a column
+    of quoted words, which is how the R language writes a missing value.
     """
     csv.field_size_limit(2**31 - 1)  # The default limit would refuse a long text.
     first_lines = list(islice(text, HEADER_SEARCH_ROWS))
@@ -193,8 +198,8 @@ def _is_merged_rows(value: str, delimiter: str, column_count: int) -> bool:
 def _find_unquoted_na(text: TextIO, delimiter: str, lines: np.ndarray) -> dict[int, list[int]]:
     """Find the lines that have NA without quotes, for each column whose other words are quoted.
 
-    The R language quotes every string, so in such a column NA is a missing value and "NA" is a
-    name. The csv module drops quotes, so the text is read again. `lines` has the line on which
+    The R language quotes every string, so in such a column NA is a missing value and "NA" is plain
+    text. The csv module drops quotes, so the file is read again. `lines` has the line on which
     each data row starts, and the result is keyed by column position.
     """
     # Matches a delimiter and the value after it, and captures the value with any quotes. With a

@@ -1,7 +1,8 @@
 """This module reads a parquet file, or a folder of shards: files that each hold some of the rows.
 
 Each reader takes a `limit` on the number of rows, where None reads them all. It returns a
-`NumberedTable`, which is an Arrow table with a number for each row that messages can quote.
+`NumberedTable`, which is an Arrow `table` with a number for each row that messages can quote.
+`number_from_one` makes one whose rows are numbered 1, 2, 3 and so on.
 """
 
 import re

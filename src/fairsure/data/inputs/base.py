@@ -57,7 +57,8 @@ class Input(Registered):
             "too long".
     """
 
-    # The registry needs a word for its messages, the package to search, and a place for subclasses.
+    # `Registered` calls a subclass an "input" in its messages, imports this package to find the
+    # subclasses, and keeps them by name in `_members`.
     _kind = "input"
     _package = "fairsure.data.inputs"
     _members: ClassVar[dict[str, Any]] = {}
@@ -134,16 +135,16 @@ class Input(Registered):
     def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
         """Return the function with which a saved model encodes what `read` gives.
 
-        `folder` is where the model is saved, and `weights` has its arrays by name. `architecture`
-        is the configuration of its pretrained text network, if it has one.
+        `folder` is where the model is saved, and `weights` has all the model's weights, as arrays
+        by name. `architecture` is the configuration of its pretrained text network, if it has one.
         """
         raise NotImplementedError
 
     def equality_keys(self, table: pa.Table) -> pd.Series | None:
         """Return a key for each row of a table from `read`, which rows with equal inputs share.
 
-        The keys reveal training rows that recur in other splits. The result is None if equal inputs
-        are to be expected, and so are no sign of a leak.
+        A key is a text or a hash, for example. The keys reveal training rows that recur in other
+        splits. The result is None if equal inputs are to be expected, and so are no sign of a leak.
         """
         raise NotImplementedError
 

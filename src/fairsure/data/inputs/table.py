@@ -10,7 +10,7 @@ as floats, with a mask of the rows that hold other text. `sheet.column` gives it
 `sheet.categories` as a categorical, and `sheet.vectors` as rows × length. `sheet.refuse` raises an
 error that points to the rows of a mask, if it has any, `sheet.describe` words a warning about them,
 and `sheet.source` names the file. Column names are compared by `normalise_name`, which ignores case
-and surrounding spaces. `short_list` joins the first few names for a message.
+and surrounding spaces. `short_list(names, n)` joins the first n names for a message.
 
 `Input` is the interface of each type of model input. Its `read` returns `InputValues`, an Arrow
 table with warnings, and its `encoder` an `Encoder`, a function from that table to features. Those
@@ -224,9 +224,13 @@ class TableInput(Input):
         """
 
         def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
-            """Return the features, and the table's mask of unreadable rows (empty if absent)."""
+            """Return the features, and the mask in the column `UNREADABLE`.
+
+            If the table lacks that column, an empty array takes the mask's place.
+            """
             values = from_vectors(table["features"]).copy()  # rows × values
-            # A table from the disk cache may have its categories one-hot, and is then all numbers.
+            # The table may also be one that training saved to disk. If its rows are not as long as
+            # `levels`, any categories are taken to be one-hot already, and so to be plain numbers.
             holds_codes = values.shape[1] == len(self.levels)
             features = FeatureMatrix(values, self.levels if holds_codes else [])
             has_mask = UNREADABLE in table.column_names

@@ -78,22 +78,27 @@ class TextInput(Input):
         from fairsure.models.reading import read_texts
         from fairsure.models.tokenizer import load_tokenizer
 
-        # An `Architecture` is all that defines the network, apart from its weights and tokenizer.
+        # An `Architecture` is a dataclass of all that defines the network, apart from its weights
+        # and tokenizer. `from_json` rebuilds it from its saved fields.
         network_design = from_json(Architecture, architecture)
         tokenizer = load_tokenizer(folder / "tokenizer")
 
         def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
             """Return each text's mean embedding over its windows, and a mask of over-long texts.
 
-            Those are the texts that exceed one window, unless the model is set to cut them.
+            That mask (`is_long`) marks the texts that exceed one window. It marks none if the model
+            is set to cut them.
             """
-            # This has the windows' token `ids`, end to end, and their `lengths`. `Tokens` holds
-            # them as tensors.
+            # `read_texts` tokenises the texts into windows. Its result has their token `ids`, end
+            # to end, and their `lengths`. `Tokens` holds them as tensors.
             tokenised = read_texts(network_design, tokenizer, table["text"].to_pylist())
             tokens = Tokens(tokenised.ids, tokenised.lengths, torch.device("cpu"))
             # `to_tensors` takes the arrays whose names have this prefix, and drops the prefix.
+            # `build` makes a torch module with those weights, and `embed` runs it on each window.
             network = network_design.build(to_tensors(weights, "encoder."))
             window_embeddings = embed(network, tokens)  # windows × features
+            # If `network_design` says that the vectors are normalised, each mean is rescaled to
+            # the norm of its windows.
             text_embeddings = tokenised.average_by_text(window_embeddings, network_design)
             return FeatureMatrix(text_embeddings), tokenised.is_long
 
