@@ -9,7 +9,9 @@ with those of the setups and sweeps by name. A panel's `scope.setup` is its setu
 
 In the captions, *Standard* is no debiasing, and DTO is the distance to the optimum of 100% accuracy
 and fairness. RC-AUC and AURC are the area under the risk-coverage curve, as a sum and as a mean. A
-*policy* is the rule for which rows go to a person for review.
+*score* measures uncertainty. The *chosen* model is the one to deploy, and its *policy* is the rule
+for which rows go to a person for review. The other rows are *accepted*, and a *miss* is a wrong
+decision on one of them.
 """
 
 import re
@@ -63,8 +65,9 @@ CAPTIONS = TABLE_CAPTIONS | FIGURE_CAPTIONS
 def caption(view: View, legend: Legend) -> str:
     """Write a view's caption for Snakemake's report, with its test sets and the data's notices.
 
-    A notice says, for example, that the data is synthetic. The caption holds no names from the
-    user's data or configuration, because reStructuredText would read that as markup.
+    `legend.test_set` gives a test set's display name. A notice is a sentence that says, for
+    example, that the data is synthetic. The caption holds no names from the user's data or
+    configuration, because reStructuredText would read that as markup.
     """
     test_sets = dict.fromkeys(legend.test_set(panel.eval_split) for panel in view.panels)
     sentences = [CAPTIONS[view.draw]]
@@ -76,7 +79,8 @@ def caption(view: View, legend: Legend) -> str:
 def page_title(view: View, legend: Legend) -> str:
     """Write a view's title for the page: its caption, then what sets it apart, in brackets.
 
-    The title of a view named like "table_13" begins with "Table 13."
+    A view that reproduces a table or figure of Kuzmin et al. (2023) has a name such as "table_13",
+    and its title then begins with "Table 13."
     """
     title = CAPTIONS[view.draw].removesuffix(".")
     if numbered := re.fullmatch(r"(table|figure)_(\d+)", view.name):

@@ -7,10 +7,11 @@ supplied), "label" the class, and "score" the uncertainty score. "ood_set" names
 out-of-distribution data set, and the metric "rows" counts test rows. Two of its metrics are flags:
 "counted" is 0 for a group, and "compared" is 0 for a cell, that has too few rows to be compared
 with others. Its rates, such as the true-positive rate (TPR), are in percent. `select` keeps the
-rows with given values, where None asks for an empty one.
+rows with given values, where None asks for an empty one. So `score=None` selects the metrics that
+need no uncertainty score.
 
-`Results` holds that table under the name "metrics". A *run* is one method with one seed. The
-`Legend` holds display names. `Json` is a dictionary with string keys.
+`results.where("metrics", column=value)` selects rows of that table. A *run* is one method with one
+seed. The `Legend` holds display names. `Json` is a dictionary with string keys.
 """
 
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ class ShownModels:
         rows that are most certain by that score.
         """
         rows = select(self.metrics, score=score, ood_set=None)  # no out-of-distribution results
-        # A row with an attribute but no group sums up the attribute, and is not wanted here.
+        # A row with an attribute but no group compares its groups, and is not wanted here.
         is_group_or_overall = rows["group"].notna() | rows["attribute"].isna()
         rows = rows[rows["metric"].str.endswith(suffix) & is_group_or_overall]
         if rows.empty:
@@ -88,9 +89,10 @@ def shown_models(
 ) -> ShownModels:
     """Pick one seed of each method to show, for the data set and test set that `panel` names.
 
-    `first_run` is the method and seed to list first. By default it is the run that was chosen for
-    deployment. The methods of those two runs show those seeds, and the others their lowest seed. A
-    method with a run that diverged or predicts only one class gets a dagger after its name.
+    `first_run` is the method and seed to list first. By default it is the run that fairsure chose
+    for deployment. The methods of those two runs show those seeds, and the others their lowest
+    seed. A model that the user supplied may have no seed. A method with a run that diverged or
+    predicts only one class gets a dagger after its name. `results.flagged` gives those methods.
     `panel.where` has the column values that select its results, and `panel.scope` has its `methods`
     and the name of its `setup` (data set and model). `decision_of` reads which run that setup
     chose, and `run_name` gives a name such as "<method> seed 1".
@@ -148,8 +150,9 @@ def gap_verdicts(wide: pd.DataFrame) -> pd.Series:
 def rates_by_attribute(cells: pd.DataFrame, rates: np.ndarray) -> Iterator[np.ndarray]:
     """Yield each attribute's rates as an array of … × classes × groups.
 
-    The last axis of `rates` has an entry for each row of `cells`, and any axes before it are kept.
-    A cell that is absent, or has too few rows to be compared, gets NaN.
+    `cells` has a row for each cell, with its "attribute", "group", "label" and "compared". The last
+    axis of `rates` has an entry for each row of `cells`, and any axes before it are kept. A cell
+    that is absent, or has too few rows to be compared, gets NaN.
     """
     rates = np.where(cells["compared"].to_numpy(bool), rates, np.nan)
     for positions in cells.groupby("attribute").indices.values():

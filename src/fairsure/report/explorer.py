@@ -10,15 +10,16 @@ setup on one test set (`eval_split`), and its `where` selects its results. A *me
 method, or an existing model that the user has had audited, stored under the name `debiasing`. A
 *score* is an uncertainty score, and RC-AUC is the area under its risk-coverage curve, where lower
 is more reliable. The *policy* is the model that was chosen for deployment, with its rule for
-sending rows to review. The *incumbent* is the model that the user would otherwise run.
+sending rows to review. The *incumbent* is the model that the user would otherwise run, usually one
+with no debiasing.
 
 `Results` holds the measured results as named data frames, and `results.where(name, column=value)`
 selects rows of one, where None matches an empty value. `select` does the same on any data frame.
-The `Legend` holds display names. A `Summary` has one setup's chosen policy (`decision`), its cells
-and their display names. `ReviewLevels` has one model's test results at each level. *Fairness* is
-100 if all groups have the same true-positive rates, and the *gap* is the largest difference between
-two groups' rates. `ENSEMBLE` is the name under which the ensemble of a method's seeds is listed
-among the scores. `Json` is a dictionary with string keys.
+The `Legend` holds display names. A `Summary` has the record of one setup's policy (`decision`), a
+list of its `cells`, and their display `names`. `ReviewLevels` has one model's test results at each
+level. *Fairness* is 100 if all groups have the same true-positive rates, and the *gap* is the
+largest difference between two groups' rates. `ENSEMBLE` is the name under which the ensemble of a
+method's seeds is listed among the scores. `Json` is a dictionary with string keys.
 """
 
 import os
@@ -60,9 +61,9 @@ class Explorer:
         self.legend = legend
         self.scope = scope
         self.summary = summary
-        self.decision = summary.decision  # which policy was chosen, and what is certified about it
-        # With more than two groups, the fairness axis shows the largest gap between two groups'
-        # true-positive rates. With two it shows the fairness score, which is 100 at best.
+        self.decision = summary.decision
+        # `has_many_groups` is true for more than two groups. The fairness axis then shows the gap,
+        # in percentage points, and otherwise the fairness.
         self.shows_gap = has_many_groups(results, scope.setup)
         self.fairness_metric = "tpr_gap" if self.shows_gap else "fairness"
         self.series_per_score = len(scope.methods) * max(len(summary.cells), MIN_SERIES_PER_MODEL)
@@ -70,10 +71,10 @@ class Explorer:
     def as_json(self) -> Json:
         """Build the setup's data. The head of `templates/explorer.js` describes its keys.
 
-        The page starts with the policy's score, or else with the setup's main one. If the data
-        would be too large, it keeps only that score and the first test set, and sets "is_cut". The
-        main score is the one that the report shows where it has room for only one.
-        `palette.place_of` is a method's index in the list of colours.
+        The page starts with the policy's score. A policy may use none of the setup's scores, and
+        the page then starts with `main_score`, which the report shows where it has room for only
+        one. If the data would be too large, it keeps only the starting score and the first test
+        set, and sets "is_cut". `palette.place_of` is a method's index in the list of colours.
         """
         scope = self.scope
         legend = self.legend
@@ -109,12 +110,14 @@ class Explorer:
 
         "method" is the index of its method, "certified" says whether it has an uncertainty
         threshold that calibration rows showed to meet the user's goals, such as a limit on the
-        error rate. "refuted" says whether other held-out rows contradict that. The policy is
-        recommended if it meets any goals, is not refuted, and has not lost to another setup.
-        `chosen_name` is the display name of its method and seed.
+        error rate. "refuted" says whether held-out rows speak against the policy, as when the test
+        rows break a goal significantly. The policy is recommended if it meets any goals, is not
+        refuted, and ranks first on the validation rows among the setups with the same rows and
+        goals. `chosen_name` is the display name of its method and seed. `summary.test_results` is
+        None if the goals were not met, or if the policy has no counts of test rows by class.
         """
         # The frame "reviewed" counts each cell's reviews and errors by level. Only the policy's
-        # rows have a value in "certified", which is the level that would be deployed.
+        # rows have a value in its column "certified": the index of the policy's own level.
         counts = self.results.where("reviewed", **panel.where).dropna(subset="certified")
         if counts.empty or not self.summary.test_results:
             return None
@@ -131,16 +134,17 @@ class Explorer:
         """Build one scatter plot for each score: a point for each method, and the axes' ranges.
 
         A point's "front" says whether it is on the Pareto front, "shown" has its coordinates as
-        text, and "served" has one seed's results by level of review. A method with a run that
-        diverged or predicts one class is *unsound*: it gets a dagger, and is never on the front.
-        `digits_for` chooses how many decimals to show. `attribute=None` selects the overall values,
-        and not those of one way to group rows.
+        text, and "served" has one seed's results by level of review, for the slider. A method with
+        a run that diverged or predicts one class is *unsound*: `flagged` lists it, `method_titles`
+        puts a dagger after its display name, and it is never on the front. `digits_for` chooses how
+        many decimals to show. `attribute=None` selects the overall values, and not those of one way
+        to group rows.
         """
         metrics = self.results.where(
             "metrics", **panel.where, metric=[self.fairness_metric, "rc_auc"], attribute=None
         )
         # The frame "reviewed" counts each cell's reviews and errors by level. Only the policy's
-        # rows have a value in "certified", which is the level that would be deployed.
+        # rows have a value in its column "certified": the index of the policy's own level.
         counts = self.results.where("reviewed", **panel.where, certified=None)
         counts_by_model = dict(iter(counts.groupby(["score", "debiasing"], sort=False)))
         titles = method_titles(self.results, self.legend, panel)
@@ -163,6 +167,7 @@ class Explorer:
                     method_counts = counts_by_model[score, method]
                     point["served"] = self._describe_one_seed(method, method_counts, suffix)
                 points.append(point)
+            # Each pair of axis limits may leave out one outlier at either end.
             ranges = [
                 range_without_outliers(means.dropna()[axis].to_numpy(), OUTLIER_RANGE_MULTIPLE)
                 for axis in ("x", "y")
@@ -204,6 +209,7 @@ class Explorer:
         seed = comparison.incumbent_seed if method == comparison.incumbent else self.decision.seed
         if seed is None or seed not in set(seeds):
             seed = int(seeds.min())
+        # `run_name` gives "<method> seed 1", or with no seed the method's display name alone.
         name = run_name(method, None if seed < 0 else seed, self.legend) + name_suffix
         return self._describe_levels(ReviewLevels(name, counts[seeds == seed]))
 
@@ -213,9 +219,10 @@ class Explorer:
         "levels" and "by_cell" have one string of numbers for each level. "levels" gives the percent
         reviewed, the accuracy of the rest, and the fairness or gap. "by_cell" gives four numbers
         for each cell: the percent reviewed, the percent with a wrong automatic decision, and the
-        two ends of that rate's 95% interval. "at" is the level that would be deployed. A *miss* is
-        such a wrong decision, and the worst cell has the highest rate of them. A cell's `attribute`
-        is the way of grouping, such as sex, and its `label` is its class.
+        two ends of that rate's 95% interval. "at" is the policy's own level, or 0 for any other
+        model. A *miss* is a wrong automatic decision, and the worst cell has the highest rate of
+        them. `levels.cells` has a row for each cell. A cell's `attribute` is the way of grouping,
+        such as sex, and its `label` is its class.
         """
         cell_order = levels.worst_cells_first()
         names = self.summary.names
@@ -233,7 +240,8 @@ class Explorer:
             "cells": [
                 {
                     "title": names.cell(cell.attribute, cell.group, cell.label),
-                    "error": names.error(cell.label),  # "missed" or "wrongly flagged"
+                    # "wrongly flagged" for the negative one of two classes, or else "missed"
+                    "error": names.error(cell.label),
                     "rows": int(cell.rows),
                     "tiny": not cell.compared,  # it has too few rows to be compared
                 }

@@ -40,8 +40,9 @@ def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None
 
     `study_info.stand_in` is true for synthetic data, which the files are marked with. They also
     carry the notice `NOT_THE_PAPERS` if the data is the Hugging Face Hub's version of Bios, which
-    has other rows than the paper's. A setup is "recommended" if its policy meets the user's goals,
-    is not contradicted by held-out rows, and has not lost to another setup.
+    has other rows than the paper's. A setup is "recommended" if its policy meets any limits that
+    the user set, such as on the error rate, and no held-out rows speak against it. It must also
+    rank first, on the validation rows, among the setups with the same rows and limits.
     """
     notice = {"notice": NOT_THE_PAPERS} if _uses_hugging_face_bios(study_info.config) else {}
     metadata = {
@@ -50,8 +51,10 @@ def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None
     }
     for name in RESULT_TABLES:
         table = pa.Table.from_pandas(results[name], preserve_index=False)
+        # The last argument is saved in the parquet file's schema.
         write_table(folder / f"{name}.parquet", table, metadata | notice)
     write_csv(folder / "metrics.csv", results["metrics"].assign(**notice))
+    # The frame "decisions" has a row for each setup, from which `decision_of` reads its decision.
     decisions = {setup: decision_of(results, setup) for setup in results["decisions"]["setup"]}
     decision_file = {
         "setups": {setup: decision.as_json() for setup, decision in decisions.items()},
@@ -74,9 +77,9 @@ def collect_provenance(results: Results, study_info: StudyInfo) -> Json:
     """Gather what `provenance.json` holds, from the study's own record and those of its jobs.
 
     A job is one step of the pipeline. The checksums are of the files that were read, and the
-    revisions are of the models and data sets that were downloaded or run. Each warning has the key
-    "eval_split", which names the test set that it is about, or is null. A job's `device` is "cpu"
-    or the name of a GPU.
+    revisions are the versions of the pretrained models that were downloaded or run. Each warning
+    has the key "eval_split", which names the test set that it is about, or is null. A job's
+    `device` is "cpu" or the name of a GPU.
     """
     jobs = results.jobs.values()
     versions_by_package: dict[str, set[str]] = {}

@@ -14,8 +14,9 @@ true-positive rates.
 A *score* measures uncertainty. SR (softmax response) uses the top probability, DDU (deep
 deterministic uncertainty) the density of the hidden states, and HUQ (hybrid uncertainty
 quantification) mixes a score of each sort. RC-AUC is the area under a score's risk-coverage curve,
-and lower is more reliable. *Coverage* is the percent of rows that are not rejected as uncertain.
-OOD means out of distribution, and "roc_auc" is how well a score detects OOD rows.
+and lower is more reliable. *Coverage* is the percent of rows that are not rejected as uncertain. In
+the fairness at a coverage, the rejected rows count as right, as if a person corrected them. OOD
+means out of distribution, and "roc_auc" is how well a score detects OOD rows.
 
 `Results` holds the measured results as named data frames, and `results.where(name, column=value)`
 selects rows of one, where None matches an empty value. `select` does the same on any data frame.
@@ -110,7 +111,7 @@ class FindingTests:
         self.results = results
         self.scope = scope
         self.legend = legend  # gives the methods' display names
-        self.score = scope.main_score  # HUQ if the setup has it, and otherwise usually SR
+        self.score = scope.main_score  # the one score that the report features, by default HUQ
 
     @property
     def is_on_moji(self) -> bool:
@@ -126,7 +127,7 @@ class FindingTests:
 
         It leaves out methods with a run that diverged or predicts one class (`flagged`), and models
         other than the neural network (`learner_runs`), such as boosted trees. It keeps the seeds
-        that all the rest have.
+        that all the rest have, and drops results with no seed, such as an ensemble's.
         """
         if split not in self.scope.eval_splits:
             raise UntestableError(f"It needs the {split} test set.")
@@ -174,7 +175,11 @@ class FindingTests:
         return Judgement(_combine_verdicts(extra_cost.judge_above(), rc_auc_rises), evidence)
 
     def judge_cost_vanishes(self, split: str) -> Judgement:
-        """Test finding 2: debiasing lowers RC-AUC, or raises it by a negligible amount."""
+        """Test finding 2: debiasing lowers RC-AUC, or raises it by a negligible amount.
+
+        The *cost* is the rise in RC-AUC that finding 1 claims for the imbalanced test set. This
+        finding claims that it vanishes on the balanced one.
+        """
         changes = self._change_from_standard(split, "rc_auc", self.score)
         change = SeedInterval.from_differences(changes)
         verdict = change.judge_below(NEGLIGIBLE_CHANGE_PERCENT)
@@ -308,6 +313,7 @@ def judge(results: Results, scope: SetupScope, legend: Legend) -> Iterator[tuple
     tests = FindingTests(results, scope, legend)
     every_split = scope.eval_splits
     huq_claim = "HUQ scarcely beats SR" if tests.is_on_moji else "HUQ beats SR"
+    # Each entry has the claim, its test, and the test sets that the claim is about.
     findings = [
         (
             "Debiasing costs more in RC-AUC than in accuracy",

@@ -54,7 +54,10 @@ def write_everything(
     folder: Path,
     workers: int = 1,
 ) -> None:
-    """Write the result files, tables and figures in parallel, and then the page that shows them."""
+    """Write the result files, tables and figures in parallel, and then the page that shows them.
+
+    `workers` processes share the work, and show their progress under the title "Writing".
+    """
 
     def write_output(view: View | None) -> Table | None:
         """Write a table and return it, or write a figure. None stands for the result files."""
@@ -88,11 +91,9 @@ def write_page(
 ) -> None:
     """Write `report.html` and `summary.txt` into `folder`.
 
-    The figures must exist already, in the folder `root`. The tables are built here, unless the
-    caller passes them by view name. `SkewResults` reads one sweep's results. A note of the kind
-    "unfinished" says that the study had not finished. A setup is *outranked* if another on the same
-    rows did better on validation, and `best_setups_sentence` names the winners. A job's `fast_path`
-    says whether it used the optimised GPU code.
+    The figures must exist already in `root`, the study's output folder. `folder` can differ from
+    it, since a job writes into a folder of its own. The tables are built here, unless the caller
+    passes them by view name. `SkewResults` reads one sweep's results.
     """
     scopes = {panel.scope.setup: panel.scope for view in views for panel in view.panels}
     summaries = summaries_of(results, legend, list(scopes.values()))
@@ -105,14 +106,17 @@ def write_page(
         for view in views
         if view.draw == "skew"  # `draw` names the function that makes the table
     }
-    page = render(
+    page = render(  # it fills in this Jinja template
         "report.html",
         legend=legend,
-        data_notice=" ".join(legend.notices),
+        data_notice=" ".join(legend.notices),  # such as that the data is synthetic
+        # These warnings say that some of the study's jobs had not finished.
         unfinished_notes=[note.text for note in results.notes if note.kind == "unfinished"],
         sweeps=sweeps,
         setup_titles=_setup_titles(legend, scopes),
         summaries=summaries,
+        # Setups with the same rows are ranked on the validation rows. `outranked` maps each loser
+        # to its winner, and the sentence names the winners.
         outranked_setups=results.outranked,
         best_setups_sentence=best_setups_sentence(results, legend),
         comparisons_by_setup=_compare_methods(results, legend, summaries),
@@ -121,12 +125,15 @@ def write_page(
         tables=tables,
         figures={view.name: _read_figure(root, view, legend) for view in figure_views},
         warnings=warnings_of(results, legend),
+        # This has the package versions, the checksums of the files read, and the jobs' records.
         provenance=collect_provenance(results, study_info),
+        # `fast_path` says whether a job used the optimised GPU code, and `hours` how long it ran.
         fast_path_jobs=sum(bool(job.fast_path) for job in results.jobs.values()),
         job_hours=sum(job.hours for job in results.jobs.values()),
         config_json=json.dumps(study_info.config, indent=1, ensure_ascii=False),
     )
     write_text(folder / "report.html", page)
+    # `as_text` lays the summaries out for the terminal.
     write_text(folder / SUMMARY, as_text(summaries, results, sweeps=list(sweeps.values())))
 
 
@@ -144,8 +151,10 @@ def _compare_methods(
 ) -> dict[str, list[tuple[str, str]]]:
     """Write, for each setup, whether debiasing made its models fairer and less reliable.
 
-    `ReliabilityQuestion` gathers each method's verdict against no debiasing. The Jinja macro
-    "answer" turns those into paragraphs, each as a conclusion and its evidence.
+    A model is *reliable* if its uncertainty picks out its errors. `ReliabilityQuestion` records
+    whether each method is better or worse than no debiasing in both respects. `headed_paragraphs`
+    passes that to the Jinja macro "answer", and returns pairs of a conclusion and its evidence. The
+    `scope` of a summary is optional, but is set in all of these.
     """
     paragraphs_by_setup = {}
     for summary in summaries:
@@ -156,10 +165,11 @@ def _compare_methods(
 
 
 def _build_explorers(results: Results, legend: Legend, summaries: list[Summary]) -> list[Json]:
-    """Build the data of the page's interactive section, for each setup with scores and models.
+    """Build the data of the page's interactive section, for each setup that has results for it.
 
-    That section is the `Explorer`, which plots fairness against reliability. `models.lines` has an
-    entry for each model with test results.
+    That section is the `Explorer`, which plots fairness against how well a model's uncertainty
+    picks out its errors. It needs an uncertainty score, and a model with test results.
+    `models.lines` has an entry for each such model.
     """
     return [
         Explorer(results, legend, summary.scope, summary).as_json()

@@ -24,8 +24,9 @@ def place_of(method: str, legend: Legend) -> int:
     """Return a method's index in the lists of colours and markers.
 
     `legend.methods` has an entry for each method in the report. A built-in method's place is its
-    entry's `order`. Other models, such as a method that the user wrote or an existing model under
-    audit, have a larger `order`, and take the free places in turn.
+    entry's `order`, which is its position in tables. Other models, such as a method that the user
+    wrote or a model that was trained elsewhere, have a larger `order`, and take the free places in
+    turn.
     """
     orders = {name: entry.order for name, entry in legend.methods.items()}
     if orders[method] < BUILT_IN_METHODS:

@@ -25,7 +25,10 @@ class PaperOutput(NamedTuple):
     """How to make one of the paper's tables or figures."""
 
     draw: str  # the name of the function that makes it; `captions.py` says what each one shows
-    needs: str  # which results it reads, as a value of `RequiredResults.what`, or "" for none
+    # Which results it reads: "rows" or "ood_rows" for the prepared data, "choices" for the chosen
+    # hyperparameters, "runs" for the test results, "ood_runs" for those on OOD data too, "sweep"
+    # for the test results of the hyperparameter grids, "everything", or "" for none.
+    needs: str
     panels: list[SetupAndSplit]
 
 
@@ -97,7 +100,7 @@ def paper_views(scopes: list[SetupScope], stand_in: bool) -> list[View]:
         if not all(_can_draw(panel, output.draw, options) for panel in panels):
             continue
         needs = []
-        if output.needs:
+        if output.needs:  # the only option is "methods", which also limits the results needed
             needs = [RequiredResults(output.needs, **panel.where, **options) for panel in panels]
         kind = "figures" if output.draw in FIGURE_CAPTIONS else "tables"
         views.append(
@@ -116,9 +119,10 @@ def _can_draw(panel: Panel, draw: str, options: Json) -> bool:
     """Whether the panel's setup runs all that the function named `draw` needs for this panel.
 
     It must have the panel's split and the methods in `options`. An OOD table or figure needs
-    uncertainty scores on OOD data (`ood_scores`), and "ood_difference" also needs both debiased and
-    undebiased models (`compares_with_standard`). The figure "sweep" needs the test results of a
-    grid of hyperparameters, which a setup has if `scope.sweep` is true.
+    uncertainty scores on OOD data (`ood_scores`), and "ood_difference", which shows how debiasing
+    changes OOD detection, also needs both debiased and undebiased models
+    (`compares_with_standard`). The figure "sweep" needs the test results of a grid of
+    hyperparameters, which a setup has if `scope.sweep` is true.
     """
     scope = panel.scope
     has_results = {

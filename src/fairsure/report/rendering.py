@@ -52,15 +52,17 @@ def jinja_environment() -> Environment:
         # The first writes any option, and the second a goal to suggest to a user who has none.
         "setting": setting,
         "example_goal": example_goal,
-        "REVIEW_BUDGET": ReviewBudget.name,  # the option that limits the share of rows reviewed
+        "REVIEW_BUDGET": ReviewBudget.name,  # names the option that caps the share reviewed
         "END_ITEM": END_ITEM,
         "END_HEADING": END_HEADING,
-        # The templates compare stored fields with the next three strings.
-        # This one says that a guarantee counts a row and its duplicates as one observation.
+        # The next three are strings that can occur in the saved record of the model to deploy.
+        # This one says that its guarantee counts a row and its duplicates as one observation.
         "COPIES": COPIES,
-        # This one replaces a score's name where each class's probability has its own threshold.
+        # This one stands in place of the uncertainty score's name. A row is then reviewed if the
+        # probability of a class that was not predicted is above that class's own threshold.
         "EVIDENCE": EVIDENCE,
-        "TOO_LONG": TextInput.unreadable,  # the reason for reviewing a text that is too long
+        # This one says that a text is reviewed if it is too long for the model to read whole.
+        "TOO_LONG": TextInput.unreadable,
     }
     environment.filters |= {
         "number": number,  # with a fixed number of decimals

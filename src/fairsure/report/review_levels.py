@@ -1,7 +1,8 @@
 """Computes one model's test results as more and more of its least certain rows go to review.
 
 A reviewed row goes to a person, and counts as right. A *miss* is a row that gets a wrong automatic
-decision. A *level* is one threshold on the uncertainty, from the least review to the most. An
+decision. A *level* is one threshold on the uncertainty, from the least review to the most. The
+model that was chosen for deployment has a threshold of its own, which is the *deployed* level. An
 *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
 group.
 
@@ -42,7 +43,8 @@ class ReviewLevels:
         The first row of `counts` is for all test rows together, and each later row is for a cell.
         Its columns "reviewed" and "missed" hold an array with a count for each level. The column
         "certified" is the index of the deployed level, if there is one. "design_effect" is the
-        factor by which dependence between a cell's rows inflates the variance of its rate.
+        factor by which dependence between a cell's rows, such as several from one patient, inflates
+        the variance of its rate.
         """
         self.name = name
         self.cells = counts.iloc[1:]
@@ -62,8 +64,9 @@ class ReviewLevels:
         # Where rows are not independent, the design effect widens the interval to allow for that.
         design_effects = self.cells["design_effect"].fillna(1).to_numpy(float)
         self.cell_misses = Share(missed[:, 1:], sizes[1:], design_effects)
-        # Each attribute gets an array of true-positive rates, as levels × classes × groups. The
-        # fairness is then the lowest of any attribute, and the gap is the largest of any.
+        # Each attribute gets an array of true-positive rates, as levels × classes × groups.
+        # `least_fairness` gives the lowest fairness of any attribute, and `worst_over_attributes`
+        # the largest gap of any, as a fraction.
         tprs = list(rates_by_attribute(self.cells, 1 - self.cell_misses.percent / 100))
         self.fairness = least_fairness(tprs)
         self.largest_gap = 100 * worst_over_attributes(largest_gap, tprs)

@@ -82,7 +82,7 @@ class SkewResults:
 
     @property
     def scope(self) -> SetupScope:
-        """The scope of the first point. It serves for all, since they differ only in their rows."""
+        """The scope of the first point. All points have the same methods, scores and test sets."""
         return self.panels[0].scope
 
     @property
@@ -158,8 +158,9 @@ class SkewResults:
         The verdict is "better", "worse" or "tie" by the paired bootstrap interval over test rows,
         or "cannot tell" with no interval. That interval takes the trained models as given, so a
         difference must also have the same sign for every seed, or the verdict is "seeds differ".
-        It is "flagged" if either method has an unsound run. The result is empty if no comparison
-        is stored, or if the model is no neural network (`learner_runs`), such as boosted trees.
+        The verdict is "flagged" if either method has an unsound run. The numbers are NaN and the
+        verdict is "" if no comparison is stored, or if the model is no neural network
+        (`learner_runs`), such as boosted trees.
         """
         key = (
             panel.scope.setup,
@@ -176,7 +177,7 @@ class SkewResults:
         high = 100 * stored["high"].item()
         aurc = self._find_measure("aurc")
         change_by_seed = self.values(panel, method, aurc) - self.values(panel, "standard", aurc)
-        verdict = interval_verdict("aurc", low, high)
+        verdict = interval_verdict("aurc", low, high)  # the name tells it that lower is better
         if self.results.flagged(**panel.where) & {method, "standard"}:
             verdict = "flagged"
         elif verdict != "tie" and (change_by_seed * mean_change <= 0).any():
@@ -223,7 +224,7 @@ class SkewResults:
         """Count a panel's rows in the split "train" or "test"."""
         # The frame "cells" has the number of rows of each class in each group. Every attribute
         # counts each row once, so `row_count` divides the sum of its first argument by the number
-        # of attributes in its second.
+        # of attributes in its second. One frame serves as both, since it has all the attributes.
         cell_sizes = self.results.where("cells", **panel.where, split=split)
         return row_count(cell_sizes, cell_sizes)
 
@@ -276,6 +277,7 @@ class SkewResults:
         methods = [method for method in self.scope.network_methods if method != "standard"]
         starts = {method: self.costs_from(eval_split, method) for method in methods}
         names_by_outcome: dict[str, list[str]] = {}
+        # A method with no such skew sorts as if it were 1, the highest possible.
         for method in sorted(methods, key=lambda name: starts[name] or 1):
             if start := starts[method]:
                 outcome = f"Less reliable than Standard from skew {start:g} on"

@@ -83,7 +83,8 @@ def write_formats(table: Table, stem: Path) -> None:
 def as_csv(table: Table) -> str:
     """Format the table as CSV, with a column for each number, and any warnings in a last column.
 
-    The text begins with a byte-order mark, without which Excel misreads letters outside ASCII.
+    A cell such as "2.0 ± 1.4" thus fills two columns. The text begins with a byte-order mark,
+    without which Excel misreads letters outside ASCII.
     """
     names = []
     columns = []
@@ -96,7 +97,8 @@ def as_csv(table: Table) -> str:
     if warnings := [*table.alerts, *table.warnings]:
         in_first_row = [" ".join(warnings), *("" for _ in range(len(frame) - 1))]
         frame.insert(len(names), "Warnings", in_first_row, allow_duplicates=True)
-    text, _ = csv_text(frame)  # it escapes values that a spreadsheet would run as formulas
+    # `csv_text` escapes the values that a spreadsheet would run as formulas, and counts them.
+    text, _ = csv_text(frame)
     return BYTE_ORDER_MARK + text
 
 

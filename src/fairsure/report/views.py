@@ -135,8 +135,8 @@ class Legend:
     def reworded(self, text: str) -> str:
         """Reword a stored warning if the rows are the user's own.
 
-        The pipeline uses the paper's name, as in "the imbalanced test set". A user reads "your test
-        rows" instead.
+        The pipeline uses the paper's names, as in "the imbalanced test set" or "the imbalanced
+        validation set". A user reads "your test rows" or "your validation rows" instead.
         """
         if not self.has_own_rows:
             return text
@@ -183,14 +183,15 @@ class SetupScope:
     scores: list[str]
     ood_scores: list[str]  # the scores that are also measured on OOD data
     seeds: int  # how many each method is trained with
-    extra_metrics: bool  # whether further fairness gaps and areas under curves are measured
+    extra_metrics: bool  # whether metrics that the paper lacks, such as equalised odds, are added
     bootstrap: bool  # whether bootstrap intervals are computed
     recommend: bool  # whether a model and a rule for human review are chosen for deployment
     search: bool = False  # whether hyperparameters are searched
     headline: str = "huq"  # the score to show where there is room for one, if the setup has it
     sweep: bool = False  # whether each point of the hyperparameter grids is measured on test rows
-    baseline: bool = False  # whether a plain classifier is shown beside the methods
-    # A method is compared only if its balanced accuracy above chance is this share of the best.
+    baseline: bool = False  # whether a simple classifier with no debiasing is shown too
+    # A method is compared with the others only if its balanced accuracy above chance is at least
+    # this share of the best method's.
     min_skill: float = MIN_SKILL_SHARE
     # Results by group and class are also given for these shares of the most certain rows.
     coverages: list[float] = field(default_factory=list)
@@ -199,15 +200,16 @@ class SetupScope:
     learner_runs: list[str] = field(default_factory=list)  # those of `methods` that use a learner
     label: str = "label"  # the name of the column with the classes
     positive: str | None = None  # of two classes, the one that an audit takes as positive
-    reading: list[str] = field(default_factory=list)  # says how an audit read its files' columns
-    has_groups: bool = True
+    # These sentences say which column of an audit's files was read as what.
+    reading: list[str] = field(default_factory=list)
+    has_groups: bool = True  # whether the rows are divided into groups of people, such as by sex
     auc: bool = False  # whether the classifier's own ROC-AUC is measured
     calibration: bool = False  # whether the calibration of its probabilities is measured
     point: SkewPoint | None = None  # set if the setup is one point of a sweep over skew
 
     @property
     def network_methods(self) -> list[str]:
-        """The methods that train the network. Only they differ from Standard by debiasing alone."""
+        """The methods that train the neural network, as Standard does, and not a learner."""
         return [method for method in self.methods if method not in self.learner_runs]
 
     @property
@@ -297,8 +299,9 @@ class View:
 def study_views(scopes: list[SetupScope]) -> list[View]:
     """List all the tables and figures of a study or an audit, in the order of the report.
 
-    Those that span a sweep or several setups come first, and then each setup's own. A study ends
-    with the table that tests the paper's findings.
+    Those that span a sweep or several setups come first, and then each setup's own. With several
+    setups, one table sets them side by side, and one figure plots fairness against reliability and
+    accuracy for all of them. A study ends with the table that tests the paper's findings.
     """
     panels = [Panel(scope, split) for scope in scopes for split in scope.eval_splits]
     views = []
@@ -313,7 +316,7 @@ def study_views(scopes: list[SetupScope]) -> list[View]:
     for scope in scopes:
         name_prefix = f"{scope.setup}_" if len(scopes) > 1 else ""
         views.extend(_setup_tables(scope, name_prefix))
-        if not scope.point:  # the figure of a sweep replaces the figures of its points
+        if not scope.point:  # the setups of a sweep have only the sweep's figure
             views.extend(_setup_figures(scope, name_prefix))
     if all(scope.source != "audit" for scope in scopes):
         views.append(View(name="findings", kind="tables", draw="findings", panels=panels))
@@ -345,9 +348,9 @@ def _setup_tables(scope: SetupScope, name_prefix: str) -> Iterator[View]:
         "against_sr": scope.bootstrap and "sr" in scope.scores and len(scope.scores) > 1,
         "cells": True,  # results by group and class
         "abstention": has_scores,  # errors before and after abstaining on uncertain rows
-        "ood": bool(scope.ood_scores),
+        "ood": bool(scope.ood_scores),  # how well each score detects OOD rows
         "tpr": True,  # true-positive rates
-        "more_metrics": scope.extra_metrics,
+        "more_metrics": scope.extra_metrics,  # such as the gap in equalised odds
         "calibration": scope.calibration,
         "distribution": True,  # of the classes and groups
     }
@@ -367,12 +370,12 @@ def _setup_tables(scope: SetupScope, name_prefix: str) -> Iterator[View]:
             )
     one_table_for_all_splits = {
         "auc": scope.auc,  # the classifier's own ROC-AUC
-        "baseline": scope.baseline,
+        "baseline": scope.baseline,  # the methods beside a simple classifier with no debiasing
         # These four are about the model and the rule for review that were chosen for deployment.
         "decision": scope.recommend,  # their results by group
         "policy_cells": scope.recommend,  # their results by group and class
         "budgets": scope.recommend,  # their errors with more or less review
-        "alternatives": scope.recommend,  # other candidates beside them
+        "alternatives": scope.recommend,  # other models and rules that could have been chosen
         "hyperparameters": bool(scope.settings),
     }
     for draw, is_wanted in one_table_for_all_splits.items():
@@ -390,12 +393,12 @@ def _setup_figures(scope: SetupScope, name_prefix: str) -> Iterator[View]:
     has_scores_and_groups = bool(scope.scores) and scope.has_groups
     figures = {
         "tradeoff": has_scores_and_groups,  # fairness against reliability and accuracy
-        "rejection": has_scores_and_groups,  # fairness as uncertain rows are corrected
-        "risk_coverage": bool(scope.scores),
-        "group_abstention": has_scores_and_groups,  # each group's acceptance and error rates
+        "rejection": has_scores_and_groups,  # fairness as a person corrects the uncertain rows
+        "risk_coverage": bool(scope.scores),  # errors against the share of rows not reviewed
+        "group_abstention": has_scores_and_groups,  # each group's errors and share not reviewed
         # This one shows each method's ROC-AUC for OOD detection minus Standard's.
         "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,
-        "sweep": scope.sweep,  # of the hyperparameter grids
+        "sweep": scope.sweep,  # the test results at the points of the hyperparameter grids
     }
     for draw, is_wanted in figures.items():
         if is_wanted:
@@ -404,6 +407,6 @@ def _setup_figures(scope: SetupScope, name_prefix: str) -> Iterator[View]:
         # This figure reweights the imbalanced test rows step by step toward equal groups.
         imbalanced = [Panel(scope, "imbalanced")]
         yield View(name=f"{name_prefix}balance", kind="figures", draw="balance", panels=imbalanced)
-    if scope.calibration:
+    if scope.calibration:  # this figure plots accuracy against confidence
         name = f"{name_prefix}calibration"
         yield View(name=name, kind="figures", draw="reliability_diagram", panels=panels)

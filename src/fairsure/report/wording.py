@@ -1,13 +1,14 @@
 """Formats numbers, names and warnings in the same way for every table, figure and summary.
 
 A *setup* is one data set with one model, and a `Panel` is one setup on one test set. `panel.where`
-selects its rows of the results. The `Legend` holds display names. A *method* is a debiasing method,
-stored under the name `debiasing`, and a *run* is one method with one seed. A run is *unsound* if it
-diverged or predicts one class for nearly all rows. A `Note` is a warning that the pipeline stored
-with the results. It has a `kind`, a `text`, and the setup, method, seed and test set (`eval_split`)
-that it is about. `Results` holds the measured results as named data frames, with those `notes`. Its
-`flagged` gives the methods with an unsound run. `panel.scope` lists the setup's name and methods.
-`full_list` joins names with commas.
+selects its rows of the results. The `Legend` holds display names, which `legend.method(name)` and
+`legend.setups[name]` look up. A *method* is a debiasing method, stored under the name `debiasing`,
+and a *run* is one method with one seed. A run is *unsound* if it diverged or predicts one class for
+nearly all rows. A `Note` is a warning that the pipeline stored with the results. It has a `kind`, a
+`text`, and the setup, method, seed and test set (`eval_split`) that it is about. `Results` holds
+the measured results as named data frames, with those `notes`. Its `where(name, column=value)`
+selects rows of a frame, and its `flagged` gives the methods with an unsound run. `panel.scope`
+lists the setup's name and methods. `full_list` joins names with commas.
 """
 
 import math
@@ -124,7 +125,7 @@ def group_titles(results: Results, panel: Panel, rows: pd.DataFrame) -> pd.Serie
     `rows` names a group by its "attribute", such as sex, and its "group", such as female.
     `with_titles` adds the column "title", with names such as "sex: female".
     """
-    # The metric "counted" is 1 for a group with enough rows to be compared, and otherwise 0.
+    # The metric "counted" has the "value" 1 for a group with enough rows to be compared, or else 0.
     groups = results.where("metrics", **panel.where, metric="counted")
     groups = with_titles(groups.drop_duplicates(["attribute", "group"]))
     groups.loc[groups["value"] == 0, "title"] += " (too few rows)"
@@ -135,9 +136,10 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
     """List the warnings that a reader must know before trusting this panel's numbers.
 
     They name unsound runs, runs whose method could not debias the model ("unchanged"), and numbers
-    that rest on few rows. A method cannot debias with fewer than two groups, or if it refits the
-    last layer and finds no usable one. `notes_on` selects notes by kind, and `note.split` names the
-    rows that one is about. Long warnings are shortened, and so is a long list of them.
+    that rest on few rows. A method cannot debias with fewer than two groups, or if it fits the
+    network's last layer anew and no new layer beats the old one. `notes_on` selects notes by kind.
+    `note.split` names the rows that one is about, and those on validation or calibration rows are
+    left out. Long warnings are shortened, and so is a long list of them.
     """
     texts = []
     if unsound_notes := results.notes_on(**panel.where, kinds=UNSOUND):
@@ -152,7 +154,8 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
         if note.split not in ("validation", "calibration"):
             prefix = f"{legend.method(note.debiasing)}: " if note.debiasing else ""
             texts.append(prefix + note.text)
-    # `reworded` puts "your test rows" for "the imbalanced test set", if the data is the user's.
+    # Stored warnings call the test rows as given "the imbalanced test set". If they are the user's
+    # own, `reworded` puts "your test rows" for that.
     shown_texts = [shortened(legend.reworded(text)) for text in texts[:MAX_CAVEATS]]
     if len(texts) > MAX_CAVEATS:
         shown_texts.append("The report has more warnings.")
@@ -195,7 +198,8 @@ def format_note(note: Note, legend: Legend) -> str:
     """
     subjects = []
     if len(legend.setups) > 1 and note.setup:
-        # A note can also be about a sweep, which is a series of setups that differ in their rows.
+        # A note can also be about a sweep, which repeats a setup at several strengths of the link
+        # between class and group. `legend.sweeps` has their display names.
         titles = legend.sweeps | legend.setups
         subjects.append(titles.get(note.setup, note.setup))
     if note.debiasing:
@@ -214,8 +218,9 @@ def warnings_of(results: Results, legend: Legend) -> list[str]:
 def best_setups_sentence(results: Results, legend: Legend) -> str:
     """Name the setups that beat another with the same rows and goals, or return "" if none did.
 
-    A goal is a guarantee that the user asked for, such as a limit on the error rate.
-    `results.outranked` maps each setup that lost on the validation rows to the one that beat it.
+    A goal is a guarantee that the user asked for, such as a limit on the error rate. Setups are
+    ranked on the validation rows, by measures such as their errors and fairness.
+    `results.outranked` maps each loser to the setup that beat it.
     """
     winner_by_loser = results.outranked
     if not winner_by_loser:

@@ -3,15 +3,17 @@
 Start with `Summary` below, which holds the numbers. Its sentences are the macros of
 `templates/sentences.jinja`, and `texts.py` renders it in each format.
 
-A *policy* is a model's decision rule, with the checks that send uncertain rows to a person for
-*review*. A *miss* is a row that gets a wrong automatic decision. A *goal* is a guarantee that the
-user asked for, and a *bound* is its limit on one rate. The *incumbent* is the baseline model that
-the user would run without a policy. A `Decision` records the chosen run (its debiasing method,
-`debiasing`, and its seed), its policy, the *certificate* that the calibration rows gave it, and its
-results on the test rows (`test`, an `Evaluation`). Its `comparison` names the incumbent's run and
-says how the policy compares with it and with the other candidates. The certificate records which
-bounds are proved, or *certified*. The decision's `state` is "met" or "unmet" for the goals,
-"no_target" if there are none, and "none" if no model was chosen.
+A *policy* is a model's rule for deciding each row's class, and for sending a row to a person for
+*review*, as when its uncertainty is above a threshold. A *miss* is a row that gets a wrong
+automatic decision. A *goal* is a guarantee that the user asked for, and a *bound* is its limit on
+one rate. The *incumbent* is the model that the user would run without a policy, usually one with no
+debiasing. A `Decision` records the chosen run (its debiasing method, `debiasing`, and its seed),
+its policy, the user's `goals`, a *certificate*, and any results on the test rows (`test`, an
+`Evaluation`). Its `comparison` names the incumbent's run and says how the policy compares with it
+and with the other *candidates*, the models that could have been chosen. The certificate records
+which bounds are proved, or *certified*, by statistical tests on held-out *calibration rows*. The
+decision's `state` is "met" or "unmet" for the goals, "no_target" if there are none, and "none" if
+no model was chosen.
 
 An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class in one
 group. A *tiny* cell has too few rows to be compared. A *complement* is a group such as "not
@@ -78,7 +80,8 @@ class Summary:
 
         `label` names the column with the classes, and `positive` is the class that an audit takes
         as the positive one of two, if any. `test.classes` has the counts of test rows for each
-        class.
+        class, and `test.cells` for each cell. Those counts, and the certificate's bounds, name
+        their attribute if they have one.
         """
         test = decision.test
         if test:
@@ -95,7 +98,7 @@ class Summary:
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> Self:
-        """Summarise a saved policy alone, from the manifest that describes it.
+        """Summarise a saved policy alone, from its manifest, the record that is saved with it.
 
         `generated_data` and `stand_in` both say that the data is synthetic. `roles.label` names the
         column with the classes, and `Score.known()` has the class of every uncertainty score.
@@ -107,7 +110,10 @@ class Summary:
 
     @classmethod
     def of_policy(cls, results: Results, legend: Legend, scope: SetupScope) -> Self:
-        """Summarise a setup's policy alone, from the results of a study or an audit."""
+        """Summarise a setup's policy alone, from the results of a study or an audit.
+
+        `scope.label` names the column with the classes, and `scope.positive` the positive class.
+        """
         decision = decision_of(results, scope.setup)
         return cls.of_decision(decision, legend, scope.label, scope.positive)
 
@@ -116,7 +122,8 @@ class Summary:
         """Summarise a setup in full: its policy, its models and the warnings that bear on them.
 
         It shows one seed of each method on the setup's first test set, with the incumbent first.
-        `scope.label` names the column with the classes, and `scope.positive` the positive class.
+        `shown.names` has those models' display names, and `shown.metrics` a row for each of their
+        measured values. `format_note` writes a warning as text.
         """
         summary = cls.of_policy(results, legend, scope)
         decision = summary.decision
@@ -149,7 +156,8 @@ class Summary:
     def lines(self, macro: str, *arguments: object) -> list[str]:
         """Call a macro of `sentences.jinja` with this summary, and return the items that it wrote.
 
-        Each item is one line of plain text, which each format then escapes in its own way.
+        A macro returns one string, with the character `END_ITEM` between its items. Each item is
+        one line of plain text, which each format then escapes in its own way.
         """
         macros = jinja_environment().get_template("sentences.jinja").module
         items = getattr(macros, macro)(self, *arguments).split(END_ITEM)
@@ -161,7 +169,10 @@ class Summary:
         return " ".join(self.lines(macro, *arguments))
 
     def headed_paragraphs(self, macro: str, *arguments: object) -> list[tuple[str, str]]:
-        """Call a macro of `sentences.jinja`, and split each item into its heading and its text."""
+        """Call a macro of `sentences.jinja`, and split each item into its heading and its text.
+
+        The macro ends a heading with the character `END_HEADING`.
+        """
         paragraphs = []
         for line in self.lines(macro, *arguments):
             heading, _, text = line.partition(END_HEADING)
@@ -170,7 +181,7 @@ class Summary:
 
     @cached_property
     def key_points(self) -> list[tuple[str, str]]:
-        """The main paragraphs with their headings: group gaps, the guarantee, and its cost."""
+        """The main paragraphs with their headings: gaps, the guarantee, and reviews and misses."""
         return self.headed_paragraphs("key_points")
 
     @property
@@ -214,7 +225,8 @@ class Summary:
     def test_results(self) -> Evaluation | None:
         """The policy's results on the test rows, if they can be shown beside the incumbent's.
 
-        They cannot if they have no counts by class, or if the goals were not met.
+        They cannot if they have no counts by class, or if the goals were not met, since the policy
+        then has no threshold.
         """
         test = self.decision.test
         return test if test and test.classes and self.decision.state != "unmet" else None
@@ -278,7 +290,10 @@ class Summary:
 
     @cached_property
     def cells(self) -> list[CellLine]:
-        """Each cell's test results under the policy, or else under the first model, unreviewed."""
+        """Each cell's test results under the policy, or else under the first model, unreviewed.
+
+        The first model is the incumbent, if there is one.
+        """
         if not self.test_results:
             return self.models.cells
         return lines_under_policy(self.test_results, self.names)
@@ -293,7 +308,7 @@ class Summary:
     def bar_chart(self) -> BarChart:
         """The layout of the chart of each cell's miss rate.
 
-        It says which bars are shown at first, and where the axis ends.
+        It says which bars are shown before the reader unfolds the rest, and where the axis ends.
         """
         return lay_out_bars(self.cells)
 
@@ -301,7 +316,8 @@ class Summary:
     def curve_axes(self) -> CurveAxes | None:
         """The axes of the plot of misses against review, or None if it has under two points.
 
-        `curve` has the percents of test rows reviewed and missed at each of several thresholds.
+        `curve` has the percents of test rows reviewed and missed at each of several uncertainty
+        thresholds.
         """
         if not self.test_results or len(self.test_results.curve) < 2:
             return None
@@ -352,8 +368,9 @@ class Summary:
         The reason is a code that `sentences.jinja` puts into words. A model looks better if it has
         a higher accuracy, a smaller largest gap, or a lower miss rate in its worst cell. The reason
         is None for the chosen model and for one that looks no better. `passed_over` stores why each
-        other method lost. A model with no stored reason was never a candidate. In an audit, or
-        where others have a reason, that means it has no uncertainty score.
+        other candidate's method was not chosen. A model with no stored reason was never a
+        candidate. In an audit, or where others have a reason, that means it has no uncertainty
+        score.
         """
         chosen_method = self.decision.debiasing
         chosen = next((line for line in self.models.lines if line.method == chosen_method), None)
@@ -378,8 +395,9 @@ def _runs_in_summary(
 ) -> set[tuple[str, int | None]]:
     """List the runs that a summary speaks of, each as its method and seed.
 
-    They are the chosen run and each method's shown run, whose seed is -1 if it has none. A study
-    that chose a model keeps only the runs of the chosen method and of the incumbent's method.
+    They are the chosen run and each method's run in `shown`, whose seed is -1 if it has none, as
+    can happen in an audit. A study that chose a model keeps only the runs of the chosen method and
+    of the incumbent's method.
     """
     shown_runs = shown.metrics[["debiasing", "seed"]].drop_duplicates().fillna({"seed": -1})
     runs = {*shown_runs.itertuples(index=False, name=None), (decision.debiasing, decision.seed)}

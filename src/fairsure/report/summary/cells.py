@@ -3,7 +3,7 @@
 An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class (its
 `label`) in one group. A *tiny* cell has too few rows to be compared. An *identity* is a yes/no
 attribute such as "muslim": its members' group has the attribute's name, and its *complement* is the
-group "not muslim", which is there only for comparison.
+group "not muslim", which exists only so that the members can be compared with it.
 
 A *policy* is a model's decision rule, with the checks that send uncertain rows to a person for
 *review*. The other rows are *accepted*. A *miss* is a row that gets a wrong automatic decision. The
@@ -104,9 +104,9 @@ def lines_under_policy(test: Evaluation, names: DisplayNames) -> list[CellLine]:
     """Turn a policy's counts of test rows into each cell's rates.
 
     The miss rate gets Clopper and Pearson's exact binomial interval. Where rows are not
-    independent, the counts are first divided by the design effect, which widens the interval. That
-    is the factor by which their dependence inflates the variance. A `Share` is a count out of a
-    total, with that factor.
+    independent, such as one patient's, the counts are first divided by the design effect, which
+    widens the interval. That is the factor by which their dependence inflates the variance. A
+    `Share` is a count out of a total, with that factor.
     """
     group_sizes = {(group.attribute, group.group): group.rows for group in test.groups}
     misses = Share(
@@ -185,6 +185,7 @@ def lines_with_no_review(cells: pd.DataFrame, names: DisplayNames) -> list[CellL
 def find_gaps(cells: pd.DataFrame, names: DisplayNames) -> Iterator[Gap]:
     """Compare each cell that has a p-value with the rest of its class, for one model.
 
+    `cells` has a row for each cell, with its numbers of "rows" and "true_positives", and its "tpr".
     Significant gaps come first. Among those, and among the rest, cells with a lower TPR than the
     other groups come first, and then smaller p-values. An attribute with exactly two tested groups
     has only one gap in a class, so only one of them is yielded: an identity's members, or else the

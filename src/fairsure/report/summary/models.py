@@ -68,7 +68,7 @@ class ModelLine:
 class Models:
     """The results of all the models, with more detail on the first.
 
-    If a model was chosen for deployment, the first is the baseline that it is compared with.
+    If a model was chosen for deployment, the first is the one that the user would otherwise run.
     """
 
     lines: list[ModelLine]
@@ -78,7 +78,10 @@ class Models:
 
 
 def count_class_rows(metrics: pd.DataFrame) -> dict[str, float]:
-    """Read the number of test rows of each class from the long table of metrics."""
+    """Read the number of test rows of each class from the long table of metrics.
+
+    Each model has such a row for a class, and the first one is taken.
+    """
     class_rows = select(metrics, metric="rows", group=None, score=None).dropna(subset="label")
     return class_rows.groupby("label")["value"].first().to_dict()
 
@@ -86,7 +89,9 @@ def count_class_rows(metrics: pd.DataFrame) -> dict[str, float]:
 def summarise_models(shown: ShownModels, names: DisplayNames) -> Models:
     """Summarise each of the shown models, and add the first one's results by cell.
 
-    `shown.names` maps each method to its display name, in the order of display.
+    `shown.names` maps each method to its display name, in the order of display. `attribute=None`
+    selects the overall values, and `find_gaps` yields the `Gap` records, the significant ones
+    first.
     """
     overall = select(shown.metrics, metric=OVERALL_METRICS, score=None, attribute=None)
     overall = overall.pivot_table("value", "debiasing", "metric").reindex(columns=OVERALL_METRICS)

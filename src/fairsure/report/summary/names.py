@@ -54,8 +54,9 @@ class DisplayNames:
     def group(self, attribute: str | None, name: str | None) -> str:
         """Return a group's display name, with its attribute's where it would be unclear alone.
 
-        A name of None stands for all rows. With several attributes, `group_display_names` puts the
-        attribute first, as in "sex: female".
+        A name of None stands for all rows. `group_display_names` takes lists of attributes and
+        groups, and yields a name for each pair. With several attributes it puts the attribute
+        first, as in "sex: female".
         """
         if name is None:
             return "all rows"
@@ -101,6 +102,6 @@ def _choose_positive_class(
 def is_complement(attribute: str | None, group: str | None) -> bool:
     """Whether a group is the non-members of a yes/no attribute, such as "not muslim" for "muslim".
 
-    Such a group is there only for comparison.
+    Such a group exists only so that the members can be compared with it.
     """
     return group == f"not {attribute}"

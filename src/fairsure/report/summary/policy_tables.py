@@ -63,7 +63,7 @@ def comparison_table(test: Evaluation, incumbent_name: str, names: DisplayNames)
     """
     scenarios = _list_scenarios(test.overall)
     rows_of_counts = _review_and_miss_rows(test, scenarios, names)
-    # The rows that a policy is tested on are never among those that chose its thresholds.
+    # A policy reviews the rows above an uncertainty threshold, which is never chosen on test rows.
     caption = (
         f"On {test.overall.rows:,} test rows that set no threshold. A reviewed row counts as right."
         f" “Before” is {incumbent_name} with no review."
@@ -130,10 +130,11 @@ def _fairness_rows(test: Evaluation, scenarios: list[Scenario]) -> list[list[str
     """Build the table's rows that compare the groups' true-positive rates (TPRs) after review.
 
     The first has the largest gap between two groups in any class and attribute. The second has the
-    fairness score, which is 100 if the rates are equal. That score sums over the groups, and says
-    little if there are more than two, so it is shown only if exactly two groups are large enough to
-    be compared (`test.by_group`).
+    fairness score, which is 100 if the rates are equal. That score adds up each group's distance
+    from the groups' mean TPR, and says little if there are more than two. It is shown only if
+    `test.by_group`, which lists the groups that are large enough to be compared, has exactly two.
     """
+    # `rates_by_attribute` needs the column "compared", which is false for a tiny cell.
     cells = pd.DataFrame([vars(cell) | {"compared": not cell.tiny} for cell in test.cells])
     miss_rates = []  # scenarios × cells
     for scenario in scenarios:

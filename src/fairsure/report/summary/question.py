@@ -75,8 +75,9 @@ class ReliabilityQuestion:
         """Compare each method's fairness and reliability with Standard's, on each test set.
 
         With more than two groups, counted over all attributes, fairness is judged by the largest
-        gap between two groups' true-positive rates ("tpr_gap"). `decision` says which model was
-        chosen for deployment.
+        gap between two groups' true-positive rates ("tpr_gap"). The setup's main test set, which is
+        its first, decides which methods are compared. `decision` says which model was chosen for
+        deployment.
         """
         panels = [Panel(scope, split) for split in scope.eval_splits]
         contenders = _find_contenders(results, panels[0])
@@ -127,7 +128,7 @@ def _find_contenders(results: Results, panel: Panel) -> Contenders:
     least the share `min_skill` of the best method's. Unsound methods are in neither list, and nor
     are models other than the neural network (`learner_runs`), such as boosted trees.
     `find_standard` returns the name that is "standard" in any letter case, or else its second
-    argument.
+    argument. The case can vary, since a user may supply and name the models.
     """
     scope = panel.scope
     skill_rows = results.where("metrics", **panel.where, metric="skill", score=None)
@@ -148,9 +149,10 @@ def _find_widened_gap(results: Results, panel: Panel, decision: Decision) -> Wid
 
     It returns None if the gap does not widen, or if no model was chosen (the state "none"). It also
     does if the stored curves, which are of the model's own decisions, do not describe what would be
-    deployed. That is so if the user set goals, such as a limit on the error rate, or gave errors a
-    cost, or if the decisions are reweighted toward rare groups (`policy.dial`). The frame "curves"
-    has the error rates at each coverage.
+    deployed. That is so if the user set a limit, such as on the error rate, or gave errors a cost
+    (`decision.goals` is then true). It is also so if the policy reweights the classes'
+    probabilities by each row's likely group (`policy.dial`). The frame "curves" has the error rates
+    at each coverage, and `group=None` selects those of all rows.
     """
     if decision.state == "none" or decision.goals or decision.policy.dial:
         return None
@@ -164,6 +166,8 @@ def _find_widened_gap(results: Results, panel: Panel, decision: Decision) -> Wid
     ).set_index("coverage")
     if curve.empty:
         return None
+    # This is None unless some coverage of 50% or more both lowers the overall error rate and widens
+    # the gap by at least one percentage point.
     coverage = coverage_of_widest_gap(curve)
     if coverage is None:
         return None

@@ -1,14 +1,14 @@
 """Renders a `Summary` for the terminal, a notebook, a model card and `fairsure certify`.
 
 A *setup* is one data set with one model. Its *scope* (`SetupScope`) lists what was run on it, and
-its `Summary` describes its *policy*: the chosen model's decision rule, with the checks that send
-uncertain rows to a person for review. A setup is *outranked* if another with the same rows and
-*goals* (guarantees that the user asked for) did better on the validation rows. The `Legend` holds
-display names, and *notices* such as that the data is synthetic. A `Manifest` describes a saved
-policy and its model. A *job* is one step of the pipeline. A `JobSummary` records how one went.
-`Results` holds the measurements and the stored warnings, or `notes`. A `Manifest`'s `decision` is
-the chosen model with its policy, and its `roles.label` names the column with the classes. `render`
-fills in a Jinja template.
+its `Summary` describes its *policy*: the chosen model's rule for deciding each row's class, and for
+sending a row to a person for review, as when its uncertainty is above a threshold. A setup is
+*outranked* if another with the same rows and *goals* (guarantees that the user asked for) did
+better on the validation rows. The `Legend` holds display names, and *notices* such as that the data
+is synthetic. A `Manifest` describes a saved policy and its model. A *job* is one step of the
+pipeline. A `JobSummary` records how one went. `Results` holds the measurements and the stored
+warnings, or `notes`. A `Manifest`'s `decision` is the chosen model with its policy, and its
+`roles.label` names the column with the classes. `render` fills in a Jinja template.
 """
 
 from collections.abc import Iterator, Sequence
@@ -50,8 +50,9 @@ def as_text(
 
     A *sweep* repeats a setup at several strengths of the link between class and group.
     `SkewResults` holds its results. It is shown as a whole, in place of those setups, which have
-    `scope.point` set. With `all_models`, the table of models is shown even beside a policy's
-    results. `best_setups_sentence` names the setups that outranked others, or is empty.
+    `scope.point` set. With `all_models`, the table of each model's accuracy and gaps between groups
+    is shown even beside a policy's results. `best_setups_sentence` names the setups that outranked
+    others, or is empty.
     """
     legend = summaries[0].legend
     best_summaries = [
@@ -93,7 +94,8 @@ def in_sentences(summary: Summary) -> str:
     """Write a summary as one paragraph: its warnings, headline, key points and decision rules.
 
     The headline says what is guaranteed, if anything. The key points are the gaps between groups,
-    the guarantee and its cost. `say` returns the text that the Jinja macro of that name writes.
+    the guarantee, and how many rows are reviewed or decided wrongly. The rules say when the policy
+    reviews a row. `say` returns the text that the Jinja macro of that name writes.
     """
     key_points = [f"{heading}: {text}" for heading, text in summary.key_points]
     return " ".join([*summary.warnings, summary.say("headline"), *key_points, summary.say("rules")])
@@ -103,9 +105,10 @@ def changes(renewal: Renewal, manifest: Manifest) -> str:
     """Describe the changes that the command `fairsure certify` made to a policy's thresholds.
 
     That command chooses new thresholds on newly labelled rows. `renewal` holds the `earlier` policy
-    and the new one (`decision`), each with its results on the same new test rows. A table compares
-    their review rates, and their rates of wrong automatic decisions (`miss_rate`) in each class of
-    each group (`cells`), except where that has too few rows (`is_tiny`).
+    and the new one (`decision`), each with its results on the same new test rows, and warnings
+    about the new rows (`notes`). A table compares their review rates, and their rates of wrong
+    automatic decisions (`miss_rate`) in each class of each group (`cells`), except where that has
+    too few rows (`is_tiny`).
     """
     earlier = Summary.of_manifest(replace(manifest, decision=renewal.earlier))
     renewed = Summary.of_manifest(replace(manifest, decision=renewal.decision))
@@ -126,7 +129,11 @@ def changes(renewal: Renewal, manifest: Manifest) -> str:
 def model_card(
     manifest: Manifest, rows: pd.DataFrame, legend: Legend, jobs: list[JobSummary]
 ) -> str:
-    """Write a trained model's card in Markdown, from its data's rows and the jobs that made it."""
+    """Write a trained model's card in Markdown, from its data's rows and the jobs that made it.
+
+    `rows` is the whole data set, with each row's split and groups. `Summary.of_decision` summarises
+    the policy alone, with no other models.
+    """
     summary = Summary.of_decision(manifest.decision, legend, label=manifest.roles.label)
     return render(
         "model_card.md",
@@ -147,7 +154,8 @@ def _model_card_warnings(jobs: list[JobSummary], legend: Legend) -> list[str]:
     for job in jobs:
         for note in job.notes:
             if note.kind != "data" and note.eval_split in (None, "imbalanced"):
-                warnings.append(legend.reworded(note.text))  # it then says "your test rows"
+                # For the user's own rows, "the imbalanced test set" becomes "your test rows".
+                warnings.append(legend.reworded(note.text))
     return list(dict.fromkeys(warnings))
 
 
@@ -159,7 +167,8 @@ def _describe_data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
     """
     model = manifest.source
     assert isinstance(model, TrainedModel)
-    # The column "imbalanced" marks the held-out rows as given, unlike the balanced subsample.
+    # The held-out rows come in two versions: as given, and subsampled to equal groups. The card
+    # counts the first, which the column "imbalanced" marks, and all the training rows.
     is_used = rows["imbalanced"] | (rows["split"] == "train")
     split_sizes = rows.loc[is_used, "split"].value_counts(sort=False)
     yield f"Inputs: {', '.join(model.input.columns)}."
@@ -173,9 +182,9 @@ def _describe_data(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
 def _describe_provenance(jobs: list[JobSummary]) -> Iterator[str]:
     """Yield sentences on when the model was trained, with which packages, and from which files.
 
-    A job's `revisions` are those of what it downloaded or ran, and its `checksums` are those of the
-    files that it read. Its `stage` is the sort of step that it ran, and `finished` is its end time
-    in ISO format.
+    A job's `revisions` are the versions of the pretrained models that it downloaded or ran, and its
+    `checksums` are those of the files that it read. Its `stage` is the sort of step that it ran,
+    and `finished` is its end time in ISO format.
     """
     finish_time = max(job.finished for job in jobs if job.stage in TRAINING_STAGES)
     finish_date = finish_time[: len("YYYY-MM-DD")]

@@ -5,16 +5,18 @@ groups, such as sex. A *method* is a debiasing method, named in the column `debi
 show one seed's model for each method, because an exact binomial interval cannot be averaged.
 
 Each table shows `panels[0]`, which is one test set of one data set and model. The `Legend` gives
-display names, `caveats` gives the warnings that apply, and `Table.stubs` is the number of leading
-columns that hold words. `shown_models` picks the models, whose `names` are their titles by method.
-Its `wide()` is a data frame with a column per metric and a row per model, group and class. There,
-`label` is the class, or "" for all classes, `title` is the group's display name, `rows` is the
-number of test rows, and `counted` is 0 if the group is too small to be compared.
+display names, such as `legend.panel` for that test set and data set. `caveats` gives the warnings
+that apply, and `Table.stubs` is the number of leading columns that hold words. `shown_models` picks
+the models, whose `names` are their titles by method. Its `wide()` is a data frame with a column per
+metric and a row per model, group and class. There, `label` is the class, or "" for all classes,
+`title` is the group's display name, `rows` is the number of test rows, and `counted` is 0 if the
+group is too small to be compared.
 
 `Results` holds the measurements, and a `Table` holds formatted text. `Json` is a dictionary with
-string keys. `number` and `count` format a decimal and a whole number. `start_block` puts a
-horizontal line above the next row. "With no review" means that the model decides every row, and
-none is sent to a person. TPR and FPR are the true-positive and false-positive rates.
+string keys. `number` and `count` format a decimal and a whole number, and `rate` a row's percentage
+with its interval. `start_block` puts a horizontal line above the next row. "With no review" means
+that the model decides every row, and none is sent to a person. TPR and FPR are the true-positive
+and false-positive rates.
 """
 
 import math
@@ -80,7 +82,7 @@ def cells_at(results: Results, legend: Legend, panels: list[Panel], coverage: fl
 
     The model accepts the fraction `coverage` of the rows, those that are most certain by
     `main_score`, the uncertainty score that the report shows where it has room for one. It abstains
-    on the others, and the table shows how often in each cell.
+    on the others, and the metric "abstained" says how often in each cell.
     """
     panel = panels[0]
     score = panel.scope.main_score
@@ -120,7 +122,7 @@ def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         warnings=caveats(results, legend, panel),
     )
     if len(bias_aucs):
-        positive_class = bias_aucs["label"].iloc[0]
+        positive_class = bias_aucs["label"].iloc[0]  # the bias AUCs are stored under that class
         table.columns += ["BPSN AUC", "BNSP AUC"]
         table.caption += (
             f" BPSN sets the others' “{positive_class}” rows against an identity's other "

@@ -2,9 +2,10 @@
 
 Each entry is the mean ± standard deviation over random seeds. Each table shows `panels[0]`. A
 `Panel` is one test set of one *setup* (a data set with a model). Its `where` selects its results,
-and its `scope` lists the setup's methods and scores and its number of seeds. The `Legend` gives
-display names. `results.where("metrics", column=value)` selects from a data frame with a row per
-measured value, in which `debiasing` names the method and None matches an empty column.
+and its `scope` lists the setup's methods and scores and its number of seeds. The `Legend` gives the
+display name of a `panel` or a `score`. `results.where("metrics", column=value)` selects from a data
+frame with a row per measured value, in which `debiasing` names the method and None matches an empty
+column.
 
 - *Standard* is the method with no debiasing.
 - A *score* is an uncertainty score. `ENSEMBLE` is the name of the score under which the ensemble of
@@ -118,6 +119,7 @@ def ood(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """
     panel = panels[0]
     scope = panel.scope
+    # Bold marks one model's best score. The ensemble is another model, so it is never bold.
     roc_auc_rows = [
         RowSpec(
             f"ROC-AUC {legend.score(score)}", "roc_auc", score=score, can_be_bold=score != ENSEMBLE
@@ -317,6 +319,7 @@ def _build_method_table(
             key = (*(spec.conditions[name] or "" for name in ROW_KEY_COLUMNS), method)
             seed_values = all_values[positions_by_key.get(key, [])]
             decimals = decimals_by_metric.get(spec.metric, 1)
+            # `mean_and_spread` appends the number of values if there are fewer than expected.
             expected_seeds = 1 if spec.score == ENSEMBLE else scope.seeds
             table.rows[row].append(mean_and_spread(seed_values, expected_seeds, decimals))
             if spec.can_be_bold and len(seed_values) and method not in flagged_methods:
@@ -332,7 +335,10 @@ def _build_method_table(
 def _select_metrics_in_percent(
     results: Results, panel: Panel, specs: list[RowSpec]
 ) -> pd.DataFrame:
-    """Select the panel's results for these table rows' metrics, and turn fractions into percent."""
+    """Select the panel's results for these table rows' metrics, and turn fractions into percent.
+
+    `ood_set=None` leaves out the results on single OOD data sets, and keeps their mean.
+    """
     metric_names = list({spec.metric for spec in specs})
     metrics = results.where("metrics", **panel.where, ood_set=None, metric=metric_names)
     is_fraction = metrics["metric"].isin(FRACTION_METRICS)

@@ -58,11 +58,11 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of each method's mean results and their differences from Standard.
 
     The intervals are from a bootstrap over the test rows, which is paired because all methods drew
-    the same rows. Classifiers other than the neural network (`scope.learner_runs`) differ from
-    Standard by more than debiasing, so they get no difference and no verdict. The metric
-    "<name>_mean" is a mean over seeds, and "<name>_vs_standard" its difference from Standard's.
-    `find_standard` returns Standard's name as the setup spells it. A *cell* is the rows of one
-    class in one group.
+    the same rows. *Learners* are classifiers other than the neural network (`scope.learner_runs`).
+    They differ from Standard by more than debiasing, so they get no difference and no verdict. The
+    metric "<name>_mean" is a mean over seeds, and "<name>_vs_standard" its difference from
+    Standard's. `find_standard` returns the method that is named "standard" in any letter case, or
+    else its `default`. A *cell* is the rows of one class in one group.
     """
     panel = panels[0]
     scope = panel.scope
@@ -166,12 +166,12 @@ def against_sr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of what abstention does to the groups, for each method and score.
 
-    It reads the frame "curves", averaged over seeds. At each coverage that has the overall `risk`,
-    the worst group's (`worst_risk`), the difference between the worst and the best group's
-    (`risk_gap`), and the lowest percent of any group's rows that is accepted (`worst_accepted`).
-    The table shows these at full coverage and at `REPORTED_COVERAGE_PERCENT`, which is 80.
-    `coverage_of_widest_gap` finds where abstention most widens the gap while it lowers the risk, if
-    anywhere.
+    It reads the frame "curves" for all groups together (`group=None`), averaged over seeds. At each
+    coverage that has the overall `risk`, the worst group's (`worst_risk`), the difference between
+    the worst and the best group's (`risk_gap`), and the lowest percent of any group's rows that is
+    accepted (`worst_accepted`). The table shows these at full coverage and at
+    `REPORTED_COVERAGE_PERCENT`, which is 80. `coverage_of_widest_gap` finds where abstention most
+    widens the gap while it lowers the risk, if anywhere.
     """
     panel = panels[0]
     curves = results.where("curves", **panel.where, group=None)
@@ -200,7 +200,8 @@ def abstention(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             widest_at = coverage_of_widest_gap(curve)
             flag = "" if widest_at is None else f"widens the gap at {widest_at}%"
             score_title = legend.score(score)
-            if score == ENSEMBLE:  # the ensemble of the seeds makes its own predictions
+            # The ensemble of a method's seeds is listed as a score, but makes its own predictions.
+            if score == ENSEMBLE:
                 score_title += " (own errors)"
             least_accepted = number(after["worst_accepted"])
             table.rows.append([method_title, score_title, flag, *changes, least_accepted])
@@ -224,7 +225,8 @@ def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
     The baseline is an ordinary classifier with no debiasing. The frame "baseline" has its results,
     with its display name in `model`. If it is more accurate than every method, the results hold a
-    warning of the kind "baseline", which `notes_on` selects.
+    warning of the kind "baseline", which `notes_on` selects, for any test set if `eval_split` is
+    None. AURC is stored as a fraction.
     """
     baseline_warnings = results.notes_on(panels[0].scope.setup, eval_split=None, kinds=["baseline"])
     table = Table(
@@ -237,7 +239,8 @@ def baseline(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     )
     for panel in panels:
         start_block(table)
-        # A baseline that also ran as a method has the same title, and so gets only one row.
+        # The baseline can also be listed among the methods. It then has the same title there, and
+        # so gets only one row.
         values_by_title = {
             row.model: (row.accuracy, row.fairness, row.aurc)
             for row in results.where("baseline", **panel.where).itertuples()

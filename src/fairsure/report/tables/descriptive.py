@@ -89,7 +89,8 @@ def hyperparameters(results: Results, legend: Legend, panels: list[Panel]) -> Ta
 def _collect_hyperparameters(results: Results, panel: Panel) -> dict[str, Json]:
     """Return the hyperparameters that were used for one evaluation split, by method.
 
-    It starts from the configured training settings and methods' options. Then it applies the
+    It starts from the configured training settings and methods' options, which `scope.settings` has
+    for each evaluation split. `to_json` turns the former into a dictionary. Then it applies the
     winners of any grid search, the values that each seed chose on the validation rows, and last the
     training settings that the config overrides for single methods (`method_training`). The frame
     "search" has a row for each grid `point`, whose values are JSON text, and `chosen` marks the
@@ -106,9 +107,10 @@ def _collect_hyperparameters(results: Results, panel: Panel) -> dict[str, Json]:
         is_grid_point = job.point is not None
         if job.setup != panel.scope.setup or is_grid_point:
             continue
-        # A job records, by evaluation split, the options that it `picked` for a refitted last
-        # layer, or its "dial". That is how strongly the method "joint", which predicts class and
-        # group together, reweights its predictions toward equal groups, from 0 to 1.
+        # A job records two sorts of choices, by evaluation split. `picked` has the hyperparameters
+        # of a method that fits the network's last layer anew after training. `dials` has how
+        # strongly the method "joint", which predicts class and group together, reweights its
+        # predictions toward equal groups, from 0 to 1.
         choices_by_split = job.picked | {split: {"dial": dial} for split, dial in job.dials.items()}
         if panel.eval_split in choices_by_split:
             choices = choices_by_split[panel.eval_split]
@@ -184,11 +186,13 @@ def cost(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 def distribution(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of each cell's percent of its split, with totals by group and by class.
 
-    Its warnings are those that were raised about the data when it was read. `notes_on` selects
-    those, and `legend.reworded` calls the user's own test set "your test rows" in them.
+    `legend.test_set` gives an evaluation split's display name. The warnings are those that were
+    raised about the data when it was read. `notes_on` selects those, and `legend.reworded` calls
+    the user's own test set "your test rows" in them.
     """
     panel = panels[0]
-    # `with_titles` adds each group's display name as the column `title`.
+    # `with_titles` adds each group's display name as the column `title`. An empty attribute is
+    # filled in so that `nunique` below counts it.
     cell_sizes = with_titles(results.where("cells", **panel.where).fillna({"attribute": ""}))
     classes = list(dict.fromkeys(cell_sizes["label"]))
     data_warnings = results.notes_on(**panel.where, kinds=["data"])

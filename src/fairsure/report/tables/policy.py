@@ -8,9 +8,9 @@ that the user would run without fairsure. A *cell* is the rows of one class in o
 
 `panels[0].scope` names the *setup* (data set and model) that a table is for, and the `Legend` gives
 display names. A setup's `Decision` records its policy, and in `test` the results on the test rows,
-which are None if no policy was evaluated. A `Summary` holds that decision, and its `say` and
-`lines` write named sentences about it. `Table.stubs` is the number of leading columns that hold
-words.
+which are None if no policy was evaluated. `Summary.of_policy` reads that decision. Its `say` and
+`lines` run the Jinja macro of a given name on it, and return one paragraph or a list of sentences.
+`Table.stubs` is the number of leading columns that hold words.
 
 `Results` holds the measurements, from which `decision_of` reads a setup's decision. A `Panel` is
 one setup on one test set, and a `Table` holds formatted text. `number` and `count` format a decimal
@@ -32,8 +32,8 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
     If the policy has an uncertainty threshold, the table also has the percent of rows accepted
     (`coverage`) and the error rate among them (`risk`). The caption has the "headline", which says
-    what is certified, and the policy's "rules", each `shortened` if it is long. `error_rate` is the
-    percent of errors with no review.
+    what is certified, and the "rules", which say when the policy reviews a row, each `shortened` if
+    it is long. `error_rate` is the percent of errors with no review.
     """
     summary = Summary.of_policy(results, legend, panels[0].scope)
     has_threshold = summary.decision.policy.threshold is not None
@@ -43,8 +43,8 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     rows = []
     test_results = summary.decision.test
     if test_results:
-        for group in test_results.groups:
-            title = test_results.title(group)
+        for group in test_results.groups:  # the first entry is for all rows together
+            title = test_results.title(group)  # such as "All rows" or "sex: female"
             if group.tiny:  # too small to be compared
                 title += " (too few rows)"
             row = [title, count(group.rows), number(group.error_rate)]
@@ -65,8 +65,10 @@ def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of the policy's misses at other budgets, that is, amounts of review.
 
     Each row is one uncertainty threshold, a point of `test.curve`, and `is_chosen` marks the
-    policy's own. It shows the percents of test rows reviewed and missed, and the percent that the
-    incumbent misses with the same amount of review.
+    policy's own. A point `meets_goals` if each rate that a goal limits is, on the test rows, within
+    that limit or no worse than at the policy's own threshold. The table shows the percents of test
+    rows reviewed and missed, and the percent that the incumbent misses with the same amount of
+    review.
     """
     test_results = decision_of(results, panels[0].scope.setup).test
     rows = []
@@ -116,6 +118,7 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
         ]
         # `dial` says whether the policy reweights its decisions by each row's likely group.
         reweights_groups = forecast.dial
+        # This names the candidate's model, and what it uses to pick the rows for review.
         policy_name = summary.say("policy_name", forecast, reweights_groups)
         table.rows.append([forecast.kind.capitalize(), policy_name, *changes])
     return table

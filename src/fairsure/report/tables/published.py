@@ -5,8 +5,8 @@ and its `scope` has the setup's name, the name of its data set (`source`) and it
 The `Legend` gives display names. Our results are in the data frame "metrics", with a row for each
 seed and measured value. There `debiasing` names the debiasing method, `score` the uncertainty
 score, `label` the class, and `ood_set` the out-of-distribution data set. A *spread* is a standard
-deviation over seeds. A published result has the number of its `table`, its `metric`, the heading of
-its `row`, and its `mean` and `spread`.
+deviation over seeds. A published result has the number of its `table`, the paper's name for its
+`model`, its `metric`, the heading of its `row`, and its `mean` and `spread`.
 
 `Results` holds such data frames by name. `results.where(name, column=value)` selects rows of one,
 and `select` those of any frame. A `Table` holds formatted text. `Json` is a dictionary with string
@@ -57,10 +57,10 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
     """Build the table of our results beside the published ones, in the order of their tables.
 
     Each difference is also divided by the root of the sum of the two squared spreads, which is the
-    standard deviation of the difference between two independent runs. `read_published` reads our
-    copy of the paper's tables, and `method_titles` maps each method to its display name.
-    `mean_and_spread` and `with_spread` write "mean ± spread". A *cell* in the caption is one entry
-    of the paper's tables.
+    standard deviation of the difference between two independent runs. `read_published("results")`
+    reads our copy of the paper's tables of metrics, and `method_titles` maps each method to its
+    display name. `mean_and_spread` and `with_spread` write "mean ± spread". A *cell* in the caption
+    is one entry of the paper's tables.
     """
     published = read_published("results").fillna({"row": ""})
     published = published.assign(
@@ -111,7 +111,8 @@ def _warn_of_different_splits(
 
     The frame "cells" has the number of rows of each class and group in each split of the data.
     `against_published` compares their shares with the paper's, and its result prints as a sentence
-    with the largest difference. The warning's "cells" are that setup's entries in the table.
+    with the largest difference. That `exceeds_tolerance` if it is above 0.5 or 0.05 percentage
+    points, depending on the data set. The warning's "cells" are that setup's entries in the table.
     """
     source_by_setup = {panel.scope.setup: panel.scope.source for panel in panels}
     for setup, source in source_by_setup.items():

@@ -107,8 +107,10 @@ def _name_main_scores(legend: Legend, scopes: dict[str, SetupScope]) -> str:
 def _describe_choice(results: Results, setup: str, method: str) -> str:
     """Describe a method that its setup chose, as in "recommended (certified)", or else return "".
 
-    The choice is recommended unless it fails the goals, is refuted (held-out rows contradict it),
-    or loses to another setup on the validation rows.
+    It is *certified* if statistical tests on held-out rows showed that it meets the goals. It is
+    *refuted* if held-out rows speak against it, as when the test rows break a goal significantly.
+    It is recommended unless it fails the goals or is refuted, or another setup with the same rows
+    and goals ranks higher on the validation rows.
     """
     decision = decision_of(results, setup)
     if method != decision.debiasing:

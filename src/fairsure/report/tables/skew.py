@@ -8,9 +8,11 @@ at one skew, and the `Legend` gives display names.
 
 `SkewResults` reads the results of all skews:
 
-- `measures` lists the metrics to show, and `values` gives one of them for each seed.
+- `measures` lists the metrics to show, each with its `title` and number of decimals (`digits`).
+  `values` gives one of them for each seed.
 - `points` maps each skew to its panel.
-- `change` is a method's AURC minus Standard's, with a paired bootstrap interval and a verdict.
+- `change` is a method's AURC minus Standard's, with a paired bootstrap interval and a verdict, such
+  as "better", "worse" or "tie".
 - `costs_from` is the lowest skew from which on that verdict is always "worse", or None.
 - `drawing` and `costs` are sentences on how the rows were sampled, and on those lowest skews.
 - `title` is the study's display name, and `caveats` are the warnings about its results.
@@ -55,7 +57,8 @@ def skew(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         advice=3,  # the index of the column that LaTeX leaves out
         has_sections=True,  # LaTeX shows the first column as headings between the rows
     )
-    # LaTeX splits these headings into two tiers. A metric is `of` an uncertainty score, or of none.
+    # LaTeX splits these headings into two tiers: the metric's `name`, and under it `of`, which is
+    # the display name of the uncertainty score that it measures, or "" if there is none.
     table.headings = {metric.title: (metric.name, metric.of) for metric in metrics if metric.of}
     table.headings[CHANGE_HEADING] = "AURC minus", "Standard's"
     for eval_split, method in product(scope.eval_splits, scope.methods):
@@ -69,6 +72,7 @@ def skew(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             row = [eval_split, skew_results.method_title(method), f"{skew_value:g}", verdict]
             for metric in metrics:
                 seed_values = skew_results.values(panel, method, metric).to_numpy()
+                # The text also gives the number of values, if that is below `scope.seeds`.
                 row.append(mean_and_spread(seed_values, scope.seeds, metric.digits))
             row.append(with_interval(change.value, change.low, change.high, digits=2, signed=True))
             if change.verdict == "worse":
