@@ -143,9 +143,9 @@ def _step_to_nearest_boundary(
     in logits, divided by the length of that lead's gradient.
     """
     logits = activations.cell_logits.logsumexp(2)
-    margins = logits.gather(1, predicted[:, None]) - logits.gather(1, other_classes)
+    leads = logits.gather(1, predicted[:, None]) - logits.gather(1, other_classes)
     gradients = head.margin_gradients(activations, predicted, other_classes)
     norms = gradients.norm(dim=2).clamp(min=1e-30)
-    distance, nearest = (margins / norms).min(dim=1)
+    distance, nearest = (leads / norms).min(dim=1)
     rows = torch.arange(len(predicted), device=predicted.device)
     return ((distance + OVERSHOOT) / norms[rows, nearest])[:, None] * gradients[rows, nearest]

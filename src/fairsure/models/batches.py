@@ -5,8 +5,9 @@ Finished rows can be saved as the run goes, so that a run that was killed can be
 one text, identified by its index, and `lengths` has each text's number of tokens.
 
 `write_weights` and `read_weights` store any dict of arrays as a safetensors file. `with_progress`
-shows progress while it iterates. `setting` writes an option for a message, as a command-line flag
-or as a Python keyword. A `FairsureError` is shown to the user without a traceback.
+shows progress while it iterates. `setting` writes an option's name and value for a message, as a
+command-line flag or as a Python keyword. A `FairsureError` is shown to the user without a
+traceback.
 """
 
 import time

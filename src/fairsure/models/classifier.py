@@ -8,8 +8,9 @@ dict of arrays by name, and `run_in_batches` calls a function on batches of equa
 joins its results.
 
 `load_checkpoint` returns a model with the names of the weights that its folder lacks. `setting`
-writes an option for a message, as a command-line flag or as a Python keyword. `short_list` joins
-the first few names for a message. A `FairsureError` is shown to the user without a traceback.
+writes an option's name, and any example value, for a message: as a command-line flag or as a Python
+keyword. `short_list` joins the first few names, or a given number of them, for a message. A
+`FairsureError` is shown to the user without a traceback.
 """
 
 from collections.abc import Sequence
@@ -47,6 +48,7 @@ def class_names(folder: Path, output: str | None = None) -> list[str]:
             f"{folder} holds a regression model. Write its score to a column, and give that as "
             f"{setting('probability')} with a {setting('threshold')}."
         )
+    # A model with a single output is treated as multi-label too: that output is one yes-or-no.
     is_multi_label = len(names) == 1 or config.problem_type == "multi_label_classification"
     if is_multi_label and output is None:
         raise FairsureError(

@@ -50,9 +50,10 @@ class Architecture:
     def build(self, weights: dict[str, Tensor]) -> nn.Module:
         """Build the encoder with these weights, as a module from tokens to each text's features.
 
-        A standard BERT or RoBERTa (`can_pack`) gets `PackedBert`, fairsure's implementation, which
-        lays texts end to end. Any other model gets `PaddedEncoder`, which pads them for Hugging
-        Face's implementation. `after` is the module of the layers after pooling.
+        `can_pack` is true for a standard BERT or RoBERTa. That gets `PackedBert`, fairsure's
+        implementation, which *packs* texts: it lays them end to end. Any other model gets
+        `PaddedEncoder`, which pads them for Hugging Face's implementation. `after` is the module of
+        the layers after pooling.
         """
         transformer_weights = {}
         after_weights = {}

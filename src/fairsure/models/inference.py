@@ -8,9 +8,9 @@ returns its last hidden state and its logits.
 
 The network's `Inputs` are a whole data set on the device, as `Features` or as `Tokens`, and `rows`
 are indices into them. A batch's `Shape` has its numbers of rows and tokens. `inputs.chunks` cuts
-rows into batches, and `take` looks up rows of `Features`. `network.flash` says whether the encoder
-uses FlashAttention, for which each batch is filled up with dummy tokens to one of a few fixed
-shapes.
+rows into batches, `inputs.shape` gives a batch's `Shape`, and `take` looks up rows of `Features`.
+`network.flash` says whether the encoder uses FlashAttention, for which each batch is filled up with
+dummy tokens to one of a few fixed shapes.
 """
 
 import logging
@@ -90,9 +90,10 @@ def predict_outputs(
     """Return the network's outputs with dropout off, under the names that they are stored by.
 
     - "logits" is rows × classes, and "hidden" is the last layer's input, as rows × units.
-    - "plain_logits" are the logits without reweighting. They are there if the head has an output
-      for each pair of a class and a group of people. `class_logits` then takes each class's
-      log-sum-exp over its pairs, after adding `log_weights`. Here those are all 0.
+    - "plain_logits" is there if the head has an output for each pair of a class and a group of
+      people. `class_logits` then takes each class's log-sum-exp over its pairs, after adding a
+      number to each. For "logits" those are `head.log_weights`, which can favour the pairs with few
+      training rows. For "plain_logits" they are all 0.
     - "head_distance" is there with `attack`. It is each row's distance to the decision boundary,
       measured in the head's input features, as the DeepFool adversarial attack finds it.
     """
@@ -152,9 +153,9 @@ def mc_dropout_logits_by_head(
 ) -> list[np.ndarray]:
     """Return the logits of Monte Carlo dropout for several heads on the same fixed features.
 
-    Each head comes with a boolean array over the whole data set, which marks the rows that it
-    needs. Its result is those of `rows` that it needs × passes × classes, and equals what
-    `mc_dropout_logits` gives for them from the same seed. The heads share their dropout masks,
+    Each head comes with a boolean array over the whole data set, which marks the rows on which its
+    logits are needed. Its result is the marked ones among `rows` × passes × classes, and equals
+    what `mc_dropout_logits` gives for them from the same seed. The heads share their dropout masks,
     since on a CPU drawing the masks costs as much as using them. `logits_with_masks` is
     `run_after_first` with given dropout masks.
     """
@@ -168,7 +169,7 @@ def mc_dropout_logits_by_head(
     ]
 
     def run_batch(batch_rows: Tensor, shape: Shape) -> list[Tensor]:
-        """Return each head's logits in every pass, with zeros for rows that it does not need."""
+        """Return each head's logits in every pass, with zeros where they are not needed."""
         n_rows = len(batch_rows)
         positions_by_head = [
             is_needed[batch_rows].nonzero()[:, 0] for is_needed in is_needed_on_device

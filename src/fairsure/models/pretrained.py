@@ -85,8 +85,9 @@ def load_pretrained(
 
     Args:
         folder: The folder of a Hugging Face or sentence-transformers model.
-        pooling: A pooling's name, or "auto" for the one that the folder declares or the model
-            needs. Any other than "auto" leaves out the layers that are declared after pooling.
+        pooling: A pooling's name, or "auto" for the one that the folder declares. If it declares
+            none, that is "last" for a causal model, and otherwise "pooler" or "first". Any name
+            other than "auto" leaves out the layers that are declared after pooling.
         max_tokens: The most tokens to read at once, or None for as many as the encoder can.
         as_declared: Whether to use the declared prompt, lower-casing and layers after pooling.
         prompt: What to put before every text, or None for the declared prompt.
@@ -98,6 +99,7 @@ def load_pretrained(
     is_causal_model = is_causal(model)
     declared = DeclaredLayers()
     if pooling == "auto":
+        # With a prompt, a pooling that is declared to skip the prompt's tokens is an error.
         declared = read_declared_layers(folder, has_prompt=bool(prompt))
         if not as_declared:
             declared = DeclaredLayers(pooling=declared.pooling)
@@ -190,9 +192,10 @@ def is_causal(model: Any) -> bool:
 def convert(model: Any, pooling: str, max_tokens: int) -> tuple[Architecture, dict[str, Tensor]]:
     """Convert a loaded Hugging Face encoder to the architecture and weights that fairsure stores.
 
-    A standard BERT or RoBERTa (`can_pack`) is run by fairsure's own implementation. For that,
-    `stack_layers` joins each kind of weight into one tensor whose first axis is the layer. Any
-    other model keeps its state dict, under the prefix "model.".
+    `can_pack` is true for a standard BERT or RoBERTa, which fairsure's own implementation runs. For
+    that, `stack_layers` joins each kind of weight into one tensor whose first axis is the layer,
+    and drops the pooler's weights unless `keep_pooler` is set. Any other model keeps its state
+    dict, under the prefix "model.".
     """
     config = json.loads(model.config.to_json_string(use_diff=False))
     config["hidden_size"] = model.config.hidden_size  # Some configs store it by another name.

@@ -11,9 +11,9 @@ dict of arrays by name, and `run_in_batches` calls a function on batches of equa
 joins its results. `load_checkpoint` returns a model with the names of the weights that its folder
 lacks, and `token_limit` the most tokens that it can read.
 
-`setting` writes an option for a message, as a command-line flag or as a Python keyword.
-`short_list` joins the first few names for a message. A `FairsureError` is shown to the user without
-a traceback.
+`setting` writes an option's name, and any example value, for a message: as a command-line flag or
+as a Python keyword. `short_list` joins the first few names for a message. A `FairsureError` is
+shown to the user without a traceback.
 """
 
 from collections.abc import Sequence
@@ -77,6 +77,7 @@ def answer(
     any device, and nowhere.
     """
     model, missing_weights = load_checkpoint(folder, transformers.AutoModelForCausalLM)
+    # `is_causal` tests that a token attends only to those before it.
     if missing_weights or not is_causal(model.base_model):
         raise FairsureError(
             f"{setting('prompt')} needs a causal language model, and {folder} holds none."
@@ -218,7 +219,8 @@ def _tokenise_prompts(
     """
     before_text, after_text = frame.split(TEXT_PLACEHOLDER)
     # A beginning-of-sequence token is added if the tokenizer would add one to any text, unless a
-    # chat template supplies its own. No prompt gets an end token, which would end the text.
+    # chat template supplies its own. That is tested on the arbitrary text "a". No prompt gets an
+    # end token, which would end the text.
     start_ids = []
     if not tokenizer.chat_template and tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id:
         start_ids = [tokenizer.bos_token_id]

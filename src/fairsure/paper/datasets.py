@@ -15,9 +15,10 @@ The paper evaluates on "imbalanced" held-out sets, which are skewed like the tra
 `TextInput` for texts, or `TableInput` for feature vectors.
 
 `SOURCES` maps each data set's name to its *layout*, which has the glob patterns of its files (the
-keys of `rows_by_pattern`) and a function to `read` one. `MOJI_CELLS` maps each cell's name to its
-class and group. `PROFESSIONS` has the names of the professions that the paper keeps as its values.
-A `FairsureError` is shown to the user without a traceback.
+keys of `rows_by_pattern`), a method `find_files` to list a pattern's matches, and a function to
+`read` one. `MOJI_CELLS` maps each cell's name to its class and group. The values of `PROFESSIONS`
+are the professions that the paper keeps. A `FairsureError` is shown to the user without a
+traceback.
 """
 
 from dataclasses import dataclass
@@ -61,8 +62,8 @@ class _Download(NamedTuple):
 def _read_download(download_folder: Path) -> _Download:
     """Parse a downloaded data set's files, after checking that none has changed since.
 
-    The pipeline's download step wrote the folder. Its "record.json" has the data set's name, as
-    "source", and each file's SHA-256.
+    The download left the files in the subfolder "files". Beside it, "record.json" has the data
+    set's name, as "source", and each file's SHA-256, which `checksum` computes anew.
     """
     record = read_json(download_folder / "record.json")
     source = record["settings"]["source"]
@@ -208,7 +209,7 @@ def read_published_shares() -> pd.DataFrame:
     """Read each cell's percent of its split from the paper's Tables 7 to 10.
 
     The paper's names for the groups and splits are replaced by those that this package uses. Its
-    "AA" and "SA" are the dialects AAE and SAE.
+    "AA" and "SA" are the dialects AAE and SAE. The column `dataset` is "bios" or "moji".
     """
     names = {"Female": "female", "Male": "male", "AA": "AAE", "SA": "SAE", "val": "validation"}
     return read_published("distributions").replace(names)
@@ -238,7 +239,7 @@ def against_published(source: str, cell_sizes: pd.DataFrame) -> DistributionChec
     `rows`. A cell that it lacks counts as having no rows, and a split that it lacks as a difference
     of 100 percentage points.
     """
-    dataset = "moji" if source.endswith("moji") else "bios"
+    dataset = "moji" if source.endswith("moji") else "bios"  # "deepmoji" is Moji's feature vectors
     published = read_published_shares()
     published = published[published["dataset"] == dataset]
     cell_columns = ["eval_split", "split", "label", "group"]

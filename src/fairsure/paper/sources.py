@@ -105,8 +105,9 @@ def _build_download_error(source: str, cause: Exception) -> FairsureError:
 def _download(source: str, layout: SourceLayout, pinned_checksums: dict[str, str]) -> Path:
     """Download a source into the user's cache, unless it is there, and return its folder.
 
-    `hub.snapshot` downloads the matching files from the Hub. `hub.verify` raises an error unless a
-    file's content has the hash that the Hub's cache stores it under.
+    `hub.snapshot` downloads the matching files from a Hub repository of the type "dataset".
+    `hub.verify` raises an error unless a file's content has the hash that the Hub's cache stores it
+    under.
     """
     try:
         if layout.address.startswith("http"):

@@ -156,9 +156,10 @@ def collapse_note(tags: Tags, split: str) -> Note:
 def evaluate(scored: ScoredRun, measures: Measures) -> dict[str, pd.DataFrame]:
     """Measure a run on its test rows, and return the frames of results by name.
 
-    `measure` computes the frames, and `model_name` seeds its bootstrap's model-specific noise. With
-    `measures.extra_metrics`, a single model's probability calibration is measured too. Each frame
-    gets the run's tags as columns.
+    `measure` computes the frames, with `model_name` as a random seed for part of its bootstrap. It
+    stores all results of an ensemble under the name of the ensemble's score, to tell them from its
+    members'. With `measures.extra_metrics`, a single model's probability calibration is measured
+    too. Each frame gets the run's tags as columns.
     """
     frames = measure(
         scored.splits["test"],
@@ -167,7 +168,8 @@ def evaluate(scored: ScoredRun, measures: Measures) -> dict[str, pd.DataFrame]:
         is_ensemble=scored.is_ensemble,
     )
     if scored.tags.eval_split != "imbalanced":
-        # This frame reweights the rows toward equal groups, which a balanced set already has.
+        # This frame has the results as rows are reweighted toward groups of equal size, which a
+        # balanced set already has.
         frames.pop("balance", None)
     if measures.extra_metrics and not scored.is_ensemble:
         frames |= _measure_calibration(scored, frames["metrics"])
@@ -182,11 +184,13 @@ def _measure_calibration(scored: ScoredRun, metrics: pd.DataFrame) -> dict[str, 
     with the temperature and the calibration errors after scaling appended.
     """
     test_rows = scored.splits["test"]
+    # The column "confidence" is the probability of the predicted class.
     bins = bin_by_confidence(test_rows, test_rows["confidence"].to_numpy())
     if "validation" not in scored.logits:
         return {"calibration": bins}
     validation_labels = scored.splits["validation"]["label"].cat.codes.to_numpy()
     temperature = fit_temperature(scored.logits["validation"], validation_labels)
+    # This has the new records for "metrics", and the frame of `bins` after scaling.
     scaled = measure_with_temperature(test_rows, scored.logits["test"], temperature)
     return {
         "metrics": pd.concat([metrics, frame_of(scaled.metrics)], ignore_index=True),
@@ -204,5 +208,8 @@ def evaluate_ood(scored: ScoredRun, extra: bool) -> dict[str, pd.DataFrame]:
 
 
 def _add_tag_columns(frame: pd.DataFrame, tags: Tags) -> pd.DataFrame:
-    """Add a constant column for each tag that is not None, except the grid point."""
+    """Add a constant column for each tag that is not None, except `point`.
+
+    A hyperparameter search adds that column itself, when it gathers its runs' results.
+    """
     return frame.assign(**replace(tags, point=None).as_dict())

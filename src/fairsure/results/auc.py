@@ -48,6 +48,7 @@ def aucs(
             negatives = scores[negatives_from & (labels != class_code)]
             positives = scores[positives_from & (labels == class_code)]
             if len(negatives) and len(positives):
+                # Sorting changes only the speed, as `roc_auc` does a binary search per positive.
                 class_aucs.append(roc_auc(negatives, np.sort(positives)))
         return float(np.mean(class_aucs)) if class_aucs else np.nan
 

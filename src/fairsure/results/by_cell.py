@@ -13,15 +13,17 @@ This file uses these terms:
 - The *coverage* is the fraction of rows that are *accepted*, that is, decided automatically. The
   model abstains on the others, which are *reviewed* by a person.
 - A `Share` is a rate, held as `hits` out of `rows`. It has an exact 95% Clopper–Pearson interval.
-  `shares_over_units` calls a function that counts such rates on the masked rows, and
-  `share_by_cell` gives each cell's rate of a mask. Both widen the interval by the design effect
-  where rows share a unit.
-- `Outcomes` holds each row's prediction, and whether it is reviewed. `CellCounts.of` counts those
-  by cell, and `count_predictions` does so with no row reviewed.
+  `shares_over_units(count, attribute, mask)` calls `count` with the masked rows' `Cells` and
+  indices, and returns the rates that it gives. `share_by_cell` gives the share of each cell's rows
+  that a mask marks. Both widen the interval where rows share a unit.
+- `Outcomes.of` pairs each row's prediction with whether it is reviewed. `CellCounts.of` counts
+  those by cell, and `count_predictions` does so with no row reviewed.
 - `CellCounts` has arrays of classes × groups. `rows` is the cell's size, `right` its true positives
   and `missed` its false negatives, and `reviewed` its reviewed rows. `decided` counts the group's
   rows that were predicted to be the class, `false_positives` the wrong ones among those, and
   `other_rows` the group's rows of other classes.
+- Indexing `Cells`, a `Share` or `CellCounts` indexes each array in it. `CellCounts.sum` likewise
+  sums each of its arrays over an axis.
 - A `MetricRows` holds one metric's values, with the group and class that each is for.
 """
 
@@ -148,11 +150,12 @@ class CellMetrics:
             yield replace(rows, metric="recall") if rows.metric == "tpr" else rows
 
     def _test_tpr_gaps(self) -> Iterator[MetricRows]:
-        """Yield p-values for each large cell's true-positive rate against its class's other cells.
+        """Yield p-values for each large cell's true-positive rate against the rest of its class.
 
-        `gap_p_values` uses Fisher's exact test, which holds for small counts too. It gets all
-        attributes at once, so that its Holm correction covers all of the model's cells. Cells that
-        are not large are given zero rows, which leaves them out.
+        The rest is the class's other large cells, pooled. `gap_p_values` uses Fisher's exact test,
+        which holds for small counts too. It gets all attributes at once, so that its Holm
+        correction covers all of the model's cells. Cells that are not large are given zero rows,
+        which leaves them out.
         """
         is_correct = self.predictions == self.attributes[0].cells.labels
         large_cell_tprs = []

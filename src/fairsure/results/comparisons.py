@@ -4,7 +4,8 @@ This file uses these terms:
 
 - `Results` holds data frames by name, and `results.where(name, column=value)` selects rows of one.
   A value of None selects the rows in which the column is empty. The frame "metrics" has a row for
-  each measured value. Its `group`, `attribute` and `score` are empty where they do not apply.
+  each measured value. Its `group`, `attribute` and `score` (the name of the uncertainty score that
+  was measured) are empty where they do not apply. `results[name]` is a whole frame.
 - A *study* is one run of the pipeline, and a *setup* is one data set with one model in it.
 - A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing.
 - An *attribute* is one way to divide the rows into groups, such as sex.
@@ -84,7 +85,7 @@ def has_many_groups(results: Results, setup: str) -> bool:
 def with_baselines(results: Results, learners: dict[str, list[str]]) -> Results:
     """Return the results with more rows in the frame "baseline", taken from trained models.
 
-    `learners` gives, by setup, the name and display title of the classifier that is its baseline,
+    `learners` maps a setup to [name, display title] of the classifier that is to be its baseline,
     such as gradient-boosted trees. That classifier's results with no debiasing are in "metrics",
     with its name in the column `debiasing`. They are averaged over seeds. The area under the
     risk–coverage curve ("aurc") is that of the uncertainty score "sr" (softmax response), which is

@@ -16,10 +16,10 @@ This file uses these terms:
   class in one group.
 - A `Note` is a warning for the report. It has a `kind`, and names the setup, method and test set
   that it is about, where they apply.
-- `Draws` are a metric's bootstrap replicates over the test rows. Each replicate has a `low` and a
-  `high` value, which differ where resampling alone would be too sure, as with few errors.
-  Subtracting `Draws` pairs their replicates, and `Draws.interval` is the 95% percentile interval
-  from the one to the other.
+- `Draws` are a metric's bootstrap replicates over the test rows. Plain resampling gives too narrow
+  an interval with few errors or small cells, so each replicate is a range from `low` to `high`.
+  `Draws.interval` runs from the 2.5th percentile of the lows to the 97.5th of the highs.
+  Subtracting `Draws` pairs their replicates.
 - `Json` is a dict with string keys. Here it holds the columns of one row.
 """
 
@@ -51,7 +51,7 @@ FRAME_COLUMNS = {
         *RUN_COLUMNS,
         *("score", "group", "coverage", "accepted", "risk", "fairness"),
         *("worst_risk", "risk_gap", "worst_accepted", "accepted_gap", "attribute"),
-        *("threshold", "unit"),
+        *("threshold", "unit"),  # the highest accepted uncertainty, and its unit of measurement
     ],
     # Results as the test rows are reweighted toward equal group sizes, from 0 to 100 percent.
     "balance": [*RUN_COLUMNS, "score", "balance", "accuracy", "aurc"],
@@ -66,12 +66,13 @@ FRAME_COLUMNS = {
     ],
     # Each cell's size in each split of the data, and whether it is large enough to be compared.
     "cells": [*TEST_SET_COLUMNS, "split", "attribute", "label", "group", "rows", "compared"],
-    # The group that is most over-represented in each class, where a study varies that skew.
+    # The group that is most over-represented in each class, if the degree of that is varied.
     "usual": ["setup", "label", "group"],
     # The size of each out-of-distribution data set.
     "ood_sets": ["setup", "ood_set", "rows"],
-    # The validation results of each grid point in a hyperparameter search. `part` is the step of
-    # the search, "training" or "options", and `state` is "ok" if the point's run is usable.
+    # The validation results of each grid point in a hyperparameter search. `part` says what is
+    # tuned: "training" settings such as the learning rate, or a method's own "options". `state` is
+    # "ok" if the point's run is usable.
     "search": [*METHOD_COLUMNS, "part", "point", "state", "accuracy", "fairness", "chosen"],
     # The test results of each grid point.
     "sweep": [*RUN_COLUMNS, "point", "score", "metric", "value", "flagged"],
@@ -80,9 +81,9 @@ FRAME_COLUMNS = {
         *RUN_COLUMNS,
         *("score", "attribute", "group", "label", "rows", "compared", "reviewed", "missed"),
         "design_effect",  # of the cell's error rate, where its rows are not independent
-        "certified",  # for the chosen review policy only: the index of its own threshold
+        "certified",  # only for the model chosen for deployment: the index of its threshold
     ],
-    # The chosen model and review policy, as JSON.
+    # The model chosen for deployment and its rule for sending rows to review, as JSON.
     "decisions": ["setup", "decision"],
     # The setups that lost to another on the validation rows, and the winner.
     "outranked": ["setup", "by"],
@@ -125,10 +126,11 @@ class Results:
             record = record_of(folder)
             jobs |= record.lineage
             for name in record.frames:
+                # `read_table` verifies the file and returns a PyArrow table.
                 frame = read_table(folder / f"{name}.parquet").to_pandas()
                 frames_by_name.setdefault(name, []).append(frame)
-        # Warnings about one grid point of a hyperparameter search are dropped, because the search
-        # has its own warning that sums them up.
+        # A warning has a `point` if it is about one grid point of a hyperparameter search. Those
+        # are dropped, because the search has its own warning that sums them up.
         notes = [note for job in jobs.values() for note in job.notes if note.point is None]
         return cls.of(frames_by_name, jobs, notes)
 
@@ -178,9 +180,10 @@ class Results:
     def outranked(self) -> dict[str, str]:
         """A map from each setup that lost to another on the validation rows to the winning setup.
 
-        Setups compete only if they have the same rows and the user set them the same goals, such as
-        a limit on the error rate. The frame "outranked" has each loser as `setup`, and its winner
-        as `by`.
+        Each setup recommends one model for deployment, and it loses if another's is better. Setups
+        compete only if they have the same rows and the user set them the same goals, such as a
+        limit on the error rate. The frame "outranked" has each loser as `setup`, and its winner as
+        `by`.
         """
         losers = self["outranked"]
         return dict(zip(losers["setup"], losers["by"], strict=True))

@@ -98,10 +98,12 @@ class JobSummary(Tags):
         fast_path: Whether it used the optimised GPU code. None for a job that has no such choice.
         parameters: The number of parameters of the model that it trained.
         epochs: The number of epochs that it trained for.
-        epoch: The epoch whose weights were kept, if the library fairlib did the training.
+        epoch: The epoch whose weights were kept, if training was done by fairlib, a third-party
+            library of debiasing methods.
         earlier_seconds: The time that it had spent before it was interrupted and resumed.
-        dials: By evaluation split, how strongly the debiasing method `joint` reweights its
-            predictions toward equal groups, from 0 to 1.
+        dials: By evaluation split, a strength from 0 to 1 that the validation rows chose. It is for
+            a debiasing method that predicts pairs of a class and a group, and says how fully the
+            pairs' probabilities are corrected for their unequal numbers of training rows.
         picked: By evaluation split, the hyperparameters that the validation rows chose for a method
             that fits the network's last layer anew after training.
     """

@@ -18,9 +18,12 @@ This file uses these terms:
   balanced accuracy above chance.
 - The *coverage* is the share of rows that are *accepted*, that is, decided automatically. The least
   certain rows are *reviewed* by a person. The *risk* is the error rate among the accepted rows.
-- *RC-AUC* is the area under the risk–coverage curve as a sum over rows, and *AURC* is its mean.
-- `Draws` are a metric's bootstrap replicates over the test rows, with a `low` and a `high` value
-  for each replicate. A `DrawKey` names the metric, and the score or attribute, that they are for.
+- *RC-AUC* is the area under the risk–coverage curve: the sum over k of the risk among the k most
+  certain rows. *AURC* is that divided by the number of rows.
+- `Draws` are a metric's bootstrap replicates over the test rows. Plain resampling gives too narrow
+  an interval with few errors or small cells, so each replicate is a range from `low` to `high`.
+  `Draws.interval` runs from the 2.5th percentile of the lows to the 97.5th of the highs. A
+  `DrawKey` names the metric, and the score or attribute, that the replicates are for.
 
 `read_scores` gives each score's values by name, `read_predictions` each row's predicted class code,
 and `mark_errors` a mask of the wrong predictions. `frame_of` turns `MetricRows` into a data frame.
@@ -73,9 +76,11 @@ def measure(
     Args:
         test_rows: The test set, with the model's predictions and scores.
         measures: Which optional results to compute.
-        model_name: Seeds the part of the bootstrap's noise that must differ between models.
-        is_ensemble: Whether the model is an ensemble of a method's seeds. Its accuracy and fairness
-            then carry the name of its one score, which keeps them apart from the single models'.
+        model_name: A random seed for the bootstrap. All models resample the same rows, but each
+            replicate also adds a few imaginary rows of random weight, which this seeds.
+        is_ensemble: Whether the model averages several that were trained with different seeds. Its
+            accuracy and fairness are then stored with the name of its first score, which keeps them
+            apart from those of the single models.
 
     Returns:
         "metrics", with a row per value, and "reviewed", with each cell's counts under review. With
@@ -123,16 +128,17 @@ def _measure_predictions(
 ) -> Iterator[MetricRows]:
     """Yield the metrics that need no score, such as accuracy and fairness, in percent.
 
-    The overall fairness and gaps between groups are those of the worst attribute. If there are
-    several attributes, each also gets its own. The extra metrics are the gaps in equalised odds and
-    demographic parity, and the expected calibration error ("ece"). `Performance` holds the overall
-    accuracy, fairness and skill.
+    The overall fairness is the lowest of any attribute, and each overall gap between groups is the
+    widest. If there are several attributes, each also gets its own. The extra metrics are the gaps
+    in equalised odds and demographic parity, and the expected calibration error ("ece").
+    `Performance` holds the overall accuracy, fairness and skill.
     """
     is_error = mark_errors(test_rows)
     is_correct = ~is_error
     predictions = read_predictions(test_rows)
     overall = Performance.of(attributes, predictions)
-    # This is the accuracy's exact Clopper–Pearson interval, widened where rows share a unit.
+    # This is the exact Clopper–Pearson interval of the share of correct rows. It is widened where
+    # rows are in the same unit. `units` numbers each row's unit, and is alike in all attributes.
     low, high = share_of_all(is_correct, attributes[0].units).interval()
     yield MetricRows("accuracy", overall.accuracy, low=float(low), high=float(high))
     yield MetricRows("fairness", overall.fairness)
@@ -191,10 +197,12 @@ def _measure_score(
     """Yield the metrics of how well one score puts the errors among the least certain rows.
 
     `curve` is a dict of columns. For each percent of coverage it has one entry for all rows and,
-    further down, one for each group. The extra metrics are the area under the generalised
-    risk–coverage curve (AUGRC), the AURC in excess of a perfect ranking's, and the curve's values
-    at the reported coverage: the risk overall, in the worst group and in each group, the gap
-    between the worst and the best group, and the percent of each group that is accepted.
+    further down, one for each group. The extra metrics are:
+
+    - "augrc", which is like AURC, but counts the accepted errors as a share of all rows.
+    - "excess_aurc", which is the AURC minus that of a perfect ranking.
+    - The curve's values at the reported coverage: the risk overall, in the worst group and in each
+      group, the gap between the worst and the best group, and each group's percent accepted.
     """
     risk_by_rank = risks(is_error, uncertainty)  # the error rate of the k most certain rows
     values = {"rc_auc": risk_by_rank.sum(), "aurc": risk_by_rank.mean()}
@@ -296,7 +304,7 @@ def _compute_balancing_weights(attribute: Attribute) -> np.ndarray:
     """
     cells = attribute.cells
     large_cell_sizes = attribute.large_cell_sizes  # classes × groups, and 0 for the other cells
-    class_sizes = cells.sizes.sum(axis=1)
+    class_sizes = cells.sizes.sum(axis=1)  # `sizes` counts the rows, as classes × groups
     # `divide_or_nan` divides, and gives NaN where the denominator is 0.
     target_sizes = divide_or_nan(class_sizes, np.count_nonzero(large_cell_sizes, axis=1))[:, None]
     cell_weights = np.nan_to_num(divide_or_nan(target_sizes, large_cell_sizes))
@@ -331,9 +339,9 @@ def _build_draws_frame(
 ) -> pd.DataFrame:
     """Return a frame with the value and the replicates of each bootstrapped metric.
 
-    The column `rows` identifies the test set by a hash of every row's cell number (`cells.index`).
-    Two models' replicates can be paired only if they are from the same test rows, and the hash lets
-    later code check that.
+    The column `rows` identifies the test set by a hash of `cells.index`, which encodes each row's
+    class and group as one integer. Two models' replicates can be paired only if they are from the
+    same test rows, and the hash lets later code check that.
     """
     cell_numbers = np.array([attribute.cells.index for attribute in attributes])
     test_set_hash = hashlib.sha256(cell_numbers.tobytes()).hexdigest()[:16]

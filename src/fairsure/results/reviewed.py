@@ -6,7 +6,8 @@ divide the rows into groups, such as sex, and a *cell* is the rows of one class 
 
 An `Attribute` has its groups' names (`groups`), each row's true class code (`cells.labels`), each
 cell's number of rows (`cells.sizes`), and whether that is enough for it to be compared
-(`is_large_cell`). The last two are classes × groups.
+(`is_large_cell`). The last two are classes × groups, with an extra last column for the rows whose
+group is unknown.
 """
 
 from collections.abc import Sequence
@@ -53,7 +54,8 @@ def review_counts(
     each cell's error rate with its design effect, which allows for rows that are not independent,
     such as one patient's.
     """
-    # Each has arrays of thresholds × classes × groups, and each covers all rows.
+    # Each has arrays of thresholds × classes × groups, which its `sum` adds up over the given axes.
+    # Every attribute covers all rows, so any of them gives the totals.
     counts_by_attribute = [CellCounts.of(attribute.cells, outcomes) for attribute in attributes]
     totals = counts_by_attribute[0].sum(axis=(1, 2))
     records = [

@@ -61,6 +61,7 @@ def pool_seeds(seed_logits: list[np.ndarray]) -> Outputs:
     """
     member_logits = np.stack(seed_logits, axis=1)
     log_probabilities = log_softmax(member_logits).swapaxes(1, 2)  # with the members last
+    # `log_sum_exp` reduces the last axis.
     log_mean_probabilities = log_sum_exp(log_probabilities) - np.log(len(seed_logits))
     return Outputs(logits=log_mean_probabilities, mc_logits=member_logits)
 
@@ -84,8 +85,8 @@ def mark_errors(rows: pd.DataFrame) -> np.ndarray:
 def is_collapsed(rows: pd.DataFrame) -> bool:
     """Return whether the model has collapsed: it predicts one class for nearly all rows.
 
-    `has_collapsed` judges that against the labels. The predictions of other classes must be under
-    5% of the rows that truly have them.
+    `has_collapsed` takes the class that is predicted most often. It is true if the number of rows
+    predicted to be any other class is under 5% of the number labelled as any other class.
     """
     labels = rows["label"].cat.codes.to_numpy(np.int64)
     return has_collapsed(labels, read_predictions(rows))

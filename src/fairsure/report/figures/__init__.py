@@ -55,16 +55,17 @@ class _LimitedView(NamedTuple):
 def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> None:
     """Draw a view's figure, and write it as PDF and PNG, with its caption in a text file.
 
-    The caption ends with the warnings that apply. Those are the panels' stored warnings, which
-    `caveats_across` lists, and any about methods that were left out or a missing font. A drawing
-    function can add a sentence to it by setting the figure's label.
+    The caption ends with the warnings that apply. `caveats_across` lists those about the panels'
+    results, such as that training diverged or that a number rests on few rows. Others say that
+    methods were left out or that a font is missing. A drawing function can add a sentence to the
+    caption by setting the figure's label.
     """
     view, results, limit_warnings = _limit_methods(view, results)
     caption_warnings = caveats_across(results, legend, view.panels) + limit_warnings
     footer = list(legend.notices)
     if caption_warnings:
         footer.append("See the caption's warnings.")
-    *image_files, caption_file = view.files
+    *image_files, caption_file = view.files  # the .pdf, .png and .txt paths within `folder`
     draw = view.function_in(FIGURE_MODULES)  # the function that `view.draw` names
     with (
         matplotlib.rc_context(RC_PARAMS | find_font_params()),  # the look that all figures share
@@ -89,16 +90,16 @@ def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> 
 def _save_image(figure: Figure, path: Path) -> None:
     """Save a figure atomically. A PDF gets no date, so that equal figures give equal files."""
     metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
-    with atomic(path) as temporary_path:
+    with atomic(path) as temporary_path:  # renames the file to `path` if the block succeeds
         figure.savefig(temporary_path, dpi=200, metadata=metadata)
 
 
 def _limit_methods(view: View, results: Results) -> _LimitedView:
     """Cut a view and its results down to as many debiasing methods as a figure can show.
 
-    Two are always kept: the one that the pipeline chose for deployment, which `decision_of` reads,
-    and Standard, which is no debiasing. The rest are those with the lowest mean DTO, the distance
-    to the optimum of 100% accuracy and fairness. Fairness is 100 when each class has the same
+    Two are always kept: the one that was chosen for deployment, which `decision_of` reads, and
+    Standard, which is no debiasing. The rest are those with the lowest mean DTO, the distance to
+    the optimum of 100% accuracy and fairness. Fairness is 100 when each class has the same
     true-positive rate in all groups of people.
     """
     first_panel = view.panels[0]
@@ -108,7 +109,7 @@ def _limit_methods(view: View, results: Results) -> _LimitedView:
     dtos = results.where("metrics", **first_panel.where, metric="dto", score=None)
     methods_by_dto = dtos.groupby("debiasing")["value"].mean().sort_values().index
     chosen_method = decision_of(results, scope.setup).debiasing  # "" if none was chosen
-    standard = find_standard(scope.methods, default="")
+    standard = find_standard(scope.methods, default="")  # its name, or "" if it is not among them
     by_priority = [method for method in (chosen_method, standard, *methods_by_dto) if method]
     kept_methods = list(dict.fromkeys(by_priority))[:MAX_METHODS]
     limited_scope = replace(scope, methods=[name for name in scope.methods if name in kept_methods])

@@ -8,9 +8,10 @@ a missing value. A test set (`eval_split`) is "imbalanced" as given, or "balance
 sizes.
 
 - A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing, and
-  `find_standard` finds its name in a list. A *run* is one method with one random seed. A *flagged*
-  method has a run whose training diverged, or that predicts nearly only one class. Its title in
-  `method_titles` ends in a dagger.
+  `find_standard` returns its name from a list, or else `default`. A *run* is one method with one
+  random seed. A *flagged* method has a run whose training diverged, or that predicts nearly only
+  one class. `results.flagged` names those methods. `method_titles` maps each of a panel's methods
+  to its display name, which ends in a dagger if the method is flagged.
 - The *coverage* is the percent of rows that the model *accepts*, or decides. It *rejects* the least
   certain, and a person reviews those. The *risk* is the percent of errors among the accepted rows.
   *AURC* is the area under the curve of risk against coverage.
@@ -99,7 +100,7 @@ def _draw_method_curves(
             # Keeping the longest title keeps the dagger of a method that any panel flags.
             legend_titles[method] = max(titles[method], legend_titles.get(method, ""), key=len)
         _limit_y_axis(axes, curves, metric)
-        axes.set_title(legend.panel(panel), wrap=True)
+        axes.set_title(legend.panel(panel), wrap=True)  # names the setup and the test set
         mark_if_empty(axes)
     styles = {title: method_style(method, legend) for method, title in legend_titles.items()}
     add_legend_box(figure, styles)
@@ -182,6 +183,7 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
             if better_from is not None:
                 y = means.loc[better_from, method]
                 draw_ring(axes, better_from, y, area=130, colour=style["color"])
+        # The skew is how unequal the groups' sizes are within each class.
         axes.set(xlabel="From the test set's own skew (0) to balance (100)", ylabel=y_label)
         axes.set_title(legend.setups[panel.scope.setup], wrap=True)
         mark_if_empty(axes)
@@ -233,9 +235,9 @@ def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> F
 def _choose_standard_and_fairest(results: Results, panel: Panel) -> list[str]:
     """Return Standard, or else the first method, and then the fairest other method if there is one.
 
-    Flagged methods cannot be the fairest, nor can those in `learner_runs`. Those train another
-    classifier, such as boosted trees, in place of Standard's neural network, and so differ by more
-    than debiasing.
+    Flagged methods cannot be the fairest. Nor can the methods that `scope.learner_runs` names:
+    they train another classifier, such as boosted trees, in place of Standard's neural network, and
+    so differ by more than debiasing.
     """
     scope = panel.scope
     reference = find_standard(scope.methods, default=scope.methods[0])

@@ -4,7 +4,7 @@ A `Panel` is one test set of one *setup* (a data set with a model). Its `where` 
 and its `scope` lists the setup's methods, its number of seeds and its `main_score`, the uncertainty
 score to show. A test set (`eval_split`) is "imbalanced" as given, or "balanced" to equal group
 sizes. The `Legend` gives display names. `method_titles` maps each of a panel's methods to its
-display name.
+display name, and `legend.panel` gives a title that names a panel's setup and test set.
 
 `Results` holds data frames by name, and `results.where(name, column=value)` selects rows of one.
 `select` does the same for any data frame. In both, None matches a missing value. The frame
@@ -15,7 +15,8 @@ as sex) is empty for overall values, and its `score` for metrics that use no unc
 - *Fairness* is 100 when each class has the same true-positive rate in all groups of people.
 - *Review* means that a person decides the rows on which the model is least certain. With *no
   review*, the model's own prediction counts for every row.
-- *RC-AUC* is the area under the risk–coverage curve as a sum over rows, and *AURC* is its mean.
+- *RC-AUC* is the area under the risk–coverage curve: the sum over k of the error rate among the k
+  most certain rows. *AURC* is that divided by the number of rows.
 - *OOD* means out of distribution.
 
 A `Style` is a dict of matplotlib's keyword arguments for a line. `method_style` gives a method's
@@ -152,8 +153,8 @@ def _scatter_methods(
 def _add_label(axes: Axes, text: str, x: float, y: float, font_size: float = 8) -> None:
     """Add a text label on top of a point, with a thin line to it.
 
-    `labels.place_labels` moves it to a free spot once the figure is laid out. If no spot is free,
-    the label's white background keeps it readable over an error bar.
+    Other code moves it to a free spot before the figure is saved. If no spot is free, the label's
+    white background keeps it readable over an error bar.
     """
     axes.annotate(
         text,
@@ -181,7 +182,7 @@ def across_setups(results: Results, legend: Legend, panels: list[Panel]) -> Figu
     legend_styles: dict[str, Style] = {}
     for panel in panels:
         scope = panel.scope
-        colour = palette_style(1 + setups.index(scope.setup))["color"]
+        colour = palette_style(1 + setups.index(scope.setup))["color"]  # skips 0, which is black
         legend_styles[legend.setups[scope.setup]] = {"color": colour, "linewidth": 5}
         metrics = results.where("metrics", **panel.where, attribute=None)
         aurc = 100 * _summarise_methods(metrics, "aurc", scope.main_score)["mean"]
@@ -210,8 +211,8 @@ def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Draw each method's Pareto front of fairness against RC-AUC over its grid of hyperparameters.
 
     A *sweep* measures every combination in the grid on the test rows. The frame "sweep" has the
-    results of each such grid `point`, whose hyperparameters are given as JSON. A point is left out
-    if it is `flagged`: it diverged, or predicts nearly only one class.
+    results, with each combination's hyperparameters as JSON in the column `point`. One is left out
+    if it is `flagged`: its training diverged, or its model predicts nearly only one class.
     """
     panel = panels[0]
     score = panel.scope.main_score
@@ -284,10 +285,10 @@ def _plot_ood_changes(
 ) -> None:
     """Plot each method's OOD ROC-AUC minus Standard's, as mean ± standard deviation over seeds.
 
-    The differences are paired by seed, and each ROC-AUC is a mean over the OOD data sets, which is
-    stored with no `ood_set`. Only `network_methods` are shown, which train the same neural network
-    as Standard. The others train another classifier, such as boosted trees, and so differ by more
-    than debiasing.
+    The differences are paired by seed. The column `ood_set` names an OOD data set, and is empty for
+    the mean over all of them, which is used here. Only `network_methods` are shown, which train the
+    same neural network as Standard. The others train another classifier, such as boosted trees, and
+    so differ by more than debiasing.
     """
     titles = method_titles(results, legend, panel)
     methods = [method for method in panel.scope.network_methods if method != "standard"]

@@ -14,7 +14,7 @@ groups. Each `Panel` is one test set at one skew, and the `Legend` gives display
 - `measures` lists the metrics to show, and `values` gives one of them for each seed, in percent.
   Each is a `SkewMetric`, with its stored name (`metric`) and its display `title`.
 - `method_title` gives a method's display name.
-- `points` maps each skew to its panel.
+- `points` takes a test set, and maps each skew to its panel, in rising order of skew.
 - `costs_from` is the lowest skew from which on a method's AURC is significantly above Standard's,
   or None. That test needs a bootstrap.
 - `drawing` is a few sentences on how the rows were sampled.
@@ -106,13 +106,13 @@ def _plot_method(
     On the chart of AURC, a ring marks the skew from which on it is less reliable than Standard.
     """
     panel_by_skew = skew_results.points(eval_split)
-    seed_by_skew = pd.DataFrame(
+    values = pd.DataFrame(  # seeds × skews
         {skew: skew_results.values(panel, method, metric) for skew, panel in panel_by_skew.items()}
     )
     x = np.array(list(panel_by_skew)) + x_offset
-    mean = seed_by_skew.mean()
+    mean = values.mean()
     style = method_style(method, legend)
-    axes.errorbar(x, mean, seed_by_skew.std(), ecolor=style["color"], alpha=0.35, **ERROR_BAR_STYLE)
+    axes.errorbar(x, mean, values.std(), ecolor=style["color"], alpha=0.35, **ERROR_BAR_STYLE)
     axes.plot(x, mean, linewidth=1.2, markersize=4, **style)
     if metric.metric == "aurc":
         worse_from = skew_results.costs_from(eval_split, method)
