@@ -19,9 +19,9 @@ def hand_over(server_name: str) -> None:
     """Have a warm server run the present script, and then exit with the script's status.
 
     The server gets this process's arguments, working directory, environment and output streams. If
-    the server cannot be reached or does not suit the job, this returns, and the caller does the
-    work itself. The server named "plain" is for jobs that do not use torch. The others are "torch"
-    and "text".
+    the server cannot be reached or would give the job too few threads, this returns, and the caller
+    does the work itself. The server named "plain" is for jobs that do not use torch. Other jobs go
+    to "torch", or to "text" if they may also need the transformers library.
     """
     if SOCKET_FOLDER_VARIABLE not in os.environ:
         return
@@ -37,7 +37,7 @@ def hand_over(server_name: str) -> None:
             "cwd": os.getcwd(),  # noqa: PTH109
             "env": dict(os.environ),
         }
-        socket.send_fds(server, [b"\n"], STDOUT_AND_STDERR)
+        socket.send_fds(server, [b"\n"], STDOUT_AND_STDERR)  # descriptors need a byte to go with
         server.sendall(json.dumps(request).encode() + b"\n")
         reply = server.recv(1)  # the exit status as one byte, or nothing if the fork died
     if not reply:

@@ -68,10 +68,10 @@ SourceTimes = dict[Path, int]  # when each of fairsure's source files was last m
 def start_servers(eager: Container[str] = ()) -> list[object]:
     """Start all the servers, and tell later child processes where to find their sockets.
 
-    The servers named in `eager` do their imports at once, and the others at their first job. Keep
-    the returned objects alive: the servers end when those are dropped, or when this process ends.
-    No server is started outside Linux, where forking is unsafe, or if a socket's path would be too
-    long.
+    The servers named in `eager` do their imports at once, and the others at their first job.
+    Returns the sockets' temporary folder and the servers' processes, which the caller must keep
+    from being garbage-collected. The servers end with this process. None is started if a socket's
+    path would be too long, or on a system other than Linux, since forking is unsafe there.
     """
     import subprocess
     import tempfile
@@ -108,7 +108,8 @@ def _preload(server_name: str) -> SourceTimes:
     source_times = _read_source_times()
     for module in MODULES_BY_SERVER[server_name]:
         importlib.import_module(module)
-    # This fills the caches that every job needs, such as the versions of the libraries.
+    # `warm_up` does further imports, hashes fairsure's source and looks up the libraries' versions.
+    # It caches the results, which every job needs.
     importlib.import_module("fairsure.study.stages.runner").warm_up()
     # Otherwise each fork's garbage collector would visit, and so copy, all that was imported.
     gc.freeze()
@@ -149,8 +150,8 @@ def _run_job(client: socket.socket, preloaded_source_times: SourceTimes) -> None
     threading.Thread(target=_exit_when_closed, args=(client,), daemon=True).start()
     status = 1
     try:
-        # If fairsure was upgraded after the server imported it, the job must import it anew. It can
-        # then notice the upgrade, and never mixes old code with new.
+        # If fairsure was upgraded after the server imported it, the job must import it anew.
+        # Otherwise it could mix old modules with new ones.
         if _read_source_times() != preloaded_source_times:
             for name in [name for name in sys.modules if name.split(".")[0] == "fairsure"]:
                 del sys.modules[name]
@@ -167,6 +168,7 @@ def _run_job(client: socket.socket, preloaded_source_times: SourceTimes) -> None
 
 def _take_over_from(client: socket.socket) -> None:
     """Give this process the client's output streams, arguments, directory and environment."""
+    # The descriptors arrive with one dummy byte.
     _, client_streams, _, _ = socket.recv_fds(client, 1, len(STDOUT_AND_STDERR))
     for client_stream, stream in zip(client_streams, STDOUT_AND_STDERR, strict=False):
         os.dup2(client_stream, stream)

@@ -45,9 +45,10 @@ FINE_TUNING_PREFIX = "fine_tuning."
 def load_origin(folder: Path, plugins: Iterable[Path] = ()) -> Origin:
     """Return the origin of the study in this folder, or that of a new study if there is none.
 
-    `plugins` are the user's Python files with their own methods, scores or learners. They are
-    needed to read a study that an old release stored. A folder *holds* a study once any release has
-    run one in it.
+    `plugins` are the user's Python files with their own methods, scores or learners. A folder
+    *holds* a study once any release has run one in it. `stored_origin` reads that study's origin,
+    or works it out from the cached results of an old release, some of which may have come from the
+    plug-ins.
     """
     if holds_a_study(folder):
         return stored_origin(folder, plugins)
@@ -60,26 +61,28 @@ def present_defaults() -> Json:
     # `model_construct` fills in the defaults without asking for the keys that are required.
     setup_defaults = Setup.model_construct(data=DataConfig.model_construct())
     method_options = _default_options(Method)
+    # A method's `grid` lists the sets of options that a search tries by default.
     method_grids = {name: Method.named(name).grid for name in method_options}
     nested_defaults = setup_defaults.model_dump(mode="json") | {
         "method_options": method_options,
         "score_options": _default_options(Score),
         "learner_options": _default_options(Learner),
         "grid": {"methods": {name: grid for name, grid in method_grids.items() if grid}},
-        "fine_tuning": {"training": FINE_TUNING_DEFAULTS},
+        "fine_tuning": {"training": FINE_TUNING_DEFAULTS},  # such as a lower learning rate
     }
     # These are not flattened, because a user's training grid replaces the default one as a whole.
     training_grids = {
         "grid.training": MLP_GRID,
         f"{FINE_TUNING_PREFIX}grid.training": FINE_TUNING_GRID,
     }
-    return to_json(_flatten(nested_defaults) | training_grids)
+    return to_json(_flatten(nested_defaults) | training_grids)  # this turns tuples into lists
 
 
 def _default_options(base: type[Registered]) -> dict[str, Json]:
     """Return the default options of each built-in subclass of `base`, by the subclass's name.
 
-    A subclass's options are its instance attributes. Only a user's subclass has a plug-in file.
+    A subclass's options are its instance attributes. `plugin_file` is the user's Python file that
+    defines the subclass, or None if it is built in.
     """
     return {
         name: vars(subclass())
@@ -132,7 +135,8 @@ def _applicable_defaults(defaults: Json, explicit_settings: Json) -> Json:
     }
     source = explicit_settings.get("data.source", "file")  # "file", or a built-in data set's name
     if source != "file":
-        # This key names the column of a user's file that says which rows belong to one person.
+        # This key names the column that says which rows belong to one person. It applies only to a
+        # user's own files.
         del general["data.unit"]
     # The "model" section describes the text encoder. Feature columns need none, and neither does
     # the built-in data set "deepmoji", which consists of vectors.

@@ -1,4 +1,4 @@
-"""Finds idle config keys, which are those that the user set but that have no effect on the data.
+"""Finds idle config keys, which are those that the user set but that would have no effect.
 
 They are reported because a user who sets one expects a different study from the one that would run.
 
@@ -79,7 +79,8 @@ def _idle_reading_keys(data: DataConfig) -> dict[str, str]:
     reasons = {}
     files = [*data.paths.values(), *data.ood.values()]  # the labelled files, then the OOD files
     if data.source != "demo":
-        # This key sets how closely the demo's generated labels are tied to the groups.
+        # This key sets how closely the demo's generated labels are tied to a sensitive attribute,
+        # such as sex. The message points to `skews`, a key that ties them by resampling any data.
         reasons["data.skew"] = SKEW_IS_FOR_DEMO
     if data.source != "file":
         # These name the column with each row's split, a threshold that makes a numeric label
@@ -95,6 +96,7 @@ def _idle_reading_keys(data: DataConfig) -> dict[str, str]:
         declared = set(map(normalise_name, data.categorical))
         if declared != {normalise_name(data.label)}:
             reasons["data.categorical"] = "the model reads a text, and no features"
+    # `is_text` goes by a file's suffix, and is true of formats such as CSV and JSON.
     if data.encoding != "utf-8" and not any(map(is_text, files)):
         reasons["data.encoding"] = "none of the files is a text file"
     if not any(map(has_header_row, files)):
@@ -107,22 +109,23 @@ def _idle_splitting_keys(setup: Setup) -> dict[str, str]:
     """Return the reason for each idle key among those that say how rows are held out, by path.
 
     `calibration_share` is the share of rows to hold out as a calibration set, and `data.time` names
-    a column by which the latest rows are held out. They are idle if the files already have every
-    split that would be drawn. Finding that out reads the files, so it is done only if one is set.
+    a column by which the latest rows are held out. They are idle if the files already give every
+    split, so that no rows need to be held out. Finding that out reads the files, so it is done only
+    if one is set.
     """
     data = setup.data
     if not data.time and "calibration_share" not in setup.model_fields_set:
         return {}
     reasons = {}
-    # These are the splits that the user gave, as separate files or in a column. `column_settings`
-    # picks out the keys that say how to read the files.
+    # These are the names of the splits, such as "test", that the user gave as separate files or in
+    # a column. `column_settings` picks out the keys that say how to read the files.
     splits_in_files = given_splits(data.paths, column_settings(data))
     if "calibration" in splits_in_files:
         reasons["calibration_share"] = "the calibration rows are given"
     # Goals, such as a limit on the error rate, need a calibration set on which to be tested.
-    draws_calibration_rows = bool(setup.goals) and "calibration" not in splits_in_files
+    holds_out_calibration_rows = bool(setup.goals) and "calibration" not in splits_in_files
     # Some debiasing methods set validation rows aside for their own use.
-    holds_out_rows = setup.holds_out_validation_rows or draws_calibration_rows
+    holds_out_rows = setup.holds_out_validation_rows or holds_out_calibration_rows
     if splits_in_files >= {"validation", "test"} and not holds_out_rows:
         reasons["data.time"] = "the splits are given, so no rows are held out by their time"
     return reasons

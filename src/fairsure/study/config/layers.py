@@ -61,6 +61,7 @@ def stack_layers(user_settings: Raw, demo_overrides: Raw) -> list[Raw]:
     while base := layers[0].get("base"):
         valid_bases = [path.stem for path in sorted(BASE_STUDIES_FOLDER.glob("*.yaml"))]
         if base not in valid_bases:
+            # The message suggests the nearest valid name.
             raise FairsureError(unknown_name_message("base", str(base), valid_bases))
         layers.insert(0, _read_yaml(BASE_STUDIES_FOLDER / f"{base}.yaml"))
     return layers
@@ -113,13 +114,14 @@ def results_folder(user_settings: Raw) -> Path:
     """
     merged = reduce(merge, stack_layers(user_settings, {}))
     folder_keys = {key: str(merged[key]) for key in ("name", "out") if merged.get(key) is not None}
+    # This builds a `Study` without validation, only so that its `folder` can apply that rule.
     return Study.model_construct(None, **folder_keys).folder
 
 
 def plugin_paths(user_settings: Raw) -> list[Path]:
     """Return the user's plug-in files, as far as they can be read from unchecked settings.
 
-    A plug-in is a Python file that extends fairsure. The key holds one path or a list of them.
+    A plug-in is a Python file that extends fairsure. The key `plugins` has one path or a list.
     """
     plugins = reduce(merge, stack_layers(user_settings, {})).get("plugins") or []
     if not isinstance(plugins, list):

@@ -49,8 +49,9 @@ from fairsure.uncertainty.base import Score
 __all__ = ["Raw", "json_schema", "load_study", "merge", "names_data"]
 
 GENERATED_PREFIX = "generated_"  # it starts the name of every setup whose data is not real
-# A saved model's folder has files of these names, beside the one named after its learner. They hold
-# its uncertainty score, its out-of-distribution check and its text encoder.
+# A saved model's folder has a file named after its learner, so no learner can have these names.
+# They are those of its uncertainty score, its out-of-distribution check, its predictor of sensitive
+# attributes such as sex, and its text encoder.
 RESERVED_FILE_NAMES = {"score", "gate", "groups", "encoder"}
 
 
@@ -63,6 +64,8 @@ def load_study(user_settings: Raw, folder: Path | None = None) -> Study:
     folder = folder or results_folder(user_settings)
     origin = load_origin(folder, plugin_paths(user_settings))
     settings = _merge_and_upgrade(user_settings, origin)
+    # Where a default has changed since the study began, this writes the old value into the setup's
+    # settings, and returns a message that says so.
     kept_default_messages = {
         name: keep_original_defaults(setup_settings, origin.defaults)
         for name, setup_settings in settings["setups"].items()
@@ -73,14 +76,14 @@ def load_study(user_settings: Raw, folder: Path | None = None) -> Study:
         raise FairsureError(explain_validation_error(error, Study)) from None
     study.set_origin(origin)
     if folder != study.folder:
-        study.out = str(folder)
+        study.out = str(folder)  # `study.folder` is derived from this key
     for plugin in study.plugins:
-        load_plugin(plugin.resolve())
+        load_plugin(plugin.resolve())  # this runs the file, so that `known` lists its classes
     setups = _resolve_setups(study, list(kept_default_messages.values()))
     _check_keys_have_effect(user_settings, study)
     _refuse_name_clashes(setups)
     if any(setup.data.source == "demo" for setup in setups.values()):
-        study.stand_in = True  # this marks every output as made from generated data
+        study.stand_in = True  # every output will then say that the data is generated
     study.setups = setups
     return study
 
@@ -88,13 +91,15 @@ def load_study(user_settings: Raw, folder: Path | None = None) -> Study:
 def _merge_and_upgrade(user_settings: Raw, origin: Origin) -> Raw:
     """Merge the user's settings with the config files that they build on, in today's format.
 
-    Settings that were written for an earlier release lose the keys that no longer exist, and get
-    the present names of the built-in data sets. The config files are called layers, and later ones
-    override earlier ones. `origin.jobs` lists the cached jobs of such a release, `origin.demo` the
-    settings in which its demo differed, and `origin.sources` the data sets that have been renamed
-    since.
+    The config files are called layers, and later ones override earlier ones. If an earlier release
+    began the study, `origin.jobs` lists the pipeline steps whose results it stored, and
+    `origin.demo` has the settings in which its demo differed. `origin.sources` has the new names of
+    built-in data sets, which `rename_sources` writes into the settings.
     """
     has_jobs_of_earlier_release = bool(origin.jobs)
+    # This drops an obsolete key about how texts are encoded. A value that is no longer supported is
+    # dropped only with `is_stored`, since the texts have then been encoded already. Otherwise it
+    # stays, and validation refuses it.
     upgraded = upgrade_config(user_settings, is_stored=has_jobs_of_earlier_release)
     settings = combine_layers(stack_layers(upgraded, demo_overrides=origin.demo))
     rename_sources(settings, origin.sources)
@@ -102,11 +107,11 @@ def _merge_and_upgrade(user_settings: Raw, origin: Origin) -> Raw:
 
 
 def _resolve_setups(study: Study, kept_default_messages: list[list[str]]) -> dict[str, Setup]:
-    """Settle each setup's methods, scores and learners in place, and add its warnings to the study.
+    """Expand and check each setup's methods, scores and learners in place, and collect warnings.
 
     `kept_default_messages` has a list for each setup, in order, about the defaults that it keeps
     from the study's origin. Returns the setups by their final names, which are prefixed if the data
-    is generated, as it is for the demo and under `study.stand_in`.
+    is generated, which means that it is the demo's or that the config sets `stand_in`.
     """
     newer_than_study = built_in_classes().keys() - study.origin.built_in
     setups = {}
@@ -114,7 +119,8 @@ def _resolve_setups(study: Study, kept_default_messages: list[list[str]]) -> dic
         requested_methods = setup.methods if "methods" in setup.model_fields_set else None
         _resolve_methods_and_scores(setup, newer_than_study)
         _check_hyperparameters(setup)
-        # Methods that need a sensitive attribute, such as sex, go if no training row has one.
+        # If no training row has a sensitive attribute, such as sex, this removes the methods that
+        # need one. It raises an error instead if the user listed such a method by name.
         left_out_messages = drop_methods_needing_groups(setup, requested_methods)
         _resolve_learners(setup, newer_than_study)
         if study.stand_in or setup.data.source == "demo":
@@ -127,9 +133,10 @@ def _resolve_setups(study: Study, kept_default_messages: list[list[str]]) -> dic
 
 
 def _resolve_methods_and_scores(setup: Setup, newer_than_study: set[str]) -> None:
-    """Expand "all", refuse unknown names, and sort a setup's methods and scores as tables do.
+    """Expand "all", refuse unknown names, and sort a setup's methods and scores for display.
 
-    "all" leaves out `newer_than_study`, the built-in ones released after the study began.
+    "all" leaves out `newer_than_study`, the built-in ones released after the study began. `known`
+    lists the classes in the order in which results are shown.
     """
     known_methods = Method.known()
     known_scores = Score.known()
@@ -156,7 +163,9 @@ def _check_hyperparameters(setup: Setup) -> None:
     """Refuse any unknown or invalid hyperparameter of a method, a score or the training loop.
 
     That includes `setup.grid`, the values that a search tries, and `setup.balanced`, the overrides
-    for evaluation on rows with equal groups in each class. The resolved values are not kept.
+    for evaluation on a subsample that is balanced by a sensitive attribute, such as sex. It also
+    includes `setup.method_training`, the training settings that differ for each method. The
+    resolved values are not kept.
     """
     for name, options in [*setup.method_options.items(), *setup.balanced.method_options.items()]:
         resolve_options(Method.named(name), options)
@@ -179,6 +188,7 @@ def _resolve_learners(setup: Setup, newer_than_study: set[str]) -> None:
     no learner if that one cannot run or was released after the study began, or if `setup.baseline`
     is false, which means that the user wants no simple classifier to compare with.
     """
+    # `options_by_score` gives the full options of each of the setup's scores.
     scores = (Score.named(name)(**options) for name, options in options_by_score(setup).items())
     # A learner needs inputs that training does not change, so the text encoder must not be
     # fine-tuned. It must also *feed* a score, that is, supply all the outputs that the score reads.
@@ -195,7 +205,7 @@ def _resolve_learners(setup: Setup, newer_than_study: set[str]) -> None:
     refuse_unknown_names("learner", [*setup.learners, *setup.learner_options], valid_names)
     if setup.learners and not learners_can_run:
         raise FairsureError("learners need a frozen encoder or features, and a score such as sr.")
-    # Tables list the learners beside the methods, so they cannot share a name either.
+    # Results list learners and methods in one column, so a learner cannot have a method's name.
     if clashes := set(setup.learners) & {*setup.methods, *RESERVED_FILE_NAMES}:
         raise FairsureError(
             f"A learner cannot be named {min(clashes)!r}: that name is in use. Rename it."
@@ -205,10 +215,11 @@ def _resolve_learners(setup: Setup, newer_than_study: set[str]) -> None:
 
 
 def _check_keys_have_effect(user_settings: Raw, study: Study) -> None:
-    """Refuse idle keys, which are those that the user set but that have no effect on the data.
+    """Refuse idle keys, which are those that the user set but that would have no effect.
 
-    A config or study from a release that still accepted such keys only gets warnings. They are
-    filed as "kept_default", with the other warnings about what it keeps from that release.
+    If the config or the study comes from a release that still accepted such keys, which
+    `predates_idle_keys` tests, there are only warnings. Their category is "kept_default", as for
+    all behaviour that a study keeps from an earlier release.
     """
     messages = list(describe_idle_keys(user_settings, study))
     if messages and not predates_idle_keys(user_settings, study.origin):
@@ -220,8 +231,8 @@ def _refuse_name_clashes(setups: dict[str, Setup]) -> None:
     """Refuse a setup that has the name of a resampled copy of another.
 
     A setup with the key `skews` is repeated for each skew, which is the share of each class that
-    one group has after resampling. Each copy gets a name such as "main_skew_90". `setup.points`
-    lists those names.
+    one demographic group has after resampling. Each copy gets a name such as "main_skew_90".
+    `setup.points` lists those names.
     """
     for name, setup in setups.items():
         for copy_name in setup.points(name):

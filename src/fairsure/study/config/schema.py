@@ -94,7 +94,7 @@ class DataConfig(Section):
     categorical: Names = []  # numeric columns whose values are categories
     label: str = "label"
     # These name the columns with sensitive attributes, such as sex, that put the rows in groups.
-    group: Names = ["group"]  # columns that are crossed into one attribute
+    group: Names = ["group"]  # columns whose combinations of values are the groups
     by: Names = []  # columns that are each an attribute
     identities: Names = []  # columns that are each a yes/no attribute
     bands: Bands = {}  # by numeric group column, the values at which its intervals start
@@ -166,7 +166,7 @@ class DataConfig(Section):
     def needs_encoder(self) -> bool:
         """Whether the model's input is text, which a pretrained encoder turns into vectors."""
         if self.paths:
-            # `input_kind` says whether the user's input columns are a text or features.
+            # `input_kind` is the class for feature columns if `features` is set, or else for texts.
             return column_settings(self).input_kind.needs_encoder
         return self.source != "deepmoji"  # the only built-in source that consists of vectors
 
@@ -182,7 +182,7 @@ class DataConfig(Section):
 
 
 def column_settings(data: DataConfig) -> ColumnSettings:
-    """Copy the keys that say how to read a file into the plain dataclass that the readers take.
+    """Copy the keys that say how to read a file into a plain dataclass, `ColumnSettings`.
 
     Its `unit` is "", which means that all rows are independent, if the user gave `unit: none` or
     the source is built in. `NO_UNIT` is the word "none".
@@ -287,7 +287,7 @@ class Setup(GoalKeys):
     grid: Grid = Grid()
     engine: Literal["fairsure", "fairlib"] = "fairsure"  # the library that trains the network
     fast: bool | Literal["auto"] = "auto"  # whether a GPU may use code faster than plain float32
-    extra_metrics: bool = True  # whether to compute the metrics that the paper does not have
+    extra_metrics: bool = True  # whether to add metrics beyond the paper's, such as calibration
     bootstrap: int = Field(default=1000, ge=0)  # the number of draws for confidence intervals
     coverages: Annotated[list[Coverage], BeforeValidator(_as_list)] = [0.8]
     baseline: bool = True  # whether to fit a simple classifier to compare with
@@ -342,16 +342,16 @@ class Setup(GoalKeys):
     def goals(self) -> Goals:
         """The goals' limits, `costs` and `confidence` as one record.
 
-        The record is false if there is neither a limit nor a cost. `Goals.of` picks those keys out
-        of all the settings.
+        `bool` of the record is False if there is neither a limit nor a cost. `Goals.of` picks those
+        keys out of all the settings.
         """
         return Goals.of(**dict(self))
 
     def points(self, name: str) -> dict[str, float]:
-        """Return the points of the sweep over `skews`: each skew, by the name of its setup.
+        """Return each of `skews`, by the name of the copy of this setup that is resampled to it.
 
-        Each point is a copy of this setup, which is called `name`, with its rows resampled to one
-        skew. For "main" and the skew 0.9, the result is {"main_skew_90": 0.9}.
+        `name` is this setup's own name. For "main" and the skew 0.9, the result is
+        {"main_skew_90": 0.9}.
         """
         return {
             f"{name}_skew_{100 * skew:.10g}".replace(".", "_"): skew for skew in self.skews or []
@@ -371,7 +371,7 @@ class Setup(GoalKeys):
 
     @property
     def learner_methods(self) -> list[str]:
-        """The methods under which each of `learners` is fitted.
+        """The debiasing methods to try with each of `learners`, in one fit for each pair.
 
         They are "standard", always, and those of `methods` that need no network training loop.
         `FeatureLearner`, the base class of the learners, says which those are.
@@ -419,7 +419,8 @@ class Study(Section):
     def origin(self) -> Origin:
         """The `Origin`: a record of the fairsure release with which the study was first run.
 
-        It holds that release's defaults and built-in classes, so that an upgrade changes no result.
+        It holds that release's defaults and the names of its methods, scores and learners, so that
+        an upgrade changes no result.
         """
         return self._origin
 

@@ -31,6 +31,7 @@ def drop_methods_needing_groups(setup: Setup, requested_methods: list[str] | Non
     """
     data = setup.data
     is_built_in_data = data.source != "file"  # the built-in data sets all have groups
+    # `has_training_groups` reads the files, and is true if at least one training row has a group.
     if is_built_in_data or has_training_groups(data.paths, column_settings(data)):
         return []
     needing_groups = [name for name in setup.methods if not Method.named(name).ignores_groups()]

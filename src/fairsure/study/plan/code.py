@@ -70,7 +70,8 @@ class Code:
     def of(cls, stage: str, uses: Iterable[str | type[Registered]] = ()) -> Self:
         """Describe the installed code of a stage, and of the other code that the job uses.
 
-        Each item of `uses` is the class of a method, score or learner, or a name in `REVISIONS`.
+        Each item of `uses` is the class of a method, score or learner, or the name in `REVISIONS`
+        of a data loader, which is the code that makes or splits built-in data.
         """
         parts = []
         plugins = {}
@@ -85,6 +86,7 @@ class Code:
             else:
                 parts.append(name_or_class.name)
             revisions |= _built_in_revisions(name_or_class)
+        # Revisions start at 1, so only those that have been raised need to be recorded.
         raised = {name: revision for name, revision in revisions.items() if revision != 1}
         return cls(stage=stage, parts=tuple(parts), revisions=raised, plugins=plugins)
 

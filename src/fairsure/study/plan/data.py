@@ -117,12 +117,12 @@ def plan_rows(graph: Graph, name: str, setup: Setup) -> SetupRows:
 def plan_resampling(graph: Graph, name: str, setup: Setup, rows: RowJobs, skew: float) -> RowJobs:
     """Add the job that resamples the labelled rows to one skew, and return the jobs for its rows.
 
-    `name` is that of the setup's copy for this skew. The job draws from rows that are encoded
-    already, so all skews share one "encode" job.
+    The setup is repeated for each of its `skews`, and `name` is the name of this repeat. The job
+    draws from rows that are encoded already, so all skews share one "encode" job.
     """
     settings = Resample(
         skew=skew,
-        skews=tuple(setup.skews or ()),
+        skews=tuple(setup.skews or ()),  # so that all of them get the same number of training rows
         min_group=setup.data.min_group,
         split_seed=setup.data.split_seed,
     )
@@ -140,12 +140,14 @@ def plan_resampling(graph: Graph, name: str, setup: Setup, rows: RowJobs, skew: 
 def estimate_data_size(study: Study, setup: Setup) -> JobSize:
     """Estimate the uncompressed size of a setup's data, which decides its jobs' resources."""
     data = setup.data
+    # `study.base` names the example config, shipped with fairsure, that this one builds on.
     built_in_mb = 1 if study.base == "miniature" else MEGABYTES_BY_SOURCE.get(data.source, 0)
     if data.ood_sources:  # these are built-in data sets that serve as OOD rows
         built_in_mb += BUILT_IN_OOD_MEGABYTES
     file_bytes = 0
     for path in [*data.paths.values(), *data.ood.values()]:
-        is_compressed = path.suffix in COMPRESSED_SUFFIXES or path.is_dir()  # of parquet files
+        # A folder holds the parquet files of one table, whose bytes `size_of` adds up.
+        is_compressed = path.suffix in COMPRESSED_SUFFIXES or path.is_dir()
         file_bytes += size_of(path) * (COMPRESSION_RATIO if is_compressed else 1)
     return JobSize(megabytes=built_in_mb + round(file_bytes / 1e6))
 
@@ -169,16 +171,18 @@ class _RowPlanner:
         """Add the jobs that read, split and encode the labelled rows."""
         setup = self.setup
         data = setup.data
+        # These are the settings for reading any rows, and then those for splitting labelled ones.
         settings = PrepareLabelled(
             **vars(self._reading_settings("labelled", data.paths)),
             split_seed=data.split_seed,
             # Calibration rows only serve to test goals, such as a limit on the error rate.
             calibration_share=setup.calibration_share if setup.goals else 0.0,
             min_group=data.min_group,
-            # This is how closely the demo's generated labels are tied to the groups. Other data
-            # gets the default, which stays out of the key.
+            # For "demo", this is how closely the generated labels are tied to the groups. Other
+            # data gets the default, which stays out of the key.
             skew=data.skew if data.source == "demo" else "mild",
-            # This sets validation rows aside for a debiasing method that refits the last layer.
+            # If true, half of the validation rows are set aside, for a debiasing method that refits
+            # a trained network's last layer on them.
             reweighting=setup.holds_out_validation_rows,
         )
         downloads = []
@@ -217,7 +221,7 @@ class _RowPlanner:
             part=row_set,
             source=data.source,
             columns=column_settings(data),
-            stand_in=self.graph.study.stand_in,  # whether the data is marked as generated
+            stand_in=self.graph.study.stand_in,  # whether the data is generated, and not real
             sample=data.sample,  # the share of a built-in data set to use
             checksums={name: _checksum_once(path) for name, path in files.items()},
             files={name: str(path.resolve()) for name, path in files.items()},
@@ -227,7 +231,8 @@ class _RowPlanner:
         self, job_name: str, settings: Prepare, downloads: list[Job], labelled: Job | None
     ) -> Job:
         """Add a "prepare" job. For OOD features, `labelled` is the labelled rows' "prepare" job."""
-        data_loaders = []  # the versions of these pieces of code enter the job's key
+        # These name further code that the job `uses`, so that its version enters the job's key.
+        data_loaders = []
         if self.setup.data.source == "demo":
             data_loaders.append("demo")
         if downloads:
@@ -254,12 +259,15 @@ class _RowPlanner:
         settings = Encode(
             part=row_set,
             model=self.text_model,
+            # If the "generate" job writes the encoder, this is its subfolder in that job's output.
             made_up=MADE_UP_ENCODERS.get(self.setup.model.encoder),
             folder=str(self.encoder.folder.resolve()) if self.encoder.folder else None,
-            # This is the optional cache in which several studies share their encoded texts.
+            # This is the folder and size limit of a cache in which several studies share their
+            # encoded texts, or None if the user has chosen no such cache.
             shared=shared_features(study.cache, study.feature_cache_mb),
         )
-        # For an encoder that is to be fine-tuned, the job only tokenises, and runs no network.
+        # For an encoder that is to be fine-tuned, the job only tokenises. `network` and `encoder`
+        # in its size say whether it runs a neural network, and whether that is a text encoder.
         runs_encoder = self.setup.data.needs_encoder and not self.setup.model.fine_tune
         return self.graph.add(
             "encode",
@@ -289,8 +297,8 @@ def _describe_text_model(model: ModelConfig, local_folder: Path | None) -> TextM
         pooling=model.pooling,
         max_tokens=model.max_tokens,
         checksum=_checksum_once(local_folder) if local_folder else None,
-        # An encoder's files can declare a prompt and layers after pooling, which are then applied.
-        # MiniLM's only such layer is a normalisation, and fairsure uses MiniLM without it.
+        # An encoder's files can declare a prompt and layers after pooling, which `as_declared`
+        # applies. MiniLM's only such layer is a normalisation, and fairsure uses MiniLM without it.
         as_declared=model.encoder != MINILM,
         prompt=_choose_prompt(model),
     )
@@ -309,15 +317,17 @@ def _choose_prompt(model: ModelConfig) -> str | None:
 def _check_columns_exist(data: DataConfig) -> None:
     """Read the first rows of each of the user's files, and refuse a column name that it lacks.
 
-    An OOD file needs only the model's input columns, or else a column called "text".
+    An OOD file needs only the model's input columns. A column called "text" is accepted in place of
+    the text column of the labelled files.
     """
     columns = column_settings(data)
     for split, path in data.paths.items():
+        # `check` needs the split because a file of training rows may have no group columns.
         columns.check(columns.open(path, limit=ROWS_READ_TO_CHECK_COLUMNS), split)
     for path in data.ood.values():
-        # `asked_inputs` are the names or patterns that the user gave for the input columns.
-        # `layout` says how a file is written, such as its encoding, and `inputs` expands the
-        # patterns.
+        # `asked_inputs` are the user's names for the input columns, or patterns such as "x*", which
+        # `inputs` expands. `Sheet.read` uses the names only to find the header row. `layout` says
+        # how a file is written, such as its encoding.
         input_names = [*columns.asked_inputs, "text"]
         table = Sheet.read(path, input_names, columns.layout, limit=ROWS_READ_TO_CHECK_COLUMNS)
         if "text" not in table:
@@ -328,13 +338,14 @@ def _check_columns_exist(data: DataConfig) -> None:
 def refuse_undeclared_person_ids(data: DataConfig) -> None:
     """Refuse files with an unused column that looks like the id of a person with several rows.
 
-    Such rows are not independent, which would void a statistical guarantee. The "prepare" job
-    normally checks this, but not under `unit: ""`, which says to split the rows one by one. The
+    Such rows are not independent, so confidence bounds on error rates would not hold. The "prepare"
+    job normally checks this, but not under `unit: ""`, which says to split the rows one by one. The
     config key `unit` otherwise names the column of such ids. `refuse_unnamed_unit` raises the error
     for one file.
     """
     columns = column_settings(data)
-    columns_in_use = columns.roles.columns  # those for the label, groups, split and time
+    # These are the columns that the config names for the label, groups, split and timestamp.
+    columns_in_use = columns.roles.columns
     for path in data.paths.values():
         refuse_unnamed_unit(columns.open(path), columns_in_use)
 
@@ -344,7 +355,8 @@ def _plan_download(graph: Graph, source: str) -> Job:
 
     Without a local copy, the miniature gets made-up files in place of the real ones.
     `study.sources` has the paths of the local copies, and `study.checksums` the SHA-256 that the
-    user expects of each file. `study.base` names the shipped study that the config builds on.
+    user expects of each file. `study.base` names the example config, shipped with fairsure, that
+    this one builds on.
     """
     study = graph.study
     local_copy: Path | None = study.sources.get(source)  # type: ignore[call-overload]
@@ -355,13 +367,13 @@ def _plan_download(graph: Graph, source: str) -> Job:
         source=source,
         copy=_checksum_once(local_copy) if local_copy else None,
         checksums=expected_checksums,
-        stand_in=study.stand_in,  # whether the data is marked as generated
+        stand_in=study.stand_in,  # whether the data is generated, and not real
         copy_path=str(local_copy.resolve()) if local_copy else None,
     )
-    generate = None
+    made_up_files_job = None
     if study.base == "miniature" and not local_copy:
-        generate = graph.add("generate", "sources", Generate(what="sources"))
-    return graph.add("download", source, settings, inputs={"made_up": generate})
+        made_up_files_job = graph.add("generate", "sources", Generate(what="sources"))
+    return graph.add("download", source, settings, inputs={"made_up": made_up_files_job})
 
 
 def _plan_encoder(graph: Graph, model: ModelConfig) -> EncoderLocation:

@@ -58,12 +58,14 @@ def plan_decision(graph: Graph, plan: SetupPlan, is_only_setup: bool) -> Decisio
     """Add a setup's "recommend", "deploy" and "install" jobs to the graph.
 
     The model ends up in the folder `model`, or in `models/<setup>` if there are several setups.
+    `published` names that folder, relative to the results folder.
     """
     runs = _candidate_runs(plan)
     scores = _deterministic_scores(plan.setup)
     recommend = _add_recommend_job(graph, plan, runs, scores)
     deploy = _add_deploy_job(graph, plan, runs, list(scores), recommend)
-    # A frozen text encoder is stored only once, by the "encode" job, and is copied from there.
+    # A model of texts needs its pretrained encoder. A frozen one is stored only once, by the
+    # "encode" job, and is copied from there.
     encode = plan.rows.labelled.encode if plan.setup.data.needs_encoder else None
     install = graph.add(
         "install",
@@ -96,6 +98,7 @@ def _deterministic_scores(setup: Setup) -> dict[str, Score]:
 
     A score from Monte Carlo dropout changes from call to call, so a threshold that was set on it
     could not be relied on later. Such a score reads `MC_LOGITS`, the logits of each dropout pass.
+    The error suggests "sr" (softmax response), which uses the largest class probability.
     """
     scores = {
         name: Score.named(name)(**options) for name, options in options_by_score(setup).items()
@@ -114,9 +117,10 @@ def _deterministic_scores(setup: Setup) -> dict[str, Score]:
 def _find_stored_decision(study: Study, setup: Setup, runs: list[Run]) -> Json:
     """Return the policy that an earlier release chose from the same goals, scores and models.
 
-    `study.origin.policies` lists such policies, as JSON, if the study's folder has been upgraded. A
-    model is identified by its training job's key, and the options of any refit of its last layer.
-    `policy_key` hashes all of that. The result is {} if there is no such policy.
+    `study.origin` records what the results folder keeps from an earlier release, and its `policies`
+    has those policies as JSON. A model is identified by its training job's key and, if its
+    debiasing method then refits the last layer, by that method's hyperparameters. `policy_key`
+    hashes all of that. The result is {} if there is no such policy.
     """
     models = [(run.train.key, run.refit_options) for run in runs]
     key = policy_key(to_json(setup.goals), options_by_score(setup), models)
@@ -130,29 +134,33 @@ def _add_recommend_job(
     setup = plan.setup
     stored_decision = _find_stored_decision(graph.study, setup, runs)
     # `unit` names the column that says which rows belong together, such as one patient's. The value
-    # "" treats all rows as independent without checking, as early releases did. A new guarantee
-    # must not rest on that, so files with a column of repeated ids are refused. `goals.promises` is
-    # empty if the goals are only error costs.
+    # "" treats all rows as independent without checking, as early releases did. The test of a new
+    # policy's goals must not rest on that, so files with a column of repeated ids are refused.
+    # `goals.promises` lists the limits to test, and is empty if the user only said how costly each
+    # class's errors are.
     if setup.data.unit == "" and setup.goals.promises and not stored_decision:
         refuse_undeclared_person_ids(setup.data)
     settings = Recommend(
         goals=setup.goals,
         scores=list(scores),
-        # These scores can be recomputed from the logits alone, after a policy has shifted them.
+        # A policy may add offsets to the logits. These scores can be recomputed from the result.
         of_logits=[name for name, score in scores.items() if depends_only_on_logits(name, score)],
-        # These have no debiasing: the network, and each other type of classifier.
+        # These name the models with no debiasing: "standard" is the neural network, and the
+        # learners are the other types of classifier.
         plain=["standard", *setup.learners],
         infer_groups=setup.infer_groups,  # whether the policy may use a row's predicted group
         min_skill=setup.training.min_skill,  # how accurate a model must be, relative to the best
-        kept=stored_decision,
+        kept=stored_decision,  # the job keeps this earlier policy if it still meets the goals
     )
-    # The policy's out-of-distribution (OOD) check uses this score, a density of hidden states.
+    # A policy also checks whether a row is out-of-distribution (OOD). It uses the score `DENSITY`,
+    # which is a density fitted to the network's hidden states.
     ood_check_score = type(DENSITY)
     return graph.add(
         "recommend",
         plan.name,
         settings,
         inputs={
+            # A run's "score" job stores its scores, and its "predict" job the model's outputs.
             "score": [run.jobs["score"] for run in runs],
             "predict": [run.jobs["predict"] for run in runs],
             **plan.rows.labelled.as_inputs(),
@@ -172,9 +180,9 @@ def _add_deploy_job(
     """
     setup = plan.setup
     settings = Deploy(
-        scores=options_by_score(setup),
+        scores=options_by_score(setup),  # the options of each of the setup's scores
         columns=column_settings(setup.data),  # which columns of a file hold what
-        stand_in=graph.study.stand_in,  # whether the data is marked as generated
+        stand_in=graph.study.stand_in,  # whether the data is generated, and not real
         legend=make_legend(graph.study, [plan]),  # the titles of the methods and scores
     )
     return graph.add(
@@ -184,8 +192,8 @@ def _add_deploy_job(
         inputs={
             "recommend": recommend,
             **plan.rows.labelled.as_inputs(),
-            "predict": [run.jobs["predict"] for run in runs],
-            "train": [run.train for run in runs],
+            "predict": [run.jobs["predict"] for run in runs],  # for the models' stored outputs
+            "train": [run.train for run in runs],  # for their weights
         },
         tags=Tags(setup=plan.name, eval_split=setup.main_split),
         # A learner is a type of classifier other than the neural network.

@@ -28,11 +28,12 @@ from fairsure.uncertainty.base import Score
 
 
 def make_study_info(study: Study, training_code: dict[str, str]) -> StudyInfo:
-    """Record the config and the versions that a study ran with, for `provenance.json`.
+    """Record the config and the versions that a study ran with, for its results folder.
 
-    `training_code` has a hash of each piece of code that leads to a trained model. Together they
-    get one name. A user can later give that name as `trained_with`, to keep these models after
-    upgrading. `digest` gives a short hash of a JSON value.
+    `training_code` has a hash of the code's version for each pipeline step that leads to a trained
+    model, by the step's name. Together they get one name, `code`. A user can later set the config
+    key `trained_with` to that name, to keep these models after upgrading. `digest` gives a short
+    hash of a JSON value.
     """
     return StudyInfo(
         fairsure=__version__,
@@ -46,10 +47,10 @@ def make_study_info(study: Study, training_code: dict[str, str]) -> StudyInfo:
 def list_views(study: Study, setup_plans: list[SetupPlan], is_paper: bool) -> list[View]:
     """Return a description of each table and figure that the study will have.
 
-    With `is_paper` they are the paper's numbered ones. Of the usual ones only the table "findings"
-    is then kept, which tests whether the paper's findings hold. Each `View` is one such
-    description, and its `draw` names the function that makes it. A *scope* lists the results that
-    one setup will have.
+    `study_views` lists those that a study usually gets. With `is_paper` the paper's numbered ones
+    replace them, except for the table "findings", which tests whether the paper's findings hold.
+    Each `View` is one such description, and its `draw` names the function that makes it. A *scope*
+    lists the results that one setup will have.
     """
     scopes = [_describe_setup(plan) for plan in setup_plans]
     usual_views = study_views(scopes)
@@ -63,21 +64,21 @@ def list_views(study: Study, setup_plans: list[SetupPlan], is_paper: bool) -> li
 def _describe_setup(plan: SetupPlan) -> SetupScope:
     """List which results a setup will have, so that its tables can be laid out before any job runs.
 
-    Most fields are copies of the config keys of the same name, which `docs/config.md` explains. A
-    method's *options* are its own hyperparameters, `method_training` has the settings of the
+    A method's *options* are its own hyperparameters, `method_training` has the settings of the
     training loop that differ for it, and its *grid* lists the options that a search tries.
     """
     setup = plan.setup
     hyperparameters = plan.hyperparameters
-    # A score that combines several seeds cannot be computed if there is only one.
+    # A score that is `across_seeds` combines the models of several seeds, so one is too few.
     has_several_seeds = len(setup.seeds) > 1
     scores = [
         name for name in setup.scores if has_several_seeds or not Score.named(name).across_seeds
     ]
     ood_scores = []  # the scores that are computed on out-of-distribution rows
-    if plan.rows.ood:
+    if plan.rows.ood:  # this is None if the setup has no such rows
         ood_scores = [name for name in setup.ood_scores or scores if name in scores]
-    # An evaluation split is either the held-out rows as they are, or a balanced subsample of them.
+    # An evaluation split is either the held-out rows as they are, or a subsample with equal
+    # demographic groups in each class. `hyperparameters` looks up the config's values for one.
     hyperparameters_by_split: dict[str, SplitHyperparameters] = {
         split: SplitHyperparameters(
             training=hyperparameters.training(split, method=""),  # with no method's overrides
@@ -88,13 +89,14 @@ def _describe_setup(plan: SetupPlan) -> SetupScope:
     }
     return SetupScope(
         setup=plan.name,
-        source=setup.data.source,
+        source=setup.data.source,  # "file", or the name of a built-in data set
         eval_splits=list(setup.eval_splits),
         methods=[*setup.methods, *plan.learner_runs],  # tables list the learners among the methods
         learner_runs=list(plan.learner_runs),
         scores=scores,
         ood_scores=ood_scores,
         seeds=len(setup.seeds),
+        # This adds metrics such as calibration error and the gap in demographic parity.
         extra_metrics=setup.extra_metrics,
         bootstrap=bool(setup.bootstrap),  # whether there are confidence intervals
         search=setup.search,  # whether hyperparameters are tuned by grid search
@@ -104,9 +106,9 @@ def _describe_setup(plan: SetupPlan) -> SetupScope:
         min_skill=setup.training.min_skill,  # how accurate a model must be, relative to the best
         coverages=setup.coverages,  # shares of the most certain rows to report results for
         settings=hyperparameters_by_split,
-        label=setup.data.label,
+        label=setup.data.label,  # the name of the column with the classes
         grids={method: hyperparameters.method_grid(method) for method in setup.methods},
-        calibration=setup.extra_metrics,  # the calibration metrics are among the extra ones
+        calibration=setup.extra_metrics,  # whether calibration error is measured
         point=plan.skew_point,
     )
 
@@ -114,8 +116,8 @@ def _describe_setup(plan: SetupPlan) -> SetupScope:
 def make_legend(study: Study, setup_plans: list[SetupPlan]) -> Legend:
     """Collect the titles and order of these setups and their methods, scores and learners.
 
-    The legend also holds what every output must say about the data, and whether the outputs are the
-    paper's numbered tables and figures.
+    The legend also says whether the data is generated or differs from the paper's, and whether the
+    outputs are the paper's numbered tables and figures.
     """
     method_names = {name for plan in setup_plans for name in plan.setup.methods}
     score_names = {name for plan in setup_plans for name in plan.setup.scores}
@@ -143,6 +145,7 @@ def make_legend(study: Study, setup_plans: list[SetupPlan]) -> Legend:
     is_paper = study.base in ("paper", "miniature") and not skew_sweep_titles
     legend = replace(legend, is_paper=is_paper, sweeps=skew_sweep_titles)
     learner_method_pairs = [pair for plan in setup_plans for pair in plan.learner_runs.values()]
+    # This lists each pair among the legend's methods, under a title that joins the two.
     return legend.with_learners(learner_method_pairs)
 
 

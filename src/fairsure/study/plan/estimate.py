@@ -31,7 +31,9 @@ TRAINING_STEP_OVERHEAD_SECONDS = 1.5e-3
 HEAD_UNITS = 300  # in each of the head's two hidden layers
 TYPICAL_EPOCHS = 12  # before training stops early
 MB_PER_FLOAT = 4e-6
-# These stages go through the rows once, with no neural network.
+# These stages go through the rows once, with no neural network. "prepare" reads and splits them,
+# "score" computes uncertainty scores, and "refit" replaces a network's last layer. "baseline" and
+# "fit" fit other types of classifier.
 SECONDS_PER_1000_ROWS_BY_STAGE = {
     "prepare": 0.02,
     "score": 0.22,
@@ -39,6 +41,7 @@ SECONDS_PER_1000_ROWS_BY_STAGE = {
     "baseline": 0.4,
     "fit": 0.15,
 }
+# "recommend" chooses a model for the user, and "deploy" saves it.
 FIXED_SECONDS_BY_STAGE = {
     "figures": 1.5,
     "tables": 1.5,
@@ -92,7 +95,7 @@ def encoder_size(setup: Setup) -> EncoderSize | None:
 
     The default encoder's size is known. Any other's is judged from its weight files.
     """
-    if not setup.data.needs_encoder:
+    if not setup.data.needs_encoder:  # the input is not text
         return EncoderSize()
     if setup.model.encoder == MINILM:
         return MINILM_SIZE
@@ -119,6 +122,7 @@ def _find_encoder_folder(model: ModelConfig) -> Path:
 
     folder = Path(model.encoder).expanduser()
     with suppress(ValueError):  # it is raised for a name that is not valid on the Hub
+        # None stands for the default cache folder. The result is a path if the file is there.
         cached_config = try_to_load_from_cache(model.encoder, "config.json", None, model.revision)
         if isinstance(cached_config, str) and not folder.is_dir():
             return Path(cached_config).parent
@@ -219,8 +223,8 @@ class _JobEstimator:
 
         The stage "predict" runs it once on every row, and stores the hidden states. A job that is
         asked for "mc_logits" makes Monte Carlo dropout passes over the rows not used in training.
-        `settings.reads` lists the outputs that it is asked for, and `settings.mc_passes` is the
-        number of those passes.
+        The stage "sample" makes only those. `settings.reads` lists the outputs that it is asked
+        for, and `settings.mc_passes` is the number of those passes.
         """
         forward_passes = 0  # each is of one row
         hidden_states_mb = 0.0
@@ -285,6 +289,7 @@ class _JobEstimator:
         """The expected number of epochs whose weights one training run keeps.
 
         A setup's `eval_splits` are the sets of held-out rows that it is evaluated on: all of them,
-        a subsample that is balanced by group, or both. Each picks its own best epoch.
+        a subsample with equal demographic groups in each class, or both. Each picks its own best
+        epoch.
         """
         return WEIGHT_SETS_FOR_TWO_EVAL_SPLITS if len(self.setup.eval_splits) > 1 else 1

@@ -52,7 +52,8 @@ class Graph:
             inputs: The earlier jobs that it reads, by role. A role with no job is left out.
             tags: Which data set, debiasing method, seed and so on the job is about.
             uses: The code that it runs beside its stage's, whose version then enters its key. Each
-                item is the class of a method, score or classifier, or the name of a data loader.
+                item is the class of a method, score or classifier, or the name of the code that
+                makes or splits a built-in data set.
             size: The facts from which its memory and time are estimated.
             published: The files with fixed names that it writes for the user, if any. Other jobs
                 write into a cache folder that is named by their key.
@@ -75,7 +76,7 @@ class Graph:
             settings=settings,
             inputs=input_paths,
             code=code,
-            load=size or JobSize(),
+            load=size or JobSize(),  # the default is for a job with no data and no network
             published=list(published),
         )
         return self.jobs.setdefault(job.id, job)

@@ -1,9 +1,10 @@
 """Works out which hyperparameters a setup gives each debiasing method on each evaluation split.
 
 A setup is the part of the config for one data set with one model. The evaluation splits are
-"imbalanced", the held-out rows as they are, and "balanced", a subsample with equal groups in each
-class. *Training settings*, such as the learning rate, belong to the training loop, and *options*
-belong to one method. A *grid* is the list of *points*, or sets of values, that a search tries.
+"imbalanced", the held-out rows as they are, and "balanced", a subsample with equal demographic
+groups in each class. *Training settings*, such as the learning rate, belong to the training loop,
+and *options* belong to one method. A *grid* is the list of *points*, or sets of values, that a
+search tries.
 
 In a `Setup`, the keys `training` and `method_options` hold the config's values. `method_training`
 has the training settings that differ for one method, `balanced` the values that differ on the
@@ -79,11 +80,12 @@ class Hyperparameters:
         """Return, for each training run that a method needs per seed, the splits that it serves.
 
         One run serves all the evaluation splits if their hyperparameters agree, and otherwise each
-        gets its own. They also do under a search, which tunes each split separately, with the
-        fairlib library as the training engine, or if the config says `share_runs: false`.
+        gets its own. Each also gets its own if a search tunes them, if `engine` hands training to
+        the external library fairlib, or if the config says `share_runs: false`.
 
-        `for_base_model` asks about the model with no debiasing ("standard") whose last layer the
-        method then refits. The method's own options do not matter to that model.
+        Some methods only replace the last layer of a *base model*, which is trained with no
+        debiasing ("standard"). `for_base_model` asks about the runs of that model, to which the
+        method's own options do not matter.
         """
         setup = self.setup
         first_split = setup.eval_splits[0]

@@ -74,8 +74,9 @@ class Job:
     def outputs(self) -> list[str]:
         """The paths that Snakemake is told the job makes.
 
-        Snakemake deletes those before it runs a job. The stage "install" publishes the saved model,
-        which must stay usable until it is replaced, so that stage declares only its cache folder.
+        Snakemake deletes those before it runs a job. The stage "install" publishes the model that
+        the study chose, which must stay usable until it is replaced, so that stage declares only
+        its cache folder.
         """
         if self.published and self.stage != "install":
             return self.published
@@ -127,7 +128,11 @@ class Plan:
         return {path: job for job in self.jobs.values() for path in job.published}
 
     def unfinished(self) -> list[Job]:
-        """Return the jobs whose results are not in the cache yet, other than those that publish."""
+        """Return the jobs whose results are not in the cache yet, other than those that publish.
+
+        The folder of a job that publishes is not named by its key, so it cannot show whether that
+        job is up to date.
+        """
         return [
             job
             for job in self.jobs.values()

@@ -41,7 +41,7 @@ class KeyMaker:
         upgraded_jobs: The id of each job stored in an earlier format, by the key it would have
             today.
         pinned_code: The code hashes that `trained_with` names, if it is set. They are listed by
-            `Code.label`, which names a stage and the methods or data loaders that it runs.
+            `Code.label`, which is a name for a stage together with any other code that it runs.
         training_code: The code hashes of the training stages planned so far, listed in the same
             way. They are saved with the study, so that a later `trained_with` can name them.
     """
@@ -66,11 +66,14 @@ class KeyMaker:
         if code.stage in TRAINING_STAGES:
             code_hash = self.pinned_code.get(code.label, code.digest)
             self.training_code[code.label] = code_hash
+        # `as_dict` has only the tags that are set.
         description = [code.stage, tags.as_dict() or None, _settings_for_key(settings)]
+        # These two keys differ only if `trained_with` has replaced the hash of the code.
         key_with_installed_code = digest([*description, code.digest, input_keys])
         key = digest([*description, code_hash, input_keys])
         for candidate in (key_with_installed_code, key):
-            # This is None unless a job stored in an earlier format stands for the candidate key.
+            # `carried_key` looks the candidate up in `upgraded_jobs`. It returns the stored job's
+            # old key, or None if there is no such job that can still be used.
             if stored_key := carried_key(self.folder, self.upgraded_jobs, code.stage, candidate):
                 return stored_key
         return key
@@ -79,10 +82,10 @@ class KeyMaker:
 def _settings_for_key(settings: Settings) -> Json:
     """Return the JSON form of a job's settings as it is hashed.
 
-    It leaves out fields at their default, fields that cannot change the result, and unset options.
-    `Train` is for training a network, `Refit` for replacing its last layer, and `Fit` for fitting a
-    learner. `Scoring` is for computing uncertainty scores, and `Deploy` for saving the chosen
-    model.
+    `to_json` leaves out fields at their default and, with `for_key`, those that cannot change the
+    result. Options that are None are left out too. `Train` is for training a network, `Refit` for
+    replacing its last layer, and `Fit` for fitting a learner. `Scoring` is for computing
+    uncertainty scores, and `Deploy` for saving the chosen model.
     """
     hashed = to_json(settings, for_key=True)
     if isinstance(settings, Train | Refit | Fit):  # these hold a debiasing method's options

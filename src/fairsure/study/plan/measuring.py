@@ -51,7 +51,7 @@ class Run:
         tags: Its setup, debiasing method and seed. `tags.point` is set only if the run tries one
             point of a hyperparameter grid.
         splits: The evaluation splits that it serves: "imbalanced" (the held-out rows as they are),
-            "balanced" (a subsample with equal groups in each class), or both.
+            "balanced" (a subsample with equal demographic groups in each class), or both.
         train: The job that trains the network or fits the learner.
         refit: The job that then replaces the network's last layer, if the method does that.
         jobs: Those of "predict", "sample" and "score" that it has, by those names. The names of the
@@ -82,7 +82,8 @@ class Run:
         They do if its method overrides the function `cell_weights`. The model then has an output
         for each *cell*, or pair of class and group, and those weights combine cells into classes.
         """
-        method = getattr(self.train.settings, "method", "standard")  # "standard" is no debiasing
+        # A training job's settings name its debiasing method. "standard" is no debiasing.
+        method = getattr(self.train.settings, "method", "standard")
         return Method.named(method).overrides("cell_weights")
 
     @property
@@ -104,7 +105,8 @@ class EvaluationPlanner:
     Attributes:
         rows: The jobs that supply the setup's labelled rows and its OOD rows.
         size: The facts from which memory and time are estimated, for a job that runs no network.
-        network_size: The same for a job that runs the network.
+        network_size: The same for a job that runs the network, which includes the text encoder
+            only if that is fine-tuned.
     """
 
     def __init__(self, graph: Graph, setup: Setup, rows: SetupRows) -> None:
@@ -149,7 +151,8 @@ class EvaluationPlanner:
         """Return the options of the scores that can be computed for this run, by name.
 
         A learner has no dropout and no last layer, so it gets only the scores that need neither.
-        `feeds` says whether a learner supplies all the outputs that a score reads.
+        `feeds` says whether a learner supplies all the outputs that a score reads. An ensemble gets
+        all the scores that combine seeds, whatever its type of model.
         """
         scores = self.select_scores(ood, across_seeds=run.is_ensemble)
         if run.is_network or run.is_ensemble:
@@ -173,12 +176,14 @@ class EvaluationPlanner:
     def add_predictions(self, run: Run, ood: bool = False) -> Job:
         """Return the job that stores a run's outputs on labelled or OOD rows.
 
-        The job is added if it is not in the graph yet.
+        The job is added if it is not in the graph yet. A learner's training job has already stored
+        its outputs on the labelled rows.
         """
         if not run.is_network:
             return self._add_apply_job(run) if ood else run.train
-        available = {HEAD_DISTANCE} if self.fine_tunes else {HEAD_DISTANCE, MC_LOGITS}
-        outputs = available & self._outputs_needed(ood)
+        # With a fine-tuned encoder, the dropout passes are left to the "sample" job.
+        optional_outputs = {HEAD_DISTANCE} if self.fine_tunes else {HEAD_DISTANCE, MC_LOGITS}
+        outputs = optional_outputs & self._outputs_needed(ood)
         if not ood:
             # This is stored even if no score needs it yet, so that adding such a score later does
             # not run the network over the labelled rows again.
@@ -200,7 +205,10 @@ class EvaluationPlanner:
         )
 
     def _add_network_job(self, stage: str, run: Run, optional_outputs: set[str], ood: bool) -> Job:
-        """Add a "predict" or "sample" job, which runs the network on labelled or OOD rows."""
+        """Add a "predict" or "sample" job, which runs the network on labelled or OOD rows.
+
+        `optional_outputs` names those of `MC_LOGITS` and `HEAD_DISTANCE` that it is to compute.
+        """
         setup = self.setup
         rows = self.rows.ood if ood and self.rows.ood else self.rows.labelled
         settings = Predict(
@@ -208,8 +216,9 @@ class EvaluationPlanner:
             mc_passes=setup.mc_passes,
             mc_dropout=setup.mc_dropout,
             fast=setup.fast,  # whether a GPU may use code that is faster than plain float32
-            # With `recommend`, a model is saved for use on new rows. It will run in float32, so its
-            # thresholds for sending a row to a person must be set on outputs computed in float32.
+            # The config key `recommend` has one model saved for use on new rows. It will run in
+            # float32, so its thresholds for sending a row to a person must be set on outputs
+            # computed in float32.
             float32=setup.recommend and stage == "predict",
         )
         if self.fine_tunes and stage == "predict":
@@ -257,7 +266,8 @@ class EvaluationPlanner:
         `inputs` has the jobs whose stored results it reads, by the name under which it reads them.
         """
         measures = Measures(
-            extra_metrics=self.setup.extra_metrics,  # whether to compute the optional metrics
+            # This adds metrics such as calibration error and the gap in demographic parity.
+            extra_metrics=self.setup.extra_metrics,
             bootstrap=self.setup.bootstrap,  # the number of draws for confidence intervals
             coverages=tuple(self.setup.coverages),  # shares of the most certain rows to report on
         )

@@ -21,9 +21,11 @@ class LinearCost:
     per_data_mb: float
 
 
-# "fairlib" trains with the library of that name. "fit" fits a classifier other than the network,
-# and "apply" runs it. "sample" makes Monte Carlo dropout passes, and "refit" replaces a network's
-# last layer. "recommend" chooses a model, and "deploy" saves it.
+# "prepare" reads and splits the rows, "resample" draws a subset of them, and "encode" turns texts
+# into tokens or vectors. "fairlib" trains with the library of that name. "fit" and "baseline" fit a
+# classifier other than the network, and "apply" runs one. "score" computes uncertainty scores.
+# "sample" makes Monte Carlo dropout passes, and "refit" replaces a network's last layer.
+# "recommend" chooses a model, and "deploy" saves it.
 MEMORY_MB_BY_STAGE = {
     "prepare": LinearCost(base=1500, per_data_mb=8),
     "resample": LinearCost(base=1500, per_data_mb=8),

@@ -38,14 +38,14 @@ def plan_setup(graph: Graph, name: str, setup: Setup) -> list["SetupPlan"]:
     There is one plan, unless the setup lists skews. A skew is the share of each class that one
     group has. The setup is then repeated under a new name for each, on rows resampled to that skew.
     """
-    rows = plan_rows(graph, name, setup)
+    rows = plan_rows(graph, name, setup)  # the jobs that read and encode the rows
     if not setup.skews:
         return [SetupPlan(graph, name, setup, rows)]
     plans = []
     # `setup.points` gives each skew by the name of the copy that is resampled to it.
     for copy_name, skew in setup.points(name).items():
         resampled = plan_resampling(graph, copy_name, setup, rows.labelled, skew)
-        skew_point = SkewPoint(sweep=name, skew=skew)
+        skew_point = SkewPoint(sweep=name, skew=skew)  # `sweep` names the original setup
         plans.append(
             SetupPlan(graph, copy_name, setup, replace(rows, labelled=resampled), skew_point)
         )
@@ -60,8 +60,10 @@ class SetupPlan:
         skew_point: If this is a resampled copy of a setup, the original's name and the skew.
         learner_runs: Each pair of a learner and a method to fit, by its name in the results.
         runs: The runs of the network, then those of the learners, then the ensembles of seeds.
-        goal_check: The job that checks the goals against the number of rows, if there are goals.
-        sweep: The job that gathers the test results of every grid point, if the config asks for it.
+        goal_check: The job that warns if there are too few rows to test the user's goals, such as a
+            limit on the error rate. It is None if there are no goals.
+        sweep: The job that gathers the test results of every point of the methods' hyperparameter
+            grids, if the config asks for it.
         baseline: The job that fits a simple classifier to compare with, if the config asks for one
             and has no learner to serve as one.
     """
@@ -82,7 +84,8 @@ class SetupPlan:
         self.hyperparameters = Hyperparameters(setup)
         self.evaluation = EvaluationPlanner(graph, setup, rows)
         self.training = TrainingPlanner(name, self.hyperparameters, self.evaluation)
-        # `learner_methods` are those of the methods that work without a neural network.
+        # `learner_methods` are those of the methods that work without a neural network. `run_name`
+        # gives "<learner>+<method>", or only "<learner>" with no debiasing.
         self.learner_runs = {
             run_name(learner, method): (learner, method)
             for learner in setup.learners
@@ -161,7 +164,8 @@ class SetupPlan:
     def _plan_baseline(self) -> Job:
         """Add the job that fits and evaluates a simple classifier to compare the networks with.
 
-        `MeasureBaseline` is its settings. It reads the prepared and the encoded labelled rows.
+        That is boosted trees or a logistic regression. `MeasureBaseline` is the job's settings. It
+        reads the prepared and the encoded labelled rows.
         """
         return self.graph.add(
             "baseline",
@@ -184,6 +188,7 @@ class SetupPlan:
             if grid_runs := self.training.plan_grid_points(split, method):
                 runs += grid_runs
             else:
+                # These are `split` and any other evaluation split that the usual run serves.
                 splits = self.hyperparameters.splits_run_with(split, method)
                 runs.append(self.training.plan_network(method, self.setup.seeds[0], splits))
         score_jobs = [self.evaluation.evaluate(run).jobs["score"] for run in runs]

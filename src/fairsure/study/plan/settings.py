@@ -88,7 +88,7 @@ class PrepareLabelled(Prepare):
     split_seed: int
     calibration_share: float  # the share of rows to hold out for testing the goals
     min_group: int = 0  # a group with fewer rows is not compared with the others
-    skew: str = "mild"  # how closely the demo's generated labels are tied to the groups
+    skew: str = "mild"  # how closely generated labels are tied to the groups
     reweighting: bool = False  # whether to set half of the validation rows aside for a method's use
 
 
@@ -147,7 +147,7 @@ class Refit(Settings):
 
     options: Options  # the method's
     eval_splits: tuple[str, ...]
-    method: str = field(compare=False)  # the key has it already, through the job's tags
+    method: str = field(compare=False)  # the method's name enters the key separately
     min_skill: float = 0.0
 
 
@@ -191,7 +191,7 @@ class Scoring(Settings):
 
     scores: dict[str, Options]
     eval_splits: tuple[str, ...]
-    measures: Measures  # which optional metrics and intervals are wanted
+    measures: Measures  # whether to add bootstrap intervals, calibration error and the like
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,8 @@ class Recommend(Settings):
 
     goals: Goals
     scores: list[str]  # the scores that the policy may use
-    of_logits: list[str]  # those among them that can be recomputed after the logits are shifted
+    # These are the ones that can be recomputed after the policy has added offsets to the logits.
+    of_logits: list[str]
     # The models with no debiasing. One is taken as what the user would run without fairsure.
     plain: list[str]
     infer_groups: bool  # whether the policy may use a row's predicted group
@@ -245,7 +246,7 @@ class Collect(Settings):
 
 @dataclass(frozen=True)
 class Publish(Settings):
-    """Settings for writing the study's metrics, decision and provenance into its results folder."""
+    """Settings for writing the study's metrics, chosen policy and versions into its folder."""
 
     about: StudyInfo  # the config and the versions, for `provenance.json`
 

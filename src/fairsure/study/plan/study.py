@@ -41,6 +41,7 @@ def plan_study(study: Study, one_job_per_table: bool = False) -> Plan:
     the paper's tables always do.
     """
     graph = Graph(study)
+    # `plan_setup` gives one plan, or several if the setup is repeated on resampled rows.
     setup_plans = {
         plan.name: plan
         for name, setup in study.setups.items()
@@ -68,14 +69,15 @@ def plan_study(study: Study, one_job_per_table: bool = False) -> Plan:
     # A target is a name that the user can ask Snakemake for: a table's, a figure's, or "all".
     targets = {name: job.outputs for name, job in (figure_jobs | table_jobs).items()}
     targets["all"] = list(dict.fromkeys(path for job in final_jobs for path in job.outputs))
-    # These are the jobs whose results an earlier release of fairsure left in the cache.
+    # `study.origin` records what the study keeps from an earlier release of fairsure. Its `jobs`
+    # has the ids of the jobs whose results that release left in the cache.
     ids_from_earlier_release = study.origin.jobs.values()
     return Plan(
         folder=study.folder.as_posix(),
         jobs=graph.jobs,
         # This says where jobs run, and how much memory and time they may ask a cluster for.
         machine=Machine(device=study.device, threads=study.threads, **dict(study.cluster)),
-        stand_in=study.stand_in,  # whether the data is marked as generated
+        stand_in=study.stand_in,  # whether the data is generated, and not real
         targets=targets,
         carried_over=[job_id for job_id in ids_from_earlier_release if job_id in graph.jobs],
     )
@@ -84,13 +86,13 @@ def plan_study(study: Study, one_job_per_table: bool = False) -> Plan:
 def _jobs_with_results(plan: SetupPlan) -> list[Job]:
     """Return the setup's jobs that write numbers or warnings for the tables and the report."""
     jobs = [
-        plan.rows.labelled.prepare,  # it counts the rows in each class and group
+        plan.rows.labelled.prepare,  # it counts the rows in each class and demographic group
         plan.rows.ood.prepare if plan.rows.ood else None,
         *plan.training.selections.values(),  # they pick the winners of a hyperparameter search
         *plan.score_jobs(with_ood=True),
         plan.sweep,  # it gathers the test results of every point of the hyperparameter grids
         plan.baseline,  # it evaluates a simple classifier to compare with
-        plan.goal_check,  # it warns of limits on error rates that have too few rows to be proved
+        plan.goal_check,  # it warns if there are too few rows to test a limit on the error rate
     ]
     return [job for job in jobs if job]
 
@@ -115,8 +117,10 @@ class _Publisher:
         )
         self.collect = graph.add("collect", study.name, settings, inputs={"results": result_jobs})
         self.legend = make_legend(study, list(setup_plans.values()))
-        # This records the config, and the version of the code that trains the models.
+        # This records the config, and `training_code`, the versions of the code that trains the
+        # models.
         self.study_info = make_study_info(study, graph.key_maker.training_code)
+        # `is_paper` says that the study reproduces the paper, and so gets its tables and figures.
         self.views = list_views(study, list(setup_plans.values()), self.legend.is_paper)
 
     def add_figure_jobs(self) -> dict[str, Job]:
@@ -198,12 +202,14 @@ class _Publisher:
         """Return the jobs that write one set of results that a view reads.
 
         `required.what` names the type of results. The other fields narrow them to one setup, and
-        optionally to some debiasing methods, and to the balanced or the imbalanced test rows.
+        optionally to some debiasing methods, and to one `eval_split`: the test rows as they are, or
+        a subsample with equal demographic groups in each class.
         """
         if required.what == "everything":
             return [self.collect]
         plan = self.setup_plans[required.setup]
-        prepare = plan.rows.labelled.prepare  # it counts the rows in each class and group
+        # This job counts the rows in each class and demographic group.
+        prepare = plan.rows.labelled.prepare
         jobs_by_type = {
             "rows": [prepare],
             "ood_rows": [plan.rows.ood.prepare] if plan.rows.ood else [],
@@ -222,9 +228,9 @@ class _Publisher:
 def _find_competing_setups(study: Study) -> list[list[str]]:
     """Return each set of setups that solve the same task, so that the best of them can be named.
 
-    They all choose a model to deploy (`recommend`), and have the same rows, the same share of
-    calibration rows, the same goals (such as limits on error rates) and the same held-out rows to
-    choose on (`main_split`). They differ only in their model, its inputs or its training.
+    They all choose a model to deploy (`recommend`), and have the same rows, the same goals (such as
+    limits on error rates), the same share of rows held out to test those, and the same held-out
+    rows to choose on (`main_split`). They differ only in their model, its inputs or its training.
     """
     names_by_task: dict[str, list[str]] = {}
     for name, setup in study.setups.items():

@@ -4,9 +4,9 @@ A *setup* is one data set with one model, and the `Graph` collects its jobs. A *
 debiasing method, and "standard" is no debiasing. A *post-hoc* method refits only the last layer of
 a network that was trained with no debiasing. A *learner* is a classifier other than the neural
 network. A *run* is one model trained with one method and seed. It serves one or both *evaluation
-splits*: "imbalanced" is the held-out rows as they are, and "balanced" a subsample with equal groups
-in each class. A job's `Tags` name its setup, its method (as `debiasing`), its seed and its grid
-point.
+splits*: "imbalanced" is the held-out rows as they are, and "balanced" a subsample with equal
+demographic groups in each class. A job's `Tags` name its setup, its method (as `debiasing`), its
+seed and its grid point.
 
 The search has two steps. The first tunes the *training settings*, such as the learning rate, and
 the second each method's own hyperparameters, its *options*. Each step trains a model for every
@@ -47,7 +47,8 @@ FAIRLIB_METHODS = {"standard", "bteo", "adv", "dadv", "fairbatch", "gddiff", "bt
 def make_job_name(tags: Tags, splits: Sequence[str]) -> str:
     """Return a readable name for a run's jobs, in the form "<setup>-<method>-<seed>-<split>".
 
-    The evaluation split is named only if the run serves just one. An ensemble of seeds has no seed.
+    The evaluation split is named only if the run serves just one. An ensemble of seeds has
+    "ensemble" in place of a seed. The name of a run that tries a grid point ends in "-point".
     """
     words = [tags.setup, tags.debiasing, "ensemble" if tags.seed is None else tags.seed]
     if len(splits) == 1:
@@ -109,7 +110,8 @@ class TrainingPlanner:
             Refit(options=options, eval_splits=splits, method=method, min_skill=training.min_skill),
             inputs={
                 "prepare": self.rows.prepare,
-                "predict": self.evaluation.add_predictions(base_run),  # for its hidden states
+                # This job stores the base model's hidden states, on which the new layer is fitted.
+                "predict": self.evaluation.add_predictions(base_run),
                 "tuned": options_search,
             },
             tags=tags,
@@ -125,8 +127,8 @@ class TrainingPlanner:
 
         That is the "standard" method's own run, unless the post-hoc method has other training
         settings or needs training rows to be left out. It then gets a separate run that is tagged
-        with its name, so that a failure of that training is reported against it. `selections` are
-        the "select" jobs whose winning values the run takes.
+        with the post-hoc method's name, so that a failure is not blamed on "standard". `selections`
+        are the "select" jobs whose winning values the run takes.
         """
         training = self.hyperparameters.training(split, post_hoc.name)
         # `holds_out` names the split from which the method takes rows for its own use, if any.
@@ -139,6 +141,7 @@ class TrainingPlanner:
             method="standard",
             tags=Tags(setup=self.setup_name, debiasing=tagged_method, seed=seed),
             # These are `split` and any other evaluation split that can share its training run.
+            # `for_base_model` ignores any difference in the post-hoc method's own options.
             splits=self.hyperparameters.splits_run_with(split, post_hoc.name, for_base_model=True),
             training=training,
             options={},
@@ -154,6 +157,7 @@ class TrainingPlanner:
         tags = Tags(setup=self.setup_name, debiasing=run_name(learner, method), seed=seed)
         settings = Fit(
             learner=learner,
+            # These are the learner's default hyperparameters, overridden by the config's.
             learner_options=resolve_options(
                 learner_class, self.setup.learner_options.get(learner, {})
             ),
@@ -197,8 +201,10 @@ class TrainingPlanner:
                 f"The fairlib engine has no method {tags.debiasing!r}. Leave that method out, or "
                 "set `engine: fairsure`."
             )
-        # A grid point normally needs only its validation results, and not its weights. But `sweep`
-        # asks for the test results of the methods' points, on the split on which a model is chosen.
+        # A grid point normally needs only its validation results, and not its weights. But the
+        # config key `sweep` asks for the test results of the points of each method's options, on
+        # `main_split`, the split on which a model is chosen. The points of "standard" try training
+        # settings, so they are not tested.
         is_tested = setup.sweep and splits == (setup.main_split,) and method != "standard"
         settings = Train(
             method=method,
@@ -252,8 +258,9 @@ class TrainingPlanner:
         """Add step 2 of the search for a method, unless it exists, and return its "select" job.
 
         It picks the options with the least balanced DTO (distance to the optimum) on the validation
-        rows. That is the distance from the best accuracy and fairness, with each divided by its
-        best value among the points.
+        rows. That is the distance from the best accuracy and fairness, and "balanced" means that
+        each is divided by its best value among the points. Fairness is highest when all demographic
+        groups have equal recalls.
         """
         if (split, "options", method) not in self.selections:
             min_skill = self.setup.training.min_skill

@@ -34,6 +34,7 @@ MODEL_FILES = (
     "groups.safetensors",
 )
 # `REVISIONS` has a key for each stage, and each stage has a subfolder in `cache/` and in `logs/`.
+# Other subfolders hold such things as the results of GPU tests ("cards").
 CACHE_SUBFOLDERS = (*REVISIONS, "cards", "checkpoints", "code", "plans", "scratch", "started")
 LOG_SUBFOLDERS = (*REVISIONS, "start", "prune", "model")
 # Inside these folders, fairsure and Snakemake replace files without asking.
@@ -98,6 +99,7 @@ def claim(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
         lock_file = root / "cache" / "locks" / "study"
         wait_seconds = 0
         busy_message = f"Another run is at work in {root}. Run again when it has ended."
+        # If another process holds the lock, `locked` raises an error with that message.
         _held_locks.enter_context(locked([lock_file], wait_seconds, busy_message))
         _locked_folders.add(root)
     begin(plan)
@@ -110,10 +112,11 @@ def begin(plan: Plan) -> None:
     an existing study is upgraded, if an earlier release stored it in another format.
     """
     root = Path(plan.folder)
-    # The first release did not record which files it wrote. This records them as fairsure's own.
+    # The first release did not record which files it wrote. In a folder of that release, `adopt`
+    # records them as fairsure's own, and backs them up.
     OutputFolder(root).adopt()
     if holds_a_study(root):
-        upgrade(root, plan.plugins)
+        upgrade(root, plan.plugins)  # it needs the plug-ins to recognise the old jobs that ran them
     else:
-        # The *origin* is that record of defaults.
+        # For a folder with no study, `load_origin` makes a new record of this release's defaults.
         load_origin(root).save(root)

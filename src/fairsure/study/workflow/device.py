@@ -24,7 +24,9 @@ def needs_cpu(plan: Plan) -> bool:
     a card that fails its check. The answer is false if no GPU would be used anyway.
     """
     device = plan.machine.device
-    network_jobs = [job for job in plan.unfinished() if job.load.network]  # they run a network
+    # `unfinished` lists the jobs whose results are not cached. `job.load` says whether a job runs a
+    # neural `network`, and whether that includes an `encoder`.
+    network_jobs = [job for job in plan.unfinished() if job.load.network]
     if not network_jobs or device == "cpu":
         return False
     if device == "auto" and not visible_cards():
@@ -32,8 +34,9 @@ def needs_cpu(plan: Plan) -> bool:
             return False
         # A cluster's login node may have the driver's tools and no card, so this only warns.
         return _is_unusable(may_use_cpu=True, runs_encoder=False)
-    encoder_jobs = [job for job in network_jobs if job.load.encoder]  # they run an encoder too
-    # These jobs train an encoder, or make Monte Carlo dropout passes with a fine-tuned one.
+    encoder_jobs = [job for job in network_jobs if job.load.encoder]
+    # These jobs train an encoder, or make Monte Carlo dropout passes with a fine-tuned one. Such
+    # work is very slow on a CPU.
     fine_tunes = any(job.stage in ("train", "sample") for job in encoder_jobs)
     may_use_cpu = device == "auto" and not fine_tunes
     return _is_unusable(may_use_cpu=may_use_cpu, runs_encoder=bool(encoder_jobs))
@@ -43,8 +46,8 @@ def needs_cpu(plan: Plan) -> bool:
 def _is_unusable(may_use_cpu: bool, runs_encoder: bool) -> bool:
     """Test the GPU and return whether it failed. A failure warns if `may_use_cpu`, and else raises.
 
-    The answer is cached, because `fairsure run` asks before it writes anything, and the Snakemake
-    workflow then asks again. With `runs_encoder` the test includes an encoder.
+    The answer is cached, because the command `fairsure run` asks before it writes anything, and the
+    Snakemake workflow then asks again. With `runs_encoder` the test includes an encoder.
     """
     fault = _find_fault(runs_encoder)
     if not fault:
@@ -58,9 +61,9 @@ def _is_unusable(may_use_cpu: bool, runs_encoder: bool) -> bool:
 def _find_fault(runs_encoder: bool) -> str | None:
     """Return why the GPU cannot be used, or None if it can.
 
-    The check called "plain" compares a card's float32 results with the CPU's, on an encoder too if
-    `runs_encoder`. It runs on one card if all are alike, and otherwise on each. Its `fault` says
-    what went wrong, if anything did.
+    `cards_to_check` gives one card if all are alike, and otherwise each. In a new process,
+    `run_check` with "plain" compares a card's float32 results with the CPU's, on an encoder too if
+    `runs_encoder`. The result's `fault` says what went wrong, if anything did.
     """
     cards = cards_to_check()
     if not cards:

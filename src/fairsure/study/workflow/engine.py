@@ -118,7 +118,8 @@ class Engine:
         """Delete Snakemake's record of the inputs, params and code with which an output was made.
 
         A change in those can then no longer make Snakemake run that job again. This is not needed
-        if only file dates trigger reruns, as under fairsure's default profile.
+        if only file dates trigger reruns, as under fairsure's default profile, or if Snakemake was
+        asked only for a graph, a summary or a report.
         """
         if self._workflow.rerun_triggers != {RerunTrigger.MTIME} and not self.only_describes:
             self._workflow.persistence.cleanup_metadata(IOFile(output))
@@ -127,9 +128,10 @@ class Engine:
 def launch(arguments: list[str]) -> None:
     """Run Snakemake on fairsure's Snakefile with these command-line arguments.
 
-    It runs in this process, so that signals reach it and the lock on the results folder stays held.
-    `--profile slurm` means ./slurm if the user has such a profile, and otherwise fairsure's own,
-    which is beside the Snakefile in the folder `PIPELINE`.
+    It runs in this process, so that signals reach it. The caller may also have locked the results
+    folder against other runs, and that lock lasts only as long as this process. `--profile slurm`
+    means ./slurm if the user has such a profile, and otherwise fairsure's own, which is beside the
+    Snakefile in the folder `PIPELINE`.
     """
     import snakemake.cli
 

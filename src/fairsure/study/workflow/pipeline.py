@@ -80,6 +80,7 @@ class Pipeline:
         plan_files = _read_saved_plan_files().get(self.engine.module_name)
         if plan_files and not self.engine.is_main_process:
             self.plans_in_use = {out: Plan.load(Path(file)) for out, file in plan_files.items()}
+            # A cluster job finds its plan by `out`, so these two only have to be valid folders.
             self.user_folder = self.paper_folder = next(iter(self.plans_in_use))
             return
         with _exit_on_user_error():
@@ -97,9 +98,9 @@ class Pipeline:
     def _shares_paper_folder(self) -> bool:
         """Whether the user's study and the paper's have one results folder.
 
-        They do if the config sets the folder, by `out` or `name`, but names no data, because it
-        then applies to both. Only one rule can make the tables in a folder, so the user's study
-        then has to have a job for each table, as the paper's has.
+        They do if the config sets the folder, with its key `out` or `name`, but names no data. Such
+        a config applies to both studies. Only one rule can make the tables in a folder, so the
+        user's study then has to have a job for each table, as the paper's has.
         """
         return not names_data(self.config) and ("out" in self.config or "name" in self.config)
 
@@ -110,7 +111,7 @@ class Pipeline:
 
     @property
     def _paper_config(self) -> Raw:
-        """The config of the paper's study. The key `base` names a shipped study to start from.
+        """The config of the paper's study. Its key `base` names a built-in config to start from.
 
         The user's settings apply to it too, unless they name their own data or another base.
         """
@@ -170,10 +171,11 @@ class Pipeline:
             with _exit_on_user_error():
                 plan = self.paper_plan if paper or out != self.user_folder else self.user_plan
                 self.plans_in_use[out] = plan
-                if self.engine.runs_jobs:
+                if self.engine.runs_jobs:  # it is false in a dry run and in a cluster job
                     self._begin_run(out, plan)
-                # An earlier release ran these jobs under other rules. Snakemake's record of how is
-                # deleted, so that it does not take the difference as a reason to run them again.
+                # `carried_over` lists the cached jobs that an earlier release ran, under other
+                # Snakemake rules. `forget_job` deletes Snakemake's record of how they were run, so
+                # that it does not take the difference as a reason to run them again.
                 for job_id in plan.carried_over:
                     self.engine.forget_job(f"{out}cache/{job_id}")
         return self.plans_in_use[out]
@@ -181,21 +183,23 @@ class Pipeline:
     def _begin_run(self, out: str, plan: Plan) -> None:
         """Check the GPU, lock the results folder, and save the plan for the jobs to read.
 
-        A local run also starts the server processes from which jobs are forked. This is not done in
-        an `onstart` hook, because Snakemake runs none for a workflow that is imported as a module.
+        A local run also starts servers that import the large libraries once, and fork for each job.
+        An `onstart` hook could not do this work, because Snakemake runs none for a workflow that is
+        imported as a module.
         """
-        targets = self.engine.targets
+        targets = self.engine.targets  # the rules and files named on the command line
         # The rule `partial` only reports on finished jobs, so it needs no GPU or lock.
         only_partial_report = bool(targets) and all(name.endswith("partial") for name in targets)
         if not (self.engine.on_cluster or only_partial_report):
-            # This tests the GPU, and is true if it does not work and the CPU may stand in.
+            # This tests the GPU, and is true if it does not work and the jobs may use the CPU
+            # instead.
             self.cpu_only |= needs_cpu(plan)
         claim(plan, partial=only_partial_report)  # checks, locks and sets up the results folder
         plan_files = _read_saved_plan_files()
         plan_files.setdefault(self.engine.module_name, {})[out] = str(plan.save().resolve())
         os.environ[SAVED_PLANS_VARIABLE] = json.dumps(plan_files)
         if not self.engine.on_cluster:
-            serve(plan)  # starts those server processes
+            serve(plan)  # starts those servers
 
     def target_inputs(self, name: str, paper: bool = False) -> WildcardFunction:
         """Return a Snakemake input function for a target of the user's study, or of the paper's."""

@@ -55,9 +55,9 @@ def current_conda_environment(wildcards: Any) -> str | None:
 def utility_command(pipeline: Pipeline, job_id: str) -> WildcardFunction:
     """Return a function that gives the shell command for a housekeeping job with a fixed id.
 
-    It serves the rules that have no `job` wildcard to look up. One that has no `out` wildcard
-    either works on the user's study. An example of such an id is "prune", which deletes the cached
-    results that are no longer needed.
+    It is for rules that have no `job` wildcard, and so always run the job `job_id`. An example is
+    "prune", which deletes the cached results that are no longer needed. If a rule also lacks the
+    wildcard `out`, it uses `pipeline.user_folder`, the results folder for the user's config.
     """
 
     def command(wildcards: Any, resources: Any) -> str:
@@ -124,14 +124,16 @@ class Stage:
         full_path = out + path
         if not _is_repeatable_output(path) or job.published:
             return [full_path]
-        if REPEATABLE_STAGES & engine.forced_rules:
+        if REPEATABLE_STAGES & engine.forced_rules:  # the rules that --forcerun names
             return [full_path]
-        # A forced rerun needs the input, and so does a drawing of the whole graph.
+        # The input is not hidden under any --force option (`forces_anything`), nor if Snakemake
+        # only prints a graph, a summary or a report (`only_describes`).
         if Path(full_path).exists() or engine.forces_anything or engine.only_describes:
             return [ancient(full_path)]
         if not _is_finished_with_ancestors(self.pipeline.plan_for(out), job):
             return [ancient(full_path)]
-        # Snakemake would otherwise rerun the job because its list of inputs has changed.
+        # This deletes Snakemake's record of the job's inputs. It would otherwise rerun the job
+        # because that list has changed.
         engine.forget_job(out + job.folder)
         return []
 
@@ -143,6 +145,8 @@ class Stage:
         (model_folder,) = self._find_job(wildcards).published
         root = Path(wildcards.out)
         # `OutputFolder` keeps a record of the files that fairsure wrote, even if they are gone.
+        # `written` lists those in one subfolder, relative to `root`. Every saved model has a
+        # "model.json", which describes it.
         files_written_before = OutputFolder(root).written(model_folder)
         expected_files = [f"{model_folder}/model.json", *files_written_before]
         return rerun_if(not all((root / file).exists() for file in expected_files))
@@ -155,12 +159,15 @@ class Stage:
         """
         plan = self.pipeline.plan_for(wildcards.out)
         job = self._find_job(wildcards)
-        # A job without a GPU runs as a fork of this server process, which has done its imports.
+        # `choose_server` names a process that has already imported the libraries that the job
+        # needs. A job without a GPU runs as a fork of it, and so starts quickly.
         arguments: list[object] = [job.id, choose_server(plan, job)]
         if job.load.network:
             # A cluster's Slurm scheduler grants a GPU through either of these two resources.
             has_gpu = bool(resources.get("gpu")) or "gpu" in resources.get("gres", "")
-            must_pick_gpu = resources.local_gpu  # 1 on this machine; a cluster's scheduler picks
+            # This is 1 if the job must itself reserve a free GPU of this machine. It is 0 on a
+            # cluster, whose scheduler assigns one, and for a job that uses none.
+            must_pick_gpu = resources.local_gpu
             arguments += [int(has_gpu), must_pick_gpu]
         return _run_job_command(plan, *arguments)
 
@@ -182,7 +189,8 @@ class Stage:
     def _needs_gpu(self, wildcards: Any) -> bool:
         """Return whether a job runs a network, and a GPU is both allowed and available for it."""
         device = self._machine(wildcards).device  # "cpu", "cuda" or "auto"
-        # `visible_cards` lists the GPUs of this machine that may be used.
+        # `visible_cards` lists the GPUs of this machine that may be used. A GPU is assumed to be
+        # there if the user demands one, or if jobs go to a cluster.
         is_available = device == "cuda" or self.pipeline.engine.on_cluster or bool(visible_cards())
         failed_its_check = self.pipeline.cpu_only  # the GPU was tested before the run began
         is_usable = is_available and device != "cpu" and not failed_its_check
@@ -192,9 +200,10 @@ class Stage:
         """Return a rule's GPU resources, as functions that give 0 or None if a job needs no GPU.
 
         A job asks for one GPU, unless the profile sets Slurm's resources `gpu`, `gres` or
-        `gpu_model` for the rule. `local_gpu` counts jobs against this machine's GPUs, so it is 0 on
-        a cluster. `gpu` is a number of GPUs, and `gres` is Slurm's request for generic resources,
-        as in "gpu:2". `take_gpu_request` removes these from the profile and returns them.
+        `gpu_model` for the rule. The resource `local_gpu` limits the running jobs to one for each
+        GPU of this machine, so it is 0 on a cluster. `gpu` is a number of GPUs, and `gres` is
+        Slurm's request for generic resources, as in "gpu:2". `take_gpu_request` removes these from
+        the profile and returns them.
         """
         request = {"gpu": 1} | self.pipeline.engine.take_gpu_request(self.name)
         if "gres" in request:  # a cluster that takes --gres may reject --gpus
@@ -212,9 +221,9 @@ class Stage:
     def training_priority(self, wildcards: Any) -> int:
         """Return a training job's Snakemake priority. Jobs with a higher one run first.
 
-        The rules that evaluate a model have 1 and 2. Small networks train before any evaluation, so
-        that short jobs fill the cores at the end of a run. Fine-tuning an encoder takes hours, so
-        each one is evaluated before the next starts.
+        The rules that evaluate a model have the priorities 1 and 2. Small networks train before any
+        evaluation, so that short jobs fill the cores at the end of a run. Fine-tuning an encoder
+        takes hours, so each one is evaluated before the next starts.
         """
         return 0 if self._find_job(wildcards).load.encoder else 3
 
