@@ -8,7 +8,8 @@ and a column "features". Files are written whole and never changed, so parallel 
 If one is missing or damaged, its texts are just encoded again.
 
 `read_vectors` reads a parquet column of vectors as a NumPy matrix, and `to_vectors` makes such a
-column. Reading a damaged file raises a `FairsureError`.
+column. `write_table` takes a path, a table and its metadata. Reading a damaged file raises a
+`FairsureError`.
 """
 
 import hashlib

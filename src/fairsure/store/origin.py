@@ -29,8 +29,8 @@ class Origin:
     # The debiasing methods, uncertainty scores and types of classifier that the release had. A
     # setting such as `methods: all` goes on meaning only these.
     built_in: list[str]
-    # The settings in which that release's demo, the example study on generated data, differed from
-    # the current one in config.yaml.
+    # The demo is the example study on generated data. These are the settings in which that
+    # release's demo differed from the current release's.
     demo: Json = field(default_factory=dict)
     # The current name of each data set that has been renamed since, by its earlier name.
     sources: dict[str, str] = field(default_factory=dict)
@@ -49,6 +49,6 @@ def policy_key(goals: Json, scores: Json, models: list[tuple[str, Json | None]])
 
     `goals` are the user's limits, such as on the error rate, and `scores` has the options of each
     uncertainty score. Each of the candidate `models` is the key of the job that trained it, with
-    the options of the method that then replaced its last layer, or None if no method did.
+    the options of the debiasing method that then replaced its last layer, or None if no method did.
     """
     return digest([goals, scores, sorted(map(digest, models))])

@@ -12,9 +12,10 @@ and fairsure owns those too. A *key* says who wrote a file: it is the hash of a 
 inputs, or a command's name.
 
 `atomic` gives a temporary path, and renames it to the real one once the writing has succeeded.
-`files_in` lists a folder's files at any depth, without hidden ones. In messages, `short_list` joins
-the first few names, and `setting("out")` is the option for the output folder, spelt as the caller
-would write it: `--out` or a Python keyword.
+`files_in` lists a folder's files at any depth, without hidden ones. `read_record` reads a JSON file
+as a dataclass. The function `locked` waits for a lock file, and raises its message if the time runs
+out. In messages, `short_list` joins the first few names, and `setting("out")` is the option for the
+output folder, spelt as the caller would write it: `--out` or a Python keyword.
 """
 
 import shutil
@@ -152,6 +153,7 @@ class OutputFolder:
             for name in self._unrecorded:
                 with atomic(self.root / BACKUP_FOLDER / name) as backup:
                     shutil.copyfile(self.root / name, backup)
+                # The key is empty, since it is not known who wrote the file.
                 receipt = Receipt(key="", checksum=checksum(self.root / name))
                 write_json(draft_folder / f"{name}.json", to_json(receipt))
             draft_folder.replace(self._receipts_folder)
@@ -185,7 +187,8 @@ class OutputFolder:
         """Copy files into a subfolder, and delete all the others that fairsure owns there.
 
         `files` maps a name within the subfolder to the file to copy, and `key` goes on the
-        receipts. The user's files stay. The names in `leaving` are neither replaced nor deleted.
+        receipts. The user's files stay. The names in `leaving`, which are relative to `root`, are
+        neither replaced nor deleted.
         """
         sources = {Path(folder, name).as_posix(): path for name, path in files.items()}
         self.put({name: path for name, path in sources.items() if name not in leaving}, key)

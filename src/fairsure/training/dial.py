@@ -34,14 +34,17 @@ def choose_dial(trainer: Trainer, eval_split: str) -> DialChoice:
     """Try each dial that the debiasing method offers on the best epoch, and return the best dial.
 
     `eval_split` names the validation rows that judge both: "imbalanced" for the rows as given, or
-    "balanced" for a subsample with equal groups in each class. The best dial has the least balanced
-    DTO (distance to the optimum), its relative distance from the best accuracy and the best
-    fairness among the dials. A dial with under the share `min_skill` of the best balanced accuracy
-    above chance is passed over. The trainer's network is left with the last dial that was tried.
+    "balanced" for a subsample with equal-sized groups in each class. The best dial has the least
+    balanced DTO (distance to the optimum), its relative distance from the best accuracy and the
+    best fairness among the dials. A dial with under the share `min_skill` of the best balanced
+    accuracy above chance is passed over. The trainer's network is left with the last dial that was
+    tried.
     """
     best_epoch = trainer.histories[eval_split].best
     trained_weights = trainer.weights_by_best_epoch[best_epoch]
-    log_weights_by_dial = trainer.method.cell_weights(trainer.method_cells)  # classes × groups
+    # These are the logs of the cells' weights, as classes × groups. The network keeps them in its
+    # state dict as "head.log_weights".
+    log_weights_by_dial = trainer.method.cell_weights(trainer.method_cells)
     choices = []
     for dial, log_weights in log_weights_by_dial.items():
         cell_log_weights = torch.tensor(log_weights.astype(np.float32))

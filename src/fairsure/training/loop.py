@@ -10,8 +10,9 @@ These terms are used here:
 - The method sees only the *grouped* rows, whose group is known and has enough rows to be compared.
   The *ungrouped* rows get the plain loss, and a `BatchMixer` fills up each batch with them.
 - An *evaluation split* is a version of the validation set: "imbalanced" is the rows as given, and
-  "balanced" a subsample with equal groups in each class. One training run serves several. Each has
-  its own early stopping and its own best epoch, and the first also drives the learning rate.
+  "balanced" a subsample with equal-sized groups in each class. One training run serves several.
+  Each has its own early stopping and its own best epoch, and the first also drives the learning
+  rate.
 - A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
   groups have equal recall within each class, and lower otherwise. A `History` has one for each
   epoch. Training has *diverged* if a loss became NaN or infinite.
@@ -80,11 +81,12 @@ class Trainer:
         train = data.train
         if method.ignores_groups():
             # A method that never looks at groups can use every row, so all count as grouped.
+            # `from_cells` makes an attribute in which every group is known and large enough.
             train = Attribute.from_cells(train.cells)
         self.mixer = BatchMixer.for_rows(train, settings.batch_size)
         self.method_cells = train.large_group_cells()  # those of the grouped rows
         rng = self._reseed(0)
-        method.start(self.method_cells, data.inputs.device)
+        method.start(self.method_cells, data.inputs.device)  # creates its state, such as tensors
         # These are positions among the grouped rows. The method may repeat some and omit others.
         self.method_rows = method.rows(self.method_cells, rng)
         self.optimiser = Adam(network, settings.learning_rate, settings.weight_decay)
@@ -155,7 +157,7 @@ class Trainer:
         self._take_steps(epoch_number)
         performance_by_split = self.validate()
         performances = list(performance_by_split.values())
-        total_training_loss = self.stepper.total
+        total_training_loss = self.stepper.total  # the sum over this epoch's batches
         if not total_training_loss.isfinite() or not all(
             isfinite(performance.loss) for performance in performances
         ):
@@ -224,6 +226,7 @@ class Trainer:
             rng=rng,
             losses=compute_current_losses,
         )
+        # The method draws batches of grouped rows, and `mix` adds the ungrouped ones.
         batches = self.mixer.mix(self.method.batches(epoch), rng)
         n_repeats = ceil(max(self.settings.min_steps, 1) / len(batches))
         return batches * n_repeats
@@ -264,7 +267,7 @@ class Trainer:
         return {
             "network": self.network.state_dict(),
             "optimiser": self.optimiser.state_dict(),
-            "method": collect_method_state(self.method),
+            "method": collect_method_state(self.method),  # its attributes, such as an adversary
             "histories": {split: asdict(history) for split, history in self.histories.items()},
             "losses": self.validation_losses,
             "kept": self.weights_by_best_epoch,

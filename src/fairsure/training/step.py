@@ -57,7 +57,7 @@ class Stepper:
         groups = np.zeros(len(is_grouped))
         groups[is_grouped] = grouped_cells.groups
         loss_weights = np.zeros(len(is_grouped))
-        loss_weights[is_grouped] = method.weights(grouped_cells)
+        loss_weights[is_grouped] = method.weights(grouped_cells)  # one for each row, by default 1
 
         device = inputs.device
         self.labels = torch.tensor(train.cells.labels, dtype=torch.long, device=device)
@@ -66,6 +66,7 @@ class Stepper:
         self.total = torch.zeros((), device=device)  # the sum of the batch losses of the last `run`
 
         # A network or a method is `replayable` if its computation can be captured in a CUDA graph.
+        # So can the loss of the base class `Method`.
         has_default_loss = type(method).loss is Method.loss
         self.replays = (method.replayable or has_default_loss) and network.replayable
         # Each graph comes with the tensor from which it reads its rows' positions. The value is
@@ -92,12 +93,14 @@ class Stepper:
         """Compute the loss of the rows at these positions, and update the network's weights."""
         head = self.network.head
         # `features` gives the head's input: the rows' fixed features, or the encoder's output.
+        # `hidden` is the head's last hidden layer, as rows × units.
         hidden, logits = head(self.network.features(self.inputs, rows, shape))
         labels = self.labels[rows]
         losses = F.cross_entropy(logits, labels, reduction="none")
         n_grouped = len(rows) - self.ungrouped_per_batch
-        # A head with `log_weights` has one output for each pair of a class and a group, and gets
-        # its logits from a weighted sum of those. In any other head, the outputs are the logits.
+        # The *outputs* are those of the last linear layer, `head.output`. A head with `log_weights`
+        # has one for each pair of a class and a group, and gets its logits from a weighted sum of
+        # those. In any other head, the outputs are the logits.
         outputs_are_logits = head.log_weights is None
         grouped_batch = Batch(
             hidden=hidden[:n_grouped],

@@ -63,6 +63,7 @@ def kept_audit_defaults(stored: Json, asked: Json) -> tuple[Json, list[str]]:
     that ties dependent rows together, such as a patient's id. A *goal*, in the warning, is a limit
     that the user sets, such as on the error rate.
     """
+    # A "unit" of "" means that all rows are independent, and None that the user has not set it.
     took_rows_as_independent = stored.get("unit", "") == ""
     if not took_rows_as_independent or asked["unit"] is not None:
         return {}, []
@@ -89,6 +90,7 @@ def stored_origin(folder: Path, plugins: Iterable[Path]) -> Origin:
     origin_file = folder / ORIGIN_FILE
     if version == FORMAT_VERSION:
         return read_record(origin_file, Origin)
+    # Under "format", an origin file of format 2 has the version that the study began in.
     saved: Json = read_json(origin_file) if origin_file.exists() else {"format": 1}
     if version >= 3:
         return _upgrade_origin_of_format_3_or_4(saved, folder)
@@ -106,7 +108,7 @@ def _upgrade_origin_of_format_3_or_4(saved: Json, folder: Path) -> Origin:
 
 
 def _upgrade_origin_of_format_1_or_2(saved: Json, folder: Path, plugins: list[Path]) -> Origin:
-    """Build an origin from what is known of the study's first format, and from its cached jobs.
+    """Build an origin from the study's cached jobs, and from the format that it began in.
 
     In format 2 the origin file held only the defaults, and under "format" the version that the
     study began in. Each format's ORIGIN_FIELDS has what is known of it, such as its built-in
@@ -134,7 +136,7 @@ def upgrade(folder: Path, plugins: Iterable[Path]) -> None:
     origin = stored_origin(folder, plugins)
     if version < 3:
         # These rewrite each cached job's `record.json`, the saved states of unfinished training,
-        # and the labels on the stored hashes of the training code.
+        # and the names under which the hashes of the training code are stored.
         upgrade_records(folder)
         upgrade_checkpoints(folder, read_stored_plans(folder))
         upgrade_code_labels(folder)

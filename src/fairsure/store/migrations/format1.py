@@ -127,7 +127,8 @@ def list_unrecorded_outputs(folder: Path) -> list[str]:
     """
     names = []
     provenance = _read_if_format1(folder / "provenance.json")
-    if provenance.get("audit") and "fairsure" in provenance:  # that key held the release's version
+    # The key "audit" was true for an audit's results, and "fairsure" held the release's version.
+    if provenance.get("audit") and "fairsure" in provenance:
         names += [*RESULT_FILES, *provenance["published"]]  # the latter are tables and figures
     config = folder / "config.yaml"
     if config.is_file() and config.read_bytes().startswith(GENERATED_CONFIG_HEADER):
@@ -160,6 +161,8 @@ def _list_files_of_output(folder: Path, output: str) -> Iterable[str]:
         return [] if output == UNFINISHED_RESULTS_FOLDER else [output]
     files = []
     if "decision" in _read_if_format1(subfolder / "model.json"):  # a key of every saved model
+        # The model's tokenizer was copied from the cached job that encoded the texts, and
+        # "score.safetensors" held the fitted arrays of its uncertainty score.
         tokenizer_files = {path.name for path in folder.glob("cache/encode/*/tokenizer/*")}
         files = ["model.json", "network.safetensors", "score.safetensors"]
         files += [f"tokenizer/{file}" for file in tokenizer_files]

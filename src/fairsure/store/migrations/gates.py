@@ -1,8 +1,8 @@
 """This module detects the out-of-distribution checks that storage formats 3 and 4 fitted wrongly.
 
-Such a check is called a *gate*. It fits one Gaussian per class to a model's hidden states, with a
-little noise added, and sends a row to a person if its density is low. In those formats, a hidden
-unit that was constant but for floating-point rounding could ruin the fit.
+Such a check is called a *gate*. It fits one Gaussian per class to a model's hidden states, widened
+as if a little noise were added to them, and sends a row to a person if its density is low. In those
+formats, a hidden unit that was constant but for floating-point rounding could ruin the fit.
 
 A *format* is a numbered version of the way that fairsure stores its files. `Json` is a dictionary
 of JSON values.
@@ -39,7 +39,8 @@ def has_faulty_gate(manifest: Json, folder: Path) -> bool:
     if manifest["format_version"] > 4 or not added_noise:
         return False
     # The rule for a model that was trained elsewhere had all its arrays in one file, and so a
-    # single "checksum". A model that fairsure trained had a separate file for its gate.
+    # single "checksum". There the names of the gate's arrays start with "gate.". A model that
+    # fairsure trained had a separate file for its gate.
     path = folder / ("policy.safetensors" if "checksum" in manifest else "gate.safetensors")
     try:
         gate = {name.removeprefix("gate."): array for name, array in load_file(path).items()}

@@ -107,8 +107,11 @@ def upgrade_manifest(saved: Json, folder: Path) -> Json:
         upgraded["fault"] = FAULTY_GATE_MESSAGE
     if saved.get("checksum"):  # an audit's policy had at most one other file
         upgraded["checksums"] = {"policy.safetensors": saved["checksum"]}
-    if saved.get("classes"):  # a study's model was described at the top level, not under "model"
-        # "text" names the column of texts, and "architecture" describes any text encoder.
+    # Only a study's manifest has the names of the "classes". It described the model at the top
+    # level, not under "model".
+    if saved.get("classes"):
+        # "text" names the column of texts, "architecture" describes any text encoder, and
+        # "table_encoder" says how a table's columns became numbers.
         model_input = _describe_model_input(
             saved["table_encoder"], saved["text"], has_text_encoder=bool(saved["architecture"])
         )
@@ -131,6 +134,7 @@ def _gather_column_roles(manifest: Json) -> Json:
 
 def _checksum_model_files(folder: Path) -> dict[str, str]:
     """Compute the checksums that format 1 lacked, of a model's weights and tokenizer files."""
+    # `files_in` gives relative paths at any depth. The only subfolder was the tokenizer's.
     names = [name for name in files_in(folder) if name.endswith(".safetensors") or "/" in name]
     return {name: checksum(folder / name) for name in names}
 
@@ -139,7 +143,8 @@ def upgrade_facts(record: Json) -> Json:
     """Add to a job's record the fields that later jobs now expect. Only "prepare" has any.
 
     "objection" is a reason why no new policy may be certified: the models were trained on columns
-    that identify the rows. "input" describes what the model reads, and replaces "table_encoder".
+    that identify the rows, which `upgrade_records` lists as "identifiers". "input" describes what
+    the model reads, and replaces "table_encoder".
     """
     if id_columns := record.get("identifiers"):
         record = record | {"objection": IDENTIFIER_OBJECTION.format(short_list(id_columns))}
@@ -161,8 +166,9 @@ def _describe_model_input(
 ) -> Json:
     """Describe, in the current form, whether a model reads columns of features or one of text.
 
-    `table_encoder` is the earlier description of how each column of a table became numbers. It was
-    empty for a model that read texts or ready-made feature vectors.
+    `table_encoder` is the earlier description of how each column of a table became numbers. Its
+    "columns" have one entry for each, with its name and coding. It was empty for a model that read
+    texts or ready-made feature vectors.
     """
     if table_encoder or not has_text_encoder:
         return {"kind": "features", "features": (table_encoder or {}).get("columns", [])}
@@ -183,7 +189,8 @@ def upgrade_decision(decision: Json) -> Json:
     # Each entry counts the test "rows", and those "accepted", or decided automatically. The first
     # is for all rows together.
     overall_counts, *counts_by_group = decision["test"]["groups"]
-    # Its "attribute" is the column that the groups come from.
+    # A bound's "attribute" is the column that the groups come from, and its "title" is what
+    # messages call its group.
     shared_fields = {"goal": "target_risk", "limit": decision["target_risk"], "attribute": "group"}
     groups = [counts["group"] for counts in counts_by_group]
     bounds = [
@@ -201,7 +208,8 @@ def upgrade_records(folder: Path) -> None:
         record = _read_if_format_1_or_2(path)
         if record is None:
             continue
-        if record["job"].startswith("evaluate/"):  # that stage is now part of the stage "score"
+        # The stage "evaluate" computed metrics. Another stage now does so, so its jobs are deleted.
+        if record["job"].startswith("evaluate/"):
             shutil.rmtree(path.parent)
             continue
         settings = record["settings"]
@@ -253,7 +261,8 @@ def _add_named_group_column(rows_file: Path, column_settings: Json) -> None:
     """Copy the column "group" of format 1's rows to one with a name such as "group:sex × race".
 
     Later formats can group the rows in several ways, and name each after the user's columns that it
-    combines. Format 1 had only one way, and did not name it.
+    combines. Format 1 had only one way, and did not name it. `column_settings` lists its columns
+    under "group".
     """
     rows = read_table(rows_file)
     if not any(name.startswith("group:") for name in rows.column_names):

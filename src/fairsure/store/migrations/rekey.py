@@ -58,8 +58,8 @@ DEFAULT_CONFIDENCE = 0.95
 def carried_key(folder: Path, jobs: dict[str, str], stage: str, key: str) -> str | None:
     """Return the old key of the cached job that stands in for the job with this current `key`.
 
-    `jobs` is the study's map from current keys to old job ids. The result is None if no old job
-    stands in.
+    `folder` is the study's folder, and `jobs` is its map from current keys to old job ids. The
+    result is None if no old job stands in.
     """
     old_job_id = jobs.get(key)
     if not old_job_id:
@@ -86,6 +86,7 @@ def find_what_carries_over(folder: Path, plans: list[Json], plugins: list[Path])
 
     "jobs" maps current keys to old job ids, "policies" has the decisions to keep, and "sources" has
     the current name of each built-in data set that the study uses and that has been renamed.
+    `plugins` are the paths of the plug-ins that the study loads now.
     """
     policies = find_policies_to_keep(folder, plans, {})
     job_id_by_current_key = {}
@@ -99,6 +100,7 @@ def find_what_carries_over(folder: Path, plans: list[Json], plugins: list[Path])
             if job["stage"] in FORMAT3_REVISIONS and not _ran_out_of_memory(folder, job_id):
                 current_key = _compute_current_key(plan, job, plugins)
             elif job["stage"] == "predict" and plan["format_version"] == 2:
+                # The attack, DeepFool, gave an optional output that is no longer always computed.
                 current_key = _compute_key_without_attack(folder, job_id, job)
             if current_key:
                 job_id_by_current_key[current_key] = job_id
@@ -121,13 +123,14 @@ def _compute_current_key(plan: Json, job: Json, plugins: list[Path]) -> str | No
     if "options" in settings:  # a debiasing method's options now count only if they are set
         options = settings["options"]
         settings["options"] = {name: value for name, value in options.items() if value is not None}
-    if stage == "encode":
+    if stage == "encode":  # its "model" has the text encoder's settings, or None if there is none
         settings["model"] = _upgrade_encoder_settings(settings["model"], job, config)
         if settings["model"] and settings["part"] == "ood":
             # The job for out-of-distribution texts now takes its encoder from the labelled texts'.
             labelled_key = _find_key_of_labelled_encoding(plan, job["tags"]["setup"])
             input_keys = {"prepare": input_keys["prepare"], "labelled": [labelled_key]}
     revision = FORMAT3_REVISIONS[stage]
+    # A revision of 1 is left out of the key.
     revisions_above_1 = {stage: revision} if revision > 1 else {}
     code_hash = digest([revisions_above_1, sorted(plugin_checksums)])
     return digest([stage, job["tags"] or None, settings, code_hash, input_keys])
@@ -238,6 +241,7 @@ def find_policies_to_keep(
     decisions = dict(already_kept)
     for plan in plans:
         decisions.update(_read_decisions_in_use(folder, plan["jobs"]))
+    # One that was fitted wrongly has been replaced by {}.
     return {key: decision for key, decision in decisions.items() if decision}
 
 

@@ -8,15 +8,17 @@ same name. If the job works on a resampled subset of the rows, "prepare" has onl
 
 A *split* is a set of rows such as "train", "test", or "ood" for out-of-distribution rows. An
 *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
-"balanced" a subsample with equal groups in each class. Each chooses its own best weights from a
-training run. A *variant* is one such set of weights, named after the evaluation splits that chose
+"balanced" a subsample with equal-sized groups in each class. Each chooses its own best weights from
+a training run. A *variant* is one such set of weights, named after the evaluation splits that chose
 it. A model's outputs, such as "logits" and "hidden" states, are in `<variant>/<split>.parquet`.
 
 `facts_of` and `task.returned_by` read the record that a job returned. `Encoded` says whether the
 rows came with features ("given"). `ChosenWeights` lists a training run's variants, and `Trained`
 adds the names of the classes and demographic groups.
 
-A `FeatureMatrix` has features as rows × columns, and as `levels` each column's number of
+`read_table` reads a parquet file, or those of the named columns that it has. `read_meta` reads its
+metadata. `read_vectors` reads a column of vectors as a NumPy array, and `to_vectors` makes one such
+column. A `FeatureMatrix` has features as rows × columns, and as `levels` each column's number of
 categories, or 0 if it is numeric. `Outputs` holds a model's arrays on some rows. A `ModelRun` holds
 a function that reads a split's rows, and one that reads its `Outputs`. `Tags` label a result with
 its debiasing method, seed and so on.
@@ -181,6 +183,8 @@ class _CachedRunReader:
         """Return a split's ids with their labels and groups, or for "ood" with their set's name."""
         if split == "ood":
             return read_table(self._files_for(split)[0], ["id", "ood_set"]).to_pandas()
+        # These are the rows in both the split and the evaluation split. The grouping columns have
+        # their groups, whether those are too small to compare, and any id that ties rows together.
         mask = in_split(self.rows, split, self.eval_split)
         return self.rows.loc[mask, ["id", "label", *grouping_columns(self.rows)]]
 

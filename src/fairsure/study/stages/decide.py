@@ -2,10 +2,11 @@
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. Its *notes* are warnings
-for the report. From a finished job's folder, `record_of` reads its *tags*, such as its debiasing
-method and seed, and `facts_of` what it returned. `task.returned_by(name, X)` does the latter for
-the input of that name, as the dataclass X: `Prepared` describes the labelled rows, `Encoded` the
-model's input, and `ScoredSplits` a scored run.
+for the report, each with a category and a text. From a finished job's folder, `record_of` reads its
+*tags*, such as its debiasing method and seed, and `facts_of` what it returned.
+`task.returned_by(name, X)` does the latter for the input of that name, as the dataclass X:
+`Prepared` describes the labelled rows, `Encoded` the model's input, and `ScoredSplits` a scored
+run.
 
 These terms are used here:
 
@@ -17,7 +18,7 @@ These terms are used here:
 - A *decision* records the chosen model and policy, with that evidence. Its state is "none" if no
   model could be chosen. A *run* is the model of one debiasing method and seed.
 - The job's *evaluation split* is the version of the held-out rows that it uses: "imbalanced" is the
-  rows as given, and "balanced" a subsample with equal groups in each class.
+  rows as given, and "balanced" a subsample with equal-sized groups in each class.
 - A *study* is one run of the pipeline. A `CandidateModel` is a run that may be chosen, with
   functions that read its rows and its `Outputs`, the arrays such as logits and hidden states. A run
   has *diverged* if its training loss became NaN.
@@ -77,17 +78,18 @@ def vet(task: Task[CheckGoals]) -> None:
 def recommend(task: Task[Recommend]) -> Recommended:
     """Choose the model and policy to deploy, and write what the report and the deployment need.
 
-    The result, `Recommended`, holds only the decision. `decision_frames` turns that into tables for
-    the report.
+    The result, `Recommended`, holds only the decision. `decision_frames` turns that into data
+    frames for the report.
     """
     prepared = task.returned_by("prepare", Prepared)
     rows = read_prepared_rows(task)
     candidates = _load_candidates(task, rows)
     decision = _decide(task, prepared, rows, candidates)
     task.write_result_tables(**decision_frames(decision, candidates, task.tags))
-    chosen_model = choose.chosen_among(candidates, decision)
+    chosen_model = choose.chosen_among(candidates, decision)  # None if the decision names none
     if chosen_model and chosen_model.fitted:  # `fitted` holds its gate and its model of groups
-        # The stage `deploy` checks that the saved model decides these rows in the same way.
+        # This has the test rows, and the policy's prediction and abstention for each. The stage
+        # `deploy` checks that the saved model decides them in the same way.
         on_test_rows = chosen_model.apply_policy(decision.policy, "test")
         test_decisions = on_test_rows.rows[["id"]].assign(
             prediction=on_test_rows.decisions.predictions, abstain=on_test_rows.decisions.abstains
@@ -117,19 +119,20 @@ def _decide(
             task.add_note("kept_default", KEPT_POLICY_NOTE)
             return still_valid
     reason_not_to_certify = prepared.objection
-    if reason_not_to_certify and goals.promises:  # `promises` are the goals that need certifying
+    if reason_not_to_certify and goals.promises:  # `promises` lists the goals that the user set
         return Decision(state="none", goals=goals, reason=reason_not_to_certify)
+    # A policy may shift the logits before it decides. Only these scores can then be recomputed.
     scores_computed_from_logits = settings.of_logits
     source_of_dependence = prepared.counted_by  # what ties rows together, such as a patient's id
     search_settings = SearchSettings(
         goals.for_classes(prepared.classes),  # matches the classes that goals name to the data's
-        settings.scores,
+        settings.scores,  # the names of the scores that the policy may use
         scores_computed_from_logits,
         int((rows["split"] == "calibration").sum()),
         source_of_dependence,
         # A model needs this share of the best balanced accuracy above chance to be chosen.
         min_skill=settings.min_skill,
-        repeated_rows=prepared.repeated_calibration_rows,  # those that equal a training row
+        repeated_rows=prepared.repeated_calibration_rows,  # how many equal a training row
     )
     return choose.recommend(candidates, search_settings)
 
@@ -154,7 +157,8 @@ def _load_candidates(task: Task[Recommend], rows: pd.DataFrame) -> list[Candidat
         tags_by_run, score_folders, predict_folders, strict=True
     ):
         method = tags.debiasing
-        # This has the outputs of the weights that the evaluation split chose, if it got any.
+        # This has the outputs of the run's weights that did best on this evaluation split. It is
+        # None if training left no weights for that split.
         outputs_folder = chosen_folder(predict_folder, task.eval_split)
         if outputs_folder and method and method not in diverged_methods:
             candidates.append(builder.build(method, tags.seed, score_folder, outputs_folder))
@@ -165,7 +169,8 @@ class _CandidateBuilder:
     """Turns cached runs into candidate models, and holds the data that all of them share.
 
     `Signals` are what is known about some rows: a model's outputs, and perhaps its input features.
-    `FittedParts` fits a gate and a model of groups to the training rows' signals, on first use.
+    `FittedParts` fits a gate and a model of groups on first use. It is given the training rows, and
+    a function that reads a split's signals.
     """
 
     def __init__(self, task: Task[Recommend], rows: pd.DataFrame) -> None:
@@ -178,7 +183,7 @@ class _CandidateBuilder:
         # The input is "given" features, "features" from a frozen text encoder, or "tokens" for an
         # encoder that each run fine-tuned.
         input_type = task.returned_by("encode", Encoded).kind
-        self._model_input = task.returned_by("prepare", Prepared).input
+        self._model_input = task.returned_by("prepare", Prepared).input  # the columns it reads
         self._features = None if input_type == "tokens" else read_features(task)
         self._features_are_embeddings = input_type == "features"
         # A policy may infer groups only if the user allows it, and `can_infer` finds that there are
@@ -226,11 +231,12 @@ class _CandidateBuilder:
             """Read the run's hidden states on a split, with a frozen encoder's text embeddings."""
             embeddings = None
             if self._features is not None and self._features_are_embeddings:
-                embeddings = self._features.values[self._mask_for(split)]
+                embeddings = self._features.values[self._mask_for(split)]  # rows × dimensions
             return Signals(hidden_state_reader.outputs(split), embeddings=embeddings)
 
-        # This is the reason that the policy gives for abstaining on an unreadable row.
+        # This is the reason, such as "too long", that the policy gives for an unreadable row.
         unreadable_reason = None if self._is_unreadable is None else self._model_input.unreadable
+        # A *plain* model has no debiasing, and stands for what the user would run without fairsure.
         names_without_debiasing = task.settings.plain
         candidate = CandidateModel(
             debiasing=method,
@@ -240,6 +246,7 @@ class _CandidateBuilder:
             unreadable=unreadable_reason,
             is_plain=method in names_without_debiasing,
         )
+        # With `groups_from`, it takes that model of groups and fits none of its own.
         parts = FittedParts(
             self._train_rows, read_gate_signals, groups_from=self._shared_group_model
         )

@@ -15,14 +15,14 @@ name, as the dataclass X: `Prepared` describes the labelled rows, `Encoded` the 
 - A *run* is the model of one debiasing method and seed. Each run has an input job "train", with its
   weights, and one "predict", with its cached outputs. A *learner* is a type of classifier.
 - The job's *evaluation split* is the version of the held-out rows that it uses, "imbalanced" (the
-  rows as given) or "balanced" (a subsample with equal groups in each class). Each of those chose
-  its own *variant*, or set of weights, from a run.
+  rows as given) or "balanced" (a subsample with equal-sized groups in each class). Each of those
+  chose its own *variant*, or set of weights, from a run.
 - The *manifest* is the folder's `model.json`. It describes the model and the decision, and has the
   checksums of the other files.
 - A `Predictor` is a saved model with its policy, loaded from that folder. Its `source` is the
   classifier, a `TrainedModel`. `Signals` are all that a policy looks at: the classifier's outputs,
   its encoded input (`embeddings`), and the scores that are computed from those.
-- A *study* is one run of the pipeline.
+- A *study* is one run of the pipeline. Its data is *generated* if it is synthetic.
 """
 
 import logging
@@ -97,7 +97,7 @@ def deploy(task: Task[Deploy]) -> None:
     _verify_saved_model(task, saved_model, run.outputs_folder)
     # A job's lineage has a summary of that job and of each one that it depends on.
     job_summaries = list(record_of(run.outputs_folder.parent).lineage.values())
-    display_names = task.settings.legend
+    display_names = task.settings.legend  # of the debiasing methods, scores and data sets
     card = model_card(saved_model.manifest, read_prepared_rows(task), display_names, job_summaries)
     write_text(model_folder / "model_card.md", card)
     # The job "encode" has the large encoder already, and `install` will take it from there.
@@ -133,16 +133,18 @@ def _save_model(task: Task[Deploy], decision: Decision, run: _ChosenRun, folder:
     folder.mkdir()
     _copy_supporting_files(task, encoded, folder)
     score_options = {}
-    # A policy whose `evidence` is set has its thresholds on class probabilities. Any other sets one
-    # on an uncertainty score, which may have parameters that are fitted to the model's outputs.
+    # A policy whose `evidence` is set has a threshold for each class, on a weighted probability of
+    # that class. Any other sets one on an uncertainty score, which may have parameters that are
+    # fitted to the model's outputs.
     if not decision.policy.evidence:
         score_name = decision.policy.score
-        score_options = task.settings.scores[score_name]
+        score_options = task.settings.scores[score_name]  # its hyperparameters
         score = Score.named(score_name)(**score_options)
         outputs_needed = {"logits"} | score.reads()  # the names of the outputs that it needs
         rows = read_prepared_rows(task)
         cached_run = open_cached_run(task.tags, rows, run.outputs_folder, outputs_needed)
-        # SCORE is "score", the file stem under which those parameters are saved.
+        # `fit_scores` fits those parameters to the run's cached outputs. It returns them as named
+        # arrays under SCORE, which is the file stem "score".
         arrays_by_file_stem |= fit_scores(cached_run, {SCORE: score})
     model_description = TrainedModel(
         classes=prepared.classes,
@@ -158,6 +160,7 @@ def _save_model(task: Task[Deploy], decision: Decision, run: _ChosenRun, folder:
         roles=task.settings.columns.roles,  # which columns of new rows hold labels and groups
         score_options=score_options,
     )
+    # This writes each `<stem>.safetensors`, and then the manifest with the folder's checksums.
     manifest.write_with_parts(folder / MANIFEST_FILE, arrays_by_file_stem)
 
 
@@ -213,11 +216,12 @@ def _verify_saved_model(task: Task[Deploy], model: Predictor, outputs_folder: Pa
     assert isinstance(classifier, TrainedModel)
     all_inputs = read_table(task.input_folder("prepare") / "inputs.parquet")
     raw_inputs = all_inputs.take(test_positions[positions_within_test])
-    outputs_needed = model.reads
+    outputs_needed = model.reads  # the names of the outputs that its uncertainty score needs
     # The classifier gives its outputs, and `complete` adds what is computed from those, such as the
     # uncertainty score.
     signals = model.complete(classifier.signals_for(raw_inputs, outputs_needed))
     for output_name in ("logits", "hidden"):
+        # This reads one parquet column as a matrix, with a row for each test row.
         cached = read_vectors(outputs_folder / "test.parquet", output_name)[positions_within_test]
         _check_outputs_match(output_name, getattr(signals.outputs, output_name), cached)
     _check_decisions_match(model, signals, expected_decisions)
@@ -235,7 +239,7 @@ def _check_decisions_match(model: Predictor, signals: Signals, expected: pd.Data
 
     `signals` are the saved model's outputs and scores on the rows whose decisions are `expected`.
     """
-    decisions = model.decision.policy.apply(signals)
+    decisions = model.decision.policy.apply(signals)  # each row's prediction and abstention
     differs = decisions.predictions != expected["prediction"]
     differs |= decisions.abstains != expected["abstain"]
     # Copies of one row cross a threshold together, so rows with equal features count only once.
@@ -262,8 +266,8 @@ def install(task: Task) -> None:
     and the new one is not, unless the new decision is about the very same policy, and so reports
     that it has failed. The other is that the new decision has no model at all.
     """
-    (target_name,) = task.job.published  # relative to the study's folder
-    outputs = OutputFolder(task.study_folder)
+    (target_name,) = task.job.published  # that place, relative to the study's folder
+    outputs = OutputFolder(task.study_folder)  # it knows which files there fairsure wrote
     saved_folder = task.input_folder("deploy") / "model"
     manifest = Manifest.read(saved_folder / MANIFEST_FILE)
     if _may_install(manifest.decision, task.study_folder / target_name / MANIFEST_FILE):
@@ -272,7 +276,8 @@ def install(task: Task) -> None:
         outputs.mirror_files(files, target_name, task.job.key)
     else:
         log.warning("Warning: %s", kept_policy_warning(target_name))
-    # This file shows that the job has run. The job's key is a hash of its settings and inputs.
+    # This file, in the job's own folder in the cache, shows that it has run. The job's key is a
+    # hash of its settings and inputs.
     write_json(task.study_folder / task.job.folder / "installed.json", {"key": task.job.key})
 
 
@@ -287,11 +292,12 @@ def _may_install(new: Decision, installed_manifest: Path) -> bool:
 
 
 def _list_model_files(task: Task, saved_folder: Path, manifest: Manifest) -> dict[str, Path]:
-    """Return where the cache has each of the saved model's files, by the file's name.
+    """Return where the cache has each of the saved model's files, by its relative path.
 
     A frozen text encoder is not in `saved_folder`, but in the job "encode". It must still have the
     checksum that it had when the model was verified.
     """
+    # `files_in` lists the files at any depth, except hidden ones.
     files = {name: saved_folder / name for name in files_in(saved_folder)}
     expected_checksum = manifest.checksums.get(ENCODER_FILE)
     if expected_checksum:

@@ -5,9 +5,11 @@ input is its feature vectors. Either way the work is done once, for all the mode
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
-warnings for the report. What a stage puts in `task.provenance` is kept as a record of how the job
-ran. A *study* is one run of the pipeline. One job encodes the labelled texts, and another any
-out-of-distribution texts. The second reads the first as its input "labelled".
+warnings for the report, each with a category and a text. What a stage puts in `task.provenance` is
+kept as a record of how the job ran. From an earlier job's folder, `record_of` reads that record,
+and `task.returned_by` what the job returned. A *study* is one run of the pipeline. One job encodes
+the labelled texts, and another any out-of-distribution texts. The second reads the first as its
+input "labelled".
 
 An `Architecture` describes the encoder. Its `overflow` says what becomes of a text that is too
 long: it is "cut", or read in several "windows" whose features are averaged, or cut and marked for
@@ -64,7 +66,7 @@ def _locate_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) 
     """Return the pretrained encoder's folder: a local one that the config names, or an input's."""
     if task.settings.folder:
         users_folder = Path(task.settings.folder)
-        current_checksum = checksum(users_folder)
+        current_checksum = checksum(users_folder)  # one hash of its files' names and contents
         if current_checksum != encoder_settings.checksum:
             raise FairsureError(f"{users_folder} changed after the run began. Run it again.")
         task.provenance.checksums = {users_folder.name: current_checksum}
@@ -81,7 +83,7 @@ def _locate_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) 
     # itself.
     (download_summary,) = record_of(job_folder).lineage.values()
     encoder_name, commit = next(iter((download_summary.revisions or {}).items()))
-    return fetch_model(encoder_name, commit)
+    return fetch_model(encoder_name, commit)  # downloads it, and returns its folder
 
 
 def _copy_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) -> "Architecture":
@@ -96,14 +98,15 @@ def _copy_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) ->
         encoder_settings.pooling,
         encoder_settings.max_tokens,
         encoder_settings.as_declared,  # whether to use the prompt and layers that its files name
-        encoder_settings.prompt,
+        encoder_settings.prompt,  # what to put before every text, or None for the encoder's own
     )
     write_weights(task.output_folder / "encoder.safetensors", to_arrays(weights))
     copy_tokenizer(load_tokenizer(folder), folder, task.output_folder / "tokenizer")
     if has_own_head(folder):  # the pretrained model came with a classification head
         task.add_note("data", DISCARDED_HEAD_NOTE)
         log.warning("Warning: %s", DISCARDED_HEAD_NOTE)
-    if encoder_settings.max_tokens:  # the user wants long texts cut, and "cut" is set already
+    # With `max_tokens` the user wants long texts cut, and `load_pretrained` has set "cut" already.
+    if encoder_settings.max_tokens:
         return architecture
     return replace(architecture, overflow="review" if encoder_settings.fine_tune else "windows")
 
@@ -129,6 +132,7 @@ def _encode_texts(task: Task[Encode], encoder_settings: TextModel) -> Encoded:
         architecture = _copy_pretrained_encoder(task, encoder_settings)
     texts = read_table(task.input_folder("prepare") / "inputs.parquet")
     tokenizer = load_tokenizer(encoder_folder / "tokenizer")
+    # This tokenises the texts. The result has the windows' `ids` end to end, and their `lengths`.
     tokenised = read_texts(architecture, tokenizer, texts["text"].to_pylist())
 
     columns = {"id": texts["id"]}
@@ -137,7 +141,7 @@ def _encode_texts(task: Task[Encode], encoder_settings: TextModel) -> Encoded:
         columns["tokens"] = pa.LargeListArray.from_arrays(offsets, tokenised.ids)
     else:
         features = _run_frozen_encoder(task, encoder_folder, architecture, tokenised, device)
-        columns["features"] = to_vectors(features)
+        columns["features"] = to_vectors(features)  # an Arrow column with a vector for each text
     if architecture.overflow == "review" and not is_out_of_distribution:
         is_too_long = tokenised.is_long
         columns["unreadable"] = pa.array(is_too_long)
@@ -172,4 +176,5 @@ def _run_frozen_encoder(
     features_by_window = frozen_features(
         architecture, weights, tokenised.windows, device, shared_cache, code_version_hash
     )
+    # If the architecture normalises its vectors, each average is rescaled to its windows' norm.
     return tokenised.average_by_text(features_by_window, architecture)

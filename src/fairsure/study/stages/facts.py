@@ -3,7 +3,7 @@
 Each is stored in the `record.json` of the job that returned it. These terms are used here:
 
 - An *evaluation split* is a version of the validation and test rows: "imbalanced" is the rows as
-  given, and "balanced" a subsample with equal groups in each class.
+  given, and "balanced" a subsample with equal-sized groups in each class.
 - One training run can serve both, and each chooses its own best weights. A *variant* is one such
   set of weights, named after the splits that chose it, as in "balanced" or "imbalanced+balanced".
 - A *policy* is a model's rule for sending rows to a person. It is *certified* if held-out rows, the

@@ -8,12 +8,12 @@ A stage is given a `Task`: one job's settings, the folders of the earlier jobs t
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What it puts in
 `task.provenance` is kept as a record of how the job ran. Each job here has one *evaluation split*,
 the version of the validation rows that chooses its best epoch: "imbalanced" is the rows as given,
-and "balanced" a subsample with equal groups in each class.
+and "balanced" a subsample with equal-sized groups in each class.
 
 `Trained` is what the stage returns: the best epoch, its `Performance` (accuracy and fairness) on
-the validation rows, and whether the outputs *diverged* to NaN. A *tuned* setting is the job's own,
-unless a grid search chose another value. A *group* is a demographic group. `Json` is a dictionary
-of JSON values.
+the validation rows, whether the outputs *diverged* to NaN, and as `used` the settings, for people
+to read. A *tuned* setting is the job's own, unless a grid search chose another value. A *group* is
+a demographic group. `Json` is a dictionary of JSON values.
 """
 
 import json
@@ -59,7 +59,7 @@ def fairlib(task: Task[Train]) -> Trained:
     failure is returned as its result, so that the search can go on.
     """
     (eval_split,) = task.settings.eval_splits
-    rows = read_prepared_rows(task)
+    rows = read_prepared_rows(task)  # each row's id, split, label and groups
     features = read_features(task).dense()  # with any categories one-hot encoded
     settings_used = {
         "training": to_json(tuned_training_settings(task)),
@@ -106,6 +106,7 @@ def _write_request(
 ) -> None:
     """Write the script's settings, and each split's features x, labels y and groups g."""
     (eval_split,) = task.settings.eval_splits
+    # `in_split` masks the rows that are in both this split and the evaluation split.
     is_train = in_split(rows, "train", eval_split)
     is_validation = in_split(rows, "validation", eval_split)
     # `attribute_of` gives the rows' grouping, whose `cells` hold their integer codes of class and
@@ -133,7 +134,8 @@ def _run_script(folder: Path) -> int:
 
     Raise an error at once if fairlib is not installed, or if it runs out of memory.
     """
-    # Snakemake, which starts the job, has put fairlib's conda environment first on the PATH.
+    # Snakemake, which starts the job, has put fairlib's conda environment first on the PATH. The
+    # user can name another interpreter in FAIRLIB_PYTHON.
     python = os.environ.get("FAIRLIB_PYTHON", "python")
     status = subprocess.run([python, SCRIPT, folder]).returncode
     if status == STATUS_NOT_INSTALLED:

@@ -5,25 +5,29 @@ hold all that it has learnt.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
-warnings for the report, and its *tags* label its results. `task.returned_by(name, X)` reads the
-record, of dataclass X, that the input of that name returned. These terms are also used:
+warnings for the report, each with a category and a text. Its *tags* label its results.
+`task.returned_by(name, X)` reads the record, of dataclass X, that the input of that name returned.
+These terms are also used:
 
-- A *method* is a debiasing method. An `Attribute` is one way to group the rows, such as by sex. A
-  *cell* is the rows of one class in one group. A group is *large* if it is known, and has enough
-  rows to be compared with the others.
+- A *method* is a debiasing method. An `Attribute` is one way to group the rows, such as by sex, and
+  holds each row's class and group. `attributes_of` gives one for each such way. A *cell* is the
+  rows of one class in one group. A group is *large* if it is known, and has enough rows to be
+  compared with the others.
 - Under a method that has `cell_weights`, the learner predicts cells, and a weighted sum turns those
   into classes. The *dial*, from 0 to 1, is how strongly the weights make up for the cells' sizes.
   One fit then gives a state for each value of the dial. Any other method gives one, with dial None.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
-  "balanced" a subsample with equal groups in each class. Each chooses its own best state. A
+  "balanced" a subsample with equal-sized groups in each class. Each chooses its own best state. A
   *variant* is one chosen state, named after the evaluation splits that chose it.
 - A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
   groups have equal recall within each class, and lower otherwise.
 - `Trained` is the record that a fitting stage returns: its variants, their validation results, and
-  whether the loss diverged. `report_training` builds it, and `ChosenWeights` is the same without
-  the results. `Prepared` and `Encoded` describe the model's input.
+  whether the loss diverged. `report_training` builds it, and stores as `used` any settings for
+  people to read. `ChosenWeights` is the same without the results. `Prepared` and `Encoded` describe
+  the model's input.
 - A `FeatureMatrix` holds features as rows × columns. A `FeatureLearner` is a learner that reads
-  one, and `Examples` are rows to fit it on.
+  one, and `Examples` are rows to fit it on. `named` looks up a learner's or a method's class by its
+  name, and the *options* are that class's hyperparameters.
 """
 
 from dataclasses import replace
@@ -66,7 +70,7 @@ MAX_ROWS_TIMES_CELLS = 50_000_000
 def fit(task: Task[Fit]) -> Trained:
     """Fit a learner under a method, and save each variant's state and its outputs on all rows."""
     settings = task.settings
-    rows = read_prepared_rows(task)
+    rows = read_prepared_rows(task)  # each row's id, split, label and groups
     features = read_features(task)
     is_train = (rows["split"] == "train").to_numpy()
     is_validation = (rows["split"] == "validation").to_numpy()
@@ -113,7 +117,7 @@ def _choose_dials(
     """
     dials = list(state_by_dial)
     attributes = attributes_of(validation_rows)
-    no_optional_outputs: set[str] = set()
+    no_optional_outputs: set[str] = set()  # it names any arrays wanted beyond the usual ones
     predictions_by_state = [
         learner.outputs(state, validation_features, no_optional_outputs).predictions
         for state in state_by_dial.values()
@@ -135,6 +139,7 @@ def _choose_dials(
             task.provenance.dials[eval_split] = best_dial  # for the record of how the job ran
     return report_training(
         task,
+        # Evaluation splits that chose the same state share one variant.
         variants=merge_into_variants(best_index_by_split),
         validation=best_performance_by_split,
         diverged=False,
@@ -145,7 +150,7 @@ def _choose_dials(
 def apply(task: Task[Fit]) -> ChosenWeights:
     """Run the learner from the input "fit" on out-of-distribution rows, and cache its outputs."""
     trained = task.returned_by("fit", Trained)
-    rows = read_prepared_rows(task)
+    rows = read_prepared_rows(task)  # for this job, those are the out-of-distribution rows
     features = read_features(task)
     for variant in trained.variants:
         state = read_weights(task.input_folder("fit") / f"{variant}.safetensors")
@@ -161,7 +166,7 @@ def baseline(task: Task[MeasureBaseline]) -> None:
 
     The learner, `Baseline`, is boosted trees or a logistic regression, whichever suits the data.
     """
-    rows = read_prepared_rows(task)
+    rows = read_prepared_rows(task)  # each row's id, split, label and groups
     learner, features = _make_baseline_with_features(task, len(rows))
     labels = rows["label"].cat.codes.to_numpy()
 
@@ -178,7 +183,7 @@ def baseline(task: Task[MeasureBaseline]) -> None:
     state = learner.fit(examples_in("train"), examples_in("validation"), np.random.default_rng(0))
     results = []
     for eval_split in task.settings.eval_splits:
-        is_test = in_split(rows, "test", eval_split)
+        is_test = in_split(rows, "test", eval_split)  # the test rows in this evaluation split
         log_probabilities = learner.logits(state, features[is_test])
         predictions = log_probabilities.argmax(axis=1)
         performance = Performance.of(attributes_of(rows[is_test]), predictions)
@@ -198,7 +203,8 @@ def _make_baseline_with_features(task: Task, n_rows: int) -> tuple[Baseline, Fea
     """Make the baseline classifier for the study's type of input, and read that input.
 
     The type is "tokens" for texts as token ids, "table" for columns that each have a meaning of
-    their own, or "vectors" for embeddings.
+    their own, or "vectors" for embeddings. `n_rows`, the size of all the splits together, helps the
+    baseline to choose its model.
     """
     model_input = task.returned_by("prepare", Prepared).input
     if task.returned_by("encode", Encoded).kind == "tokens":
@@ -217,7 +223,7 @@ def _is_too_large_to_fit(method: Method, train_grouping: Attribute) -> bool:
     # This has the class and group of each row whose group is known and large enough to compare.
     grouped_rows = train_grouping.large_group_cells()
     n_occupied_cells = int(np.count_nonzero(grouped_rows.sizes))  # the sizes are classes × groups
-    predicts_cells = method.overrides("cell_weights")
+    predicts_cells = method.overrides("cell_weights")  # whether its class defines that function
     return predicts_cells and len(grouped_rows) * n_occupied_cells > MAX_ROWS_TIMES_CELLS
 
 
@@ -229,9 +235,13 @@ def _cache_outputs(
     state: State,
     trained: Trained,
 ) -> None:
-    """Write all the outputs that the learner provides, such as logits, to a file for each split."""
+    """Write the learner's outputs, such as logits, to a file for each split of the rows.
+
+    `learner.provides` has the names of those outputs. The files also get the names of the classes
+    and groups, from `trained`.
+    """
     learner = _make_learner(task)
-    no_optional_outputs: set[str] = set()
+    no_optional_outputs: set[str] = set()  # it names any arrays wanted beyond the usual ones
     for split, split_rows in rows.groupby("split", observed=True):
         outputs = learner.outputs(state, features[split_rows.index.to_numpy()], no_optional_outputs)
         if not np.isfinite(outputs.logits).all():

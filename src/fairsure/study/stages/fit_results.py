@@ -2,17 +2,18 @@
 
 A `Task` is one running job of the pipeline, with its settings and the folders of the earlier jobs
 that it reads. In `Task[X]`, X is the dataclass of the job's settings. Its *notes* are warnings for
-the report. Its *tags* say what it is about, such as its debiasing method and seed. A job that tries
-one point of a grid search has that point as a tag.
+the report, each with a category and a text. Its *tags* say what it is about, such as its debiasing
+method and seed. A job that tries one point of a grid search has that point as a tag.
 
 An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
-"balanced" a subsample with equal groups in each class. One training run can serve both, and each
-chooses its own best weights. A *variant* is one such set of weights.
+"balanced" a subsample with equal-sized groups in each class. One training run can serve both, and
+each chooses its own best weights. A *variant* is one such set of weights.
 
-A `Method` is a debiasing method, and its `Options` are its hyperparameters by name. An `Attribute`
-is one way to group rows, such as by sex. A `Performance` holds a model's accuracy, fairness and
-loss on some rows. Fairness is 100 if the groups have equal recall within each class, and lower
-otherwise.
+`facts_of` reads what a finished job returned from its folder, and `task.returned_by` does so for
+the input of a given name. A `Method` is a debiasing method, and its `Options` are its
+hyperparameters by name. An `Attribute` is one way to group rows, such as by sex. A `Performance`
+holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the groups have equal
+recall within each class, and lower otherwise.
 
 A grid search has two steps: one tunes the `training` settings, and the other a method's `options`.
 Each returns its choice as a `BestGridPoint`. `Trained` is the record that a fitting stage returns:
@@ -37,7 +38,7 @@ from fairsure.training.settings import TrainingSettings
 def read_best_grid_points(task: Task) -> list[BestGridPoint]:
     """Read what each step of the grid search returned. With no search the list is empty.
 
-    Those steps are the job's inputs in the role "tuned".
+    Those steps are the job's inputs under the name "tuned".
     """
     return [facts_of(folder, BestGridPoint) for folder in task.input_folders("tuned")]
 
@@ -100,6 +101,7 @@ def report_training(
         task.add_note("diverged", f"The loss turned NaN; {consequence}.")
     for eval_split, performance in validation.items():
         if performance.collapsed:  # it predicts one class for nearly all rows
+            # This warns that it does so on the validation rows of this evaluation split.
             task.notes.append(
                 collapse_note(replace(task.tags, eval_split=eval_split), "validation")
             )

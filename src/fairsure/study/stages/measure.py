@@ -2,14 +2,15 @@
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
-warnings for the report, and its *tags* say what it is about, such as its debiasing method and seed.
-These terms are also used:
+warnings for the report, each with a category and a text. Its *tags* say what it is about, such as
+its debiasing method and seed. These terms are also used:
 
 - A *score* is an uncertainty score. A *run* is the model of one method and seed. An *ensemble*
   averages the probabilities of one method's runs, and its job has no seed.
 - A *split* is a set of rows, such as "test", or "ood" for the out-of-distribution (OOD) rows.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
-  "balanced" a subsample with equal groups in each class. Each chose its own weights from a run.
+  "balanced" a subsample with equal-sized groups in each class. Each chose its own weights from a
+  run.
 - A *setup* is one data set with one type of model. A *study*, one run of the pipeline, can have
   several.
 - A `ModelRun` reads a run's cached rows and outputs. A `ScoredRun` has those rows, by split, with a
@@ -48,6 +49,7 @@ def score(task: Task[Scoring]) -> ScoredSplits:
     Each `<evaluation split>/<split>.parquet` gets a column for each score. An evaluation split is
     skipped if too few runs have weights for it.
     """
+    # `Score.named` looks up a score's class, and the options are its hyperparameters.
     scores = {name: Score.named(name)(**options) for name, options in task.settings.scores.items()}
     rows = read_prepared_rows(task)
     is_ensemble = task.tags.seed is None
@@ -68,6 +70,7 @@ def score(task: Task[Scoring]) -> ScoredSplits:
         model = analysis.ensemble_of(runs) if is_ensemble else runs[0]
         scored = analysis.score(model, scores, splits)
         for split, scored_rows in scored.splits.items():
+            # The names of the classes and of the demographic groups go in the file's metadata.
             task.write_parquet(f"{eval_split}/{split}", scored_rows, **class_and_group_names(rows))
         task.notes += scored.notes
         scored_eval_splits.append(eval_split)
@@ -91,6 +94,7 @@ def _compute_metrics(
         return analysis.evaluate(scored, metric_settings)
     scored_test_rows = read_table(task.input_folder("labelled") / eval_split / "test.parquet")
     scored.splits["test"] = scored_test_rows.to_pandas()
+    # The metric is ROC-AUC. `extra_metrics` adds the false-positive rate at 95% true-positive rate.
     return analysis.evaluate_ood(scored, metric_settings.extra_metrics)
 
 
@@ -113,6 +117,7 @@ def _open_usable_runs(
             continue
         if is_ensemble and facts_of(predict_folder, ChosenWeights).diverged:
             continue
+        # These cached the same run's outputs on the OOD rows, and its Monte Carlo dropout passes.
         extra_jobs = [*ood_folders[index : index + 1], *task.input_folders("sample")]
         subfolders = [chosen_folder(job_folder, eval_split) for job_folder in extra_jobs]
         extra_folders = [folder for folder in subfolders if folder]
@@ -128,10 +133,12 @@ def collect(task: Task[Collect]) -> None:
     """Gather all the jobs' tables of results, and add summaries and comparisons to them.
 
     The summaries are each method's means over seeds and its differences from no debiasing, with
-    their intervals. The report is warned if a simple baseline classifier beats all the methods.
+    their bootstrap intervals. The report is warned if a simple baseline classifier beats all the
+    methods.
     """
     results = Results.load(task.input_folders("results"))
     # For each setup, this names the classifier whose runs with no debiasing are its baseline.
+    # `with_baselines` adds their mean results to the table "baseline".
     baseline_by_setup = task.settings.baselines
     results = with_baselines(results, baseline_by_setup).summarised()
     notes_about_config = task.settings.notes
@@ -142,7 +149,7 @@ def collect(task: Task[Collect]) -> None:
 
 
 def _find_outranked_setups(results: Results, competing_setups: list[list[str]]) -> pd.DataFrame:
-    """List each "setup" whose recommended model loses to another's, with the winner as "by".
+    """List each "setup" whose model to deploy loses to another's, with the winner as "by".
 
     Each list in `competing_setups` names setups that have the same rows and the same goals, such as
     a limit on the error rate. Their decisions, the records of the models that they chose, are
@@ -151,6 +158,6 @@ def _find_outranked_setups(results: Results, competing_setups: list[list[str]]) 
     outranked = []
     for setups in competing_setups:
         winner = best_setup({setup: decision_of(results, setup) for setup in setups})
-        if winner:
+        if winner:  # it is None if none of these setups chose a model
             outranked += [{"setup": setup, "by": winner} for setup in setups if setup != winner]
     return pd.DataFrame(outranked)

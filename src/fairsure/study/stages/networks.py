@@ -1,8 +1,8 @@
 """This module chooses the device, and loads the inputs, for the stages that run a neural network.
 
 A `Task` is one running job of the pipeline, with the folders of the earlier jobs that it reads. Its
-*notes* are warnings for the report, and its `provenance` is a record of how it ran. A *study* is
-one run of the pipeline.
+*notes* are warnings for the report, each with a category, a text and `Tags` that say what it is
+about. Its `provenance` is a record of how it ran. A *study* is one run of the pipeline.
 
 On a GPU there are two ways to compute. The *plain path* is ordinary float32. The *fast path*
 replays CUDA graphs, and runs a text encoder in bfloat16 with FlashAttention. Before either is
@@ -50,7 +50,7 @@ def hardware_of(task: Task, fast: Fast = False) -> tuple[torch.device, bool]:
     runs_text_encoder = task.job.load.encoder
     plain_failure = cached_check("plain", runs_text_encoder, checks_folder).fault
     if plain_failure:
-        raise FairsureError(NO_GPU.format(plain_failure))
+        raise FairsureError(NO_GPU.format(plain_failure))  # the message says how to use the CPU
     fast_failure = cached_check("fast", runs_text_encoder, checks_folder).fault if fast else None
     gpu_name = torch.cuda.get_device_name()
     task.provenance.device = gpu_name
@@ -97,7 +97,7 @@ def load_inputs(
     encoded = task.returned_by("encode", Encoded)
     if encoded.kind != "tokens":
         return Features(read_features(task)[:n_rows], device), None
-    tokens_by_text = read_tokens(task)[:n_rows].combine_chunks()
+    tokens_by_text = read_tokens(task)[:n_rows].combine_chunks()  # an Arrow array of lists
     all_token_ids = tokens_by_text.flatten().to_numpy()
     text_lengths = tokens_by_text.value_lengths().to_numpy()
     architecture = from_json(Architecture, encoded.architecture)

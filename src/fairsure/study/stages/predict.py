@@ -15,13 +15,15 @@ used:
 - A *split* is a set of rows, such as "test". The `FITTING` splits are those that weights are fitted
   on. They get only logits and hidden states, since their uncertainty is never scored.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
-  "balanced" a subsample with equal groups in each class. Each chose its own best weights. A
+  "balanced" a subsample with equal-sized groups in each class. Each chose its own best weights. A
   *variant* is one such set of weights, named like "balanced" or "imbalanced+balanced".
 - The setting `reads` lists the optional outputs that the scores need. "mc_logits" are the logits of
   Monte Carlo dropout passes (rows × passes × classes); the settings `mc_passes` and `mc_dropout`
   are their number and dropout rate. "head_distance" is how far the adversarial attack DeepFool must
   move the head's input to change the prediction.
 - The *fast path* runs a text encoder on a GPU in bfloat16, with FlashAttention (`network.flash`).
+  The setting `fast` says whether the user allows it, and `hardware_of` returns the device and
+  whether it may be taken there.
 - `task.returned_by(name, X)` reads the record, of dataclass X, that the input of that name
   returned. `ChosenWeights` lists the variants, and says whether the training loss *diverged* to
   NaN. `Trained` also has the names of the classes and groups.
@@ -56,7 +58,8 @@ def predict(task: Task[Predict]) -> ChosenWeights:
     device, may_take_fast_path = hardware_of(task, settings.fast)
     inputs, encoder_architecture = load_inputs(task, device, len(rows))
     trained = _read_final_training(task)
-    # A model that may be deployed must give the outputs that it will give then, in float32.
+    # The setting `float32` is true for a model that may be deployed. Its outputs must be those that
+    # it will give then, in float32.
     take_fast_path = may_take_fast_path and not settings.float32
     dropout_logits = {}
     if "mc_logits" in settings.reads:
@@ -79,13 +82,15 @@ def predict(task: Task[Predict]) -> ChosenWeights:
                     f"{task.job.name} gives NaN on {split} rows. Check whether some features have "
                     "huge values."
                 )
+            # The file's metadata gets the last layer, and the class and group names from `trained`.
             write_outputs(task, f"{variant}/{split}", split_rows, outputs, trained, **last_layer)
     return ChosenWeights(variants=trained.variants, diverged=trained.diverged)
 
 
 def _last_layer_as_metadata(weights: dict[str, np.ndarray]) -> dict[str, Any]:
     """Return the last layer's matrix (classes × hidden units) and its bias, as JSON lists."""
-    # A head with an output for each pair of a class and a group gives each class's mean of those.
+    # Some heads have an output for each pair of a class and a demographic group. A class then gets
+    # the mean of its pairs' weights, and of their biases.
     matrix, bias = class_weights(weights)
     return {"output_weights": matrix.tolist(), "output_bias": bias.tolist()}
 
@@ -118,13 +123,14 @@ def _sample_head_dropout(
     trained = _read_final_training(task)
     heads_with_row_masks = []
     for variant in trained.variants:
-        head = Network.restore(_read_final_weights(task, variant), None).head
+        head = Network.restore(_read_final_weights(task, variant), None).head  # it has no encoder
         row_mask = _rows_needed_by(variant, trained, rows)
         heads_with_row_masks.append((head.to(inputs.device), row_mask))
     logits_by_split = {}
     for split, split_rows in _held_out_splits(rows):
         _seed_dropout(task, split)
         positions = np.array(split_rows.index)
+        # Each head's result has only those of the rows at `positions` that its mask marks.
         logits_of_each_head = mc_dropout_logits_by_head(
             heads_with_row_masks, inputs, positions, settings.mc_passes, settings.mc_dropout
         )
@@ -141,6 +147,7 @@ def _read_final_weights(task: Task[Predict], variant: str) -> dict[str, np.ndarr
     """Read a variant's weights: the trained network's, with the new last layer if it has one."""
     # The jobs "train" and "refit" may name their variants differently, so go by evaluation split.
     eval_split = variant.split("+")[0]
+    # `variant_for` names the variant of "train" that this evaluation split chose.
     trained_variant = task.returned_by("train", Trained).variant_for(eval_split)
     weights = read_weights(task.input_folder("train") / f"{trained_variant}.safetensors")
     if task.has_input("refit"):
@@ -178,7 +185,8 @@ def sample(task: Task[Predict]) -> ChosenWeights:
             _seed_dropout(task, split)
             positions = np.array(split_rows.index)
             logits = mc_dropout_logits(network, inputs, positions, settings.mc_passes, dropout_rate)
+            # `to_vectors` makes an Arrow column, with a passes × classes array for each row.
             table = pa.table({"id": split_rows["id"], "mc_logits": to_vectors(logits)})
-            # The metadata `columns` lists the outputs that the file has.
+            # The metadata `columns` lists the names of the outputs that the file has.
             task.write_parquet(f"{variant}/{split}", table, columns=["mc_logits"])
     return ChosenWeights(variants=trained.variants, diverged=trained.diverged)

@@ -3,21 +3,25 @@
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What a stage puts in
 `task.provenance` is kept as a record of how the job ran. A job's *notes* are warnings for the
-report, and its *tags* label its results.
+report, each with a category and a text. Its *tags* label its results.
 
 This one writes `rows.parquet`, with each row's id, split, label and groups, and `inputs.parquet`,
 with the same rows' texts or features. One job prepares the labelled rows, and another any
 out-of-distribution (OOD) rows, which have no labels. The data's `source` is "file" for the user's
 own files, "demo" for generated biographies, or the name of a built-in data set to download.
 
-A *cell* is the rows of one class in one demographic group. The held-out rows come in two versions,
-the *evaluation splits*: "imbalanced" is the rows as given, and "balanced" a subsample with equal
-groups in each class. *Calibration* rows are held out to test a rule for sending rows to a person.
+A *cell* is the rows of one class in one demographic group, and `count_cells` makes a table of their
+sizes in each split. The held-out rows come in two versions, the *evaluation splits*: "imbalanced"
+is the rows as given, and "balanced" a subsample with equal-sized groups in each class.
+*Calibration* rows are held out to test a rule for sending rows to a person. The setting `columns`
+says which of a file's columns hold the label, the groups and the model's input.
 
 A `Dataset` has the labelled `rows`, their texts or features as `values`, and its `input`: an
-`Input`, which knows which columns the model reads and how to code them. `Prepared` is the
-description of all that which later stages get. A `Sheet` is a table as read from a user's file. The
-*demo* is a small generated data set of biographies, labelled by profession and grouped by gender.
+`Input`, which knows which columns the model reads and how to code them. A `TextInput` reads one
+column of texts. `Prepared` is the description of all that which later stages get, and
+`task.returned_by` reads it from an earlier job. A `Sheet` is a table as read from a user's file.
+The *demo* is a small generated data set of biographies, labelled by profession and grouped by
+gender.
 """
 
 from pathlib import Path
@@ -89,6 +93,7 @@ def _read_and_split(task: Task, settings: PrepareLabelled, files: dict[str, Path
     else:
         share_to_keep = settings.sample
         download_folder = task.input_folder("download")
+        # This loads the built-in data set. In an offline trial, its files are small generated ones.
         dataset = datasets.labelled(download_folder, share_to_keep, task.has_generated_data)
     rows = dataset.rows.astype({"label": "category", "group": "category"})
     # An attribute is one way to group the rows, such as by sex, and has a column whose name starts
@@ -104,7 +109,8 @@ def _read_and_split(task: Task, settings: PrepareLabelled, files: dict[str, Path
 
 def _generate_demo_dataset(settings: PrepareLabelled) -> Dataset:
     """Generate the demo's biographies. Their split is "all", which means not yet assigned."""
-    # The `skew`, "mild" or "strong", says how closely profession is tied to gender.
+    # The `skew`, "mild" or "strong", says how closely profession is tied to gender. Each has a
+    # preset with the number of rows and each profession's share of women.
     preset = demo.EDITIONS[settings.skew]
     share_of_full_size = settings.sample
     frame = demo.biographies(preset, share_of_full_size).assign(split="all")
@@ -131,10 +137,11 @@ def _prepare_labelled_rows(
     # Fairness can be measured only in a split where some class has rows of at least two groups, of
     # any size. The training rows are excused if none of them has a known group.
     first_split_with_groups = "validation" if lacks_training_groups(rows) else "train"
+    # This raises an error if fairness cannot be measured in one of these two splits.
     group_sizes.require_comparable(cell_sizes, (first_split_with_groups, "test"))
     _add_notes_about_rows(task, settings, dataset, cell_sizes)
 
-    names = splits.class_and_group_names(rows)
+    names = splits.class_and_group_names(rows)  # stored as the file's metadata
     # The grouping columns hold each row's groups, whether those are too small to compare, and any
     # id that ties dependent rows together.
     columns = ["id", "split", "label", *grouping_columns(rows), *splits.EVAL_SPLITS]
@@ -161,7 +168,7 @@ def _add_notes_about_rows(
     """
     if settings.reweighting:
         task.add_note("held_out", HALVED_VALIDATION_NOTE)
-    for text in dataset.notes:
+    for text in dataset.notes:  # the warnings from reading the files
         task.add_note("data", text)
     task.notes += group_sizes.cell_warnings(cell_sizes, task.tags, settings.min_group)
     if task.has_input("download") and not task.has_generated_data:
@@ -203,7 +210,8 @@ def _read_ood_sets(
     share_to_keep = settings.sample
     for download_folder in task.input_folders("download"):
         texts = datasets.ood_texts(download_folder, share_to_keep)
-        # The settings of the job that downloaded the set have its name as "source".
+        # `record_of` reads the record of the job that downloaded the set. Its settings have its
+        # name as "source".
         download_settings = record_of(download_folder).settings
         inputs_by_set[download_settings["source"]] = pa.table({"text": texts})
     columns_to_read = model_input.wanted

@@ -9,8 +9,9 @@ Among their settings, each of the `views` specifies one table or figure. The `le
 display names and order of the debiasing methods, uncertainty scores and data sets. `about`
 describes the study: its config, and the version of fairsure.
 
-`Results` joins the tables of metrics and the warnings (`Note` objects) of several jobs. The study's
-*provenance* is the record of how it ran: its config, software versions and jobs.
+`Results` joins the tables of metrics and the warnings of several jobs. A `Note` is one warning, and
+its `kind` is its category. The study's *provenance* is the record of how it ran: its config,
+software versions and jobs.
 """
 
 from pathlib import Path
@@ -28,7 +29,7 @@ from fairsure.study.stages.task import Task
 
 
 def publish(task: Task[Publish]) -> None:
-    """Write the study's data files: all its metrics, its choice of model, and its provenance."""
+    """Write the study's data files: its metrics, which model to deploy, and its provenance."""
     results = Results.load(task.input_folders("results"))
     write_results(results, task.settings.about, task.output_folder)
 
@@ -82,7 +83,8 @@ def partial(task: Task[Partial]) -> None:
     # This writes the data files, tables, figures and report that the stages above would.
     write_everything(settings.views, results, settings.legend, settings.about, task.output_folder)
     # `mirror` copies the files into the study's `partial/`, in place of what fairsure wrote there
-    # before. It labels them with the job's key, a hash of its settings, code and inputs.
+    # before. It records which job wrote them by the job's key, a hash of its settings, code and
+    # inputs.
     OutputFolder(task.study_folder).mirror(task.output_folder, "partial", task.job.key)
 
 

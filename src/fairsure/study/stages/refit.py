@@ -5,15 +5,16 @@ its cached hidden states. The best of those on the validation rows is kept.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
-warnings for the report, and its *tags* label its results. What a stage puts in `task.provenance` is
-kept as a record of how the job ran. `task.returned_by(name, X)` reads the record, of dataclass X,
-that the input of that name returned. These terms are also used:
+warnings for the report, each with a category and a text. Its *tags* label its results. What a stage
+puts in `task.provenance` is kept as a record of how the job ran. `task.returned_by(name, X)` reads
+the record, of dataclass X, that the input of that name returned. These terms are also used:
 
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
-  "balanced" a subsample with equal groups in each class. Each chose its own epoch of the network,
-  and gets its own new layer.
-- An `Attribute` is one way to group the rows, such as by sex. Its `cells` hold each row's class and
-  group as integer codes. A group is *large* if it is known and has enough rows to be compared.
+  "balanced" a subsample with equal-sized groups in each class. Each chose its own epoch of the
+  network, and gets its own new layer.
+- An `Attribute` is one way to group the rows, such as by sex, and `attributes_of` gives one for
+  each such way. Its `cells` hold each row's class and group as integer codes. A group is *large* if
+  it is known and has enough rows to be compared.
 - A model has *collapsed* if it predicts one class for nearly all rows.
 - A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
   groups have equal recall within each class, and lower otherwise.
@@ -73,14 +74,14 @@ def _refit_all_splits(task: Task[Refit]) -> Trained:
     """Refit the last layer for each evaluation split that the network has weights for."""
     # These are the method's hyperparameters, with any that a grid search chose.
     options = tuned_method_options(task)
-    method = Method.named(task.settings.method)(**options)
+    method = Method.named(task.settings.method)(**options)  # `named` looks up its class
     assert isinstance(method, PostHoc)
-    rows = read_prepared_rows(task)
+    rows = read_prepared_rows(task)  # each row's id, split, label and groups
     layer_numbers = {}
     performances = {}
     for eval_split in task.settings.eval_splits:
         # The input "predict" has the network's cached outputs, in a subfolder for each chosen
-        # epoch.
+        # epoch. There is none if training gave this evaluation split no weights.
         outputs_folder = chosen_folder(task.input_folder("predict"), eval_split)
         if outputs_folder:
             layer_numbers[eval_split], performances[eval_split] = _refit_one_split(
@@ -91,7 +92,7 @@ def _refit_all_splits(task: Task[Refit]) -> Trained:
         variants=layer_numbers,  # a variant is a set of weights, named after its evaluation split
         validation=performances,
         diverged=task.returned_by("predict", ChosenWeights).diverged,
-        used={"options": options},
+        used={"options": options},  # these are stored for people to read
     )
 
 
@@ -106,7 +107,7 @@ def _refit_one_split(
     layer is usable, the network stays as it is.
     """
     tags = replace(task.tags, eval_split=eval_split)
-    base_model = open_cached_run(tags, rows, outputs_folder, {"hidden", "logits"})
+    base_model = open_cached_run(tags, rows, outputs_folder, {"hidden", "logits"})  # arrays to read
     validation = base_model.outputs("validation")
     attributes = attributes_of(base_model.rows("validation"))
     original_layer = _read_original_layer(outputs_folder)
@@ -164,14 +165,14 @@ def _fit_candidate_layers(
     rows = base_model.rows(fitting_split)
     hidden = base_model.outputs(fitting_split).hidden
     if method.holds_out == "train":
-        is_held_out = rows_held_out_for_refit(rows)
+        is_held_out = rows_held_out_for_refit(rows)  # a mask, the same one that training used
         rows, hidden = rows[is_held_out], hidden[is_held_out]
     # With several attributes, each combination of their groups is one group here.
     fitting_grouping = attribute_of(rows)
     if not (fitting_grouping.has_two_groups or method.ignores_groups()):
         return []
     # The method works on the groups that are large in its fitting rows, so it gets the same groups
-    # of the validation rows.
+    # of the validation rows. `is_large_group` has a true or false for each group.
     validation_grouping = replace(
         attribute_of(base_model.rows("validation")), is_large_group=fitting_grouping.is_large_group
     )
@@ -187,11 +188,12 @@ def _package_hidden_states(
 ) -> States:
     """Package hidden states (rows × units) for a method, with the rows' classes and groups.
 
-    The method debiases on the rows in large groups. If there are other rows, it also gets the
-    hidden states and labels of all the rows, on which to fit its classifier.
+    The method debiases on the rows in large groups. If there are other rows, it also gets, as
+    `with_ungrouped`, the hidden states and labels of all the rows, on which to fit its classifier.
     """
     in_large_group = grouping.in_large_group
-    # An attribute's last code stands for an unknown group, and none of these rows has that.
+    # The cells have one more group than the named `groups`, for rows whose group is unknown. None
+    # of these rows is in it, so it is no longer counted.
     cells = replace(grouping.cells[in_large_group], n_groups=len(grouping.groups))
     if in_large_group.all():
         return States(hidden=hidden, cells=cells, layer=original_layer)

@@ -6,8 +6,9 @@ several skews, and each job of this stage draws the rows for one of them.
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
-warnings for the report, and its *tags* label its results. A *cell* is the rows of one class in one
-group.
+warnings for the report, each with a category and a text. Its *tags* label its results. A *cell* is
+the rows of one class in one group, and `count_cells` makes a table of their sizes in each split,
+such as the training rows.
 """
 
 import pandas as pd
@@ -29,9 +30,9 @@ def resample(task: Task[Resample]) -> Prepared:
     `Prepared`, so later stages can read this job in its place.
     """
     settings = task.settings
-    all_rows = read_prepared_rows(task)
-    # Groups with under `min_group` rows are not drawn. All the `skews` get equally many training
-    # rows.
+    all_rows = read_prepared_rows(task)  # each row's id, split, label and groups
+    # `split_seed` seeds the draw. `sweep.groups` are the groups that it draws from, which leaves
+    # out those with under `min_group` rows. All the `skews` get equally many training rows.
     sweep = Sweep(all_rows, settings.skews, settings.min_group, settings.split_seed)
     drawn_rows = sweep.at(settings.skew)
     _write_rows_and_inputs(task, drawn_rows)
@@ -54,8 +55,10 @@ def _write_rows_and_inputs(task: Task, drawn_rows: pd.DataFrame) -> None:
     """
     positions = drawn_rows.index
     rows = drawn_rows.assign(**{PREPARED_POSITION_COLUMN: positions})
+    # The names of the classes and of the groups go in the file's metadata.
     task.write_parquet("rows", rows, **class_and_group_names(drawn_rows))
     inputs_file = task.input_folder("prepare") / "inputs.parquet"
+    # The metadata "levels" has each feature's number of categories, or 0 for a numeric one.
     categories_per_feature = read_meta(inputs_file).get("levels", [])
     drawn_inputs = read_table(inputs_file).take(positions.to_numpy())
     task.write_parquet("inputs", drawn_inputs, levels=categories_per_feature)
@@ -67,9 +70,9 @@ def _add_notes_about_rows(
     """Tell the report about the rows whose groups are never drawn, and about small cells.
 
     `cell_sizes` has each cell's number of "rows". Its column "eval_split" is "balanced" for the
-    held-out subsample with equal groups in each class, which is the same at every skew. A *tiny*
-    group has under `min_group` training or test rows. The *rare* group pools the rare combinations
-    of several group columns.
+    held-out subsample with equal-sized groups in each class, which is the same at every skew. A
+    *tiny* group has under `min_group` training or test rows. The *rare* group pools the rare
+    combinations of several group columns.
     """
     if n_rows_in_other_groups:
         task.add_note(

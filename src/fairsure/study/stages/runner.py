@@ -78,7 +78,7 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
         if job_id in HOUSEKEEPING_STEPS:
             HOUSEKEEPING_STEPS[job_id](Plan.load(plan_file), study_folder)
         else:
-            plan = Plan.load(plan_file, only=job_id)
+            plan = Plan.load(plan_file, only=job_id)  # skips the other jobs, to save time
             run_job(plan, plan.jobs[job_id], study_folder, gpu, pick_card)
             log.info("done")
     except FairsureError as error:
@@ -104,6 +104,7 @@ def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool
         f"A job of an earlier run is still at work on {job.id}. Run again when it has ended."
     )
     with ExitStack() as stack:
+        # The job holds its own lock file. If that is not free in time, `busy_message` is raised.
         stack.enter_context(locked([locks_folder / job.id], LOCK_SECONDS, busy_message))
         if not job.published and job.is_cached(root):
             return
@@ -111,6 +112,7 @@ def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool
             stack.enter_context(reserve_card(locks_folder))
         stack.callback(shutil.rmtree, temporary_folder, ignore_errors=True)
         _run_with_retries(plan, job, root, temporary_folder, gpu)
+        # The saved state of unfinished training is no longer needed.
         shutil.rmtree(root / "cache/checkpoints" / job.id, ignore_errors=True)
 
 
@@ -159,6 +161,7 @@ def warm_up() -> None:
 @cache
 def _hash_source_files() -> str:
     """Hash all of fairsure's own Python files, as a record of exactly which code ran."""
+    # PACKAGE is the folder of those files, and `digest` gives one short hash of their SHA-256s.
     return digest([checksum(path) for path in sorted(PACKAGE.rglob("*.py"))])
 
 
@@ -174,7 +177,7 @@ def _run_once(task: Task) -> None:
     job, temporary_folder = task.job, task.output_folder
     shutil.rmtree(temporary_folder, ignore_errors=True)
     temporary_folder.mkdir(parents=True)
-    task.provenance.code = _hash_source_files()
+    task.provenance.code = _hash_source_files()  # `provenance` records how the job ran
     start_time = time.monotonic()
     returned_value = import_stage(job.stage)(task)
     if job.published:
@@ -226,7 +229,7 @@ def _build_record(task: Task, seconds: float) -> JobRecord:
         tags=job.tags,
         settings=to_json(job.settings),
         frames=task.result_table_names,  # the data frames of results that it wrote
-        generated_data=task.has_generated_data,
+        generated_data=task.has_generated_data,  # whether the data is synthetic
         lineage=lineage,
     )
 
@@ -237,6 +240,7 @@ def _merge_input_lineages(task: Task) -> dict[str, JobSummary]:
     Two inputs may descend from separate runs of the same job, if that was deleted and run again. If
     those runs read other files or downloaded other revisions of a model, that is an error.
     """
+    # A role is the name under which the stage asks for some inputs, such as "train".
     input_folders = [folder for role in task.job.inputs for folder in task.input_folders(role)]
     lineage: dict[str, JobSummary] = {}
     for folder in input_folders:

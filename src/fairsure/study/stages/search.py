@@ -6,15 +6,16 @@ job of its own, and the stages here read those jobs as their inputs "points".
 
 A stage is given a `Task`: one job's settings, the folders of the earlier jobs that it reads, and a
 folder to write to. In `Task[X]`, X is the dataclass of the job's settings. A job's *notes* are
-warnings for the report. Its *tags* say what it is about, such as its method, seed and grid `point`.
-From a finished job's folder, `record_of` reads its tags and notes, and `facts_of` reads what it
-returned. For a grid point that is `Trained`, whose `validation` has its accuracy and fairness by
-evaluation split. Fairness is 100 if the groups have equal recall within each class, and lower
-otherwise.
+warnings for the report, each with a category and a text. Its *tags* say what it is about, such as
+its method, its seed, and as `point` the hyperparameters that it tried, by name. A *run* is the
+training at one point. From a finished job's folder, `record_of` reads its tags and notes, and
+`facts_of` reads what it returned. For a grid point that is `Trained`, whose `validation` has its
+accuracy and fairness by evaluation split. Fairness is 100 if the groups have equal recall within
+each class, and lower otherwise.
 
 Each job here has one *evaluation split*, a version of the held-out rows: "imbalanced" is the rows
-as given, and "balanced" a subsample with equal groups in each class. A model has *diverged* if its
-loss became NaN, and has *collapsed* if it predicts one class for nearly all rows.
+as given, and "balanced" a subsample with equal-sized groups in each class. A model has *diverged*
+if its loss became NaN, and has *collapsed* if it predicts one class for nearly all rows.
 """
 
 import json
@@ -77,6 +78,7 @@ def _find_best_run(task: Task[Select], runs: list[Trained], statuses: list[str])
             f"({', '.join(statuses)}). Change its grid."
         )
     performances = [runs[index].validation[task.eval_split] for index in usable_indices]
+    # Each run gets a cost by that criterion, and the lowest is the best.
     costs = selection_costs(performances, task.settings.criterion, task.settings.min_skill)
     n_left_out = len(runs) - len(usable_indices)
     if n_left_out:
@@ -107,7 +109,7 @@ def sweep(task: Task) -> None:
     tables = []
     for folder in task.input_folders("points"):
         record = record_of(folder)
-        # This is the job's table of metrics, with one row for each measured value.
+        # This reads the job's tables, and takes the one with a row for each measured value.
         metrics = Results.load([folder])["metrics"]
         # An attribute is one way to group rows, such as by sex. The overall metrics name none.
         is_wanted = (
@@ -127,8 +129,8 @@ def _diverged_or_collapsed(record: JobRecord, eval_split: str) -> bool:
     """Return whether any note says that a job's model diverged or collapsed, for this split.
 
     `record` is what `record_of` read. Its `lineage` has the notes of all the jobs that it depends
-    on, which may be about other models. A note is about this model only if it has all of this job's
-    tags.
+    on, which may be about other models. A note has tags too, and is about this model only if it has
+    all of this job's. One with no `eval_split` holds for both evaluation splits.
     """
     model_tags = record.tags.as_dict()
     notes = (note for job_summary in record.lineage.values() for note in job_summary.notes)

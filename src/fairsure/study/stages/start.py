@@ -32,7 +32,7 @@ def start(plan: Plan, root: Path) -> None:
         job_id = checkpoint.parent.relative_to(cache / "checkpoints").as_posix()
         if job_id not in plan.jobs:
             shutil.rmtree(checkpoint.parent)
-    # Both the marker files and the plans are named by their plan's key.
+    # Each earlier start left a marker file and a copy of its plan, named by that plan's key.
     for path in (*cache.glob("started/[!.]*"), *cache.glob("plans/*.json")):
         if path.stem != plan.key:
             path.unlink()
@@ -47,8 +47,9 @@ def _record_training_code(plan: Plan, root: Path) -> None:
     although the code has changed.
     """
     # The job that publishes the results has settings of the class `Publish`. Their `about`
-    # describes the study: `code` is a name such as "code-0123456789ab", and `training_code` has the
-    # hashes. `code_file` is the path `cache/code/<name>.json`.
+    # describes the study: `code` is a name such as "code-0123456789ab", and `training_code` has a
+    # hash for each piece of the code that leads to a trained model. `code_file` is the path
+    # `cache/code/<name>.json`.
     all_settings = (job.settings for job in plan.jobs.values())
     study_info = next(settings.about for settings in all_settings if isinstance(settings, Publish))
     code_name = study_info.code
@@ -62,7 +63,8 @@ def _withdraw_outdated_outputs(plan: Plan, outputs: OutputFolder) -> None:
     A saved model is only marked as outdated, so that it can serve until its successor is complete.
     """
     outputs.adopt()  # writes receipts for the outputs of an earlier release that kept none
-    # An output is a file or a folder, and `written` lists the files in it that fairsure wrote.
+    # `plan.published` maps each output, a file or a folder, to the job that writes it. `written`
+    # lists the files that fairsure wrote in one output, or by default in the whole study.
     planned_key_by_file: dict[str, str] = {}
     for output, job in plan.published.items():
         planned_key_by_file |= dict.fromkeys(outputs.written(output), job.key)

@@ -61,10 +61,10 @@ class Task(Generic[StageSettings]):
 
     @property
     def eval_split(self) -> str:
-        """The version of the held-out rows that the job uses, for a job that uses only one.
+        """The version of the validation and test rows that the job uses, if it uses only one.
 
-        It is "imbalanced" for the rows as given, or "balanced" for a subsample with equal groups in
-        each class.
+        It is "imbalanced" for the rows as given, or "balanced" for a subsample with equal-sized
+        groups in each class.
         """
         assert self.tags.eval_split is not None
         return self.tags.eval_split
@@ -90,6 +90,7 @@ class Task(Generic[StageSettings]):
 
         `kind` is the warning's category, such as "diverged".
         """
+        # `tags.note` makes a `Note` that has the job's labels.
         self.notes.append(self.tags.note(kind, text, eval_split))
 
     def write_parquet(self, name: str, table: pa.Table | pd.DataFrame, **metadata: Any) -> None:
@@ -123,5 +124,6 @@ def facts_of(job_folder: Path, facts_type: type[Record]) -> Record:
     read, `reporting_damage` raises an error that tells the user what to delete.
     """
     path = job_folder / "record.json"
+    # A TypeError, from JSON that does not fit the dataclass, counts as damage too.
     with reporting_damage(path, TypeError):
         return from_json(facts_type, upgrade_facts(read_json(path)))

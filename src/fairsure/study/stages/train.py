@@ -6,22 +6,24 @@ folder to write to. In `Task[X]`, X is the dataclass of the job's settings. What
 
 These terms are used here:
 
-- A *method* is a debiasing method. An `Attribute` is one way to group rows, such as by sex.
+- A *method* is a debiasing method. An `Attribute` is one way to group rows, such as by sex, and
+  holds each row's class and group.
 - The network is a *head*, a small multilayer perceptron, on fixed features or on a text encoder.
   *Fixed features* are input vectors that training does not change: they came with the rows, or from
   a frozen text encoder. `Inputs` holds the features or token ids on the device, and an
   `Architecture` describes the encoder to fine-tune.
 - An *evaluation split* is a version of the held-out rows: "imbalanced" is the rows as given, and
-  "balanced" a subsample with equal groups in each class. Each chooses its own best weights. A
+  "balanced" a subsample with equal-sized groups in each class. Each chooses its own best weights. A
   *variant* is one such set of weights, named after the evaluation splits that chose it.
 - A *cell* is the rows of one class in one group. Under a method that has `cell_weights`, the head
   has an output for each cell, and sums those to classes with its `log_weights`. The *dial*, from 0
   to 1, is how strongly those weights make up for the cells' sizes. It is tuned after training.
 - A `Performance` holds a model's accuracy, fairness and loss on some rows. Fairness is 100 if the
   groups have equal recall within each class, and lower otherwise.
-- A `Trainer` runs the epochs, and keeps each evaluation split's results in its `histories`.
-  Training has *diverged* if the loss became NaN. `Trained` is what the stage returns: each
-  variant's epoch, and the validation results.
+- A `Trainer` runs the epochs, and keeps a history for each evaluation split: a `Performance` for
+  each of its `epochs`, and the number of the `best` one. Training has *diverged* if the loss became
+  NaN. `Trained` is what the stage returns: each variant's epoch, the validation results, and as
+  `used` the settings and losses, for people to read.
 - A *tuned* setting is the job's own, unless a grid search chose another value.
 """
 
@@ -147,8 +149,9 @@ def _select_weights(task: Task[Train], trainer: Trainer) -> _Selection:
 def _build_trainer(task: Task[Train]) -> Trainer:
     """Load the data, and make a newly initialised network, its debiasing method and its trainer."""
     # The fast path is an optimised way to compute on a GPU, with CUDA graphs and FlashAttention.
+    # The setting `fast` says whether the user allows it.
     device, may_take_fast_path = hardware_of(task, task.settings.fast)
-    rows = read_prepared_rows(task)
+    rows = read_prepared_rows(task)  # each row's id, split, label and groups
     settings = tuned_training_settings(task)
     train_rows = rows[rows["split"] == "train"]
     validation_rows = rows[rows["split"] == "validation"]
@@ -163,9 +166,10 @@ def _build_trainer(task: Task[Train]) -> Trainer:
     method = method_or_no_debiasing(task, requested_method, data.train)
     cells = data.train.large_group_cells()  # of the rows whose group is known and large enough
     outputs_per_class = 0  # this stands for an ordinary head, with no outputs by group
-    if method.cell_weights(cells):
+    if method.cell_weights(cells):  # the weights at each dial, or {} if the method has none
         outputs_per_class = cells.n_groups
-        # The dial sees to fairness afterwards, so the epoch with the best probabilities is wanted.
+        # The dial sees to fairness afterwards, so the best epoch is the one with the least
+        # validation loss.
         settings = replace(settings, criterion="loss")
     network = Network(
         Head(n_features, cells.n_classes, settings.dropout, outputs_per_class), encoder
@@ -174,6 +178,7 @@ def _build_trainer(task: Task[Train]) -> Trainer:
     if encoder is None and len(train_rows) < settings.min_steps * settings.batch_size:
         network.head.start_linear()  # a nearly linear start generalises better on few rows
 
+    # `place` moves the network to the device, and switches on the fast path where it works.
     trainer = Trainer(network.place(device, may_take_fast_path), method, data, settings, task.seed)
     if task.settings.spares_rows:
         # A later job will refit the last layer on some training rows that the network must not see.
@@ -212,5 +217,6 @@ def _build_encoder(
     if architecture is None:
         assert isinstance(inputs, Features)
         return None, inputs.width
+    # The earlier job "encode", which tokenised the texts, also saved the encoder's weights.
     pretrained = to_tensors(read_weights(task.input_folder("encode") / "encoder.safetensors"))
     return architecture.build(pretrained), architecture.width(pretrained)
