@@ -108,6 +108,8 @@ class Deal:
     def _run_oxonfair(self, infers_sex: bool) -> np.ndarray:
         """Return OxonFair's decisions, with the best accuracy at equalised odds within 3%.
 
+        That limits the mean of the sexes' gaps in false-negative and false-positive rates.
+
         With `infers_sex` it is not given the test rows' sex, and uses a classifier's guess.
         """
         held_out, test = self.is_held_out, self.is_test

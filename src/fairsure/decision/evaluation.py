@@ -186,7 +186,7 @@ def evaluate(
 
     If the policy has a `threshold`, the result also says what other thresholds would give, and
     whether the test rows break a bound. That is a one-sided test of each bound, and the bounds
-    share the goals' significance level (Bonferroni).
+    share `goals.level`, the significance level (Bonferroni).
     """
     evaluation = _count_test_rows(test, incumbent)
     if threshold is None:

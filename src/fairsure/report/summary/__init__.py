@@ -385,7 +385,7 @@ class Summary:
     def _with_data_notices(self, table: Table) -> Table:
         """Attach any notices about the data, such as that it is synthetic, to a table.
 
-        They become its warnings, so that a downloaded copy has them too.
+        They become its warnings, so that the CSV file that the report offers has them too.
         """
         return replace(table, warnings=self.legend.notices)
 
