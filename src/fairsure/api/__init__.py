@@ -1,6 +1,6 @@
 """This package is fairsure's Python interface.
 
 Start with `audited.py` for `fairsure.audit`, `stored.py` for `fairsure.load`, or `selective.py` for
-`fairsure.SelectiveClassifier`. The first two return a `result.Result`. `certify.py` has the
-function behind the command `fairsure certify`.
+`fairsure.SelectiveClassifier`. The first two return a `result.Result`. `policy.py` has
+`load_model`, and the loaded policy behind the commands `monitor` and `certify`.
 """

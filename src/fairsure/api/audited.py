@@ -18,13 +18,13 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from fairsure.api.options import audit_settings_from
+from fairsure.api.policy import LoadedPolicy
 from fairsure.api.result import Result, distinct_labels
 from fairsure.auditing.run import PreparedAudit
 from fairsure.common.errors import FairsureError
 from fairsure.common.options import called_from_python
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
-from fairsure.decision.deployed.predictor import Predictor
 from fairsure.report.summary import Summary
 from fairsure.report.wording import warnings_of
 
@@ -119,14 +119,14 @@ class AuditResult(Result):
         self.decision = prepared.auditor.manifest.decision  # the record of the chosen policy
 
     @cached_property
-    def _policy(self) -> Predictor:
-        """The audit's policy as a `Predictor`, which applies it to new rows.
+    def _policy(self) -> LoadedPolicy:
+        """The audit's policy as a `LoadedPolicy`, which applies it to new rows.
 
         It is built from the policy's description (`manifest`), and from the arrays that were
         `fitted` for it, such as those of its out-of-distribution detector.
         """
         auditor = self._prepared.auditor
-        return Predictor(auditor.manifest, auditor.fitted)
+        return LoadedPolicy(self._prepared.manifest, auditor.fitted)
 
     @cached_property
     def _summaries(self) -> list[Summary]:

@@ -12,8 +12,7 @@ and the groups' names in `groups`. `attribute[indices]` selects some of its rows
 with the label and the groups of each row of `X`, and `attributes_of(rows)` builds its `Attribute`s.
 """
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,10 +32,6 @@ from fairsure.metrics.cells import Attribute
 from fairsure.sources.base import LEAST_PROBABILITY, Signals, Source
 from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import softmax
-
-# An estimator's own `predict` may depart from its likeliest class in this fraction of the rows
-# without a warning.
-MAX_DISAGREEING_FRACTION = 0.01
 
 
 def clone_with_seeds(estimator: Any, rng: np.random.RandomState) -> Any:
@@ -188,6 +183,7 @@ class FittedEstimator(Source):
     estimator: Any
     classes: np.ndarray  # sorted
     group_fits: GroupFits | None = None  # None if the policy does not use a row's likely group
+    uses_predict: bool = False  # whether the estimator's `predict` decides, and not its logits
     kind = "logits"  # what the model gives for each row
 
     def signals(self, rows: Any, reads: set[str]) -> Signals:
@@ -200,7 +196,10 @@ class FittedEstimator(Source):
         group_probabilities = None
         if self.group_fits:
             group_probabilities = self.group_fits.group_probabilities(rows, len(logits))
-        return Signals(Outputs(logits=logits), groups=group_probabilities)
+        outputs = Outputs(logits=logits)
+        if self.uses_predict:
+            outputs = replace(outputs, decisions=predict_codes(self.estimator, rows, self.classes))
+        return Signals(outputs, groups=group_probabilities)
 
 
 def find_copied_rows(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
@@ -227,20 +226,12 @@ def find_copied_rows(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
     return find_copies(columns, rows)
 
 
-def warn_if_predict_disagrees(model: Any, X: Any, logits: np.ndarray, classes: np.ndarray) -> None:
-    """Warn if a model's own `predict` often gives another class than its highest logit does.
+def predict_codes(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """Return the class that a model's own `predict` gives each row, by its place in `classes`."""
+    return np.searchsorted(classes, np.ravel(model.predict(X)))
 
-    The policy goes by the logits, so it would then not keep the model's decisions. `logits` has a
-    column for each of the sorted `classes`. The warning points to `fairsure.audit`, which takes a
-    table of a model's predictions in place of the model.
-    """
-    predicted_codes = np.searchsorted(classes, model.predict(X))
+
+def departs_from_logits(predicted_codes: np.ndarray, logits: np.ndarray) -> bool:
+    """Say whether any row's predicted class has a lower logit than another, as with a threshold."""
     predicted_logits = np.take_along_axis(logits, predicted_codes[:, None], axis=1)[:, 0]
-    disagreeing_fraction = np.mean(predicted_logits < logits.max(axis=1))
-    if disagreeing_fraction > MAX_DISAGREEING_FRACTION:
-        warnings.warn(
-            f"In {disagreeing_fraction:.0%} of the rows the estimator's own predict is not its "
-            "likeliest class. The policy goes by the likeliest class; for a rule of your own, use "
-            "fairsure.audit.",
-            stacklevel=4,
-        )
+    return bool(np.any(predicted_logits < logits.max(axis=1)))

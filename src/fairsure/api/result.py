@@ -18,10 +18,11 @@ from typing import Any
 
 import pandas as pd
 
+from fairsure.api.policy import LaterRows, LoadedPolicy
 from fairsure.common.options import called_from_python
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.names import match_spelling
-from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.production.monitor import MonitorReport
 from fairsure.decision.record import Decision
 from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import as_html, as_text
@@ -69,7 +70,7 @@ class Result:
         raise NotImplementedError
 
     @cached_property
-    def _policy(self) -> Predictor:
+    def _policy(self) -> LoadedPolicy:
         """The policy with its model, ready to decide on new rows. Each subclass provides it."""
         raise NotImplementedError
 
@@ -78,11 +79,14 @@ class Result:
         """The main findings on each data set and model, for display. Subclasses provide them."""
         raise NotImplementedError
 
-    def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
+    def predict(
+        self, rows: pd.DataFrame | Iterable[str], spot_check: float | None = None
+    ) -> pd.DataFrame:
         """Apply the policy to new rows.
 
         Args:
             rows: A pandas, Polars or Arrow data frame with the model's input columns, or texts.
+            spot_check: The share of the rows to mark at random for labelling, in a last column.
 
         Returns:
             For each row: prediction, uncertainty, abstain, reason (for abstaining), policy_id (a
@@ -92,9 +96,27 @@ class Result:
         """
         with called_from_python():
             rows = as_pandas(rows)  # This converts a Polars or Arrow frame, and leaves texts.
-            decisions = self._policy.predict(rows)
+            decisions = self._policy.predict(rows, spot_check)
             decisions["prediction"] = self._restore_label_type(decisions["prediction"], rows)
             return decisions
+
+    def monitor(self, rows: LaterRows, **options: Any) -> MonitorReport:
+        """Test whether the policy's goals still hold on later rows.
+
+        Args:
+            rows: All the later rows so far, as a data frame or a file, with labels where known.
+            **options: Those of `LoadedPolicy.monitor`, such as `label`, `time` and `out`.
+        """
+        return self._policy.monitor(rows, **options)
+
+    def certify(self, rows: LaterRows, **options: Any) -> LoadedPolicy:
+        """Return a copy of the policy whose thresholds are set anew from later rows.
+
+        Args:
+            rows: Later rows, as a data frame or a file, of which a random sample has labels.
+            **options: Those of `LoadedPolicy.certify`, such as `out` and any goals to change.
+        """
+        return self._policy.certify(rows, **options)
 
     def _restore_label_type(self, predictions: pd.Series, rows: object) -> pd.Series:
         """Turn predicted class names, such as "1", into labels as the user has them, such as 1.

@@ -37,12 +37,14 @@ from fairsure.api.estimators import (
     GroupFits,
     clone_with_seeds,
     compute_logits,
+    departs_from_logits,
     find_copied_rows,
     fit_balanced,
-    warn_if_predict_disagrees,
+    predict_codes,
 )
 from fairsure.common.errors import FairsureError
 from fairsure.common.options import called_from_python
+from fairsure.data.copies import COPIES
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import MIN_GROUP, attribute_of, joint_groups, mark_tiny
 from fairsure.data.rows import Rows
@@ -52,6 +54,7 @@ from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import NO_GAP, recommend
 from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.deployed.spot_checks import SPOT_CHECK, draw_spot_checks
 from fairsure.decision.goals import Goals
 from fairsure.decision.inferred_groups import can_infer
 from fairsure.decision.record import Decision
@@ -76,13 +79,14 @@ class _Candidate(NamedTuple):
 
     held_out: CandidateModel  # its outputs on the validation and calibration rows
     tie_order: list[int]  # the classes' indices, in the order in which they win a tie
+    uses_predict: bool  # whether its own `predict` decides, and not its highest logit
 
 
 class _InferredGroups(NamedTuple):
     """The classifiers that predict a row's group, and their results. Both are None if unused."""
 
     fits: GroupFits | None = None
-    held_out_probabilities: np.ndarray | None = None  # rows × classes × groups
+    probabilities: np.ndarray | None = None  # rows × classes × groups
 
 
 class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -102,7 +106,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             choice of a policy, and are no guarantee.
         confidence: The probability with which all the goals are guaranteed to hold together.
         prefit: Use the estimator as it is, and hold out all rows, in the proportion of the two
-            shares below. It must not have been trained on them.
+            shares below. It must not have been trained on them. Its own `predict` decides.
         validation_share: The share of the rows that `fit` holds out to choose the policy.
         calibration_share: The share that it holds out to certify the policy, if there is a goal.
         min_group: A group with fewer rows is not compared with others, and is not certified.
@@ -140,6 +144,9 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__fit = {"groups": True, "units": True, "times": True}
     # The classifiers that predict a row's group, if the policy uses them.
     group_fits_: GroupFits | None = None
+    # Whether the policy keeps the classes that the estimator's `predict` gives, and not the
+    # likeliest.
+    uses_predict_: bool = False
 
     def __init__(
         self,
@@ -158,7 +165,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         no_groups: bool = False,
         missing: Sequence[str] | None = None,
         max_gap: float | None = None,
-        infer_groups: bool = True,
+        infer_groups: bool = False,
         min_precision: float | Mapping[Any, float] | None = None,
     ) -> None:
         self.estimator = estimator
@@ -211,8 +218,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
             models = self._fit_models(X, y, rows, rng)
             inferred = self._infer_groups(X, rows, rng)
+            # Copies of a row are also tested row by row, for which the training rows are needed.
+            is_needed = (rows["split"] != "train") | (checked.counted_by == COPIES)
             candidates = {
-                name: self._make_candidate(name, model, X, rows, inferred.held_out_probabilities)
+                name: self._make_candidate(name, model, X, rows[is_needed], inferred.probabilities)
                 for name, model in models.items()
             }
             # `counted_by` says what the units are, or is None if the rows are independent.
@@ -225,6 +234,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             self.estimator_ = models[chosen_name]
             # The policy `infers_groups` if it uses each row's likely group.
             self.group_fits_ = inferred.fits if decision.policy.infers_groups else None
+            self.uses_predict_ = candidates[chosen_name].uses_predict
             self.precedence_ = candidates[chosen_name].tie_order  # which class wins a tie
             # `roles` has the names of the columns of labels, groups and so on.
             manifest = Manifest(decision, roles=checked.roles)
@@ -334,7 +344,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _infer_groups(
         self, X: Any, rows: pd.DataFrame, rng: np.random.RandomState
     ) -> _InferredGroups:
-        """Train copies of the estimator to predict groups, and apply them to the held-out rows.
+        """Train copies of the estimator to predict groups, and apply them to all the rows.
 
         Nothing is inferred with `prefit` or without `infer_groups`, if the training rows have no
         two groups that are large enough to compare, or too many cells (`can_infer`), or, with a
@@ -352,7 +362,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 f"No groups are inferred, since the estimator says: {error}", stacklevel=3
             )
             return _InferredGroups()
-        return _InferredGroups(fits, held_out_probabilities=probabilities[rows["split"] != "train"])
+        return _InferredGroups(fits, probabilities=probabilities)
 
     def _make_candidate(
         self,
@@ -362,33 +372,38 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rows: pd.DataFrame,
         group_probabilities: np.ndarray | None,
     ) -> _Candidate:
-        """Compute a fitted model's logits and uncertainty on the validation and calibration rows.
+        """Compute a fitted model's logits and uncertainty on `rows`, whose index points into `X`.
 
-        A tie between classes goes to the one that is likelier on average over the validation rows:
-        `tie_order` ranks the classes so, and `break_ties` raises the winner's logit slightly.
-        `group_probabilities` has the likely groups of the held-out rows, if any were inferred.
+        A given (`prefit`) model decides by its own `predict`, and so does one whose `predict` ever
+        departs from its likeliest class, as with a tuned threshold. Otherwise a tie between classes
+        goes to the one that is likelier on average over the validation rows: `tie_order` ranks the
+        classes so, and `break_ties` raises the winner's logit slightly. `group_probabilities` has
+        the likely groups of all the rows of `X`, if any were inferred.
         """
-        held_out = rows[rows["split"] != "train"]
-        features = _safe_indexing(X, held_out.index)
-        held_out = held_out.reset_index(drop=True)
+        features = _safe_indexing(X, rows.index)
+        if group_probabilities is not None:
+            group_probabilities = group_probabilities[rows.index]
+        rows = rows.reset_index(drop=True)
         logits = compute_logits(model, features, self.classes_)
-        validation = np.flatnonzero(held_out["split"] == "validation")
-        validation_features = _safe_indexing(features, validation)
-        # This warns if the model's own `predict` often departs from its highest logit.
-        warn_if_predict_disagrees(model, validation_features, logits[validation], self.classes_)
+        validation = np.flatnonzero(rows["split"] == "validation")
         class_order = tie_order(logits[validation])
         outputs = Outputs(logits=break_ties(logits, class_order))
+        predicted_codes = predict_codes(model, features, self.classes_)
+        departs = departs_from_logits(predicted_codes[validation], logits[validation])
+        uses_predict = self.prefit or departs
+        if uses_predict:
+            outputs = replace(outputs, decisions=predicted_codes)
         score = Score.named(SOFTMAX_RESPONSE)()  # the object that computes this uncertainty score
         uncertainty = apply_score(score, {}, outputs)  # This score has no fitted arrays.
-        held_out[PREFIX + SOFTMAX_RESPONSE] = uncertainty  # PREFIX is "uncertainty_".
+        rows[PREFIX + SOFTMAX_RESPONSE] = uncertainty  # PREFIX is "uncertainty_".
         signals = Signals(outputs, groups=group_probabilities)  # all that a policy reads of a row
         training_seed = None
         # The plain fit, which has no weights, is the baseline. Other fits should give no cell more
         # errors than it does. `in_memory` divides the rows and signals by the column "split".
         candidate = CandidateModel.in_memory(
-            name, training_seed, held_out, signals, is_plain=name == PLAIN_FIT
+            name, training_seed, rows, signals, is_plain=name == PLAIN_FIT, precedence=class_order
         )
-        return _Candidate(held_out=candidate, tie_order=class_order)
+        return _Candidate(held_out=candidate, tie_order=class_order, uses_predict=uses_predict)
 
     def _apply_policy(self, X: Any, warns: bool = False) -> pd.DataFrame:
         """Apply the policy to `X`, and return the table that `decide` describes.
@@ -399,7 +414,10 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         # The source is the object that computes the model's outputs on new rows.
         source = FittedEstimator(
-            estimator=self.estimator_, classes=self.classes_, group_fits=self.group_fits_
+            estimator=self.estimator_,
+            classes=self.classes_,
+            group_fits=self.group_fits_,
+            uses_predict=self.uses_predict_,
         )
         # `precedence_` has the classes in the order in which they win a tie between logits.
         manifest = Manifest(self.decision_, source=source, precedence=self.precedence_)
@@ -407,21 +425,25 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         signals = predictor.signals(X)  # the model's outputs and uncertainty
         decisions = predictor.decide(signals)
         if warns:
-            predictor.warn_if_unreliable(decisions)
+            predictor.warn_if_unreliable(signals, decisions)
         return decisions.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else decisions
 
-    def decide(self, X: Any) -> pd.DataFrame:
+    def decide(self, X: Any, spot_check: float | None = None) -> pd.DataFrame:
         """Decide on new rows, with a warning for each reason not to rely on the decisions.
 
         Args:
             X: The features, as the estimator takes them.
+            spot_check: The share of the rows to mark at random for labelling, in a last column.
 
         Returns:
             For each row: prediction, uncertainty, abstain, reason (for abstaining), policy_id (a
             hash of the policy), and last a column prob_<class> for each class.
         """
         with called_from_python():
-            return self._apply_policy(X, warns=True)
+            decisions = self._apply_policy(X, warns=True)
+            if spot_check is not None:
+                decisions[SPOT_CHECK] = draw_spot_checks(len(decisions), spot_check)
+            return decisions
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the policy's class for every row, including the rows that it abstains on.
@@ -509,15 +531,7 @@ def _falls_short(decision: Decision) -> bool:
 
     That is so if no model was chosen (the state "none"), if there are goals and they were not
     certified (`lacks_certificate`), or if some groups or cells were too small to be certified
-    (`not_covered`). It is also so if meeting the goals gives a cell more errors than the estimator
-    alone does (`at_a_price`). The decision's `comparison` is its record of how the policy compares
-    with that estimator.
+    (`not_covered`).
     """
     has_uncertified_cells = bool(decision.certificate.not_covered)
-    harms_a_cell = decision.comparison.at_a_price
-    return (
-        decision.state == "none"
-        or decision.lacks_certificate
-        or has_uncertified_cells
-        or harms_a_cell
-    )
+    return decision.state == "none" or decision.lacks_certificate or has_uncertified_cells

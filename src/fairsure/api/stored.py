@@ -8,7 +8,7 @@ jobs and the config.
 
 Each setup, like an audit, chooses a *policy*: a classifier's decision rule together with checks
 that send some rows to a person for review. A `Decision` is the record of that choice, and a
-`Predictor` applies a saved policy to new rows. A *manifest*, which is `model.json` (MODEL) or
+`LoadedPolicy` applies a saved policy to new rows. A *manifest*, which is `model.json` (MODEL) or
 `policy.json` (POLICY), describes a saved policy. A *plug-in* is a user's Python file that defines a
 custom uncertainty `Score`, or a custom `Learner`, which is a type of model such as boosted trees.
 
@@ -29,6 +29,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fairsure.api.policy import LoadedPolicy
 from fairsure.api.result import Result
 from fairsure.auditing.auditor import NO_POLICY
 from fairsure.common.errors import FairsureError, short_list, unknown_name_message
@@ -38,7 +39,7 @@ from fairsure.data.groups import EVERYONE, attribute_columns
 from fairsure.data.splits import EVAL_SPLITS, FITTING, REWEIGHTING, SPLIT_NAMES
 from fairsure.debiasing.base import Method
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
-from fairsure.decision.deployed.predictor import Predictor, find_manifest
+from fairsure.decision.deployed.predictor import find_manifest
 from fairsure.decision.record import Decision, decisions_frame
 from fairsure.learners.base import Learner
 from fairsure.records import from_json
@@ -118,9 +119,9 @@ class StoredPolicy(Result):
         super().__init__(Results(), warnings=manifest.decision.reasons_for_distrust())
 
     @cached_property
-    def _policy(self) -> Predictor:
+    def _policy(self) -> LoadedPolicy:
         """The saved policy with its model, ready to decide on new rows."""
-        return Predictor.load(self._folder, self._plugins)
+        return LoadedPolicy.load(self._folder, self._plugins)
 
     def save(self, folder: str | Path) -> None:
         """Copy the results and the saved model, without the cache and the config.
@@ -225,11 +226,11 @@ class StoredResult(StoredPolicy):
         return self._decision_by_setup.get(self._setup, Decision(state="none", reason=reason))
 
     @cached_property
-    def _policy(self) -> Predictor:
+    def _policy(self) -> LoadedPolicy:
         """The selected setup's saved policy with its model, ready to decide on new rows."""
         if len(self._all_setups) > 1:
-            return Predictor.load(self._folder / "models" / self._setup, self._plugins)
-        return Predictor.load(self._folder, self._plugins)
+            return LoadedPolicy.load(self._folder / "models" / self._setup, self._plugins)
+        return LoadedPolicy.load(self._folder, self._plugins)
 
     def outputs(
         self, method: str, seed: int = 1, split: str = "test", eval_split: str = "imbalanced"

@@ -29,7 +29,12 @@ from itertools import product
 import pandas as pd
 
 from fairsure.auditing import cautions
-from fairsure.auditing.candidates import build_candidate, build_manifest, choose_incumbent
+from fairsure.auditing.candidates import (
+    build_candidate,
+    build_manifest,
+    choose_incumbent,
+    sketch_training_rows,
+)
 from fairsure.auditing.measuring import (
     Measurements,
     measure_ensemble,
@@ -240,7 +245,9 @@ class Auditor:
             for table, frame in measurements.frames:
                 self._frames_by_table[table].append(frame)
         self.candidates = [
-            build_candidate(model, self.settings, self.incumbent)
+            build_candidate(
+                model, self.settings, self.incumbent, self.tie_break_orders[model.name, model.seed]
+            )
             for model in self._models_for_policy()
         ]
         self._choose_policy(earlier_decision)
@@ -346,6 +353,7 @@ class Auditor:
             if model.seed == decision.seed:
                 order = self.tie_break_orders[model.name, model.seed]
                 self.manifest = build_manifest(decision, self.settings, model, order)
+                self.fitted |= sketch_training_rows(model)
 
     def _warn_of_ineligible(self, names: list[str]) -> None:
         """Warn that no policy can be chosen for these models, and say why.
@@ -372,7 +380,10 @@ class Auditor:
         (`recertify`, which otherwise gives None).
         """
         candidate = chosen_among(self.candidates, earlier_decision)
-        if candidate and can_apply(earlier_decision.policy, candidate):
+        policy = earlier_decision.policy
+        # A gate or a model of groups is fitted anew in each run, and would not be the same.
+        has_fitted_parts = policy.gate is not None or policy.infers_groups
+        if candidate and not has_fitted_parts and can_apply(policy, candidate):
             return recertify(earlier_decision, self.candidates)
         return None
 

@@ -15,6 +15,8 @@ user's options.
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.scoring import as_model_run, available_scores
 from fairsure.auditing.settings import AuditSettings
@@ -22,15 +24,18 @@ from fairsure.common.errors import FairsureError, unknown_name_message
 from fairsure.common.options import setting
 from fairsure.data.inputs.text import TextInput
 from fairsure.decision.candidates import CandidateModel
+from fairsure.decision.deployed.drift import make_histograms
 from fairsure.decision.deployed.manifest import Manifest
+from fairsure.decision.deployed.training_rows import TRAINING_ROWS, TrainingRows
 from fairsure.decision.fitted import FittedParts
 from fairsure.decision.inferred_groups import can_infer
+from fairsure.decision.ranges import plausible_ranges
 from fairsure.decision.record import Decision
 from fairsure.results import analysis
 from fairsure.results.gather import find_standard
-from fairsure.sources.base import Signals
+from fairsure.sources.base import Signals, keys_of_outputs
 from fairsure.sources.columns import OutputColumns
-from fairsure.uncertainty.base import Score
+from fairsure.uncertainty.base import Score, State
 
 MIN_ROWS_FOR_FITTED_PARTS = 50
 
@@ -48,7 +53,9 @@ def choose_incumbent(models: list[Predictions], user_choice: str | None) -> str:
     return user_choice or find_standard(names, names[0])  # The second argument is the fallback.
 
 
-def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str) -> CandidateModel:
+def build_candidate(
+    model: Predictions, settings: AuditSettings, incumbent: str, tie_break_order: list[int]
+) -> CandidateModel:
     """Make a candidate of a model, with those of its uncertainty scores that need no fitting.
 
     It also gets the fitted parts if it has hidden states and enough rows. With no training rows,
@@ -64,7 +71,13 @@ def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str)
     """
     run = as_model_run(model, settings.setup, "imbalanced")  # That is all rows, with no balancing.
     scores = {name: score for name, score in available_scores(model).items() if not score.fits_on}
-    scored_rows_by_split = analysis.score(run, scores, analysis.LABELLED).splits
+    splits = [*analysis.LABELLED, "train"] if model.has_split("train") else analysis.LABELLED
+    scored_rows_by_split = analysis.score(run, scores, splits).splits
+
+    def read_inputs(split: str) -> dict[str, np.ndarray]:
+        """Return, by its name, the model's score on a split, if that has no fixed range."""
+        return model.source.inputs_from(run.outputs(split))
+
     # In `outputs.unreadable`, a Hugging Face model marks the texts that were too long for it. Those
     # go to review, and `TextInput.unreadable` is the reason that is given: "too long".
     too_long_reason = TextInput.unreadable if model.outputs.unreadable.size else None
@@ -80,6 +93,11 @@ def build_candidate(model: Predictions, settings: AuditSettings, incumbent: str)
         # With two classes, this says how to convert log-odds to the number in the user's file, so
         # that the policy's thresholds can be reported in terms of that number.
         scale=model.source.scale,
+        precedence=tie_break_order,  # the class codes, in the order that they win a tie
+        splits=tuple(scored_rows_by_split),
+        inputs=cache(read_inputs),
+        # A score far outside those of the validation rows will send its row to review.
+        ranges=plausible_ranges(read_inputs("validation")),
     )
     fitting_rows = run.rows("train")  # With no training rows, these are the validation rows.
     fits_on_validation = not model.has_split("train")
@@ -122,10 +140,25 @@ def build_manifest(
         if has_computed_score:
             reads_hidden |= "hidden" in Score.named(policy.score)().reads()
         source = replace(source, scores=user_score, hidden=source.hidden if reads_hidden else [])
+    is_held_out = model.rows["split"].isin(analysis.LABELLED).to_numpy()
     return Manifest(
         decision=decision,
+        # The histograms of the model's score, which later rows are compared with to find drift.
+        histograms=make_histograms(source, Signals(model.outputs), is_held_out),
         generated_data=settings.stand_in,
         source=source,
         roles=settings.roles,
         precedence=tie_break_order,
     )
+
+
+def sketch_training_rows(model: Predictions) -> dict[str, State]:
+    """Return, as a policy's fitted part, a noisy sketch of any rows marked as training rows.
+
+    It lets `monitor` and `certify` notice those rows in a later file that does not mark them.
+    """
+    is_training = (model.rows["split"] == "train").to_numpy()
+    if not is_training.any() or not model.has_logits:
+        return {}
+    keys = keys_of_outputs(model.outputs[is_training])  # Equal outputs have equal keys.
+    return {TRAINING_ROWS: vars(TrainingRows.sketch(keys, model.rows["label"][is_training]))}

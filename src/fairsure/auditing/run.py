@@ -35,6 +35,7 @@ from fairsure.common.parallel import workers_for
 from fairsure.common.registry import load_plugin
 from fairsure.data.sheet import Sheet
 from fairsure.decision.choose import refutes
+from fairsure.decision.deployed.history import made_today
 from fairsure.decision.deployed.manifest import FITTED, POLICY, Manifest
 from fairsure.decision.goals import Goals
 from fairsure.decision.record import Decision
@@ -53,7 +54,8 @@ from fairsure.uncertainty.base import Score
 # A Hugging Face model's outputs wait here, so that an interrupted audit need not run it again.
 RESUME_FOLDER = ".fairsure/model-outputs"
 # A change of these does not call for a new policy. The files are compared by their checksums.
-SETTINGS_IRRELEVANT_TO_POLICY = {"files", "bootstrap", "coverages", "device"}
+# Groups are inferred only from hidden states, and a policy that reads those is never kept.
+SETTINGS_IRRELEVANT_TO_POLICY = {"files", "bootstrap", "coverages", "device", "infer_groups"}
 # A pair of the name that a table's model gets if no column gives one, and the table.
 NamedSheet = tuple[str, Sheet]
 
@@ -186,6 +188,7 @@ class PreparedAudit:
         input_names = [*(path.name for path in settings.files), *(name for name, _ in sheets)]
         self.legend = self._build_legend(input_names)
         self.provenance = self._build_provenance()
+        self._frame_checksums = [sheet.checksum() for _, sheet in sheets]
 
     def _build_legend(self, input_names: list[str]) -> Legend:
         """Collect the names that the report shows for the scores, the models and the data set.
@@ -228,6 +231,23 @@ class PreparedAudit:
         """The result tables and warnings. The first use computes them, and chooses the policy."""
         return self.auditor.results(self.workers, self.earlier_decision)
 
+    @property
+    def manifest(self) -> Manifest:
+        """The description of the policy that `results` chose, with today's date and its data."""
+        manifest = self.auditor.manifest
+        if not manifest.source:  # No model was chosen.
+            return manifest
+        checksums = [*self.provenance.checksums.values(), *self._frame_checksums]
+        return replace(manifest, history=(made_today(manifest.decision, checksums),))
+
+    def _manifest_for(self, policy_file: Path) -> Manifest:
+        """Return `manifest`, with the date in this file if that has the same policy already."""
+        manifest = self.manifest
+        if self.earlier_decision and self.earlier_decision.policy_id == manifest.decision.policy_id:
+            earlier_history = Manifest.read(policy_file).history
+            return replace(manifest, history=earlier_history or manifest.history)
+        return manifest
+
     def save(self, out: Path) -> None:
         """Write the policy, tables, figures and report to `out`, in place of an earlier audit's.
 
@@ -239,7 +259,7 @@ class PreparedAudit:
         _check_output_folder(out, self.settings, self.provenance.published)
         results = self.results
         with scratch_folder() as draft:
-            self.auditor.manifest.write_with_parts(draft / POLICY, self.auditor.fitted)
+            self._manifest_for(out / POLICY).write_with_parts(draft / POLICY, self.auditor.fitted)
             write_everything(self.views, results, self.legend, self.provenance, draft, self.workers)
             # The lock keeps other fairsure commands from writing to `out` at the same time.
             with OutputFolder(out).locked() as output_folder:
@@ -261,10 +281,11 @@ class PreparedAudit:
         """
         if not policy_file.exists():
             return False
-        earlier = Manifest.read(policy_file).decision
-        if self.auditor.manifest.decision.may_replace(earlier):
+        earlier = Manifest.read(policy_file)
+        if self.auditor.manifest.decision.may_replace(earlier.decision):
             return False
-        return not refutes(self.auditor.candidates, earlier)
+        earlier_parts = earlier.read_parts(policy_file)  # the arrays of its gate, for example
+        return not refutes(self.auditor.candidates, earlier.decision, earlier_parts)
 
 
 def read_audit(

@@ -55,7 +55,7 @@ class AuditSettings:
     unit: str | None = None  # The column that links dependent rows, such as a patient's id.
     time: str | None = None  # The column by which the latest rows are held out.
     incumbent: str | None = None  # The baseline model, which a policy is compared with.
-    infer_groups: bool = True  # Whether a policy may use a prediction of each row's group.
+    infer_groups: bool = False  # Whether a policy may use a prediction of each row's group.
     model_column: str | None = None  # The column that says which model a row's outputs are from.
     threshold: float | None = None  # `probability` is a score that predicts `positive` from here.
     renormalise: bool = False  # Whether to divide each row's probabilities by their sum.

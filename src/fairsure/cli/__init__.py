@@ -175,7 +175,7 @@ def run(
     ] = None,
     unit: options.Unit = None,
     time: options.Time = None,
-    infer_groups: options.InferGroups = True,
+    infer_groups: options.InferGroups = False,
     cost: options.Costs = None,
     confidence: options.Confidence = None,
     plugin: options.Plugins = None,
@@ -303,7 +303,7 @@ def audit(
     coverage: options.Coverages = None,
     unit: options.Unit = None,
     time: options.Time = None,
-    infer_groups: options.InferGroups = True,
+    infer_groups: options.InferGroups = False,
     cost: options.Costs = None,
     incumbent: Annotated[
         str | None,
@@ -356,22 +356,34 @@ def predict(
     force: Annotated[
         bool, option("Replace --out, whoever wrote or changed it.", "--force")
     ] = False,
+    spot_check: Annotated[
+        float | None,
+        option("Mark this share of rows at random for labelling, as in 0.02.", metavar="SHARE"),
+    ] = None,
 ) -> None:
     """Add to each new row a prediction, whether and why to abstain, and class probabilities."""
     from fairsure.decision.deployed.files import decide_file
     from fairsure.decision.deployed.predictor import Predictor
     from fairsure.decision.deployed.review import review_line
+    from fairsure.decision.deployed.spot_checks import SPOT_CHECK, sample_size_advice
 
     with _print_warnings():
         predictor = Predictor.load(folder, plugin or [])
         layout = build_layout(encoding, decimal, columns)
         # This writes the file's rows to `out` with the policy's decisions added, and returns those
         # decisions. Without `force`, it replaces only an unchanged file that fairsure wrote.
-        decided_rows = decide_file(predictor, file, out, layout, force)
+        decided_rows = decide_file(predictor, file, out, layout, force, spot_check)
     print(f"Wrote {len(decided_rows):,} rows to {out}")
     decision = predictor.decision  # This is the record of the policy and of its certificate.
     if decision.is_certified:  # Compare the number of rows sent to review with what was expected.
-        print(review_line(decision, decided_rows))
+        print(review_line(decision, decided_rows["reason"].to_numpy()))
+    if spot_check is not None:
+        print(
+            f"Marked {decided_rows[SPOT_CHECK].sum():,} rows in the column {SPOT_CHECK}. Find out "
+            "the true class of each, whatever was decided."
+        )
+        for line in sample_size_advice(decision):
+            print(line)
     # A policy `lacks_certificate` only if it has goals, and they are not certified.
     raise typer.Exit(EXIT_NO_CERTIFICATE if decision.lacks_certificate else 0)
 
@@ -385,25 +397,29 @@ def monitor(
     label: options.LaterLabel = None,
     group: options.LaterGroups = None,
     unit: options.LaterUnit = None,
+    time: options.LaterTime = None,
+    random_sample: options.RandomSample = False,
+    final: Annotated[
+        str | None,
+        option("The decision that was finally made, after any review.", metavar="COLUMN"),
+    ] = None,
+    out: Annotated[Path | None, option("A folder for report.html.", metavar="DIR")] = None,
     plugin: options.Plugins = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     columns: options.Columns = None,
     missing: options.Missing = None,
 ) -> None:
-    """Say whether each goal still holds. The exit status is 3 if one is broken."""
-    from fairsure.decision.deployed import monitor
-    from fairsure.decision.deployed.predictor import Predictor
-    from fairsure.decision.deployed.production_rows import ProductionFile
+    """Say whether each goal still holds. The exit status is 3 if one is broken or in doubt."""
+    from fairsure.api.policy import LoadedPolicy
+    from fairsure.decision.production.rows import ProductionSettings
 
     layout = build_layout(encoding, decimal, columns, missing)
+    settings = ProductionSettings(label, group or [], unit, time, final, random_sample)
     with _print_warnings():
-        later_rows = ProductionFile(file, label=label, groups=group or [], unit=unit, layout=layout)
-        # This tests each goal on the rows. The report's `lines()` give the results as text, and it
-        # is `broken` if the rows show that a goal's limit is exceeded.
-        report = monitor.monitor(Predictor.load(folder, plugin or []), later_rows)
-    print("\n".join(report.lines()))
-    raise typer.Exit(EXIT_NO_CERTIFICATE if report.broken else 0)
+        report = LoadedPolicy.load(folder, plugin or []).run_monitor(file, layout, settings, out)
+    print(report)
+    raise typer.Exit(EXIT_NO_CERTIFICATE if report.needs_attention else 0)
 
 
 @app.command()
@@ -411,13 +427,14 @@ def monitor(
 def certify(
     folder: options.Folder,
     file: Annotated[
-        Path, typer.Argument(help="A random sample of later rows, with labels and groups.")
+        Path, typer.Argument(help="Later rows, of which a random sample has labels and groups.")
     ],
     out: Annotated[Path, option("A new folder for the model and its new policy.", metavar="DIR")],
     label: options.LaterLabel = None,
     group: options.LaterGroups = None,
     unit: options.LaterUnit = None,
-    time: options.Time = None,
+    time: options.LaterTime = None,
+    random_sample: options.RandomSample = False,
     min_group: options.MinGroup = None,
     plugin: options.Plugins = None,
     encoding: options.Encoding = None,
@@ -427,24 +444,23 @@ def certify(
     **goals: Any,
 ) -> None:
     """Set a policy's thresholds anew, with no training. Goals that are not given stay."""
-    from fairsure.api.certify import certify
+    from fairsure.api.policy import LoadedPolicy
     from fairsure.data.groups import MIN_GROUP
-    from fairsure.decision.deployed.production_rows import ProductionFile
+    from fairsure.decision.production.rows import ProductionSettings
 
     layout = build_layout(encoding, decimal, columns, missing)
+    settings = ProductionSettings(label, group or [], unit, time, random_sample=random_sample)
     # `MIN_GROUP` is the default of the option `min_group`.
     min_group_rows = MIN_GROUP if min_group is None else min_group
-    later_rows = ProductionFile(
-        file, label=label, groups=group or [], unit=unit, time=time, layout=layout
-    )
     with _print_warnings():
-        # This sets the thresholds on these rows, and saves the model with its new policy in `out`.
-        # `recertified.decision` records that policy and its certificate.
-        recertified, summary_of_changes = certify(
-            folder, later_rows, out, goals, plugin or [], min_group_rows
-        )
-    print(summary_of_changes, end="")
-    raise typer.Exit(0 if recertified.decision.is_certified else EXIT_NO_CERTIFICATE)
+        policy = LoadedPolicy.load(folder, plugin or [])
+        policy.check_output_folder(out)
+        renewed = policy.run_certify(file, layout, settings, goals, min_group_rows)
+        is_saved = renewed.save_unless_worse(out)
+    print(renewed, end="")  # This describes the new policy beside the earlier one.
+    if not is_saved:
+        print(f"\nThe certified policy in {out} stays as it is.")
+    raise typer.Exit(0 if renewed.decision.is_certified else EXIT_NO_CERTIFICATE)
 
 
 @app.command()

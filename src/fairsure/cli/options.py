@@ -92,6 +92,12 @@ LaterGroups = Annotated[
 LaterUnit = Annotated[
     str | None, column_option("The unit of a row, or none [default: the study's].")
 ]
+LaterTime = Annotated[
+    str | None, column_option("What orders the rows, or none [default: they are in time order].")
+]
+RandomSample = Annotated[
+    bool, option("Vouch that the labelled rows were drawn at random.", "--random-sample")
+]
 Costs = Annotated[
     list[str] | None,
     option(

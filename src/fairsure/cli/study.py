@@ -64,7 +64,7 @@ COMMA_SEPARATED_OPTIONS = {
     "skews",
 }
 # These options have this value when the user does not give them. All the others then have None.
-OPTION_DEFAULTS = {"label": "label", "fine_tune": False, "infer_groups": True, "stand_in": False}
+OPTION_DEFAULTS = {"label": "label", "fine_tune": False, "infer_groups": False, "stand_in": False}
 
 
 def config_from_options(option_values: dict[str, Any]) -> Raw:

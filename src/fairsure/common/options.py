@@ -52,6 +52,11 @@ def setting(name: str, value: object = None) -> str:
     return f"{option} {shlex.quote(_as_typed(value))}"
 
 
+def command(name: str, arguments: str) -> str:
+    """Write a command for a message, or for a Python caller the policy's method of that name."""
+    return f"policy.{name}(rows)" if _is_python_caller.get() else f"fairsure {name} {arguments}"
+
+
 def _as_typed(value: object) -> str:
     """Write a value as it is typed on the command line, where commas separate a list's items."""
     if isinstance(value, Mapping):

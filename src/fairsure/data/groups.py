@@ -162,6 +162,17 @@ def _read_identity(sheet: Sheet, column: str) -> pd.Categorical:
     such as "yes", or the share of raters who said yes. A share of a half or more makes the row a
     member. Any other value raises an error.
     """
+    remedy = f"Use 0 or 1, true or false, or a share from 0 to 1; for names, {setting('by')}."
+    shares = read_yes_or_no(sheet, column, "no membership", remedy)
+    names = pd.Series(np.where(shares >= 0.5, column, f"not {column}"))
+    return pd.Categorical(names.mask(np.isnan(shares)), sorted([column, f"not {column}"]))
+
+
+def read_yes_or_no(sheet: Sheet, column: str, problem: str, remedy: str) -> np.ndarray:
+    """Read a column as 1 for yes or true, 0 for no or false, or a share between; NaN if missing.
+
+    Any other value raises an error, which calls it the `problem` and ends with the `remedy`.
+    """
     # `with_shares_in` returns the sheet set to a decimal comma, if the column has one.
     # `parse_numbers` gives the column as floats, with a mask of the rows that hold other text.
     # `strings` gives it as text.
@@ -170,12 +181,8 @@ def _read_identity(sheet: Sheet, column: str) -> pd.Categorical:
     shares_from_words = words.map(MEMBERSHIP_BY_WORD).to_numpy(float)
     shares = np.where(is_not_number, shares_from_words, numbers)
     is_invalid = (is_not_number & np.isnan(shares_from_words)) | (shares < 0) | (shares > 1)
-    remedy = f"Use 0 or 1, true or false, or a share from 0 to 1; for names, {setting('by')}."
-    # This raises an error that points to the invalid rows, if there are any. "no membership" says
-    # that the value does not tell whether the row is in the group.
-    sheet.refuse(column, is_invalid, "no membership", remedy)
-    names = pd.Series(np.where(shares >= 0.5, column, f"not {column}"))
-    return pd.Categorical(names.mask(np.isnan(shares)), sorted([column, f"not {column}"]))
+    sheet.refuse(column, is_invalid, problem, remedy)
+    return shares
 
 
 def attribute_columns(rows: pd.DataFrame) -> list[str]:

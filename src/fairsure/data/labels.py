@@ -46,6 +46,7 @@ def read_labels(
     if cut is not None:
         remedy = f"({setting('cut')} needs numbers)."
         values = sheet.with_shares_in([column]).numbers(column, remedy)
+        cut = sheet.as_stored(column, cut)  # A float32 column has 0.7 as slightly less.
         return pd.Categorical(pd.Series(np.where(values >= cut, "1", "0")).mask(np.isnan(values)))
     if model_classes:
         return _read_labels_for_model(sheet, column, model_classes)

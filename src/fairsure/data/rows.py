@@ -148,7 +148,7 @@ class Rows:
         if len(sheets) > 1:
             frame = _unify_names_across_files(frame, kept_sheets, roles)
         frame = frame.astype(dict.fromkeys(["label", *attribute_columns(frame)], "category"))
-        _check_class_and_group_counts(frame, roles, is_partial=bool(known and known.is_partial))
+        _check_class_and_group_counts(frame, roles, known)
         if known:
             notes += _adopt_known_names(frame, known)
         return cls(frame=frame, sheets=kept_sheets, roles=roles, notes=notes)
@@ -249,6 +249,11 @@ class Rows:
         all_codes = np.full(len(in_distribution), -1)
         all_codes[in_distribution] = codes
         frame = self.frame.assign(**{UNIT: all_codes})
+        if TIME in frame and counted_by != COPIES:
+            # A unit takes the time of one of its rows, drawn at random. By its latest row, a unit
+            # with many rows would look later, and each split would get units of another size.
+            shuffled = frame[[UNIT, TIME]].sample(frac=1, random_state=0)
+            frame[TIME] = shuffled.groupby(UNIT)[TIME].transform("first")
         return replace(self, frame=frame, notes=notes, counted_by=counted_by)
 
     def _read_unit_codes(self, column: str, is_selected: np.ndarray, min_units: int) -> np.ndarray:
@@ -410,18 +415,22 @@ def _unify_names_across_files(
 
 
 def _check_class_and_group_counts(
-    frame: pd.DataFrame, roles: ColumnRoles, is_partial: bool
+    frame: pd.DataFrame, roles: ColumnRoles, known: KnownNames | None
 ) -> None:
-    """Raise an error if there are too many classes or groups or, unless `is_partial`, too few.
+    """Raise an error if there are too many classes or groups, or too few.
 
-    Partial rows are those that a deployed model has received so far, however few.
+    Rows for a deployed model, whose names are `known`, may have a single group, since its
+    certificate then names the others as lacking. If they are just those that have come in so far
+    (`is_partial`), they may also have a single class or none.
     """
+    is_partial = bool(known and known.is_partial)
     _check_distinct_count(frame["label"], roles.label, "classes", MAX_CLASSES, is_partial)
     # If the user named no group column, all rows form one group, which needs no check.
     group_columns = attribute_columns(frame) if roles.groups.columns else []
     for column in group_columns:
         attribute = column.removeprefix(GROUP)
-        _check_distinct_count(frame[column], attribute, "groups", MAX_GROUPS, is_partial)
+        may_be_few = is_partial or (known is not None and frame[column].nunique() == 1)
+        _check_distinct_count(frame[column], attribute, "groups", MAX_GROUPS, may_be_few)
     # A cell is the rows of one class in one group.
     cell_count = frame["label"].nunique() * frame[group_columns].nunique().sum()
     if cell_count > MAX_CELLS:

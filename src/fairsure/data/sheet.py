@@ -11,6 +11,7 @@ In a method's arguments, `name` is a column's name. `setting` writes an option's
 value, as the user would type them. `short_list` joins the first few names for a message.
 """
 
+import hashlib
 import re
 import unicodedata
 from collections import defaultdict
@@ -124,6 +125,13 @@ class Sheet:
         if len(positions) == len(self):
             return self
         return replace(self, table=self.table.take(positions), lines=self.lines[positions])
+
+    def checksum(self) -> str:
+        """Return the SHA-256 of the table's values, in Arrow's stream format."""
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, self.table.schema) as writer:
+            writer.write_table(self.table.combine_chunks())
+        return hashlib.sha256(stream.getvalue()).hexdigest()
 
     @cached_property
     def columns(self) -> list[str]:

@@ -14,13 +14,12 @@ Start with `policy.py` for what a policy does to a row, and `choose.py` for the 
   `order_statistics.py` or `fixed_sequence.py`, and `unmet.py` explains a failure.
 - The result: `record.py` has the stored decision, and `evaluation.py` its results on test rows.
 
-`goals/` defines the goals, and `deployed/` saves a policy and applies it to new rows.
+`goals/` defines the goals, `deployed/` saves a policy and applies it to new rows, and
+`production/` monitors it and certifies it anew.
 """
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from fairsure.decision.deployed.predictor import load_model
+from importlib import import_module
+from typing import Any
 
 __all__ = ["load_model"]
 
@@ -29,9 +28,8 @@ def __getattr__(name: str) -> Any:
     """Import `load_model`, which opens a saved model with its policy, when it is first used.
 
     The command line imports this package to list the goals in --help, and that must stay quick.
+    The function lives in `fairsure.api`, since a loaded policy also writes reports.
     """
     if name not in __all__:
         raise AttributeError(f"module 'fairsure.decision' has no attribute {name!r}")
-    from fairsure.decision.deployed.predictor import load_model
-
-    return load_model
+    return getattr(import_module("fairsure.api.policy"), name)

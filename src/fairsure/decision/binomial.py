@@ -10,18 +10,22 @@ bound after deployment, on a sample that keeps growing.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, betainc, betaln, xlogy
+from scipy.special import bdtr, bdtrc, logsumexp
 
+from fairsure.decision.sequential import log_evidence_above
 from fairsure.metrics.shares import upper_limit
 
-# What monitoring has shown of a bound: the rate is under its limit, is over it, or neither yet.
-State = Literal["holds", "broken", "too few rows"]
 # A forecast loses this many standard errors if the expected sample is too small to pass even with
 # no events. It is not ruled out, since more trials may arrive than expected.
 TOO_FEW_TRIALS_PENALTY = 2
+# Monitoring says that a bound holds by the latest trials alone: as many as would have this number
+# of events at its limit. For a limit of 10% that is 5,000 trials.
+RECENT_EVENTS = 500
+# It does not if the rate is above the limit in any later trials that would have this number.
+LATEST_EVENTS = 30
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,10 @@ class BinomialTest:
         rate makes so few events less likely still, so a small value certifies the bound.
         """
         return bdtr(self.events, self.trials, self.limits)
+
+    def decisive_p_values(self) -> np.ndarray:
+        """Return `p_values`. To save time, a subclass may give 0 for all but the largest."""
+        return self.p_values()
 
     def breach_p_values(self) -> np.ndarray:
         """Return the exact one-sided p-values of "the true rate is at or below its limit".
@@ -81,26 +89,39 @@ class BinomialTest:
         z_scores = margin / np.sqrt(1 / (4 * new_trials + 2) + 1 / (4 * self.trials + 2))
         return np.where(allowed < 0, z_scores - TOO_FEW_TRIALS_PENALTY, z_scores)
 
-    def states(self, level: float, bounds: int) -> np.ndarray:
-        """Return each bound's monitoring `State`, by tests that may be repeated as trials arrive.
+    def is_broken(self, weights: np.ndarray, level: float) -> np.ndarray:
+        """Mark, as 1 × bounds, the rates that a sequential test shows to be above their limits.
 
-        `bounds` is the number of bounds that are monitored in all. Any one "broken" raises an
-        alarm, so those tests share the level (Bonferroni). An all-clear needs every bound to hold,
-        so each of those tests has the whole level (an intersection-union test).
+        For monitoring, the steps are *windows*: the trials from ever later rows to the end of a
+        file, with the whole file first. `weights` has the prior weight of each. However often this
+        is repeated as the file grows, the chance of a false alarm for one bound is at most `level`.
         """
-        non_events = self.trials - self.events
-        log_ratio_above = log_mixture_martingale(self.events, self.trials, self.limits)
+        # This is the log of a likelihood ratio, of higher rates against the limit.
+        by_window = log_evidence_above(self.events, self.trials, self.limits)
+        return logsumexp(by_window, axis=0, b=weights[:, None], keepdims=True) >= -np.log(level)
+
+    def holds(self, level: float) -> np.ndarray:
+        """Mark, as 1 × bounds, the rates that the latest trials show to be within their limits.
+
+        The steps are windows, as for `is_broken`. A long good history must not vouch for the
+        present, so the test is on the shortest window that has enough trials, or else on all.
+        """
+        events_at_limit = self._limiting_trials() * self.limits
+        recent_window = (np.sum(events_at_limit >= RECENT_EVENTS, axis=0) - 1).clip(0)
+        is_recent = np.arange(len(self.trials))[:, None] >= recent_window
+        is_rising = is_recent & (events_at_limit >= LATEST_EVENTS) & (self.rates() > self.limits)
+        is_below = np.take_along_axis(self._is_shown_below(level), recent_window[None], axis=0)
+        return is_below & ~is_rising.any(axis=0)
+
+    def _limiting_trials(self) -> np.ndarray:
+        """Return the numbers of trials that decide how precisely each rate is known."""
+        return self.trials
+
+    def _is_shown_below(self, level: float) -> np.ndarray:
+        """Mark the rates that a sequential test shows to be below their limits, in each window."""
         # The rate of events is below its limit if that of non-events is above 1 − limit.
-        log_ratio_below = log_mixture_martingale(non_events, self.trials, 1 - self.limits)
-        return name_states(
-            is_broken=log_ratio_above >= np.log(bounds / level),
-            holds=log_ratio_below >= np.log(1 / level),
-        )
-
-
-def name_states(is_broken: np.ndarray, holds: np.ndarray) -> np.ndarray:
-    """Turn the two monitoring tests' masks into `State` strings, with "broken" if both are set."""
-    return np.select([is_broken, holds], ["broken", "holds"], "too few rows")
+        non_events = self.trials - self.events
+        return log_evidence_above(non_events, self.trials, 1 - self.limits) >= -np.log(level)
 
 
 def max_passing_events(trials: np.ndarray, limits: np.ndarray, level: float) -> np.ndarray:
@@ -117,25 +138,6 @@ def max_passing_events(trials: np.ndarray, limits: np.ndarray, level: float) -> 
         distinct_trials, inverse = np.unique(trials[..., has_limit], return_inverse=True)
         allowed[..., has_limit] = (binom.ppf(level, distinct_trials, limit) - 1)[inverse]
     return allowed
-
-
-def log_mixture_martingale(
-    events: np.ndarray, trials: np.ndarray, limits: np.ndarray
-) -> np.ndarray:
-    """Return the log of a sequential test statistic for "the true rate is above the limit".
-
-    This is Robbins's method of mixtures: the likelihood ratio of a higher rate against the limit,
-    averaged uniformly over the rates from the limit to 1. While the true rate is at most the limit,
-    that is a non-negative supermartingale which starts at 1. By Ville's inequality, the chance
-    that it ever reaches 1 / level is then at most the level, however often one looks.
-    """
-    non_events = trials - events
-    with np.errstate(divide="ignore"):
-        # The likelihood's integral from the limit to 1 is an incomplete beta function.
-        log_tail_share = np.log(betainc(non_events + 1, events + 1, 1 - limits))
-        log_integral = betaln(events + 1, non_events + 1) + log_tail_share
-    log_mean_likelihood = log_integral - np.log(1 - limits)
-    return log_mean_likelihood - xlogy(events, limits) - xlogy(non_events, 1 - limits)
 
 
 def _anscombe(events: np.ndarray, trials: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ A *group* is a demographic one, such as women. `RowDecisions` has a policy's arr
 review. `Outcomes` has just each row's class and whether it is reviewed, ready for counting.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Self
@@ -28,6 +28,7 @@ import pandas as pd
 from fairsure.decision.fitted import FittedParts
 from fairsure.decision.goals import Bound
 from fairsure.decision.policy import Policy, RowDecisions
+from fairsure.decision.ranges import PlausibleRange
 from fairsure.decision.tally import BoundRows, Tally
 from fairsure.metrics.cells import Cells
 from fairsure.metrics.counts import CellCounts, Outcomes
@@ -58,6 +59,12 @@ class CandidateModel:
     # class's probability.
     scale: Scale | None = None
     fitted: FittedParts | None = None  # what computes `novelty` and `groups`, if it is to be saved
+    splits: tuple[str, ...] = ("validation", "calibration", "test")  # those that can be loaded
+    # This gives the model's input columns by name, and `ranges` has their plausible values.
+    inputs: Callable[[str], Mapping[str, np.ndarray]] | None = None
+    ranges: tuple[PlausibleRange, ...] = ()
+    lacks_score: Callable[[str], np.ndarray] | None = None  # marks the rows with no usable output
+    precedence: Sequence[int] = ()  # the classes' codes as they win a tie; by default the lowest
 
     @classmethod
     def in_memory(
@@ -79,6 +86,11 @@ class CandidateModel:
                 return None
             return cache(lambda split, noise=None: values[rows_in_split(split).index.to_numpy()])
 
+        def read_inputs(split: str) -> dict[str, np.ndarray]:
+            """Select a split's rows from each of the model's input columns."""
+            positions = rows_in_split(split).index.to_numpy()
+            return {column: values[positions] for column, values in signals.inputs.items()}
+
         return cls(
             debiasing=name,
             seed=seed,
@@ -86,6 +98,9 @@ class CandidateModel:
             outputs=make_split_reader(signals.outputs),
             novelty=make_split_reader(signals.novelty),
             groups=make_split_reader(signals.groups),
+            splits=tuple(sorted(rows["split"].unique())),
+            inputs=cache(read_inputs),
+            lacks_score=make_split_reader(signals.lacks_score),
             **other_fields,
         )
 
@@ -127,6 +142,10 @@ class CandidateModel:
             signals = replace(signals, novelty=self.novelty(split, policy.gate_noise))
         if self.groups and policy.infers_groups:
             signals = replace(signals, groups=self.groups(split))
+        if self.inputs and policy.ranges:
+            signals = replace(signals, inputs=self.inputs(split))
+        if self.lacks_score:
+            signals = replace(signals, lacks_score=self.lacks_score(split))
         result = PolicyResult(rows=rows, decisions=policy.apply(signals))
         return result + self.apply_policy(policy, *more_splits) if more_splits else result
 
@@ -147,6 +166,11 @@ class PolicyResult:
         return PolicyResult(
             rows=pd.concat([self.rows, other.rows]), decisions=RowDecisions(**joined_arrays)
         )
+
+    def __getitem__(self, mask: np.ndarray) -> "PolicyResult":
+        """Select the masked rows, with their decisions."""
+        selected_arrays = {name: values[mask] for name, values in vars(self.decisions).items()}
+        return PolicyResult(rows=self.rows[mask], decisions=RowDecisions(**selected_arrays))
 
     @property
     def classes(self) -> pd.Index:

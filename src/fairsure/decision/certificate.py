@@ -20,11 +20,15 @@ rows to be tested, and the groups and cells that are `left_out`.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from fairsure.data.copies import COPIES
 from fairsure.data.groups import UNIT
+from fairsure.decision.by_row import samples_by_row
 from fairsure.decision.candidates import CandidateModel, PolicyResult
+from fairsure.decision.fixed_sequence import count_passing
 from fairsure.decision.goals import Bound
 from fairsure.decision.goals.review_budget import ReviewBudget
 from fairsure.decision.order_statistics import certify_class_thresholds
@@ -44,6 +48,9 @@ from fairsure.metrics.counts import Outcomes
 # Up to this share of the calibration rows may repeat a training row with no warning, since so few
 # cannot move an error rate visibly.
 MAX_REPEATED_SHARE = 0.001
+# Beside order statistics, a limit on review gets this share of the significance level. It is tested
+# on all rows, and so needs less of it than the limits on single cells do.
+BUDGET_SHARE_OF_LEVEL = 0.2
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,11 @@ class Certificate:
         return ["validation", "calibration"] if self.pooled else ["calibration"]
 
     @property
+    def units_per_row(self) -> float:
+        """The calibration units divided by their rows, which is 1 if the rows are independent."""
+        return self.calibration_units / self.calibration_rows if self.calibration_units else 1.0
+
+    @property
     def has_repeats(self) -> bool:
         """Whether the goals were met, but too many calibration rows duplicate training rows.
 
@@ -88,76 +100,176 @@ class Certificate:
         return self.repeated_rows > MAX_REPEATED_SHARE * self.calibration_rows
 
 
+class _Success(NamedTuple):
+    """The thresholds that were certified, and how many settings of them were tested."""
+
+    thresholds: np.ndarray
+    n_tested: int
+
+
+class _Failure(NamedTuple):
+    """Where the test of the goals failed."""
+
+    sample: PolicyResult  # the rows that it failed on
+    path: ThresholdPath  # the thresholds that were considered
+    step: int  # the step that shows best what stood in the way
+    levels: np.ndarray  # the significance level of each bound
+
+
 def certify(
     policy: Policy, model: CandidateModel, path: ThresholdPath, search: Search
 ) -> tuple[Policy, Certificate]:
     """Test the goals, and return the policy, which has thresholds only if they are met.
 
-    If the only goal limits each cell's wrong automatic decisions and each class has a threshold of
-    its own (`uses_order_statistics`), the thresholds are read off the calibration rows' sorted
-    scores. Otherwise the path's steps are tested one by one until one fails, and the last one to
-    pass is taken. `path.outcomes` gives some rows' `Outcomes` along the path, and `policy_at` the
-    policy with one step's thresholds.
-
-    If the goals are not met, the certificate gets the bounds that failed, looser goals that might
-    pass, and an estimate of the calibration rows that these goals would need.
+    If the only goal on errors limits each cell's wrong automatic decisions and each class has a
+    threshold of its own (`uses_order_statistics`), the thresholds are read off the calibration
+    rows' sorted scores. Otherwise the path's steps are tested one by one until one fails.
     """
     validation = model.apply_policy(policy, "validation")
-    uses_order_statistics = search.uses_order_statistics(policy)
     certificate = Certificate(
         bounds=search.coverage.bounds,
         not_covered=search.coverage.left_out,
+        counted_by=search.settings.counted_by,
         pooled=_may_pool_validation_rows(policy, search),
         thresholds_tested=1,
     )
     # The validation rows set the gate, so what it catches among them is no fair sample. Testing
-    # pooled rows without the gate is safe, as it can only remove wrong automatic decisions.
-    tested_policy = replace(policy, gate=None) if certificate.pooled else policy
-    calibration = model.apply_policy(tested_policy, *certificate.splits)
+    # errors on pooled rows without the gate is safe, as it can only remove wrong automatic
+    # decisions. Review is then tested with the gate, on the calibration rows alone.
+    has_pooled_gate = certificate.pooled and policy.gate is not None
+    tested_policy = replace(policy, gate=None) if has_pooled_gate else policy
+    samples = samples_to_test(tested_policy, model, certificate)
+    rows = samples[0].rows
     certificate = replace(
         certificate,
-        calibration_rows=len(calibration.rows),
-        calibration_units=calibration.rows[UNIT].nunique() if UNIT in calibration.rows else None,
+        calibration_rows=len(rows),
+        calibration_units=rows[UNIT].nunique() if UNIT in rows else None,
     )
-    max_thresholds = path.review_thresholds[0]
-    policy = _record_harmless_thresholds(policy, max_thresholds, validation)
-    bound_rows = BoundRows(certificate.bounds, calibration.rows)
-    level = search.goals.level  # the significance level
+    policy = _record_harmless_thresholds(policy, path.review_thresholds[0], validation)
+    if search.uses_order_statistics(policy):
+        budget_samples = samples
+        if has_pooled_gate and search.goals.budget:
+            budget_samples = samples_to_test(policy, model, replace(certificate, pooled=False))
+        result = _set_by_order_statistics(path, validation, samples, budget_samples, search)
+    else:
+        result = _test_in_sequence(path, validation, samples, search)
+    if isinstance(result, _Failure):
+        return policy, _explain_failure(certificate, result, validation, search)
+    certificate = replace(certificate, thresholds_tested=result.n_tested)
+    return policy.with_thresholds(result.thresholds), certificate
 
-    if uses_order_statistics:
+
+def samples_to_test(
+    policy: Policy, model: CandidateModel, certificate: Certificate
+) -> list[PolicyResult]:
+    """Apply a policy to each sample of rows on which every bound must pass.
+
+    The first is the calibration rows. If their units are sets of equal rows that fairsure itself
+    found (`COPIES`), there are further samples in which every row counts.
+    """
+    calibration = model.apply_policy(policy, *certificate.splits)
+    if certificate.counted_by != COPIES:
+        return [calibration]
+    return [calibration, *samples_by_row(policy, model, calibration)]
+
+
+def _test_in_sequence(
+    path: ThresholdPath, validation: PolicyResult, samples: list[PolicyResult], search: Search
+) -> _Success | _Failure:
+    """Test a path's steps in the order that the validation rows suggest, until one fails."""
+    bounds, level = search.coverage.bounds, search.goals.level
+    order = search.planner.plan_sequence(path.outcomes(validation), path.target).order
+    n_passed, worst_sample = _count_passing_in_all(path, order, samples, bounds, level)
+    if not n_passed:
+        return _Failure(worst_sample, path, int(order[0]), levels=np.full(len(bounds), level))
+    return _Success(path.review_thresholds[order[n_passed - 1]], min(n_passed + 1, len(order)))
+
+
+def _count_passing_in_all(
+    path: ThresholdPath,
+    order: np.ndarray,
+    samples: list[PolicyResult],
+    bounds: list[Bound],
+    level: float,
+) -> tuple[int, PolicyResult]:
+    """Count the steps in `order` that all samples pass, and return the sample that stops first."""
+    tallies = (BoundRows(bounds, sample.rows).tally(path.outcomes(sample)) for sample in samples)
+    counts = [count_passing(tally, order, level) for tally in tallies]
+    return min(counts), samples[int(np.argmin(counts))]
+
+
+def _set_by_order_statistics(
+    path: ThresholdPath,
+    validation: PolicyResult,
+    samples: list[PolicyResult],
+    budget_samples: list[PolicyResult],
+    search: Search,
+) -> _Success | _Failure:
+    """Read off the highest thresholds that keep the limits on misses, and then spend any budget.
+
+    A budget is a limit on the share of rows in review. It has its own share of the significance
+    level (Bonferroni). It is tested at those thresholds, and then at ever lower ones until it
+    fails. Lower thresholds can only remove misses, so the limits on those need no further test.
+    """
+    bounds = search.coverage.bounds
+    limits_errors = np.array([bound.kind.limits_errors for bound in bounds])
+    budget_level = BUDGET_SHARE_OF_LEVEL * search.goals.level if search.goals.budget else 0.0
+    miss_bounds = [bound for bound in bounds if bound.kind.limits_errors]
+    thresholds = max_thresholds = path.review_thresholds[0]
+    for sample in samples:
         # This finds the highest thresholds that pass, or None if a cell has too few rows. The
         # classes divide the significance level among them, and `level_per_class` is one's part.
-        thresholds, level_per_class = certify_class_thresholds(
-            calibration, bound_rows, max_thresholds, level
+        sample_thresholds, level_per_class = certify_class_thresholds(
+            sample,
+            BoundRows(miss_bounds, sample.rows),
+            max_thresholds,
+            search.goals.level - budget_level,
         )
-        if thresholds is not None:
-            return policy.with_thresholds(thresholds), certificate
-        level = level_per_class
-        failed_step = len(path.review_thresholds) - 1  # not even the most review would pass
-    else:
-        # `sequence.order` has the steps to test, from the one that the validation rows make
-        # likeliest to pass to the target. `certify` returns those before the first failure.
-        sequence = search.planner.plan_sequence(path.outcomes(validation), path.target)
-        passed_steps = sequence.certify(bound_rows.tally(path.outcomes(calibration)), level)
-        if passed_steps:
-            n_tested = min(len(passed_steps) + 1, len(sequence.order))
-            certified = replace(path, policy=policy).policy_at(passed_steps[-1])
-            return certified, replace(certificate, thresholds_tested=n_tested)
-        failed_step = int(sequence.order[0])
+        if sample_thresholds is None:  # Not even the most review would pass.
+            levels = np.where(limits_errors, level_per_class, budget_level)
+            return _Failure(sample, path, len(path.review_thresholds) - 1, levels)
+        thresholds = np.minimum(thresholds, sample_thresholds)
+    if not search.goals.budget:
+        return _Success(thresholds, n_tested=1)
 
-    # The goals are not met. What follows only explains why, and guarantees nothing.
-    outcomes = path.outcomes(calibration)
-    tally = bound_rows.tally(outcomes)
+    spending = search.planner.continue_by_cost(path.policy, validation, thresholds[None])
+    order = np.arange(len(spending.review_thresholds))
+    budget_bounds = [bound for bound in bounds if not bound.kind.limits_errors]
+    n_passed, worst_sample = _count_passing_in_all(
+        spending, order, budget_samples, budget_bounds, budget_level
+    )
+    if n_passed:
+        return _Success(spending.review_thresholds[n_passed - 1], min(n_passed + 1, len(order)))
+    # The steps with less review show which looser limits on misses would fit the budget.
+    with_less_review = np.maximum(path.review_thresholds, thresholds)
+    considered = replace(path, review_thresholds=np.vstack([with_less_review, thresholds]))
+    levels = np.where(limits_errors, search.goals.level - budget_level, budget_level)
+    return _Failure(worst_sample, considered, len(with_less_review), levels)
+
+
+def _explain_failure(
+    certificate: Certificate, failure: _Failure, validation: PolicyResult, search: Search
+) -> Certificate:
+    """Add the bounds that failed, looser goals that might pass, and the rows that these would need.
+
+    These are estimates, and guarantee nothing.
+    """
+    sample, path, levels = failure.sample, failure.path, failure.levels
+    outcomes = path.outcomes(sample)
+    tally = BoundRows(certificate.bounds, sample.rows).tally(outcomes)
+    is_by_row = certificate.calibration_units is not None and UNIT not in sample.rows
     held_out_tally = tally  # of the calibration and validation rows together
-    if not certificate.pooled:
+    if not certificate.pooled and not is_by_row:
         # `search.planner.bound_rows` has the same bounds on the validation rows.
         held_out_tally = tally + search.planner.bound_rows.tally(path.outcomes(validation))
-    review_shares = _review_shares(calibration, outcomes)
-    return policy, replace(
+    obstacles = failed_bounds(tally[failure.step], levels)
+    if too_small := [obstacle for obstacle in obstacles if obstacle.needed]:
+        obstacles = too_small + [obstacle for obstacle in obstacles if not obstacle.needed]
+    return replace(
         certificate,
-        obstacles=failed_bounds(tally[failed_step], level),
-        attainable=attainable_goals(search.goals, tally, review_shares, level),
-        rows_needed=estimate_rows_needed(tally, held_out_tally, len(calibration.rows), level),
+        obstacles=[replace(obstacle, by_row=is_by_row) for obstacle in obstacles],
+        attainable=attainable_goals(search.goals, tally, _review_shares(sample, outcomes), levels),
+        rows_needed=estimate_rows_needed(tally, held_out_tally, len(sample.rows), levels.max()),
     )
 
 

@@ -25,30 +25,46 @@ the `uncovered` rest, and names the groups and cells that are `left_out`. An `Ev
 report of a policy's counts on the test rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from fairsure.data.copies import COPIES
+from fairsure.data.groups import UNIT
+from fairsure.decision.by_row import without_units
 from fairsure.decision.candidates import CandidateModel, PolicyResult
-from fairsure.decision.certificate import Certificate, add_calibration_results, certify
+from fairsure.decision.certificate import (
+    Certificate,
+    add_calibration_results,
+    certify,
+    samples_to_test,
+)
 from fairsure.decision.coverage import covered_bounds
 from fairsure.decision.cutoffs import find_cutoffs
 from fairsure.decision.evaluation import Evaluation, evaluate
+from fairsure.decision.fitted import GATE, GROUPS, group_clues
 from fairsure.decision.gate import NOISE as GATE_NOISE
+from fairsure.decision.gate import Gate
 from fairsure.decision.harm import harmed_cells
+from fairsure.decision.inferred_groups import GroupModel
 from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, PolicyComparison, State
 from fairsure.decision.search import Search, SearchSettings, find_incumbent
 from fairsure.decision.tally import BoundCount
 from fairsure.decision.thresholds import quantile_thresholds
 from fairsure.results.scored import PREFIX as SCORE_COLUMN_PREFIX
+from fairsure.sources.base import Signals
+from fairsure.uncertainty.base import State as FittedArrays
 
 GATE_REVIEW_SHARE = 0.01  # the share of the validation rows that the gate sends to review
 # These are reasons for a decision with no model. A gap is a difference between groups' error rates.
 # A run is one trained model. It has collapsed if it predicts one class for nearly all rows.
 NO_GAP = "no class has two groups with enough validation rows, so no gap can be certified"
 NO_USABLE_MODEL = "every method has a collapsed or diverged run"
+NO_HARMLESS_MODEL = (
+    "no model that can abstain is shown to be as good as the incumbent in every cell"
+)
 
 
 def recommend(
@@ -74,10 +90,12 @@ def recommend(
         return Decision(state="none", goals=goals, reason=NO_GAP)
     best = search.find_best()
     if best is None:
-        return Decision(state="none", goals=goals, reason=NO_USABLE_MODEL)
+        reason = NO_HARMLESS_MODEL if search.harmful_methods else NO_USABLE_MODEL
+        return Decision(state="none", goals=goals, reason=reason)
 
     model = best.chosen.model
     policy = _add_gate(best.chosen.policy, model, goals.budget)
+    policy = replace(policy, ranges=model.ranges)  # A value outside its range goes to review too.
     state: State = "no_target"
     certificate = Certificate()
     if best.chosen.path:  # the thresholds to test, which exist only if there are goals to certify
@@ -90,11 +108,10 @@ def recommend(
         seed=model.seed,
         policy=policy,
         comparison=PolicyComparison(
-            # These are the validation figures of the leading candidates, why each other training
-            # method lost, and whether the chosen policy is allowed to harm.
+            # These are the validation figures of the leading candidates, and why each other
+            # training method lost.
             estimates=best.estimates,
             passed_over=best.rejected,
-            at_a_price=best.chosen.may_harm,
         ),
         certificate=replace(
             certificate,
@@ -112,7 +129,6 @@ def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision 
 
     A certified policy stays exactly as it is, and its bounds are tested again. Any other has the
     threshold of its gate set anew. The result is None if the model is gone or a bound now fails.
-    The certificate's `p_value` is the largest of its bounds', and is None unless the goals are met.
     """
     model = chosen_among(models, decision)
     if model is None:
@@ -126,42 +142,83 @@ def recertify(decision: Decision, models: Sequence[CandidateModel]) -> Decision 
     elif decision.policy.gate is not None:
         decision = replace(decision, policy=_add_gate(decision.policy, model, review_budget=None))
     decision = _add_held_out_results(decision, model, find_incumbent(models), has_test_rows=True)
-    p_value = decision.certificate.p_value
-    return decision if p_value is None or p_value <= decision.goals.level else None
+    if decision.state != "met":
+        return decision
+    certificate = decision.certificate
+    samples = samples_to_test(decision.policy, model, certificate)
+    passes = all(
+        sample.tally(certificate.bounds).passes(decision.goals.level) for sample in samples
+    )
+    return decision if passes else None
 
 
-def refutes(models: Sequence[CandidateModel], earlier: Decision) -> bool:
+def refutes(
+    models: Sequence[CandidateModel], earlier: Decision, parts: Mapping[str, FittedArrays]
+) -> bool:
     """Say whether new held-out rows significantly break a bound of an earlier decision's policy.
 
-    Groups too small for a certificate count too. The answer is False if the decision's model is not
-    among `models`, or if the policy cannot be applied to its outputs.
+    `parts` has the arrays of its gate and of its model of groups, if it has those. Groups too small
+    for a certificate count too. The answer is False if the decision's model is not among `models`,
+    or if the policy cannot be applied to its outputs.
     """
     model = chosen_among(models, earlier)
-    if model is None or not can_apply(earlier.policy, model):
+    if model is None:
+        return False
+    model = _with_stored_parts(model, parts)
+    if not can_apply(earlier.policy, model):
         return False
     coverage = covered_bounds(earlier.goals, model.rows("validation"))
     # The new data has no calibration rows unless the user has set a goal this time too.
-    held_out = model.apply_policy(earlier.policy, "validation", "test")
+    held_out_splits = [split for split in model.splits if split != "train"]
+    held_out = model.apply_policy(earlier.policy, *held_out_splits)
+    promises_by_row = earlier.certificate.counted_by in (None, COPIES)
+    if promises_by_row and UNIT in held_out.rows:
+        held_out = without_units(held_out)
     tally = held_out.tally(coverage.bounds + coverage.uncovered)
     return bool(tally.breaches(earlier.goals.level))
+
+
+def _with_stored_parts(model: CandidateModel, parts: Mapping[str, FittedArrays]) -> CandidateModel:
+    """Give a model an earlier policy's gate and model of groups, in place of its own.
+
+    Both read hidden states. If the model no longer has the same number of those, it gets neither,
+    and a policy is then applied with no gate.
+    """
+    model = replace(model, novelty=None, groups=None)
+    if GATE not in parts:
+        return model
+    class_means = parts[GATE]["means"]  # classes × hidden units
+    if model.outputs("validation").hidden.shape[1:] != class_means.shape[1:]:
+        return model
+
+    def novelty(split: str, noise: float) -> np.ndarray:
+        """Score a split's rows by the stored gate, which already allows for its own noise."""
+        return Gate(parts[GATE]).novelty(Signals(model.outputs(split)))
+
+    def groups(split: str) -> np.ndarray:
+        """Estimate p(group | row, class) for a split's rows, by the stored model of groups."""
+        hidden_states = group_clues(Signals(model.outputs(split)))
+        return GroupModel(parts[GROUPS]).group_probabilities(hidden_states)
+
+    return replace(model, novelty=novelty, groups=groups if GROUPS in parts else None)
 
 
 def can_apply(earlier: Policy, model: CandidateModel) -> bool:
     """Say whether an earlier policy can be applied, unchanged, to this model's outputs.
 
-    The model must give what the policy reads, for as many classes. The policy must have no gate,
-    and must not use a model that estimates each row's demographic group (`infers_groups`), since
-    those would be fitted anew and would then differ. An uncertainty score is a column of the rows,
-    named `SCORE_COLUMN_PREFIX` plus the score's name, and "label" is the true class. The evidence
-    has a row of `weights` for each class.
+    The model must give what the policy reads, for as many classes. That includes an estimate of
+    each row's group if the policy `infers_groups`, and the inputs that it has `ranges` for. An
+    uncertainty score is a column of the rows, named `SCORE_COLUMN_PREFIX` plus the score's name,
+    and "label" is the true class. The evidence has a row of `weights` for each class.
     """
     rows = model.rows("validation")
     if earlier.evidence:
         has_input = model.has_probabilities
     else:
         has_input = SCORE_COLUMN_PREFIX + earlier.score in rows
-    has_fitted_parts = earlier.infers_groups or earlier.gate is not None
-    if not has_input or has_fitted_parts:
+    inputs = model.inputs("validation") if model.inputs else {}
+    has_input &= all(plausible.column in inputs for plausible in earlier.ranges)
+    if not has_input or (earlier.infers_groups and not model.groups):
         return False
     n_classes = len(rows["label"].cat.categories)
     if earlier.offsets:  # a number for each class, which is added to its logit
@@ -185,7 +242,7 @@ def apply_to_test_rows(decision: Decision, model: CandidateModel) -> PolicyResul
     """
     policy = decision.policy
     if decision.state == "unmet":
-        policy = replace(policy, gate=None, unreadable=None)
+        policy = policy.without_checks()
     return model.apply_policy(policy, "test")
 
 
@@ -246,15 +303,11 @@ def _add_held_out_results(
         result = model.apply_policy(decision.policy, split)
     # `errors` is a mask of the rows. The level serves only to mark the harm that is significant.
     harmed = tuple(harmed_cells(result, incumbent.errors(split), decision.goals.level))
-    # `comparison` records how the policy compares with its rivals and the incumbent. Its
-    # `at_a_price` says that the search allowed harm. Meeting the goals without harm clears it.
-    harm_was_allowed = decision.comparison.at_a_price
     comparison = replace(
         decision.comparison,
         incumbent=incumbent.debiasing,
         incumbent_seed=incumbent.seed,
         payers=harmed,
-        at_a_price=harm_was_allowed and (decision.state == "unmet" or bool(harmed)),
     )
     evaluation = evaluation_of(decision, result, incumbent) if has_test_rows else None
     return replace(decision, comparison=comparison, test=evaluation)

@@ -16,7 +16,7 @@ true classes. It has the names of its `groups`, and each row's class and group a
 `large_cell_sizes` are classes × groups, and the latter is 0 for a cell that is not large.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,11 +37,14 @@ class CoveredBounds:
     left_out: list[str]  # the titles of the groups and cells that the guarantee does not cover
 
 
-def covered_bounds(goals: Goals, validation: pd.DataFrame) -> CoveredBounds:
+def covered_bounds(
+    goals: Goals, validation: pd.DataFrame, earlier_bounds: Sequence[Bound] = ()
+) -> CoveredBounds:
     """List the bounds to certify: those on large groups and cells, and some over all rows.
 
     The sizes are those of the validation rows, so that the calibration rows, which will test the
-    bounds, have no part in choosing them.
+    bounds, have no part in choosing them. The groups of `earlier_bounds`, which an earlier
+    certificate covered, stay covered however few rows they now have.
     """
     attributes = attributes_of(validation)
     classes = list(validation["label"].cat.categories)
@@ -68,11 +71,53 @@ def covered_bounds(goals: Goals, validation: pd.DataFrame) -> CoveredBounds:
                     left_out.append(bound.title)
                 if not goal.compares_groups:
                     uncovered.append(bound)
+    kept = list(_bounds_to_keep(group_goals, classes, attributes, earlier_bounds, covered))
+    kept_titles = {title for bound in kept for title in (bound.title, _group_title_of(bound))}
+    covered += kept
+    uncovered = [bound for bound in uncovered if bound not in kept]
+    left_out = [title for title in left_out if title not in kept_titles]
+    left_out += [bound.title for bound in uncovered if _group_title_of(bound) in kept_titles]
     return CoveredBounds(
         bounds=covered + _needed_overall_bounds(goals, classes, attributes, covered),
         uncovered=uncovered,
         left_out=list(dict.fromkeys(left_out)),
     )
+
+
+def _bounds_to_keep(
+    goals: list[Goal],
+    classes: list[str],
+    attributes: list[Attribute],
+    earlier_bounds: Sequence[Bound],
+    covered: list[Bound],
+) -> Iterator[Bound]:
+    """Yield the goals' bounds that are not `covered`, in what an earlier certificate did cover.
+
+    A goal that the earlier certificate had keeps each of its cells. A new goal takes on only the
+    groups that would otherwise have no bound at all, and a new limit on gaps none.
+    """
+    earlier_goals = {bound.goal for bound in earlier_bounds}
+    earlier_cells = {(bound.goal, bound.title) for bound in earlier_bounds}
+    covered_cells = {(bound.goal, bound.title) for bound in covered}
+    covered_groups = {(bound.attribute, bound.group) for bound in covered}
+    title_by_group = {
+        (bound.attribute or attributes[0].name, bound.group): _group_title_of(bound)
+        for bound in earlier_bounds
+        if bound.group
+    }
+    for (attribute, group), title in title_by_group.items():
+        for goal in goals:
+            is_new = goal.name not in earlier_goals and not goal.compares_groups
+            takes_on_group = is_new and (attribute, group) not in covered_groups
+            for bound in goal.bounds(classes, attribute, group, title):
+                cell = bound.goal, bound.title
+                if cell not in covered_cells and (cell in earlier_cells or takes_on_group):
+                    yield bound
+
+
+def _group_title_of(bound: Bound) -> str:
+    """Return a bound's title without its class, as "sex: female" for "yes / sex: female"."""
+    return bound.title.removeprefix(f"{bound.label} / ") if bound.label else bound.title
 
 
 def overall_bounds(goals: Goals, classes: list[str]) -> list[Bound]:

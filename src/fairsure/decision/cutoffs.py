@@ -22,11 +22,13 @@ if `is_logit`, it is `origin` + `unit` × log-odds.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, logsumexp
 
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.policy import Policy
@@ -34,7 +36,10 @@ from fairsure.results.scored import PREFIX as SCORE_COLUMN_PREFIX
 from fairsure.sources.base import Scale, Signals
 from fairsure.uncertainty.probabilities import chance_of_error, log_softmax
 
-CUTOFF_DECIMALS = 6
+CUTOFF_DECIMALS = 9
+TIE_LOG_ODDS = (
+    1e-11  # A cut-off moves this far off a tie between the classes, before it is rounded.
+)
 SATURATED_LOG_ODDS = 690  # log-odds further from 0 stand for a probability of exactly 0 or 1
 MAX_LOG_ODDS_BELOW_ONE = 35  # their probability is still below 1 in float64
 
@@ -59,6 +64,7 @@ class _LogOddsCutoffs(NamedTuple):
     low: float
     high: float
     decides: bool
+    boundary: float  # where the two classes tie
 
 
 def find_cutoffs(policy: Policy, model: CandidateModel) -> Cutoffs | None:
@@ -74,6 +80,18 @@ def find_cutoffs(policy: Policy, model: CandidateModel) -> Cutoffs | None:
         return None
     scale = model.scale if model.scale else Scale(name=f"prob_{classes[1]}")
     low, high = log_odds.low, log_odds.high
+    if log_odds.decides:
+        # A row at a cut-off goes to review. So a cut-off that lies on the tie between the classes,
+        # only because its class ends there, must move past the tie if that class wins it.
+        second_class_wins = bool(model.precedence) and model.precedence[0] == 1
+        if second_class_wins and high == log_odds.boundary:
+            high -= TIE_LOG_ODDS
+        elif not second_class_wins and low == log_odds.boundary:
+            low += TIE_LOG_ODDS
+    log_sums = logsumexp(model.outputs("validation").logits, axis=1)
+    if model.scale and not scale.is_logit and not np.allclose(log_sums, 0, atol=1e-6):
+        # The user's two probabilities do not quite sum to 1, and the policy divides by their sum.
+        scale = replace(scale, name=f"{scale.name} divided by the sum of both probabilities")
     if scale.positive == 0:  # the score rises with the first class, so everything is mirrored
         low, high = -high, -low
         classes.reverse()
@@ -81,8 +99,8 @@ def find_cutoffs(policy: Policy, model: CandidateModel) -> Cutoffs | None:
         score=scale.name,
         low_class=classes[0],
         high_class=classes[1],
-        low=_convert_to_scale(low, scale),
-        high=_convert_to_scale(high, scale),
+        low=_convert_to_scale(low, scale, math.ceil),
+        high=_convert_to_scale(high, scale, math.floor),
         decides=log_odds.decides,
     )
 
@@ -123,7 +141,7 @@ def _find_log_odds_cutoffs(policy: Policy, model: CandidateModel) -> _LogOddsCut
             high = to_second_class_above
         else:
             low = max(low, to_first_class_below)
-    return _LogOddsCutoffs(low=float(low), high=float(high), decides=decides)
+    return _LogOddsCutoffs(low=float(low), high=float(high), decides=decides, boundary=boundary)
 
 
 def _logit_of_log_probability(log_probability: float) -> float:
@@ -145,21 +163,25 @@ def _sr_is_softmax_response(model: CandidateModel) -> bool:
     return np.allclose(softmax_response, stored_scores, atol=1e-5)
 
 
-def _convert_to_scale(log_odds: float, scale: Scale) -> float | None:
+def _convert_to_scale(
+    log_odds: float, scale: Scale, round_whole: Callable[[Decimal], int]
+) -> float | None:
     """Convert a cut-off from log-odds to the model's score, and round it. Infinity becomes None.
 
-    The score is a probability or, with `scale.is_logit`, a linear function of the log-odds.
+    The low cut-off is to be rounded up, and the high one down. A score with no more decimals than
+    they have then falls on the same side of each as before the rounding.
     """
     if not math.isfinite(log_odds):
         return None
     if scale.is_logit:
         # This keeps about `CUTOFF_DECIMALS` decimals of the log-odds, whatever the score's unit.
         decimals = CUTOFF_DECIMALS - math.floor(math.log10(scale.unit))
-        # Adding 0.0 turns a negative zero into a plain one.
-        return round(scale.origin + scale.unit * log_odds, decimals) + 0.0
-    if abs(log_odds) > SATURATED_LOG_ODDS:
+        score = Decimal(str(scale.origin)) + Decimal(scale.unit * log_odds)
+    elif abs(log_odds) > SATURATED_LOG_ODDS:
         return 1.0 if log_odds > 0 else 0.0
-    log_odds = min(log_odds, MAX_LOG_ODDS_BELOW_ONE)
-    # Near 0 or 1, the digits that matter come after a run of zeros or nines.
-    n_leading_digits = int(abs(log_odds) / math.log(10))
-    return round(float(expit(log_odds)), CUTOFF_DECIMALS + n_leading_digits)
+    else:
+        log_odds = min(log_odds, MAX_LOG_ODDS_BELOW_ONE)
+        # Near 0 or 1, the digits that matter come after a run of zeros or nines.
+        decimals = CUTOFF_DECIMALS + int(abs(log_odds) / math.log(10))
+        score = Decimal(float(expit(log_odds)))
+    return float(Decimal(round_whole(score.scaleb(decimals))).scaleb(-decimals))

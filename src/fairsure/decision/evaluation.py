@@ -40,7 +40,7 @@ import pandas as pd
 from fairsure.data.groups import attributes_of, group_display_names
 from fairsure.decision.candidates import CandidateModel, PolicyResult
 from fairsure.decision.goals import Bound, Goals
-from fairsure.decision.tally import BoundList, BoundRows
+from fairsure.decision.tally import BoundList, BoundRows, Tally
 from fairsure.metrics.cells import Attribute
 from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.metrics.selection import Performance, has_collapsed
@@ -141,22 +141,29 @@ class Evaluation:
         # This yields a name for each pair of an attribute and a group, and there is one pair here.
         return next(group_display_names([attribute], [outcome.group], len(attributes) > 1))
 
-    def first_exceeded(self, bounds: list[Bound]) -> Bound | None:
-        """Return the first bound whose rate on the test rows is past its limit, even by chance."""
+    def tally(self, bounds: list[Bound]) -> Tally:
+        """Count these bounds' events and trials among the test rows, as 1 × bounds.
+
+        Every row counts, even if the rows come in units. A bound with no test rows has no trials.
+        """
         outcomes_by_key = {
             (outcome.attribute, outcome.group, outcome.label): outcome
             for outcome in (*self.groups, *self.cells, *self.classes)
         }
-        bounds_with_rows, outcomes = [], []
-        for bound in bounds:
-            if outcome := outcomes_by_key.get((bound.attribute, bound.group, bound.label)):
-                bounds_with_rows.append(bound)
-                outcomes.append(outcome)
+        no_rows = GroupOutcome(group=None, rows=0, errors=0, accepted=0, accepted_errors=0)
+        outcomes = [
+            outcomes_by_key.get((bound.attribute, bound.group, bound.label), no_rows)
+            for bound in bounds
+        ]
+        return BoundList(bounds).tally(_as_cell_counts(outcomes))
+
+    def first_exceeded(self, bounds: list[Bound]) -> Bound | None:
+        """Return the first bound whose rate on the test rows is past its limit, even by chance."""
+        bounds_with_rows = list(compress(bounds, self.tally(bounds).trials[0]))
         if not bounds_with_rows:
             return None
-        tally = BoundList(bounds_with_rows).tally(_as_cell_counts(outcomes))
-        # The rates are 1 × bounds, and `tally.bounds` is the `BoundList`. The 1e-12 keeps
-        # floating-point error from pushing a rate at its limit past it.
+        tally = self.tally(bounds_with_rows)
+        # The 1e-12 keeps floating-point error from pushing a rate at its limit past it.
         is_exceeded = tally.rates()[0] > tally.bounds.limits + 1e-12
         return next(compress(bounds_with_rows, is_exceeded), None)
 

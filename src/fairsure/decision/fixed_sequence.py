@@ -62,15 +62,14 @@ class FixedSequence:
         """
         return float(self.pass_chances @ np.diff(values_by_step[self.order], prepend=0))
 
-    def certify(self, calibration: Tally, level: float) -> list[int]:
-        """Test the steps in order at this significance level, and return those before any failure.
 
-        A bound's null hypothesis is that its rate is at or above its limit, and a step's p-value is
-        the largest of its bounds'. Every bound must pass, so this needs no correction for their
-        number (an intersection-union test).
-        """
-        steps = self.order.tolist()
-        return list(takewhile(lambda step: calibration[step].p_values().max() <= level, steps))
+def count_passing(calibration: Tally, order: np.ndarray, level: float) -> int:
+    """Test the steps in this order at this significance level, and count those before any failure.
+
+    A step's p-value is the largest of its bounds'. Every bound must pass, so this needs no
+    correction for their number (an intersection-union test).
+    """
+    return len(list(takewhile(lambda step: calibration[step].passes(level), order.tolist())))
 
 
 def _first_step(log_chances: np.ndarray, goals: Goals, target: int) -> int:

@@ -30,7 +30,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from fairsure.data.groups import attributes_of
-from fairsure.debiasing.joint import DIAL_VALUES as DIAL_VALUES
+from fairsure.debiasing.joint import DIAL_VALUES
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.goals import Goals
 from fairsure.decision.policy import EVIDENCE, Dial, Evidence, Policy
@@ -65,8 +65,8 @@ def policy_forms(
         yield from _forms_that_change_decisions(model, attributes, costs, logit_scores)
         return
     yield from _evidence_forms(model, goals, attributes, costs)
-    # If the only goal limits each cell's misses (`has_exact_thresholds`), a threshold on each
-    # class's evidence does all that one threshold on a score of the logits could.
+    # If the only goal on errors limits each cell's misses (`has_exact_thresholds`), a threshold on
+    # each class's evidence does all that one threshold on a score of the logits could.
     redundant_scores = logit_scores if goals.has_exact_thresholds else []
     yield from (Policy(score=name) for name in scores if name not in redundant_scores)
 

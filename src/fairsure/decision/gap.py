@@ -20,17 +20,14 @@ from scipy.special import bdtr, ndtr
 from fairsure.decision.binomial import (
     TOO_FEW_TRIALS_PENALTY,
     BinomialTest,
-    log_mixture_martingale,
     max_passing_events,
-    name_states,
 )
+from fairsure.decision.sequential import sequential_lower_limit
 from fairsure.metrics.shares import lower_limit, upper_limit
 
 # The tail probabilities at which a rate's lower confidence limit is computed. They rise from 0 to
 # nearly 1, and lie closest together at the two ends.
 TAIL_GRID = np.r_[0, ndtr(np.linspace(-4.5, 4.5, 181))]
-# The rates at which a confidence sequence can end, shaped to broadcast against steps × cells.
-RATE_GRID = np.linspace(0.001, 0.999, 999)[:, None, None]
 
 
 class GapTest(BinomialTest):
@@ -51,9 +48,29 @@ class GapTest(BinomialTest):
         That is the largest p-value against any other cell. Every pair must pass, so this needs no
         correction for their number (an intersection-union test).
         """
-        by_pair = pairwise_p_values(self.events, self.trials, self.limits[0], self.independent)
-        is_same_cell = np.eye(len(self.limits))
-        return np.where(is_same_cell, 0, by_pair).max(axis=2)
+        return self._largest_p_values(of_all_cells=True)
+
+    def decisive_p_values(self) -> np.ndarray:
+        """Return `p_values`, with 0 for the cells that cannot have the largest."""
+        return self._largest_p_values(of_all_cells=False)
+
+    def _largest_p_values(self, of_all_cells: bool) -> np.ndarray:
+        """Test cells against those that may be the best served, and keep each one's worst result.
+
+        A pair's p-value rises with the first cell's events and with the second's non-events. So
+        only cells at the extremes need comparing, which saves most of the pairs among many cells.
+        """
+        p_values = np.zeros(self.events.shape)
+        for step, (events, trials) in enumerate(zip(self.events, self.trials, strict=True)):
+            best_served = _extreme_cells(trials - events, events)
+            cells = np.arange(len(events))
+            if not of_all_cells:
+                cells = _extreme_cells(events, trials - events)
+            by_pair = pairwise_p_values(
+                events, trials, self.limits[0], self.independent, cells, best_served
+            )
+            p_values[step, cells] = np.where(cells[:, None] == best_served, 0, by_pair).max(axis=1)
+        return p_values
 
     def breach_p_values(self) -> np.ndarray:
         """Return each cell's p-value of "its rate exceeds no other's by more than the limit".
@@ -61,10 +78,17 @@ class GapTest(BinomialTest):
         A small value shows that the limit is broken. One pair is enough for that, so the smallest
         p-value is multiplied by the number of other cells (Bonferroni), and may exceed 1.
         """
-        # With the limit negated, entry [step, i, j] tests "rate j − rate i ≤ limit".
-        by_pair = pairwise_p_values(self.events, self.trials, -self.limits[0], self.independent)
-        n_cells = len(self.limits)
-        return np.where(np.eye(n_cells), 1, by_pair).min(axis=1) * (n_cells - 1)
+        p_values = np.ones(self.events.shape)
+        cells = np.arange(len(self.limits))
+        for step, (events, trials) in enumerate(zip(self.events, self.trials, strict=True)):
+            # Only a cell that surely has a low rate can show that another's is far higher.
+            surely_low = _extreme_cells(trials - events, events)
+            # With the limit negated, entry [i, j] tests "rate j − rate i ≤ limit".
+            by_pair = pairwise_p_values(
+                events, trials, -self.limits[0], self.independent, surely_low, cells
+            )
+            p_values[step] = np.where(surely_low[:, None] == cells, 1, by_pair).min(axis=0)
+        return p_values * (len(cells) - 1)
 
     def upper_confidence_limits(self, level: float) -> np.ndarray:
         """Return roughly the lowest limit on each cell's gap that these counts would certify."""
@@ -85,52 +109,64 @@ class GapTest(BinomialTest):
         is_too_small = max_passing_events(expected.trials, self.limits, level) < 0
         return np.where(is_too_small, z_scores - TOO_FEW_TRIALS_PENALTY, z_scores)
 
-    def states(self, level: float, bounds: int) -> np.ndarray:
-        """Say whether each cell's limit is "broken", "holds" or has "too few rows" to tell.
+    def is_broken(self, weights: np.ndarray, level: float) -> np.ndarray:
+        """Mark, as 1 × cells, the gaps that sequential tests show to be above the limit.
 
-        The rates' confidence sequences are compared, so this may be repeated as rows arrive.
-        `bounds` is the number of limits that are monitored in all. Any one "broken" raises an
-        alarm, so for that the level is shared among them and the two ends of each (Bonferroni).
-        An all-clear needs every pair to pass, so for that only a pair's two ends share the level.
+        For monitoring, the steps are *windows*: the rows from ever later ones to the end of a file.
+        In each, the cells' confidence sequences are compared. The level is divided among the
+        windows by their `weights`, and between the two ends of a sequence (Bonferroni).
         """
-        non_events = self.trials - self.events
-        alarm_tail = level / bounds / 2
-        gaps_at_least = _largest_differences(
-            self._lower_sequence_end(self.events, alarm_tail),
-            1 - self._lower_sequence_end(non_events, alarm_tail),
-        )
-        gaps_at_most = _largest_differences(
-            1 - self._lower_sequence_end(non_events, level / 2),
-            self._lower_sequence_end(self.events, level / 2),
-        )
-        # This turns the two masks into the three strings.
-        return name_states(is_broken=gaps_at_least > self.limits, holds=gaps_at_most <= self.limits)
+        lower, upper = self._confidence_sequences(level * weights[:, None] / 2)
+        return _largest_differences(lower, upper).max(axis=0, keepdims=True) > self.limits
 
-    def _lower_sequence_end(self, events: np.ndarray, tail: float) -> np.ndarray:
-        """Return the lower end of a confidence sequence for each cell's rate of these events.
+    def _limiting_trials(self) -> np.ndarray:
+        """Give every cell the trials of the smallest, since a gap is known no better than that."""
+        return np.broadcast_to(self.trials.min(axis=1, keepdims=True), self.trials.shape)
 
-        That is the highest rate on the grid that is rejected as too low by Robbins's mixture
-        martingale, a likelihood ratio that is averaged over the higher rates. By Ville's
-        inequality, the chance that it ever exceeds the true rate is at most `tail`.
+    def _is_shown_below(self, level: float) -> np.ndarray:
+        """Mark the gaps that the cells' confidence sequences show to be within the limit.
+
+        Every pair must pass, so only a pair's two ends share the level.
         """
-        # The martingale averages over the rates above the tested one. The added term makes that
-        # one uniform prior on [0, 1] for every tested rate, so that whenever a rate is rejected,
-        # all lower ones are too.
-        log_ratios = log_mixture_martingale(events, self.trials, RATE_GRID) + np.log(1 - RATE_GRID)
-        return np.where(log_ratios >= -np.log(tail), RATE_GRID, 0).max(axis=0)
+        lower, upper = self._confidence_sequences(level / 2)
+        return _largest_differences(upper, lower) <= self.limits
+
+    def _confidence_sequences(self, tail: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+        """Return lower and upper limits on the rates, each ever wrong with the chance `tail`."""
+        lower = sequential_lower_limit(self.events, self.trials, tail)
+        return lower, 1 - sequential_lower_limit(self.trials - self.events, self.trials, tail)
 
 
 def _largest_differences(rates: np.ndarray, other_rates: np.ndarray) -> np.ndarray:
     """Return, for each step and cell i, the largest rates[i] − other_rates[j] over cells j ≠ i."""
-    differences = rates[:, :, None] - other_rates[:, None]
-    is_same_cell = np.eye(rates.shape[1])
-    return np.where(is_same_cell, -1, differences).max(axis=2)
+    lowest, second_lowest = np.split(np.sort(other_rates, axis=1)[:, :2], 2, axis=1)
+    return rates - np.where(other_rates == lowest, second_lowest, lowest)
+
+
+def _extreme_cells(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """Return the positions of the cells that at most one other beats in both of these counts.
+
+    One cell beats another if it has at least its `high` count and at most its `low` count, with
+    ties going by position. A cell that is beaten once is kept, as the stand-in for the cell that
+    beats it, which is not compared with itself.
+    """
+    order = np.lexsort([low, -high])  # Each cell can be beaten only by those before it.
+    sorted_low = low[order]
+    times_beaten = np.tril(sorted_low <= sorted_low[:, None], k=-1).sum(axis=1)
+    return order[times_beaten < 2]
 
 
 def pairwise_p_values(
-    events: np.ndarray, trials: np.ndarray, limit: float, independent: bool
+    events: np.ndarray,
+    trials: np.ndarray,
+    limit: float,
+    independent: bool,
+    cells_i: np.ndarray | slice = slice(None),
+    cells_j: np.ndarray | slice = slice(None),
 ) -> np.ndarray:
     """Return the p-values of "rate i − rate j ≥ limit", with cells i and j on the last two axes.
+
+    `cells_i` and `cells_j` select the cells to compare, which by default are all.
 
     Cell i gets an exact binomial test against cell j's Clopper-Pearson lower limit plus `limit`.
 
@@ -141,9 +177,11 @@ def pairwise_p_values(
     - Otherwise the result is the least level at which two exact limits, at half that level each,
       are within `limit` of each other. By the union bound that is valid under any dependence.
     """
-    lower_limits_j = lower_limit(events[..., None], trials[..., None], TAIL_GRID)[..., None, :, :]
+    events_j, trials_j = events[..., None, cells_j, None], trials[..., None, cells_j, None]
+    lower_limits_j = lower_limit(events_j, trials_j, TAIL_GRID)
     null_rates_i = (lower_limits_j + limit).clip(0, 1)
-    p_values_by_tail = bdtr(events[..., None, None], trials[..., None, None], null_rates_i)
+    events_i, trials_i = events[..., cells_i, None, None], trials[..., cells_i, None, None]
+    p_values_by_tail = bdtr(events_i, trials_i, null_rates_i)
     if independent:
         return p_values_by_tail @ np.diff(TAIL_GRID, append=1)
     return np.minimum(2 * np.maximum(TAIL_GRID, p_values_by_tail).min(axis=-1), 1)

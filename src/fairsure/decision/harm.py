@@ -32,6 +32,11 @@ from fairsure.metrics.cells import Attribute
 # A cell with any loss must have more gains than losses by this many standard errors. That is the
 # normal approximation to a one-sided McNemar test at 5%.
 MIN_NET_GAIN_Z_SCORE = 1.645
+# A cell's rows must also show, at that level, that its share of misses rises by no more than this.
+MAX_PLAUSIBLE_HARM = 0.02
+# This many rows are added to those on which the two differ, to estimate the variance. With none
+# among n rows, the upper confidence limit is then 3 / n, as by the exact "rule of three".
+PSEUDO_DIFFERENCES = 3.3
 
 
 @dataclass(frozen=True)
@@ -49,25 +54,27 @@ class HarmedCell:
 
 def harmless_thresholds(
     validation: PolicyResult, incumbent_errors: np.ndarray, max_thresholds: np.ndarray
-) -> np.ndarray:
-    """Lower `max_thresholds` until every cell has no loss, or significantly more gains than losses.
+) -> np.ndarray | None:
+    """Lower `max_thresholds` until the rows of every cell give evidence that it is not harmed.
 
     `max_thresholds` are the highest review thresholds to consider, one for each class or one for
-    all. A model that errs only where the incumbent does has no loss, and so needs no review for
-    this; the incumbent itself never does. The test only guides the choice of a policy on validation
-    rows, and guarantees nothing about other rows.
+    all. The result is None if some cell has too few rows to give that evidence, whatever is
+    reviewed. The test guides the choice of a policy, and is no part of its guarantee.
     """
     can_be_missed = validation.errors & ~validation.decisions.always_reviewed
-    if not (can_be_missed & ~incumbent_errors).any():
-        return max_thresholds
     # A wrong row goes to review if this score of it is above the threshold for its true class.
     scores = validation.true_class_scores
     lowest_to_review = np.full(len(max_thresholds), np.inf)  # by threshold
     for attribute in attributes_of(validation.rows):
-        for (label, _), cell_rows in attribute.cells.members().items():
+        for (label, group), cell_rows in attribute.cells.members().items():
             first_harmful = _first_harmful_score(
-                scores[cell_rows], can_be_missed[cell_rows], incumbent_errors[cell_rows]
+                scores[cell_rows],
+                can_be_missed[cell_rows],
+                incumbent_errors[cell_rows],
+                needs_evidence=group < len(attribute.groups),  # The last code is for no group.
             )
+            if first_harmful is None:
+                return None
             column = label if len(max_thresholds) > 1 else 0
             lowest_to_review[column] = min(lowest_to_review[column], first_harmful)
     thresholds = max_thresholds.copy()
@@ -79,19 +86,31 @@ def harmless_thresholds(
 
 
 def _first_harmful_score(
-    scores: np.ndarray, can_be_missed: np.ndarray, incumbent_errors: np.ndarray
-) -> float:
+    scores: np.ndarray,
+    can_be_missed: np.ndarray,
+    incumbent_errors: np.ndarray,
+    needs_evidence: bool,
+) -> float | None:
     """Return the lowest threshold at which one cell fails the test of no harm, or else infinity.
 
     The arrays run over the cell's rows. As the threshold rises past their scores, the rows that
-    can be missed leave review one by one. Each then adds a loss, or takes away a gain.
+    can be missed leave review one by one. Each then adds a loss, or takes away a gain. The cell
+    fails if it has losses and not significantly more gains. If it `needs_evidence`, it also fails
+    if the upper confidence limit on its net losses is above `MAX_PLAUSIBLE_HARM` of its rows. The
+    result is None if it fails even with all its errors in review.
     """
     misses = np.flatnonzero(can_be_missed)
     misses = misses[np.argsort(scores[misses], kind="stable")]
-    losses = np.cumsum(~incumbent_errors[misses])
-    gains = incumbent_errors.sum() - np.cumsum(incumbent_errors[misses])
+    # These have an entry for no miss, and then one for each further miss.
+    losses = np.r_[0, np.cumsum(~incumbent_errors[misses])]
+    gains = incumbent_errors.sum() - np.r_[0, np.cumsum(incumbent_errors[misses])]
     fails = (losses > 0) & (gains - losses < MIN_NET_GAIN_Z_SCORE * np.sqrt(gains + losses))
-    return scores[misses[fails.argmax()]] if fails.any() else np.inf
+    if needs_evidence:
+        margins = MIN_NET_GAIN_Z_SCORE * np.sqrt(gains + losses + PSEUDO_DIFFERENCES)
+        fails |= losses - gains + margins > MAX_PLAUSIBLE_HARM * len(scores)
+    if fails[0]:
+        return None
+    return scores[misses[fails.argmax() - 1]] if fails.any() else np.inf
 
 
 def harmed_cells(

@@ -2,8 +2,7 @@
 
 A *policy* sends a row to a person for *review* if one of the row's `review_scores` is above its
 threshold. A policy with `evidence` has a score and a threshold for each class: the score is a
-weighted log-probability of that class, and is −∞ for the predicted class. It may also *overrule*:
-above a second, higher threshold the row is given that class, with no review. Any other policy has
+weighted log-probability of that class, and is −∞ for the predicted class. Any other policy has
 one uncertainty score and one threshold. Some rows, such as out-of-distribution ones, are
 `always_reviewed`. A `PolicyResult` has all of this in its `decisions`, for rows whose true `labels`
 are positions in `classes`. It also marks the wrong predictions (`errors`), and has each row's score
@@ -16,16 +15,15 @@ lists those that are set, and `goals.level` is their significance level. `BoundR
 that each bound is about, and its `tally` counts the bound's events and trials.
 
 A *path* is a list of *steps*, each a setting of the thresholds, in which no threshold ever rises.
-`Outcomes` has each row's predicted class, and the steps from which it is reviewed and overruled.
+`Outcomes` has each row's predicted class, and the step from which it is reviewed.
 The plan only affects how much the later tests can show, and not whether they are valid.
 
 `quantile_thresholds(values, shares)` gives a threshold just above each of those quantiles, and
-`just_below` one between a value and the next lower. `no_review_thresholds` gives thresholds too
-high to review any row. `max_thresholds` are the highest that a path may use.
+`just_below` one between a value and the next lower. `max_thresholds` are the highest that a path
+may use.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -35,7 +33,7 @@ from fairsure.decision.fixed_sequence import FixedSequence, log_pass_chances
 from fairsure.decision.goals import Goals
 from fairsure.decision.policy import Policy
 from fairsure.decision.tally import BoundRows
-from fairsure.decision.thresholds import just_below, no_review_thresholds, quantile_thresholds
+from fairsure.decision.thresholds import just_below, quantile_thresholds
 from fairsure.metrics.counts import Outcomes
 
 N_STEPS = 100  # from none of the rows to all of them
@@ -44,8 +42,6 @@ N_GRID_STEPS = 200  # among which each class's thresholds are sought
 # The rising log chances of passing its bounds that each class is taken through, one at each step.
 # They are those of z-scores from −30 to 3.
 LOG_PASS_CHANCE_TARGETS = log_ndtr(np.r_[-np.geomspace(30, 3, 15), np.linspace(-2.5, 3, 45)])
-# The shares of the budget that a policy which overrules may aim to use. Each gets its own path.
-OVERRULING_BUDGET_SHARES = (0.3, 0.5, 0.7, 0.8, 0.9, 0.96)
 
 
 @dataclass(frozen=True)
@@ -55,41 +51,19 @@ class ThresholdPath:
     policy: Policy  # with no thresholds of its own
     review_thresholds: np.ndarray  # steps × thresholds
     target: int  # the most desirable step, which the tests will get as near to as they can
-    overrule_thresholds: np.ndarray | None = None  # steps × classes
 
     def policy_at(self, step: int) -> Policy:
-        """Return the policy with the thresholds of this step.
-
-        The first step's overruling thresholds are too high for any row to reach, so a step that
-        still has those gets none.
-        """
-        review, overrule = self.review_thresholds, self.overrule_thresholds
-        if overrule is None or (overrule[step] == overrule[0]).all():
-            return self.policy.with_thresholds(review[step])
-        return self.policy.with_thresholds(review[step], overrule[step])
+        """Return the policy with the thresholds of this step."""
+        return self.policy.with_thresholds(self.review_thresholds[step])
 
     def outcomes(self, result: PolicyResult) -> Outcomes:
-        """Find the step from which each row is reviewed, and any from which it is overruled.
-
-        The number of steps stands for never.
-        """
-        scores = result.decisions.review_scores
-        always_reviewed = result.decisions.always_reviewed
-        n_steps = len(self.review_thresholds)
-        reviewed_from = _first_step_above(scores, self.review_thresholds)
-        outcomes = Outcomes(
-            predictions=result.decisions.predictions,
-            reviewed_from=np.where(always_reviewed, 0, reviewed_from),
-            steps=n_steps,
-        )
-        if self.overrule_thresholds is None:
-            return outcomes
-        overruled_from = _first_step_above(scores, self.overrule_thresholds)
-        return replace(
-            outcomes,
-            overruled_from=np.where(always_reviewed, n_steps, overruled_from),
-            # The new class is the one that is furthest above its threshold at the last step.
-            overruled_to=(scores - self.overrule_thresholds[-1]).argmax(axis=1),
+        """Find the step from which each row is reviewed. The number of steps stands for never."""
+        decisions = result.decisions
+        reviewed_from = _first_step_above(decisions.review_scores, self.review_thresholds)
+        return Outcomes(
+            predictions=decisions.predictions,
+            reviewed_from=np.where(decisions.always_reviewed, 0, reviewed_from),
+            steps=len(self.review_thresholds),
         )
 
 
@@ -134,9 +108,14 @@ class PathPlanner:
         or the last step if there is a budget, since a budget is meant to be used.
         """
         for_bounds = self._thresholds_for_bounds(policy, validation, max_thresholds)
-        for_bounds = np.minimum(for_bounds, max_thresholds)
-        further = np.minimum(for_bounds[-1], self._thresholds_by_cost(policy, validation))
-        thresholds = np.vstack([for_bounds, further])
+        return self.continue_by_cost(policy, validation, np.minimum(for_bounds, max_thresholds))
+
+    def continue_by_cost(
+        self, policy: Policy, validation: PolicyResult, first_steps: np.ndarray
+    ) -> ThresholdPath:
+        """Plan a path that takes these steps, and then adds review where errors would cost most."""
+        further = np.minimum(first_steps[-1], self._thresholds_by_cost(policy, validation))
+        thresholds = np.vstack([first_steps, further])
         differs_from_previous = np.r_[True, np.diff(thresholds, axis=0).any(axis=1)]
         thresholds = thresholds[differs_from_previous]
         target = len(thresholds) - 1 if self.goals.budget else 0
@@ -191,53 +170,6 @@ class PathPlanner:
             thresholds[1:, label] = grid[np.searchsorted(best_so_far, reachable_targets), label]
         return thresholds
 
-    def plan_overruling_paths(
-        self, policy: Policy, validation: PolicyResult
-    ) -> Iterator[ThresholdPath]:
-        """Plan paths that review a band of rows, and give those beyond the band another class.
-
-        The band is the rows between the thresholds for review and for overruling. It holds a share
-        of the budget, and each step moves it on to rows with less evidence for another class. With
-        two classes, the paths pass through every decision threshold, in both directions. A path's
-        target is the step whose misses cost least.
-        """
-        max_thresholds = no_review_thresholds(policy, validation)
-        costs = self.goals.class_costs(validation.classes)
-        budget = self.goals.budget if self.goals.budget else 0
-        # By step, this share of the rows that could get another class is reviewed or overruled.
-        flagged_shares = np.linspace(0, 1, N_STEPS + 1)
-        for class_offsets in self._overruling_offsets(policy, validation, max_thresholds):
-            margins = (validation.decisions.review_scores - class_offsets).max(axis=1)
-            margins = margins[np.isfinite(margins)]  # of the rows that can move to another class
-            if len(margins) == 0:
-                continue
-            review = _thresholds_flagging(flagged_shares, margins, class_offsets, max_thresholds)
-            for budget_share in OVERRULING_BUDGET_SHARES:
-                band_width = budget_share * budget * len(validation.labels) / len(margins)
-                overrule = _thresholds_flagging(
-                    flagged_shares - band_width, margins, class_offsets, max_thresholds
-                )
-                path = ThresholdPath(
-                    policy=policy, review_thresholds=review, target=0, overrule_thresholds=overrule
-                )
-                # These are the numbers of misses, as steps × true classes.
-                misses = validation.count_by_class(path.outcomes(validation)).missed
-                yield replace(path, target=int(np.argmin(misses @ costs)))
-
-    def _overruling_offsets(
-        self, policy: Policy, validation: PolicyResult, max_thresholds: np.ndarray
-    ) -> list[np.ndarray]:
-        """List the directions in which rows may be moved to another class, as offsets by class.
-
-        A path's thresholds are these offsets plus one falling number, so no row moves to a class
-        whose offset is infinite. With two classes, rows move to the one or to the other. With more,
-        they move to the classes whose bounds need review, and the offsets are what those need.
-        """
-        if len(max_thresholds) == 2:
-            return [np.array([0, np.inf]), np.array([np.inf, 0])]
-        needed = self._thresholds_for_bounds(policy, validation, max_thresholds)[-1]
-        return [np.where(needed < max_thresholds, needed, np.inf)]
-
 
 def _threshold_grid(validation: PolicyResult, max_thresholds: np.ndarray) -> np.ndarray:
     """Return falling thresholds for each class, as steps × classes.
@@ -270,17 +202,3 @@ def _grid_outcomes(validation: PolicyResult, grid: np.ndarray) -> Outcomes:
         evidence = validation.true_class_scores[is_wrong_in_class]
         reviewed_from[is_wrong_in_class] = _first_step_above(evidence[:, None], grid[:, [label]])
     return Outcomes(predictions=decisions.predictions, reviewed_from=reviewed_from, steps=len(grid))
-
-
-def _thresholds_flagging(
-    shares: np.ndarray, margins: np.ndarray, class_offsets: np.ndarray, max_thresholds: np.ndarray
-) -> np.ndarray:
-    """Return thresholds that about these shares of some rows are above, as shares × classes.
-
-    To *flag* a row is to have it above a threshold. A row's margin is the most by which its
-    evidence for any class exceeds that class's entry in `class_offsets`. A share of 0 or less gets
-    `max_thresholds`, which no row is above.
-    """
-    margin_thresholds = quantile_thresholds(margins, (1 - shares).clip(max=1))
-    margin_thresholds = np.where(shares > 0, margin_thresholds, np.inf)
-    return np.minimum(margin_thresholds[:, None] + class_offsets, max_thresholds)

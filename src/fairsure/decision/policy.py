@@ -5,6 +5,8 @@ The statistical tests of a policy, the report and predictions on new rows all go
 
 - `outputs` has the logits and the predicted classes. Its `unreadable` marks the rows that the model
   could not take in whole, such as a text that is too long.
+- `inputs` has the model's input columns by name, or an audited model's score.
+- `lacks_score` marks the rows of a file of predictions that came with no usable one.
 - `uncertainty` is an uncertainty score, where higher is less certain.
 - `novelty` is the score of the *gate*, the out-of-distribution check.
 - `log_probabilities` is log p(class | row), as rows × classes.
@@ -23,6 +25,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fairsure.decision.ranges import PlausibleRange
 from fairsure.metrics.counts import Outcomes
 from fairsure.results.scored import apply_score
 from fairsure.sources.base import Signals, Weights
@@ -30,7 +33,8 @@ from fairsure.uncertainty.base import Outputs, Score, score_unit
 
 # These are reasons for sending a row to review.
 UNCERTIFIED = "uncertified"  # the policy failed its statistical tests, so every row is reviewed
-UNFAMILIAR = "unfamiliar"  # its novelty is above the gate's threshold
+UNFAMILIAR = "unfamiliar"  # its novelty is above the gate's threshold, or a value is far out
+NO_SCORE = "no score"  # the model's output for it is missing or impossible
 UNCERTAIN = "uncertain"  # its uncertainty is above the policy's threshold
 REASON_DTYPE = f"U{len(UNCERTIFIED)}"  # a NumPy string that can hold the longest reason
 
@@ -58,7 +62,8 @@ class Evidence:
 
     weights: Weights  # classes × groups, or classes × 1 to use the classes' own probabilities
     thresholds: tuple[float, ...] = ()  # by class; evidence above it sends the row to review
-    overrule: tuple[float, ...] = ()  # by class; above it the row gets that class, with no review
+    # By class. Above it the row gets that class, with no review. Only stored policies have these.
+    overrule: tuple[float, ...] = ()
 
     @property
     def infers_groups(self) -> bool:
@@ -116,6 +121,7 @@ class Policy:
     gate: float | None = None  # the novelty above which a row goes to review
     gate_noise: float = 0.0  # the standard deviation of hidden-state noise that the gate tolerates
     unreadable: str | None = None  # the reason to give for reviewing an unreadable row
+    ranges: tuple[PlausibleRange, ...] = ()  # a row with an input outside its range goes to review
 
     @property
     def unit(self) -> str:
@@ -138,24 +144,24 @@ class Policy:
         evidence = Evidence(weights=self.evidence.weights) if self.evidence else None
         return replace(self, evidence=evidence, threshold=None, gate=None)
 
-    def with_thresholds(self, review: np.ndarray, overrule: np.ndarray | None = None) -> Self:
-        """Return a copy with these thresholds for review, and perhaps for overruling a prediction.
+    def without_checks(self) -> Self:
+        """Return a copy that reviews no row for its input, but only for its uncertainty."""
+        return replace(self, gate=None, unreadable=None, ranges=())
 
-        A policy with `evidence` takes one for each class. Its uncertainty is exp(evidence − the
-        class's threshold), so its own `threshold` is 1. Any other takes one, for review only.
-        """
+    def with_thresholds(self, thresholds: np.ndarray) -> Self:
+        """Return a copy with these thresholds: one for each class with `evidence`, or else one."""
         if not self.evidence:
-            return replace(self, threshold=float(review[0]))
-        evidence = Evidence(
-            weights=self.evidence.weights,
-            thresholds=tuple(review.tolist()),
-            overrule=() if overrule is None else tuple(overrule.tolist()),
-        )
+            return replace(self, threshold=float(thresholds[0]))
+        evidence = Evidence(weights=self.evidence.weights, thresholds=tuple(thresholds.tolist()))
         return replace(self, evidence=evidence, threshold=1.0)
 
     def apply(self, signals: Signals) -> RowDecisions:
         """Decide each row's class, and whether it goes to review and why."""
         outputs, uncertainty = signals.outputs, signals.uncertainty
+        if signals.has_no_scores:  # There is nothing to compute, and every row goes to review.
+            zeros = np.zeros(len(outputs.logits))
+            reasons = np.full(len(zeros), NO_SCORE, REASON_DTYPE)
+            return RowDecisions(zeros.astype(int), zeros, zeros[:, None], reasons)
         if self.offsets or self.dial:
             # The predictions become the classes with the largest shifted logits.
             outputs = Outputs(logits=self._shift_logits(signals))
@@ -193,8 +199,12 @@ class Policy:
         if self.gate is not None:
             assert signals.novelty is not None
             reasons[signals.novelty > self.gate] = UNFAMILIAR
+        for plausible in self.ranges:
+            reasons[plausible.excludes(signals.inputs[plausible.column])] = UNFAMILIAR
         if self.unreadable:
             reasons[np.flatnonzero(signals.outputs.unreadable)] = self.unreadable
+        if signals.lacks_score is not None:
+            reasons[signals.lacks_score] = NO_SCORE
         return reasons
 
 

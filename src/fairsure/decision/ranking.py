@@ -47,7 +47,7 @@ PASS_CHANCE_TOLERANCE = 0.02
 RejectionReason = Literal[
     "no score",  # the method has no uncertainty score to choose rows for review by
     "unsound",  # it predicts one class for nearly all rows, or is barely better than chance
-    "harm",  # it falls behind once it gets the review that keeps it from harming
+    "harm",  # it is not shown to be harmless, or falls behind with the review that makes it so
     "review",  # it needs more review to meet the goals
     "level",  # it needs no more review, but its saving is within chance or is that of a lucky seed
     "unlikely",  # it is less likely to be certified
@@ -95,7 +95,6 @@ class CandidatePolicy:
     automatic_share: float = 1.0  # expected share of rows not reviewed; a failed test counts as 0
     pass_chance: float = 1.0  # the chance that any of its thresholds are certified
     worst_group_aurc: float = 0.0  # this breaks ties if no threshold is to be set
-    may_harm: bool = False  # whether its thresholds were planned without the rule against harm
     needs_review_to_avoid_harm: bool = False  # whether that rule makes it review some rows
 
     def summarise(self, role: str) -> PolicyEstimate:
@@ -134,9 +133,8 @@ class Ranker:
         policy_numbers = merits.groupby(["method", "seed"]).cumcount()
         families = merits.groupby(["method", "is_challenger", policy_numbers], sort=False).ngroup()
         merits = merits.drop(columns=["method", "seed"])
-        may_harm = candidates[0].may_harm  # the same for all
-        best_family = self._best_row(merits.groupby(families).mean(), may_harm)
-        return candidates[self._best_row(merits[families == best_family], may_harm)]
+        best_family = self._best_row(merits.groupby(families).mean())
+        return candidates[self._best_row(merits[families == best_family])]
 
     def _tabulate_merits(self, candidates: list[CandidatePolicy]) -> pd.DataFrame:
         """Build a table with a row for each candidate, of the figures that the choice goes by.
@@ -154,7 +152,6 @@ class Ranker:
                 "is_challenger": has_goal and candidate.model is not self.incumbent,
                 "automatic_share": candidate.automatic_share * (1 - self._optimism(candidate)),
                 "pass_chance": candidate.pass_chance,
-                "negative_accuracy": -candidate.performance.accuracy,
                 "aurc": candidate.worst_group_aurc,
             }
             for candidate in candidates
@@ -173,17 +170,16 @@ class Ranker:
         is_fitted = name in Score.known() and "validation" in Score.named(name).fits_on
         return 0.5 / np.sqrt(self.n_validation_rows) if is_fitted else 0.0
 
-    def _best_row(self, merits: pd.DataFrame, may_harm: bool) -> int:
+    def _best_row(self, merits: pd.DataFrame) -> int:
         """Return the index of the best row in a table from `_tabulate_merits`, or in its means.
 
         Unless the goals seek the least review, the choice is among those likely enough to be
-        certified. It goes by the best accuracy if harm is allowed, and otherwise by balanced DTO.
+        certified. It goes by balanced DTO.
         """
         if self.goals.seeks_least_review:
             return self._row_with_least_review(merits)
         likely = merits[merits["pass_chance"] >= _min_pass_chance(merits["pass_chance"].max())]
-        sort_keys = ["negative_accuracy"] if may_harm else ["dto", "aurc", "is_challenger"]
-        return likely.sort_values(sort_keys, kind="stable").index[0]
+        return likely.sort_values(["dto", "aurc", "is_challenger"], kind="stable").index[0]
 
     def _row_with_least_review(self, merits: pd.DataFrame) -> int:
         """Return the index of the row with the most automatic decisions, or else the incumbent's.
@@ -220,22 +216,19 @@ class Ranker:
         self,
         candidates: list[CandidatePolicy],
         chosen: CandidatePolicy,
-        n_tried_by_method: Mapping[str, int],
+        ruled_out: Mapping[str, RejectionReason],
     ) -> Iterator[RejectedMethod]:
         """Say why each method but the chosen one lost, going by its best candidate.
 
-        `n_tried_by_method` has every method, with the number of its policies that were tried.
-        `candidates` lacks those that were ruled out for predicting little better than chance.
+        `ruled_out` has every method, with the reason to give if it has no candidate left.
         """
         worst_first = sorted(candidates, key=self._main_merit)
         best_by_method = {candidate.model.debiasing: candidate for candidate in worst_first}
-        for method, n_tried in n_tried_by_method.items():
+        for method, reason in ruled_out.items():
             if method == chosen.model.debiasing:
                 continue
             if method in best_by_method:
                 reason = self._reason_for_losing(best_by_method[method], chosen)
-            else:
-                reason = "unsound" if n_tried > 0 else "no score"
             yield RejectedMethod(debiasing=method, reason=reason)
 
     def _main_merit(self, candidate: CandidatePolicy) -> float:

@@ -54,6 +54,7 @@ POLICY_ID_KEYS = (
     "threshold",
     "gate",
     "unreadable",
+    "ranges",
     "calibration_rows",
     "estimates",
 )
@@ -77,7 +78,7 @@ class PolicyComparison:
     passed_over: tuple[RejectedMethod, ...] = ()  # why each other training method lost
     incumbent: str | None = None  # the name of its training method, or of the user's own model
     incumbent_seed: int | None = None
-    at_a_price: bool = False  # whether the goals could be met only by harming some cell
+    at_a_price: bool = False  # whether it is a stored policy that met its goals by harming a cell
     # The cells that are harmed among the test rows or, with none, among other held-out rows.
     payers: tuple[HarmedCell, ...] = ()
 
@@ -231,11 +232,11 @@ class Decision:
     def _identity(self) -> tuple[Any, ...]:
         """Return what two decisions must share to count as the same model and policy.
 
-        That includes the number of calibration rows. The gate's settings (`gate`, `gate_noise`) and
-        the check for unreadable rows are ignored. So is `harmless`, which only records how high the
-        thresholds could be without harm.
+        That includes the number of calibration rows. The gate and the other checks of a row's input
+        are ignored. So is `harmless`, which only records how high the thresholds could be without
+        harm.
         """
-        policy = replace(self.policy, gate=None, gate_noise=0, unreadable=None, harmless=())
+        policy = replace(self.policy.without_checks(), gate_noise=0, harmless=())
         return self.debiasing, self.seed, self.certificate.calibration_rows, policy
 
     def reasons_for_distrust(self) -> list[str]:

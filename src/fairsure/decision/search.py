@@ -39,21 +39,22 @@ from fairsure.data.groups import attributes_of
 from fairsure.decision.candidates import CandidateModel, PolicyResult
 from fairsure.decision.coverage import CoveredBounds, covered_bounds
 from fairsure.decision.forms import policy_forms
-from fairsure.decision.goals import Goals
+from fairsure.decision.goals import Bound, Goals
 from fairsure.decision.harm import harmless_thresholds
 from fairsure.decision.paths import PathPlanner, ThresholdPath
 from fairsure.decision.policy import Policy
-from fairsure.decision.ranking import CandidatePolicy, PolicyEstimate, Ranker, RejectedMethod
+from fairsure.decision.ranking import (
+    CandidatePolicy,
+    PolicyEstimate,
+    Ranker,
+    RejectedMethod,
+    RejectionReason,
+)
 from fairsure.decision.tally import BoundRows
 from fairsure.decision.thresholds import no_review_thresholds
 from fairsure.metrics.parity import least_fairness
 from fairsure.metrics.selection import MIN_SKILL_SHARE, Performance, has_enough_skill
 from fairsure.metrics.selective import aurc
-
-# Policies that may harm are considered if the best harmless one has less than this chance of being
-# certified. One of them is chosen if it raises that chance by more than the second number.
-CHANCE_BELOW_WHICH_HARM_IS_CONSIDERED = 0.5
-MIN_CHANCE_GAIN_FOR_HARM = 0.15
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class SearchSettings:
     min_skill: float = MIN_SKILL_SHARE
     repeated_rows: int | None = None  # the number of calibration rows that repeat a training row
     form: Policy | None = None  # the only form to consider, when a policy is certified anew
+    earlier_bounds: Sequence[Bound] = ()  # what it was certified for, whose groups stay covered
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Search:
         self.attributes = attributes_of(self.validation_rows)
         # This counts the policies that have been tried, those that were then ruled out included.
         self.n_policies_by_method: Counter[str] = Counter()
+        self.harmful_methods: set[str] = set()  # those with a policy that no review made harmless
 
     @cached_property
     def coverage(self) -> CoveredBounds:
@@ -112,7 +115,7 @@ class Search:
 
         Its field `bounds` has those that do.
         """
-        return covered_bounds(self.goals, self.validation_rows)
+        return covered_bounds(self.goals, self.validation_rows, self.settings.earlier_bounds)
 
     @cached_property
     def planner(self) -> PathPlanner:
@@ -129,11 +132,9 @@ class Search:
     def find_best(self) -> SearchResult | None:
         """Choose the policy to certify, or return None if no model has a usable one.
 
-        Harm is considered only if there is both a budget and a goal that limits wrong decisions
-        (`limits_errors`). Without a budget, more review is always a harmless way to cut errors. The
-        `Ranker` picks among the candidates, and says why the others lost.
+        The `Ranker` picks among the candidates, and says why the others lost.
         """
-        candidates = self._usable_candidates(may_harm=False)
+        candidates = self._usable_candidates()
         if not candidates:
             return None
         ranker = Ranker(
@@ -142,40 +143,40 @@ class Search:
             n_validation_rows=len(self.validation_rows),
         )
         chosen = ranker.choose(candidates)
-        goals_conflict = self.goals.budget and self.goals.limits_errors
-        if goals_conflict and chosen.pass_chance < CHANCE_BELOW_WHICH_HARM_IS_CONSIDERED:
-            harmful_candidates = self._usable_candidates(may_harm=True)
-            best_harmful = ranker.choose(harmful_candidates)
-            if best_harmful.pass_chance > chosen.pass_chance + MIN_CHANCE_GAIN_FOR_HARM:
-                candidates, chosen = harmful_candidates, best_harmful
-        n_tried = {
-            model.debiasing: self.n_policies_by_method[model.debiasing] for model in self.models
-        }
+        ruled_out = {model.debiasing: self._why_ruled_out(model.debiasing) for model in self.models}
         return SearchResult(
             chosen=chosen,
             estimates=ranker.estimate_alternatives(candidates, chosen),
-            rejected=tuple(ranker.explain_rejections(candidates, chosen, n_tried)),
+            rejected=tuple(ranker.explain_rejections(candidates, chosen, ruled_out)),
         )
+
+    def _why_ruled_out(self, method: str) -> RejectionReason:
+        """Return the reason to give if none of a method's policies is a usable candidate.
+
+        It may harm a cell, be little better than chance, or have no uncertainty score to review by.
+        """
+        if method in self.harmful_methods:
+            return "harm"
+        return "unsound" if self.n_policies_by_method[method] else "no score"
 
     def uses_order_statistics(self, policy: Policy) -> bool:
         """Say whether the policy's thresholds can be order statistics of the calibration rows.
 
-        That takes a threshold for each class, and no goal but a limit on each cell's misses
-        (`has_exact_thresholds`). Any other policy has its path's steps tested in a fixed order,
-        until one fails.
+        That takes a threshold for each class, and no goal but a limit on each cell's misses and
+        perhaps a budget (`has_exact_thresholds`). Any other policy has its path's steps tested in a
+        fixed order, until one fails.
         """
         return bool(policy.evidence) and self.goals.has_exact_thresholds
 
-    def _usable_candidates(self, may_harm: bool) -> list[CandidatePolicy]:
+    def _usable_candidates(self) -> list[CandidatePolicy]:
         """List all the models' candidates, less those that have collapsed or have too little skill.
 
         The incumbent's are kept in any case if a goal limits the missed share of any of the classes
         (`limits_misses`), since review can then make up for its errors.
         """
         candidates = [
-            candidate for model in self.models for candidate in self._candidates_of(model, may_harm)
+            candidate for model in self.models for candidate in self._candidates_of(model)
         ]
-        self.n_policies_by_method.update(candidate.model.debiasing for candidate in candidates)
         if not self.goals:  # the user has set neither a guarantee nor a cost
             candidates = _drop_collapsed_methods(candidates)
         skills = np.array([candidate.performance.skill for candidate in candidates])
@@ -191,8 +192,8 @@ class Search:
             if usable or (keeps_incumbent and candidate.model is self.incumbent)
         ]
 
-    def _candidates_of(self, model: CandidateModel, may_harm: bool) -> Iterator[CandidatePolicy]:
-        """Yield a candidate for each form of a model or, with goals to certify, for each path."""
+    def _candidates_of(self, model: CandidateModel) -> Iterator[CandidatePolicy]:
+        """Yield a candidate for each form of a model. With goals, only harmless ones count."""
         settings = self.settings
         if settings.form:
             forms = iter([settings.form])
@@ -200,6 +201,7 @@ class Search:
             # This yields every form that is worth trying for this model under these goals.
             forms = policy_forms(model, self.goals, settings.scores, settings.of_logits)
         for form in forms:
+            self.n_policies_by_method[model.debiasing] += 1
             # Every form reviews the rows that the model cannot take in whole, such as long texts.
             # `unreadable` is the reason to give for that, or None if the model has no such check.
             form = replace(form, unreadable=model.unreadable)
@@ -209,9 +211,12 @@ class Search:
             if not self.goals.promises:
                 yield self._estimate_without_thresholds(candidate, validation)
                 continue
-            for path in self._plan_paths(form, validation, may_harm):
-                on_path = self._estimate_on_path(candidate, path, validation)
-                yield replace(on_path, may_harm=may_harm)
+            max_thresholds = self._highest_harmless_thresholds(candidate, validation)
+            if max_thresholds is None:
+                self.harmful_methods.add(model.debiasing)
+                continue
+            path = self.planner.plan_review_path(form, validation, max_thresholds)
+            yield self._estimate_on_path(candidate, path, validation)
 
     def _estimate_without_thresholds(
         self, candidate: CandidatePolicy, validation: PolicyResult
@@ -221,9 +226,8 @@ class Search:
         With no threshold to compare them at, uncertainty scores are told apart by their area under
         the risk-coverage curve (AURC) in the worst group.
         """
-        decisions = validation.decisions
         candidate = replace(candidate, worst_group_aurc=self._worst_group_aurc(validation))
-        return self._after_review(candidate, validation, decisions.predictions, decisions.abstains)
+        return self._after_review(candidate, validation, validation.decisions.abstains)
 
     def _estimate_on_path(
         self, candidate: CandidatePolicy, path: ThresholdPath, validation: PolicyResult
@@ -242,16 +246,17 @@ class Search:
         # This is the expected value at the last step that passes, counting 0 if none does.
         automatic_share = sequence.expected_at_end(1 - n_reviewed / len(self.validation_rows))
         pass_chance = sequence.pass_chances[0]
-        if self.uses_order_statistics(candidate.policy) and pass_chance != 0:
+        cannot_fail = self.uses_order_statistics(candidate.policy) and not self.goals.budget
+        if cannot_fail and pass_chance != 0:
             # Order statistics cannot fail by bad luck, so the forecast is conditioned on passing.
             automatic_share = automatic_share / pass_chance
             pass_chance = 1.0
-        # These are each row's class and review at the step where testing ends in the median case.
-        decided, is_reviewed = outcomes.at(sequence.median_last_step)
+        # This is each row's review at the step where testing ends in the median case.
+        is_reviewed = outcomes.is_reviewed_at(sequence.median_last_step)
         # A path starts with some review only if that is needed to avoid harm.
         is_capped = path.review_thresholds[0] < no_review_thresholds(candidate.policy, validation)
         return replace(
-            self._after_review(candidate, validation, decided, is_reviewed),
+            self._after_review(candidate, validation, is_reviewed),
             path=path,
             automatic_share=automatic_share,
             pass_chance=pass_chance,
@@ -262,10 +267,9 @@ class Search:
         self,
         candidate: CandidatePolicy,
         validation: PolicyResult,
-        decided: np.ndarray,
         is_reviewed: np.ndarray,
     ) -> CandidatePolicy:
-        """Set a candidate's figures from each validation row's decided class and its review.
+        """Set a candidate's figures from its errors on the validation rows that are not reviewed.
 
         Accuracy weights each row by the cost of an error on its class. Fairness is that of the
         attribute whose groups' true-positive rates differ most, and is 100 if they are equal. Both
@@ -273,7 +277,7 @@ class Search:
         a useless model.
         """
         row_costs = np.array(self.goals.class_costs(validation.classes))[validation.labels]
-        is_missed = (decided != validation.labels) & ~is_reviewed
+        is_missed = validation.errors & ~is_reviewed
         accuracy = 100 * (1 - np.average(is_missed, weights=row_costs))
         fairness = least_fairness(attribute.rates(~is_missed) for attribute in self.attributes)
         return replace(
@@ -301,29 +305,21 @@ class Search:
             return aurc(errors, uncertainty)
         return max(aurc(errors[in_group], uncertainty[in_group]) for in_group in group_masks)
 
-    def _plan_paths(
-        self, form: Policy, validation: PolicyResult, may_harm: bool
-    ) -> Iterator[ThresholdPath]:
-        """Yield a form's path of review, which starts with enough review to harm no cell.
+    def _highest_harmless_thresholds(
+        self, candidate: CandidatePolicy, validation: PolicyResult
+    ) -> np.ndarray | None:
+        """Return the thresholds with the least review that harms no cell, or None if none does.
 
-        With `may_harm` it starts with no review instead. A form with evidence then also gets paths
-        that overrule the model, by giving some rows another class. `harmless_thresholds` lowers
-        thresholds until no cell is harmed. `settings.form` is set when an earlier policy is to be
-        certified on new rows, and its `harmless` then has any such lowered thresholds.
+        The incumbent's own decisions need no review for that. A policy that is certified anew keeps
+        the thresholds that first made it harmless, which it has in `harmless`.
         """
+        form = candidate.policy
+        if form.harmless:
+            return np.array(form.harmless)
         max_thresholds = no_review_thresholds(form, validation)
-        if may_harm:
-            yield self.planner.plan_review_path(form, validation, max_thresholds)
-            if form.evidence:
-                yield from self.planner.plan_overruling_paths(form, validation)
-            return
-        if not self.settings.form:
-            incumbent_errors = self.incumbent.errors("validation")
-            max_thresholds = harmless_thresholds(validation, incumbent_errors, max_thresholds)
-        elif form.harmless:
-            # A policy that is certified anew keeps the thresholds that first made it harmless.
-            max_thresholds = np.array(form.harmless)
-        yield self.planner.plan_review_path(form, validation, max_thresholds)
+        if candidate.model is self.incumbent:
+            return max_thresholds
+        return harmless_thresholds(validation, self.incumbent.errors("validation"), max_thresholds)
 
 
 def _drop_collapsed_methods(candidates: list[CandidatePolicy]) -> list[CandidatePolicy]:

@@ -9,9 +9,8 @@ one patient's. The column `UNIT`, if there is one, has each row's unit. `level` 
 level.
 
 Counts are made for many *steps* at once. A step is one setting of the policy's thresholds, and
-later steps review more. `Outcomes` has each row's predicted class, the step from which it goes to
-review (`reviewed_from`), and perhaps a later one from which it is automatically given another class
-instead (`overruled_from`). `CellCounts` counts `rows`, and of those the `reviewed`, the `accepted`
+later steps review more. `Outcomes` has each row's predicted class, and the step from which it goes
+to review (`reviewed_from`). `CellCounts` counts `rows`, and of those the `reviewed`, the `accepted`
 (not reviewed) and the `missed`, all by true class, and the automatic decisions for each class
 (`decided`).
 
@@ -24,7 +23,7 @@ cell, and `members()` maps each (class, group) to the positions of its rows.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -49,6 +48,7 @@ class BoundCount:
     trials: int
     needed: int | None = None  # the trials needed to pass even with no event, if it has fewer
     gap: float | None = None  # if the goal compares groups: its rate less the lowest group's
+    by_row: bool = False  # whether each row is counted, although the rows come in units
 
 
 class _Family(NamedTuple):
@@ -155,6 +155,10 @@ class Tally:
         """Return the p-values of "the bound is broken", as steps × bounds. Small ones certify."""
         return self.ask(lambda test: test.p_values())
 
+    def passes(self, level: float) -> bool:
+        """Say whether every bound is certified at the first step."""
+        return bool(self.ask(lambda test: test.decisive_p_values()).max() <= level)
+
     def bound_count(self, position: int) -> BoundCount:
         """Return the counts of the bound at this position in the list, at the first step."""
         return BoundCount(
@@ -198,12 +202,41 @@ class _Sample:
         """Count the outcomes of this sample's rows, as steps × classes × groups."""
         if self.units is None:
             return CellCounts.of(self.cells, outcomes)
-        if outcomes.overruled_from is None:
-            return self._count_one_decision_per_unit(outcomes)
-        # An overruled row comes back from review, so each step has to be counted by itself.
-        # `at` gives one step's classes and mask of review, and `of` makes outcomes of those.
-        by_step = [self.count(Outcomes.of(*outcomes.at(step))) for step in range(outcomes.steps)]
-        return CellCounts(*np.concatenate([astuple(counts) for counts in by_step], axis=1))
+        return self._count_one_decision_per_unit(outcomes)
+
+    def count_by_period(
+        self, outcomes: Outcomes, periods: np.ndarray, n_periods: int
+    ) -> CellCounts:
+        """Count outcomes of a single step, as periods × classes × groups.
+
+        `periods` has the number of each row's period of time. If one automatic decision is drawn
+        from each unit, the unit counts in the period of that one.
+        """
+        n_classes, n_groups = self.cells.n_classes, self.cells.n_groups
+        # Each group is divided into one group for each period.
+        cells = Cells(
+            labels=self.cells.labels,
+            groups=periods * n_groups + self.cells.groups,
+            n_classes=n_classes,
+            n_groups=n_periods * n_groups,
+        )
+        if self.units is not None:
+            is_automatic = ~outcomes.is_reviewed_at(0)
+            peers = pd.DataFrame(dict(enumerate([*self._peer_keys(outcomes), is_automatic])))
+            is_drawn = is_automatic & ~peers.duplicated().to_numpy()
+            cells, outcomes = cells[is_drawn], outcomes[is_drawn]
+        counts = CellCounts.of(cells, outcomes)
+        return counts.map(lambda array: array.reshape(n_classes, n_periods, -1).swapaxes(0, 1))
+
+    def _peer_keys(self, outcomes: Outcomes) -> list[np.ndarray]:
+        """List the arrays in which rows agree if only one of their decisions may be counted.
+
+        They are the unit and the group and, if the bounds are by class, the predicted class.
+        """
+        assert self.units is not None
+        if self.bound_labels[0] >= 0:
+            return [self.units, self.cells.groups, outcomes.predictions]
+        return [self.units, self.cells.groups]
 
     def _count_one_decision_per_unit(self, outcomes: Outcomes) -> CellCounts:
         """Count, at every step, only each unit's first automatic decision in each group.
@@ -212,9 +245,7 @@ class _Sample:
         *peers* are the rows of its unit that it competes with to be first. The rows are in random
         order, so the first is a uniform draw from the unit's automatic decisions.
         """
-        peer_keys = [self.units, self.cells.groups]
-        if self.bound_labels[0] >= 0:
-            peer_keys.append(outcomes.predictions)
+        peer_keys = self._peer_keys(outcomes)
         # A row is the first from the step at which all its earlier peers have gone to review.
         all_reviewed_from = pd.Series(outcomes.reviewed_from).groupby(peer_keys).cummax()
         first_from = all_reviewed_from.groupby(peer_keys).shift(fill_value=0).to_numpy()
@@ -322,10 +353,13 @@ class BoundRows:
 
     def count(self, outcomes: Outcomes) -> CellCounts:
         """Count the outcomes among each bound's rows, as steps × bounds."""
-        totals = np.zeros((4, outcomes.steps, len(self.bounds.items)), int)
-        for sample in self._samples:
-            counts = sample.count(outcomes[sample.rows])  # the outcomes of its rows alone
-            # The axes are the four counts × steps × classes × groups.
+        by_sample = (sample.count(outcomes[sample.rows]) for sample in self._samples)
+        return self._pick_by_bound(by_sample, outcomes.steps)
+
+    def _pick_by_bound(self, by_sample: Iterable[CellCounts], length: int) -> CellCounts:
+        """Turn each sample's counts, as `length` × classes × groups, into `length` × bounds."""
+        totals = np.zeros((4, length, len(self.bounds.items)), int)
+        for sample, counts in zip(self._samples, by_sample, strict=True):
             by_class = np.array([counts.rows, counts.reviewed, counts.missed, counts.decided])
             # The sum over classes is appended as a last class, which the code −1 then selects.
             with_sum = np.concatenate([by_class, by_class.sum(axis=2, keepdims=True)], axis=2)
@@ -338,6 +372,18 @@ class BoundRows:
         """Count each bound's events and trials at each step of these outcomes of the rows."""
         has_units = UNIT in self._rows
         return self.bounds.tally(self.count(outcomes), independent=not has_units)
+
+    def tally_by_period(self, outcomes: Outcomes, periods: np.ndarray, n_periods: int) -> Tally:
+        """Count outcomes of a single step in each period of time, as periods × bounds.
+
+        `periods` has the number of each row's period, from 0.
+        """
+        by_sample = (
+            sample.count_by_period(outcomes[sample.rows], periods[sample.rows], n_periods)
+            for sample in self._samples
+        )
+        counts = self._pick_by_bound(by_sample, n_periods)
+        return self.bounds.tally(counts, independent=UNIT not in self._rows)
 
     @cached_property
     def sizes(self) -> np.ndarray:

@@ -20,6 +20,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
@@ -45,20 +46,22 @@ class AttainableGoals:
     review: float  # the share of rows that would go to review
 
 
-def failed_bounds(failed_step: Tally, level: float) -> list[BoundCount]:
+def failed_bounds(failed_step: Tally, levels: np.ndarray) -> list[BoundCount]:
     """Return the counts of the bounds that fail at one step, with the largest p-value first.
 
     `failed_step` has only that step, so its arrays are 1 × bounds, and `bound_count` picks one
-    bound's counts from it. A bound with too few trials to pass even with no event says how many it
-    `needed`. One that compares groups says by what `gap` its rate exceeds the lowest group's.
+    bound's counts from it. `levels` has each bound's significance level.
+
+    A bound with too few trials to pass even with no event says how many it `needed`. One that
+    compares groups says by what `gap` its rate exceeds the lowest group's.
     """
     p_values = failed_step.p_values()[0]
     rates = failed_step.rates()[0]
     worst_first = np.argsort(-p_values, kind="stable")
     counts = []
-    for position in worst_first[: np.sum(p_values > level)].tolist():
+    for position in worst_first[(p_values > levels)[worst_first]].tolist():
         count = failed_step.bound_count(position)
-        min_trials = _min_trials_to_certify(failed_step.bounds.limits[position], level)
+        min_trials = _min_trials_to_certify(failed_step.bounds.limits[position], levels[position])
         needed = min_trials if count.trials < min_trials else None
         gap = float(rates[position]) if count.bound.kind.compares_groups else None
         counts.append(replace(count, needed=needed, gap=gap))
@@ -88,15 +91,18 @@ def _would_pass(tally: Tally, size_ratio: float, level: float) -> bool:
 
 
 def attainable_goals(
-    goals: Goals, tally: Tally, review_shares: np.ndarray, level: float
+    goals: Goals, tally: Tally, review_shares: np.ndarray, levels: np.ndarray
 ) -> list[AttainableGoals]:
     """Suggest, for each goal, the least loosening of it alone that would let some step pass.
 
     If no single goal will do, all are loosened together. `review_shares` is the share of the rows
-    that go to review at each step.
+    that go to review at each step, and `levels` has each bound's significance level.
     """
     bounds = tally.bounds
-    upper_limits = tally.ask(lambda test: test.upper_confidence_limits(level))
+    upper_limits = np.empty(tally.events.shape)
+    for level in np.unique(levels):
+        at_level = tally.ask(methodcaller("upper_confidence_limits", level))
+        upper_limits[:, levels == level] = at_level[:, levels == level]
     # These are steps × bounds. A bound that fails gets a limit, in whole percent, that would pass.
     with_margin = np.ceil(100 * upper_limits * (1 + SUGGESTION_MARGIN)) / 100
     passing_rates = np.where(upper_limits > bounds.limits, with_margin, bounds.limits)

@@ -21,16 +21,13 @@ from fairsure.metrics.cells import Cells
 class Outcomes:
     """What happens to each row at each step.
 
-    A row gets the model's prediction until the step from which it is reviewed. From a later step it
-    may be *overruled*: the rule finds another class so likely that it assigns that one, with no
-    review. Steps count from 0, and the number of steps stands for never.
+    A row gets the model's prediction until the step from which it is reviewed. Steps count from
+    0, and the number of steps stands for never.
     """
 
     predictions: np.ndarray  # each row's predicted class
     reviewed_from: np.ndarray  # the first step at which each row is reviewed
     steps: int = 1  # the number of steps
-    overruled_from: np.ndarray | None = None  # the first step at which each row is overruled
-    overruled_to: np.ndarray | None = None  # the class that each row then gets
 
     @classmethod
     def of(cls, predictions: np.ndarray, reviewed: np.ndarray | None = None) -> Self:
@@ -53,19 +50,13 @@ class Outcomes:
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         """Select rows by a mask or by indices."""
-        per_row_fields: dict[str, Any] = {
-            name: values[rows] for name, values in vars(self).items() if np.ndim(values) > 0
-        }
-        return replace(self, **per_row_fields)
+        return replace(
+            self, predictions=self.predictions[rows], reviewed_from=self.reviewed_from[rows]
+        )
 
-    def at(self, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's assigned class at this step, and a mask of the reviewed rows."""
-        is_reviewed = self.reviewed_from <= step
-        if self.overruled_from is None or self.overruled_to is None:
-            return self.predictions, is_reviewed
-        is_overruled = self.overruled_from <= step
-        classes = np.where(is_overruled, self.overruled_to, self.predictions)
-        return classes, is_reviewed & ~is_overruled
+    def is_reviewed_at(self, step: int) -> np.ndarray:
+        """Mark the rows that are in review at this step."""
+        return self.reviewed_from <= step
 
 
 @dataclass(frozen=True)
@@ -106,10 +97,6 @@ class CellCounts:
         reviewed_by_prediction = count_from(outcomes.reviewed_from, predictions)
         missed = reviewed_errors[-1] - reviewed_errors
         decided = reviewed_by_prediction[-1] - reviewed_by_prediction
-        if outcomes.overruled_from is not None and outcomes.overruled_to is not None:
-            reviewed -= count_from(outcomes.overruled_from, labels)
-            missed += count_from(outcomes.overruled_from, labels, outcomes.overruled_to != labels)
-            decided += count_from(outcomes.overruled_from, outcomes.overruled_to)
         rows = np.broadcast_to(cells.sizes, missed.shape)
         with_extra_step = cls(rows=rows, reviewed=reviewed, missed=missed, decided=decided)
         return with_extra_step[:-1]

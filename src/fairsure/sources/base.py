@@ -11,12 +11,14 @@ absent array is empty. A `Sheet` is a user's table. An *uncertainty score* says 
 is of each row.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from fairsure.data.copies import columns_for_copies, find_copies
 from fairsure.data.features import FeatureMatrix
@@ -51,6 +53,11 @@ class Scale:
     origin: float = 0.0
     unit: float = 1.0
 
+    def score_from(self, logits: np.ndarray) -> np.ndarray:
+        """Return each row's number on this scale, from its two classes' logits."""
+        log_odds = (logits[:, self.positive] - logits[:, 1 - self.positive]).astype(float)
+        return self.origin + self.unit * log_odds if self.is_logit else expit(log_odds)
+
 
 @dataclass(frozen=True)
 class Signals:
@@ -69,6 +76,18 @@ class Signals:
     # The encoded input, as rows × dimensions. The out-of-distribution score uses it only if it is
     # from a frozen text encoder.
     embeddings: np.ndarray | None = None
+
+    # The model's input columns by name: numbers as floats in the user's units, and categories as
+    # integer codes. For a file of predictions it is the model's score, if that has no fixed range.
+    inputs: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # A mask of the rows that came with no usable output of the model. The other arrays have
+    # placeholders there. It is None if there are no such rows.
+    lacks_score: np.ndarray | None = None
+
+    @property
+    def has_no_scores(self) -> bool:
+        """Whether not a single row came with a usable output of the model."""
+        return self.lacks_score is not None and bool(self.lacks_score.all())
 
     @property
     def log_probabilities(self) -> np.ndarray:
@@ -138,6 +157,18 @@ class Source:
         """
         raise NotImplementedError
 
+    def inputs_from(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        """Return, by its name, the model's score if that is on a scale with no fixed range."""
+        scale = self.scale
+        return {scale.name: scale.score_from(outputs.logits)} if scale and scale.is_logit else {}
+
+    def row_keys(self, sheet: Sheet, outputs: Outputs) -> pd.Series | None:
+        """Return a key for each row that equal rows share, or None if equal rows are common.
+
+        `sheet` has the rows as they were given. By default only the model's outputs are compared.
+        """
+        return keys_of_outputs(outputs)
+
     def refuse_other_models(self, rows: Any, model: str, seed: int | None) -> None:
         """Raise an error if the rows are marked as the outputs of another model or training seed.
 
@@ -157,3 +188,9 @@ class Source:
         `rows`.
         """
         return find_copies(columns_for_copies(sheet, self.wanted), rows)
+
+
+def keys_of_outputs(outputs: Outputs) -> pd.Series:
+    """Hash each row's logits, which are rounded so that a file's format makes no difference."""
+    logits = pd.DataFrame(outputs.logits.astype(np.float32).round(5))
+    return pd.util.hash_pandas_object(logits, index=False)

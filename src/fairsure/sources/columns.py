@@ -16,8 +16,9 @@ is a tiny positive number that stands in for 0, so that its logarithm is finite.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from warnings import warn
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,8 @@ from fairsure.uncertainty.base import Outputs
 
 # The error that storing a probability in float32 may cause, with room to spare.
 FLOAT_TOLERANCE = 1e-6
+# If most rows, and at least so many, have a probability above 1, the file is in percent.
+MIN_ROWS_IN_PERCENT = 10
 
 
 @dataclass(frozen=True)
@@ -110,11 +113,60 @@ class OutputColumns(Source):
         A saved policy keeps in `scores` only the one that it uses. `reads` names the optional
         outputs that the policy needs, such as hidden states, and is ignored, since all the
         described columns are read.
+
+        A row whose output is missing or impossible does not fail the others. It is marked in the
+        result's `lacks_score`, and a usable row stands in for it in the other arrays.
         """
         sheet = self.with_decimal_mark(rows)
+        try:
+            return self._read_signals(sheet)
+        except FairsureError:
+            lacks_score = self._find_unusable_rows(sheet)
+            if not lacks_score.any():
+                raise
+        if lacks_score.all():
+            signals = Signals(Outputs(logits=np.zeros((len(sheet), len(self.classes)))))
+        else:
+            positions = np.where(lacks_score, lacks_score.argmin(), np.arange(len(sheet)))
+            signals = self._read_signals(replace(sheet, table=sheet.table.take(positions)))
+        return replace(signals, lacks_score=lacks_score)
+
+    def _read_signals(self, sheet: Sheet) -> Signals:
+        """Read the rows' outputs, and refuse them all if any is missing or impossible."""
         outputs = self.outputs(sheet)
         supplied_scores = list(self.own_scores(sheet).values())
-        return Signals(outputs, uncertainty=supplied_scores[0] if supplied_scores else None)
+        uncertainty = supplied_scores[0] if supplied_scores else None
+        return Signals(outputs, uncertainty=uncertainty, inputs=self.inputs_from(outputs))
+
+    def _find_unusable_rows(self, sheet: Sheet) -> np.ndarray:
+        """Mark the rows that lack a value or have an impossible one, and warn of each such column.
+
+        A column of probabilities that seems to be in percent is left unmarked, and so is refused:
+        its values under 1 would be misread.
+        """
+        is_unusable = np.zeros(len(sheet), bool)
+        probability_columns = [self.confidence]
+        if self.kind == "probabilities":
+            probability_columns += self.by_class.values()
+        for column in self.wanted:
+            if pa.types.is_nested(sheet.column(column).type):
+                is_bad = sheet.column(column).is_null().to_numpy()
+            elif column in (self.prediction, self.vectors):
+                is_bad = sheet.strings(column).to_numpy() == ""
+            else:
+                values = sheet.numbers(column)
+                is_bad = ~np.isfinite(values)
+                if self.kind == "logits" and column in self.by_class.values():
+                    is_bad &= ~np.isneginf(values)  # That is a probability of 0.
+                if column in probability_columns:
+                    is_above = values > 1 + FLOAT_TOLERANCE
+                    is_in_percent = is_above.sum() >= max(MIN_ROWS_IN_PERCENT, len(sheet) / 2)
+                    is_bad |= (values < 0) | (is_above & ~is_in_percent)
+            if (is_bad & ~is_unusable).any():
+                problem = sheet.describe(column, is_bad, "a missing or impossible value")
+                warn(f"{problem} Such a row goes to review.", stacklevel=5)
+            is_unusable |= is_bad
+        return is_unusable
 
     def refuse_other_models(self, rows: Sheet, model: str, seed: int | None) -> None:
         """Raise an error if a column says that some rows are from another model or training seed.

@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from warnings import warn
 
+import pandas as pd
 import pyarrow as pa
 
 from fairsure.data.inputs.base import Input
@@ -21,7 +22,7 @@ from fairsure.data.sheet import Sheet
 from fairsure.learners.base import NETWORK, Learner
 from fairsure.sources.base import Signals, Source
 from fairsure.store.files import Json
-from fairsure.uncertainty.base import State
+from fairsure.uncertainty.base import Outputs, State
 
 # The name that a frozen text encoder's weights are saved under. Those of a fine-tuned encoder are
 # among the network's, with this name as their prefix.
@@ -89,4 +90,9 @@ class TrainedModel(Source):
             outputs=replace(outputs, unreadable=is_unreadable),
             features=None if self._is_fine_tuned else features,
             embeddings=features.values,
+            inputs=self.input.named_columns(features),
         )
+
+    def row_keys(self, sheet: Sheet, outputs: Outputs) -> pd.Series | None:
+        """Return a key for each row that equal inputs share, or None if equal inputs are common."""
+        return self.input.equality_keys(self.input.read(sheet).table)

@@ -215,17 +215,22 @@ class OutputFolder:
 
 @dataclass(frozen=True)
 class OutputFile:
-    """The one output of the command `fairsure predict`, which lies among the user's own files.
+    """The one output of `fairsure predict` or `monitor`, which lies among the user's own files.
 
     Its receipt is a hidden file beside it.
     """
 
     path: Path
-    force: bool = False  # whether to replace even a file that fairsure does not own
+    # Whether to replace even a file that fairsure does not own. None if the user cannot ask that.
+    force: bool | None = None
 
     @property
     def _receipt_file(self) -> Path:
         return self.path.with_name(f".{self.path.name}.fairsure")
+
+    @property
+    def _force_advice(self) -> str:
+        return "" if self.force is None else "; --force replaces it"
 
     def check(self) -> None:
         """Raise an error if the path is a folder, or a file with content that is the user's."""
@@ -238,7 +243,7 @@ class OutputFile:
         if not is_owned:
             raise FairsureError(
                 f"{self.path} is in the way: fairsure did not write it, or it has been changed "
-                "since. Choose another --out, or give --force to replace it."
+                f"since. Move it away, or choose another place{self._force_advice}."
             )
 
     @contextmanager

@@ -10,7 +10,7 @@ A `FeatureMatrix` is such a matrix, of rows × columns, with each category store
 then finds by its `name`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -147,6 +147,13 @@ class Input(Registered):
         splits. The result is None if equal inputs are to be expected, and so are no sign of a leak.
         """
         raise NotImplementedError
+
+    def named_columns(self, features: FeatureMatrix) -> Mapping[str, np.ndarray]:
+        """Recover the user's columns from encoded features, by name. By default there are none.
+
+        Numbers are floats in the user's units, with NaN for a missing one. Categories are integers.
+        """
+        return {}
 
     def describe(self) -> Iterator[str]:
         """Yield lines that tell the user how the columns were read, such as which are categories.

@@ -20,7 +20,7 @@ column of lists.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -245,13 +245,50 @@ class TableInput(Input):
         """
         if all(column.kind == "category" for column in self.features):
             return None
-        return pd.Series([hash(row.tobytes()) for row in from_vectors(table["features"])])
+        features = pd.DataFrame(from_vectors(table["features"]), copy=False)
+        return pd.util.hash_pandas_object(features, index=False)
+
+    def named_columns(self, features: FeatureMatrix) -> Mapping[str, np.ndarray]:
+        """Recover the user's numbers and categories from their features. Vectors are left out."""
+        if features.values.shape[1] != len(self.levels):  # A cached table may be one-hot already.
+            return {}
+        return _DecodedColumns(self.features, features.values)
 
     def describe(self) -> Iterator[str]:
         """Yield lines that tell the user which columns are numbers, categories and vectors."""
         for kind in ("number", "category", "vector"):
             if names := [column.name for column in self.features if column.kind == kind]:
                 yield f"Read as {kind}: {short_list(names, 30)}"
+
+
+class _DecodedColumns(Mapping[str, np.ndarray]):
+    """A table's numbers and categories by name, each decoded from its features when it is used."""
+
+    def __init__(self, columns: list[FeatureColumn], features: np.ndarray) -> None:
+        """Find where each column starts among the features, which are rows × values."""
+        self._features = features
+        self._located: dict[str, tuple[int, FeatureColumn]] = {}
+        position = 0
+        for column in columns:
+            if column.kind != "vector":
+                self._located[column.name] = position, column
+            position += column.width if column.kind == "vector" else 1 + column.has_gaps
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._located)
+
+    def __len__(self) -> int:
+        return len(self._located)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """Return a category's integer codes, or a number in its own units, with NaN for a gap."""
+        position, column = self._located[name]
+        if column.kind == "category":
+            return self._features[:, position].astype(int)
+        numbers = self._features[:, position].astype(float) * column.spread + column.mean
+        if column.has_gaps:  # The next feature is then 1 where the number is missing.
+            numbers[self._features[:, position + 1] > 0] = np.nan
+        return numbers
 
 
 def identifies_rows(sheet: Sheet, name: str) -> bool:

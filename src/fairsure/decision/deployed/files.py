@@ -19,11 +19,13 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.options import setting
 from fairsure.data.formats import DEFAULT_LAYOUT, Layout
 from fairsure.data.names import normalise_name
 from fairsure.data.sheet import Sheet
 from fairsure.data.writing import write_csv
 from fairsure.decision.deployed.predictor import MAIN_COLUMNS, Predictor
+from fairsure.decision.deployed.spot_checks import SPOT_CHECK, draw_spot_checks
 from fairsure.store.files import write_table
 from fairsure.store.ownership import OutputFile
 from fairsure.store.scratch import check_writable
@@ -39,12 +41,13 @@ def decide_file(
     out: Path,
     layout: Layout = DEFAULT_LAYOUT,
     force: bool = False,
+    spot_check: float | None = None,
 ) -> pd.DataFrame:
     """Write the input's rows to `out` with the policy's decisions added, and return the decisions.
 
     An existing `out` is replaced only if fairsure wrote it and nobody has changed it since, or with
     `force`. If the model was trained on generated (synthetic) data, every row gets a note that says
-    so.
+    so. `spot_check` is a share of the rows to mark at random for labelling.
     """
     _check_output_path(input_path, out)
     # An `OutputFile` records what fairsure wrote. `check` refuses to replace anything else.
@@ -56,8 +59,16 @@ def decide_file(
     sheet = Sheet.read(input_path, input_columns, layout)
     _check_names_are_free(sheet, input_path, predictor.source.is_audited)
     # The signals are the model's outputs and uncertainty on the rows.
-    decisions = predictor.decide(predictor.signals(sheet))
-    predictor.warn_if_unreliable(decisions)  # as when unexpectedly many rows go to review
+    signals = predictor.signals(sheet)
+    decisions = predictor.decide(signals)
+    predictor.warn_if_unreliable(signals, decisions)  # as when unexpectedly many rows go to review
+    if spot_check is not None:
+        if SPOT_CHECK in sheet:
+            raise FairsureError(
+                f"{input_path} already has a column {SPOT_CHECK!r}. Remove it, or leave out "
+                f"{setting(SPOT_CHECK)} to keep it."
+            )
+        decisions[SPOT_CHECK] = draw_spot_checks(len(sheet), spot_check)
     is_generated = predictor.manifest.generated_data  # The manifest describes the saved policy.
     if is_generated:
         decisions["note"] = "model trained on generated data"

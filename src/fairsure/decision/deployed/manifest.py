@@ -19,6 +19,8 @@ from typing import Self
 
 from fairsure.common.errors import FairsureError
 from fairsure.data.rows import ColumnRoles
+from fairsure.decision.deployed.drift import Histogram
+from fairsure.decision.deployed.history import PolicyVersion
 from fairsure.decision.record import Decision
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.records import fields_from_json, fields_to_json, from_json
@@ -51,6 +53,16 @@ class Manifest:
     score_options: Json = field(default_factory=dict)  # those of the policy's uncertainty score
     checksums: dict[str, str] = field(default_factory=dict)  # of its other files, by their name
     fault: str | None = None  # the reason, if this policy must not be used
+
+    # How the model's inputs and score were distributed among the rows that certified the policy.
+    histograms: tuple[Histogram, ...] = ()
+    # When this policy was made and from what, after the same for each policy that it came from.
+    history: tuple[PolicyVersion, ...] = ()
+
+    @property
+    def versions(self) -> tuple[PolicyVersion, ...]:
+        """The `history`, or for a policy that was saved with none, what its decision says."""
+        return self.history if self.history else (PolicyVersion.undated(self.decision),)
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -21,6 +21,7 @@ which is a type of model such as boosted trees.
 import shutil
 import warnings
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -33,16 +34,19 @@ from fairsure.common.options import called_from_python
 from fairsure.common.registry import load_plugin
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
+from fairsure.decision.deployed.drift import Drift, find_drift, watched_columns
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
-from fairsure.decision.deployed.review import drift_warnings
+from fairsure.decision.deployed.review import review_warnings
+from fairsure.decision.deployed.spot_checks import SPOT_CHECK, draw_spot_checks
+from fairsure.decision.deployed.training_rows import TRAINING_ROWS, TrainingRows
 from fairsure.decision.fitted import GATE, GROUPS, SCORE, group_clues
 from fairsure.decision.gate import Gate
 from fairsure.decision.inferred_groups import GroupModel
 from fairsure.decision.policy import UNCERTIFIED
-from fairsure.decision.record import Decision
 from fairsure.results.scored import apply_score
 from fairsure.sources.base import Signals
 from fairsure.sources.ties import break_ties
+from fairsure.store.files import checksum
 from fairsure.store.ownership import is_outdated
 from fairsure.uncertainty.base import Score, State
 
@@ -79,40 +83,6 @@ def find_manifest(folder: Path) -> Path:
     return paths[0]
 
 
-def load_model(folder: str | Path, plugins: Iterable[str | Path] = ()) -> "Predictor":
-    """Open a saved policy, with the model that it decides by.
-
-    In the example, "prob_1" is a model's probability of class 1, and the rows have no demographic
-    groups. The goal `max_miss` lets at most 10% of each class get a wrong decision with no review.
-    `bootstrap=0` skips the confidence intervals.
-
-    Args:
-        folder: A study, a copy of its `model/`, an audit, or what `certify` wrote.
-        plugins: The Python files that define any custom uncertainty score or learner that the
-            model uses, since its folder holds no code.
-
-    Example:
-        >>> import tempfile
-        >>> import fairsure
-        >>> rng = np.random.default_rng(0)
-        >>> risk = rng.random(2000)
-        >>> rows = pd.DataFrame({"prob_1": risk, "label": rng.binomial(1, risk)})
-        >>> audit = fairsure.audit(rows, group="none", max_miss=0.1, bootstrap=0)
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     audit.save(folder)
-        ...     model = load_model(folder)
-        >>> model.decision.is_certified
-        True
-        >>> model.predict(pd.DataFrame({"prob_1": [0.02, 0.55, 0.97]}))[["prediction", "abstain"]]
-          prediction  abstain
-        0          0    False
-        1          1     True
-        2          1    False
-    """
-    with called_from_python():  # Messages then name keywords, and not command-line options.
-        return Predictor.load(folder, plugins)
-
-
 class Predictor:
     """A policy with its model, ready to decide on new rows. `load_model` opens one.
 
@@ -147,6 +117,10 @@ class Predictor:
         self.classes = manifest.source.classes
         # Whether the study has since been run with other settings, and has left this policy there.
         self._is_outdated = path is not None and is_outdated(path)
+        # A noisy sketch of the rows that trained the model, if the policy was saved with one.
+        self.training_rows = (
+            TrainingRows(**parts[TRAINING_ROWS]) if TRAINING_ROWS in parts else None
+        )
         self._score = self._build_score()
         self.reads = self._score.reads() if self._score else set()
         if path:
@@ -199,6 +173,8 @@ class Predictor:
         the less it is like the training rows. GROUPS estimates which demographic group it is in.
         Each part may be absent.
         """
+        if signals.has_no_scores:  # Every row goes to review, so nothing need be computed.
+            return signals
         outputs = signals.outputs
         # `has_logits` is false if the model gives only its predicted class, or that one's
         # probability.
@@ -223,11 +199,15 @@ class Predictor:
             signals = replace(signals, groups=group_probabilities)
         return signals
 
-    def predict(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
+    def predict(
+        self, rows: pd.DataFrame | Iterable[str], spot_check: float | None = None
+    ) -> pd.DataFrame:
         """Decide on new rows, with a warning for each reason not to rely on the decisions.
 
         Args:
             rows: A pandas, Polars or Arrow data frame with the model's input columns, or texts.
+            spot_check: The share of the rows to mark at random, whatever is decided, in a last
+                column `spot_check`. Find out the true class of those, for `monitor` and `certify`.
 
         Returns:
             For each row: prediction, uncertainty, abstain, reason (for abstaining), policy_id (a
@@ -237,10 +217,14 @@ class Predictor:
             frame = self._to_frame(rows)
             if frame.empty:
                 columns = [*MAIN_COLUMNS, "reason", "policy_id", *self._probability_columns]
-                return pd.DataFrame(columns=columns).astype({"abstain": bool})
-            decisions = self.decide(self.signals(Sheet.of(frame)))
-            self.warn_if_unreliable(decisions)
-            return decisions.set_axis(frame.index)
+                decisions = pd.DataFrame(columns=columns).astype({"abstain": bool})
+            else:
+                signals = self.signals(Sheet.of(frame))
+                decisions = self.decide(signals).set_axis(frame.index)
+                self.warn_if_unreliable(signals, decisions)
+            if spot_check is not None:
+                decisions[SPOT_CHECK] = draw_spot_checks(len(decisions), spot_check)
+            return decisions
 
     def _to_frame(self, rows: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
         """Return the rows as a pandas frame. Bare texts become the model's first input column."""
@@ -284,24 +268,79 @@ class Predictor:
         probabilities = np.exp(signals.log_probabilities)
         for index, name in enumerate(self._probability_columns):
             columns[name] = probabilities[:, index]
-        return pd.DataFrame(columns)
+        decisions = pd.DataFrame(columns)
+        if signals.lacks_score is not None:  # The model has said nothing about those rows.
+            for column in ("prediction", "uncertainty", *self._probability_columns):
+                decisions[column] = decisions[column].mask(signals.lacks_score)
+        return decisions
 
-    def warn_if_unreliable(self, decisions: pd.DataFrame) -> None:
-        """Issue a warning for each reason not to rely on these decisions, which `decide` gave.
+    @property
+    def reported_outcomes(self) -> np.ndarray:
+        """How many of the policy's test rows were decided as each class, and last were reviewed.
 
-        For a certified policy, one such reason is drift: these rows go to review at another rate
-        than the rows that certified it. Any policy also gets a warning for each fault that its
-        held-out rows showed, such as test rows that break a goal (`reasons_for_distrust`), and one
-        if its model was trained on generated (synthetic) data.
+        All are 0 if its record has no such counts.
         """
+        test = self.decision.test
+        if not test or not test.classes or any(counts.selected is None for counts in test.classes):
+            return np.zeros(len(self.classes) + 1, int)
+        n_decided = {counts.label: counts.selected for counts in test.classes}
+        n_reviewed = test.overall.rows - test.overall.accepted
+        return np.array([*(n_decided.get(name, 0) for name in self.classes), n_reviewed])
+
+    def find_drift(
+        self,
+        signals: Signals,
+        rows: np.ndarray | slice = slice(None),
+        is_in_time_order: bool = False,
+    ) -> list[Drift]:
+        """List the input columns, and the score, that have moved since the policy was made.
+
+        `rows` selects those to compare. If they are in time order, the latest count by themselves.
+        """
+        if not self.manifest.histograms:
+            return []
+        columns = watched_columns(self.source, signals)
+        units_per_row = self.decision.certificate.units_per_row
+        return find_drift(self.manifest.histograms, columns, rows, is_in_time_order, units_per_row)
+
+    def warn_if_unreliable(self, signals: Signals, decisions: pd.DataFrame) -> None:
+        """Issue a warning for each reason not to rely on the decisions that `decide` gave.
+
+        Besides the policy's own faults, those are columns that have drifted far, and values outside
+        their plausible range. For a certified policy, another is that these rows go to review at
+        another rate than the rows that certified it.
+        """
+        messages = []
+        if large_drifts := [drift for drift in self.find_drift(signals) if drift.is_large]:
+            messages.append(
+                "These rows have drifted far from those that the policy was made on, in "
+                f"{short_list(map(str, large_drifts))}. Any guarantee may not cover them."
+            )
+        for plausible in () if signals.has_no_scores else self.decision.policy.ranges:
+            if n_outside := plausible.excludes(signals.inputs[plausible.column]).sum():
+                messages.append(
+                    f"{plausible.column!r} is outside its plausible range, {plausible.low:g} to "
+                    f"{plausible.high:g}, in {n_outside:,} of the rows. Those go to review."
+                )
         if self.decision.is_certified:
-            messages = drift_warnings(self.decision, decisions)
-        elif self.decision.lacks_certificate:
-            messages = ["No certificate stands for the goals, so every row abstains."]
-        else:
-            messages = [
+            messages += review_warnings(self.decision, decisions["reason"].to_numpy())
+        for message in messages:
+            warnings.warn(message, stacklevel=3)
+        self.warn_about_policy()
+
+    def warn_about_policy(self) -> None:
+        """Issue a warning for each reason not to rely on this policy, whatever the rows.
+
+        It may have no certificate, or a fault that its held-out rows showed, such as test rows that
+        break a goal (`reasons_for_distrust`). Its model may be from generated (synthetic) data.
+        """
+        messages = []
+        if self.decision.lacks_certificate:
+            messages.append("No certificate stands for the goals, so every row abstains.")
+        elif not self.decision.is_certified:
+            messages.append(
                 "No goal was set, so nothing is guaranteed and no row abstains for its uncertainty."
-            ]
+            )
         messages += self.decision.reasons_for_distrust()
         if self._is_outdated:
             messages.append(
@@ -310,16 +349,27 @@ class Predictor:
         if self.manifest.generated_data:
             messages.append("This model was trained on generated data.")
         for message in messages:
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
 
-    def copy_to(self, folder: Path, decision: Decision) -> None:
-        """Copy this model's saved files to a folder, and replace its policy by that in `decision`.
+    def with_manifest(self, manifest: Manifest) -> Self:
+        """Return this same model, already loaded, under a policy with other thresholds."""
+        renewed = copy(self)
+        renewed.manifest, renewed.decision = manifest, manifest.decision
+        renewed._is_outdated = False
+        renewed._score = renewed._build_score()
+        return renewed
 
-        The files are those that the manifest has checksums of. The model must have been loaded
-        from a folder.
+    def write_to(self, folder: Path) -> None:
+        """Write this policy and its model into a new folder.
+
+        The model's files are copied from where it was loaded, and must not have changed since.
         """
-        assert self._path
-        for name in self.manifest.checksums:
+        if not self._path:
+            self.manifest.write_with_parts(folder / POLICY, self._parts)
+            return
+        for name, expected_checksum in self.manifest.checksums.items():
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(self._path.parent / name, folder / name)
-        replace(self.manifest, decision=decision).write(folder / self._path.name)
+            if checksum(folder / name) != expected_checksum:
+                raise FairsureError(f"{self._path.parent} has changed since it was loaded.")
+        self.manifest.write(folder / self._path.name)

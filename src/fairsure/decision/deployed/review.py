@@ -5,12 +5,12 @@ then go to a person for *review*. It is *certified* if held-out *calibration row
 keeps the user's limits on errors or review, which are then its *guarantee*. A `Decision` is the
 record of a policy, and its `certificate` has the figures from those rows: their number
 (`calibration_rows`), and the fraction that went to `review`, which is None if nothing was
-certified. `decided` is the policy's result on new rows, with the columns "abstain" (true or false)
-and "reason" (which check abstained, or "").
+certified. `reasons` has, for each new row, which check sent it to review, or "" if none did.
 """
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from fairsure.decision.policy import UNCERTAIN
@@ -25,12 +25,17 @@ class ReviewCount(NamedTuple):
     reviewed: int
     rows: int
 
+    @classmethod
+    def of(cls, reasons: np.ndarray) -> "ReviewCount":
+        """Count the rows that have a reason for review."""
+        return cls(reviewed=int(np.sum(reasons != "")), rows=len(reasons))
+
     def scaled(self, factor: float) -> "ReviewCount":
         """Multiply both counts by a factor, and round them to whole numbers."""
         return ReviewCount(reviewed=round(factor * self.reviewed), rows=round(factor * self.rows))
 
 
-def review_rates_differ(first: ReviewCount, second: ReviewCount) -> bool:
+def _review_rates_differ(first: ReviewCount, second: ReviewCount) -> bool:
     """Say whether two independent samples' fractions of reviewed rows differ significantly.
 
     This is Fisher's exact test, two-sided, which is valid however small the counts are.
@@ -41,7 +46,7 @@ def review_rates_differ(first: ReviewCount, second: ReviewCount) -> bool:
     return bool(fisher_exact(table).pvalue <= SIGNIFICANCE_LEVEL)
 
 
-def count_calibration_reviews(decision: Decision) -> ReviewCount:
+def _count_calibration_reviews(decision: Decision) -> ReviewCount:
     """Count the calibration rows that the policy sent to review, from their stored fraction."""
     rows = decision.certificate.calibration_rows
     reviewed_fraction = decision.certificate.review
@@ -50,32 +55,27 @@ def count_calibration_reviews(decision: Decision) -> ReviewCount:
     return ReviewCount(reviewed=round(reviewed_fraction * rows), rows=rows)
 
 
-def _count_new_reviews(decided: pd.DataFrame) -> ReviewCount:
-    """Count the new rows that the policy sent to review."""
-    return ReviewCount(reviewed=int(decided["abstain"].sum()), rows=len(decided))
-
-
-def review_line(decision: Decision, decided: pd.DataFrame) -> str:
+def review_line(decision: Decision, reasons: np.ndarray) -> str:
     """Say in a sentence how many new rows went to review, and how many were expected to.
 
     The expected number is at the calibration rows' rate. The sentence also counts each reason for
     review other than the usual one, UNCERTAIN, which is an uncertainty above the policy's
     threshold.
     """
-    new = _count_new_reviews(decided)
-    calibration = count_calibration_reviews(decision)
-    rows_by_reason = decided["reason"].value_counts().drop(["", UNCERTAIN], errors="ignore")
-    reasons = "".join(f", {rows:,} of them as {reason}" for reason, rows in rows_by_reason.items())
+    new = ReviewCount.of(reasons)
+    calibration = _count_calibration_reviews(decision)
+    rows_by_reason = pd.Series(reasons[(reasons != "") & (reasons != UNCERTAIN)]).value_counts()
+    unusual = "".join(f", {rows:,} of them as {reason}" for reason, rows in rows_by_reason.items())
     percent = 100 * new.reviewed / new.rows
     expected_rows = new.rows * calibration.reviewed / calibration.rows
     expected_percent = 100 * calibration.reviewed / calibration.rows
     return (
-        f"Abstained on {new.reviewed:,} of {new.rows:,} rows ({percent:.1f}%){reasons}; "
+        f"Abstained on {new.reviewed:,} of {new.rows:,} rows ({percent:.1f}%){unusual}; "
         f"expected about {expected_rows:,.0f} ({expected_percent:.1f}%)."
     )
 
 
-def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
+def review_warnings(decision: Decision, reasons: np.ndarray) -> list[str]:
     """Return a warning if new rows go to review at another rate than the calibration rows did.
 
     Such a change is *drift*. Rows may come in *units*, sets of rows that are not independent, such
@@ -83,11 +83,10 @@ def drift_warnings(decision: Decision, decided: pd.DataFrame) -> list[str]:
     row, so that the test does not take them for more evidence than they are. The warning's "study"
     is the run of fairsure that certified the policy.
     """
-    new = _count_new_reviews(decided)
-    calibration = count_calibration_reviews(decision)
-    n_units = decision.certificate.calibration_units  # None if the rows are independent
-    units_per_row = n_units / calibration.rows if n_units else 1
-    if not review_rates_differ(new.scaled(units_per_row), calibration.scaled(units_per_row)):
+    new = ReviewCount.of(reasons)
+    calibration = _count_calibration_reviews(decision)
+    units_per_row = decision.certificate.units_per_row
+    if not _review_rates_differ(new.scaled(units_per_row), calibration.scaled(units_per_row)):
         return []
     return [
         "The share of rows abstained on differs from the study's by more than chance. These rows "

@@ -144,13 +144,13 @@ class Goals:
 
     @property
     def has_exact_thresholds(self) -> bool:
-        """Whether there are goals, and review thresholds for all of them are order statistics.
+        """Whether some goals limit errors, and review thresholds for them all are order statistics.
 
-        The thresholds can then be read off the sorted scores of held-out rows, with no need to test
-        a sequence of candidate thresholds. The scores are the values that the thresholds are
-        compared with, and each type of goal declares whether it allows this.
+        The thresholds can then be read off the sorted scores of held-out rows, with no need to
+        test a sequence of candidate thresholds. Any limit on review is tested afterward.
         """
-        return bool(self.limits) and all(goal.has_exact_thresholds for goal in self.promises)
+        error_goals = [goal for goal in self.promises if goal.limits_errors]
+        return bool(error_goals) and all(goal.has_exact_thresholds for goal in error_goals)
 
     @property
     def named_classes(self) -> set[str]:

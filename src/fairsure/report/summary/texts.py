@@ -19,7 +19,7 @@ import pandas as pd
 from fairsure import __version__
 from fairsure.data.groups import GROUP, attribute_columns
 from fairsure.decision.deployed.manifest import Manifest
-from fairsure.decision.deployed.renewal import Renewal
+from fairsure.decision.production.renewal import Renewal
 from fairsure.report.rendering import render
 from fairsure.report.skew import SkewResults
 from fairsure.report.summary import Summary
@@ -101,7 +101,7 @@ def in_sentences(summary: Summary) -> str:
     return " ".join([*summary.warnings, summary.say("headline"), *key_points, summary.say("rules")])
 
 
-def changes(renewal: Renewal, manifest: Manifest) -> str:
+def changes(renewal: Renewal) -> str:
     """Describe the changes that the command `fairsure certify` made to a policy's thresholds.
 
     That command chooses new thresholds on newly labelled rows. `renewal` holds the `earlier` policy
@@ -110,8 +110,8 @@ def changes(renewal: Renewal, manifest: Manifest) -> str:
     automatic decisions (`miss_rate`) in each class of each group (`cells`), except where that has
     too few rows (`is_tiny`).
     """
-    earlier = Summary.of_manifest(replace(manifest, decision=renewal.earlier))
-    renewed = Summary.of_manifest(replace(manifest, decision=renewal.decision))
+    earlier = Summary.of_manifest(replace(renewal.manifest, decision=renewal.earlier))
+    renewed = Summary.of_manifest(renewal.manifest)
     rows = [["Reviewed", number(earlier.review_percent or 0), number(renewed.review_percent or 0)]]
     for earlier_cell, cell in zip(earlier.cells, renewed.cells, strict=False):
         if not cell.is_tiny:

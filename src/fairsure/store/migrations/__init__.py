@@ -97,13 +97,23 @@ def stored_origin(folder: Path, plugins: Iterable[Path]) -> Origin:
     return _upgrade_origin_of_format_1_or_2(saved, folder, list(plugins))
 
 
+def _defaults_before_their_keys(folder: Path) -> Json:
+    """Return the values that stand for what a study did before some settings existed.
+
+    One that ran the debiasing method "joint", which infers each row's group, could deploy it.
+    """
+    jobs = (job for plan in read_stored_plans(folder) for job in plan["jobs"].values())
+    methods = {(job.get("tags") or {}).get("debiasing") for job in jobs}
+    return DEFAULTS_BEFORE_UNITS | ({"infer_groups": True} if "joint" in methods else {})
+
+
 def _upgrade_origin_of_format_3_or_4(saved: Json, folder: Path) -> Origin:
     """Add to a saved origin any missing default of "data.unit", and the policies in use.
 
     A policy is a chosen model with its rule for sending rows to a person.
     """
     policies = find_policies_to_keep(folder, read_stored_plans(folder), saved.get("policies", {}))
-    defaults = DEFAULTS_BEFORE_UNITS | saved["defaults"]
+    defaults = _defaults_before_their_keys(folder) | saved["defaults"]
     return from_json(Origin, saved | {"defaults": defaults, "policies": policies})
 
 
@@ -116,7 +126,8 @@ def _upgrade_origin_of_format_1_or_2(saved: Json, folder: Path, plugins: list[Pa
     keeps.
     """
     first_format = format1.ORIGIN_FIELDS if saved["format"] == 1 else format2.ORIGIN_FIELDS
-    defaults = DEFAULTS_BEFORE_UNITS | first_format["defaults"] | saved.get("defaults", {})
+    defaults = _defaults_before_their_keys(folder) | first_format["defaults"]
+    defaults |= saved.get("defaults", {})
     # This setting, of whether to use a text encoder's own prompt and extra layers, is gone.
     defaults.pop("model.as_declared", None)
     carried_over = find_what_carries_over(folder, read_stored_plans(folder), plugins)

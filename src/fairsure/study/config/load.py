@@ -52,7 +52,7 @@ GENERATED_PREFIX = "generated_"  # it starts the name of every setup whose data 
 # A saved model's folder has a file named after its learner, so no learner can have these names.
 # They are those of its uncertainty score, its out-of-distribution check, its predictor of sensitive
 # attributes such as sex, and its text encoder.
-RESERVED_FILE_NAMES = {"score", "gate", "groups", "encoder"}
+RESERVED_FILE_NAMES = {"score", "gate", "groups", "encoder", "training_rows"}
 
 
 def load_study(user_settings: Raw, folder: Path | None = None) -> Study:

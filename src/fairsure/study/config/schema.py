@@ -295,7 +295,7 @@ class Setup(GoalKeys):
     costs: dict[str, Annotated[float, Field(gt=0)]] = {}  # by class, the cost of an error on it
     # This is the confidence level with which the goals must be shown to hold.
     confidence: float = Field(default=0.95, gt=0, lt=1)
-    infer_groups: bool = True  # whether the policy may use a row's predicted group
+    infer_groups: bool = False  # whether the policy may use a row's predicted group
     # This is the share of rows to hold out for testing the goals, if there are any.
     calibration_share: float = Field(default=0.4, gt=0, lt=1)
 

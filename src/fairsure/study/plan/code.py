@@ -28,6 +28,7 @@ REVISIONS = {
     "download": 1,
     "demo": 1,  # not a stage, but the data loader that generates the demo's rows
     "datasets": 1,  # not a stage, but the data loader that splits the built-in data sets
+    "units_by_time": 2,  # not a stage, but the splitting of rows that have both a unit and a time
     "prepare": 2,
     "encode": 2,
     "resample": 1,
@@ -43,8 +44,8 @@ REVISIONS = {
     "score": 4,
     "sweep": 1,
     "vet": 2,
-    "recommend": 9,
-    "deploy": 10,
+    "recommend": 10,
+    "deploy": 11,
     "install": 1,
     "collect": 7,
     "publish": 6,

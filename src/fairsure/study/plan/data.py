@@ -37,7 +37,7 @@ from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
 from fairsure.data.formats import size_of
 from fairsure.data.sheet import Sheet
-from fairsure.data.units import refuse_unnamed_unit
+from fairsure.data.units import names_a_column, refuse_unnamed_unit
 from fairsure.store.feature_cache import shared_features
 from fairsure.store.files import checksum
 from fairsure.study.config.schema import (
@@ -237,6 +237,8 @@ class _RowPlanner:
             data_loaders.append("demo")
         if downloads:
             data_loaders.append("datasets")  # the code that splits the built-in data sets
+        if self.setup.data.time and names_a_column(self.setup.data.unit):
+            data_loaders.append("units_by_time")  # the code that gives each unit one time
         return self.graph.add(
             "prepare",
             job_name,

@@ -89,7 +89,10 @@ def _candidate_runs(plan: SetupPlan) -> list[Run]:
         return runs
     runs = [run for run in runs if not run.infers_groups]
     if not runs:
-        raise FairsureError("Joint infers groups: add another method, or allow infer_groups.")
+        raise FairsureError(
+            "Joint infers groups, so it is deployed only with --infer-groups (infer_groups: true). "
+            "Give that, or add another method."
+        )
     return runs
 
 

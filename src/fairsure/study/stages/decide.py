@@ -26,6 +26,7 @@ These terms are used here:
 """
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -33,12 +34,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fairsure.data.copies import COPIES
 from fairsure.data.splits import in_split
 from fairsure.decision import choose
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.fitted import FittedParts
 from fairsure.decision.frames import decision_frames
 from fairsure.decision.inferred_groups import can_infer
+from fairsure.decision.ranges import plausible_ranges
 from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
 from fairsure.decision.unmet import impossible_goal_warnings
@@ -124,9 +127,12 @@ def _decide(
     # A policy may shift the logits before it decides. Only these scores can then be recomputed.
     scores_computed_from_logits = settings.of_logits
     source_of_dependence = prepared.counted_by  # what ties rows together, such as a patient's id
+    # A goal is also tested on copies among the training rows, which have no uncertainty scores. So
+    # with copies, a policy goes by the classes' probabilities alone.
+    scores = [] if source_of_dependence == COPIES and goals.promises else settings.scores
     search_settings = SearchSettings(
         goals.for_classes(prepared.classes),  # matches the classes that goals name to the data's
-        settings.scores,  # the names of the scores that the policy may use
+        scores,  # the names of the scores that the policy may use
         scores_computed_from_logits,
         int((rows["split"] == "calibration").sum()),
         source_of_dependence,
@@ -194,6 +200,14 @@ class _CandidateBuilder:
         self._shared_group_model = None
         if self._features is not None:
             self._shared_group_model = FittedParts(self._train_rows, self._signals_of_features)
+        # A value far outside those of the training rows will send its row to review.
+        self._ranges = plausible_ranges(self._read_inputs("train"))
+
+    def _read_inputs(self, split: str) -> Mapping[str, np.ndarray]:
+        """Return the user's feature columns for a split's rows, by name. A text model has none."""
+        if self._features is None or self._features_are_embeddings:
+            return {}
+        return self._model_input.named_columns(self._features[self._mask_for(split)])
 
     def _mask_for(self, split: str) -> np.ndarray:
         """Return a mask of the rows in a split such as "test", in the job's evaluation split."""
@@ -218,6 +232,8 @@ class _CandidateBuilder:
 
         def read_scored_rows(split: str) -> pd.DataFrame:
             """Read a split's labels and groups, with the run's uncertainty scores."""
+            if split == "train":  # Those rows have no scores.
+                return logits_reader.rows(split)
             return read_table(score_folder / task.eval_split / f"{split}.parquet").to_pandas()
 
         def read_outputs(split: str) -> Outputs:
@@ -245,6 +261,9 @@ class _CandidateBuilder:
             outputs=cache(read_outputs),
             unreadable=unreadable_reason,
             is_plain=method in names_without_debiasing,
+            splits=("train", "validation", "calibration", "test"),
+            inputs=self._read_inputs,
+            ranges=self._ranges,
         )
         # With `groups_from`, it takes that model of groups and fits none of its own.
         parts = FittedParts(

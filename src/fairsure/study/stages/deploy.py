@@ -27,16 +27,20 @@ name, as the dataclass X: `Prepared` describes the labelled rows, `Encoded` the 
 
 import logging
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.splits import FITTING
 from fairsure.decision.deployed.certificate_status import kept_policy_warning
+from fairsure.decision.deployed.drift import Histogram, make_histograms
+from fairsure.decision.deployed.history import made_today
 from fairsure.decision.deployed.manifest import MODEL, Manifest
 from fairsure.decision.deployed.predictor import Predictor
+from fairsure.decision.deployed.training_rows import TRAINING_ROWS, TrainingRows
 from fairsure.decision.fitted import SCORE
 from fairsure.decision.record import Decision
 from fairsure.learners.base import NETWORK
@@ -57,10 +61,15 @@ from fairsure.store.files import (
 )
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan.settings import Deploy
-from fairsure.study.stages.cached import chosen_folder, open_cached_run, read_prepared_rows
+from fairsure.study.stages.cached import (
+    chosen_folder,
+    open_cached_run,
+    read_features,
+    read_prepared_rows,
+)
 from fairsure.study.stages.facts import ChosenWeights, Encoded, Prepared, Recommended
 from fairsure.study.stages.task import Task, facts_of
-from fairsure.uncertainty.base import Score
+from fairsure.uncertainty.base import Score, State
 
 log = logging.getLogger(__name__)
 MANIFEST_FILE = MODEL  # "model.json"
@@ -159,9 +168,51 @@ def _save_model(task: Task[Deploy], decision: Decision, run: _ChosenRun, folder:
         source=model_description,
         roles=task.settings.columns.roles,  # which columns of new rows hold labels and groups
         score_options=score_options,
+        histograms=_summarise_held_out_rows(task, model_description, run),
+        history=(made_today(decision, _data_checksums(task)),),
     )
+    arrays_by_file_stem |= _sketch_training_rows(task, model_description)
     # This writes each `<stem>.safetensors`, and then the manifest with the folder's checksums.
     manifest.write_with_parts(folder / MANIFEST_FILE, arrays_by_file_stem)
+
+
+def _summarise_held_out_rows(
+    task: Task[Deploy], model: TrainedModel, run: _ChosenRun
+) -> tuple[Histogram, ...]:
+    """Make a histogram of each input column and of the model's score, to find later drift by.
+
+    They are of the calibration rows, or of the validation rows if no goal needed any of those.
+    """
+    rows = read_prepared_rows(task)
+    split = "calibration" if (rows["split"] == "calibration").any() else "validation"
+    cached_run = open_cached_run(task.tags, rows, run.outputs_folder, {"logits", "plain_logits"})
+    signals = Signals(cached_run.outputs(split))
+    if not model.input.needs_encoder:  # The input is a table's columns, and not a text.
+        features = read_features(task)[cached_run.rows(split).index.to_numpy()]
+        signals = replace(signals, inputs=model.input.named_columns(features))
+    return make_histograms(model, signals)
+
+
+def _data_checksums(task: Task[Deploy]) -> list[str]:
+    """List the SHA-256 of each of the user's files or, for a built-in data set, of its rows."""
+    prepare_folder = task.input_folder("prepare")
+    checksum_by_file = record_of(prepare_folder).settings.get("checksums", {})
+    return list(checksum_by_file.values()) or [checksum(prepare_folder / "inputs.parquet")]
+
+
+def _sketch_training_rows(task: Task[Deploy], model: TrainedModel) -> dict[str, State]:
+    """Return, by its file's name, a noisy sketch of the rows that fitted or chose the model.
+
+    It lets `monitor` and `certify` notice those rows in a later file. There is none if the input is
+    of a kind in which equal rows are common, such as a few categories.
+    """
+    rows = read_prepared_rows(task)
+    is_seen = rows["split"].isin([*FITTING, "validation"]).to_numpy()
+    inputs = read_table(task.input_folder("prepare") / "inputs.parquet")
+    keys = model.input.equality_keys(inputs.filter(is_seen))  # Equal inputs have equal keys.
+    if keys is None:
+        return {}
+    return {TRAINING_ROWS: vars(TrainingRows.sketch(keys, rows["label"][is_seen]))}
 
 
 def _read_weights_as_used(run: _ChosenRun, learner_name: str) -> dict[str, np.ndarray]:
