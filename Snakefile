@@ -1,9 +1,8 @@
-"""The entry point of fairsure's Snakemake workflow.
-
-A study is all that one config runs. `Pipeline` plans the study's jobs when this file is read, and
-the rules in workflow/rules/ look up each job in that plan. They use the names imported here. In
-their paths, `{out}` is the study's results folder and `{job}` names one job of a rule.
-"""
+# The entry point of fairsure's Snakemake workflow.
+#
+# A study is all that one config runs. `Pipeline` plans the study's jobs when this file is read, and
+# the rules in workflow/rules/ look up each job in that plan. They use the names imported here. In
+# their paths, `{out}` is the study's results folder and `{job}` names one job of a rule.
 
 from snakemake.utils import min_version
 

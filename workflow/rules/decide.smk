@@ -1,12 +1,11 @@
-"""Rules that choose a policy and save it for use on new rows.
-
-A policy is a trained model with a rule for which rows go to human review. A goal is a promise about
-it, such as a limit on its error rate.
-
-A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
-config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
-inputs.
-"""
+# Rules that choose a policy and save it for use on new rows.
+#
+# A policy is a trained model with a rule for which rows go to human review. A goal is a promise
+# about it, such as a limit on its error rate.
+#
+# A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
+# the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
+# and inputs.
 
 VET = Stage(pipeline, "vet")
 
@@ -33,8 +32,7 @@ RECOMMEND = Stage(pipeline, "recommend")
 
 
 rule recommend:
-    """Choose a model, its review thresholds and its out-of-distribution check, and test the goals.
-    """
+    """Choose a model, its review thresholds and its out-of-distribution check, and test the goals."""
     input:
         score=RECOMMEND.input("score"),
         predict=RECOMMEND.input("predict"),

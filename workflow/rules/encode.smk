@@ -1,9 +1,8 @@
-"""The rule that turns texts into a model's input.
-
-A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
-config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
-inputs.
-"""
+# The rule that turns texts into a model's input.
+#
+# A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
+# the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
+# and inputs.
 
 ENCODE = Stage(pipeline, "encode")
 

@@ -1,8 +1,9 @@
-"""Targets that reproduce the research paper that fairsure is based on.
+# Targets that reproduce the research paper that fairsure is based on.
+#
+# They run nothing themselves. `pipeline.target_inputs` lists the files to make, for the paper's
+# study or for the user's. `NAMES` holds the names of the paper's outputs, such as table_1 and
+# figure_1.
 
-They run nothing themselves. `pipeline.target_inputs` lists the files to make, for the paper's study
-or for the user's. `NAMES` holds the names of the paper's outputs, such as table_1 and figure_1.
-"""
 
 rule paper:
     """Make the paper's 26 tables and 8 figures, a comparison with its numbers, and the report."""

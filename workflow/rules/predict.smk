@@ -1,9 +1,8 @@
-"""Rules that run trained models and store their outputs, so that later rules need no model.
-
-A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
-config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
-inputs.
-"""
+# Rules that run trained models and store their outputs, so that later rules need no model.
+#
+# A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
+# the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
+# and inputs.
 
 PREDICT = Stage(pipeline, "predict")
 SAMPLE = Stage(pipeline, "sample")

@@ -1,9 +1,8 @@
-"""Rules that read, check and split the rows of a data set.
-
-A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
-config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
-inputs.
-"""
+# Rules that read, check and split the rows of a data set.
+#
+# A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
+# the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
+# and inputs.
 
 PREPARE = Stage(pipeline, "prepare")
 

@@ -1,11 +1,10 @@
-"""Rules that write the files that users open: metrics, tables, figures and the report.
-
-These files have fixed names. So each rule waits for the start marker, which shows that the files of
-earlier settings have been deleted.
-
-A `Stage` looks up each job's inputs and command in the plan that fairsure made from the config.
-`{out}` is the results folder, and `{job}` is the name of a table or figure.
-"""
+# Rules that write the files that users open: metrics, tables, figures and the report.
+#
+# These files have fixed names. So each rule waits for the start marker, which shows that the files
+# of earlier settings have been deleted.
+#
+# A `Stage` looks up each job's inputs and command in the plan that fairsure made from the config.
+# `{out}` is the results folder, and `{job}` is the name of a table or figure.
 
 PUBLISH = Stage(pipeline, "publish")
 

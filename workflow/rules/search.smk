@@ -1,9 +1,8 @@
-"""Rules that compare the points of a hyperparameter grid, after a model is trained for each.
-
-A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
-config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
-inputs.
-"""
+# Rules that compare the points of a hyperparameter grid, after a model is trained for each.
+#
+# A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
+# the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
+# and inputs.
 
 SELECT = Stage(pipeline, "select")
 

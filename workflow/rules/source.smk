@@ -1,9 +1,8 @@
-"""Rules that fetch or generate the built-in data sets and the pretrained text encoders.
-
-A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
-config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
-inputs.
-"""
+# Rules that fetch or generate the built-in data sets and the pretrained text encoders.
+#
+# A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
+# the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
+# and inputs.
 
 DOWNLOAD = Stage(pipeline, "download")
 

@@ -1,8 +1,8 @@
-"""Rules that look after a results folder as a whole.
+# Rules that look after a results folder as a whole.
+#
+# A plan is the graph of jobs that fairsure made from the config, and `{key}` is a hash of it.
+# `{out}` is the results folder. `utility_command` gives the command that runs the named task.
 
-A plan is the graph of jobs that fairsure made from the config, and `{key}` is a hash of it. `{out}`
-is the results folder. `utility_command` gives the command that runs the named task.
-"""
 
 onsuccess:
     pipeline.print_summaries()

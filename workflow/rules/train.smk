@@ -1,12 +1,11 @@
-"""Rules that train models, each with one debiasing method and one seed.
-
-The inputs `prepare` and `encode` are the rows and their features or tokens. The input `tuned` holds
-the winning values of a hyperparameter search, if there is one.
-
-A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from the
-config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings and
-inputs.
-"""
+# Rules that train models, each with one debiasing method and one seed.
+#
+# The inputs `prepare` and `encode` are the rows and their features or tokens. The input `tuned`
+# holds the winning values of a hyperparameter search, if there is one.
+#
+# A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
+# the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
+# and inputs.
 
 TRAIN = Stage(pipeline, "train")
 

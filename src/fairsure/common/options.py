@@ -27,6 +27,11 @@ def called_from_python() -> Iterator[None]:
         _is_python_caller.reset(token)
 
 
+def is_python_caller() -> bool:
+    """Say whether a message is for somebody who calls from Python, and not from a terminal."""
+    return _is_python_caller.get()
+
+
 def setting(name: str, value: object = None) -> str:
     """Write a setting for a message, as a command-line option or as a Python keyword.
 
@@ -43,7 +48,7 @@ def setting(name: str, value: object = None) -> str:
         ...     setting("cost", {"toxic": 5})
         "costs={'toxic': 5}"
     """
-    if _is_python_caller.get():
+    if is_python_caller():
         keyword = PLURAL_KEYWORDS.get(name, name)
         return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
     option = "--" + name.replace("_", "-")

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.common.options import setting
+from fairsure.common.options import is_python_caller, setting
 from fairsure.data.sheet import Sheet
 
 MAX_NUMERIC_GROUPS = 12  # A group column with more distinct numbers is taken for a measurement.
@@ -98,9 +98,13 @@ def refuse_measurement(sheet: Sheet, column: str, groups: pd.Categorical) -> Non
     if is_not_number.any() or not np.isfinite(values).all():
         return
     tertiles = np.unique(np.quantile(values, [1 / 3, 2 / 3], method="higher")).tolist()
+    remedy = (
+        f"Cut it into bands, as in {setting('bands', {column: tertiles})}. If they are codes, give "
+        f"{setting('bands', {column: 'none'})}."
+    )
+    if is_python_caller():
+        remedy += " SelectiveClassifier takes groups from pd.cut, or a categorical column, instead."
     raise FairsureError(
         f"{sheet.source}, column {column!r} looks like a measurement, not groups: it has "
-        f"{group_count:,} different numbers. Cut it into bands, as in "
-        f"{setting('bands', {column: tertiles})}. If they are codes, give "
-        f"{setting('bands', {column: 'none'})}, or to SelectiveClassifier a categorical column."
+        f"{group_count:,} different numbers. {remedy}"
     )

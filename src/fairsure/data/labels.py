@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.errors import FairsureError, short_list
-from fairsure.common.options import setting
+from fairsure.common.options import is_python_caller, setting
 from fairsure.data.missing import MAY_BE_MISSING, read_names_or_missing
 from fairsure.data.sheet import Sheet
 
@@ -102,10 +102,11 @@ def _refuse_measurement(sheet: Sheet, column: str, labels: pd.Categorical) -> No
     are_shares = values.min() >= 0 and values.max() <= 1
     distinct_count = len(labels.categories)
     if are_shares or distinct_count > MAX_CLASSES_WITH_FRACTIONS:
+        as_classes = " `run` takes the values as classes if --categorical names it."
         suggested_cut = 0.5 if are_shares else float(np.median(values))
         raise FairsureError(
             f"{sheet.source}, column {column!r} looks like a measurement, not classes: it has "
             f"{distinct_count:,} values, such as {short_list(labels.categories[1:4], width=8)}. "
             f"{setting('cut', suggested_cut)} makes two classes of it, 1 from there up and 0 "
-            "below. `run` takes the values as classes if --categorical names it."
+            f"below.{'' if is_python_caller() else as_classes}"
         )

@@ -307,8 +307,8 @@ def _read_probabilities(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
     """Read probabilities as rows × columns. A value outside 0 to 1 is an error."""
     probabilities = np.column_stack([finite_numbers(sheet, column) for column in columns])
     remedy = (
-        "Divide percentages by 100. For a score on any scale, give "
-        f"{setting('threshold', 'VALUE')}."
+        "Divide percentages by 100. To audit a score on any scale, give "
+        f"{setting('probability', columns[0])} and {setting('threshold')}."
     )
     for column, values in zip(columns, probabilities.T, strict=True):
         is_outside = (values < 0) | (values > 1 + FLOAT_TOLERANCE)

@@ -25,7 +25,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairsure.common.errors import FairsureError, short_list
-from fairsure.common.options import setting
 from fairsure.records import to_json
 from fairsure.store.files import checksum, files_in, read_record, write_json
 from fairsure.store.locks import locked
@@ -87,7 +86,7 @@ class OutputFolder:
             raise FairsureError(
                 f"In the way in {self.root.absolute()}: {short_list(distinct_obstacles)}. fairsure "
                 "replaces only what it wrote itself and nobody has changed since. Move that away, "
-                f"or choose another {setting('out')}."
+                "or choose another folder."
             )
 
     def _refuse_replacing_inputs(self, names: list[str], inputs: list[Path]) -> None:
@@ -99,7 +98,7 @@ class OutputFolder:
         if endangered:
             raise FairsureError(
                 f"The results would replace the input {short_list(endangered)}. "
-                f"Choose another {setting('out')}."
+                "Choose another folder."
             )
 
     def _find_obstacle(self, name: str) -> str | None:

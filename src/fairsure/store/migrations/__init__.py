@@ -69,7 +69,7 @@ def kept_audit_defaults(stored: Json, asked: Json) -> tuple[Json, list[str]]:
         return {}, []
     warning = (
         "This audit takes all rows to be independent, as the release that began it did. To decide "
-        "anew, change a goal or give another --out."
+        "anew, change a goal or write to another folder."
     )
     return {"unit": ""}, [warning]
 
