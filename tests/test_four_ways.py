@@ -11,11 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from support import contents, predictions, run_here, small_study
 
 import fairsure
-from fairsure.api.certify import certify
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
-from fairsure.decision.deployed.monitor import monitor
-from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.goals import Goal, Goals
 from fairsure.store import ownership
 
@@ -35,9 +32,9 @@ def audited(tmp_path_factory):
     return folder
 
 
-def later(rows, folder, **names):
+def later(rows, folder):
     rows.to_csv(folder / "later.csv", index=False)
-    return ProductionFile(folder / "later.csv", **names)
+    return folder / "later.csv"
 
 
 def by_study(rows, names, folder, audited):
@@ -55,11 +52,11 @@ def by_estimator(rows, names, folder, audited):
 
 
 def by_certify(rows, names, folder, audited):
-    certify(audited, later(rows, folder, **names), folder / "new", {})
+    load_model(audited).certify(later(rows, folder), **names)
 
 
 def by_monitor(rows, names, folder, audited):
-    monitor(load_model(audited), later(rows, folder, **names))
+    load_model(audited).monitor(later(rows, folder), **names)
 
 
 def cycle(*values):
@@ -142,14 +139,16 @@ def test_rows_that_trained_or_chose_the_model_certify_and_show_nothing(audited, 
         split=cycle("train", "train", "dev"),
     )
     both, alone = (
-        certify(audited, later(rows, tmp_path), tmp_path / name, {})
+        load_model(audited).certify(later(rows, tmp_path), out=tmp_path / name)
         for name, rows in {"both": pd.concat([learnt, fresh]), "alone": fresh}.items()
     )
-    assert both[0].decision == alone[0].decision and "out-of-distribution row in 3,000" in both[1]
-    checkup = monitor(load_model(audited), later(pd.concat([learnt, fresh]), tmp_path))
-    assert sum(f.trials for f in checkup.findings if f.rate.bound.group) == SIZE
+    assert both.decision == alone.decision and "out-of-distribution row in 3,000" in " ".join(
+        repr(both).split()
+    )
+    checkup = load_model(audited).monitor(later(pd.concat([learnt, fresh]), tmp_path))
+    assert checkup.rates.dropna(subset="group")["trials"].sum() == SIZE
     with pytest.raises(FairsureError, match="Give rows that the model has not seen"):
-        certify(audited, later(learnt, tmp_path), tmp_path / "none", {})
+        load_model(audited).certify(later(learnt, tmp_path), out=tmp_path / "none")
 
 
 def test_certify_writes_nothing_while_another_command_has_its_folder(
@@ -159,12 +158,14 @@ def test_certify_writes_nothing_while_another_command_has_its_folder(
     with ownership.OutputFolder(out := tmp_path / "new").locked():
         before = contents(out)
         with pytest.raises(FairsureError, match="Another command is at work"):
-            certify(audited, later(good_rows(1), tmp_path), out, {})
+            load_model(audited).certify(later(good_rows(1), tmp_path), out=out)
         assert contents(out) == before
 
 
 def test_every_loader_opens_what_certify_wrote_from_an_audit(audited, tmp_path):
-    renewal, _ = certify(audited, later(good_rows(1), tmp_path), out := tmp_path / "new", {})
+    renewal = load_model(audited).certify(
+        later(good_rows(1), tmp_path), out=(out := tmp_path / "new")
+    )
     result, model, rows = fairsure.load(out), load_model(out), good_rows(2)
     assert result.decision == model.decision == renewal.decision and result.metrics.empty
     pd.testing.assert_frame_equal(result.predict(rows), model.predict(rows))

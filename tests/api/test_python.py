@@ -110,8 +110,9 @@ def test_scores_that_are_not_the_estimators_decisions_are_not_taken_in_silence()
     X, y, _ = rows(600)
     with pytest.raises(FairsureError, match="Pairwise"):
         SelectiveClassifier(SVC(decision_function_shape="ovo")).fit(X, np.arange(600) % 3)
-    with pytest.warns(UserWarning, match="own predict is not its likeliest"):
-        SelectiveClassifier(FixedThresholdClassifier(LogisticRegression(), threshold=0.1)).fit(X, y)
+    tuned = FixedThresholdClassifier(LogisticRegression(), threshold=0.1)
+    wrapped = SelectiveClassifier(tuned).fit(X, y)
+    np.testing.assert_array_equal(wrapped.predict(X), wrapped.estimator_.predict(X))
 
 
 @pytest.mark.parametrize("score", [Mahalanobis, DDU])

@@ -12,8 +12,6 @@ import fairsure
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
 from fairsure.decision.deployed.files import decide_file
-from fairsure.decision.deployed.monitor import monitor
-from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.metrics import rc_auc
 from fairsure.results.gather import select
 
@@ -203,9 +201,9 @@ def test_an_audits_policy_gives_new_rows_what_it_reported(tmp_path, kind):
     ).sum() == overall.accepted_errors
     assert written.model_prediction.tolist() == test.prediction.tolist()
     assert result.predict(test).abstain.tolist() == written.abstain.tolist()
-    assert not monitor(policy, ProductionFile(tmp_path / "new.csv")).broken
+    assert not policy.monitor(tmp_path / "new.csv").broken
     test.assign(label=test.label[::-1].to_numpy()).to_csv(tmp_path / "new.csv", index=False)
-    assert monitor(policy, ProductionFile(tmp_path / "new.csv")).broken
+    assert policy.monitor(tmp_path / "new.csv").broken
     with pytest.raises(FairsureError, match="another model"):
         result.predict(test.assign(model="other"))
 

@@ -11,8 +11,6 @@ from fairsure.common.errors import FairsureError
 from fairsure.data.sheet import Sheet
 from fairsure.decision import load_model
 from fairsure.decision.deployed.files import decide_file
-from fairsure.decision.deployed.monitor import monitor
-from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.gate import Gate
 from fairsure.sources.base import Signals
 from fairsure.study.config.load import load_study
@@ -33,8 +31,8 @@ def study(tmp_path_factory):
 
 def checked(study, rows, folder, groups=()):
     rows.drop(columns="split").to_csv(folder / "later.csv", index=False)
-    checkup = monitor(load_model(study[1]), ProductionFile(folder / "later.csv", groups=groups))
-    return checkup, "\n".join(checkup.lines())
+    checkup = load_model(study[1]).monitor(folder / "later.csv", group=groups)
+    return checkup, str(checkup)
 
 
 def test_predict_on_the_test_rows_gives_the_decisions_counts(study):
@@ -97,6 +95,7 @@ def test_the_dial_makes_joint_fairer_and_its_posterior_ignores_the_dial(study, t
         tmp_path,
         skewed_rows(8000),
         methods=["joint"],
+        infer_groups=True,
         scores=["sr", "posterior", "deepfool"],
         eval_splits=["imbalanced"],
     )
@@ -158,21 +157,21 @@ def test_a_files_own_reason_column_keeps_its_name(study, tmp_path):
 def test_monitor_says_holds_too_few_or_broken(study, tmp_path):
     later = skewed_rows(30_000, seed=5)
     easier = later.assign(x0=later.x0 + np.where(later.label == "yes", 0.3, -0.3))
-    assert "--max-miss 0.2: holds" in checked(study, easier, tmp_path)[1]
-    assert "--max-miss 0.2: too few rows" in checked(study, later[:40], tmp_path)[1]
+    assert "max_miss=0.2: holds" in checked(study, easier, tmp_path)[1]
+    assert "max_miss=0.2: too few rows" in checked(study, later[:40], tmp_path)[1]
     shifted = later.assign(
         x0=later.x0.mask((later.label == "yes") & (later.group == "a"), later.x0 - 1.5)
     )
     checkup, text = checked(study, shifted, tmp_path)
-    assert checkup.broken and "--max-miss 0.2: broken\n  yes / a" in text
+    assert checkup.broken and "max_miss=0.2: broken\n  yes / a" in text
     done = command("monitor", study[1], tmp_path / "later.csv", status=3)
-    assert "review queue alone cannot test" in done
+    assert "--max-miss 0.2: broken" in done
 
 
 def test_monitor_works_with_what_the_file_has(study, tmp_path):
     later = skewed_rows(6000, seed=5)
     _, text = checked(study, later.drop(columns=["label", "group"]), tmp_path)
-    assert "--max-miss 0.2: too few rows" in text and "--review-budget 0.4: holds" in text
+    assert "max_miss=0.2: too few rows" in text and "review_budget=0.4: holds" in text
     assert checked(study, later.assign(label="yes").drop(columns="group"), tmp_path)[0].broken
     with pytest.raises(FairsureError, match="a class that the model lacks"):
         checked(study, later.assign(label="maybe"), tmp_path)
@@ -183,10 +182,9 @@ def test_monitor_works_with_what_the_file_has(study, tmp_path):
 def test_labels_of_only_reviewed_or_only_accepted_rows_show_nothing(side, study, tmp_path):
     later = skewed_rows(10_000, seed=5)
     chosen = load_model(study[1]).predict(later)["abstain"].to_numpy(bool) == side
-    # A file of accepted rows alone looks like a model that has grown sure of every row.
-    for rows in [later[chosen]] * side + [later.assign(label=later.label.where(chosen))]:
+    for rows in (later[chosen], later.assign(label=later.label.where(chosen))):
         _, text = checked(study, rows, tmp_path)
-        assert "--max-miss 0.2: too few rows" in text
+        assert "max_miss=0.2: ambiguous" in text and "holds" not in text
     assert "no random sample" in text
 
 

@@ -15,10 +15,11 @@ from fairsure.common.errors import FairsureError
 from fairsure.decision import gap, order_statistics
 from fairsure.decision.binomial import BinomialTest
 from fairsure.decision.candidates import PolicyResult
-from fairsure.decision.fixed_sequence import FixedSequence
+from fairsure.decision.fixed_sequence import count_passing
 from fairsure.decision.goals import Bound, Goal, Goals
 from fairsure.decision.goals.base import by_class
 from fairsure.decision.policy import RowDecisions
+from fairsure.decision.sequential import Windows
 from fairsure.decision.tally import BoundList, BoundRows, Tally
 from fairsure.decision.thresholds import quantile_thresholds
 from fairsure.metrics.cells import Cells
@@ -90,21 +91,24 @@ def test_a_unit_with_one_automatic_decision_counts_whole_however_many_rows_it_ha
     assert (tally.events.item(), tally.trials.item()) == (100, 200)
 
 
-@given(st.integers(0, 1000), st.booleans(), st.sampled_from(list(Goal.known())))
-def test_a_units_trial_along_a_path_is_the_one_that_each_step_alone_draws(seed, overrules, goal):
+@given(st.integers(0, 1000), st.sampled_from(list(Goal.known())))
+def test_a_units_trial_along_a_path_is_the_one_that_each_step_alone_draws(seed, goal):
     rng = np.random.default_rng(seed)
     first, units = rng.integers(6, size=60), rng.integers(12, size=60)
-    labels, predictions, others = rng.integers(3, size=(3, 60))
+    labels, predictions = rng.integers(3, size=(2, 60))
     rows = pd.DataFrame({"label": pd.Categorical.from_codes(labels, list("abc")), "unit": units})
-    overruled = (np.minimum(first + rng.integers(4, size=60), 5), others) if overrules else ()
-    outcomes = Outcomes(predictions, first, 5, *overruled)
+    outcomes = Outcomes(predictions, first, 5)
     cohorts = BoundRows(list(Goal.named(goal)(limits={"*": 0.5}).bounds("abc")), rows)
     along = cohorts.tally(outcomes)
     for step in range(5):
-        decided, reviewed = outcomes.at(step)
+        decided, reviewed = predictions, first <= step
         alone = cohorts.tally(Outcomes.of(decided, reviewed))
         assert (along[step].events == alone.events).all()
         assert (along[step].trials == alone.trials).all() and alone.trials.max() <= 12
+        periods = rng.integers(4, size=60)
+        by_period = cohorts.tally_by_period(Outcomes.of(decided, reviewed), periods, 4)
+        assert (by_period.events.sum(axis=0) == alone.events[0]).all()
+        assert (by_period.trials.sum(axis=0) == alone.trials[0]).all()
         if goal == "target_risk":
             assert alone.trials.item() == len(set(units[~reviewed]))
 
@@ -113,13 +117,11 @@ def test_a_units_trial_along_a_path_is_the_one_that_each_step_alone_draws(seed, 
 def test_the_counts_along_a_path_are_those_of_each_step(seed):
     rng = np.random.default_rng(seed)
     first, groups = rng.integers(6, size=50), rng.integers(2, size=50)
-    labels, predictions, others = rng.integers(3, size=(3, 50))
-    outcomes = Outcomes(
-        predictions, first, 5, np.minimum(first + rng.integers(4, size=50), 5), others
-    )
+    labels, predictions = rng.integers(3, size=(2, 50))
+    outcomes = Outcomes(predictions, first, 5)
     counts = CellCounts.of(Cells(labels, groups, 3, 2), outcomes)
     for step, group in product(range(5), range(2)):
-        decided, reviewed = outcomes.at(step)
+        decided, reviewed = predictions, first <= step
         rows = groups == group
         table = confusion_matrix(
             labels[rows], np.where(reviewed, 3, decided)[rows], labels=range(4)
@@ -145,10 +147,7 @@ def test_each_step_has_the_whole_level_and_the_first_failure_ends_the_sequence()
         np.array([[0], [0], [0], [9], [0]]),
         np.array([[58], [59], [70], [80], [900]]),
     )
-    passed = [
-        FixedSequence(np.arange(at, 5), np.ones(5 - at)).certify(tally, 0.05) for at in (0, 1)
-    ]
-    assert passed == [[], [1, 2]]
+    assert [count_passing(tally, np.arange(at, 5), 0.05) for at in (0, 1)] == [0, 2]
 
 
 def by_order_statistics(wrong):
@@ -202,31 +201,74 @@ def test_a_gap_is_breached_only_by_the_cell_that_is_missed_more():
 
 def test_the_monitor_tells_a_broken_gap_from_one_that_holds():
     def states(events, trials):
-        return (
-            gap.GapTest(np.array([events]), np.array([trials]), np.full(2, 0.05))
-            .states(0.05, 4)[0]
-            .tolist()
-        )
+        test = gap.GapTest(np.array([events]), np.array([trials]), np.full(2, 0.05))
+        is_broken, holds = test.is_broken(np.ones(1), 0.05 / 4), test.holds(0.05)
+        return np.select([is_broken, holds], ["broken", "holds"], "too few rows")[0].tolist()
 
     assert states([400, 1200], [5000, 5000]) == ["holds", "broken"]
     assert states([400, 420], [5000, 5000]) == ["holds", "holds"]
     assert states([4, 9], [50, 50]) == ["too few rows"] * 2
 
 
-def test_looking_after_every_row_keeps_false_alarms_rare_and_finds_a_breach():
-    rng, trials = np.random.default_rng(0), np.arange(1, 1001)[:, None].repeat(2, axis=1)
+@given(st.integers(0, 1000), st.booleans())
+def test_comparing_only_the_extreme_cells_gives_the_p_values_of_all_pairs(seed, independent):
+    rng = np.random.default_rng(seed)
+    trials = rng.choice([0, 30, 31, 60, 200], (1, 9))
+    events = rng.binomial(trials, 0.2)
+    test = gap.GapTest(events, trials, np.full(9, 0.2), independent)
+    by_pair = gap.pairwise_p_values(events, trials, 0.2, independent)
+    of_all_pairs = np.where(np.eye(9), 0, by_pair).max(axis=2)
+    np.testing.assert_allclose(test.p_values(), of_all_pairs)
+    assert test.decisive_p_values().max() == pytest.approx(of_all_pairs.max())
+    breaches = gap.pairwise_p_values(events, trials, -0.2, independent)
+    np.testing.assert_allclose(test.breach_p_values(), 8 * np.where(np.eye(9), 1, breaches).min(1))
 
-    def ever(state, rates):
-        runs = ((rng.random((1000, 2)) < rates).cumsum(axis=0) for _ in range(200))
-        return np.mean(
-            [
-                (BinomialTest(events, trials, np.full(2, 0.1)).states(0.05, 2) == state).any()
-                for events in runs
-            ]
-        )
 
-    assert ever("broken", [0.1, 0.1]) <= 0.05 and ever("holds", [0.1, 0.2]) <= 0.05
-    assert ever("broken", [0.1, 0.17]) > 0.95 and ever("holds", [0.04, 0.2]) > 0.95
+def first_alarms(is_event, looks, question):
+    """For each run, which is a column, the first look at which the question is answered yes."""
+    totals = np.vstack([np.zeros(is_event.shape[1], int), is_event.cumsum(axis=0)])
+    first = np.full(is_event.shape[1], np.inf)
+    for size in looks:
+        windows = Windows.ending_at(size)
+        events = totals[size] - totals[windows.starts]
+        trials = np.broadcast_to(size - windows.starts[:, None], events.shape)
+        test = BinomialTest(events, trials, np.full(len(first), 0.1))
+        first = np.where(question(test, windows.weights)[0], np.minimum(first, size), first)
+    return first
+
+
+def alarm(test, weights):
+    return test.is_broken(weights, 0.05)
+
+
+def test_looking_again_and_again_keeps_false_alarms_rare_and_finds_a_breach():
+    draws, looks = np.random.default_rng(0).random((3000, 300)), range(30, 3001, 30)
+
+    def ever(question, rate):
+        return np.isfinite(first_alarms(draws < rate, looks, question)).mean()
+
+    def all_clear(test, _):
+        return test.holds(0.05)
+
+    assert ever(alarm, 0.1) <= 0.05 and ever(all_clear, 0.1) <= 0.05
+    assert ever(alarm, 0.14) > 0.95 and ever(all_clear, 0.06) > 0.95
+
+
+@pytest.mark.parametrize(("history", "most_rows"), [(0, 200), (3600, 480), (100_000, 600)])
+def test_the_delay_of_an_alarm_hardly_grows_with_the_history(history, most_rows):
+    rates = np.r_[np.full(history, 0.06), np.full(1000, 0.19)][:, None]
+    is_event = np.random.default_rng(0).random((len(rates), 41)) < rates
+    alarms = first_alarms(is_event, range(history + 20, len(rates), 20), alarm)
+    assert np.median(alarms) - history <= most_rows
+
+
+def test_the_weights_of_all_the_windows_that_a_growing_file_ever_has_sum_to_at_most_1():
+    weight_by_start = {}
+    for size in range(1, 70_000, 16):
+        windows = Windows.ending_at(size)
+        for start, weight in zip(windows.starts.tolist(), windows.weights.tolist(), strict=True):
+            weight_by_start[start] = max(weight, weight_by_start.get(start, 0))
+    assert 0.75 < sum(weight_by_start.values()) <= 1
 
 
 def test_goals_by_class_are_read_and_checked():

@@ -6,8 +6,6 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import fairsure
-from fairsure.decision.deployed.monitor import monitor
-from fairsure.decision.deployed.production_rows import ProductionFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -19,20 +17,23 @@ def scored(size, seed=0, group=None, separation=1.3):
     return pd.DataFrame({"label": label, "group": groups, "prob_1": 1 / (1 + np.exp(-margin))})
 
 
-def checked(rows, later, folder, **goals):
+def checked(rows, later, folder, random_sample=False, **goals):
     result = fairsure.audit(rows, bootstrap=0, **goals)
     assert result.decision.is_certified
     later.to_csv(folder / "later.csv", index=False)
-    checkup = monitor(result._policy, ProductionFile(folder / "later.csv"))
-    return checkup.broken, "\n".join(checkup.lines())
+    checkup = result.monitor(folder / "later.csv", random_sample=random_sample)
+    return checkup.broken, str(checkup)
 
 
 @pytest.mark.parametrize("labelled", [1, 0.7, 0.05])
 def test_a_model_that_has_gone_constant_is_broken(labelled, tmp_path):
     later = scored(5000, 1).assign(prob_1=0.001)
     later["label"] = later["label"].mask(later.index >= labelled * 5000)
+    # With few unlabelled rows, such a file cannot be told from one that lacks the other outcomes.
     broken, text = checked(scored(6000), later, tmp_path, max_miss=0.05)
-    assert broken and "--max-miss 0.05: broken" in text and "(100.0%)" in text
+    assert broken if labelled < 0.5 else "max_miss=0.05: ambiguous (broken, if" in text
+    broken, text = checked(scored(6000), later, tmp_path, random_sample=True, max_miss=0.05)
+    assert broken and "max_miss=0.05: broken" in text and "(100.0%)" in text
 
 
 def test_a_few_complaints_among_many_unlabelled_rows_break_nothing(tmp_path):
@@ -46,8 +47,9 @@ def test_a_few_complaints_among_many_unlabelled_rows_break_nothing(tmp_path):
 def test_a_group_that_was_too_small_to_certify_or_is_new_is_tested(in_the_audit, tmp_path):
     rows = pd.concat([scored(6000), scored(in_the_audit, 2, "c")], ignore_index=True)
     later = pd.concat([scored(40_000, 1, separation=2), scored(1000, 3, "c", separation=-0.5)])
+    later = later.sample(frac=1, random_state=0)
     broken, text = checked(rows, later, tmp_path, max_miss=0.1)
-    assert broken and "--max-miss 0.1: holds" in text
+    assert broken and "max_miss=0.1: holds" in text
     assert "outside the certificate: broken" in text and "1 / c: " in text
 
 
@@ -56,10 +58,8 @@ def test_under_a_budget_alone_misses_are_held_to_the_report(dropped, tmp_path):
     later = scored(5000, 1).drop(columns=dropped)
     assert not checked(scored(6000), later, tmp_path, review_budget=0.2)[0]
     blind = later.assign(prob_1=np.minimum(later["prob_1"], 1 - later["prob_1"]))
-    broken, text = checked(scored(6000), blind, tmp_path, review_budget=0.2)
-    assert (
-        broken and "policy's report: broken" in text and "--review-budget 0.2: broken" not in text
-    )
+    broken, text = checked(scored(6000), blind, tmp_path, random_sample=True, review_budget=0.2)
+    assert broken and "policy's report: broken" in text and "review_budget=0.2: broken" not in text
 
 
 @pytest.mark.parametrize("size", [40, 80])
@@ -91,8 +91,9 @@ def test_a_new_group_is_tested_under_a_budget_alone(tmp_path):
 
 
 def test_a_perfect_model_that_reviews_nothing_holds(tmp_path):
-    _, text = checked(scored(6000), scored(5000, 1, separation=9), tmp_path, max_miss=0.05)
-    assert "--max-miss 0.05: holds" in text
+    later = scored(5000, 1, separation=9)
+    _, text = checked(scored(6000), later, tmp_path, random_sample=True, max_miss=0.05)
+    assert "max_miss=0.05: holds" in text and "in doubt" not in text
 
 
 def test_an_audit_whose_new_rows_refute_the_earlier_policy_withdraws_it(tmp_path):

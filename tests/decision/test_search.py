@@ -153,20 +153,16 @@ def test_a_gap_is_certified_and_holds_on_the_test_rows():
     assert "5 points" in words(decision)
 
 
-@pytest.mark.parametrize("shift", [-8, -3, 0, 3, 8])
-def test_whether_goals_can_be_met_does_not_hang_on_a_constant_in_the_logits(shift):
-    goals = Goals.of(max_miss={"*": 0.2}, review_budget=0.1)
+@pytest.mark.parametrize("shift", [-3, 3])
+def test_goals_that_only_harm_could_meet_are_unmet_and_get_the_budget_that_would_do(shift):
     shifted = model("m", strength=1.1, shift=shift)
-    decision = decide(goals, shifted)
-    assert decision.is_certified and worst_miss(decision) < 21
-    assert decision.comparison.at_a_price == bool(shift) == ("at a price" in words(decision))
-    paying = {payer.label for payer in decision.comparison.payers}
-    assert paying == ({"no" if shift < 0 else "yes"} if shift else set())
-    test, cuts = shifted.apply_policy(decision.policy, "test"), decision.cutoffs
-    chances = expit(shifted.outputs("test").logits[:, 1])
-    assert (test.decisions.abstains == ((cuts.low < chances) & (chances < cuts.high))).all()
-    automatic = ~test.decisions.abstains
-    assert (test.decisions.predictions == (chances > cuts.low))[automatic].all()
+    decision = decide(Goals.of(max_miss=0.2, review_budget=0.1), shifted)
+    assert decision.state == "unmet" and not decision.comparison.payers
+    assert [obstacle.bound.goal for obstacle in decision.obstacles] == ["review_budget"]
+    (looser,) = [option.goals for option in decision.attainable if option.goals.budget > 0.1]
+    assert looser.miss_limit("yes") == 0.2 and f"budget {looser.budget:g}" in words(decision)
+    with_that_budget = decide(looser, shifted)
+    assert with_that_budget.is_certified and not with_that_budget.comparison.payers
 
 
 def test_with_no_goal_the_dial_evens_the_groups_and_nothing_is_reviewed():

@@ -9,11 +9,8 @@ from scipy.special import expit, softmax
 from support import command, contents, run_here, skewed_rows, small_study
 
 import fairsure
-from fairsure.api.certify import certify
 from fairsure.common.errors import FairsureError
 from fairsure.decision import load_model
-from fairsure.decision.deployed.monitor import monitor
-from fairsure.decision.deployed.production_rows import ProductionFile
 from fairsure.decision.forms import evidence_form
 from fairsure.study.config.load import load_study
 from fairsure.study.plan.study import plan_study
@@ -36,7 +33,7 @@ def audit(rows, **options):
 
 def later_file(folder, rows):
     rows.to_csv(folder / "later.csv", index=False)
-    return ProductionFile(folder / "later.csv")
+    return folder / "later.csv"
 
 
 @pytest.mark.parametrize("goals", [{"max_miss": 0.1}, {"review_budget": 0.2}, {"target_risk": 0.1}])
@@ -71,13 +68,13 @@ def test_certify_keeps_a_models_own_decisions_whatever_its_first_policy_read(tmp
     for name, options in {"offsets": {"costs": {1: 6}}, "own score": {}}.items():
         audit(rows(0), **options).save(tmp_path / name)
         later, goals = later_file(tmp_path, rows(1)), {"max_miss": {"*": 0.1}}
-        certify(tmp_path / name, later, tmp_path / f"{name} 2", goals, [])
+        load_model(tmp_path / name).certify(later, out=tmp_path / f"{name} 2", **goals)
         decided = load_model(tmp_path / f"{name} 2").predict(rows(2))
         assert list(decided["prediction"].astype(int)) == list(rows(2)["prediction"])
 
 
 def test_with_no_inferred_groups_joint_is_no_candidate(tmp_path):
-    settings = small_study(tmp_path, methods=["standard", "joint"], infer_groups=False)
+    settings = small_study(tmp_path, methods=["standard", "joint"])
     (job,) = (j for j in plan_study(load_study(settings)).jobs.values() if j.stage == "recommend")
     assert job.inputs["score"] and not any("joint" in path for path in job.inputs["score"])
 
@@ -112,7 +109,7 @@ def test_an_audit_with_hidden_states_gets_the_gate_and_infers_groups(tmp_path):
         noise[:, 0] += 4 * (frame["group"] == "b")
         return frame.join(pd.DataFrame(noise).add_prefix("hidden_"))
 
-    (result := audit(rows(0), max_gap=0.1)).save(tmp_path)
+    (result := audit(rows(0), max_gap=0.1, infer_groups=True)).save(tmp_path)
     policy, new = load_model(tmp_path), rows(1).drop(columns="group")
     decided = policy.predict(new)
     assert result.decision.policy.evidence.infers_groups and decided["abstain"].equals(
@@ -120,7 +117,7 @@ def test_an_audit_with_hidden_states_gets_the_gate_and_infers_groups(tmp_path):
     )
     assert (decided["reason"] == "unfamiliar").mean() < 0.025
     assert set(policy.predict(new.assign(hidden_3=20.0))["reason"]) == {"unfamiliar"}
-    blind = audit(rows(0), max_gap=0.1, infer_groups=False).decision
+    blind = audit(rows(0), max_gap=0.1).decision
     assert not blind.evidence.infers_groups and blind.review > result.decision.review
     (tmp_path / "policy.safetensors").write_bytes(b"")
     with pytest.raises(FairsureError, match="missing, damaged or another model's"):
@@ -131,6 +128,7 @@ def test_an_audit_with_hidden_states_gets_the_gate_and_infers_groups(tmp_path):
 def test_a_deployed_model_infers_groups_as_its_study_did(kind, tmp_path, encoders):
     changes = {
         "methods": ["joint"],
+        "infer_groups": True,
         "scores": ["sr"],
         "max_miss": 0.2,
         "eval_splits": ["imbalanced"],
@@ -148,13 +146,7 @@ def test_a_deployed_model_infers_groups_as_its_study_did(kind, tmp_path, encoder
     assert (~decided["abstain"]).sum() == model.decision.test.overall.accepted < len(test)
     own = softmax(np.stack(fairsure.load(out).outputs("joint")["plain_logits"]), axis=1)
     np.testing.assert_allclose(decided[["prob_no", "prob_yes"]], own, atol=1e-4)
-    _, text = certify(
-        out,
-        later_file(tmp_path, skewed_rows(3000, 1).drop(columns="split")),
-        tmp_path / "new",
-        {},
-        [],
-    )
+    text = repr(model.certify(skewed_rows(3000, 1).drop(columns="split"), out=tmp_path / "new"))
     renewed = load_model(tmp_path / "new").decision
     assert (
         renewed.policy.evidence.weights == model.decision.policy.evidence.weights
@@ -179,11 +171,9 @@ def test_certify_mends_a_goal_that_drift_broke(tmp_path):
     decided = new.predict(fresh)
     missed = (decided["prediction"] != fresh["label"].astype(str)) & ~decided["abstain"]
     assert 0.07 < missed.groupby([fresh["label"], fresh["group"]]).mean().max() < 0.1
-    assert not monitor(new, ProductionFile(later.path)).broken
+    assert not new.monitor(later).broken
     # Goals that cannot be met leave the certified policy where it is.
-    renewal, text = certify(
-        tmp_path / "audit", later, tmp_path / "new", {"max_miss": {"*": 1e-4}}, []
-    )
+    renewal = old.certify(later, out=tmp_path / "new", max_miss=1e-4)
     saved = json.loads((tmp_path / "new/policy.json").read_text())["decision"]
     assert renewal.decision.state == "unmet" and saved["policy_id"] == new.decision.policy_id
 
@@ -198,12 +188,12 @@ def test_certify_refuses_what_would_void_it_or_replace_results(tmp_path):
         (rows.assign(label=rows["label"].where(reviewed)), "no random sample"),
         (rows.drop(columns="group"), "Unknown column 'group'"),
         (rows.drop(columns="label"), "Unknown column 'label'"),
-        (rows.assign(patient_id=rows.index // 5), "--unit patient_id"),
+        (rows.assign(patient_id=rows.index // 5), "unit='patient_id'"),
     ]:
         with pytest.raises(FairsureError, match=cause):
-            certify(tmp_path / "audit", later_file(tmp_path, changed), tmp_path / "new", {}, [])
-    with pytest.raises(FairsureError, match="choose a new --out"):
-        certify(tmp_path / "audit", later_file(tmp_path, rows), tmp_path / "audit", {}, [])
+            load_model(tmp_path / "audit").certify(changed, out=tmp_path / "new")
+    with pytest.raises(FairsureError, match="choose a new folder"):
+        load_model(tmp_path / "audit").certify(rows, out=tmp_path / "audit")
     assert not (tmp_path / "new").exists()
 
 
@@ -214,8 +204,8 @@ def test_the_monitor_counts_units(tmp_path):
     policy = audit(pd.concat([visits(6000, 0)] * 2), max_miss=0.1, unit="patient_id")._policy
     later = visits(400, 1)
     unlucky = later[(later["label"] == 1) & (later["risk"] < 0.01)][:2]
-    path = later_file(tmp_path, pd.concat([later, *[unlucky] * 100])).path
-    assert not monitor(policy, ProductionFile(path)).broken
-    assert monitor(policy, ProductionFile(path, unit="none")).broken
+    path = later_file(tmp_path, pd.concat([later, *[unlucky] * 100]))
+    assert not policy.monitor(path).broken
+    assert policy.monitor(path, unit="none").broken
     with pytest.raises(FairsureError, match="counts each patient_id once"):
-        monitor(policy, ProductionFile(later_file(tmp_path, scored(50)).path))
+        policy.monitor(later_file(tmp_path, scored(50)))

@@ -234,8 +234,8 @@ def test_the_picture_fits_every_bar_and_shows_the_plain_models_worst_cell(
 def test_no_loser_is_folded_away(tmp_path, monkeypatch, visit):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
     frame = predictions(20_000, groups=tuple("abcdefghij")).eval("logit_yes = logit_yes - 3")
-    result = fairsure.audit(frame, bootstrap=0, max_miss={"yes": 0.15}, review_budget=0.05)
+    result = fairsure.audit(frame, bootstrap=0, costs={"yes": 20})
     result.save(tmp_path)
     card = visit(tmp_path).locator(".card")
-    assert "at a price: 10 cells" in card.locator("h2").inner_text()
+    assert "10 cells get more wrong decisions" in card.inner_text()
     assert card.locator(".loses:visible").count() == len(result.decision.comparison.payers) == 10

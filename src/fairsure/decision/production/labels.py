@@ -24,6 +24,11 @@ RATIO_LEVEL = 0.02  # of the confidence limits on how far they differ, shared am
 # they leave room for drift: approvals that fall from 36% to 30% are a factor of 1.3.
 MAX_FACTOR_AGAINST_UNLABELLED = 1.5
 MAX_FACTOR_AGAINST_REPORT = 2
+# Drift changes the density of the model's score smoothly, while selection by outcome makes it jump
+# where the outcome changes. If any jump is shown to be under the second factor, the first applies.
+MAX_FACTOR_IF_SMOOTH = 5
+MAX_JUMP_IF_SMOOTH = 1.6
+JUMP_BIN_WIDTH = 0.3  # in standard deviations of the log-odds
 # A file that looks complete still fails if it has lost a class by this factor, against review.
 MAX_FACTOR_IN_COMPLETE_FILE = 10
 MIN_LABELS_TO_SET_RATE = 20  # An outcome that should have fewer labels does not thin the others.
@@ -56,6 +61,7 @@ class LabelledOutcomes:
         is_labelled: Whether each row's true class is known.
         is_spot_check: Whether each row is a spot check, or None if the file does not say.
         reported_mix: The mix among the test rows of the policy's report. It is all 0 if unknown.
+        log_odds: With two classes, the model's log-odds of the second for each row.
     """
 
     outcomes: np.ndarray
@@ -63,6 +69,7 @@ class LabelledOutcomes:
     is_labelled: np.ndarray
     is_spot_check: np.ndarray | None
     reported_mix: np.ndarray
+    log_odds: np.ndarray | None = None
 
     def choose_sample(self, is_declared_random: bool) -> Sample:
         """Choose the rows to count. If the user declares the labels random, none is doubted."""
@@ -84,7 +91,7 @@ class LabelledOutcomes:
         labelled, unlabelled = eligible & self.is_labelled, eligible & ~self.is_labelled
         if is_declared_random or not labelled.any():
             return Sample(labelled, for_review, doubt=None, notes=notes)
-        doubt = self._find_doubt(self._mix(labelled), self._mix(unlabelled))
+        doubt = self._find_doubt(labelled, unlabelled)
         if not doubt and _differ(self._mix(labelled), self._mix(unlabelled)):
             evened = self._even_out(labelled, eligible)
             notes.append(
@@ -98,8 +105,9 @@ class LabelledOutcomes:
         """Count each outcome among the masked rows."""
         return np.bincount(self.outcomes[mask], minlength=len(self.names))
 
-    def _find_doubt(self, labelled: np.ndarray, unlabelled: np.ndarray) -> str | None:
-        """Say why the labelled rows look selected, given their mix and the unlabelled rows' mix."""
+    def _find_doubt(self, is_labelled: np.ndarray, is_unlabelled: np.ndarray) -> str | None:
+        """Say why the labelled rows look selected, or return None if they do not."""
+        labelled, unlabelled = self._mix(is_labelled), self._mix(is_unlabelled)
         low, high = _ratio_limits(labelled, unlabelled)
         if low.max() > MAX_FACTOR_AGAINST_UNLABELLED * high.min():
             return self._describe_doubt(labelled, unlabelled, "the unlabelled rows")
@@ -109,10 +117,31 @@ class LabelledOutcomes:
         if self.is_spot_check is not None or unlabelled.sum() >= labelled.sum():
             is_far_off = low[-1] > MAX_FACTOR_IN_COMPLETE_FILE * high.min()
         else:
-            is_far_off = low.max() > MAX_FACTOR_AGAINST_REPORT * high.min()
+            factor = low.max() / high.min()
+            is_far_off = factor > MAX_FACTOR_AGAINST_REPORT and (
+                factor > MAX_FACTOR_IF_SMOOTH or not self._is_smooth(is_labelled)
+            )
         if is_far_off:
             return self._describe_doubt(labelled, self.reported_mix, "the policy's own test rows")
         return None
+
+    def _is_smooth(self, mask: np.ndarray) -> bool:
+        """Say whether the masked rows' density of scores is shown not to jump between outcomes.
+
+        That can be asked only of two classes whose automatic decisions lie on either side of the
+        reviewed rows, as they do where a policy is two cut-offs on the score.
+        """
+        if self.log_odds is None:
+            return False
+        log_odds, outcomes = self.log_odds[mask], self.outcomes[mask]
+        low = log_odds[outcomes == 0].max(initial=-np.inf)
+        high = log_odds[outcomes == 1].min(initial=np.inf)
+        if not -np.inf < low <= high < np.inf:
+            return False
+        width = JUMP_BIN_WIDTH * log_odds.std()
+        if np.any((low < log_odds) & (log_odds < high)):  # A bin must not span both cut-offs.
+            width = min(width, (high - low) / 2)
+        return all(_largest_jump(log_odds, at, width) < MAX_JUMP_IF_SMOOTH for at in (low, high))
 
     def _describe_doubt(self, labelled: np.ndarray, other: np.ndarray, other_name: str) -> str:
         """Name the outcome whose share differs most between two mixes, and say what to do."""
@@ -138,6 +167,20 @@ class LabelledOutcomes:
         lowest_rate = labelling_rates[is_common].min(initial=labelling_rates.max())
         draws = np.random.default_rng(0).random(len(labelled))
         return labelled & (draws * labelling_rates[self.outcomes] <= lowest_rate)
+
+
+def _largest_jump(values: np.ndarray, cutoff: float, width: float) -> float:
+    """Return an upper 95% confidence limit on the factor by which a density jumps at a cut-off.
+
+    As in McCrary's test (2008), the log of the density is extrapolated to the cut-off from each
+    side, here along the line through two bins of this width. Their counts are taken to be Poisson.
+    """
+    counts, _ = np.histogram(values, cutoff + width * np.arange(-2, 3))
+    if not counts.all():
+        return np.inf
+    weights = np.array([0.5, -1.5, 1.5, -0.5])
+    standard_error = np.sqrt(np.sum(weights**2 / counts))
+    return float(np.exp(abs(weights @ np.log(counts)) + 1.645 * standard_error))
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> bool:

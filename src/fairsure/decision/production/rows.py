@@ -132,7 +132,7 @@ def read_production_rows(
     (sheet,) = rows.sheets  # Rows that are marked as training rows are gone from it.
     signals = predictor.signals(sheet)
     decisions = predictor.decision.policy.apply(signals)
-    sample = _choose_sample(predictor, rows, decisions, settings.random_sample)
+    sample = _choose_sample(predictor, rows, signals, decisions, settings.random_sample)
     _refuse_training_rows(predictor, rows, signals, sample.for_errors)
     final_decisions = None
     if settings.final:
@@ -241,7 +241,7 @@ def _known_groups(decision: Decision, attribute: str) -> set[str]:
 
 
 def _choose_sample(
-    predictor: Predictor, rows: Rows, decisions: RowDecisions, is_declared_random: bool
+    predictor: Predictor, rows: Rows, signals: Signals, decisions: RowDecisions, is_declared_random: bool
 ) -> Sample:
     """Choose the labelled rows that are a random sample, or find reason to doubt that any are."""
     (sheet,) = rows.sheets
@@ -258,6 +258,7 @@ def _choose_sample(
         is_labelled=rows.frame["label"].notna().to_numpy(),
         is_spot_check=is_spot_check,
         reported_mix=predictor.reported_outcomes,
+        log_odds=np.diff(signals.outputs.logits)[:, 0] if len(classes) == 2 else None,
     )
     return labelled_outcomes.choose_sample(is_declared_random)
 
