@@ -16,7 +16,7 @@ values of columns.
 
 `Json` is a dictionary of JSON values. `fields_to_json` and `fields_from_json` convert a dataclass
 field by field. The function `from_json` builds any type from its JSON, by the type's own method of
-that name if it has one. `Goal.known()` gives the types of goal by name, such as "max_miss", which
+that name if it has one. `Goal.known()` gives the types of goal by name, such as `max_miss`, which
 limits the share of wrong automatic decisions in each cell.
 
 Pickled estimators name this module, so it cannot move.

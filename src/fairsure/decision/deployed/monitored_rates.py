@@ -170,7 +170,7 @@ def _count_test_misses(decision: Decision) -> dict[Bound, np.ndarray]:
     for cell in cells:
         counts = _size_and_misses(cell)
         cell_bound = Bound(
-            goal=MaxMiss.name,  # "max_miss"
+            goal=MaxMiss.name,
             limit=1,
             attribute=cell.attribute,
             group=cell.group,
