@@ -42,6 +42,9 @@ bench-intervals: $(READY)
 bench-guarantee: $(READY)
 	$(BIN)/python -m benchmarks.guarantee
 
+bench-production: $(READY)
+	$(BIN)/python -m benchmarks.production
+
 # make bench-peers ADULT=adult.parquet
 bench-peers: $(READY)
 	$(BIN)/pip install --quiet --no-deps mapie==1.6.0 oxonfair==0.3

@@ -93,7 +93,12 @@ BAD_ROWS = {
     ),
     "an error code": ({"group": cycle("a", "b", "#REF!")}, {}, "a spreadsheet's error code", []),
     "one class": ({"label": "yes"}, {}, "one (value 'yes'|class).* two or more", PARTIAL),
-    "one group": ({"group": "a"}, {}, "two or more groups are needed|A goal needs groups", PARTIAL),
+    "one group": (
+        {"group": "a"},
+        {},
+        "two or more groups are needed|A goal needs groups",
+        [by_certify, *PARTIAL],
+    ),
     "an unknown split": ({"split": cycle("train", "test", "tset")}, {}, "unknown split", NO_SPLITS),
     "people with no word on them": (
         {"patient_id": np.arange(SIZE) // 5},

@@ -222,3 +222,26 @@ def test_review_rescues_a_model_that_never_predicts_the_rare_class():
 def test_a_goal_for_a_class_with_no_rows_is_unmet():
     decision = decide(Goals.of(max_miss={"yes": 0.2}), model("m", rare=1e-9))
     assert (decision.state, decision.obstacles[0].trials) == ("unmet", 0)
+
+
+def test_a_small_cell_that_shows_no_loss_is_no_evidence_of_no_harm():
+    def with_a_small_cell(name, strength, size):
+        """The model is right on all the few validation rows of "yes" in group b."""
+        base = model(name, strength=strength)
+        rows = base.rows("validation")
+        in_cell = ((rows["label"] == "yes") & (rows["group"] == "b")).to_numpy()
+        both_right = ~model("", strength=1).errors("validation") & ~base.errors("validation")
+        kept = ~in_cell | (both_right & (np.cumsum(in_cell & both_right) <= size))
+        return replace(
+            base,
+            rows=lambda split: rows[kept] if split == "validation" else base.rows(split),
+            outputs=lambda split: base.outputs(split)[kept if split == "validation" else ...],
+        )
+
+    for size, chosen in ((37, "incumbent"), (200, "other")):
+        models = with_a_small_cell("incumbent", 1, size), with_a_small_cell("other", 1.5, size)
+        decision = decide(Goals.of(max_miss=0.1), *models)
+        assert decision.debiasing == chosen
+        assert [rejected.reason for rejected in decision.passed_over] == [
+            "harm" if chosen == "incumbent" else "review"
+        ]

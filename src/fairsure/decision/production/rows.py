@@ -241,7 +241,11 @@ def _known_groups(decision: Decision, attribute: str) -> set[str]:
 
 
 def _choose_sample(
-    predictor: Predictor, rows: Rows, signals: Signals, decisions: RowDecisions, is_declared_random: bool
+    predictor: Predictor,
+    rows: Rows,
+    signals: Signals,
+    decisions: RowDecisions,
+    is_declared_random: bool,
 ) -> Sample:
     """Choose the labelled rows that are a random sample, or find reason to doubt that any are."""
     (sheet,) = rows.sheets
