@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
+.PHONY: bench-production
 .PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-peers schema fingerprints
 
 demo: $(READY)

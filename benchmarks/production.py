@@ -227,9 +227,8 @@ def main(draws: int) -> None:
         title="Drawing",
     )
     table = pd.DataFrame(counts, list(situations), ["refused", "true", "false"]).fillna(0)
-    print(
-        f"Generated data. Percent, over {draws:,} draws:\n{(100 * table / draws).round(1).to_string()}"
-    )
+    percent = (100 * table / draws).round(1)
+    print(f"Generated data. Percent, over {draws:,} draws:\n{percent.to_string()}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from fairsure.common.notes import Tags
 from fairsure.data import group_sizes, splits
 from fairsure.data.dataset import read_dataset
 from fairsure.data.features import FeatureMatrix
+from fairsure.data.labels import read_labels
 from fairsure.data.sheet import Sheet
 from fairsure.store.files import from_vectors
 from fairsure.study.config.schema import DataConfig, column_settings
@@ -307,6 +308,11 @@ def test_a_file_with_no_header_takes_its_names_from_an_option(tmp_path):
     np.testing.assert_array_equal(
         features_of(found), features_of(read(tmp_path, rows, features=["x*"]))
     )
+
+
+def test_a_float32_label_at_the_cut_is_the_upper_class():
+    sheet = Sheet.of(pd.DataFrame({"share": np.array([0.6, 0.7], np.float32)}))
+    assert list(read_labels(sheet, "share", cut=0.7, are_classes=False)) == ["0", "1"]
 
 
 def test_raters_shares_are_no_classes_until_they_are_cut(tmp_path):

@@ -310,7 +310,7 @@ def test_final_decisions_are_tested_and_the_reviewers_errors_are_counted_by_grou
     later = drawn(40_000, 1, harder=-0.2)
     decided = policy.predict(later)
     is_misjudged = decided["abstain"] & (later["group"] == "south") & (later.index % 2 == 0)
-    later["outcome"] = (later["label"] ^ is_misjudged).where(decided["abstain"])
+    later["outcome"] = (later["label"] ^ is_misjudged.astype(int)).where(decided["abstain"])
     report = policy.monitor(later, final="outcome")
     n_reviewed = (decided["abstain"] & (later["group"] == "south")).sum()
     assert "max_miss=0.1: holds" in str(report) and "on final decisions: broken" in str(report)

@@ -38,6 +38,7 @@ from fairsure.data.group_sizes import too_long_note
 from fairsure.data.groups import UNIT
 from fairsure.data.rows import Rows
 from fairsure.data.sheet import Sheet
+from fairsure.data.splits import TIME
 from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns, finite_numbers
 
@@ -297,5 +298,5 @@ def _add_units(model: Predictions, checked: Rows, settings: AuditSettings) -> Pr
     # If the option `unit` is not set, this calls `find_duplicates` with a mask of all the rows but
     # the out-of-distribution ones.
     with_units = checked.with_units(find_duplicates)
-    rows = model.rows.assign(**with_units.frame.filter([UNIT]))  # There may be no such column.
+    rows = model.rows.assign(**with_units.frame.filter([UNIT, TIME]))  # Either may be absent.
     return replace(model, rows=rows, unit_name=with_units.counted_by)

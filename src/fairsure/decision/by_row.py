@@ -19,6 +19,8 @@ from fairsure.data.groups import UNIT
 from fairsure.decision.candidates import CandidateModel, PolicyResult
 from fairsure.decision.policy import Policy
 
+REDRAW_SEED = 5_120_447  # It is unusual, so that it shares no draws with the rows' own splits.
+
 
 def without_units(result: PolicyResult) -> PolicyResult:
     """Return the same rows and decisions, with each row counting for itself."""
@@ -42,6 +44,6 @@ def samples_by_row(
     is_copied = units.duplicated(keep=False).to_numpy()
     calibration_units = calibration.rows[UNIT]
     calibration_share = calibration_units.nunique() / units.nunique()
-    is_drawn = np.random.default_rng(0).random(len(units)) < calibration_share
+    is_drawn = np.random.default_rng(REDRAW_SEED).random(len(units)) < calibration_share
     is_in_redraw = np.where(is_copied, is_drawn, units.isin(calibration_units))
     return [without_units(calibration), without_units(all_rows[is_in_redraw])]

@@ -31,6 +31,7 @@ MAX_JUMP_IF_SMOOTH = 1.6
 JUMP_BIN_WIDTH = 0.3  # in standard deviations of the log-odds
 # A file that looks complete still fails if it has lost a class by this factor, against review.
 MAX_FACTOR_IN_COMPLETE_FILE = 10
+THINNING_SEED = 7_340_981  # It is unusual, since a user may have chosen the labels by the seed 0.
 MIN_LABELS_TO_SET_RATE = 20  # An outcome that should have fewer labels does not thin the others.
 
 
@@ -141,7 +142,9 @@ class LabelledOutcomes:
         width = JUMP_BIN_WIDTH * log_odds.std()
         if np.any((low < log_odds) & (log_odds < high)):  # A bin must not span both cut-offs.
             width = min(width, (high - low) / 2)
-        return all(_largest_jump(log_odds, at, width) < MAX_JUMP_IF_SMOOTH for at in (low, high))
+        # Labels may also follow the model's own predicted class, which changes at log-odds of 0.
+        jumps = [_largest_jump(log_odds, cutoff, width) for cutoff in (low, 0, high)]
+        return max(jumps) < MAX_JUMP_IF_SMOOTH
 
     def _describe_doubt(self, labelled: np.ndarray, other: np.ndarray, other_name: str) -> str:
         """Name the outcome whose share differs most between two mixes, and say what to do."""
@@ -165,7 +168,7 @@ class LabelledOutcomes:
         labelling_rates = self._mix(labelled) / n_eligible.clip(1)
         is_common = n_eligible * labelled.sum() / eligible.sum() >= MIN_LABELS_TO_SET_RATE
         lowest_rate = labelling_rates[is_common].min(initial=labelling_rates.max())
-        draws = np.random.default_rng(0).random(len(labelled))
+        draws = np.random.default_rng(THINNING_SEED).random(len(labelled))
         return labelled & (draws * labelling_rates[self.outcomes] <= lowest_rate)
 
 
