@@ -2,8 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: bench-production
-.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-peers schema fingerprints
+.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-production bench-peers schema fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -30,6 +29,7 @@ bench: $(READY)
 bench-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale
 
+# make bench-audits [BEFORE=a/clone]
 bench-audits: $(READY)
 	$(BIN)/python -m benchmarks.audits
 

@@ -13,8 +13,10 @@ is given as tables, and returns an *auditor*, the object that computes the resul
 """
 
 import argparse
+import os
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -42,8 +44,7 @@ GOALS = {
     "misses": Goals.of(max_miss={"*": 0.05}),
     "a budget": Goals.of(review_budget=0.1),
     "all four goals": Goals.of(target_risk=0.05, max_miss=0.05, review_budget=0.3, max_gap=0.02),
-    # A harmless policy misses no more of any class in any group than the model alone does.
-    "goals that no harmless policy meets": Goals.of(max_miss={"1": 0.01}, review_budget=0.05),
+    "misses and a budget that they do not fit": Goals.of(max_miss={"1": 0.01}, review_budget=0.05),
 }
 
 
@@ -81,9 +82,9 @@ def time_many_rows() -> None:
     print(f"Ten times the rows: {large_seconds / small_seconds:.1f}× the time")
 
 
-def _time_one_search(n_rows: int, goals: Goals) -> float:
+def _time_one_search(rows: pd.DataFrame, goals: Goals) -> float:
     """Return the seconds to choose, certify and evaluate a policy, given the uncertainty scores."""
-    table = Sheet.of(generate_predictions(n_rows))  # A sheet is a table as fairsure reads it.
+    table = Sheet.of(rows)  # A sheet is a table as fairsure reads it.
     # The table is passed with its model's name. `bootstrap=0` skips the confidence intervals.
     auditor = read_audit(AuditSettings(files=[], bootstrap=0, goals=goals), [("model", table)])
     auditor.results()  # This fills `candidates`, the models to choose from, with their scores.
@@ -105,13 +106,56 @@ def _time_one_search(n_rows: int, goals: Goals) -> float:
 def time_policy_search() -> None:
     """Print, for each set of goals, how the time to find a policy grows with the rows."""
     for name, goals in GOALS.items():
-        small_seconds = _time_one_search(100_000, goals)
-        large_seconds = _time_one_search(1_000_000, goals)
+        small_seconds = _time_one_search(generate_predictions(100_000), goals)
+        large_seconds = _time_one_search(generate_predictions(1_000_000), goals)
         ratio = large_seconds / small_seconds
         print(
             f"1,000,000 rows, {name}: {large_seconds:.1f} s, {ratio:.1f}× that of 100,000",
             flush=True,
         )
+
+
+def time_many_groups() -> None:
+    """Print how the time to certify a limit on the gap between groups grows with the groups."""
+    for n_groups in (100, 500):
+        rows = generate_predictions(400_000)
+        rows["group"] = np.random.default_rng(1).integers(n_groups, size=len(rows)).astype(str)
+        seconds = _time_one_search(rows, Goals.of(max_gap=0.2))
+        print(f"--max-gap for {n_groups} groups in 400,000 rows: {seconds:.1f} s", flush=True)
+
+
+def time_monitor_and_certify() -> None:
+    """Print how the commands `monitor` and `certify` grow with the rows, as the best of three runs.
+
+    If the environment variable BEFORE names a clone of fairsure, its code is timed too.
+    """
+    sources = {"now": Path(fairsure.__file__).parents[1]}
+    if os.environ.get("BEFORE"):
+        sources["before"] = Path(os.environ["BEFORE"], "src").resolve()
+    seconds = {}
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        sizes = (20_000, 100_000, 1_000_000)
+        for seed, size in enumerate(sizes):
+            generate_predictions(size, seed).to_csv(folder / f"{size}.csv", index=False)
+        for version, source in sources.items():
+            launcher = ["env", f"PYTHONPATH={source}", sys.executable, "-m", "fairsure"]
+            policy = folder / version
+            first = [folder / f"{sizes[0]}.csv", "--stand-in", "--max-miss", "0.05"]
+            measure_command([*launcher, "audit", *first, "--out", policy])
+            for name, size in product(("monitor", "certify"), sizes[1:]):
+                out = ["--out", folder / f"{version} anew"] if name == "certify" else []
+                command = [*launcher, name, policy, folder / f"{size}.csv", *out]
+                seconds[version, name, size] = min(
+                    measure_command(command).seconds for _ in range(3)
+                )
+    for name in ("monitor", "certify"):
+        large = seconds["now", name, 1_000_000]
+        growth = large / seconds["now", name, 100_000]
+        line = f"{name}, 1,000,000 rows: {large:.1f} s, {growth:.1f}× that of 100,000"
+        if "before" in sources:
+            line += f", {large / seconds['before', name, 1_000_000]:.2f}× that of BEFORE"
+        print(line, flush=True)
 
 
 def _time_reading(file: Path) -> float:
@@ -218,6 +262,8 @@ CASES = {
     "reading": time_input_checks,
     "hub": compare_with_transformers,
     "policy": time_policy_search,
+    "groups": time_many_groups,
+    "production": time_monitor_and_certify,
     "models": time_many_models,
     "fairlearn": compare_with_fairlearn,
 }

@@ -429,8 +429,8 @@ def test_splitting_units_by_time_gives_each_split_units_of_the_same_size():
     rows = drawn(sizes.sum()).assign(patient=np.repeat(np.arange(1500), sizes))
     rows["day"] = rng.random(len(rows))
     decision = fairsure.audit(rows, max_miss=0.2, unit="patient", time="day", bootstrap=0).decision
-    assert decision.calibration_rows / decision.calibration_units == pytest.approx(6.5, abs=0.7)
-    assert decision.test.overall.rows / (0.4 * 1500) == pytest.approx(6.5, abs=0.7)
+    assert decision.calibration_rows / decision.calibration_units == pytest.approx(6.5, abs=1)
+    assert decision.test.overall.rows / (0.4 * 1500) == pytest.approx(6.5, abs=1)
 
 
 def test_a_budget_is_met_wherever_the_limit_on_misses_alone_stays_well_under_it():

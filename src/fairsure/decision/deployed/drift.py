@@ -77,7 +77,7 @@ class Drift:
         column: The column's name.
         psi: Its population stability index.
         is_large: Whether the move is large enough to put the guarantee in doubt.
-        latest_rows: How many of the latest rows show it most clearly, or None if that is all rows.
+        latest_rows: How many of the latest rows show it, or None if all the rows together do.
     """
 
     column: str
@@ -147,17 +147,16 @@ def find_drift(
         while is_in_time_order and sizes[-1] // 4 >= MIN_RECENT_ROWS:
             sizes.append(sizes[-1] // 4)
         level = SIGNIFICANCE_LEVEL / len(histograms) / len(sizes)
-        largest_excess, drift = MODERATE_PSI, None
+        moved = []  # from all the rows to the latest
         for size in sizes:
             counts = np.array([histogram.counts, histogram.count(values[len(values) - size :])])
             psi = _stability_index(counts)
             excess = psi - _largest_index_by_chance(counts, level) / units_per_row
-            if excess > largest_excess:
-                largest_excess = excess
+            if excess >= MODERATE_PSI:
                 latest_rows = size if size < len(values) else None
-                drift = Drift(histogram.column, psi, excess >= LARGE_PSI, latest_rows)
-        if drift:
-            drifts.append(drift)
+                moved.append(Drift(histogram.column, psi, excess >= LARGE_PSI, latest_rows))
+        if moved:
+            drifts.append(max(moved, key=lambda drift: drift.is_large))  # The first wins a tie.
     return sorted(drifts, key=lambda drift: -drift.psi)
 
 

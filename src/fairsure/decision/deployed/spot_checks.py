@@ -47,9 +47,13 @@ def sample_size_advice(decision: Decision) -> Iterator[str]:
             continue
         smallest = int(np.argmin(np.where(tally.trials[0] > 0, tally.trials[0], np.inf)))
         size = _sample_size(tally, smallest, decision.test.overall.rows, decision.goals.level)
+        rarest = bounds[smallest]
+        where = f"the group “{rarest.group}”" if rarest.group else "all rows"
+        if rarest.label:
+            where = f"the class “{rarest.label}” of {where}"
         yield (
             f"{option} takes about {size:,} spot checks to test. That many would show twice as "
-            f"many errors as it allows in “{tally.bounds.items[smallest].title}”, its rarest case."
+            f"many errors as it allows in its rarest case, {where}."
         )
 
 
