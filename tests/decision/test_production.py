@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from support import command, run_here, skewed_rows, small_study
@@ -118,6 +119,7 @@ def test_spot_checks_of_refused_rows_that_nobody_labelled_are_no_sample(keeps_th
     later = later.assign(spot_check=decided["spot_check"], label=later["label"].where(is_known))
     with pytest.raises(FairsureError, match="no random sample"):
         policy.certify(later if keeps_the_rows else later[is_known])
+    assert "holds" not in str(policy.monitor(later[~decided["abstain"] & is_known]))
 
 
 def test_labels_that_slightly_favour_the_queue_are_evened_out(policy):
@@ -192,10 +194,10 @@ def test_a_change_after_a_long_history_is_found_dated_and_certified_from(first):
     report = model.monitor(rows)
     assert report.broken and abs(report.changed_at - 60_000) < 500
     renewed = model.certify(rows)
-    assert renewed.decision.calibration_rows < 4000 and "rose from about row" in repr(renewed)
+    assert renewed.decision.calibration_rows < 4000 and "changed from about row" in repr(renewed)
     assert worst_miss(renewed, rows_of("drifted")) <= 0.1
     shuffled = rows.assign(day=rows.index // 100).sample(frac=1, random_state=0)
-    assert "rose from about 60" in str(model.monitor(shuffled, time="day"))
+    assert "changed from about 60" in str(model.monitor(shuffled, time="day"))
 
 
 def test_a_long_good_history_does_not_vouch_for_the_latest_rows(policy):
@@ -241,6 +243,62 @@ def test_a_file_sorted_by_an_input_asks_whether_that_is_time_if_it_matters(study
     assert study.monitor(later, time="none").changed_at is None
 
 
+@pytest.mark.parametrize("column", ["prob_yes", "group"])
+def test_sorting_each_days_batch_hides_no_change_and_makes_up_none(column, first):
+    rows = rows_of("drift_after_history")
+    batches = rows.assign(day=rows.index // 1000).sort_values(["day", column]).drop(columns="day")
+    model = load_model(first)
+    report = model.monitor(batches)
+    assert report.broken and abs(report.changed_at - 60_000) <= 1000
+    assert worst_miss(model.certify(batches), rows_of("drifted")) <= 0.1
+    assert not model.monitor(batches[:60_000]).needs_attention
+
+
+def test_a_file_with_its_newest_rows_first_is_refused_until_its_time_is_named(first):
+    rows = rows_of("drift_after_history")
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(rows.index // 500, "D")
+    for column in (dates, dates.strftime("%Y-%m-%d")):
+        with pytest.raises(FairsureError, match="newest rows first.*time='decided_on'"):
+            load_model(first).monitor(rows.assign(decided_on=column)[::-1])
+    assert load_model(first).monitor(rows.assign(decided_on=dates)[::-1], time="decided_on").broken
+
+
+def shifted(size, seed):
+    """Every score is lower, so that drift shows with no labels, and class 1 is missed more."""
+    return drawn(size, seed).assign(prob_1=lambda rows: expit(logit(rows["prob_1"]) - 2))
+
+
+@pytest.mark.parametrize("unmarked", [False, np.nan])
+def test_old_spot_checks_say_nothing_about_rows_that_have_drifted_since(unmarked, policy):
+    old = drawn(30_000, 1, harder=-0.3).assign(spot_check=lambda rows: rows.index % 4 == 0)
+    later = pd.concat([old, shifted(15_000, 2).assign(spot_check=unmarked)])
+    assert "holds" in str(policy.monitor(old))
+    report = policy.monitor(later)
+    assert report.needs_attention and "holds" not in str(report)
+    with pytest.raises(FairsureError, match="changed from about row 30,.*too few"):
+        policy.certify(later)
+
+
+def test_no_goal_holds_by_labels_that_stopped_long_ago(policy):
+    later = drawn(60_000, 1, harder=-0.3)
+    report = policy.monitor(later.assign(label=later["label"].where(later.index < 20_000)))
+    assert "holds" not in str(report) and "after the last label" in str(report)
+
+
+def test_a_renewed_policy_is_not_broken_by_the_rows_from_before_its_own(policy):
+    later = pd.concat([drawn(40_000, 1), shifted(8000, 2)])
+    renewed = policy.certify(later, random_sample=True)
+    grown = pd.concat([later, shifted(10_000, 3)])
+    assert not renewed.monitor(grown, random_sample=True).needs_attention
+    ids = np.repeat([policy.decision.policy_id, renewed.decision.policy_id], [48_000, 10_000])
+    assert "48,000 rows of earlier policies" in str(renewed.monitor(grown.assign(policy_id=ids)))
+
+
+def test_certifying_twice_does_not_lose_an_absent_group(first):
+    absent = rows_of("group_absent")
+    assert not load_model(first).certify(absent).certify(absent).decision.is_certified
+
+
 # Drift, and values that cannot be right
 
 
@@ -282,6 +340,11 @@ def test_a_plausible_range_is_wide_but_stops_a_wrong_unit(values, plausible, far
     allowed = PlausibleRange.around("x", np.array(values, float))
     assert not allowed.excludes(np.array([*plausible, np.nan])).any()
     assert allowed.excludes(np.array(far, float)).all()
+
+
+def test_a_plausible_range_does_not_show_one_persons_extreme_value():
+    incomes = np.random.default_rng(0).uniform(2e4, 1e5, 2000)
+    assert PlausibleRange.around("x", np.append(incomes, 3.47e6)).high < 2e5
 
 
 @pytest.mark.parametrize("options", [{}, {"probability": "prob_1", "threshold": 0.4}])
@@ -403,6 +466,9 @@ def test_a_new_audit_that_refutes_a_policy_with_a_gate_withdraws_it(tmp_path, mo
     assert audit_into_folder(0, 0.1).gate is not None
     assert audit_into_folder(0, 1e-5).is_certified  # The earlier policy still holds, and stays.
     assert not audit_into_folder(1.5, 1e-5).is_certified
+    audit_into_folder(0, 0.1)
+    fairsure.audit(drawn(6000, harder=1.5), max_miss=1e-5, bootstrap=0).save(tmp_path)
+    assert not load_model(tmp_path).decision.is_certified  # It had no hidden states for the gate.
 
 
 @pytest.mark.parametrize("positives", [0.3, 0.7])  # which class wins a tie

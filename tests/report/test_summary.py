@@ -93,7 +93,7 @@ def test_every_audited_model_gets_its_sentence_and_a_better_looking_one_its_reas
     result, summary = summarised({"old": rows, "leaning": leaning}, review_budget=0.03)
     old, rival = (summary.say("model_paragraph", line) for line in summary.models.lines)
     assert result.decision.debiasing == "old" and "old errs most on" in old
-    assert "looks better than old" in rival and "harm no cell" in rival
+    assert "looks better than old" in rival and "harms no cell" in rival
 
 
 def test_with_no_goal_the_incumbent_leads_and_is_named(tmp_path):

@@ -216,6 +216,7 @@ def test_predict_reproduces_the_cached_decisions_row_by_row(
         "scores": [score],
         "target_risk": 0.25,
         "method_options": {"inlp": {"rounds": 3}},
+        "infer_groups": True,
     }
     if kind != "table":
         changes |= {

@@ -43,7 +43,7 @@ MIN_CELL = 5  # A cell with fewer rows in a split is tiny.
 MIN_JOINT_GROUP_SHARE = 0.01  # A combination with a smaller share of the training rows is rare.
 RARE_GROUP = "rarer combinations"  # the name of the joint group that the rare combinations share
 MAX_ATTRIBUTES = 50
-MEMBERSHIP_BY_WORD = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+MEMBERSHIP_BY_WORD = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
 TINY_MARKS = ["", "cell", "group"]
 
 

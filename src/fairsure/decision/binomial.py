@@ -22,10 +22,10 @@ from fairsure.metrics.shares import upper_limit
 # no events. It is not ruled out, since more trials may arrive than expected.
 TOO_FEW_TRIALS_PENALTY = 2
 # Monitoring says that a bound holds by the latest trials alone: as many as would have this number
-# of events at its limit. For a limit of 10% that is 5,000 trials.
-RECENT_EVENTS = 500
+# of events at its limit. For a limit of 10% that is 10,000 trials.
+RECENT_EVENTS = 1000
 # It does not if the rate is above the limit in any later trials that would have this number.
-LATEST_EVENTS = 30
+LATEST_EVENTS = 100
 
 
 @dataclass(frozen=True)

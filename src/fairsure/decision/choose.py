@@ -170,7 +170,8 @@ def refutes(
     coverage = covered_bounds(earlier.goals, model.rows("validation"))
     # The new data has no calibration rows unless the user has set a goal this time too.
     held_out_splits = [split for split in model.splits if split != "train"]
-    held_out = model.apply_policy(earlier.policy, *held_out_splits)
+    policy = earlier.policy if model.novelty else replace(earlier.policy, gate=None)
+    held_out = model.apply_policy(policy, *held_out_splits)
     promises_by_row = earlier.certificate.counted_by in (None, COPIES)
     if promises_by_row and UNIT in held_out.rows:
         held_out = without_units(held_out)

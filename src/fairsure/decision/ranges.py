@@ -15,6 +15,9 @@ import numpy as np
 MIN_SHARE_OF_SMALLEST = 0.1
 # The rounding error of a value that was stored in float32, as a share of the column's largest.
 RELATIVE_ROUNDING_ERROR = 1e-6
+# So many values are ignored at each end, or one in a hundred if that is fewer. A range then shows
+# nothing of one person with an extreme value, and one wrong value does not widen it.
+MAX_IGNORED_EXTREMES = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class PlausibleRange:
         That would let a wrong unit of measure through in a column of amounts, so a column with no
         negative value ends at a tenth of its smallest positive one. The ends are rounded outward.
         """
-        lowest, highest = float(values.min()), float(values.max())
+        lowest, highest = _inner_ends(values)
         rounding_error = RELATIVE_ROUNDING_ERROR * max(abs(lowest), abs(highest))
         margin = max(highest - lowest, rounding_error, RELATIVE_ROUNDING_ERROR)
         decimals = 1 - math.floor(math.log10(margin))
@@ -42,8 +45,8 @@ class PlausibleRange:
         positive_values = values[values > rounding_error]
         if lowest < -rounding_error or not len(positive_values):
             return cls(column=column, low=low, high=high)
-        smallest_allowed = float(f"{MIN_SHARE_OF_SMALLEST * positive_values.min():.1g}")
-        has_zeros = len(positive_values) < len(values)
+        smallest_allowed = float(f"{MIN_SHARE_OF_SMALLEST * _inner_ends(positive_values)[0]:.1g}")
+        has_zeros = lowest <= rounding_error
         return cls(column=column, low=max(low, smallest_allowed), high=high, allows_zero=has_zeros)
 
     def excludes(self, values: np.ndarray) -> np.ndarray:
@@ -52,6 +55,14 @@ class PlausibleRange:
         if self.allows_zero:
             is_outside &= abs(values) > RELATIVE_ROUNDING_ERROR * self.high
         return is_outside
+
+
+def _inner_ends(values: np.ndarray) -> tuple[float, float]:
+    """Return the lowest and the highest value, after ignoring a few at each end."""
+    n_ignored = min(MAX_IGNORED_EXTREMES, len(values) // 100)
+    ends = [n_ignored, len(values) - 1 - n_ignored]
+    lowest, highest = np.partition(values, ends)[ends].tolist()
+    return lowest, highest
 
 
 def plausible_ranges(columns: Mapping[str, np.ndarray]) -> tuple[PlausibleRange, ...]:

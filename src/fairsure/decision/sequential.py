@@ -81,7 +81,8 @@ def sequential_lower_limit(
     The chance that it ever exceeds the true rate is at most `level`. It is the highest rate at
     which one term of `log_evidence_above` would alone reach 1 / level, which has a closed form.
     """
-    log_threshold = np.log(len(LOG_ODDS_RATIOS) / level)
+    with np.errstate(divide="ignore"):  # A level of 0 gives the limit 0.
+        log_threshold = np.log(len(LOG_ODDS_RATIOS)) - np.log(level)
     lower_limits = [
         np.expm1((shift * events - log_threshold) / np.maximum(trials, 1)) / np.expm1(shift)
         for shift in LOG_ODDS_RATIOS

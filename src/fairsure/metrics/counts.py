@@ -74,10 +74,7 @@ class CellCounts:
 
     @classmethod
     def of(cls, cells: Cells, outcomes: Outcomes) -> Self:
-        """Count the outcomes of each cell at every step.
-
-        A row that is overruled leaves review, and counts as decided for its new class.
-        """
+        """Count the outcomes of each cell at every step."""
 
         def count_from(first_steps: np.ndarray, classes: np.ndarray, mask: Any = ...) -> np.ndarray:
             """Count at each step the masked rows (by default all) whose first step has come.

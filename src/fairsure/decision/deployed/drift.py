@@ -68,6 +68,16 @@ class Histogram:
             counts = np.diff(counts_below, prepend=0).tolist()
         return np.array([*counts, len(values) - sum(counts)])
 
+    def count_by_period(
+        self, values: np.ndarray, periods: np.ndarray, n_periods: int
+    ) -> np.ndarray:
+        """Count the values in each period of time, as periods × bins. `periods` has each one's."""
+        order = np.argsort(periods, kind="stable")
+        ends = np.searchsorted(periods[order], np.arange(1, n_periods))
+        return np.array(
+            [self.count(period_values) for period_values in np.split(values[order], ends)]
+        )
+
 
 @dataclass(frozen=True)
 class Drift:
@@ -158,6 +168,12 @@ def find_drift(
         if moved:
             drifts.append(max(moved, key=lambda drift: drift.is_large))  # The first wins a tie.
     return sorted(drifts, key=lambda drift: -drift.psi)
+
+
+def has_moved(counts: np.ndarray, units_per_row: float = 1.0) -> bool:
+    """Say whether two histograms, given as 2 × bins, differ at least moderately beyond chance."""
+    by_chance = _largest_index_by_chance(counts, SIGNIFICANCE_LEVEL / N_BINS) / units_per_row
+    return _stability_index(counts) - by_chance >= MODERATE_PSI
 
 
 def _stability_index(counts: np.ndarray) -> float:

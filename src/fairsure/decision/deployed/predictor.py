@@ -310,6 +310,7 @@ class Predictor:
         their plausible range. For a certified policy, another is that these rows go to review at
         another rate than the rows that certified it.
         """
+        self.warn_about_policy()
         messages = []
         if large_drifts := [drift for drift in self.find_drift(signals) if drift.is_large]:
             messages.append(
@@ -326,7 +327,6 @@ class Predictor:
             messages += review_warnings(self.decision, decisions["reason"].to_numpy())
         for message in messages:
             warnings.warn(message, stacklevel=3)
-        self.warn_about_policy()
 
     def warn_about_policy(self) -> None:
         """Issue a warning for each reason not to rely on this policy, whatever the rows.

@@ -3,6 +3,6 @@
 A policy is a classifier's decision rule, with checks that send some rows to a person for review.
 Start with `monitor.py` and `renewal.py`, which are the commands `monitor` and `certify`. Both read
 their rows with `rows.py`, which asks `labels.py` whether the labelled rows are a random sample.
-`timeline.py` counts the rows period by period, and finds when a rate changed. `rates.py` lists the
-rates to test, and `reviewers.py` counts the errors of the people who review.
+`order.py` puts the rows in order of time, and `timeline.py` finds when they changed. `rates.py`
+lists the rates to test, and `reviewers.py` counts the errors of the people who review.
 """

@@ -29,8 +29,8 @@ MAX_FACTOR_AGAINST_REPORT = 2
 MAX_FACTOR_IF_SMOOTH = 5
 MAX_JUMP_IF_SMOOTH = 1.6
 JUMP_BIN_WIDTH = 0.3  # in standard deviations of the log-odds
-# A file that looks complete still fails if it has lost a class by this factor, against review.
-MAX_FACTOR_IN_COMPLETE_FILE = 10
+# An outcome that has lost ground by this factor is all but gone, as if its rows were left out.
+FACTOR_IF_GONE = 10
 THINNING_SEED = 7_340_981  # It is unusual, since a user may have chosen the labels by the seed 0.
 MIN_LABELS_TO_SET_RATE = 20  # An outcome that should have fewer labels does not thin the others.
 
@@ -83,10 +83,11 @@ class LabelledOutcomes:
                 f"Errors are counted on the spot checks alone, of which "
                 f"{np.sum(eligible & self.is_labelled):,} of {eligible.sum():,} have a label."
             )
-            if _differ(self._mix(eligible), self._mix(~eligible)):
+            low, high = _ratio_limits(self._mix(~eligible), self._mix(eligible))
+            if low.max() > FACTOR_IF_GONE * high[:-1].min():  # The last outcome is review.
                 for_review = eligible
                 notes.append(
-                    "The file's other rows were decided differently from the spot checks, as if "
+                    "Apart from the spot checks, the file lacks the rows of some decision, as if "
                     "some were left out. So review and drift are measured on the spot checks too."
                 )
         labelled, unlabelled = eligible & self.is_labelled, eligible & ~self.is_labelled
@@ -114,9 +115,9 @@ class LabelledOutcomes:
             return self._describe_doubt(labelled, unlabelled, "the unlabelled rows")
         low, high = _ratio_limits(labelled, self.reported_mix)
         # A file with spot checks or mostly unlabelled rows looks like a log of all the decisions.
-        # A new mix is then drift, unless rows of one class are all but gone while review is not.
+        # A new mix is then drift, unless rows of one class are all but gone.
         if self.is_spot_check is not None or unlabelled.sum() >= labelled.sum():
-            is_far_off = low[-1] > MAX_FACTOR_IN_COMPLETE_FILE * high.min()
+            is_far_off = low.max() > FACTOR_IF_GONE * high[:-1].min()
         else:
             factor = low.max() / high.min()
             is_far_off = factor > MAX_FACTOR_AGAINST_REPORT and (
@@ -200,7 +201,7 @@ def _ratio_limits(mix: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.nd
     """Return lower and upper confidence limits on each outcome's share, as a ratio to the other's.
 
     They divide one mix's Clopper-Pearson limit by the opposite limit of the other, which is
-    cautious. With no rows in the other mix they are at most 1 and infinity.
+    cautious. If either mix has no rows, they show no difference.
     """
     level = RATIO_LEVEL / len(mix)
     with np.errstate(divide="ignore"):

@@ -39,8 +39,8 @@ from fairsure.metrics.counts import Outcomes
 State = Literal["broken", "ambiguous", "too few rows", "holds"]
 STATES_WORST_FIRST: tuple[State, ...] = ("broken", "ambiguous", "too few rows", "holds")
 MAX_RATES_SHOWN = 12  # under one heading
-# Reviews that are not finished count as right. With more than this share, no goal is said to hold.
-MAX_PENDING_SHARE = 0.05
+# If more than this share of the rows came after the last label, no goal on errors is said to hold.
+MAX_SHARE_AFTER_LABELS = 0.5
 
 
 @dataclass(frozen=True)
@@ -93,16 +93,13 @@ class MonitorReport:
     Attributes:
         rows: The rows that were tested, with the policy's decisions.
         verdicts: The tests, by goal.
-        drifts: The input columns, and the model's score, that have moved since calibration.
-        is_drift_in_doubt: Whether a drift is so large that the guarantee is in doubt, and labels
-            have not settled that.
+        labels_show_goals_hold: Whether there are goals on errors, and every goal holds.
         notes: Further sentences for the user.
     """
 
     rows: ProductionRows
     verdicts: list[Verdict]
-    drifts: list[Drift]
-    is_drift_in_doubt: bool
+    labels_show_goals_hold: bool
     notes: list[str]
 
     @property
@@ -111,13 +108,23 @@ class MonitorReport:
         return any(verdict.state == "broken" for verdict in self.verdicts)
 
     @property
+    def drifts(self) -> list[Drift]:
+        """The input columns, and the model's score, that have moved since calibration."""
+        return self.rows.drifts
+
+    @property
+    def is_drift_in_doubt(self) -> bool:
+        """Whether a drift is so large that the guarantee is in doubt, and no labels settle that."""
+        return any(drift.is_large for drift in self.drifts) and not self.labels_show_goals_hold
+
+    @property
     def needs_attention(self) -> bool:
         """Whether a goal is broken, the labels look selected, or a large drift leaves doubt."""
         return self.broken or self.rows.sample.doubt is not None or self.is_drift_in_doubt
 
     @property
     def changed_at(self) -> int | None:
-        """The number of the row, from 1, at about which errors or review last rose, if they did."""
+        """The number of the row, from 1, at about which the rows last changed, if they did."""
         change = self.rows.change
         return int(self.rows.sheet.lines[change.likeliest_row]) if change else None
 
@@ -165,7 +172,7 @@ class MonitorReport:
             rate = verdict.rates[position]
             counts = f"{verdict.describe_counts(position)} {rate.bound.kind.event_word}"
             if change := self.rows.change:
-                period = self.rows.timeline.period_of_row[change.likeliest_row]
+                period = self.rows.timeline.period_at(change.likeliest_row)
                 counts += f"; since the change, {verdict.describe_counts(position, period)}"
             yield f"  {rate.bound.title}: {counts}{rate.remark}"
         if len(positions) > MAX_RATES_SHOWN:
@@ -180,25 +187,29 @@ def monitor(predictor: Predictor, sheet: Sheet, settings: ProductionSettings) ->
     decision = predictor.decision
     if not decision.is_certified:
         raise FairsureError("The model has no certified goal, so there is nothing to monitor.")
+    sheet, notes = _without_rows_of_parents(predictor, sheet)
     rows = read_production_rows(predictor, sheet, settings, decision.goals, is_partial=True)
     predictor.warn_about_policy()
     verdicts = _test_rates(predictor, rows)
-    is_in_time_order = rows.timeline.is_in_time_order
-    drifts = predictor.find_drift(rows.signals, rows.sample.for_review, is_in_time_order)
-    is_in_doubt = any(drift.is_large for drift in drifts)
     goals = {bound.option for bound in decision.certificate.bounds}
-    all_goals_hold = all(
-        verdict.state == "holds" for verdict in verdicts if verdict.heading in goals
-    )
-    if is_in_doubt and all_goals_hold and decision.goals.limits_errors:
-        # Labels settle the doubt only if they are of rows that have drifted too.
-        labelled_drifts = predictor.find_drift(
-            rows.signals, rows.sample.for_errors, is_in_time_order
-        )
-        settled_columns = {drift.column for drift in labelled_drifts}
-        is_in_doubt = any(drift.is_large for drift in drifts if drift.column not in settled_columns)
-    report = MonitorReport(rows, verdicts, drifts, is_drift_in_doubt=is_in_doubt, notes=[])
-    return replace(report, notes=list(_write_notes(report, predictor)))
+    all_hold = all(verdict.state == "holds" for verdict in verdicts if verdict.heading in goals)
+    report = MonitorReport(rows, verdicts, all_hold and decision.goals.limits_errors, notes=[])
+    return replace(report, notes=[*_write_notes(report, predictor), *notes])
+
+
+def _without_rows_of_parents(predictor: Predictor, sheet: Sheet) -> tuple[Sheet, list[str]]:
+    """Leave out the rows that this policy's predecessors decided, and return a note if any are.
+
+    `predict` wrote the id of the deciding policy into each row. Such rows set this policy's
+    thresholds or were too old to. If the file has no other rows, it is left as it is.
+    """
+    earlier_ids = [version.policy_id for version in predictor.manifest.history[:-1]]
+    if not earlier_ids or "policy_id" not in sheet:
+        return sheet, []
+    is_earlier = sheet.strings("policy_id").to_pandas().isin(earlier_ids).to_numpy()
+    if is_earlier.all() or not is_earlier.any():
+        return sheet, []
+    return sheet[~is_earlier], [f"{is_earlier.sum():,} rows of earlier policies are left out."]
 
 
 def group_by_heading(rates: list[MonitoredRate]) -> list[list[MonitoredRate]]:
@@ -227,32 +238,47 @@ def _test_rates(predictor: Predictor, rows: ProductionRows) -> list[Verdict]:
     level = decision.goals.level
     alarm_level = level / (len(rate_sets) + len(final_rate_sets))
     outcomes = rows.decisions.outcomes
-    verdicts = [_test(rates, rows, outcomes, level, alarm_level) for rates in rate_sets]
+    verdicts = [_test(rates, rows, outcomes, outcomes, level, alarm_level) for rates in rate_sets]
     for rates in final_rate_sets:
-        n_reviewed = np.sum(rows.decisions.abstains & rows.sample.for_errors)
-        can_hold = count_pending(rows) <= MAX_PENDING_SHARE * n_reviewed
-        verdicts.append(_test(rates, rows, final_outcomes(rows), level, alarm_level, can_hold))
+        at_best, at_worst = final_outcomes(rows)
+        verdicts.append(_test(rates, rows, at_best, at_worst, level, alarm_level))
     return [verdict for verdict in verdicts if verdict.shown]
+
+
+def _are_labels_stale(rows: ProductionRows) -> bool:
+    """Say whether most of the rows are later than the last one whose label counts."""
+    is_labelled_by_time = rows.sample.for_errors[rows.timeline.order]
+    n_after_labels = np.argmax(is_labelled_by_time[::-1])
+    is_stale = n_after_labels > MAX_SHARE_AFTER_LABELS * rows.timeline.n_rows
+    return rows.timeline.is_in_time_order and bool(is_stale)
 
 
 def _test(
     rates: list[MonitoredRate],
     rows: ProductionRows,
-    outcomes: Outcomes,
+    at_best: Outcomes,
+    at_worst: Outcomes,
     level: float,
     alarm_level: float,
-    can_hold: bool = True,
 ) -> Verdict:
-    """Count one heading's rates for these outcomes of the rows, and test each against its limit.
+    """Count one heading's rates, and test each against its limit.
 
-    The rates share `alarm_level`, the chance of any false "broken". An all-clear needs every rate
-    to hold, so each of those tests has the whole `level` (an intersection-union test).
+    A rate is broken if it is so with the outcomes `at_best`, and holds if it does `at_worst`. The
+    two differ only where some are unknown. The rates share `alarm_level`, the chance of any false
+    "broken". An all-clear needs every rate to hold, so each of those tests has the whole `level`
+    (an intersection-union test). It rests only on the rows since the last change.
     """
-    by_period = rows.tally([rate.bound for rate in rates], outcomes)
-    by_window = rows.timeline.by_window(by_period)  # counts from several rows to the file's end
-    weights = rows.timeline.windows.weights
+    bounds, timeline = [rate.bound for rate in rates], rows.timeline
+    by_period = rows.tally(bounds, at_best)
+    # A window is the rows from some start to the end of the file. One with no weight is ignored.
+    weights = timeline.windows.weights * (timeline.windows.starts >= rows.first_relevant)
+    by_window = timeline.by_window(by_period)
     is_broken = by_window.ask(lambda test: test.is_broken(weights, alarm_level / len(rates)))[0]
-    holds = by_window.ask(lambda test: test.holds(level))[0] & can_hold
+    worst_by_period = by_period if at_worst is at_best else rows.tally(bounds, at_worst)
+    since_change = timeline.by_window(worst_by_period, rows.change.latest_row if rows.change else 0)
+    holds = since_change.ask(lambda test: test.holds(level))[0]
+    if bounds[0].kind.limits_errors and _are_labels_stale(rows):
+        holds[:] = False
     states = np.select([is_broken, holds], ["broken", "holds"], "too few rows").tolist()
     # Review is counted on all rows, so selected labels do not explain a broken budget, unless
     # the file has no rows but those.
@@ -269,9 +295,11 @@ def _write_notes(report: MonitorReport, predictor: Predictor) -> Iterator[str]:
     if rows.sample.doubt:
         yield rows.sample.doubt
     elif rows.change:
-        yield f"Errors or review rose from about {rows.name_row(rows.change.likeliest_row)}."
+        yield f"The rows changed from about {rows.name_row(rows.change.likeliest_row)}."
     elif report.broken and rows.timeline.is_in_time_order:
         yield "No change shows within these rows, so it may have been so from the first."
+    if rows.first_relevant:
+        yield "The rows before that are unlike the calibration rows, and can break no goal."
     if report.drifts:
         moved = ", ".join(map(str, report.drifts))
         verdict = " That puts the certificate in doubt." if report.is_drift_in_doubt else ""
@@ -280,10 +308,12 @@ def _write_notes(report: MonitorReport, predictor: Predictor) -> Iterator[str]:
         yield "Reviewers' errors, among the sampled rows that they decided:"
         yield from (f"  {line}" for line in reviewer_errors(rows))
         if n_pending := count_pending(rows):
-            yield f"{n_pending:,} reviewed rows have no final decision yet, and count as right."
+            yield f"{n_pending:,} reviewed rows have no final decision yet."
     if not rows.sample.for_errors.any():
         label_column = rows.rows.roles.label
         yield f"No row to count has a label in {label_column!r}, so no error can be tested yet."
+    elif _are_labels_stale(rows):
+        yield "Most of the rows came after the last label, so no goal on errors is said to hold."
     yield from rows.notes
     if unit_name := rows.rows.counted_by:
         yield f"The counts are of units ({unit_name}), not rows."

@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairsure.data.groups import GROUP, attribute_columns, group_display_names
+from fairsure.data.groups import EVERYONE, GROUP, attribute_columns, group_display_names
 from fairsure.decision.coverage import overall_bounds
 from fairsure.decision.evaluation import GroupOutcome
 from fairsure.decision.goals import Bound, Goals
@@ -69,11 +69,15 @@ def monitored_rates(decision: Decision, rows: pd.DataFrame) -> list[MonitoredRat
     # can show that a goal is broken even where the rows' groups are unknown.
     bounds_over_all_rows = overall_bounds(decision.goals, classes)
     guaranteed_bounds = list(dict.fromkeys([*decision.certificate.bounds, *bounds_over_all_rows]))
-    return [
+    rates = [
         *(MonitoredRate(bound, heading=bound.option) for bound in guaranteed_bounds),
         *_rates_outside_certificate(decision.goals, guaranteed_bounds, classes, groups),
         *_rates_without_miss_goal(decision, classes, groups),
     ]
+    if [group.name for group in groups] != [EVERYONE]:
+        return rates
+    # With no group columns all rows are the one group, so each rate would be listed twice.
+    return [rate for rate in rates if rate.bound.group is None]
 
 
 def _list_groups(rows: pd.DataFrame) -> Iterator[_Group]:

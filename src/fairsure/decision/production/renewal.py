@@ -63,8 +63,8 @@ def renew(
 ) -> Renewal:
     """Choose and certify new thresholds for a policy, on a user's table that has this checksum.
 
-    It uses the labelled rows that are a random sample, and of those only the ones since errors or
-    review last rose. A group with under `min_group` rows is not certified, unless it was before.
+    It uses the labelled rows that are a random sample, and of those only the ones since the rows
+    last changed. A group with under `min_group` rows is not certified, unless it was before.
     """
     earlier = predictor.decision
     production_rows = read_production_rows(predictor, sheet, settings, goals, is_partial=False)
@@ -73,9 +73,10 @@ def renew(
     notes = list(production_rows.notes)
     positions = np.flatnonzero(production_rows.sample.for_errors)
     if change := production_rows.change:
-        positions = positions[positions >= change.latest_row]
+        is_sampled = production_rows.sample.for_errors
+        positions = np.sort(production_rows.timeline.rows_since(change.latest_row, is_sampled))
         notes.append(
-            f"Errors or review rose from about {production_rows.name_row(change.likeliest_row)}. "
+            f"The rows changed from about {production_rows.name_row(change.likeliest_row)}. "
             f"Only the {len(positions):,} labelled rows from "
             f"{production_rows.name_row(change.latest_row)} on are used."
         )
@@ -178,7 +179,7 @@ def _search_thresholds(
         counted_by=rows.counted_by,  # what the units are, if there are any
         can_pool_validation_rows=not rows.roles.time,
         form=form,
-        earlier_bounds=earlier.certificate.bounds if earlier.state == "met" else [],
+        earlier_bounds=earlier.certificate.bounds,
     )
     decision = recommend([candidate], settings)
     if decision.state == "none":  # No model was chosen.

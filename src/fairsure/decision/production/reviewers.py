@@ -16,21 +16,29 @@ from fairsure.metrics.counts import Outcomes
 from fairsure.metrics.shares import Share
 
 
-def final_outcomes(rows: ProductionRows) -> Outcomes:
-    """Return each row's final class, and as still in review the rows that have none yet.
+def final_outcomes(rows: ProductionRows) -> tuple[Outcomes, Outcomes]:
+    """Return each row's final class, first with unfinished reviews right, and then with them wrong.
 
     An automatic decision stands unless the row has another final one.
     """
     assert rows.final_decisions is not None
-    is_known = rows.final_decisions >= 0
-    classes = np.where(is_known, rows.final_decisions, rows.decisions.predictions)
-    return Outcomes.of(classes, reviewed=rows.decisions.abstains & ~is_known)
+    classes = np.where(rows.final_decisions >= 0, rows.final_decisions, rows.decisions.predictions)
+    true_classes = rows.rows.frame["label"].cat.codes.to_numpy(int).clip(0)
+    wrong_classes = np.where(true_classes == 0, 1, 0)
+    is_pending = _is_pending(rows)
+    at_best = Outcomes.of(np.where(is_pending, true_classes, classes))
+    return at_best, Outcomes.of(np.where(is_pending, wrong_classes, classes))
+
+
+def _is_pending(rows: ProductionRows) -> np.ndarray:
+    """Mark the rows that went to review and have no final decision yet."""
+    assert rows.final_decisions is not None
+    return rows.decisions.abstains & (rows.final_decisions < 0)
 
 
 def count_pending(rows: ProductionRows) -> int:
     """Count the sampled rows that went to review and have no final decision yet."""
-    is_pending = final_outcomes(rows).is_reviewed_at(0)
-    return int(np.sum(is_pending & rows.sample.for_errors))
+    return int(np.sum(_is_pending(rows) & rows.sample.for_errors))
 
 
 def reviewer_errors(rows: ProductionRows) -> Iterator[str]:

@@ -13,6 +13,7 @@ as it was given, and `Rows` has its checked labels, groups and units in its `fra
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,13 @@ from fairsure.data.rows import KnownNames, Rows
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import read_times
 from fairsure.decision.coverage import overall_bounds
-from fairsure.decision.deployed.drift import model_score
+from fairsure.decision.deployed.drift import (
+    MIN_RECENT_ROWS,
+    Drift,
+    has_moved,
+    model_score,
+    watched_columns,
+)
 from fairsure.decision.deployed.files import MODEL_PREDICTION
 from fairsure.decision.deployed.predictor import Predictor
 from fairsure.decision.deployed.spot_checks import SPOT_CHECK
@@ -37,7 +44,8 @@ from fairsure.decision.goals import Bound, Goals
 from fairsure.decision.goals.max_miss import MaxMiss
 from fairsure.decision.policy import RowDecisions
 from fairsure.decision.production.labels import LabelledOutcomes, Sample
-from fairsure.decision.production.timeline import Change, Timeline, find_sorted_column
+from fairsure.decision.production.order import find_batches, find_falling_dates, undo_sorting
+from fairsure.decision.production.timeline import Change, Timeline
 from fairsure.decision.record import Decision
 from fairsure.decision.tally import BoundRows, Tally
 from fairsure.metrics.counts import Outcomes
@@ -75,7 +83,10 @@ class ProductionRows:
         notes: What the user should know about how they were read.
         final_decisions: The number of the class that each was finally given, or −1 if that is not
             known. None if the user named no such column.
-        change: Where the rate of errors or of review last rose, if it did.
+        drifts: The model's inputs, and its score, that have moved since the policy was made.
+        change: When the errors or review last rose, or a drifted column last moved, if ever.
+        first_relevant: The place in time from which the rows bear on the policy. It is above 0 if
+            only the earlier rows are unlike those that the policy was made on.
     """
 
     rows: Rows
@@ -85,7 +96,9 @@ class ProductionRows:
     timeline: Timeline
     notes: list[str]
     final_decisions: np.ndarray | None = None
+    drifts: list[Drift] = field(default_factory=list)
     change: Change | None = None
+    first_relevant: int = 0
 
     @property
     def sheet(self) -> Sheet:
@@ -111,7 +124,7 @@ class ProductionRows:
         )
 
     def name_row(self, position: int) -> str:
-        """Say where a row is, by its number in the user's table and by its time if it has one."""
+        """Say where a place in time is, by a row's number in the user's table and by any time."""
         place = f"row {self.sheet.lines[position]:,}"
         if time_column := self.rows.roles.time:
             time = self.sheet.take(np.array([position])).strings(time_column)[0].as_py()
@@ -143,13 +156,13 @@ def read_production_rows(
         signals=signals,
         decisions=decisions,
         sample=sample,
-        timeline=Timeline(len(sheet), is_in_time_order=False),
+        timeline=Timeline(np.arange(len(sheet)), is_in_time_order=False),
         notes=[*rows.notes, *sample.notes],
         final_decisions=final_decisions,
     )
-    if settings.time == NO_TIME:
-        return production_rows
-    return _with_order_of_time(production_rows, predictor, goals)
+    if settings.time != NO_TIME:
+        production_rows = _with_order_of_time(production_rows, predictor, goals)
+    return _with_drift(production_rows, predictor)
 
 
 def _read_rows(
@@ -160,6 +173,12 @@ def _read_rows(
     if time_column:
         order = np.argsort(read_times(sheet, time_column), kind="stable")
         sheet = replace(sheet, table=sheet.table.take(order), lines=sheet.lines[order])
+    elif not settings.time and (date_column := find_falling_dates(sheet)):
+        raise FairsureError(
+            f"{sheet.source} has its newest rows first, by {date_column!r}, and later rows must "
+            f"come last. Give {setting('time', date_column)}, or {setting('time', NO_TIME)} if "
+            "that column is not when the rows arrived."
+        )
     # In a file from `predict`, "prediction" is the policy's, and the model's own has another name.
     if MODEL_PREDICTION in sheet and "abstain" in sheet:
         sheet = sheet.renamed({MODEL_PREDICTION: "prediction"})
@@ -288,28 +307,28 @@ def _refuse_training_rows(
 def _with_order_of_time(
     unordered: ProductionRows, predictor: Predictor, goals: Goals
 ) -> ProductionRows:
-    """Take the rows' order for that of time, and look for a change, unless they are sorted.
+    """Take the rows' order for that of time, and look for a rise in errors or review.
 
-    Rows that are sorted by their score, label or group stay in no order. One of the model's inputs
-    may be a time, such as a month, or may not. If the rows are sorted by one and show a change,
-    the user must say which it is.
+    Rows that are sorted by their score, label or group are shuffled within each sorted batch. One
+    of the model's inputs may be a time, such as a month, or may not. If the rows are sorted by one
+    and show a rise, the user must say which it is.
     """
-    sorted_by = None
-    if not unordered.rows.roles.time:
-        sorted_by = find_sorted_column(_columns_that_are_no_time(unordered, predictor))
+    has_time_column = bool(unordered.rows.roles.time)
+    columns = [] if has_time_column else _columns_that_are_no_time(unordered, predictor)
+    order, sorted_by = undo_sorting(columns, unordered.timeline.n_rows)
     if not sorted_by:
-        timeline = replace(unordered.timeline, is_in_time_order=True)
-        ordered = replace(unordered, timeline=timeline)
+        ordered = replace(unordered, timeline=Timeline(order, is_in_time_order=True))
         tallies = [ordered.tally(bounds) for bounds in _bounds_to_watch(ordered.rows.frame, goals)]
-        change = timeline.find_change(tallies)
-        if not ordered.rows.roles.time:
-            sorted_by = find_sorted_column(ordered.signals.inputs.items())
+        rise = ordered.timeline.find_rise(tallies)
+        inputs = {} if has_time_column else ordered.signals.inputs
+        sorted_inputs = (name for name in inputs if find_batches(inputs[name][order]) is not None)
+        sorted_by = next(sorted_inputs, None)
         if not sorted_by:
-            return replace(ordered, change=change)
-        if change:
+            return replace(ordered, change=rise)
+        if rise:
             raise FairsureError(
                 f"{ordered.sheet.source} is sorted by {sorted_by!r}, and its errors rise from "
-                f"about {ordered.name_row(change.likeliest_row)}. If later rows are later in time, "
+                f"about {ordered.name_row(rise.likeliest_row)}. If later rows are later in time, "
                 f"give {setting('time', sorted_by)}. If not, give {setting('time', NO_TIME)}."
             )
     note = (
@@ -317,6 +336,41 @@ def _with_order_of_time(
         f"{setting('time')} names a column that orders them."
     )
     return replace(unordered, notes=[*unordered.notes, note])
+
+
+def _with_drift(rows: ProductionRows, predictor: Predictor) -> ProductionRows:
+    """Find the columns that have drifted and, for those that drifted far, when they last moved.
+
+    Labels from before such a move say nothing about the rows since, so it counts as a change. If
+    the rows since then have not drifted far, it is the earlier ones that are foreign to the policy,
+    as when it was certified anew on the end of this same file. Those are then set aside.
+    """
+    timeline, is_counted = rows.timeline, rows.sample.for_review
+
+    def find_drift_since(place: int) -> list[Drift]:
+        """List the columns that have drifted among the rows from this place in time on."""
+        positions = timeline.rows_since(place, is_counted)
+        return predictor.find_drift(rows.signals, positions, timeline.is_in_time_order)
+
+    drifts = find_drift_since(0)
+    far_columns = {drift.column for drift in drifts if drift.is_large}
+    has_shifted = partial(has_moved, units_per_row=predictor.decision.certificate.units_per_row)
+    shifts = []
+    for histogram in predictor.manifest.histograms:
+        if histogram.column in far_columns:
+            values = watched_columns(predictor.source, rows.signals)[histogram.column]
+            periods = timeline.period_of_row[is_counted]
+            counts = histogram.count_by_period(values[is_counted], periods, len(timeline.starts))
+            shifts.append(timeline.find_shift(counts, has_shifted))
+    latest_shift = max(filter(None, shifts), default=None)
+    if not latest_shift:
+        return replace(rows, drifts=drifts)
+    rows = replace(rows, change=max(filter(None, [latest_shift, rows.change])))
+    recent_drifts = find_drift_since(latest_shift.latest_row)
+    n_recent = timeline.n_rows - latest_shift.latest_row
+    if any(drift.is_large for drift in recent_drifts) or n_recent < MIN_RECENT_ROWS:
+        return replace(rows, drifts=drifts)
+    return replace(rows, drifts=recent_drifts, first_relevant=latest_shift.latest_row)
 
 
 def _columns_that_are_no_time(
@@ -329,8 +383,8 @@ def _columns_that_are_no_time(
     yield "whether they went to review", rows.decisions.abstains.astype(int)
     frame = rows.rows.frame
     for column in ("label", *attribute_columns(frame)):
-        codes = frame[column].cat.codes.to_numpy(int)
-        yield column.removeprefix(GROUP), codes[codes >= 0]  # A missing value has the code −1.
+        codes = frame[column].cat.codes.to_numpy(int)  # A missing value has the code −1.
+        yield column.removeprefix(GROUP), np.where(codes < 0, np.nan, codes)
 
 
 def _bounds_to_watch(frame: pd.DataFrame, goals: Goals) -> Iterator[list[Bound]]:

@@ -1,11 +1,11 @@
-"""Divide a file's rows into periods of time, and find when a rate of errors or review rose.
+"""Divide a file's rows into periods of time, and find when the rows changed.
 
 A *period* is a run of consecutive rows, and a *window* is the rows from some row to the end of the
 file. A `Tally` has the `events` and `trials` of some rates, such as the wrong decisions among one
 group's rows. Its arrays are periods × rates here, or windows × rates.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -23,15 +23,10 @@ EFFECTIVE_TRIES = 10
 # The starts whose log-likelihood is within this of the best make a 95% confidence set for the true
 # one (Siegmund 1988).
 LOG_LIKELIHOOD_MARGIN = 3.7
-# A column is sorted if this share of its changes from one row to the next go the same way.
-MIN_SORTED_STEP_SHARE = 0.9
-# A column of a few values is in blocks if it changes this seldom, as a share of a shuffled one's.
-MAX_SHARE_OF_RANDOM_STEPS = 0.05
-MIN_STEPS_TO_JUDGE = 50
 
 
 class Change(NamedTuple):
-    """When a rate rose, as positions among the rows."""
+    """When the rows changed, as places in the order of time, from 0."""
 
     likeliest_row: int
     latest_row: int  # It had begun by this row, with about 95% confidence.
@@ -41,8 +36,13 @@ class Change(NamedTuple):
 class Timeline:
     """The periods and windows of a file. Rows that are in no order of time are all one period."""
 
-    n_rows: int
+    order: np.ndarray  # the rows' positions in the file, from the earliest row to the latest
     is_in_time_order: bool
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows in the file."""
+        return len(self.order)
 
     @cached_property
     def windows(self) -> Windows:
@@ -59,37 +59,82 @@ class Timeline:
     @cached_property
     def period_of_row(self) -> np.ndarray:
         """The number of each row's period, from 0."""
-        return np.repeat(np.arange(len(self.starts)), np.diff(self.starts, append=self.n_rows))
+        sizes = np.diff(self.starts, append=self.n_rows)
+        periods = np.empty(self.n_rows, int)
+        periods[self.order] = np.repeat(np.arange(len(sizes)), sizes)
+        return periods
 
-    def by_window(self, by_period: Tally) -> Tally:
-        """Add up a tally of the periods into one of the windows."""
-        first_periods = np.searchsorted(self.starts, self.windows.starts)
+    def period_at(self, place: int) -> int:
+        """Return the number of the period that starts at this place in the order of time."""
+        return int(np.searchsorted(self.starts, place))
+
+    def rows_since(self, place: int, mask: np.ndarray) -> np.ndarray:
+        """Return the positions of the masked rows from this place in time on, earliest first."""
+        positions = self.order[place:]
+        return positions[mask[positions]]
+
+    def by_window(self, by_period: Tally, since: int = 0) -> Tally:
+        """Add up a tally of the periods into one of the windows, none starting before `since`."""
+        first_periods = np.searchsorted(self.starts, np.maximum(self.windows.starts, since))
         return replace(
             by_period,
             events=_sums_from(by_period.events)[first_periods],
             trials=_sums_from(by_period.trials)[first_periods],
         )
 
-    def find_change(self, tallies: Sequence[Tally]) -> Change | None:
+    def find_rise(self, tallies: Sequence[Tally]) -> Change | None:
         """Find the latest significant rise in any of these rates, which are tallied by period.
 
-        This is binary segmentation. A likelihood-ratio test compares each rate before and after
-        every possible start. If some rates rose, the search is repeated on the rows since then.
+        A likelihood-ratio test compares each rate before and after every possible start.
         """
         events = np.hstack([tally.events for tally in tallies])
         trials = np.hstack([tally.trials for tally in tallies])
         threshold = np.log(EFFECTIVE_TRIES * events.shape[1] / CHANGE_LEVEL)
-        change, first_period = None, 0
-        while True:
+
+        def weigh_starts(first_period: int) -> np.ndarray | None:
+            """Add up the log-likelihood ratios of the rates that rose significantly, if any did."""
             log_ratios = _log_likelihood_ratios(events[first_period:], trials[first_period:])
             has_risen = log_ratios.max(axis=0) >= threshold
-            if not has_risen.any():
-                return change
-            evidence = log_ratios[:, has_risen].sum(axis=1)  # by the period that starts the change
+            return log_ratios[:, has_risen].sum(axis=1) if has_risen.any() else None
+
+        return self._find_latest_change(weigh_starts)
+
+    def find_shift(
+        self, counts: np.ndarray, has_moved: Callable[[np.ndarray], bool]
+    ) -> Change | None:
+        """Find the latest shift in a histogram, whose `counts` are periods × bins.
+
+        The likeliest start is that of a multinomial likelihood ratio. It counts only if `has_moved`
+        says so of the histograms before and after it, which it gets as 2 × bins.
+        """
+
+        def weigh_starts(first_period: int) -> np.ndarray | None:
+            """Return each start's log-likelihood, if the likeliest is that of a real shift."""
+            after = _sums_from(counts[first_period:])
+            sides = np.array([after[0] - after, after])  # before and after × periods × bins
+            sizes = sides.sum(axis=2)
+            log_likelihoods = (xlogy(sides, sides).sum(axis=2) - xlogy(sizes, sizes)).sum(axis=0)
+            likeliest = log_likelihoods.argmax()
+            is_real = sizes[:, likeliest].all() and has_moved(sides[:, likeliest])
+            return log_likelihoods if is_real else None
+
+        return self._find_latest_change(weigh_starts)
+
+    def _find_latest_change(
+        self, weigh_starts: Callable[[int], np.ndarray | None]
+    ) -> Change | None:
+        """Look for a change, and then again in the rows since it, which is binary segmentation.
+
+        `weigh_starts` takes the first period to consider. It returns a log-likelihood for each
+        period from there on as the start of a change, or None if there is no change.
+        """
+        change, first_period = None, 0
+        while (evidence := weigh_starts(first_period)) is not None:
             plausible = np.flatnonzero(evidence >= evidence.max() - LOG_LIKELIHOOD_MARGIN)
             likeliest_row = int(self.starts[first_period + evidence.argmax()])
             first_period += int(plausible[-1])
             change = Change(likeliest_row=likeliest_row, latest_row=int(self.starts[first_period]))
+        return change
 
 
 def _sums_from(counts: np.ndarray) -> np.ndarray:
@@ -113,26 +158,3 @@ def _best_log_likelihood(events: np.ndarray, trials: np.ndarray) -> np.ndarray:
     """Return the log-likelihood of independent trials at their observed rate of events."""
     non_events = trials - events
     return xlogy(events, events) + xlogy(non_events, non_events) - xlogy(trials, trials)
-
-
-def find_sorted_column(columns: Iterable[tuple[str, np.ndarray]]) -> str | None:
-    """Name the first of these numeric columns that the rows seem to be sorted by, if there is one.
-
-    The order of such a file says nothing about time. A column counts as sorted if its values nearly
-    always move one way, or if equal values stand together in a few long blocks.
-    """
-    for name, values in columns:
-        values = values[np.isfinite(values)]
-        steps = np.diff(values)
-        n_steps = np.count_nonzero(steps)
-        n_rises = np.count_nonzero(steps > 0)
-        is_monotone = max(n_rises, n_steps - n_rises) >= MIN_SORTED_STEP_SHARE * n_steps
-        if is_monotone and n_steps >= MIN_STEPS_TO_JUDGE:
-            return name
-        if n_steps < MAX_SHARE_OF_RANDOM_STEPS * len(values):
-            shares = np.unique(values, return_counts=True)[1] / len(values)
-            steps_if_shuffled = len(values) * (1 - np.sum(shares**2))
-            is_in_blocks = n_steps < MAX_SHARE_OF_RANDOM_STEPS * steps_if_shuffled
-            if is_in_blocks and steps_if_shuffled >= MIN_STEPS_TO_JUDGE:
-                return name
-    return None
