@@ -29,9 +29,9 @@ def checked(rows, later, folder, random_sample=False, **goals):
 def test_a_model_that_has_gone_constant_is_broken(labelled, tmp_path):
     later = scored(5000, 1).assign(prob_1=0.001)
     later["label"] = later["label"].mask(later.index >= labelled * 5000)
-    # With few unlabelled rows, such a file cannot be told from one that lacks the other outcomes.
-    broken, text = checked(scored(6000), later, tmp_path, max_miss=0.05)
-    assert broken if labelled < 0.5 else "max_miss=0.05: ambiguous (broken, if" in text
+    # Such a file cannot be told from one that lacks the rows with other outcomes.
+    _, text = checked(scored(6000), later, tmp_path, max_miss=0.05)
+    assert "max_miss=0.05: ambiguous (broken, if" in text
     broken, text = checked(scored(6000), later, tmp_path, random_sample=True, max_miss=0.05)
     assert broken and "max_miss=0.05: broken" in text and "(100.0%)" in text
 
