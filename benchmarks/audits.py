@@ -119,7 +119,8 @@ def time_many_groups() -> None:
     """Print how the time to certify a limit on the gap between groups grows with the groups."""
     for n_groups in (100, 500):
         rows = generate_predictions(400_000)
-        rows["group"] = np.random.default_rng(1).integers(n_groups, size=len(rows)).astype(str)
+        names = [f"group {number}" for number in range(n_groups)]
+        rows["group"] = np.random.default_rng(1).choice(names, len(rows))
         seconds = _time_one_search(rows, Goals.of(max_gap=0.2))
         print(f"--max-gap for {n_groups} groups in 400,000 rows: {seconds:.1f} s", flush=True)
 
