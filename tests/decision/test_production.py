@@ -272,9 +272,9 @@ def shifted(size, seed):
 def test_old_spot_checks_say_nothing_about_rows_that_have_drifted_since(unmarked, policy):
     old = drawn(30_000, 1, harder=-0.3).assign(spot_check=lambda rows: rows.index % 4 > 0)
     later = pd.concat([old, shifted(15_000, 2).assign(spot_check=unmarked)])
-    assert "holds" in str(policy.monitor(old))
+    assert ": holds" in str(policy.monitor(old))
     report = policy.monitor(later)
-    assert report.needs_attention and "holds" not in str(report)
+    assert report.needs_attention and ": holds" not in str(report)
     with pytest.raises(FairsureError, match="changed from about row 30,.*too few"):
         policy.certify(later)
 
