@@ -275,7 +275,7 @@ def test_old_spot_checks_say_nothing_about_rows_that_have_drifted_since(unmarked
     assert ": holds" in str(policy.monitor(old))
     report = policy.monitor(later)
     assert report.needs_attention and ": holds" not in str(report)
-    with pytest.raises(FairsureError, match="changed from about row 30,.*too few"):
+    with pytest.raises(FairsureError, match="changed from about row (29,9|30,0).*too few"):
         policy.certify(later)
 
 

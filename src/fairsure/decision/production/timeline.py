@@ -133,7 +133,9 @@ class Timeline:
             plausible = np.flatnonzero(evidence >= evidence.max() - LOG_LIKELIHOOD_MARGIN)
             likeliest_row = int(self.starts[first_period + evidence.argmax()])
             first_period += int(plausible[-1])
-            change = Change(likeliest_row=likeliest_row, latest_row=int(self.starts[first_period]))
+            # A change may lie inside that period, whose first rows would then be from before it.
+            next_period = min(first_period + 1, len(self.starts) - 1)
+            change = Change(likeliest_row=likeliest_row, latest_row=int(self.starts[next_period]))
         return change
 
 
