@@ -21,8 +21,9 @@ import fairsure
 from fairsure.auditing.run import run_audit
 from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError
-from fairsure.data.dataset import ColumnSettings, read_dataset
-from fairsure.data.inputs.table import identifies_rows
+from fairsure.data.columns import ColumnSettings
+from fairsure.data.dataset import read_dataset
+from fairsure.data.inputs.unfit import identifies_rows
 from fairsure.data.sheet import Sheet
 from fairsure.decision import load_model
 from fairsure.decision.deployed.certificate_status import reasons_for_no_certificate

@@ -41,7 +41,7 @@ def check_that(tmp_path, monkeypatch):
             f"if sys.argv[1] == 'plain': print('Passed.')\nelse: {ENDINGS[ending][0]}"
         )
         monkeypatch.setattr(checks, "COMMAND", [sys.executable, "-S", "-c", code])
-        monkeypatch.setattr(checks, "TIMEOUT_SECONDS", 3 if ending == "hangs" else 60)
+        monkeypatch.setattr(checks, "TIMEOUT_SECONDS", 1.5 if ending == "hangs" else 60)
         monkeypatch.setattr(cards, "listed_cards", lambda: ["Stand-in, 580.1, 1 MiB"])
         return calls
 
@@ -87,7 +87,18 @@ def test_the_fast_path_is_taken_only_after_a_pass(ending, check_that, run_on_car
     warnings = [note["text"] for note in provenance["warnings"] if note["kind"] == "plain_path"]
     assert [fault in text for text in warnings] == [True] * bool(fault)
     assert caplog.text.count("Warning: The fast path failed") == bool(fault)
-    assert calls.read_text().split() == ["plain", "fast"]
+    # A time-out says nothing about the card, so each later job checks again.
+    assert calls.read_text().split()[:2] == ["plain", "fast"]
+    assert (calls.read_text().count("fast") > 1) == (ending == "hangs")
+
+
+def test_a_time_out_serves_only_the_jobs_that_waited_for_it(check_that, tmp_path):
+    calls = check_that("hangs")
+    with ThreadPoolExecutor() as jobs:
+        verdicts = list(jobs.map(checks.cached_check, ["fast"] * 3, [False] * 3, [tmp_path] * 3))
+    assert all(verdict.fault for verdict in verdicts) and calls.read_text().split() == ["fast"]
+    check_that("passes")
+    assert checks.cached_check("fast", False, tmp_path).fault is None
 
 
 def test_fast_true_stops_at_a_failed_check_and_fast_false_makes_none(check_that, run_on_card):

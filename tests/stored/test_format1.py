@@ -11,6 +11,8 @@ from stored.make_format1 import COMMANDS
 from support import command, jobs_in, metrics_of, stages_run
 
 from fairsure.decision import load_model
+from fairsure.store.files import read_json
+from fairsure.store.migrations import upgrade
 from fairsure.study.config.load import load_study
 
 TRAINING = {"generate", "prepare", "encode", "train"}
@@ -117,3 +119,11 @@ def test_its_demo_keeps_its_rows_and_goal(old):
     (then,), (now,) = (load_study({}, old / name).setups.values() for name in ("finished", "new"))
     assert (then.data.skew, then.target_risk, then.max_miss) == ("mild", 0.1, None)
     assert (now.data.skew, now.target_risk) == ("strong", None)
+
+
+def test_an_upgrade_goes_on_after_a_kill_that_left_partial_files(old):
+    for folder in ("code", "plans"):
+        (old / "finished/cache" / folder / ".fairsure-partial-elsewhere-1.a.json").write_text("{")
+    upgrade(old / "finished", [])
+    labels = [label for path in old.glob("finished/cache/code/c*") for label in read_json(path)]
+    assert "train standard" in labels

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from fairsure.models.optimiser import Adam
 from fairsure.training.checkpoint import Checkpoint
 from fairsure.training.history import History, count_halvings
 from fairsure.training.loop import Trainer, TrainingData, TrainingSettings
+from fairsure.training.step import Stepper
 
 TRAINED = [n for n, k in Method.known().items() if not issubclass(k, PostHoc)]
 
@@ -187,3 +189,47 @@ def test_logistic_regression_agrees_with_scikit_learn(classes, balanced):
     ours = Logistic(rows, targets, balanced).fit(np.eye(20), c=0.1)
     found = torch.tensor(ours.logits(rows)).softmax(1)
     np.testing.assert_allclose(found, theirs.fit(rows, targets).predict_proba(rows), atol=3e-3)
+
+
+def test_the_first_model_of_jtt_makes_exactly_its_passes(monkeypatch):
+    run, rows_seen = trainer("jtt", epochs=0), []
+    run.settings = replace(run.settings, min_steps=25)
+    monkeypatch.setattr(Stepper, "_step", lambda _, rows, shape: rows_seen.extend(rows.tolist()))
+    run.fit()
+    assert np.bincount(rows_seen).tolist() == [2] * 109
+    assert run.method.why_unchanged() is None
+    run.method.errors[:] = False
+    assert "no training row wrong" in run.method.why_unchanged()
+
+
+def test_a_loss_is_replayed_only_if_its_own_class_allows_that(monkeypatch):
+    class Counting(Method.named("adv")):
+        def loss(self, batch):
+            self.steps = getattr(self, "steps", 0) + 1
+            return super().loss(batch)
+
+    class Vouched(Counting):
+        replayable = True
+
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    run = trainer()
+    run.network.replayable = True
+    methods = [Counting, Vouched, *map(Method.named, ("standard", "btj", "adv", "dadv"))]
+    arguments = run.data.inputs, run.data.train
+    replays = [Stepper(run.network, run.optimiser, kind(), *arguments).replays for kind in methods]
+    assert replays == [False] + [True] * 5
+
+
+def test_training_goes_on_step_by_step_if_a_graph_cannot_be_captured(monkeypatch):
+    def failing_capture(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory.\nTried to allocate")
+
+    for name in ("CUDAGraph", "current_stream", "set_stream"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "graph", failing_capture)
+    plain, fast = trainer(epochs=2), trainer(epochs=2)
+    fast.stepper.replays = True
+    plain.fit()
+    fast.fit()
+    assert fast.validation_losses == plain.validation_losses
+    assert fast.stepper.capture_fault == "CUDA out of memory." and not fast.stepper.replays

@@ -12,6 +12,7 @@ and the groups' names in `groups`. `attribute[indices]` selects some of its rows
 with the label and the groups of each row of `X`, and `attributes_of(rows)` builds its `Attribute`s.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,14 +25,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from fairsure.common.errors import FairsureError
-from fairsure.data.copies import find_copies
+from fairsure.common.errors import FairsureError, short_list
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import attributes_of
 from fairsure.metrics.cells import Attribute
 from fairsure.sources.base import LEAST_PROBABILITY, Signals, Source
 from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import softmax
+
+N_SPARSE_PROJECTIONS = 16
 
 
 def clone_with_seeds(estimator: Any, rng: np.random.RandomState) -> Any:
@@ -202,28 +204,55 @@ class FittedEstimator(Source):
         return Signals(outputs, groups=group_probabilities)
 
 
-def find_copied_rows(X: Any, rows: pd.DataFrame) -> np.ndarray | None:
-    """Find the rows of `X` that are copies of each other, as after oversampling.
+def columns_of(X: Any) -> list[np.ndarray]:
+    """Return the columns of any `X` as arrays of floats or of texts, by which rows can be compared.
 
-    Return an integer for each row, which copies share, or None if at most 0.1% of the rows are
-    copies. `find_copies` takes equal rows for copies only if they are too unlikely to be equal by
-    chance. Unless they are texts, they must also agree on their label and groups in `rows`.
+    A sparse matrix gives a few random projections instead. Those keep equal rows equal and rows on
+    a line on a line, and almost never make other rows so.
     """
     if issparse(X):
-        # Equal rows have the same random projection, and different rows almost never do.
-        projections = X @ np.random.default_rng(0).normal(size=X.shape[1])
-        return find_copies([projections], rows)
+        directions = np.random.default_rng(0).normal(size=(N_SPARSE_PROJECTIONS, X.shape[1]))
+        return [X @ direction for direction in directions]
     X = as_pandas(X)  # This converts a Polars or Arrow frame, and leaves anything else.
     if not isinstance(X, pd.DataFrame):
         values = X if isinstance(X, np.ndarray) else np.asarray(X, object)
         X = pd.DataFrame(values.reshape(len(values), -1)).infer_objects()
-    columns = [
+    return [
         column.to_numpy(float, na_value=np.nan)
         if pd.api.types.is_numeric_dtype(column)
         else column.map(str).to_numpy(object)
         for _, column in X.items()
     ]
-    return find_copies(columns, rows)
+
+
+def column_names_of(X: Any) -> list[str]:
+    """Return the column names of a data frame, or none if `X` has no names that are all text."""
+    names = list(getattr(X, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+def in_training_order(X: Any, training_names: Sequence[str]) -> Any:
+    """Return a data frame with the columns that a model was trained on, in that order.
+
+    Some estimators, such as LightGBM's, go by position and ignore the names. So it is an error if
+    another column stands in place of one of those. LightGBM also writes the spaces in a name as
+    underscores. Anything but a frame that has some of the names is returned as it is.
+    """
+    names = column_names_of(X)
+    if names == list(training_names):
+        return X
+    position_by_name = {name.replace(" ", "_"): position for position, name in enumerate(names)}
+    position_by_name |= {name: position for position, name in enumerate(names)}
+    absent_names = [name for name in training_names if name not in position_by_name]
+    if len(absent_names) == len(training_names):
+        return X
+    if not absent_names:
+        return _safe_indexing(X, [position_by_name[name] for name in training_names], axis=1)
+    if len(names) == len(training_names):
+        raise FairsureError(
+            f"X lacks columns that were there in `fit`: {short_list(absent_names)}."
+        )
+    return X  # An estimator that needs the absent columns will notice that they are too few.
 
 
 def predict_codes(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
@@ -36,17 +37,21 @@ from fairsure.api.estimators import (
     FittedEstimator,
     GroupFits,
     clone_with_seeds,
+    column_names_of,
+    columns_of,
     compute_logits,
     departs_from_logits,
-    find_copied_rows,
     fit_balanced,
+    in_training_order,
     predict_codes,
 )
+from fairsure.api.seen_rows import refuse_training_rows
 from fairsure.common.errors import FairsureError
 from fairsure.common.options import called_from_python
-from fairsure.data.copies import COPIES
+from fairsure.data.copies import COPIES, find_copies
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import MIN_GROUP, attribute_of, joint_groups, mark_tiny
+from fairsure.data.interpolated import refuse_appended_rows, refuse_interpolated_rows
 from fairsure.data.rows import Rows
 from fairsure.data.sheet import Sheet
 from fairsure.data.splitter import split_for_estimator
@@ -72,6 +77,10 @@ SOFTMAX_RESPONSE = "sr"  # the uncertainty score that is 1 − the top class pro
 PLAIN_FIT = "the plain fit"
 BALANCED_FIT = "the cell-balanced fit"
 PREFIT_MODEL = "the given model"
+OVERSAMPLING_REMEDY = (
+    "Give `fit` the original rows, and oversample inside the estimator, with imbalanced-learn's "
+    "Pipeline. If the rows are all real, give units='none'."
+)
 
 
 class _Candidate(NamedTuple):
@@ -117,6 +126,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         infer_groups: Let the policy use a row's likely group, as copies of the estimator infer it.
         min_precision: The lowest precision among the rows not sent to review, in any group. Like
             `max_miss`, it is one number or a mapping by class.
+        held_out: Say that a `prefit` estimator has not seen the rows, though it fits them as if it
+            had. Such rows are otherwise refused.
 
     Attributes:
         decision_: The policy, with its goals and what is certified.
@@ -167,6 +178,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         max_gap: float | None = None,
         infer_groups: bool = False,
         min_precision: float | Mapping[Any, float] | None = None,
+        held_out: bool = False,
     ) -> None:
         self.estimator = estimator
         self.max_miss = max_miss
@@ -184,6 +196,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.max_gap = max_gap
         self.infer_groups = infer_groups
         self.min_precision = min_precision
+        self.held_out = held_out
 
     def fit(self, X: Any, y: Any, groups: Any = None, units: Any = None, times: Any = None) -> Self:
         """Fit the estimator, choose a policy and certify it. Warn if that falls short in any way.
@@ -201,6 +214,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             X, y, groups = indexable(X, y, groups)
             if self.prefit:
                 check_is_fitted(self.estimator)
+                X = in_training_order(X, getattr(self.estimator, "feature_names_in_", ()))
             goals = Goals.of(**vars(self))  # It ignores the parameters that are not about goals.
             rng = check_random_state(self.random_state)
 
@@ -214,6 +228,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             class_names = [str(label) for label in self.classes_]
             goals = goals.for_classes(class_names)  # A goal for an unknown class is an error.
             labels = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), class_names)
+            if self.prefit and goals.promises and not self.held_out:
+                self._refuse_training_rows(X, labels.codes)
             rows = self._split_rows(checked.frame.assign(label=labels), goals, rng)
 
             models = self._fit_models(X, y, rows, rng)
@@ -242,6 +258,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             for name in ("n_features_in_", "feature_names_in_"):
                 if hasattr(self.estimator_, name):
                     setattr(self, name, getattr(self.estimator_, name))
+            if column_names := column_names_of(X):  # The estimator may have kept none, or others.
+                self.feature_names_in_ = np.array(column_names, object)
             if _falls_short(decision):
                 warnings.warn(self.summary_, stacklevel=2)
             return self
@@ -254,7 +272,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         The result's column "id" has each row's position in `X`. If no units are given, the
         duplicates of a row form one (`with_units`). With a goal, a column of `X` that looks like a
         person's id is then an error (`refuse_unnamed_unit`), since a guarantee that counted
-        dependent rows singly would be void.
+        dependent rows singly would be void. So are rows that were made up by oversampling.
         """
         if len(np.unique(y)) < 2:
             # scikit-learn's estimator checks look for the words "one class".
@@ -276,12 +294,29 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             rows_with_features = replace(rows, sheets=[Sheet.of(features, "X")])
             remedy = "fit(..., units=X[{!r}]) or units='none'"
             rows_with_features.refuse_unnamed_unit(remedy=remedy)
-        kept_indices = rows.frame["id"].to_numpy()
-        # `with_units` calls this function only if no units were given. It returns an integer for
-        # each row, which duplicates share, or None if hardly any rows repeat.
-        return rows.with_units(
-            lambda _: find_copied_rows(_safe_indexing(X, kept_indices), rows.frame)
+        # If units were given, the user has said which rows belong together.
+        columns = (
+            columns_of(_safe_indexing(X, rows.frame["id"].to_numpy())) if units is None else []
         )
+        # `find_copies` gives an integer for each row, which duplicates share, or None if hardly any
+        # rows repeat.
+        # The projections of a sparse matrix all say the same about that, so one is used.
+        compared_columns = columns[:1] if issparse(X) else columns
+        rows = rows.with_units(lambda _: find_copies(compared_columns, rows.frame))
+        if goals.promises and units is None:
+            # Any row may be held out.
+            is_held_out = np.ones(len(rows.frame), bool)
+            refuse_interpolated_rows(columns, rows.frame["label"], is_held_out, OVERSAMPLING_REMEDY)
+            if rows.counted_by != COPIES:  # Copies are allowed for, wherever they stand.
+                refuse_appended_rows(rows.frame["label"], OVERSAMPLING_REMEDY)
+        return rows
+
+    def _refuse_training_rows(self, X: Any, label_codes: np.ndarray) -> None:
+        """Raise an error if the `prefit` estimator seems to have been trained on these rows."""
+        numeric_columns = [values for values in columns_of(X) if values.dtype.kind == "f"]
+        features = np.reshape(numeric_columns, (-1, len(label_codes))).T  # rows × columns
+        logits = compute_logits(self.estimator, X, self.classes_)
+        refuse_training_rows(features, label_codes, logits)
 
     def _split_rows(
         self, rows: pd.DataFrame, goals: Goals, rng: np.random.RandomState
@@ -412,6 +447,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rely on the decisions, such as a policy that is not certified.
         """
         check_is_fitted(self)
+        X = in_training_order(X, getattr(self, "feature_names_in_", ()))
         # The source is the object that computes the model's outputs on new rows.
         source = FittedEstimator(
             estimator=self.estimator_,

@@ -69,14 +69,14 @@ def of_models(
     """Yield a message for each sign that rows are assigned to the wrong models, or read backwards.
 
     `positions` has, for each model, the positions of its rows in the table. There is no doubt about
-    the assignment if the user has named the column of model names, or a Hugging Face model to run
-    (`settings.model`). `check_model_column` looks for several models' rows that were read as one
-    model's, and for supposed models that have different test rows.
+    the assignment if the user has named a Hugging Face model to run (`settings.model`).
+    `check_model_column` looks for several models' rows that were read as one model's, and for
+    supposed models that have different test rows.
 
     *Backwards* means with the classes swapped, which shows as an accuracy far below chance. The
     option `worse_than_chance` accepts such a model.
     """
-    if not settings.model_column and not settings.model:
+    if not settings.model:
         yield from check_model_column(models, positions, sheet, settings)
     if not settings.worse_than_chance:
         for model in models:

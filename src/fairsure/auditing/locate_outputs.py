@@ -117,7 +117,7 @@ def find_hugging_face_model(
     returns its folder. `settings.classes` is the user's own match of outputs or words to labels.
     """
     from fairsure.models.classifier import class_names
-    from fairsure.models.prompted import build_frame
+    from fairsure.models.prompted import build_frame, find_answer_start
 
     assert settings.model
     folder = Path(settings.model).expanduser()
@@ -133,12 +133,15 @@ def find_hugging_face_model(
         text=settings.text or "text",
         by_output=labels,
         max_tokens=settings.max_tokens,
+        assumed_limit=None,  # The model's settings say how many tokens it can read.
     )
     if settings.prompt:
         word_by_label, warnings = match_answer_words(labels, settings.classes)
         prompt_in_chat_template = build_frame(folder, settings.prompt)
         answers = [word_by_label[label] for label in labels]
-        return replace(source, frame=prompt_in_chat_template, answers=answers), warnings
+        source = replace(source, frame=prompt_in_chat_template, answers=answers)
+        # This is what the chat template puts before an answer, such as a space.
+        return replace(source, answer_start=find_answer_start(folder)), warnings
     # These are the names of all the model's outputs, in order. An unknown `output` is refused.
     output_names = class_names(folder, settings.output)
     if not settings.output:

@@ -39,11 +39,14 @@ from fairsure.data.groups import UNIT
 from fairsure.data.rows import Rows
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import TIME
+from fairsure.data.unknown_tokens import check_unknown_shares
 from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns, finite_numbers
 
 MAX_MODELS = 500  # In one audit, with each seed counted as a model.
 NO_SEED = -1
+# A language model is refused if more of its probability goes to answers that name no class.
+MAX_OTHER_ANSWERS = 0.99
 
 
 @dataclass(frozen=True)
@@ -220,26 +223,33 @@ def _check_outputs(all_rows: Predictions, sheet: Sheet, settings: AuditSettings)
     """
     # `checks.of_columns` yields a message for each sign that a column was misread or overlooked.
     _raise_first_problem(sheet, checks.of_columns(all_rows, sheet, settings))
-    warnings = []
+    # This raises an error if most texts are in a script that the model cannot read.
+    warnings = check_unknown_shares(all_rows.outputs.unknown_shares)
     if settings.prompt:
         # This is the mean, over the rows, of the probability that goes to none of those words.
         other_answers = probability_of_other_answers(all_rows.outputs.logits)
-        if other_answers > 0.5:
-            warnings.append(
-                f"The model gives {100 * other_answers:.1f}% of its probability to other answers "
-                "than the classes' words. Ask for those in the prompt, or spell them as it does "
-                f"with {setting('classes')}."
+        message = (
+            f"The model gives {100 * other_answers:.1f}% of its probability to other answers than "
+            "the classes' words. Ask for those in the prompt, or spell them as it does with "
+            f"{setting('classes')}."
+        )
+        if other_answers > MAX_OTHER_ANSWERS:
+            raise FairsureError(
+                f"{message} A model that always begins by reasoning cannot be scored in this way: "
+                f"save its final answers in a column, and audit that as {setting('prediction')}."
             )
+        if other_answers > 0.5:
+            warnings.append(message)
     is_text_too_long = all_rows.outputs.unreadable
     if is_text_too_long.any():
         warnings.append(too_long_note(is_text_too_long))
-    if message := checks.reversed_probability_message(all_rows):
+    if reversal := checks.reversed_probability_message(all_rows):
         if settings.positive is None and not settings.worse_than_chance:
             raise FairsureError(
-                f"{sheet.source}: {message} Say whose it is with {setting('positive', 'CLASS')}; "
+                f"{sheet.source}: {reversal} Say whose it is with {setting('positive', 'CLASS')}; "
                 "if it is misnamed, rename it."
             )
-        warnings.append(message)
+        warnings.append(reversal)
     return warnings
 
 

@@ -28,11 +28,12 @@ from fairsure.auditing.settings import NO_COLUMN, AuditSettings
 from fairsure.common.options import setting
 from fairsure.data.groups import attribute_columns
 from fairsure.data.sheet import Sheet
-from fairsure.data.units import names_a_column
+from fairsure.data.units import ID_COLUMN, NO_UNIT, names_a_column
 
 MIN_EXAMPLES = 30  # With fewer examples, a repeating pattern may be an accident.
 MAX_FRACTION_MISSING = 0.02  # Of the examples, which one of the stacked models may lack.
 MIN_FRACTION_REPEATED = 0.9  # Of the rows, whose ids must all be repeated equally often.
+UNKNOWN_COLUMN = "COLUMN"  # A message has this where the user must find the column's name.
 MODEL_COLUMN_NAME = re.compile(
     r"(?i)(^|[\W_])(model|classifier|checkpoint|algorithm|run|epoch)([\W_]|id|name|$)"
 )
@@ -44,16 +45,33 @@ def check_model_column(
     """Yield a message for each sign that the table holds other models than it was divided into.
 
     `positions` has, for each model, the positions of its rows in the table. `settings` are the
-    user's options, and `names_a_column` is false for one that is unset, empty or "none".
+    user's options, and `names_a_column` is false for one that is unset, empty or "none". Naming
+    the column of models, or none, settles what other columns mean, but not why examples repeat.
     """
     cells_by_model = [_cell_codes(model) for model in models]
-    suspect_columns = _read_suspect_columns(sheet)
-    # A column such as a patient's id, named by the user, says that some rows belong together.
-    expects_repeats = names_a_column(settings.unit)
-    yield from _check_models_share_test_rows(models, cells_by_model)
+    is_settled = bool(settings.model_column)
+    suspect_columns = {} if is_settled else _read_suspect_columns(sheet)
+    # A column such as a patient's id, named by the user, says that some rows belong together. With
+    # the models settled, the user may also say that all rows are independent.
+    expects_repeats = names_a_column(settings.unit) or (is_settled and settings.unit is not None)
+    id_columns = {} if expects_repeats else _read_id_columns(sheet, settings)
+    if not is_settled:
+        yield from _check_models_share_test_rows(models, cells_by_model)
     for model, cells, model_positions in zip(models, cells_by_model, positions, strict=True):
         suspects = {column: codes[model_positions] for column, codes in suspect_columns.items()}
-        yield from _check_not_stacked(model, cells, suspects, expects_repeats)
+        ids = {column: values[model_positions] for column, values in id_columns.items()}
+        yield from _check_not_stacked(model, cells, suspects, None if expects_repeats else ids)
+
+
+def _read_id_columns(sheet: Sheet, settings: AuditSettings) -> dict[str, pd.Categorical]:
+    """Read, by name, each column such as "id" or "claim_id" that may identify an example."""
+    return {
+        column: sheet.categories(column)
+        for column in sheet.columns
+        if ID_COLUMN.search(column)
+        and column not in settings.roles.columns
+        and not sheet.column(column).type.num_fields
+    }
 
 
 def _cell_codes(model: Predictions) -> np.ndarray:
@@ -106,28 +124,36 @@ def _check_models_share_test_rows(
 
 
 def _check_not_stacked(
-    model: Predictions, cells: np.ndarray, suspects: dict[str, np.ndarray], expects_repeats: bool
+    model: Predictions,
+    cells: np.ndarray,
+    suspects: dict[str, np.ndarray],
+    ids: dict[str, pd.Categorical] | None,
 ) -> Iterator[str]:
     """Yield a message if what was read as one model's rows seems to be several models' rows.
 
     One sign is that a column such as "model_id" divides the rows into parts with the same cells.
     `suspects` has the rows' codes in each column with such a name, and `cells` has each row's cell.
-    The other sign, unless the user has said that rows belong together (`expects_repeats`), is that
-    examples repeat with different outputs. Repeats with equal outputs are merely duplicated rows.
+    The other sign is that examples repeat with different outputs. Repeats with equal outputs are
+    merely duplicated rows. `ids` has the columns that may identify an example, or is None if the
+    user has said that examples repeat.
     """
     dividing_columns = [
         column for column, codes in suspects.items() if _parts_have_same_cells(codes, cells)
     ]
-    is_stacked = bool(dividing_columns)
-    if not is_stacked and not expects_repeats:
-        is_stacked = any(_outputs_differ(model, repeats) for repeats in _find_repeats(model, cells))
-    if is_stacked:
-        suggested_column = next(iter([*dividing_columns, *suspects]), "COLUMN")
+    repeating_columns = [
+        column
+        for column, repeats in (() if ids is None else _find_repeats(ids, cells))
+        if _outputs_differ(model, repeats)
+    ]
+    if dividing_columns or repeating_columns:
+        model_column = next(iter([*dividing_columns, *suspects]), UNKNOWN_COLUMN)
+        unit_column = next(iter(repeating_columns), UNKNOWN_COLUMN)
         yield (
             "The same examples seem to be there several times, as of several models, which would "
-            f"be pooled. Give {setting('model_column', suggested_column)}. If they are one "
-            f"model's, give {setting('unit', 'COLUMN')} where rows belong together, or "
-            f"{setting('model_column', NO_COLUMN)}."
+            f"be pooled. Give {setting('model_column', model_column)}. If they are one model's, "
+            f"give {setting('unit', unit_column)} where rows belong together. If all rows are "
+            f"independent, give {setting('model_column', NO_COLUMN)} and "
+            f"{setting('unit', NO_UNIT)}."
         )
 
 
@@ -147,26 +173,31 @@ def _parts_have_same_cells(part_codes: np.ndarray, cells: np.ndarray) -> bool:
     return bool(differences_from_first.max() <= MAX_FRACTION_MISSING * part_sizes.max())
 
 
-def _find_repeats(model: Predictions, cells: np.ndarray) -> Iterator[np.ndarray]:
+def _find_repeats(
+    ids: dict[str, pd.Categorical], cells: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each way in which the rows look like repeats of the same examples.
 
-    Each is an array of row positions, shaped examples × repeats.
+    Each is the name of the column of `ids` that shows it, or `UNKNOWN_COLUMN` if the rows' order
+    does, and an array of row positions that is shaped examples × repeats.
     """
-    if "key" in model.rows:  # This column has the ids from the user's file.
-        yield from _find_repeats_by_id(model.rows["key"], cells)
-    yield from _find_repeats_by_order(cells, in_blocks=True)
-    yield from _find_repeats_by_order(cells, in_blocks=False)
+    for column, values in ids.items():
+        for repeats in _find_repeats_by_id(values, cells):
+            yield column, repeats
+    for in_blocks in (True, False):
+        for repeats in _find_repeats_by_order(cells, in_blocks):
+            yield UNKNOWN_COLUMN, repeats
 
 
-def _find_repeats_by_id(ids: pd.Series, cells: np.ndarray) -> Iterator[np.ndarray]:
+def _find_repeats_by_id(ids: pd.Categorical, cells: np.ndarray) -> Iterator[np.ndarray]:
     """Yield row positions, as examples × repeats, if nearly all ids are repeated equally often.
 
     The rows of each id must also agree in their cell.
     """
     # If the whole table has a distinct id for each of these rows, ids are taken not to repeat.
-    if len(ids.cat.categories) >= len(cells):
+    if len(ids.categories) >= len(cells):
         return
-    id_codes = ids.cat.codes.to_numpy()
+    id_codes = ids.codes
     rows_per_id = np.bincount(id_codes)
     n_repeats = np.bincount(rows_per_id)[1:].argmax() + 1  # This is the most common count.
     by_id = np.argsort(id_codes, kind="stable")

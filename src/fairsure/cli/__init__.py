@@ -45,6 +45,7 @@ from fairsure import __version__
 from fairsure.cli import options
 from fairsure.cli.options import build_layout, column_option, option, with_goals
 from fairsure.common.errors import FairsureError
+from fairsure.common.terminal import show
 
 # The exit status if goals are not certified, or no longer hold. An error gives 1, and a wrong
 # command line 2.
@@ -62,7 +63,7 @@ app = typer.Typer(
 def _show_version(is_requested: bool) -> None:
     """Print the version and exit, if --version was given."""
     if is_requested:
-        print(f"fairsure {__version__}")
+        show(f"fairsure {__version__}")
         raise typer.Exit
 
 
@@ -81,7 +82,7 @@ def _print_warnings() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         yield
     for warning in caught:
-        print(f"Warning: {warning.message}", file=sys.stderr)
+        show(f"Warning: {warning.message}", file=sys.stderr)
 
 
 def _exit_if_uncertified(out: Path) -> None:
@@ -94,7 +95,7 @@ def _exit_if_uncertified(out: Path) -> None:
     from fairsure.decision.deployed.certificate_status import reasons_for_no_certificate
 
     if reasons := list(reasons_for_no_certificate(out)):
-        print("\n".join(reasons), file=sys.stderr)
+        show("\n".join(reasons), file=sys.stderr)
         raise typer.Exit(EXIT_NO_CERTIFICATE)
 
 
@@ -339,8 +340,8 @@ def audit(
         if name not in ("files", "out", "cores", "goals")
     }
     summary = run_audit(audit_settings_from(files, keywords), out, cores)
-    print(summary)
-    print(f"Report: {out / 'report.html'}")
+    show(summary)
+    show(f"Report: {out / 'report.html'}")
     _exit_if_uncertified(out)
 
 
@@ -373,17 +374,17 @@ def predict(
         # This writes the file's rows to `out` with the policy's decisions added, and returns those
         # decisions. Without `force`, it replaces only an unchanged file that fairsure wrote.
         decided_rows = decide_file(predictor, file, out, layout, force, spot_check)
-    print(f"Wrote {len(decided_rows):,} rows to {out}")
+    show(f"Wrote {len(decided_rows):,} rows to {out}")
     decision = predictor.decision  # This is the record of the policy and of its certificate.
     if decision.is_certified:  # Compare the number of rows sent to review with what was expected.
-        print(review_line(decision, decided_rows["reason"].to_numpy()))
+        show(review_line(decision, decided_rows["reason"].to_numpy()))
     if spot_check is not None:
-        print(
+        show(
             f"Marked {decided_rows[SPOT_CHECK].sum():,} rows in the column {SPOT_CHECK}. Find out "
             "the true class of each, whatever was decided."
         )
         for line in sample_size_advice(decision):
-            print(line)
+            show(line)
     # A policy `lacks_certificate` only if it has goals, and they are not certified.
     raise typer.Exit(EXIT_NO_CERTIFICATE if decision.lacks_certificate else 0)
 
@@ -418,7 +419,7 @@ def monitor(
     settings = ProductionSettings(label, group or [], unit, time, final, random_sample)
     with _print_warnings():
         report = LoadedPolicy.load(folder, plugin or []).run_monitor(file, layout, settings, out)
-    print(report)
+    show(report)
     raise typer.Exit(EXIT_NO_CERTIFICATE if report.needs_attention else 0)
 
 
@@ -457,9 +458,9 @@ def certify(
         policy.check_output_folder(out)
         renewed = policy.run_certify(file, layout, settings, goals, min_group_rows)
         is_saved = renewed.save_unless_worse(out)
-    print(renewed, end="")  # This describes the new policy beside the earlier one.
+    show(renewed, end="")  # This describes the new policy beside the earlier one.
     if not is_saved:
-        print(f"\nThe certified policy in {out} stays as it is.")
+        show(f"\nThe certified policy in {out} stays as it is.")
     raise typer.Exit(0 if renewed.decision.is_certified else EXIT_NO_CERTIFICATE)
 
 
@@ -485,7 +486,7 @@ def cache(
     megabytes = sum(stat.st_size for stat in cached_files(folder).values()) / 1e6
     if clear:
         trim(folder, 0)  # This deletes files until 0 MB are left.
-    print(f"{'Deleted ' if clear else ''}{megabytes:,.1f} MB of features in {folder}")
+    show(f"{'Deleted ' if clear else ''}{megabytes:,.1f} MB of features in {folder}")
 
 
 @app.command(

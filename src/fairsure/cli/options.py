@@ -123,7 +123,7 @@ Cut = Annotated[
 Missing = Annotated[
     str | None,
     option(
-        "The words for no value among labels and groups, as in 'NA,?'; '' for none.",
+        "The words for no value among labels, groups and numbers, as in 'NA,?'; '' for none.",
         metavar="WORDS",
     ),
 ]

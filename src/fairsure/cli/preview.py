@@ -29,6 +29,7 @@ from pathlib import Path
 import pandas as pd
 
 from fairsure.common.progress import duration
+from fairsure.common.terminal import show
 from fairsure.data.group_sizes import row_count, with_titles
 from fairsure.data.skew import RESAMPLED
 from fairsure.data.splits import FITTING
@@ -114,7 +115,7 @@ def print_preview(
     size_by_setup: dict[str, Size] = {}
     for name, setup in study.setups.items():
         if len(study.setups) > 1:
-            print(f"Setup {name}\n")
+            show(f"Setup {name}\n")
         prepare_jobs = [job for job in data_jobs if job.tags.setup == name]
         if prepare_jobs:
             _print_data(setup, prepare_jobs, staging, dry_run)
@@ -134,7 +135,7 @@ def print_preview(
         if all(setup.data.source in ("file", "demo") for setup in study.setups.values()):
             _print_estimate(forecast, cores or os.cpu_count() or 1)
         for note in study.notes:
-            print(note.text)
+            show(note.text)
     return forecast
 
 
@@ -161,12 +162,12 @@ def _print_estimate(forecast: Forecast, cores: int) -> None:
     time = duration(sum(cost.seconds for cost in costs) / n_workers)
     # Keep two significant digits.
     megabytes = float(f"{sum(cost.megabytes for cost in costs):.2g}")
-    print(f"Rough estimate: {time} on {hardware}, and {megabytes:,.0f} MB of disk.")
+    show(f"Rough estimate: {time} on {hardware}, and {megabytes:,.0f} MB of disk.")
     encoders_of_unknown_size = [
         setup.model.encoder for setup in forecast.setups.values() if not encoder_size(setup)
     ]
     for name in dict.fromkeys(encoders_of_unknown_size):
-        print(f"That takes {name}, which is not downloaded yet, to be as large as BERT-base.")
+        show(f"That takes {name}, which is not downloaded yet, to be as large as BERT-base.")
 
 
 def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
@@ -214,27 +215,27 @@ def _print_data(setup: Setup, jobs: list[Job], staging: Path, dry_run: bool) -> 
     # The splits that fit a model's weights are never balanced, so they keep their plain names.
     has_plain_name = is_as_given | cells["split"].isin(FITTING)
     headings = cells["split"].where(has_plain_name, "balanced " + cells["split"])
-    print(f"{row_count(cells[is_as_given], cells):,} rows, by class and group:\n")
+    show(f"{row_count(cells[is_as_given], cells):,} rows, by class and group:\n")
     _print_row_counts(cells, headings)
     labelled_job = next(job for job in jobs if isinstance(job.settings, PrepareLabelled))
     labelled_folder = staging / labelled_job.folder
     model_input = facts_of(labelled_folder, Prepared).input
     # For tabular data, these lines say which columns are read as numbers, categories or vectors.
     for line in model_input.describe():
-        print(line)
+        show(line)
     for ood in results["ood_sets"].itertuples():
-        print(f"Out of distribution: {ood.ood_set}, {ood.rows:,} rows")
+        show(f"Out of distribution: {ood.ood_set}, {ood.rows:,} rows")
     for note in results.notes:
         # `setup.eval_splits` lists which of "imbalanced" and "balanced" the setup is measured on. A
         # warning with None applies to both.
         if note.eval_split in (None, *setup.eval_splits):
-            print(f"Warning: {shortened(note.text)}")
+            show(f"Warning: {shortened(note.text)}")
     # Goals are guarantees that the user asks for, such as a limit on errors, and they need enough
     # rows in every class and group. In a real run a job of the workflow warns of too few.
     if dry_run and setup.goals:
         rows = read_table(labelled_folder / "rows.parquet").to_pandas()
         for text in impossible_goal_warnings(setup.goals, rows):
-            print(f"Warning: {shortened(text)}")
+            show(f"Warning: {shortened(text)}")
 
 
 def _print_resampled_data(setup: Setup, jobs: list[Job], staging: Path) -> None:
@@ -252,7 +253,7 @@ def _print_resampled_data(setup: Setup, jobs: list[Job], staging: Path) -> None:
         "split", key=lambda splits: splits.map(split_order.index), kind="stable"
     )
     skew_by_setup = dict(zip((job.tags.setup for job in jobs), setup.skews or [], strict=True))
-    print("\nResampled to each skew:\n")
+    show("\nResampled to each skew:\n")
     splits = cells["split"].replace("validation", "val.")
     _print_row_counts(cells, splits + cells["setup"].map(skew_by_setup).map(" {:g}".format))
 
@@ -272,7 +273,7 @@ def _print_row_counts(cells: pd.DataFrame, headings: pd.Series) -> None:
         fill_value=0,
         sort=False,
     )
-    print(table.rename_axis(columns=None).to_string(max_rows=MAX_TABLE_LINES), end="\n\n")
+    show(table.rename_axis(columns=None).to_string(max_rows=MAX_TABLE_LINES), end="\n\n")
 
 
 def _print_models(setup: Setup) -> None:
@@ -284,18 +285,18 @@ def _print_models(setup: Setup) -> None:
     """
     if setup.data.needs_encoder:
         encoder_state = "fine-tuned" if setup.model.fine_tune else "frozen"
-        print(f"Model: {setup.model.encoder}, {encoder_state}, with an MLP")
+        show(f"Model: {setup.model.encoder}, {encoder_state}, with an MLP")
     else:
-        print("Model: an MLP on the features")
-    print(f"Methods: {', '.join(setup.methods)}")
+        show("Model: an MLP on the features")
+    show(f"Methods: {', '.join(setup.methods)}")
     for learner in setup.learners:
-        print(f"Also: {learner}, under {', '.join(setup.learner_methods)}")
+        show(f"Also: {learner}, under {', '.join(setup.learner_methods)}")
     runs_per_seed = len(setup.methods) + len(setup.learners) * len(setup.learner_methods)
     runs = _number_with_noun(runs_per_seed * len(setup.seeds), "run")
     if setup.skews and len(setup.skews) > 1:
         runs += f" at each of {len(setup.skews)} skews"
-    print(f"Seeds: {', '.join(map(str, setup.seeds))}, so {runs}")
-    print(f"Scores: {', '.join(setup.scores)}\n")
+    show(f"Seeds: {', '.join(map(str, setup.seeds))}, so {runs}")
+    show(f"Scores: {', '.join(setup.scores)}\n")
 
 
 def _number_with_noun(number: int, noun: str) -> str:

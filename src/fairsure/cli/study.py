@@ -31,6 +31,7 @@ from fairsure.cli.options import split_commas
 from fairsure.cli.preview import cache_prepared_data, prepare_data, print_preview
 from fairsure.cli.watch import show_workflow_progress
 from fairsure.common.errors import FairsureError
+from fairsure.common.terminal import show
 from fairsure.decision.goals import Goals
 from fairsure.store.files import FORMAT_VERSION
 from fairsure.store.ownership import OutputFolder
@@ -149,7 +150,7 @@ def run_study(
     out = out.absolute()
     _run_snakemake(_snakemake_arguments(study, out, cores, profile), forecast)
     # This is the summary that the workflow wrote, followed by the path of the report.
-    print(final_summary(out), end="")
+    show(final_summary(out), end="")
 
 
 def _combine_configs(config_file: Path | None, overrides: Raw) -> Raw:
@@ -305,7 +306,7 @@ def _exit_quietly_on_interrupt() -> Iterator[None]:
         yield
     finally:
         if interrupted.is_set():
-            print("Interrupted. Run the same command again to carry on.", file=sys.stderr)
+            show("Interrupted. Run the same command again to carry on.", file=sys.stderr)
             sys.exit(128 + signal.SIGINT)
 
 

@@ -1,7 +1,10 @@
 """The error that users can fix themselves, and helpers for writing its messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from fairsure.common.terminal import printable
 
 MAX_NAMES_IN_FULL_LIST = 1000
 
@@ -11,6 +14,53 @@ class FairsureError(ValueError):
 
     The command line prints the message without a traceback.
     """
+
+    def __str__(self) -> str:
+        """Return the message, with any control characters from the user's data spelt out."""
+        return printable(super().__str__())
+
+
+class SeveralProblemsError(FairsureError):
+    """An error that lists the messages of several others, which it keeps in `args`."""
+
+    def __str__(self) -> str:
+        """Return the messages as a numbered list."""
+        numbered = (f"{number}. {message}" for number, message in enumerate(self.args, 1))
+        return "\n".join([f"There are {len(self.args)} problems.", *numbered])
+
+
+class Problems:
+    """Gathers the errors of checks that do not depend on each other, to report them all at once.
+
+    Example:
+        >>> problems = Problems()
+        >>> for column in ("age", "sex"):
+        ...     with problems.gather():
+        ...         raise FairsureError(f"There is no {column}.")
+        >>> problems.messages
+        ['There is no age.', 'There is no sex.']
+    """
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    @contextmanager
+    def gather(self) -> Iterator[None]:
+        """Run a block, and keep the message of a `FairsureError` that ends it."""
+        try:
+            yield
+        except SeveralProblemsError as error:
+            self.messages += error.args
+        except FairsureError as error:
+            self.messages.append(str(error))
+
+    def raise_any(self) -> None:
+        """Raise one error with all the distinct messages so far, if there are any."""
+        messages = list(dict.fromkeys(self.messages))
+        if len(messages) > 1:
+            raise SeveralProblemsError(*messages)
+        if messages:
+            raise FairsureError(messages[0])
 
 
 def is_out_of_memory(fault: Exception) -> bool:
@@ -41,7 +91,7 @@ def short_list(names: Iterable[str], max_names: int = 8, width: int = 80) -> str
     """Join the first `max_names` names for a message, each cut to `width` characters."""
     clipped = [name if len(name) <= width else f"{name[:width]}…" for name in names]
     ending = f" and {len(clipped) - max_names:,} more" if len(clipped) > max_names else ""
-    return ", ".join(clipped[:max_names]) + ending
+    return printable(", ".join(clipped[:max_names]) + ending)
 
 
 def full_list(names: Iterable[str]) -> str:

@@ -15,8 +15,9 @@ that a model reads, which are either a text or a table of features, into values 
 names the column and the problem. `rows.roles` has the names of the user's label and split columns.
 The split "all" means that the user gave none.
 
-`normalise_name` gives the form in which names are compared, without case or surrounding spaces.
-`short_list` joins the first few names for a message.
+`ColumnSettings` says which columns hold what. `Problems` gathers the errors of several checks into
+one. `short_list` joins the first few names for a message, and `setting` writes an option as the
+user would type it.
 """
 
 from dataclasses import dataclass, field
@@ -26,150 +27,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.common.errors import FairsureError, short_list
-from fairsure.data.bands import Bands
+from fairsure.common.errors import FairsureError, Problems, short_list
+from fairsure.common.options import setting
+from fairsure.data.columns import ColumnSettings
 from fairsure.data.copies import columns_for_copies, find_copies
-from fairsure.data.formats import Layout
 from fairsure.data.groups import (
     GROUP,
-    GroupColumns,
     attribute_columns,
     joint_groups,
     lacks_training_groups,
 )
 from fairsure.data.inputs.base import Input
-from fairsure.data.inputs.text import TextInput
-from fairsure.data.names import normalise_name
-from fairsure.data.rows import ColumnRoles, Rows
+from fairsure.data.inputs.unfit import leave_out_ids_and_dates, refuse_label_leaks
+from fairsure.data.interpolated import refuse_interpolated_rows
+from fairsure.data.labels import read_labels
+from fairsure.data.rows import Rows
 from fairsure.data.sheet import Sheet
 from fairsure.data.splits import FITTING
 from fairsure.data.splitter import split_for_study
-from fairsure.data.units import names_a_column
-
-
-@dataclass(frozen=True)
-class ColumnSettings:
-    """The user's settings for which columns hold what, and for how the files are written.
-
-    Attributes:
-        label: The label column.
-        group: Columns that together make one attribute, with a group for each combination.
-        text: The text column, for a model that reads text.
-        features: The feature columns, as names or as patterns such as "x*".
-        categorical: Feature or label columns that hold categories, even if they look like numbers.
-        split: The split column. With None, a column named "split" is used if there is one.
-        encoding: The character encoding of a text file.
-        decimal: The decimal mark, which is "." or ",".
-        by: Columns that each make an attribute of their own.
-        identities: Yes/no columns that each make an attribute with two groups.
-        columns: The names of all columns in order, for a file that has no header.
-        cut: A threshold that makes two classes of a numeric label: below it, and from it up.
-        missing: The words that stand for a missing label or group, such as "NA".
-        unit: The unit column. With None, copies of a row are looked for and made one unit. With
-            "none" or "", every row is taken to be independent.
-        time: The column by which the latest rows are held out.
-        bands: By numeric group column, the values at which it is cut into ranges, such as ages.
-    """
-
-    label: str
-    group: list[str]
-    text: str | None
-    features: list[str]
-    categorical: list[str]
-    split: str | None
-    encoding: str
-    decimal: str
-    by: list[str] = field(default_factory=list)
-    identities: list[str] = field(default_factory=list)
-    columns: list[str] = field(default_factory=list)
-    cut: float | None = None
-    missing: list[str] | None = None
-    unit: str | None = ""
-    time: str | None = None
-    bands: Bands = field(default_factory=dict)
-
-    @property
-    def layout(self) -> Layout:
-        """The settings that say how a file is written, in the record that the file readers take."""
-        return Layout(
-            encoding=self.encoding, decimal=self.decimal, columns=self.columns, missing=self.missing
-        )
-
-    @property
-    def roles(self) -> ColumnRoles:
-        """The settings that say which columns hold the label, groups, split, unit and time.
-
-        `roles.columns` lists all those columns, and `roles.groups.columns` just the group columns.
-        The `crossed` columns are combined into one attribute. `has_classes` says that the labels
-        are classes, even if they look like a continuous number.
-        """
-        groups = GroupColumns(
-            crossed=self.group, by=self.by, identities=self.identities, bands=self.bands
-        )
-        label_is_categorical = normalise_name(self.label) in map(normalise_name, self.categorical)
-        return ColumnRoles(
-            label=self.label,
-            groups=groups,
-            cut=self.cut,
-            split=self.split if self.split else "split",
-            unit=self.unit,
-            time=self.time,
-            has_classes=label_is_categorical,
-        )
-
-    @property
-    def input_kind(self) -> type[Input]:
-        """The subclass of `Input` that these settings ask for, which by default reads a text.
-
-        Each subclass is registered under the name of the setting that asks for it, which is
-        "features" or "text". `Input.known()` gives the subclasses by that name.
-        """
-        for setting_name, input_class in Input.known().items():
-            if getattr(self, setting_name):
-                return input_class
-        return TextInput
-
-    @property
-    def asked_inputs(self) -> list[str]:
-        """The names or patterns that the user gave for the input columns, by default ["text"]."""
-        name_or_names = getattr(self, self.input_kind.name)  # That name is "text" or "features".
-        return np.ravel(name_or_names).tolist() if name_or_names else ["text"]
-
-    def open(self, path: Path, limit: int | None = None) -> Sheet:
-        """Read a file's first `limit` rows, or all of them.
-
-        The header is taken to be the row that has most of the expected column names.
-        """
-        expected_columns = [self.label, *self.roles.groups.columns, *self.asked_inputs]
-        return Sheet.read(path, expected_columns, self.layout, limit)
-
-    def inputs(self, sheet: Sheet) -> list[str]:
-        """List the columns that the model is to read, with patterns such as "x*" expanded.
-
-        A pattern never takes in one of `roles.columns`, which have another role, such as the label.
-        """
-        return self.input_kind.select_columns(sheet, self.asked_inputs, self.roles.columns)
-
-    def check(self, sheet: Sheet, file_split: str) -> None:
-        """Raise an error if a file lacks a column that these settings name.
-
-        It is an error too if the label column is also a group or input column. `file_split` is the
-        split that the whole file was given as, or "all". Only a file of training rows may have no
-        group columns, and it must then lack all of them. `name in sheet` tests for a column.
-        """
-        group_columns = self.roles.groups.columns
-        input_columns = self.inputs(sheet)
-        required = [self.label]
-        if file_split != "train" or any(name in sheet for name in group_columns):
-            required += group_columns
-        required += [*self.categorical, *input_columns]
-        # `names_a_column` is False for None, "" and "none".
-        unit_column = self.unit if names_a_column(self.unit) else None
-        required += [name for name in (self.split, self.time, unit_column) if name]
-        for name in required:
-            sheet.column(name)  # This raises the error if the column is absent.
-        if normalise_name(self.label) in map(normalise_name, [*group_columns, *input_columns]):
-            raise FairsureError(f"The label column {self.label!r} cannot be a group or input too.")
+from fairsure.data.units import NO_UNIT, refuse_unnamed_unit
 
 
 @dataclass
@@ -212,16 +88,67 @@ def read_dataset(
             needs in order to be a group of its own in training.
         reweighting: Whether to set reweighting rows aside.
     """
-    rows = _read_rows(files, columns)
+    sheets = {file_split: columns.open(path) for file_split, path in files.items()}
+    for file_split, sheet in sheets.items():
+        columns.check(sheet, file_split)
+    try:
+        return _build_dataset(sheets, columns, seed, calibration_share, min_group, reweighting)
+    except FairsureError:
+        _refuse_all_problems(sheets, columns, has_goal=bool(calibration_share))
+        raise
+
+
+def _refuse_all_problems(sheets: dict[str, Sheet], columns: ColumnSettings, has_goal: bool) -> None:
+    """Run each check that needs no splits on the whole files, and raise one error for all that
+    fail.
+
+    Reading stops at its first problem. This finds the others, so that the user can settle them all
+    in one go. `sheets` are keyed by split, or by "all".
+    """
+    problems = Problems()
+    labelled_sheets = list(sheets.values())
+    with problems.gather():
+        labelled_sheets = _read_rows(sheets, columns).sheets
+    largest_sheet = max(labelled_sheets, key=len)
+    if has_goal and columns.unit is None:
+        with problems.gather():
+            refuse_unnamed_unit(largest_sheet, columns.roles.columns)
+    with problems.gather():
+        input_columns, _ = _choose_input_columns(largest_sheet, columns)
+        with problems.gather():
+            _refuse_label_leaks(largest_sheet, input_columns, columns)
+        model_input = columns.input_kind.fit(largest_sheet, input_columns, columns.categorical)
+        for sheet in labelled_sheets:
+            with problems.gather():
+                model_input.read(sheet)
+    problems.raise_any()
+
+
+def _build_dataset(
+    sheets: dict[str, Sheet],
+    columns: ColumnSettings,
+    seed: int,
+    calibration_share: float,
+    min_group: int,
+    reweighting: bool,
+) -> Dataset:
+    """Do the work of `read_dataset` on the opened files, and stop at the first problem."""
+    rows = _read_rows(sheets, columns)
     if calibration_share:
         # The bounds assume independent rows. So this raises an error if a column looks like a
         # repeated id, and the user has not said whether it is the unit.
         rows.refuse_unnamed_unit()
-    input_columns, id_notes = _choose_input_columns(rows, columns)
+    # The rows whose split is still "all" will mostly be training rows.
+    may_train = rows.frame["split"].isin(["train", "all"]).to_numpy()
+    main_sheet, _ = _file_with_most_selected(rows, may_train)
+    input_columns, column_notes = _choose_input_columns(main_sheet, columns)
+    _refuse_label_leaks(main_sheet, input_columns, columns)
+    # With `unit` set, the user has said which rows belong together, so no inputs are compared.
+    input_arrays = _read_input_arrays(rows, input_columns) if columns.unit is None else []
     # The units come from the user's unit column or, if `unit` is None, from copies of rows.
     # `with_units` adds them as a column "unit", and records in `counted_by` which it was. It passes
     # the function a mask of the in-distribution rows, which here are all of them.
-    rows = rows.with_units(lambda _: _find_copies_by_input(rows, input_columns))
+    rows = rows.with_units(lambda _: find_copies(input_arrays, rows.frame))
 
     # "group" is the combination of a row's groups under all attributes. The rare combinations share
     # one group.
@@ -232,8 +159,13 @@ def read_dataset(
     # training if its unit has training rows.
     frame["split"] = split_for_study(frame, seed, calibration_share, reweighting)
     is_training = (frame["split"] == "train").to_numpy()
+    remedy = (
+        "Give the rows as they were before that, or mark the splits in a column and oversample "
+        f"only `train`. If they are all real, give {setting('unit', NO_UNIT)}."
+    )
+    refuse_interpolated_rows(input_arrays, frame["label"], ~is_training, remedy)
     # `rows.notes` has the warnings from reading the rows.
-    notes = rows.notes + _check_training_rows(rows, is_training, has_training_groups) + id_notes
+    notes = rows.notes + _check_training_rows(rows, is_training, has_training_groups) + column_notes
     if not has_training_groups:
         # A row that was just moved to training may have groups. They are erased, to match the rest.
         for column in ("group", *attribute_columns(frame)):
@@ -263,15 +195,12 @@ def read_dataset(
     )
 
 
-def _read_rows(files: dict[str, Path], columns: ColumnSettings) -> Rows:
+def _read_rows(sheets: dict[str, Sheet], columns: ColumnSettings) -> Rows:
     """Read and check the labels, groups and splits of the files, which are keyed by split.
 
     Rows that are marked as out-of-distribution (OOD) are refused, since a study takes those from
     files of their own.
     """
-    sheets = {file_split: columns.open(path) for file_split, path in files.items()}
-    for file_split, sheet in sheets.items():
-        columns.check(sheet, file_split)
     rows = Rows.read(sheets, columns.roles)
     for sheet, is_ood in rows.by_file((rows.frame["split"] == "ood").to_numpy()):
         # If any row is marked, this raises an error with the column, the problem and the advice.
@@ -284,43 +213,29 @@ def _file_with_most_selected(rows: Rows, is_selected: np.ndarray) -> tuple[Sheet
     return max(rows.by_file(is_selected), key=lambda sheet_and_mask: sheet_and_mask[1].sum())
 
 
-def _choose_input_columns(rows: Rows, columns: ColumnSettings) -> tuple[list[str], list[str]]:
-    """Return the columns that the model reads, and a warning if id columns were left out.
-
-    An id column, such as a case number, identifies rows and so can leak the label. The columns are
-    chosen from the file with the most training rows. Rows whose split is still "all" count as
-    training rows. A column is always kept if the setting `features` or `categorical` has its exact
-    name, and not just a pattern such as "x*".
-    """
-    sheet, _ = _file_with_most_selected(rows, rows.frame["split"].isin(["train", "all"]).to_numpy())
-    candidates = columns.inputs(sheet)
-    exactly_named = [*columns.asked_inputs, *columns.categorical]
-    id_columns = columns.input_kind.find_id_columns(sheet, candidates, exactly_named)
-    if not id_columns:
-        return candidates, []
-    warning = (
-        f"Left out of the features: {short_list(id_columns)}. Nearly every row has its own value, "
-        "as with an id, which can give the label away. To use such a column, name it in --features."
-    )
-    if len(id_columns) == len(candidates):
-        raise FairsureError(f"{warning} No feature is left; free text goes in --text.")
-    return [name for name in candidates if name not in id_columns], [warning]
+def _choose_input_columns(sheet: Sheet, columns: ColumnSettings) -> tuple[list[str], list[str]]:
+    """Return the columns that the model reads, and warnings about any ids and dates left out."""
+    input_columns = columns.inputs(sheet)
+    return leave_out_ids_and_dates(sheet, input_columns, columns.taken_by_pattern(input_columns))
 
 
-def _find_copies_by_input(rows: Rows, input_columns: list[str]) -> np.ndarray | None:
-    """Return an integer code for each row that its copies share, or None if there are no copies.
+def _refuse_label_leaks(sheet: Sheet, input_columns: list[str], columns: ColumnSettings) -> None:
+    """Raise an error if a pattern has taken in a column that gives the label away."""
+    if suspects := columns.taken_by_pattern(input_columns):
+        labels = read_labels(sheet, columns.label, columns.cut, columns.roles.has_classes)
+        refuse_label_leaks(sheet, suspects, labels, columns.features)
 
-    Copies are rows whose inputs are equal, and too unusual to be so by chance. `columns_for_copies`
-    reads the input columns as arrays that can be compared. `find_copies` also takes the frame,
-    because rows of features are copies only if their labels and groups agree too.
+
+def _read_input_arrays(rows: Rows, input_columns: list[str]) -> list[np.ndarray]:
+    """Read the input columns of all the files as arrays by which rows can be compared.
+
+    A column of vectors gives an array for each dimension. Files whose vectors differ in length give
+    no arrays, and are refused when the inputs are read.
     """
     arrays_by_file = [columns_for_copies(sheet, input_columns) for sheet in rows.sheets]
-    # A column of vectors gives an array for each dimension. Files whose vectors differ in length
-    # cannot be compared here, and are refused when the inputs are read.
     if len({len(arrays) for arrays in arrays_by_file}) > 1:
-        return None
-    arrays = [np.concatenate(pieces) for pieces in zip(*arrays_by_file, strict=True)]
-    return find_copies(arrays, rows.frame)
+        return []
+    return [np.concatenate(pieces) for pieces in zip(*arrays_by_file, strict=True)]
 
 
 def _check_training_rows(rows: Rows, is_training: np.ndarray, has_groups: bool) -> list[str]:

@@ -25,7 +25,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from fairsure.common.errors import FairsureError
+from fairsure.common.errors import FairsureError, Problems
 from fairsure.common.options import setting
 from fairsure.data.bands import Bands, read_bands, refuse_measurement
 from fairsure.data.missing import read_names_or_missing
@@ -116,15 +116,25 @@ class GroupColumns:
             """Return whether to read the attribute that is made from these columns."""
             return not skip_absent or all(column in sheet for column in columns)
 
-        groups = {}
-        if self.crossed and should_read(*self.crossed):
-            uncrossed = [self._read_column(sheet, column, known) for column in self.crossed]
-            groups[GROUP + CROSS.join(self.crossed)] = _cross_columns(uncrossed)
-        for column in filter(should_read, self.by):
-            groups[GROUP + column] = self._read_column(sheet, column, known)
+        crossed = self.crossed if should_read(*self.crossed) else ()
+        problems = Problems()  # This gathers the errors of all the columns into one.
+        groups_by_column = {}
+        for column in (*crossed, *filter(should_read, self.by)):
+            with problems.gather():
+                groups_by_column[column] = self._read_column(sheet, column, known)
+        identities = {}
         for column in filter(should_read, self.identities):
-            groups[GROUP + column] = _read_identity(sheet, column)
-        return groups
+            with problems.gather():
+                identities[GROUP + column] = _read_identity(sheet, column)
+        problems.raise_any()
+
+        groups = {}
+        if crossed:
+            uncrossed = [groups_by_column[column] for column in crossed]
+            groups[GROUP + CROSS.join(crossed)] = _cross_columns(uncrossed)
+        for column in filter(should_read, self.by):
+            groups[GROUP + column] = groups_by_column[column]
+        return groups | identities
 
     def _read_column(
         self, sheet: Sheet, column: str, known: Sequence[str] | None

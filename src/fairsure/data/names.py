@@ -7,6 +7,8 @@ from collections.abc import Iterable
 # Matches a whole number with a zero fraction, such as "3.0" or "-12.00", and captures "3" or "-12".
 # pandas writes 3 in that way once a column has a missing value. "03.0" does not match.
 WHOLE = r"^(-?(?:0|[1-9]\d*))\.0+$"
+DIGIT_BY_BOOLEAN = {"false": "0", "true": "1"}
+BOOLEAN_BY_DIGIT = {"0": "false", "1": "true"}
 # These pairs of class names, as (negative, positive), leave no doubt which class is positive.
 PLAINLY_POSITIVE = [
     ("0", "1"),
@@ -42,11 +44,16 @@ def match_spelling(values: Iterable[str], known: Iterable[str]) -> list[str]:
     """Replace each value by the first `known` name that means the same, such as "3.0" by "3".
 
     `known` has the spellings to adopt, such as a trained model's class names. A value that is
-    itself a known name, or that means the same as none, is left as it is.
+    itself a known name, or that means the same as none, is left as it is. If the known names are
+    only true and false, or only 1 and 0, then 1 means the same as true, and 0 as false.
     """
     known = list(known)
     exact_names = set(known)
     known_by_meaning = {canonical_value(name): name for name in reversed(known)}
+    meanings = known_by_meaning.keys() - {""}
+    for word_pairs in (DIGIT_BY_BOOLEAN, BOOLEAN_BY_DIGIT):
+        if meanings <= word_pairs.keys():
+            known_by_meaning |= {word_pairs[word]: known_by_meaning[word] for word in meanings}
     return [
         value if value in exact_names else known_by_meaning.get(canonical_value(value), value)
         for value in values

@@ -17,7 +17,8 @@ warning about the rows of a mask, and `sheet.refuse` raises an error about them,
 
 `GroupColumns` says which `columns` of a sheet make which `attributes`, and reads them.
 `normalise_name` gives the form in which names are compared, without case or surrounding spaces.
-`short_list` joins the first few names for a message.
+`short_list` joins the first few names for a message, and `Problems` gathers several errors into
+one.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +29,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.errors import FairsureError, Problems, short_list
 from fairsure.data import units
 from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.formats.arrow import as_pandas
@@ -311,31 +312,39 @@ def read_sheet(
     if is_ood.all():
         raise FairsureError(f"{sheet.source} has only out-of-distribution rows.")
     frame = pd.DataFrame({"id": np.arange(len(sheet)), "split": file_split, "ood_set": None})
-    frame["label"] = _read_label_column(sheet, is_ood, roles, known)
-
-    if known:
-        is_left_out, notes = _find_seen_rows(sheet, roles.split if has_splits else None)
-    else:
-        is_left_out = frame["label"].isna().to_numpy() & ~is_ood
-        # This raises an error instead if no row has a label.
-        notes = warn_of_unlabelled(sheet[~is_ood], roles.label, is_left_out[~is_ood])
+    problems = Problems()  # A problem in one column does not keep the others from being checked.
+    is_left_out = np.zeros(len(sheet), bool)
+    notes: list[str] = []
+    with problems.gather():
+        frame["label"] = _read_label_column(sheet, is_ood, roles, known)
+        if known:
+            is_left_out, notes = _find_seen_rows(sheet, roles.split if has_splits else None)
+        else:
+            is_unlabelled = frame["label"].isna().to_numpy() & ~is_ood
+            # This raises an error instead if no row has a label.
+            notes = warn_of_unlabelled(sheet[~is_ood], roles.label, is_unlabelled[~is_ood])
+            is_left_out = is_unlabelled
     sheet = sheet[~is_left_out]
     is_ood = is_ood[~is_left_out]
     frame = frame[~is_left_out].reset_index(drop=True)
 
     if has_splits and not known:
-        # This refuses an unknown split, and one that contradicts `file_split`.
-        frame[["split", "ood_set"]] = read_splits(sheet, roles.split, file_split)
+        with problems.gather():
+            # This refuses an unknown split, and one that contradicts `file_split`.
+            frame[["split", "ood_set"]] = read_splits(sheet, roles.split, file_split)
     # OOD rows need no groups or times, so those columns are read for the other rows only.
     in_distribution = sheet[~is_ood]
     positions = np.flatnonzero(~is_ood)
-    groups = _read_groups(in_distribution, file_split, roles.groups, known)
-    for attribute in roles.groups.attributes:
-        column = GROUP + attribute
-        frame[column] = pd.Series(groups[column], positions) if column in groups else ALL_MISSING
+    with problems.gather():
+        groups = _read_groups(in_distribution, file_split, roles.groups, known)
+        for column in (GROUP + attribute for attribute in roles.groups.attributes):
+            is_present = column in groups
+            frame[column] = pd.Series(groups[column], positions) if is_present else ALL_MISSING
     if roles.time:
-        # `TIME` is "time". `read_times` gives floats, with dates as seconds since 1970.
-        frame[TIME] = pd.Series(read_times(in_distribution, roles.time), positions)
+        with problems.gather():
+            # `TIME` is "time". `read_times` gives floats, with dates as seconds since 1970.
+            frame[TIME] = pd.Series(read_times(in_distribution, roles.time), positions)
+    problems.raise_any()
     return Rows(frame=frame, sheets=[sheet], roles=roles, notes=notes)
 
 

@@ -30,8 +30,15 @@ from fairsure.common.errors import FairsureError, short_list, unknown_name_messa
 from fairsure.common.options import setting
 from fairsure.data import formats
 from fairsure.data.formats import json_rows
+from fairsure.data.formats.arrow import from_pandas
 from fairsure.data.formats.grid import no_header_advice
-from fairsure.data.names import WHOLE, canonical_value, match_spelling, normalise_name
+from fairsure.data.names import (
+    DIGIT_BY_BOOLEAN,
+    WHOLE,
+    canonical_value,
+    match_spelling,
+    normalise_name,
+)
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 # Matches a lower-case number with a decimal point, such as "12", "-.5", "1e-3" or "inf".
@@ -42,8 +49,12 @@ SHARE_WITH_COMMA = r"^([01],\d+|\d,\d+[eE]-\d+)$"
 WHOLE_WITH_COMMA = WHOLE.replace(r"\.", ",")
 # Matches "age#2", the second of the columns named age, and captures "age" and "2".
 NUMBERED_COLUMN = re.compile(r"(.+)#([1-9]\d*)")
-MISSING_NUMBER_WORDS = ["", "?", "-", "na", "n/a", "#n/a", "nan", "none", "null"]
 SPREADSHEET_ERRORS = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"]
+# Among numbers, these and a spreadsheet's errors can only mean a missing value, in any case.
+MISSING_NUMBER_WORDS = [
+    *("", "?", "-", "--", ".", r"\N"),
+    *("NA", "N/A", "n.a.", "<NA>", "NaN", "None", "NULL"),
+]
 MAX_USUAL_HEADER_CHARACTERS = 40  # A longer column name suggests that data was taken for a header.
 # With this table, `str.translate` deletes zero-width spaces, word joiners and byte-order marks.
 DELETE_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
@@ -58,7 +69,7 @@ class Sheet:
         table: The values as they were given.
         lines: Each row's number in the source, from 1, which messages quote.
         decimal: The decimal mark, which is "." or ",".
-        missing: The words that the user has said stand for a missing label or group, such as "NA".
+        missing: The words that the user has said stand for a missing value, such as "NA".
             None means that the user has not said.
         unquoted_na_lines: By column position, the lines on which NA has no quotes although the
             column's other words have them. That is how the R language writes a missing value.
@@ -103,8 +114,7 @@ class Sheet:
         cls, frame: pd.DataFrame, source: str = "The rows", missing: Sequence[str] | None = None
     ) -> "Sheet":
         """Build a sheet from a pandas frame, with its rows numbered from 1."""
-        columns = [_to_arrow(values) for _, values in frame.items()]
-        table = pa.table(columns, names=[str(name) for name in frame.columns])
+        table = from_pandas(frame)
         return cls(source=source, table=table, lines=np.arange(1, len(frame) + 1), missing=missing)
 
     def __len__(self) -> int:
@@ -329,7 +339,7 @@ class Sheet:
             value if value in known_spellings else spelling_by_meaning[canonical_value(value)]
             for value in spellings
         ]
-        return pd.Categorical(merged)[codes]
+        return pd.Categorical(match_spelling(merged, known))[codes]
 
     def names(self, name: str, optional: bool = False, known: Sequence[str] = ()) -> pd.Categorical:
         """Return a column of class or group names as a categorical with sorted categories.
@@ -345,7 +355,9 @@ class Sheet:
         shortened = (re.sub(WHOLE, r"\1", value) for value in categorical.categories)
         spellings = [value if value else None for value in match_spelling(shortened, known)]
         values = pd.Categorical(spellings)[categorical.codes]
-        self.refuse(name, values.isin(SPREADSHEET_ERRORS), "a spreadsheet's error code")
+        if error_codes := [code for code in SPREADSHEET_ERRORS if code in values.categories]:
+            remedy = f"If it means missing, give {setting('missing', error_codes)}."
+            self.refuse(name, values.isin(error_codes), "a spreadsheet's error code", remedy)
         is_column_name = values == name
         if is_column_name.any() and self._repeats_header(int(is_column_name.argmax())):
             self.refuse(name, is_column_name, "the header again", "Remove the repeated header.")
@@ -370,6 +382,26 @@ class Sheet:
                 problem = f"a name that differs from {commonest!r} only in case, spaces or encoding"
                 self.refuse(name, codes == code, problem, "Spell them alike, or rename one.")
 
+    @property
+    def missing_numbers(self) -> list[str]:
+        """The words that stand for a missing number, in lower case.
+
+        They include those of the user's `missing` that are not numbers themselves. So a 9 that
+        marks an unknown group does not erase every age of 9.
+        """
+        words = [*MISSING_NUMBER_WORDS, *SPREADSHEET_ERRORS, *(self.missing or ())]
+        return [word.lower() for word in words if not re.match(NUMBER, word)]
+
+    def with_booleans_as_numbers(self, name: str) -> "Sheet":
+        """Return a sheet of just this column, in which true is written as 1 and false as 0."""
+        column = self.column(name)
+        if not _is_numeric(column.type):
+            column = self.strings(name)
+            words = pc.utf8_lower(column)
+            for word, digit in DIGIT_BY_BOOLEAN.items():
+                column = pc.if_else(pc.equal(words, word), digit, column)
+        return replace(self, table=pa.table({name: column}))
+
     def parse_numbers(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Return a column as float64, and a mask of the rows whose text is not a number.
 
@@ -379,14 +411,15 @@ class Sheet:
         column = self.column(name)
         if _is_numeric(column.type):
             return column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
-        text = pc.replace_substring(pc.utf8_lower(self.strings(name)), "\N{MINUS SIGN}", "-")
+        words = pc.utf8_lower(self.strings(name))
+        text = pc.replace_substring(words, "\N{MINUS SIGN}", "-")
         if self.decimal == ",":
             # A point would then separate thousands. That is too risky to read, so it is replaced
             # by a character that no number has.
             text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
         is_number = pc.match_substring_regex(text, NUMBER)
         values = pc.if_else(is_number, text, None).cast(pa.float64()).to_numpy()
-        is_missing = pc.is_in(text, pa.array(MISSING_NUMBER_WORDS, text.type))
+        is_missing = pc.is_in(words, pa.array(self.missing_numbers, text.type))
         return values, ~to_mask(is_number) & ~to_mask(is_missing)
 
     def numbers(self, name: str, remedy: str = "") -> np.ndarray:
@@ -446,14 +479,3 @@ def _is_numeric(data_type: pa.DataType) -> bool:
 def _unify_unicode(text: str) -> str:
     """Compose accents and replace no-break spaces, so that texts which look the same are equal."""
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
-
-
-def _to_arrow(values: pd.Series) -> pa.Array:
-    """Convert a pandas column to Arrow. Intervals (from `pd.cut`) and mixed types become text."""
-    value_dtype = getattr(values.dtype, "categories", values).dtype  # of a categorical's values too
-    if isinstance(value_dtype, pd.IntervalDtype):
-        values = values.astype("str").where(values.notna())
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        return pa.array(values.astype("str"), from_pandas=True)

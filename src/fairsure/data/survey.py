@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from fairsure.common.errors import FairsureError
-from fairsure.data.dataset import ColumnSettings
+from fairsure.data.columns import ColumnSettings
 from fairsure.data.groups import lacks_training_groups
 from fairsure.data.rows import read_sheet
 

@@ -117,7 +117,8 @@ class Method(Registered):
     Attributes:
         grid: The combinations of options that a grid search tries.
         replayable: Whether a training step can be replayed as a CUDA graph. Set it only if `loss`
-            never reads a tensor's value into Python, and changes its state only in place.
+            never reads a tensor's value into Python, and changes its state only in place. A
+            subclass that overrides `loss` must set it again.
         needs_training_groups: Set it to False if the method never reads a training row's group.
             It is then given the ungrouped rows too.
 
@@ -143,6 +144,18 @@ class Method(Registered):
     def overrides(cls, hook: str) -> bool:
         """Return whether this class replaces the default hook of this name, such as "loss"."""
         return getattr(cls, hook) is not getattr(Method, hook)
+
+    @classmethod
+    def can_replay(cls) -> bool:
+        """Return whether a training step with this class's loss can be replayed as a CUDA graph.
+
+        The default loss can. A class that defines another `loss` inherits no `replayable`, since a
+        base class cannot vouch for code that it has not seen.
+        """
+        if not cls.overrides("loss"):
+            return True
+        nearest = next(base for base in cls.__mro__ if {"loss", "replayable"} & vars(base).keys())
+        return vars(nearest).get("replayable", False)
 
     @classmethod
     def ignores_groups(cls) -> bool:
@@ -220,6 +233,10 @@ class Method(Registered):
             batch: The network's outputs on the step's rows, with their classes and groups.
         """
         return (batch.losses * batch.weights).mean()
+
+    def why_unchanged(self) -> str | None:
+        """After training, return a clause that says why the method had no effect, or None."""
+        return None
 
 
 @dataclass(frozen=True)

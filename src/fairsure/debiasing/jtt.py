@@ -26,12 +26,13 @@ class JustTrainTwice(Method):
     title = "JTT"
     description = "Just train twice"
     order = 11
+    revision = 2  # This is raised when a change alters the method's results.
     grid = tuple(
         {"epochs": epochs, "upweight": upweight} for epochs in (1, 2) for upweight in (4, 6, 20, 50)
     )
     needs_training_groups = False
 
-    epochs: int = 2  # how long the first model is trained
+    epochs: int = 2  # the passes over the rows that the first model makes
     upweight: int = 4  # how many times an epoch the final model sees each of those rows
 
     def __post_init__(self) -> None:
@@ -46,6 +47,10 @@ class JustTrainTwice(Method):
         training rows. `cells.labels` has those rows' true classes.
         """
         self.errors = train_plainly(self.epochs).argmax(axis=1) != cells.labels
+
+    def why_unchanged(self) -> str | None:
+        """Say that there was nothing to repeat, if the first model got no row wrong."""
+        return None if self.errors.any() else "Its first model got no training row wrong"
 
     def batches(self, epoch: Epoch) -> list[np.ndarray]:
         """Return shuffled batches of row positions, with each wrong row `upweight` times in all.

@@ -11,6 +11,8 @@ from typing import Self
 
 import numpy as np
 
+from fairsure.data.unknown_tokens import MAX_UNKNOWN_SHARE, UNKNOWN_SHARE
+
 # A column with no negative value allows positive ones down to this share of its smallest.
 MIN_SHARE_OF_SMALLEST = 0.1
 # The rounding error of a value that was stored in float32, as a share of the column's largest.
@@ -68,10 +70,13 @@ def _inner_ends(values: np.ndarray) -> tuple[float, float]:
 def plausible_ranges(columns: Mapping[str, np.ndarray]) -> tuple[PlausibleRange, ...]:
     """Return a range for each column of floats that has a finite value.
 
-    Columns of integers hold the codes of categories, and get none.
+    Columns of integers hold the codes of categories, and get none. A text's share of tokens that
+    the model does not know (`UNKNOWN_SHARE`) has a fixed range.
     """
     return tuple(
-        PlausibleRange.around(name, values[np.isfinite(values)])
+        PlausibleRange(column=name, low=0.0, high=MAX_UNKNOWN_SHARE)
+        if name == UNKNOWN_SHARE
+        else PlausibleRange.around(name, values[np.isfinite(values)])
         for name, values in columns.items()
         if values.dtype.kind == "f" and np.isfinite(values).any()
     )

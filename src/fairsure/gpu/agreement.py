@@ -285,6 +285,8 @@ def _replay_checks(device: torch.device, encoder: bool) -> Iterator[str]:
                 _measure_weight_change(replayed, workload.batches(N_ROWS)),
                 _measure_weight_change(eager, workload.batches(N_ROWS)),
             )
+            if replayed.capture_fault:
+                raise AssertionError(f"{method_name}: {replayed.capture_fault}")
             # `graphs` has, for each shape of batch, the captured graph or None. `replays` is False
             # from the start if the method's loss cannot be captured.
             if replayed.replays and not any(replayed.graphs.values()):

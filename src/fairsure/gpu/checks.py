@@ -23,6 +23,7 @@ from fairsure.store.locks import locked
 
 Check = Literal["plain", "fast"]
 COMMAND = [sys.executable, "-P", "-m", "fairsure.gpu.agreement"]
+REVISION = 2  # Raise this when a change makes the cached results void.
 TIMEOUT_SECONDS = 300  # importing torch from a cluster's file system can take minutes
 # A scheduler or the kernel ends a process with SIGKILL or SIGTERM, most often for its memory use.
 KILLED_EXIT_STATUSES = (-9, -15)
@@ -79,7 +80,9 @@ def _interpret_output(output: str, exit_status: int | None) -> CheckResult:
         fault = "the check was killed, perhaps for lack of memory"
         return CheckResult(output, fault=fault, is_final=False)
     if exit_status is None:
-        return CheckResult(output, fault=f"the check had not ended after {TIMEOUT_SECONDS} s")
+        # A busy file system can do this too.
+        fault = f"the check had not ended after {TIMEOUT_SECONDS} s"
+        return CheckResult(output, fault=fault, is_final=False)
     if exit_status != 0 or PASSED not in lines:
         return CheckResult(output, fault=f"the check crashed with status {exit_status}")
     return CheckResult(output)
@@ -89,19 +92,30 @@ def cached_check(check: Check, encoder: bool, folder: Path) -> CheckResult:
     """Return `run_check`'s result, cached in `folder` by type of card and software versions.
 
     `describe_card` gives the card's name, driver version and memory. The first job to need a result
-    runs the check, and the others wait for it. `to_json` turns a result into a dict.
+    runs the check, and the others wait for it. A result that is not final serves only the jobs that
+    were waiting for it, so that they do not each sit out a time-out in turn. `to_json` turns a
+    result into a dict.
     """
-    cache_key = [describe_card(), metadata.version("torch"), __version__, encoder]
+    cache_key = [describe_card(), metadata.version("torch"), __version__, REVISION, encoder]
     path = folder / f"{check}-{digest(cache_key)}.json"  # `digest` is a short hash
     timeout_message = f"Another job's check of the card has not ended: see {path.parent}."
+    provisional_path = path.with_suffix(".provisional")  # for the latest result that is not final
+
+    def modified_time() -> int | None:
+        """Return when a result that is not final was last written, or None if none has been."""
+        return provisional_path.stat().st_mtime_ns if provisional_path.exists() else None
+
+    modified_before_waiting = modified_time()
     # `locked` holds a lock file, and raises an error with the message if the wait is too long.
     with locked([path.with_suffix(".lock")], 3 * TIMEOUT_SECONDS, timeout_message):
         if path.exists():
             return read_record(path, CheckResult)  # This reads the JSON file as that dataclass.
+        if modified_time() != modified_before_waiting:
+            return read_record(provisional_path, CheckResult)
         result = run_check(check, encoder)
-        # A failed plain check stops the job, so it is not cached, and the next run tries again. A
-        # failed fast check is cached, since jobs can go on with the plain path.
-        if result.is_final and (check == "fast" or not result.fault):
-            # "card" only shows someone who opens the file what was checked.
-            write_json(path, to_json(result) | {"card": cache_key})
+        # A failed plain check stops the job, so it is never final, and the next run tries again. A
+        # failed fast check can be, since jobs can go on with the plain path.
+        is_final = result.is_final and (check == "fast" or not result.fault)
+        # "card" only shows someone who opens the file what was checked.
+        write_json(path if is_final else provisional_path, to_json(result) | {"card": cache_key})
         return result

@@ -122,6 +122,10 @@ class FeatureLearner(Learner):
         raise NotImplementedError
 
     @classmethod
+    def check_installed(cls) -> None:
+        """Raise an error if the learner cannot run here. This is called before any work."""
+
+    @classmethod
     def feeds(cls, score: Score) -> bool:
         """Return whether this learner *feeds* an uncertainty score: provides all that it reads."""
         return score.reads() <= cls.provides

@@ -10,10 +10,18 @@ the number of distinct targets (`n_targets`). `FeatureLearner` is the interface 
 `fit` and `logits`.
 """
 
+import ctypes
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
+from fairsure.common.errors import FairsureError
+from fairsure.common.options import setting
 from fairsure.data.features import FeatureMatrix
 from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.uncertainty.base import State
@@ -38,10 +46,29 @@ class BoostedTrees(FeatureLearner):
     learning_rate: float = 0.05
     leaves: int = 31  # the most leaves in a tree
 
+    @classmethod
+    def check_installed(cls) -> None:
+        """Raise an error if LightGBM's library cannot be loaded, which is quicker than importing
+        it.
+
+        Its wheels need an OpenMP library from the system, and do not bring one.
+        """
+        package = find_spec("lightgbm")
+        assert package and package.origin
+        for library in Path(package.origin).parent.glob("lib/lib_lightgbm.*"):
+            try:
+                ctypes.CDLL(str(library))
+            except OSError as error:
+                no_trees = setting("learners", "none")
+                raise FairsureError(
+                    f"Boosted trees need the OpenMP library, and LightGBM says: {error}. Install "
+                    "it with `apt install libgomp1`, `dnf install libgomp` or on macOS `brew "
+                    f"install libomp`. To run a study without trees, give {no_trees}."
+                ) from error
+
     def fit(self, train: Examples, validation: Examples, rng: np.random.Generator) -> State:
         """Fit the trees, and return them as the bytes of LightGBM's text format."""
-        import lightgbm
-
+        lightgbm = _import_lightgbm()
         values = train.features.values
         trees_per_round = 1 if train.n_targets == 2 else train.n_targets
         affordable_rounds = int(MAX_ROWS_TIMES_COLUMNS_TIMES_TREES / values.size / trees_per_round)
@@ -94,11 +121,27 @@ class BoostedTrees(FeatureLearner):
 
     def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
         """Return the saved trees' logits, as rows × targets."""
-        import lightgbm
-
-        model = lightgbm.Booster(model_str=state["model"].tobytes().decode())
+        lightgbm = _import_lightgbm()
+        # LightGBM ignores `num_threads` while it parses a model, and would use every core.
+        with _thread_pools().limit(limits=1, user_api="openmp"):
+            model = lightgbm.Booster(model_str=state["model"].tobytes().decode())
         raw_scores = np.asarray(model.predict(features.values, raw_score=True, num_threads=1))
         if raw_scores.ndim == 2:
             return raw_scores
         # With two targets, LightGBM gives only the log-odds of the second.
         return np.column_stack([np.zeros_like(raw_scores), raw_scores])
+
+
+@cache
+def _import_lightgbm() -> ModuleType:
+    """Import LightGBM, or raise an error that says what it lacks."""
+    BoostedTrees.check_installed()
+    import lightgbm
+
+    return lightgbm
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Find the thread pools of the libraries that are loaded, which is too slow to do each time."""
+    return ThreadpoolController()

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairsure.common.errors import FairsureError
+from fairsure.common.errors import FairsureError, is_out_of_memory
 from fairsure.common.options import setting
 from fairsure.common.progress import with_progress
 from fairsure.models.precision import full_float32
@@ -64,10 +64,39 @@ def run_in_batches(model: Any, forward: Forward, lengths: np.ndarray, runtime: R
         device = _move_to_working_device(model, forward, lengths, runtime.device)
         batches = list(_batch_by_length(lengths, is_pending, TOKENS_PER_BATCH[device]))
         with torch.no_grad(), full_float32(device):  # float32, with no autocast or TF32
-            finished += _run_and_save(forward, batches, folder)
+            finished += _run_and_save(_fitting_in_memory(forward, lengths), batches, folder)
     outputs = _concatenate(finished)
     text_order = np.unique(outputs.pop("rows"), return_index=True)[1]
     return {name: values[text_order] for name, values in outputs.items()}
+
+
+def _fitting_in_memory(forward: Forward, lengths: np.ndarray) -> Forward:
+    """Wrap `forward` so that it runs a batch in parts, and halves them whenever memory runs out.
+
+    Later batches start with the smaller parts. It is an error if a single text does not fit.
+    """
+    max_tokens_per_part = max(TOKENS_PER_BATCH.values())
+
+    def forward_in_parts(rows: np.ndarray) -> Arrays:
+        """Run the model on these equally long texts, in parts that fit in memory."""
+        nonlocal max_tokens_per_part
+        length = int(lengths[rows[0]])
+        while True:
+            part_size = min(max(1, max_tokens_per_part // length), len(rows))
+            parts = np.split(rows, range(part_size, len(rows), part_size))
+            try:
+                return _concatenate([forward(part) for part in parts])
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if part_size == 1:
+                    raise FairsureError(
+                        f"The model ran out of memory on one text of {length:,} tokens. Give a "
+                        f"lower {setting('max_tokens')}, or on a GPU {setting('device', 'cpu')}."
+                    ) from error
+            max_tokens_per_part = part_size // 2 * length
+
+    return forward_in_parts
 
 
 def _run_and_save(forward: Forward, batches: list[np.ndarray], folder: Path | None) -> list[Arrays]:

@@ -27,7 +27,7 @@ from fairsure.common.errors import FairsureError, short_list, unknown_name_messa
 from fairsure.common.options import setting
 from fairsure.models.batches import DEFAULT_RUNTIME, Arrays, Runtime, run_in_batches
 from fairsure.models.pretrained import load_checkpoint, load_config, token_limit
-from fairsure.models.tokenizer import load_tokenizer
+from fairsure.models.tokenizer import load_tokenizer, unknown_shares
 from fairsure.uncertainty.base import Outputs
 
 
@@ -40,7 +40,8 @@ def class_names(folder: Path, output: str | None = None) -> list[str]:
     """
     config = load_config(folder)
     names = [str(config.id2label[index]) for index in range(config.num_labels)]
-    if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.architectures or []):
+    language_models = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+    if any(name.endswith(language_models) for name in config.architectures or []):
         prompt = setting("prompt", "… {text} …")
         raise FairsureError(f"{folder} holds a language model. Give {prompt}.")
     if config.problem_type == "regression":
@@ -70,6 +71,7 @@ def classify(
     max_tokens: int | None = None,
     output: str | None = None,
     runtime: Runtime = DEFAULT_RUNTIME,
+    assumed_limit: int | None = None,
 ) -> Outputs:
     """Run the classifier in `folder`, and return its logits, hidden states and last layer's matrix.
 
@@ -77,10 +79,12 @@ def classify(
     is None, they are cut at the model's own limit, and those that lose tokens are marked as
     `unreadable`. One `output` of a multi-label model becomes the second of two classes. `runtime`
     says which device to use and where to save progress. By default it is any device, and nowhere.
+    `assumed_limit` is passed to `token_limit`.
     """
     model = _load_classifier(folder)
     tokenizer = load_tokenizer(folder)
-    max_length = token_limit(model, folder, max_tokens)  # `max_tokens`, or the model's limit
+    # This is `max_tokens`, or else the model's own limit.
+    max_length = token_limit(model, folder, max_tokens, assumed_limit)
     tokenised = tokenizer(list(texts), truncation=True, max_length=max_length)
     lengths = np.array([len(ids) for ids in tokenised["input_ids"]])
     last_layer = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
@@ -97,7 +101,7 @@ def classify(
         if hidden.ndim == 3:
             # A causal model's last layer reads every token. Its logits are those of the last token
             # that is not the padding token.
-            is_real_token = batch["input_ids"] != model.config.pad_token_id
+            is_real_token = batch["input_ids"] != model.config.get_text_config().pad_token_id
             last_positions = (torch.arange(hidden.shape[1]) * is_real_token).argmax(dim=1)
             hidden = hidden[torch.arange(len(rows)), last_positions]
         return {"logits": logits.cpu().numpy(), "hidden": hidden.numpy().copy()}
@@ -110,7 +114,12 @@ def classify(
         output_index = class_names(folder, output).index(output)
         logits = np.pad(logits[:, [output_index]], ((0, 0), (1, 0)))
         weights = np.pad(weights[[output_index]], ((1, 0), (0, 0)))
-    outputs = Outputs(logits=logits, hidden=arrays["hidden"], output_weights=weights)
+    outputs = Outputs(
+        logits=logits,
+        hidden=arrays["hidden"],
+        output_weights=weights,
+        unknown_shares=unknown_shares(tokenizer, tokenised["input_ids"]),
+    )
     if max_tokens:
         return outputs
     is_too_long = lengths == max_length
@@ -134,6 +143,7 @@ def _load_classifier(folder: Path) -> Any:
             "train a head on it, use `fairsure run --model`; to prompt it, give "
             f"{setting('prompt')}."
         )
-    if getattr(model.config, "pad_token_id", None) is None:
-        model.config.pad_token_id = -1  # Causal models ask for one, though nothing is padded here.
+    text_config = model.config.get_text_config()
+    if getattr(text_config, "pad_token_id", None) is None:
+        text_config.pad_token_id = -1  # Causal models ask for one, though nothing is padded here.
     return model

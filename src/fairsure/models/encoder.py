@@ -70,14 +70,20 @@ class Architecture:
         return PaddedEncoder(self.config, self.pooling, transformer_weights, after)
 
     def with_dropout(self, rate: float) -> "Architecture":
-        """Return a copy in which every dropout rate is `rate`. GPT-2 calls these keys "…pdrop".
+        """Return a copy in which every dropout rate is `rate`.
 
         The rates are set in the config, since that also reaches dropout that is not a module of its
         own, as in attention.
         """
-        rates = {
-            key: rate
-            for key, value in self.config.items()
-            if ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float)
-        }
-        return replace(self, config=self.config | rates)
+        return replace(self, config=_with_dropout(self.config, rate))
+
+
+def _with_dropout(config: dict[str, Any], rate: float) -> dict[str, Any]:
+    """Set every dropout rate in a config and in those nested in it. GPT-2 calls them "…pdrop"."""
+    changed = dict(config)
+    for key, value in config.items():
+        if key.endswith("_config") and isinstance(value, dict):
+            changed[key] = _with_dropout(value, rate)
+        elif ("dropout" in key or key.endswith("pdrop")) and type(value) in (int, float):
+            changed[key] = rate
+    return changed

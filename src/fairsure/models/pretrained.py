@@ -37,7 +37,11 @@ from fairsure.models.encoder import Architecture
 from fairsure.models.padded import safe_config
 from fairsure.models.tokenizer import load_tokenizer
 
-DEFAULT_MAX_TOKENS = 512  # for a model whose config states no number of positions
+# This is for a model with no position embeddings, if its tokenizer states no limit either. BLOOM
+# and Mamba are such models, and were trained on texts of this length.
+DEFAULT_MAX_TOKENS = 2048
+# A tokenizer that has no limit states a number above this.
+NO_TOKENIZER_LIMIT = 10**12
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
@@ -143,15 +147,17 @@ def _load_encoder(folder: Path) -> tuple[Any, bool]:
     return model, has_pooler
 
 
-def token_limit(model: Any, folder: Path, max_tokens: int | None) -> int:
+def token_limit(
+    model: Any, folder: Path, max_tokens: int | None, assumed_limit: int | None = None
+) -> int:
     """Return the most tokens that the model is to read at once.
 
     That is the user's `max_tokens`, which is an error if the model has fewer position embeddings.
     Without it, it is the limit that the folder or its tokenizer states, capped by the model's
-    positions.
+    positions. A model that reads images too keeps those in a nested config, for its text alone.
+    `assumed_limit` is a further cap, unless the top level of the config states the positions.
     """
-    # This is not above 0 if the config does not state it.
-    n_positions = max(getattr(model.config, "max_position_embeddings", None) or 0, 0)
+    n_positions = _stated_positions(model.config.get_text_config())
     for name, module in model.named_modules():
         # RoBERTa, MPNet and similar models count positions from after the padding index.
         padding_index = getattr(module, "padding_idx", None)
@@ -164,7 +170,16 @@ def token_limit(model: Any, folder: Path, max_tokens: int | None) -> int:
     if max_tokens:
         return max_tokens
     stated_limit = read_declared_max_tokens(folder) or load_tokenizer(folder).model_max_length
-    return min(stated_limit, n_positions if n_positions > 0 else DEFAULT_MAX_TOKENS)
+    if assumed_limit and not _stated_positions(model.config):
+        stated_limit = min(stated_limit, assumed_limit)
+    if n_positions > 0:
+        return min(stated_limit, n_positions)
+    return stated_limit if stated_limit < NO_TOKENIZER_LIMIT else DEFAULT_MAX_TOKENS
+
+
+def _stated_positions(config: Any) -> int:
+    """Return the number of positions that a model's config states, or 0 if it states none."""
+    return max(getattr(config, "max_position_embeddings", None) or 0, 0)
 
 
 def has_own_head(folder: Path) -> bool:
@@ -198,7 +213,8 @@ def convert(model: Any, pooling: str, max_tokens: int) -> tuple[Architecture, di
     dict, under the prefix "model.".
     """
     config = json.loads(model.config.to_json_string(use_diff=False))
-    config["hidden_size"] = model.config.hidden_size  # Some configs store it by another name.
+    # Some configs store this by another name, or in a nested config for the text.
+    config["hidden_size"] = model.config.get_text_config().hidden_size
     config.pop("_name_or_path", None)
     state_dict = model.state_dict()
     if can_pack(config):

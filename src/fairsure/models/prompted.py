@@ -28,11 +28,12 @@ from torch import Tensor
 from fairsure.common.errors import FairsureError, short_list
 from fairsure.common.options import setting
 from fairsure.models.batches import DEFAULT_RUNTIME, Arrays, Runtime, run_in_batches
-from fairsure.models.pretrained import is_causal, load_checkpoint, token_limit
-from fairsure.models.tokenizer import load_tokenizer
+from fairsure.models.pretrained import is_causal, load_checkpoint, load_config, token_limit
+from fairsure.models.tokenizer import load_tokenizer, unknown_shares
 from fairsure.uncertainty.base import Outputs
 
 TEXT_PLACEHOLDER = "{text}"
+SAMPLE_ANSWER = "SampleAnswer"  # No chat template has this word itself.
 TokenIds = tuple[int, ...]
 
 
@@ -41,6 +42,7 @@ class _Prompts(NamedTuple):
 
     ids: list[list[int]]  # each prompt's token ids
     is_too_long: np.ndarray  # whether each text had to be cut to fit the model's limit
+    unknown_shares: np.ndarray  # each text's share of tokens that the tokenizer does not know
 
 
 def build_frame(folder: Path, prompt: str) -> str:
@@ -52,9 +54,32 @@ def build_frame(folder: Path, prompt: str) -> str:
     tokenizer = load_tokenizer(folder)
     if not tokenizer.chat_template:
         return prompt.rstrip(" ")  # A final space belongs to the answer's first token.
-    messages = [{"role": "user", "content": prompt}]
+    return _render_chat(tokenizer, prompt)
+
+
+def find_answer_start(folder: Path) -> str:
+    """Return what the model's chat template puts between the frame and an answer, if anything.
+
+    Mistral's puts a space there, so the model says " Yes", which is another token than "Yes". This
+    renders a sample chat with and without its answer, and takes what the answer's turn adds.
+    """
+    tokenizer = load_tokenizer(folder)
+    if not tokenizer.chat_template:
+        return ""
+    frame = _render_chat(tokenizer, "question")
+    up_to_answer, has_answer, _ = _render_chat(tokenizer, "question", SAMPLE_ANSWER).partition(
+        SAMPLE_ANSWER
+    )
+    return up_to_answer[len(frame) :] if has_answer and up_to_answer.startswith(frame) else ""
+
+
+def _render_chat(tokenizer: Any, question: str, reply: str | None = None) -> str:
+    """Render a question in the chat template, with the model's reply or up to where it begins."""
+    messages = [{"role": "user", "content": question}]
+    if reply:
+        messages.append({"role": "assistant", "content": reply})
     return tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        messages, tokenize=False, add_generation_prompt=not reply, enable_thinking=False
     )
 
 
@@ -65,6 +90,7 @@ def answer(
     texts: Sequence[str],
     max_tokens: int | None = None,
     runtime: Runtime = DEFAULT_RUNTIME,
+    assumed_limit: int | None = None,
 ) -> Outputs:
     """Prompt the language model in `folder` with each text, and score the answers in `words`.
 
@@ -74,9 +100,9 @@ def answer(
 
     Texts are cut at `max_tokens`. One that has to be cut further to fit the model is marked as
     `unreadable`. `runtime` says which device to use and where to save progress. By default it is
-    any device, and nowhere.
+    any device, and nowhere. `assumed_limit` is passed to `token_limit`.
     """
-    model, missing_weights = load_checkpoint(folder, transformers.AutoModelForCausalLM)
+    model, missing_weights = load_checkpoint(folder, _language_model_class(folder))
     # `is_causal` tests that a token attends only to those before it.
     if missing_weights or not is_causal(model.base_model):
         raise FairsureError(
@@ -86,7 +112,7 @@ def answer(
     last_layer = model.get_output_embeddings()
     answers = _tokenise_answers(tokenizer, frame, words)
     # The model must also read the longest answer, but for its last token.
-    max_prompt_tokens = token_limit(model, folder, None) - max(map(len, answers)) + 1
+    max_prompt_tokens = token_limit(model, folder, None, assumed_limit) - max(map(len, answers)) + 1
     prompts = _tokenise_prompts(tokenizer, frame, texts, max_prompt_tokens, max_tokens)
     continuations = _choose_continuations(answers)
     hidden: Tensor  # the current batch's states at the prompt's last token, as texts × units
@@ -135,7 +161,17 @@ def answer(
         hidden=arrays["hidden"],
         output_weights=output_weights,
         unreadable=prompts.is_too_long,
+        unknown_shares=prompts.unknown_shares,
     )
+
+
+def _language_model_class(folder: Path) -> Any:
+    """Return the class that loads the folder's language model, which may read images too."""
+    config_type = type(load_config(folder))
+    is_causal_type = config_type in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if not is_causal_type and config_type in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
 def _choose_continuations(answers: list[TokenIds]) -> list[TokenIds]:
@@ -248,4 +284,6 @@ def _tokenise_prompts(
         if needs_cut or any(token in text for token in special_tokens):
             prompts[row] = ids_before + text_ids[: min(wanted_length, room_for_text)] + ids_after
             is_too_long[row] = wanted_length > room_for_text
-    return _Prompts(ids=prompts, is_too_long=is_too_long)
+    return _Prompts(
+        ids=prompts, is_too_long=is_too_long, unknown_shares=unknown_shares(tokenizer, ids_by_text)
+    )

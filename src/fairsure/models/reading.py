@@ -22,6 +22,7 @@ import numpy as np
 
 from fairsure.common.errors import FairsureError
 from fairsure.models.encoder import Architecture
+from fairsure.models.tokenizer import unknown_shares
 
 TEXTS_PER_TOKENIZER_CALL = 256
 
@@ -33,6 +34,7 @@ class TokenisedTexts:
     windows: list[np.ndarray]  # each window's token ids, in the order of the texts
     window_counts: np.ndarray  # each text's number of windows
     is_long: np.ndarray  # whether each text exceeded one window; always false under "cut"
+    unknown_shares: np.ndarray  # each text's share of tokens that the tokenizer does not know
 
     @property
     def ids(self) -> np.ndarray:
@@ -71,6 +73,7 @@ def read_texts(architecture: Architecture, tokenizer: Any, texts: Sequence[str])
         return text.lower() if architecture.lowercase else text
 
     max_tokens = architecture.max_tokens
+    prompt = apply_casing(architecture.prompt)
     prompted_texts = [apply_casing(architecture.prompt + text) for text in texts]
     if architecture.overflow == "cut":
         windows = _tokenise(tokenizer, prompted_texts, max_tokens)
@@ -78,13 +81,14 @@ def read_texts(architecture: Architecture, tokenizer: Any, texts: Sequence[str])
             windows=windows,
             window_counts=np.ones(len(windows), int),
             is_long=np.zeros(len(windows), bool),
+            unknown_shares=unknown_shares(tokenizer, windows, prompt),
         )
     uncut_ids = _tokenise(tokenizer, prompted_texts, max_tokens=None)
     is_long = np.array([len(ids) > max_tokens for ids in uncut_ids])
     windows_by_text = [[ids] for ids in uncut_ids]
     for index in np.flatnonzero(is_long):
         if architecture.overflow == "windows":
-            n_before, n_after = _count_tokens_around(tokenizer, apply_casing(architecture.prompt))
+            n_before, n_after = _count_tokens_around(tokenizer, prompt)
             windows_by_text[index] = _split_windows(uncut_ids[index], max_tokens, n_before, n_after)
         else:
             windows_by_text[index] = _tokenise(tokenizer, [prompted_texts[index]], max_tokens)
@@ -92,6 +96,7 @@ def read_texts(architecture: Architecture, tokenizer: Any, texts: Sequence[str])
         windows=[window for text_windows in windows_by_text for window in text_windows],
         window_counts=np.array([len(text_windows) for text_windows in windows_by_text]),
         is_long=is_long,
+        unknown_shares=unknown_shares(tokenizer, uncut_ids, prompt),
     )
 
 

@@ -4,9 +4,11 @@ A `FairsureError` is shown to the user without a traceback.
 """
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import transformers
 
 from fairsure.common.errors import FairsureError
@@ -38,6 +40,24 @@ def load_tokenizer(folder: Path) -> Any:
         lines = Path(tokenizer.merges_file).read_text(encoding="utf-8").split("\n")[:-1]
         tokenizer.bpe_ranks = {tuple(line.split()): rank for rank, line in enumerate(lines)}
     return tokenizer
+
+
+def unknown_shares(tokenizer: Any, ids_by_text: Sequence[Any], prompt: str = "") -> np.ndarray:
+    """Return, for each tokenised text, the share of its tokens that are the unknown token.
+
+    The other special tokens are not counted, nor those of a `prompt` that went before every text.
+    A tokenizer of bytes knows every text, and may name its end token as the unknown one.
+    """
+    unknown_id = tokenizer.unk_token_id
+    if unknown_id in (None, tokenizer.eos_token_id):
+        return np.zeros(len(ids_by_text))
+    ids = np.concatenate([np.asarray(text_ids, np.int32) for text_ids in ids_by_text])
+    text_of_token = np.repeat(np.arange(len(ids_by_text)), list(map(len, ids_by_text)))
+    is_known = ~np.isin(ids, tokenizer.all_special_ids)
+    n_unknown = np.bincount(text_of_token[ids == unknown_id], minlength=len(ids_by_text))
+    n_known = np.bincount(text_of_token[is_known], minlength=len(ids_by_text))
+    n_known = np.maximum(n_known - len(tokenizer.tokenize(prompt)), 0)
+    return n_unknown / np.maximum(n_unknown + n_known, 1)
 
 
 def copy_tokenizer(tokenizer: Any, source: Path, target: Path) -> None:

@@ -13,8 +13,10 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from fairsure.common.options import setting
+from fairsure.common.terminal import printable
 from fairsure.data.copies import COPIES
 from fairsure.data.inputs.text import TextInput
+from fairsure.data.unknown_tokens import UNKNOWN_SHARE
 from fairsure.decision.goals.max_miss import example_goal
 from fairsure.decision.goals.review_budget import ReviewBudget
 from fairsure.decision.policy import EVIDENCE
@@ -28,8 +30,12 @@ END_HEADING = "\x1f"
 
 
 def render(template_name: str, **variables: object) -> str:
-    """Render one file of `templates/` with these variables."""
-    return jinja_environment().get_template(template_name).render(**variables)
+    """Render one file of `templates/` with these variables.
+
+    Plain text may be shown on a terminal, so `printable` spells out its control characters.
+    """
+    text = jinja_environment().get_template(template_name).render(**variables)
+    return text if template_name.endswith(".html") else printable(text)
 
 
 @cache
@@ -63,6 +69,7 @@ def jinja_environment() -> Environment:
         "EVIDENCE": EVIDENCE,
         # This one says that a text is reviewed if it is too long for the model to read whole.
         "TOO_LONG": TextInput.unreadable,
+        "UNKNOWN_SHARE": UNKNOWN_SHARE,  # names the range of a text's share of unknown tokens
     }
     environment.filters |= {
         "number": number,  # with a fixed number of decimals

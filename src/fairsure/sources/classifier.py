@@ -17,6 +17,7 @@ import numpy as np
 from fairsure.common.errors import FairsureError
 from fairsure.data.hub import fetch_model
 from fairsure.data.sheet import Sheet
+from fairsure.data.unknown_tokens import UNKNOWN_SHARE
 from fairsure.records import to_json
 from fairsure.sources.base import Kind, Signals, Source
 from fairsure.store.files import checksum, digest
@@ -43,6 +44,12 @@ class HuggingFaceModel(Source):
     # chat template, and `answers` has the word that it should answer with for each class.
     frame: str | None = None
     answers: list[str] = field(default_factory=list)
+    # A policy holds only for the outputs that it was certified on. So the next two are saved with
+    # it, and their defaults are what policies used before they were saved.
+    answer_start: str = ""  # what the chat template puts before an answer, such as a space
+    # The most tokens to read if the top level of the model's config states no limit. With None, the
+    # limit is looked for in its other settings.
+    assumed_limit: int | None = 512
 
     @property
     def positive(self) -> str | None:
@@ -79,10 +86,15 @@ class HuggingFaceModel(Source):
         folder = self._find_folder()
         if self.frame:
             # A language model is prompted, and its logits are the answer words' log-probabilities.
-            outputs = answer(folder, self.frame, self.answers, texts, self.max_tokens, runtime)
+            answers = [self.answer_start + word for word in self.answers]
+            outputs = answer(
+                folder, self.frame, answers, texts, self.max_tokens, runtime, self.assumed_limit
+            )
         else:
             # This runs a sequence classifier, and gives its logits and last hidden states.
-            outputs = classify(folder, texts, self.max_tokens, self.output, runtime)
+            outputs = classify(
+                folder, texts, self.max_tokens, self.output, runtime, self.assumed_limit
+            )
         class_order = np.argsort(np.array(self.by_output, object))
         # The last linear layer's weights are classes × hidden units, or empty if the logits are not
         # linear in the hidden state.
@@ -97,7 +109,12 @@ class HuggingFaceModel(Source):
         `reads` names the optional outputs that the policy needs, such as hidden states. It is
         ignored here, since this model always gives all that it has.
         """
-        return Signals(self.outputs(rows))
+        outputs = self.outputs(rows)
+        return Signals(outputs, inputs=self.inputs_from(outputs))
+
+    def inputs_from(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        """Return, by its name, each text's share of tokens that the model does not know."""
+        return {UNKNOWN_SHARE: outputs.unknown_shares}
 
     def _find_folder(self) -> Path:
         """Return the folder with the audited version of the model, downloading it if need be.

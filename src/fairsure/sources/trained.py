@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from fairsure.data.inputs.base import Input
 from fairsure.data.sheet import Sheet
+from fairsure.data.unknown_tokens import UNKNOWN_SHARE
 from fairsure.learners.base import NETWORK, Learner
 from fairsure.sources.base import Signals, Source
 from fairsure.store.files import Json
@@ -84,13 +85,16 @@ class TrainedModel(Source):
         also has `features`, which holds that array as its `values` and says which of its columns
         are categories.
         """
-        features, is_unreadable = self._encode(values)
+        features, is_unreadable, unknown_shares = self._encode(values)
+        inputs = self.input.named_columns(features)
+        if unknown_shares.size:  # A text has no columns, but for its share of unknown tokens.
+            inputs = {UNKNOWN_SHARE: unknown_shares}
         outputs = self._learner.outputs(self._weights, features, reads)
         return Signals(
             outputs=replace(outputs, unreadable=is_unreadable),
             features=None if self._is_fine_tuned else features,
             embeddings=features.values,
-            inputs=self.input.named_columns(features),
+            inputs=inputs,
         )
 
     def row_keys(self, sheet: Sheet, outputs: Outputs) -> pd.Series | None:

@@ -15,6 +15,8 @@ from pathlib import Path
 
 from fairsure.common.errors import FairsureError
 
+# In a glob pattern, this stands for any name but a temporary one, which starts with a dot.
+FINISHED = "[!.]*"
 TEMPORARY_NAME = re.compile(
     r"\.fairsure-partial-(?P<host>\w*)-(?P<process_id>\d+)\.(?P<target_name>.+)", re.DOTALL
 )

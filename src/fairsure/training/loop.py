@@ -24,7 +24,7 @@ These terms are used here:
 import logging
 import time
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from math import ceil, isfinite
 from typing import Any
 
@@ -132,8 +132,13 @@ class Trainer:
         return len(self.validation_losses)
 
     def _train_copy_without_debiasing(self, epochs: int) -> np.ndarray:
-        """Train a copy of the network with no debiasing, and return the grouped rows' logits."""
-        copy = Trainer(deepcopy(self.network), Method(), self.data, self.settings, self.seed)
+        """Train a copy of the network with no debiasing, and return the grouped rows' logits.
+
+        Each epoch is one pass over the rows, however few they are. With its batches repeated up to
+        `min_steps`, the copy would learn them all by heart, and get none wrong.
+        """
+        single_passes = replace(self.settings, min_steps=0)
+        copy = Trainer(deepcopy(self.network), Method(), self.data, single_passes, self.seed)
         for epoch_number in range(1, epochs + 1):
             copy._run_epoch(epoch_number)
         return predict_logits(copy.network, self.data.inputs, self.mixer.grouped_rows).numpy()

@@ -65,10 +65,9 @@ class Stepper:
         self.loss_weights = torch.tensor(loss_weights, dtype=torch.float32, device=device)
         self.total = torch.zeros((), device=device)  # the sum of the batch losses of the last `run`
 
-        # A network or a method is `replayable` if its computation can be captured in a CUDA graph.
-        # So can the loss of the base class `Method`.
-        has_default_loss = type(method).loss is Method.loss
-        self.replays = (method.replayable or has_default_loss) and network.replayable
+        # Both the method's loss and the network must be fit to be captured in a CUDA graph.
+        self.replays = method.can_replay() and network.replayable
+        self.capture_fault: str | None = None  # why graphs were given up, if they were
         # Each graph comes with the tensor from which it reads its rows' positions. The value is
         # None for a shape that has been seen once, and has no graph yet.
         self.graphs: dict[Shape, tuple[torch.cuda.CUDAGraph, Tensor] | None] = {}
@@ -81,11 +80,11 @@ class Stepper:
         # All the batches go to the device in one copy.
         all_rows = torch.from_numpy(np.concatenate(batches)).to(self.inputs.device)
         device_batches = all_rows.split([len(batch) for batch in batches])
-        take_step = self._replay if self.replays else self._step
         # An encoder that uses FlashAttention gets its token counts rounded up to a few fixed
         # values, so that a few graphs serve all the batches.
         uses_flash_attention = self.network.flash
         for steps_done, (batch, rows) in enumerate(zip(batches, device_batches, strict=True), 1):
+            take_step = self._replay if self.replays else self._step
             take_step(rows, self.inputs.shape(batch, fixed=uses_flash_attention))
             yield steps_done
 
@@ -125,19 +124,36 @@ class Stepper:
 
         A graph works on tensors of fixed sizes, so each shape of batch has its own. The first batch
         of a shape takes an ordinary step, which is the warm-up that CUDA needs before a capture.
-        The graph is captured at the second batch.
+        The graph is captured at the second batch. If that fails, all further steps are ordinary.
         """
         if shape not in self.graphs:
             self.graphs[shape] = None
             self._step(rows, shape)
             return
-        captured = self.graphs[shape]
+        captured = self.graphs[shape] or self._capture(rows, shape)
         if captured is None:
-            graph, static_rows = torch.cuda.CUDAGraph(), rows.clone()
-            self.graphs[shape] = (graph, static_rows)
-            with torch.cuda.graph(graph, pool=self.graph_memory_pool):
-                self._step(static_rows, shape)
-        else:
-            graph, static_rows = captured
+            self.graphs.clear()  # This frees the other graphs' memory.
+            self.replays = False
+            self._step(rows, shape)
+            return
+        self.graphs[shape] = captured
+        graph, static_rows = captured
         static_rows.copy_(rows)
         graph.replay()
+
+    def _capture(self, rows: Tensor, shape: Shape) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
+        """Capture a step as a graph, and return it with the tensor from which it reads its rows.
+
+        The result is None if that fails, as for lack of memory. A capture only records kernels and
+        runs none, so the weights are then as they were.
+        """
+        graph, static_rows = torch.cuda.CUDAGraph(), rows.clone()
+        stream = torch.cuda.current_stream()
+        try:
+            with torch.cuda.graph(graph, pool=self.graph_memory_pool):
+                self._step(static_rows, shape)
+        except RuntimeError as error:
+            self.capture_fault = str(error).strip().partition("\n")[0]
+            torch.cuda.set_stream(stream)  # A failed capture can leave its own stream in use.
+            return None
+        return graph, static_rows

@@ -37,6 +37,7 @@ class Outputs:
             predictions states it. It need not be the class with the largest logit.
         unreadable: A mask of the rows that the model could not take in whole, such as a text that
             is too long.
+        unknown_shares: For each text, the share of its tokens that the model does not know.
 
     Example:
         >>> Outputs(logits=np.array([[0.0, 2.0]])).predictions
@@ -52,6 +53,7 @@ class Outputs:
     plain_logits: np.ndarray = _empty_by_default()
     decisions: np.ndarray = _empty_by_default()
     unreadable: np.ndarray = _empty_by_default()
+    unknown_shares: np.ndarray = _empty_by_default()
 
     def __getitem__(self, rows: np.ndarray) -> "Outputs":
         """Select rows by a mask or by indices, in every field that has a value for each row.

@@ -2,27 +2,26 @@
 
 Start with `read`, which picks the reader by the file's suffix. `grid.py` reads delimited text (CSV
 and TSV) and Excel workbooks, `json_rows.py` reads JSON, `parquet.py` reads parquet files and
-folders of them, and `arrow.py` reads Feather and Arrow files. Any file may be gzipped.
+folders of them, `arrow.py` reads Feather and Arrow files, and `stata.py` reads Stata's. Any file
+may be gzipped or zipped, which `compressed.py` undoes.
 
 Its readers return a `NumberedTable`: an Arrow `table`, and in `lines` a number for each row, from
 1, that messages can quote. `limit` is the most rows to read, or None for all. `setting` writes an
 option's name, and any value, as the user would type them.
 """
 
-import gzip
 import io
 import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, cast
 
 import pyarrow as pa
 
 from fairsure.common.errors import FairsureError
 from fairsure.common.options import setting
-from fairsure.data.formats import arrow, grid, json_rows, parquet
+from fairsure.data.formats import arrow, compressed, grid, json_rows, parquet, stata
 from fairsure.data.formats.base import NumberedTable
 
 MAX_GIGABYTES = 8
@@ -30,7 +29,14 @@ MAX_BYTES = MAX_GIGABYTES * 2**30
 DELIMITED_SUFFIXES = tuple(grid.DELIMITERS_BY_SUFFIX)  # such as .csv and .tsv
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 ARROW_SUFFIXES = (".feather", ".arrow")
-SUFFIXES = (*DELIMITED_SUFFIXES, *JSON_SUFFIXES, *parquet.SUFFIXES, *ARROW_SUFFIXES, ".xlsx")
+SUFFIXES = (
+    *DELIMITED_SUFFIXES,
+    *JSON_SUFFIXES,
+    *parquet.SUFFIXES,
+    *ARROW_SUFFIXES,
+    ".xlsx",
+    ".dta",
+)
 # The readers raise these for a file that is damaged, or is not in the format that its name says.
 DAMAGED_FILE_ERRORS = (
     OSError,
@@ -50,7 +56,7 @@ class Layout:
         encoding: The character encoding of a text file.
         decimal: The decimal mark, which is "." or ",".
         columns: The column names in order, for a file that has no header row.
-        missing: The words that stand for a missing label or group, such as "NA". None means that
+        missing: The words that stand for a missing value, such as "NA". None means that
             the user has not said.
     """
 
@@ -74,12 +80,7 @@ def size_of(path: Path) -> int:
     Those files are its *shards*, each of which holds some of one table's rows.
     """
     files = parquet.list_shards(path) if path.is_dir() else [path]
-    return sum(file.stat().st_size for file in files)
-
-
-def _is_gzipped(path: Path) -> bool:
-    """Return whether the file's name ends in .gz, in any case."""
-    return path.suffix.lower() == ".gz"
+    return sum(map(compressed.stated_size, files))
 
 
 def _format_suffix(path: Path) -> str:
@@ -87,8 +88,7 @@ def _format_suffix(path: Path) -> str:
 
     A folder is taken to hold parquet files, and gives ".parquet".
     """
-    unzipped = path.with_suffix("") if _is_gzipped(path) else path
-    return ".parquet" if path.is_dir() else unzipped.suffix.lower()
+    return ".parquet" if path.is_dir() else compressed.inner_name(path).suffix.lower()
 
 
 def is_text(path: Path) -> bool:
@@ -112,7 +112,9 @@ def read(path: Path, wanted: Sequence[str], layout: Layout, limit: int | None) -
         raise FairsureError(f"There is no file {path}.")
     if suffix not in SUFFIXES:
         raise FairsureError(
-            f"{path} must end in one of {', '.join(SUFFIXES)}, which .gz may follow."
+            f"{path} must end in one of {', '.join(SUFFIXES)}, which .gz or .zip may follow. "
+            "Convert any other format first: read it with pandas, or ARFF with scipy.io.arff, and "
+            "save it as CSV or parquet."
         )
     if size_of(path) > MAX_BYTES:
         raise FairsureError(f"{path} is larger than the limit of {MAX_GIGABYTES} GB.")
@@ -140,11 +142,13 @@ def _read_by_suffix(
     # This finds the header as the row with most of the `wanted` names. `user_names` are the column
     # names that the user gave for a file that has no header.
     header_finder = grid.HeaderFinder(wanted=wanted, user_names=layout.columns)
-    with cast(BinaryIO, gzip.open(path) if _is_gzipped(path) else path.open("rb")) as file:
+    with compressed.open_unpacked(path) as file:
         if suffix in ARROW_SUFFIXES:
             return arrow.read(file, limit)
         if suffix in parquet.SUFFIXES:
             return parquet.read(file, limit)
+        if suffix == ".dta":
+            return stata.read(file, limit)
         if suffix == ".xlsx":
             return grid.read_workbook(path, file, header_finder, limit)
         # "utf-8-sig" also drops the byte-order mark that Excel puts at the start of a file.

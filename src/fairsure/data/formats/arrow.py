@@ -1,4 +1,4 @@
-"""This module reads Feather and Arrow files, and converts Polars and Arrow frames to pandas."""
+"""This module reads Feather and Arrow files, and converts data frames to and from pandas."""
 
 from typing import Any, BinaryIO
 
@@ -33,6 +33,23 @@ def as_pandas(rows: Any) -> Any:
     if is_frame and not isinstance(rows, pd.DataFrame):
         return _replace_string_views(pa.table(rows)).to_pandas()
     return rows
+
+
+def from_pandas(frame: pd.DataFrame) -> pa.Table:
+    """Convert a pandas frame to an Arrow table, without its index, whatever its columns hold."""
+    columns = [_to_arrow(values) for _, values in frame.items()]
+    return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def _to_arrow(values: pd.Series) -> pa.Array:
+    """Convert a pandas column to Arrow. Intervals (from `pd.cut`) and mixed types become text."""
+    value_dtype = getattr(values.dtype, "categories", values).dtype  # of a categorical's values too
+    if isinstance(value_dtype, pd.IntervalDtype):
+        values = values.astype("str").where(values.notna())
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return pa.array(values.astype("str"), from_pandas=True)
 
 
 def _replace_string_views(table: pa.Table) -> pa.Table:

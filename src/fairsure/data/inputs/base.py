@@ -13,7 +13,7 @@ then finds by its `name`.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,17 @@ from fairsure.data.sheet import Sheet
 from fairsure.records import fields_from_json, fields_to_json
 from fairsure.store.files import Json
 
-# An encoder takes the table that `Input.read` gave. It returns the features, and a mask of the
-# unreadable rows.
-Encoder = Callable[[pa.Table], tuple[FeatureMatrix, np.ndarray]]
+
+class EncodedRows(NamedTuple):
+    """Some rows' features, with what is known of how well the model can read each row."""
+
+    features: FeatureMatrix
+    unreadable: np.ndarray  # a mask of the unreadable rows
+    # For texts, this has each one's share of tokens that the model does not know.
+    unknown_shares: np.ndarray = np.empty(0)
+
+
+Encoder = Callable[[pa.Table], EncodedRows]  # It takes the table that `Input.read` gave.
 UNREADABLE = "unreadable"  # the column of that table in which `read` may mark such rows already
 
 
@@ -78,18 +86,6 @@ class Input(Registered):
         columns, which have another role, such as the label.
         """
         return list(requested)
-
-    @classmethod
-    def find_id_columns(
-        cls, sheet: Sheet, columns: Sequence[str], exempt: Sequence[str]
-    ) -> list[str]:
-        """List the columns to leave out because they identify rows, and so can leak the label.
-
-        An example is a case number. By default there are none. The `exempt` columns are never
-        listed, since the user's settings give their exact names, and not just a pattern such as
-        "x*".
-        """
-        return []
 
     @classmethod
     def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:

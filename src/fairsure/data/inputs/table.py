@@ -10,7 +10,8 @@ as floats, with a mask of the rows that hold other text. `sheet.column` gives it
 `sheet.categories` as a categorical, and `sheet.vectors` as rows × length. `sheet.refuse` raises an
 error that points to the rows of a mask, if it has any, `sheet.describe` words a warning about them,
 and `sheet.source` names the file. Column names are compared by `normalise_name`, which ignores case
-and surrounding spaces. `short_list(names, n)` joins the first n names for a message.
+and surrounding spaces. `short_list(names, n)` joins the first n names for a message, and `setting`
+writes an option as the user would type it. `Problems` gathers several errors into one.
 
 `Input` is the interface of each type of model input. Its `read` returns `InputValues`, an Arrow
 table with warnings, and its `encoder` an `Encoder`, a function from that table to features. Those
@@ -21,7 +22,7 @@ column of lists.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
@@ -29,41 +30,19 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fairsure.common.errors import FairsureError, short_list
+from fairsure.common.errors import FairsureError, Problems, short_list
+from fairsure.common.options import setting
 from fairsure.data.features import FeatureMatrix
-from fairsure.data.inputs.base import UNREADABLE, Encoder, Input, InputValues
+from fairsure.data.inputs.base import UNREADABLE, EncodedRows, Encoder, Input, InputValues
+from fairsure.data.inputs.numbers import looks_numeric
 from fairsure.data.names import normalise_name
-from fairsure.data.sheet import MISSING_NUMBER_WORDS, Sheet
+from fairsure.data.sheet import Sheet
 from fairsure.store.files import Json, from_vectors, to_vectors
 
 MAX_CATEGORIES = 2000
 # Matches the names under which pandas saves a row index: "__index_level_0__" and "Unnamed: 0".
 PANDAS_INDEX_COLUMN = re.compile(r"__index_level_\d+__|Unnamed: \d+")
-# Matches a number as people write it, perhaps with separators, a currency or a percent sign, such
-# as "12", "1,234.5", "$ 12", "45%" or "(300)".
-NUMBER_LIKE = r"^[-+(−'\p{Sc}\s]*\.?\d[\d.,'’\p{Zs}]*([eE][-+]?\d+)?[-%)\p{Sc}\p{Zs}]*$"
-# Matches a number with letters after it, such as "40 years", "<5 km" or "37°C", and captures those
-# letters as "unit".
-NUMBER_WITH_UNIT = r"^[-+−<>~]?\s*\d[\d.,]*\+?\s*(?P<unit>[\p{L}°][\p{L}°/²³. ]{0,14})$"
-LEADING_ZERO = r"^0\d+$"  # Matches a code such as "007", but not "0" or "0.5".
-ORDINAL_ENDINGS = ["st", "nd", "rd", "th"]  # "1st" and "2nd" are categories.
-MAX_DISTINCT_UNITS = 3  # With more distinct endings, the values are codes such as the seat "12C".
-
-# Matches a column name that ends in a word for an id, such as "id", "case_no", "rowindex" or
-# "orderId". It does not match "paid".
-ID_COLUMN_NAME = re.compile(
-    r"(?i:(^|[\W_]|case|record|row|user|customer|patient|person)"
-    r"(id|uid|uuid|key|index|no|nr|num|number)$)|[a-z](Id|ID)$"
-)
-MIN_ROWS_TO_DETECT_ID = 20
-# A column is an id if its distinct values are this share of its values. The lower share is enough
-# if there is a further sign: it is named like an id, or it follows the order of the file.
-ID_DISTINCT_SHARE = 0.98
-SUSPECTED_ID_DISTINCT_SHARE = 0.3
-# A number follows the order of the file if this share of its steps from row to row go one way.
-MIN_ORDERED_STEP_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -110,6 +89,7 @@ class TableInput(Input):
 
     Attributes:
         features: What was learnt about each column from the training rows.
+        missing: The user's words for a missing value, which hold for numbers in new rows too.
     """
 
     name = "features"  # the config key that asks for this input
@@ -118,6 +98,7 @@ class TableInput(Input):
     unreadable = "unfamiliar"  # the reason shown when an unreadable row is sent to review
 
     features: list[FeatureColumn] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
 
     @classmethod
     def select_columns(
@@ -125,9 +106,9 @@ class TableInput(Input):
     ) -> list[str]:
         """Expand the user's column names and patterns, such as "x*", to a list without repeats.
 
-        A pattern never takes in a `reserved` column, which has another role such as the label, nor
-        a nameless column or a saved pandas index. A name or pattern that matches nothing stays in
-        the list, so that it is reported later as an unknown column.
+        A pattern matches in any case. It never takes in a `reserved` column, which has another role
+        such as the label, nor a nameless column or a saved pandas index. A name or pattern that
+        matches nothing stays in the list, so that it is reported later as an unknown column.
         """
         reserved_names = {"", *map(normalise_name, reserved)}
         eligible = [
@@ -141,35 +122,41 @@ class TableInput(Input):
             if request in sheet:
                 selected.append(request)
             else:
-                matches = [name for name in eligible if fnmatchcase(name, request)]
+                pattern = normalise_name(request)
+                matches = [name for name in eligible if fnmatchcase(normalise_name(name), pattern)]
                 selected += matches if matches else [request]
         return list(dict.fromkeys(selected))
 
     @classmethod
-    def find_id_columns(
-        cls, sheet: Sheet, columns: Sequence[str], exempt: Sequence[str]
-    ) -> list[str]:
-        """List the columns that identify rows, as a case number does, and so can leak the label.
-
-        The `exempt` ones are never listed, since the user's settings give their exact names, and
-        not just a pattern such as "x*".
-        """
-        exempt_names = set(map(normalise_name, exempt))
-        return [
-            name
-            for name in columns
-            if normalise_name(name) not in exempt_names and identifies_rows(sheet, name)
-        ]
-
-    @classmethod
     def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
-        """Learn how to read each column. Those in `categorical` are never taken for numbers."""
+        """Learn how to read each column. Those in `categorical` are never taken for numbers.
+
+        The error lists every column that cannot be read.
+        """
         categorical_names = set(map(normalise_name, categorical))
-        features = [
-            _fit_column(train, name, is_categorical=normalise_name(name) in categorical_names)
-            for name in columns
-        ]
-        return cls(features=features)
+        problems = Problems()
+        features = []
+        mixed_columns = []  # those that look like numbers, but have other text too
+        for name in columns:
+            with problems.gather():
+                if pa.types.is_nested(train.column(name).type):
+                    width = train.vectors(name).shape[1]
+                    features.append(FeatureColumn(name=name, kind="vector", width=width))
+                elif normalise_name(name) in categorical_names or not looks_numeric(train, name):
+                    features.append(_fit_category(train, name))
+                elif train.with_booleans_as_numbers(name).parse_numbers(name)[1].any():
+                    mixed_columns.append(name)
+                else:
+                    features.append(_fit_number(train, name))
+        # One value of the option settles all the mixed columns, and keeps those already in it.
+        as_categories = setting("categorical", [*categorical, *mixed_columns])
+        for name in mixed_columns:
+            with problems.gather():
+                train.numbers(
+                    name, f"(or for categories {as_categories}, or for gaps {setting('missing')})."
+                )
+        problems.raise_any()
+        return cls(features=features, missing=list(train.missing or ()))
 
     @property
     def columns(self) -> list[str]:
@@ -203,6 +190,7 @@ class TableInput(Input):
         The resulting table has a float32 vector for each row in the column "features", in which a
         category is its code. A second column, `UNREADABLE`, marks the unreadable rows.
         """
+        sheet = replace(sheet, missing=[*self.missing, *(sheet.missing or ())])
         blocks = []
         notes = []
         is_unreadable = np.zeros(len(sheet), bool)
@@ -211,6 +199,7 @@ class TableInput(Input):
             blocks.append(features.values.astype(np.float32, copy=False))
             if features.has_problem.any():
                 notes.append(sheet.describe(column.name, features.has_problem, features.problem))
+                notes += _note_lost_zeros(sheet, column)
             if not column.has_gaps:  # Gaps are familiar to the model if training had some.
                 is_unreadable |= features.has_problem
         table = pa.table({"features": to_vectors(np.hstack(blocks)), UNREADABLE: is_unreadable})
@@ -223,7 +212,7 @@ class TableInput(Input):
         and arrays, as dicts (`Json`). A table needs none of them.
         """
 
-        def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
+        def encode(table: pa.Table) -> EncodedRows:
             """Return the features, and the mask in the column `UNREADABLE`.
 
             If the table lacks that column, an empty array takes the mask's place.
@@ -234,7 +223,7 @@ class TableInput(Input):
             holds_codes = values.shape[1] == len(self.levels)
             features = FeatureMatrix(values, self.levels if holds_codes else [])
             has_mask = UNREADABLE in table.column_names
-            return features, table[UNREADABLE].to_numpy() if has_mask else np.empty(0)
+            return EncodedRows(features, table[UNREADABLE].to_numpy() if has_mask else np.empty(0))
 
         return encode
 
@@ -291,60 +280,25 @@ class _DecodedColumns(Mapping[str, np.ndarray]):
         return numbers
 
 
-def identifies_rows(sheet: Sheet, name: str) -> bool:
-    """Return whether a column looks like a row identifier, such as a case number or a timestamp.
+def _fit_number(train: Sheet, name: str) -> FeatureColumn:
+    """Learn a numeric column's mean and spread, and whether it has gaps."""
+    values = _read_numbers(train, name)
+    present = values[~np.isnan(values)]
+    return FeatureColumn(
+        name=name,
+        kind="number",
+        mean=float(present.mean()),
+        spread=float(present.std()) if np.ptp(present) else 1.0,
+        has_gaps=len(present) < len(values),
+    )
 
-    It does if most rows have a whole number or a text that no other row has, or if it is a number
-    with many values that follows the order of the file. Such a column can leak the label, since
-    files are often sorted or numbered by class.
+
+def _fit_category(train: Sheet, name: str) -> FeatureColumn:
+    """Learn a column's categories.
+
+    Too many are an error, as is one for nearly every row, which suggests an id, a date or free
+    text.
     """
-    column_type = sheet.column(name).type
-    if pa.types.is_nested(column_type) or "binary" in str(column_type):
-        return False
-    values = _non_missing_texts(sheet, name)
-    distinct_count = pc.count_distinct(values).as_py()
-    if len(values) < MIN_ROWS_TO_DETECT_ID:
-        return False
-    if distinct_count < SUSPECTED_ID_DISTINCT_SHARE * len(values):
-        return False
-    numbers, is_not_number = sheet.parse_numbers(name)
-    if _follows_file_order(numbers):
-        return True
-    if not ID_COLUMN_NAME.search(name) and distinct_count < ID_DISTINCT_SHARE * len(values):
-        return False
-    if is_not_number.any():
-        # Numbers with units or separators are no ids. They are refused later, with that reason.
-        return not _looks_numeric(sheet, name)
-    has_fractions = np.nansum(numbers % 1)
-    return not has_fractions
-
-
-def _follows_file_order(numbers: np.ndarray) -> bool:
-    """Return whether the finite numbers are nearly sorted, in rising or in falling order."""
-    steps = np.diff(numbers[np.isfinite(numbers)])
-    if len(steps) < MIN_ROWS_TO_DETECT_ID:
-        return False
-    return max(np.mean(steps >= 0), np.mean(steps <= 0)) >= MIN_ORDERED_STEP_SHARE
-
-
-def _fit_column(train: Sheet, name: str, is_categorical: bool) -> FeatureColumn:
-    """Learn from the training rows whether a column holds vectors, numbers or categories.
-
-    The result also has what is needed to read it. Too many categories are an error, as is a
-    category for nearly every row, which suggests an id, a date or free text.
-    """
-    if pa.types.is_nested(train.column(name).type):
-        return FeatureColumn(name=name, kind="vector", width=train.vectors(name).shape[1])
-    if not is_categorical and _looks_numeric(train, name):
-        values = _read_numbers(train, name)
-        present = values[~np.isnan(values)]
-        return FeatureColumn(
-            name=name,
-            kind="number",
-            mean=float(present.mean()),
-            spread=float(present.std()) if np.ptp(present) else 1.0,
-            has_gaps=len(present) < len(values),
-        )
     categories = list(train.categories(name).categories)
     if len(categories) > min(MAX_CATEGORIES, max(0.9 * len(train), 20)):
         raise FairsureError(
@@ -355,50 +309,27 @@ def _fit_column(train: Sheet, name: str, is_categorical: bool) -> FeatureColumn:
     return FeatureColumn(name=name, kind="category", categories=categories)
 
 
-def _non_missing_texts(sheet: Sheet, name: str) -> pa.ChunkedArray:
-    """Return a column's values as text, without those that are empty or a word such as "NA"."""
-    values = sheet.strings(name)
-    # `MISSING_NUMBER_WORDS` has "" and lower-case words such as "na", "null" and "?".
-    is_missing = pc.is_in(pc.utf8_lower(values), pa.array(MISSING_NUMBER_WORDS))
-    return values.filter(pc.invert(is_missing))
-
-
-def _looks_numeric(sheet: Sheet, name: str) -> bool:
-    """Return whether over half of a column's values are meant as numbers, and none is like "007".
-
-    A leading zero shows a code, such as a postcode. Values such as "$12" and "40 years" count too,
-    although they cannot be parsed. Such a column is then refused with advice, where it would
-    otherwise be read silently as categories.
-    """
-    values = _non_missing_texts(sheet, name)
-    if not len(values) or pc.any(pc.match_substring_regex(values, LEADING_ZERO)).as_py():
-        return False
-    number_count = pc.sum(pc.match_substring_regex(values, NUMBER_LIKE)).as_py()
-    if number_count > len(values) / 2:
-        return True  # This avoids the pattern for units of measure, which is slow to compile.
-    return number_count + _count_numbers_with_units(values) > len(values) / 2
-
-
-def _count_numbers_with_units(values: pa.ChunkedArray) -> int:
-    """Count the texts that are a number with a unit of measure, such as "40 years".
-
-    The count is 0 if they have many different endings, since they are then codes, such as the
-    seat number "12C".
-    """
-    matches = pc.extract_regex(values, NUMBER_WITH_UNIT)
-    endings = pc.struct_field(matches, "unit").to_pandas().str.casefold()
-    # Stripping a final "s" or "." makes "years" the same unit as "year".
-    units = endings[~endings.isin(ORDINAL_ENDINGS)].dropna().str.rstrip("s.")
-    return len(units) if units.nunique() <= MAX_DISTINCT_UNITS else 0
+def _note_lost_zeros(sheet: Sheet, column: FeatureColumn) -> list[str]:
+    """Return a warning if some new categories are known codes but for their leading zeros."""
+    known_codes = {code.lstrip("0") for code in column.categories if code.isdigit()}
+    if not known_codes:
+        return []
+    values = pd.Series(sheet.categories(column.name, known=column.categories)).astype("str")
+    digits = values.str.removesuffix(".0").str.lstrip("0")
+    differs = (digits.isin(known_codes) & ~values.isin([*column.categories, ""])).to_numpy()
+    if not differs.any():
+        return []
+    description = sheet.describe(column.name, differs, "a known code but for its leading zeros")
+    return [f"{description} Leading zeros were lost here or in training: keep the column as text."]
 
 
 def _read_numbers(sheet: Sheet, name: str) -> np.ndarray:
     """Read a column as floats with NaN for a gap, refusing text and numbers beyond float32.
 
-    `sheet.numbers` refuses the text, and adds the given advice to its error. `sheet.refuse_huge`
-    refuses the numbers.
+    True and false count as 1 and 0. `sheet.numbers` refuses the text, and adds the given advice to
+    its error. `sheet.refuse_huge` refuses the numbers.
     """
-    values = sheet.numbers(name, "(or name the column in --categorical).")
+    values = sheet.with_booleans_as_numbers(name).numbers(name, "(a gap may be left empty).")
     sheet.refuse_huge(name, values)
     return values
 
@@ -422,7 +353,8 @@ def _read_column(sheet: Sheet, column: FeatureColumn) -> _ColumnFeatures:
             has_problem=is_gap,
             problem="no number, so the training mean is used,",
         )
-    # A value that means the same as a `known` category takes its spelling, as "3.0" does for "3".
+    # A value that means the same as a `known` category takes its spelling, as "3.0" does for "3",
+    # and "1" for "True".
     categorical = sheet.categories(column.name, known=column.categories)
     codes = categorical.set_categories(column.categories).codes  # A new category gets −1.
     return _ColumnFeatures(

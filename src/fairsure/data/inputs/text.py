@@ -5,21 +5,20 @@ longer than the network's token limit may be cut, or be read in several *windows
 consecutive pieces that each fit.
 
 `Input` is the interface of each type of model input. Its `read` returns `InputValues`, which wraps
-an Arrow table. Its `encoder` returns an `Encoder`, a function from that table to a `FeatureMatrix`
-(rows × features) and a mask of the rows that the model cannot take in whole. `Json` is a dict with
-string keys.
+an Arrow table. Its `encoder` returns an `Encoder`, a function from that table to `EncodedRows`: a
+`FeatureMatrix` (rows × features), a mask of the rows that the model cannot take in whole, and each
+text's share of unknown tokens. `Json` is a dict with string keys.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from fairsure.data.features import FeatureMatrix
-from fairsure.data.inputs.base import Encoder, Input, InputValues
+from fairsure.data.inputs.base import EncodedRows, Encoder, Input, InputValues
 from fairsure.data.sheet import Sheet
 from fairsure.records import from_json
 from fairsure.store.files import Json
@@ -83,7 +82,7 @@ class TextInput(Input):
         network_design = from_json(Architecture, architecture)
         tokenizer = load_tokenizer(folder / "tokenizer")
 
-        def encode(table: pa.Table) -> tuple[FeatureMatrix, np.ndarray]:
+        def encode(table: pa.Table) -> EncodedRows:
             """Return each text's mean embedding over its windows, and a mask of over-long texts.
 
             That mask (`is_long`) marks the texts that exceed one window. It marks none if the model
@@ -100,7 +99,11 @@ class TextInput(Input):
             # If `network_design` says that the vectors are normalised, each mean is rescaled to
             # the norm of its windows.
             text_embeddings = tokenised.average_by_text(window_embeddings, network_design)
-            return FeatureMatrix(text_embeddings), tokenised.is_long
+            return EncodedRows(
+                features=FeatureMatrix(text_embeddings),
+                unreadable=tokenised.is_long,
+                unknown_shares=tokenised.unknown_shares,
+            )
 
         return encode
 

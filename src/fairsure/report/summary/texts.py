@@ -17,6 +17,7 @@ from dataclasses import replace
 import pandas as pd
 
 from fairsure import __version__
+from fairsure.common.terminal import printable
 from fairsure.data.groups import GROUP, attribute_columns
 from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.production.renewal import Renewal
@@ -98,7 +99,8 @@ def in_sentences(summary: Summary) -> str:
     reviews a row. `say` returns the text that the Jinja macro of that name writes.
     """
     key_points = [f"{heading}: {text}" for heading, text in summary.key_points]
-    return " ".join([*summary.warnings, summary.say("headline"), *key_points, summary.say("rules")])
+    sentences = [*summary.warnings, summary.say("headline"), *key_points, summary.say("rules")]
+    return printable(" ".join(sentences))  # This spells out any control characters in names.
 
 
 def changes(renewal: Renewal) -> str:

@@ -22,6 +22,7 @@ from pathlib import Path
 
 from fairsure.common.errors import FairsureError
 from fairsure.store.files import Json, checksum, digest, files_in, read_json
+from fairsure.store.scratch import FINISHED
 
 DEFAULTS_FILE = Path(__file__).with_name("format1_defaults.json")
 SOURCES_ARCHIVE = Path(__file__).with_name("format1_sources.tar.xz")
@@ -56,7 +57,9 @@ GENERATED_CONFIG_HEADER = b"# Written by `fairsure run`, which rewrites it.\n"
 
 def began_study(folder: Path) -> bool:
     """Return whether format 1 ran a study in this folder, as a stored plan with jobs shows."""
-    return any(_read_if_format1(path).get("jobs") for path in folder.glob("cache/plans/*.json"))
+    return any(
+        _read_if_format1(path).get("jobs") for path in folder.glob(f"cache/plans/{FINISHED}.json")
+    )
 
 
 def _read_if_format1(path: Path) -> Json:
@@ -135,7 +138,7 @@ def list_unrecorded_outputs(folder: Path) -> list[str]:
         names.append("config.yaml")
     if began_study(folder):
         # At its start, a study wrote a file that listed its outputs under "published".
-        for start_file in folder.glob("cache/started/*"):
+        for start_file in folder.glob(f"cache/started/{FINISHED}"):
             for output in _read_if_format1(start_file).get("published", {}):
                 names += _list_files_of_output(folder, output)
         names += _list_files_of_output(folder, UNFINISHED_RESULTS_FOLDER)

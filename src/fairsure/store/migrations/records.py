@@ -39,7 +39,7 @@ from fairsure.store.files import (
     write_table,
 )
 from fairsure.store.migrations.gates import FAULTY_GATE_MESSAGE, has_faulty_gate
-from fairsure.store.scratch import atomic
+from fairsure.store.scratch import FINISHED, atomic
 
 # The current name of each built-in data set that formats 1 and 2 knew by another. Their "bios" was
 # a copy of the Bias in Bios biographies from the Hugging Face Hub, and that name now means the
@@ -309,7 +309,7 @@ def upgrade_code_labels(folder: Path) -> None:
     debiasing method: "train <method>". Format 1 wrote "train fairsure.debiasing.<method>", and
     added a script's name where the library fairlib did the training.
     """
-    for path in folder.glob("cache/code/*.json"):
+    for path in folder.glob(f"cache/code/{FINISHED}.json"):
         hash_by_label = {
             re.sub(r"fairsure\.\w+\.| fairlib_train\.py", "", label): code_hash
             for label, code_hash in read_json(path).items()

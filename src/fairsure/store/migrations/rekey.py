@@ -36,6 +36,7 @@ from fairsure.store.migrations import format1, format2
 from fairsure.store.migrations.gates import has_faulty_gate
 from fairsure.store.migrations.records import RENAMED_DATA_SETS, upgrade_decision
 from fairsure.store.origin import policy_key
+from fairsure.store.scratch import FINISHED
 
 # These are the stages up to the trained weights, with their revisions in format 3. The later jobs
 # of format 2 have the same keys as before. Those of format 1 run again, since its predictions may
@@ -78,7 +79,7 @@ def _key_in(job_id_or_folder: str) -> str:
 
 def read_stored_plans(folder: Path) -> list[Json]:
     """Read the plans that earlier runs left in a study's folder."""
-    return [read_json(path) for path in sorted(folder.glob("cache/plans/*.json"))]
+    return [read_json(path) for path in sorted(folder.glob(f"cache/plans/{FINISHED}.json"))]
 
 
 def find_what_carries_over(folder: Path, plans: list[Json], plugins: list[Path]) -> Json:

@@ -33,7 +33,7 @@ from pydantic import (
 
 from fairsure.common.notes import Note
 from fairsure.data.bands import Bands, bands_of
-from fairsure.data.dataset import ColumnSettings
+from fairsure.data.columns import ColumnSettings
 from fairsure.data.groups import MIN_GROUP
 from fairsure.data.units import NO_UNIT, names_a_column
 from fairsure.debiasing.base import Method, PostHoc

@@ -44,7 +44,7 @@ REVISIONS = {
     "score": 4,
     "sweep": 1,
     "vet": 2,
-    "recommend": 10,
+    "recommend": 11,
     "deploy": 11,
     "install": 1,
     "collect": 7,

@@ -20,7 +20,7 @@ sensitive attribute, such as sex.
 from dataclasses import replace
 
 from fairsure.common.notes import Tags
-from fairsure.learners.base import run_name
+from fairsure.learners.base import FeatureLearner, run_name
 from fairsure.report.views import SkewPoint
 from fairsure.study.config.schema import Setup
 from fairsure.study.plan.data import SetupRows, plan_resampling, plan_rows
@@ -117,6 +117,8 @@ class SetupPlan:
 
     def _plan_learners(self) -> list[Run]:
         """Add the jobs that fit and evaluate each pair of a learner and a method, for each seed."""
+        for learner in self.setup.learners:
+            FeatureLearner.named(learner).check_installed()
         return [
             self.evaluation.evaluate(self.training.plan_learner(learner, method, seed, splits))
             for learner, method in self.learner_runs.values()

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fairsure.common.notes import Note
-from fairsure.data.dataset import ColumnSettings
+from fairsure.data.columns import ColumnSettings
 from fairsure.decision.goals import Goals
 from fairsure.report.views import Legend, View
 from fairsure.results.lineage import StudyInfo

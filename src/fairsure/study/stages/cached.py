@@ -84,18 +84,20 @@ def _read_resampled_positions(task: Task) -> np.ndarray | None:
     return table[PREPARED_POSITION_COLUMN].to_numpy() if table.num_columns else None
 
 
-def read_unreadable_mask(task: Task) -> np.ndarray | None:
-    """Read a mask of the rows that the model cannot take in whole, or None if there can be none.
+def read_input_column(task: Task, name: str) -> np.ndarray | None:
+    """Read a column that was written beside the rows' inputs, or return None if there is none.
 
-    Such a row has a text that is too long, or a category or missing value that training never had.
+    "unreadable" marks the rows that the model cannot take in whole: a text that is too long, or a
+    category or missing value that training never had. "unknown_shares" has each text's share of
+    tokens that the encoder does not know.
     """
     for folder in (*task.input_folders("prepare"), *task.input_folders("encode")):
         path = folder / "inputs.parquet"
         if not path.exists():
             continue
-        table = read_table(path, ["unreadable"])
+        table = read_table(path, [name])
         if table.num_columns:  # a file that lacks the column gives a table with none
-            return table["unreadable"].to_numpy()
+            return table[name].to_numpy()
     return None
 
 

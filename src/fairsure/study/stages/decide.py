@@ -34,8 +34,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fairsure.common.terminal import printable
 from fairsure.data.copies import COPIES
 from fairsure.data.splits import in_split
+from fairsure.data.unknown_tokens import UNKNOWN_SHARE
 from fairsure.decision import choose
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.fitted import FittedParts
@@ -54,8 +56,8 @@ from fairsure.study.stages.cached import (
     chosen_folder,
     open_cached_run,
     read_features,
+    read_input_column,
     read_prepared_rows,
-    read_unreadable_mask,
 )
 from fairsure.study.stages.facts import Encoded, Prepared, Recommended, ScoredSplits
 from fairsure.study.stages.task import Task, facts_of
@@ -74,7 +76,7 @@ def vet(task: Task[CheckGoals]) -> None:
     This vetting of the goals only warns, and does not stop the study.
     """
     for text in impossible_goal_warnings(task.settings.goals, read_prepared_rows(task)):
-        log.warning("Warning: %s", text)
+        log.warning("Warning: %s", printable(text))
         task.add_note("goals", text)
 
 
@@ -185,7 +187,8 @@ class _CandidateBuilder:
         self._rows = rows
         self._train_rows = rows[rows["split"] == "train"]
         # A row is unreadable if, for example, its text is too long. The policy then abstains on it.
-        self._is_unreadable = read_unreadable_mask(task)
+        self._is_unreadable = read_input_column(task, "unreadable")
+        self._unknown_shares = read_input_column(task, "unknown_shares")  # None for a table
         # The input is "given" features, "features" from a frozen text encoder, or "tokens" for an
         # encoder that each run fine-tuned.
         input_type = task.returned_by("encode", Encoded).kind
@@ -204,7 +207,12 @@ class _CandidateBuilder:
         self._ranges = plausible_ranges(self._read_inputs("train"))
 
     def _read_inputs(self, split: str) -> Mapping[str, np.ndarray]:
-        """Return the user's feature columns for a split's rows, by name. A text model has none."""
+        """Return the user's feature columns for a split's rows, by name.
+
+        A text has none, but for its share of tokens that the encoder does not know.
+        """
+        if self._unknown_shares is not None:
+            return {UNKNOWN_SHARE: self._unknown_shares[self._mask_for(split)]}
         if self._features is None or self._features_are_embeddings:
             return {}
         return self._model_input.named_columns(self._features[self._mask_for(split)])

@@ -33,6 +33,7 @@ import pyarrow as pa
 from fairsure.common.errors import FairsureError
 from fairsure.data.group_sizes import too_long_note
 from fairsure.data.hub import fetch_model
+from fairsure.data.unknown_tokens import check_unknown_shares
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.records import from_json
 from fairsure.results.lineage import record_of
@@ -115,7 +116,8 @@ def _encode_texts(task: Task[Encode], encoder_settings: TextModel) -> Encoded:
     """Write `inputs.parquet`, with each text's id and its "tokens" or its "features".
 
     Where overlong texts go to review, the labelled rows also get the true-or-false column
-    "unreadable", which marks those texts.
+    "unreadable", which marks those texts. Their column "unknown_shares" has each text's share of
+    tokens that the encoder does not know.
     """
     from fairsure.models.encoder import Architecture
     from fairsure.models.reading import read_texts
@@ -136,6 +138,11 @@ def _encode_texts(task: Task[Encode], encoder_settings: TextModel) -> Encoded:
     tokenised = read_texts(architecture, tokenizer, texts["text"].to_pylist())
 
     columns = {"id": texts["id"]}
+    if not is_out_of_distribution:
+        columns["unknown_shares"] = pa.array(tokenised.unknown_shares)
+        # This raises an error if most texts are in a script that the encoder cannot read.
+        for warning in check_unknown_shares(tokenised.unknown_shares):
+            task.add_note("data", warning)
     if encoder_settings.fine_tune:
         offsets = np.r_[0, tokenised.lengths.cumsum()]
         columns["tokens"] = pa.LargeListArray.from_arrays(offsets, tokenised.ids)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fairsure.store.files import write_json
 from fairsure.store.ownership import OutputFolder
+from fairsure.store.scratch import FINISHED
 from fairsure.study.plan.code import REVISIONS, code_file
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.settings import Publish
@@ -33,7 +34,7 @@ def start(plan: Plan, root: Path) -> None:
         if job_id not in plan.jobs:
             shutil.rmtree(checkpoint.parent)
     # Each earlier start left a marker file and a copy of its plan, named by that plan's key.
-    for path in (*cache.glob("started/[!.]*"), *cache.glob("plans/*.json")):
+    for path in (*cache.glob(f"started/{FINISHED}"), *cache.glob(f"plans/{FINISHED}.json")):
         if path.stem != plan.key:
             path.unlink()
     _record_training_code(plan, root)

@@ -89,6 +89,7 @@ def train(task: Task[Train]) -> Trained:
         if is_failure_of_grid_point(task, error):
             return report_failed_grid_point(task, error)
         raise
+    _note_departures(task, trainer)
     selection = _select_weights(task, trainer)
     if task.settings.keep_weights:  # most points of a grid search need only their results
         for variant, weights in selection.weights_by_variant.items():
@@ -103,6 +104,16 @@ def train(task: Task[Train]) -> Trained:
         diverged=trainer.diverged,
         used=settings_used | {"losses": trainer.validation_losses},
     )
+
+
+def _note_departures(task: Task[Train], trainer: Trainer) -> None:
+    """Tell the report if the debiasing method had no effect, or if CUDA graphs were given up."""
+    if reason := trainer.method.why_unchanged():
+        task.add_note("unchanged", f"{reason}, so it is not debiased.")
+    if fault := trainer.stepper.capture_fault:
+        task.provenance.fast_path = trainer.network.flash  # whether it still used FlashAttention
+        text = f"A CUDA graph could not be captured ({fault}), so training went step by step."
+        task.add_note("plain_path", text)
 
 
 def _checkpoint_for(task: Task[Train]) -> Checkpoint:

@@ -32,6 +32,7 @@ from pathlib import Path
 from typing import Any
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.terminal import show
 from fairsure.gpu.cards import visible_cards
 from fairsure.report.files import SUMMARY
 from fairsure.study.config.layers import Raw, names_data, results_folder
@@ -237,7 +238,7 @@ class Pipeline:
         if WATCHED in os.environ:
             return
         for out in self.plans_in_use:
-            print(final_summary(Path(out)), end="", file=sys.stderr)
+            show(final_summary(Path(out)), end="", file=sys.stderr)
 
 
 def final_summary(folder: Path) -> str:
@@ -266,7 +267,7 @@ def _load_and_plan(config: Raw, one_job_per_table: bool = False) -> Plan:
     """
     study = load_study(config)
     for note in study.notes:
-        print(note.text, file=sys.stderr)
+        show(note.text, file=sys.stderr)
     return plan_study(study, one_job_per_table)
 
 
