@@ -7,10 +7,12 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.datasets import make_classification
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
+from sklearn.pipeline import Pipeline
 from support import run_here, small_study
 
 from fairsure import SelectiveClassifier
@@ -65,6 +67,29 @@ def test_rounded_smote_rows_show_by_their_place_and_the_user_can_vouch_for_rows(
     with pytest.raises(FairsureError, match="make the classes exactly equal"):
         fit((100 * X).round(), y)
     assert fit(X, y, units="none").decision_.is_certified
+
+
+def test_oversampling_inside_the_estimator_is_certified_on_real_rows():
+    class Smote(TransformerMixin, BaseEstimator):
+        fit_resample = staticmethod(smote)
+
+        def fit(self, X, y):
+            return self
+
+        def transform(self, X):
+            return X
+
+    class ResamplingPipeline(Pipeline):
+        """As in imbalanced-learn, the last step gets more rows than there are weights."""
+
+        def fit(self, X, y, **options):
+            return super().fit(*self[0].fit_resample(X, y), **options)
+
+    X, y = noisy_rows(24_000, rare_share=0.15)
+    pipeline = ResamplingPipeline([("smote", Smote()), ("trees", TREES)])
+    decided = fit(X[:4000], y[:4000], pipeline).decide(X[4000:])
+    is_missed = (decided["prediction"] != y[4000:]) & ~decided["abstain"]
+    assert is_missed.groupby(y[4000:]).mean().max() < 0.15 and decided["abstain"].mean() < 0.9
 
 
 def test_a_study_refuses_smote_rows_unless_they_only_train(tmp_path):

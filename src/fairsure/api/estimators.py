@@ -59,16 +59,19 @@ def fit_balanced(
 
     The rows of other cells, and those of unknown group, get the weight 1. An estimator that takes
     no `sample_weight` is fitted on rows drawn with replacement, in proportion to their weights. Of
-    a pipeline, only the last step gets the weights.
+    a pipeline, only the last step gets the weights. So one that oversamples, and gives that step
+    other rows, is fitted on drawn rows too.
     """
     cell_weights = attribute.balancing_weights()  # a row's weight, as classes × groups
     row_weights = cell_weights[attribute.cells.labels, attribute.cells.groups]
     last_step = estimator
     parameter_prefix = ""
+    resamples = False
     while isinstance(last_step, Pipeline):
+        resamples |= any(hasattr(step, "fit_resample") for _, step in last_step.steps)
         step_name, last_step = last_step.steps[-1]
         parameter_prefix += f"{step_name}__"
-    if has_fit_parameter(last_step, "sample_weight"):
+    if has_fit_parameter(last_step, "sample_weight") and not resamples:
         # Metadata routing would refuse these weights, since no step has requested them.
         with config_context(enable_metadata_routing=False):
             return estimator.fit(X, y, **{f"{parameter_prefix}sample_weight": row_weights})

@@ -11,7 +11,7 @@ A model that is strongly regularised may show neither, and neither shows a parti
 """
 
 import numpy as np
-from scipy.stats import binom, norm
+from scipy.stats import norm
 
 from fairsure.common.errors import FairsureError
 from fairsure.uncertainty.probabilities import softmax
@@ -19,6 +19,7 @@ from fairsure.uncertainty.probabilities import softmax
 MIN_ROWS = 200
 MIN_SUSPECT_RECALL = 0.99  # in every class
 MAX_ROWS_FOR_RESIDUALS = 100_000  # The test needs all the rows at once.
+MIN_ROWS_PER_SUM = 5
 MAX_FEATURES = 200
 MAX_FEATURES_WITH_STEPS = 20
 STEP_QUANTILES = np.arange(1, 12) / 12
@@ -69,15 +70,20 @@ def _fits_features(features: np.ndarray, labels: np.ndarray, logits: np.ndarray)
 
 
 def _balance_p_value(columns: np.ndarray, residuals: np.ndarray) -> float:
-    """Return the chance that held-out rows give so many small sums of residuals times `columns`.
+    """Return the chance that held-out rows give such small sums of residuals times `columns`.
 
     The sums are whitened. On independent rows, each is then nearly an independent normal variable
-    with a variance of 1, and with a mean of 0 if the model is right. Any other mean makes a small
-    value rarer. So at most half are expected within the quartiles, which is a binomial test.
+    with a variance of 1, and with a mean of 0 if the model is right. The chance of a value nearer
+    to 0 than it is then uniform, and any other mean only raises it. This tests whether the mean of
+    those chances is under a half, as in Edgington's method of combining p-values.
     """
+    n_rows = len(residuals)
+    columns = columns[:, : n_rows // MIN_ROWS_PER_SUM]
     products = np.column_stack([residuals, columns * residuals[:, None]])
-    variances, directions = np.linalg.eigh(products.T @ products)
-    varies = variances > 1e-10 * variances.max()
-    z_scores = (products.sum(axis=0) @ directions[:, varies]) / np.sqrt(variances[varies])
-    n_small = np.sum(abs(z_scores) < norm.ppf(0.75))
-    return float(binom.sf(n_small - 1, len(z_scores), 0.5))
+    second_moments, directions = np.linalg.eigh(products.T @ products)
+    varies = second_moments > 1e-10 * second_moments.max()
+    sums = products.sum(axis=0) @ directions[:, varies] / np.sqrt(second_moments[varies])
+    # The second moments include the squared means. This is the share of them that is variance.
+    variance = max(n_rows - np.sum(sums**2), 1e-9) / (n_rows - len(sums))
+    chances_of_smaller = 2 * norm.cdf(abs(sums) / np.sqrt(variance)) - 1
+    return float(norm.cdf(chances_of_smaller.mean(), loc=0.5, scale=np.sqrt(1 / 12 / len(sums))))

@@ -198,7 +198,10 @@ def _gives_label_away(counts: np.ndarray) -> bool:
     shares = counts / class_sizes
     runner_up_shares = np.sort(shares, axis=1)[:, [-2]]
     is_recognised = (counts - 1) / class_sizes > runner_up_shares
-    if (shares * is_recognised).sum(axis=0).mean() >= MIN_LEAK_BALANCED_ACCURACY:
+    balanced_accuracy = (shares * is_recognised).sum(axis=0).mean()
+    # With more values than a number has bins, each stands for one case that has several rows.
+    has_few_values = len(counts) <= 2 * MAX_BINS_PER_CLASS * len(class_sizes)
+    if has_few_values and balanced_accuracy >= MIN_LEAK_BALANCED_ACCURACY:
         return True
     if len(class_sizes) > 2:
         return False
