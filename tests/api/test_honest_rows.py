@@ -4,15 +4,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from lightgbm import LGBMClassifier
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from support import run_here, small_study
 
 from fairsure import SelectiveClassifier
@@ -64,8 +66,13 @@ def test_rows_made_up_by_smote_are_refused_in_any_order(columns, rare_share, sto
 
 def test_rounded_smote_rows_show_by_their_place_and_the_user_can_vouch_for_rows():
     X, y = smote(*noisy_rows(2000, rare_share=0.2))
-    with pytest.raises(FairsureError, match="make the classes exactly equal"):
-        fit((100 * X).round(), y)
+    with pytest.raises(FairsureError, match="The last .* very near its earlier rows"):
+        fit((10 * X).round()[:-500], y[:-500])
+    real, labels = noisy_rows(6000, rare_share=0.2)
+    first_of_each = np.sort(
+        np.r_[[np.flatnonzero(labels == code)[:1000] for code in (0, 1)]].ravel()
+    )
+    assert fit(real[first_of_each], labels[first_of_each]).decision_.is_certified
     assert fit(X, y, units="none").decision_.is_certified
 
 
@@ -113,16 +120,25 @@ def test_a_study_refuses_smote_rows_unless_they_only_train(tmp_path):
         lambda x: np.c_[x[:, 0], 1.19 * x[:, 0], x[:, 1].round() / 2],
         lambda x: np.c_[1e6 * x[:, 0], 1e-6 * x[:, 1]],
         lambda x: x * (x > 1.5),
+        lambda x: np.c_[x[:, 0], x[:, 0] * (10 * x[:, 1]).round()],  # a price, and times a quantity
     ],
 )
 def test_grids_and_proportional_columns_are_not_taken_for_smote(make):
     X, y = noisy_rows(20_000, rare_share=0.1)
     columns = list(make(X).astype(float).T)
-    assert refuse_interpolated_rows(columns, pd.Series(y), np.ones(len(y), bool), "") is None
+    rows, is_held_out = pd.DataFrame({"label": y}), np.ones(len(y), bool)
+    assert refuse_interpolated_rows(columns, rows, is_held_out, "") is None
 
 
 @pytest.mark.parametrize(
-    "estimator", [RandomForestClassifier(50, random_state=0), TREES, LogisticRegression()]
+    "estimator",
+    [
+        RandomForestClassifier(30, random_state=0),
+        RandomForestClassifier(20, min_samples_leaf=3, random_state=0),
+        LGBMClassifier(n_estimators=30, class_weight="balanced", verbose=-1, n_jobs=1),
+        TREES,
+        LogisticRegression(),
+    ],
 )
 def test_a_prefit_estimators_own_training_rows_are_refused(estimator):
     X, y = noisy_rows(8000, 20)
@@ -136,9 +152,9 @@ def test_a_prefit_estimators_own_training_rows_are_refused(estimator):
 @pytest.mark.parametrize("estimator", [LogisticRegression(), AdaBoostClassifier(n_estimators=10)])
 def test_held_out_rows_are_not_taken_for_training_rows(estimator):
     X, y = noisy_rows(60_000)
-    logits = estimator.fit(X[:20_000], y[:20_000]).predict_log_proba(X)
-    for rows in np.split(np.arange(20_000, 60_000), 100):
-        assert refuse_training_rows(X[rows], y[rows], logits[rows]) is None
+    estimator.fit(X[:20_000], y[:20_000])
+    for rows in np.split(np.arange(20_000, 60_000), 50):
+        assert refuse_training_rows(estimator, X[rows], y[rows], np.arange(2)) is None
 
 
 @pytest.mark.parametrize("prefit", [False, True])
@@ -153,5 +169,17 @@ def test_columns_are_matched_by_name(prefit):
     decided = model.decide(new[reordered])
     pd.testing.assert_frame_equal(decided, model.decide(new[trained_on]))
     assert ((decided["prediction"] != new["label"]) & ~decided["abstain"]).mean() < 0.1
-    with pytest.raises(FairsureError, match="lacks columns.*: q"):
-        model.decide(new[trained_on].rename(columns={"q": "Q"}))
+    assert model.decide(pa.table(new[reordered])).equals(decided)
+    for renamed in ({"q": "Q"}, str.upper):
+        with pytest.raises(FairsureError, match="lacks columns.* q"):
+            model.decide(new[trained_on].rename(columns=renamed))
+
+
+def test_numbered_columns_are_matched_too_and_a_dropped_column_is_not_needed():
+    X, y = noisy_rows(2000, 5)
+    numbered = pd.DataFrame(X)
+    model = fit(numbered, y, TREES)
+    assert model.decide(numbered[[4, 3, 2, 1, 0]]).equals(model.decide(numbered))
+    named = numbered.add_prefix("x")
+    model = fit(named, y, make_pipeline(make_column_transformer(("passthrough", ["x1"])), TREES))
+    assert model.decide(named.rename(columns={"x0": "note"})).equals(model.decide(named))

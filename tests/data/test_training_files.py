@@ -64,6 +64,8 @@ def test_a_column_that_gives_the_label_away_is_refused_until_it_is_named(read):
         (lambda bad, rng: np.where(bad, "charged off", rng.choice(["paid", "early"], 4000)), True),
         (lambda bad, rng: np.where(bad, rng.random(4000), np.nan), True),
         (lambda bad, rng: np.where(bad & (rng.random(4000) < 0.7), rng.random(4000), 0), True),
+        (lambda bad, rng: np.where(~bad & (rng.random(4000) < 0.9), rng.random(4000), 0), True),
+        (lambda bad, rng: bad | (rng.random(4000) < 0.5), False),  # as if only women fell ill
         (lambda bad, rng: -bad.astype(int) - rng.random(4000), True),
         (lambda bad, rng: 3 * bad + rng.normal(size=4000), False),  # 93% right by itself
         (lambda bad, rng: rng.integers(1000, size=4000).astype(str).astype(object) + "th", False),
@@ -80,9 +82,27 @@ def test_leaks_of_each_kind_are_told_from_good_features(read, make, is_leak):
         assert read(rows, unit="none").input.columns == ["x"]
 
 
+def test_a_column_that_is_filled_in_for_one_of_three_classes_is_a_leak(read):
+    rows = rows_of("leak_train.csv")
+    rows["label"] = rows["label"].mask((rows["label"] == "repaid") & (rows["age"] < 40), "early")
+    with pytest.raises(FairsureError, match="read off 'recovery_fee' alone"):
+        read(rows)
+
+
 @pytest.mark.parametrize(
     "form",
-    [None, "%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%b-%Y", "%Y-%m", "%d %B %Y", "%Y-%m-%dT%H:%M"],
+    [
+        None,
+        "%Y-%m-%d",
+        "%d.%m.%Y",
+        "%m/%d/%y",
+        "%b-%Y",
+        "%Y-%m",
+        "%d %B %Y",
+        "%Y-%m-%dT%H:%M",
+        "%d.%m.%y",
+        "%a %d %b %Y",
+    ],
 )
 def test_a_pattern_leaves_out_a_date_however_it_is_written(read, form):
     rows = rows_of("dated_train.csv")
@@ -192,10 +212,11 @@ def test_a_pattern_matches_in_any_case(read):
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_stacked_examples_are_refused_whatever_the_model_column(shuffled):
     rows = pd.read_csv(INPUTS / "two_meanings.csv")
-    rows = rows.sample(frac=1, random_state=0) if shuffled else rows
+    rows = rows.sample(frac=0.95, random_state=0) if shuffled else rows
     with pytest.raises(FairsureError, match="same examples.*unit='claim_id'"):
         fairsure.audit(rows, model_column="none")
-    assert "has 1 gap" in repr(fairsure.audit(rows, model_column="none", unit="none"))
+    pooled = repr(fairsure.audit(rows, model_column="none", unit="none"))
+    assert f"all {len(rows):,} test rows" in " ".join(pooled.split())
     by_claim = repr(fairsure.audit(rows, model_column="none", unit="claim_id"))
     assert "no gap" in by_claim.lower()
 

@@ -12,15 +12,18 @@ and the groups' names in `groups`. `attribute[indices]` selects some of its rows
 with the label and the groups of each row of `X`, and `attributes_of(rows)` builds its `Attribute`s.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
@@ -34,6 +37,7 @@ from fairsure.uncertainty.base import Outputs
 from fairsure.uncertainty.probabilities import softmax
 
 N_SPARSE_PROJECTIONS = 16
+AUTOMATIC_NAME = re.compile(r"(Column_)?\d+")  # pandas and LightGBM name an array's columns so.
 
 
 def clone_with_seeds(estimator: Any, rng: np.random.RandomState) -> Any:
@@ -228,34 +232,36 @@ def columns_of(X: Any) -> list[np.ndarray]:
     ]
 
 
-def column_names_of(X: Any) -> list[str]:
-    """Return the column names of a data frame, or none if `X` has no names that are all text."""
-    names = list(getattr(X, "columns", ()))
-    return names if all(isinstance(name, str) for name in names) else []
+def column_names_of(X: Any) -> list[Any]:
+    """Return the column names of a pandas, Polars or Arrow frame, or none for any other `X`."""
+    return list(X.column_names if isinstance(X, pa.Table) else getattr(X, "columns", ()))
 
 
-def in_training_order(X: Any, training_names: Sequence[str]) -> Any:
-    """Return a data frame with the columns that a model was trained on, in that order.
+def in_training_order(X: Any, estimator: Any, training_names: Sequence[Any] = ()) -> Any:
+    """Return a data frame with the columns that a fitted estimator was trained on, in that order.
 
-    Some estimators, such as LightGBM's, go by position and ignore the names. So it is an error if
-    another column stands in place of one of those. LightGBM also writes the spaces in a name as
-    underscores. Anything but a frame that has some of the names is returned as it is.
+    Their `training_names` are by default those that the estimator has kept. Some estimators, such
+    as LightGBM's, go by position and ignore the names. So it is an error if another column stands
+    in place of one of those. Anything but a frame is returned as it is.
     """
     names = column_names_of(X)
-    if names == list(training_names):
+    training_names = list(training_names or getattr(estimator, "feature_names_in_", ()))
+    if not names or not training_names or names == training_names:
         return X
-    position_by_name = {name.replace(" ", "_"): position for position, name in enumerate(names)}
-    position_by_name |= {name: position for position, name in enumerate(names)}
-    absent_names = [name for name in training_names if name not in position_by_name]
-    if len(absent_names) == len(training_names):
-        return X
+    # LightGBM keeps a name with its spaces written as underscores.
+    position_by_name = {str(name).replace(" ", "_"): index for index, name in enumerate(names)}
+    position_by_name |= {name: index for index, name in enumerate(names)}
+    absent_names = [str(name) for name in training_names if name not in position_by_name]
     if not absent_names:
         return _safe_indexing(X, [position_by_name[name] for name in training_names], axis=1)
-    if len(names) == len(training_names):
-        raise FairsureError(
-            f"X lacks columns that were there in `fit`: {short_list(absent_names)}."
-        )
-    return X  # An estimator that needs the absent columns will notice that they are too few.
+    had_no_names = all(AUTOMATIC_NAME.fullmatch(str(name)) for name in training_names)
+    selects_by_name = any(
+        isinstance(part, ColumnTransformer) for part in estimator.get_params().values()
+    )
+    # With too few or too many columns, an estimator that goes by position fails by itself.
+    if had_no_names or selects_by_name or len(names) != len(training_names):
+        return X
+    raise FairsureError(f"X lacks columns that were there in `fit`: {short_list(absent_names)}.")
 
 
 def predict_codes(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:

@@ -1,44 +1,61 @@
 """This module detects that a classifier was trained on the rows that are meant to certify it.
 
-A model makes too few errors on its own training rows, so a guarantee from them is void. Only the
-model's outputs are used, and it is never fitted again. There are two signs:
+A model makes too few errors on its own training rows, so a guarantee from them is void. There are
+three signs:
 
-- A flexible model, such as a random forest, gets nearly all its training rows right.
+- A very flexible model, such as a random forest, gets nearly all its training rows right.
 - Fitting makes the residuals sum to nearly zero along each feature. On new rows those sums vary by
   chance, so sums that are too small show that the rows were fitted.
+- A model does better on its training rows than its own probabilities expect. So does one that is
+  merely too cautious. Only then is a copy fitted to part of the rows, to tell the two apart.
 
-A model that is strongly regularised may show neither, and neither shows a partial overlap.
+None of them shows a partial overlap. `compute_logits` gives a classifier's logits as rows ×
+classes.
 """
+
+import warnings
+from typing import Any
 
 import numpy as np
 from scipy.stats import norm
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing
 
+from fairsure.api.estimators import columns_of, compute_logits
 from fairsure.common.errors import FairsureError
 from fairsure.uncertainty.probabilities import softmax
 
 MIN_ROWS = 200
 MIN_SUSPECT_RECALL = 0.99  # in every class
-MAX_ROWS_FOR_RESIDUALS = 100_000  # The test needs all the rows at once.
+MAX_ROWS = 100_000  # The second and third signs need all the rows at once.
 MIN_ROWS_PER_SUM = 5
 MAX_FEATURES = 200
 MAX_FEATURES_WITH_STEPS = 20
 STEP_QUANTILES = np.arange(1, 12) / 12
 # This is the chance that each of the two tests of the residuals refuses rows that are held out.
 SIGNIFICANCE_LEVEL = 0.00025
+SHARE_KEPT_FROM_COPY = 0.25
+MIN_RELATIVE_GAIN = 0.15
+MIN_STANDARD_ERRORS = 3
 
 
-def refuse_training_rows(features: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> None:
-    """Raise an error if a model's `logits` (rows × classes) look like those of its training rows.
+def refuse_training_rows(estimator: Any, X: Any, labels: np.ndarray, classes: np.ndarray) -> None:
+    """Raise an error if a fitted classifier seems to have been trained on these rows.
 
-    `labels` has each row's class as a code. `features` has any numeric features, as rows × columns.
+    `labels` has each row's class as its position in the sorted `classes`.
     """
     if len(labels) < MIN_ROWS:
         return
-    is_right = logits.argmax(axis=1) == labels
+    probabilities = softmax(compute_logits(estimator, X, classes))
+    is_right = probabilities.argmax(axis=1) == labels
     if all(is_right[labels == code].mean() >= MIN_SUSPECT_RECALL for code in np.unique(labels)):
         sign = f"it gets {is_right.sum():,} of the {len(labels):,} right"
-    elif len(labels) <= MAX_ROWS_FOR_RESIDUALS and _fits_features(features, labels, logits):
+    elif len(labels) > MAX_ROWS:
+        return
+    elif _fits_features(X, labels, probabilities):
         sign = "its errors cancel along the features more exactly than chance allows"
+    elif _fits_like_a_copy(estimator, X, labels, classes, probabilities):
+        sign = "it fits them as closely as a copy of it fits its own training rows"
     else:
         return
     raise FairsureError(
@@ -48,13 +65,60 @@ def refuse_training_rows(features: np.ndarray, labels: np.ndarray, logits: np.nd
     )
 
 
-def _fits_features(features: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> bool:
+def _fits_like_a_copy(
+    estimator: Any, X: Any, labels: np.ndarray, classes: np.ndarray, probabilities: np.ndarray
+) -> bool:
+    """Return whether a classifier fits all the rows as well as a copy fits its own training rows.
+
+    The classifier must beat the copy clearly on the rows that the copy has not seen, and differ
+    from it by under a third as much on the others, both in Brier score and in errors. On held-out
+    rows it is the other way round.
+    """
+    losses = _brier_scores(probabilities, labels)
+    expected_losses = 1 - np.sum(probabilities**2, axis=1)
+    if not _is_clearly_positive(expected_losses - losses):
+        return False
+    is_unseen = np.random.default_rng(0).random(len(labels)) < SHARE_KEPT_FROM_COPY
+    seen_rows = np.flatnonzero(~is_unseen)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            copy = clone(estimator).fit(_safe_indexing(X, seen_rows), classes[labels[seen_rows]])
+        copys_probabilities = softmax(compute_logits(copy, X, classes))
+    except Exception:  # An estimator that is given fitted need not allow another fit.
+        return False
+    copys_losses = _brier_scores(copys_probabilities, labels)
+    loss_gains = copys_losses - losses
+    # A smaller gain would do little harm, and is common for a model that learnt from more rows.
+    is_large = loss_gains[is_unseen].mean() > MIN_RELATIVE_GAIN * copys_losses[is_unseen].mean()
+    if not is_large or not _is_clearly_positive(loss_gains[is_unseen]):
+        return False
+    copy_is_wrong = copys_probabilities.argmax(axis=1) != labels
+    error_gains = copy_is_wrong.astype(int) - (probabilities.argmax(axis=1) != labels)
+    return all(
+        abs(gains[~is_unseen].mean()) < gains[is_unseen].mean() / 3
+        for gains in (loss_gains, error_gains)
+    )
+
+
+def _brier_scores(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each row's squared distance between its probabilities and its true class."""
+    return np.sum((probabilities - np.eye(probabilities.shape[1])[labels]) ** 2, axis=1)
+
+
+def _is_clearly_positive(values: np.ndarray) -> bool:
+    """Return whether the mean of some independent values is above 0 by far more than chance."""
+    return bool(values.mean() > MIN_STANDARD_ERRORS * values.std() / np.sqrt(len(values)))
+
+
+def _fits_features(X: Any, labels: np.ndarray, probabilities: np.ndarray) -> bool:
     """Return whether the commonest class's residuals are too well balanced along the features.
 
     A linear model balances them along each feature, and trees on each side of a threshold.
     """
     commonest_class = np.bincount(labels).argmax()
-    residuals = (labels == commonest_class) - softmax(logits)[:, commonest_class]
+    residuals = (labels == commonest_class) - probabilities[:, commonest_class]
+    numeric_columns = [values for values in columns_of(X) if values.dtype.kind == "f"]
+    features = np.reshape(numeric_columns, (-1, len(labels))).T  # rows × columns
     features = features[:, np.isfinite(features).all(axis=0)][:, :MAX_FEATURES]
     features = features[:, np.ptp(features, axis=0) > 0]
     if not features.size:

@@ -51,7 +51,7 @@ from fairsure.common.options import called_from_python
 from fairsure.data.copies import COPIES, find_copies
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.groups import MIN_GROUP, attribute_of, joint_groups, mark_tiny
-from fairsure.data.interpolated import refuse_appended_rows, refuse_interpolated_rows
+from fairsure.data.interpolated import refuse_interpolated_rows
 from fairsure.data.rows import Rows
 from fairsure.data.sheet import Sheet
 from fairsure.data.splitter import split_for_estimator
@@ -79,7 +79,7 @@ BALANCED_FIT = "the cell-balanced fit"
 PREFIT_MODEL = "the given model"
 OVERSAMPLING_REMEDY = (
     "Give `fit` the original rows, and oversample inside the estimator, with imbalanced-learn's "
-    "Pipeline. If the rows are all real, give units='none'."
+    "Pipeline. If the rows are all real, and none is a copy, give units='none'."
 )
 
 
@@ -158,6 +158,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     # Whether the policy keeps the classes that the estimator's `predict` gives, and not the
     # likeliest.
     uses_predict_: bool = False
+    columns_: Sequence[Any] = ()  # the column names of the data frame that `fit` got, if it got one
 
     def __init__(
         self,
@@ -214,7 +215,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             X, y, groups = indexable(X, y, groups)
             if self.prefit:
                 check_is_fitted(self.estimator)
-                X = in_training_order(X, getattr(self.estimator, "feature_names_in_", ()))
+                X = in_training_order(X, self.estimator)
             goals = Goals.of(**vars(self))  # It ignores the parameters that are not about goals.
             rng = check_random_state(self.random_state)
 
@@ -229,7 +230,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             goals = goals.for_classes(class_names)  # A goal for an unknown class is an error.
             labels = pd.Categorical.from_codes(np.searchsorted(self.classes_, y), class_names)
             if self.prefit and goals.promises and not self.held_out:
-                self._refuse_training_rows(X, labels.codes)
+                refuse_training_rows(self.estimator, X, labels.codes, self.classes_)
             rows = self._split_rows(checked.frame.assign(label=labels), goals, rng)
 
             models = self._fit_models(X, y, rows, rng)
@@ -258,8 +259,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             for name in ("n_features_in_", "feature_names_in_"):
                 if hasattr(self.estimator_, name):
                     setattr(self, name, getattr(self.estimator_, name))
-            if column_names := column_names_of(X):  # The estimator may have kept none, or others.
-                self.feature_names_in_ = np.array(column_names, object)
+            self.columns_ = column_names_of(X)
             if _falls_short(decision):
                 warnings.warn(self.summary_, stacklevel=2)
             return self
@@ -306,17 +306,8 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if goals.promises and units is None:
             # Any row may be held out.
             is_held_out = np.ones(len(rows.frame), bool)
-            refuse_interpolated_rows(columns, rows.frame["label"], is_held_out, OVERSAMPLING_REMEDY)
-            if rows.counted_by != COPIES:  # Copies are allowed for, wherever they stand.
-                refuse_appended_rows(rows.frame["label"], OVERSAMPLING_REMEDY)
+            refuse_interpolated_rows(columns, rows.frame, is_held_out, OVERSAMPLING_REMEDY)
         return rows
-
-    def _refuse_training_rows(self, X: Any, label_codes: np.ndarray) -> None:
-        """Raise an error if the `prefit` estimator seems to have been trained on these rows."""
-        numeric_columns = [values for values in columns_of(X) if values.dtype.kind == "f"]
-        features = np.reshape(numeric_columns, (-1, len(label_codes))).T  # rows × columns
-        logits = compute_logits(self.estimator, X, self.classes_)
-        refuse_training_rows(features, label_codes, logits)
 
     def _split_rows(
         self, rows: pd.DataFrame, goals: Goals, rng: np.random.RandomState
@@ -447,7 +438,7 @@ class SelectiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rely on the decisions, such as a policy that is not certified.
         """
         check_is_fitted(self)
-        X = in_training_order(X, getattr(self, "feature_names_in_", ()))
+        X = in_training_order(X, self.estimator_, self.columns_)
         # The source is the object that computes the model's outputs on new rows.
         source = FittedEstimator(
             estimator=self.estimator_,

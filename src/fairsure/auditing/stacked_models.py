@@ -28,11 +28,12 @@ from fairsure.auditing.settings import NO_COLUMN, AuditSettings
 from fairsure.common.options import setting
 from fairsure.data.groups import attribute_columns
 from fairsure.data.sheet import Sheet
-from fairsure.data.units import ID_COLUMN, NO_UNIT, names_a_column
+from fairsure.data.units import NO_UNIT, names_a_column
 
 MIN_EXAMPLES = 30  # With fewer examples, a repeating pattern may be an accident.
 MAX_FRACTION_MISSING = 0.02  # Of the examples, which one of the stacked models may lack.
-MIN_FRACTION_REPEATED = 0.9  # Of the rows, whose ids must all be repeated equally often.
+MIN_FRACTION_REPEATED = 0.5  # Of the rows, whose ids must all be repeated equally often.
+EXAMPLE_COLUMN_NAME = re.compile(r"(?i)id$|^text$")
 UNKNOWN_COLUMN = "COLUMN"  # A message has this where the user must find the column's name.
 MODEL_COLUMN_NAME = re.compile(
     r"(?i)(^|[\W_])(model|classifier|checkpoint|algorithm|run|epoch)([\W_]|id|name|$)"
@@ -64,11 +65,11 @@ def check_model_column(
 
 
 def _read_id_columns(sheet: Sheet, settings: AuditSettings) -> dict[str, pd.Categorical]:
-    """Read, by name, each column such as "id" or "claim_id" that may identify an example."""
+    """Read, by name, each column such as "id", "qid" or "text" that may identify an example."""
     return {
         column: sheet.categories(column)
         for column in sheet.columns
-        if ID_COLUMN.search(column)
+        if EXAMPLE_COLUMN_NAME.search(column)
         and column not in settings.roles.columns
         and not sheet.column(column).type.num_fields
     }
@@ -190,7 +191,7 @@ def _find_repeats(
 
 
 def _find_repeats_by_id(ids: pd.Categorical, cells: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield row positions, as examples × repeats, if nearly all ids are repeated equally often.
+    """Yield row positions, as examples × repeats, if most ids are repeated equally often.
 
     The rows of each id must also agree in their cell.
     """

@@ -123,7 +123,8 @@ Cut = Annotated[
 Missing = Annotated[
     str | None,
     option(
-        "The words for no value among labels, groups and numbers, as in 'NA,?'; '' for none.",
+        "The words for no value among labels and groups, as in 'NA,?'; '' for none. In a numeric "
+        "feature, those that are not numbers count too.",
         metavar="WORDS",
     ),
 ]

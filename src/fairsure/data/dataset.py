@@ -161,9 +161,9 @@ def _build_dataset(
     is_training = (frame["split"] == "train").to_numpy()
     remedy = (
         "Give the rows as they were before that, or mark the splits in a column and oversample "
-        f"only `train`. If they are all real, give {setting('unit', NO_UNIT)}."
+        f"only `train`. If all are real, and none is a copy, give {setting('unit', NO_UNIT)}."
     )
-    refuse_interpolated_rows(input_arrays, frame["label"], ~is_training, remedy)
+    refuse_interpolated_rows(input_arrays, frame, ~is_training, remedy)
     # `rows.notes` has the warnings from reading the rows.
     notes = rows.notes + _check_training_rows(rows, is_training, has_training_groups) + column_notes
     if not has_training_groups:

@@ -113,8 +113,8 @@ def read(path: Path, wanted: Sequence[str], layout: Layout, limit: int | None) -
     if suffix not in SUFFIXES:
         raise FairsureError(
             f"{path} must end in one of {', '.join(SUFFIXES)}, which .gz or .zip may follow. "
-            "Convert any other format first: read it with pandas, or ARFF with scipy.io.arff, and "
-            "save it as CSV or parquet."
+            "Convert any other format first: read it with pandas, or ARFF with scipy.io.arff "
+            "and then decode its bytes, and save it as CSV or parquet."
         )
     if size_of(path) > MAX_BYTES:
         raise FairsureError(f"{path} is larger than the limit of {MAX_GIGABYTES} GB.")

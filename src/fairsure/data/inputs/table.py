@@ -150,11 +150,15 @@ class TableInput(Input):
                     features.append(_fit_number(train, name))
         # One value of the option settles all the mixed columns, and keeps those already in it.
         as_categories = setting("categorical", [*categorical, *mixed_columns])
+        remedy = (
+            f"If it holds categories, give {as_categories}. If that word marks a gap, add it to "
+            f"{setting('missing')}. Otherwise write plain numbers, with no units or grouping; for "
+            f"a decimal comma, give {setting('decimal', ',')}"
+        )
         for name in mixed_columns:
             with problems.gather():
-                train.numbers(
-                    name, f"(or for categories {as_categories}, or for gaps {setting('missing')})."
-                )
+                _, is_not_number = train.with_booleans_as_numbers(name).parse_numbers(name)
+                train.refuse(name, is_not_number, "not a number", remedy)
         problems.raise_any()
         return cls(features=features, missing=list(train.missing or ()))
 

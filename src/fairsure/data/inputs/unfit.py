@@ -44,21 +44,24 @@ MIN_ORDERED_STEP_SHARE = 0.9
 YEAR = r"(19|20)\d\d"
 MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE_FORMS = (
-    rf"{YEAR}[-/.]\d\d?[-/.]\d\d?",  # 2024-03-31
-    rf"\d\d?[-/.]\d\d?[-/.]{YEAR}|\d\d?/\d\d?/\d\d",  # 31.03.2024 or 3/31/24
+    rf"{YEAR}[-/.年]\d\d?[-/.月]\d\d?日?",  # 2024-03-31
+    rf"\d\d?[-/.]\d\d?[-/.]{YEAR}|\d\d?/\d\d?/\d\d|[0-3]\d[-.][0-3]\d[-.]\d\d",  # 31.03.2024
     rf"{YEAR}([-/]\d\d|[- ]?[qw]\d\d?)|\d\d?/{YEAR}",  # 2024-03, 2024Q1 or 03/2024
-    rf"(\d\d?[- ]?)?{MONTH_NAME}[- ]?(\d\d?,? )?({YEAR}|\d\d)",  # Mar-2024 or March 31, 2024
+    rf"(\d\d?[-/ ]?)?{MONTH_NAME}[-/ ]?(\d\d?,?[-/ ])?({YEAR}|\d\d)",  # Mar-2024 or March 31, 2024
 )
-# Matches a date in one of those forms, in any case, which a time of day may follow.
-DATE = rf"(?i)^({'|'.join(DATE_FORMS)})([ t]\d\d?:\d\d.*)?$"
+WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+# Matches a date in one of those forms, in any case, perhaps with its weekday and a time of day.
+DATE = rf"(?i)^({WEEKDAY})?({'|'.join(DATE_FORMS)})([ t]\d\d?:\d\d.*)?$"
 MIN_DATE_SHARE = 0.9  # A column holds dates if this share of its filled values are dates.
 
 MIN_CLASS_ROWS_TO_DETECT_LEAK = 30  # A smaller class is not looked at.
 MIN_LEAK_BALANCED_ACCURACY = 0.97  # A column is a leak if by itself it reaches this.
-# It is also a leak if it has one value for nearly all of the commoner of two classes, and that
-# value for at most half of the other, as when most debts that default get a fee.
-MIN_UNFILLED_SHARE_OF_COMMON_CLASS = 0.995
-MAX_UNFILLED_SHARE_OF_RARE_CLASS = 0.5
+# It is also a leak if it is filled in for one class only, as when most debts that default get a
+# fee. All but a few rows outside that class then have one value, which few inside it have. A few
+# rows can share a value for many reasons, so the limit is lower if most rows are inside.
+MIN_UNFILLED_SHARE_OUTSIDE = 0.995
+MAX_UNFILLED_SHARE_INSIDE = 0.5
+MAX_UNFILLED_SHARE_INSIDE_MAJORITY = 0.25
 # A number is cut into bins at the quantiles of each class.
 MAX_BINS_PER_CLASS = 50
 MIN_CLASS_ROWS_PER_BIN = 10
@@ -81,8 +84,9 @@ def leave_out_ids_and_dates(
     if dates:
         warnings.append(
             f"Left out of the features: {short_list(dates)}. A later date would be new to the "
-            f"model. To test on the latest rows, give {setting('time', dates[0])}. To use a date, "
-            "turn it into a number such as an age."
+            f"model. To test on the latest rows, give {setting('time', dates[0])}, which needs a "
+            "date in every row, with the year first. To use a date that is known before the "
+            "outcome, turn it into a number such as an age."
         )
     kept_columns = [name for name in columns if name not in {*ids, *dates}]
     if not kept_columns:
@@ -203,8 +207,11 @@ def _gives_label_away(counts: np.ndarray) -> bool:
     has_few_values = len(counts) <= 2 * MAX_BINS_PER_CLASS * len(class_sizes)
     if has_few_values and balanced_accuracy >= MIN_LEAK_BALANCED_ACCURACY:
         return True
-    if len(class_sizes) > 2:
-        return False
-    in_rare_class, in_common_class = shares.T[np.argsort(class_sizes)]
-    is_unfilled = in_common_class >= MIN_UNFILLED_SHARE_OF_COMMON_CLASS
-    return bool((is_unfilled & (in_rare_class <= MAX_UNFILLED_SHARE_OF_RARE_CLASS)).any())
+    sizes_outside = class_sizes.sum() - class_sizes
+    shares_outside = (counts.sum(axis=1, keepdims=True) - counts) / sizes_outside
+    max_shares_inside = np.where(
+        class_sizes > sizes_outside, MAX_UNFILLED_SHARE_INSIDE_MAJORITY, MAX_UNFILLED_SHARE_INSIDE
+    )
+    return bool(
+        np.any((shares_outside >= MIN_UNFILLED_SHARE_OUTSIDE) & (shares <= max_shares_inside))
+    )

@@ -34,6 +34,7 @@ from fairsure.common.options import called_from_python
 from fairsure.common.registry import load_plugin
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
+from fairsure.data.unknown_tokens import UNKNOWN_SHARE
 from fairsure.decision.deployed.drift import Drift, find_drift, watched_columns
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
 from fairsure.decision.deployed.review import review_warnings
@@ -318,7 +319,13 @@ class Predictor:
                 f"{short_list(map(str, large_drifts))}. Any guarantee may not cover them."
             )
         for plausible in () if signals.has_no_scores else self.decision.policy.ranges:
-            if n_outside := plausible.excludes(signals.inputs[plausible.column]).sum():
+            n_outside = plausible.excludes(signals.inputs[plausible.column]).sum()
+            if n_outside and plausible.column == UNKNOWN_SHARE:
+                messages.append(
+                    f"The model cannot read {n_outside:,} of the texts, as with a script that it "
+                    "was not made for. Those go to review."
+                )
+            elif n_outside:
                 messages.append(
                     f"{plausible.column!r} is outside its plausible range, {plausible.low:g} to "
                     f"{plausible.high:g}, in {n_outside:,} of the rows. Those go to review."
