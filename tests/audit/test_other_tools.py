@@ -116,9 +116,8 @@ def test_stacked_models_are_found_however_they_are_stacked():
     for stacked in (bare.drop(columns="id"), side_by_side, *shuffled):
         with pytest.raises(FairsureError, match="several times"):
             audit(stacked)
-        assert values(audit(stacked, model_column="none"), "accuracy") == pytest.approx(
-            [62.83], abs=0.01
-        )
+        pooled = audit(stacked, model_column="none", unit="none")
+        assert values(pooled, "accuracy") == pytest.approx([62.83], abs=0.01)
 
 
 @pytest.mark.parametrize("order", [["label", "group"], ["group"], ["logit_yes"]])

@@ -70,7 +70,11 @@ def test_a_long_text_is_cut_and_the_question_stays(tmp_path, encoders):
     np.testing.assert_allclose(np.diff(logits), np.diff(found.logits), atol=1e-4)
 
 
-def test_a_prompted_audit_reports_what_fell_outside_and_its_policy_reads_texts(tmp_path, encoders):
+def test_a_prompted_audit_reports_what_fell_outside_and_its_policy_reads_texts(
+    tmp_path, encoders, monkeypatch
+):
+    # The random weights give the two words under 1% of the probability.
+    monkeypatch.setattr("fairsure.auditing.reading.MAX_OTHER_ANSWERS", 0.999)
     chance, some = language_model(tmp_path / "net", encoders), texts(300)
     no, yes = np.array([[chance(f"{text} {ASK}", word) for text in some] for word in (A, B)])
     rows = labelled(some, yes - no)

@@ -21,6 +21,7 @@ from fairsure.store.files import read_meta
 
 STORED = Path(__file__).with_name("fingerprints.json")
 TOLERANCE = {"rtol": 2e-3, "atol": 1e-6}  # processors round differently
+DATA_STAGES = {"generate", "download", "prepare"}
 
 
 def _rows(size, seed):
@@ -69,10 +70,7 @@ def fingerprints(folder):
             "model": {"encoder": "made-up:bert", "fine_tune": True},
             "training": {"learning_rate": 1e-3},
         },
-        "demo": {
-            "data": {"source": "demo", "sample": 0.1},
-            "model": {"encoder": "made-up:roberta"},
-        },
+        "frozen": {"data": {"file": table["file"]}, "model": {"encoder": "made-up:roberta"}},
     }
     # Those setups have format 1's defaults, as stored studies do. This one has the present ones.
     for setup in setups.values():
@@ -107,11 +105,13 @@ def fingerprints(folder):
         infer_groups=False,  # a solver's last digits would move the thresholds
     )
     del settings["data"]
+    demo = {"source": "demo", "sample": 0.1}
     studies = [
         run_here(settings),
+        run_here({"base": "miniature", "out": str(folder / "paper")}, only=DATA_STAGES),
         run_here(
-            {"base": "miniature", "out": str(folder / "paper")},
-            only={"generate", "download", "prepare"},
+            {"data": demo, "model": {"encoder": "made-up:bert"}, "out": str(folder / "demo")},
+            only=DATA_STAGES,
         ),
     ]
     return {
@@ -120,8 +120,8 @@ def fingerprints(folder):
         for job in plan.jobs.values()
         if job.stage
         not in ("collect", "generate", "download")  # the next stage shows their numbers
-        # The demo's untrained encoder leaves ties that rounding decides.
-        if job.tags.setup != "generated_demo" or job.stage in ("prepare", "encode")
+        # An untrained encoder leaves ties that rounding decides.
+        if job.tags.setup != "frozen" or job.stage in ("prepare", "encode")
         # A solver's last digits differ between processors, and can move a row across a bin's edge.
         if job.tags.setup != "generated_learners" or job.stage in ("fit", "apply")
         if (found := _of_folder(out / job.folder))
