@@ -18,7 +18,10 @@ from support import ROOT, small_study
 
 import fairsure
 from fairsure.common.errors import FairsureError
+from fairsure.data.features import FeatureMatrix
 from fairsure.data.sheet import Sheet
+from fairsure.learners.base import Examples
+from fairsure.learners.trees import BoostedTrees
 from fairsure.models import batches
 from fairsure.models.classifier import classify
 from fairsure.models.pretrained import load_checkpoint, load_pretrained, token_limit
@@ -178,23 +181,24 @@ def test_a_missing_openmp_library_is_named_before_any_work(tmp_path, monkeypatch
     assert plan_study(load_study(small_study(tmp_path, learners=[]))).jobs
 
 
-def test_saved_trees_start_no_threads():
+def test_saved_trees_start_no_threads(tmp_path):
+    """A process that has fitted trees keeps the fit's thread count, so a new one loads them."""
+    values = np.random.default_rng(0).normal(size=(200, 2)).astype("float32")
+    rows = Examples(FeatureMatrix(values), (values[:, 0] > 0) * 1, np.ones(200), 2)
+    np.savez(tmp_path / "trees", **BoostedTrees(rounds=5).fit(rows, rows, np.random.default_rng(0)))
     script = """if True:
         import os
         os.environ["OMP_NUM_THREADS"] = "4"
+        import lightgbm
         import numpy as np
         from fairsure.data.features import FeatureMatrix
-        from fairsure.learners.base import Examples
         from fairsure.learners.trees import BoostedTrees
-        import lightgbm
-        values = np.random.default_rng(0).normal(size=(200, 2)).astype("float32")
-        rows = Examples(FeatureMatrix(values), (values[:, 0] > 0) * 1, np.ones(200), 2)
         threads = len(os.listdir("/proc/self/task"))
-        trees = BoostedTrees(rounds=5)
-        trees.logits(trees.fit(rows, rows, np.random.default_rng(0)), rows.features)
+        BoostedTrees().logits(np.load("trees.npz"), FeatureMatrix(np.zeros((9, 2), "float32")))
         print(len(os.listdir("/proc/self/task")) - threads)
     """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "0"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+    assert printed.strip() == "0"
 
 
 @pytest.mark.parametrize(("name", "faulty"), [("pyarrow", "24.0.0"), ("transformers", "5.20.2")])

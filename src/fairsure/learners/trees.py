@@ -48,10 +48,10 @@ class BoostedTrees(FeatureLearner):
 
     @classmethod
     def check_installed(cls) -> None:
-        """Raise an error if LightGBM's library cannot be loaded, which is quicker than importing
-        it.
+        """Raise an error if LightGBM's library cannot be loaded.
 
-        Its wheels need an OpenMP library from the system, and do not bring one.
+        Its wheels need an OpenMP library from the system, and do not bring one. Loading the
+        library alone is quicker than importing the package.
         """
         package = find_spec("lightgbm")
         assert package and package.origin
