@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-production bench-peers schema fingerprints
+.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-production bench-peers schema digests fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -17,7 +17,9 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow/rules
+	$(BIN)/python -c "from fairsure.study.plan.edits import edited_modules as e; \
+		assert not e(), f'Run make digests, for {sorted(e())}.'"
+	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow/Snakefile workflow/rules
 	$(BIN)/snakemake --lint
 	$(BIN)/snakemake --dry-run --quiet all
 	$(BIN)/snakemake paper --dry-run --quiet all
@@ -55,7 +57,10 @@ schema: $(READY)
 	$(BIN)/python -c "import json; from fairsure.study.config.load import json_schema as s; \
 		print(json.dumps(s(), indent=1))" > workflow/schemas/config.schema.json
 
-fingerprints: $(READY)
+digests: $(READY)
+	$(BIN)/python -c "from fairsure.study.plan.edits import ship_digests; ship_digests()"
+
+fingerprints: digests
 	cd tests && OMP_NUM_THREADS=1 ../$(BIN)/python -m stored.guard
 
 # fairlib is the reference in tests and benchmarks; its declared dependencies do not install.

@@ -25,6 +25,7 @@ from fairsure.metrics.bootstrap import DrawKey, Draws, resample
 from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.parity import fairness_from_rates, largest_gap
 from fairsure.metrics.selective import aurc
+from fairsure.results.seeds import MeanOverSeeds
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Sample(NamedTuple):
 
 UNEVEN_TPRS = [[0.98, 0.78], [0.83, 0.97]]
 EVEN_TPRS = [[0.92, 0.90], [0.89, 0.91]]
+SEED_SPREAD = 0.4  # the standard deviation over seeds of the logarithm of a cell's error rate
 # A name starts with classes × groups. Bios is a data set of biographies, with unequal cells.
 CASES = {
     "2 × 2, cells of 500": Case([[500, 500]] * 2, EVEN_TPRS, UNEVEN_TPRS),
@@ -72,22 +74,25 @@ def _generate_sample(case: Case, n_rows: int, rng: np.random.Generator) -> Sampl
     cell_numbers = rng.choice(expected_rows.size, n_rows, p=cell_probabilities)
     labels, groups = np.divmod(cell_numbers, n_groups)
     difficulty = rng.random(n_rows)
-
-    def draw_errors(tprs: list[list[float]]) -> np.ndarray:
-        """Mark a model's errors. It has the shared difficulty on 80% of rows, and else its own.
-
-        Both are uniform on [0, 1], so the model is right with the probability that `tprs` gives.
-        """
-        shares_difficulty = rng.random(n_rows) < 0.8
-        model_difficulty = np.where(shares_difficulty, difficulty, rng.random(n_rows))
-        return model_difficulty > np.array(tprs)[labels, groups]
-
+    cells = Cells(labels, groups, n_classes, n_groups)
     return Sample(
-        cells=Cells(labels, groups, n_classes, n_groups),
-        first_errors=draw_errors(case.first_tprs),
-        second_errors=draw_errors(case.second_tprs),
+        cells=cells,
+        first_errors=_draw_errors(np.array(case.first_tprs), cells, difficulty, rng),
+        second_errors=_draw_errors(np.array(case.second_tprs), cells, difficulty, rng),
         uncertainty=difficulty + 0.2 * rng.normal(size=n_rows),
     )
+
+
+def _draw_errors(
+    tprs: np.ndarray, cells: Cells, difficulty: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Mark a model's errors. It has the shared difficulty on 80% of rows, and else its own.
+
+    Both are uniform on [0, 1], so the model is right with the probability that `tprs` gives.
+    """
+    shares_difficulty = rng.random(len(cells)) < 0.8
+    model_difficulty = np.where(shares_difficulty, difficulty, rng.random(len(cells)))
+    return model_difficulty > tprs[cells.labels, cells.groups]
 
 
 def _compute_true_metrics(
@@ -161,6 +166,71 @@ def false_winner_percent(case: Case, trials: int, n_models: int = 7) -> float:
     return 100 * n_false_winners / trials
 
 
+def seed_trials(n_seeds: int, trials: int) -> dict[str, float]:
+    """Return the percent of trials with a true interval, or with a false verdict, among seeds.
+
+    Two equally good methods are each trained with `n_seeds` seeds, on a test set like Bios. A seed
+    moves each cell's error rate by a random factor. A verdict is false if the interval of the two
+    methods' difference leaves out 0. The false verdicts of intervals that ignore seeds are counted
+    too.
+    """
+    rng = np.random.default_rng(0)
+    case = CASES["2 × 2, as Bios"]
+    many_tprs = _draw_seed_tprs(case, 20_000, rng)
+    true_means = {
+        "accuracy": 100 * np.average(many_tprs.mean(axis=0), weights=case.expected_rows),
+        "fairness": np.mean([fairness_from_rates(tprs) for tprs in many_tprs]),
+    }
+    trial_results = []
+    for _ in range(trials):
+        cells = _generate_sample(case, np.sum(case.expected_rows), rng).cells
+        difficulty = rng.random(len(cells))
+        first, second = (
+            _train_seeds(name, _draw_seed_tprs(case, n_seeds, rng), cells, difficulty, rng)
+            for name in ("a", "b")
+        )
+        outcome = {}
+        for metric, true_mean in true_means.items():
+            outcome[f"{metric} held"] = _interval_contains(first[metric].draws(), true_mean)
+        for metric in first:
+            difference = first[metric] - second[metric]
+            outcome[f"false {metric}"] = not _interval_contains(difference.draws(), 0)
+            outcome[f"false {metric} by rows"] = not _interval_contains(difference.row_draws, 0)
+        trial_results.append(outcome)
+    return dict(100 * pd.DataFrame(trial_results).mean())
+
+
+def _draw_seed_tprs(case: Case, n_seeds: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw the true TPRs that a method reaches with each seed, as seeds × classes × groups."""
+    error_rates = 1 - np.array(case.first_tprs)
+    factors = rng.lognormal(sigma=SEED_SPREAD, size=(n_seeds, *error_rates.shape))
+    return 1 - np.minimum(error_rates * factors, 1)
+
+
+def _train_seeds(
+    method: str,
+    tprs_by_seed: np.ndarray,
+    cells: Cells,
+    difficulty: np.ndarray,
+    rng: np.random.Generator,
+) -> dict[str, MeanOverSeeds]:
+    """Simulate one model of a method for each seed, and return its metrics' means over seeds."""
+    runs = []
+    for seed, tprs in enumerate(tprs_by_seed):
+        errors = _draw_errors(tprs, cells, difficulty, rng)
+        uncertainty = difficulty + 0.2 * rng.normal(size=len(cells))
+        attribute = Attribute.from_cells(cells)
+        draws = resample([attribute], errors, {"sr": uncertainty}, 200, model=f"{method}{seed}")
+        values = {
+            DrawKey("accuracy"): 100 * (1 - errors.mean()),
+            DrawKey("fairness"): fairness_from_rates(attribute.rates(~errors)),
+            DrawKey("aurc", "sr"): aurc(errors, uncertainty),
+        }
+        runs += [(key.metric, seed, values[key], draws[key].low, draws[key].high) for key in values]
+    frame = pd.DataFrame(runs, columns=["metric", "seed", "value", "low_draws", "high_draws"])
+    return {str(name): MeanOverSeeds.of(rows) for name, rows in frame.groupby("metric", sort=False)}
+
+
 def _interval_contains(draws: Draws, true_value: float) -> bool:
     """Say whether the 95% interval of these bootstrap draws contains a value, up to rounding."""
     low, high = draws.interval()
@@ -178,3 +248,5 @@ if __name__ == "__main__":
     print(f"Generated data. Percent of {trials:,} trials:\n{table.round(1).to_string()}")
     percent = false_winner_percent(CASES["2 × 2, as Bios"], trials // 5)
     print(f"Of seven equal models one is called fairer in {percent:.1f}% of {trials // 5} trials.")
+    table = pd.DataFrame({n_seeds: seed_trials(n_seeds, trials) for n_seeds in (2, 3, 5)})
+    print(f"By the number of seeds:\n{table.round(1).to_string()}")

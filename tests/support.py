@@ -149,7 +149,7 @@ def snakemake(folder, settings, *words, **options):
 
 def jobs_in(output):
     """How many jobs of each rule Snakemake listed."""
-    rules = Counter(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))
+    rules = Counter(re.findall(r"^ *(?:local)?rule (\w+):", output, re.MULTILINE))
     return {rule: count for rule, count in rules.items() if rule not in ("all", "start")}
 
 

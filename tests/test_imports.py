@@ -11,9 +11,9 @@ from support import ROOT
 # A part may import those before it, and itself.
 ORDER = """
     common.terminal common.errors records store.scratch store.files common metrics.cells store
-    metrics data uncertainty models data.inputs data.columns data.dataset data.survey debiasing
-    learners sources training gpu results decision paper report study.hand_over study.warm
-    study.config study.plan study.stages auditing api study.workflow cli
+    metrics data uncertainty models data.inputs data.columns data.ids data.dataset data.survey
+    debiasing learners sources training gpu results decision paper report study.hand_over
+    study.warm study.config study.plan study.stages auditing api study.workflow cli
 """.split()  # noqa: SIM905
 
 

@@ -133,3 +133,17 @@ def test_the_reproduction_says_above_its_cells_where_the_splits_differ():
     for text in (markdown(other), latex(other, "name")):
         assert text.index("DIFFER") < text.index("Fairness")
     assert "DIFFER" in as_csv(other).splitlines()[1]
+
+
+def test_the_reproduction_flags_the_cells_that_the_authors_masks_affect():
+    methods, titles = ["standard", "bteo", "btj"], {"bert": "BERT", "bertweet": "T", "mlp": "MLP"}
+    panels = [
+        Panel(SetupScope(setup, "bios", [split], methods, [], [], 3, False, False, False), split)
+        for setup in titles
+        for split in ("imbalanced", "balanced")
+    ]
+    table = reproduction(Results(), Legend({}, {}, titles, False), panels)
+    flagged = {(int(row[0]), row[2]) for row in table.rows if "masks" in row[3]}
+    assert flagged == {(n, "bteo") for n in (13, 14, 17, 18, 19, 20, 23, 24, 25, 26)}
+    assert {int(row[0]) for row in table.rows if "weights" in row[3]} == {15, 16, 21, 22}
+    assert "attention mask" in table.caption and "INLP" not in table.caption

@@ -57,7 +57,7 @@ def test_version():
     assert command("--version") == f"fairsure {fairsure.__version__}\n"
 
 
-def test_a_cost_starts_where_it_lasts_to_the_highest_skew_and_all_seeds_agree():
+def test_a_cost_starts_where_it_lasts_to_the_highest_skew():
     # By skew: BTJ's AURC for two seeds, where Standard's is 0.1.
     areas = {0.5: [0.2, 0.2], 0.6: [0.09, 0.3], 0.7: [0.2, 0.2], 0.8: [0.3, 0.3]}
     rows, panels = [], []
@@ -68,7 +68,7 @@ def test_a_cost_starts_where_it_lasts_to_the_highest_skew_and_all_seeds_agree():
                 where | {"debiasing": m, "seed": seed, "value": v}
                 for m, v in (("standard", 0.1), ("btj", area))
             ]
-        change = {"value": sum(own) / 2 - 0.1, "low": 0.01, "high": 0.3}
+        change = {"value": sum(own) / 2 - 0.1, "low": min(own) - 0.1, "high": 0.3}
         rows.append(where | change | {"debiasing": "btj", "metric": "aurc_vs_standard"})
         scope = SetupScope(
             str(skew),
@@ -88,7 +88,7 @@ def test_a_cost_starts_where_it_lasts_to_the_highest_skew_and_all_seeds_agree():
     )
     assert [sweep.change(p, "btj").verdict for p in panels] == [
         "worse",
-        "seeds differ",
+        "tie",
         "worse",
         "worse",
     ]

@@ -137,6 +137,8 @@ def _of_folder(folder):
                 np.concatenate([weights[k].ravel() for k in sorted(weights) if k != "own.model"])
             )
     for path in sorted(folder.rglob("*.parquet")):
+        if path.is_symlink() or path.stem == "ids":  # Neither holds a result of its own.
+            continue
         frame = pd.read_parquet(path)
         if levels := read_meta(path).get("levels"):  # as the network is given them
             frame["features"] = list(FeatureMatrix(np.stack(frame["features"]), levels).dense())

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from support import cells_with
 
+from fairsure.common.errors import FairsureError
 from fairsure.data.features import FeatureMatrix
 from fairsure.debiasing import Method, PostHoc
 from fairsure.metrics.cells import Attribute
@@ -233,3 +234,47 @@ def test_training_goes_on_step_by_step_if_a_graph_cannot_be_captured(monkeypatch
     fast.fit()
     assert fast.validation_losses == plain.validation_losses
     assert fast.stepper.capture_fault == "CUDA out of memory." and not fast.stepper.replays
+
+
+class ExtraHead(Method):
+    """It also predicts the class with a head of its own."""
+
+    def start(self, cells, device):
+        self.head = torch.nn.Linear(300, cells.n_classes)
+
+    def loss(self, batch):
+        own_loss = torch.nn.functional.cross_entropy(self.head(batch.hidden), batch.labels)
+        self.last_loss = own_loss.item()
+        return super().loss(batch) + own_loss
+
+
+class HandedOver(ExtraHead):
+    def parameters(self):
+        return self.head.parameters()
+
+
+def test_a_methods_own_head_is_trained_with_the_network_and_survives_a_kill(tmp_path):
+    whole = trainer(HandedOver(), epochs=4)
+    at_first = whole.method.head.weight.detach().clone()
+    whole.fit()
+    assert not torch.equal(whole.method.head.weight, at_first)
+    checkpoint = Checkpoint(tmp_path / "state", "key")
+    fitted(HandedOver(), epochs=3, checkpoint=checkpoint)  # Its last save is after two epochs.
+    resumed = fitted(HandedOver(), epochs=4, checkpoint=checkpoint)
+    assert torch.equal(resumed.method.head.weight, whole.method.head.weight)
+
+
+def test_a_module_that_nothing_trains_is_refused_unless_it_is_frozen():
+    class Frozen(ExtraHead):
+        def start(self, cells, device):
+            self.head = torch.nn.Linear(300, cells.n_classes).requires_grad_(False)
+
+    class WaitsForItsOwnOptimiser(ExtraHead):
+        def start(self, cells, device):
+            super().start(cells, device)
+            self.optimiser = Adam(self.head, 0.1)
+
+    with pytest.raises(FairsureError, match="Nothing trains `self.head`.*`parameters`"):
+        fitted(ExtraHead(), epochs=1)
+    for method in (Frozen(), WaitsForItsOwnOptimiser()):
+        assert len(fitted(method, epochs=1).validation_losses) == 1

@@ -1,8 +1,14 @@
 """What each of the paper's targets selects, with no data and no network."""
 
 import re
+import subprocess
+import sys
+import tomllib
 
 import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support import ROOT, command, jobs_in, needed, small_study, stages_of
 
 from fairsure.study.config.load import load_study
@@ -18,10 +24,37 @@ def test_snakemake_selects_what_the_planner_does_with_no_network(tmp_path):
     words = "snakemake", "table_13", "--profile", "slurm", "--dry-run"
     output = command(*words, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
     assert not (tmp_path / "results").exists()
-    listed = jobs_in(re.sub(r"(?m)^ +rule", "rule", output))  # grouped jobs are indented
-    assert listed == dict(planned(tmp_path, "table_13")[0], table_13=1)
-    blocks = re.findall(r"^rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE)
-    assert {rule for rule, text in blocks if " gpu=1" in text} == {"train", "predict", "sample"}
+    assert jobs_in(output) == dict(planned(tmp_path, "table_13")[0], table_13=1)
+    # Each of seven methods trains with five seeds, and INLP's last layers are run on their own.
+    assert "GPU jobs to submit: 40," in output
+
+
+def test_a_cluster_is_asked_for_few_cards_and_none_for_the_mlp(tmp_path):
+    output = command("snakemake", "paper", "--profile", "slurm", "--dry-run", cwd=tmp_path)
+    totals = re.search(
+        r"GPU jobs to submit: (\d+), which request (\d+) GPU-hours.*\n.*\nDisk", output
+    )
+    assert int(totals[1]) <= 150 and int(totals[2]) <= 500
+    jobs = re.findall(r"wildcards: .*job=(\w+).*\n(?:.*priority.*\n)?.*resources: (.*)", output)
+    assert {setup for setup, asked in jobs if " gpu=1" in asked} == {"bert", "bertweet"}
+    assert all((" gpu=1" in asked) == ("partition=gpu" in asked) for _, asked in jobs)
+    minutes = [re.search(r"runtime=(\d+)", asked)[1] for _, asked in jobs if " gpu=1" in asked]
+    assert int(totals[2]) == round(sum(map(int, minutes)) / 60)
+
+
+def test_the_conda_environment_has_the_locked_dependencies():
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    pinned = yaml.safe_load((ROOT / "envs/fairsure.yaml").read_text())["dependencies"][-1]["pip"]
+    assert set(pinned) <= set((ROOT / "envs/requirements.lock").read_text().splitlines())
+    names = [{canonicalize_name(Requirement(r).name) for r in each} for each in (required, pinned)]
+    assert names[0] == names[1]
+
+
+def test_the_example_config_runs_from_the_catalogs_snakefile(tmp_path):
+    small_study(tmp_path)
+    files = ["-s", ROOT / "workflow/Snakefile", "--configfile", ROOT / "config/config.yaml"]
+    start = [sys.executable, "-m", "snakemake", "-n", "-c1", *files]
+    assert jobs_in(subprocess.check_output(start, cwd=tmp_path, text=True))["train"] == 9
 
 
 def test_the_paper_shares_what_it_can(tmp_path):

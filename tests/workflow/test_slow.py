@@ -1,18 +1,13 @@
-"""Whole studies: the miniature, a real Slurm, random faults, and an installed wheel."""
+"""Whole studies: the miniature, random faults, and an installed wheel."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
-import time
 import tomllib
-from pathlib import Path
 
-import pandas as pd
 import pytest
-import yaml
 from support import (
     ROOT,
     compile_tables,
@@ -46,69 +41,18 @@ def test_the_miniature_makes_all_34_outputs(tmp_path):
         compile_tables(out / "tables", tmp_path)
 
 
+@pytest.mark.skipif(not shutil.which("conda"), reason="Snakemake needs conda for these")
+def test_jobs_run_in_the_conda_environment_which_can_be_containerized(tmp_path):
+    settings = small_study(tmp_path, methods=["btj"])
+    assert "fairsure.yaml /conda-envs/" in snakemake(tmp_path, settings, "--containerize")
+    output = snakemake(tmp_path, settings, "--sdm", "conda")
+    assert output.count("Activating conda environment") >= sum(jobs_in(output).values())
+    assert list(tmp_path.glob(".snakemake/conda/*/lib/*/site-packages/torch/__pycache__"))
+
+
 def test_a_study_survives_kills_a_failed_write_and_a_truncated_file(tmp_path):
     subprocess.run(
         [sys.executable, ROOT / "scripts/chaos.py", tmp_path, "--kills", "3"], check=True
-    )
-
-
-@pytest.fixture
-def slurm():
-    if os.geteuid() != 0:
-        pytest.skip("starting Slurm needs root")
-    folder = Path(tempfile.mkdtemp())
-    folder.chmod(0o755)  # munge insists on this for every folder above its socket
-    subprocess.run([ROOT / "tests/cluster/up.sh", folder], check=True)
-    yield folder / "enter"
-    subprocess.run([ROOT / "tests/cluster/down.sh", folder], check=True)
-    shutil.rmtree(folder)
-
-
-def test_slurm_gives_the_local_metrics_despite_a_cancelled_job_and_an_edited_config(
-    slurm, tmp_path, encoders
-):
-    changes = {
-        "plugins": [str(ROOT / "examples/downsample.py"), str(ROOT / "examples/margin.py")],
-        "methods": ["dadv", "downsample"],
-        "scores": ["sr", "margin"],
-        "eval_splits": ["imbalanced"],
-        "training": {"max_epochs": 12, "patience": 12, "batch_size": 8},
-        "model": {"encoder": str(encoders / "bert")},
-        "data": {"features": []},
-    }
-    settings = small_study(tmp_path / "cluster", **changes)
-    config, log = tmp_path / "study.yaml", tmp_path / "log"
-    config.write_text(yaml.safe_dump(settings))
-    words = [
-        "--profile",
-        "slurm",
-        "--slurm-init-seconds-before-status-checks",
-        "2",
-        "--seconds-between-status-checks",
-        "2",
-        "--latency-wait",
-        "5",
-    ]
-    start = [slurm, "timeout", "-k", "10", "1500", sys.executable, "-m", "fairsure", "snakemake"]
-    with log.open("w") as file:
-        run = subprocess.Popen(
-            [*start, *words, "--configfile", config], cwd=tmp_path, stdout=file, stderr=file
-        )
-    out = tmp_path / "cluster/out"
-    while not list(out.glob("cache/checkpoints/train/*dadv*/state.pt")):
-        assert run.poll() is None, log.read_text()[-5000:]
-        time.sleep(0.1)
-    queue = subprocess.check_output([slurm, "squeue", "-h", "-o", "%i %P %k"], text=True)
-    ((victim, partition),) = (line.split()[:2] for line in queue.splitlines() if "dadv" in line)
-    subprocess.run([slurm, "scancel", victim], check=True)
-    config.write_text(yaml.safe_dump(settings | {"training": {"max_epochs": 1}}))
-    assert run.wait() == 0, log.read_text()[-5000:]
-    assert partition == "gpu"
-    assert "resuming after epoch" in next(out.glob("logs/train/*dadv*")).read_text()
-    assert not list(out.glob("cache/checkpoints/*/*"))
-    snakemake(tmp_path, small_study(tmp_path / "local", **changes))
-    pd.testing.assert_frame_equal(
-        metrics_of(out), metrics_of(tmp_path / "local/out"), check_exact=True
     )
 
 

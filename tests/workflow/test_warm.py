@@ -18,6 +18,8 @@ from fairsure.study.warm import start_servers
 servers, version = start_servers(), pathlib.Path(sys.argv[1])
 subprocess.run(sys.argv[3:], check=True)
 version.write_text("__version__ = '99'")
+release = "from fairsure.study.plan.edits import ship_digests; ship_digests()"
+subprocess.run([sys.executable, "-c", release], check=True)
 subprocess.run([*sys.argv[3:-1], sys.argv[2]], check=True)
 """
 
@@ -28,6 +30,7 @@ def test_a_job_sees_an_upgrade_made_after_its_server_started(tmp_path):
         next(j for j in plan.jobs.values() if j.stage == s) for s in ("prepare", "encode")
     )
     installed = shutil.copytree(ROOT / "src", tmp_path / "installed")
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
     words = [encode.id, sys.executable, ROOT / "scripts/run_job.py", plan.save(), prepare.id]
     subprocess.run(
         [sys.executable, "-c", TWO_JOBS, installed / "fairsure/__init__.py", *words],

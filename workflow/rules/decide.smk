@@ -15,13 +15,14 @@ rule vet:
     input:
         prepare=VET.input("prepare"),
     output:
-        directory("{out}cache/vet/{job}"),
+        folder=directory("{out}cache/vet/{job}"),
+        record="{out}cache/vet/{job}/record.json",
     log:
         "{out}logs/vet/{job}.log",
     priority: 10
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=VET.command,
     shell:
@@ -39,11 +40,12 @@ rule recommend:
         prepare=RECOMMEND.input("prepare"),
         encode=RECOMMEND.input("encode"),
     output:
-        directory("{out}cache/recommend/{job}"),
+        folder=directory("{out}cache/recommend/{job}"),
+        decision="{out}cache/recommend/{job}/decisions.parquet",
     log:
         "{out}logs/recommend/{job}.log",
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=RECOMMEND.memory_mb,
         runtime=RECOMMEND.minutes,
@@ -65,11 +67,12 @@ rule deploy:
         predict=DEPLOY.input("predict"),
         train=DEPLOY.input("train"),
     output:
-        directory("{out}cache/deploy/{job}"),
+        folder=directory("{out}cache/deploy/{job}"),
+        record="{out}cache/deploy/{job}/record.json",
     log:
         "{out}logs/deploy/{job}.log",
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=DEPLOY.memory_mb,
         runtime=DEPLOY.minutes,
@@ -98,7 +101,7 @@ rule install:
         "{out}logs/install/{job}.log",
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=INSTALL.command,
     shell:

@@ -18,11 +18,12 @@ rule encode:
         encoder=ENCODE.input("encoder"),
         labelled=ENCODE.input("labelled"),
     output:
-        directory("{out}cache/encode/{job}"),
+        folder=directory("{out}cache/encode/{job}"),
+        record="{out}cache/encode/{job}/record.json",
     log:
         "{out}logs/encode/{job}.log",
     conda:
-        current_conda_environment
+        pipeline.environment
     threads: ENCODE.threads
     resources:
         **ENCODE.gpu_resources(),

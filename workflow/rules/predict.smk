@@ -12,7 +12,8 @@ rule predict:
     """Store a network's logits and hidden states as parquet files.
 
     It also makes the Monte Carlo dropout passes, unless the text encoder is fine-tuned. The input
-    `refit` is a new last layer, if the debiasing method fits one.
+    `refit` is a new last layer, if the debiasing method fits one. `outputs.parquet` has the test
+    rows, and the other splits are in subfolders.
     """
     input:
         prepare=PREDICT.input("prepare"),
@@ -20,17 +21,21 @@ rule predict:
         train=PREDICT.input("train"),
         refit=PREDICT.input("refit"),
     output:
-        directory("{out}cache/predict/{job}"),
+        folder=directory("{out}cache/predict/{job}"),
+        logits_and_hidden="{out}cache/predict/{job}/outputs.parquet",
     log:
         "{out}logs/predict/{job}.log",
     priority: 1
+    group:
+        PREDICT.group
     conda:
-        current_conda_environment
+        pipeline.environment
     threads: PREDICT.threads
     resources:
         **PREDICT.gpu_resources(),
         mem_mb=PREDICT.memory_mb,
         runtime=PREDICT.minutes,
+        turn=PREDICT.turn,
     params:
         command=PREDICT.command,
     shell:
@@ -48,17 +53,21 @@ rule sample:
         train=SAMPLE.input("train"),
         refit=SAMPLE.input("refit"),
     output:
-        directory("{out}cache/sample/{job}"),
+        folder=directory("{out}cache/sample/{job}"),
+        mc_logits="{out}cache/sample/{job}/mc_logits.parquet",
     log:
         "{out}logs/sample/{job}.log",
     priority: 1
+    group:
+        SAMPLE.group
     conda:
-        current_conda_environment
+        pipeline.environment
     threads: SAMPLE.threads
     resources:
         **SAMPLE.gpu_resources(),
         mem_mb=SAMPLE.memory_mb,
         runtime=SAMPLE.minutes,
+        turn=SAMPLE.turn,
     params:
         command=SAMPLE.command,
     shell:
@@ -75,12 +84,13 @@ rule apply:
         encode=APPLY.input("encode"),
         fit=APPLY.input("fit"),
     output:
-        directory("{out}cache/apply/{job}"),
+        folder=directory("{out}cache/apply/{job}"),
+        logits_and_hidden="{out}cache/apply/{job}/outputs.parquet",
     log:
         "{out}logs/apply/{job}.log",
     priority: 1
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=APPLY.memory_mb,
         runtime=APPLY.minutes,

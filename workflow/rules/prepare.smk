@@ -17,11 +17,13 @@ rule prepare:
         download=PREPARE.input("download"),
         labelled=PREPARE.input("labelled"),
     output:
-        directory("{out}cache/prepare/{job}"),
+        folder=directory("{out}cache/prepare/{job}"),
+        rows="{out}cache/prepare/{job}/rows.parquet",
+        inputs="{out}cache/prepare/{job}/inputs.parquet",
     log:
         "{out}logs/prepare/{job}.log",
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=PREPARE.memory_mb,
         runtime=PREPARE.minutes,
@@ -42,11 +44,12 @@ rule resample:
     input:
         prepare=RESAMPLE.input("prepare"),
     output:
-        directory("{out}cache/resample/{job}"),
+        folder=directory("{out}cache/resample/{job}"),
+        rows="{out}cache/resample/{job}/rows.parquet",
     log:
         "{out}logs/resample/{job}.log",
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=RESAMPLE.memory_mb,
         runtime=RESAMPLE.minutes,

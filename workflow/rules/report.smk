@@ -20,7 +20,7 @@ rule publish:
         "{out}logs/publish/publish.log",
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=PUBLISH.command,
     shell:
@@ -51,7 +51,7 @@ rule tables:
         out=pipeline.all_tables_out_pattern,
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=TABLES.command,
     shell:
@@ -81,7 +81,7 @@ rule table:
         out=pipeline.single_table_out_pattern,
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=TABLE.command,
         caption=TABLE.caption,
@@ -111,7 +111,7 @@ rule figures:
     priority: 2  # the report waits for these, and can then run beside the tables
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=FIGURES.command,
         caption=FIGURES.caption,
@@ -135,7 +135,7 @@ rule report:
     priority: 1
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=REPORT.command,
     shell:

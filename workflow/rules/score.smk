@@ -21,17 +21,50 @@ rule score:
         ood=SCORE.input("ood"),
         labelled=SCORE.input("labelled"),
     output:
-        directory("{out}cache/score/{job}"),
+        folder=directory("{out}cache/score/{job}"),
+        scores="{out}cache/score/{job}/scores.parquet",
     log:
         "{out}logs/score/{job}.log",
     priority: 2
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=SCORE.memory_mb,
         runtime=SCORE.minutes,
+        turn=SCORE.turn,
     params:
         command=SCORE.command,
+    shell:
+        RUN_WITH_LOG
+
+
+RUN_FILES = RunFiles(pipeline)
+
+
+rule run_files:
+    """Link one model's cached results to a path that names its setup, method and seed.
+
+    The same folder gets links for the other splits, such as `validation_outputs.parquet`.
+    """
+    input:
+        outputs=RUN_FILES.outputs,
+        scores=RUN_FILES.scores,
+        started=pipeline.start_marker,
+    output:
+        logits_and_hidden="{out}runs/{setup}/{method}/seed_{seed}/{eval_split}/test_outputs.parquet",
+        scores="{out}runs/{setup}/{method}/seed_{seed}/{eval_split}/test_scores.parquet",
+    log:
+        "{out}logs/runs/{setup}/{method}/seed_{seed}/{eval_split}.log",
+    wildcard_constraints:
+        setup="[^/]+",
+        method="[^/]+",
+        seed=r"\d+",
+        eval_split="imbalanced|balanced",
+    localrule: True
+    conda:
+        pipeline.environment
+    params:
+        command=RUN_FILES.command,
     shell:
         RUN_WITH_LOG
 
@@ -44,11 +77,12 @@ rule collect:
     input:
         results=COLLECT.input("results"),
     output:
-        directory("{out}cache/collect/{job}"),
+        folder=directory("{out}cache/collect/{job}"),
+        metrics="{out}cache/collect/{job}/metrics.parquet",
     log:
         "{out}logs/collect/{job}.log",
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=COLLECT.memory_mb,
         runtime=COLLECT.minutes,

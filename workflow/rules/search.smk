@@ -12,12 +12,13 @@ rule select:
     input:
         points=SELECT.input("points"),
     output:
-        directory("{out}cache/select/{job}"),
+        folder=directory("{out}cache/select/{job}"),
+        record="{out}cache/select/{job}/record.json",
     log:
         "{out}logs/select/{job}.log",
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=SELECT.command,
     shell:
@@ -32,12 +33,13 @@ rule sweep:
     input:
         points=SWEEP.input("points"),
     output:
-        directory("{out}cache/sweep/{job}"),
+        folder=directory("{out}cache/sweep/{job}"),
+        record="{out}cache/sweep/{job}/record.json",
     log:
         "{out}logs/sweep/{job}.log",
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=SWEEP.command,
     shell:

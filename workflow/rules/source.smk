@@ -15,13 +15,14 @@ rule download:
     input:
         made_up=DOWNLOAD.input("made_up"),
     output:
-        directory("{out}cache/download/{job}"),
+        folder=directory("{out}cache/download/{job}"),
+        record="{out}cache/download/{job}/record.json",
     log:
         "{out}logs/download/{job}.log",
     retries: 0
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=DOWNLOAD.command,
     shell:
@@ -34,12 +35,13 @@ GENERATE = Stage(pipeline, "generate")
 rule generate:
     """Write small made-up data sets or tiny encoders, for a test run that needs no network."""
     output:
-        directory("{out}cache/generate/{job}"),
+        folder=directory("{out}cache/generate/{job}"),
+        record="{out}cache/generate/{job}/record.json",
     log:
         "{out}logs/generate/{job}.log",
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=GENERATE.command,
     shell:

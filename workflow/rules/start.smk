@@ -5,7 +5,7 @@
 
 
 onsuccess:
-    pipeline.print_summaries()
+    pipeline.finish()
 
 
 rule start:
@@ -22,7 +22,7 @@ rule start:
     priority: 10
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=utility_command(pipeline, "start"),
     shell:
@@ -35,7 +35,7 @@ rule partial:
         f"{pipeline.user_folder}logs/partial/partial.log",
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=utility_command(pipeline, "partial/report"),
     shell:
@@ -48,7 +48,7 @@ rule prune:
         f"{pipeline.user_folder}logs/prune/prune.log",
     localrule: True
     conda:
-        current_conda_environment
+        pipeline.environment
     params:
         command=utility_command(pipeline, "prune"),
     shell:

@@ -17,17 +17,21 @@ rule train:
         encode=TRAIN.input("encode"),
         tuned=TRAIN.input("tuned"),
     output:
-        directory("{out}cache/train/{job}"),
+        folder=directory("{out}cache/train/{job}"),
+        record="{out}cache/train/{job}/record.json",
     log:
         "{out}logs/train/{job}.log",
     priority: TRAIN.training_priority
+    group:
+        TRAIN.group
     conda:
-        current_conda_environment
+        pipeline.environment
     threads: TRAIN.threads
     resources:
         **TRAIN.gpu_resources(),
         mem_mb=TRAIN.memory_mb,
         runtime=TRAIN.minutes,
+        turn=TRAIN.turn,
     params:
         command=TRAIN.command,
     shell:
@@ -47,12 +51,13 @@ rule refit:
         predict=REFIT.input("predict"),
         tuned=REFIT.input("tuned"),
     output:
-        directory("{out}cache/refit/{job}"),
+        folder=directory("{out}cache/refit/{job}"),
+        record="{out}cache/refit/{job}/record.json",
     log:
         "{out}logs/refit/{job}.log",
     priority: 3
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=REFIT.memory_mb,
         runtime=REFIT.minutes,
@@ -72,7 +77,8 @@ rule fairlib:
         encode=FAIRLIB.input("encode"),
         tuned=FAIRLIB.input("tuned"),
     output:
-        directory("{out}cache/fairlib/{job}"),
+        folder=directory("{out}cache/fairlib/{job}"),
+        record="{out}cache/fairlib/{job}/record.json",
     log:
         "{out}logs/fairlib/{job}.log",
     conda:
@@ -95,12 +101,13 @@ rule fit:
         prepare=FIT.input("prepare"),
         encode=FIT.input("encode"),
     output:
-        directory("{out}cache/fit/{job}"),
+        folder=directory("{out}cache/fit/{job}"),
+        logits_and_hidden="{out}cache/fit/{job}/outputs.parquet",
     log:
         "{out}logs/fit/{job}.log",
     priority: 3
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=FIT.memory_mb,
         runtime=FIT.minutes,
@@ -119,12 +126,13 @@ rule baseline:
         prepare=BASELINE.input("prepare"),
         encode=BASELINE.input("encode"),
     output:
-        directory("{out}cache/baseline/{job}"),
+        folder=directory("{out}cache/baseline/{job}"),
+        record="{out}cache/baseline/{job}/record.json",
     log:
         "{out}logs/baseline/{job}.log",
     priority: 3
     conda:
-        current_conda_environment
+        pipeline.environment
     resources:
         mem_mb=BASELINE.memory_mb,
         runtime=BASELINE.minutes,

@@ -8,6 +8,7 @@ search: false # true finds the hyperparameters below by the two-step grid search
 extra_metrics: false
 bootstrap: 0
 recommend: false
+figure_width: 6.3 # the text width of an ACL paper, in inches
 # The study had none of these.
 data: {min_group: 0}
 training: {min_steps: 0, min_skill: 0}

@@ -26,7 +26,9 @@ from fairsure.common.options import called_from_python
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.sheet import Sheet
 from fairsure.report.summary import Summary
+from fairsure.report.views import Legend, View
 from fairsure.report.wording import warnings_of
+from fairsure.results.gather import Results
 
 FramesOrFiles: TypeAlias = (
     pd.DataFrame | Mapping[str, pd.DataFrame] | str | Path | Sequence[str | Path]
@@ -136,6 +138,10 @@ class AuditResult(Result):
         there are.
         """
         return [Summary.of(self._results, self._prepared.legend, self._prepared.scope)]
+
+    def _figure_sources(self) -> tuple[list[View], Results, Legend]:
+        """Return the descriptions of the tables and figures, their results, and the titles."""
+        return self._prepared.views, self._results, self._prepared.legend
 
     def save(self, folder: str | Path) -> None:
         """Write the report, tables, figures and policy, as the command `fairsure audit` does.

@@ -12,13 +12,15 @@ Within `called_from_python()`, messages name Python keywords and not command-lin
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from fairsure.api.policy import LaterRows, LoadedPolicy
+from fairsure.common.errors import FairsureError, unknown_name_message
 from fairsure.common.options import called_from_python
 from fairsure.data.formats.arrow import as_pandas
 from fairsure.data.names import match_spelling
@@ -26,7 +28,11 @@ from fairsure.decision.production.monitor import MonitorReport
 from fairsure.decision.record import Decision
 from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import as_html, as_text
+from fairsure.report.views import MAX_FIGURE_WIDTH, MIN_FIGURE_WIDTH, Legend, View
 from fairsure.results.gather import Results
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def distinct_labels(rows: object, column: str) -> list[Any]:
@@ -78,6 +84,36 @@ class Result:
     def _summaries(self) -> list[Summary]:
         """The main findings on each data set and model, for display. Subclasses provide them."""
         raise NotImplementedError
+
+    def _figure_sources(self) -> tuple[list[View], Results, Legend]:
+        """Return the descriptions of the tables and figures, their results, and the titles."""
+        raise FairsureError("A policy alone has no figures. Load its study or its audit.")
+
+    def figure(self, name: str, width: float | None = None) -> "Figure":
+        """Draw one of the report's figures, to restyle or to save at another size.
+
+        Args:
+            name: The name of its files in `figures/`, without the suffix, such as "calibration".
+            width: The width in inches at which it will be printed, from 3 to 20. Its text then has
+                at least 7 points. By default it is as wide as the saved figure.
+
+        Returns:
+            A matplotlib figure, whose `get_label()` is its caption with any warnings.
+        """
+        from fairsure.report.figures import draw_figure
+
+        with called_from_python():
+            views, results, legend = self._figure_sources()
+            view_by_name = {view.name: view for view in views if view.kind == "figures"}
+            if name not in view_by_name:
+                raise FairsureError(unknown_name_message("figure", name, view_by_name))
+            if width is not None and not MIN_FIGURE_WIDTH <= width <= MAX_FIGURE_WIDTH:
+                raise FairsureError(
+                    f"`width` is in inches, and must be from {MIN_FIGURE_WIDTH} to "
+                    f"{MAX_FIGURE_WIDTH}."
+                )
+            legend = replace(legend, figure_width=width or legend.figure_width)
+            return draw_figure(view_by_name[name], results, legend)
 
     def predict(
         self, rows: pd.DataFrame | Iterable[str], spot_check: float | None = None

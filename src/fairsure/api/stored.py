@@ -43,11 +43,13 @@ from fairsure.decision.deployed.predictor import find_manifest
 from fairsure.decision.record import Decision, decisions_frame
 from fairsure.learners.base import Learner
 from fairsure.records import from_json
+from fairsure.report.files import SavedFigures
 from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import summaries_of
-from fairsure.report.views import Legend, SetupScope
+from fairsure.report.views import Legend, SetupScope, View
 from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results, find_standard
+from fairsure.results.scored import PREFIX
 from fairsure.store.files import Json, files_in, from_vectors, read_json, read_meta, read_table
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.stages.cached import chosen_folder
@@ -232,6 +234,13 @@ class StoredResult(StoredPolicy):
             return LoadedPolicy.load(self._folder / "models" / self._setup, self._plugins)
         return LoadedPolicy.load(self._folder, self._plugins)
 
+    def _figure_sources(self) -> tuple[list[View], Results, Legend]:
+        """Read the descriptions of the figures, their results, and the titles."""
+        saved = SavedFigures.read(self._folder)
+        frames = saved.read_frames(self._folder) | {"decisions": self._results["decisions"]}
+        pieces_by_table = {name: [frame] for name, frame in frames.items()}
+        return saved.views, Results.of(pieces_by_table, {}, self._results.notes), saved.legend
+
     def outputs(
         self, method: str, seed: int = 1, split: str = "test", eval_split: str = "imbalanced"
     ) -> pd.DataFrame:
@@ -248,7 +257,9 @@ class StoredResult(StoredPolicy):
                 validation rows.
 
         Returns:
-            The rows, with the columns prediction, logits and hidden (the hidden state).
+            The rows, with the columns prediction, logits, hidden (the hidden state), and
+            uncertainty_<score> for each score of a held-out split. `id` is a row's place in the
+            data. The data's own id columns follow it, and one that is named "id" becomes "file_id".
         """
         with called_from_python():
             # SPLIT_NAMES maps each accepted word to its split, as "dev" to "validation".
@@ -258,13 +269,27 @@ class StoredResult(StoredPolicy):
                 name = f"{eval_split} {split}"
                 raise FairsureError(unknown_name_message("split", name, valid_splits))
             split = SPLIT_NAMES.get(split, split)
-            rows = self._read_outputs(self._find_outputs(_Run(method, seed), split, eval_split))
+            run = _Run(method, seed)
+            rows = self._read_outputs(self._find_outputs(run, split, eval_split))
             # The training and reweighting rows (FITTING), and the out-of-distribution rows, are not
             # subsampled. The others have a column for each `eval_split` that says whether they
             # belong to it.
             if split not in (*FITTING, "ood"):
                 rows = rows[rows[eval_split]]
-            return rows.reset_index(drop=True)
+            return self._add_scores(rows.reset_index(drop=True), run, split, eval_split)
+
+    def _add_scores(
+        self, rows: pd.DataFrame, run: _Run, split: str, eval_split: str
+    ) -> pd.DataFrame:
+        """Add the uncertainty scores that are cached for a run's rows, which keep their order."""
+        for job_name, job_run in self._find_jobs("score").items():
+            path = self._folder / "cache" / job_name / eval_split / f"{split}.parquet"
+            if job_run == run and path.exists():
+                scores = read_table(path).to_pandas()
+                keys = ["id", "ood_set"] if split == "ood" else ["id"]
+                score_columns = [name for name in scores if name.startswith(PREFIX)]
+                return rows.merge(scores[[*keys, *score_columns]], how="left", on=keys)
+        return rows
 
     def _find_outputs(self, run: _Run, split: str, eval_split: str) -> Path:
         """Return the cached file with a run's outputs on a split, or raise an error if none exists.
@@ -292,8 +317,8 @@ class StoredResult(StoredPolicy):
             f"No {split} rows of {run.method} seed {run.seed} are cached. Runs: {cached_runs}."
         )
 
-    def _find_jobs(self, *stages: str) -> dict[str, _Run]:
-        """Return the run of each of the selected setup's jobs in these stages, by the job's name.
+    def _find_jobs(self, *stages: str, setup: str | None = None) -> dict[str, _Run]:
+        """Return the run of each job in these stages of a setup, by default the selected one.
 
         That leaves out the trials of a hyperparameter search, whose "point" says which point of its
         grid they tried. It also leaves out the jobs with "-base-" in their name, whose models are
@@ -303,7 +328,7 @@ class StoredResult(StoredPolicy):
         return {
             name: _Run(method=job.get("debiasing"), seed=job.get("seed"))
             for name, job in self._provenance["jobs"].items()
-            if job["stage"] in stages and job.get("setup") == self._setup
+            if job["stage"] in stages and job.get("setup") == (setup or self._setup)
             if job.get("point") is None and "-base-" not in name
         }
 
@@ -320,7 +345,7 @@ class StoredResult(StoredPolicy):
         table = read_table(path)
         rows = table.drop_columns(vector_columns).to_pandas()
         if "label" in rows:  # Out-of-distribution rows have no label and no groups.
-            rows = self._add_group_columns(rows)
+            rows = self._add_id_columns(self._add_group_columns(rows))
         matrices = {name: from_vectors(table[name]) for name in vector_columns}
         predicted_codes = matrices["logits"].argmax(axis=1)
         rows["prediction"] = pd.Categorical.from_codes(predicted_codes, metadata["classes"])
@@ -338,6 +363,21 @@ class StoredResult(StoredPolicy):
             group_columns = attribute_columns(prepared)
             if len(group_columns) > 1:
                 rows = rows.merge(prepared[["id", *group_columns]], how="left", on="id")
+        return rows
+
+    def _add_id_columns(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Add the columns by which the user's files identify the rows, after the column "id".
+
+        A name that the outputs use already gets the prefix "file_". The setups of a sweep over skew
+        share the prepared rows of the setup that they are named after.
+        """
+        for job_name in self._find_jobs("prepare", setup=self._original_setup(self._setup)):
+            folder = self._folder / "cache" / job_name
+            if (folder / "ids.parquet").exists():
+                ids = read_table(folder / "ids.parquet").to_pandas()
+                ids.columns = [f"file_{name}" if name in rows else name for name in ids]
+                ids.insert(0, "id", read_table(folder / "rows.parquet")["id"].to_numpy())
+                return rows[["id"]].merge(ids, on="id").merge(rows, on="id")
         return rows
 
     @cached_property
@@ -387,18 +427,18 @@ class StoredResult(StoredPolicy):
         )
 
     def _find_data_config(self, setup: str) -> Json:
-        """Return the part of the saved config that describes a setup's data, or an audit's config.
+        """Return the saved config of a setup's data, or an audit's whole config."""
+        config = self._provenance["config"]
+        return config if self._is_audit else config["setups"][self._original_setup(setup)]["data"]
+
+    def _original_setup(self, setup: str) -> str:
+        """Return the name that a setup has in a study's config.
 
         A study may resample a setup to several skews, or strengths of the link between class and
-        demographic group. Each then is a setup named "<setup>_skew_<percent>", with the original's
-        config.
+        demographic group. Each then is a setup named "<setup>_skew_<percent>".
         """
-        config = self._provenance["config"]
-        if self._is_audit:
-            return config
-        if setup not in config["setups"]:
-            setup = setup.rpartition("_skew_")[0]
-        return config["setups"][setup]["data"]
+        is_configured = setup in self._provenance["config"]["setups"]
+        return setup if is_configured else setup.rpartition("_skew_")[0]
 
 
 def _read_results(folder: Path, provenance: Json) -> Results:

@@ -39,7 +39,7 @@ from fairsure.report.wording import shortened
 from fairsure.results.gather import Results
 from fairsure.store.files import read_table
 from fairsure.study.config.schema import Setup, Study
-from fairsure.study.plan.estimate import Forecast, Size, encoder_size
+from fairsure.study.plan.estimate import SIZE_BY_SOURCE, Forecast, Size, encoder_size
 from fairsure.study.plan.job import Job, Plan
 from fairsure.study.plan.settings import Prepare, PrepareLabelled, Resample
 from fairsure.study.stages.facts import Prepared
@@ -49,8 +49,6 @@ from fairsure.study.stages.task import facts_of
 MAX_TABLE_LINES = 60
 CHARACTERS_PER_TOKEN = 4.6
 SPECIAL_TOKENS_PER_TEXT = 2
-# This is the size of the demo's data. It is assumed for any data that is not read before the run.
-DEFAULT_SIZE = Size(rows=7000, train_rows=3700, ood_rows=300, tokens=35)
 
 
 def prepare_data(plan: Plan, staging: Path) -> list[Job]:
@@ -94,11 +92,12 @@ def cache_prepared_data(plan: Plan, jobs: list[Job], staging: Path) -> None:
     """
     for job in jobs:
         destination = Path(plan.folder, job.folder)
-        if not destination.exists():
+        if not job.is_cached(plan.folder):
             temporary = Path(plan.folder, "cache/scratch", job.id)
             shutil.rmtree(temporary, ignore_errors=True)
             shutil.copytree(staging / job.folder, temporary)
             destination.parent.mkdir(exist_ok=True)
+            shutil.rmtree(destination, ignore_errors=True)  # A killed job may have left it empty.
             temporary.replace(destination)
 
 
@@ -142,16 +141,16 @@ def print_preview(
 def _print_estimate(forecast: Forecast, cores: int) -> None:
     """Print the time and disk space that the unfinished jobs should take on all cores or GPUs.
 
-    A job is unfinished if its first output file does not exist. `forecast.gpu` says whether the run
-    will use GPUs. `encoder_size` gives None for an encoder that has not been downloaded, and
-    `duration` writes seconds in a convenient unit.
+    A job is unfinished if it is not cached, and has published no file. `forecast.gpu` says whether
+    the run will use GPUs. `encoder_size` gives None for an encoder that has not been downloaded,
+    and `duration` writes seconds in a convenient unit.
     """
     plan = forecast.plan
     cost_by_job_id = forecast.costs()
     costs = [
         cost_by_job_id[job.id]
         for job in plan.jobs.values()
-        if not Path(plan.folder, job.outputs[0]).exists()
+        if not (job.is_cached(plan.folder) or Path(plan.folder, job.outputs[0]).is_file())
     ]
     if forecast.gpu:
         n_workers = max(len(visible_cards()), 1)  # A card is a GPU.
@@ -180,7 +179,7 @@ def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
     and label to "rows.parquet", and its text or features to "inputs.parquet". `read_table` reads
     such a file, or the listed columns of it, as an Arrow table.
     """
-    size = DEFAULT_SIZE
+    size = SIZE_BY_SOURCE["demo"]  # This is assumed for any data that is not read before the run.
     for job in jobs:
         folder = staging / job.folder
         splits = read_table(folder / "rows.parquet", ["split"])["split"].to_pandas()

@@ -46,7 +46,8 @@ class ProgressTracker:
         unpublished = [job for job in self.remaining_jobs if not job.published]
         jobs_to_check = unpublished if unpublished else list(self.remaining_jobs)
         for job in jobs_to_check:
-            if all((self.folder / path).exists() for path in job.outputs):
+            has_published = all((self.folder / path).exists() for path in job.outputs)
+            if has_published if job.published else job.is_cached(self.folder):
                 self._mark_finished(job)
         scratch = self.folder / "cache/scratch"
         running = [job for job in self.remaining_jobs if (scratch / job.id).exists()]

@@ -35,7 +35,7 @@ class Registered:
         order: Its position in tables, which also fixes a method's colour and marker in figures.
         revision: The version of a built-in class. Raise it when a change alters the class's
             results, so that cached ones are computed again. A plug-in does not need it,
-            because the checksum of its file does the same.
+            because any edit of its code does the same.
     """
 
     name: ClassVar[str]

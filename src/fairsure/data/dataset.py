@@ -37,6 +37,7 @@ from fairsure.data.groups import (
     joint_groups,
     lacks_training_groups,
 )
+from fairsure.data.ids import read_id_columns
 from fairsure.data.inputs.base import Input
 from fairsure.data.inputs.unfit import leave_out_ids_and_dates, refuse_label_leaks
 from fairsure.data.interpolated import refuse_interpolated_rows
@@ -59,6 +60,7 @@ class Dataset:
         notes: Warnings for the user.
         repeated_calibration_rows: How many calibration rows have the input of a training row.
         counted_by: What the units are, if there are any: a column's name, or "copies of a row".
+        ids: The columns by which the user identifies the same rows, by name.
     """
 
     rows: pd.DataFrame
@@ -67,6 +69,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     repeated_calibration_rows: int = 0
     counted_by: str | None = None
+    ids: dict[str, pa.Array] = field(default_factory=dict)
 
 
 def read_dataset(
@@ -99,8 +102,7 @@ def read_dataset(
 
 
 def _refuse_all_problems(sheets: dict[str, Sheet], columns: ColumnSettings, has_goal: bool) -> None:
-    """Run each check that needs no splits on the whole files, and raise one error for all that
-    fail.
+    """Run each check that needs no splits on the whole files, and raise all failures together.
 
     Reading stops at its first problem. This finds the others, so that the user can settle them all
     in one go. `sheets` are keyed by split, or by "all".
@@ -192,6 +194,7 @@ def _build_dataset(
         notes=notes,
         repeated_calibration_rows=int(np.sum(is_repeated & (frame["split"] == "calibration"))),
         counted_by=rows.counted_by,
+        ids=read_id_columns(rows.sheets, also=[columns.unit] if columns.unit else []),
     )
 
 

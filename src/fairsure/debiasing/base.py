@@ -16,7 +16,7 @@ The default hooks change nothing. These terms are used:
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -186,6 +186,14 @@ class Method(Registered):
             cells: The class and group of each training row.
             device: The network's device, on which any tensors belong.
         """
+
+    def parameters(self) -> Iterable[torch.Tensor]:
+        """Return weights of the method's own, such as an extra head's, to train with the network.
+
+        This is called after `start`, which must create them. The network's optimiser then updates
+        them to lower `loss`, at the network's learning rate. By default there are none.
+        """
+        return ()
 
     def rows(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
         """Return the positions of the rows to train on, with repeats allowed. This is called once.

@@ -1,5 +1,7 @@
 """This module provides a fused Adam optimiser whose step can be replayed in a CUDA graph."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam as adam_update
@@ -11,9 +13,16 @@ class Adam:
     It avoids `torch.optim.Optimizer`, whose first use costs seconds.
     """
 
-    def __init__(self, module: nn.Module, learning_rate: float, weight_decay: float = 0.0) -> None:
-        """Start Adam's state at zero for each of the module's trainable parameters."""
-        self.parameters = [tensor for tensor in module.parameters() if tensor.requires_grad]
+    def __init__(
+        self,
+        module: nn.Module,
+        learning_rate: float,
+        weight_decay: float = 0.0,
+        also: Iterable[Tensor] = (),
+    ) -> None:
+        """Start Adam's state at zero for each trainable parameter of the module, and of `also`."""
+        parameters = [*module.parameters(), *also]
+        self.parameters = [tensor for tensor in parameters if tensor.requires_grad]
         device = self.parameters[0].device
         # This is a tensor, so that a change to it reaches CUDA graphs that were already captured.
         self.learning_rate = torch.tensor(learning_rate, device=device)

@@ -11,31 +11,68 @@ record of each job. `StudyInfo` has the facts about the whole study or audit, su
 turns a record into such plain values.
 """
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 
+from fairsure.common.errors import FairsureError
 from fairsure.data.writing import write_csv
 from fairsure.decision.record import decision_of, is_recommended
 from fairsure.paper.layouts import HUB_BIOS, NOT_THE_PAPERS
-from fairsure.records import to_json
+from fairsure.records import from_json, to_json
+from fairsure.report.views import Legend, View
 from fairsure.results.gather import Results
 from fairsure.results.lineage import StudyInfo
-from fairsure.store.files import Json, write_json, write_table
+from fairsure.store.files import Json, read_json, read_table, write_json, write_table
 
 # These frames of `Results` are each saved as a parquet file. docs/outputs.md describes them.
 RESULT_TABLES = ("metrics", "curves", "balance", "calibration", "search", "sweep")
 SUMMARY = "summary.txt"
 PAGE = ["report.html", SUMMARY]  # the files that `page.write_page` writes
+FIGURES_FILE = "figures.json"
 PUBLISHED = [  # the files that `write_results` writes
     *(f"{name}.parquet" for name in RESULT_TABLES),
     "metrics.csv",
     "provenance.json",
     "decision.json",
+    FIGURES_FILE,
 ]
+# These further frames are small, and are saved with the figures' descriptions.
+FRAMES_FOR_FIGURES = ("cells", "usual")
 
 
-def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None:
+@dataclass(frozen=True)
+class SavedFigures:
+    """What is needed, beside the files of results, to draw a study's figures again."""
+
+    views: list[View]  # each describes one figure
+    legend: Legend  # the titles of the methods, scores and setups
+    frames: dict[str, str]  # each of `FRAMES_FOR_FIGURES`, as pandas writes it in JSON
+
+    @classmethod
+    def read(cls, folder: Path) -> "SavedFigures":
+        """Read the record in a folder of results."""
+        if not (folder / FIGURES_FILE).exists():
+            raise FairsureError(
+                f"{folder} is from an earlier release, which saved too little to draw its figures "
+                "again. Run its command once more, which trains nothing."
+            )
+        return from_json(cls, read_json(folder / FIGURES_FILE))
+
+    def read_frames(self, folder: Path) -> dict[str, pd.DataFrame]:
+        """Return the results in the same folder that figures are drawn from, by name."""
+        tables = {
+            name: read_table(folder / f"{name}.parquet").to_pandas() for name in RESULT_TABLES
+        }
+        return tables | {name: pd.DataFrame(json.loads(rows)) for name, rows in self.frames.items()}
+
+
+def write_results(
+    views: list[View], results: Results, legend: Legend, study_info: StudyInfo, folder: Path
+) -> None:
     """Write the files of `PUBLISHED` into `folder`.
 
     `study_info.stand_in` is true for synthetic data, which the files are marked with. They also
@@ -62,6 +99,12 @@ def write_results(results: Results, study_info: StudyInfo, folder: Path) -> None
         "generated_data": study_info.stand_in,
     }
     write_json(folder / "decision.json", decision_file | notice)
+    figures = SavedFigures(
+        views=[view for view in views if view.kind == "figures"],
+        legend=legend,
+        frames={name: results[name].to_json(orient="records") for name in FRAMES_FOR_FIGURES},
+    )
+    write_json(folder / FIGURES_FILE, to_json(figures) | notice, indent=None)
     write_json(folder / "provenance.json", collect_provenance(results, study_info) | notice)
 
 

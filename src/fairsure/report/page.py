@@ -62,7 +62,7 @@ def write_everything(
     def write_output(view: View | None) -> Table | None:
         """Write a table and return it, or write a figure. None stands for the result files."""
         if view is None:
-            write_results(results, study_info, folder)
+            write_results(views, results, legend, study_info, folder)
             return None
         if view.kind == "tables":
             return write_table(view, results, legend, folder)

@@ -34,11 +34,9 @@ from fairsure.report.wording import DAGGER, caveats_across, count, number
 from fairsure.results.comparisons import interval_verdict, positive_from
 from fairsure.results.gather import Results
 
-SEEDS_DIFFER = "seeds differ"
 # A method that is not worse than Standard at the highest skew is described by its verdict there.
 PHRASE_BY_VERDICT = {
     "tie": "No difference beyond chance",
-    SEEDS_DIFFER: "No difference beyond chance",
     "better": "More reliable than Standard",
 }
 NO_VERDICT = "No verdict"
@@ -64,7 +62,7 @@ class SkewMetric:
 
 @dataclass(frozen=True)
 class AurcChange:
-    """A method's AURC minus Standard's, in percent, with its paired 95% bootstrap interval."""
+    """A method's AURC minus Standard's, in percent, with its paired 95% interval."""
 
     value: float = np.nan
     low: float = np.nan
@@ -155,12 +153,10 @@ class SkewResults:
     def change(self, panel: Panel, method: str) -> AurcChange:
         """Compare a method's mean AURC with Standard's, at one skew on one test set.
 
-        The verdict is "better", "worse" or "tie" by the paired bootstrap interval over test rows,
-        or "cannot tell" with no interval. That interval takes the trained models as given, so a
-        difference must also have the same sign for every seed, or the verdict is "seeds differ".
-        The verdict is "flagged" if either method has an unsound run. The numbers are NaN and the
-        verdict is "" if no comparison is stored, or if the model is no neural network
-        (`learner_runs`), such as boosted trees.
+        The verdict is "better", "worse" or "tie" by the paired interval over test rows and seeds,
+        or "cannot tell" with no interval. It is "flagged" if either method has an unsound run. The
+        numbers are NaN and the verdict is "" if no comparison is stored, or if the model is no
+        neural network (`learner_runs`), such as boosted trees.
         """
         key = (
             panel.scope.setup,
@@ -175,13 +171,9 @@ class SkewResults:
         mean_change = 100 * stored["value"].item()
         low = 100 * stored["low"].item()
         high = 100 * stored["high"].item()
-        aurc = self._find_measure("aurc")
-        change_by_seed = self.values(panel, method, aurc) - self.values(panel, "standard", aurc)
         verdict = interval_verdict("aurc", low, high)  # the name tells it that lower is better
         if self.results.flagged(**panel.where) & {method, "standard"}:
             verdict = "flagged"
-        elif verdict != "tie" and (change_by_seed * mean_change <= 0).any():
-            verdict = SEEDS_DIFFER
         return AurcChange(value=mean_change, low=low, high=high, verdict=verdict)
 
     def costs_from(self, eval_split: str, method: str) -> float | None:

@@ -35,6 +35,9 @@ from fairsure.store.files import Json
 from fairsure.training.settings import TrainingSettings
 
 GENERATED_DATA_NOTICE = "Generated data: these numbers say nothing about real people or models."
+# A figure may be asked for at these widths, in inches. The least is a column of a two-column page.
+MIN_FIGURE_WIDTH = 3
+MAX_FIGURE_WIDTH = 20
 ENSEMBLE = "ensemble"  # the ensemble of a method's seeds is listed among the scores by this name
 
 
@@ -58,6 +61,7 @@ class Legend:
     hub_bios: bool = False  # whether it is the Hugging Face Hub's Bios data, and not the paper's
     is_paper: bool = False  # whether the study reproduces the paper
     sweeps: dict[str, str] = field(default_factory=dict)  # each sweep's title, by its name
+    figure_width: float | None = None  # in inches; with None, each figure has its natural width
 
     @property
     def has_own_rows(self) -> bool:

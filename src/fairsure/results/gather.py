@@ -16,10 +16,8 @@ This file uses these terms:
   class in one group.
 - A `Note` is a warning for the report. It has a `kind`, and names the setup, method and test set
   that it is about, where they apply.
-- `Draws` are a metric's bootstrap replicates over the test rows. Plain resampling gives too narrow
-  an interval with few errors or small cells, so each replicate is a range from `low` to `high`.
-  `Draws.interval` runs from the 2.5th percentile of the lows to the 97.5th of the highs.
-  Subtracting `Draws` pairs their replicates.
+- *Draws* are a metric's bootstrap replicates over the test rows. `MeanOverSeeds` averages them
+  over a method's runs, and adds the variation between seeds.
 - `Json` is a dict with string keys. Here it holds the columns of one row.
 """
 
@@ -32,8 +30,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.common.notes import UNSOUND, Kind, Note
-from fairsure.metrics.bootstrap import Draws
 from fairsure.results.lineage import JobSummary, record_of
+from fairsure.results.seeds import MeanOverSeeds
 from fairsure.store.files import Json, read_table
 
 TEST_SET_COLUMNS = ["setup", "eval_split"]
@@ -92,6 +90,7 @@ TEXT_COLUMNS = {
     *METHOD_COLUMNS,
     *("score", "ood_set", "attribute", "group", "label", "metric", "split", "point"),
 }
+PERCENTAGES = ("accuracy", "fairness", "tpr_gap")  # the bootstrapped metrics that cannot pass 100
 COLUMN_TYPES = {
     **dict.fromkeys(TEXT_COLUMNS, "str"),
     **dict.fromkeys(("value", "low", "high"), float),
@@ -234,25 +233,15 @@ def _apply_schema(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-@dataclass(frozen=True)
-class _BootstrapEstimate:
-    """A metric's value on the test rows, with its bootstrap replicates."""
+def _value_and_interval(
+    estimate: MeanOverSeeds, limits: tuple[float, float] = (-np.inf, np.inf), comparisons: int = 1
+) -> Json:
+    """Return the columns of an estimate and its 95% interval, which is kept within `limits`.
 
-    value: float
-    draws: Draws
-
-    def __sub__(self, other: "_BootstrapEstimate") -> "_BootstrapEstimate":
-        """Return the paired difference. Both estimates must be from the same test rows."""
-        return _BootstrapEstimate(value=self.value - other.value, draws=self.draws - other.draws)
-
-    def to_columns(self, comparisons: int = 1) -> Json:
-        """Return the value and its 95% interval, with a Bonferroni correction.
-
-        `comparisons` is the number of intervals that are to hold together, so 1 means no
-        correction.
-        """
-        low, high = self.draws.interval(comparisons)
-        return {"value": self.value, "low": low, "high": high}
+    `comparisons` is the number of intervals that are to hold together, by Bonferroni's correction.
+    """
+    low, high = np.clip(estimate.draws().interval(comparisons), *limits)
+    return {"value": estimate.value, "low": low, "high": high}
 
 
 def _summarise_methods(draws: pd.DataFrame) -> Iterator[Json]:
@@ -264,7 +253,7 @@ def _summarise_methods(draws: pd.DataFrame) -> Iterator[Json]:
     `draws` is the frame of that name, whose column `rows` is a hash of the test rows. This is a
     paired bootstrap: runs on the same test rows resampled them identically, so their replicates can
     be averaged and subtracted. Runs on different test rows are never combined. The intervals cover
-    the sampling of test rows, and not the variation between seeds.
+    both the sampling of test rows and the variation between seeds.
     """
     standard = find_standard(list(draws["debiasing"].unique()), default="")
     key_columns = ["setup", "eval_split", "metric", "score", "attribute"]
@@ -274,14 +263,17 @@ def _summarise_methods(draws: pd.DataFrame) -> Iterator[Json]:
         test_set_hashes = {}
         for method, runs in metric_draws.groupby("debiasing", sort=False):
             if runs["rows"].nunique() == 1:
-                means[method] = _average_over_seeds(runs)
+                means[method] = MeanOverSeeds.of(runs)
                 test_set_hashes[method] = runs["rows"].iloc[0]
+        highest = 100 if keys["metric"] in PERCENTAGES else np.inf
         for method, mean in means.items():
-            summaries = {"mean": mean.to_columns()}
+            summaries = {"mean": _value_and_interval(mean, limits=(0, highest))}
             if method != standard and test_set_hashes[method] == test_set_hashes.get(standard):
                 difference = mean - means[standard]
-                summaries["vs_standard"] = difference.to_columns()
-                summaries["vs_standard_joint"] = difference.to_columns(comparisons=len(means) - 1)
+                summaries["vs_standard"] = _value_and_interval(difference, (-highest, highest))
+                summaries["vs_standard_joint"] = _value_and_interval(
+                    difference, (-highest, highest), comparisons=len(means) - 1
+                )
             for suffix, numbers in summaries.items():
                 yield keys | numbers | {"debiasing": method, "metric": f"{keys['metric']}_{suffix}"}
 
@@ -296,7 +288,7 @@ def _compare_scores_with_sr(draws: pd.DataFrame) -> Iterator[Json]:
     for key_values, runs in select(draws, metric="rc_auc").groupby(METHOD_COLUMNS, sort=False):
         keys = dict(zip(METHOD_COLUMNS, key_values, strict=True))
         means = {
-            score: _average_over_seeds(score_runs)
+            score: MeanOverSeeds.of(score_runs)
             for score, score_runs in runs.groupby("score", sort=False)
         }
         has_one_test_set = runs["rows"].nunique() <= 1
@@ -304,13 +296,5 @@ def _compare_scores_with_sr(draws: pd.DataFrame) -> Iterator[Json]:
             continue
         sr_mean = means.pop("sr")
         for score, mean in means.items():
-            yield keys | {"metric": "rc_auc_vs_sr", "score": score} | (mean - sr_mean).to_columns()
-
-
-def _average_over_seeds(runs: pd.DataFrame) -> _BootstrapEstimate:
-    """Average the value and each replicate over rows of the frame "draws", one for each seed."""
-    draws = Draws(
-        low=np.mean(list(runs["low_draws"]), axis=0),
-        high=np.mean(list(runs["high_draws"]), axis=0),
-    )
-    return _BootstrapEstimate(value=runs["value"].mean(), draws=draws)
+            numbers = _value_and_interval(mean - sr_mean)
+            yield keys | numbers | {"metric": "rc_auc_vs_sr", "score": score}

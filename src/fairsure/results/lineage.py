@@ -32,6 +32,8 @@ class StudyInfo:
         code: An id for the version of a study's training code. A user can give it as the setting
             `trained_with`, to keep the trained models after that code has changed.
         training_code: The hashes behind that id, one for each stage and method.
+        modified_code: A hash of each of fairsure's modules that the study used, and that differed
+            from the release's.
         audit: Whether this is an audit. The fields below are set only for one.
         checksums: The SHA-256 of each input file, by path.
         published: The paths of the tables and figures that the audit writes.
@@ -45,6 +47,7 @@ class StudyInfo:
     config_digest: str = ""
     code: str | None = None
     training_code: dict[str, str] = field(default_factory=dict)
+    modified_code: dict[str, str] = field(default_factory=dict)
     audit: bool = False
     checksums: dict[str, str] = field(default_factory=dict)
     published: list[str] = field(default_factory=list)

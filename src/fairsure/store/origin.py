@@ -38,6 +38,9 @@ class Origin:
     jobs: dict[str, str] = field(default_factory=dict)
     # The policies that were in use, as JSON, by `policy_key`.
     policies: dict[str, Json] = field(default_factory=dict)
+    # Earlier releases hashed a whole plug-in, which is a user's Python file, into the keys. This
+    # has the checksum that the file had at the upgrade, by the hash of each class's syntax in it.
+    plugin_checksums: dict[str, str] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
         """Write the origin into the study's folder."""

@@ -42,6 +42,7 @@ from fairsure.models.network import Network
 from fairsure.models.optimiser import Adam
 from fairsure.training.checkpoint import Checkpoint, collect_method_state, restore_method_state
 from fairsure.training.history import History, count_halvings
+from fairsure.training.own_modules import copy_unclaimed_weights, refuse_untrained_weights
 from fairsure.training.settings import TrainingSettings
 from fairsure.training.step import Stepper
 from fairsure.training.ungrouped import BatchMixer
@@ -89,7 +90,9 @@ class Trainer:
         method.start(self.method_cells, data.inputs.device)  # creates its state, such as tensors
         # These are positions among the grouped rows. The method may repeat some and omit others.
         self.method_rows = method.rows(self.method_cells, rng)
-        self.optimiser = Adam(network, settings.learning_rate, settings.weight_decay)
+        self.optimiser = Adam(
+            network, settings.learning_rate, settings.weight_decay, also=method.parameters()
+        )
         self.stepper = Stepper(
             network, self.optimiser, method, data.inputs, train, self.mixer.ungrouped_per_batch
         )
@@ -191,10 +194,15 @@ class Trainer:
         self.optimiser.learning_rate.fill_(learning_rate)
         batches = self._draw_batches(rng)
         last_logged = time.monotonic()
+        unclaimed_weights = {}
         for steps_done in self.stepper.run(batches):
+            # This waits for the first step, in which a method may create its modules.
+            if epoch_number == steps_done == 1 and len(batches) > 1:
+                unclaimed_weights = copy_unclaimed_weights(self.method)
             if time.monotonic() - last_logged > SECONDS_BETWEEN_PROGRESS_LINES:
                 log.info("epoch %d: %d of %d batches", epoch_number, steps_done, len(batches))
                 last_logged = time.monotonic()
+        refuse_untrained_weights(self.method, unclaimed_weights)
 
     def validate(self) -> dict[str, Performance]:
         """Measure the network's current accuracy, fairness and loss, on each evaluation split."""

@@ -10,11 +10,12 @@ one *setup* (a data set with a model), and its `scope` lists the setup's debiasi
 one, where None matches a missing value, and a panel's `where` has the conditions for its own rows.
 The column `debiasing` names the method, and `score` the uncertainty score that a metric is for.
 
-Start with `write_figure` below, and then read `style.py` and `points.py`.
+Start with `draw_figure` below, and then read `style.py` and `points.py`.
 """
 
 import logging
 import warnings
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,12 @@ from fairsure.decision.record import decision_of
 from fairsure.report.captions import FIGURE_CAPTIONS
 from fairsure.report.figures import calibration, lines, points, skew
 from fairsure.report.figures.labels import place_labels
-from fairsure.report.figures.style import RC_PARAMS, find_font_params
+from fairsure.report.figures.style import (
+    PRINT_RC_PARAMS,
+    RC_PARAMS,
+    SMALLEST_FONT_POINTS,
+    find_font_params,
+)
 from fairsure.report.views import Legend, View
 from fairsure.report.wording import caveats_across
 from fairsure.results.gather import Results, find_standard
@@ -52,39 +58,48 @@ class _LimitedView(NamedTuple):
     warnings: list[str]
 
 
-def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> None:
-    """Draw a view's figure, and write it as PDF and PNG, with its caption in a text file.
+def draw_figure(view: View, results: Results, legend: Legend) -> Figure:
+    """Draw a view's figure. Its label, which `get_label` returns, is its caption.
 
     The caption ends with the warnings that apply. `caveats_across` lists those about the panels'
     results, such as that training diverged or that a number rests on few rows. Others say that
     methods were left out or that a font is missing. A drawing function can add a sentence to the
-    caption by setting the figure's label.
+    caption by setting the figure's label. Only the `notices` about the data stand in the figure.
     """
     view, results, limit_warnings = _limit_methods(view, results)
     caption_warnings = caveats_across(results, legend, view.panels) + limit_warnings
-    footer = list(legend.notices)
-    if caption_warnings:
-        footer.append("See the caption's warnings.")
-    *image_files, caption_file = view.files  # the .pdf, .png and .txt paths within `folder`
     draw = view.function_in(FIGURE_MODULES)  # the function that `view.draw` names
-    with (
-        matplotlib.rc_context(RC_PARAMS | find_font_params()),  # the look that all figures share
-        warnings.catch_warnings(record=True) as drawing_warnings,
-    ):
+    with _shared_look(legend), warnings.catch_warnings(record=True) as drawing_warnings:
         warnings.filterwarnings("always", "Glyph .* missing")
         figure = draw(results, legend, view.panels, **view.options)
-        if footer:
+        if legend.notices:
             figure.set_figheight(figure.get_figheight() + FOOTER_HEIGHT_INCHES)
-            figure.supxlabel(" ".join(footer), fontsize=7, color="#8a3b00")
+            footer = " ".join(legend.notices)
+            figure.supxlabel(footer, fontsize=SMALLEST_FONT_POINTS, color="#8a3b00", wrap=True)
         place_labels(figure)  # moves the points' labels so that they do not overlap
-        for file_name in image_files:
-            _save_image(figure, folder / file_name)
     if any("Glyph" in str(warning.message) for warning in drawing_warnings):
         caption_warnings.append(MISSING_FONT_WARNING)
         log.warning("Warning: %s: %s", view.name, MISSING_FONT_WARNING)
     sentences = [FIGURE_CAPTIONS[view.draw], str(figure.get_label())]
-    sentences += legend.notices + caption_warnings
-    write_text(folder / caption_file, " ".join(filter(None, sentences)) + "\n")
+    figure.set_label(" ".join(filter(None, sentences + legend.notices + caption_warnings)))
+    return figure
+
+
+def write_figure(view: View, results: Results, legend: Legend, folder: Path) -> None:
+    """Draw a view's figure, and write it as PDF and PNG, with its caption in a text file."""
+    figure = draw_figure(view, results, legend)
+    *image_files, caption_file = view.files  # the .pdf, .png and .txt paths within `folder`
+    with _shared_look(legend), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The caption says so already.
+        for file_name in image_files:
+            _save_image(figure, folder / file_name)
+    write_text(folder / caption_file, f"{figure.get_label()}\n")
+
+
+def _shared_look(legend: Legend) -> AbstractContextManager[None]:
+    """Return a context in which matplotlib has the fonts and sizes that all figures share."""
+    sizes = PRINT_RC_PARAMS if legend.figure_width else {}
+    return matplotlib.rc_context(RC_PARAMS | sizes | find_font_params())
 
 
 def _save_image(figure: Figure, path: Path) -> None:

@@ -47,7 +47,7 @@ def reliability_diagram(results: Results, legend: Legend, panels: list[Panel]) -
     n_rows = math.ceil(len(titles) / MAX_COLUMNS)
     n_columns = math.ceil(len(titles) / n_rows)
     height = 3.4 if n_columns < 3 else 2.1
-    figure, axes_grid = create_subplots(n_rows, n_columns, height=height, width=2.2)
+    figure, axes_grid = create_subplots(legend, n_rows, n_columns, height=height, width=2.2)
     for unused_axes in axes_grid.flat[len(titles) :]:
         unused_axes.remove()
     all_bins = results.where("calibration", setup=panels[0].scope.setup)

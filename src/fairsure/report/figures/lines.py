@@ -76,7 +76,7 @@ def _draw_method_curves(
 
     Risk is plotted against the percent of rows accepted, and fairness against the percent rejected.
     """
-    figure, axes_grid = create_subplots(1, len(panels))
+    figure, axes_grid = create_subplots(legend, 1, len(panels))
     legend_titles: dict[str, str] = {}
     for panel, axes in zip(panels, axes_grid[0], strict=True):
         score = panel.scope.main_score
@@ -165,7 +165,7 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
         "aurc": f"AURC of {legend.score(score)}, % (lower is better)",
         "accuracy": "Accuracy with no review, %",
     }
-    figure, axes_grid = create_subplots(1, 2)
+    figure, axes_grid = create_subplots(legend, 1, 2)
     for axes, (metric, y_label) in zip(axes_grid[0], y_labels.items(), strict=True):
         means = rows.pivot_table(metric, index="balance", columns="debiasing")
         measured_methods = [method for method in titles if method in means]
@@ -184,11 +184,11 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
                 y = means.loc[better_from, method]
                 draw_ring(axes, better_from, y, area=130, colour=style["color"])
         # The skew is how unequal the groups' sizes are within each class.
-        axes.set(xlabel="From the test set's own skew (0) to balance (100)", ylabel=y_label)
+        axes.set(xlabel="From own skew (0) to balance (100)", ylabel=y_label)
         axes.set_title(legend.setups[panel.scope.setup], wrap=True)
         mark_if_empty(axes)
     if standard and len(titles) > 1:
-        axes_grid[0, 1].set_title("A ring: from here on it beats Standard")
+        figure.set_label("A ring marks the point from which a method stays better than Standard.")
     add_legend_box(
         figure, {title: method_style(method, legend) for method, title in titles.items()}
     )
@@ -214,7 +214,7 @@ def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> F
     }
     curves = curves[curves["coverage"] >= MIN_GROUP_COVERAGE_PERCENT]
     y_labels = {"accepted": "Group's rows accepted, %", "risk": "Errors among its accepted rows, %"}
-    figure, axes_grid = create_subplots(len(methods), 2, height=2.7)
+    figure, axes_grid = create_subplots(legend, len(methods), 2, height=2.7)
     for method, axes_row in zip(methods, axes_grid, strict=True):
         for axes, (column, y_label) in zip(axes_row, y_labels.items(), strict=True):
             for line_index, (group, style) in enumerate(group_styles.items()):
@@ -225,9 +225,7 @@ def group_abstention(results: Results, legend: Legend, panels: list[Panel]) -> F
             axes.set_ylim(bottom=0)
             mark_if_empty(axes)
     if len(error_rates) > MAX_GROUPS:
-        first_axes = axes_grid[0, 0]
-        note = f"The {MAX_GROUPS} groups with most errors"
-        first_axes.text(0.03, 0.93, note, transform=first_axes.transAxes)
+        figure.set_label(f"It shows the {MAX_GROUPS} groups with the most errors.")
     add_legend_box(figure, group_styles)
     return figure
 

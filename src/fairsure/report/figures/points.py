@@ -35,6 +35,7 @@ from matplotlib.figure import Figure
 from fairsure.report.figures.style import (
     ERROR_BAR_STYLE,
     GREY,
+    SMALLEST_FONT_POINTS,
     Style,
     add_legend_box,
     create_subplots,
@@ -57,7 +58,7 @@ def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     There is a row of two charts for each panel. `scope.bootstrap` says whether the metrics have
     bootstrap intervals, which are the error bars if there is only one seed.
     """
-    figure, axes_grid = create_subplots(len(panels), 2)
+    figure, axes_grid = create_subplots(legend, len(panels), 2)
     for panel, axes_row in zip(panels, axes_grid, strict=True):
         metrics = results.where("metrics", **panel.where, attribute=None)
         score = panel.scope.main_score
@@ -73,9 +74,9 @@ def tradeoff(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
             axes.set(xlabel=x_label, ylabel="Fairness with no review, %")
             axes.set_title(legend.panel(panel), wrap=True)
     if panels[0].scope.seeds > 1:
-        figure.suptitle("Bars: one standard deviation over seeds", fontsize=8, color=GREY)
+        figure.set_label("Bars are one standard deviation over seeds.")
     elif panels[0].scope.bootstrap:
-        figure.suptitle("Bars: 95% bootstrap intervals over test rows", fontsize=8, color=GREY)
+        figure.set_label("Bars are 95% bootstrap intervals over test rows.")
     return figure
 
 
@@ -140,17 +141,10 @@ def _scatter_methods(
         axes.plot(shown_x, shown_y, markersize=6, zorder=3, **style)
         _add_label(axes, title, shown_x, shown_y)
     axes.margins(AXIS_MARGIN)
-    # A huge error bar would squeeze the points too, so an axis ends one range's width beyond them.
-    left, right = x_range
-    bottom, top = y_range
-    if right > left and axes.has_data():
-        axes.set_xlim(*np.clip(axes.get_xlim(), 2 * left - right, 2 * right - left))
-    if top > bottom and axes.has_data():
-        axes.set_ylim(*np.clip(axes.get_ylim(), 2 * bottom - top, 2 * top - bottom))
     mark_if_empty(axes)
 
 
-def _add_label(axes: Axes, text: str, x: float, y: float, font_size: float = 8) -> None:
+def _add_label(axes: Axes, text: str, x: float, y: float) -> None:
     """Add a text label on top of a point, with a thin line to it.
 
     Other code moves it to a free spot before the figure is saved. If no spot is free, the label's
@@ -163,7 +157,7 @@ def _add_label(axes: Axes, text: str, x: float, y: float, font_size: float = 8) 
         textcoords="offset points",
         ha="center",
         va="center",
-        fontsize=font_size,
+        fontsize=SMALLEST_FONT_POINTS,
         in_layout=False,
         bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
         arrowprops={"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "shrinkA": 0},
@@ -178,7 +172,7 @@ def across_setups(results: Results, legend: Legend, panels: list[Panel]) -> Figu
     """
     eval_splits = sorted({panel.eval_split for panel in panels}, reverse=True)  # imbalanced first
     setups = list(dict.fromkeys(panel.scope.setup for panel in panels))
-    figure, axes_grid = create_subplots(len(eval_splits), 2)
+    figure, axes_grid = create_subplots(legend, len(eval_splits), 2)
     legend_styles: dict[str, Style] = {}
     for panel in panels:
         scope = panel.scope
@@ -216,7 +210,7 @@ def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """
     panel = panels[0]
     score = panel.scope.main_score
-    figure, axes_grid = create_subplots(1, 1, height=3.6)
+    figure, axes_grid = create_subplots(legend, 1, 1, height=3.6)
     axes = axes_grid[0, 0]
     rows = results.where("sweep", **panel.where, flagged=False)
     point_key = ["debiasing", "point"]
@@ -236,14 +230,15 @@ def sweep(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
         for point in x.index[is_on_front]:
             text = _describe_grid_point(point)
             if text:
-                _add_label(axes, text, x[point], y[point], font_size=6.5)
+                _add_label(axes, text, x[point], y[point])
     axes.margins(AXIS_MARGIN)
     if len(rc_auc) and rc_auc.min() > 0 and axes.dataLim.x1 > LOG_SCALE_RATIO * axes.dataLim.x0:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(_format_minor_log_tick)
     axes.set(xlabel=f"RC-AUC of {legend.score(score)} (lower is better)", ylabel="Fairness, %")
-    axes.set_title(f"{legend.panel(panel)}\nPareto-optimal grid points with their values, one seed")
+    axes.set_title(legend.panel(panel), wrap=True)
+    figure.set_label("Each is labelled with its values, and has one seed.")
     mark_if_empty(axes)
     add_legend_box(figure, legend_styles)
     return figure
@@ -270,7 +265,7 @@ def ood_difference(results: Results, legend: Legend, panels: list[Panel]) -> Fig
     two uncertainty scores whose detection of OOD rows the report shows.
     """
     scores = panels[0].scope.main_ood_scores
-    figure, axes_grid = create_subplots(len(panels), len(scores), height=2.5)
+    figure, axes_grid = create_subplots(legend, len(panels), len(scores), height=2.5)
     for panel, axes_row in zip(panels, axes_grid, strict=True):
         for axes, score in zip(axes_row, scores, strict=True):
             _plot_ood_changes(axes, results, legend, panel, score)

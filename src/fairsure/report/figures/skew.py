@@ -68,7 +68,9 @@ def against_skew(results: Results, legend: Legend, panels: list[Panel]) -> Figur
     smallest_step = np.diff(skews).min(initial=1)
     x_offsets = np.linspace(-0.5, 0.5, len(methods) + 2)[1:-1] * DODGE_WIDTH * smallest_step
     x_margin = 1.5 * DODGE_WIDTH * smallest_step if len(skews) > 1 else 0.5
-    figure, axes_grid = create_subplots(len(metrics), len(scope.eval_splits), height=1.9)
+    figure, axes_grid = create_subplots(
+        legend, len(metrics), len(scope.eval_splits), height=1.9, can_wrap=False
+    )
     for metric, axes_row in zip(metrics, axes_grid, strict=True):
         for eval_split, axes in zip(scope.eval_splits, axes_row, strict=True):
             for method, x_offset in zip(methods, x_offsets, strict=True):

@@ -5,9 +5,11 @@ class `Legend` is not the box in a figure: it holds the report's names and order
 methods. The module `palette` numbers a fixed series of colours and markers.
 """
 
+import math
 from typing import Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
@@ -31,6 +33,9 @@ RC_PARAMS: Any = {
     "pdf.fonttype": 42,  # embeds TrueType fonts
     "text.parse_math": False,  # a class that is named $x_1$ must not be set as a formula
 }
+# These replace the sizes above in a figure that is drawn at the width at which it will be printed.
+PRINT_RC_PARAMS: Any = {"font.size": 7.5, "axes.titlesize": 8}
+SMALLEST_FONT_POINTS = 7
 ERROR_BAR_STYLE: Style = {"fmt": "none", "linewidth": 1}  # draws the bars without their points
 GREY = "#555555"
 # Fonts for Chinese, Japanese and Korean, in order of preference.
@@ -42,10 +47,13 @@ CJK_FONTS = [
     "Microsoft YaHei",
     "Malgun Gothic",
 ]
-MIN_FIGURE_WIDTH_INCHES = 5.6
+MIN_NATURAL_WIDTH_INCHES = 5.6
+MIN_AXES_SCALE = 0.65  # Axes may shrink to this share of their natural width.
+MIN_AXES_HEIGHT_INCHES = 1.45
+PAGE_HEIGHT_INCHES = 7.6  # the most that the axes should take, so that a caption fits below them
 TITLE_MARGIN_INCHES = 0.4
 MAX_LEGEND_COLUMNS = 5
-LEGEND_CHARACTERS_PER_INCH = 12
+LEGEND_CHARACTER_EMS = 0.7  # a generous width for one character, as a share of the font size
 LEGEND_HANDLE_CHARACTERS = 7  # the width of an entry's sample line and padding
 LEGEND_ROW_INCHES = 0.17
 
@@ -60,13 +68,31 @@ def find_font_params() -> Any:
 
 
 def create_subplots(
-    n_rows: int, n_columns: int, height: float = 3.1, width: float = 3.9
+    legend: Legend,
+    n_rows: int,
+    n_columns: int,
+    height: float = 3.1,
+    width: float = 3.9,
+    can_wrap: bool = True,
 ) -> tuple[Figure, np.ndarray]:
-    """Create a figure and its 2-D array of axes, each of about this height and width in inches."""
-    figure_width = max(width * n_columns, MIN_FIGURE_WIDTH_INCHES)
-    figure_height = height * n_rows + TITLE_MARGIN_INCHES
+    """Create a figure and its 2-D array of axes, each of about this height and width in inches.
+
+    If the legend sets a `figure_width`, the axes are scaled to it. Those that would then be too
+    narrow continue on the next line, unless `can_wrap` is false. The array has the same shape.
+    """
+    figure_width = legend.figure_width or max(width * n_columns, MIN_NATURAL_WIDTH_INCHES)
+    n_across = n_columns
+    if can_wrap:
+        n_across = int(np.clip(figure_width // (MIN_AXES_SCALE * width), 1, n_columns))
+    n_down = math.ceil(n_rows * n_columns / n_across)
+    if legend.figure_width:
+        height *= min(figure_width / n_across / width, 1)
+        height = max(min(height, PAGE_HEIGHT_INCHES / n_down), MIN_AXES_HEIGHT_INCHES)
+    figure_height = height * n_down + TITLE_MARGIN_INCHES
     figure = Figure(figsize=(figure_width, figure_height), layout="constrained")
-    return figure, figure.subplots(n_rows, n_columns, squeeze=False)
+    grid = figure.add_gridspec(n_down, n_across)
+    axes = [figure.add_subplot(grid[place]) for place in range(n_rows * n_columns)]
+    return figure, np.array(axes).reshape(n_rows, n_columns)
 
 
 def method_style(method: str, legend: Legend) -> Style:
@@ -85,7 +111,8 @@ def add_legend_box(figure: Figure, styles_by_title: dict[str, Style]) -> None:
     defaults: Style = {"markersize": 5}
     handles = [Line2D([], [], **(defaults | style)) for style in styles_by_title.values()]
     entry_characters = max(map(len, styles_by_title), default=1) + LEGEND_HANDLE_CHARACTERS
-    columns_that_fit = int(figure.get_figwidth() * LEGEND_CHARACTERS_PER_INCH / entry_characters)
+    entry_points = entry_characters * LEGEND_CHARACTER_EMS * rcParams["font.size"]
+    columns_that_fit = int(72 * figure.get_figwidth() / entry_points)
     n_columns = max(1, min(MAX_LEGEND_COLUMNS, columns_that_fit))
     n_full_rows = len(styles_by_title) // n_columns
     figure.set_figheight(figure.get_figheight() + LEGEND_ROW_INCHES * n_full_rows)

@@ -1,7 +1,7 @@
 """Gathers the answer to the project's question: does debiasing make a model less reliable?
 
 Each debiasing *method*, stored under the name `debiasing`, is compared with *Standard*, which is no
-debiasing. The test is a paired bootstrap interval over test rows, for each method on its own.
+debiasing. The test is a paired interval over test rows and seeds, for each method on its own.
 Reliability is measured by RC-AUC, the area under the risk-coverage curve of an uncertainty *score*.
 *Coverage* is the percent of rows that the model does not abstain on. A method is *unsound* if one
 of its runs diverged or predicts one class for nearly all rows.
@@ -63,6 +63,7 @@ class ReliabilityQuestion:
     """The facts from which the report writes its section "The models compared"."""
 
     method_count: int  # how many are compared with Standard
+    seed_count: int  # how many seeds each was trained with
     comparisons: list[MethodVerdicts]  # one for each test set
     near_chance: list[str]  # the display names of the methods that are left out as too weak
     score_title: str  # the display name of the score that reliability is measured with
@@ -114,6 +115,7 @@ class ReliabilityQuestion:
         ]
         return cls(
             method_count=len(contenders.compared),
+            seed_count=scope.seeds,
             comparisons=comparisons,
             near_chance=[legend.method(method) for method in contenders.near_chance],
             score_title=legend.score(scope.main_score),

@@ -57,8 +57,8 @@ class _ComparedMetric(NamedTuple):
 def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of each method's mean results and their differences from Standard.
 
-    The intervals are from a bootstrap over the test rows, which is paired because all methods drew
-    the same rows. *Learners* are classifiers other than the neural network (`scope.learner_runs`).
+    The intervals allow for the choice of test rows and of seeds, and are paired because all methods
+    share both. *Learners* are classifiers other than the neural network (`scope.learner_runs`).
     They differ from Standard by more than debiasing, so they get no difference and no verdict. The
     metric "<name>_mean" is a mean over seeds, and "<name>_vs_standard" its difference from
     Standard's. `find_standard` returns the method that is named "standard" in any letter case, or
@@ -67,11 +67,12 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
     scope = panel.scope
     table = Table(
-        caption=f"{legend.panel(panel)}. Means over seeds, with 95% bootstrap intervals over test "
-        "rows. RC-AUC is over every amount of review, and the others are with none. "
-        "Differences are from a model named Standard; one whose interval holds 0 is a tie. The "
-        "intervals leave out the spread over seeds. Noise in small cells counts as unfairness, and "
-        "the intervals allow for it, so they can lie to the fairer side of the value.",
+        caption=f"{legend.panel(panel)}. Means over seeds, with 95% intervals over test rows and "
+        "seeds. RC-AUC is over every amount of review, and the others are with none. "
+        "Differences are from a model named Standard; one whose interval holds 0 is a tie. With "
+        "one seed, a verdict is about those trained models alone. Noise in small cells counts as "
+        "unfairness, and the intervals allow for it, so they can lie to the fairer side of the "
+        "value.",
         columns=["Metric", "Method", "Verdict", "Value", "Minus Standard"],
         rows=[],
         stubs=3,
@@ -141,8 +142,8 @@ def against_sr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
     table = Table(
         caption=f"{legend.panel(panel)}. Each score's RC-AUC minus that of SR on the same model "
-        "and rows; below 0 is better. Means over seeds, with paired 95% intervals, each on its "
-        "own.",
+        "and rows; below 0 is better. Means over seeds, with paired 95% intervals over test rows "
+        "and seeds, each on its own.",
         columns=["Method", "Score", "Verdict", "RC-AUC minus SR's"],
         rows=[],
         stubs=3,

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairsure.paper.datasets import against_published, read_published
+from fairsure.paper.errata import ERRATA, Erratum
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import mean_and_spread, method_titles, number, with_spread
@@ -60,14 +61,15 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
     standard deviation of the difference between two independent runs. `read_published("results")`
     reads our copy of the paper's tables of metrics, and `method_titles` maps each method to its
     display name. `mean_and_spread` and `with_spread` write "mean ± spread". A *cell* in the caption
-    is one entry of the paper's tables.
+    is one entry of the paper's tables. An `Erratum` is a known reason for some cells to differ.
     """
     published = read_published("results").fillna({"row": ""})
     published = published.assign(
         setup=published["model"].map(SETUP_NAMES), debiasing=published["debiasing"].str.lower()
     )
     rows = []
-    scaled_differences = []
+    scaled_differences = []  # of the results that no erratum affects
+    errata_in_table: set[Erratum] = set()
     for panel in panels:
         our_metrics = results.where("metrics", **panel.where)
         titles = method_titles(results, legend, panel)
@@ -77,12 +79,17 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
             difference = our_values.mean() - entry.mean
             joint_spread = np.hypot(our_values.std(), entry.spread)
             scaled_difference = difference / joint_spread if joint_spread > 0 else np.nan
-            scaled_differences.append(scaled_difference)
+            subject = panel.scope.setup, entry.debiasing, conditions["score"]
+            errata = [erratum for erratum in ERRATA if erratum.affects(*subject)]
+            errata_in_table.update(errata)
+            if not errata:
+                scaled_differences.append(scaled_difference)
             rows.append(
                 [
                     str(entry.table),
                     f"{entry.metric} {entry.row}".strip(),
                     titles[entry.debiasing],
+                    ", ".join(erratum.flag for erratum in errata),
                     mean_and_spread(our_values.to_numpy(), panel.scope.seeds),
                     with_spread(entry.mean, entry.spread),
                     number(difference, signed=True),
@@ -92,14 +99,28 @@ def reproduction(results: Results, legend: Legend, panels: list[Panel]) -> Table
     rows.sort(key=lambda row: int(row[0]))
     distances = np.abs([value for value in scaled_differences if np.isfinite(value)])
     n_agreeing = np.sum(distances <= MAX_AGREEING_SPREADS)
+    explanations = [
+        f"“{erratum.flag}”: {erratum.explanation}."
+        for erratum in ERRATA
+        if erratum in errata_in_table
+    ]
     return Table(
         caption="Our results beside those published by Kuzmin et al. (2023). The last column is "
         "the difference divided by the root of the sum of the two squared spreads. "
-        f"{n_agreeing} of the {len(distances)} cells that can be compared lie within "
-        f"{MAX_AGREEING_SPREADS}.",
-        columns=["Table", "Row", "Method", "Ours", "Published", "Difference", "In spreads"],
+        f"{n_agreeing} of the {len(distances)} cells that have no erratum and can be compared lie "
+        f"within {MAX_AGREEING_SPREADS}. {' '.join(explanations)}".strip(),
+        columns=[
+            "Table",
+            "Row",
+            "Method",
+            "Erratum",
+            "Ours",
+            "Published",
+            "Difference",
+            "In spreads",
+        ],
         rows=rows,
-        stubs=3,  # the leading columns that hold words
+        stubs=4,  # the leading columns that hold words
         alerts=list(_warn_of_different_splits(results, legend, panels)),  # shown above the table
     )
 

@@ -11,8 +11,8 @@ at one skew, and the `Legend` gives display names.
 - `measures` lists the metrics to show, each with its `title` and number of decimals (`digits`).
   `values` gives one of them for each seed.
 - `points` maps each skew to its panel.
-- `change` is a method's AURC minus Standard's, with a paired bootstrap interval and a verdict, such
-  as "better", "worse" or "tie".
+- `change` is a method's AURC minus Standard's, with a paired interval and a verdict, such as
+  "better", "worse" or "tie".
 - `costs_from` is the lowest skew from which on that verdict is always "worse", or None.
 - `drawing` and `costs` are sentences on how the rows were sampled, and on those lowest skews.
 - `title` is the study's display name, and `caveats` are the warnings about its results.
@@ -48,8 +48,8 @@ def skew(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     table = Table(
         caption=f"{skew_results.title}. {skew_results.drawing} Values are in percent, with no "
         "review, as mean ± spread over seeds. A lower AURC is more reliable. Its difference from "
-        "Standard's has a paired 95% interval over test rows, and is bold where that and every "
-        f"seed show a cost. {' '.join(skew_results.costs)}",
+        "Standard's has a paired 95% interval over test rows and seeds, and is bold where that "
+        f"shows a cost. {' '.join(skew_results.costs)}",
         columns=["Test set", "Method", "Skew", "Verdict", *metric_titles, CHANGE_HEADING],
         rows=[],
         stubs=4,  # the leading columns that hold words

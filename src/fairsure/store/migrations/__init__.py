@@ -17,10 +17,12 @@ Start with `upgrade`, below, which brings a study's folder to the current format
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from fairsure.common.syntax import SourceFile, digest_of
 from fairsure.records import from_json
-from fairsure.store.files import FORMAT_VERSION, Json, read_json, read_record
+from fairsure.store.files import FORMAT_VERSION, Json, checksum, read_json, read_record
 from fairsure.store.migrations import format1, format2
 from fairsure.store.migrations.records import (
     upgrade_checkpoints,
@@ -92,9 +94,26 @@ def stored_origin(folder: Path, plugins: Iterable[Path]) -> Origin:
         return read_record(origin_file, Origin)
     # Under "format", an origin file of format 2 has the version that the study began in.
     saved: Json = read_json(origin_file) if origin_file.exists() else {"format": 1}
+    plugins = list(plugins)
     if version >= 3:
-        return _upgrade_origin_of_format_3_or_4(saved, folder)
-    return _upgrade_origin_of_format_1_or_2(saved, folder, list(plugins))
+        origin = _upgrade_origin_of_format_3_or_4(saved, folder)
+    else:
+        origin = _upgrade_origin_of_format_1_or_2(saved, folder, plugins)
+    return replace(origin, plugin_checksums=_checksums_by_class_syntax(plugins))
+
+
+def _checksums_by_class_syntax(plugins: list[Path]) -> dict[str, str]:
+    """Return each plug-in's checksum, by the hash of the syntax of each class in it.
+
+    A `SourceFile` is a parsed Python file, and `needed_by` gives the statements behind one class. A
+    class that is not defined at the top level goes by the hash of the whole file.
+    """
+    checksum_by_syntax: dict[str, str] = {}
+    for path in plugins:
+        source = SourceFile.read(path)
+        syntaxes = [digest_of(source.needed_by(name)) for name in source.class_names]
+        checksum_by_syntax |= dict.fromkeys([source.digest, *syntaxes], checksum(path))
+    return checksum_by_syntax
 
 
 def _defaults_before_their_keys(folder: Path) -> Json:

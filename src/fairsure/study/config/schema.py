@@ -40,6 +40,7 @@ from fairsure.debiasing.base import Method, PostHoc
 from fairsure.decision.goals import Goal, Goals
 from fairsure.learners.base import FeatureLearner
 from fairsure.metrics.selection import MIN_SKILL_SHARE
+from fairsure.report.views import MAX_FIGURE_WIDTH, MIN_FIGURE_WIDTH
 from fairsure.store.files import FORMAT_VERSION
 from fairsure.store.origin import Origin
 
@@ -406,6 +407,8 @@ class Study(Section):
     threads: int = Field(default=4, ge=1)  # for a job that runs an encoder on the CPU
     cache: Path | None = None  # a folder in which studies share encoded texts
     feature_cache_mb: int = Field(default=2000, ge=0)  # the most that this folder may hold
+    # This is the width in inches at which the figures will be printed.
+    figure_width: float | None = Field(default=None, ge=MIN_FIGURE_WIDTH, le=MAX_FIGURE_WIDTH)
     cluster: Cluster = Cluster()
     sources: dict[Source, Path] = {}  # local copies of the paper's data sets
     checksums: dict[str, str] = {}  # the expected SHA-256 of their files

@@ -1,24 +1,34 @@
 """Describes the version of the code that a job runs, so that a change in it reruns the job.
 
 A job's *stage* is its type, such as "train", and its *key* is a hash that names its folder in the
-cache. The key does not cover the text of fairsure's source. It covers *revisions*, which are
-numbers that developers raise when a change alters results. Each stage has one, and so does each
-built-in debiasing method, uncertainty score and learner (a type of classifier). A *plug-in*, which
-is a user's Python file with such classes of their own, is covered by its checksum.
+cache. The key covers three things:
 
-`Registered` is the base class of the methods, scores and learners. Its `plugin_file` is the path of
-the plug-in that defines a class, or None for one of the `built_in_classes`, which come with
-fairsure. The function `digest` gives a short hash of a JSON value.
+- *Revisions*, which are numbers that developers raise when a change alters results. Each stage has
+  one, and so does each built-in debiasing method, uncertainty score and learner (a type of
+  classifier). So an upgrade reruns only what it has changed.
+- The syntax of each class that the job takes from a *plug-in*, which is a user's Python file.
+- The syntax of any of fairsure's own modules that the job uses, if it has been edited since its
+  release. `edits_used_by` finds those, from the definitions at which the job's code starts. Each of
+  these is an `Imported`, which is a module's name and a name in it.
+
+A `SourceFile` is a parsed Python file. `Registered` is the base class of the methods, scores and
+learners. Its `plugin_file` is the path of the plug-in that defines a class, or None for one of the
+`built_in_classes`, which come with fairsure. The function `digest` gives a short hash of a JSON
+value.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Self
 
 from fairsure.common.registry import Registered, load_plugin
+from fairsure.common.syntax import Imported, SourceFile, digest_of
 from fairsure.store.files import checksum, digest
 from fairsure.study.config.built_in import built_in_classes
+from fairsure.study.plan.edits import edited_modules, edits_used_by, imports_of
+from fairsure.study.plan.stage_modules import module_of_stage
 
 # Raise a stage's revision when a change alters what it writes. It then runs again, as does all that
 # follows it. A method, score or learner has its revision in the class attribute `revision`. The
@@ -47,12 +57,12 @@ REVISIONS = {
     "recommend": 11,
     "deploy": 11,
     "install": 1,
-    "collect": 7,
-    "publish": 6,
-    "table": 2,
-    "tables": 6,
-    "figures": 6,
-    "report": 6,
+    "collect": 8,
+    "publish": 7,
+    "table": 3,
+    "tables": 7,
+    "figures": 7,
+    "report": 7,
     "partial": 1,
 }
 
@@ -65,7 +75,9 @@ class Code:
     parts: tuple[str, ...]  # the names of the built-in methods, scores, learners and data loaders
     # The revisions of the stage, its parts and their built-in base classes, except those of 1.
     revisions: dict[str, int]
-    plugins: dict[str, str]  # the checksum of each plug-in, by its path
+    # By each plug-in's path, a hash of the syntax of each class that is used, by the class's name.
+    plugins: dict[str, dict[str, str]]
+    edits: dict[str, str]  # a hash of each edited module of fairsure that it uses, by its name
 
     @classmethod
     def of(cls, stage: str, uses: Iterable[str | type[Registered]] = ()) -> Self:
@@ -75,7 +87,7 @@ class Code:
         of a data loader, which is the code that makes or splits built-in data.
         """
         parts = []
-        plugins = {}
+        plugins: dict[str, dict[str, str]] = {}
         revisions = {stage: REVISIONS[stage]}
         for name_or_class in uses:
             if isinstance(name_or_class, str):
@@ -83,18 +95,41 @@ class Code:
                 revisions[name_or_class] = REVISIONS[name_or_class]
                 continue
             if plugin_file := name_or_class.plugin_file():
-                plugins[plugin_file] = checksum(Path(plugin_file))
+                class_name = name_or_class.__qualname__
+                syntax = digest_of(_read_plugin(plugin_file).needed_by(class_name))
+                plugins.setdefault(plugin_file, {})[class_name] = syntax
             else:
                 parts.append(name_or_class.name)
             revisions |= _built_in_revisions(name_or_class)
         # Revisions start at 1, so only those that have been raised need to be recorded.
         raised = {name: revision for name, revision in revisions.items() if revision != 1}
-        return cls(stage=stage, parts=tuple(parts), revisions=raised, plugins=plugins)
+        code = cls(stage=stage, parts=tuple(parts), revisions=raised, plugins=plugins, edits={})
+        return replace(code, edits=code._find_edits())
 
-    @property
-    def digest(self) -> str:
-        """A short hash of the revisions and the plug-ins' checksums, for the job's key."""
-        return digest([self.revisions, sorted(self.plugins.values())])
+    def _find_edits(self) -> dict[str, str]:
+        """Return the present hash of each edited module that the stage or its classes use."""
+        if not edited_modules():
+            return {}
+        built_in = built_in_classes()
+        classes = [built_in[name] for name in self.parts if name in built_in]
+        roots = {Imported(module_of_stage(self.stage), self.stage)}
+        roots |= {Imported(each.__module__, each.__name__) for each in classes}
+        for file, class_names in self.plugins.items():
+            for class_name in class_names:
+                roots |= set(imports_of(_read_plugin(file).needed_by(class_name)))
+        return edits_used_by(frozenset(roots))
+
+    def digest(self, earlier_checksums: Mapping[str, str] | None = None) -> str:
+        """Return a short hash of the revisions, plug-ins and edits, for the job's key.
+
+        `earlier_checksums` has what an earlier release hashed in place of a plug-in class's syntax,
+        by that syntax's hash. With those, a study keeps the jobs that the release cached.
+        """
+        syntaxes = (syntax for classes in self.plugins.values() for syntax in classes.values())
+        versions = sorted({(earlier_checksums or {}).get(syntax, syntax) for syntax in syntaxes})
+        if self.edits:
+            return digest([self.revisions, versions, self.edits])
+        return digest([self.revisions, versions])
 
     @property
     def label(self) -> str:
@@ -107,7 +142,8 @@ class Code:
     def load(self) -> bool:
         """Import the plug-ins, and return whether the code is still what the job was planned with.
 
-        It is not if a plug-in has been edited, or an upgrade has changed a revision that it uses.
+        It is not if code that it uses has been edited, or an upgrade has changed one of its
+        revisions.
         """
         for file in self.plugins:
             load_plugin(Path(file))
@@ -117,7 +153,22 @@ class Code:
         used_names = {self.stage, *self.parts, *self.revisions}
         if any(installed.get(name) != self.revisions.get(name, 1) for name in used_names):
             return False
-        return all(checksum(Path(file)) == expected for file, expected in self.plugins.items())
+        return self.edits == self._find_edits() and all(
+            digest_of(_read_plugin(file).needed_by(class_name)) == syntax
+            for file, classes in self.plugins.items()
+            for class_name, syntax in classes.items()
+        )
+
+
+def _read_plugin(file: str) -> SourceFile:
+    """Parse a plug-in, unless it has been parsed with its present content."""
+    return _parse_once(Path(file), checksum(Path(file)))
+
+
+@cache
+def _parse_once(path: Path, _checksum: str) -> SourceFile:
+    """Parse a file. The checksum only tells its versions apart in the cache."""
+    return SourceFile.read(path)
 
 
 def _built_in_revisions(registered: type[Registered]) -> dict[str, int]:

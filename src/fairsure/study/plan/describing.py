@@ -27,13 +27,15 @@ from fairsure.study.plan.runs import SetupPlan
 from fairsure.uncertainty.base import Score
 
 
-def make_study_info(study: Study, training_code: dict[str, str]) -> StudyInfo:
+def make_study_info(
+    study: Study, training_code: dict[str, str], edits: dict[str, str]
+) -> StudyInfo:
     """Record the config and the versions that a study ran with, for its results folder.
 
     `training_code` has a hash of the code's version for each pipeline step that leads to a trained
     model, by the step's name. Together they get one name, `code`. A user can later set the config
     key `trained_with` to that name, to keep these models after upgrading. `digest` gives a short
-    hash of a JSON value.
+    hash of a JSON value. `edits` has a hash of each edited module of fairsure that the study uses.
     """
     return StudyInfo(
         fairsure=__version__,
@@ -41,6 +43,7 @@ def make_study_info(study: Study, training_code: dict[str, str]) -> StudyInfo:
         config_digest=digest(study.model_dump(mode="json", exclude_defaults=True)),
         code=study.trained_with or f"code-{digest(training_code)}",
         training_code=training_code,
+        modified_code=edits,
     )
 
 
@@ -143,7 +146,9 @@ def make_legend(study: Study, setup_plans: list[SetupPlan]) -> Legend:
     )
     # "miniature" is a small copy of the paper's study. The paper's tables show only one skew.
     is_paper = study.base in ("paper", "miniature") and not skew_sweep_titles
-    legend = replace(legend, is_paper=is_paper, sweeps=skew_sweep_titles)
+    legend = replace(
+        legend, is_paper=is_paper, sweeps=skew_sweep_titles, figure_width=study.figure_width
+    )
     learner_method_pairs = [pair for plan in setup_plans for pair in plan.learner_runs.values()]
     # This lists each pair among the legend's methods, under a title that joins the two.
     return legend.with_learners(learner_method_pairs)

@@ -17,12 +17,12 @@ the name of the default encoder. MB is megabytes.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairsure.study.config.schema import MINILM, ModelConfig, Setup
+from fairsure.study.config.schema import MINILM, ModelConfig, Setup, column_settings
 from fairsure.study.plan.job import Job, Plan
-from fairsure.study.plan.settings import Encode, Predict
+from fairsure.study.plan.settings import Encode, Predict, Train
 
 CORE_FLOPS_PER_SECOND = 5e10
 GPU_FLOPS_PER_SECOND = 1e13
@@ -67,6 +67,36 @@ class Size:
     ood_rows: int = 0
     tokens: float = 0  # the mean number in a text, if the input is text
     width: int = 0  # the number of input values in a row, if the input is feature columns
+
+
+# These are the built-in data sets at their full size. The first is the generated one of the demo.
+SIZE_BY_SOURCE = {
+    "demo": Size(rows=7000, train_rows=3700, ood_rows=300, tokens=35),
+    "bios": Size(rows=99_000, train_rows=64_000, tokens=80),
+    "bios_hub": Size(rows=150_000, train_rows=97_000, tokens=80),
+    "moji": Size(rows=116_000, train_rows=100_000, tokens=25),
+    "deepmoji": Size(rows=116_000, train_rows=100_000, width=2304),
+}
+BUILT_IN_OOD_ROWS = 37_000  # in all the built-in out-of-distribution sets together
+USUAL_TRAINING_SHARE = 0.7
+
+
+def rough_size(setup: Setup) -> Size:
+    """Return the size of a setup's data with no download. The user's files are read to count it."""
+    data = setup.data
+    columns = column_settings(data)
+    if data.source in SIZE_BY_SOURCE:
+        full_size = SIZE_BY_SOURCE[data.source]
+        rows, train_rows = (round(data.sample * n) for n in (full_size.rows, full_size.train_rows))
+        size = replace(full_size, rows=rows, train_rows=train_rows)
+    else:
+        sheets = [columns.open(path) for path in data.paths.values()]
+        rows = sum(map(len, sheets))
+        width = 0 if data.needs_encoder else len(columns.inputs(sheets[0]))
+        size = Size(rows=rows, train_rows=round(USUAL_TRAINING_SHARE * rows), width=width)
+    ood_rows = sum(len(columns.open(path)) for path in data.ood.values())
+    ood_rows += BUILT_IN_OOD_ROWS if data.ood_sources else size.ood_rows
+    return replace(size, ood_rows=ood_rows)
 
 
 @dataclass(frozen=True)
@@ -188,8 +218,8 @@ class _JobEstimator:
         )
         if isinstance(job.settings, Encode):
             work = self._encoding_cost(rows, is_ood)
-        elif job.stage in ("train", "fairlib"):  # the second trains with the library of that name
-            work = self._training_cost()
+        elif isinstance(job.settings, Train):
+            work = self._training_cost(job.settings)
         elif isinstance(job.settings, Predict):
             work = self._prediction_cost(job.stage, job.settings, rows, is_ood)
         else:
@@ -206,16 +236,20 @@ class _JobEstimator:
         vectors_mb = MB_PER_FLOAT * rows * self.encoder.width
         return Cost(seconds=seconds, megabytes=encoder_mb + vectors_mb)
 
-    def _training_cost(self) -> Cost:
+    def _training_cost(self, settings: Train) -> Cost:
         """Estimate the cost of training one network, counting a step as three forward passes."""
         training = self.setup.training
         overhead_per_row = TRAINING_STEP_OVERHEAD_SECONDS / training.batch_size
         epoch_seconds = self.size.train_rows * (
             3 * self._forward_seconds_per_row + overhead_per_row
         )
+        # A point of a grid search may keep no weights, or those of a single evaluation split.
+        weight_sets = (
+            min(self._weight_sets, len(settings.eval_splits)) if settings.keep_weights else 0
+        )
         return Cost(
             seconds=min(training.max_epochs, TYPICAL_EPOCHS) * epoch_seconds,
-            megabytes=self._weight_sets * (MB_PER_FLOAT * self._trained_parameters),
+            megabytes=weight_sets * (MB_PER_FLOAT * self._trained_parameters),
         )
 
     def _prediction_cost(self, stage: str, settings: Predict, rows: int, is_ood: bool) -> Cost:

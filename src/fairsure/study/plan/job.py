@@ -71,6 +71,17 @@ class Job:
         return f"cache/{self.id}"
 
     @property
+    def model_id(self) -> str | None:
+        """For a job that trains or runs a network, the name and key of the job that completes it.
+
+        That is its training, or the refit of its last layer. Any other job has None.
+        """
+        if self.stage not in ("train", "predict", "sample"):
+            return None
+        (folder,) = self.inputs.get("refit") or self.inputs.get("train") or [self.folder]
+        return folder.rpartition("/")[2]
+
+    @property
     def outputs(self) -> list[str]:
         """The paths that Snakemake is told the job makes.
 
@@ -126,6 +137,21 @@ class Plan:
     def published(self) -> dict[str, Job]:
         """The job that writes each published file or folder, by the path of that file or folder."""
         return {path: job for job in self.jobs.values() for path in job.published}
+
+    @cached_property
+    def publishing(self) -> settings.Publish:
+        """The settings of the job that publishes the metrics, which describe the whole study."""
+        all_settings = (job.settings for job in self.jobs.values())
+        return next(each for each in all_settings if isinstance(each, settings.Publish))
+
+    @cached_property
+    def jobs_by_model(self) -> dict[str, list[Job]]:
+        """The jobs that run a network, by the `model_id` that they share."""
+        jobs: dict[str, list[Job]] = {}
+        for job in self.jobs.values():
+            if job.model_id:
+                jobs.setdefault(job.model_id, []).append(job)
+        return jobs
 
     def unfinished(self) -> list[Job]:
         """Return the jobs whose results are not in the cache yet, other than those that publish.

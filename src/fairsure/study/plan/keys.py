@@ -40,6 +40,7 @@ class KeyMaker:
     Attributes:
         upgraded_jobs: The id of each job stored in an earlier format, by the key it would have
             today.
+        plugin_checksums: What an earlier release hashed for each class of a plug-in.
         pinned_code: The code hashes that `trained_with` names, if it is set. They are listed by
             `Code.label`, which is a name for a stage together with any other code that it runs.
         training_code: The code hashes of the training stages planned so far, listed in the same
@@ -49,6 +50,7 @@ class KeyMaker:
     def __init__(self, study: Study) -> None:
         self.folder = study.folder
         self.upgraded_jobs = study.origin.jobs
+        self.plugin_checksums = study.origin.plugin_checksums
         self.pinned_code: dict[str, str] = {}
         if study.trained_with:
             self.pinned_code = _read_pinned_code(self.folder, study.trained_with)
@@ -62,14 +64,15 @@ class KeyMaker:
         `input_keys` has the keys of the jobs that it reads, by the name under which it reads them.
         If a job stored in an earlier format stands for this one, that job's key is returned.
         """
-        code_hash = code.digest
+        installed_hash = code.digest(self.plugin_checksums)
+        code_hash = installed_hash
         if code.stage in TRAINING_STAGES:
-            code_hash = self.pinned_code.get(code.label, code.digest)
+            code_hash = self.pinned_code.get(code.label, installed_hash)
             self.training_code[code.label] = code_hash
         # `as_dict` has only the tags that are set.
         description = [code.stage, tags.as_dict() or None, _settings_for_key(settings)]
         # These two keys differ only if `trained_with` has replaced the hash of the code.
-        key_with_installed_code = digest([*description, code.digest, input_keys])
+        key_with_installed_code = digest([*description, installed_hash, input_keys])
         key = digest([*description, code_hash, input_keys])
         for candidate in (key_with_installed_code, key):
             # `carried_key` looks the candidate up in `upgraded_jobs`. It returns the stored job's

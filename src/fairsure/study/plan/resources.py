@@ -59,7 +59,16 @@ DEFAULT_MINUTES = LinearCost(base=10, per_data_mb=0.05)
 MAX_COUNTED_DATA_MB = 200
 DATA_COPIES_IN_MEMORY = 3  # room for these is added whatever the data's size
 ENCODER_MEMORY_MB = 5000
-ENCODER_TIME_FACTOR = 3
+ENCODER_CPU_TIME_FACTOR = 3
+# These are for an encoder on a GPU. docs/speed.md projects an hour for the longest of the paper's
+# training runs on the plain path, and about five minutes for its dropout passes. With the 70 MB of
+# that data, these ask for 104 and 16 minutes.
+ENCODER_GPU_MINUTES_BY_STAGE = {
+    "encode": LinearCost(base=10, per_data_mb=0.25),
+    "train": LinearCost(base=20, per_data_mb=1.2),
+    "predict": LinearCost(base=5, per_data_mb=0.15),
+    "sample": LinearCost(base=5, per_data_mb=0.15),
+}
 
 
 def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
@@ -73,10 +82,15 @@ def memory_mb(job: Job, attempt: int, machine: Machine) -> int:
     return min(round(estimate) * 2 ** (attempt - 1), machine.max_memory_mb)
 
 
-def minutes(job: Job, attempt: int, machine: Machine) -> int:
+def minutes(job: Job, attempt: int, machine: Machine, on_gpu: bool = False) -> int:
     """Return the minutes of run time to ask for, which doubles with each retry, up to a cap."""
     cost = MINUTES_BY_STAGE.get(job.stage, DEFAULT_MINUTES)
-    estimate = cost.base + cost.per_data_mb * min(job.load.megabytes, MAX_COUNTED_DATA_MB)
-    if job.load.encoder:
-        estimate *= ENCODER_TIME_FACTOR
+    factor = 1
+    if job.load.encoder and on_gpu:
+        cost = ENCODER_GPU_MINUTES_BY_STAGE[job.stage]
+    elif job.load.encoder:
+        factor = ENCODER_CPU_TIME_FACTOR
+    estimate = factor * (
+        cost.base + cost.per_data_mb * min(job.load.megabytes, MAX_COUNTED_DATA_MB)
+    )
     return min(round(estimate) * 2 ** (attempt - 1), machine.max_minutes)

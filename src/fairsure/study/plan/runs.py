@@ -17,6 +17,7 @@ which splits can share a run because theirs agree. A *group* is the rows that sh
 sensitive attribute, such as sex.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from fairsure.common.notes import Tags
@@ -28,7 +29,13 @@ from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.hyperparameters import Hyperparameters
 from fairsure.study.plan.job import Job
 from fairsure.study.plan.measuring import EvaluationPlanner, Run
-from fairsure.study.plan.settings import CheckGoals, MeasureBaseline, Settings
+from fairsure.study.plan.settings import (
+    RUNS_FOLDER,
+    CheckGoals,
+    MeasureBaseline,
+    RunFolders,
+    Settings,
+)
 from fairsure.study.plan.training import TrainingPlanner, make_job_name
 
 
@@ -105,6 +112,23 @@ class SetupPlan:
         job_names = ["score", "ood_score"] if with_ood and self.rows.ood else ["score"]
         runs = [run for run in self.runs if eval_split is None or eval_split in run.splits]
         return [run.jobs[name] for run in runs for name in job_names if name in run.jobs]
+
+    def run_folders(self) -> Iterator[RunFolders]:
+        """Yield the cache folders of each trained model, once for each of its evaluation splits."""
+        for run in self.runs:
+            if run.is_ensemble:
+                continue
+            folders = {name: job.folder for name, job in run.jobs.items()}
+            path = f"{RUNS_FOLDER}/{self.name}/{run.tags.debiasing}/seed_{run.tags.seed}"
+            for split in run.splits:
+                yield RunFolders(
+                    path=f"{path}/{split}",
+                    eval_split=split,
+                    outputs=[
+                        folders[name] for name in ("predict", "ood_predict") if name in folders
+                    ],
+                    scores=[folders[name] for name in ("score", "ood_score") if name in folders],
+                )
 
     def _plan_networks(self) -> list[Run]:
         """Add the jobs that train and evaluate the neural network, for each method and seed."""

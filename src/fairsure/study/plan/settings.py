@@ -35,6 +35,7 @@ Options = Json  # the hyperparameters of a method, score or learner, whose class
 # Whether a GPU may use code that is faster than plain float32. Such code is checked first. If it
 # fails, True stops the job, and "auto" goes on without it.
 Fast = bool | Literal["auto"]
+RUNS_FOLDER = "runs"  # in the study's folder; it has links to each trained model's results
 
 
 @dataclass(frozen=True)
@@ -245,10 +246,24 @@ class Collect(Settings):
 
 
 @dataclass(frozen=True)
+class RunFolders:
+    """The cache folders of one trained model, for one version of the held-out rows."""
+
+    path: str  # the folder of links to its files: "runs/<setup>/<method>/seed_<seed>/<eval_split>"
+    eval_split: str
+    # Each has the folder for the labelled rows, and then any for the out-of-distribution rows.
+    outputs: list[str]  # with logits and hidden states
+    scores: list[str]  # with uncertainty scores
+
+
+@dataclass(frozen=True)
 class Publish(Settings):
     """Settings for writing the study's metrics, chosen policy and versions into its folder."""
 
     about: StudyInfo  # the config and the versions, for `provenance.json`
+    views: list[View]  # those of the figures, which are saved so that they can be drawn again
+    legend: Legend  # the titles of the methods, scores and setups
+    runs: list[RunFolders]  # the results to make links to
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,16 @@ check. The *provenance* records the config and the versions of the code. `plan.r
 that read a setup's labelled rows and its OOD rows.
 """
 
+from fairsure import __version__
+from fairsure.common.errors import short_list
+from fairsure.common.notes import Note
 from fairsure.learners.base import Learner
 from fairsure.records import to_json
 from fairsure.report.files import PAGE, PUBLISHED
 from fairsure.report.views import RequiredResults, View
 from fairsure.store.files import digest
 from fairsure.study.config.schema import Study
+from fairsure.study.plan.code import Code
 from fairsure.study.plan.deciding import plan_decision
 from fairsure.study.plan.describing import list_views, make_legend, make_study_info
 from fairsure.study.plan.graph import Graph
@@ -32,6 +36,8 @@ from fairsure.study.plan.settings import Collect, Draw, Partial, Publish, Report
 # Setups count as having the same rows even if they differ in these keys of `data`, which name the
 # model's input columns and the OOD sets.
 MODEL_INPUT_KEYS = {"text", "features", "categorical", "ood", "ood_sources"}
+
+FINAL_STAGES = ("collect", "publish", "tables", "figures", "report")
 
 
 def plan_study(study: Study, one_job_per_table: bool = False) -> Plan:
@@ -110,8 +116,9 @@ class _Publisher:
         self.graph = graph
         self.setup_plans = setup_plans
         self.result_jobs = result_jobs
+        edits = _find_edits(graph)
         settings = Collect(
-            notes=study.notes,  # warnings about the config
+            notes=[*study.notes, *_warn_of_edits(edits)],  # about the config and the code
             rivals=_find_competing_setups(study),
             baselines=_find_baseline_learners(setup_plans),
         )
@@ -119,7 +126,7 @@ class _Publisher:
         self.legend = make_legend(study, list(setup_plans.values()))
         # This records the config, and `training_code`, the versions of the code that trains the
         # models.
-        self.study_info = make_study_info(study, graph.key_maker.training_code)
+        self.study_info = make_study_info(study, graph.key_maker.training_code, edits)
         # `is_paper` says that the study reproduces the paper, and so gets its tables and figures.
         self.views = list_views(study, list(setup_plans.values()), self.legend.is_paper)
 
@@ -148,7 +155,12 @@ class _Publisher:
         return self.graph.add(
             "publish",
             "results",
-            Publish(about=self.study_info),
+            Publish(
+                about=self.study_info,
+                views=[view for view in self.views if view.kind == "figures"],
+                legend=self.legend,
+                runs=[run for plan in self.setup_plans.values() for run in plan.run_folders()],
+            ),
             inputs={"results": self.collect},
             published=PUBLISHED,  # the names of those files
         )
@@ -223,6 +235,23 @@ class _Publisher:
             return jobs
         # `tags.debiasing` is a job's method. It is None for a job that serves all methods.
         return [job for job in jobs if job.tags.debiasing in (None, *required.methods)]
+
+
+def _find_edits(graph: Graph) -> dict[str, str]:
+    """Return a hash of each edited module of fairsure that any job of the study uses, by its name.
+
+    The jobs that publish the results are not in the graph yet, so their stages are named here.
+    """
+    codes = [job.code for job in graph.jobs.values()] + list(map(Code.of, FINAL_STAGES))
+    return dict(sorted(edit for code in codes for edit in code.edits.items()))
+
+
+def _warn_of_edits(edits: dict[str, str]) -> list[Note]:
+    """Return a warning for the report that names these edited modules, if there are any."""
+    if not edits:
+        return []
+    text = f"The code was modified from fairsure {__version__}, in {short_list(edits)}."
+    return [Note(kind="edited_code", text=text)]
 
 
 def _find_competing_setups(study: Study) -> list[list[str]]:

@@ -14,26 +14,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-# Each stage is the function of that name, in the module that it is listed under.
-STAGES_BY_MODULE = {
-    "sources": ["download", "generate"],
-    "prepare": ["prepare"],
-    "encode": ["encode"],
-    "resample": ["resample"],
-    "train": ["train"],
-    "fairlib": ["fairlib"],
-    "refit": ["refit"],
-    "fit": ["fit", "apply", "baseline"],
-    "search": ["select", "sweep"],
-    "predict": ["predict", "sample"],
-    "measure": ["score", "collect"],
-    "decide": ["vet", "recommend"],
-    "deploy": ["deploy", "install"],
-    "publish": ["publish", "table", "tables", "figures", "report", "partial"],
-}
+from fairsure.study.plan.stage_modules import module_of_stage
 
 
 def import_stage(stage: str) -> Callable[..., Any]:
     """Return a stage's function. Only its module is imported, since some others need torch."""
-    module = next(name for name, stages in STAGES_BY_MODULE.items() if stage in stages)
-    return getattr(importlib.import_module(f"{__name__}.{module}"), stage)
+    return getattr(importlib.import_module(module_of_stage(stage)), stage)

@@ -179,7 +179,7 @@ def _run_frozen_encoder(
     weights = to_tensors(read_weights(encoder_folder / "encoder.safetensors"))
     shared_cache = task.settings.shared
     # The shared cache keeps apart the features that other versions of this code computed.
-    code_version_hash = task.job.code.digest
+    code_version_hash = task.job.code.digest()
     features_by_window = frozen_features(
         architecture, weights, tokenised.windows, device, shared_cache, code_version_hash
     )

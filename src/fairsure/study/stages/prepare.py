@@ -148,6 +148,9 @@ def _prepare_labelled_rows(
     task.write_parquet("rows", rows[columns], **names)
     sorted_inputs = dataset.values.take(rows.index.to_numpy())
     _write_inputs(task, rows["id"].to_numpy(), sorted_inputs, dataset.input)
+    if dataset.ids:
+        # These keep the order of `rows.parquet`, since the user's own may be called "id" too.
+        task.write_parquet("ids", pa.table(dataset.ids).take(rows.index.to_numpy()))
     task.write_result_tables(cells=cell_sizes.assign(**task.tags.as_dict()))
     return Prepared(
         classes=names["classes"],

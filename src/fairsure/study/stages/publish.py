@@ -25,13 +25,17 @@ from fairsure.report.tables import write_table
 from fairsure.results.gather import Results
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan.settings import Draw, Partial, Publish, Report
+from fairsure.study.stages.links import link_run
 from fairsure.study.stages.task import Task
 
 
 def publish(task: Task[Publish]) -> None:
     """Write the study's data files: its metrics, which model to deploy, and its provenance."""
     results = Results.load(task.input_folders("results"))
-    write_results(results, task.settings.about, task.output_folder)
+    settings = task.settings
+    write_results(settings.views, results, settings.legend, settings.about, task.output_folder)
+    for run in settings.runs:
+        link_run(run, task.study_folder)  # This makes the links in `runs/` to its cached files.
 
 
 def tables(task: Task[Draw]) -> None:

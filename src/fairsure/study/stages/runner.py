@@ -39,8 +39,12 @@ from fairsure.results.lineage import JobRecord, JobSummary, record_of
 from fairsure.store.files import checksum, digest, write_json
 from fairsure.store.locks import locked
 from fairsure.store.ownership import OutputFolder
+from fairsure.study.plan.edits import edited_modules
 from fairsure.study.plan.job import Job, Plan
+from fairsure.study.plan.settings import RUNS_FOLDER
 from fairsure.study.stages import import_stage
+from fairsure.study.stages.links import link_main_file, link_run
+from fairsure.study.stages.spares import keep_spare, restore_spare
 from fairsure.study.stages.start import prune, start
 from fairsure.study.stages.task import Task
 from fairsure.uncertainty.base import Score
@@ -65,9 +69,10 @@ RETRY_PAUSE_SECONDS = (5, 30)  # before each new attempt at a job that ran out o
 _installed_version = cache(metadata.version)
 
 
-def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
-    """Run one job or housekeeping step as this process's work, with the GPU options of `run_job`.
+def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool, grouped: bool) -> None:
+    """Run one job or housekeeping step as this process's work, with the options of `run_job`.
 
+    A `job_id` in the folder `runs/` asks for the links that belong there.
     An error that the user can mend ends the process with its message, and no traceback.
     """
     id_without_key = re.sub(r"-[0-9a-f]{12}$", "", job_id)
@@ -77,9 +82,12 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
         study_folder = plan_file.parents[2]  # the plan is in cache/plans/
         if job_id in HOUSEKEEPING_STEPS:
             HOUSEKEEPING_STEPS[job_id](Plan.load(plan_file), study_folder)
+        elif job_id.startswith(f"{RUNS_FOLDER}/"):
+            (run,) = [run for run in Plan.load(plan_file).publishing.runs if run.path == job_id]
+            link_run(run, study_folder)
         else:
             plan = Plan.load(plan_file, only=job_id)  # skips the other jobs, to save time
-            run_job(plan, plan.jobs[job_id], study_folder, gpu, pick_card)
+            run_job(plan, plan.jobs[job_id], study_folder, gpu, pick_card, grouped)
             log.info("done")
     except FairsureError as error:
         sys.exit(f"Error: {error}")
@@ -87,11 +95,20 @@ def main(plan_file: Path, job_id: str, gpu: bool, pick_card: bool) -> None:
         sys.exit(f"Error: a file of {job_id} could not be written or read: {error}")
 
 
-def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool = False) -> None:
+def run_job(
+    plan: Plan,
+    job: Job,
+    root: Path,
+    gpu: bool = False,
+    pick_card: bool = False,
+    grouped: bool = False,
+) -> None:
     """Run a job in the study's folder `root`, unless its results are in the cache already.
 
     With `gpu` the job may use a GPU. With `pick_card` it first waits for one of this machine's GPUs
-    to be free, and reserves it. On a cluster there is no need, since the scheduler assigns one.
+    to be free, and reserves it. On a cluster there is no need, since the scheduler assigns one. A
+    job that is `grouped` with others on a cluster keeps a spare of its results, since Snakemake
+    deletes them if a later one of those jobs fails.
     """
     # This imports any of the user's own Python files that the job needs, and says whether the code
     # is still the version that the plan recorded.
@@ -108,10 +125,18 @@ def run_job(plan: Plan, job: Job, root: Path, gpu: bool = False, pick_card: bool
         stack.enter_context(locked([locks_folder / job.id], LOCK_SECONDS, busy_message))
         if not job.published and job.is_cached(root):
             return
-        if pick_card:
-            stack.enter_context(reserve_card(locks_folder))
         stack.callback(shutil.rmtree, temporary_folder, ignore_errors=True)
-        _run_with_retries(plan, job, root, temporary_folder, gpu)
+        shutil.rmtree(temporary_folder, ignore_errors=True)
+        if restore_spare(job, temporary_folder, root):
+            log.info("finished in an earlier attempt")
+        else:
+            if pick_card:
+                stack.enter_context(reserve_card(locks_folder))
+            _run_with_retries(plan, job, root, temporary_folder, gpu)
+            if grouped:
+                keep_spare(job, temporary_folder, root)
+        if not job.published:
+            _move_folder(temporary_folder, root / job.folder)
         # The saved state of unfinished training is no longer needed.
         shutil.rmtree(root / "cache/checkpoints" / job.id, ignore_errors=True)
 
@@ -155,6 +180,7 @@ def warm_up() -> None:
     Score.known()
     Learner.known()
     _hash_source_files()
+    edited_modules()
     _loaded_versions()
 
 
@@ -173,7 +199,7 @@ def _loaded_versions() -> dict[str, str]:
 
 
 def _run_once(task: Task) -> None:
-    """Call the job's stage with an empty temporary folder, and then put its outputs in place."""
+    """Call the job's stage with an empty temporary folder, and publish or record its outputs."""
     job, temporary_folder = task.job, task.output_folder
     shutil.rmtree(temporary_folder, ignore_errors=True)
     temporary_folder.mkdir(parents=True)
@@ -183,10 +209,10 @@ def _run_once(task: Task) -> None:
     if job.published:
         _publish_files(task)
         return
+    link_main_file(task)  # This gives its main file a name that its rule can declare.
     record = _build_record(task, time.monotonic() - start_time)
     # Later jobs read what the stage returned from the same file.
     write_json(temporary_folder / "record.json", (to_json(returned_value) or {}) | to_json(record))
-    _move_folder(temporary_folder, task.study_folder / job.folder)
 
 
 def _publish_files(task: Task) -> None:

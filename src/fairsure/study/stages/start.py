@@ -16,7 +16,7 @@ from fairsure.store.ownership import OutputFolder
 from fairsure.store.scratch import FINISHED
 from fairsure.study.plan.code import REVISIONS, code_file
 from fairsure.study.plan.job import Plan
-from fairsure.study.plan.settings import Publish
+from fairsure.study.stages.links import remove_outdated_links
 
 CONFIG = "config.yaml"  # the command `fairsure run` writes this file, and no job does
 MODEL_FOLDERS = ("model", "models")  # where a study publishes its one model, or several
@@ -29,6 +29,7 @@ def start(plan: Plan, root: Path) -> None:
     """
     cache = root / "cache"
     _withdraw_outdated_outputs(plan, OutputFolder(root))
+    remove_outdated_links(plan.publishing.runs, root)  # those in `runs/`, to the cached results
     for checkpoint in cache.glob("checkpoints/*/*/state.pt"):
         job_id = checkpoint.parent.relative_to(cache / "checkpoints").as_posix()
         if job_id not in plan.jobs:
@@ -47,12 +48,10 @@ def _record_training_code(plan: Plan, root: Path) -> None:
     The user can later give that name as the config key `trained_with`, to keep these models
     although the code has changed.
     """
-    # The job that publishes the results has settings of the class `Publish`. Their `about`
-    # describes the study: `code` is a name such as "code-0123456789ab", and `training_code` has a
-    # hash for each piece of the code that leads to a trained model. `code_file` is the path
+    # `about` describes the study: `code` is a name such as "code-0123456789ab", and `training_code`
+    # has a hash for each piece of the code that leads to a trained model. `code_file` is the path
     # `cache/code/<name>.json`.
-    all_settings = (job.settings for job in plan.jobs.values())
-    study_info = next(settings.about for settings in all_settings if isinstance(settings, Publish))
+    study_info = plan.publishing.about
     code_name = study_info.code
     if code_name and not code_file(root, code_name).exists():
         write_json(code_file(root, code_name), study_info.training_code)

@@ -23,6 +23,8 @@ from fairsure.study.config.defaults import load_origin
 from fairsure.study.plan.code import REVISIONS
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.settings import Prepare
+from fairsure.study.stages.links import refuse_files_in_the_way
+from fairsure.study.stages.spares import discard_spares
 
 # These are the files of a saved model that are checked for in its folder. They hold its
 # description, network, uncertainty score, out-of-distribution check and predictor of groups.
@@ -35,8 +37,17 @@ MODEL_FILES = (
 )
 # `REVISIONS` has a key for each stage, and each stage has a subfolder in `cache/` and in `logs/`.
 # Other subfolders hold such things as the results of GPU tests ("cards").
-CACHE_SUBFOLDERS = (*REVISIONS, "cards", "checkpoints", "code", "plans", "scratch", "started")
-LOG_SUBFOLDERS = (*REVISIONS, "start", "prune", "model")
+CACHE_SUBFOLDERS = (
+    *REVISIONS,
+    "cards",
+    "checkpoints",
+    "code",
+    "plans",
+    "scratch",
+    "spares",
+    "started",
+)
+LOG_SUBFOLDERS = (*REVISIONS, "start", "prune", "model", "runs")
 # Inside these folders, fairsure and Snakemake replace files without asking.
 WORKING_FOLDERS = [
     *(f"cache/{name}" for name in CACHE_SUBFOLDERS),
@@ -61,6 +72,7 @@ def check(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
     if not holds_a_study(root):  # any files in these folders must then be the user's
         outputs += WORKING_FOLDERS
     OutputFolder(root).check(outputs, _user_inputs(plan))
+    refuse_files_in_the_way(plan.publishing.runs, root)  # of the links in `runs/`
 
 
 def _published_paths(plan: Plan, partial: bool) -> list[str]:
@@ -102,6 +114,7 @@ def claim(plan: Plan, also: Sequence[str] = (), partial: bool = False) -> None:
         # If another process holds the lock, `locked` raises an error with that message.
         _held_locks.enter_context(locked([lock_file], wait_seconds, busy_message))
         _locked_folders.add(root)
+        discard_spares(plan, root)  # These are copies that an earlier run on a cluster kept.
     begin(plan)
 
 

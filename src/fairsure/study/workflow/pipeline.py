@@ -20,29 +20,34 @@ plan. `names_data` says whether a config names its own data, `results_folder` gi
 folder, and `FairsureError` is an error that the user can mend.
 """
 
+import atexit
 import json
 import os
 import re
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fairsure.common.errors import FairsureError
+from fairsure.common.paths import PIPELINE
 from fairsure.common.terminal import show
 from fairsure.gpu.cards import visible_cards
 from fairsure.report.files import SUMMARY
 from fairsure.study.config.layers import Raw, names_data, results_folder
 from fairsure.study.config.load import load_study
+from fairsure.study.config.schema import Study
 from fairsure.study.plan.job import Plan
 from fairsure.study.plan.study import plan_study
+from fairsure.study.stages.spares import discard_spares
 from fairsure.study.workflow.claim import claim
 from fairsure.study.workflow.device import needs_cpu
 from fairsure.study.workflow.engine import Engine, ancient
 from fairsure.study.workflow.servers import serve
+from fairsure.study.workflow.totals import describe_totals, megabytes_needed
 
 # This environment variable tells cluster jobs where the run's plans were saved. It holds JSON: the
 # path of each plan's file, by the Snakemake module's name and then by `out`.
@@ -78,6 +83,10 @@ class Pipeline:
         self.config = config
         self.plans_in_use: dict[str, Plan] = {}
         self.cpu_only = False
+        self._studies: list[tuple[Plan, Study]] = []  # each plan made here, with its config
+        # Every job of a group takes the one unit of this resource that a cluster job has. They then
+        # run in turn, and ask for the memory and GPUs of the largest, and not for their sum.
+        self.engine.limit_resource("turn", 1)
         plan_files = _read_saved_plan_files().get(self.engine.module_name)
         if plan_files and not self.engine.is_main_process:
             self.plans_in_use = {out: Plan.load(Path(file)) for out, file in plan_files.items()}
@@ -85,7 +94,9 @@ class Pipeline:
             self.user_folder = self.paper_folder = next(iter(self.plans_in_use))
             return
         with _exit_on_user_error():
-            self.user_plan = _load_and_plan(config, one_job_per_table=self._shares_paper_folder)
+            self.user_plan = self._load_and_plan(
+                config, one_job_per_table=self._shares_paper_folder
+            )
             self.user_folder = _as_out_wildcard(self.user_plan.folder)
             self.paper_folder = _as_out_wildcard(results_folder(self._paper_config))
         # A local job that uses a GPU takes one unit of this resource, so each gets a GPU to itself.
@@ -94,6 +105,44 @@ class Pipeline:
         Path(FRESH_FILE).parent.mkdir(exist_ok=True)
         # Snakemake would not count the file as newer if its content were unchanged.
         Path(FRESH_FILE).write_text(uuid.uuid4().hex)
+        atexit.register(self._print_totals)  # Snakemake has no hook for the end of a dry run.
+
+    def _load_and_plan(self, config: Raw, one_job_per_table: bool = False) -> Plan:
+        """Check a config, print any warnings about it, and return its study's plan.
+
+        With `one_job_per_table` each table gets its own job, and otherwise one may write them all.
+        """
+        study = load_study(config)
+        for note in study.notes:
+            show(note.text, file=sys.stderr)
+        plan = plan_study(study, one_job_per_table)
+        self._studies.append((plan, study))
+        return plan
+
+    def _print_totals(self) -> None:
+        """After a dry run for a cluster, print what its jobs would ask for, and their disk."""
+        if not (self.engine.is_dry_run and self.engine.on_cluster):
+            return
+        outputs = self.engine.planned_outputs()
+        if not outputs:
+            return
+        megabytes = 0.0
+        for plan, study in self._studies:
+            out = _as_out_wildcard(plan.folder)
+            if self.plans_in_use.get(out) is plan:
+                own_outputs = {path.removeprefix(out) for path in outputs}
+                with _exit_on_user_error():
+                    megabytes += megabytes_needed(study, plan, own_outputs)
+        show(describe_totals(self.engine.planned_submissions(), megabytes))
+
+    @property
+    def environment(self) -> str | None:
+        """The file of the conda environment that `--sdm conda` builds for the jobs.
+
+        `fairsure run` gives that option only for fairlib's sake, so there it is None, and the other
+        jobs run where fairsure is installed.
+        """
+        return None if WATCHED in os.environ else str(PIPELINE / "envs" / "fairsure.yaml")
 
     @property
     def _shares_paper_folder(self) -> bool:
@@ -125,7 +174,9 @@ class Pipeline:
     @cached_property
     def paper_plan(self) -> Plan:
         """The plan of the paper's study, which is made only when a rule first needs it."""
-        return self.user_plan if self._user_study_is_paper else _load_and_plan(self._paper_config)
+        return (
+            self.user_plan if self._user_study_is_paper else self._load_and_plan(self._paper_config)
+        )
 
     @property
     def out_pattern(self) -> str:
@@ -172,6 +223,8 @@ class Pipeline:
             with _exit_on_user_error():
                 plan = self.paper_plan if paper or out != self.user_folder else self.user_plan
                 self.plans_in_use[out] = plan
+                if self.engine.is_main_process:
+                    _remove_empty_job_folders(plan)
                 if self.engine.runs_jobs:  # it is false in a dry run and in a cluster job
                     self._begin_run(out, plan)
                 # `carried_over` lists the cached jobs that an earlier release ran, under other
@@ -188,9 +241,8 @@ class Pipeline:
         An `onstart` hook could not do this work, because Snakemake runs none for a workflow that is
         imported as a module.
         """
-        targets = self.engine.targets  # the rules and files named on the command line
         # The rule `partial` only reports on finished jobs, so it needs no GPU or lock.
-        only_partial_report = bool(targets) and all(name.endswith("partial") for name in targets)
+        only_partial_report = self._only_reports_progress
         if not (self.engine.on_cluster or only_partial_report):
             # This tests the GPU, and is true if it does not work and the jobs may use the CPU
             # instead.
@@ -199,7 +251,8 @@ class Pipeline:
         plan_files = _read_saved_plan_files()
         plan_files.setdefault(self.engine.module_name, {})[out] = str(plan.save().resolve())
         os.environ[SAVED_PLANS_VARIABLE] = json.dumps(plan_files)
-        if not self.engine.on_cluster:
+        # A job in a conda environment of its own cannot be a fork of this environment's Python.
+        if not (self.engine.on_cluster or (self.engine.deploys_software and self.environment)):
             serve(plan)  # starts those servers
 
     def target_inputs(self, name: str, paper: bool = False) -> WildcardFunction:
@@ -230,15 +283,22 @@ class Pipeline:
         """
         return rerun_if(not Path(self.start_marker(wildcards)).exists())
 
-    def print_summaries(self) -> None:
-        """Print the summary of each study that this run used, unless `fairsure run` will.
+    def finish(self) -> None:
+        """After a successful run, delete its spare results and print each study's summary.
 
-        That is fairsure's own command, which starts Snakemake and sets the variable `WATCHED`.
+        `fairsure run` prints that itself. It starts Snakemake with the variable `WATCHED` set.
         """
-        if WATCHED in os.environ:
-            return
-        for out in self.plans_in_use:
-            show(final_summary(Path(out)), end="", file=sys.stderr)
+        for out, plan in self.plans_in_use.items():
+            if not self._only_reports_progress:
+                discard_spares(plan, Path(out))
+            if WATCHED not in os.environ:
+                show(final_summary(Path(out)), end="", file=sys.stderr)
+
+    @property
+    def _only_reports_progress(self) -> bool:
+        """Whether the one target is `partial`, which may be made while another run is at work."""
+        targets = self.engine.targets  # the rules and files named on the command line
+        return bool(targets) and all(name.endswith("partial") for name in targets)
 
 
 def final_summary(folder: Path) -> str:
@@ -260,15 +320,14 @@ def rerun_if(needed: bool) -> str:
     return FRESH_FILE if needed else ancient(FRESH_FILE)
 
 
-def _load_and_plan(config: Raw, one_job_per_table: bool = False) -> Plan:
-    """Check a config, print any warnings about it, and return its study's plan.
+def _remove_empty_job_folders(plan: Plan) -> None:
+    """Remove the empty cache folders that a killed run left, which would pass for finished jobs.
 
-    With `one_job_per_table` each table gets its own job, and otherwise one may write them all.
+    Snakemake makes a job's folder before it runs the job, to hold the files that its rule names.
     """
-    study = load_study(config)
-    for note in study.notes:
-        show(note.text, file=sys.stderr)
-    return plan_study(study, one_job_per_table)
+    for job in plan.jobs.values():
+        with suppress(OSError):  # The folder is absent, or has results in it.
+            Path(plan.folder, job.folder).rmdir()
 
 
 def _read_saved_plan_files() -> dict[str, dict[str, str]]:

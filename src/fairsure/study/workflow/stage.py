@@ -18,13 +18,16 @@ input file that makes Snakemake run a job again if its argument is true.
 
 import shlex
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from fairsure.common.paths import PIPELINE
+from fairsure.common.paths import PACKAGE, PIPELINE
 from fairsure.gpu.cards import visible_cards
 from fairsure.report.captions import caption
+from fairsure.store.files import digest
 from fairsure.store.ownership import OutputFolder
 from fairsure.study.plan import resources
 from fairsure.study.plan.job import Job, Machine, Plan
@@ -44,14 +47,6 @@ RUN_WITH_LOG = (
 RUN_JOB_SCRIPT = PIPELINE / "scripts" / "run_job.py"  # PIPELINE is the folder of the Snakefile
 
 
-def current_conda_environment(wildcards: Any) -> str | None:
-    """Return the folder of the conda environment that runs Snakemake, or None if it is not conda's.
-
-    Rules give this as their `conda` directive, so that jobs run in that same environment.
-    """
-    return sys.prefix if Path(sys.prefix, "conda-meta").is_dir() else None
-
-
 def utility_command(pipeline: Pipeline, job_id: str) -> WildcardFunction:
     """Return a function that gives the shell command for a housekeeping job with a fixed id.
 
@@ -63,17 +58,34 @@ def utility_command(pipeline: Pipeline, job_id: str) -> WildcardFunction:
     def command(wildcards: Any, resources: Any) -> str:
         """Return the command. Taking `resources` keeps Snakemake from tracking changes in it."""
         plan = pipeline.plan_for(wildcards.get("out", pipeline.user_folder))
-        return _run_job_command(plan, job_id)
+        return run_job_command(pipeline, plan, job_id)
 
     return command
 
 
-def _run_job_command(plan: Plan, *arguments: object) -> str:
+def run_job_command(
+    pipeline: Pipeline, plan: Plan, *arguments: object, outside_conda: bool = False
+) -> str:
     """Return the shell command that calls `run_job.py` with a saved plan and further arguments.
 
-    That script runs one job, and `plan.file` is the JSON file in which it looks the job up.
+    That script runs one job, and `plan.file` is the JSON file in which it looks the job up. Under
+    `--sdm conda` it runs in the Python of the rule's environment, which has fairsure's
+    dependencies. fairsure itself is always the copy that planned the job.
     """
-    return shlex.join(map(str, [sys.executable, RUN_JOB_SCRIPT, plan.file, *arguments]))
+    python = [sys.executable]
+    if pipeline.engine.deploys_software and pipeline.environment and not outside_conda:
+        python = ["env", f"PYTHONPATH={_folder_with_only_fairsure()}", "python"]
+    return shlex.join(map(str, [*python, RUN_JOB_SCRIPT, plan.file, *arguments]))
+
+
+@cache
+def _folder_with_only_fairsure() -> Path:
+    """Return a folder from which this fairsure can be imported, and no other package."""
+    link = Path(".snakemake", f"fairsure-{digest(str(PACKAGE))}", "fairsure").absolute()
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(PACKAGE)
+    return link.parent
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,8 +180,12 @@ class Stage:
             # This is 1 if the job must itself reserve a free GPU of this machine. It is 0 on a
             # cluster, whose scheduler assigns one, and for a job that uses none.
             must_pick_gpu = resources.local_gpu
-            arguments += [int(has_gpu), must_pick_gpu]
-        return _run_job_command(plan, *arguments)
+            # The last says whether the job shares its cluster job with others.
+            arguments += [int(has_gpu), must_pick_gpu, int(self.pipeline.engine.on_cluster)]
+        # fairlib's environment has only what its own script needs, so the job starts outside it.
+        return run_job_command(
+            self.pipeline, plan, *arguments, outside_conda=self.name == "fairlib"
+        )
 
     def caption(self, wildcards: Any) -> str:
         """Return the caption of a job's one table or figure, for Snakemake's report.
@@ -187,14 +203,17 @@ class Stage:
         return self.pipeline.plan_for(wildcards.out).machine
 
     def _needs_gpu(self, wildcards: Any) -> bool:
-        """Return whether a job runs a network, and a GPU is both allowed and available for it."""
+        """Return whether a job runs a network, and a GPU is both allowed and worthwhile for it."""
+        load = self._find_job(wildcards).load
         device = self._machine(wildcards).device  # "cpu", "cuda" or "auto"
-        # `visible_cards` lists the GPUs of this machine that may be used. A GPU is assumed to be
-        # there if the user demands one, or if jobs go to a cluster.
-        is_available = device == "cuda" or self.pipeline.engine.on_cluster or bool(visible_cards())
         failed_its_check = self.pipeline.cpu_only  # the GPU was tested before the run began
-        is_usable = is_available and device != "cpu" and not failed_its_check
-        return is_usable and self._find_job(wildcards).load.network
+        if not load.network or device == "cpu" or failed_its_check:
+            return False
+        if device == "cuda":
+            return True
+        # A small network with no encoder is not worth the wait for one of a cluster's GPUs.
+        # `visible_cards` lists the GPUs of this machine that may be used.
+        return load.encoder if self.pipeline.engine.on_cluster else bool(visible_cards())
 
     def gpu_resources(self) -> dict[str, WildcardFunction]:
         """Return a rule's GPU resources, as functions that give 0 or None if a job needs no GPU.
@@ -203,20 +222,60 @@ class Stage:
         `gpu_model` for the rule. The resource `local_gpu` limits the running jobs to one for each
         GPU of this machine, so it is 0 on a cluster. `gpu` is a number of GPUs, and `gres` is
         Slurm's request for generic resources, as in "gpu:2". `take_gpu_request` removes these from
-        the profile and returns them.
+        the profile and returns them, with the rule's partition.
         """
-        request = {"gpu": 1} | self.pipeline.engine.take_gpu_request(self.name)
+        engine = self.pipeline.engine
+        request = {"gpu": 1} | engine.take_gpu_request(self.name)
+        partition: Any = request.pop("slurm_partition", None)
         if "gres" in request:  # a cluster that takes --gres may reject --gpus
             request = {"gres": request["gres"], "gpu": 0}
         if not request["gpu"]:
             request.pop("gpu_model", None)
-        request["local_gpu"] = 0 if self.pipeline.engine.on_cluster else 1
-        return {name: self._only_if_gpu_needed(value) for name, value in request.items()}
+        asks_for_gpu = any(request.values())
+        functions = {name: self._only_if_gpu_needed(value) for name, value in request.items()}
+        functions["local_gpu"] = lambda wildcards: int(
+            asks_for_gpu and not engine.on_cluster and self._needs_gpu(wildcards)
+        )
+
+        def choose_partition(wildcards: Any) -> str | None:
+            """Return the rule's partition, unless that is for a GPU which this job does without."""
+            is_for_gpus = asks_for_gpu and self._machine(wildcards).device != "cpu"
+            if is_for_gpus and not self._needs_gpu(wildcards):
+                return engine.default_partition
+            return partition
+
+        if partition:
+            functions["slurm_partition"] = choose_partition
+        return functions
 
     def _only_if_gpu_needed(self, resource_value: Any) -> WildcardFunction:
         """Return a function that gives this value for a GPU job, and otherwise 0 or None."""
         unset_value = 0 if isinstance(resource_value, int) else None
         return lambda wildcards: resource_value if self._needs_gpu(wildcards) else unset_value
+
+    def _has_gpu(self, wildcards: Any) -> bool:
+        """Return whether a job needs a GPU, and the profile has not taken that from its rule."""
+        placement = self.pipeline.engine.placement_of(self.name)
+        is_denied = placement.get("gpu") == "0" and "gres" not in placement
+        return self._needs_gpu(wildcards) and not is_denied
+
+    def group(self, wildcards: Any) -> str | None:
+        """Return the group that makes one cluster job of a model's training and predictions.
+
+        Rules that the profile sends to different places, such as partitions, get different groups.
+        """
+        engine = self.pipeline.engine
+        model_id = self._find_job(wildcards).model_id
+        if not engine.on_cluster or not model_id:
+            return None
+        group = f"{model_id}-{digest([wildcards.out, engine.placement_of(self.name)])[:4]}"
+        n_jobs = len(self.pipeline.plan_for(wildcards.out).jobs_by_model[model_id])
+        engine.submit_together(group, n_jobs)
+        return group
+
+    def turn(self, wildcards: Any) -> int:
+        """Return the resource by which the jobs of one cluster job take turns, or 0 locally."""
+        return int(self.pipeline.engine.on_cluster)
 
     def training_priority(self, wildcards: Any) -> int:
         """Return a training job's Snakemake priority. Jobs with a higher one run first.
@@ -229,9 +288,8 @@ class Stage:
 
     def threads(self, wildcards: Any) -> int:
         """Return the study's `threads` for a job that runs an encoder on the CPU, or else 1."""
-        has_encoder_on_cpu = self._find_job(wildcards).load.encoder and not self._needs_gpu(
-            wildcards
-        )
+        has_encoder = self._find_job(wildcards).load.encoder
+        has_encoder_on_cpu = has_encoder and not self._has_gpu(wildcards)
         return self._machine(wildcards).threads if has_encoder_on_cpu else 1
 
     def memory_mb(self, wildcards: Any, attempt: int) -> int:
@@ -244,9 +302,24 @@ class Stage:
     def minutes(self, wildcards: Any, attempt: int) -> int:
         """Return the minutes of run time to ask a scheduler for, as estimated by `resources`.
 
-        It grows with `attempt`, which counts Snakemake's tries at the job from 1.
+        It grows with `attempt`, which counts Snakemake's tries at the job from 1. Snakemake adds up
+        the times in a group, so each job gets no more than its share of the study's cap.
         """
-        return resources.minutes(self._find_job(wildcards), attempt, self._machine(wildcards))
+        plan = self.pipeline.plan_for(wildcards.out)
+        job = self._find_job(wildcards)
+        estimate = partial(
+            resources.minutes,
+            attempt=attempt,
+            machine=plan.machine,
+            on_gpu=self._has_gpu(wildcards),
+        )
+        if job.model_id:
+            group_minutes = sum(map(estimate, plan.jobs_by_model[job.model_id]))
+        else:  # Each model in a group may have a second job, for its out-of-distribution rows.
+            group_minutes = estimate(job) * max(
+                2 * self.pipeline.engine.runs_per_group(self.name), 1
+            )
+        return max(int(estimate(job) * min(plan.machine.max_minutes / group_minutes, 1)), 1)
 
 
 def _is_repeatable_output(path: str) -> bool:
