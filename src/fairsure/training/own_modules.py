@@ -34,9 +34,9 @@ def refuse_untrained_weights(method: Method, earlier: dict[str, list[Tensor]]) -
     for name, copies in earlier.items():
         if all(map(torch.equal, copies, _trainable_weights(getattr(method, name)))):
             raise FairsureError(
-                f"Nothing trains `self.{name}` of the method {type(method).__name__}. Create it in `start`, "
-                "and return its weights from the method's `parameters`. If it is meant to stay as "
-                "it is, call its `requires_grad_(False)`."
+                f"Nothing trains `self.{name}` of the method {type(method).__name__}. Create it in "
+                "`start`, and return its weights from the method's `parameters`. If it is meant to "
+                "stay as it is, call its `requires_grad_(False)`."
             )
 
 
