@@ -218,6 +218,7 @@ def test_the_difference_is_given_in_units_of_both_spreads():
         "13",
         "Fairness",
         "standard",
+        "",  # No erratum affects this cell.
         "93.1 ± 1.2",
         "90.5 ± 0.5",
         "+2.6",

@@ -278,3 +278,23 @@ def test_a_module_that_nothing_trains_is_refused_unless_it_is_frozen():
         fitted(ExtraHead(), epochs=1)
     for method in (Frozen(), WaitsForItsOwnOptimiser()):
         assert len(fitted(method, epochs=1).validation_losses) == 1
+
+
+def test_an_untrained_module_is_found_in_a_list_beside_a_trained_one_and_with_one_batch():
+    class InAList(HandedOver):
+        def start(self, cells, device):
+            super().start(cells, device)
+            self.more = {"heads": [torch.nn.Linear(2, 2)]}
+
+    class HalfHandedOver(ExtraHead):
+        def start(self, cells, device):
+            self.head = torch.nn.Sequential(torch.nn.Linear(300, 4), torch.nn.Linear(4, 2))
+
+        def parameters(self):
+            return self.head[1].parameters()
+
+    one_batch = trainer(ExtraHead(), epochs=2)
+    one_batch.settings = replace(one_batch.settings, batch_size=1000)
+    for run in (trainer(InAList()), trainer(HalfHandedOver()), one_batch):
+        with pytest.raises(FairsureError, match="Nothing trains"):
+            run.fit()

@@ -24,6 +24,11 @@ class Squared(Method):
     def loss(self, batch):
         return (batch.losses**POWER).mean()
 
+class Borrowed(Method):
+    name = "borrowed"
+    def weights(self, cells):
+        return Method.named("btj")().weights(cells)
+
 class Spread(Score):
     name = "spread"
     def score(self, rows, state):
@@ -31,7 +36,7 @@ class Spread(Score):
 """
 BTJ = "src/fairsure/debiasing/btj.py"
 WEIGHTS = "* cell_size_by_row)"
-METHODS = ("standard", "btj", "squared")
+METHODS = ("standard", "btj", "squared", "borrowed")
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +83,22 @@ def jobs(stages, methods):
 @pytest.mark.parametrize(
     ("file", "old", "new", "expected"),
     [
-        (BTJ, WEIGHTS, "* cell_size_by_row**2)", jobs("train predict score", ["btj"])),
+        (BTJ, WEIGHTS, "* cell_size_by_row**2)", jobs("train predict score", ["btj", "borrowed"])),
         (BTJ, WEIGHTS, f"{WEIGHTS}  # a remark", set()),
         (BTJ, "Weight each row's loss", "Weigh the loss", set()),
-        ("src/fairsure/debiasing/adv.py", "rate=1e-3", "rate=1e-2", set()),
+        (
+            "src/fairsure/debiasing/adv.py",
+            "rate=1e-3",
+            "rate=1e-2",
+            jobs("train predict score", ["borrowed"]),
+        ),
+        (
+            "src/fairsure/study/plan/estimate.py",
+            "\nfrom dataclasses",
+            "\nLIMIT = 1\nfrom dataclasses",
+            {"collect None"},
+        ),
+        ("src/fairsure/cli/doctor.py", "\ndef ", "\nLIMIT = 1\ndef ", set()),
         ("src/fairsure/uncertainty/md.py", ".min(axis=1)", ".max(axis=1)", jobs("score", METHODS)),
         (
             "src/fairsure/models/optimiser.py",
@@ -117,12 +134,18 @@ def test_an_edited_figure_is_drawn_again_by_a_job_with_a_new_key(finished, tmp_p
 def test_snakemake_replaces_the_numbers_and_says_that_the_code_was_modified(finished, tmp_path):
     folder = edited(finished, tmp_path / "clone", BTJ, WEIGHTS, "* cell_size_by_row**2)")
     output = snakemake(folder, finished[1], env={"PYTHONPATH": str(folder / "src")})
-    assert [jobs_in(output)[rule] for rule in ("train", "predict", "score")] == [1, 1, 1]
+    assert [jobs_in(output)[rule] for rule in ("train", "predict", "score")] == [2, 2, 2]
     before, after = (
         metrics_of(each / "out").query("metric == 'rc_auc' and score == 'spread'")
         for each in (finished[0], folder)
     )
-    assert list(after["debiasing"][after["value"] != before["value"]]) == ["btj"]
+    assert set(after["debiasing"][after["value"] != before["value"]]) == {"btj", "borrowed"}
     provenance = json.loads((folder / "out/provenance.json").read_text())
     assert list(provenance["modified_code"]) == ["fairsure.debiasing.btj"]
-    assert "The code was modified" in (folder / "out/report.html").read_text()
+    for name in (
+        "report.html",
+        "summary.txt",
+        "tables/selective_imbalanced.tex",
+        "figures/tradeoff.txt",
+    ):
+        assert "The code was modified" in (folder / "out" / name).read_text()

@@ -79,6 +79,12 @@ def test_one_run_can_be_asked_for_by_its_path(tmp_path):
     stages = ("prepare", "encode", "train", "predict", "score", "run_files")
     assert jobs_in(output) == dict.fromkeys(stages, 1)
     assert "uncertainty_md" in pd.read_parquet(tmp_path / "out" / RUN / "validation_scores.parquet")
+    # Any other link is a target too, and is never taken for an up-to-date source file.
+    link = tmp_path / "out" / RUN / "validation_scores.parquet"
+    before = pd.read_parquet(link)
+    settings["training"]["batch_size"] = 17
+    assert jobs_in(snakemake(tmp_path, settings, link.relative_to(tmp_path)))["train"] == 1
+    assert not pd.read_parquet(link).equals(before)
     misspelt = f"out/{RUN}/test_scores.parquet".replace("btj", "bjt")
     assert "Did you mean" in snakemake(tmp_path, settings, misspelt, "-n", ok=False)
 

@@ -44,22 +44,24 @@ RUN_FILES = RunFiles(pipeline)
 rule run_files:
     """Link one model's cached results to a path that names its setup, method and seed.
 
-    The same folder gets links for the other splits, such as `validation_outputs.parquet`.
+    The file has either its logits and hidden states (`outputs`) or its uncertainty scores, on the
+    rows of one split. The same folder gets the links for the other splits too.
     """
     input:
         outputs=RUN_FILES.outputs,
         scores=RUN_FILES.scores,
         started=pipeline.start_marker,
     output:
-        logits_and_hidden="{out}runs/{setup}/{method}/seed_{seed}/{eval_split}/test_outputs.parquet",
-        scores="{out}runs/{setup}/{method}/seed_{seed}/{eval_split}/test_scores.parquet",
+        "{out}runs/{setup}/{method}/seed_{seed}/{eval_split}/{split}_{kind}.parquet",
     log:
-        "{out}logs/runs/{setup}/{method}/seed_{seed}/{eval_split}.log",
+        "{out}logs/runs/{setup}/{method}/seed_{seed}/{eval_split}/{split}_{kind}.log",
     wildcard_constraints:
         setup="[^/]+",
         method="[^/]+",
         seed=r"\d+",
         eval_split="imbalanced|balanced",
+        split="[a-z]+",
+        kind="outputs|scores",
     localrule: True
     conda:
         pipeline.environment

@@ -135,13 +135,14 @@ def group_titles(results: Results, panel: Panel, rows: pd.DataFrame) -> pd.Serie
 def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
     """List the warnings that a reader must know before trusting this panel's numbers.
 
-    They name unsound runs, runs whose method could not debias the model ("unchanged"), and numbers
-    that rest on few rows. A method cannot debias with fewer than two groups, or if it fits the
-    network's last layer anew and no new layer beats the old one. `notes_on` selects notes by kind.
-    `note.split` names the rows that one is about, and those on validation or calibration rows are
-    left out. Long warnings are shortened, and so is a long list of them.
+    They name modified code, unsound runs, runs whose method could not debias the model
+    ("unchanged"), and numbers that rest on few rows. A method cannot debias with fewer than two
+    groups, or if it fits the network's last layer anew and no new layer beats the old one.
+    `notes_on` selects notes by kind. `note.split` names the rows that one is about, and those on
+    validation or calibration rows are left out. Long warnings are shortened, and so is a long list
+    of them.
     """
-    texts = []
+    texts = [note.text for note in results.notes if note.kind == "edited_code"]
     if unsound_notes := results.notes_on(**panel.where, kinds=UNSOUND):
         runs = dict.fromkeys(  # a note's kind is "diverged" or "collapsed"
             f"{run_name(note.debiasing, note.seed, legend)} {note.kind}" for note in unsound_notes

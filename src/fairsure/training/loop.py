@@ -195,6 +195,8 @@ class Trainer:
         batches = self._draw_batches(rng)
         last_logged = time.monotonic()
         unclaimed_weights = {}
+        if epoch_number == 2 and len(batches) == 1:  # The first epoch had no second step to watch.
+            unclaimed_weights = copy_unclaimed_weights(self.method)
         for steps_done in self.stepper.run(batches):
             # This waits for the first step, in which a method may create its modules.
             if epoch_number == steps_done == 1 and len(batches) > 1:

@@ -11,8 +11,11 @@ from fairsure.common.errors import FairsureError
 from fairsure.debiasing.base import Method
 from fairsure.models.optimiser import Adam
 
+# By the name of a method's attribute, each of its weights with a copy of an earlier value.
+WeightCopies = dict[str, list[tuple[Tensor, Tensor]]]
 
-def copy_unclaimed_weights(method: Method) -> dict[str, list[Tensor]]:
+
+def copy_unclaimed_weights(method: Method) -> WeightCopies:
     """Copy the trainable weights that a method keeps and no optimiser holds, by its attribute."""
     claimed = list(method.parameters())
     for value in vars(method).values():
@@ -23,16 +26,16 @@ def copy_unclaimed_weights(method: Method) -> dict[str, list[Tensor]]:
             claimed += group["params"]
     claimed_ids = set(map(id, claimed))
     return {
-        name: [tensor.detach().clone() for tensor in weights]
+        name: [(tensor, tensor.detach().clone()) for tensor in weights]
         for name, value in vars(method).items()
-        if (weights := _trainable_weights(value)) and claimed_ids.isdisjoint(map(id, weights))
+        if (weights := [each for each in _trainable_weights(value) if id(each) not in claimed_ids])
     }
 
 
-def refuse_untrained_weights(method: Method, earlier: dict[str, list[Tensor]]) -> None:
+def refuse_untrained_weights(method: Method, earlier: WeightCopies) -> None:
     """Raise an error if any attribute's weights still equal the copies from an earlier step."""
-    for name, copies in earlier.items():
-        if all(map(torch.equal, copies, _trainable_weights(getattr(method, name)))):
+    for name, weights in earlier.items():
+        if all(torch.equal(tensor, copy) for tensor, copy in weights):
             raise FairsureError(
                 f"Nothing trains `self.{name}` of the method {type(method).__name__}. Create it in "
                 "`start`, and return its weights from the method's `parameters`. If it is meant to "
@@ -41,7 +44,11 @@ def refuse_untrained_weights(method: Method, earlier: dict[str, list[Tensor]]) -
 
 
 def _trainable_weights(value: object) -> list[Tensor]:
-    """List the weights of a module, or a lone weight, for which torch computes gradients."""
+    """List the weights for which torch computes gradients, in a module or a collection of them."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _trainable_weights(item)]
     tensors = list(value.parameters()) if isinstance(value, nn.Module) else [value]
     return [
         each for each in tensors if isinstance(each, Tensor) and each.is_leaf and each.requires_grad

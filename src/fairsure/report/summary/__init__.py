@@ -54,9 +54,17 @@ from fairsure.uncertainty.base import Score
 
 # The summary repeats these kinds of stored warnings. In order, they say that something is amiss in
 # the data, a number rests on few rows, a plain classifier beats the models, a method could not
-# debias, the study had not finished, or a model diverged or predicts one class (`UNSOUND`). The
-# report lists the other kinds further down.
-SUMMARY_NOTE_KINDS = ("data", "few_rows", "baseline", "unchanged", "unfinished", *UNSOUND)
+# debias, the study had not finished, the code was modified, or a model diverged or predicts one
+# class (`UNSOUND`). The report lists the other kinds further down.
+SUMMARY_NOTE_KINDS = (
+    "data",
+    "few_rows",
+    "baseline",
+    "unchanged",
+    "unfinished",
+    "edited_code",
+    *UNSOUND,
+)
 SPACES_AND_NEWLINES = re.compile(r"[ \n]+")
 NO_MODELS = Models(lines=[], test_rows=0, cells=[], gaps=[])
 

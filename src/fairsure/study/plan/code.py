@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Self
 
 from fairsure.common.registry import Registered, load_plugin
-from fairsure.common.syntax import Imported, SourceFile, digest_of
+from fairsure.common.syntax import Imported, SourceFile, Statement, digest_of
 from fairsure.store.files import checksum, digest
 from fairsure.study.config.built_in import built_in_classes
 from fairsure.study.plan.edits import edited_modules, edits_used_by, imports_of
@@ -113,10 +113,12 @@ class Code:
         built_in = built_in_classes()
         classes = [built_in[name] for name in self.parts if name in built_in]
         roots = {Imported(module_of_stage(self.stage), self.stage)}
-        roots |= {Imported(each.__module__, each.__name__) for each in classes}
         for file, class_names in self.plugins.items():
             for class_name in class_names:
-                roots |= set(imports_of(_read_plugin(file).needed_by(class_name)))
+                statements = _read_plugin(file).needed_by(class_name)
+                roots |= set(imports_of(statements))
+                classes += _built_in_classes_looked_up(statements)
+        roots |= {Imported(each.__module__, each.__name__) for each in classes}
         return edits_used_by(frozenset(roots))
 
     def digest(self, earlier_checksums: Mapping[str, str] | None = None) -> str:
@@ -158,6 +160,21 @@ class Code:
             for file, classes in self.plugins.items()
             for class_name, syntax in classes.items()
         )
+
+
+def _built_in_classes_looked_up(statements: Iterable[Statement]) -> list[type[Registered]]:
+    """List the built-in classes that a plug-in could get by name, as with `Method.named("btj")`."""
+    base_names = {
+        name
+        for statement in statements
+        for name, attribute in statement.attributes
+        if attribute in ("named", "known")
+    }
+    return [
+        registered
+        for registered in built_in_classes().values()
+        if any(base.__name__ in base_names for base in registered.__mro__)
+    ]
 
 
 def _read_plugin(file: str) -> SourceFile:

@@ -28,6 +28,7 @@ from fairsure.study.config.schema import Study
 from fairsure.study.plan.code import Code
 from fairsure.study.plan.deciding import plan_decision
 from fairsure.study.plan.describing import list_views, make_legend, make_study_info
+from fairsure.study.plan.edits import edited_modules
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.job import Job, Machine, Plan
 from fairsure.study.plan.runs import SetupPlan, plan_setup
@@ -37,6 +38,7 @@ from fairsure.study.plan.settings import Collect, Draw, Partial, Publish, Report
 # model's input columns and the OOD sets.
 MODEL_INPUT_KEYS = {"text", "features", "categorical", "ood", "ood_sources"}
 
+PLANNING_MODULES = ("fairsure.study.config", "fairsure.study.plan", "fairsure.report.paper")
 FINAL_STAGES = ("collect", "publish", "tables", "figures", "report")
 
 
@@ -240,10 +242,13 @@ class _Publisher:
 def _find_edits(graph: Graph) -> dict[str, str]:
     """Return a hash of each edited module of fairsure that any job of the study uses, by its name.
 
-    The jobs that publish the results are not in the graph yet, so their stages are named here.
+    The jobs that publish the results are not in the graph yet, so their stages are named here. The
+    modules that plan the study count too, although they act only through the jobs' settings.
     """
     codes = [job.code for job in graph.jobs.values()] + list(map(Code.of, FINAL_STAGES))
-    return dict(sorted(edit for code in codes for edit in code.edits.items()))
+    edits = [edit for code in codes for edit in code.edits.items()]
+    edits += [edit for edit in edited_modules().items() if edit[0].startswith(PLANNING_MODULES)]
+    return dict(sorted(edits))
 
 
 def _warn_of_edits(edits: dict[str, str]) -> list[Note]:
