@@ -224,4 +224,4 @@ def test_the_difference_is_given_in_units_of_both_spreads():
         "+2.6",
         "+2.0",
     ]
-    assert table.rows[1][3] == "–"
+    assert table.rows[1][4] == "–"
