@@ -14,15 +14,21 @@ is given as tables, and returns an *auditor*, the object that computes the resul
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
+import time
+import warnings
+from functools import partial
 from itertools import product
 from pathlib import Path
+from timeit import timeit
 from unittest.mock import Mock, patch
 
 import numpy as np
 import pandas as pd
 from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, true_positive_rate
+from lightgbm import LGBMClassifier
 from sklearn.metrics import accuracy_score
 
 import fairsure
@@ -70,6 +76,62 @@ def _time_audit_command(title: str, predictions: pd.DataFrame, *options: str) ->
         cost = measure_command([sys.executable, "-m", "fairsure", *arguments])
     print(f"{title}: {cost.seconds:.1f} s, {cost.peak_mb:.0f} MB", flush=True)
     return cost.seconds
+
+
+def _versions_to_time() -> dict[str, Path]:
+    """Return this clone's source, and that of the clone which the variable BEFORE names, if any."""
+    sources = {"now": Path(fairsure.__file__).parents[1]}
+    if os.environ.get("BEFORE"):
+        sources["before"] = Path(os.environ["BEFORE"], "src").resolve()
+    return sources
+
+
+def time_small_audit() -> None:
+    """Print the time of the whole command on 1,000 rows, as the best of seven alternating runs."""
+    sources = _versions_to_time()
+    seconds = dict.fromkeys(sources, np.inf)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.csv")
+        generate_predictions(1000).to_csv(file, index=False)
+        for attempt, (version, source) in product(range(7), sources.items()):
+            launcher = ["env", f"PYTHONPATH={source}", sys.executable, "-m", "fairsure"]
+            out = Path(folder, f"{version} {attempt}")
+            start = time.perf_counter()
+            command = [*launcher, "audit", file, "--stand-in", "--out", out]
+            subprocess.run(command, check=True, capture_output=True)
+            seconds[version] = min(seconds[version], time.perf_counter() - start)
+    line = f"1,000 rows: {seconds['now']:.2f} s"
+    if "before" in sources:
+        line += f", {seconds['now'] / seconds['before']:.2f}× that of BEFORE"
+    print(line, flush=True)
+
+
+def time_one_row() -> None:
+    """Time one row through a deployed study of trees, and through a bare `LGBMClassifier`.
+
+    The table has eight columns of numbers and six of categories. Both get a pandas frame.
+    """
+    rng = np.random.default_rng(0)
+    numbers = pd.DataFrame(rng.normal(size=(10_000, 8))).add_prefix("x")
+    categories = pd.DataFrame(rng.choice(list("abcdefgh"), (len(numbers), 6))).add_prefix("x_")
+    features = numbers.join(categories)
+    signal = numbers["x0"] * numbers["x1"] + numbers["x2"] + (categories["x_0"] < "e")
+    labels = (signal + rng.normal(size=len(signal)) > 0).astype(int)
+    with tempfile.TemporaryDirectory() as folder:
+        file, out = Path(folder, "rows.csv"), Path(folder, "out")
+        features.assign(label=labels, group=rng.choice(["a", "b"], len(labels))).to_csv(file)
+        options = ["--features", "x*", "--methods", "standard", "--seeds", "1", "--stand-in"]
+        options += ["--max-miss", "0.1", "--out", out]
+        measure_command([sys.executable, "-m", "fairsure", "run", file, *options])
+        deployed = fairsure.load(out / "model")
+    assert deployed.decision.debiasing == "trees"
+    typed = features.astype(dict.fromkeys(categories, "category"))
+    bare = LGBMClassifier(n_jobs=1, verbose=-1).fit(typed, labels)
+    calls = partial(deployed.predict, features[:1]), partial(bare.predict_proba, typed[:1])
+    with warnings.catch_warnings(action="ignore"):  # One says that the data is generated.
+        timings = [[timeit(call, number=20) / 20 for call in calls] for _ in range(20)]
+    ours, theirs = 1000 * np.min(timings, axis=0)
+    print(f"One row: ours {ours:.1f} ms, LGBMClassifier {theirs:.1f} ms, {ours / theirs:.2f}×")
 
 
 def time_many_rows() -> None:
@@ -130,9 +192,7 @@ def time_monitor_and_certify() -> None:
 
     If the environment variable BEFORE names a clone of fairsure, its code is timed too.
     """
-    sources = {"now": Path(fairsure.__file__).parents[1]}
-    if os.environ.get("BEFORE"):
-        sources["before"] = Path(os.environ["BEFORE"], "src").resolve()
+    sources = _versions_to_time()
     seconds = {}
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -259,6 +319,8 @@ def compare_with_fairlearn() -> None:
 
 
 CASES = {
+    "small": time_small_audit,
+    "row": time_one_row,
     "rows": time_many_rows,
     "reading": time_input_checks,
     "hub": compare_with_transformers,

@@ -75,11 +75,11 @@ def _parse_names(keyword: str, value: Any) -> list[str]:
     name of one column. Both name columns of demographic groups: those in `group` are combined, and
     those in `by` are analysed one by one. `classes` may also be a mapping from each class to the
     word that a prompted language model answers with, which becomes a list of texts such as
-    "toxic=Yes".
+    "toxic=Yes". `reference` is likewise one group's name, or a mapping from attributes to groups.
     """
-    if keyword == "classes" and isinstance(value, Mapping):
-        names = [f"{label}={word}" for label, word in value.items()]
-    elif isinstance(value, str) and keyword not in ("group", "by"):
+    if keyword in ("classes", "reference") and isinstance(value, Mapping):
+        names = [f"{key}={item}" for key, item in value.items()]
+    elif isinstance(value, str) and keyword not in ("group", "by", "reference"):
         names = value.split(",")
     else:
         names = _as_list(value)

@@ -27,6 +27,7 @@ from fairsure.data.names import match_spelling
 from fairsure.decision.production.monitor import MonitorReport
 from fairsure.decision.record import Decision
 from fairsure.report.summary import Summary
+from fairsure.report.summary.rises import ErrorRise
 from fairsure.report.summary.texts import as_html, as_text
 from fairsure.report.views import MAX_FIGURE_WIDTH, MIN_FIGURE_WIDTH, Legend, View
 from fairsure.results.gather import Results
@@ -84,6 +85,15 @@ class Result:
     def _summaries(self) -> list[Summary]:
         """The main findings on each data set and model, for display. Subclasses provide them."""
         raise NotImplementedError
+
+    @property
+    def regressions(self) -> list[ErrorRise]:
+        """The cells that fail an audit's `fail_if_worse`. The list is empty if none does.
+
+        Each has the `model`, the `label` and `group`, and its percent of errors `before` and
+        `after`.
+        """
+        return [rise for summary in self._summaries for rise in summary.regressions]
 
     def _figure_sources(self) -> tuple[list[View], Results, Legend]:
         """Return the descriptions of the tables and figures, their results, and the titles."""

@@ -424,6 +424,8 @@ class StoredResult(StoredPolicy):
             # These sentences say how an audit understood the columns of its files.
             reading=self._provenance.get("reading", []),
             has_groups=not lacks_groups,
+            incumbent=baseline if self._is_audit else None,
+            fail_if_worse=data_config.get("fail_if_worse"),
         )
 
     def _find_data_config(self, setup: str) -> Json:

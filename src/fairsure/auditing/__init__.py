@@ -14,4 +14,8 @@ results. It has two steps:
    `splits.py` says which rows serve for what, `scoring.py` which uncertainty scores are possible,
    and `cautions.py` what to warn about. `measuring.py` computes one model's metrics, and
    `candidates.py` prepares it for the choice of a policy.
+
+Three further modules answer what a regulator or a release process asks. `impact.py` compares how
+often the groups get the favourable outcome, `less_discriminatory.py` searches for models and
+thresholds that treat them more alike, and `regressions.py` tests new models against the one in use.
 """

@@ -23,6 +23,7 @@ user's options. A *group* is a demographic group, such as women.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
@@ -35,6 +36,8 @@ from fairsure.auditing.candidates import (
     choose_incumbent,
     sketch_training_rows,
 )
+from fairsure.auditing.impact import Impact
+from fairsure.auditing.less_discriminatory import Search
 from fairsure.auditing.measuring import (
     Measurements,
     measure_ensemble,
@@ -43,6 +46,7 @@ from fairsure.auditing.measuring import (
     share_ood_rows,
 )
 from fairsure.auditing.predictions import Predictions, have_same_rows, pair_rows
+from fairsure.auditing.regressions import check_comparable, measure_rises
 from fairsure.auditing.scoring import (
     available_scores,
     can_score_new_rows,
@@ -50,8 +54,9 @@ from fairsure.auditing.scoring import (
 )
 from fairsure.auditing.settings import AuditSettings
 from fairsure.auditing.splits import prepare_for_measuring, split_for_goals
-from fairsure.common.errors import full_list
+from fairsure.common.errors import FairsureError, full_list
 from fairsure.common.notes import Kind, Note, Tags
+from fairsure.common.options import setting
 from fairsure.common.parallel import parallel_map
 from fairsure.data import group_sizes
 from fairsure.data.copies import COPIES, copies_note
@@ -67,6 +72,7 @@ from fairsure.decision.record import Decision
 from fairsure.decision.search import SearchSettings
 from fairsure.report.views import ENSEMBLE, SetupScope
 from fairsure.results.gather import Results
+from fairsure.results.rows import frame_of
 from fairsure.sources.columns import OutputColumns
 from fairsure.sources.ties import break_ties, tie_order
 from fairsure.uncertainty.base import State
@@ -94,6 +100,7 @@ class Auditor:
         seeds_by_name: The same entries by model name, with the incumbent first.
         ensembles: Those lists of seeds that can be averaged into an ensemble.
         goal_splits: The rows with validation and calibration rows held out, if goals need that.
+        impact: The favourable class and the reference groups, if the user named that class.
         notes: The warnings so far.
         candidates: The models as the search for a policy takes them. `results()` sets it.
         manifest: The decision with how to apply it to new rows, which is saved as the policy's
@@ -151,6 +158,10 @@ class Auditor:
         self.models = [self._settle_ties(model) for model in models]
         self.seeds_by_name = _group_seeds(self.models, self.incumbent)
         self.ensembles = list(filter(_can_form_ensemble, self.seeds_by_name.values()))
+        self.impact = self._find_impact()
+        self._alternatives_search = self._plan_alternatives_search()
+        if settings.fail_if_worse is not None:
+            check_comparable(self.models)
 
         self._frames_by_table: dict[str, list[pd.DataFrame]] = defaultdict(list)
         self.candidates: list[CandidateModel] = []
@@ -166,6 +177,40 @@ class Auditor:
         A `Kind` is the name of a category, such as "data" for a warning about the rows as given.
         """
         self.notes += [self.tags.note(kind, text) for text in texts]
+
+    @property
+    def _incumbent_first(self) -> list[Predictions]:
+        """All the models, beginning with the incumbent's seeds."""
+        return [model for seeds in self.seeds_by_name.values() for model in seeds]
+
+    def _find_impact(self) -> Impact | None:
+        """Find the favourable class and the reference groups in the data, if the user named any."""
+        if self.settings.favourable is None:
+            return None
+        if not self.settings.groups.columns:
+            raise FairsureError(
+                f"{setting('favourable')} compares groups. Name their column with "
+                f"{setting('group')}."
+            )
+        rows = self._incumbent_first[0].rows
+        test_rows = rows[rows["split"] == "test"]
+        return Impact.of(self.settings.favourable, self.settings.reference, test_rows)
+
+    def _plan_alternatives_search(self) -> Search | None:
+        """Prepare the search for less discriminatory alternatives, or warn why there is none."""
+        rows = self._incumbent_first[0].rows
+        if not self.impact or len(rows["label"].cat.categories) != 2:
+            return None
+        search, obstacle = None, "the models' rows differ"
+        if len(self.models) == 1 and not self.models[0].has_logits:
+            obstacle = "there is one model, and it has no score to set another threshold on"
+        elif have_same_rows(self.models):
+            search = Search.of(rows, self.impact, self.settings.min_group)
+            obstacle = "no two groups have enough rows both to choose them and to measure them"
+        if not search:
+            warning = f"Less discriminatory alternatives were not sought, because {obstacle}."
+            self.add_warnings("left_out", [warning])
+        return search
 
     def _with_goal_splits(self, model: Predictions) -> Predictions:
         """Return the model with its rows in the splits that choose and certify a policy.
@@ -227,23 +272,41 @@ class Auditor:
             # Of two classes, this is the one that the report calls positive. With more, it is None.
             positive=positive_class(self.models[0], self.settings, self.goals),
             headline="huq" if all_allow_huq else "sr",
+            incumbent=self.incumbent,
+            favourable=self.impact.favourable if self.impact else None,
+            has_alternatives=self._alternatives_search is not None,
+            fail_if_worse=self.settings.fail_if_worse,
         )
 
-    def results(self, workers: int = 1, earlier_decision: Decision | None = None) -> Results:
+    def results(
+        self,
+        workers: int = 1,
+        earlier_decision: Decision | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Results:
         """Measure every model and ensemble, choose a policy, and return the result tables.
 
         It also sets `manifest`, `fitted` and `candidates`. `earlier_decision` is from an earlier
         run of the same audit, and is kept if the rows still certify it.
 
         `Results` holds the tables by name, with the warnings. `summarised()` adds rows for means
-        over seeds and for differences from any model named "standard", and from the score "sr"
-        (softmax response). `workers` is the number of processes.
+        over seeds and for differences from the incumbent, and from the score "sr" (softmax
+        response). `workers` is the number of processes, and this one calls `meanwhile` while they
+        measure.
         """
         self._count_rows()
-        for measurements in self._measure_all(workers):
+        for measurements in self._measure_all(workers, meanwhile):
             self.notes += measurements.notes
             for table, frame in measurements.frames:
                 self._frames_by_table[table].append(frame)
+        if self.settings.fail_if_worse is not None:
+            self._frames_by_table["metrics"] += measure_rises(
+                self._incumbent_first, self.incumbent, self.settings
+            )
+        if self._alternatives_search:
+            alternatives = self._alternatives_search.run(self._incumbent_first)
+            tags = replace(self.tags, eval_split="imbalanced").as_dict()
+            self._frames_by_table["less_discriminatory"].append(alternatives.assign(**tags))
         self.candidates = [
             build_candidate(
                 model, self.settings, self.incumbent, self.tie_break_orders[model.name, model.seed]
@@ -252,7 +315,7 @@ class Auditor:
         ]
         self._choose_policy(earlier_decision)
         # The empty dict is for records of a training pipeline's jobs, and an audit has none.
-        return Results.of(self._frames_by_table, {}, self.notes).summarised()
+        return Results.of(self._frames_by_table, {}, self.notes).summarised(self.incumbent)
 
     def _count_rows(self) -> None:
         """Record the size of each cell, which is one class in one group, and warn of small ones.
@@ -286,7 +349,7 @@ class Auditor:
         # "left_out" is the kind of warning for a score or a model that could not be used.
         self.add_warnings("left_out", list(cautions.left_out_warnings(self.models)))
 
-    def _measure_all(self, workers: int) -> list[Measurements]:
+    def _measure_all(self, workers: int, meanwhile: Callable[[], object]) -> list[Measurements]:
         """Measure every model and then every ensemble, in each evaluation split, in parallel.
 
         A `Measurements` holds the result tables and warnings of one of them in one evaluation
@@ -296,7 +359,7 @@ class Auditor:
         def measure_one_model(task: tuple[str, Predictions]) -> Measurements:
             """Compute the metrics of one model in one evaluation split."""
             eval_split, model = task
-            return measure_model(model, eval_split, self.settings, self.goals)
+            return measure_model(model, eval_split, self.settings, self.goals, self.impact)
 
         def measure_one_ensemble(task: tuple[str, list[Predictions]]) -> Measurements:
             """Measure an ensemble, whose ties are settled as they are for its first seed."""
@@ -307,7 +370,7 @@ class Auditor:
         model_tasks = list(product(self.eval_splits, self.models))
         ensemble_tasks = list(product(self.eval_splits, self.ensembles))
         return [
-            *parallel_map(workers, measure_one_model, model_tasks, "Measuring"),
+            *parallel_map(workers, measure_one_model, model_tasks, "Measuring", meanwhile),
             *parallel_map(workers, measure_one_ensemble, ensemble_tasks, "Measuring ensembles"),
         ]
 
@@ -348,6 +411,12 @@ class Auditor:
         if chosen and chosen.fitted:
             self.fitted = chosen.fitted.states(decision.policy)
         self._record_decision(decision, self.candidates)
+        if chosen and self.impact and decision.is_certified:
+            ratios = self.impact.measure_policy(chosen.apply_policy(decision.policy, "test"))
+            tags = replace(
+                self.tags, eval_split="imbalanced", debiasing=decision.debiasing, seed=decision.seed
+            )
+            self._frames_by_table["metrics"].append(frame_of(ratios).assign(**tags.as_dict()))
         self.manifest = Manifest(decision=decision, generated_data=self.settings.stand_in)
         for model in self.seeds_by_name.get(decision.debiasing, []):
             if model.seed == decision.seed:

@@ -75,10 +75,9 @@ def left_out_warnings(models: list[Predictions]) -> Iterator[str]:
         for score in single_model_scores().values():
             if reason := why_unavailable(score, model):
                 titles_by_reason[reason].append(score.title)
-        if model.source.kind == "score":
-            titles_by_reason[SCORE_IS_NO_PROBABILITY].append("calibration error")
-        if model.source.kind == "decisions":
-            titles_by_reason[NEEDS_CONFIDENCE].append("calibration error")
+        if not model.has_confidence:
+            reason = SCORE_IS_NO_PROBABILITY if model.has_logits else NEEDS_CONFIDENCE
+            titles_by_reason[reason].append("calibration error")
     for reason, titles in titles_by_reason.items():
         yield f"Left out, because {reason}: {full_list(dict.fromkeys(titles))}."
 

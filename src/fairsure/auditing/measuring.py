@@ -17,21 +17,24 @@ make a `ScoredRun` of that.
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from fairsure.auditing.cautions import unlabelled_class_warnings
 from fairsure.auditing.classes import find_positive_class, match_yes_no
+from fairsure.auditing.impact import Impact
 from fairsure.auditing.predictions import Predictions
 from fairsure.auditing.scoring import as_model_run, available_scores, replace_zero_probabilities
 from fairsure.auditing.settings import AuditSettings
 from fairsure.common.notes import Note
+from fairsure.data.names import choose_positive_class
 from fairsure.decision.goals import Goals
-from fairsure.report.summary.names import DisplayNames
 from fairsure.report.views import ENSEMBLE
 from fairsure.results import analysis
-from fairsure.results.auc import aucs
 from fairsure.results.measure import Measures
 from fairsure.results.rows import frame_of
+from fairsure.results.scored import read_predictions
+from fairsure.sources.base import LEAST_PROBABILITY
 from fairsure.sources.ties import break_ties
 from fairsure.uncertainty.base import Outputs, Score
 
@@ -48,35 +51,50 @@ class Measurements:
 
 
 def measure_model(
-    model: Predictions, eval_split: str, settings: AuditSettings, goals: Goals
+    model: Predictions,
+    eval_split: str,
+    settings: AuditSettings,
+    goals: Goals,
+    impact: Impact | None,
 ) -> Measurements:
     """Compute a model's scores, and its metrics on the test rows.
 
-    A model that `has_logits`, which means a number for every class and not only a predicted class,
-    also gets its ROC-AUC, overall and by group, if `eval_split` is "imbalanced". `has_confidence`
-    says whether its predicted class has a probability. `goals` are the guarantees that the user
-    asks for, and serve here only to find the positive class. `available_scores` gives the scores
-    that the model's outputs allow.
+    `has_confidence` says whether its predicted class has a probability. `goals` are the guarantees
+    that the user asks for, and serve here only to find the positive class. `available_scores` gives
+    the scores that the model's outputs allow. `impact` is set if the user named a favourable class.
     """
     run = as_model_run(model, settings.setup, eval_split)
     scored = analysis.score(run, available_scores(model), ["validation", "test", "ood"])
-    # `scored.logits` is used only for temperature scaling. A model that gave neither logits nor
-    # probabilities has mere placeholders there, to which no temperature should be fitted.
-    if model.source.kind == "probabilities":
-        # A 0 in a file has been rounded, so it is replaced by a small probability.
-        scored.logits = replace_zero_probabilities(scored.logits)
-    elif model.source.kind != "logits":
-        scored.logits.clear()
-    frames = _evaluate(scored, settings, model.has_confidence)
-    if model.has_logits and eval_split == "imbalanced":
-        positive = positive_class(model, settings, goals)
-        roc_aucs = aucs(scored.splits["test"], run.outputs("test").logits, positive)
-        # `frame_of` makes a data frame with a row for each AUC. `run.tags` adds the columns that
-        # say which model, seed and `eval_split` they are for.
-        frames.append(("metrics", frame_of(roc_aucs).assign(**run.tags.as_dict())))
+    _prepare_for_calibration(scored, model)
+    positive = positive_class(model, settings, goals)
+    frames = _evaluate(scored, settings, model.has_confidence, positive)
+    if impact and eval_split == "imbalanced":
+        ratios = frame_of(impact.measure(scored.splits["test"]))
+        frames.append(("metrics", ratios.assign(**run.tags.as_dict())))
     # The added warning is about predictions of a class that no row has as its label.
     notes = scored.notes + unlabelled_class_warnings(model, scored)
     return Measurements(frames=frames, notes=notes)
+
+
+def _prepare_for_calibration(scored: analysis.ScoredRun, model: Predictions) -> None:
+    """Make a scored run's logits and confidences those of the model's own probabilities, if any.
+
+    The logits that a model is read as serve to decide and to abstain. For a score with a threshold
+    they are distances from that, and for a model with predicted classes alone mere placeholders.
+    """
+    if (probabilities := model.thresholded_probabilities) is not None:
+        for split, rows in scored.splits.items():
+            if split != "ood":
+                split_probabilities = probabilities[rows["id"]]
+                scored.logits[split] = np.log(split_probabilities.clip(LEAST_PROBABILITY))
+                predicted = np.arange(len(rows)), read_predictions(rows)
+                scored.splits[split] = rows.assign(confidence=split_probabilities[predicted])
+    scored.has_probabilities = model.has_confidence
+    if not model.has_logits:
+        scored.logits.clear()
+    elif model.has_confidence and model.source.kind != "logits":
+        # A 0 in a file has been rounded, so it is replaced by a small probability.
+        scored.logits = replace_zero_probabilities(scored.logits)
 
 
 def measure_ensemble(
@@ -105,12 +123,16 @@ def measure_ensemble(
 
 
 def _evaluate(
-    scored: analysis.ScoredRun, settings: AuditSettings, has_confidence: bool
+    scored: analysis.ScoredRun,
+    settings: AuditSettings,
+    has_confidence: bool,
+    positive: str | None = None,
 ) -> NamedFrames:
     """Compute the result tables, with every optional metric, from a model's scored rows.
 
     `has_confidence` says whether the predicted class has a probability. If not, the expected
     calibration error ("ece") and the reliability bins ("calibration") mean nothing and are dropped.
+    `positive` is the positive one of two classes.
 
     `analysis.evaluate` measures the test rows, and `Measures` selects its optional results.
     `extra_metrics` adds the calibration error, the gaps between groups in equalised odds and
@@ -123,7 +145,7 @@ def _evaluate(
         bootstrap=settings.bootstrap,
         coverages=tuple(dict.fromkeys(settings.coverages)),
     )
-    frame_by_table = analysis.evaluate(scored, measures)
+    frame_by_table = analysis.evaluate(scored, measures, positive)
     if not has_confidence:
         frame_by_table["metrics"] = frame_by_table["metrics"].query("metric != 'ece'")
         del frame_by_table["calibration"]
@@ -140,9 +162,8 @@ def positive_class(model: Predictions, settings: AuditSettings, goals: Goals) ->
     """Return which of two classes the report calls positive, or None if there are more than two.
 
     It is the one that the user named with the option `positive`, or an obvious one such as 1 or
-    "yes", or the one that a single probability column is for. Failing those, `DisplayNames`, which
-    words classes for the report, takes the only class that the user's requested guarantees
-    (`goals`) name, or else the rarer class.
+    "yes", or the one that a single probability column is for. Failing those, it is the only class
+    that the user's requested guarantees (`goals`) name, or else the rarer class.
     """
     classes = model.source.classes
     positive = model.source.positive  # This is the class of a single probability column, or None.
@@ -153,9 +174,7 @@ def positive_class(model: Predictions, settings: AuditSettings, goals: Goals) ->
         # With no column's name to go by, this gives the user's class, or else the pair's yes.
         positive = find_positive_class(column="", labels=classes, user_positive=settings.positive)
     class_sizes = model.rows["label"].value_counts(sort=False).to_dict()
-    # The "" (the label column's name) and False (whether there are several ways to group the rows)
-    # do not affect which class is positive.
-    return DisplayNames.of("", positive, class_sizes, goals, False).positive
+    return choose_positive_class(class_sizes, positive, goals.named_classes)
 
 
 def share_ood_rows(seeds: list[Predictions]) -> bool:

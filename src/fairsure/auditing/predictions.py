@@ -10,6 +10,7 @@ such as women. An *attribute* is one way to divide rows into groups, such as sex
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ from fairsure.data.names import WHOLE, match_spelling
 from fairsure.sources.classifier import HuggingFaceModel
 from fairsure.sources.columns import OutputColumns
 from fairsure.uncertainty.base import Outputs
+
+# A probability that is computed back from the logits is rounded, so that 0 and 1 come out exactly.
+PROBABILITY_DECIMALS = 12
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,25 @@ class Predictions:
     @property
     def has_confidence(self) -> bool:
         """Whether the probability of the predicted class is known, as calibration metrics need."""
-        return self.source.kind not in ("decisions", "score")
+        if self.source.kind == "score":
+            return self.thresholded_probabilities is not None
+        return self.source.kind != "decisions"
+
+    @cached_property
+    def thresholded_probabilities(self) -> np.ndarray | None:
+        """The probabilities behind a score with a threshold, as rows × classes, or else None.
+
+        Such a score is taken for a probability if it lies between 0 and 1 in every row.
+        """
+        scale = self.source.scale
+        if self.source.kind != "score" or scale is None:
+            return None
+        scores = scale.score_from(self.outputs.logits).round(PROBABILITY_DECIMALS)
+        if scores.min() < 0 or scores.max() > 1:
+            return None
+        return np.column_stack(
+            [scores, 1 - scores] if scale.positive == 0 else [1 - scores, scores]
+        )
 
     @property
     def has_explicit_predictions(self) -> bool:

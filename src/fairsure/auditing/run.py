@@ -21,6 +21,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 
@@ -40,7 +41,9 @@ from fairsure.decision.deployed.manifest import FITTED, POLICY, Manifest
 from fairsure.decision.goals import Goals
 from fairsure.decision.record import Decision
 from fairsure.report.files import PAGE, PUBLISHED, SUMMARY
-from fairsure.report.page import write_everything
+from fairsure.report.page import load_drawing_code, write_everything
+from fairsure.report.summary import Summary
+from fairsure.report.summary.rises import ErrorRise
 from fairsure.report.views import Legend, LegendEntry, study_views
 from fairsure.results.gather import Results
 from fairsure.results.lineage import StudyInfo
@@ -55,7 +58,14 @@ from fairsure.uncertainty.base import Score
 RESUME_FOLDER = ".fairsure/model-outputs"
 # A change of these does not call for a new policy. The files are compared by their checksums.
 # Groups are inferred only from hidden states, and a policy that reads those is never kept.
-SETTINGS_IRRELEVANT_TO_POLICY = {"files", "bootstrap", "coverages", "device", "infer_groups"}
+SETTINGS_IRRELEVANT_TO_POLICY = {
+    *("files", "bootstrap", "coverages", "device", "infer_groups"),
+    *("favourable", "reference", "fail_if_worse"),
+}
+NO_FIGURES_WARNING = (
+    "This audit has no folder of figures, because matplotlib is not installed. For those, run "
+    "`pip install matplotlib`."
+)
 # A pair of the name that a table's model gets if no column gives one, and the table.
 NamedSheet = tuple[str, Sheet]
 
@@ -69,8 +79,16 @@ class EarlierAudit:
     warnings: list[str]  # They tell the user which earlier defaults were kept.
 
 
-def run_audit(settings: AuditSettings, out: Path, cores: int | None = None) -> str:
-    """Run the audit, write its outputs to the folder `out`, and return the text of its summary.
+@dataclass(frozen=True)
+class AuditOutcome:
+    """What the command reports when an audit has been written."""
+
+    summary: str
+    regressions: list[ErrorRise]  # the cells that fail the setting `fail_if_worse`
+
+
+def run_audit(settings: AuditSettings, out: Path, cores: int | None = None) -> AuditOutcome:
+    """Run the audit, and write its outputs to the folder `out`.
 
     If `out` holds an earlier run of the same audit, its policy is kept if it still holds. So is any
     option's default that has changed since the version of fairsure that made that run, with a
@@ -89,7 +107,13 @@ def run_audit(settings: AuditSettings, out: Path, cores: int | None = None) -> s
         audit.auditor.add_warnings("kept_default", earlier.warnings)
     audit.save(out)
     shutil.rmtree(out / RESUME_FOLDER, ignore_errors=True)
-    return (out / SUMMARY).read_text(encoding="utf-8")
+    regressions = []
+    if settings.fail_if_worse is not None:
+        regressions = Summary.of(audit.results, audit.legend, audit.scope).regressions
+    return AuditOutcome(
+        summary=(out / SUMMARY).read_text(encoding="utf-8"),
+        regressions=regressions,
+    )
 
 
 def _find_earlier_audit(settings: AuditSettings, out: Path) -> EarlierAudit | None:
@@ -185,6 +209,9 @@ class PreparedAudit:
         self.scope = self.auditor.scope()
         # `study_views` takes a scope for each data set, and an audit has only one.
         self.views = study_views([self.scope])
+        if not find_spec("matplotlib"):  # The small distribution does not bring it.
+            self.views = [view for view in self.views if view.kind != "figures"]
+            self.auditor.add_warnings("missing_package", [NO_FIGURES_WARNING])
         input_names = [*(path.name for path in settings.files), *(name for name, _ in sheets)]
         self.legend = self._build_legend(input_names)
         self.provenance = self._build_provenance()
@@ -229,7 +256,9 @@ class PreparedAudit:
     @cached_property
     def results(self) -> Results:
         """The result tables and warnings. The first use computes them, and chooses the policy."""
-        return self.auditor.results(self.workers, self.earlier_decision)
+        return self.auditor.results(
+            self.workers, self.earlier_decision, meanwhile=lambda: load_drawing_code(self.views)
+        )
 
     @property
     def manifest(self) -> Manifest:

@@ -64,6 +64,11 @@ class AuditSettings:
     output: str | None = None  # Which output of a multi-label `model` to audit.
     prompt: str | None = None  # The question for a language `model`, with "{text}" for the text.
     device: str = "auto"  # Where `model` runs.
+    favourable: str | None = None  # The class that is the good outcome, for the impact ratios.
+    # The groups to compare the others with, each as GROUP or ATTRIBUTE=GROUP.
+    reference: list[str] = field(default_factory=list)
+    # The rise in a cell's error rate over the incumbent's, as a fraction, that fails the audit.
+    fail_if_worse: float | None = None
 
     def __post_init__(self) -> None:
         """Refuse invalid values, and settings that contradict each other."""
@@ -81,6 +86,16 @@ class AuditSettings:
         if self.probability and self.confidence_column:
             raise FairsureError(
                 f"Give {setting('probability')} or {setting('confidence_column')}, not both."
+            )
+        if self.reference and self.favourable is None:
+            raise FairsureError(
+                f"{setting('reference')} needs {setting('favourable')}, which says which class is "
+                "the good outcome."
+            )
+        if self.fail_if_worse is not None and not 0 <= self.fail_if_worse < 1:
+            raise FairsureError(
+                f"{setting('fail_if_worse')} is a share from 0 to under 1, as in 0.02 for 2 "
+                f"points, but is {self.fail_if_worse:g}."
             )
         if self.bootstrap < 0:
             raise FairsureError(

@@ -32,6 +32,8 @@ prediction of each row's group. `cost` weights the errors on a class, `confidenc
 confidence level, and `stand_in` marks the data as generated.
 """
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Iterator
@@ -44,12 +46,13 @@ import typer
 from fairsure import __version__
 from fairsure.cli import options
 from fairsure.cli.options import build_layout, column_option, option, with_goals
-from fairsure.common.errors import FairsureError
+from fairsure.common.errors import FairsureError, explain_missing_packages
 from fairsure.common.terminal import show
 
-# The exit status if goals are not certified, or no longer hold. An error gives 1, and a wrong
-# command line 2.
-EXIT_NO_CERTIFICATE = 3
+# The exit status if goals are not certified or no longer hold, or if a model is worse than allowed.
+# An error gives 1, and a wrong command line 2.
+EXIT_CHECK_FAILED = 3
+GARBAGE_COLLECTION_THRESHOLD = 200_000  # new objects between two collections
 
 app = typer.Typer(
     help="Does making a classifier fair make it less reliable?",
@@ -96,7 +99,7 @@ def _exit_if_uncertified(out: Path) -> None:
 
     if reasons := list(reasons_for_no_certificate(out)):
         show("\n".join(reasons), file=sys.stderr)
-        raise typer.Exit(EXIT_NO_CERTIFICATE)
+        raise typer.Exit(EXIT_CHECK_FAILED)
 
 
 @app.command()
@@ -309,8 +312,29 @@ def audit(
     incumbent: Annotated[
         str | None,
         option(
-            "The model that no cell may fare worse than [default: standard, or the first].",
+            "The model in use, which the others are compared with [default: standard, or the "
+            "first].",
             metavar="NAME",
+        ),
+    ] = None,
+    fail_if_worse: Annotated[
+        float | None,
+        option(
+            "Exit with 3 if a cell's error rate is more than this above the incumbent's, beyond "
+            "chance, as in 0.02.",
+            metavar="SHARE",
+        ),
+    ] = None,
+    favourable: Annotated[
+        str | None,
+        option("The good outcome, to compare how often each group gets it.", metavar="CLASS"),
+    ] = None,
+    reference: Annotated[
+        list[str] | None,
+        option(
+            "The group to compare the others with, once for each attribute [default: the most "
+            "favoured].",
+            metavar="[COLUMN=]GROUP",
         ),
     ] = None,
     confidence: options.Confidence = None,
@@ -339,10 +363,14 @@ def audit(
         for name, value in option_values.items()
         if name not in ("files", "out", "cores", "goals")
     }
-    summary = run_audit(audit_settings_from(files, keywords), out, cores)
-    show(summary)
+    outcome = run_audit(audit_settings_from(files, keywords), out, cores)
+    show(outcome.summary)
     show(f"Report: {out / 'report.html'}")
+    for regression in outcome.regressions:
+        show(f"Worse: {regression}", file=sys.stderr)
     _exit_if_uncertified(out)
+    if outcome.regressions:
+        raise typer.Exit(EXIT_CHECK_FAILED)
 
 
 @app.command()
@@ -386,7 +414,7 @@ def predict(
         for line in sample_size_advice(decision):
             show(line)
     # A policy `lacks_certificate` only if it has goals, and they are not certified.
-    raise typer.Exit(EXIT_NO_CERTIFICATE if decision.lacks_certificate else 0)
+    raise typer.Exit(EXIT_CHECK_FAILED if decision.lacks_certificate else 0)
 
 
 @app.command()
@@ -420,7 +448,7 @@ def monitor(
     with _print_warnings():
         report = LoadedPolicy.load(folder, plugin or []).run_monitor(file, layout, settings, out)
     show(report)
-    raise typer.Exit(EXIT_NO_CERTIFICATE if report.needs_attention else 0)
+    raise typer.Exit(EXIT_CHECK_FAILED if report.needs_attention else 0)
 
 
 @app.command()
@@ -461,7 +489,7 @@ def certify(
     show(renewed, end="")  # This describes the new policy beside the earlier one.
     if not is_saved:
         show(f"\nThe certified policy in {out} stays as it is.")
-    raise typer.Exit(0 if renewed.decision.is_certified else EXIT_NO_CERTIFICATE)
+    raise typer.Exit(0 if renewed.decision.is_certified else EXIT_CHECK_FAILED)
 
 
 @app.command()
@@ -506,7 +534,12 @@ def main() -> None:
     """Run the command line, and print an error that the user can fix without its traceback."""
     # Escape what the terminal's encoding lacks, so that printing a name from the data cannot fail.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Importing pandas and matplotlib makes a million objects that are never garbage, and by default
+    # Python would search them all again and again, and once more when it exits.
+    gc.set_threshold(GARBAGE_COLLECTION_THRESHOLD)
+    atexit.register(gc.freeze)
     try:
-        app()
+        with explain_missing_packages():
+            app()
     except (FairsureError, OSError) as error:
         sys.exit(f"Error: {error}")

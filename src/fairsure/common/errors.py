@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 from fairsure.common.terminal import printable
 
+PACKAGES_OF_FULL_DISTRIBUTION = {
+    *("torch", "transformers", "tokenizers", "huggingface_hub", "concept_erasure"),
+    *("snakemake", "pydantic", "yaml", "platformdirs", "pooch", "requests"),
+}
 MAX_NAMES_IN_FULL_LIST = 1000
 
 
@@ -61,6 +65,24 @@ class Problems:
             raise SeveralProblemsError(*messages)
         if messages:
             raise FairsureError(messages[0])
+
+
+@contextmanager
+def explain_missing_packages() -> Iterator[None]:
+    """Turn a failed import of a package that the small distribution lacks into a plain error."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package == "matplotlib":
+            raise FairsureError("Figures need matplotlib: run `pip install matplotlib`.") from error
+        if package in PACKAGES_OF_FULL_DISTRIBUTION:
+            raise FairsureError(
+                f"This needs {package}, which fairsure-skinny leaves out. To train, or to run a "
+                "neural network, run `pip uninstall fairsure-skinny` and install the full "
+                "fairsure, with `pip install .` in its clone."
+            ) from error
+        raise
 
 
 def is_out_of_memory(fault: Exception) -> bool:

@@ -29,6 +29,7 @@ Kind = Literal[
     "goals",  # Some class of some group has too few rows to prove that a goal is met.
     "plain_path",  # The optimised GPU code failed its check, so the float32 code ran instead.
     "kept_default",  # A rerun kept a default or a result from the earlier run.
+    "missing_package",  # An output is left out, because what makes it is not installed.
     "edited_code",  # The results come from code that differs from fairsure's release.
     "unfinished",  # The report was made before the study had finished.
     "missing",  # The list of the results that such a report lacks.

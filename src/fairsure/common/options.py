@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from fairsure.common.errors import explain_missing_packages
+
 _is_python_caller = ContextVar("is_python_caller", default=False)
 # An option that is repeated on the command line has a plural keyword in Python.
 PLURAL_KEYWORDS = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"}
@@ -18,11 +20,13 @@ PLURAL_KEYWORDS = {"cost": "costs", "coverage": "coverages", "plugin": "plugins"
 def called_from_python() -> Iterator[None]:
     """Make `setting` write Python keywords, and not command-line options, within this block.
 
-    Each public function of the Python interface runs its body inside it.
+    Each public function of the Python interface runs its body inside it, which also says what to
+    install if a package is missing.
     """
     token = _is_python_caller.set(True)
     try:
-        yield
+        with explain_missing_packages():
+            yield
     finally:
         _is_python_caller.reset(token)
 

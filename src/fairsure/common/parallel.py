@@ -37,12 +37,17 @@ def workers_for(cores: int | None) -> int:
 
 
 def parallel_map(
-    workers: int, work: Callable[[Item], Result], items: Sequence[Item], title: str
+    workers: int,
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    title: str,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[Result]:
     """Return `work(item)` for each item, in order, and show the progress under `title`.
 
     The workers are forks of this process, so only the results have to be pickled. With fewer than
-    two workers or items, this process does the work itself.
+    two workers or items, this process does the work itself. Otherwise it calls `meanwhile`, which
+    can prepare the next step, before it waits for the workers.
     """
     workers = min(workers, len(items))
     # The number of threads changes how a matrix product rounds, so it is always one.
@@ -50,6 +55,7 @@ def parallel_map(
         if workers < 2:
             return [work(item) for item in with_progress(items, title)]
         with _start_workers(workers, work, items) as pipes:
+            meanwhile()
             return _collect_results(pipes, len(items), title)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 # Matches a whole number with a zero fraction, such as "3.0" or "-12.00", and captures "3" or "-12".
 # pandas writes 3 in that way once a column has a missing value. "03.0" does not match.
@@ -19,6 +19,31 @@ PLAINLY_POSITIVE = [
     ("negative", "positive"),
     ("neg", "pos"),
 ]
+
+
+def choose_positive_class(
+    class_sizes: Mapping[str, float],
+    users_positive: str | None = None,
+    named_by_goals: Collection[str] = (),
+) -> str | None:
+    """Choose the positive one of two classes, or return None if there are not exactly two.
+
+    It is `users_positive`, or else the one whose name says so, such as "1" beside "0". Failing
+    that, it is the only one that the user's goals or costs name, or else the rarer. Of two equally
+    large classes it is the second.
+    """
+    if len(class_sizes) != 2:
+        return None
+    if users_positive in class_sizes:
+        return users_positive
+    class_by_lower_case = {name.casefold(): name for name in class_sizes}
+    for negative, positive in PLAINLY_POSITIVE:
+        if {negative, positive} == set(class_by_lower_case):
+            return class_by_lower_case[positive]
+    named = [name for name in class_sizes if name in named_by_goals]
+    if len(named) == 1:
+        return named[0]
+    return min(reversed(list(class_sizes)), key=lambda name: class_sizes[name])
 
 
 def normalise_name(name: str) -> str:

@@ -341,6 +341,23 @@ class Sheet:
         ]
         return pd.Categorical(match_spelling(merged, known))[codes]
 
+    def codes(self, name: str, known: Sequence[str]) -> np.ndarray:
+        """Return the position of each row's value among the `known` categories, or −1 if it is new.
+
+        A value that means the same as a known one counts as that, as "3.0" does for "3".
+        """
+        column = self.column(name)
+        is_plain = pa.types.is_integer(column.type) or column.type in (
+            pa.string(),
+            pa.large_string(),
+        )
+        if is_plain and self.decimal == ".":
+            # Mostly every value is spelt exactly as in training, which is far quicker to see.
+            codes = pc.index_in(column.cast(pa.large_string()), pa.array(known, pa.large_string()))
+            if not codes.null_count:
+                return codes.to_numpy()
+        return self.categories(name, known).set_categories(known).codes
+
     def names(self, name: str, optional: bool = False, known: Sequence[str] = ()) -> pd.Categorical:
         """Return a column of class or group names as a categorical with sorted categories.
 

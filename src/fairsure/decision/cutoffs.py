@@ -23,12 +23,12 @@ if `is_logit`, it is `origin` + `unit` × log-odds.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, logsumexp
+from scipy.special import expit, logit
 
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.policy import Policy
@@ -78,7 +78,7 @@ def find_cutoffs(policy: Policy, model: CandidateModel) -> Cutoffs | None:
     log_odds = _find_log_odds_cutoffs(policy, model)
     if log_odds is None:
         return None
-    scale = model.scale if model.scale else Scale(name=f"prob_{classes[1]}")
+    scale = Scale.for_logits(model.scale, classes, model.outputs("validation").logits)
     low, high = log_odds.low, log_odds.high
     if log_odds.decides:
         # A row at a cut-off goes to review. So a cut-off that lies on the tie between the classes,
@@ -88,10 +88,6 @@ def find_cutoffs(policy: Policy, model: CandidateModel) -> Cutoffs | None:
             high -= TIE_LOG_ODDS
         elif not second_class_wins and low == log_odds.boundary:
             low += TIE_LOG_ODDS
-    log_sums = logsumexp(model.outputs("validation").logits, axis=1)
-    if model.scale and not scale.is_logit and not np.allclose(log_sums, 0, atol=1e-6):
-        # The user's two probabilities do not quite sum to 1, and the policy divides by their sum.
-        scale = replace(scale, name=f"{scale.name} divided by the sum of both probabilities")
     if scale.positive == 0:  # the score rises with the first class, so everything is mirrored
         low, high = -high, -low
         classes.reverse()

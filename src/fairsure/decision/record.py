@@ -25,6 +25,7 @@ Pickled estimators name this module, so it cannot move.
 import json
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import pandas as pd
@@ -177,7 +178,7 @@ class Decision:
             saved["unit"] = self.policy.unit  # the threshold's unit of measurement
         return saved | self._flatten()
 
-    @property
+    @cached_property
     def policy_id(self) -> str:
         """A short hash that identifies the model and its policy. Every prediction carries it."""
         saved = self._flatten()

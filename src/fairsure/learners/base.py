@@ -22,6 +22,7 @@ from fairsure.debiasing.base import Method, PostHoc
 from fairsure.debiasing.joint import Joint
 from fairsure.learners.summary import summarise_features
 from fairsure.uncertainty.base import Outputs, Score, State
+from fairsure.uncertainty.probabilities import log_softmax, log_sum_exp
 
 NETWORK = "network"  # the name of the learner that is a neural network
 MIN_LOG_PROBABILITY = -50.0  # also that of a class or cell that has no training rows
@@ -155,8 +156,6 @@ class FeatureLearner(Learner):
         `reads`, the names of the outputs that the caller needs, is ignored, since none is optional
         here.
         """
-        from scipy.special import log_softmax, logsumexp
-
         fitted_state = {
             name.removeprefix(FITTED_PREFIX): array
             for name, array in state.items()
@@ -168,13 +167,13 @@ class FeatureLearner(Learner):
         cell_by_target = state["targets"]
         log_probabilities = np.full((len(features.values), log_weights.size), MIN_LOG_PROBABILITY)
         log_probabilities[:, cell_by_target] = log_softmax(
-            self.logits(fitted_state, features), axis=1
+            self.logits(fitted_state, features)
         ).clip(MIN_LOG_PROBABILITY)
         # The new shape is rows × classes × groups.
         log_probabilities = log_probabilities.reshape(-1, *log_weights.shape)
         return Outputs(
-            logits=logsumexp(log_probabilities + log_weights, axis=2).astype(np.float32),
-            plain_logits=logsumexp(log_probabilities, axis=2).astype(np.float32),
+            logits=log_sum_exp(log_probabilities + log_weights).astype(np.float32),
+            plain_logits=log_sum_exp(log_probabilities).astype(np.float32),
             hidden=summarise_features(state, features),
         )
 

@@ -11,7 +11,8 @@ the number of distinct targets (`n_targets`). `FeatureLearner` is the interface 
 """
 
 import ctypes
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -32,6 +33,7 @@ MIN_ROUNDS = 30  # that limit never cuts the rounds below this
 # If the rounds are cut, the learning rate rises until its product with them is at least this.
 MIN_LEARNING_RATE_TIMES_ROUNDS = 6
 EARLY_STOPPING_ROUNDS = 30
+MAX_PARSED_MODELS = 8
 
 
 class BoostedTrees(FeatureLearner):
@@ -121,15 +123,34 @@ class BoostedTrees(FeatureLearner):
 
     def logits(self, state: State, features: FeatureMatrix) -> np.ndarray:
         """Return the saved trees' logits, as rows × targets."""
-        lightgbm = _import_lightgbm()
-        # LightGBM ignores `num_threads` while it parses a model, and would use every core.
-        with _thread_pools().limit(limits=1, user_api="openmp"):
-            model = lightgbm.Booster(model_str=state["model"].tobytes().decode())
+        model = _parse_model(_SameArray(state["model"]))
         raw_scores = np.asarray(model.predict(features.values, raw_score=True, num_threads=1))
         if raw_scores.ndim == 2:
             return raw_scores
         # With two targets, LightGBM gives only the log-odds of the second.
         return np.column_stack([np.zeros_like(raw_scores), raw_scores])
+
+
+@dataclass(frozen=True, eq=False)
+class _SameArray:
+    """A key for a cache, which equals another if both hold the very same array."""
+
+    array: np.ndarray
+
+    def __hash__(self) -> int:
+        return id(self.array)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameArray) and other.array is self.array
+
+
+@lru_cache(maxsize=MAX_PARSED_MODELS)
+def _parse_model(text: _SameArray) -> Any:
+    """Parse saved trees. They are kept, since that takes far longer than deciding on a row."""
+    lightgbm = _import_lightgbm()
+    # LightGBM ignores `num_threads` while it parses a model, and would use every core.
+    with _thread_pools().limit(limits=1, user_api="openmp"):
+        return lightgbm.Booster(model_str=text.array.tobytes().decode())
 
 
 @cache

@@ -4,6 +4,10 @@
 """
 
 import numpy as np
+from scipy.special import stdtrit
+
+from fairsure.metrics.cells import divide_or_nan
+from fairsure.metrics.shares import Estimate
 
 N_BINS = 15
 MAX_TEMPERATURE = 1000.0  # the lowest temperature is its reciprocal
@@ -22,6 +26,34 @@ def ece(errors: np.ndarray, confidence: np.ndarray) -> float:
     """Return the expected calibration error of the predicted class, in percent."""
     _, expected_right, n_right = bin_totals(errors, confidence)
     return float(100 * abs(expected_right - n_right).sum() / len(errors))
+
+
+def calibration_bias(
+    probabilities: np.ndarray, is_class: np.ndarray, groups: np.ndarray, units: np.ndarray | None
+) -> Estimate:
+    """Return, by group code, a class's mean probability minus its true share, in points.
+
+    Above 0, the class is over-predicted in that group. The arrays have an item for each row.
+    `units` numbers the sets of rows that are not independent, such as one patient's, if there are
+    any. The interval is Student's, over units. With a rare class, the rows alone would understate
+    the variance. So that is at least what the probabilities imply, and allows for one more row
+    that was predicted as wrongly as can be.
+    """
+    residuals = probabilities - is_class
+    group_sizes = np.bincount(groups)
+    bias = divide_or_nan(np.bincount(groups, residuals), group_sizes)
+    deviations, group_of_unit = residuals - bias[groups], groups
+    if units is not None:
+        unit_keys, unit_of_row = np.unique(units * len(bias) + groups, return_inverse=True)
+        deviations, group_of_unit = np.bincount(unit_of_row, deviations), unit_keys % len(bias)
+    observed_variance = np.bincount(group_of_unit, deviations**2)
+    implied_variance = np.bincount(groups, probabilities * (1 - probabilities))
+    standard_error = divide_or_nan(
+        np.sqrt(np.maximum(observed_variance, implied_variance) + 1), group_sizes
+    )
+    margin = stdtrit(np.bincount(group_of_unit) - 1, 0.975) * standard_error
+    low, high = np.clip([bias - margin, bias + margin], -1, 1)
+    return Estimate(value=100 * bias, low=100 * low, high=100 * high)
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:

@@ -8,11 +8,25 @@ one group. The *effective* sample size is the number of rows divided by the desi
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, gammaln
 
 from fairsure.metrics.cells import divide_or_nan
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measured value, or an array of them, with the two ends of its 95% interval."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def __getitem__(self, index: Any) -> "Estimate":
+        """Select some of the values by a NumPy index."""
+        return Estimate(value=self.value[index], low=self.low[index], high=self.high[index])
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,10 @@ class Share:
         lower = to_percent * lower_limit(hits, rows, tail=0.025)
         upper = to_percent * upper_limit(hits, rows, tail=0.025)
         return lower, upper
+
+    def estimate(self) -> Estimate:
+        """Return the proportion in percent, together with its interval."""
+        return Estimate(self.percent, *self.interval())
 
 
 def upper_limit(events: np.ndarray, trials: np.ndarray, tail: float | np.ndarray) -> np.ndarray:
@@ -94,14 +112,37 @@ def _fisher_p_values(share: Share) -> np.ndarray:
     The test uses the effective counts, as whole numbers. Doubling the smaller tail makes it
     two-sided. The p-value is NaN where the cell, or the rest of its class, has no rows.
     """
-    from scipy.stats import hypergeom
-
     hits, rows = np.rint(share.effective.hits), np.ceil(share.effective.rows)
     class_hits = hits.sum(axis=1, keepdims=True)
     class_rows = rows.sum(axis=1, keepdims=True)
-    null_parameters = (np.maximum(class_rows, 1), class_hits, rows)
-    smaller_tail = np.minimum(
-        hypergeom.cdf(hits, *null_parameters), hypergeom.sf(hits - 1, *null_parameters)
-    )
+    smaller_tail = smaller_hypergeometric_tail(hits, rows, class_hits, class_rows)
     is_testable = (rows > 0) & (rows < class_rows)
     return np.where(is_testable, np.minimum(2 * smaller_tail, 1), np.nan)
+
+
+def smaller_hypergeometric_tail(
+    hits: np.ndarray, rows: np.ndarray, all_hits: np.ndarray, all_rows: np.ndarray
+) -> np.ndarray:
+    """Return the lesser of the chances of at most, and of at least, so many hits in these rows.
+
+    The rows are drawn at random from `all_rows`, which have `all_hits`. scipy.stats computes the
+    same, but takes longer to import than a small audit takes to measure.
+    """
+    # This is the 2 × 2 table: the hits and the other rows, among those drawn and among the rest.
+    table = np.stack(
+        np.broadcast_arrays(hits, rows - hits, all_hits - hits, all_rows - all_hits - rows + hits)
+    ).astype(float)
+    margins = rows, all_rows - rows, all_hits, all_rows - all_hits
+    log_margins = sum(gammaln(margin + 1) for margin in margins) - gammaln(all_rows + 1)
+    probability = np.exp(log_margins - gammaln(table + 1).sum(axis=0))
+    # One tail is summed, term by term, in the direction that leads away from the expected count.
+    is_low = hits * all_rows <= rows * all_hits
+    falling = np.where(is_low, table[[0, 3]], table[[1, 2]])
+    rising = np.where(is_low, table[[1, 2]], table[[0, 3]])
+    term, tail = probability, probability
+    while (term > 1e-17 * tail).any():
+        rising = rising + 1
+        term = term * falling.prod(axis=0) / rising.prod(axis=0)
+        falling = falling - 1
+        tail = tail + term
+    return np.minimum(tail, 1 - tail + probability)

@@ -20,7 +20,7 @@ from fairsure.report.views import Legend, View, panels_by_sweep
 
 TABLE_CAPTIONS = {
     "selective": "Fairness, accuracy, DTO and each score's RC-AUC, by method.",
-    "differences": "Each model with 95% intervals, and against Standard if there is one.",
+    "differences": "Each model with 95% intervals, and against Standard or the incumbent.",
     "against_sr": "Each uncertainty score against the top probability, with paired intervals.",
     "setups": "The setups side by side.",
     "skew": "Accuracy, fairness and reliability at each skew, by method.",
@@ -28,6 +28,9 @@ TABLE_CAPTIONS = {
     "cells": "Rates and counts by group and class, with exact intervals.",
     "cells_at": "Results by group and class among accepted rows, and the share abstained on.",
     "auc": "The classifier's ROC-AUC, overall and by group.",
+    "impact": "How often each group gets the favourable outcome, as a ratio to a reference group.",
+    "less_discriminatory": "Models and thresholds that treat the groups more alike.",
+    "regressions": "How far each cell's error rate has risen from the incumbent's.",
     "baseline": "A plain classifier beside the study's models.",
     "abstention": "Errors overall and in the worst group, before and after abstaining.",
     "ood": "How well each score detects out-of-distribution rows, by method.",
@@ -52,6 +55,7 @@ FIGURE_CAPTIONS = {
     "across_setups": "Fairness against AURC and accuracy, as means of every setup and method.",
     "against_skew": "Accuracy, fairness and reliability against the skew of the training rows.",
     "reliability_diagram": "Accuracy against confidence, which on the diagonal are equal.",
+    "less_discriminatory": "Accuracy against the lowest impact ratio and the largest gap.",
     "sweep": "Fairness against RC-AUC at each method's Pareto-optimal grid points.",
     "ood_difference": "Each method's out-of-distribution ROC-AUC minus Standard's.",
     "balance": "AURC and accuracy as the test rows are reweighted toward balance.",
@@ -59,7 +63,7 @@ FIGURE_CAPTIONS = {
     "risk_coverage": "Errors among accepted rows, against the share of rows accepted.",
     "group_abstention": "Each group's acceptance and errors as the model abstains more.",
 }
-CAPTIONS = TABLE_CAPTIONS | FIGURE_CAPTIONS
+CAPTIONS = {"tables": TABLE_CAPTIONS, "figures": FIGURE_CAPTIONS}
 
 
 def caption(view: View, legend: Legend) -> str:
@@ -70,7 +74,7 @@ def caption(view: View, legend: Legend) -> str:
     configuration, because reStructuredText would read that as markup.
     """
     test_sets = dict.fromkeys(legend.test_set(panel.eval_split) for panel in view.panels)
-    sentences = [CAPTIONS[view.draw]]
+    sentences = [CAPTIONS[view.kind][view.draw]]
     if test_sets:
         sentences.append(f"Evaluation: {' and '.join(test_sets)}.")
     return " ".join([*sentences, *legend.notices])
@@ -82,7 +86,7 @@ def page_title(view: View, legend: Legend) -> str:
     A view that reproduces a table or figure of Kuzmin et al. (2023) has a name such as "table_13",
     and its title then begins with "Table 13."
     """
-    title = CAPTIONS[view.draw].removesuffix(".")
+    title = CAPTIONS[view.kind][view.draw].removesuffix(".")
     if numbered := re.fullmatch(r"(table|figure)_(\d+)", view.name):
         title = f"{numbered[1].capitalize()} {numbered[2]}. {title}"
     details = _distinguishing_details(view, legend)

@@ -31,7 +31,7 @@ from fairsure.store.files import Json, read_json, read_table, write_json, write_
 # These frames of `Results` are each saved as a parquet file. docs/outputs.md describes them.
 RESULT_TABLES = ("metrics", "curves", "balance", "calibration", "search", "sweep")
 SUMMARY = "summary.txt"
-PAGE = ["report.html", SUMMARY]  # the files that `page.write_page` writes
+PAGE = ["report.html", SUMMARY]  # the files that `page.Page` writes
 FIGURES_FILE = "figures.json"
 PUBLISHED = [  # the files that `write_results` writes
     *(f"{name}.parquet" for name in RESULT_TABLES),
@@ -41,7 +41,7 @@ PUBLISHED = [  # the files that `write_results` writes
     FIGURES_FILE,
 ]
 # These further frames are small, and are saved with the figures' descriptions.
-FRAMES_FOR_FIGURES = ("cells", "usual")
+FRAMES_FOR_FIGURES = ("cells", "usual", "less_discriminatory")
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,15 @@ the parquet, CSV and JSON files of the measurements. `Json` is a dictionary with
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 from fairsure.common.parallel import parallel_map
 from fairsure.report.captions import page_title
 from fairsure.report.explorer import Explorer
-from fairsure.report.figures import write_figure
 from fairsure.report.files import SUMMARY, collect_provenance, write_results
-from fairsure.report.rendering import render, to_base64
+from fairsure.report.rendering import jinja_environment, render, to_base64
 from fairsure.report.skew import SkewResults
 from fairsure.report.summary import Summary
 from fairsure.report.summary.question import ReliabilityQuestion
@@ -34,6 +35,8 @@ from fairsure.report.wording import best_setups_sentence, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import StudyInfo
 from fairsure.store.files import Json, write_text
+
+PAGE_TEMPLATES = ("report.html", "card.html", "parts.html")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ def write_everything(
 
     `workers` processes share the work, and show their progress under the title "Writing".
     """
+    load_drawing_code(views)
 
     def write_output(view: View | None) -> Table | None:
         """Write a table and return it, or write a figure. None stands for the result files."""
@@ -66,75 +70,115 @@ def write_everything(
             return None
         if view.kind == "tables":
             return write_table(view, results, legend, folder)
+        from fairsure.report.figures import write_figure
+
         write_figure(view, results, legend, folder)
         return None
 
+    page = Page(views, results, legend, study_info)
     figures_then_tables = sorted(views, key=lambda view: view.kind == "tables")
     slowest_first = [None, *figures_then_tables]
-    outputs = parallel_map(workers, write_output, slowest_first, "Writing")
+    outputs = parallel_map(workers, write_output, slowest_first, "Writing", meanwhile=page.prepare)
     tables = {
         view.name: table
         for view, table in zip(slowest_first, outputs, strict=True)
         if view is not None and table is not None
     }
-    write_page(views, results, legend, study_info, root=folder, folder=folder, tables=tables)
+    page.write(root=folder, folder=folder, tables=tables)
 
 
-def write_page(
-    views: list[View],
-    results: Results,
-    legend: Legend,
-    study_info: StudyInfo,
-    root: Path,
-    folder: Path,
-    tables: dict[str, Table] | None = None,
-) -> None:
-    """Write `report.html` and `summary.txt` into `folder`.
+def load_drawing_code(views: list[View]) -> None:
+    """Import the code that draws figures, if there are any, so that forked workers share it."""
+    if any(view.kind == "figures" for view in views):
+        import_module("fairsure.report.figures")
 
-    The figures must exist already in `root`, the study's output folder. `folder` can differ from
-    it, since a job writes into a folder of its own. The tables are built here, unless the caller
-    passes them by view name. `SkewResults` reads one sweep's results.
-    """
-    scopes = {panel.scope.setup: panel.scope for view in views for panel in view.panels}
-    summaries = summaries_of(results, legend, list(scopes.values()))
-    table_views = [view for view in views if view.kind == "tables"]
-    figure_views = [view for view in views if view.kind == "figures"]
-    if not tables:
-        tables = {view.name: build_table(view, results, legend) for view in table_views}
-    sweeps = {
-        view.name: SkewResults(results, legend, view.panels)
-        for view in views
-        if view.draw == "skew"  # `draw` names the function that makes the table
-    }
-    page = render(  # it fills in this Jinja template
-        "report.html",
-        legend=legend,
-        data_notice=" ".join(legend.notices),  # such as that the data is synthetic
-        # These warnings say that some of the study's jobs had not finished.
-        unfinished_notes=[note.text for note in results.notes if note.kind == "unfinished"],
-        sweeps=sweeps,
-        setup_titles=_setup_titles(legend, scopes),
-        summaries=summaries,
-        # Setups with the same rows are ranked on the validation rows. `outranked` maps each loser
-        # to its winner, and the sentence names the winners.
-        outranked_setups=results.outranked,
-        best_setups_sentence=best_setups_sentence(results, legend),
-        comparisons_by_setup=_compare_methods(results, legend, summaries),
-        explorers=_build_explorers(results, legend, summaries),
-        table_titles={view.name: page_title(view, legend) for view in table_views},
-        tables=tables,
-        figures={view.name: _read_figure(root, view, legend) for view in figure_views},
-        warnings=warnings_of(results, legend),
-        # This has the package versions, the checksums of the files read, and the jobs' records.
-        provenance=collect_provenance(results, study_info),
-        # `fast_path` says whether a job used the optimised GPU code, and `hours` how long it ran.
-        fast_path_jobs=sum(bool(job.fast_path) for job in results.jobs.values()),
-        job_hours=sum(job.hours for job in results.jobs.values()),
-        config_json=json.dumps(study_info.config, indent=1, ensure_ascii=False),
-    )
-    write_text(folder / "report.html", page)
-    # `as_text` lays the summaries out for the terminal.
-    write_text(folder / SUMMARY, as_text(summaries, results, sweeps=list(sweeps.values())))
+
+@dataclass
+class Page:
+    """The report of these tables and figures, and its summary for the terminal."""
+
+    views: list[View]
+    results: Results
+    legend: Legend
+    study_info: StudyInfo
+
+    @cached_property
+    def _scopes(self) -> dict[str, SetupScope]:
+        """What was run for each setup, by the setup's name."""
+        return {panel.scope.setup: panel.scope for view in self.views for panel in view.panels}
+
+    @cached_property
+    def _summaries(self) -> list[Summary]:
+        """The summary of each setup."""
+        return summaries_of(self.results, self.legend, list(self._scopes.values()))
+
+    @cached_property
+    def _sweeps(self) -> dict[str, SkewResults]:
+        """The results of each sweep over skew, by the name of its table."""
+        return {
+            view.name: SkewResults(self.results, self.legend, view.panels)
+            for view in self.views
+            if view.draw == "skew"  # `draw` names the function that makes the table
+        }
+
+    @cached_property
+    def _summary_text(self) -> str:
+        """The summaries, laid out for the terminal."""
+        return as_text(self._summaries, self.results, sweeps=list(self._sweeps.values()))
+
+    @cached_property
+    def _contents(self) -> dict[str, object]:
+        """The variables of the page's template, except for the tables and figures."""
+        results, legend = self.results, self.legend
+        return {
+            "legend": legend,
+            "data_notice": " ".join(legend.notices),  # such as that the data is synthetic
+            # These warnings say that some of the study's jobs had not finished.
+            "unfinished_notes": [note.text for note in results.notes if note.kind == "unfinished"],
+            "sweeps": self._sweeps,
+            "setup_titles": _setup_titles(legend, self._scopes),
+            "summaries": self._summaries,
+            # Setups with the same rows are ranked on the validation rows. `outranked` maps each
+            # loser to its winner, and the sentence names the winners.
+            "outranked_setups": results.outranked,
+            "best_setups_sentence": best_setups_sentence(results, legend),
+            "comparisons_by_setup": _compare_methods(results, legend, self._summaries),
+            "explorers": _build_explorers(results, legend, self._summaries),
+            "warnings": warnings_of(results, legend),
+            # This has the package versions, the checksums of the files read, and the jobs' records.
+            "provenance": collect_provenance(results, self.study_info),
+            # `fast_path` says whether a job used the optimised GPU code.
+            "fast_path_jobs": sum(bool(job.fast_path) for job in results.jobs.values()),
+            "job_hours": sum(job.hours for job in results.jobs.values()),
+            "config_json": json.dumps(self.study_info.config, indent=1, ensure_ascii=False),
+        }
+
+    def prepare(self) -> object:
+        """Do ahead of `write` all the work that needs no table or figure."""
+        templates = [jinja_environment().get_template(name) for name in PAGE_TEMPLATES]
+        return templates, self._contents, self._summary_text
+
+    def write(self, root: Path, folder: Path, tables: dict[str, Table] | None = None) -> None:
+        """Write `report.html` and `summary.txt` into `folder`.
+
+        The figures must exist already in `root`, the study's output folder. `folder` can differ
+        from it, since a job writes into a folder of its own. The tables are built here, unless the
+        caller passes them by view name.
+        """
+        legend = self.legend
+        table_views = [view for view in self.views if view.kind == "tables"]
+        figure_views = [view for view in self.views if view.kind == "figures"]
+        if not tables:
+            tables = {view.name: build_table(view, self.results, legend) for view in table_views}
+        page = render(
+            "report.html",
+            table_titles={view.name: page_title(view, legend) for view in table_views},
+            tables=tables,
+            figures={view.name: _read_figure(root, view, legend) for view in figure_views},
+            **self._contents,
+        )
+        write_text(folder / "report.html", page)
+        write_text(folder / SUMMARY, self._summary_text)
 
 
 def _setup_titles(legend: Legend, scopes: dict[str, SetupScope]) -> list[str]:

@@ -33,7 +33,8 @@ def place_of(method: str, legend: Legend) -> int:
         return orders[method]
     other_models = [name for name, order in orders.items() if order >= BUILT_IN_METHODS]
     taken_places = {order for order in orders.values() if order < BUILT_IN_METHODS}
-    shared_places = range(FIRST_SHARED_PLACE, BUILT_IN_METHODS + len(other_models))
+    first_place = FIRST_SHARED_PLACE if taken_places else 0  # An audit has no built-in method.
+    shared_places = range(first_place, BUILT_IN_METHODS + len(other_models))
     free_places = [place for place in shared_places if place not in taken_places]
     return free_places[other_models.index(method)]
 

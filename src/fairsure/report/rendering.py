@@ -21,7 +21,7 @@ from fairsure.decision.goals.max_miss import example_goal
 from fairsure.decision.goals.review_budget import ReviewBudget
 from fairsure.decision.policy import EVIDENCE
 from fairsure.report.table import Table, as_csv, escape_markdown, markdown
-from fairsure.report.wording import count, number, shortened
+from fairsure.report.wording import count, number, ratio, shortened
 
 TERMINAL_WIDTH = 100  # characters
 # A Jinja macro returns one string. These control characters end each item and heading in it.
@@ -74,6 +74,7 @@ def jinja_environment() -> Environment:
     environment.filters |= {
         "number": number,  # with a fixed number of decimals
         "count": count,  # a whole number with thousands separators
+        "ratio": ratio,  # an impact ratio, from percent
         "percent": lambda share: f"{100 * share:g}",
         "exp": lambda value: f"{math.exp(value):.4g}",
         "join_with_and": join_with_and,

@@ -31,6 +31,7 @@ from fairsure.learners.base import Learner, run_name
 from fairsure.metrics.selection import MIN_SKILL_SHARE
 from fairsure.paper.layouts import NOT_THE_PAPERS
 from fairsure.results.by_cell import coverage_suffix
+from fairsure.results.gather import find_standard
 from fairsure.store.files import Json
 from fairsure.training.settings import TrainingSettings
 
@@ -210,6 +211,19 @@ class SetupScope:
     auc: bool = False  # whether the classifier's own ROC-AUC is measured
     calibration: bool = False  # whether the calibration of its probabilities is measured
     point: SkewPoint | None = None  # set if the setup is one point of a sweep over skew
+    # The rest are set only in an audit.
+    incumbent: str | None = None  # the model in use, which the others are compared with
+    favourable: str | None = None  # the class that is the good outcome, if the user named it
+    has_alternatives: bool = False  # whether less discriminatory alternatives are sought
+    fail_if_worse: float | None = None  # the rise in a cell's error rate that fails the audit
+
+    @property
+    def standard(self) -> str:
+        """The method that the others are compared with: an audit's incumbent, or else Standard.
+
+        It is "" if there is none.
+        """
+        return self.incumbent or find_standard(self.methods, default="")
 
     @property
     def network_methods(self) -> list[str]:
@@ -374,6 +388,9 @@ def _setup_tables(scope: SetupScope, name_prefix: str) -> Iterator[View]:
             )
     one_table_for_all_splits = {
         "auc": scope.auc,  # the classifier's own ROC-AUC
+        "impact": scope.favourable is not None,  # how often each group gets the good outcome
+        "less_discriminatory": scope.has_alternatives,  # other models and thresholds
+        "regressions": scope.fail_if_worse is not None,  # each cell against the incumbent
         "baseline": scope.baseline,  # the methods beside a simple classifier with no debiasing
         # These four are about the model and the rule for review that were chosen for deployment.
         "decision": scope.recommend,  # their results by group
@@ -403,6 +420,7 @@ def _setup_figures(scope: SetupScope, name_prefix: str) -> Iterator[View]:
         # This one shows each method's ROC-AUC for OOD detection minus Standard's.
         "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,
         "sweep": scope.sweep,  # the test results at the points of the hyperparameter grids
+        "less_discriminatory": scope.has_alternatives,  # other models and thresholds
     }
     for draw, is_wanted in figures.items():
         if is_wanted:

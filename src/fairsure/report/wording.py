@@ -19,6 +19,7 @@ import pandas as pd
 from fairsure.common.errors import full_list
 from fairsure.common.notes import UNSOUND, Note
 from fairsure.data.group_sizes import with_titles
+from fairsure.metrics.impact import FOUR_FIFTHS_PERCENT
 from fairsure.report.views import Legend, Panel
 from fairsure.results.gather import Results
 
@@ -51,10 +52,23 @@ def number(value: float, digits: int = 1, signed: bool = False) -> Quantity:
     """Format a number with `digits` decimals and a typographic minus. `signed` shows a plus too."""
     if math.isnan(value):
         text = MISSING
+    elif math.isinf(value):
+        text = "no limit"
     else:
         sign = "+" if signed else ""
         text = f"{value:{sign}z.{digits}f}".replace("-", "−")  # "z" turns -0.0 into 0.0
     return quantity(text, {"": text})
+
+
+def ratio(percent: float, low: float = math.nan, high: float = math.nan) -> Quantity:
+    """Format an impact ratio that is stored in percent as "0.63", with its interval if it has one.
+
+    A ratio just under four fifths gets more decimals, so that it is not shown as 0.80.
+    """
+    digits = 2
+    while percent < FOUR_FIFTHS_PERCENT and round(percent / 100, digits) >= 0.8:
+        digits += 1
+    return with_interval(percent / 100, low / 100, high / 100, digits)
 
 
 def count(value: float) -> Quantity:

@@ -21,7 +21,7 @@ Both a study, which trains models, and an audit, which reads an existing model's
 - `Measures` are the settings that say which optional results to compute.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -30,9 +30,14 @@ import pandas as pd
 from fairsure.common.notes import Note, Tags
 from fairsure.data.groups import grouping_columns
 from fairsure.metrics.calibration import fit_temperature
-from fairsure.results.calibration import bin_by_confidence, measure_with_temperature
+from fairsure.results.auc import aucs
+from fairsure.results.calibration import (
+    bin_by_confidence,
+    measure_calibration_bias,
+    measure_with_temperature,
+)
 from fairsure.results.measure import Measures, measure, measure_ood
-from fairsure.results.rows import frame_of
+from fairsure.results.rows import MetricRows, frame_of
 from fairsure.results.scored import PREFIX, apply_scores, is_collapsed, pool_seeds, scored_frame
 from fairsure.uncertainty.base import Outputs, Score, State
 
@@ -63,6 +68,8 @@ class ScoredRun:
     """A run's rows with its predictions and a column per score.
 
     `splits` holds the rows and `logits` the arrays of rows × classes, both by the split's name.
+    `logits` is empty if the model does not rank the rows for every class. `has_probabilities` says
+    whether their softmax is the model's probabilities, and does not only rank the rows.
     """
 
     tags: Tags
@@ -70,6 +77,7 @@ class ScoredRun:
     is_ensemble: bool = False
     notes: list[Note] = field(default_factory=list)
     logits: dict[str, np.ndarray] = field(default_factory=dict)
+    has_probabilities: bool = True
 
 
 def ensemble_of(members: Sequence[ModelRun]) -> ModelRun:
@@ -153,13 +161,16 @@ def collapse_note(tags: Tags, split: str) -> Note:
     return tags.note("collapsed", f"It predicts one class for nearly all {split} rows.")
 
 
-def evaluate(scored: ScoredRun, measures: Measures) -> dict[str, pd.DataFrame]:
+def evaluate(
+    scored: ScoredRun, measures: Measures, positive_class: str | None = None
+) -> dict[str, pd.DataFrame]:
     """Measure a run on its test rows, and return the frames of results by name.
 
     `measure` computes the frames, with `model_name` as a random seed for part of its bootstrap. It
     stores all results of an ensemble under the name of the ensemble's score, to tell them from its
-    members'. With `measures.extra_metrics`, a single model's probability calibration is measured
-    too. Each frame gets the run's tags as columns.
+    members'. With `measures.extra_metrics`, a single model's probability calibration and ROC-AUC
+    are measured too. `positive_class` is the positive one of two classes, and None if there are
+    more. Each frame gets the run's tags as columns.
     """
     frames = measure(
         scored.splits["test"],
@@ -173,7 +184,20 @@ def evaluate(scored: ScoredRun, measures: Measures) -> dict[str, pd.DataFrame]:
         frames.pop("balance", None)
     if measures.extra_metrics and not scored.is_ensemble:
         frames |= _measure_calibration(scored, frames["metrics"])
+        further_metrics = frame_of(_measure_class_scores(scored, positive_class))
+        frames["metrics"] = pd.concat([frames["metrics"], further_metrics], ignore_index=True)
     return {name: _add_tag_columns(frame, scored.tags) for name, frame in frames.items()}
+
+
+def _measure_class_scores(scored: ScoredRun, positive_class: str | None) -> Iterator[MetricRows]:
+    """Yield the ROC-AUCs and the signed calibration errors, as far as the logits allow."""
+    if "test" not in scored.logits:
+        return
+    test_rows, logits = scored.splits["test"], scored.logits["test"]
+    if scored.tags.eval_split == "imbalanced":
+        yield from aucs(test_rows, logits, positive_class)
+    if scored.has_probabilities:
+        yield from measure_calibration_bias(test_rows, logits, positive_class)
 
 
 def _measure_calibration(scored: ScoredRun, metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -186,7 +210,7 @@ def _measure_calibration(scored: ScoredRun, metrics: pd.DataFrame) -> dict[str, 
     test_rows = scored.splits["test"]
     # The column "confidence" is the probability of the predicted class.
     bins = bin_by_confidence(test_rows, test_rows["confidence"].to_numpy())
-    if "validation" not in scored.logits:
+    if "validation" not in scored.logits or not scored.has_probabilities:
         return {"calibration": bins}
     validation_labels = scored.splits["validation"]["label"].cat.codes.to_numpy()
     temperature = fit_temperature(scored.logits["validation"], validation_labels)

@@ -7,11 +7,10 @@ bias metrics of Borkan et al. (2019), who call its members the subgroup and the 
 - BPSN (background positive, subgroup negative) is low when members' negatives score high.
 - BNSP (background negative, subgroup positive) is low when members' positives score low.
 
-Each result is a `MetricRows`: a metric's name and value, with the group and class that it is for.
-`attributes_of` describes each attribute of some rows. It has the groups' names (`groups`), each
-row's index into those (`cells.groups`), and the indices of the groups that have rows
-(`groups_with_rows`). `roc_auc` takes the negatives' and the positives' scores, and returns a
-percent.
+Each result is a `MetricRows`: a metric's name, value and interval, with the group and class that it
+is for. `attributes_of` describes each attribute of some rows. It has the groups' names (`groups`),
+each row's index into those (`cells.groups`), and the indices of the groups that have rows
+(`groups_with_rows`). Its `units` say which rows are not independent, such as one patient's.
 """
 
 from collections.abc import Iterator
@@ -20,7 +19,8 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attributes_of
-from fairsure.metrics.ood import roc_auc
+from fairsure.metrics.auc import mean_auc
+from fairsure.metrics.shares import Estimate
 from fairsure.results.rows import MetricRows
 from fairsure.uncertainty.probabilities import drop_last_bits, log_softmax
 
@@ -37,41 +37,34 @@ def aucs(
     classes = list(test_rows["label"].cat.categories)
     labels = test_rows["label"].cat.codes.to_numpy()
     class_scores = _compute_class_scores(logits, classes, positive_class)
+    attributes = attributes_of(test_rows)
+    units = attributes[0].units
 
-    def compute_auc(negatives_from: np.ndarray, positives_from: np.ndarray) -> float:
-        """Return the mean one-vs-rest AUC, taking negatives and positives from two row masks.
+    def auc_among(row_mask: np.ndarray) -> Estimate:
+        """Return the AUC of the masked rows."""
+        rows = np.flatnonzero(row_mask)
+        scores = {code: values[rows] for code, values in class_scores.items()}
+        return mean_auc(scores, labels[rows], None if units is None else units[rows])
 
-        A class that lacks either is left out, and the result is NaN if all are.
-        """
-        class_aucs = []
-        for class_code, scores in class_scores.items():
-            negatives = scores[negatives_from & (labels != class_code)]
-            positives = scores[positives_from & (labels == class_code)]
-            if len(negatives) and len(positives):
-                # Sorting changes only the speed, as `roc_auc` does a binary search per positive.
-                class_aucs.append(roc_auc(negatives, np.sort(positives)))
-        return float(np.mean(class_aucs)) if class_aucs else np.nan
-
-    all_rows = np.ones(len(test_rows), bool)
-    yield MetricRows("auc", compute_auc(all_rows, all_rows))
-    for attribute in attributes_of(test_rows):
+    yield MetricRows.of("auc", auc_among(np.ones(len(labels), bool)))
+    for attribute in attributes:
         name = attribute.name
-        row_group_codes = attribute.cells.groups
         group_masks = {
-            attribute.groups[code]: row_group_codes == code for code in attribute.groups_with_rows
+            attribute.groups[code]: attribute.cells.groups == code
+            for code in attribute.groups_with_rows
         }
         for group, in_group in group_masks.items():
-            yield MetricRows("auc", compute_auc(in_group, in_group), attribute=name, group=group)
+            yield MetricRows.of("auc", auc_among(in_group), attribute=name, group=group)
         is_identity = set(group_masks) == {name, f"not {name}"}
         if positive_class and is_identity:
-            subgroup = group_masks[name]
-            background = group_masks[f"not {name}"]
+            subgroup, background = group_masks[name], group_masks[f"not {name}"]
+            is_positive = labels == classes.index(positive_class)
             bias_aucs = {
-                "bpsn_auc": compute_auc(negatives_from=subgroup, positives_from=background),
-                "bnsp_auc": compute_auc(negatives_from=background, positives_from=subgroup),
+                "bpsn_auc": auc_among(np.where(is_positive, background, subgroup)),
+                "bnsp_auc": auc_among(np.where(is_positive, subgroup, background)),
             }
-            for metric, value in bias_aucs.items():
-                yield MetricRows(metric, value, attribute=name, group=name, label=positive_class)
+            for metric, auc in bias_aucs.items():
+                yield MetricRows.of(metric, auc, attribute=name, group=name, label=positive_class)
 
 
 def _compute_class_scores(

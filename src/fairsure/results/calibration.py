@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from fairsure.data.groups import attributes_of
-from fairsure.metrics.calibration import bin_totals, ece
+from fairsure.metrics.calibration import bin_totals, calibration_bias, ece
 from fairsure.metrics.cells import Attribute
 from fairsure.results.rows import MetricRows
 from fairsure.results.scored import mark_errors, read_predictions
@@ -45,6 +45,31 @@ def measure_calibration_errors(
             in_group = row_group_codes == code
             value = ece(is_error[in_group], confidence[in_group])
             yield MetricRows(metric, value, attribute=attribute.name, group=attribute.groups[code])
+
+
+def measure_calibration_bias(
+    test_rows: pd.DataFrame, logits: np.ndarray, positive_class: str | None
+) -> Iterator[MetricRows]:
+    """Yield a class's mean probability minus its true share, overall and in each group.
+
+    That is done for the positive one of two classes, or with None for every class.
+    """
+    classes = list(test_rows["label"].cat.categories)
+    labels = test_rows["label"].cat.codes.to_numpy()
+    probabilities = softmax(logits.astype(float))
+    attributes = attributes_of(test_rows)
+    units = attributes[0].units
+    for code, label in enumerate(classes):
+        if positive_class not in (None, label):
+            continue
+        outcomes = probabilities[:, code], labels == code
+        overall = calibration_bias(*outcomes, np.zeros(len(labels), int), units)
+        yield MetricRows.of("calibration_bias", overall[0], label=label)
+        for attribute in attributes:
+            codes = attribute.groups_with_rows
+            by_group = calibration_bias(*outcomes, attribute.cells.groups, units)[codes]
+            groups = np.array(attribute.groups, object)[codes]
+            yield MetricRows.of("calibration_bias", by_group, attribute.name, groups, label)
 
 
 def measure_with_temperature(

@@ -81,6 +81,14 @@ FRAME_COLUMNS = {
         "design_effect",  # of the cell's error rate, where its rows are not independent
         "certified",  # only for the model chosen for deployment: the index of its threshold
     ],
+    # An audit's models at other thresholds. Those with a `purpose` were chosen for it on other
+    # rows, and name the group with the lowest impact ratio. The rest trace each model's curve.
+    "less_discriminatory": [
+        *RUN_COLUMNS,
+        *("purpose", "rule", "threshold", "selection_rate", "tpr_gap", "rows", "choosing_rows"),
+        *("accuracy", "accuracy_low", "accuracy_high"),
+        *("impact_ratio", "ratio_low", "ratio_high", "attribute", "group"),
+    ],
     # The model chosen for deployment and its rule for sending rows to review, as JSON.
     "decisions": ["setup", "decision"],
     # The setups that lost to another on the validation rows, and the winner.
@@ -88,7 +96,7 @@ FRAME_COLUMNS = {
 }
 TEXT_COLUMNS = {
     *METHOD_COLUMNS,
-    *("score", "ood_set", "attribute", "group", "label", "metric", "split", "point"),
+    *("score", "ood_set", "attribute", "group", "label", "metric", "split", "point", "purpose"),
 }
 PERCENTAGES = ("accuracy", "fairness", "tpr_gap")  # the bootstrapped metrics that cannot pass 100
 COLUMN_TYPES = {
@@ -187,17 +195,20 @@ class Results:
         losers = self["outranked"]
         return dict(zip(losers["setup"], losers["by"], strict=True))
 
-    def summarised(self) -> "Results":
+    def summarised(self, incumbent: str = "standard") -> "Results":
         """Return the results with summary rows added to "metrics", and without the frame "draws".
 
         The new rows hold each method's mean over seeds, its difference from Standard, each score's
         difference from "sr", and the baseline's metrics under names such as "baseline_accuracy".
         The baseline is an ordinary classifier with no debiasing. The frame "draws" has the
-        bootstrap replicates from which the new rows' intervals come.
+        bootstrap replicates from which the new rows' intervals come. In an audit, the `incumbent`
+        takes the place of Standard.
         """
         frames = {name: frame for name, frame in self.frames.items() if name != "draws"}
         draws = self["draws"]
-        summary = pd.DataFrame([*_summarise_methods(draws), *_compare_scores_with_sr(draws)])
+        summary = pd.DataFrame(
+            [*_summarise_methods(draws, incumbent), *_compare_scores_with_sr(draws)]
+        )
         baseline = self["baseline"].drop(columns="model").melt(TEST_SET_COLUMNS, var_name="metric")
         baseline["metric"] = "baseline_" + baseline["metric"].astype("str")
         metrics = pd.concat([self["metrics"], summary, baseline], ignore_index=True)
@@ -244,7 +255,7 @@ def _value_and_interval(
     return {"value": estimate.value, "low": low, "high": high}
 
 
-def _summarise_methods(draws: pd.DataFrame) -> Iterator[Json]:
+def _summarise_methods(draws: pd.DataFrame, standard: str) -> Iterator[Json]:
     """Yield rows for "metrics" with each method's mean over seeds and its difference from Standard.
 
     The metric's name gets the suffix "_mean", "_vs_standard" or "_vs_standard_joint". The last has
@@ -255,7 +266,6 @@ def _summarise_methods(draws: pd.DataFrame) -> Iterator[Json]:
     be averaged and subtracted. Runs on different test rows are never combined. The intervals cover
     both the sampling of test rows and the variation between seeds.
     """
-    standard = find_standard(list(draws["debiasing"].unique()), default="")
     key_columns = ["setup", "eval_split", "metric", "score", "attribute"]
     for key_values, metric_draws in draws.groupby(key_columns, dropna=False, sort=False):
         keys = dict(zip(key_columns, key_values, strict=True))

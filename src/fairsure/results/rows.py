@@ -6,9 +6,12 @@ frame for every few rows would be far slower.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 import pandas as pd
+
+from fairsure.metrics.shares import Estimate
 
 Names = str | np.ndarray | None  # one name, an array with a name for each row, or none
 Numbers = float | np.ndarray  # one number, or an array with a number for each row
@@ -30,6 +33,26 @@ class MetricRows:
     label: Names = None  # the class
     low: Numbers = np.nan  # the lower end of the 95% interval
     high: Numbers = np.nan  # the upper end of the 95% interval
+
+    @classmethod
+    def of(
+        cls,
+        metric: str,
+        estimate: Estimate,
+        attribute: str | None = None,
+        group: Names = None,
+        label: Names = None,
+    ) -> Self:
+        """Build the rows of a metric whose values come with their intervals."""
+        return cls(
+            metric,
+            estimate.value,
+            attribute=attribute,
+            group=group,
+            label=label,
+            low=estimate.low,
+            high=estimate.high,
+        )
 
 
 def frame_of(records: Iterable[MetricRows]) -> pd.DataFrame:

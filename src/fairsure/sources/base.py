@@ -11,14 +11,14 @@ absent array is empty. A `Sheet` is a user's table. An *uncertainty score* says 
 is of each row.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from fairsure.data.copies import columns_for_copies, find_copies
 from fairsure.data.features import FeatureMatrix
@@ -52,6 +52,18 @@ class Scale:
     is_logit: bool = False  # True if it is origin + unit × log-odds, and False for a probability
     origin: float = 0.0
     unit: float = 1.0
+
+    @classmethod
+    def for_logits(cls, own: "Scale | None", classes: Sequence[str], logits: np.ndarray) -> "Scale":
+        """Return a model's own scale, or with none the probability of the second class.
+
+        If the user's two probabilities do not quite sum to 1, the name says that they are divided.
+        """
+        if own is None:
+            return cls(name=f"prob_{classes[1]}")
+        if own.is_logit or np.allclose(logsumexp(logits, axis=1), 0, atol=1e-6):
+            return own
+        return replace(own, name=f"{own.name} divided by the sum of both probabilities")
 
     def score_from(self, logits: np.ndarray) -> np.ndarray:
         """Return each row's number on this scale, from its two classes' logits."""

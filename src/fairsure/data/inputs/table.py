@@ -357,10 +357,7 @@ def _read_column(sheet: Sheet, column: FeatureColumn) -> _ColumnFeatures:
             has_problem=is_gap,
             problem="no number, so the training mean is used,",
         )
-    # A value that means the same as a `known` category takes its spelling, as "3.0" does for "3",
-    # and "1" for "True".
-    categorical = sheet.categories(column.name, known=column.categories)
-    codes = categorical.set_categories(column.categories).codes  # A new category gets −1.
+    codes = sheet.codes(column.name, column.categories)
     return _ColumnFeatures(
         values=codes[:, None], has_problem=codes < 0, problem="a category not seen in training"
     )

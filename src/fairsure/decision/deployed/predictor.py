@@ -221,7 +221,8 @@ class Predictor:
                 decisions = pd.DataFrame(columns=columns).astype({"abstain": bool})
             else:
                 signals = self.signals(Sheet.of(frame))
-                decisions = self.decide(signals).set_axis(frame.index)
+                decisions = self.decide(signals)
+                decisions.index = frame.index
                 self.warn_if_unreliable(signals, decisions)
             if spot_check is not None:
                 decisions[SPOT_CHECK] = draw_spot_checks(len(decisions), spot_check)
@@ -269,7 +270,7 @@ class Predictor:
         probabilities = np.exp(signals.log_probabilities)
         for index, name in enumerate(self._probability_columns):
             columns[name] = probabilities[:, index]
-        decisions = pd.DataFrame(columns)
+        decisions = pd.DataFrame(columns, copy=False)
         if signals.lacks_score is not None:  # The model has said nothing about those rows.
             for column in ("prediction", "uncertainty", *self._probability_columns):
                 decisions[column] = decisions[column].mask(signals.lacks_score)
@@ -313,7 +314,9 @@ class Predictor:
         """
         self.warn_about_policy()
         messages = []
-        if large_drifts := [drift for drift in self.find_drift(signals) if drift.is_large]:
+        is_batch = len(decisions) > 1  # One row alone has no distribution to compare.
+        drifts = self.find_drift(signals) if is_batch else []
+        if large_drifts := [drift for drift in drifts if drift.is_large]:
             messages.append(
                 "These rows have drifted far from those that the policy was made on, in "
                 f"{short_list(map(str, large_drifts))}. Any guarantee may not cover them."
@@ -330,7 +333,7 @@ class Predictor:
                     f"{plausible.column!r} is outside its plausible range, {plausible.low:g} to "
                     f"{plausible.high:g}, in {n_outside:,} of the rows. Those go to review."
                 )
-        if self.decision.is_certified:
+        if self.decision.is_certified and is_batch:
             messages += review_warnings(self.decision, decisions["reason"].to_numpy())
         for message in messages:
             warnings.warn(message, stacklevel=3)

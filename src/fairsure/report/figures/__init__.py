@@ -15,17 +15,20 @@ Start with `draw_figure` below, and then read `style.py` and `points.py`.
 
 import logging
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
+import matplotlib.backends.backend_pdf  # Workers that are forked later need not each import it.
+from fontTools import subset
 from matplotlib.figure import Figure
 
 from fairsure.decision.record import decision_of
 from fairsure.report.captions import FIGURE_CAPTIONS
-from fairsure.report.figures import calibration, lines, points, skew
+from fairsure.report.figures import alternatives, calibration, lines, points, skew
 from fairsure.report.figures.labels import place_labels
 from fairsure.report.figures.style import (
     PRINT_RC_PARAMS,
@@ -35,15 +38,16 @@ from fairsure.report.figures.style import (
 )
 from fairsure.report.views import Legend, View
 from fairsure.report.wording import caveats_across
-from fairsure.results.gather import Results, find_standard
+from fairsure.results.gather import Results
 from fairsure.store.files import write_text
 from fairsure.store.scratch import atomic
 
 log = logging.getLogger(__name__)
-FIGURE_MODULES = calibration, lines, points, skew
+FIGURE_MODULES = alternatives, calibration, lines, points, skew
 MAX_METHODS = 16  # a reader cannot tell more apart in one figure
 FIGURES_WITHOUT_METHOD_LIMIT = ("across_setups", "against_skew")  # these span several setups
 FOOTER_HEIGHT_INCHES = 0.12
+TYPESETTING_TABLES = ["GDEF", "GPOS", "GSUB", "MATH", "kern"]
 MISSING_FONT_WARNING = (
     "No installed font has the letters of some names, which show as boxes. Install one, such as "
     "Noto Sans CJK, delete matplotlib's font cache and the figures, and run again."
@@ -105,8 +109,25 @@ def _shared_look(legend: Legend) -> AbstractContextManager[None]:
 def _save_image(figure: Figure, path: Path) -> None:
     """Save a figure atomically. A PDF gets no date, so that equal figures give equal files."""
     metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
-    with atomic(path) as temporary_path:  # renames the file to `path` if the block succeeds
+    with atomic(path) as temporary_path, _without_typesetting_tables():
         figure.savefig(temporary_path, dpi=200, metadata=metadata)
+
+
+@contextmanager
+def _without_typesetting_tables() -> Iterator[None]:
+    """Leave a font's tables for typesetting out of the PDFs that are saved in this block.
+
+    A PDF says where each glyph stands, so it has no use for them. Cutting them down to the glyphs
+    in use would take a fifth of a figure's time. matplotlib has no setting for this, so it changes
+    a default of fontTools. If that loses its name, figures only become slower.
+    """
+    dropped_tables = getattr(subset.Options, "_drop_tables_default", [])
+    n_defaults = len(dropped_tables)
+    dropped_tables += TYPESETTING_TABLES
+    try:
+        yield
+    finally:
+        del dropped_tables[n_defaults:]
 
 
 def _limit_methods(view: View, results: Results) -> _LimitedView:
@@ -124,8 +145,7 @@ def _limit_methods(view: View, results: Results) -> _LimitedView:
     dtos = results.where("metrics", **first_panel.where, metric="dto", score=None)
     methods_by_dto = dtos.groupby("debiasing")["value"].mean().sort_values().index
     chosen_method = decision_of(results, scope.setup).debiasing  # "" if none was chosen
-    standard = find_standard(scope.methods, default="")  # its name, or "" if it is not among them
-    by_priority = [method for method in (chosen_method, standard, *methods_by_dto) if method]
+    by_priority = [method for method in (chosen_method, scope.standard, *methods_by_dto) if method]
     kept_methods = list(dict.fromkeys(by_priority))[:MAX_METHODS]
     limited_scope = replace(scope, methods=[name for name in scope.methods if name in kept_methods])
     panels = [replace(panel, scope=limited_scope) for panel in view.panels]

@@ -27,8 +27,11 @@ OUTSIDE_PENALTY = 2  # leaving the axes is as bad as this many overlaps
 def place_labels(figure: Figure) -> None:
     """Freeze the layout, then move the labels clear of each other, the points and error bars."""
     renderer = FigureCanvasAgg(figure).get_renderer()
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")  # positions in pixels must not change from here on
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    # Positions in pixels must not change from here on. Unlike "none", None also saves a whole
+    # trial drawing each time that the figure is saved.
+    figure.set_layout_engine(None)
     for axes in figure.axes:
         _place_axes_labels(axes, renderer, pixels_per_point=figure.dpi / 72)
 

@@ -8,7 +8,7 @@ a missing value. A test set (`eval_split`) is "imbalanced" as given, or "balance
 sizes.
 
 - A *method* is a debiasing method, named in the column `debiasing`. *Standard* is no debiasing, and
-  `find_standard` returns its name from a list, or else `default`. A *run* is one method with one
+  `scope.standard` has its name, or in an audit the incumbent's. A *run* is one method with one
   random seed. A *flagged* method has a run whose training diverged, or that predicts nearly only
   one class. `results.flagged` names those methods. `method_titles` maps each of a panel's methods
   to its display name, which ends in a dagger if the method is flagged.
@@ -45,7 +45,7 @@ from fairsure.report.figures.style import (
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import group_titles, method_titles
 from fairsure.results.comparisons import positive_from, range_without_outliers
-from fairsure.results.gather import Results, find_standard, select
+from fairsure.results.gather import Results, select
 
 MAX_GROUPS = 12
 MAX_REJECTED_PERCENT = 80  # where the figure of fairness under rejection ends
@@ -158,7 +158,7 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     panel = panels[0]
     score = panel.scope.main_score
     titles = method_titles(results, legend, panel)
-    standard = find_standard(panel.scope.methods, default="")
+    standard = panel.scope.standard
     rows = results.where("balance", **panel.where, score=score)
     rows = rows.assign(aurc=100 * rows["aurc"], accuracy=rows["accuracy"].astype(float))
     y_labels = {
@@ -188,7 +188,10 @@ def balance(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
         axes.set_title(legend.setups[panel.scope.setup], wrap=True)
         mark_if_empty(axes)
     if standard and len(titles) > 1:
-        figure.set_label("A ring marks the point from which a method stays better than Standard.")
+        figure.set_label(
+            "A ring marks the point from which a method stays better than "
+            f"{legend.method(standard)}."
+        )
     add_legend_box(
         figure, {title: method_style(method, legend) for method, title in titles.items()}
     )
@@ -238,7 +241,7 @@ def _choose_standard_and_fairest(results: Results, panel: Panel) -> list[str]:
     so differ by more than debiasing.
     """
     scope = panel.scope
-    reference = find_standard(scope.methods, default=scope.methods[0])
+    reference = scope.standard or scope.methods[0]
     fairness = results.where(
         "metrics", **panel.where, metric="fairness", score=None, attribute=None
     )

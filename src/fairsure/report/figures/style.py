@@ -23,6 +23,9 @@ Style = dict[str, Any]
 RC_PARAMS: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
+    "axes.titley": 1.0,  # spares each drawing the search for a free place
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,  # A figure asks for it, until its layout is frozen.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

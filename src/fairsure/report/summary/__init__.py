@@ -28,6 +28,7 @@ review" and "unreviewed" mean that the model decides every row. A *gap* is a dif
 groups' miss rates in one class. *Standard* is no debiasing.
 """
 
+import math
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -43,19 +44,21 @@ from fairsure.report.cells import ShownModels, shown_models
 from fairsure.report.rendering import END_HEADING, END_ITEM, jinja_environment
 from fairsure.report.summary import policy_tables
 from fairsure.report.summary.cells import BarChart, CellLine, lay_out_bars, lines_under_policy
+from fairsure.report.summary.impact import ImpactLine, read_impact
 from fairsure.report.summary.models import ModelLine, Models, count_class_rows, summarise_models
 from fairsure.report.summary.names import DisplayNames, is_complement
 from fairsure.report.summary.policy_tables import CurveAxes
+from fairsure.report.summary.rises import ErrorRise, read_rises
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel, SetupScope
-from fairsure.report.wording import format_note, number, run_name
+from fairsure.report.wording import format_note, number, ratio, run_name
 from fairsure.results.gather import Results
 from fairsure.uncertainty.base import Score
 
 # The summary repeats these kinds of stored warnings. In order, they say that something is amiss in
 # the data, a number rests on few rows, a plain classifier beats the models, a method could not
-# debias, the study had not finished, the code was modified, or a model diverged or predicts one
-# class (`UNSOUND`). The report lists the other kinds further down.
+# debias, the study had not finished, the code was modified, a package is missing, or a model
+# diverged or predicts one class (`UNSOUND`). The report lists the other kinds further down.
 SUMMARY_NOTE_KINDS = (
     "data",
     "few_rows",
@@ -63,6 +66,7 @@ SUMMARY_NOTE_KINDS = (
     "unchanged",
     "unfinished",
     "edited_code",
+    "missing_package",
     *UNSOUND,
 )
 SPACES_AND_NEWLINES = re.compile(r"[ \n]+")
@@ -79,6 +83,10 @@ class Summary:
     models: Models = NO_MODELS  # each model's test results with no review
     notes: list[str] = field(default_factory=list)  # the stored warnings that bear on it
     scope: SetupScope | None = None
+    # The rest are set only in an audit that asks for them.
+    impact: list[ImpactLine] = field(default_factory=list)  # of each model, with no review
+    policy_impact: list[ImpactLine] = field(default_factory=list)
+    rises: list[ErrorRise] = field(default_factory=list)  # of each cell's errors, by model
 
     @classmethod
     def of_decision(
@@ -159,6 +167,11 @@ class Summary:
             models=summarise_models(shown, names) if shown.names else NO_MODELS,
             notes=list(dict.fromkeys(notes)),
             scope=scope,
+            impact=read_impact(shown.metrics, names),
+            policy_impact=read_impact(
+                results.where("metrics", **panel.where, seed=decision.seed), names, "policy_"
+            ),
+            rises=read_rises(results, legend, scope, names),
         )
 
     def lines(self, macro: str, *arguments: object) -> list[str]:
@@ -199,6 +212,19 @@ class Summary:
         Such a reason is, for example, that the test rows contradict the certificate.
         """
         return [*self.decision.reasons_for_distrust(), *self.notes]
+
+    @property
+    def regressions(self) -> list[ErrorRise]:
+        """The cells whose error rate has risen significantly by more than the audit allows."""
+        return [rise for rise in self.rises if rise.is_regression]
+
+    def impact_of(self, model: ModelLine) -> list[ImpactLine]:
+        """Return one model's impact ratios, but for those of the reference groups."""
+        return [
+            line
+            for line in self.impact
+            if line.method == model.method and line.group != line.reference
+        ]
 
     @property
     def is_audit(self) -> bool:
@@ -367,6 +393,11 @@ class Summary:
             [model.name, *map(number, (model.accuracy, model.largest_gap, model.worst_miss_rate))]
             for model in self.models.lines
         ]
+        if self.impact:
+            columns.append("Lowest impact ratio")
+            for row, model in zip(rows, self.models.lines, strict=True):
+                ratios = [line.ratio for line in self.impact_of(model) if not line.is_tiny]
+                row.append(ratio(min(ratios, default=math.nan)))
         caption = f"Each model on all {self.models.test_rows:,} test rows."
         return self._with_data_notices(Table(caption=caption, columns=columns, rows=rows))
 

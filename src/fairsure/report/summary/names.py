@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fairsure.data.groups import group_display_names
-from fairsure.data.names import PLAINLY_POSITIVE
+from fairsure.data.names import choose_positive_class
 from fairsure.decision.goals import Goals
 
 # A value such as "1" or "yes" says nothing without the name of its column.
@@ -38,12 +38,9 @@ class DisplayNames:
         has_several_attributes: bool,
     ) -> Self:
         """Build the display names. If there are exactly two classes, one is chosen as positive."""
-        positive = None
-        if len(class_sizes) == 2:
-            positive = _choose_positive_class(users_positive, class_sizes, goals)
         return cls(
             label_column=label_column,
-            positive=positive,
+            positive=choose_positive_class(class_sizes, users_positive, goals.named_classes),
             has_several_attributes=has_several_attributes,
         )
 
@@ -76,27 +73,6 @@ class DisplayNames:
         automatic decision is one that the model makes, with no review by a person.
         """
         return "missed" if self.positive in (None, label) else "wrongly flagged"
-
-
-def _choose_positive_class(
-    users_positive: str | None, class_sizes: Mapping[str, float], goals: Goals
-) -> str:
-    """Choose the positive one of two classes.
-
-    It is `users_positive`, or else the one whose name says so, such as "1" beside "0"
-    (`PLAINLY_POSITIVE` lists such pairs). Failing that, it is the only one with a goal or a cost of
-    its own (`named_classes`), or else the rarer. Of two equally large classes it is the second.
-    """
-    if users_positive is not None and users_positive in class_sizes:
-        return users_positive
-    class_by_lower_case = {name.casefold(): name for name in class_sizes}
-    for negative, positive in PLAINLY_POSITIVE:
-        if {negative, positive} == set(class_by_lower_case):
-            return class_by_lower_case[positive]
-    named_by_goals = [name for name in class_sizes if name in goals.named_classes]
-    if len(named_by_goals) == 1:
-        return named_by_goals[0]
-    return min(reversed(list(class_sizes)), key=lambda name: class_sizes[name])
 
 
 def is_complement(attribute: str | None, group: str | None) -> bool:

@@ -1,7 +1,8 @@
 """Gathers the answer to the project's question: does debiasing make a model less reliable?
 
 Each debiasing *method*, stored under the name `debiasing`, is compared with *Standard*, which is no
-debiasing. The test is a paired interval over test rows and seeds, for each method on its own.
+debiasing. In an audit, the incumbent takes its place. The test is a paired interval over test rows
+and seeds, for each method on its own.
 Reliability is measured by RC-AUC, the area under the risk-coverage curve of an uncertainty *score*.
 *Coverage* is the percent of rows that the model does not abstain on. A method is *unsound* if one
 of its runs diverged or predicts one class for nearly all rows.
@@ -25,7 +26,7 @@ from fairsure.decision.record import Decision
 from fairsure.metrics.selection import has_enough_skill
 from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.results.comparisons import coverage_of_widest_gap, has_many_groups, interval_verdict
-from fairsure.results.gather import Results, find_standard, select
+from fairsure.results.gather import Results, select
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Contenders:
 class ReliabilityQuestion:
     """The facts from which the report writes its section "The models compared"."""
 
+    standard_title: str  # the display name of Standard, or of an audit's incumbent
     method_count: int  # how many are compared with Standard
     seed_count: int  # how many seeds each was trained with
     comparisons: list[MethodVerdicts]  # one for each test set
@@ -114,6 +116,7 @@ class ReliabilityQuestion:
             for panel in panels
         ]
         return cls(
+            standard_title=legend.method(scope.standard) if scope.standard else "Standard",
             method_count=len(contenders.compared),
             seed_count=scope.seeds,
             comparisons=comparisons,
@@ -129,8 +132,6 @@ def _find_contenders(results: Results, panel: Panel) -> Contenders:
     A method's *skill* is its balanced accuracy above chance. Its mean skill over seeds must be at
     least the share `min_skill` of the best method's. Unsound methods are in neither list, and nor
     are models other than the neural network (`learner_runs`), such as boosted trees.
-    `find_standard` returns the name that is "standard" in any letter case, or else its second
-    argument. The case can vary, since a user may supply and name the models.
     """
     scope = panel.scope
     skill_rows = results.where("metrics", **panel.where, metric="skill", score=None)
@@ -138,7 +139,7 @@ def _find_contenders(results: Results, panel: Panel) -> Contenders:
     unsound_methods = results.flagged(**panel.where)
     skills = skills.drop([*unsound_methods, *scope.learner_runs], errors="ignore")
     skilled = skills.index[has_enough_skill(skills.to_numpy(), scope.min_skill)]
-    standard = find_standard(list(skills.index), "")
+    standard = scope.standard if scope.standard in skills.index else ""
     compared = []
     if standard:
         compared = [method for method in scope.methods if method in skilled and method != standard]

@@ -13,6 +13,7 @@ warnings, or `notes`. A `Manifest`'s `decision` is the chosen model with its pol
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -20,7 +21,6 @@ from fairsure import __version__
 from fairsure.common.terminal import printable
 from fairsure.data.groups import GROUP, attribute_columns
 from fairsure.decision.deployed.manifest import Manifest
-from fairsure.decision.production.renewal import Renewal
 from fairsure.report.rendering import render
 from fairsure.report.skew import SkewResults
 from fairsure.report.summary import Summary
@@ -30,6 +30,9 @@ from fairsure.report.wording import best_setups_sentence, number, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import JobSummary
 from fairsure.sources.trained import TrainedModel
+
+if TYPE_CHECKING:
+    from fairsure.decision.production.renewal import Renewal
 
 # These jobs train a model: the network, the network with the fairlib library, or another model.
 TRAINING_STAGES = ("train", "fairlib", "fit")
@@ -103,7 +106,7 @@ def in_sentences(summary: Summary) -> str:
     return printable(" ".join(sentences))  # This spells out any control characters in names.
 
 
-def changes(renewal: Renewal) -> str:
+def changes(renewal: "Renewal") -> str:
     """Describe the changes that the command `fairsure certify` made to a policy's thresholds.
 
     That command chooses new thresholds on newly labelled rows. `renewal` holds the `earlier` policy

@@ -15,6 +15,7 @@ from fairsure.report.tables import (
     by_cell,
     by_method,
     comparisons,
+    compliance,
     descriptive,
     policy,
     published,
@@ -24,7 +25,17 @@ from fairsure.report.tables import (
 from fairsure.report.views import Legend, View
 from fairsure.results.gather import Results
 
-TABLE_MODULES = by_cell, by_method, comparisons, descriptive, policy, published, setups, skew
+TABLE_MODULES = (
+    by_cell,
+    by_method,
+    comparisons,
+    compliance,
+    descriptive,
+    policy,
+    published,
+    setups,
+    skew,
+)
 
 
 def build_table(view: View, results: Results, legend: Legend) -> Table:

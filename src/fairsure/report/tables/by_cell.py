@@ -19,7 +19,6 @@ that the model decides every row, and none is sent to a person. TPR and FPR are 
 and false-positive rates.
 """
 
-import math
 from collections.abc import Callable
 from itertools import groupby
 from operator import itemgetter
@@ -30,7 +29,7 @@ from fairsure.report.cells import gap_verdicts, rate, shown_models
 from fairsure.report.table import Table
 from fairsure.report.tables.blocks import start_block
 from fairsure.report.views import Legend, Panel
-from fairsure.report.wording import caveats, count, number
+from fairsure.report.wording import caveats, count
 from fairsure.results.by_cell import coverage_suffix
 from fairsure.results.gather import Results
 from fairsure.store.files import Json
@@ -110,19 +109,22 @@ def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     panel = panels[0]
     models = shown_models(results, legend, panel)
     metrics = models.wide()
-    # A metric that was not measured gets a column of None.
-    metrics = metrics.assign(**{metric: metrics.get(metric) for metric in ("auc", *BIAS_AUCS)})
-    bias_aucs = metrics.dropna(subset=BIAS_AUCS, how="all").set_index(MODEL_AND_GROUP)
+    bias_aucs = {
+        tuple(row[column] for column in MODEL_AND_GROUP): row
+        for row in metrics.to_dict("records")
+        if any(pd.notna(row.get(metric)) for metric in BIAS_AUCS)
+    }
     table = Table(
         caption=f"{legend.panel(panel)}. ROC-AUC in percent, with no review: how often a row of a "
-        "class scores above a row of another. With more than two classes it is their mean.",
+        "class scores above a row of another. With more than two classes it is their mean. "
+        "Intervals are at 95%.",
         columns=["Model", "Group", "Rows", "AUC"],
         rows=[],
         stubs=2,
         warnings=caveats(results, legend, panel),
     )
-    if len(bias_aucs):
-        positive_class = bias_aucs["label"].iloc[0]  # the bias AUCs are stored under that class
+    if bias_aucs:
+        positive_class = next(iter(bias_aucs.values()))["label"]  # They are stored under it.
         table.columns += ["BPSN AUC", "BNSP AUC"]
         table.caption += (
             f" BPSN sets the others' “{positive_class}” rows against an identity's other "
@@ -130,12 +132,11 @@ def auc(results: Results, legend: Legend, panels: list[Panel]) -> Table:
             "low where it is missed (Borkan et al. 2019)."
         )
     for row in metrics[metrics["label"] == ""].to_dict("records"):
-        values = [row["auc"]]
-        if len(bias_aucs):
-            key = tuple(row[column] for column in MODEL_AND_GROUP)
-            values += [bias_aucs[metric].get(key) for metric in BIAS_AUCS]
+        auc_texts = [rate(row, "auc")]
+        if bias_aucs:
+            bias_row = bias_aucs.get(tuple(row[column] for column in MODEL_AND_GROUP), {})
+            auc_texts += [rate(bias_row, metric) for metric in BIAS_AUCS]
         group_title = row["title"] if row["counted"] else f"{row['title']} (too few rows)"
-        auc_texts = [number(math.nan if value is None else value) for value in values]
         model_title = models.names[row["debiasing"]]
         table.rows.append([model_title, group_title, count(row["rows"]), *auc_texts])
     return table

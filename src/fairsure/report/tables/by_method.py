@@ -24,14 +24,21 @@ dictionary with string keys.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from fairsure.data.group_sizes import with_titles
 from fairsure.report.table import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
-from fairsure.report.wording import caveats, digits_for, mean_and_spread, method_titles, number
+from fairsure.report.wording import (
+    caveats,
+    digits_for,
+    mean_and_spread,
+    method_titles,
+    number,
+    with_interval,
+)
 from fairsure.results.comparisons import has_many_groups
 from fairsure.results.gather import Results, select
 from fairsure.results.measure import REPORTED_COVERAGE_PERCENT
@@ -49,6 +56,7 @@ class RowSpec:
     group: str | None = None
     label: str | None = None
     can_be_bold: bool = False  # in each method's column, the best of these rows is bold
+    is_signed: bool = False  # A single seed's value is then shown with its sign and its interval.
 
     @property
     def conditions(self) -> Json:
@@ -69,7 +77,15 @@ class RowSpec:
 FAIRNESS_ROW = RowSpec("Fairness", "fairness")
 ACCURACY_ROW = RowSpec("Accuracy", "accuracy")
 DTO_ROW = RowSpec("DTO", "dto")
-ONE_DECIMAL_METRICS = {"fairness", "accuracy", "dto", "tpr", "tpr_gap", "roc_auc"}
+ONE_DECIMAL_METRICS = {
+    "fairness",
+    "accuracy",
+    "dto",
+    "tpr",
+    "tpr_gap",
+    "roc_auc",
+    "calibration_bias",
+}
 FRACTION_METRICS = ["aurc", "excess_aurc", "augrc"]  # stored as fractions, and shown in percent
 ROW_KEY_COLUMNS = ["metric", "score", "attribute", "group", "label"]
 
@@ -231,6 +247,12 @@ def calibration(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         "Calibration error: the mean gap between confidence and accuracy, in points, over 15 "
         "bins. Lower is better, and noise alone raises it in a small group."
     )
+    if bias_rows := _list_bias_rows(results, panel):
+        blocks.append(bias_rows)
+        caption += (
+            " Over-predicted is a class's mean probability minus its true share, in points, so "
+            "below 0 it is under-predicted. For one seed it has its 95% interval."
+        )
     if len(results.where("metrics", **panel.where, metric="temperature")):
         blocks.append([RowSpec("Temperature", "temperature")])
         blocks.append(_list_group_rows(results, panel, "Error with the temperature", "ece_scaled"))
@@ -241,6 +263,19 @@ def calibration(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     else:
         caption += " A temperature needs validation rows, and every class's probability."
     return _build_method_table(results, legend, panel, caption, blocks)
+
+
+def _list_bias_rows(results: Results, panel: Panel) -> list[RowSpec]:
+    """List a table row for each class's signed calibration error, overall and in each group."""
+    metric = "calibration_bias"
+    rows = []
+    for label, groups in _find_groups_and_classes(results, panel, metric).groupby("label"):
+        overall = RowSpec(f"“{label}” over-predicted", metric, label=label, is_signed=True)
+        rows.append(overall)
+        for entry in groups.itertuples():
+            title = f"{overall.title}, {entry.title}"
+            rows.append(replace(overall, title=title, attribute=entry.attribute, group=entry.group))
+    return rows
 
 
 def _list_group_rows(results: Results, panel: Panel, title: str, metric: str) -> list[RowSpec]:
@@ -303,6 +338,7 @@ def _build_method_table(
     key_columns = [*ROW_KEY_COLUMNS, "debiasing"]
     positions_by_key = metrics[key_columns].fillna("").groupby(key_columns).indices
     all_values = metrics["value"].to_numpy()
+    all_intervals = metrics[["low", "high"]].to_numpy()
 
     seeds_sentence = f"Mean ± spread over {scope.seeds} seeds." if scope.seeds > 1 else "One seed."
     table = Table(
@@ -321,7 +357,11 @@ def _build_method_table(
             decimals = decimals_by_metric.get(spec.metric, 1)
             # `mean_and_spread` appends the number of values if there are fewer than expected.
             expected_seeds = 1 if spec.score == ENSEMBLE else scope.seeds
-            table.rows[row].append(mean_and_spread(seed_values, expected_seeds, decimals))
+            text = mean_and_spread(seed_values, expected_seeds, decimals)
+            if spec.is_signed and len(seed_values) == 1:
+                ((low, high),) = all_intervals[positions_by_key[key]]
+                text = with_interval(seed_values[0], low, high, decimals, signed=True)
+            table.rows[row].append(text)
             if spec.can_be_bold and len(seed_values) and method not in flagged_methods:
                 competing_means[row] = round(seed_values.mean(), decimals)
         if len(set(competing_means.values())) > 1:

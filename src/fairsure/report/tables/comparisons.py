@@ -42,7 +42,7 @@ from fairsure.report.wording import (
     with_interval,
 )
 from fairsure.results.comparisons import coverage_of_widest_gap, has_many_groups, interval_verdict
-from fairsure.results.gather import Results, find_standard, select
+from fairsure.results.gather import Results, select
 from fairsure.results.measure import REPORTED_COVERAGE_PERCENT
 
 
@@ -61,19 +61,21 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     share both. *Learners* are classifiers other than the neural network (`scope.learner_runs`).
     They differ from Standard by more than debiasing, so they get no difference and no verdict. The
     metric "<name>_mean" is a mean over seeds, and "<name>_vs_standard" its difference from
-    Standard's. `find_standard` returns the method that is named "standard" in any letter case, or
-    else its `default`. A *cell* is the rows of one class in one group.
+    Standard's. In an audit, the incumbent takes the place of Standard. A *cell* is the rows of one
+    class in one group.
     """
     panel = panels[0]
     scope = panel.scope
+    standard = scope.standard
+    standard_title = legend.method(standard) if standard else "Standard"
     table = Table(
         caption=f"{legend.panel(panel)}. Means over seeds, with 95% intervals over test rows and "
         "seeds. RC-AUC is over every amount of review, and the others are with none. "
-        "Differences are from a model named Standard; one whose interval holds 0 is a tie. With "
+        f"Differences are from {standard_title}; one whose interval holds 0 is a tie. With "
         "one seed, a verdict is about those trained models alone. Noise in small cells counts as "
         "unfairness, and the intervals allow for it, so they can lie to the fairer side of the "
         "value.",
-        columns=["Metric", "Method", "Verdict", "Value", "Minus Standard"],
+        columns=["Metric", "Method", "Verdict", "Value", f"Minus {standard_title}"],
         rows=[],
         stubs=3,
         warnings=caveats(results, legend, panel),
@@ -85,7 +87,6 @@ def differences(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     overall_metrics = results.where("metrics", **panel.where, attribute=None)
     flagged_methods = results.flagged(**panel.where)
     titles = method_titles(results, legend, panel)
-    standard = find_standard(scope.methods, default="")
     for metric in _list_compared_metrics(results, legend, panel):
         start_block(table)
         score_metrics = select(overall_metrics, score=metric.score)

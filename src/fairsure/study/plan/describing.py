@@ -112,6 +112,7 @@ def _describe_setup(plan: SetupPlan) -> SetupScope:
         label=setup.data.label,  # the name of the column with the classes
         grids={method: hyperparameters.method_grid(method) for method in setup.methods},
         calibration=setup.extra_metrics,  # whether calibration error is measured
+        auc=setup.extra_metrics and "imbalanced" in setup.eval_splits,
         point=plan.skew_point,
     )
 

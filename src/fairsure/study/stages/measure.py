@@ -28,6 +28,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from fairsure.data.names import choose_positive_class
 from fairsure.data.splits import class_and_group_names
 from fairsure.decision.record import best_setup, decision_of
 from fairsure.results import analysis
@@ -91,7 +92,9 @@ def _compute_metrics(
     """
     metric_settings = task.settings.measures  # such as the number of bootstrap draws
     if not task.has_input("ood"):
-        return analysis.evaluate(scored, metric_settings)
+        class_sizes = scored.splits["test"]["label"].value_counts(sort=False).to_dict()
+        positive = choose_positive_class(class_sizes)
+        return analysis.evaluate(scored, metric_settings, positive)
     scored_test_rows = read_table(task.input_folder("labelled") / eval_split / "test.parquet")
     scored.splits["test"] = scored_test_rows.to_pandas()
     # The metric is ROC-AUC. `extra_metrics` adds the false-positive rate at 95% true-positive rate.

@@ -20,7 +20,7 @@ from fairsure.common.errors import full_list
 from fairsure.common.notes import Note
 from fairsure.report.figures import write_figure
 from fairsure.report.files import write_results
-from fairsure.report.page import write_everything, write_page
+from fairsure.report.page import Page, write_everything
 from fairsure.report.tables import write_table
 from fairsure.results.gather import Results
 from fairsure.store.ownership import OutputFolder
@@ -60,14 +60,8 @@ def report(task: Task[Report]) -> None:
     """Write `report.html`, with the figures that are in the study's folder already."""
     settings = task.settings
     results = Results.load(task.input_folders("results"))
-    write_page(
-        settings.views,
-        results,
-        settings.legend,
-        settings.about,
-        task.study_folder,
-        task.output_folder,
-    )
+    page = Page(settings.views, results, settings.legend, settings.about)
+    page.write(root=task.study_folder, folder=task.output_folder)
 
 
 def partial(task: Task[Partial]) -> None:

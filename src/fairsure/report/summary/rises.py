@@ -1,0 +1,88 @@
+"""Reads how far each cell's error rate has risen from the incumbent's, and judges each rise.
+
+The *incumbent* is the model in use now, and a *cell* is the rows of one class in one group. An
+audit measures these rises if it has the setting `fail_if_worse`, which is the rise that it allows.
+"""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fairsure.report.summary.names import DisplayNames
+from fairsure.report.views import Legend, SetupScope
+from fairsure.report.wording import number, run_name
+from fairsure.results.gather import Results, select
+
+CELL_OF_RUN = ["debiasing", "seed", "attribute", "group", "label"]
+
+
+@dataclass(frozen=True)
+class ErrorRise:
+    """One cell's error rate under the incumbent and under another model, in percent."""
+
+    model: str  # its display name
+    cell: str  # the display name of the class and group
+    label: str
+    attribute: str | None
+    group: str | None  # None for the whole class
+    rows: int
+    before: float
+    after: float
+    at_least: float  # the lower confidence limit of the rise, in points
+    allowed: float  # the rise that is allowed, in points
+
+    @property
+    def rise(self) -> float:
+        """The new error rate minus the incumbent's, in points."""
+        return self.after - self.before
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether the rise is significantly above the allowed one."""
+        return self.at_least > self.allowed
+
+    @property
+    def is_above_allowed(self) -> bool:
+        """Whether the rise on these rows is above the allowed one, if only by chance."""
+        return self.rise > self.allowed + 1e-9
+
+    def __str__(self) -> str:
+        """Describe the rise in a sentence."""
+        return (
+            f"{self.model} is wrong on {number(self.after)}% of “{self.cell}”, up from "
+            f"{number(self.before)}% ({self.rows:,} rows)."
+        )
+
+
+def read_rises(
+    results: Results, legend: Legend, scope: SetupScope, names: DisplayNames
+) -> list[ErrorRise]:
+    """Return the rise of each cell under each model, the most certain regression first."""
+    if scope.fail_if_worse is None:
+        return []
+    metrics = results.where("metrics", setup=scope.setup, eval_split="imbalanced", score=None)
+    rises = select(metrics, metric="error_rate_rise")
+    for metric, column in {"rows": "rows", "false_negatives": "errors"}.items():
+        values = select(metrics, metric=metric)[[*CELL_OF_RUN, "value"]]
+        rises = rises.merge(values.rename(columns={"value": column}))
+    lines = []
+    for row in rises.sort_values("low", ascending=False, kind="stable").itertuples():
+        attribute, group, seed = (
+            None if pd.isna(value) else value for value in (row.attribute, row.group, row.seed)
+        )
+        error_rate = 100 * row.errors / row.rows
+        lines.append(
+            ErrorRise(
+                model=run_name(row.debiasing, seed, legend),
+                cell=names.cell(attribute, group, row.label),
+                label=row.label,
+                attribute=attribute,
+                group=group,
+                rows=int(row.rows),
+                before=error_rate - row.value,
+                after=error_rate,
+                at_least=row.low,
+                allowed=100 * scope.fail_if_worse,
+            )
+        )
+    return lines
