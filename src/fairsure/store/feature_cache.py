@@ -21,7 +21,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from platformdirs import user_cache_path
 
 from fairsure.common.errors import FairsureError
 from fairsure.store.files import read_table, read_vectors, to_vectors, write_table
@@ -59,6 +58,8 @@ def cache_folder(named_folder: Path | None = None) -> Path:
     If neither is set, it is inside the operating system's cache folder for this user. Nothing is
     written there, but the command `fairsure cache` looks there for files of earlier releases.
     """
+    from platformdirs import user_cache_path  # The small distribution lacks it.
+
     parent = (
         named_folder or os.environ.get(FOLDER_ENVIRONMENT_VARIABLE) or user_cache_path("fairsure")
     )
