@@ -115,7 +115,7 @@ def time_one_row() -> None:
     numbers = pd.DataFrame(rng.normal(size=(10_000, 8))).add_prefix("x")
     categories = pd.DataFrame(rng.choice(list("abcdefgh"), (len(numbers), 6))).add_prefix("x_")
     features = numbers.join(categories)
-    signal = numbers["x0"] * numbers["x1"] + numbers["x2"] + (categories["x_0"] < "e")
+    signal = 2 * np.sign(np.sin(6 * numbers["x0"])) + numbers["x1"] + (categories["x_0"] < "e")
     labels = (signal + rng.normal(size=len(signal)) > 0).astype(int)
     with tempfile.TemporaryDirectory() as folder:
         file, out = Path(folder, "rows.csv"), Path(folder, "out")
