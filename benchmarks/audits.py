@@ -38,6 +38,7 @@ from fairsure.auditing.run import read_audit
 from fairsure.auditing.settings import AuditSettings
 from fairsure.data.hub import fetch_model
 from fairsure.data.sheet import Sheet
+from fairsure.decision import load_model
 from fairsure.decision.choose import recommend
 from fairsure.decision.goals import Goals
 from fairsure.decision.search import SearchSettings
@@ -123,7 +124,7 @@ def time_one_row() -> None:
         options = ["--features", "x*", "--methods", "standard", "--seeds", "1", "--stand-in"]
         options += ["--max-miss", "0.1", "--out", out]
         measure_command([sys.executable, "-m", "fairsure", "run", file, *options])
-        deployed = fairsure.load(out / "model")
+        deployed = load_model(out)
     assert deployed.decision.debiasing == "trees"
     typed = features.astype(dict.fromkeys(categories, "category"))
     bare = LGBMClassifier(n_jobs=1, verbose=-1).fit(typed, labels)

@@ -231,3 +231,63 @@ def test_differences_are_taken_from_the_incumbent(two_models):
     (row,) = select(metrics, metric="accuracy_vs_standard", eval_split="imbalanced").itertuples()
     assert row.debiasing == "new" and row.low > 0
     assert row.value == pytest.approx(accuracy.value["new"] - accuracy.value["old"])
+
+
+def test_reviewers_can_take_the_most_favoured_group_below_another():
+    """Only group a is ever reviewed, and refusing those rows would put it below group b."""
+    rows = applicants(12_000).query("group != 'tiny'")
+    rows["split"] = np.resize(["validation", "calibration", "test"], len(rows))
+    rows["prob_1"] = rows.prob_1.mask(rows.group == "b", 0.01 + 0.98 * rows.label)
+    result = audit(rows, favourable=1, max_miss=0.05)
+    test = rows.query("split == 'test'")
+    decided = result.predict(test)
+    rates = ((decided.prediction == 1) & ~decided.abstain).groupby(test.group).mean()
+    assert by_group(result, "policy_impact_reference") == {"a": 1} and rates["a"] < 0.8 * rates["b"]
+    assert by_group(result, "policy_impact_ratio_min")["a"] == pytest.approx(
+        100 * rates.a / rates.b
+    )
+    assert "whatever the reviewers decide" not in " ".join(repr(result).split())
+
+
+def test_the_alternatives_count_every_group_that_the_summary_does():
+    rows = applicants().query("group == 'a'").reset_index(drop=True)
+    rows.loc[:1499, "group"] = "b"
+    rows.loc[:49, ["group", "prob_1"]] = "small", 0.01
+    as_it_is = audit(rows, favourable=1)._results["less_discriminatory"].iloc[0]
+    assert (as_it_is.group, as_it_is.impact_ratio) == ("small", 0)
+
+
+def impact_sentence(rows, **options):
+    (summary,) = audit(rows, favourable=1, **options)._summaries
+    return summary.say("impact", summary.models.lines[0])
+
+
+def test_the_worst_seed_sets_the_verdict_and_a_tiny_group_does_not():
+    rows = applicants().assign(group=np.resize(["a", "b"], 6000))
+    rows.loc[:2, ["group", "prob_1"]] = "tiny", 0.01
+    assert "passes" in impact_sentence(rows) and "tiny" in impact_sentence(rows)
+    harsh = rows.assign(prob_1=rows.prob_1 ** np.where(rows.group == "b", 3, 1))
+    text = impact_sentence(pd.concat([rows.assign(seed=1), harsh.assign(seed=2)]))
+    assert "seed 2" in text and "fails" in text
+    with pytest.raises(FairsureError, match="no ratio to it"):
+        impact_sentence(rows, reference="tiny")
+
+
+def test_the_gate_tests_rows_of_unknown_group_and_a_failed_model_is_not_the_policy(two_models):
+    for rows in two_models.values():
+        rows.loc[rows.index % 12 == 1, "group"] = None
+    new = two_models["new"]
+    is_cell = new.group.isna() & (new.label == 1)
+    new.loc[is_cell, "prob_1"] = 0.1
+    assert audit(two_models).decision.debiasing == "new"
+    result = audit(two_models, fail_if_worse=0.02)
+    rise = result.regressions[0]
+    assert (rise.attribute, rise.group, rise.rows, rise.after) == (
+        "group",
+        None,
+        is_cell.sum(),
+        100,
+    )
+    assert result.decision.debiasing == "old"
+    with pytest.raises(FairsureError, match="fail_if_worse"):
+        _ = audit(two_models).regressions

@@ -91,8 +91,10 @@ class Result:
         """The cells that fail an audit's `fail_if_worse`. The list is empty if none does.
 
         Each has the `model`, the `label` and `group`, and its percent of errors `before` and
-        `after`.
+        `after`. It is an error to ask if the models were never compared.
         """
+        if not any(summary.rises for summary in self._summaries):
+            raise FairsureError("Only an audit with `fail_if_worse` tests for regressions.")
         return [rise for summary in self._summaries for rise in summary.regressions]
 
     def _figure_sources(self) -> tuple[list[View], Results, Legend]:
@@ -110,9 +112,9 @@ class Result:
         Returns:
             A matplotlib figure, whose `get_label()` is its caption with any warnings.
         """
-        from fairsure.report.figures import draw_figure
-
         with called_from_python():
+            from fairsure.report.figures import draw_figure
+
             views, results, legend = self._figure_sources()
             view_by_name = {view.name: view for view in views if view.kind == "figures"}
             if name not in view_by_name:

@@ -205,8 +205,8 @@ class Auditor:
         if len(self.models) == 1 and not self.models[0].has_logits:
             obstacle = "there is one model, and it has no score to set another threshold on"
         elif have_same_rows(self.models):
-            search = Search.of(rows, self.impact, self.settings.min_group)
-            obstacle = "no two groups have enough rows both to choose them and to measure them"
+            search = Search.of(rows, self.impact)
+            obstacle = "there are too few rows to choose them on some and measure them on others"
         if not search:
             warning = f"Less discriminatory alternatives were not sought, because {obstacle}."
             self.add_warnings("left_out", [warning])
@@ -299,10 +299,7 @@ class Auditor:
             self.notes += measurements.notes
             for table, frame in measurements.frames:
                 self._frames_by_table[table].append(frame)
-        if self.settings.fail_if_worse is not None:
-            self._frames_by_table["metrics"] += measure_rises(
-                self._incumbent_first, self.incumbent, self.settings
-            )
+        worse_models = self._test_against_incumbent()
         if self._alternatives_search:
             alternatives = self._alternatives_search.run(self._incumbent_first)
             tags = replace(self.tags, eval_split="imbalanced").as_dict()
@@ -312,10 +309,20 @@ class Auditor:
                 model, self.settings, self.incumbent, self.tie_break_orders[model.name, model.seed]
             )
             for model in self._models_for_policy()
+            # With a goal, a model is chosen only with enough review to leave no cell worse off.
+            if self.goals.promises or model.name not in worse_models
         ]
         self._choose_policy(earlier_decision)
         # The empty dict is for records of a training pipeline's jobs, and an audit has none.
         return Results.of(self._frames_by_table, {}, self.notes).summarised(self.incumbent)
+
+    def _test_against_incumbent(self) -> set[str]:
+        """Record any rises of error rates that the user asked about, and name the failed models."""
+        if self.settings.fail_if_worse is None:
+            return set()
+        rises = pd.concat(measure_rises(self._incumbent_first, self.incumbent, self.settings))
+        self._frames_by_table["metrics"].append(rises)
+        return set(rises.loc[rises["low"] > 100 * self.settings.fail_if_worse, "debiasing"])
 
     def _count_rows(self) -> None:
         """Record the size of each cell, which is one class in one group, and warn of small ones.
@@ -427,14 +434,19 @@ class Auditor:
     def _warn_of_ineligible(self, names: list[str]) -> None:
         """Warn that no policy can be chosen for these models, and say why.
 
-        Either they lack validation rows, or they cannot score new rows. The message calls the
-        chosen model and policy the "recommendation". The kind "left_out" is for a model that is not
-        used.
+        They lack validation rows, cannot score new rows, or are worse than the incumbent. The
+        message calls the chosen model and policy the "recommendation". The kind "left_out" is for a
+        model that is not used.
         """
         names_by_reason = defaultdict(list)
         for name in names:
-            has_score = can_score_new_rows(self.seeds_by_name[name][0])
-            names_by_reason[no_policy_reason() if has_score else NO_SCORE].append(name)
+            model = self._with_goal_splits(self.seeds_by_name[name][0])
+            reason = f"it fails {setting('fail_if_worse')}"
+            if not can_score_new_rows(model):
+                reason = NO_SCORE
+            elif not model.has_split("validation"):
+                reason = no_policy_reason()
+            names_by_reason[reason].append(name)
         warnings = [
             f"No recommendation considers {full_list(model_names)}: {reason}."
             for reason, model_names in names_by_reason.items()

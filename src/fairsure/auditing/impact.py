@@ -18,7 +18,7 @@ from fairsure.common.options import setting
 from fairsure.data.groups import attributes_of
 from fairsure.data.names import match_spelling
 from fairsure.decision.candidates import PolicyResult
-from fairsure.metrics.cells import Attribute, Cells, divide_or_nan
+from fairsure.metrics.cells import Attribute, Cells
 from fairsure.metrics.impact import impact_ratio
 from fairsure.metrics.shares import Estimate, Share
 from fairsure.metrics.units import shares_over_units
@@ -73,8 +73,14 @@ class Impact:
         for attribute in attributes_of(test_rows):
             rates = selection_rates(attribute, is_favoured)
             reference = self.reference_code(attribute, rates.value)
-            if reference is None or not rates.value[reference] > 0:
+            if reference is None or not np.nanmax(rates.value) > 0:
                 continue
+            if not rates.value[reference] > 0 and attribute.name in self.reference_by_attribute:
+                raise FairsureError(
+                    f"A model never gives {self.favourable!r} to the reference group "
+                    f"{attribute.groups[reference]!r}, so no ratio to it exists. Name another with "
+                    f"{setting('reference')}, or leave that out."
+                )
             ratios = impact_ratio(rates, rates[reference])
             ratios.low[reference] = ratios.high[reference] = np.nan
             yield self._by_group("impact_ratio", attribute, ratios)
@@ -84,8 +90,8 @@ class Impact:
         """Yield each group's ratio under a policy, and the range that its reviewers could lead to.
 
         "policy_impact_ratio" is for reviewers who are always right. The least ratio comes about if
-        they refuse all of the group's rows and favour all of the reference's, and the greatest if
-        they do the opposite.
+        they refuse all of the group's rows and favour all of the others', and the greatest if
+        they do the opposite. Unless the user named the reference, that can change which it is.
         """
         favourable = list(test.classes).index(self.favourable)
         is_reviewed = test.decisions.abstains
@@ -101,13 +107,27 @@ class Impact:
             ratios = impact_ratio(rates, rates[reference])
             ratios.low[reference] = ratios.high[reference] = np.nan
             yield self._by_group("policy_impact_ratio", attribute, ratios)
-            highest = np.nan_to_num(divide_or_nan(most, least[reference]), nan=np.inf)
-            for name, limits in {"min": least / most[reference], "max": highest}.items():
-                limits[reference] = 1
+            lowest = self._ratios_at_odds(attribute, own_rates=least, other_rates=most)
+            highest = self._ratios_at_odds(attribute, own_rates=most, other_rates=least)
+            for name, limits in {"min": lowest, "max": highest}.items():
                 no_interval = np.full(len(limits), np.nan)
                 limit = Estimate(value=100 * limits, low=no_interval, high=no_interval)
                 yield self._by_group(f"policy_impact_ratio_{name}", attribute, limit)
             yield self._mark_reference("policy_impact_reference", attribute, reference)
+
+    def _ratios_at_odds(
+        self, attribute: Attribute, own_rates: np.ndarray, other_rates: np.ndarray
+    ) -> np.ndarray:
+        """Return each group's ratio at its `own_rates`, with all others at their `other_rates`."""
+        ratios = np.full(len(own_rates), np.nan)
+        for code in attribute.groups_with_rows:
+            rates = np.where(np.arange(len(own_rates)) == code, own_rates, other_rates)
+            reference_rate = rates[self.reference_code(attribute, rates)]
+            if reference_rate > 0:
+                ratios[code] = rates[code] / reference_rate
+            else:
+                ratios[code] = np.inf if rates[code] > 0 else 1
+        return ratios
 
     def _by_group(self, metric: str, attribute: Attribute, values: Estimate) -> MetricRows:
         """Name values that are indexed by group code, and leave out the groups with no rows."""

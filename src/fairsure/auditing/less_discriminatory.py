@@ -17,7 +17,7 @@ import pandas as pd
 from fairsure.auditing.impact import Impact, selection_rates
 from fairsure.auditing.predictions import Predictions
 from fairsure.common.errors import FairsureError
-from fairsure.data.groups import attributes_of, mark_tiny
+from fairsure.data.groups import attributes_of
 from fairsure.data.splitter import split_for_audit
 from fairsure.metrics.cells import Attribute, divide_or_nan
 from fairsure.metrics.counts import CellCounts, Outcomes, count_predictions
@@ -44,7 +44,7 @@ class Part:
     """The rows that choose the alternatives, or those that measure them."""
 
     positions: np.ndarray  # among all of a model's rows
-    attributes: list[Attribute]  # a group or cell is large only if it is so in both parts
+    attributes: list[Attribute]  # a group or cell is large if it is so among the audited rows
 
     @property
     def labels(self) -> np.ndarray:
@@ -62,7 +62,7 @@ class Search:
     favourable: int  # the code of that class
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, impact: Impact, min_group: int) -> Self | None:
+    def of(cls, rows: pd.DataFrame, impact: Impact) -> Self | None:
         """Divide the rows as for a policy, or return None if no two groups could be compared.
 
         The validation and calibration rows choose, and the test rows measure.
@@ -71,15 +71,18 @@ class Search:
             splits = pd.Series(split_for_audit(rows)).replace("calibration", "validation")
         except FairsureError:
             return None
-        rows = mark_tiny(rows.assign(split=pd.Categorical(splits)), min_group)
+        # The groups that count are those of the audit's other results, however few rows a part has.
+        audited = attributes_of(rows[rows["split"] == "test"])
         positions = [np.flatnonzero(splits == split) for split in ("validation", "test")]
-        choosing, measuring = (attributes_of(rows.iloc[part]) for part in positions)
-        for index, (first, second) in enumerate(zip(choosing, measuring, strict=True)):
-            large = {
-                "is_large_group": first.is_large_group & second.is_large_group,
-                "is_large_cell": first.is_large_cell & second.is_large_cell,
-            }
-            choosing[index], measuring[index] = replace(first, **large), replace(second, **large)
+        choosing, measuring = (
+            [
+                replace(
+                    part, is_large_group=whole.is_large_group, is_large_cell=whole.is_large_cell
+                )
+                for part, whole in zip(attributes_of(rows.iloc[in_part]), audited, strict=True)
+            ]
+            for in_part in positions
+        )
         if not any(attribute.has_two_groups for attribute in measuring):
             return None
         favourable = list(rows["label"].cat.categories).index(impact.favourable)

@@ -43,7 +43,8 @@ def measure_rises(
     """Yield each other model's rows of the metric "error_rate_rise", by cell, in points.
 
     Each seed is compared with the incumbent's of the same number, or else with its first. Each
-    class is also tested as a whole, since many small groups could hide a rise. The column `low` is
+    class is also tested as a whole, since many small groups could hide a rise. So are its
+    rows of unknown group, which have an attribute and no group. The column `low` is
     a one-sided limit, and the limits of all models and cells hold together (Bonferroni).
     """
     incumbent_by_seed = {model.seed: model for model in models if model.name == incumbent}
@@ -56,8 +57,8 @@ def measure_rises(
             Cells.by_class(attributes[0].cells.labels, len(classes))
         )
         attributes.append(replace(whole_classes, name="", units=attributes[0].units))
-    # These are the class and group codes of the cells with rows. The last group is the unknown one.
-    tested_cells = [np.nonzero(attribute.cells.sizes[:, :-1]) for attribute in attributes]
+    # These are the class and group codes of the cells with rows, those of unknown group too.
+    tested_cells = [np.nonzero(attribute.cells.sizes) for attribute in attributes]
     n_tests = len(challengers) * sum(len(labels) for labels, _ in tested_cells)
 
     for model in challengers:
@@ -72,7 +73,7 @@ def measure_rises(
                     "error_rate_rise",
                     100 * counts.rise[cells],
                     attribute=attribute.name or None,
-                    group=np.array(attribute.groups, object)[groups] if attribute.name else None,
+                    group=np.array([*attribute.groups, None])[groups] if attribute.name else None,
                     label=classes[labels],
                     low=100 * counts.lower_limit(settings.goals.level / n_tests)[cells],
                 )

@@ -330,8 +330,8 @@ def read_audit(
         load_plugin(plugin.resolve())
     header_names = [settings.label, *settings.groups.columns]  # They show which line is the header.
     file_sheets = (
-        (Path(path.name.removesuffix(".gz")).stem, Sheet.read(path, header_names, settings.layout))
-        for path in settings.files
+        (name, Sheet.read(path, header_names, settings.layout))
+        for name, path in zip(_model_names(settings.files), settings.files, strict=True)
     )
     # These four options each name columns that define groups.
     user_named_groups = bool(settings.group or settings.by or settings.identities or settings.bands)
@@ -356,6 +356,15 @@ def read_audit(
     if count > 1:
         raise FairsureError(f"Two files hold a model named {name!r}: rename one.")
     return Auditor(models, settings, warnings, list(dict.fromkeys(descriptions)))
+
+
+def _model_names(files: list[Path]) -> list[str]:
+    """Name each file's model after the file or, if another has the same name, after its folder."""
+    stems = [Path(path.name.removesuffix(".gz")).stem for path in files]
+    return [
+        stem if stems.count(stem) == 1 else path.absolute().parent.name
+        for stem, path in zip(stems, files, strict=True)
+    ]
 
 
 def _turn_off_groups(settings: AuditSettings, sheet: Sheet) -> AuditSettings:

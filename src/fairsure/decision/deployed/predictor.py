@@ -216,7 +216,7 @@ class Predictor:
         """
         with called_from_python():  # Messages then name keywords, and not command-line options.
             frame = self._to_frame(rows)
-            if frame.empty:
+            if not len(frame):
                 columns = [*MAIN_COLUMNS, "reason", "policy_id", *self._probability_columns]
                 decisions = pd.DataFrame(columns=columns).astype({"abstain": bool})
             else:

@@ -157,6 +157,7 @@ class Summary:
             names = DisplayNames.of(
                 scope.label, scope.positive, class_sizes, decision.goals, has_several_attributes
             )
+        all_metrics = results.where("metrics", **panel.where)
         runs = _runs_in_summary(shown, decision, scope)
         notes = [
             format_note(note, legend) for note in results.notes if _bears_on(note, panel, runs)
@@ -167,10 +168,8 @@ class Summary:
             models=summarise_models(shown, names) if shown.names else NO_MODELS,
             notes=list(dict.fromkeys(notes)),
             scope=scope,
-            impact=read_impact(shown.metrics, names),
-            policy_impact=read_impact(
-                results.where("metrics", **panel.where, seed=decision.seed), names, "policy_"
-            ),
+            impact=read_impact(all_metrics, names),
+            policy_impact=read_impact(all_metrics, names, "policy_"),
             rises=read_rises(results, legend, scope, names),
         )
 
@@ -219,12 +218,13 @@ class Summary:
         return [rise for rise in self.rises if rise.is_regression]
 
     def impact_of(self, model: ModelLine) -> list[ImpactLine]:
-        """Return one model's impact ratios, but for those of the reference groups."""
-        return [
+        """Return one model's impact ratios in its worst seed, without the reference groups."""
+        lines = [
             line
             for line in self.impact
             if line.method == model.method and line.group != line.reference
         ]
+        return [line for line in lines if line.seed == lines[0].seed]
 
     @property
     def is_audit(self) -> bool:
@@ -394,10 +394,12 @@ class Summary:
             for model in self.models.lines
         ]
         if self.impact:
-            columns.append("Lowest impact ratio")
+            columns.append("Lowest impact ratio" + (" of any seed" if self.impact[0].seed else ""))
             for row, model in zip(rows, self.models.lines, strict=True):
                 ratios = [line.ratio for line in self.impact_of(model) if not line.is_tiny]
-                row.append(ratio(min(ratios, default=math.nan)))
+                row.append(
+                    ratio(min(100, *ratios) if ratios else math.nan)
+                )  # 100 is the reference's
         caption = f"Each model on all {self.models.test_rows:,} test rows."
         return self._with_data_notices(Table(caption=caption, columns=columns, rows=rows))
 
@@ -419,6 +421,8 @@ class Summary:
         reasons = {rejected.debiasing: rejected.reason for rejected in rejected_methods}
         if model.method in reasons:
             return reasons[model.method]
+        if any(rise.method == model.method for rise in self.regressions):
+            return "worse"
         return "no score" if reasons or self.is_audit else None
 
     def _with_data_notices(self, table: Table) -> Table:

@@ -13,18 +13,20 @@ from fairsure.report.views import Legend, SetupScope
 from fairsure.report.wording import number, run_name
 from fairsure.results.gather import Results, select
 
-CELL_OF_RUN = ["debiasing", "seed", "attribute", "group", "label"]
+CLASS_OF_RUN = ["debiasing", "seed", "label"]
+UNKNOWN_GROUP = "unknown group"
 
 
 @dataclass(frozen=True)
 class ErrorRise:
     """One cell's error rate under the incumbent and under another model, in percent."""
 
-    model: str  # its display name
+    method: str  # the model's name
+    model: str  # its display name, with any seed
     cell: str  # the display name of the class and group
     label: str
     attribute: str | None
-    group: str | None  # None for the whole class
+    group: str | None  # None for the whole class or, with an attribute, for unknown groups
     rows: int
     before: float
     after: float
@@ -63,7 +65,7 @@ def read_rises(
     metrics = results.where("metrics", setup=scope.setup, eval_split="imbalanced", score=None)
     rises = select(metrics, metric="error_rate_rise")
     for metric, column in {"rows": "rows", "false_negatives": "errors"}.items():
-        values = select(metrics, metric=metric)[[*CELL_OF_RUN, "value"]]
+        values = _with_unknown_groups(select(metrics, metric=metric).dropna(subset="label"))
         rises = rises.merge(values.rename(columns={"value": column}))
     lines = []
     for row in rises.sort_values("low", ascending=False, kind="stable").itertuples():
@@ -73,8 +75,11 @@ def read_rises(
         error_rate = 100 * row.errors / row.rows
         lines.append(
             ErrorRise(
+                method=row.debiasing,
                 model=run_name(row.debiasing, seed, legend),
-                cell=names.cell(attribute, group, row.label),
+                cell=names.cell(
+                    attribute, group or (UNKNOWN_GROUP if attribute else None), row.label
+                ),
                 label=row.label,
                 attribute=attribute,
                 group=group,
@@ -86,3 +91,13 @@ def read_rises(
             )
         )
     return lines
+
+
+def _with_unknown_groups(counts: pd.DataFrame) -> pd.DataFrame:
+    """Add to counts by class and by cell what each attribute's groups leave over of each class."""
+    counts = counts[[*CLASS_OF_RUN, "attribute", "group", "value"]]
+    by_attribute = counts.dropna(subset="group").groupby([*CLASS_OF_RUN, "attribute"], dropna=False)
+    known = by_attribute["value"].sum().rename("known").reset_index()
+    by_class = select(counts, attribute=None, group=None).drop(columns="attribute")
+    unknown = by_class.merge(known).eval("value = value - known").drop(columns="known")
+    return pd.concat([counts, unknown])

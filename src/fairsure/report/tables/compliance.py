@@ -11,14 +11,13 @@ from operator import attrgetter
 
 import pandas as pd
 
-from fairsure.report.cells import shown_models
 from fairsure.report.summary import Summary
-from fairsure.report.summary.impact import ImpactLine
+from fairsure.report.summary.impact import NO_SEED, ImpactLine
 from fairsure.report.table import Table
 from fairsure.report.tables.blocks import start_block
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import caveats, count, number, ratio, run_name, with_interval
-from fairsure.results.gather import Results, select
+from fairsure.results.gather import Results
 
 
 def impact(results: Results, legend: Legend, panels: list[Panel]) -> Table:
@@ -35,18 +34,20 @@ def impact(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         stubs=4,
         warnings=caveats(results, legend, panel),
     )
-    comparison = summary.decision.comparison
-    first_run = (comparison.incumbent, comparison.incumbent_seed) if comparison.incumbent else None
-    shown = shown_models(results, legend, panel, first_run)
-    rates = select(shown.metrics, metric="selection_rate", label=favourable, score=None)
-    rate_by_group = {(row.debiasing, row.attribute, row.group): row for row in rates.itertuples()}
-    for method, title in shown.names.items():
+    rates = results.where(
+        "metrics", **panel.where, metric="selection_rate", label=favourable, score=None
+    ).fillna({"seed": NO_SEED})
+    rate_by_group = {
+        (row.debiasing, row.seed, row.attribute, row.group): row for row in rates.itertuples()
+    }
+    for model in summary.models.lines:
         start_block(table)
-        for line in sorted(summary.impact, key=attrgetter("attribute")):
-            if line.method == method:
-                rate = rate_by_group[method, line.attribute, line.group_name]
-                selected = with_interval(rate.value, rate.low, rate.high)
-                table.rows.append(_impact_row(title, line, selected))
+        lines = [line for line in summary.impact if line.method == model.method]
+        for line in sorted(lines, key=lambda line: (line.seed or 0, line.attribute)):
+            seed = NO_SEED if line.seed is None else line.seed
+            rate = rate_by_group[line.method, seed, line.attribute, line.group_name]
+            selected = with_interval(rate.value, rate.low, rate.high)
+            table.rows.append(_impact_row(run_name(line.method, line.seed, legend), line, selected))
     if summary.policy_impact:
         table.caption += (
             " The policy's ratio is for reviewers who are always right, on its own test rows. The "
@@ -83,8 +84,8 @@ def less_discriminatory(results: Results, legend: Legend, panels: list[Panel]) -
         f"every model and threshold. They were chosen on {first['choosing_rows']:,.0f} rows, "
         f"against {legend.method(panel.scope.standard)}, and are measured here on "
         f"{first['rows']:,.0f} others, where one can fall short of its purpose. Selected is the "
-        f"percent of rows that get “{names.label(panel.scope.favourable or '')}”. Only groups "
-        "with enough rows in both parts count. Intervals are at 95%.",
+        f"percent of rows that get “{names.label(panel.scope.favourable or '')}”. Groups "
+        "with too few rows to be compared do not count. Intervals are at 95%.",
         columns=[
             *("Purpose", "Model", "Favourable where", "Lowest group"),
             *("Selected", "Accuracy", "Lowest impact ratio", "Largest gap"),
