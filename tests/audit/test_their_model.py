@@ -43,7 +43,10 @@ def test_one_probability_gives_what_two_do():
         (frame, {"probability": "p"}),
         (frame.assign(q=1 - frame.p), {"probability": "q", "positive": "NO"}),
     ]:
-        pd.testing.assert_frame_equal(audit(rows, **options).metrics, both)
+        metrics = audit(rows, **options).metrics
+        # The calibration bias is that of the positive class.
+        is_compared = (both.metric != "calibration_bias") | ("positive" not in options)
+        pd.testing.assert_frame_equal(metrics[is_compared], both[is_compared])
 
 
 def test_a_probability_that_could_be_either_classs_is_not_guessed():

@@ -47,6 +47,7 @@ def test_every_figure_fits_one_column_with_text_of_seven_points(out):
         figure = study.figure(view.name, width=3.03)
         assert figure.get_figwidth() == 3.03 and figure.get_figheight() < 8.6, view.name
         assert min(text.get_fontsize() for text in figure.findobj(Text)) >= 7, view.name
+        figure.draw_without_rendering()
         page = figure.bbox.padded(1)
         for text in labels_of(figure):
             corners = Text.get_window_extent(text).get_points()

@@ -117,7 +117,7 @@ def test_the_papers_question_is_answered_by_the_verdicts_of_the_table():
     done: PreparedAudit = result._prepared
     question = ReliabilityQuestion.of(done.results, done.legend, done.scope, result.decision)
     (point, evidence), *_ = result._summaries[0].headed_paragraphs("answer", question)
-    assert point == "On your test rows, 2 of 3 other models are less reliable than Standard."
+    assert point == "On your test rows, 2 of 3 other models are less reliable than standard."
     table = build_table(
         next(v for v in done.views if v.draw == "differences"), done.results, done.legend
     )
