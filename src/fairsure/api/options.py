@@ -17,6 +17,7 @@ from fairsure.auditing.settings import AuditSettings
 from fairsure.common.errors import FairsureError, unknown_name_message
 from fairsure.common.options import PLURAL_KEYWORDS
 from fairsure.data.bands import bands_of
+from fairsure.data.outcomes import outcomes_of
 from fairsure.decision.goals import Goal, Goals
 
 
@@ -61,6 +62,8 @@ def _convert_value(name: str, value: Any, field_type: Any) -> Any:
     if name == "bands":  # the edges at which to cut numeric columns, such as age, into groups
         # This turns texts such as "age=35,50", or a mapping by column, into each column's edges.
         return bands_of(value)
+    if name == "outcomes":
+        return outcomes_of(value)
     if field_type in (str, str | None):
         return str(value)
     if field_type == (float | None):

@@ -23,7 +23,6 @@ Within `called_from_python()`, messages name Python keywords and not command-lin
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,18 +36,16 @@ from fairsure.common.notes import Note
 from fairsure.common.options import called_from_python
 from fairsure.data.groups import EVERYONE, attribute_columns
 from fairsure.data.splits import EVAL_SPLITS, FITTING, REWEIGHTING, SPLIT_NAMES
-from fairsure.debiasing.base import Method
 from fairsure.decision.deployed.manifest import MODEL, POLICY, Manifest
 from fairsure.decision.deployed.predictor import find_manifest
 from fairsure.decision.record import Decision, decisions_frame
-from fairsure.learners.base import Learner
 from fairsure.records import from_json
 from fairsure.report.files import SavedFigures
 from fairsure.report.summary import Summary
 from fairsure.report.summary.texts import summaries_of
 from fairsure.report.views import Legend, SetupScope, View
 from fairsure.report.wording import warnings_of
-from fairsure.results.gather import Results, find_standard
+from fairsure.results.gather import Results, find_standard, select
 from fairsure.results.scored import PREFIX
 from fairsure.store.files import Json, files_in, from_vectors, read_json, read_meta, read_table
 from fairsure.store.ownership import OutputFolder
@@ -199,13 +196,9 @@ class StoredResult(StoredPolicy):
         # Bios is a data set of biographies. If the study used the Hugging Face Hub's version of it,
         # and not the paper's, the key "notice" has a sentence that says so.
         uses_hub_bios = "notice" in decision_json
-        # `known` gives all the registered classes by name.
-        methods = Method.known().values()
-        scores = Score.known().values()
-        legend = Legend.of(methods, scores, setup_titles, is_generated, uses_hub_bios)
-        # A learner that is trained under a method is shown as "<learner>+<method>".
-        legend = legend.with_learners(product(Learner.known(), Method.known()))
-        return replace(legend, methods={}) if self._is_audit else legend
+        legend = Legend.of([], Score.known().values(), setup_titles, is_generated, uses_hub_bios)
+        legend = replace(legend, outcomes=self._provenance["config"].get("outcomes", {}))
+        return legend if self._is_audit else legend.with_all_methods()
 
     @property
     def _setup(self) -> str:
@@ -425,6 +418,7 @@ class StoredResult(StoredPolicy):
             reading=self._provenance.get("reading", []),
             has_groups=not lacks_groups,
             incumbent=baseline if self._is_audit else None,
+            favourable=next(iter(select(metrics, metric="impact_ratio")["label"]), None),
             fail_if_worse=data_config.get("fail_if_worse"),
         )
 

@@ -61,6 +61,7 @@ from fairsure.common.parallel import parallel_map
 from fairsure.data import group_sizes
 from fairsure.data.copies import COPIES, copies_note
 from fairsure.data.groups import UNIT
+from fairsure.data.outcomes import check_outcomes
 from fairsure.data.splits import EVAL_SPLITS
 from fairsure.decision.candidates import CandidateModel
 from fairsure.decision.choose import can_apply, chosen_among, recertify, recommend
@@ -150,6 +151,7 @@ class Auditor:
         if self.goal_splits and self.goal_splits.warning:
             self.add_warnings("held_out", [self.goal_splits.warning])
 
+        check_outcomes(settings.outcomes, models[0].source.classes)
         self.incumbent = choose_incumbent(models, settings.incumbent)
         self.tie_break_orders = {
             (model.name, model.seed): _tie_break_order(self._with_goal_splits(model))

@@ -148,6 +148,7 @@ def build_manifest(
         generated_data=settings.stand_in,
         source=source,
         roles=settings.roles,
+        outcomes=settings.outcomes,
         precedence=tie_break_order,
     )
 

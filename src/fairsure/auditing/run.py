@@ -60,7 +60,7 @@ RESUME_FOLDER = ".fairsure/model-outputs"
 # Groups are inferred only from hidden states, and a policy that reads those is never kept.
 SETTINGS_IRRELEVANT_TO_POLICY = {
     *("files", "bootstrap", "coverages", "device", "infer_groups"),
-    *("favourable", "reference", "fail_if_worse"),
+    *("favourable", "reference", "fail_if_worse", "outcomes"),
 }
 NO_FIGURES_WARNING = (
     "This audit has no folder of figures, because matplotlib is not installed. For those, run "
@@ -231,7 +231,8 @@ class PreparedAudit:
         is_generated_data = self.settings.stand_in
         # The empty list is for the classes of debiasing methods, and an audit has none.
         legend = Legend.of([], scores, data_set_titles, is_generated_data)
-        return replace(legend, methods={name: LegendEntry(name) for name in self.scope.methods})
+        models = {name: LegendEntry(name) for name in self.scope.methods}
+        return replace(legend, methods=models, outcomes=self.settings.outcomes)
 
     def _build_provenance(self) -> StudyInfo:
         """Record what the audit was made from, and which tables and figures it will write.

@@ -69,6 +69,7 @@ class AuditSettings:
     reference: list[str] = field(default_factory=list)
     # The rise in a cell's error rate over the incumbent's, as a fraction, that fails the audit.
     fail_if_worse: float | None = None
+    outcomes: dict[str, str] = field(default_factory=dict)  # By class, a word such as "approved".
 
     def __post_init__(self) -> None:
         """Refuse invalid values, and settings that contradict each other."""

@@ -106,6 +106,10 @@ Costs = Annotated[
         metavar="CLASS=TIMES",
     ),
 ]
+Outcomes = Annotated[
+    str | None,
+    option("The report's word for each class, as in 1=approved,0=declined.", metavar="WORDS"),
+]
 Confidence = Annotated[float | None, option("The confidence of the guarantees [default: 0.95].")]
 Plugins = Annotated[
     list[Path] | None,

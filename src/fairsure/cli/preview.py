@@ -31,6 +31,7 @@ import pandas as pd
 from fairsure.common.progress import duration
 from fairsure.common.terminal import show
 from fairsure.data.group_sizes import row_count, with_titles
+from fairsure.data.outcomes import check_outcomes
 from fairsure.data.skew import RESAMPLED
 from fairsure.data.splits import FITTING
 from fairsure.decision.unmet import impossible_goal_warnings
@@ -111,6 +112,7 @@ def print_preview(
     known for the user's files ("file") and for the generated data of `fairsure demo` ("demo"). A
     dry run trains nothing.
     """
+    _check_outcomes(study, data_jobs, staging)
     size_by_setup: dict[str, Size] = {}
     for name, setup in study.setups.items():
         if len(study.setups) > 1:
@@ -196,6 +198,16 @@ def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
             tokens = texts.str.len() / CHARACTERS_PER_TOKEN + SPECIAL_TOKENS_PER_TEXT
             size = replace(size, tokens=float(tokens.clip(upper=setup.model.max_tokens).mean()))
     return size
+
+
+def _check_outcomes(study: Study, data_jobs: list[Job], staging: Path) -> None:
+    """Refuse a word for an outcome that is a class of no setup, if every setup's rows are read."""
+    jobs = [job for job in data_jobs if isinstance(job.settings, PrepareLabelled)]
+    if len(jobs) == len(study.setups):
+        classes = [
+            name for job in jobs for name in facts_of(staging / job.folder, Prepared).classes
+        ]
+        check_outcomes(study.outcomes, classes)
 
 
 def _print_data(setup: Setup, jobs: list[Job], staging: Path, dry_run: bool) -> None:

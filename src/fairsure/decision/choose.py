@@ -48,6 +48,7 @@ from fairsure.decision.gate import NOISE as GATE_NOISE
 from fairsure.decision.gate import Gate
 from fairsure.decision.harm import harmed_cells
 from fairsure.decision.inferred_groups import GroupModel
+from fairsure.decision.plain_confidence import review_by_confidence
 from fairsure.decision.policy import Policy
 from fairsure.decision.record import Decision, PolicyComparison, State
 from fairsure.decision.search import Search, SearchSettings, find_incumbent
@@ -294,7 +295,13 @@ def _add_held_out_results(
         if breaches is not None:
             certificate = replace(certificate, refuted_by=breaches)
         cutoffs = find_cutoffs(decision.policy, model)
-        decision = replace(decision, certificate=certificate, cutoffs=cutoffs)
+        plain_review = review_by_confidence(
+            incumbent, certificate.bounds, certificate.splits, decision.goals.level
+        )
+        comparison = replace(decision.comparison, review_by_confidence=plain_review)
+        decision = replace(
+            decision, certificate=certificate, cutoffs=cutoffs, comparison=comparison
+        )
     if has_test_rows:
         split = "test"
         result = apply_to_test_rows(decision, model)

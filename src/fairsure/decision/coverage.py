@@ -18,6 +18,7 @@ true classes. It has the names of its `groups`, and each row's class and group a
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,8 @@ import pandas as pd
 from fairsure.data.groups import attributes_of, group_display_names
 from fairsure.decision.goals import Bound, Goal, Goals
 from fairsure.metrics.cells import Attribute
+
+IN_THE_GAP = " (in the gap)"  # follows the title of a cell that only a limit on gaps leaves out
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def covered_bounds(
                 elif is_large[group]:
                     # The cell is large, but has no other to be compared with. So it is left out
                     # only of the limit on the gap.
-                    left_out.append(f"{bound.title} (in the gap)")
+                    left_out.append(bound.title + IN_THE_GAP)
                 else:
                     left_out.append(bound.title)
                 if not goal.compares_groups:
@@ -118,6 +121,35 @@ def _bounds_to_keep(
 def _group_title_of(bound: Bound) -> str:
     """Return a bound's title without its class, as "sex: female" for "yes / sex: female"."""
     return bound.title.removeprefix(f"{bound.label} / ") if bound.label else bound.title
+
+
+@dataclass(frozen=True)
+class CoveredGroups:
+    """The titles of the groups that a guarantee covers in full, and of those that it does not."""
+
+    covered: list[str]
+    left_out: list[str]
+
+    @classmethod
+    def of(cls, bounds: list[Bound], left_out: list[str]) -> Self:
+        """Sort the groups, given a certificate's bounds and the titles of what it leaves out.
+
+        The non-members of an identity, such as "not muslim", do not count as a group.
+        """
+        classes = {bound.label for bound in bounds if bound.label}
+        incomplete = []
+        for title in left_out:
+            prefix = next((f"{name} / " for name in classes if title.startswith(f"{name} / ")), "")
+            incomplete.append(title.removeprefix(prefix).removesuffix(IN_THE_GAP))
+        titles = dict.fromkeys(
+            [*(_group_title_of(each) for each in bounds if each.group), *incomplete]
+        )
+        complements = {f"not {title}" for title in titles}
+        groups = [title for title in titles if title not in complements]
+        return cls(
+            covered=[title for title in groups if title not in incomplete],
+            left_out=[title for title in groups if title in incomplete],
+        )
 
 
 def overall_bounds(goals: Goals, classes: list[str]) -> list[Bound]:

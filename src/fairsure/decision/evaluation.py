@@ -40,7 +40,7 @@ import pandas as pd
 from fairsure.data.groups import attributes_of, group_display_names
 from fairsure.decision.candidates import CandidateModel, PolicyResult
 from fairsure.decision.goals import Bound, Goals
-from fairsure.decision.tally import BoundList, BoundRows, Tally
+from fairsure.decision.tally import BoundCount, BoundList, BoundRows, Tally
 from fairsure.metrics.cells import Attribute
 from fairsure.metrics.counts import CellCounts, Outcomes
 from fairsure.metrics.selection import Performance, has_collapsed
@@ -141,31 +141,48 @@ class Evaluation:
         # This yields a name for each pair of an attribute and a group, and there is one pair here.
         return next(group_display_names([attribute], [outcome.group], len(attributes) > 1))
 
-    def tally(self, bounds: list[Bound]) -> Tally:
-        """Count these bounds' events and trials among the test rows, as 1 × bounds.
-
-        Every row counts, even if the rows come in units. A bound with no test rows has no trials.
-        """
+    def counts(self, bounds: list[Bound], of_all_classes: bool = False) -> CellCounts:
+        """Return the counts of each bound's test rows, or of its whole group's, as 1 × bounds."""
         outcomes_by_key = {
             (outcome.attribute, outcome.group, outcome.label): outcome
             for outcome in (*self.groups, *self.cells, *self.classes)
         }
         no_rows = GroupOutcome(group=None, rows=0, errors=0, accepted=0, accepted_errors=0)
-        outcomes = [
-            outcomes_by_key.get((bound.attribute, bound.group, bound.label), no_rows)
+        keys = (
+            (bound.attribute, bound.group, None if of_all_classes else bound.label)
             for bound in bounds
-        ]
-        return BoundList(bounds).tally(_as_cell_counts(outcomes))
+        )
+        return _as_cell_counts([outcomes_by_key.get(key, no_rows) for key in keys])
 
-    def first_exceeded(self, bounds: list[Bound]) -> Bound | None:
-        """Return the first bound whose rate on the test rows is past its limit, even by chance."""
-        bounds_with_rows = list(compress(bounds, self.tally(bounds).trials[0]))
-        if not bounds_with_rows:
-            return None
-        tally = self.tally(bounds_with_rows)
-        # The 1e-12 keeps floating-point error from pushing a rate at its limit past it.
-        is_exceeded = tally.rates()[0] > tally.bounds.limits + 1e-12
-        return next(compress(bounds_with_rows, is_exceeded), None)
+    def tally(self, bounds: list[Bound]) -> Tally:
+        """Count these bounds' events and trials among the test rows, as 1 × bounds.
+
+        Every row counts, even if the rows come in units. A bound with no test rows has no trials.
+        """
+        return BoundList(bounds).tally(self.counts(bounds))
+
+    def with_rows(self, bounds: list[Bound]) -> list[Bound]:
+        """Keep the bounds that have any trials among the test rows."""
+        return list(compress(bounds, self.tally(bounds).trials[0]))
+
+    def exceeded(self, bounds: list[Bound]) -> list[BoundCount]:
+        """Return the bounds that are past their limits, even by chance, the clearest first."""
+        if not (bounds := self.with_rows(bounds)):
+            return []
+        tally = self.tally(bounds)
+        rates = tally.rates()[0]
+        clearest_first = np.argsort(
+            tally.ask(lambda test: test.breach_p_values())[0], kind="stable"
+        )
+        return [
+            replace(
+                tally.bound_count(position),
+                gap=float(rates[position]) if bounds[position].kind.compares_groups else None,
+            )
+            for position in clearest_first.tolist()
+            # The 1e-12 keeps floating-point error from pushing a rate at its limit past it.
+            if rates[position] > tally.bounds.limits[position] + 1e-12
+        ]
 
 
 def _as_cell_counts(outcomes: list[GroupOutcome]) -> CellCounts:

@@ -82,6 +82,8 @@ class PolicyComparison:
     at_a_price: bool = False  # whether it is a stored policy that met its goals by harming a cell
     # The cells that are harmed among the test rows or, with none, among other held-out rows.
     payers: tuple[HarmedCell, ...] = ()
+    # The share of rows to review for the incumbent to meet the same goals by its confidence alone.
+    review_by_confidence: float | None = None
 
 
 # These fields of a decision are records whose own fields its JSON has at the top level.

@@ -50,6 +50,12 @@ class BoundCount:
     gap: float | None = None  # if the goal compares groups: its rate less the lowest group's
     by_row: bool = False  # whether each row is counted, although the rows come in units
 
+    @property
+    def percent(self) -> float:
+        """The measured value on the scale of the user's limit, such as a precision."""
+        rate = self.events / max(self.trials, 1) if self.gap is None else self.gap
+        return 100 * self.bound.kind.highest_rate(rate)
+
 
 class _Family(NamedTuple):
     """Bounds of one goal that are handed to that goal's test together."""

@@ -237,6 +237,7 @@ class Explorer:
             "at": levels.deployed_level,
             "rows": levels.test_rows,
             "levels": [_join_numbers(level) for level in overall],
+            "gap_groups": self._name_gaps(levels) if self.shows_gap else [],
             "cells": [
                 {
                     "title": names.cell(cell.attribute, cell.group, cell.label),
@@ -249,6 +250,17 @@ class Explorer:
             ],
             "by_cell": [_join_numbers(level[cell_order].ravel()) for level in by_cell],
         }
+
+    def _name_gaps(self, levels: ReviewLevels) -> list[str]:
+        """Name the two cells behind the largest gap at each level, or give "" if there is none."""
+        names, cells = self.summary.names, list(levels.cells.itertuples())
+        return [
+            f"“{names.cell(cells[pair[0]].attribute, cells[pair[0]].group, cells[pair[0]].label)}” "
+            f"and “{names.group(cells[pair[1]].attribute, cells[pair[1]].group)}”"
+            if pair
+            else ""
+            for pair in levels.widest_pairs()
+        ]
 
 
 def _join_numbers(values: Iterable[float]) -> str:

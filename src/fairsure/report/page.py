@@ -14,7 +14,7 @@ the parquet, CSV and JSON files of the measurements. `Json` is a dictionary with
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +22,7 @@ from pathlib import Path
 from fairsure.common.parallel import parallel_map
 from fairsure.report.captions import page_title
 from fairsure.report.explorer import Explorer
+from fairsure.report.file_names import FileNames
 from fairsure.report.files import SUMMARY, collect_provenance, write_results
 from fairsure.report.rendering import jinja_environment, render, to_base64
 from fairsure.report.skew import SkewResults
@@ -31,7 +32,7 @@ from fairsure.report.summary.texts import as_text, summaries_of
 from fairsure.report.table import Table
 from fairsure.report.tables import build_table, write_table
 from fairsure.report.views import Legend, SetupScope, View
-from fairsure.report.wording import best_setups_sentence, warnings_of
+from fairsure.report.wording import warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import StudyInfo
 from fairsure.store.files import Json, write_text
@@ -102,6 +103,14 @@ class Page:
     legend: Legend
     study_info: StudyInfo
 
+    def __post_init__(self) -> None:
+        """Shorten the user's paths to file names, since a report is passed on to others."""
+        self._file_names = FileNames.of(collect_provenance(self.results, self.study_info))
+        notes = [
+            replace(note, text=self._file_names.shorten(note.text)) for note in self.results.notes
+        ]
+        self.results = replace(self.results, notes=notes)
+
     @cached_property
     def _scopes(self) -> dict[str, SetupScope]:
         """What was run for each setup, by the setup's name."""
@@ -130,6 +139,7 @@ class Page:
     def _contents(self) -> dict[str, object]:
         """The variables of the page's template, except for the tables and figures."""
         results, legend = self.results, self.legend
+        provenance = self._file_names.shorten(collect_provenance(results, self.study_info))
         return {
             "legend": legend,
             "data_notice": " ".join(legend.notices),  # such as that the data is synthetic
@@ -139,18 +149,17 @@ class Page:
             "setup_titles": _setup_titles(legend, self._scopes),
             "summaries": self._summaries,
             # Setups with the same rows are ranked on the validation rows. `outranked` maps each
-            # loser to its winner, and the sentence names the winners.
+            # loser to its winner.
             "outranked_setups": results.outranked,
-            "best_setups_sentence": best_setups_sentence(results, legend),
             "comparisons_by_setup": _compare_methods(results, legend, self._summaries),
             "explorers": _build_explorers(results, legend, self._summaries),
             "warnings": warnings_of(results, legend),
             # This has the package versions, the checksums of the files read, and the jobs' records.
-            "provenance": collect_provenance(results, self.study_info),
+            "provenance": provenance,
             # `fast_path` says whether a job used the optimised GPU code.
             "fast_path_jobs": sum(bool(job.fast_path) for job in results.jobs.values()),
             "job_hours": sum(job.hours for job in results.jobs.values()),
-            "config_json": json.dumps(self.study_info.config, indent=1, ensure_ascii=False),
+            "config_json": json.dumps(provenance["config"], indent=1, ensure_ascii=False),
         }
 
     def prepare(self) -> object:

@@ -100,7 +100,7 @@ def renewal_page(renewal: Renewal) -> str:
         if charts_with_rows := [chart for chart in charts if chart.earlier or chart.points]:
             sections.append(Section(rates[0].heading, _measure_of(rates[0]), charts_with_rows))
     summary = Summary.of_manifest(renewal.manifest)
-    paragraphs = [*summary.key_points, ("Rules", summary.say("rules"))]
+    paragraphs = [*summary.answers, ("Rules", summary.say("for_engineers"))]
     paragraphs += [("Warning", text) for text in (*summary.warnings, *renewal.notes)]
     headline = summary.say("headline")
     return _render(

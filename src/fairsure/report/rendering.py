@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from fairsure.common.options import setting
 from fairsure.common.terminal import printable
 from fairsure.data.copies import COPIES
+from fairsure.data.groups import EVERYONE
 from fairsure.data.inputs.text import TextInput
 from fairsure.data.unknown_tokens import UNKNOWN_SHARE
 from fairsure.decision.goals.max_miss import example_goal
@@ -59,6 +60,7 @@ def jinja_environment() -> Environment:
         "setting": setting,
         "example_goal": example_goal,
         "REVIEW_BUDGET": ReviewBudget.name,  # names the option that caps the share reviewed
+        "EVERYONE": EVERYONE,  # the name of the only group, where the data has none
         "END_ITEM": END_ITEM,
         "END_HEADING": END_HEADING,
         # The next three are strings that can occur in the saved record of the model to deploy.

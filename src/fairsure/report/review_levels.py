@@ -71,6 +71,21 @@ class ReviewLevels:
         self.fairness = least_fairness(tprs)
         self.largest_gap = 100 * worst_over_attributes(largest_gap, tprs)
 
+    def widest_pairs(self) -> list[tuple[int, int] | None]:
+        """Return the indices of the worse and the better cell of the largest gap, at each level."""
+        miss_rates = self.cell_misses.percent
+        widths = np.zeros(len(miss_rates))
+        pairs: list[tuple[int, int] | None] = [None] * len(miss_rates)
+        is_compared = self.cells["compared"].to_numpy(bool)
+        for members in self.cells.groupby(["attribute", "label"]).indices.values():
+            compared = members[is_compared[members]]
+            if len(compared) > 1:
+                rates = miss_rates[:, compared]
+                for level in np.flatnonzero(np.ptp(rates, axis=1) > widths):
+                    widths[level] = np.ptp(rates[level])
+                    pairs[level] = compared[rates[level].argmax()], compared[rates[level].argmin()]
+        return pairs
+
     def worst_cells_first(self) -> np.ndarray:
         """Order the cells' indices by their miss rate at the deployed level, the highest first.
 

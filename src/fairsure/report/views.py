@@ -22,6 +22,7 @@ fields must keep their names.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import product
 from types import ModuleType
 from typing import Any
 
@@ -63,6 +64,7 @@ class Legend:
     is_paper: bool = False  # whether the study reproduces the paper
     sweeps: dict[str, str] = field(default_factory=dict)  # each sweep's title, by its name
     figure_width: float | None = None  # in inches; with None, each figure has its natural width
+    outcomes: dict[str, str] = field(default_factory=dict)  # the user's word for each class
 
     @property
     def has_own_rows(self) -> bool:
@@ -116,9 +118,14 @@ class Legend:
                 entry = LegendEntry(learner.title, f"{description}, with no debiasing")
             else:
                 title = f"{learner.title}+{method.title}"
-                entry = LegendEntry(title, f"{description}, under {method.title}")
+                entry = LegendEntry(title, f"{description}, debiased by {method.title}")
             entries[run_name(learner_name, method_name)] = entry
         return replace(self, methods=self.methods | entries)
+
+    def with_all_methods(self) -> "Legend":
+        """Return a copy that lists every known method, and every learner under each of them."""
+        legend = replace(self, methods=_legend_entries(Method.known().values()))
+        return legend.with_learners(product(Learner.known(), Method.known()))
 
     def method(self, name: str) -> str:
         """Return a method's display name. One that is not listed keeps its own name."""

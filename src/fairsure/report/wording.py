@@ -12,6 +12,7 @@ lists the setup's name and methods. `full_list` joins names with commas.
 """
 
 import math
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -162,9 +163,10 @@ def caveats(results: Results, legend: Legend, panel: Panel) -> list[str]:
             f"{run_name(note.debiasing, note.seed, legend)} {note.kind}" for note in unsound_notes
         )
         texts.append(f"{DAGGER} Not to be trusted, and never marked best: {full_list(runs)}.")
-    if unchanged_notes := results.notes_on(**panel.where, kinds=["unchanged"]):
-        names = full_list(run_name(note.debiasing, note.seed, legend) for note in unchanged_notes)
-        texts.append(f"Not debiased, for lack of groups or of a usable layer: {names}.")
+    runs_by_reason = defaultdict(list)
+    for note in results.notes_on(**panel.where, kinds=["unchanged"]):
+        runs_by_reason[note.text].append(run_name(note.debiasing, note.seed, legend))
+    texts += [f"{full_list(names)}: {reason}" for reason, names in runs_by_reason.items()]
     for note in results.notes_on(**panel.where, kinds=["few_rows"]):
         if note.split not in ("validation", "calibration"):
             prefix = f"{legend.method(note.debiasing)}: " if note.debiasing else ""
@@ -228,17 +230,3 @@ def format_note(note: Note, legend: Legend) -> str:
 def warnings_of(results: Results, legend: Legend) -> list[str]:
     """List all the stored warnings as text, in order and without repeats."""
     return list(dict.fromkeys(format_note(note, legend) for note in results.notes))
-
-
-def best_setups_sentence(results: Results, legend: Legend) -> str:
-    """Name the setups that beat another with the same rows and goals, or return "" if none did.
-
-    A goal is a guarantee that the user asked for, such as a limit on the error rate. Setups are
-    ranked on the validation rows, by measures such as their errors and fairness.
-    `results.outranked` maps each loser to the setup that beat it.
-    """
-    winner_by_loser = results.outranked
-    if not winner_by_loser:
-        return ""
-    winners = ", ".join(legend.setups[setup] for setup in dict.fromkeys(winner_by_loser.values()))
-    return f"Of the setups with the same rows and goals, the validation rows favour {winners}."

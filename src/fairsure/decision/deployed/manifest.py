@@ -52,6 +52,7 @@ class Manifest:
     precedence: list[int] = field(default_factory=list)
     score_options: Json = field(default_factory=dict)  # those of the policy's uncertainty score
     checksums: dict[str, str] = field(default_factory=dict)  # of its other files, by their name
+    outcomes: dict[str, str] = field(default_factory=dict)  # the user's word for each class
     fault: str | None = None  # the reason, if this policy must not be used
 
     # How the model's inputs and score were distributed among the rows that certified the policy.

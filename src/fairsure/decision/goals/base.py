@@ -14,7 +14,7 @@ option or as a Python keyword. A `FairsureError` is an error whose message is me
 the examples, "toxic" is the name of a class, and "max_miss" is the goal that limits missed rows.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -31,25 +31,29 @@ EVERY_CLASS = "*"
 ALL_ROWS = "all rows"  # the title of a bound that is not confined to one group
 
 # The report lists these topics as not guaranteed, unless a goal takes them off its list.
-PRECISION = "precision"
+PRECISION = "precision (how often a decision for a class is right)"
 GAP = "the gap between groups"
 REVIEW = "the amount of review"
 
 
 class Wording(Protocol):
-    """An object that supplies the words in which a report speaks of the user's classes."""
+    """An object that supplies the words in which a report speaks of the user's data."""
 
-    def label(self, name: str) -> str:
-        """Return the name to display for a class, such as "income = 1" for the class "1".
+    @property
+    def classes(self) -> Sequence[str]:
+        """The names of the classes, with any positive one first. It is empty if unknown."""
 
-        There "income" is the column that the classes come from.
-        """
+    def decision(self, label: str) -> str:
+        """Name a class as something that is decided, in quotation marks."""
 
-    def error(self, label: str) -> str:
-        """Return the word for a wrongly decided row of a class.
+    def cases(self, label: str) -> str:
+        """Name the rows of one true class, as in "“toxic” cases"."""
 
-        That is "wrongly flagged" for the negative one of two classes, and otherwise "missed".
-        """
+    def error_in_full(self, label: str) -> str:
+        """Say what befalls a wrongly decided row of a class, such as "missed"."""
+
+    def in_group(self, attribute: str | None, group: str | None) -> str:
+        """Return a phrase such as " in the group “female”", or "" for all rows together."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,10 @@ class Bound:
 class Goal(Registered):
     """The base class of the types of goal. An instance holds the limits that a user chose.
 
-    A subclass sets `name`, `help`, `events`, `trials` and `event_word`, defines `sentences`, and
-    overrides whatever else differs. `Registered` makes it a dataclass that `Goal.named` finds by
-    its `name`. That name is also its Python keyword, its config key and, with dashes, its option.
+    A subclass sets `name`, `help`, `events`, `trials` and `event_word`, defines `sentences` and
+    `finding`, and overrides whatever else differs. `Registered` makes it a dataclass that
+    `Goal.named` finds by its `name`. That name is also its Python keyword, its config key and, with
+    dashes, its option.
     """
 
     # These tell `Registered` what errors call a subclass, and where to find and keep subclasses.
@@ -95,8 +100,6 @@ class Goal(Registered):
     # Reports use these words for the events and the trials, as in "3 of 40 rows missed".
     event_word: ClassVar[str]
     trial_word: ClassVar[str] = "rows"
-    # Reports use this word for a figure that breaks the limit, as in "above its limit".
-    breach_word: ClassVar[str] = "above"
     # Whether users may give each class its own limit.
     takes_classes: ClassVar[bool] = False
     # True if it limits wrong decisions in every group, and False if it limits review over all rows.
@@ -115,9 +118,17 @@ class Goal(Registered):
     limits: ByClass  # fractions; a goal that takes no classes has the one key EVERY_CLASS
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        """Yield the promise in words, as clauses that can follow "With 95% confidence,".
+        """Yield the promise in words, as clauses that can follow "In each of the 3 groups,".
 
         `words` gives the report's names for the classes and their errors.
+        """
+        raise NotImplementedError
+
+    @staticmethod
+    def finding(bound: Bound, percent: str, words: Wording) -> str:
+        """Write a clause, in the past tense, on what was measured for one of this goal's bounds.
+
+        `percent` is the measured value on the scale of the user's limit, without a percent sign.
         """
         raise NotImplementedError
 

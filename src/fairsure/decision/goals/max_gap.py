@@ -13,7 +13,7 @@ demographic one, such as women.
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fairsure.decision.goals.base import GAP, Goal, Wording
+from fairsure.decision.goals.base import GAP, Bound, Goal, Wording
 
 if TYPE_CHECKING:
     from fairsure.decision.gap import GapTest
@@ -49,14 +49,14 @@ class MaxGap(Goal):
         return GapTest
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        """Yield the promise as one clause for the report, with the limit in percentage points.
+        """Yield the promise as one clause, with the limit in percentage points."""
+        yield f"error rates on the same class differ by at most {100 * self.limit:g} points"
 
-        It names no class, so it does not need `words`, the report's names for the classes.
-        """
-        yield (
-            "within a class, two groups' shares of wrong decisions differ by at most "
-            f"{100 * self.limit:g} points"
-        )
+    @staticmethod
+    def finding(bound: Bound, percent: str, words: Wording) -> str:
+        """Say how far a cell's rate of misses was above the lowest in its class."""
+        cases = words.cases(bound.label or "") + words.in_group(bound.attribute, bound.group)
+        return f"the error rate on {cases} was {percent} points above that of the best-served group"
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
         """Take the gap off the report's list of the topics that are not guaranteed."""

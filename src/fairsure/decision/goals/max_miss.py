@@ -14,7 +14,7 @@ missed rows.
 from collections.abc import Iterator
 
 from fairsure.common.options import setting
-from fairsure.decision.goals.base import EVERY_CLASS, GAP, Goal, Wording
+from fairsure.decision.goals.base import EVERY_CLASS, GAP, Bound, Goal, Wording
 
 
 class MaxMiss(Goal):
@@ -36,23 +36,21 @@ class MaxMiss(Goal):
     has_exact_thresholds = True
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        """Yield the promise for the report: a clause for each named class, then one for the rest.
+        """Yield a clause for each of two classes, or else for each named class and for the rest."""
+        has_two_classes = len(words.classes) == 2
+        for label in words.classes if has_two_classes else self.limits:
+            if label != EVERY_CLASS and (limit := self.limit_for(label)):
+                cases, error = words.cases(label), words.error_in_full(label)
+                yield f"at most {100 * limit:g}% of {cases} are {error}"
+        if EVERY_CLASS in self.limits and not has_two_classes:
+            classes = "each other class" if len(self.limits) > 1 else "each class"
+            yield f"at most {100 * self.limit:g}% of the cases of {classes} are decided wrongly"
 
-        `words` gives the name to display for a class, and the word for an error on one of its rows,
-        which is "wrongly flagged" for the negative one of two classes, and otherwise "missed".
-        """
-        for label, limit in self.limits.items():
-            if label != EVERY_CLASS:
-                yield (
-                    f"in every group at most {100 * limit:g}% of “{words.label(label)}” rows are "
-                    f"{words.error(label)}"
-                )
-        if EVERY_CLASS in self.limits:
-            unnamed_classes = "each other class" if len(self.limits) > 1 else "each class"
-            yield (
-                f"in every group at most {100 * self.limits[EVERY_CLASS]:g}% of {unnamed_classes} "
-                "gets a wrong automatic decision"
-            )
+    @staticmethod
+    def finding(bound: Bound, percent: str, words: Wording) -> str:
+        """Say how many of a cell's rows were missed."""
+        label, in_group = bound.label or "", words.in_group(bound.attribute, bound.group)
+        return f"{percent}% of {words.cases(label)}{in_group} were {words.error_in_full(label)}"
 
     def miss_limit(self, label: str) -> float | None:
         """Return the fraction of a class that may be missed in each group, or None for no limit.

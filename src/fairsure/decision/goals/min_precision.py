@@ -28,10 +28,9 @@ class MinPrecision(Goal):
     # automatic decisions for a class.
     events = "false_positives"
     trials = "decided"
-    # The report uses these words in "3 of 40 automatic decisions wrong" and "below its limit".
+    # The report uses these words in "3 of 40 automatic decisions wrong".
     event_word = "wrong"
     trial_word = "automatic decisions"
-    breach_word = "below"
     takes_classes = True  # users may give each class its own limit
     bounds_each_class = True  # each class is tested separately
 
@@ -54,18 +53,18 @@ class MinPrecision(Goal):
         return bound.label != label
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        """Yield the promise for the report: a clause for each named class, then one for the rest.
-
-        `words` gives the name to display for a class.
-        """
+        """Yield a clause for each named class, and then one for the rest."""
         unnamed_classes = "each other class" if len(self.limits) > 1 else "each class"
-        named_first = sorted(self.limits, key=lambda label: label == EVERY_CLASS)
-        for label in named_first:
-            classes = unnamed_classes if label == EVERY_CLASS else f"“{words.label(label)}”"
-            yield (
-                f"in every group at least {100 * self.limits[label]:g}% of the automatic decisions "
-                f"for {classes} are right"
-            )
+        for label in sorted(self.limits, key=lambda label: label == EVERY_CLASS):
+            classes = unnamed_classes if label == EVERY_CLASS else words.decision(label)
+            percent = 100 * self.limits[label]
+            yield f"at least {percent:g}% of the automatic decisions for {classes} are right"
+
+    @staticmethod
+    def finding(bound: Bound, percent: str, words: Wording) -> str:
+        """Say how many of a group's automatic decisions for a class were right."""
+        decided = words.decision(bound.label or "") + words.in_group(bound.attribute, bound.group)
+        return f"{percent}% of the automatic decisions for {decided} were right"
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
         """Take precision off the report's list of the topics that are not guaranteed.

@@ -10,7 +10,7 @@ the user's classes. A *topic* is the report's phrase for something that a goal c
 
 from collections.abc import Iterator
 
-from fairsure.decision.goals.base import REVIEW, Goal, Wording
+from fairsure.decision.goals.base import REVIEW, Bound, Goal, Wording
 
 
 class ReviewBudget(Goal):
@@ -26,11 +26,13 @@ class ReviewBudget(Goal):
     limits_errors = False  # it limits review over all rows, and not wrong decisions in each group
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        """Yield the promise as one clause for the report, with the limit in percent.
+        """Yield the promise as one clause."""
+        yield f"at most {100 * self.limit:g}% of all cases go to review"
 
-        It names no class, so it does not need `words`, the report's names for the classes.
-        """
-        yield f"at most {100 * self.limit:g}% of all rows go to review"
+    @staticmethod
+    def finding(bound: Bound, percent: str, words: Wording) -> str:
+        """Say how many rows went to review."""
+        return f"{percent}% of all cases went to review"
 
     def leaves_unbounded(self, topics: list[str]) -> list[str]:
         """Take the amount of review off the report's list of the topics that are not guaranteed."""

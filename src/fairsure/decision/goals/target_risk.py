@@ -10,7 +10,7 @@ as a fraction.
 
 from collections.abc import Iterator
 
-from fairsure.decision.goals.base import Goal, Wording
+from fairsure.decision.goals.base import Bound, Goal, Wording
 
 
 class TargetRisk(Goal):
@@ -25,8 +25,11 @@ class TargetRisk(Goal):
     event_word = "wrong"  # as in the report's "3 of 40 rows wrong"
 
     def sentences(self, words: Wording) -> Iterator[str]:
-        """Yield the promise as one clause for the report, with the limit in percent.
+        """Yield the promise as one clause."""
+        yield f"at most {100 * self.limit:g}% of the automatic decisions are wrong"
 
-        It names no class, so it does not need `words`, the report's names for the classes.
-        """
-        yield f"in every group at most {100 * self.limit:g}% of the automatic decisions are wrong"
+    @staticmethod
+    def finding(bound: Bound, percent: str, words: Wording) -> str:
+        """Say how many of a group's automatic decisions were wrong."""
+        in_group = words.in_group(bound.attribute, bound.group)
+        return f"{percent}% of the automatic decisions{in_group} were wrong"

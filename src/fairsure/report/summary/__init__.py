@@ -1,7 +1,7 @@
 """The summary of one data set and model, which the report, terminal, notebook and model card show.
 
-Start with `Summary` below, which holds the numbers. Its sentences are the macros of
-`templates/sentences.jinja`, and `texts.py` renders it in each format.
+Start with `Summary` below, which holds the numbers. Its sentences are the macros in
+`templates/sentences/`, and `texts.py` renders it in each format.
 
 A *policy* is a model's rule for deciding each row's class, and for sending a row to a person for
 *review*, as when its uncertainty is above a threshold. A *miss* is a row that gets a wrong
@@ -34,43 +34,35 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from fairsure.common.notes import UNSOUND, Note
+from fairsure.decision.break_even import BreakEven
+from fairsure.decision.coverage import CoveredGroups
 from fairsure.decision.deployed.manifest import Manifest
 from fairsure.decision.evaluation import Evaluation
-from fairsure.decision.goals.base import GAP, PRECISION, REVIEW, Bound
+from fairsure.decision.goals.base import EVERY_CLASS, GAP, PRECISION, REVIEW
 from fairsure.decision.harm import HarmedCell
 from fairsure.decision.record import Decision, decision_of
-from fairsure.report.cells import ShownModels, shown_models
+from fairsure.decision.tally import BoundCount
+from fairsure.report.cells import shown_models
 from fairsure.report.rendering import END_HEADING, END_ITEM, jinja_environment
 from fairsure.report.summary import policy_tables
 from fairsure.report.summary.cells import BarChart, CellLine, lay_out_bars, lines_under_policy
+from fairsure.report.summary.gaps import Gap, find_gaps
 from fairsure.report.summary.impact import ImpactLine, read_impact
 from fairsure.report.summary.models import ModelLine, Models, count_class_rows, summarise_models
-from fairsure.report.summary.names import DisplayNames, is_complement
+from fairsure.report.summary.names import DisplayNames, Origin, describe_model, is_complement
+from fairsure.report.summary.notes import notes_in_summary
 from fairsure.report.summary.policy_tables import CurveAxes
 from fairsure.report.summary.rises import ErrorRise, read_rises
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel, SetupScope
-from fairsure.report.wording import format_note, number, ratio, run_name
+from fairsure.report.wording import number, ratio, run_name
 from fairsure.results.gather import Results
+from fairsure.sources.trained import TrainedModel
 from fairsure.uncertainty.base import Score
 
-# The summary repeats these kinds of stored warnings. In order, they say that something is amiss in
-# the data, a number rests on few rows, a plain classifier beats the models, a method could not
-# debias, the study had not finished, the code was modified, a package is missing, or a model
-# diverged or predicts one class (`UNSOUND`). The report lists the other kinds further down.
-SUMMARY_NOTE_KINDS = (
-    "data",
-    "few_rows",
-    "baseline",
-    "unchanged",
-    "unfinished",
-    "edited_code",
-    "missing_package",
-    *UNSOUND,
-)
 SPACES_AND_NEWLINES = re.compile(r"[ \n]+")
-NO_MODELS = Models(lines=[], test_rows=0, cells=[], gaps=[])
+SENTENCE_FILES = ("answers", "details", "engineers", "comparison")
+NO_MODELS = Models(lines=[], test_rows=0)
 
 
 @dataclass(frozen=True)
@@ -83,6 +75,10 @@ class Summary:
     models: Models = NO_MODELS  # each model's test results with no review
     notes: list[str] = field(default_factory=list)  # the stored warnings that bear on it
     scope: SetupScope | None = None
+    origin: Origin = "study"
+    # These are the titles of the setups with the same rows and goals that it beat, or lost to.
+    beaten_setups: list[str] = field(default_factory=list)
+    better_setup: str | None = None
     # The rest are set only in an audit that asks for them.
     impact: list[ImpactLine] = field(default_factory=list)  # of each model, with no review
     policy_impact: list[ImpactLine] = field(default_factory=list)
@@ -104,11 +100,13 @@ class Summary:
             class_sizes = {outcome.label or "": outcome.rows for outcome in test.classes}
             attributes = {cell.attribute for cell in test.cells}
         else:
-            class_sizes = {}
+            class_sizes = {bound.label: 0 for bound in decision.certificate.bounds if bound.label}
+            if not decision.goals.miss_limit(EVERY_CLASS):  # Some class may then have no bound.
+                class_sizes = {}
             attributes = {bound.attribute for bound in decision.certificate.bounds}
         has_several_attributes = len(attributes - {None}) > 1
         names = DisplayNames.of(
-            label, positive, class_sizes, decision.goals, has_several_attributes
+            label, positive, class_sizes, decision.goals, has_several_attributes, legend.outcomes
         )
         return cls(decision=decision, legend=legend, names=names)
 
@@ -119,10 +117,14 @@ class Summary:
         `generated_data` and `stand_in` both say that the data is synthetic. `roles.label` names the
         column with the classes, and `Score.known()` has the class of every uncertainty score.
         """
-        legend = Legend.of(
-            methods=[], scores=Score.known().values(), setups={}, stand_in=manifest.generated_data
-        )
-        return cls.of_decision(manifest.decision, legend, label=manifest.roles.label)
+        origin: Origin = "audit" if manifest.source else "estimator"
+        legend = Legend.of([], Score.known().values(), setups={}, stand_in=manifest.generated_data)
+        if isinstance(manifest.source, TrainedModel):
+            origin = "study"
+            legend = legend.with_all_methods()
+        legend = replace(legend, outcomes=manifest.outcomes)
+        summary = cls.of_decision(manifest.decision, legend, label=manifest.roles.label)
+        return replace(summary, origin=origin)
 
     @classmethod
     def of_policy(cls, results: Results, legend: Legend, scope: SetupScope) -> Self:
@@ -131,7 +133,14 @@ class Summary:
         `scope.label` names the column with the classes, and `scope.positive` the positive class.
         """
         decision = decision_of(results, scope.setup)
-        return cls.of_decision(decision, legend, scope.label, scope.positive)
+        summary = cls.of_decision(decision, legend, scope.label, scope.positive)
+        winners = results.outranked
+        return replace(
+            summary,
+            origin="audit" if scope.source == "audit" else "study",
+            beaten_setups=[legend.setups[name] for name in winners if winners[name] == scope.setup],
+            better_setup=legend.setups[winners[scope.setup]] if scope.setup in winners else None,
+        )
 
     @classmethod
     def of(cls, results: Results, legend: Legend, scope: SetupScope) -> Self:
@@ -155,18 +164,20 @@ class Summary:
             class_sizes = count_class_rows(shown.metrics)
             has_several_attributes = shown.metrics["attribute"].nunique() > 1
             names = DisplayNames.of(
-                scope.label, scope.positive, class_sizes, decision.goals, has_several_attributes
+                scope.label,
+                scope.positive,
+                class_sizes,
+                decision.goals,
+                has_several_attributes,
+                legend.outcomes,
             )
+        names = replace(names, favourable=scope.favourable)
         all_metrics = results.where("metrics", **panel.where)
-        runs = _runs_in_summary(shown, decision, scope)
-        notes = [
-            format_note(note, legend) for note in results.notes if _bears_on(note, panel, runs)
-        ]
         return replace(
             summary,
             names=names,
             models=summarise_models(shown, names) if shown.names else NO_MODELS,
-            notes=list(dict.fromkeys(notes)),
+            notes=notes_in_summary(results.notes, shown, decision, panel, legend),
             scope=scope,
             impact=read_impact(all_metrics, names),
             policy_impact=read_impact(all_metrics, names, "policy_"),
@@ -174,22 +185,25 @@ class Summary:
         )
 
     def lines(self, macro: str, *arguments: object) -> list[str]:
-        """Call a macro of `sentences.jinja` with this summary, and return the items that it wrote.
+        """Call a macro of `templates/sentences/`, and return the items that it wrote.
 
         A macro returns one string, with the character `END_ITEM` between its items. Each item is
         one line of plain text, which each format then escapes in its own way.
         """
-        macros = jinja_environment().get_template("sentences.jinja").module
+        files = (
+            jinja_environment().get_template(f"sentences/{name}.jinja") for name in SENTENCE_FILES
+        )
+        macros = next(file.module for file in files if hasattr(file.module, macro))
         items = getattr(macros, macro)(self, *arguments).split(END_ITEM)
         texts = [SPACES_AND_NEWLINES.sub(" ", item).strip(" ") for item in items]
         return [text for text in texts if text]
 
     def say(self, macro: str, *arguments: object) -> str:
-        """Call a macro of `sentences.jinja`, and join the items it wrote into one paragraph."""
+        """Call a macro, and join the items that it wrote into one paragraph."""
         return " ".join(self.lines(macro, *arguments))
 
     def headed_paragraphs(self, macro: str, *arguments: object) -> list[tuple[str, str]]:
-        """Call a macro of `sentences.jinja`, and split each item into its heading and its text.
+        """Call a macro, and split each item into its heading and its text.
 
         The macro ends a heading with the character `END_HEADING`.
         """
@@ -200,9 +214,9 @@ class Summary:
         return paragraphs
 
     @cached_property
-    def key_points(self) -> list[tuple[str, str]]:
-        """The main paragraphs with their headings: gaps, the guarantee, and reviews and misses."""
-        return self.headed_paragraphs("key_points")
+    def answers(self) -> list[tuple[str, str]]:
+        """The five questions that a manager asks, each with its answer."""
+        return self.headed_paragraphs("answers")
 
     @property
     def warnings(self) -> list[str]:
@@ -228,8 +242,34 @@ class Summary:
 
     @property
     def is_audit(self) -> bool:
-        """Whether the results are known to come from an audit."""
-        return self.scope is not None and self.scope.source == "audit"
+        """Whether the results come from an audit."""
+        return self.origin == "audit"
+
+    def model_in_words(self, method: str) -> str:
+        """Name a model for a reader who does not know the methods, in lower case."""
+        return describe_model(method, self.origin, self.legend)
+
+    @property
+    def keeps_incumbent(self) -> bool:
+        """Whether the chosen run is the incumbent."""
+        decision, comparison = self.decision, self.decision.comparison
+        chosen = decision.debiasing, decision.seed
+        return comparison.incumbent is None or chosen == (
+            comparison.incumbent,
+            comparison.incumbent_seed,
+        )
+
+    @property
+    def baseline(self) -> str:
+        """What the reader knows the incumbent as, where the policy is compared with it."""
+        if self.keeps_incumbent:
+            return "the model alone"
+        return f"“{self.incumbent_name}”" if self.is_audit else "the plain model"
+
+    @property
+    def has_all_test_rows(self) -> bool:
+        """Whether the policy is measured on the same rows as the models. An audit's may not be."""
+        return not self.decision.test or self.decision.test.overall.rows >= self.models.test_rows
 
     @property
     def chosen_name(self) -> str:
@@ -280,28 +320,61 @@ class Summary:
     def harmed_cells(self) -> list[HarmedCell]:
         """The cells with more misses than under the incumbent, the largest rise in rate first.
 
-        Complements are listed only if no other cell is harmed. A `HarmedCell` counts its `rows`,
-        and those `missed` by the policy and by the incumbent.
+        Complements come last. A `HarmedCell` counts its `rows`, and those `missed` by the policy
+        and by the incumbent.
         """
-        harmed = sorted(
+        return sorted(
             self.decision.comparison.payers,  # the stored name of the harmed cells
-            key=lambda cell: (cell.incumbent_missed - cell.missed) / cell.rows,
+            key=lambda cell: (
+                is_complement(cell.attribute, cell.group),
+                (cell.incumbent_missed - cell.missed) / cell.rows,
+            ),
         )
-        non_complements = [cell for cell in harmed if not is_complement(cell.attribute, cell.group)]
-        return non_complements if non_complements else harmed
 
-    @property
-    def exceeded_bound(self) -> Bound | None:
-        """The first certified bound that the test rows exceed, which sampling error can cause."""
-        if not self.test_results:
-            return None
-        return self.test_results.first_exceeded(self.decision.certificate.bounds)
+    @cached_property
+    def exceeded_bounds(self) -> list[BoundCount]:
+        """The certified bounds that the test rows exceed, which sampling error can cause."""
+        test = self.test_results
+        return test.exceeded(self.decision.certificate.bounds) if test else []
 
-    @property
-    def promises(self) -> list[str]:
-        """What the goals guarantee, in clauses that can follow "With 95% confidence,"."""
-        goals = self.decision.goals.promises  # one object for each goal that was set
-        return [clause for goal in goals for clause in goal.sentences(self.names)]
+    def finding(self, counts: BoundCount) -> str:
+        """Say what was measured for a bound. It gets more decimals if it would equal its limit."""
+        digits, limit = 1, 100 * counts.bound.limit
+        while (
+            digits < 4
+            and counts.percent != limit
+            and round(counts.percent, digits) == round(limit, 6)
+        ):
+            digits += 1
+        return counts.bound.kind.finding(counts.bound, number(counts.percent, digits), self.names)
+
+    @cached_property
+    def covered_groups(self) -> CoveredGroups:
+        """The groups that the goals cover, and those that have too few rows for that."""
+        certificate = self.decision.certificate
+        return CoveredGroups.of(certificate.bounds, certificate.not_covered)
+
+    @cached_property
+    def break_even(self) -> BreakEven | None:
+        """The rates of reviewers' errors that can be borne, if the policy has test results."""
+        test = self.test_results
+        return BreakEven.of(test, self.decision.certificate.bounds) if test else None
+
+    @cached_property
+    def main_gap(self) -> Gap | None:
+        """The gap between groups to tell a reader about: under a usable policy, or with no review.
+
+        A policy may have too few test rows to show a gap that is significant for the incumbent on
+        all of them. Its gap between those same two cells then comes before a wider one.
+        """
+        incumbents_gaps = self.models.lines[0].gaps if self.models.lines else []
+        if not self.test_results or self.decision.lacks_certificate:
+            return incumbents_gaps[0] if incumbents_gaps else None
+        gaps = find_gaps(self.cells)
+        if not (gaps and gaps[0].is_significant):
+            known_gaps = (gap for gap in incumbents_gaps if gap.is_significant)
+            gaps = [*(now for gap in known_gaps for now in gap.among(self.cells)), *gaps]
+        return gaps[0] if gaps else None
 
     @property
     def unbounded_cells(self) -> list[CellLine]:
@@ -317,7 +390,7 @@ class Summary:
 
         `PRECISION`, `GAP` and `REVIEW` are such phrases, and `goals.promises` lists the goals.
         """
-        topics = [PRECISION, GAP, REVIEW, "anything on rows unlike the calibration rows"]
+        topics = [PRECISION, GAP, REVIEW, "cases unlike those tested"]
         for goal in self.decision.goals.promises:
             topics = goal.leaves_unbounded(topics)  # each goal removes the topics that it limits
         return topics
@@ -329,7 +402,7 @@ class Summary:
         The first model is the incumbent, if there is one.
         """
         if not self.test_results:
-            return self.models.cells
+            return self.models.lines[0].cells if self.models.lines else []
         return lines_under_policy(self.test_results, self.names)
 
     @property
@@ -357,15 +430,19 @@ class Summary:
             return None
         return policy_tables.fit_curve_axes(self.test_results.curve)
 
-    def per_thousand(self, rows: int) -> str:
-        """Format a count of the policy's test rows as a number per 1,000 test rows."""
+    @property
+    def worst_rates(self) -> tuple[float, float]:
+        """The highest miss rate of any large cell: under the policy, and under simple review."""
         assert self.test_results
-        return policy_tables.per_thousand(rows, self.test_results.overall.rows)
+        rates = policy_tables.worst_rates(self.test_results)
+        return rates[0], rates[-1]
 
     def comparison_table(self) -> Table:
         """Tabulate reviews and misses per 1,000 rows, under the policy and under the incumbent."""
         assert self.test_results
-        table = policy_tables.comparison_table(self.test_results, self.incumbent_name, self.names)
+        table = policy_tables.comparison_table(
+            self.test_results, self.baseline, self.names, self.has_all_test_rows
+        )
         return self._with_data_notices(table)
 
     def selection_table(self) -> Table:
@@ -374,8 +451,8 @@ class Summary:
         The selection rate is the percent of the group's rows that are automatically decided to be
         of that class. If there are `test_results`, the incumbent's rates are shown too.
         """
-        incumbent_name = self.incumbent_name if self.test_results else None
-        table = policy_tables.selection_table(self.cells, self.names, incumbent_name)
+        baseline = self.baseline if self.test_results and self.has_all_test_rows else None
+        table = policy_tables.selection_table(self.cells, self.names, baseline)
         return self._with_data_notices(table)
 
     def cell_table(self) -> Table:
@@ -384,15 +461,15 @@ class Summary:
         return policy_tables.cell_table(lines_under_policy(test, self.names) if test else [])
 
     def model_table(self) -> Table:
-        """Tabulate each model's accuracy, largest gap between groups and worst cell, unreviewed.
-
-        The worst cell is the one with the highest miss rate.
-        """
-        columns = ["With no review", "Accuracy, %", "Largest gap, points", "Worst cell's errors, %"]
-        rows = [
-            [model.name, *map(number, (model.accuracy, model.largest_gap, model.worst_miss_rate))]
-            for model in self.models.lines
-        ]
+        """Tabulate each model's accuracy and its main gap between two groups, with no review."""
+        columns = ["With no review", "Its main gap is between", "Gap, points", "Accuracy, %"]
+        rows = []
+        for model in self.models.lines:
+            between, points = "", math.nan
+            for gap in model.gaps[:1]:
+                between, points = f"{gap.worse.title} and {gap.better.group}", gap.points
+                between += "" if gap.is_significant else " (could be chance)"
+            rows.append([model.name, between, number(points), number(model.accuracy)])
         if self.impact:
             columns.append("Lowest impact ratio" + (" of any seed" if self.impact[0].seed else ""))
             for row, model in zip(rows, self.models.lines, strict=True):
@@ -400,30 +477,22 @@ class Summary:
                 row.append(
                     ratio(min(100, *ratios) if ratios else math.nan)
                 )  # 100 is the reference's
-        caption = f"Each model on all {self.models.test_rows:,} test rows."
-        return self._with_data_notices(Table(caption=caption, columns=columns, rows=rows))
+        caption = f"Each model on all {self.models.test_rows:,} test cases."
+        return self._with_data_notices(Table(caption=caption, columns=columns, rows=rows, stubs=2))
 
     def rejection_reason(self, model: ModelLine) -> str | None:
-        """Return why a model that looks better than the chosen one was not chosen.
+        """Return why an audited model was not chosen, as a code that the sentences put into words.
 
-        The reason is a code that `sentences.jinja` puts into words. A model looks better if it has
-        a higher accuracy, a smaller largest gap, or a lower miss rate in its worst cell. The reason
-        is None for the chosen model and for one that looks no better. `passed_over` stores why each
-        other candidate's method was not chosen. A model with no stored reason was never a
-        candidate. In an audit, or where others have a reason, that means it has no uncertainty
-        score.
+        It is None for the chosen model, or if none was chosen. A model with no stored reason was
+        never a candidate.
         """
-        chosen_method = self.decision.debiasing
-        chosen = next((line for line in self.models.lines if line.method == chosen_method), None)
-        if not chosen or model is chosen or not model.looks_better_than(chosen):
+        if self.decision.debiasing in ("", model.method):
             return None
-        rejected_methods = self.decision.comparison.passed_over
-        reasons = {rejected.debiasing: rejected.reason for rejected in rejected_methods}
-        if model.method in reasons:
-            return reasons[model.method]
-        if any(rise.method == model.method for rise in self.regressions):
-            return "worse"
-        return "no score" if reasons or self.is_audit else None
+        for rejected in self.decision.comparison.passed_over:
+            if rejected.debiasing == model.method:
+                return rejected.reason
+        is_worse = any(rise.method == model.method for rise in self.regressions)
+        return "worse" if is_worse else "no score"
 
     def _with_data_notices(self, table: Table) -> Table:
         """Attach any notices about the data, such as that it is synthetic, to a table.
@@ -431,38 +500,3 @@ class Summary:
         They become its warnings, so that the CSV file that the report offers has them too.
         """
         return replace(table, warnings=self.legend.notices)
-
-
-def _runs_in_summary(
-    shown: ShownModels, decision: Decision, scope: SetupScope
-) -> set[tuple[str, int | None]]:
-    """List the runs that a summary speaks of, each as its method and seed.
-
-    They are the chosen run and each method's run in `shown`, whose seed is -1 if it has none, as
-    can happen in an audit. A study that chose a model keeps only the runs of the chosen method and
-    of the incumbent's method.
-    """
-    shown_runs = shown.metrics[["debiasing", "seed"]].drop_duplicates().fillna({"seed": -1})
-    runs = {*shown_runs.itertuples(index=False, name=None), (decision.debiasing, decision.seed)}
-    if scope.source == "audit" or decision.state == "none":
-        return runs
-    compared_methods = (decision.debiasing, decision.comparison.incumbent)
-    return {(method, seed) for method, seed in runs if method in compared_methods}
-
-
-def _bears_on(note: Note, panel: Panel, runs: set[tuple[str, int | None]]) -> bool:
-    """Whether a stored warning belongs in the summary of these runs on one setup's test set.
-
-    A field of the note that is None matches anything. `note.split` names the rows that it is about,
-    such as "train" or "test", and `note.eval_split` names the test set.
-    """
-    is_about_runs = any(
-        note.debiasing == method and note.seed in (None, seed) for method, seed in runs
-    )
-    return (
-        note.kind in SUMMARY_NOTE_KINDS
-        and note.setup in (None, panel.scope.setup)
-        and note.eval_split in (None, panel.eval_split)
-        and note.split in (None, "test")
-        and (note.debiasing is None or is_about_runs)
-    )

@@ -17,15 +17,14 @@ That counts its `rows`, those `accepted`, its misses (`accepted_errors`) and the
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from fairsure.decision.evaluation import Evaluation, GroupOutcome
-from fairsure.metrics.shares import Share
-from fairsure.report.cells import SIGNIFICANCE_LEVEL
+from fairsure.metrics.shares import Share, gap_p_values
+from fairsure.report.cells import SIGNIFICANCE_LEVEL, rates_by_attribute
 from fairsure.report.summary.names import DisplayNames, is_complement
 
 WORST_CELLS_SHOWN = 6  # the bar chart always shows this many of the cells with the most misses
@@ -37,16 +36,22 @@ class CellLine:
 
     title: str  # names the class and the group
     group: str  # the group's display name
+    attribute: str
+    in_group: str  # a phrase such as " in the group “female”"
     label: str
-    error_word: str  # what to call its misses: "missed" or "wrongly flagged"
+    error_word: str  # what to call its misses, such as "missed" or "wrongly flagged"
     rows: int
     is_tiny: bool
     is_complement: bool
+    is_favourable: bool  # whether its class is the good outcome, so that a miss harms the person
     miss_rate: float
     miss_rate_low: float  # the two ends of its exact 95% interval
     miss_rate_high: float
     precision: float  # of the group's automatic decisions for this class
     selection_rate: float  # those decisions, as a share of the group's rows
+    # This tests its miss rate against that of the rest of its class, and allows for the number of
+    # cells. It is NaN if the cell is not compared.
+    p_value: float
     # The rest are set only under a policy.
     review_rate: float | None = None
     incumbent_miss_rate: float | None = None
@@ -64,26 +69,18 @@ class CellLine:
         return self.incumbent_miss_rate - self.miss_rate
 
     @property
+    def is_significant(self) -> bool:
+        """Whether its miss rate differs significantly from that of the rest of its class."""
+        return self.p_value <= SIGNIFICANCE_LEVEL
+
+    def rows_at(self, percent: float) -> int:
+        """Convert one of its rates back into a number of rows."""
+        return round(percent * self.rows / 100)
+
+    @property
     def sort_key(self) -> tuple[bool, bool, float]:
         """A sort key: the highest miss rate first, with complements and then tiny cells last."""
         return self.is_tiny, self.is_complement, -self.miss_rate
-
-
-@dataclass(frozen=True)
-class Gap:
-    """A cell's miss rate, beside that of the same class in the attribute's other groups."""
-
-    group: str  # the group's display name
-    label: str
-    error_word: str  # what to call its misses: "missed" or "wrongly flagged"
-    miss_rate: float
-    others_miss_rate: float
-    p_value: float  # of Fisher's exact test, with Holm's correction for the number of cells
-
-    @property
-    def is_significant(self) -> bool:
-        """Whether the difference between the two rates is statistically significant."""
-        return self.p_value <= SIGNIFICANCE_LEVEL
 
 
 @dataclass(frozen=True)
@@ -115,14 +112,36 @@ def lines_under_policy(test: Evaluation, names: DisplayNames) -> list[CellLine]:
         np.array([cell.design_effect for cell in test.cells], float),
     )
     lows, highs = misses.interval()
+    p_values = _test_gaps(test.cells)
     return [
-        _line_under_policy(cell, group_sizes[cell.attribute, cell.group], (low, high), names)
-        for cell, low, high in zip(test.cells, lows, highs, strict=True)
+        _line_under_policy(cell, group_sizes[cell.attribute, cell.group], (low, high), p, names)
+        for cell, low, high, p in zip(test.cells, lows, highs, p_values, strict=True)
     ]
 
 
+def _test_gaps(cells: list[GroupOutcome]) -> np.ndarray:
+    """Test each cell's misses against the rest of its class, as a model's cells are tested."""
+    frame = pd.DataFrame([vars(cell) | {"compared": not cell.tiny} for cell in cells])
+    columns = frame[["accepted_errors", "rows", "design_effect"]].assign(position=frame.index)
+    # Each attribute has an array of those four columns × classes × groups.
+    arrays = list(rates_by_attribute(frame, columns.to_numpy(float).T)) if cells else []
+    shares = [
+        Share(np.nan_to_num(misses), np.nan_to_num(rows), np.nan_to_num(effects, nan=1))
+        for misses, rows, effects, _ in arrays
+    ]
+    p_values = np.full(len(cells), np.nan)
+    for (*_, positions), by_cell in zip(arrays, gap_p_values(shares), strict=True):
+        is_compared = ~np.isnan(positions)
+        p_values[positions[is_compared].astype(int)] = by_cell[is_compared]
+    return p_values
+
+
 def _line_under_policy(
-    cell: GroupOutcome, group_size: int, miss_interval: tuple[float, float], names: DisplayNames
+    cell: GroupOutcome,
+    group_size: int,
+    miss_interval: tuple[float, float],
+    p_value: float,
+    names: DisplayNames,
 ) -> CellLine:
     """Turn one cell's counts into rates, under the policy and under the incumbent.
 
@@ -139,7 +158,11 @@ def _line_under_policy(
     return CellLine(
         title=names.cell(cell.attribute, cell.group, label),
         group=names.group(cell.attribute, cell.group),
+        attribute=cell.attribute or "",
+        in_group=names.in_group(cell.attribute, cell.group),
         label=label,
+        is_favourable=label == names.favourable,
+        p_value=p_value,
         error_word=names.error(label),
         rows=cell.rows,
         is_tiny=cell.tiny,
@@ -167,7 +190,11 @@ def lines_with_no_review(cells: pd.DataFrame, names: DisplayNames) -> list[CellL
         CellLine(
             title=names.cell(cell.attribute, cell.group, cell.label),
             group=names.group(cell.attribute, cell.group),
+            attribute=cell.attribute,
+            in_group=names.in_group(cell.attribute, cell.group),
             label=cell.label,
+            is_favourable=cell.label == names.favourable,
+            p_value=cell.tpr_p_value,
             error_word=names.error(cell.label),
             rows=int(cell.rows),
             is_tiny=not cell.compared,
@@ -180,42 +207,6 @@ def lines_with_no_review(cells: pd.DataFrame, names: DisplayNames) -> list[CellL
         )
         for cell in cells.itertuples()
     ]
-
-
-def find_gaps(cells: pd.DataFrame, names: DisplayNames) -> Iterator[Gap]:
-    """Compare each cell that has a p-value with the rest of its class, for one model.
-
-    `cells` has a row for each cell, with its numbers of "rows" and "true_positives", and its "tpr".
-    Significant gaps come first. Among those, and among the rest, cells with a lower TPR than the
-    other groups come first, and then smaller p-values. An attribute with exactly two tested groups
-    has only one gap in a class, so only one of them is yielded: an identity's members, or else the
-    group with the lower TPR. "tpr_p_value" tests the cell's TPR against that of the attribute's
-    other groups.
-    """
-    tested = cells.dropna(subset="tpr_p_value").copy()
-    by_class = tested.groupby(["attribute", "label"])
-    count_columns = ["rows", "true_positives"]
-    others = by_class[count_columns].transform("sum") - tested[count_columns]
-    tested["others_tpr"] = 100 * others["true_positives"] / others["rows"]
-    tested["group_count"] = by_class["rows"].transform("size")
-    tested["tpr_lead"] = tested["tpr"] - tested["others_tpr"]
-    by_p_value = tested.sort_values(["tpr_p_value", "tpr_lead"]).itertuples()
-    ordered = sorted(
-        by_p_value, key=lambda cell: (cell.tpr_p_value > SIGNIFICANCE_LEVEL, cell.tpr_lead > 0)
-    )
-    for cell in ordered:
-        is_better_of_two = cell.group_count == 2 and cell.tpr_lead > 0
-        is_identity = cell.group == cell.attribute
-        if (is_better_of_two and not is_identity) or is_complement(cell.attribute, cell.group):
-            continue
-        yield Gap(
-            group=names.group(cell.attribute, cell.group),
-            label=cell.label,
-            error_word=names.error(cell.label),
-            miss_rate=100 - cell.tpr,
-            others_miss_rate=100 - cell.others_tpr,
-            p_value=cell.tpr_p_value,
-        )
 
 
 def lay_out_bars(cells: list[CellLine]) -> BarChart:

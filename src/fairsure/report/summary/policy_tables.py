@@ -3,7 +3,7 @@
 A *policy* is a model's decision rule, with the checks that send uncertain rows to a person for
 *review*. A reviewed row counts as right, and the other rows are *accepted*. A *miss* is a row that
 gets a wrong automatic decision. The *incumbent* is the baseline model that the user would run
-without a policy, and the tables call it "Before".
+without a policy.
 
 An *attribute* is one way to group rows, such as sex, and a *cell* is the rows of one class (its
 `label`) in one group. A *tiny* cell has too few rows to be compared. An `Evaluation` holds a
@@ -18,16 +18,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
-
 from fairsure.decision.evaluation import CurvePoint, Evaluation, GroupOutcome
-from fairsure.metrics.parity import largest_gap, least_fairness, worst_over_attributes
-from fairsure.report.cells import rates_by_attribute
 from fairsure.report.summary.cells import CellLine
-from fairsure.report.summary.names import DisplayNames
+from fairsure.report.summary.names import DisplayNames, is_complement
 from fairsure.report.table import Table
-from fairsure.report.wording import count, number, with_interval
+from fairsure.report.wording import MISSING, count, number, with_interval
 
 MAX_LISTED_CLASSES = 5  # the comparison table sums any further classes in one row
 MAX_AXIS_STEPS = 5
@@ -56,29 +51,32 @@ def per_thousand(rows: float, total_rows: float) -> str:
     return count(10 * float(f"{100 * rows / total_rows:.1f}"))
 
 
-def comparison_table(test: Evaluation, incumbent_name: str, names: DisplayNames) -> Table:
-    """Compare the policy with the incumbent: reviews and misses per 1,000 rows, then fairness.
+def comparison_table(
+    test: Evaluation, baseline: str, names: DisplayNames, has_all_test_rows: bool
+) -> Table:
+    """Compare the policy with the incumbent: reviews and misses per 1,000 rows, then by cell.
 
-    `incumbent_name` is the incumbent's display name.
+    `baseline` is what the reader knows the incumbent as, such as "the model alone". Unless the
+    policy `has_all_test_rows`, the incumbent's worst rate is left out, since the report gives
+    that once, on all the rows.
     """
-    scenarios = _list_scenarios(test.overall)
+    scenarios = _list_scenarios(test.overall, baseline)
     rows_of_counts = _review_and_miss_rows(test, scenarios, names)
-    # A policy reviews the rows above an uncertainty threshold, which is never chosen on test rows.
-    caption = (
-        f"On {test.overall.rows:,} test rows that set no threshold. A reviewed row counts as right."
-        f" “Before” is {incumbent_name} with no review."
-    )
+    worst_cell_row = ["Worst error rate in a group, %", *map(number, worst_rates(test))]
+    if not has_all_test_rows:
+        worst_cell_row[2] = MISSING
+    caption = f"On {test.overall.rows:,} test cases. A reviewed case counts as right."
     if len(scenarios) > 2:
-        caption += " With the same review, it hands over the rows that it is least sure of."
+        caption += f" Simple review takes the cases that {baseline} is least certain of."
     return Table(
         caption=caption,
-        columns=["Per 1,000 rows", *(scenario.title for scenario in scenarios)],
-        rows=[*rows_of_counts, *_fairness_rows(test, scenarios)],
-        rules={len(rows_of_counts)},  # a horizontal line goes above the fairness rows
+        columns=["Per 1,000 cases", *(scenario.title for scenario in scenarios)],
+        rows=[*rows_of_counts, worst_cell_row],
+        rules={len(rows_of_counts)},
     )
 
 
-def _list_scenarios(overall: GroupOutcome) -> list[Scenario]:
+def _list_scenarios(overall: GroupOutcome, baseline: str = "the incumbent") -> list[Scenario]:
     """List the policy, the incumbent with no review, and the incumbent with as much review.
 
     In the last, the incumbent's least confident rows are reviewed, and its misses are stored as
@@ -86,11 +84,11 @@ def _list_scenarios(overall: GroupOutcome) -> list[Scenario]:
     """
     reviewed_rows = overall.rows - overall.accepted
     scenarios = [
-        Scenario("The policy", reviewed_rows, lambda outcome: outcome.accepted_errors),
-        Scenario("Before", 0, lambda outcome: outcome.incumbent_errors),
+        Scenario("This policy", reviewed_rows, lambda outcome: outcome.accepted_errors),
+        Scenario(baseline[0].upper() + baseline[1:], 0, lambda outcome: outcome.incumbent_errors),
     ]
     if reviewed_rows and overall.matched_errors is not None:
-        title = "Before, with the same review"
+        title = "Simple review"
         scenarios.append(Scenario(title, reviewed_rows, lambda outcome: outcome.matched_errors))
     return scenarios
 
@@ -119,33 +117,24 @@ def _review_and_miss_rows(
     listed_classes = most_changed_first[:MAX_LISTED_CLASSES]
     for outcome in sorted(listed_classes, key=lambda outcome: outcome.label != names.positive):
         label = outcome.label or ""
-        # `names.error` gives "missed", or "wrongly flagged" for the negative one of two classes.
-        rows.append(misses_row(f"“{names.label(label)}” {names.error(label)}", [outcome]))
+        error = names.error(label)
+        is_clear_alone = names.positive and len(names.outcomes) == 2  # as "wrongly approved" is
+        title = error.capitalize() if is_clear_alone else f"{names.decision(label)} {error}"
+        rows.append(misses_row(title, [outcome]))
     if other_classes := most_changed_first[MAX_LISTED_CLASSES:]:
         rows.append(misses_row("Other classes missed", other_classes))
     return rows
 
 
-def _fairness_rows(test: Evaluation, scenarios: list[Scenario]) -> list[list[str]]:
-    """Build the table's rows that compare the groups' true-positive rates (TPRs) after review.
-
-    The first has the largest gap between two groups in any class and attribute. The second has the
-    fairness score, which is 100 if the rates are equal. That score adds up each group's distance
-    from the groups' mean TPR, and says little if there are more than two. It is shown only if
-    `test.by_group`, which lists the groups that are large enough to be compared, has exactly two.
-    """
-    # `rates_by_attribute` needs the column "compared", which is false for a tiny cell.
-    cells = pd.DataFrame([vars(cell) | {"compared": not cell.tiny} for cell in test.cells])
-    miss_rates = []  # scenarios × cells
-    for scenario in scenarios:
-        miss_rates.append([scenario.count_misses([cell]) / cell.rows for cell in test.cells])
-    # Each attribute gets an array of scenarios × classes × groups, with NaN for a tiny cell. The
-    # table shows the gap and the fairness of the worst attribute.
-    tprs = list(rates_by_attribute(cells, 1 - np.array(miss_rates)))
-    rows = [["Largest gap, points", *map(number, 100 * worst_over_attributes(largest_gap, tprs))]]
-    if len(test.by_group) == 2:
-        rows.append(["Fairness, of 100", *map(number, least_fairness(tprs))])
-    return rows
+def worst_rates(test: Evaluation) -> list[float]:
+    """Return the highest miss rate of any cell that is large enough, in each scenario."""
+    cells = [
+        cell for cell in test.cells if not (cell.tiny or is_complement(cell.attribute, cell.group))
+    ]
+    return [
+        max((100 * scenario.count_misses([cell]) / cell.rows for cell in cells), default=math.nan)
+        for scenario in _list_scenarios(test.overall)
+    ]
 
 
 def selection_table(
@@ -159,14 +148,13 @@ def selection_table(
     """
     class_name = f"“{names.label(names.positive)}”" if names.positive else "the class"
     caption = (
-        "Selected is the percent of a group's rows that are automatically decided to be "
+        "Selected is the percent of a group's cases that are automatically decided to be "
         f"{class_name}, and precision the percent of those that are. "
     )
     if incumbent_name:
-        caption += f"“Before” is {incumbent_name} with no review."
+        caption += f"“Before” is {incumbent_name}, with no review."
         columns = ["Group", "Selected", "Selected before", "Precision", "Precision before"]
     else:
-        caption += "No row is reviewed."
         columns = ["Group", "Selected", "Precision"]
     listed = [cell for cell in cells if names.positive in (None, cell.label)]
     rows = []
@@ -195,7 +183,7 @@ def cell_table(cells: list[CellLine]) -> Table:
     and high ends of its interval.
     """
     caption = (
-        "What the policy gives each cell of its test rows, in percent, with exact 95% intervals. A "
+        "What each cell of the policy's test rows gets, in percent, with exact 95% intervals. A "
         "miss is a wrong automatic decision. The incumbent's misses are with no review."
     )
     columns = ["Group", "Class", "Test rows", "To review", "Missed", "The incumbent misses"]

@@ -13,6 +13,7 @@ warnings, or `notes`. A `Manifest`'s `decision` is the chosen model with its pol
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -26,7 +27,7 @@ from fairsure.report.skew import SkewResults
 from fairsure.report.summary import Summary
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, SetupScope
-from fairsure.report.wording import best_setups_sentence, number, warnings_of
+from fairsure.report.wording import number, warnings_of
 from fairsure.results.gather import Results
 from fairsure.results.lineage import JobSummary
 from fairsure.sources.trained import TrainedModel
@@ -55,8 +56,7 @@ def as_text(
     A *sweep* repeats a setup at several strengths of the link between class and group.
     `SkewResults` holds its results. It is shown as a whole, in place of those setups, which have
     `scope.point` set. With `all_models`, the table of each model's accuracy and gaps between groups
-    is shown even beside a policy's results. `best_setups_sentence` names the setups that outranked
-    others, or is empty.
+    is shown even beside a policy's results.
     """
     legend = summaries[0].legend
     best_summaries = [
@@ -69,14 +69,11 @@ def as_text(
     outside_sweeps = [
         summary for summary in best_summaries if not (summary.scope and summary.scope.point)
     ]
-    notices = list(legend.notices)
-    if sentence := best_setups_sentence(results, legend):
-        notices.append(sentence)
     return render(
         "summary.txt",
         sweeps=sweeps,
         summaries=outside_sweeps,
-        notices=notices,
+        notices=legend.notices,
         has_several_setups=len(summaries) > 1,
         all_models=all_models,
     )
@@ -95,14 +92,9 @@ def as_html(summaries: list[Summary], results: Results) -> str:
 
 
 def in_sentences(summary: Summary) -> str:
-    """Write a summary as one paragraph: its warnings, headline, key points and decision rules.
-
-    The headline says what is guaranteed, if anything. The key points are the gaps between groups,
-    the guarantee, and how many rows are reviewed or decided wrongly. The rules say when the policy
-    reviews a row. `say` returns the text that the Jinja macro of that name writes.
-    """
-    key_points = [f"{heading}: {text}" for heading, text in summary.key_points]
-    sentences = [*summary.warnings, summary.say("headline"), *key_points, summary.say("rules")]
+    """Write a summary as one paragraph: its warnings, headline, answers and decision rules."""
+    answers = [f"{question} {answer}" for question, answer in summary.answers]
+    sentences = [*summary.warnings, summary.say("headline"), *answers, summary.say("for_engineers")]
     return printable(" ".join(sentences))  # This spells out any control characters in names.
 
 
@@ -199,6 +191,6 @@ def _describe_provenance(jobs: list[JobSummary]) -> Iterator[str]:
     yield f"Versions: {', '.join(packages)}."
     for job in jobs:
         for name, revision in job.revisions.items():
-            yield f"{name}: revision {revision}."
+            yield f"{Path(name).name if Path(name).is_absolute() else name}: revision {revision}."
         for name, checksum in job.checksums.items():
-            yield f"{name}: SHA-256 {checksum}."
+            yield f"{Path(name).name}: SHA-256 {checksum}."

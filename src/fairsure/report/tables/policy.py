@@ -58,7 +58,14 @@ def decision(results: Results, legend: Legend, panels: list[Panel]) -> Table:
 
 def policy_cells(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of each cell's reviews and misses, beside the incumbent's misses."""
-    return Summary.of_policy(results, legend, panels[0].scope).cell_table()
+    summary = Summary.of_policy(results, legend, panels[0].scope)
+    table = summary.cell_table()
+    if summary.decision.state == "unmet":
+        table.caption = (
+            "No policy met the goals. This is the best candidate's model with no review, on the "
+            "rows that were held out to test one, in percent with exact 95% intervals."
+        )
+    return table
 
 
 def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
@@ -82,9 +89,13 @@ def budgets(results: Results, legend: Legend, panels: list[Panel]) -> Table:
                 verdict = "not met"
             incumbent = "" if point.incumbent_missed is None else number(point.incumbent_missed)
             rows.append([verdict, number(point.review), number(point.missed), incumbent])
+    caption = (
+        "The policy with its threshold moved, in percent of its test rows. A certificate is for "
+        "the chosen threshold alone. The incumbent has as many of its least confident rows "
+        "reviewed."
+    )
     return Table(
-        caption="The policy with its threshold moved, in percent of its test rows. Only the chosen "
-        "one is certified. The incumbent has as many of its least confident rows reviewed.",
+        caption=caption if rows else "No threshold was certified, so there is none to move.",
         columns=["Goals", "To review", "Wrong decisions", "The incumbent's"],
         rows=rows,
     )
@@ -101,7 +112,7 @@ def alternatives(results: Results, legend: Legend, panels: list[Panel]) -> Table
     has_costs = bool(summary.decision.goals.costs)
     table = Table(
         caption="Forecasts from validation rows, made before any threshold was certified. Each is "
-        "the difference from the chosen policy's own forecast, in points, after review.",
+        "the difference from the best candidate's own forecast, in points, after review.",
         columns=["Role", "Policy", "To review", "Wrong automatic decisions", "Fairness"],
         rows=[],
         stubs=2,

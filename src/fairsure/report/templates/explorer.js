@@ -15,6 +15,7 @@
 //   name, rows: the model's name and its number of test rows
 //   at: the level that would be deployed
 //   levels: for each level, the percent reviewed, the accuracy and the fairness, in one string
+//   gap_groups: for each level, the two groups behind the largest gap, or nothing if that is not shown
 //   cells: each cell's `title`, `rows`, word for an `error`, and whether it is too `tiny` to compare
 //   by_cell: for each level, a string with four numbers for each cell (see readCellRates)
 const setups = JSON.parse(document.getElementById("data").textContent);
@@ -75,10 +76,13 @@ function drawCells({ setup, results, isPolicy }) {
   if (results) {
     bars = buildBars(results, level);
     const [review, accuracy, fairness] = results.levels[level].split(" ");
+    const between = results.gap_groups[level] ? ` (between ${results.gap_groups[level]})` : "";
+    const otherRows = !isPolicy && setup.policy && selectedIndex("split") === 0 && results.rows !== setup.policy.rows;
     const isCertified = isPolicy && results.certified && level === results.at;
     const caveat = results.refuted ? ", but the test rows speak against it" : "";
     summary = `${results.name}: ${review}% of ${results.rows.toLocaleString("en")} test rows go to review. `
-      + `Accuracy of the rest: ${accuracy}%. ${setup.measure}${Number(review) ? ", after review" : ""}: ${fairness}. `
+      + `Accuracy of the rest: ${accuracy}%. ${setup.measure}${Number(review) ? ", after review" : ""}: ${fairness}${between}. `
+      + (otherRows ? `The policy is measured on ${setup.policy.rows.toLocaleString("en")} of these rows. ` : "")
       + (isCertified ? `This is the certified threshold${caveat}.` : "No guarantee covers this setting.");
     byId("level").ariaValueText = `${review}%`;
   }
@@ -109,6 +113,7 @@ function drawPlot({ setup, points, ranges, method }) {
 // Redraws the whole section from the controls.
 function draw() {
   const selection = readSelection();
+  byId("notice").hidden = true;
   byId("level").disabled = !selection.results;
   byId("level").max = selection.results ? selection.results.levels.length - 1 : 0;
   drawCells(selection);
@@ -146,11 +151,15 @@ function onModelChange() {
   else selectMethod(method);
 }
 
-// The policy has only one score and one test set. For another, its model is shown in its place.
+// The policy has only one score and one test set. For another, its model is shown in its place, and a
+// notice says so.
 function onScoreOrTestSetChange() {
-  const { isPolicy, method } = readSelection();
-  if (isPolicy) selectMethod(method);
-  else draw();
+  const { isPolicy, method, setup } = readSelection();
+  if (!isPolicy) return draw();
+  selectMethod(method);
+  byId("notice").textContent = `The policy has its own rule for review, and was tested only on ${setup.splits[0].name}. `
+    + `This is now its model without that rule. “${byId("home").textContent}” returns to it.`;
+  byId("notice").hidden = false;
 }
 
 fillMenu("setup", setups.map((setup) => setup.title), 0);

@@ -10,9 +10,8 @@ const POINT_ID_PREFIX = "point-";
 // 30-degree turns from the right, and those nearest the horizontal come first.
 const LABEL_DISTANCES = [10, 24, 40, 60, 85, 115, 150];
 const LABEL_DIRECTIONS = [0, 6, 1, 11, 5, 7, 2, 10, 4, 8, 3, 9];
-// A position costs 1 for each box that its leader line crosses, and these for worse faults.
-const OVERLAP_COST = 3;
-const OUTSIDE_COST = 100;
+const GRID_STEP = 8;
+const MAX_FREE_BOXES_TRIED = 40;
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
@@ -66,26 +65,38 @@ function leaderCrosses(x, y, labelBox, otherBox) {
   return false;
 }
 
-// Finds the box for a label of this size near the point (x, y). It is the first that is inside the
-// plot and clear of the taken boxes, or else the one with the lowest cost.
-function findLabelBox(x, y, width, height, takenBoxes, plotArea) {
+// Lists boxes for a label of this size: first around the point (x, y), and then all over the plot,
+// the nearest first.
+function* candidateBoxes(x, y, width, height, plotArea) {
+  const boxAt = (left, top) => ({ left, top, right: left + width, bottom: top + height });
   // A label is shifted back by 0 to 2 half-sizes, so that its nearer edge faces the point.
   const shift = (component, size) => ((clamp(2 * component, -1, 1) - 1) * size) / 2;
-  let best;
   for (const distance of LABEL_DISTANCES) {
     for (const direction of LABEL_DIRECTIONS) {
       const dx = Math.cos((direction * Math.PI) / 6);
       const dy = Math.sin((direction * Math.PI) / 6);
-      const left = x + dx * distance + shift(dx, width);
-      const top = y + dy * distance + shift(dy, height);
-      const box = { left, top, right: left + width, bottom: top + height };
-      const isOutside = left < plotArea.left || top < 0 || box.right > plotArea.right || box.bottom > plotArea.bottom;
-      const overlaps = takenBoxes.filter((other) => boxesOverlap(box, other)).length;
-      const crossings = takenBoxes.filter((other) => leaderCrosses(x, y, box, other)).length;
-      const cost = OVERLAP_COST * overlaps + crossings + (isOutside ? OUTSIDE_COST : 0);
-      if (!best || cost < best.cost) best = { ...box, cost };
-      if (cost === 0) return best;
+      yield boxAt(x + dx * distance + shift(dx, width), y + dy * distance + shift(dy, height));
     }
+  }
+  const grid = [];
+  for (let left = plotArea.left; left < plotArea.right; left += GRID_STEP) {
+    for (let top = 0; top < plotArea.bottom; top += GRID_STEP) grid.push(boxAt(left, top));
+  }
+  const distanceTo = (box) => Math.hypot(box.left + width / 2 - x, box.top + height / 2 - y);
+  yield* grid.sort((first, second) => distanceTo(first) - distanceTo(second));
+}
+
+// Finds a box for a label that is inside the plot and covers nothing, or returns null if none is
+// free. Of the first few, it takes the one whose leader line crosses the fewest boxes.
+function findLabelBox(x, y, width, height, takenBoxes, plotArea) {
+  let best = null;
+  let tried = 0;
+  for (const box of candidateBoxes(x, y, width, height, plotArea)) {
+    const isOutside = box.left < plotArea.left || box.top < 0 || box.right > plotArea.right || box.bottom > plotArea.bottom;
+    if (isOutside || takenBoxes.some((other) => boxesOverlap(box, other))) continue;
+    const crossings = takenBoxes.filter((other) => leaderCrosses(x, y, box, other)).length;
+    if (!best || crossings < best.crossings) best = { ...box, crossings };
+    if (!crossings || ++tried === MAX_FREE_BOXES_TRIED) break;
   }
   return best;
 }
@@ -137,6 +148,7 @@ function drawLabel(container, svg, point, plotArea, takenBoxes, onPick) {
   button.style.borderColor = colour;
   container.append(button); // it has a size only once it is on the page
   const box = findLabelBox(cx, cy, button.offsetWidth + 2, button.offsetHeight + 2, takenBoxes, plotArea);
+  if (!box) return button.remove(); // the point can still be picked by its dot, or in the menu
   takenBoxes.push(box);
   Object.assign(button.style, { left: `${box.left}px`, top: `${box.top}px` });
   const leaderLine = `M${cx} ${cy}L${clamp(cx, box.left, box.right)} ${clamp(cy, box.top, box.bottom)}`;

@@ -35,6 +35,7 @@ from fairsure.common.notes import Note
 from fairsure.data.bands import Bands, bands_of
 from fairsure.data.columns import ColumnSettings
 from fairsure.data.groups import MIN_GROUP
+from fairsure.data.outcomes import outcomes_of
 from fairsure.data.units import NO_UNIT, names_a_column
 from fairsure.debiasing.base import Method, PostHoc
 from fairsure.decision.goals import Goal, Goals
@@ -409,6 +410,8 @@ class Study(Section):
     feature_cache_mb: int = Field(default=2000, ge=0)  # the most that this folder may hold
     # This is the width in inches at which the figures will be printed.
     figure_width: float | None = Field(default=None, ge=MIN_FIGURE_WIDTH, le=MAX_FIGURE_WIDTH)
+    # These are the reports' words for the classes, such as "approved" for the class 1.
+    outcomes: Annotated[dict[str, str], BeforeValidator(outcomes_of)] = {}
     cluster: Cluster = Cluster()
     sources: dict[Source, Path] = {}  # local copies of the paper's data sets
     checksums: dict[str, str] = {}  # the expected SHA-256 of their files

@@ -148,7 +148,11 @@ def make_legend(study: Study, setup_plans: list[SetupPlan]) -> Legend:
     # "miniature" is a small copy of the paper's study. The paper's tables show only one skew.
     is_paper = study.base in ("paper", "miniature") and not skew_sweep_titles
     legend = replace(
-        legend, is_paper=is_paper, sweeps=skew_sweep_titles, figure_width=study.figure_width
+        legend,
+        is_paper=is_paper,
+        sweeps=skew_sweep_titles,
+        figure_width=study.figure_width,
+        outcomes=study.outcomes,
     )
     learner_method_pairs = [pair for plan in setup_plans for pair in plan.learner_runs.values()]
     # This lists each pair among the legend's methods, under a title that joins the two.

@@ -25,7 +25,7 @@ from fairsure.store.files import digest, write_text
 SHIPPED_DIGESTS = "digests.json"  # in the package's folder
 # Files that count as part of the module which reads or runs them, as patterns.
 PACKAGE_FILES_BY_MODULE = {
-    "fairsure.report.rendering": "report/templates/*",
+    "fairsure.report.rendering": "report/templates/**/*.*",
     "fairsure.paper.datasets": "paper/published/*",
 }
 SCRIPT_BY_MODULE = {"fairsure.study.stages.fairlib": "scripts/fairlib_train.py"}

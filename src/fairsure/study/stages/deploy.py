@@ -168,6 +168,7 @@ def _save_model(task: Task[Deploy], decision: Decision, run: _ChosenRun, folder:
         source=model_description,
         roles=task.settings.columns.roles,  # which columns of new rows hold labels and groups
         score_options=score_options,
+        outcomes=task.settings.legend.outcomes,
         histograms=_summarise_held_out_rows(task, model_description, run),
         history=(made_today(decision, _data_checksums(task)),),
     )
