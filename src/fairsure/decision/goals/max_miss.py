@@ -50,7 +50,7 @@ class MaxMiss(Goal):
     def finding(bound: Bound, percent: str, words: Wording) -> str:
         """Say how many of a cell's rows were missed."""
         label, in_group = bound.label or "", words.in_group(bound.attribute, bound.group)
-        return f"{percent}% of {words.cases(label)}{in_group} were {words.error_in_full(label)}"
+        return f"{percent}% of {words.cases(label)} were {words.error_in_full(label)}{in_group}"
 
     def miss_limit(self, label: str) -> float | None:
         """Return the fraction of a class that may be missed in each group, or None for no limit.

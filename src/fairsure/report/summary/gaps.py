@@ -39,7 +39,7 @@ class Gap:
 
 
 def find_gaps(cells: list[CellLine]) -> list[Gap]:
-    """List the significant gaps, widest first, and then the widest of all if that is not one.
+    """List the significant gaps, widest first, and then the widest of all if it is not among them.
 
     Among the significant gaps, those that deny people a favourable outcome come first, and those
     against the non-members of an identity last.
@@ -51,7 +51,8 @@ def find_gaps(cells: list[CellLine]) -> list[Gap]:
     classes = [ascending for ascending in cells_by_class.values() if len(ascending) > 1]
     gaps = [gap for ascending in classes for gap in _significant_gaps(ascending)]
     gaps.sort(key=lambda gap: (not gap.worse.is_favourable, gap.worse.is_complement, -gap.points))
-    ranges = (Gap(ascending[-1], ascending[0], is_significant=False) for ascending in classes)
+    ends = ((ascending[-1], ascending[0]) for ascending in classes)
+    ranges = (Gap(high, low, high.is_significant and low.is_significant) for high, low in ends)
     widest = max(ranges, key=attrgetter("points"), default=None)
     if widest and all(widest.points > gap.points for gap in gaps):
         gaps.append(widest)
@@ -61,8 +62,8 @@ def find_gaps(cells: list[CellLine]) -> list[Gap]:
 def _significant_gaps(ascending: list[CellLine]) -> Iterator[Gap]:
     """Pair each cell that stands out from its class with one on the other side of the class's mean.
 
-    That is the furthest one that stands out too, or else the largest, so that no gap owes its width
-    to a small group's noise.
+    That is the largest one, among those that stand out too if any do. No gap then owes its width to
+    a small group's noise.
     """
     total_rows = sum(cell.rows for cell in ascending)
     mean = sum(cell.miss_rate * cell.rows for cell in ascending) / total_rows
@@ -71,6 +72,6 @@ def _significant_gaps(ascending: list[CellLine]) -> Iterator[Gap]:
     if not (above and below and any(cell.is_significant for cell in ascending)):
         return
     worse = [cell for cell in above if cell.is_significant] or [max(above, key=attrgetter("rows"))]
-    better = [cell for cell in below if cell.is_significant] or [max(below, key=attrgetter("rows"))]
+    better = max(below, key=attrgetter("is_significant", "rows"))
     for cell in worse:
-        yield Gap(cell, better[0], is_significant=True)
+        yield Gap(cell, better, is_significant=True)

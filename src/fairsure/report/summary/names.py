@@ -124,7 +124,7 @@ def describe_model(method: str, origin: Origin, legend: Legend) -> str:
     if origin == "audit":
         return f"“{legend.method(method)}”"
     if origin == "estimator":
-        return f"your estimator ({method})"
+        return f"your estimator, as {method}"  # as in "the plain fit"
     entry = legend.methods.get(method)
     if entry and entry.description and method.partition("+")[0] in Learner.known():
         return entry.description[0].lower() + entry.description[1:]

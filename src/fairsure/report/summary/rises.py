@@ -24,8 +24,8 @@ class ErrorRise:
     method: str  # the model's name
     model: str  # its display name, with any seed
     cell: str  # the display name of the class and group
-    cases: str  # the same for a sentence, as in "“toxic” cases in the group “female”"
-    error: str  # what befalls a wrongly decided one, such as "missed"
+    cases: str  # the class for a sentence, as in "“toxic” cases"
+    error: str  # what befalls a wrongly decided one, as in "missed in the group “female”"
     label: str
     attribute: str | None
     group: str | None  # None for the whole class or, with an attribute, for unknown groups
@@ -53,8 +53,8 @@ class ErrorRise:
     def __str__(self) -> str:
         """Describe the rise in a sentence."""
         return (
-            f"With “{self.model}”, {number(self.after)}% of the {self.rows:,} {self.cases} are "
-            f"{self.error}, up from {number(self.before)}%."
+            f"With “{self.model}”, {number(self.after)}% of {self.cases} are "
+            f"{self.error}, up from {number(self.before)}% (of {self.rows:,})."
         )
 
 
@@ -75,15 +75,17 @@ def read_rises(
             None if pd.isna(value) else value for value in (row.attribute, row.group, row.seed)
         )
         is_unknown = attribute is not None and group is None
-        in_group = f" of unknown {attribute}" if is_unknown else names.in_group(attribute, group)
+        in_group = (
+            f" where {attribute} is unknown" if is_unknown else names.in_group(attribute, group)
+        )
         error_rate = 100 * row.errors / row.rows
         lines.append(
             ErrorRise(
                 method=row.debiasing,
                 model=run_name(row.debiasing, seed, legend),
                 cell=names.cell(attribute, UNKNOWN_GROUP if is_unknown else group, row.label),
-                cases=names.cases(row.label) + in_group,
-                error=names.error_in_full(row.label),
+                cases=names.cases(row.label),
+                error=names.error_in_full(row.label) + in_group,
                 label=row.label,
                 attribute=attribute,
                 group=group,
