@@ -25,9 +25,10 @@ from fairsure.report.table import Table, as_csv, escape_markdown, markdown
 from fairsure.report.wording import count, number, ratio, shortened
 
 TERMINAL_WIDTH = 100  # characters
-# A Jinja macro returns one string. These control characters end each item and heading in it.
+# A Jinja macro returns one string. These control characters end each item, heading and line in it.
 END_ITEM = "\x1e"
 END_HEADING = "\x1f"
+END_LINE = "\x1d"
 
 
 def render(template_name: str, **variables: object) -> str:
@@ -63,6 +64,7 @@ def jinja_environment() -> Environment:
         "EVERYONE": EVERYONE,  # the name of the only group, where the data has none
         "END_ITEM": END_ITEM,
         "END_HEADING": END_HEADING,
+        "END_LINE": END_LINE,
         # The next three are strings that can occur in the saved record of the model to deploy.
         # This one says that its guarantee counts a row and its duplicates as one observation.
         "COPIES": COPIES,

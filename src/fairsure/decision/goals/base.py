@@ -81,10 +81,10 @@ class Bound:
 class Goal(Registered):
     """The base class of the types of goal. An instance holds the limits that a user chose.
 
-    A subclass sets `name`, `help`, `events`, `trials` and `event_word`, defines `sentences` and
-    `finding`, and overrides whatever else differs. `Registered` makes it a dataclass that
-    `Goal.named` finds by its `name`. That name is also its Python keyword, its config key and, with
-    dashes, its option.
+    A subclass sets `name`, `help`, `topic`, `events`, `trials` and `event_word`, defines
+    `sentences` and `finding`, and overrides whatever else differs. `Registered` makes it a
+    dataclass that `Goal.named` finds by its `name`. That name is also its Python keyword, its
+    config key and, with dashes, its option.
     """
 
     # These tell `Registered` what errors call a subclass, and where to find and keep subclasses.
@@ -93,6 +93,7 @@ class Goal(Registered):
     _members: ClassVar[dict[str, Any]] = {}
 
     help: ClassVar[str]  # the text for --help
+    topic: ClassVar[str]  # what reports say that it limits, as in "your limit on errors"
     # The goal limits events / trials. Each names a count of rows in `metrics.counts.CellCounts`,
     # such as "missed", "reviewed", or "rows" for all of them.
     events: ClassVar[str]

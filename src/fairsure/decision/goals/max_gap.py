@@ -23,6 +23,7 @@ class MaxGap(Goal):
     """An upper limit, as a fraction, on the gap between any two groups in the same class."""
 
     name = "max_gap"
+    topic = GAP
     order = 2  # its position in lists of goals
     help = (
         "Guarantee that after review no two groups' true-positive rates in a class differ by "

@@ -21,6 +21,7 @@ class MaxMiss(Goal):
     """An upper limit on the fraction of each class's rows that is missed, in every group."""
 
     name = "max_miss"
+    topic = "errors"
     order = 1  # its position in lists of goals
     help = (
         "Guarantee at most this share of wrong automatic decisions in every class of every group, "

@@ -19,6 +19,7 @@ class MinPrecision(Goal):
     """A lower limit on the fraction of a group's automatic decisions for a class that is right."""
 
     name = "min_precision"
+    topic = "precision"
     order = 3  # its position in lists of goals
     help = (
         "Guarantee that in every group at least this share of the automatic decisions for each "

@@ -17,6 +17,7 @@ class ReviewBudget(Goal):
     """An upper limit on the fraction of all rows that goes to review."""
 
     name = "review_budget"
+    topic = "review"
     order = 5  # its position in lists of goals
     help = "Guarantee that at most this share of rows goes to review."
     # The rate that it limits is events / trials: reviewed rows out of all rows.

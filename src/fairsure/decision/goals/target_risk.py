@@ -17,6 +17,7 @@ class TargetRisk(Goal):
     """An upper limit on the fraction of each group's automatic decisions that is wrong."""
 
     name = "target_risk"
+    topic = "wrong automatic decisions"
     order = 4  # its position in lists of goals
     help = "Guarantee at most this error rate among accepted rows in every group, as in 0.05."
     # The rate that it limits is events / trials: wrong automatic decisions out of accepted rows.

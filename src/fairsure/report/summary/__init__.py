@@ -43,7 +43,7 @@ from fairsure.decision.harm import HarmedCell
 from fairsure.decision.record import Decision, decision_of
 from fairsure.decision.tally import BoundCount
 from fairsure.report.cells import shown_models
-from fairsure.report.rendering import END_HEADING, END_ITEM, jinja_environment
+from fairsure.report.rendering import END_HEADING, END_ITEM, END_LINE, jinja_environment
 from fairsure.report.summary import policy_tables
 from fairsure.report.summary.cells import BarChart, CellLine, lay_out_bars, lines_under_policy
 from fairsure.report.summary.gaps import Gap, find_gaps
@@ -214,9 +214,17 @@ class Summary:
         return paragraphs
 
     @cached_property
+    def answers_in_lines(self) -> list[tuple[str, list[str]]]:
+        """The five questions that a manager asks, each with the lines of its answer."""
+        return [
+            (question, [line.strip() for line in answer.split(END_LINE) if line.strip()])
+            for question, answer in self.headed_paragraphs("answers")
+        ]
+
+    @property
     def answers(self) -> list[tuple[str, str]]:
-        """The five questions that a manager asks, each with its answer."""
-        return self.headed_paragraphs("answers")
+        """The five questions, each with its answer as one paragraph."""
+        return [(question, " ".join(lines)) for question, lines in self.answers_in_lines]
 
     @property
     def warnings(self) -> list[str]:
@@ -336,6 +344,13 @@ class Summary:
         """The certified bounds that the test rows exceed, which sampling error can cause."""
         test = self.test_results
         return test.exceeded(self.decision.certificate.bounds) if test else []
+
+    @property
+    def breach(self) -> BoundCount | None:
+        """The clearest of the broken bounds that refute the certificate, if any does."""
+        test = self.decision.test
+        breaches = self.exceeded_bounds if test and test.contradicts else []
+        return next(iter([*breaches, *self.decision.certificate.refuted_by]), None)
 
     def finding(self, counts: BoundCount) -> str:
         """Say what was measured for a bound. It gets more decimals if it would equal its limit."""

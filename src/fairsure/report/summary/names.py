@@ -125,9 +125,13 @@ def describe_model(method: str, origin: Origin, legend: Legend) -> str:
         return f"“{legend.method(method)}”"
     if origin == "estimator":
         return f"your estimator, as {method}"  # as in "the plain fit"
-    entry = legend.methods.get(method)
-    if entry and entry.description and method.partition("+")[0] in Learner.known():
-        return entry.description[0].lower() + entry.description[1:]
-    if method == "standard":
-        return "a neural network, with no debiasing"
-    return f"a neural network, debiased by {legend.method(method)}"
+    learner, _, debiasing = method.rpartition("+")
+    if not learner and debiasing in Learner.known():
+        learner, debiasing = debiasing, "standard"
+    model = "a neural network"
+    if learner:
+        description = Learner.named(learner).description if learner in Learner.known() else ""
+        model = f"a machine-learning model ({description.lower() or learner})"
+    if debiasing == "standard":
+        return f"{model}, not adjusted for fairness in training"
+    return f"{model}, adjusted for fairness in training (by {legend.method(debiasing)})"
