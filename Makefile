@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-production bench-peers schema digests fingerprints
+.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-production bench-peers docs reference digests fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -53,9 +53,11 @@ bench-peers: $(READY)
 	$(BIN)/pip install --quiet --no-deps mapie==1.6.0 oxonfair==0.3
 	$(BIN)/python -m benchmarks.peers "$(ADULT)"
 
-schema: $(READY)
-	$(BIN)/python -c "import json; from fairsure.study.config.load import json_schema as s; \
-		print(json.dumps(s(), indent=1))" > workflow/schemas/config.schema.json
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
+
+reference: $(READY)
+	$(BIN)/python -m scripts.write_reference
 
 digests: $(READY)
 	$(BIN)/python -c "from fairsure.study.plan.edits import ship_digests; ship_digests()"

@@ -1,4 +1,4 @@
-# The default study. Every key is explained in docs/config.md.
+# The default study. Every key is explained in docs/reference/config.md.
 name: demo # results go to results/<name>
 
 data:

@@ -1,11 +1,8 @@
-import json
-
 import pytest
-from support import ROOT, skewed_rows
+from support import skewed_rows
 
 from fairsure.common.errors import FairsureError
-from fairsure.study.config.load import json_schema, load_study
-from fairsure.study.config.schema import Setup, Study
+from fairsure.study.config.load import load_study
 
 
 @pytest.mark.parametrize(
@@ -59,21 +56,6 @@ def test_joint_is_off_in_the_paper_and_for_the_fairlib_engine():
 def test_a_users_key_beats_the_same_key_in_a_setup_of_the_base():
     assert load_study({"base": "paper"}).setups["mlp"].seeds == [1, 2, 3, 4, 5]
     assert load_study({"base": "paper", "seeds": [7]}).setups["mlp"].seeds == [7]
-
-
-def test_the_exported_schema_is_current():
-    assert json.loads((ROOT / "workflow/schemas/config.schema.json").read_text()) == json_schema()
-
-
-def test_every_key_is_documented():
-    page = (ROOT / "docs/config.md").read_text()
-    sections = json_schema()["$defs"].values()
-    keys = {
-        *Study.model_fields,
-        *Setup.model_fields,
-        *(k for s in sections for k in s["properties"]),
-    }
-    assert {key for key in keys if f"{key}`" not in page} == set()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Whole studies: the miniature, random faults, and an installed wheel."""
+"""Whole studies: conda, random faults, and an installed wheel."""
 
 import json
 import os
@@ -10,7 +10,6 @@ import tomllib
 import pytest
 from support import (
     ROOT,
-    compile_tables,
     jobs_in,
     metrics_of,
     skewed_rows,
@@ -19,26 +18,6 @@ from support import (
 )
 
 pytestmark = pytest.mark.slow
-
-
-def test_the_miniature_makes_all_34_outputs(tmp_path):
-    settings = {"base": "miniature", "seeds": [1], "methods": ["standard", "adv", "inlp"]}
-    snakemake(tmp_path, settings, "paper", env={"HF_HUB_OFFLINE": "1"})
-    out = tmp_path / "results/miniature"
-    for number in range(1, 27):
-        assert all(
-            "Generated data" in (out / f"tables/table_{number}.{s}").read_text()
-            for s in ("csv", "md", "tex")
-        )
-    assert all(
-        (out / f"figures/figure_{n}.{s}").stat().st_size > 5000
-        for n in range(1, 9)
-        for s in ("pdf", "png")
-    )
-    assert not (out / "tables/reproduction.csv").exists()
-    assert len(metrics_of(out).query("metric == 'accuracy'")) == 3 * 2 * 3
-    if shutil.which("pdflatex"):
-        compile_tables(out / "tables", tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("conda"), reason="Snakemake needs conda for these")

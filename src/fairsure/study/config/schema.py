@@ -1,4 +1,4 @@
-"""Declares every key of a config file, with its type and default. `docs/config.md` has the details.
+"""Declares every key of a config file. `make reference` lists them, with the docstrings here.
 
 A *study* is one run of the pipeline, and a *setup* is one data set with one model in it. A *method*
 is a debiasing method, of which "standard" is no debiasing. A *score* is an uncertainty score. A
@@ -86,35 +86,60 @@ class Section(BaseModel):
 class DataConfig(Section):
     """Where a setup's rows come from, and which of their columns hold what."""
 
-    # "file" is the user's own data, "demo" is generated, and the others are the paper's data sets.
     source: Literal["file", "demo", "bios", "bios_hub", "moji", "deepmoji"] = "file"
+    """It is "file" for your own data, "demo" for generated rows, or one of the paper's data
+    sets."""
     file: Path | None = None
+    """One labelled file holds all the rows."""
     files: dict[Literal["train", "validation", "calibration", "test"], Path] = {}
-    # The model reads either one column of text, or columns of features.
+    """Or there is a file for each of train and test, and perhaps validation and calibration."""
     text: str | None = None
+    """This column has the text. It is "text" unless there are features."""
     features: Names = []
-    categorical: Names = []  # numeric columns whose values are categories
+    """Or the model reads these columns of numbers, categories or vectors. Patterns are allowed."""
+    categorical: Names = []
+    """These numeric columns hold categories."""
     label: str = "label"
-    # These name the columns with sensitive attributes, such as sex, that put the rows in groups.
-    group: Names = ["group"]  # columns whose combinations of values are the groups
-    by: Names = []  # columns that are each an attribute
-    identities: Names = []  # columns that are each a yes/no attribute
-    bands: Bands = {}  # by numeric group column, the values at which its intervals start
-    min_group: int = Field(default=MIN_GROUP, ge=0)  # a group with fewer rows is not compared
-    split: str | None = None  # the column that says which split a row is in
-    # The column that says which rows are not independent, such as those of one patient.
+    """This column has the true class."""
+    group: Names = ["group"]
+    """The groups are the combinations of these columns. With `by` or `identities` there is no
+    default."""
+    by: Names = []
+    """Each of these columns is an attribute of its own."""
+    identities: Names = []
+    """Each of these yes/no columns is an attribute of its own."""
+    bands: Bands = {}
+    """A numeric group column is cut at these values, as in `{age: [35, 50]}`. An empty list keeps
+    every value."""
+    min_group: int = Field(default=MIN_GROUP, ge=0)
+    """A group with fewer rows in a split is shown, but not compared."""
+    split: str | None = None
+    """This column says which split a row is in. It is "split" if the file has that."""
     unit: str | None = None
-    time: str | None = None  # the column by which the latest rows are held out
+    """This column has a row's person, author or template, or is "none". By default, copies of a row
+    are one unit."""
+    time: str | None = None
+    """The latest rows by this column are held out."""
     encoding: str = "utf-8"
+    """Text files have this encoding."""
     decimal: Literal[".", ","] = "."
-    columns: Names = []  # the names of the columns, for a file with no header row
-    cut: float | None = None  # a numeric label becomes 1 from this value up, and 0 below it
-    missing: Names | None = None  # the words that stand for a missing label or group
-    ood: dict[str, Path] = {}  # the user's files of OOD rows, by name
+    """Text files have this decimal mark."""
+    columns: Names = []
+    """These name the columns of a file with no header."""
+    cut: float | None = None
+    """A numeric label becomes 1 from this value up, and 0 below it."""
+    missing: Names | None = None
+    """These words stand for no value among labels, groups and numbers. Give `[]` for none."""
+    ood: dict[str, Path] = {}
+    """These files have out-of-distribution rows, as a list or by name."""
     ood_sources: list[OodSource] = []
-    skew: Literal["mild", "strong"] = "mild"  # how closely the demo ties the label to the group
+    """These are the paper's out-of-distribution sets to use."""
+    skew: Literal["mild", "strong"] = "mild"
+    """This is how closely the demo ties the job to the gender. For your own rows, see `skews`."""
     split_seed: int = Field(default=0, ge=0)
-    sample: float = Field(default=1.0, gt=0, le=1)  # the share of a built-in source's rows to use
+    """This decides the splits, which training seeds never do."""
+    sample: float = Field(default=1.0, gt=0, le=1)
+    """This share of a built-in source's rows is used."""
 
     @field_validator("bands", mode="before")
     @classmethod
@@ -198,28 +223,41 @@ def column_settings(data: DataConfig) -> ColumnSettings:
 class ModelConfig(Section):
     """The pretrained text encoder, and how it is used."""
 
-    encoder: str = MINILM  # a name on the Hugging Face Hub, or a folder
-    revision: str | None = None  # a commit on the Hub
-    fine_tune: bool = False  # if false, the encoder is frozen and only an MLP on top is trained
+    encoder: str = MINILM
+    """This is a Hugging Face name or a folder. Remote code is never run."""
+    revision: str | None = None
+    """This is a commit on the Hub. It is pinned for MiniLM and BERT, and otherwise the latest."""
+    fine_tune: bool = False
+    """If true, the whole encoder is trained, and not only an MLP on top."""
     pooling: Literal["auto", "pooler", "first", "mean", "max", "last"] = "auto"
-    prompt: str | None = None  # it is put before every text
+    """This says how token states become features. "auto" does as the model needs."""
+    prompt: str | None = None
+    """This is put before every text, in place of the encoder's own prompt."""
     max_tokens: int | None = Field(default=None, ge=4)
+    """Longer texts are cut here. Without it they are read whole, or reviewed."""
 
 
 class TrainingConfig(Section):
     """The hyperparameters of the neural network's training loop."""
 
     batch_size: int = Field(default=128, ge=1)
+    """A step takes so many rows. With `fine_tune` the default is 32."""
     learning_rate: float = Field(default=1e-3, gt=0)
+    """This is Adam's learning rate. With `fine_tune` the default is 3e-5."""
     weight_decay: float = Field(default=0.0, ge=0)
+    """This is Adam's L2 penalty."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
+    """This is the rate in the head. An encoder keeps its own."""
     max_epochs: int = Field(default=20, ge=1)
+    """Training stops after so many epochs at the latest."""
     patience: int = Field(default=5, ge=1)
-    # This picks the best epoch. DTO is the distance to the optimum of accuracy and fairness.
+    """Training stops after so many epochs without a new best."""
     criterion: Literal["balanced_dto", "loss", "accuracy"] = "balanced_dto"
-    min_steps: int = Field(default=25, ge=0)  # an epoch repeats its batches until it has this many
-    # To be picked by DTO, a model needs this share of the best balanced accuracy above chance.
+    """The best epoch is the best by this, on the validation rows."""
+    min_steps: int = Field(default=25, ge=0)
+    """An epoch repeats its batches until it has this many."""
     min_skill: float = Field(default=MIN_SKILL_SHARE, ge=0, le=1)
+    """To be chosen by balanced DTO, a model needs this share of the best skill."""
 
 
 # These replace the defaults of `TrainingConfig` when the encoder is fine-tuned.
@@ -241,14 +279,19 @@ class BalancedOverrides(Section):
     """The hyperparameters that differ for evaluation on rows with equal groups in each class."""
 
     training: dict[str, Any] = {}
+    """These `training` keys differ."""
     method_options: OverridesByName = {}
+    """These options differ, by method."""
 
 
 class Grid(Section):
     """The values that a hyperparameter search tries, in place of the default ones."""
 
-    training: dict[str, list[Any]] = {}  # the values of each training key, which are all combined
-    methods: dict[str, list[dict[str, Any]]] = {}  # for each method, the sets of options to try
+    training: dict[str, list[Any]] = {}
+    """These are the values of each `training` key, which are all combined. By default they are the
+    paper's."""
+    methods: dict[str, list[dict[str, Any]]] = {}
+    """These are the sets of options to try, by method."""
 
 
 # Each type of goal, such as `max_miss`, is an optional key of a setup whose value is the goal's
@@ -264,42 +307,71 @@ class Setup(GoalKeys):
     """One data set and model, with the debiasing methods, uncertainty scores and goals for it."""
 
     title: str | None = None
+    """Tables and figures show this. By default it is the file's name."""
     data: DataConfig
     model: ModelConfig = ModelConfig()
     training: TrainingConfig = TrainingConfig()
     methods: Names = Field(default=METHODS, min_length=1)
+    """These are the debiasing methods, or "all". With no groups in training, the default is
+    standard, jtt, afr and dfr."""
     scores: Names = Field(default=SCORES, min_length=1)
+    """These are the uncertainty scores, or "all"."""
     learners: Names = ["auto"]
-    ood_scores: Names | None = None  # the scores to compute on OOD rows; by default, all of them
+    """These classifiers run beside the MLP: trees, logistic or none. "auto" is trees for a table
+    and logistic for frozen features, unless `baseline` is false."""
+    ood_scores: Names | None = None
+    """These scores are computed on out-of-distribution rows, by default all. Leaving out those of
+    Monte Carlo dropout saves its passes."""
     seeds: Annotated[list[Seed], BeforeValidator(_as_list)] = Field(default=[1, 2, 3], min_length=1)
-    # The whole setup is repeated on rows that are resampled to each of these skews.
+    """Each method is trained once with each seed."""
     skews: Annotated[list[Share], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    """The whole setup is repeated on rows that are resampled to each of these skews."""
     eval_splits: list[EvalSplit] = Field(default=["imbalanced", "balanced"], min_length=1)
+    """The models are measured on these versions of the held-out rows."""
     method_options: OverridesByName = {}
-    method_training: OverridesByName = {}  # for each method, the `training` keys that differ
+    """These are the methods' own options, by method."""
+    method_training: OverridesByName = {}
+    """These `training` keys differ, by method."""
     score_options: OverridesByName = {}
+    """These are the scores' options, by score."""
     learner_options: OverridesByName = {}
+    """These are the learners' options, by learner."""
     balanced: BalancedOverrides = BalancedOverrides()
-    share_runs: bool = True  # whether one training run may serve both evaluation splits
-    # These are the number of passes and the dropout rate of Monte Carlo dropout.
+    share_runs: bool = True
+    """If true, one training run serves both evaluation splits where their settings agree."""
     mc_passes: int = Field(default=20, ge=2)
+    """Monte Carlo dropout makes so many passes."""
     mc_dropout: float = Field(default=0.1, gt=0, lt=1)
-    search: bool = False  # whether to tune the hyperparameters by grid search
-    sweep: bool = False  # whether to report test results for every point of each method's grid
+    """Monte Carlo dropout has this rate."""
+    search: bool = False
+    """If true, the hyperparameters are tuned by the paper's grid search."""
+    sweep: bool = False
+    """If true, every point of each method's grid is also tested, with the first seed."""
     grid: Grid = Grid()
-    engine: Literal["fairsure", "fairlib"] = "fairsure"  # the library that trains the network
-    fast: bool | Literal["auto"] = "auto"  # whether a GPU may use code faster than plain float32
-    extra_metrics: bool = True  # whether to add metrics beyond the paper's, such as calibration
-    bootstrap: int = Field(default=1000, ge=0)  # the number of draws for confidence intervals
+    engine: Literal["fairsure", "fairlib"] = "fairsure"
+    """This library trains the network. fairlib takes fixed features only."""
+    fast: bool | Literal["auto"] = "auto"
+    """On a GPU, "auto" takes the fast path if it passes its check. With true a failed check stops
+    the study, and false keeps to plain float32."""
+    extra_metrics: bool = True
+    """If true, the metrics that the paper lacks are added, such as calibration."""
+    bootstrap: int = Field(default=1000, ge=0)
+    """The intervals take so many draws. With 0 there are none."""
     coverages: Annotated[list[Coverage], BeforeValidator(_as_list)] = [0.8]
-    baseline: bool = True  # whether to fit a simple classifier to compare with
-    recommend: bool = True  # whether to choose a policy and save its model
-    costs: dict[str, Annotated[float, Field(gt=0)]] = {}  # by class, the cost of an error on it
-    # This is the confidence level with which the goals must be shown to hold.
+    """Results by cell are also given with these shares of the rows accepted."""
+    baseline: bool = True
+    """If true, a plain classifier is fitted to compare with."""
+    recommend: bool = True
+    """If true, a policy is chosen and saved with its model. With `skews` it is false."""
+    costs: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """An error on each named class counts so many times."""
     confidence: float = Field(default=0.95, gt=0, lt=1)
-    infer_groups: bool = False  # whether the policy may use a row's predicted group
-    # This is the share of rows to hold out for testing the goals, if there are any.
+    """The goals are guaranteed with this confidence."""
+    infer_groups: bool = False
+    """If true, the policy may use a row's likely group, and Joint may be deployed."""
     calibration_share: float = Field(default=0.4, gt=0, lt=1)
+    """With a goal, this share of the training rows is held out to test it. If training has no
+    groups, it is of the validation rows."""
 
     @field_validator("methods", "scores", "learners", "seeds", "skews", "eval_splits", "coverages")
     @classmethod
@@ -391,33 +463,48 @@ class Cluster(Section):
     """The most memory and time that one job may ask a cluster's scheduler for."""
 
     max_memory_mb: int = Field(default=64_000, ge=500)
+    """A job asks for at most so many megabytes."""
     max_minutes: int = Field(default=1440, ge=1)
+    """A job asks for at most so many minutes."""
 
 
 class Study(Section):
     """The whole config of one run of the pipeline."""
 
     format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    """This is the version of the config's format."""
     name: Name = "study"
-    out: Annotated[str, Field(pattern=r"^[^{}]+$")] | None = None  # the folder for the results
-    base: Literal["paper", "miniature", "laptop"] | None = None  # a shipped study to start from
-    # These are Python files with the user's own methods, scores or learners.
+    """The results go to `results/<name>`."""
+    out: Annotated[str, Field(pattern=r"^[^{}]+$")] | None = None
+    """Or they go to this folder."""
+    base: Literal["paper", "miniature", "laptop"] | None = None
+    """This is a shipped study to start from."""
     plugins: Annotated[list[Path], BeforeValidator(_as_list)] = []
-    stand_in: bool = False  # whether to mark every output as made from generated data
+    """These Python files have your own methods, scores or learners."""
+    stand_in: bool = False
+    """If true, every output is marked as made from generated data."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: int = Field(default=4, ge=1)  # for a job that runs an encoder on the CPU
-    cache: Path | None = None  # a folder in which studies share encoded texts
-    feature_cache_mb: int = Field(default=2000, ge=0)  # the most that this folder may hold
-    # This is the width in inches at which the figures will be printed.
+    """"auto" is a GPU if the machine has one that torch can use, and always on a cluster."""
+    threads: int = Field(default=4, ge=1)
+    """A job that runs an encoder on the CPU takes so many threads. Other jobs take one."""
+    cache: Path | None = None
+    """Studies share encoded texts in this folder. By default it is `FAIRSURE_CACHE`, if that is
+    set."""
+    feature_cache_mb: int = Field(default=2000, ge=0)
+    """That folder holds at most so many megabytes. With 0 nothing is shared."""
     figure_width: float | None = Field(default=None, ge=MIN_FIGURE_WIDTH, le=MAX_FIGURE_WIDTH)
-    # These are the reports' words for the classes, such as "approved" for the class 1.
+    """The figures will be printed at this width, in inches. The paper has 6.3."""
     outcomes: Annotated[dict[str, str], BeforeValidator(outcomes_of)] = {}
+    """These are the report's words for the classes, as in `{1: approved, 0: declined}`."""
     cluster: Cluster = Cluster()
-    sources: dict[Source, Path] = {}  # local copies of the paper's data sets
-    checksums: dict[str, str] = {}  # the expected SHA-256 of their files
-    # This names an earlier version of the training code, whose models are then not retrained.
+    sources: dict[Source, Path] = {}
+    """These folders have local copies of the paper's data sets."""
+    checksums: dict[str, str] = {}
+    """These are the expected SHA-256 sums of their files."""
     trained_with: Annotated[str, Field(pattern=r"^code-[0-9a-f]+$")] | None = None
+    """This names an earlier version of the training code, whose models are then kept."""
     setups: dict[Name, Setup]
+    """These are several setups, by name. Setup keys at the top level apply to all of them."""
     _notes: list[Note] = []
     _origin: Origin = Origin(defaults={}, built_in=[])
 
