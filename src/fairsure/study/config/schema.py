@@ -133,7 +133,7 @@ class DataConfig(Section):
     ood: dict[str, Path] = {}
     """These files have out-of-distribution rows, as a list or by name."""
     ood_sources: list[OodSource] = []
-    """These are the paper's out-of-distribution sets to use."""
+    """These are among the paper's such sets: imdb, 20newsgroups, trec, sst2 and wmt16."""
     skew: Literal["mild", "strong"] = "mild"
     """This is how closely the demo ties the job to the gender. For your own rows, see `skews`."""
     split_seed: int = Field(default=0, ge=0)
@@ -327,7 +327,7 @@ class Setup(GoalKeys):
     skews: Annotated[list[Share], BeforeValidator(_as_list), Field(min_length=1)] | None = None
     """The whole setup is repeated on rows that are resampled to each of these skews."""
     eval_splits: list[EvalSplit] = Field(default=["imbalanced", "balanced"], min_length=1)
-    """The models are measured on these versions of the held-out rows."""
+    """The models are measured on these versions of the held-out rows: imbalanced, balanced."""
     method_options: OverridesByName = {}
     """These are the methods' own options, by method."""
     method_training: OverridesByName = {}
@@ -478,7 +478,7 @@ class Study(Section):
     out: Annotated[str, Field(pattern=r"^[^{}]+$")] | None = None
     """Or they go to this folder."""
     base: Literal["paper", "miniature", "laptop"] | None = None
-    """This is a shipped study to start from."""
+    """This is a shipped study to start from: paper, miniature or laptop."""
     plugins: Annotated[list[Path], BeforeValidator(_as_list)] = []
     """These Python files have your own methods, scores or learners."""
     stand_in: bool = False
