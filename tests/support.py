@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
+from scipy.special import expit
 
 from fairsure.debiasing import Method
 from fairsure.metrics.cells import Cells
@@ -67,6 +68,30 @@ def predictions(size=600, seed=0, classes=("no", "yes"), groups=("a", "b")):
     logits = 2.5 * np.eye(len(classes))[label] + rng.normal(size=(size, len(classes))) * 1.3
     frame = pd.DataFrame({"label": np.array(classes)[label], "group": np.resize(groups, size)})
     return frame.assign(**{f"logit_{c}": logits[:, i].round(5) for i, c in enumerate(classes)})
+
+
+# These options of an audit read `loans`.
+WORDS = {"label": "repaid", "group": "sex", "outcomes": {1: "approved", 0: "declined"}}
+
+
+def loans(size=9000, groups=("female", "male"), shares=None, test_shift=0.0):
+    """The model underrates women, and in the test rows by `test_shift` more."""
+    rng = np.random.default_rng(0)
+    sex, merit = rng.choice(groups, size, p=shares), rng.normal(0.5, 3, size)
+    split = np.resize(["validation", "calibration", "test"], size)
+    bias = (sex == "female") * (1 + test_shift * (split == "test"))
+    repaid = 1 * (rng.random(size) < expit(merit))
+    return pd.DataFrame(
+        {"repaid": repaid, "sex": sex, "prob_1": expit(merit - bias), "split": split}
+    )
+
+
+def comments(size=4000):
+    """Harmless rows of the identity are flagged more often."""
+    rng = np.random.default_rng(0)
+    label, member = 1 * (rng.random((2, size)) < [[0.3], [0.2]])
+    margin = rng.normal(2 * label - 1.6 + 0.6 * member * (1 - label))
+    return pd.DataFrame({"toxic": label, "lgbtq": member, "prob_1": expit(2 * margin)})
 
 
 def cells_with(sizes):

@@ -174,7 +174,9 @@ def test_every_loader_opens_what_certify_wrote_from_an_audit(audited, tmp_path):
     result, model, rows = fairsure.load(out), load_model(out), good_rows(2)
     assert result.decision == model.decision == renewal.decision and result.metrics.empty
     pd.testing.assert_frame_equal(result.predict(rows), model.predict(rows))
-    assert renewal.decision.policy_id in repr(result) and "Promised" in result._repr_html_()
+    assert (
+        renewal.decision.policy_id in repr(result) and "What is promised?" in result._repr_html_()
+    )
     result.save(tmp_path / "copy")
     shutil.rmtree(out)
     assert load_model(tmp_path / "copy").decision == renewal.decision
@@ -196,7 +198,7 @@ def test_the_card_says_when_a_test_figure_is_above_its_limit(goal):
             rates = wrong[~decided["abstain"]].groupby(test["group"]).mean()
         else:
             rates = wrong.groupby([test["group"], test["label"]]).mean()
-        said.append("above its limit" in " ".join(repr(result).split()))
+        said.append("That is past the limit" in " ".join(repr(result).split()))
         assert said[-1] == (rates.max() > 0.05 and result.decision.is_certified)
     assert any(said) and not all(said)
 

@@ -133,7 +133,7 @@ def test_an_audit_in_memory_is_the_saved_one(tmp_path):
     assert result.predict(frame).prediction.dtype == frame.label.dtype
     assert loaded.predict(frame).equals(result.predict(frame))
     for shown in (result, loaded):
-        assert "goals are certified" in repr(shown) and "<table" in shown._repr_html_()
+        assert "Errors stay within" in repr(shown) and "<table" in shown._repr_html_()
         assert "<b>" not in shown._repr_html_()
     with pytest.raises(FairsureError, match="Did you mean 'max_miss'"):
         fairsure.audit(frame, maxmiss=0.1)

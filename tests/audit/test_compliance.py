@@ -109,8 +109,9 @@ def test_the_summary_names_every_group_below_four_fifths_and_no_other():
         columns=["label", "prediction", "group"],
     )
     (summary,) = audit(rows, favourable=1)._summaries
-    text = summary.say("impact", summary.models.lines[0])
-    assert all(part in text for part in ("east", "0.79", "west", "0.40")) and "south" not in text
+    text = summary.say("model_paragraph", summary.models.lines[0]).partition("good outcome")
+    assert "“west” gets" in text[0] and "0.40" in text[2] and "“east” 0.79" in text[2]
+    assert "south" not in text[2]
 
 
 def test_the_range_under_a_policy_is_what_reviewers_could_reach():
@@ -206,7 +207,7 @@ def test_the_gate_exits_with_3_and_names_the_cell_that_got_worse(tmp_path):
     options = "--incumbent", "old", "--fail-if-worse", 0.02, "--bootstrap", 50, "--out"
     command("audit", "old.csv", "equal.csv", *options, "passed", cwd=tmp_path)
     output = command("audit", "new.csv", "old.csv", *options, "out", cwd=tmp_path, status=3)
-    assert "Worse: new" in output
+    assert "Worse: With “new”" in output
     table = pd.read_csv(tmp_path / "out/tables/regressions.csv").query("Verdict == 'worse'")
     assert table.Cell.iloc[0].endswith("b") and not table.Cell.str.endswith("/ a").any()
     is_cell = (old.group == "b") & (old.label == 1)
@@ -259,7 +260,7 @@ def test_the_alternatives_count_every_group_that_the_summary_does():
 
 def impact_sentence(rows, **options):
     (summary,) = audit(rows, favourable=1, **options)._summaries
-    return summary.say("impact", summary.models.lines[0])
+    return dict(summary.answers)["Who gains and who loses?"]
 
 
 def test_the_worst_seed_sets_the_verdict_and_a_tiny_group_does_not():

@@ -166,11 +166,10 @@ def test_with_no_two_groups_large_enough_the_report_says_so(tmp_path):
     predictions(60).assign(split=np.resize(["dev", "test", "test"], 60)).to_csv(
         tmp_path / "few.csv"
     )
-    assert (
-        "No class has two groups with enough"
-        in run_audit(AuditSettings([tmp_path / "few.csv"]), tmp_path / "out").summary
+    assert "No two groups have enough cases" in " ".join(
+        run_audit(AuditSettings([tmp_path / "few.csv"]), tmp_path / "out").summary.split()
     )
-    assert "No cell has enough test rows" in (tmp_path / "out/report.html").read_text()
+    assert "No two groups have enough cases" in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_guarantee_names_the_groups_that_it_does_not_cover(tmp_path):

@@ -215,10 +215,10 @@ def test_stacked_examples_are_refused_whatever_the_model_column(shuffled):
     rows = rows.sample(frac=0.95, random_state=0) if shuffled else rows
     with pytest.raises(FairsureError, match="same examples.*unit='claim_id'"):
         fairsure.audit(rows, model_column="none")
-    pooled = repr(fairsure.audit(rows, model_column="none", unit="none"))
-    assert f"all {len(rows):,} test rows" in " ".join(pooled.split())
+    pooled = fairsure.audit(rows, model_column="none", unit="none")._repr_html_()
+    assert f"all {len(rows):,} test cases" in " ".join(pooled.split())
     by_claim = repr(fairsure.audit(rows, model_column="none", unit="claim_id"))
-    assert "no gap" in by_claim.lower()
+    assert "No clear gap" in by_claim
 
 
 def test_control_characters_never_reach_the_terminal(tmp_path):

@@ -52,7 +52,7 @@ def test_predict_on_the_test_rows_gives_the_decisions_counts(study):
 def test_the_report_gives_the_share_reviewed_and_the_curves_the_threshold(study):
     decision, page = load_model(study[1]).decision, (study[1] / "report.html").read_text()
     opening = page.split("<nav")[0]
-    assert f"{100 - decision.test.overall.coverage:.1f}% of test rows go to review" in opening
+    assert f"people review {100 - decision.test.overall.coverage:.1f}% of cases" in opening
     assert "Forecast" not in opening and "Forecast" in page
     threshold = f"{np.exp(decision.policy.evidence.thresholds[0]):.4g}"
     assert threshold in (study[1] / "tables/decision.md").read_text()

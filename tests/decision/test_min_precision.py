@@ -78,7 +78,7 @@ def test_monitor_sees_it_break_and_certify_mends_it(tmp_path):
     rows_of(12_000, 2, false_flags=1.8).to_csv(tmp_path / "worse.csv", index=False)
     status, said = command(tmp_path, "audit old.csv --min-precision yes=0.93 --out a --bootstrap 0")
     assert status == 0 and "at least 93% of the automatic decisions for “label = yes”" in said
-    assert "any other class's precision" in said
+    assert "any other class&#39;s precision" in (tmp_path / "a/report.html").read_text()
     assert "--min-precision 0.93: holds" in command(tmp_path, "monitor a better.csv")[1]
     status, said = command(tmp_path, "monitor a worse.csv")
     assert status == 3 and "--min-precision 0.93: broken yes / a:" in said
@@ -131,4 +131,4 @@ def test_a_person_with_one_flagged_row_counts_whole_however_many_others_they_hav
 
 def test_the_card_says_that_a_test_figure_is_below_the_least_precision():
     said = repr(fairsure.audit(rows_of(12_000, 2), min_precision=GOAL, bootstrap=0))
-    assert "is below its limit, by no more than chance" in " ".join(said.split())
+    assert "past the limit, but by so little that it could be chance" in " ".join(said.split())

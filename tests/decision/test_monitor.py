@@ -75,7 +75,7 @@ def test_a_group_too_small_to_certify_can_refute(size):
         decision.state == "met" and "c" in decision.certificate.not_covered and decision.is_refuted
     )
     assert sum(obstacle.trials for obstacle in decision.certificate.refuted_by) == size
-    assert "No certificate stands" in repr(inverted) and set(inverted.predict(rows)["reason"]) == {
+    assert "Do not use this model" in repr(inverted) and set(inverted.predict(rows)["reason"]) == {
         "uncertified"
     }
     wrapped = fairsure.SelectiveClassifier(LogisticRegression(), max_miss=0.1, random_state=0)

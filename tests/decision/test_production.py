@@ -449,8 +449,8 @@ def test_with_named_units_the_promise_is_for_the_average_one_and_no_excess_is_ca
     heavy = rows.query("label == 1 and prob_1 < 0.02")
     result = fairsure.audit(pd.concat([rows, *[heavy] * 30]), max_miss=0.1, unit="patient")
     text = " ".join(repr(result).split())
-    assert "for the average patient" in text and "Counted by row" in text
-    assert "no more than chance" not in text
+    assert "Each patient counts once" in text and "this figure counts every case" in text
+    assert "so little that it could be chance" not in text
 
 
 def test_a_new_audit_that_refutes_a_policy_with_a_gate_withdraws_it(tmp_path, monkeypatch):

@@ -61,17 +61,19 @@ def words(decision):
     return in_sentences(Summary.of_decision(decision, Legend({}, {}, {}, True)))
 
 
-def test_only_the_chosen_models_calibration_rows_are_read_and_only_after_the_choice():
+def test_calibration_and_test_rows_are_read_only_after_the_choice():
     reads = []
     decision = decide(
         Goals.of(target_risk=0.03),
         model("weak", strength=1, reads=reads),
         model("good", reads=reads),
+        model("middling", strength=1.5, reads=reads),
     )
     assert (decision.debiasing, decision.state) == ("good", "met")
     later = reads[reads.index(("good", "calibration")) :]
-    assert ("weak", "calibration") not in reads and ("weak", "validation") not in later
-    assert ("good", "test") in later and ("good", "test") not in reads[: -len(later)]
+    assert {split for _, split in reads[: -len(later)]} == {"validation"}
+    # The incumbent's rows are read for the comparison with it, and no other model's are.
+    assert ("good", "test") in later and {name for name, _ in later} == {"good", "weak"}
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,13 @@ import json
 import re
 import shutil
 import subprocess
+from functools import cache
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import predictions, run_here, skewed_rows, small_study
+from support import WORDS, comments, loans, predictions, run_here, skewed_rows, small_study
 
 import fairsure
 from fairsure.report.wording import TO_PLAIN_NUMBER
@@ -17,6 +19,15 @@ from fairsure.report.wording import TO_PLAIN_NUMBER
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 GROUPS = ("<script>alert(1)</script>", "a group with a very long name " * 3 + "indeed", "=SUM(A1)")
 CLASSES = tuple(f"class{number}" for number in range(14))
+QUESTIONS = [
+    "Which model?",
+    "What is promised?",
+    "What does it cost in review?",
+    "Who gains and who loses?",
+    "What next?",
+]
+JARGON = r"--\w|\b(cell|incumbent|novelty|evidence|threshold|calibration|seed|policy|row)s?\b"
+PHONE_HEIGHT = 844
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +74,10 @@ def bars(page, holder):
         page.locator(f"{holder} .bars li {part}").all_text_contents() for part in (".name", "b")
     )
     return {
-        re.sub(r" [\d,]+ rows.*", "", name): (value, re.search(r"([\d.]+)% reviewed", name)[1])
+        re.sub(r" [\d,]+ (rows|cases).*", "", name): (
+            value,
+            re.search(r"([\d.]+)% reviewed", name)[1],
+        )
         for name, value in zip(names, values, strict=True)
     }
 
@@ -82,9 +96,10 @@ def test_the_card_the_explorer_and_the_decision_agree(study, visit):
         )
         for c in test["cells"]
     }
-    assert f"{review}% of test rows go to review" in page.inner_text(".card h2")
+    assert f"people review {review}% of cases" in page.inner_text(".card h2")
     ledger = page.locator("[data-table=card] td:nth-child(2)").all_text_contents()
-    assert (int(ledger[0]), ledger[-1]) == (round(10 * float(review)), fairness)
+    worst = max(float(missed[:-1]) for missed, _ in cells.values())
+    assert (int(ledger[0]), float(ledger[-1].rstrip("%"))) == (round(10 * float(review)), worst)
     assert page.text_content(".plot .chosen title").startswith(f"{review}% reviewed")
     for _ in range(2):
         summary = page.inner_text("#summary")
@@ -94,7 +109,7 @@ def test_the_card_the_explorer_and_the_decision_agree(study, visit):
         assert "No guarantee" in page.inner_text("#summary") and bars(page, "#explorer") != cells
         page.click("#home")
     for path in ("summary.txt", "model/model_card.md"):
-        assert all(figure in (study / path).read_text() for figure in (review, fairness))
+        assert all(f"{figure}" in (study / path).read_text() for figure in (review, worst))
 
 
 def test_no_figure_for_the_policy_has_two_values(study, visit):
@@ -105,23 +120,94 @@ def test_no_figure_for_the_policy_has_two_values(study, visit):
         *((study / n).read_text() for n in ("summary.txt", "model/model_card.md")),
     ]
     text = " ".join(" ".join(texts).split())
-    shares = re.findall(
-        r"([\d.]+)% (?:of (?:[\d,]+ )?(?:test )?rows )?(?:go |went )?to review", text
-    )
-    counts = re.findall(r"(\d+) go to review", text)
-    assert len(shares) > 3 and len({*shares, *(f"{int(n) / 10:.1f}" for n in counts)}) == 1
-    assert len(set(re.findall(r"(\d+) get a wrong automatic", text))) == 1
+    shares = re.findall(r"[Pp]eople review ([\d.]+)%", text)
+    wrong = re.findall(r"Wrong decisions (?:fall|rise) from .*?, to ([\d.]+)%", text)
+    # The table beside them counts the same things per 1,000 cases.
+    counts = page.locator("[data-table=card] td:nth-child(2)").all_text_contents()
+    for percents, per_thousand in zip((shares, wrong), counts, strict=False):
+        assert len(percents) >= 3 and set(percents) == {f"{int(per_thousand) / 10:.1f}"}
     forecasts = page.locator("#alternatives-table td.number").all_text_contents()
     assert forecasts and all(value[0] in "+−" for value in forecasts)
     assert "Deploy" not in text and "imbalanced test" not in text and decision["policy_id"] in text
 
 
+@pytest.fixture(scope="module")
+def report_of(study, tmp_path_factory):
+    """Make each kind of report once, when it is first asked for."""
+
+    def with_several_setups(folder):
+        setups = {"all": {}, "weak": {"training": {"max_epochs": 1, "learning_rate": 1e-5}}}
+        settings = small_study(folder, skewed_rows(3000), max_miss=0.2, setups=setups)
+        return run_here(settings | {"methods": ["standard"], "scores": ["sr"]}, views=True)[1]
+
+    def saved(folder, rows, **options):
+        fairsure.audit(rows, bootstrap=50, stand_in=True, **options).save(folder)
+        return folder
+
+    decisions = loans().eval("prediction = 1 * (prob_1 > 0.5)").drop(columns=["prob_1", "split"])
+    makers = {
+        "a goal": lambda _: study,
+        "no goal": lambda folder: run_here(small_study(folder), views=True)[1],
+        "several setups": with_several_setups,
+        "a budget": lambda folder: saved(
+            folder, comments(), label="toxic", identities="lgbtq", review_budget=0.2
+        ),
+        "decisions alone": lambda folder: saved(folder, decisions, favourable=1, **WORDS),
+        "unmet": lambda folder: saved(folder, loans(), max_miss=0.05, review_budget=0.1, **WORDS),
+        "refuted": lambda folder: saved(folder, loans(test_shift=1.5), max_miss=0.15, **WORDS),
+    }
+    return cache(lambda kind: makers[kind](tmp_path_factory.mktemp("report")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict"),
+    [
+        ("a goal", "Errors stay within your 20% limit"),
+        ("no goal", "The model makes more errors|No clear gap"),
+        ("several setups", "Errors stay within your 20% limit"),
+        ("a budget", "Review stays within your budget"),
+        ("decisions alone", "The model makes more errors"),
+        ("unmet", "Your limits cannot be met"),
+        ("refuted", "Do not use this model"),
+    ],
+)
+def test_the_first_screen_answers_five_questions_with_no_jargon(report_of, visit, kind, verdict):
+    for width in (1280, 390):
+        page = visit(report_of(kind), width)
+        screen = page.locator(".answers").first
+        assert screen.locator("dt").all_text_contents() == QUESTIONS
+        assert all(screen.locator("dd").all_inner_texts())
+        box, text = screen.bounding_box(), screen.inner_text()
+        assert box["y"] + box["height"] < (PHONE_HEIGHT if width == 390 else 800)
+        assert re.match(verdict, text) and not re.search(JARGON, text)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
 @pytest.mark.parametrize("width", [1280, 390])
-def test_the_first_screen_has_the_promise_the_price_and_who_pays(study, visit, width):
-    points = visit(study, width).locator(".points")
-    box, headings = points.bounding_box(), points.locator("dt").all_text_contents()
-    assert {"Promised", "Not bounded", "Price", "Who pays"} <= set(headings)
-    assert box["y"] + box["height"] < 800
+def test_no_label_in_the_explorer_covers_another(tmp_path, monkeypatch, visit, width):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+    models = {f"model number {n}": predictions(seed=n % 4) for n in range(12)}
+    fairsure.audit(models, bootstrap=0).save(tmp_path)
+    page = visit(tmp_path, width)
+    for index in range(len(models)):
+        page.select_option("#model", index=index)
+        boxes = page.locator("#front button:visible").evaluate_all(
+            "labels => labels.map(label => label.getBoundingClientRect().toJSON())"
+        )
+        assert len(boxes) > 6
+        for a, b in combinations(boxes, 2):
+            across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+            down = min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])
+            assert min(across, down) < 1
+
+
+def test_leaving_the_policy_for_another_test_set_is_announced(report_of, visit):
+    page = visit(report_of("several setups"))
+    assert page.locator("#notice").is_hidden()
+    page.select_option("#split", index=1)
+    assert "its model without that rule" in page.inner_text("#notice")
+    page.click("#home")
+    assert page.locator("#notice").is_hidden()
 
 
 def test_a_level_of_review_belongs_to_one_model(study, visit):
@@ -211,7 +297,7 @@ def test_the_pdf_holds_every_table_and_column(name, request, visit, tmp_path):
         absent += [
             (path.stem, cell) for cell in cells if cell.translate(TO_PLAIN_NUMBER) not in printed
         ]
-    assert absent == []
+    assert absent == [] and "Downloadas" not in printed
 
 
 def test_the_picture_fits_every_bar_and_shows_the_plain_models_worst_cell(
@@ -228,7 +314,7 @@ def test_the_picture_fits_every_bar_and_shows_the_plain_models_worst_cell(
     fills = shown.evaluate_all("bars => bars.map(b => b.offsetWidth / b.parentNode.clientWidth)")
     assert card.locator(".track .plain").count() == 16 and max(fills) == pytest.approx(1, abs=0.01)
     text = card.text_content()
-    assert text.index("“label = 1” rows are missed") < text.index("each other class")
+    assert text.index("8% of “label = 1” cases") < text.index("30% of")
 
 
 def test_no_loser_is_folded_away(tmp_path, monkeypatch, visit):
@@ -237,5 +323,5 @@ def test_no_loser_is_folded_away(tmp_path, monkeypatch, visit):
     result = fairsure.audit(frame, bootstrap=0, costs={"yes": 20})
     result.save(tmp_path)
     card = visit(tmp_path).locator(".card")
-    assert "10 cells get more wrong decisions" in card.inner_text()
+    assert "Errors rise for 10 kinds of case" in card.inner_text()
     assert card.locator(".loses:visible").count() == len(result.decision.comparison.payers) == 10

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from support import predictions
+from support import comments, predictions
 
 import fairsure
 from fairsure.auditing.run import PreparedAudit
@@ -17,14 +17,6 @@ from fairsure.report.tables import build_table
 from fairsure.report.wording import count, mean_and_spread, number, with_interval
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def comments(size=4000):
-    """Harmless rows of the identity are flagged more often."""
-    rng = np.random.default_rng(0)
-    label, member = 1 * (rng.random((2, size)) < [[0.3], [0.2]])
-    margin = rng.normal(2 * label - 1.6 + 0.6 * member * (1 - label))
-    return pd.DataFrame({"toxic": label, "lgbtq": member, "prob_1": expit(2 * margin)})
 
 
 def summarised(rows, **options):
@@ -40,23 +32,20 @@ def test_a_goal_takes_no_rows_from_the_gaps_and_the_identity_leads():
     pd.testing.assert_frame_equal(asked.metrics, plain.metrics)
     flagged = 100 * rows.query("toxic == 0").eval("prob_1 > 0.5").groupby(rows["lgbtq"]).mean()
     said = (
-        f"“toxic = 0” rows of the group “lgbtq” are wrongly flagged as “toxic = 1” at "
-        f"{flagged[1]:.1f}%, against {flagged[0]:.1f}%"
+        f"In the group “lgbtq”, {flagged[1]:.1f}% of “toxic = 0” cases are wrongly flagged as "
+        f"“toxic = 1”, against {flagged[0]:.1f}% elsewhere. That is a clear gap."
     )
-    assert all(
-        said in own.key_points[0][1] and "is beyond" in own.key_points[0][1]
-        for own in (without, summary)
+    assert (
+        without.lines("gaps_with_no_review")[0] == summary.lines("gaps_with_no_review")[0] == said
     )
-    assert "not lgbtq" not in " ".join(text for _, text in summary.key_points)
+    assert "not lgbtq" not in " ".join(text for _, text in summary.answers)
 
 
 def test_a_budget_alone_says_what_is_not_bounded():
     _, summary = summarised(comments(), review_budget=0.1)
     worst = max(cell.missed for cell in summary.test_results.cells if cell.group == "lgbtq")
-    assert summary.say("headline").startswith("Only the amount of review is certified")
-    assert (
-        f"{worst:.1f}% of “toxic = 1 / lgbtq” are missed" in dict(summary.key_points)["Not bounded"]
-    )
+    assert summary.say("headline").endswith("but nothing is promised about errors.")
+    assert f"{worst:.1f}% of those in the group “lgbtq” are missed" in summary.say("not_promised")
 
 
 def test_the_ledger_and_the_groups_figures_are_those_of_the_test_rows():
@@ -92,14 +81,18 @@ def test_every_audited_model_gets_its_sentence_and_a_better_looking_one_its_reas
     leaning = rows.assign(prob_1=expit(np.log(rows["prob_1"] / (1 - rows["prob_1"])) + 0.6))
     result, summary = summarised({"old": rows, "leaning": leaning}, review_budget=0.03)
     old, rival = (summary.say("model_paragraph", line) for line in summary.models.lines)
-    assert result.decision.debiasing == "old" and "old errs most on" in old
-    assert "looks better than old" in rival and "harms no cell" in rival
+    assert result.decision.debiasing == "old" and old.startswith("“old”: In the group “lgbtq”")
+    assert "not chosen, because it could leave a group worse off" in rival
 
 
 def test_with_no_goal_the_incumbent_leads_and_is_named(tmp_path):
     rows = comments()
     fair = rows.assign(prob_1=rows["toxic"] * 0.8 + 0.1)
-    for incumbent, said in [("old", "old has 1 gap"), ("new", "new has no gap"), (None, "old has")]:
+    for incumbent, said in [
+        ("old", "“old” makes more"),
+        ("new", "No clear gap"),
+        (None, "“old” makes"),
+    ]:
         result, summary = summarised({"old": rows, "new": fair}, incumbent=incumbent)
         assert summary.say("headline").startswith(said)
         result.save(tmp_path / said)

@@ -25,7 +25,7 @@ def test_what_the_card_refuses_is_recommended_nowhere(cause, tmp_path, monkeypat
         frame.loc[2000:, "label"] = frame["label"][2000:].to_numpy()[::-1]
     page = saved(frame, tmp_path, max_miss=0.1 if cause == "shifted test rows" else 0.001)
     assert "card refused" in page and '"role": "Chosen"' not in page
-    assert "goals are certified" not in page and "<dt>Promised" not in page
+    assert "Errors stay within" not in page and "This holds with" not in page
     assert json.loads((tmp_path / "decision.json").read_text())["recommended"] == []
 
 
@@ -43,7 +43,7 @@ def test_repeated_rows_qualify_the_certificate():
     def headline(decision):
         return Summary.of_decision(decision, Legend({}, {}, {}, True)).say("headline")
 
-    assert headline(clean) == "The goals are certified, and 20.0% of calibration rows go to review."
-    assert "unless the repeated rows" in headline(
+    assert headline(clean) == "Errors stay within your 10% limit if people review 20.0% of cases."
+    assert "unless your data holds copies" in headline(
         Decision.from_json(clean.as_json() | {"repeated_rows": 2})
     )

@@ -93,7 +93,7 @@ def test_a_sweep_opens_in_python(swept):
     assert (rows["label"].astype(str) == rows["group"].astype(str)).mean() == pytest.approx(
         0.7, 1e-3
     )
-    assert "Nothing is certified" in repr(point)
+    assert "What is promised? Nothing" in repr(point)
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])

@@ -320,7 +320,7 @@ def test_run_and_predict_with_both_example_plugins_in_an_awkward_folder(tmp_path
     ]
     output = command(*words, cwd=tmp_path)
     assert "1,500 rows" in output and "so 4 runs" in output and "epoch" not in output
-    assert "goals are certified" in output and len(output.splitlines()) < 70
+    assert "Errors stay within" in output and len(output.splitlines()) < 70
     assert "epoch 2 of at most 2" in next((tmp_path / "a {b} $c/logs/train").iterdir()).read_text()
     table = pd.read_csv(tmp_path / "a {b} $c/tables/selective_balanced.csv", index_col=0)
     assert float(table.loc["RC-AUC Margin", "Downsampling"]) > 0
