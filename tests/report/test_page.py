@@ -121,7 +121,7 @@ def test_no_figure_for_the_policy_has_two_values(study, visit):
     ]
     text = " ".join(" ".join(texts).split())
     shares = re.findall(r"[Pp]eople review ([\d.]+)%", text)
-    wrong = re.findall(r"With (?:this model and )?review, ([\d.]+)% are\.", text)
+    wrong = re.findall(r"Over all cases, (?:[a-z ]+ from [\d.]+% to )?([\d.]+)%", text)
     # The table beside them counts the same things per 1,000 cases.
     counts = page.locator("[data-table=card] td:nth-child(2)").all_text_contents()
     for percents, per_thousand in zip((shares, wrong), counts, strict=False):

@@ -400,6 +400,15 @@ class Summary:
         return [cell for cell in self.main_cells if not self.decision.goals.miss_limit(cell.label)]
 
     @property
+    def incumbent_breaks_limit(self) -> bool:
+        """Whether the incumbent, with no review, misses more of a cell than a goal allows."""
+        return any(
+            (cell.incumbent_miss_rate or 0)
+            > 100 * (self.decision.goals.miss_limit(cell.label) or 1)
+            for cell in self.main_cells
+        )
+
+    @property
     def unbounded_topics(self) -> list[str]:
         """Phrases for what no goal limits, such as "precision" or "the gap between groups".
 
