@@ -33,7 +33,7 @@ def test_the_break_evens_are_those_of_reviewers_who_err_alike_in_every_cell():
     for_the_errors = int(100 * (errors_alone - test["missed"].sum()) / test["reviewed"].sum())
     cost = answers["What does it cost in review?"]
     assert 0 < for_the_limit < for_the_errors < 100
-    assert "assumes that reviewers are always right" in cost
+    assert "assume that reviewers are always right" in cost
     assert f"up to {for_the_limit}% of their reviews wrong" in cost
     assert f"over {for_the_errors}% wrong" in cost
 

@@ -52,8 +52,8 @@ def sample_size_advice(decision: Decision) -> Iterator[str]:
         if rarest.label:
             where = f"the class “{rarest.label}” of {where}"
         yield (
-            f"{option} takes about {size:,} spot checks to test. That many would show twice as "
-            f"many errors as it allows in its rarest case, {where}."
+            f"{option} takes about {size:,} spot checks to test. With that many, `monitor` would "
+            f"notice a rate of twice the limit, even where rows are fewest: in {where}."
         )
 
 

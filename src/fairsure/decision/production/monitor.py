@@ -297,7 +297,7 @@ def _write_notes(report: MonitorReport, predictor: Predictor) -> Iterator[str]:
     elif rows.change:
         yield f"The rows changed from about {rows.name_row(rows.change.likeliest_row)}."
     elif report.broken and rows.timeline.is_in_time_order:
-        yield "No change shows within these rows, so it may have been so from the first."
+        yield "The rate is steady within these rows, so any change came before the first of them."
     if rows.first_relevant:
         yield "The rows before that are unlike the calibration rows, and can break no goal."
     if report.drifts:
