@@ -1,11 +1,15 @@
 """The figures in the card's five answers, against counts that are made here."""
 
+import numpy as np
 import pytest
+from scipy.special import expit, logit
 from scipy.stats import binom
 from support import WORDS, loans, predictions, run_here, skewed_rows, small_study
 
 import fairsure
 from fairsure.common.errors import FairsureError
+from fairsure.decision.goals import Bound
+from fairsure.decision.tally import BoundCount
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -59,7 +63,13 @@ def test_simple_review_needs_the_least_share_that_passes_the_same_test():
 
 def test_a_promise_counts_the_groups_that_it_covers():
     rows = loans(groups=("female", "male", "other"), shares=(0.499, 0.499, 0.002))
-    promise = audited(rows, max_miss=0.15)[2]["What is promised?"]
+    small_cell = rows.query("sex == 'other' and split == 'test' and repaid == 1").index
+    rows.loc[small_cell, "prob_1"] = [0.001] + [0.999] * (len(small_cell) - 1)
+    _, summary, answers = audited(rows, max_miss=0.15)
+    promise = answers["What is promised?"]
+    size = len(small_cell)
+    assert "within your 15% limit in 2 of 3 groups" in summary.say("headline")
+    assert f"{100 / size:.1f}% of the {size} cases that should be approved in" in promise
     assert promise.startswith("In 2 of the 3 groups (“other” has too few cases), at most 15%")
     assert "every group" not in promise
 
@@ -73,6 +83,7 @@ def test_a_test_figure_above_its_limit_is_named():
     assert summary.say("headline").startswith("Do not use")
     assert f"{missed:.1f}% of cases that should be approved" in answers["What is promised?"]
     assert "“female”" in answers["What is promised?"]
+    assert "would need" not in summary.say("against_simple_review")
 
 
 def test_a_gap_names_both_groups_in_the_users_words():
@@ -119,3 +130,18 @@ def test_outputs_for_sharing_name_a_file_but_not_its_folder(tmp_path):
     for folder in (study, private / "audit"):
         shared += [folder / "report.html", folder / "summary.txt", *folder.glob("tables/*")]
     assert [path.name for path in shared if "client_acme" in path.read_text()] == []
+
+
+def test_a_model_that_replaces_another_says_which():
+    good = loans()
+    noise = np.random.default_rng(1).normal(0, 3, len(good))
+    models = {"old": good.assign(prob_1=expit(logit(good["prob_1"]) + noise)), "new": good}
+    _, _, answers = audited(models, max_miss=0.15, incumbent="old")
+    assert answers["Which model?"].startswith("Your model “new”, in place of “old”")
+    assert answers["Who gains and who loses?"].startswith("We compare it with “old”.")
+
+
+@pytest.mark.parametrize(("goal", "limit"), [("max_miss", 0.1), ("min_precision", 0.9)])
+def test_a_figure_keeps_a_limit_from_above_or_below(goal, limit):
+    bound = Bound(goal=goal, limit=limit)
+    assert [BoundCount(bound, errors, 50).is_within_limit for errors in (4, 6)] == [True, False]

@@ -167,7 +167,7 @@ def report_of(study, tmp_path_factory):
         ("several setups", "Errors stay within your 20% limit"),
         ("a budget", "Review stays within your budget"),
         ("decisions alone", "The model makes more errors"),
-        ("unmet", "Your limits cannot be met"),
+        ("unmet", "Your limits cannot be guaranteed"),
         ("refuted", "Do not use this model"),
     ],
 )

@@ -56,6 +56,12 @@ class BoundCount:
         rate = self.events / max(self.trials, 1) if self.gap is None else self.gap
         return 100 * self.bound.kind.highest_rate(rate)
 
+    @property
+    def is_within_limit(self) -> bool:
+        """Whether the measured value keeps the limit, even if on too few rows to be sure."""
+        as_rate = self.bound.kind.highest_rate
+        return as_rate(self.percent / 100) <= as_rate(self.bound.limit)
+
 
 class _Family(NamedTuple):
     """Bounds of one goal that are handed to that goal's test together."""

@@ -400,6 +400,31 @@ class Summary:
         return [cell for cell in self.main_cells if not self.decision.goals.miss_limit(cell.label)]
 
     @property
+    def uncovered_excess(self) -> CellLine | None:
+        """The worst cell that is too small to be certified, if it misses more than the limit."""
+        certificate, goals = self.decision.certificate, self.decision.goals
+        if not (self.test_results and certificate.not_covered):
+            return None
+        covered = {
+            self.names.cell(bound.attribute, bound.group, bound.label)
+            for bound in certificate.bounds
+        }
+        cells = (
+            cell
+            for cell in self.cells
+            if cell.title not in covered
+            and cell.miss_rate > 100 * (goals.miss_limit(cell.label) or 1)
+        )
+        return max(cells, key=lambda cell: cell.miss_rate, default=None)
+
+    @property
+    def changes_errors(self) -> bool:
+        """Whether the policy's errors on the test rows differ from the incumbent's in any cell."""
+        if not self.test_results:
+            return False
+        return not self.keeps_incumbent or any(cell.gain for cell in self.cells)
+
+    @property
     def incumbent_breaks_limit(self) -> bool:
         """Whether the incumbent, with no review, misses more of a cell than a goal allows."""
         return any(

@@ -66,6 +66,8 @@ def comparison_table(
     if not has_all_test_rows:
         worst_cell_row[2] = MISSING
     caption = f"On {test.overall.rows:,} test cases. A reviewed case counts as right."
+    if any(cell.tiny for cell in test.cells):
+        caption += " The worst rate leaves out the groups with too few cases."
     if len(scenarios) > 2:
         caption += f" Simple review takes the cases that {baseline} is least certain of."
     return Table(
