@@ -29,7 +29,7 @@ def decided_test_rows(result, rows):
 
 def test_the_break_evens_are_those_of_reviewers_who_err_alike_in_every_cell():
     rows = loans()
-    result, _, answers = audited(rows, max_miss=0.15)
+    result, summary, answers = audited(rows, max_miss=0.15)
     test = decided_test_rows(result, rows)
     cells = test.groupby(["repaid", "sex"])[["missed", "reviewed"]].mean()
     for_the_limit = int(100 * ((0.15 - cells["missed"]) / cells["reviewed"]).min())
@@ -39,7 +39,7 @@ def test_the_break_evens_are_those_of_reviewers_who_err_alike_in_every_cell():
     assert 0 < for_the_limit < for_the_errors < 100
     assert "assume that reviewers are always right" in cost
     assert f"up to {for_the_limit}% of their reviews wrong" in cost
-    assert f"over {for_the_errors}% wrong" in cost
+    assert f"over {for_the_errors}% of their reviews wrong" in summary.say("review_in_detail")
 
 
 def test_simple_review_needs_the_least_share_that_passes_the_same_test():
