@@ -50,7 +50,7 @@ bench-production: $(READY)
 
 # make bench-peers ADULT=adult.parquet
 bench-peers: $(READY)
-	$(BIN)/pip install --quiet --no-deps mapie==1.6.0 oxonfair==0.3
+	$(BIN)/pip install --quiet --no-deps oxonfair==0.3
 	$(BIN)/python -m benchmarks.peers "$(ADULT)"
 
 docs: $(READY)

@@ -164,6 +164,8 @@ class Auditor:
         self._alternatives_search = self._plan_alternatives_search()
         if settings.fail_if_worse is not None:
             check_comparable(self.models)
+        if settings.conformal:
+            self.add_warnings("left_out", cautions.check_models_have_sets(self.models))
 
         self._frames_by_table: dict[str, list[pd.DataFrame]] = defaultdict(list)
         self.candidates: list[CandidateModel] = []
@@ -278,6 +280,7 @@ class Auditor:
             favourable=self.impact.favourable if self.impact else None,
             has_alternatives=self._alternatives_search is not None,
             fail_if_worse=self.settings.fail_if_worse,
+            conformal=self.settings.conformal,
         )
 
     def results(

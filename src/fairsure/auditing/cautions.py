@@ -24,8 +24,9 @@ from fairsure.auditing.scoring import (
     single_model_scores,
     why_unavailable,
 )
-from fairsure.common.errors import full_list
+from fairsure.common.errors import FairsureError, full_list
 from fairsure.common.notes import Note
+from fairsure.common.options import setting
 from fairsure.results.analysis import ScoredRun
 from fairsure.sources.columns import OutputColumns
 from fairsure.sources.ties import is_tied
@@ -99,3 +100,12 @@ def unlabelled_class_warnings(model: Predictions, scored: ScoredRun) -> list[Not
         f"{len(never_labels):,} times. Is that a class?"
     )
     return [scored.tags.note("few_rows", text)]
+
+
+def check_models_have_sets(models: list[Predictions]) -> list[str]:
+    """Warn of the models that can have no prediction sets, or raise an error if none can."""
+    reason = f"{setting('conformal')} needs the probability of every class"
+    if not any(model.has_probabilities for model in models):
+        raise FairsureError(f"{reason}, or its logit.")
+    names = dict.fromkeys(model.name for model in models if not model.has_probabilities)
+    return [f"There are no prediction sets for {full_list(names)}: {reason}."] if names else []

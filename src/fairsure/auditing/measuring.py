@@ -28,9 +28,11 @@ from fairsure.auditing.scoring import as_model_run, available_scores, replace_ze
 from fairsure.auditing.settings import AuditSettings
 from fairsure.common.notes import Note
 from fairsure.data.names import choose_positive_class
+from fairsure.data.splitter import rows_held_out_for_sets
 from fairsure.decision.goals import Goals
 from fairsure.report.views import ENSEMBLE
 from fairsure.results import analysis
+from fairsure.results.conformal import RowsWithLogits, measure_sets
 from fairsure.results.measure import Measures
 from fairsure.results.rows import frame_of
 from fairsure.results.scored import read_predictions
@@ -64,16 +66,36 @@ def measure_model(
     the scores that the model's outputs allow. `impact` is set if the user named a favourable class.
     """
     run = as_model_run(model, settings.setup, eval_split)
-    scored = analysis.score(run, available_scores(model), ["validation", "test", "ood"])
+    has_sets = settings.conformal and model.has_probabilities and eval_split == "imbalanced"
+    splits = ["validation", "test", "ood", *(["calibration"] if has_sets else [])]
+    scored = analysis.score(run, available_scores(model), splits)
     _prepare_for_calibration(scored, model)
     positive = positive_class(model, settings, goals)
     frames = _evaluate(scored, settings, model.has_confidence, positive)
     if impact and eval_split == "imbalanced":
         ratios = frame_of(impact.measure(scored.splits["test"]))
         frames.append(("metrics", ratios.assign(**run.tags.as_dict())))
+    if settings.conformal and has_sets:
+        sets = frame_of(measure_sets(*_rows_for_sets(scored, model), settings.conformal))
+        frames.append(("metrics", sets.assign(**run.tags.as_dict())))
     # The added warning is about predictions of a class that no row has as its label.
     notes = scored.notes + unlabelled_class_warnings(model, scored)
     return Measurements(frames=frames, notes=notes)
+
+
+def _rows_for_sets(
+    scored: analysis.ScoredRun, model: Predictions
+) -> tuple[RowsWithLogits, RowsWithLogits]:
+    """Return the rows on which prediction sets are calibrated, and those on which they are tested.
+
+    With no calibration rows in the file, both are from its test rows. Its validation rows will not
+    do, since they may have chosen the model.
+    """
+    test = scored.labelled("test")
+    if "calibration" in scored.splits:
+        return scored.labelled("calibration"), test
+    is_held_out = rows_held_out_for_sets(model.rows.loc[test.rows.index])
+    return test[is_held_out], test[~is_held_out]
 
 
 def _prepare_for_calibration(scored: analysis.ScoredRun, model: Predictions) -> None:

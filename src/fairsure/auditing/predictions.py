@@ -80,6 +80,11 @@ class Predictions:
             return self.thresholded_probabilities is not None
         return self.source.kind != "decisions"
 
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether the probability of every class is known."""
+        return self.has_logits and self.has_confidence
+
     @cached_property
     def thresholded_probabilities(self) -> np.ndarray | None:
         """The probabilities behind a score with a threshold, as rows × classes, or else None.

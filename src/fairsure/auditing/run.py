@@ -60,7 +60,7 @@ RESUME_FOLDER = ".fairsure/model-outputs"
 # Groups are inferred only from hidden states, and a policy that reads those is never kept.
 SETTINGS_IRRELEVANT_TO_POLICY = {
     *("files", "bootstrap", "coverages", "device", "infer_groups"),
-    *("favourable", "reference", "fail_if_worse", "outcomes"),
+    *("favourable", "reference", "fail_if_worse", "outcomes", "conformal"),
 }
 NO_FIGURES_WARNING = (
     "This audit has no folder of figures, because matplotlib is not installed. For those, run "

@@ -70,6 +70,7 @@ class AuditSettings:
     # The rise in a cell's error rate over the incumbent's, as a fraction, that fails the audit.
     fail_if_worse: float | None = None
     outcomes: dict[str, str] = field(default_factory=dict)  # By class, a word such as "approved".
+    conformal: float | None = None  # The share of the rows that prediction sets are to cover.
 
     def __post_init__(self) -> None:
         """Refuse invalid values, and settings that contradict each other."""
@@ -97,6 +98,11 @@ class AuditSettings:
             raise FairsureError(
                 f"{setting('fail_if_worse')} is a share from 0 to under 1, as in 0.02 for 2 "
                 f"points, but is {self.fail_if_worse:g}."
+            )
+        if self.conformal is not None and not 0 < self.conformal < 1:
+            raise FairsureError(
+                f"{setting('conformal')} must lie between 0 and 1, as in 0.9, but is "
+                f"{self.conformal:g}."
             )
         if self.bootstrap < 0:
             raise FairsureError(

@@ -133,6 +133,7 @@ def run(
     bands: options.Bands = None,
     min_group: options.MinGroup = None,
     coverage: options.Coverages = None,
+    conformal: options.Conformal = None,
     split: Annotated[
         str | None, column_option("The column with the split [default: split, if there is one].")
     ] = None,
@@ -307,6 +308,7 @@ def audit(
     ] = None,
     min_group: options.MinGroup = None,
     coverage: options.Coverages = None,
+    conformal: options.Conformal = None,
     unit: options.Unit = None,
     time: options.Time = None,
     infer_groups: options.InferGroups = False,

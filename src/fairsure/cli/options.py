@@ -71,6 +71,13 @@ Coverages = Annotated[
         metavar="SHARE",
     ),
 ]
+Conformal = Annotated[
+    float | None,
+    option(
+        "Measure whom prediction sets leave out that cover this share of rows, as in 0.9.",
+        metavar="SHARE",
+    ),
+]
 Encoding = Annotated[str | None, option("A text file's encoding [default: utf-8].", metavar="NAME")]
 Decimal = Annotated[str | None, option("Its decimal mark: . or , [default: .].", metavar="MARK")]
 Unit = Annotated[

@@ -32,6 +32,8 @@ REFIT_SHARE_OF_VALIDATION = 0.5
 AUDIT_SHARES = {"validation": 0.25, "calibration": 0.35}
 # An audit that has validation rows takes this share of them instead.
 AUDIT_SHARES_OF_VALIDATION = {"calibration": 0.5}
+# An audit with no calibration rows sets its prediction sets on this share of the test rows.
+SETS_SHARE_OF_TEST = 0.5
 NO_VALIDATION_GROUPS_MESSAGE = (
     "No training row has a group, and there are no validation rows. Models are chosen by their "
     "fairness on those, so mark some rows that have groups as validation, or give --validation."
@@ -227,6 +229,17 @@ def split_for_audit(rows: pd.DataFrame, shares: dict[str, float] = AUDIT_SHARES)
     shuffled = np.random.default_rng(0).permutation(candidates)
     assignment.move(shuffled, sizes, latest_first=source == "validation")
     return assignment.row_splits()
+
+
+def rows_held_out_for_sets(test: pd.DataFrame) -> np.ndarray:
+    """Return a mask of the test rows on which an audit calibrates prediction sets.
+
+    They are half of the units, drawn with a fixed seed, or the earlier half if the rows have times.
+    """
+    assignment = _Assignment(test.assign(split="test"))
+    rng = np.random.default_rng(0)
+    assignment.move_share("test", "calibration", SETS_SHARE_OF_TEST, rng, latest_first=False)
+    return assignment.row_splits() == "calibration"
 
 
 def split_for_estimator(

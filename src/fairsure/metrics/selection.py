@@ -34,6 +34,7 @@ class Performance:
     collapsed: bool
     loss: float = 0.0  # the mean loss on the rows, where the caller has computed it
     skill: float = 0.0  # in percentage points
+    worst_group_accuracy: float = 0.0  # in percent
 
     @classmethod
     def of(
@@ -48,7 +49,21 @@ class Performance:
             collapsed=has_collapsed(labels, predictions),
             loss=loss,
             skill=skill(attributes, correct),
+            worst_group_accuracy=worst_group_accuracy(attributes, correct),
         )
+
+
+def worst_group_accuracy(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
+    """Return the lowest accuracy, in percent, of any cell that has enough rows to be compared.
+
+    The work on distributional robustness calls a cell a group (Sagawa et al. 2020). If no cell is
+    large enough, the classes take their place.
+    """
+    recalls = np.concatenate([attribute.rates(correct).ravel() for attribute in attributes])
+    if np.isnan(recalls).all():
+        cells = attributes[0].cells
+        recalls = divide_or_nan(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
+    return 100 * float(np.nanmin(recalls))
 
 
 def skill(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
@@ -117,16 +132,23 @@ def balanced_dto(candidates: Sequence[Performance], min_skill: float = 0.0) -> n
 def selection_costs(
     candidates: Sequence[Performance], criterion: str, min_skill: float = 0.0
 ) -> np.ndarray:
-    """Return each candidate's cost under the criterion "balanced_dto", "loss" or "accuracy".
+    """Return each candidate's cost under "balanced_dto", "worst_group", "loss" or "accuracy".
 
     The *cost* is the number to minimise in choosing a candidate: its `balanced_dto`, its validation
-    loss, or minus its accuracy. A collapsed candidate's is infinite. Only "balanced_dto" uses
-    `min_skill`.
+    loss, or minus its accuracy in the worst cell or overall. A collapsed candidate's is infinite.
+    Only "balanced_dto" uses `min_skill`.
     """
     if criterion == "balanced_dto":
         return balanced_dto(candidates, min_skill)
     if criterion == "loss":
         costs = [candidate.loss for candidate in candidates]
+    elif criterion == "worst_group":
+        costs = [-candidate.worst_group_accuracy for candidate in candidates]
     else:
         costs = [-candidate.accuracy for candidate in candidates]
     return np.where([candidate.collapsed for candidate in candidates], np.inf, costs)
+
+
+def best_candidate(candidates: Sequence[Performance], criterion: str, min_skill: float) -> int:
+    """Return the position of the first candidate that has the least of the `selection_costs`."""
+    return int(selection_costs(candidates, criterion, min_skill).argmin())

@@ -91,7 +91,7 @@ class SkewResults:
 
     @cached_property
     def measures(self) -> list[SkewMetric]:
-        """The metrics to show: accuracy, fairness, one score's AURC, and any OOD detection.
+        """Accuracy, fairness, one score's AURC, any OOD detection, and the worst cell's accuracy.
 
         `main_ood_scores` are the scores, at most two, whose ROC-AUC for detecting OOD rows is
         shown.
@@ -112,7 +112,7 @@ class SkewResults:
         for score in self.scope.main_ood_scores:
             title = self.legend.score(score)
             measures.append(SkewMetric(name="OOD ROC-AUC", metric="roc_auc", score=score, of=title))
-        return measures
+        return [*measures, SkewMetric(name="Worst-group accuracy", metric="worst_group_accuracy")]
 
     def _find_measure(self, metric: str) -> SkewMetric:
         """Find the first of `measures` that shows this stored metric."""

@@ -218,6 +218,7 @@ class SetupScope:
     auc: bool = False  # whether the classifier's own ROC-AUC is measured
     calibration: bool = False  # whether the calibration of its probabilities is measured
     point: SkewPoint | None = None  # set if the setup is one point of a sweep over skew
+    conformal: float | None = None  # the coverage that prediction sets are to have, if any
     # The rest are set only in an audit.
     incumbent: str | None = None  # the model in use, which the others are compared with
     favourable: str | None = None  # the class that is the good outcome, if the user named it
@@ -395,6 +396,8 @@ def _setup_tables(scope: SetupScope, name_prefix: str) -> Iterator[View]:
             )
     one_table_for_all_splits = {
         "auc": scope.auc,  # the classifier's own ROC-AUC
+        "set_coverage": scope.conformal is not None,  # whom the prediction sets cover
+        "set_size": scope.conformal is not None,
         "impact": scope.favourable is not None,  # how often each group gets the good outcome
         "less_discriminatory": scope.has_alternatives,  # other models and thresholds
         "regressions": scope.fail_if_worse is not None,  # each cell against the incumbent
@@ -428,6 +431,7 @@ def _setup_figures(scope: SetupScope, name_prefix: str) -> Iterator[View]:
         "ood_difference": bool(scope.ood_scores) and scope.compares_with_standard,
         "sweep": scope.sweep,  # the test results at the points of the hyperparameter grids
         "less_discriminatory": scope.has_alternatives,  # other models and thresholds
+        "prediction_sets": scope.conformal is not None,  # their coverage and size by cell
     }
     for draw, is_wanted in figures.items():
         if is_wanted:

@@ -36,6 +36,7 @@ from fairsure.results.calibration import (
     measure_calibration_bias,
     measure_with_temperature,
 )
+from fairsure.results.conformal import RowsWithLogits, measure_sets
 from fairsure.results.measure import Measures, measure, measure_ood
 from fairsure.results.rows import MetricRows, frame_of
 from fairsure.results.scored import PREFIX, apply_scores, is_collapsed, pool_seeds, scored_frame
@@ -78,6 +79,10 @@ class ScoredRun:
     notes: list[Note] = field(default_factory=list)
     logits: dict[str, np.ndarray] = field(default_factory=dict)
     has_probabilities: bool = True
+
+    def labelled(self, split: str) -> RowsWithLogits:
+        """Return a labelled split's rows together with their logits."""
+        return RowsWithLogits(self.splits[split], self.logits[split])
 
 
 def ensemble_of(members: Sequence[ModelRun]) -> ModelRun:
@@ -170,7 +175,8 @@ def evaluate(
     stores all results of an ensemble under the name of the ensemble's score, to tell them from its
     members'. With `measures.extra_metrics`, a single model's probability calibration and ROC-AUC
     are measured too. `positive_class` is the positive one of two classes, and None if there are
-    more. Each frame gets the run's tags as columns.
+    more. With `measures.conformal` its prediction sets are measured, if it has calibration rows,
+    which a balanced evaluation split has not. Each frame gets the run's tags as columns.
     """
     frames = measure(
         scored.splits["test"],
@@ -186,6 +192,11 @@ def evaluate(
         frames |= _measure_calibration(scored, frames["metrics"])
         further_metrics = frame_of(_measure_class_scores(scored, positive_class))
         frames["metrics"] = pd.concat([frames["metrics"], further_metrics], ignore_index=True)
+    if measures.conformal and "calibration" in scored.splits and not scored.is_ensemble:
+        sets = measure_sets(
+            scored.labelled("calibration"), scored.labelled("test"), measures.conformal
+        )
+        frames["metrics"] = pd.concat([frames["metrics"], frame_of(sets)], ignore_index=True)
     return {name: _add_tag_columns(frame, scored.tags) for name, frame in frames.items()}
 
 

@@ -33,7 +33,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fairsure.metrics.cells import Attribute, Cells
+from fairsure.metrics.cells import Attribute, Cells, divide_or_nan
 from fairsure.metrics.counts import CellCounts, Outcomes, count_predictions
 from fairsure.metrics.shares import Share, gap_p_values
 from fairsure.metrics.units import share_by_cell, shares_over_units
@@ -78,6 +78,34 @@ class CellMetrics:
         metrics += self._measure_pooled(is_accepted)
         suffix = coverage_suffix(coverage)
         return [replace(rows, metric=rows.metric + suffix) for rows in metrics]
+
+    def measure_sets(self, sets: np.ndarray) -> Iterator[MetricRows]:
+        """Yield the metrics of prediction sets for each cell, group and class, and overall.
+
+        `sets` marks the classes in each row's set, as rows × classes. "set_coverage" is the percent
+        of the rows whose set holds their true class, "set_size" the mean number of classes in a
+        set, and "set_rows" the number of rows.
+        """
+        is_covered = sets[np.arange(len(sets)), self.attributes[0].cells.labels]
+
+        def count_covered(cells: Cells, row_indices: np.ndarray) -> dict[str, Share]:
+            """Return the rates of coverage among the indexed rows, which `cells` describes."""
+            covered = cells[is_covered[row_indices]].sizes
+            return {
+                "by cell": Share(covered, cells.sizes),
+                "by group": Share(covered.sum(axis=0), cells.sizes.sum(axis=0)),
+            }
+
+        for attribute in (*self.attributes, self._pooled_attribute):
+            shares = shares_over_units(count_covered, attribute, np.ones_like(is_covered))
+            n_classes = attribute.cells.totals(sets.sum(axis=1))
+            for share, total in (
+                (shares["by cell"], n_classes),
+                (shares["by group"], n_classes.sum(0)),
+            ):
+                yield self._to_metric_rows(attribute, "set_coverage", share)
+                yield self._to_metric_rows(attribute, "set_size", divide_or_nan(total, share.rows))
+                yield self._to_metric_rows(attribute, "set_rows", share.rows)
 
     def _measure_abstention(self, is_accepted: np.ndarray) -> Iterator[MetricRows]:
         """Yield the percent of rows abstained on, for each cell, group and class, and overall."""

@@ -66,6 +66,7 @@ class Measures:
     extra_metrics: bool  # adds calibration error, more gaps between groups, and more on the risk
     bootstrap: int  # the number of bootstrap replicates, or 0 for no bootstrap
     coverages: tuple[float, ...] = ()  # the fractions at which to repeat the metrics by cell
+    conformal: float | None = None  # the coverage that prediction sets are to have, if any
 
 
 def measure(
@@ -144,6 +145,7 @@ def _measure_predictions(
     yield MetricRows("fairness", overall.fairness)
     yield MetricRows("dto", dto(overall.accuracy, overall.fairness))
     yield MetricRows("skill", overall.skill)
+    yield MetricRows("worst_group_accuracy", overall.worst_group_accuracy)
     if extra_metrics:
         confidence = test_rows["confidence"].to_numpy()
         yield from measure_calibration_errors("ece", attributes, is_error, confidence)

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairsure.metrics.selection import Performance, balanced_dto
+from fairsure.metrics.selection import Performance, best_candidate
 from fairsure.training.loop import Trainer
 
 
@@ -30,15 +30,12 @@ class DialChoice:
     validation_performance: Performance
 
 
-def choose_dial(trainer: Trainer, eval_split: str) -> DialChoice:
+def choose_dial(trainer: Trainer, eval_split: str, criterion: str) -> DialChoice:
     """Try each dial that the debiasing method offers on the best epoch, and return the best dial.
 
     `eval_split` names the validation rows that judge both: "imbalanced" for the rows as given, or
-    "balanced" for a subsample with equal-sized groups in each class. The best dial has the least
-    balanced DTO (distance to the optimum), its relative distance from the best accuracy and the
-    best fairness among the dials. A dial with under the share `min_skill` of the best balanced
-    accuracy above chance is passed over. The trainer's network is left with the last dial that was
-    tried.
+    "balanced" for a subsample with equal-sized groups in each class. `best_candidate` picks the
+    dial by the `criterion`. The trainer's network is left with the last dial that was tried.
     """
     best_epoch = trainer.histories[eval_split].best
     trained_weights = trainer.weights_by_best_epoch[best_epoch]
@@ -55,4 +52,4 @@ def choose_dial(trainer: Trainer, eval_split: str) -> DialChoice:
             DialChoice(dial=dial, state_dict=state_dict, validation_performance=performance)
         )
     performances = [choice.validation_performance for choice in choices]
-    return choices[int(balanced_dto(performances, trainer.settings.min_skill).argmin())]
+    return choices[best_candidate(performances, criterion, trainer.settings.min_skill)]

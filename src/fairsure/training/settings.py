@@ -16,8 +16,17 @@ class TrainingSettings:
     # What the best epoch has on the validation rows: the least "loss", the most "accuracy", or the
     # least "balanced_dto", the distance to the optimum of the best accuracy and the best fairness.
     # Fairness is highest when the demographic groups have equal recall within each class.
+    # "worst_group" is the most accuracy in the worst pair of a class and a group.
     criterion: str
     min_steps: int = 0  # an epoch repeats its batches until it has at least this many
     # Skill is balanced accuracy above chance. A barely trained model looks fair, so under
     # "balanced_dto" an epoch can be the best only with this share of the highest skill so far.
     min_skill: float = 0.0
+
+    @property
+    def fairness_criterion(self) -> str:
+        """What chooses among a debiasing method's dials, last layers and options.
+
+        Those trade accuracy for fairness, so the loss or the accuracy alone would undo the method.
+        """
+        return "worst_group" if self.criterion == "worst_group" else "balanced_dto"

@@ -28,7 +28,7 @@ from matplotlib.figure import Figure
 
 from fairsure.decision.record import decision_of
 from fairsure.report.captions import FIGURE_CAPTIONS
-from fairsure.report.figures import alternatives, calibration, lines, points, skew
+from fairsure.report.figures import alternatives, calibration, lines, points, sets, skew
 from fairsure.report.figures.labels import place_labels
 from fairsure.report.figures.style import (
     PRINT_RC_PARAMS,
@@ -43,7 +43,7 @@ from fairsure.store.files import write_text
 from fairsure.store.scratch import atomic
 
 log = logging.getLogger(__name__)
-FIGURE_MODULES = alternatives, calibration, lines, points, skew
+FIGURE_MODULES = alternatives, calibration, lines, points, sets, skew
 MAX_METHODS = 16  # a reader cannot tell more apart in one figure
 FIGURES_WITHOUT_METHOD_LIMIT = ("across_setups", "against_skew")  # these span several setups
 FOOTER_HEIGHT_INCHES = 0.12

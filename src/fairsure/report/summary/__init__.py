@@ -43,6 +43,7 @@ from fairsure.decision.harm import HarmedCell
 from fairsure.decision.record import Decision, decision_of
 from fairsure.decision.tally import BoundCount
 from fairsure.report.cells import shown_models
+from fairsure.report.prediction_sets import list_subsets
 from fairsure.report.rendering import END_HEADING, END_ITEM, END_LINE, jinja_environment
 from fairsure.report.summary import policy_tables
 from fairsure.report.summary.cells import BarChart, CellLine, lay_out_bars, lines_under_policy
@@ -53,10 +54,11 @@ from fairsure.report.summary.names import DisplayNames, Origin, describe_model, 
 from fairsure.report.summary.notes import notes_in_summary
 from fairsure.report.summary.policy_tables import CurveAxes
 from fairsure.report.summary.rises import ErrorRise, read_rises
+from fairsure.report.summary.sets import SetCoverage, read_set_coverage
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.report.wording import number, ratio, run_name
-from fairsure.results.gather import Results
+from fairsure.results.gather import Results, select
 from fairsure.sources.trained import TrainedModel
 from fairsure.uncertainty.base import Score
 
@@ -79,6 +81,7 @@ class Summary:
     # These are the titles of the setups with the same rows and goals that it beat, or lost to.
     beaten_setups: list[str] = field(default_factory=list)
     better_setup: str | None = None
+    set_coverage: SetCoverage | None = None  # of the first model's prediction sets, if it has any
     # The rest are set only in an audit that asks for them.
     impact: list[ImpactLine] = field(default_factory=list)  # of each model, with no review
     policy_impact: list[ImpactLine] = field(default_factory=list)
@@ -173,9 +176,14 @@ class Summary:
             )
         names = replace(names, favourable=scope.favourable)
         all_metrics = results.where("metrics", **panel.where)
+        set_coverage = None
+        if scope.conformal:
+            first_metrics = select(shown.metrics, debiasing=list(shown.names)[:1])
+            set_coverage = read_set_coverage(first_metrics, list_subsets(results, panel), names)
         return replace(
             summary,
             names=names,
+            set_coverage=set_coverage,
             models=summarise_models(shown, names) if shown.names else NO_MODELS,
             notes=notes_in_summary(results.notes, shown, decision, panel, legend),
             scope=scope,

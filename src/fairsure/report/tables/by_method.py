@@ -29,6 +29,8 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from fairsure.data.group_sizes import with_titles
+from fairsure.metrics.conformal import SET_KINDS
+from fairsure.report.prediction_sets import list_subsets
 from fairsure.report.table import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import (
@@ -56,7 +58,8 @@ class RowSpec:
     group: str | None = None
     label: str | None = None
     can_be_bold: bool = False  # in each method's column, the best of these rows is bold
-    is_signed: bool = False  # A single seed's value is then shown with its sign and its interval.
+    has_interval: bool = False  # A single seed's value is then shown with its interval.
+    is_signed: bool = False  # That value is then shown with its sign.
 
     @property
     def conditions(self) -> Json:
@@ -85,6 +88,8 @@ ONE_DECIMAL_METRICS = {
     "tpr_gap",
     "roc_auc",
     "calibration_bias",
+    "set_coverage",
+    "worst_group_accuracy",
 }
 FRACTION_METRICS = ["aurc", "excess_aurc", "augrc"]  # stored as fractions, and shown in percent
 ROW_KEY_COLUMNS = ["metric", "score", "attribute", "group", "label"]
@@ -199,7 +204,11 @@ def tpr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
         else:
             mean_rows.append(spec)
     caption = "True-positive rate in percent, by group and class, with no review."
-    return _build_method_table(results, legend, panel, caption, [mean_rows, class_rows])
+    blocks = [mean_rows, class_rows]
+    if not legend.is_paper:  # The paper's own tables keep their rows.
+        blocks.append([RowSpec("Worst-group accuracy", "worst_group_accuracy")])
+        caption += " The worst-group accuracy is each seed's lowest in a cell that is not tiny."
+    return _build_method_table(results, legend, panel, caption, blocks)
 
 
 def more_metrics(results: Results, legend: Legend, panels: list[Panel]) -> Table:
@@ -265,12 +274,57 @@ def calibration(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     return _build_method_table(results, legend, panel, caption, blocks)
 
 
+def set_coverage(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    """Build the table of how often each kind of conformal prediction set holds the true class."""
+    caption = (
+        "The percent of rows whose prediction set holds their true class. The sets are calibrated "
+        f"to cover {100 * (panels[0].scope.conformal or 0):g}% of all rows or, by class, of each "
+        "class. No group or cell has that promise. For one seed, the 95% interval takes the "
+        "thresholds as given."
+    )
+    return _build_set_table(results, legend, panels[0], "set_coverage", caption)
+
+
+def set_size(results: Results, legend: Legend, panels: list[Panel]) -> Table:
+    """Build the table of the mean size of each kind of conformal prediction set."""
+    caption = (
+        "The mean number of classes in a prediction set, which can be empty. A class with too few "
+        "calibration rows is in every set that is calibrated by class."
+    )
+    return _build_set_table(results, legend, panels[0], "set_size", caption)
+
+
+def _build_set_table(
+    results: Results, legend: Legend, panel: Panel, metric: str, caption: str
+) -> Table:
+    """Build a table with a block for each kind of set, and a line for each `Subset` of rows."""
+    subsets = list_subsets(results, panel)
+    blocks = [
+        [
+            RowSpec(
+                title=f"{kind.title}: {subset.title} ({subset.rows:,} rows)",
+                metric=metric,
+                score=name,
+                attribute=subset.attribute,
+                group=subset.group,
+                label=subset.label,
+                has_interval=metric == "set_coverage",
+            )
+            for subset in subsets
+        ]
+        for name, kind in SET_KINDS.items()
+    ]
+    return _build_method_table(results, legend, panel, caption, blocks)
+
+
 def _list_bias_rows(results: Results, panel: Panel) -> list[RowSpec]:
     """List a table row for each class's signed calibration error, overall and in each group."""
     metric = "calibration_bias"
     rows = []
     for label, groups in _find_groups_and_classes(results, panel, metric).groupby("label"):
-        overall = RowSpec(f"“{label}” over-predicted", metric, label=label, is_signed=True)
+        overall = RowSpec(
+            f"“{label}” over-predicted", metric, label=label, has_interval=True, is_signed=True
+        )
         rows.append(overall)
         for entry in groups.itertuples():
             title = f"{overall.title}, {entry.title}"
@@ -358,9 +412,9 @@ def _build_method_table(
             # `mean_and_spread` appends the number of values if there are fewer than expected.
             expected_seeds = 1 if spec.score == ENSEMBLE else scope.seeds
             text = mean_and_spread(seed_values, expected_seeds, decimals)
-            if spec.is_signed and len(seed_values) == 1:
+            if spec.has_interval and len(seed_values) == 1:
                 ((low, high),) = all_intervals[positions_by_key[key]]
-                text = with_interval(seed_values[0], low, high, decimals, signed=True)
+                text = with_interval(seed_values[0], low, high, decimals, signed=spec.is_signed)
             table.rows[row].append(text)
             if spec.can_be_bold and len(seed_values) and method not in flagged_methods:
                 competing_means[row] = round(seed_values.mean(), decimals)

@@ -123,7 +123,9 @@ def _idle_splitting_keys(setup: Setup) -> dict[str, str]:
     if "calibration" in splits_in_files:
         reasons["calibration_share"] = "the calibration rows are given"
     # Goals, such as a limit on the error rate, need a calibration set on which to be tested.
-    holds_out_calibration_rows = bool(setup.goals) and "calibration" not in splits_in_files
+    holds_out_calibration_rows = (
+        setup.needs_calibration_rows and "calibration" not in splits_in_files
+    )
     # Some debiasing methods set validation rows aside for their own use.
     holds_out_rows = setup.holds_out_validation_rows or holds_out_calibration_rows
     if splits_in_files >= {"validation", "test"} and not holds_out_rows:

@@ -252,8 +252,9 @@ class TrainingConfig(Section):
     """Training stops after so many epochs at the latest."""
     patience: int = Field(default=5, ge=1)
     """Training stops after so many epochs without a new best."""
-    criterion: Literal["balanced_dto", "loss", "accuracy"] = "balanced_dto"
-    """The best epoch is the best by this, on the validation rows."""
+    criterion: Literal["balanced_dto", "worst_group", "loss", "accuracy"] = "balanced_dto"
+    """The best epoch is the best by this, on the validation rows. worst_group, the accuracy of the
+    worst cell, also chooses among last layers, dials and a method's options."""
     min_steps: int = Field(default=25, ge=0)
     """An epoch repeats its batches until it has this many."""
     min_skill: float = Field(default=MIN_SKILL_SHARE, ge=0, le=1)
@@ -359,6 +360,8 @@ class Setup(GoalKeys):
     """The intervals take so many draws. With 0 there are none."""
     coverages: Annotated[list[Coverage], BeforeValidator(_as_list)] = [0.8]
     """Results by cell are also given with these shares of the rows accepted."""
+    conformal: Share | None = None
+    """Prediction sets are calibrated to cover this share of the rows, and measured by cell."""
     baseline: bool = True
     """If true, a plain classifier is fitted to compare with."""
     recommend: bool = True
@@ -370,8 +373,8 @@ class Setup(GoalKeys):
     infer_groups: bool = False
     """If true, the policy may use a row's likely group, and Joint may be deployed."""
     calibration_share: float = Field(default=0.4, gt=0, lt=1)
-    """With a goal, this share of the training rows is held out to test it. If training has no
-    groups, it is of the validation rows."""
+    """With a goal or `conformal`, this share of the training rows is held out for calibration. If
+    training has no groups, it is of the validation rows."""
 
     @field_validator("methods", "scores", "learners", "seeds", "skews", "eval_splits", "coverages")
     @classmethod
@@ -408,6 +411,11 @@ class Setup(GoalKeys):
                 )
             self.skews = sorted(self.skews)
             self.recommend = False
+        if self.conformal and (self.skews or "imbalanced" not in self.eval_splits):
+            raise ValueError(
+                "conformal needs test rows like its calibration rows: leave out skews, and keep "
+                "imbalanced among eval_splits"
+            )
         if self.goals and not (self.recommend and "imbalanced" in self.eval_splits):
             raise ValueError("a goal needs `recommend: true`, and imbalanced among eval_splits")
         return self
@@ -420,6 +428,11 @@ class Setup(GoalKeys):
         keys out of all the settings.
         """
         return Goals.of(**dict(self))
+
+    @property
+    def needs_calibration_rows(self) -> bool:
+        """Whether rows must be held out, to test the goals or to calibrate prediction sets."""
+        return bool(self.goals or self.conformal)
 
     def points(self, name: str) -> dict[str, float]:
         """Return each of `skews`, by the name of the copy of this setup that is resampled to it.

@@ -51,7 +51,7 @@ REVISIONS = {
     "predict": 1,
     "sample": 1,
     "baseline": 1,
-    "score": 5,
+    "score": 6,
     "sweep": 1,
     "vet": 2,
     "recommend": 12,
@@ -60,9 +60,9 @@ REVISIONS = {
     "collect": 8,
     "publish": 8,
     "table": 3,
-    "tables": 9,
+    "tables": 10,
     "figures": 8,
-    "report": 9,
+    "report": 10,
     "partial": 1,
 }
 

@@ -175,8 +175,7 @@ class _RowPlanner:
         settings = PrepareLabelled(
             **vars(self._reading_settings("labelled", data.paths)),
             split_seed=data.split_seed,
-            # Calibration rows only serve to test goals, such as a limit on the error rate.
-            calibration_share=setup.calibration_share if setup.goals else 0.0,
+            calibration_share=setup.calibration_share if setup.needs_calibration_rows else 0.0,
             min_group=data.min_group,
             # For "demo", this is how closely the generated labels are tied to the groups. Other
             # data gets the default, which stays out of the key.

@@ -114,6 +114,7 @@ def _describe_setup(plan: SetupPlan) -> SetupScope:
         calibration=setup.extra_metrics,  # whether calibration error is measured
         auc=setup.extra_metrics and "imbalanced" in setup.eval_splits,
         point=plan.skew_point,
+        conformal=setup.conformal,
     )
 
 

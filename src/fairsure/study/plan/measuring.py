@@ -270,6 +270,7 @@ class EvaluationPlanner:
             extra_metrics=self.setup.extra_metrics,
             bootstrap=self.setup.bootstrap,  # the number of draws for confidence intervals
             coverages=tuple(self.setup.coverages),  # shares of the most certain rows to report on
+            conformal=self.setup.conformal,
         )
         return self.graph.add(
             "score",

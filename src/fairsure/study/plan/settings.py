@@ -150,6 +150,7 @@ class Refit(Settings):
     eval_splits: tuple[str, ...]
     method: str = field(compare=False)  # the method's name enters the key separately
     min_skill: float = 0.0
+    criterion: str = "balanced_dto"  # the validation result by which to pick a layer
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,7 @@ class Fit(Settings):
     options: Options  # the method's
     eval_splits: tuple[str, ...]
     min_skill: float
+    criterion: str = "balanced_dto"  # the validation result by which to pick a dial
 
 
 @dataclass(frozen=True)

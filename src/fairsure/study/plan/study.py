@@ -271,7 +271,8 @@ def _find_competing_setups(study: Study) -> list[list[str]]:
         if setup.recommend:
             data = setup.data.model_dump(mode="json", exclude=MODEL_INPUT_KEYS)
             # `digest` hashes these, so equal tasks get equal dictionary keys.
-            task = digest([data, setup.calibration_share, to_json(setup.goals), setup.main_split])
+            held_out_share = setup.calibration_share if setup.needs_calibration_rows else 0
+            task = digest([data, held_out_share, to_json(setup.goals), setup.main_split])
             names_by_task.setdefault(task, []).append(name)
     return [names for names in names_by_task.values() if len(names) > 1]
 

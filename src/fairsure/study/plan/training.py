@@ -107,7 +107,13 @@ class TrainingPlanner:
         refit = self.graph.add(
             "refit",
             make_job_name(tags, splits),
-            Refit(options=options, eval_splits=splits, method=method, min_skill=training.min_skill),
+            Refit(
+                options=options,
+                eval_splits=splits,
+                method=method,
+                min_skill=training.min_skill,
+                criterion=training.fairness_criterion,
+            ),
             inputs={
                 "prepare": self.rows.prepare,
                 # This job stores the base model's hidden states, on which the new layer is fitted.
@@ -165,6 +171,7 @@ class TrainingPlanner:
             options=self.hyperparameters.options(splits[0], method),
             eval_splits=splits,
             min_skill=self.setup.training.min_skill,
+            criterion=self.hyperparameters.training(splits[0], method).fairness_criterion,
         )
         job = self.graph.add(
             "fit",
@@ -260,11 +267,15 @@ class TrainingPlanner:
         It picks the options with the least balanced DTO (distance to the optimum) on the validation
         rows. That is the distance from the best accuracy and fairness, and "balanced" means that
         each is divided by its best value among the points. Fairness is highest when all demographic
-        groups have equal recalls.
+        groups have equal recalls. Under the criterion "worst_group", that picks instead.
         """
         if (split, "options", method) not in self.selections:
             min_skill = self.setup.training.min_skill
-            settings = Select(part="options", criterion="balanced_dto", min_skill=min_skill)
+            settings = Select(
+                part="options",
+                criterion=self.hyperparameters.training(split, method).fairness_criterion,
+                min_skill=min_skill,
+            )
             self._add_select_job(split, method, settings, self.plan_grid_points(split, method))
         return self.selections[split, "options", method]
 

@@ -44,7 +44,7 @@ from fairsure.learners.base import Examples, FeatureLearner
 from fairsure.learners.baseline import Baseline
 from fairsure.learners.fitting import fit_states_by_dial
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.selection import Performance, balanced_dto
+from fairsure.metrics.selection import Performance, best_candidate
 from fairsure.metrics.selective import aurc
 from fairsure.models.weights import read_weights, write_weights
 from fairsure.study.plan.settings import Fit, MeasureBaseline
@@ -111,9 +111,7 @@ def _choose_dials(
 ) -> Trained:
     """Let each evaluation split choose a state. The result has each variant's index among them.
 
-    The best state has the least balanced DTO (distance to the optimum), its relative distance from
-    the best accuracy and the best fairness among the states. One with under the share `min_skill`
-    of the best balanced accuracy above chance is passed over.
+    `best_candidate` picks it by the settings' `criterion`, which weighs accuracy and fairness.
     """
     dials = list(state_by_dial)
     attributes = attributes_of(validation_rows)
@@ -131,7 +129,7 @@ def _choose_dials(
             Performance.of(masked_attributes, predictions[mask])
             for predictions in predictions_by_state
         ]
-        best_index = int(balanced_dto(performances, task.settings.min_skill).argmin())
+        best_index = best_candidate(performances, task.settings.criterion, task.settings.min_skill)
         best_index_by_split[eval_split] = best_index
         best_performance_by_split[eval_split] = performances[best_index]
         best_dial = dials[best_index]

@@ -37,7 +37,7 @@ from fairsure.data.splits import REWEIGHTING
 from fairsure.data.splitter import rows_held_out_for_refit
 from fairsure.debiasing.base import Method, PostHoc, States
 from fairsure.metrics.cells import Attribute
-from fairsure.metrics.selection import Performance, balanced_dto
+from fairsure.metrics.selection import Performance, best_candidate
 from fairsure.models.layer import Layer
 from fairsure.models.weights import write_weights
 from fairsure.results.analysis import ModelRun
@@ -101,10 +101,8 @@ def _refit_one_split(
 ) -> tuple[int, Performance]:
     """Save the best of the method's layers, and return its number and its validation results.
 
-    The best has the least balanced DTO (distance to the optimum), its relative distance from the
-    best accuracy and the best fairness among the layers. A layer is passed over if it has
-    collapsed, or has under the share `min_skill` of the best balanced accuracy above chance. If no
-    layer is usable, the network stays as it is.
+    `best_candidate` picks it by the settings' `criterion`, which weighs accuracy and fairness. If
+    no layer is usable, because all have collapsed, the network stays as it is.
     """
     tags = replace(task.tags, eval_split=eval_split)
     base_model = open_cached_run(tags, rows, outputs_folder, {"hidden", "logits"})  # arrays to read
@@ -122,7 +120,7 @@ def _refit_one_split(
         text = "It found no usable layer, so it equals the model it starts from."
         task.add_note("unchanged", text, eval_split)
         return NO_NEW_LAYER, Performance.of(attributes, validation.logits.argmax(axis=1))
-    best_index = int(balanced_dto(performances, task.settings.min_skill).argmin())
+    best_index = best_candidate(performances, task.settings.criterion, task.settings.min_skill)
     _save_layer(task, layers[best_index], eval_split)
     if np.array_equal(layers[best_index].weight, original_layer.weight):
         task.add_note("unchanged", "No new layer beat the one it starts from.", eval_split)

@@ -67,9 +67,7 @@ def select(task: Task[Select]) -> BestGridPoint:
 def _find_best_run(task: Task[Select], runs: list[Trained], statuses: list[str]) -> int:
     """Return the index of the best run whose status is "ok", and add a note if others were not.
 
-    The `criterion` is "accuracy", or "balanced_dto": the relative distance from the best accuracy
-    and the best fairness among the runs. Under the latter, a run is passed over if it has under the
-    share `min_skill` of the best balanced accuracy above chance.
+    `selection_costs` ranks the runs by the settings' `criterion`, such as "accuracy".
     """
     usable_indices = [index for index, status in enumerate(statuses) if status == "ok"]
     if not usable_indices:

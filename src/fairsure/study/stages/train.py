@@ -134,7 +134,8 @@ def _select_weights(task: Task[Train], trainer: Trainer) -> _Selection:
     best_epoch_by_split = {split: history.best for split, history in histories.items()}
     if trainer.network.head.log_weights is not None:
         # The splits may choose different dials for the same epoch, so each has its own variant.
-        choices = {split: choose_dial(trainer, split) for split in best_epoch_by_split}
+        criterion = tuned_training_settings(task).fairness_criterion
+        choices = {split: choose_dial(trainer, split, criterion) for split in best_epoch_by_split}
         task.provenance.dials = {split: choice.dial for split, choice in choices.items()}
         return _Selection(
             epoch_by_variant=best_epoch_by_split,

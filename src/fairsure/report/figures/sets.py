@@ -1,0 +1,77 @@
+"""Draw the coverage and the size of conformal prediction sets, by cell and by method.
+
+`metrics/conformal.py` explains the sets. A *cell* is the rows of one class in one group. The first
+`Panel` is the test rows as they were given, which are the only ones that have sets.
+"""
+
+from textwrap import shorten
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fairsure.metrics.conformal import SET_KINDS
+from fairsure.report.figures.style import (
+    ERROR_BAR_STYLE,
+    GREY,
+    Style,
+    add_legend_box,
+    create_subplots,
+    method_style,
+)
+from fairsure.report.prediction_sets import least_covered_first, list_subsets
+from fairsure.report.views import Legend, Panel
+from fairsure.report.wording import method_titles
+from fairsure.results.gather import Results, select
+
+MAX_CELLS = 5
+MAX_LABEL_CHARACTERS = 30
+AXIS_TITLES = {"set_coverage": "Coverage, %", "set_size": "Classes in a set"}
+BAND_HEIGHT = 0.6  # the methods' points for one cell are spread over this share of its line
+
+
+def prediction_sets(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
+    """Draw a row of two charts for each kind of set, with a line for each of the same cells."""
+    panel = panels[0]
+    metrics = results.where("metrics", **panel.where, metric=list(AXIS_TITLES))
+    all_rows, *others = list_subsets(results, panel)
+    cells = least_covered_first(metrics, others, "lac")
+    shown = [all_rows, *cells[:MAX_CELLS]]
+    titles = method_titles(results, legend, panel)
+    styles = {method: method_style(method, legend) | {"linestyle": ""} for method in titles}
+    offsets = BAND_HEIGHT * ((np.arange(len(titles)) + 0.5) / len(titles) - 0.5)
+    height = 0.7 + len(shown) * min(0.16 + 0.02 * len(titles), 0.3)
+    figure, axes_grid = create_subplots(legend, len(SET_KINDS), 2, height, 3.6, can_wrap=False)
+    for axes_pair, (name, kind) in zip(axes_grid, SET_KINDS.items(), strict=True):
+        for column, (metric, axis_title) in enumerate(AXIS_TITLES.items()):
+            axes = axes_pair[column]
+            axes.sharex(axes_grid[0, column])
+            for line, subset in enumerate(shown):
+                values = subset.select(metrics, metric, name)
+                for offset, (method, style) in zip(offsets, styles.items(), strict=True):
+                    _draw_point(axes, select(values, debiasing=method), line + offset, style)
+            labels = [shorten(each.title, MAX_LABEL_CHARACTERS, placeholder="…") for each in shown]
+            axes.set_yticks(range(len(shown)), [] if column else labels)
+            axes.set(xlabel=axis_title, ylim=(len(shown) - 0.5, -0.5))
+        axes_pair[0].set_title(kind.title, loc="left")
+        axes_pair[0].axvline(100 * (panel.scope.conformal or 0), color=GREY, linestyle="--", lw=1)
+    add_legend_box(figure, {titles[method]: style for method, style in styles.items()})
+    bars = "one standard deviation over seeds" if panel.scope.seeds > 1 else "95% intervals"
+    caption = f"The dashed line is the coverage that was asked for. Bars are {bars}."
+    if cells[MAX_CELLS:]:
+        caption += f" Of {len(cells)} cells, it shows the {MAX_CELLS} that LAC covers least."
+    figure.set_label(caption)
+    return figure
+
+
+def _draw_point(axes: Axes, runs: pd.DataFrame, height: float, style: Style) -> None:
+    """Draw the mean of some runs' values, with their spread or with a single run's interval."""
+    if runs.empty:
+        return
+    mean = runs["value"].mean()
+    bar = runs["value"].std()
+    if len(runs) == 1:
+        bar = [[mean - runs["low"].item()], [runs["high"].item() - mean]]
+    axes.errorbar(mean, height, xerr=bar, color=style["color"], **ERROR_BAR_STYLE)
+    axes.plot(mean, height, markersize=3.5, **style)
