@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-production bench-peers docs reference digests fingerprints
+.PHONY: demo test test-slow lint bench bench-scale bench-audits bench-studies bench-intervals bench-guarantee bench-production bench-peers bench-images bench-lora docs reference digests fingerprints
 
 demo: $(READY)
 	$(BIN)/fairsure demo
@@ -47,6 +47,12 @@ bench-guarantee: $(READY)
 
 bench-production: $(READY)
 	$(BIN)/python -m benchmarks.production
+
+bench-images: $(READY)
+	$(BIN)/python -m benchmarks.images
+
+bench-lora: $(READY)
+	$(BIN)/python -m benchmarks.lora
 
 # make bench-peers ADULT=adult.parquet
 bench-peers: $(READY)

@@ -16,6 +16,8 @@ dependencies:
       - numpy==2.4.6
       - openpyxl==3.1.5
       - pandas==3.1.2
+      - peft==0.22.0
+      - pillow==13.0.0
       - platformdirs==4.16.0
       - pooch==1.9.0
       - protobuf==7.37.1

@@ -168,7 +168,7 @@ def test_one_message_has_every_problem_and_its_options_settle_them(read):
 
 def test_error_cells_and_the_users_words_are_missing_numbers(read):
     def missing_ages(dataset):
-        features, *_ = dataset.input.encoder(None, None, {})(dataset.values)
+        features, *_ = dataset.input.encoder(None, None, {})(dataset.values, [])
         return np.isnan(dataset.input.named_columns(features)["age"]).sum()
 
     assert missing_ages(read("error_cells.xlsx")) == 18

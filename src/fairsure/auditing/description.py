@@ -105,7 +105,7 @@ def _describe_hugging_face_model(source: HuggingFaceModel, logits: np.ndarray) -
     probability of the class `positive`. A prompted language model has `answers`, which are a word
     for each class in the list `by_output`, and its `logits` are those words' log-probabilities.
     """
-    yield f"“{source.text}” as the model's text"
+    yield f"“{source.text}” as the model's {'image' if source.reads_images else 'text'}"
     if source.output:
         yield f"its output “{source.output}” as the probability of “{source.positive}”"
     if source.answers:

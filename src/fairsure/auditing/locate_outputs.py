@@ -130,7 +130,8 @@ def find_hugging_face_model(
     source = HuggingFaceModel(
         name=name,
         version=version,
-        text=settings.text or "text",
+        text=settings.image or settings.text or "text",
+        reads_images=bool(settings.image),
         by_output=labels,
         max_tokens=settings.max_tokens,
         assumed_limit=None,  # The model's settings say how many tokens it can read.

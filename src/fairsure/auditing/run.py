@@ -329,7 +329,8 @@ def read_audit(
     """
     for plugin in settings.plugins:
         load_plugin(plugin.resolve())
-    header_names = [settings.label, *settings.groups.columns]  # They show which line is the header.
+    # These names show which line is the header, and which column has images.
+    header_names = [settings.label, *settings.groups.columns, *filter(None, [settings.image])]
     file_sheets = (
         (name, Sheet.read(path, header_names, settings.layout))
         for name, path in zip(_model_names(settings.files), settings.files, strict=True)

@@ -71,6 +71,7 @@ class AuditSettings:
     fail_if_worse: float | None = None
     outcomes: dict[str, str] = field(default_factory=dict)  # By class, a word such as "approved".
     conformal: float | None = None  # The share of the rows that prediction sets are to cover.
+    image: str | None = None  # The column with the image that `model` reads, in place of a text.
 
     def __post_init__(self) -> None:
         """Refuse invalid values, and settings that contradict each other."""
@@ -132,6 +133,11 @@ class AuditSettings:
             raise FairsureError(
                 f"{setting('text')}, {setting('output')}, {setting('prompt')} and "
                 f"{setting('max_tokens')} go with {setting('model')}."
+            )
+        if self.image and (not self.model or self.text or self.prompt or self.max_tokens):
+            raise FairsureError(
+                f"{setting('image')} goes with a {setting('model')} that classifies images, and "
+                f"with no {setting('text')}, {setting('prompt')} or {setting('max_tokens')}."
             )
         if self.max_tokens is not None and self.max_tokens < MIN_TOKENS:
             raise FairsureError(f"{setting('max_tokens')} must be at least {MIN_TOKENS}.")

@@ -113,6 +113,9 @@ def run(
         ),
     ] = None,
     text: Annotated[str | None, column_option("The column with the text [default: text].")] = None,
+    image: Annotated[
+        str | None, column_option("Instead of text: images, as paths or the Hub's records.")
+    ] = None,
     features: Annotated[
         str | None,
         option(
@@ -148,13 +151,21 @@ def run(
         list[Path] | None, option("An out-of-distribution file; may be repeated.", metavar="FILE")
     ] = None,
     model: Annotated[
-        str | None, option("A Hugging Face encoder or a folder [default: MiniLM].", metavar="NAME")
+        str | None,
+        option(
+            "A Hugging Face encoder or a folder [default: MiniLM, or DINOv2 for images].",
+            metavar="NAME",
+        ),
     ] = None,
     prompt: Annotated[
         str | None, option("Put before each text [default: the encoder's own].", metavar="TEXT")
     ] = None,
     max_tokens: options.MaxTokens = None,
     fine_tune: Annotated[bool, option("Train the encoder too.", "--fine-tune")] = False,
+    lora: Annotated[
+        int | None,
+        option("Train a LoRA adapter of this rank on it instead.", metavar="RANK", min=1),
+    ] = None,
     methods: Annotated[
         str | None,
         option(
@@ -302,6 +313,7 @@ def audit(
     text: Annotated[
         str | None, column_option("The text that --model reads [default: text].")
     ] = None,
+    image: Annotated[str | None, column_option("Or the image that --model reads.")] = None,
     classes: Annotated[
         str | None,
         option("The label of each output, in order; with --prompt, LABEL=WORD.", metavar="NAMES"),

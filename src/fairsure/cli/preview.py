@@ -40,7 +40,13 @@ from fairsure.report.wording import shortened
 from fairsure.results.gather import Results
 from fairsure.store.files import read_table
 from fairsure.study.config.schema import Setup, Study
-from fairsure.study.plan.estimate import SIZE_BY_SOURCE, Forecast, Size, encoder_size
+from fairsure.study.plan.estimate import (
+    SIZE_BY_SOURCE,
+    TOKENS_PER_IMAGE,
+    Forecast,
+    Size,
+    encoder_size,
+)
 from fairsure.study.plan.job import Job, Plan
 from fairsure.study.plan.settings import Prepare, PrepareLabelled, Resample
 from fairsure.study.stages.facts import Prepared
@@ -193,7 +199,9 @@ def _measure_data(setup: Setup, jobs: list[Job], staging: Path) -> Size:
         # `levels` has each feature's number of categories, which is 0 for a numeric feature.
         width = sum(max(n_categories, 1) for n_categories in model_input.levels)
         size = Size(rows=len(splits), train_rows=int((splits == "train").sum()), width=width)
-        if model_input.needs_encoder:
+        if setup.data.image:
+            size = replace(size, tokens=TOKENS_PER_IMAGE)
+        elif model_input.needs_encoder:
             texts = read_table(folder / "inputs.parquet")["text"].to_pandas()
             tokens = texts.str.len() / CHARACTERS_PER_TOKEN + SPECIAL_TOKENS_PER_TEXT
             size = replace(size, tokens=float(tokens.clip(upper=setup.model.max_tokens).mean()))
@@ -296,6 +304,8 @@ def _print_models(setup: Setup) -> None:
     """
     if setup.data.needs_encoder:
         encoder_state = "fine-tuned" if setup.model.fine_tune else "frozen"
+        if setup.model.lora:
+            encoder_state += f" by LoRA of rank {setup.model.lora}"
         show(f"Model: {setup.model.encoder}, {encoder_state}, with an MLP")
     else:
         show("Model: an MLP on the features")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from fairsure.common.terminal import printable
 
 PACKAGES_OF_FULL_DISTRIBUTION = {
-    *("torch", "transformers", "tokenizers", "huggingface_hub", "concept_erasure"),
+    *("torch", "transformers", "tokenizers", "huggingface_hub", "concept_erasure", "peft", "PIL"),
     *("snakemake", "pydantic", "yaml", "platformdirs", "pooch", "requests"),
 }
 MAX_NAMES_IN_FULL_LIST = 1000

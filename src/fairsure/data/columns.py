@@ -2,11 +2,12 @@
 
 A *study* is one run of the training pipeline. An *attribute* is one way to group the rows, such as
 by sex. A *unit* is a set of rows that are not independent, such as one patient's. A `Sheet` is one
-file's table as it was given. An `Input` turns the columns that a model reads, which are either a
-text or a table of features, into values for the model. `normalise_name` gives the form in which
+file's table as it was given. An `Input` turns the columns that a model reads, which are a text, an
+image or a table of features, into values for the model. `normalise_name` gives the form in which
 names are compared, without case or surrounding spaces.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from fairsure.common.errors import FairsureError, Problems
 from fairsure.data.bands import Bands
 from fairsure.data.formats import Layout
 from fairsure.data.groups import GroupColumns
+from fairsure.data.images import Images
 from fairsure.data.inputs.base import Input
+from fairsure.data.inputs.image import ImageInput
 from fairsure.data.inputs.text import TextInput
 from fairsure.data.names import normalise_name
 from fairsure.data.rows import ColumnRoles
@@ -46,6 +49,7 @@ class ColumnSettings:
             "none" or "", every row is taken to be independent.
         time: The column by which the latest rows are held out.
         bands: By numeric group column, the values at which it is cut into ranges, such as ages.
+        image: The image column, for a model that reads images.
     """
 
     label: str
@@ -64,6 +68,7 @@ class ColumnSettings:
     unit: str | None = ""
     time: str | None = None
     bands: Bands = field(default_factory=dict)
+    image: str | None = None
 
     @property
     def layout(self) -> Layout:
@@ -99,7 +104,7 @@ class ColumnSettings:
         """The subclass of `Input` that these settings ask for, which by default reads a text.
 
         Each subclass is registered under the name of the setting that asks for it, which is
-        "features" or "text". `Input.known()` gives the subclasses by that name.
+        "features", "image" or "text". `Input.known()` gives the subclasses by that name.
         """
         for setting_name, input_class in Input.known().items():
             if getattr(self, setting_name):
@@ -109,7 +114,7 @@ class ColumnSettings:
     @property
     def asked_inputs(self) -> list[str]:
         """The names or patterns that the user gave for the input columns, by default ["text"]."""
-        name_or_names = getattr(self, self.input_kind.name)  # That name is "text" or "features".
+        name_or_names = getattr(self, self.input_kind.name)  # That name is such as "text".
         return np.ravel(name_or_names).tolist() if name_or_names else ["text"]
 
     def open(self, path: Path, limit: int | None = None) -> Sheet:
@@ -119,6 +124,11 @@ class ColumnSettings:
         """
         expected_columns = [self.label, *self.roles.groups.columns, *self.asked_inputs]
         return Sheet.read(path, expected_columns, self.layout, limit)
+
+    def checksum_of_images(self, path: Path) -> str:
+        """Return one SHA-256 for the content of all the images that a file's rows name."""
+        sheet = self.open(path)
+        return Images.of(sheet, ImageInput(column=self.asked_inputs[0]).column_in(sheet)).checksum()
 
     def inputs(self, sheet: Sheet) -> list[str]:
         """List the columns that the model is to read, with patterns such as "x*" expanded.
@@ -155,3 +165,15 @@ class ColumnSettings:
         problems.raise_any()
         if normalise_name(self.label) in map(normalise_name, [*group_columns, *input_columns]):
             raise FairsureError(f"The label column {self.label!r} cannot be a group or input too.")
+
+
+@dataclass(frozen=True)
+class UserFiles:
+    """A user's files, for a later step of a study that must go back to them, as for images."""
+
+    paths: list[str]
+    columns: ColumnSettings
+
+    def __iter__(self) -> Iterator[Sheet]:
+        """Read the files, each only when it is asked for."""
+        return (self.columns.open(Path(path)) for path in self.paths)

@@ -194,6 +194,8 @@ def _value_probabilities(column: pd.Series, is_selected: np.ndarray) -> np.ndarr
     Such a text is judged by its words, and such a number by how finely the column is written: the
     smallest step between its distinct values, divided by their standard deviation.
     """
+    if isinstance(column.iloc[0], bytes):  # These are images' hashes, never equal by chance.
+        return np.zeros(is_selected.sum())
     codes, distinct_values = pd.factorize(column, use_na_sentinel=False)
     counts = np.bincount(codes)[codes[is_selected]]
     probabilities = counts / len(column)

@@ -9,7 +9,7 @@ network's last layer on.
 
 A `Sheet` is one file's table as it was given. `Rows` holds the checked labels, groups and splits of
 all files in its `frame`, and the files themselves in its `sheets`. An `Input` turns the columns
-that a model reads, which are either a text or a table of features, into values for the model.
+that a model reads, which are a text, an image or a table of features, into values for the model.
 `rows.by_file(mask)` pairs each sheet with its own rows of a mask, and `sheet[mask]` selects those.
 `rows.describe(column, mask, problem)` returns a warning for each file that has such rows, which
 names the column and the problem. `rows.roles` has the names of the user's label and split columns.
@@ -30,7 +30,7 @@ import pyarrow as pa
 from fairsure.common.errors import FairsureError, Problems, short_list
 from fairsure.common.options import setting
 from fairsure.data.columns import ColumnSettings
-from fairsure.data.copies import columns_for_copies, find_copies
+from fairsure.data.copies import find_copies
 from fairsure.data.groups import (
     GROUP,
     attribute_columns,
@@ -122,6 +122,7 @@ def _refuse_all_problems(sheets: dict[str, Sheet], columns: ColumnSettings, has_
         model_input = columns.input_kind.fit(largest_sheet, input_columns, columns.categorical)
         for sheet in labelled_sheets:
             with problems.gather():
+                model_input.refuse_unusable(sheet, input_columns)
                 model_input.read(sheet)
     problems.raise_any()
 
@@ -145,8 +146,12 @@ def _build_dataset(
     main_sheet, _ = _file_with_most_selected(rows, may_train)
     input_columns, column_notes = _choose_input_columns(main_sheet, columns)
     _refuse_label_leaks(main_sheet, input_columns, columns)
+    for sheet in rows.sheets:
+        columns.input_kind.refuse_unusable(sheet, input_columns)
     # With `unit` set, the user has said which rows belong together, so no inputs are compared.
-    input_arrays = _read_input_arrays(rows, input_columns) if columns.unit is None else []
+    input_arrays = []
+    if columns.unit is None:
+        input_arrays = _read_input_arrays(rows, columns.input_kind, input_columns)
     # The units come from the user's unit column or, if `unit` is None, from copies of rows.
     # `with_units` adds them as a column "unit", and records in `counted_by` which it was. It passes
     # the function a mask of the in-distribution rows, which here are all of them.
@@ -229,13 +234,13 @@ def _refuse_label_leaks(sheet: Sheet, input_columns: list[str], columns: ColumnS
         refuse_label_leaks(sheet, suspects, labels, columns.features)
 
 
-def _read_input_arrays(rows: Rows, input_columns: list[str]) -> list[np.ndarray]:
+def _read_input_arrays(rows: Rows, kind: type[Input], input_columns: list[str]) -> list[np.ndarray]:
     """Read the input columns of all the files as arrays by which rows can be compared.
 
     A column of vectors gives an array for each dimension. Files whose vectors differ in length give
     no arrays, and are refused when the inputs are read.
     """
-    arrays_by_file = [columns_for_copies(sheet, input_columns) for sheet in rows.sheets]
+    arrays_by_file = [kind.arrays_to_compare(sheet, input_columns) for sheet in rows.sheets]
     if len({len(arrays) for arrays in arrays_by_file}) > 1:
         return []
     return [np.concatenate(pieces) for pieces in zip(*arrays_by_file, strict=True)]

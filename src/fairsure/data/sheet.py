@@ -73,6 +73,7 @@ class Sheet:
             None means that the user has not said.
         unquoted_na_lines: By column position, the lines on which NA has no quotes although the
             column's other words have them. That is how the R language writes a missing value.
+        folder: The folder that relative paths in the table start from.
     """
 
     source: str
@@ -81,6 +82,7 @@ class Sheet:
     decimal: str = "."
     missing: Sequence[str] | None = None
     unquoted_na_lines: dict[int, list[int]] = field(default_factory=dict)
+    folder: Path = Path()
 
     @classmethod
     def read(
@@ -107,6 +109,7 @@ class Sheet:
             decimal=layout.decimal,
             missing=layout.missing,
             unquoted_na_lines=parsed_file.unquoted_na_lines,
+            folder=path if path.is_dir() else path.parent,
         )
 
     @classmethod

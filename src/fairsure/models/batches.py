@@ -1,8 +1,9 @@
-"""This module runs a user's Hugging Face model over many texts, in batches.
+"""This module runs a user's Hugging Face model over many texts or images, in batches.
 
 Each batch has texts of one length. A GPU is used only after it has been checked against the CPU.
 Finished rows can be saved as the run goes, so that a run that was killed can be resumed. A *row* is
-one text, identified by its index, and `lengths` has each text's number of tokens.
+one text, identified by its index, and `lengths` has each text's number of tokens. An image counts
+as a text of a fixed length.
 
 `write_weights` and `read_weights` store any dict of arrays as a safetensors file. `with_progress`
 shows progress while it iterates. `setting` writes an option's name and value for a message, as a
@@ -65,7 +66,7 @@ def run_in_batches(model: Any, forward: Forward, lengths: np.ndarray, runtime: R
         batches = list(_batch_by_length(lengths, is_pending, TOKENS_PER_BATCH[device]))
         with torch.no_grad(), full_float32(device):  # float32, with no autocast or TF32
             finished += _run_and_save(_fitting_in_memory(forward, lengths), batches, folder)
-    outputs = _concatenate(finished)
+    outputs = concatenate(finished)
     text_order = np.unique(outputs.pop("rows"), return_index=True)[1]
     return {name: values[text_order] for name, values in outputs.items()}
 
@@ -85,7 +86,7 @@ def _fitting_in_memory(forward: Forward, lengths: np.ndarray) -> Forward:
             part_size = min(max(1, max_tokens_per_part // length), len(rows))
             parts = np.split(rows, range(part_size, len(rows), part_size))
             try:
-                return _concatenate([forward(part) for part in parts])
+                return concatenate([forward(part) for part in parts])
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -111,13 +112,13 @@ def _run_and_save(forward: Forward, batches: list[np.ndarray], folder: Path | No
         finished.append({"rows": rows, **forward(rows)})
         is_save_due = time.monotonic() - last_save >= SAVE_SECONDS or rows is batches[-1]
         if folder and is_save_due:
-            write_weights(folder / f"{rows[0]}.safetensors", _concatenate(finished[saved_count:]))
+            write_weights(folder / f"{rows[0]}.safetensors", concatenate(finished[saved_count:]))
             saved_count = len(finished)
             last_save = time.monotonic()
     return finished
 
 
-def _concatenate(batch_outputs: list[Arrays]) -> Arrays:
+def concatenate(batch_outputs: list[Arrays]) -> Arrays:
     """Join the outputs of several batches along their rows, name by name."""
     return {
         name: np.concatenate([outputs[name] for outputs in batch_outputs])
@@ -155,7 +156,7 @@ def _move_to_working_device(
         """Move the model to the device, and run it there on each of the few texts alone."""
         model.to(device)
         with torch.no_grad(), full_float32(device):  # float32, with no autocast or TF32
-            return _concatenate([forward(rows) for rows in check_rows[:, None]])
+            return concatenate([forward(rows) for rows in check_rows[:, None]])
 
     on_cpu = run_check_rows("cpu")
     try:

@@ -19,6 +19,14 @@ Overflow = Literal["cut", "windows", "review"]
 
 
 @dataclass(frozen=True)
+class Adapter:
+    """A LoRA adapter, through which an encoder is fine-tuned while its own weights stay frozen."""
+
+    rank: int
+    targets: list[str]  # the names of the layers that it adapts; with none, all linear layers
+
+
+@dataclass(frozen=True)
 class Architecture:
     """All that defines a text encoder, apart from its weights and its tokenizer."""
 
@@ -31,6 +39,7 @@ class Architecture:
     prompt: str = ""  # This is put before every text.
     lowercase: bool = False  # whether texts are put in lower case
     overflow: Overflow = "cut"
+    lora: Adapter | None = None
 
     def width(self, weights: dict[str, Tensor]) -> int:
         """Return the number of features that the encoder gives for each text.
@@ -63,6 +72,10 @@ class Architecture:
             else:
                 transformer_weights[name] = tensor
         after = build_layers_after_pooling(self.steps, after_weights)
+        if self.lora:
+            from fairsure.models.lora import LoraEncoder  # peft takes seconds to import.
+
+            return LoraEncoder(self.config, self.pooling, transformer_weights, after, self.lora)
         if can_pack(self.config):
             return PackedBert(self.config, self.pooling, transformer_weights, after)
         from fairsure.models.padded import PaddedEncoder  # transformers takes seconds to import.

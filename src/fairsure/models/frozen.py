@@ -1,4 +1,4 @@
-"""This module computes the features of texts with a frozen encoder, encoding each text only once.
+"""This module computes features with a frozen encoder, encoding each text or image only once.
 
 Identical texts share one encoding. Features can also be kept in a cache on disk, which is shared
 between *studies*, the runs of fairsure's pipeline. An `Architecture` describes the encoder, and
@@ -12,6 +12,7 @@ all of them.
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from fairsure.models.encoder import Architecture
 from fairsure.models.inference import embed
 from fairsure.models.inputs import Tokens
 from fairsure.store.feature_cache import FeatureCache, SharedFeatures
-from fairsure.store.files import digest
+from fairsure.store.files import Json, digest
 
 log = logging.getLogger(__name__)
 
@@ -42,29 +43,54 @@ def frozen_features(
     reused only for the same encoder, type of device, and `code_version`, which is a hash of the
     fairsure code that computes them.
     """
-    cache = None
-    if cache_settings:
-        encoder_key = digest([asdict(architecture), _checksums(weights), device.type, code_version])
-        cache = FeatureCache(Path(cache_settings.folder), encoder_key, cache_settings.megabytes)
     hashes = [hashlib.sha256(ids.astype(np.int64).tobytes()).digest()[:16] for ids in texts]
-    features_by_hash = cache.find(hashes) if cache else {}
     text_by_hash = dict(zip(hashes, texts, strict=True))
-    # Rounding errors depend on which texts share a batch. Sorting by hash makes that independent of
-    # the texts' order, and so of how they were split into training and test rows.
-    new_hashes = sorted(text_by_hash.keys() - features_by_hash.keys())
-    log.info("encoding %d texts; %d were in the cache", len(new_hashes), len(features_by_hash))
-    if new_hashes:
+
+    def encode(new_hashes: list[bytes]) -> np.ndarray:
+        """Run the encoder on the texts that have these hashes."""
         new_texts = [text_by_hash[text_hash] for text_hash in new_hashes]
         lengths = np.array([len(ids) for ids in new_texts])
         tokens = Tokens(np.concatenate(new_texts), lengths, device)
-        new_features = embed(architecture.build(weights), tokens)
-        features_by_hash |= zip(new_hashes, new_features, strict=True)
+        return embed(architecture.build(weights), tokens)
+
+    # A frozen encoder has no adapter, and that field would change the key of every cached text.
+    description = {name: value for name, value in asdict(architecture).items() if name != "lora"}
+    cache = open_cache(cache_settings, description, weights, device, code_version)
+    return features_by_hash(hashes, encode, cache)
+
+
+def open_cache(
+    settings: SharedFeatures | None,
+    description: Json,
+    weights: dict[str, Tensor],
+    device: torch.device,
+    code_version: str,
+) -> FeatureCache | None:
+    """Return the shared cache of the encoder with this description and these weights, if any."""
+    if not settings:
+        return None
+    encoder_key = digest([description, _checksums(weights), device.type, code_version])
+    return FeatureCache(Path(settings.folder), encoder_key, settings.megabytes)
+
+
+def features_by_hash(
+    hashes: list[bytes], encode: Callable[[list[bytes]], np.ndarray], cache: FeatureCache | None
+) -> np.ndarray:
+    """Return the features for each hash, and call `encode` once for all that the cache lacks."""
+    features = cache.find(hashes) if cache else {}
+    # Rounding errors depend on which rows share a batch. Sorting by hash makes that independent of
+    # how the rows were split into training and test rows.
+    new_hashes = sorted(set(hashes) - features.keys())
+    log.info("encoding %d inputs; %d were in the cache", len(new_hashes), len(features))
+    if new_hashes:
+        new_features = encode(new_hashes)
+        features |= zip(new_hashes, new_features, strict=True)
         try:
             if cache:
                 cache.keep(new_hashes, new_features)
         except OSError as fault:
             log.warning("Warning: The features could not be kept for other studies: %s", fault)
-    return np.stack([features_by_hash[text_hash] for text_hash in hashes])
+    return np.stack([features[each] for each in hashes])
 
 
 def _checksums(weights: dict[str, Tensor]) -> dict[str, str]:

@@ -51,6 +51,22 @@ class Network(nn.Module):
         encoder = architecture.build(to_tensors(weights, "encoder.")) if architecture else None
         return cls(head, encoder)
 
+    def trained_state(self) -> dict[str, Tensor]:
+        """Return the state dict without any frozen weights of the encoder, as a run stores it."""
+        parameters = (
+            self.encoder.named_parameters("encoder", remove_duplicate=False)
+            if self.encoder is not None
+            else ()
+        )
+        frozen = {name for name, parameter in parameters if not parameter.requires_grad}
+        return {name: tensor for name, tensor in self.state_dict().items() if name not in frozen}
+
+    def load_trained_state(self, state: dict[str, Tensor]) -> None:
+        """Restore what `trained_state` returned, which must be complete."""
+        trained = self.trained_state()
+        frozen = {name: each for name, each in self.state_dict().items() if name not in trained}
+        self.load_state_dict(frozen | state)
+
     def place(self, device: torch.device, fast: bool) -> Self:
         """Place the network on the device. With `fast`, switch on the speed-ups that work there.
 

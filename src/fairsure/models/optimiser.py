@@ -19,18 +19,28 @@ class Adam:
         learning_rate: float,
         weight_decay: float = 0.0,
         also: Iterable[Tensor] = (),
+        decouples_decay: bool = False,
     ) -> None:
-        """Start Adam's state at zero for each trainable parameter of the module, and of `also`."""
+        """Start Adam's state at zero for each trainable parameter of the module, and of `also`.
+
+        With `decouples_decay` it is AdamW (Loshchilov and Hutter 2019).
+        """
         parameters = [*module.parameters(), *also]
         self.parameters = [tensor for tensor in parameters if tensor.requires_grad]
         device = self.parameters[0].device
         # This is a tensor, so that a change to it reaches CUDA graphs that were already captured.
         self.learning_rate = torch.tensor(learning_rate, device=device)
         self.weight_decay = weight_decay
+        self.decouples_decay = decouples_decay
         # These are the running means of each parameter's gradient, and of that gradient's square.
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.mean_squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.step_counts = [torch.zeros((), device=device) for _ in self.parameters]
+
+    @property
+    def steps_taken(self) -> int:
+        """The number of steps so far, with those from before a checkpoint."""
+        return int(self.step_counts[0])
 
     def minimise(self, loss: Tensor) -> None:
         """Compute the gradients of the loss, and update the parameters by one step of Adam."""
@@ -45,6 +55,7 @@ class Adam:
                 self.step_counts,
                 fused=True,
                 capturable=loss.is_cuda,
+                decoupled_weight_decay=self.decouples_decay,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,

@@ -60,8 +60,10 @@ class PaddedEncoder(nn.Module):
 
     def forward(self, batch: Packed) -> Tensor:
         """Pad the texts, run the model, and return the pooled features as texts × features."""
-        attention_mask = batch.mask()
-        ids = batch.padded(batch.ids.long(), self.pad_token_id)
+        return self.encode_padded(batch.padded(batch.ids.long(), self.pad_token_id), batch.mask())
+
+    def encode_padded(self, ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """Return the features of texts whose token ids are padded on the right."""
         output = self.model(input_ids=ids, attention_mask=attention_mask.long())
         if self.pooling == "pooler":
             return output.pooler_output

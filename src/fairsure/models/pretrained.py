@@ -33,7 +33,7 @@ from fairsure.models.declared import (
     read_declared_max_tokens,
     read_declared_preprocessing,
 )
-from fairsure.models.encoder import Architecture
+from fairsure.models.encoder import Adapter, Architecture
 from fairsure.models.padded import safe_config
 from fairsure.models.tokenizer import load_tokenizer
 
@@ -42,6 +42,7 @@ from fairsure.models.tokenizer import load_tokenizer
 DEFAULT_MAX_TOKENS = 2048
 # A tokenizer that has no limit states a number above this.
 NO_TOKENIZER_LIMIT = 10**12
+CLASSIFIER_HEADS = ("ForSequenceClassification", "ForImageClassification")
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
@@ -84,6 +85,7 @@ def load_pretrained(
     max_tokens: int | None,
     as_declared: bool = True,
     prompt: str | None = None,
+    lora_rank: int | None = None,
 ) -> tuple[Architecture, dict[str, Tensor]]:
     """Load the text encoder in `folder`, and return its architecture and weights.
 
@@ -95,8 +97,9 @@ def load_pretrained(
         max_tokens: The most tokens to read at once, or None for as many as the encoder can.
         as_declared: Whether to use the declared prompt, lower-casing and layers after pooling.
         prompt: What to put before every text, or None for the declared prompt.
+        lora_rank: The rank of an adapter that is to be trained on it, if any.
     """
-    model, has_pooler = _load_encoder(folder)
+    model, has_pooler = load_encoder(folder)
     preprocessing = read_declared_preprocessing(folder) if as_declared else Preprocessing()
     if prompt is None:
         prompt = preprocessing.prompt
@@ -120,7 +123,12 @@ def load_pretrained(
             f"In {folder} the first token sees no other, so texts that start alike would get the "
             "same features. Set model.pooling to last or mean."
         )
-    architecture, weights = convert(model, pooling, token_limit(model, folder, max_tokens))
+    adapter = None
+    if lora_rank:
+        from fairsure.models.lora import usual_targets  # peft takes seconds to import.
+
+        adapter = Adapter(lora_rank, usual_targets(model.config.model_type))
+    architecture, weights = convert(model, pooling, token_limit(model, folder, max_tokens), adapter)
     # The layers after pooling are stored as `steps`, and their weights' names start with "after.".
     weights |= {f"after.{name}": tensor for name, tensor in declared.weights.items()}
     architecture = replace(
@@ -129,7 +137,7 @@ def load_pretrained(
     return architecture, weights
 
 
-def _load_encoder(folder: Path) -> tuple[Any, bool]:
+def load_encoder(folder: Path) -> tuple[Any, bool]:
     """Load a transformer without any task's head, and return it with whether it has a pooler.
 
     A pooler counts only if the folder has its weights. Any other missing weight is an error, and so
@@ -183,13 +191,13 @@ def _stated_positions(config: Any) -> int:
 
 
 def has_own_head(folder: Path) -> bool:
-    """Return whether the model in `folder` was saved with a head for sequence classification.
+    """Return whether the model in `folder` was saved with a head that classifies texts or images.
 
     The head is the layers that map its states to classes. It is the model's own, as against one
     that fairsure would train on top of it.
     """
     model_class_names = load_config(folder).architectures or []
-    return any("ForSequenceClassification" in name for name in model_class_names)
+    return any(head in name for head in CLASSIFIER_HEADS for name in model_class_names)
 
 
 @torch.no_grad()
@@ -204,22 +212,26 @@ def is_causal(model: Any) -> bool:
     return torch.allclose(states[0, 0], states[1, 0], rtol=1e-6, atol=1e-6)
 
 
-def convert(model: Any, pooling: str, max_tokens: int) -> tuple[Architecture, dict[str, Tensor]]:
+def convert(
+    model: Any, pooling: str, max_tokens: int, adapter: Adapter | None = None
+) -> tuple[Architecture, dict[str, Tensor]]:
     """Convert a loaded Hugging Face encoder to the architecture and weights that fairsure stores.
 
     `can_pack` is true for a standard BERT or RoBERTa, which fairsure's own implementation runs. For
     that, `stack_layers` joins each kind of weight into one tensor whose first axis is the layer,
-    and drops the pooler's weights unless `keep_pooler` is set. Any other model keeps its state
-    dict, under the prefix "model.".
+    and drops the pooler's weights unless `keep_pooler` is set. Any other model, and any that gets
+    an `adapter`, keeps its state dict, under the prefix "model.".
     """
     config = json.loads(model.config.to_json_string(use_diff=False))
     # Some configs store this by another name, or in a nested config for the text.
     config["hidden_size"] = model.config.get_text_config().hidden_size
     config.pop("_name_or_path", None)
     state_dict = model.state_dict()
-    if can_pack(config):
+    if can_pack(config) and not adapter:
         n_layers = config["num_hidden_layers"]
         weights = stack_layers(state_dict, n_layers, keep_pooler=pooling == "pooler")
     else:
         weights = {f"model.{name}": tensor.clone() for name, tensor in state_dict.items()}
-    return Architecture(config=config, pooling=pooling, max_tokens=max_tokens), weights
+    return Architecture(
+        config=config, pooling=pooling, max_tokens=max_tokens, lora=adapter
+    ), weights

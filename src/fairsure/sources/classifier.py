@@ -1,4 +1,4 @@
-"""This module runs a Hugging Face classifier, or a prompted language model, on a user's texts.
+"""This module runs a Hugging Face classifier, or a prompted language model, on a user's rows.
 
 It is the `Source` of a model's outputs for an *audit*, which is the analysis of a model that
 fairsure did not train. It is saved with the audit's *policy*, the rule that sends uncertain rows to
@@ -13,9 +13,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.copies import find_copies
 from fairsure.data.hub import fetch_model
+from fairsure.data.images import Images, refuse_unusable_images, warn_of_unusable_images
 from fairsure.data.sheet import Sheet
 from fairsure.data.unknown_tokens import UNKNOWN_SHARE
 from fairsure.records import to_json
@@ -33,7 +36,7 @@ class HuggingFaceModel(Source):
 
     name: str  # the model's name on the Hub, or the absolute path of its folder
     version: str  # its commit on the Hub, or the checksum of its folder
-    text: str  # the name of the column with the texts
+    text: str  # the name of the column with the texts, or with the images
     by_output: list[str]  # the user's class for each of the model's outputs, or of the `answers`
     kind: Kind = "logits"  # what the model gives for each row
     max_tokens: int | None = None  # the length at which a text is cut
@@ -50,6 +53,7 @@ class HuggingFaceModel(Source):
     # The most tokens to read if the top level of the model's config states no limit. With None, the
     # limit is looked for in its other settings.
     assumed_limit: int | None = 512
+    reads_images: bool = False
 
     @property
     def positive(self) -> str | None:
@@ -79,6 +83,9 @@ class HuggingFaceModel(Source):
         from fairsure.models.classifier import classify
         from fairsure.models.prompted import answer
 
+        if self.reads_images:
+            refuse_unusable_images(sheet, self.text)
+            return self._classify_images(sheet, device, store)[0]
         texts = sheet.texts(self.text).to_pylist()
         # `digest` hashes this model's fields and the texts.
         progress_folder = None if store is None else store / digest([to_json(self), texts])
@@ -95,6 +102,26 @@ class HuggingFaceModel(Source):
             outputs = classify(
                 folder, texts, self.max_tokens, self.output, runtime, self.assumed_limit
             )
+        return self._in_class_order(outputs)
+
+    def _classify_images(
+        self, sheet: Sheet, device: str, store: Path | None
+    ) -> tuple[Outputs, np.ndarray]:
+        """Do for images what `outputs` does, and also return a mask of the unusable ones."""
+        from fairsure.models.batches import Runtime
+        from fairsure.models.classifier import classify_images
+
+        images = Images.of(sheet, self.text)
+        progress_folder = None
+        if store:
+            reading_order = images.in_reading_order(range(len(images)))
+            progress_folder = store / digest([to_json(self), images.checksum(), reading_order])
+        runtime = Runtime(device, progress_folder)
+        outputs, is_unusable = classify_images(self._find_folder(), images, self.output, runtime)
+        return self._in_class_order(outputs), is_unusable
+
+    def _in_class_order(self, outputs: Outputs) -> Outputs:
+        """Put the model's outputs in the order of `classes`."""
         class_order = np.argsort(np.array(self.by_output, object))
         # The last linear layer's weights are classes × hidden units, or empty if the logits are not
         # linear in the hidden state.
@@ -109,12 +136,22 @@ class HuggingFaceModel(Source):
         `reads` names the optional outputs that the policy needs, such as hidden states. It is
         ignored here, since this model always gives all that it has.
         """
+        if self.reads_images:
+            outputs, is_unusable = self._classify_images(rows, "auto", None)
+            warn_of_unusable_images(rows, self.text, is_unusable)
+            return Signals(outputs, lacks_score=is_unusable if is_unusable.any() else None)
         outputs = self.outputs(rows)
         return Signals(outputs, inputs=self.inputs_from(outputs))
 
     def inputs_from(self, outputs: Outputs) -> dict[str, np.ndarray]:
         """Return, by its name, each text's share of tokens that the model does not know."""
-        return {UNKNOWN_SHARE: outputs.unknown_shares}
+        return {} if self.reads_images else {UNKNOWN_SHARE: outputs.unknown_shares}
+
+    def copies(self, sheet: Sheet, outputs: Outputs, rows: pd.DataFrame) -> np.ndarray | None:
+        """Find the rows that are copies of each other, by their texts or their images' content."""
+        if self.reads_images:
+            return find_copies([Images.of(sheet, self.text).keys.to_numpy()], rows)
+        return super().copies(sheet, outputs, rows)
 
     def _find_folder(self) -> Path:
         """Return the folder with the audited version of the model, downloading it if need be.

@@ -1,14 +1,15 @@
 """This module runs a model that fairsure trained and saved, to get its outputs on new rows.
 
-The model has two steps. Its `Input` reads the user's columns, which hold a text or a table's
-features, and encodes them as numbers. Its `Learner`, such as a neural network or boosted trees,
-turns those into logits and hidden states.
+The model has two steps. Its `Input` reads the user's columns, which hold a text, an image or a
+table's features, and encodes them as numbers. Its `Learner`, such as a neural network or boosted
+trees, turns those into logits and hidden states.
 
 A `Sheet` is a user's table. A `Source` is an object that turns new rows into a model's outputs, and
 `Signals` is the record of those outputs that a *policy* reads, where a policy is the rule that
 sends uncertain rows to a person for review.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -52,8 +53,8 @@ class TrainedModel(Source):
         """Set up the learner and the encoder from a saved model's folder.
 
         `parts` has the weights that were read from that folder, as a `State`, a mapping from names
-        to arrays, under the learner's name. It has another under ENCODER if the text encoder is
-        frozen. An input `needs_encoder` if it is text. Every input's `encoder` method returns the
+        to arrays, under the learner's name. It has another under ENCODER if the encoder is
+        frozen, or has only an adapter that was trained. Every input's `encoder` method returns the
         function that turns its values into numbers, and may read a tokenizer from `folder`.
         """
         learner_type = Learner.saved_as(self.learner)  # This looks up the class by its name.
@@ -61,8 +62,8 @@ class TrainedModel(Source):
         frozen_weights = {
             f"{ENCODER}.{name}": array for name, array in parts.get(ENCODER, {}).items()
         }
-        self._is_fine_tuned = self.input.needs_encoder and not frozen_weights
-        self._weights = parts[self.learner] | frozen_weights
+        self._is_fine_tuned = any(name.startswith(f"{ENCODER}.") for name in parts[self.learner])
+        self._weights = frozen_weights | parts[self.learner]
         self._encode = self.input.encoder(folder, self.architecture, self._weights)
 
     def signals(self, rows: Sheet, reads: set[str]) -> Signals:
@@ -74,18 +75,19 @@ class TrainedModel(Source):
         inputs = self.input.read(rows)
         for warning in inputs.notes:
             warn(warning, stacklevel=5)
-        return self.signals_for(inputs.table, reads)
+        return self.signals_for(inputs.table, [rows], reads)
 
-    def signals_for(self, values: pa.Table, reads: set[str]) -> Signals:
+    def signals_for(self, values: pa.Table, sheets: Iterable[Sheet], reads: set[str]) -> Signals:
         """Run the model on the values that `Input.read` gave, with the optional outputs in `reads`.
 
-        The result marks as `unreadable` the rows that the model could not take in whole, such as a
-        text that is too long or a category that training never had. It also has the encoded input,
-        as an array of rows × dimensions (`embeddings`). Unless the text encoder was fine-tuned, it
-        also has `features`, which holds that array as its `values` and says which of its columns
-        are categories.
+        `sheets` are the tables that the values were read from, in which any images are found. The
+        result marks as `unreadable` the rows that the model could not take in whole, such as a text
+        that is too long or a category that training never had. It also has the encoded input, as an
+        array of rows × dimensions (`embeddings`). Unless the text encoder was fine-tuned, it also
+        has `features`, which holds that array as its `values` and says which of its columns are
+        categories.
         """
-        features, is_unreadable, unknown_shares = self._encode(values)
+        features, is_unreadable, unknown_shares, is_unusable = self._encode(values, sheets)
         inputs = self.input.named_columns(features)
         if unknown_shares.size:  # A text has no columns, but for its share of unknown tokens.
             inputs = {UNKNOWN_SHARE: unknown_shares}
@@ -95,6 +97,7 @@ class TrainedModel(Source):
             features=None if self._is_fine_tuned else features,
             embeddings=features.values,
             inputs=inputs,
+            lacks_score=is_unusable,
         )
 
     def row_keys(self, sheet: Sheet, outputs: Outputs) -> pd.Series | None:

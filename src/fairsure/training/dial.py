@@ -46,7 +46,7 @@ def choose_dial(trainer: Trainer, eval_split: str, criterion: str) -> DialChoice
     for dial, log_weights in log_weights_by_dial.items():
         cell_log_weights = torch.tensor(log_weights.astype(np.float32))
         state_dict = trained_weights | {"head.log_weights": cell_log_weights}
-        trainer.network.load_state_dict(state_dict)
+        trainer.network.load_trained_state(state_dict)
         performance = trainer.validate()[eval_split]
         choices.append(
             DialChoice(dial=dial, state_dict=state_dict, validation_performance=performance)

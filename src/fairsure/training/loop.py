@@ -91,7 +91,11 @@ class Trainer:
         # These are positions among the grouped rows. The method may repeat some and omit others.
         self.method_rows = method.rows(self.method_cells, rng)
         self.optimiser = Adam(
-            network, settings.learning_rate, settings.weight_decay, also=method.parameters()
+            network,
+            settings.learning_rate,
+            settings.weight_decay,
+            also=method.parameters(),
+            decouples_decay=settings.optimiser == "adamw",
         )
         self.stepper = Stepper(
             network, self.optimiser, method, data.inputs, train, self.mixer.ungrouped_per_batch
@@ -188,16 +192,26 @@ class Trainer:
         """Take one epoch's optimisation steps.
 
         The learning rate is halved once for each plateau that the validation loss has had so far.
+        During the warm-up, each step has a growing share of it.
         """
         rng = self._reseed(epoch_number)
         learning_rate = self.settings.learning_rate / 2 ** count_halvings(self.validation_losses)
-        self.optimiser.learning_rate.fill_(learning_rate)
+        warmup_steps = self.settings.warmup_steps
+        earlier_steps = self.optimiser.steps_taken
+
+        def set_rate_for(step: int) -> None:
+            """Set the learning rate for a step of the whole run, counted from 1."""
+            self.optimiser.learning_rate.fill_(learning_rate * min(step / max(warmup_steps, 1), 1))
+
+        set_rate_for(earlier_steps + 1)
         batches = self._draw_batches(rng)
         last_logged = time.monotonic()
         unclaimed_weights = {}
         if epoch_number == 2 and len(batches) == 1:  # The first epoch had no second step to watch.
             unclaimed_weights = copy_unclaimed_weights(self.method)
         for steps_done in self.stepper.run(batches):
+            if earlier_steps + steps_done < warmup_steps:
+                set_rate_for(earlier_steps + steps_done + 1)
             # This waits for the first step, in which a method may create its modules.
             if epoch_number == steps_done == 1 and len(batches) > 1:
                 unclaimed_weights = copy_unclaimed_weights(self.method)
@@ -262,7 +276,7 @@ class Trainer:
             del self.weights_by_best_epoch[superseded_epoch]
         if epoch_number in best_epochs:
             self.weights_by_best_epoch[epoch_number] = {
-                name: tensor.clone() for name, tensor in self.network.state_dict().items()
+                name: tensor.clone() for name, tensor in self.network.trained_state().items()
             }
 
     def _compute_losses_and_predictions(
@@ -280,7 +294,7 @@ class Trainer:
     def _collect_state(self) -> dict[str, Any]:
         """Collect all that a checkpoint needs in order to go on from the last epoch."""
         return {
-            "network": self.network.state_dict(),
+            "network": self.network.trained_state(),
             "optimiser": self.optimiser.state_dict(),
             "method": collect_method_state(self.method),  # its attributes, such as an adversary
             "histories": {split: asdict(history) for split, history in self.histories.items()},
@@ -290,7 +304,7 @@ class Trainer:
 
     def _restore_state(self, state: dict[str, Any]) -> None:
         """Restore the state that `_collect_state` gave, and the time spent until it was saved."""
-        self.network.load_state_dict(state["network"])
+        self.network.load_trained_state(state["network"])
         self.optimiser.load_state_dict(state["optimiser"])
         restore_method_state(self.method, state["method"])
         for eval_split, history_fields in state["histories"].items():

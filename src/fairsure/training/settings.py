@@ -22,6 +22,8 @@ class TrainingSettings:
     # Skill is balanced accuracy above chance. A barely trained model looks fair, so under
     # "balanced_dto" an epoch can be the best only with this share of the highest skill so far.
     min_skill: float = 0.0
+    optimiser: str = "adam"  # or "adamw", whose weight decay is no part of the gradient
+    warmup_steps: int = 0  # the learning rate rises linearly over this many first steps
 
     @property
     def fairness_criterion(self) -> str:

@@ -3,7 +3,8 @@
 Start with `read`, which picks the reader by the file's suffix. `grid.py` reads delimited text (CSV
 and TSV) and Excel workbooks, `json_rows.py` reads JSON, `parquet.py` reads parquet files and
 folders of them, `arrow.py` reads Feather and Arrow files, and `stata.py` reads Stata's. Any file
-may be gzipped or zipped, which `compressed.py` undoes.
+may be gzipped or zipped, which `compressed.py` undoes. `embedded.py` reads the images in a parquet
+file.
 
 Its readers return a `NumberedTable`: an Arrow `table`, and in `lines` a number for each row, from
 1, that messages can quote. `limit` is the most rows to read, or None for all. `setting` writes an
@@ -104,8 +105,8 @@ def has_header_row(path: Path) -> bool:
 def read(path: Path, wanted: Sequence[str], layout: Layout, limit: int | None) -> NumberedTable:
     """Read a file's first `limit` rows, or all of them, and explain any failure to the user.
 
-    `wanted` lists the column names that the caller expects. They only help to find the header row,
-    and every column is read.
+    `wanted` lists the column names that the caller expects. They help to find the header row, and
+    say which columns of embedded images are to be read as links. Every column is read.
     """
     suffix = _format_suffix(path)
     if not path.exists():
@@ -137,7 +138,9 @@ def _read_by_suffix(
     A reader that takes `path` as well as the open file uses it only in its messages.
     """
     if path.is_dir():
-        return parquet.read_folder(path, limit)
+        return parquet.read_folder(path, limit, wanted)
+    if path.suffix.lower() in parquet.SUFFIXES:  # It is not zipped, so it can be read in pieces.
+        return parquet.read(path, limit, wanted)
     suffix = _format_suffix(path)
     # This finds the header as the row with most of the `wanted` names. `user_names` are the column
     # names that the user gave for a file that has no header.

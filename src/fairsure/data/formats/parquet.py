@@ -6,7 +6,7 @@ Each reader takes a `limit` on the number of rows, where None reads them all. It
 """
 
 import re
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairsure.common.errors import FairsureError
+from fairsure.data.formats import embedded
 from fairsure.data.formats.base import NumberedTable
 from fairsure.store.files import files_in
 
@@ -26,14 +27,23 @@ SPLIT_SHARD = re.compile(r"(train|validation|dev|calibration|test)(-\d+-of-\d+.*
 MISSING_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read(file: BinaryIO | Path, limit: int | None) -> NumberedTable:
-    """Read one parquet file, without the metadata that its writer stored."""
+def read(file: BinaryIO | Path, limit: int | None, wanted: Sequence[str] = ()) -> NumberedTable:
+    """Read one parquet file, without the metadata that its writer stored.
+
+    If the file is given by its path, the images in any of the `wanted` columns stay in it, and the
+    table has links to them.
+    """
     with pq.ParquetFile(file) as parquet_file:
-        if limit is None:
-            table = parquet_file.read()
+        schema = parquet_file.schema_arrow
+        linked = embedded.image_columns(schema, wanted) if isinstance(file, Path) else []
+        columns = [f"{name}.path" if name in linked else name for name in schema.names]
+        selection = {"columns": columns} if linked else {}
+        if limit is None or not parquet_file.metadata.num_rows:
+            table = parquet_file.read(**selection)
         else:
-            first_batch = islice(parquet_file.iter_batches(limit), 1)
-            table = pa.Table.from_batches(first_batch, parquet_file.schema_arrow)
+            table = pa.Table.from_batches([next(parquet_file.iter_batches(limit, **selection))])
+    for name in linked:
+        table = embedded.with_links(table, Path(str(file)), name)
     return NumberedTable.number_from_one(table.replace_schema_metadata())
 
 
@@ -55,7 +65,7 @@ def _pad_numbers(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def read_folder(folder: Path, limit: int | None) -> NumberedTable:
+def read_folder(folder: Path, limit: int | None, wanted: Sequence[str]) -> NumberedTable:
     """Read a folder of shards as one table.
 
     A subfolder named `column=value` adds that column to its shards. If every shard is named for a
@@ -73,7 +83,7 @@ def read_folder(folder: Path, limit: int | None) -> NumberedTable:
         values_in_path = dict(name.split("=", 1) for name in subfolders if "=" in name)
         if are_named_for_splits:
             values_in_path["split"] = splits[position]
-        table = _add_path_columns(read(shard, limit).table, values_in_path)
+        table = _add_path_columns(read(shard, limit, wanted).table, values_in_path)
         if tables and set(table.column_names) != set(tables[0].column_names):
             raise FairsureError(
                 f"{shard} has other columns than {shards[0]}. A folder is read as one table, so "

@@ -1,4 +1,4 @@
-"""This module defines `Input`, the interface of each kind of model input, such as text or a table.
+"""This module defines `Input`, the interface of each kind of model input, such as text or images.
 
 An input is first *read* from a `Sheet`, which is a user's table, into checked values. Those are
 then *encoded* as a matrix of numeric features. A row is *unreadable* if the model cannot take in
@@ -10,7 +10,7 @@ A `FeatureMatrix` is such a matrix, of rows × columns, with each category store
 then finds by its `name`.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -20,6 +20,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fairsure.common.registry import Registered
+from fairsure.data.copies import columns_for_copies
 from fairsure.data.features import FeatureMatrix
 from fairsure.data.sheet import Sheet
 from fairsure.records import fields_from_json, fields_to_json
@@ -33,9 +34,12 @@ class EncodedRows(NamedTuple):
     unreadable: np.ndarray  # a mask of the unreadable rows
     # For texts, this has each one's share of tokens that the model does not know.
     unknown_shares: np.ndarray = np.empty(0)
+    # This marks the rows that have no usable input at all, if there are any. They get zeros.
+    is_unusable: np.ndarray | None = None
 
 
-Encoder = Callable[[pa.Table], EncodedRows]  # It takes the table that `Input.read` gave.
+# It takes the table that `Input.read` gave, and the user's tables, which that may refer to.
+Encoder = Callable[[pa.Table, Iterable[Sheet]], EncodedRows]
 UNREADABLE = "unreadable"  # the column of that table in which `read` may mark such rows already
 
 
@@ -56,7 +60,7 @@ class Input(Registered):
     """One kind of model input. An instance holds what it has learnt from the training rows.
 
     A subclass is a dataclass, and is registered under its `name`. That is also the config key by
-    which a user asks for it: "text" or "features".
+    which a user asks for it: "text", "image" or "features".
 
     Attributes:
         needs_encoder: Whether it needs a pretrained network to turn its values into features.
@@ -86,6 +90,15 @@ class Input(Registered):
         columns, which have another role, such as the label.
         """
         return list(requested)
+
+    @classmethod
+    def refuse_unusable(cls, sheet: Sheet, columns: Sequence[str]) -> None:
+        """Raise an error for the rows that a study cannot use, if `read` would not find them."""
+
+    @classmethod
+    def arrays_to_compare(cls, sheet: Sheet, columns: Sequence[str]) -> list[np.ndarray]:
+        """Read these columns as arrays in which the copies of a row have equal values."""
+        return columns_for_copies(sheet, columns)
 
     @classmethod
     def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
@@ -132,7 +145,7 @@ class Input(Registered):
         """Return the function with which a saved model encodes what `read` gives.
 
         `folder` is where the model is saved, and `weights` has all the model's weights, as arrays
-        by name. `architecture` is the configuration of its pretrained text network, if it has one.
+        by name. `architecture` is the configuration of its pretrained network, if it has one.
         """
         raise NotImplementedError
 
@@ -172,3 +185,34 @@ class Input(Registered):
         `fields_from_json` builds that dataclass from the saved values of its fields.
         """
         return fields_from_json(Input.named(saved["kind"]), saved)
+
+
+class EncoderInput(Input):
+    """An input that is one column, whose values a pretrained network turns into features.
+
+    Attributes:
+        column: The name of that column in the training file.
+    """
+
+    needs_encoder = True
+
+    column: str
+
+    @classmethod
+    def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
+        """Remember the name of the one column. Nothing is learnt from the training rows."""
+        return cls(column=columns[0])
+
+    @property
+    def columns(self) -> list[str]:
+        """The name of the column, as a list of one."""
+        return [self.column]
+
+    @property
+    def wanted(self) -> list[str]:
+        """The column names to look for in new rows: the one in training, and such as "text"."""
+        return [self.column, self.name]
+
+    def column_in(self, sheet: Sheet) -> str:
+        """Return the first of `wanted` that a table has, or else the name in training."""
+        return next((name for name in self.wanted if name in sheet), self.column)

@@ -21,7 +21,7 @@ column of lists.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -216,7 +216,7 @@ class TableInput(Input):
         and arrays, as dicts (`Json`). A table needs none of them.
         """
 
-        def encode(table: pa.Table) -> EncodedRows:
+        def encode(table: pa.Table, _sheets: Iterable[Sheet]) -> EncodedRows:
             """Return the features, and the mask in the column `UNREADABLE`.
 
             If the table lacks that column, an empty array takes the mask's place.

@@ -10,57 +10,31 @@ an Arrow table. Its `encoder` returns an `Encoder`, a function from that table t
 text's share of unknown tokens. `Json` is a dict with string keys.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
 
 import pandas as pd
 import pyarrow as pa
 
 from fairsure.data.features import FeatureMatrix
-from fairsure.data.inputs.base import EncodedRows, Encoder, Input, InputValues
+from fairsure.data.inputs.base import EncodedRows, Encoder, EncoderInput, InputValues
 from fairsure.data.sheet import Sheet
 from fairsure.records import from_json
 from fairsure.store.files import Json
 
 
-class TextInput(Input):
-    """A model input that is one column of texts.
-
-    Attributes:
-        column: The name of the text column in the training file.
-    """
+class TextInput(EncoderInput):
+    """A model input that is one column of texts."""
 
     name = "text"  # the config key that asks for this input
     noun = "text"  # what a warning calls one row's input
-    needs_encoder = True  # A pretrained network turns the texts into features.
     unreadable = "too long"  # the reason shown when a text above the limit is sent to a person
 
     column: str = "text"
 
-    @classmethod
-    def fit(cls, train: Sheet, columns: Sequence[str], categorical: Sequence[str]) -> Self:
-        """Remember the name of the one text column, which is the first of `columns`.
-
-        Nothing is learnt from the training rows. `categorical` names the columns that hold
-        categories, which matters only for a table of features.
-        """
-        return cls(column=columns[0])
-
-    @property
-    def columns(self) -> list[str]:
-        """The name of the text column, as a list of one."""
-        return [self.column]
-
-    @property
-    def wanted(self) -> list[str]:
-        """The column names to look for in a file of new rows: the one in training, and "text"."""
-        return [self.column, "text"]
-
     def read(self, sheet: Sheet) -> InputValues:
         """Read the texts into a table with the one column "text". An empty text is an error."""
-        name = next((name for name in self.wanted if name in sheet), self.column)
-        return InputValues(pa.table({"text": sheet.texts(name)}))
+        return InputValues(pa.table({"text": sheet.texts(self.column_in(sheet))}))
 
     def encoder(self, folder: Path, architecture: Json | None, weights: Json) -> Encoder:
         """Return a function that embeds texts on the CPU with a saved model's pretrained network.
@@ -82,7 +56,7 @@ class TextInput(Input):
         network_design = from_json(Architecture, architecture)
         tokenizer = load_tokenizer(folder / "tokenizer")
 
-        def encode(table: pa.Table) -> EncodedRows:
+        def encode(table: pa.Table, _sheets: Iterable[Sheet]) -> EncodedRows:
             """Return each text's mean embedding over its windows, and a mask of over-long texts.
 
             That mask (`is_long`) marks the texts that exceed one window. It marks none if the model

@@ -30,8 +30,11 @@ from fairsure.store.migrations import holds_a_study, stored_origin
 from fairsure.store.origin import Origin
 from fairsure.study.config.built_in import built_in_classes
 from fairsure.study.config.schema import (
+    DINOV2,
     FINE_TUNING_DEFAULTS,
     FINE_TUNING_GRID,
+    LORA_DEFAULTS,
+    LORA_GRID,
     MLP_GRID,
     DataConfig,
     Setup,
@@ -40,6 +43,9 @@ from fairsure.uncertainty.base import Score
 
 # This starts the path of a default that applies only if the text encoder is fine-tuned.
 FINE_TUNING_PREFIX = "fine_tuning."
+LORA_PREFIX = "lora."  # These then apply if it is fine-tuned by LoRA.
+IMAGES_PREFIX = "images."  # And these apply if the model reads images.
+CONDITIONAL_PREFIXES = (FINE_TUNING_PREFIX, LORA_PREFIX, IMAGES_PREFIX)
 
 
 def load_origin(folder: Path, plugins: Iterable[Path] = ()) -> Origin:
@@ -69,11 +75,14 @@ def present_defaults() -> Json:
         "learner_options": _default_options(Learner),
         "grid": {"methods": {name: grid for name, grid in method_grids.items() if grid}},
         "fine_tuning": {"training": FINE_TUNING_DEFAULTS},  # such as a lower learning rate
+        "lora": {"training": LORA_DEFAULTS},
+        "images": {"model": {"encoder": DINOV2}},
     }
     # These are not flattened, because a user's training grid replaces the default one as a whole.
     training_grids = {
         "grid.training": MLP_GRID,
         f"{FINE_TUNING_PREFIX}grid.training": FINE_TUNING_GRID,
+        f"{LORA_PREFIX}grid.training": LORA_GRID,
     }
     return to_json(_flatten(nested_defaults) | training_grids)  # this turns tuples into lists
 
@@ -127,11 +136,11 @@ def keep_original_defaults(setup_settings: Json, original_defaults: Json) -> lis
 def _applicable_defaults(defaults: Json, explicit_settings: Json) -> Json:
     """Select the defaults that matter to a setup with these settings. All are by dotted path.
 
-    `explicit_settings` are those that the config sets. If they fine-tune the text encoder, the
-    defaults for fine-tuning replace the general ones.
+    `explicit_settings` are those that the config sets. If they fine-tune the encoder or name
+    images, the defaults for that replace the general ones.
     """
     general = {
-        path: value for path, value in defaults.items() if not path.startswith(FINE_TUNING_PREFIX)
+        path: value for path, value in defaults.items() if not path.startswith(CONDITIONAL_PREFIXES)
     }
     source = explicit_settings.get("data.source", "file")  # "file", or a built-in data set's name
     if source != "file":
@@ -142,14 +151,20 @@ def _applicable_defaults(defaults: Json, explicit_settings: Json) -> Json:
     # the built-in data set "deepmoji", which consists of vectors.
     if explicit_settings.get("data.features") or source == "deepmoji":
         return {path: value for path, value in general.items() if not path.startswith("model.")}
-    if not explicit_settings.get("model.fine_tune", general["model.fine_tune"]):
-        return general
-    fine_tuning_overrides = {
-        path.removeprefix(FINE_TUNING_PREFIX): value
-        for path, value in defaults.items()
-        if path.startswith(FINE_TUNING_PREFIX)
+    has_lora = explicit_settings.get("model.lora")
+    applies_by_prefix = {
+        FINE_TUNING_PREFIX: has_lora
+        or explicit_settings.get("model.fine_tune", general["model.fine_tune"]),
+        LORA_PREFIX: has_lora,
+        IMAGES_PREFIX: explicit_settings.get("data.image"),
     }
-    return general | fine_tuning_overrides
+    overrides = {
+        path.removeprefix(prefix): value
+        for prefix, applies in applies_by_prefix.items()
+        for path, value in defaults.items()
+        if applies and path.startswith(prefix)
+    }
+    return general | overrides
 
 
 def _paths_overlap(path: str, other_path: str) -> bool:

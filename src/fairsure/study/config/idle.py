@@ -90,12 +90,14 @@ def _idle_reading_keys(data: DataConfig) -> dict[str, str]:
             column_keys.append("decimal")  # the decimal separator also applies to OOD files
         for key in column_keys:
             reasons[f"data.{key}"] = f"the source {data.source} has its own columns"
-    elif data.needs_encoder:  # the input is text, which a pretrained encoder turns into vectors
+    elif data.needs_encoder:  # the input is a text or an image
         # A model of texts has no feature columns, so only the label can be declared categorical.
         # `normalise_name` makes the comparison ignore case and surrounding spaces.
         declared = set(map(normalise_name, data.categorical))
         if declared != {normalise_name(data.label)}:
-            reasons["data.categorical"] = "the model reads a text, and no features"
+            reasons["data.categorical"] = (
+                f"the model reads {'an image' if data.image else 'a text'}, and no features"
+            )
     # `is_text` goes by a file's suffix, and is true of formats such as CSV and JSON.
     if data.encoding != "utf-8" and not any(map(is_text, files)):
         reasons["data.encoding"] = "none of the files is a text file"

@@ -46,6 +46,7 @@ from fairsure.store.files import FORMAT_VERSION
 from fairsure.store.origin import Origin
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # the default text encoder
+DINOV2 = "facebook/dinov2-small"  # the default encoder of images
 # The default methods are: no debiasing, balanced training for equal opportunity, adversarial
 # training with one discriminator and with several diverse ones, FairBatch, a penalty on the
 # difference between groups' losses, balanced training over joint classes and groups, iterative
@@ -94,7 +95,9 @@ class DataConfig(Section):
     files: dict[Literal["train", "validation", "calibration", "test"], Path] = {}
     """Or there is a file for each of train and test, and perhaps validation and calibration."""
     text: str | None = None
-    """This column has the text. It is "text" unless there are features."""
+    """This column has the text. It is "text" unless there are images or features."""
+    image: str | None = None
+    """Or this column has the image, as a path from the file's folder or as a record of the Hub."""
     features: Names = []
     """Or the model reads these columns of numbers, categories or vectors. Patterns are allowed."""
     categorical: Names = []
@@ -171,8 +174,10 @@ class DataConfig(Section):
         if (self.by or self.identities) and "group" not in self.model_fields_set:
             self.group = []
         if self.source != "file":
-            if self.file or self.files or self.features or self.by or self.identities:
-                raise ValueError(f"source {self.source} takes no file, features, by or identities")
+            if self.paths or self.image or self.features or self.by or self.identities:
+                raise ValueError(
+                    f"source {self.source} takes no file, features, by or identities, nor an image"
+                )
             # `unit` names a column unless it is unset, "" or "none".
             if names_a_column(self.unit) or self.time or self.bands:
                 raise ValueError(f"source {self.source} takes no unit or time, nor bands")
@@ -183,17 +188,18 @@ class DataConfig(Section):
             raise ValueError("give either one file, or files with one for each split")
         if self.text and self.features:
             raise ValueError("give text or features, not both")
+        if self.image and (self.text or self.features or self.ood_sources):
+            raise ValueError("image goes with no text, features or ood_sources")
         if self.sample < 1:
             raise ValueError("sample applies to the built-in sources only")
-        if not self.features and not self.text:
+        if not (self.features or self.image or self.text):
             self.text = "text"
         return self
 
     @property
     def needs_encoder(self) -> bool:
-        """Whether the model's input is text, which a pretrained encoder turns into vectors."""
+        """Whether the model's input is texts or images, which an encoder turns into vectors."""
         if self.paths:
-            # `input_kind` is the class for feature columns if `features` is set, or else for texts.
             return column_settings(self).input_kind.needs_encoder
         return self.source != "deepmoji"  # the only built-in source that consists of vectors
 
@@ -221,14 +227,17 @@ def column_settings(data: DataConfig) -> ColumnSettings:
 
 
 class ModelConfig(Section):
-    """The pretrained text encoder, and how it is used."""
+    """The pretrained encoder, and how it is used. For images it takes only the first two keys."""
 
     encoder: str = MINILM
-    """This is a Hugging Face name or a folder. Remote code is never run."""
+    """This is a Hugging Face name or a folder. Remote code is never run. For images the default is
+    facebook/dinov2-small."""
     revision: str | None = None
-    """This is a commit on the Hub. It is pinned for MiniLM and BERT, and otherwise the latest."""
+    """This is a commit on the Hub. It is pinned for the defaults and BERT, or else the latest."""
     fine_tune: bool = False
     """If true, the whole encoder is trained, and not only an MLP on top."""
+    lora: int | None = Field(default=None, ge=1, le=1024)
+    """The encoder is fine-tuned through a LoRA adapter of this rank, and is otherwise frozen."""
     pooling: Literal["auto", "pooler", "first", "mean", "max", "last"] = "auto"
     """This says how token states become features. "auto" does as the model needs."""
     prompt: str | None = None
@@ -241,11 +250,15 @@ class TrainingConfig(Section):
     """The hyperparameters of the neural network's training loop."""
 
     batch_size: int = Field(default=128, ge=1)
-    """A step takes so many rows. With `fine_tune` the default is 32."""
+    """A step takes so many rows. With `fine_tune` or `lora` the default is 32."""
     learning_rate: float = Field(default=1e-3, gt=0)
-    """This is Adam's learning rate. With `fine_tune` the default is 3e-5."""
+    """The default is 3e-5 with `fine_tune`, and 3e-4 with `lora`."""
+    optimiser: Literal["adam", "adamw"] = "adam"
+    """With `lora` the default is adamw, which decouples the weight decay."""
+    warmup_steps: int = Field(default=0, ge=0)
+    """The learning rate rises linearly over so many first steps. With `lora` the default is 50."""
     weight_decay: float = Field(default=0.0, ge=0)
-    """This is Adam's L2 penalty."""
+    """This is Adam's L2 penalty, or AdamW's decay. With `lora` the default is 0.01."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """This is the rate in the head. An encoder keeps its own."""
     max_epochs: int = Field(default=20, ge=1)
@@ -263,7 +276,15 @@ class TrainingConfig(Section):
 
 # These replace the defaults of `TrainingConfig` when the encoder is fine-tuned.
 FINE_TUNING_DEFAULTS = {"batch_size": 32, "learning_rate": 3e-5}
+# With LoRA, these replace those in turn. They are the usual values, and were not tuned here.
+LORA_DEFAULTS = {
+    "learning_rate": 3e-4,
+    "optimiser": "adamw",
+    "weight_decay": 0.01,
+    "warmup_steps": 50,
+}
 # These are the values that a grid search tries by default, with and without fine-tuning.
+LORA_GRID = {"batch_size": [16, 32], "learning_rate": [1e-4, 3e-4, 1e-3]}
 FINE_TUNING_GRID = {
     "batch_size": [16, 32],
     "learning_rate": [1e-6, 5e-6, 1e-5, 3e-5, 5e-5],
@@ -388,9 +409,17 @@ class Setup(GoalKeys):
     def _reconcile_keys(self) -> Self:
         """Refuse contradictory keys, and set the defaults that depend on other keys."""
         self.eval_splits = sorted(self.eval_splits, reverse=True)  # "imbalanced" comes first
+        if self.data.image:
+            encoder = self.model.model_dump(include={"encoder", "revision"}, exclude_unset=True)
+            if self.model.model_dump() != ModelConfig(**encoder).model_dump():
+                raise ValueError("an encoder of images stays frozen, and takes only a revision")
+            self.model = ModelConfig.model_validate({"encoder": DINOV2} | encoder)
+        if self.model.lora:
+            self.model = self.model.model_copy(update={"fine_tune": True})
         if self.model.fine_tune:
+            defaults = FINE_TUNING_DEFAULTS | (LORA_DEFAULTS if self.model.lora else {})
             explicit_training = self.training.model_dump(exclude_unset=True)
-            self.training = TrainingConfig.model_validate(FINE_TUNING_DEFAULTS | explicit_training)
+            self.training = TrainingConfig.model_validate(defaults | explicit_training)
         if not self.data.needs_encoder and (self.model != ModelConfig() or self.data.ood_sources):
             raise ValueError("an encoder, fine_tune and ood_sources need text, not features")
         # fairlib is an external debiasing library that can train the network in place of fairsure.
@@ -403,6 +432,12 @@ class Setup(GoalKeys):
             raise ValueError(
                 "the fairlib engine trains on fixed features only: leave out engine or fine_tune"
             )
+        if self.engine == "fairlib" and (
+            self.training.optimiser != "adam"
+            or self.training.warmup_steps
+            or self.training.criterion == "worst_group"
+        ):
+            raise ValueError("the fairlib engine has no adamw, warmup_steps or worst_group")
         if self.skews:
             if self.goals or ("recommend" in self.model_fields_set and self.recommend):
                 raise ValueError(

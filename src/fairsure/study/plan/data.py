@@ -22,10 +22,10 @@ that it reads, by the name under which it reads them. Its `Tags` name its setup,
 `Study`, `Setup`, `DataConfig` and `ModelConfig` are the checked config of a study, a setup, its
 data and its text encoder. `data.paths` has the user's labelled files by split, and `data.ood` their
 OOD files by name. `data.ood_sources` names built-in data sets that serve as OOD rows.
-`data.needs_encoder` says that the input is text. A *group* is the rows that share a value of a
-sensitive attribute, such as sex, and `data.min_group` is the fewest rows that one needs in order to
-be compared. `column_settings` gives the keys that say which columns hold what, with methods that
-open a file as a `Sheet` (a table) and check it. `MINILM` names the default encoder.
+`data.needs_encoder` says that the input is text or images. A *group* is the rows that share a value
+of a sensitive attribute, such as sex, and `data.min_group` is the fewest rows that one needs in
+order to be compared. `column_settings` gives the keys that say which columns hold what, with
+methods that open a file as a `Sheet` (a table) and check it. `MINILM` names the default encoder.
 """
 
 import re
@@ -35,12 +35,14 @@ from pathlib import Path
 
 from fairsure.common.errors import FairsureError
 from fairsure.common.notes import Tags
+from fairsure.data.columns import UserFiles
 from fairsure.data.formats import size_of
 from fairsure.data.sheet import Sheet
 from fairsure.data.units import names_a_column, refuse_unnamed_unit
 from fairsure.store.feature_cache import shared_features
 from fairsure.store.files import checksum
 from fairsure.study.config.schema import (
+    DINOV2,
     MINILM,
     DataConfig,
     ModelConfig,
@@ -64,6 +66,7 @@ from fairsure.study.plan.settings import (
 # These are the commits on the Hugging Face Hub that are used unless the config names another.
 PINNED_ENCODER_COMMITS = {
     MINILM: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    DINOV2: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "google-bert/bert-base-cased": "cd5ef92a9fb2f889e972770a36d4ed042daf221e",
 }
 # These are the tiny encoders that "generate" writes: each one's folder, by its name in a config.
@@ -223,7 +226,12 @@ class _RowPlanner:
             stand_in=self.graph.study.stand_in,  # whether the data is generated, and not real
             sample=data.sample,  # the share of a built-in data set to use
             checksums={name: _checksum_once(path) for name, path in files.items()},
-            files={name: str(path.resolve()) for name, path in files.items()},
+            files={name: _absolute(path, data) for name, path in files.items()},
+            image_checksums={
+                name: column_settings(data).checksum_of_images(path)
+                for name, path in files.items()
+                if data.image
+            },
         )
 
     def _add_prepare(
@@ -256,7 +264,7 @@ class _RowPlanner:
         `encoder` is the job that fetches the encoder. OOD texts have `labelled` in its place, which
         is the labelled rows' "encode" job.
         """
-        study = self.graph.study
+        study, data = self.graph.study, self.setup.data
         settings = Encode(
             part=row_set,
             model=self.text_model,
@@ -266,6 +274,7 @@ class _RowPlanner:
             # This is the folder and size limit of a cache in which several studies share their
             # encoded texts, or None if the user has chosen no such cache.
             shared=shared_features(study.cache, study.feature_cache_mb),
+            images=image_files(data, data.paths if row_set == "labelled" else data.ood),
         )
         # For an encoder that is to be fine-tuned, the job only tokenises. `network` and `encoder`
         # in its size say whether it runs a neural network, and whether that is a text encoder.
@@ -278,6 +287,18 @@ class _RowPlanner:
             tags=Tags(setup=self.name),
             size=replace(self.size, network=runs_encoder, encoder=runs_encoder),
         )
+
+
+def image_files(data: DataConfig, files: dict[str, Path]) -> UserFiles | None:
+    """Return these files for a job that must find its rows' images in them, or None with none."""
+    if not data.image:
+        return None
+    return UserFiles([_absolute(path, data) for path in files.values()], column_settings(data))
+
+
+def _absolute(path: Path, data: DataConfig) -> str:
+    """Return a file's full path. A link is not followed if images' paths start from its folder."""
+    return str(path.absolute() if data.image else path.resolve())
 
 
 @cache
@@ -302,6 +323,7 @@ def _describe_text_model(model: ModelConfig, local_folder: Path | None) -> TextM
         # applies. MiniLM's only such layer is a normalisation, and fairsure uses MiniLM without it.
         as_declared=model.encoder != MINILM,
         prompt=_choose_prompt(model),
+        lora=model.lora,
     )
 
 
@@ -318,8 +340,8 @@ def _choose_prompt(model: ModelConfig) -> str | None:
 def _check_columns_exist(data: DataConfig) -> None:
     """Read the first rows of each of the user's files, and refuse a column name that it lacks.
 
-    An OOD file needs only the model's input columns. A column called "text" is accepted in place of
-    the text column of the labelled files.
+    An OOD file needs only the model's input columns. A column called "text", or "image", is
+    accepted in place of that of the labelled files.
     """
     columns = column_settings(data)
     for split, path in data.paths.items():
@@ -329,9 +351,10 @@ def _check_columns_exist(data: DataConfig) -> None:
         # `asked_inputs` are the user's names for the input columns, or patterns such as "x*", which
         # `inputs` expands. `Sheet.read` uses the names only to find the header row. `layout` says
         # how a file is written, such as its encoding.
-        input_names = [*columns.asked_inputs, "text"]
+        usual_name = "image" if data.image else "text"
+        input_names = [*columns.asked_inputs, usual_name]
         table = Sheet.read(path, input_names, columns.layout, limit=ROWS_READ_TO_CHECK_COLUMNS)
-        if "text" not in table:
+        if usual_name not in table:
             for name in columns.inputs(table):
                 table.column(name)  # this raises an error if there is no such column
 

@@ -36,7 +36,7 @@ from fairsure.store.files import Json
 from fairsure.store.origin import policy_key
 from fairsure.study.config.options import options_by_score
 from fairsure.study.config.schema import Setup, Study, column_settings
-from fairsure.study.plan.data import refuse_undeclared_person_ids
+from fairsure.study.plan.data import image_files, refuse_undeclared_person_ids
 from fairsure.study.plan.describing import make_legend
 from fairsure.study.plan.graph import Graph
 from fairsure.study.plan.job import Job
@@ -64,8 +64,8 @@ def plan_decision(graph: Graph, plan: SetupPlan, is_only_setup: bool) -> Decisio
     scores = _deterministic_scores(plan.setup)
     recommend = _add_recommend_job(graph, plan, runs, scores)
     deploy = _add_deploy_job(graph, plan, runs, list(scores), recommend)
-    # A model of texts needs its pretrained encoder. A frozen one is stored only once, by the
-    # "encode" job, and is copied from there.
+    # A model of texts or images needs its pretrained encoder. A frozen one is stored only once, by
+    # the "encode" job, and is copied from there.
     encode = plan.rows.labelled.encode if plan.setup.data.needs_encoder else None
     install = graph.add(
         "install",
@@ -187,6 +187,7 @@ def _add_deploy_job(
         columns=column_settings(setup.data),  # which columns of a file hold what
         stand_in=graph.study.stand_in,  # whether the data is generated, and not real
         legend=make_legend(graph.study, [plan]),  # the titles of the methods and scores
+        images=image_files(setup.data, setup.data.paths),
     )
     return graph.add(
         "deploy",

@@ -20,7 +20,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairsure.study.config.schema import MINILM, ModelConfig, Setup, column_settings
+from fairsure.study.config.schema import DINOV2, MINILM, ModelConfig, Setup, column_settings
 from fairsure.study.plan.job import Job, Plan
 from fairsure.study.plan.settings import Encode, Predict, Train
 
@@ -79,6 +79,7 @@ SIZE_BY_SOURCE = {
 }
 BUILT_IN_OOD_ROWS = 37_000  # in all the built-in out-of-distribution sets together
 USUAL_TRAINING_SHARE = 0.7
+TOKENS_PER_IMAGE = 257  # the patches that the default encoder cuts an image into, and one more
 
 
 def rough_size(setup: Setup) -> Size:
@@ -117,6 +118,7 @@ class EncoderSize:
 
 
 MINILM_SIZE = EncoderSize(parameters=23e6, non_embedding_parameters=11e6, width=384)
+DINOV2_SIZE = EncoderSize(parameters=22e6, non_embedding_parameters=22e6, width=384)
 BERT_BASE_SIZE = EncoderSize(parameters=110e6, non_embedding_parameters=85e6, width=768)
 
 
@@ -129,6 +131,8 @@ def encoder_size(setup: Setup) -> EncoderSize | None:
         return EncoderSize()
     if setup.model.encoder == MINILM:
         return MINILM_SIZE
+    if setup.model.encoder == DINOV2:
+        return DINOV2_SIZE
     folder = _find_encoder_folder(setup.model)
     weight_files = list(folder.glob("*.safetensors"))
     if not weight_files:
@@ -136,9 +140,10 @@ def encoder_size(setup: Setup) -> EncoderSize | None:
     parameters = sum(file.stat().st_size for file in weight_files) / 4  # 4 bytes to a float32
     if not parameters:
         return None
+    embedding_parameters = 0 if setup.data.image else TYPICAL_EMBEDDING_PARAMETERS
     return EncoderSize(
         parameters=parameters,
-        non_embedding_parameters=max(parameters - TYPICAL_EMBEDDING_PARAMETERS, 0.1 * parameters),
+        non_embedding_parameters=max(parameters - embedding_parameters, 0.1 * parameters),
         width=BERT_BASE_SIZE.width,
     )
 
@@ -297,8 +302,11 @@ class _JobEstimator:
 
     @property
     def _trained_parameters(self) -> float:
-        """The number of weights in the head, and in the encoder too if it is fine-tuned."""
-        if self.setup.model.fine_tune:
+        """The number of weights in the head, and in the encoder too if it is fine-tuned.
+
+        A LoRA adapter is so small that it is left out.
+        """
+        if self.setup.model.fine_tune and not self.setup.model.lora:
             return self._head_parameters + self.encoder.parameters
         return self._head_parameters
 

@@ -21,7 +21,7 @@ from fairsure.debiasing.base import Method
 from fairsure.records import from_json
 from fairsure.store.files import Json
 from fairsure.study.config.options import resolve_options, resolve_training
-from fairsure.study.config.schema import FINE_TUNING_GRID, MLP_GRID, Setup
+from fairsure.study.config.schema import FINE_TUNING_GRID, LORA_GRID, MLP_GRID, Setup
 from fairsure.training.settings import TrainingSettings
 
 
@@ -68,6 +68,8 @@ class Hyperparameters:
         only an MLP is trained.
         """
         default_values: Json = FINE_TUNING_GRID if self.setup.model.fine_tune else MLP_GRID
+        if self.setup.model.lora:
+            default_values = LORA_GRID
         values_by_key = self.setup.grid.training or default_values
         points = []
         for values in product(*values_by_key.values()):

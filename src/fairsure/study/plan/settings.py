@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fairsure.common.notes import Note
-from fairsure.data.columns import ColumnSettings
+from fairsure.data.columns import ColumnSettings, UserFiles
 from fairsure.decision.goals import Goals
 from fairsure.report.views import Legend, View
 from fairsure.results.lineage import StudyInfo
@@ -80,6 +80,8 @@ class Prepare(Settings):
     sample: float  # the share of a built-in data set's rows to use
     checksums: dict[str, str]  # of each of `files`
     files: dict[str, str] = field(compare=False)  # paths, by split or by the name of an OOD set
+    # For each of `files`, this is a checksum of the images that its rows name, if there are any.
+    image_checksums: dict[str, str] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Resample(Settings):
 
 @dataclass(frozen=True)
 class TextModel:
-    """How a pretrained encoder is to read texts."""
+    """How a pretrained encoder is to read texts. One of images has only the `checksum`."""
 
     fine_tune: bool
     pooling: str
@@ -115,11 +117,12 @@ class TextModel:
     # pooling. If false, only the pooling is taken from them.
     as_declared: bool = False
     prompt: str | None = None  # it is put before every text
+    lora: int | None = None  # the rank of the adapter that is trained in place of all the weights
 
 
 @dataclass(frozen=True)
 class Encode(Settings):
-    """Settings for turning texts into tokens, or through a frozen encoder into features."""
+    """Settings for turning texts into tokens, or texts or images into frozen features."""
 
     part: str  # which of a setup's rows: "labelled" or "ood"
     model: TextModel | None  # None if the rows already have features
@@ -127,6 +130,7 @@ class Encode(Settings):
     folder: str | None = field(compare=False)  # the encoder's folder, if the user gave a local one
     # The cache in which several studies share their encoded texts, if there is one.
     shared: SharedFeatures | None = field(default=None, compare=False)
+    images: UserFiles | None = field(default=None, compare=False)  # where any images are named
 
 
 @dataclass(frozen=True)
@@ -234,6 +238,7 @@ class Deploy(Settings):
     columns: ColumnSettings
     stand_in: bool
     legend: Legend  # the titles of the methods, scores and setups
+    images: UserFiles | None = field(default=None, compare=False)  # where any images are named
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ from fairsure.study.plan.settings import Collect, Draw, Partial, Publish, Report
 
 # Setups count as having the same rows even if they differ in these keys of `data`, which name the
 # model's input columns and the OOD sets.
-MODEL_INPUT_KEYS = {"text", "features", "categorical", "ood", "ood_sources"}
+MODEL_INPUT_KEYS = {"text", "image", "features", "categorical", "ood", "ood_sources"}
 
 PLANNING_MODULES = ("fairsure.study.config", "fairsure.study.plan", "fairsure.report.paper")
 FINAL_STAGES = ("collect", "publish", "tables", "figures", "report")

@@ -233,16 +233,17 @@ def _read_weights_as_used(run: _ChosenRun, learner_name: str) -> dict[str, np.nd
 
 
 def _copy_supporting_files(task: Task[Deploy], encoded: Encoded, folder: Path) -> None:
-    """Copy any frozen text encoder, tokenizer and fitted parts of the policy into the folder.
+    """Copy any frozen encoder, its preprocessing and the policy's fitted parts into the folder.
 
     Those parts are its out-of-distribution check, and its model for inferring a row's group.
     """
     encode_folder = task.input_folder("encode")
-    has_frozen_encoder = encoded.kind == "features"  # a fine-tuned one is part of the network
-    if has_frozen_encoder:
+    # An encoder that was fine-tuned as a whole is part of the network.
+    if encoded.kind == "features" or encoded.has_adapter:
         shutil.copyfile(encode_folder / ENCODER_FILE, folder / ENCODER_FILE)
-    if (encode_folder / "tokenizer").exists():
-        shutil.copytree(encode_folder / "tokenizer", folder / "tokenizer")
+    for name in ("tokenizer", "processor"):  # for texts, and for images
+        if (encode_folder / name).exists():
+            shutil.copytree(encode_folder / name, folder / name)
     for part_file in task.input_folder("recommend").glob("*.safetensors"):
         shutil.copyfile(part_file, folder / part_file.name)
 
@@ -271,7 +272,8 @@ def _verify_saved_model(task: Task[Deploy], model: Predictor, outputs_folder: Pa
     outputs_needed = model.reads  # the names of the outputs that its uncertainty score needs
     # The classifier gives its outputs, and `complete` adds what is computed from those, such as the
     # uncertainty score.
-    signals = model.complete(classifier.signals_for(raw_inputs, outputs_needed))
+    sheets = task.settings.images or ()
+    signals = model.complete(classifier.signals_for(raw_inputs, sheets, outputs_needed))
     for output_name in ("logits", "hidden"):
         # This reads one parquet column as a matrix, with a row for each test row.
         cached = read_vectors(outputs_folder / "test.parquet", output_name)[positions_within_test]

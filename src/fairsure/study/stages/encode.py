@@ -1,4 +1,4 @@
-"""This module is the stage of the pipeline that turns texts into the network's input.
+"""This module is the stage of the pipeline that turns texts or images into the network's input.
 
 If the pretrained text encoder is to be fine-tuned, that input is token ids. If it is frozen, the
 input is its feature vectors. Either way the work is done once, for all the models of a study.
@@ -39,6 +39,7 @@ from fairsure.records import from_json
 from fairsure.results.lineage import record_of
 from fairsure.store.files import checksum, read_table, to_vectors
 from fairsure.study.plan.settings import Encode, TextModel
+from fairsure.study.stages.encode_images import encode_images
 from fairsure.study.stages.facts import Encoded
 from fairsure.study.stages.task import Task
 
@@ -56,14 +57,30 @@ DISCARDED_HEAD_NOTE = (
 
 
 def encode(task: Task[Encode]) -> Encoded:
-    """Encode the rows' texts. Rows that were given with features have no encoder, and need none."""
+    """Encode the rows' texts or images. Rows that were given with features need no encoder."""
     encoder_settings = task.settings.model
     if encoder_settings is None:
         return Encoded(kind="given")
+    if task.settings.images:
+        is_first = not task.has_input("labelled")
+        return encode_images(
+            task, _locate_pretrained_encoder(task, encoder_settings) if is_first else None
+        )
     return _encode_texts(task, encoder_settings)
 
 
 def _locate_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) -> Path:
+    """Return the pretrained encoder's folder, and warn if it has a head, which will not be used."""
+    from fairsure.models.pretrained import has_own_head
+
+    folder = _find_encoder_folder(task, encoder_settings)
+    if has_own_head(folder):
+        task.add_note("data", DISCARDED_HEAD_NOTE)
+        log.warning("Warning: %s", DISCARDED_HEAD_NOTE)
+    return folder
+
+
+def _find_encoder_folder(task: Task[Encode], encoder_settings: TextModel) -> Path:
     """Return the pretrained encoder's folder: a local one that the config names, or an input's."""
     if task.settings.folder:
         users_folder = Path(task.settings.folder)
@@ -90,7 +107,7 @@ def _locate_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) 
 def _copy_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) -> "Architecture":
     """Save the encoder's weights and tokenizer in the job's folder, and return its architecture."""
     from fairsure.models.network import to_arrays
-    from fairsure.models.pretrained import has_own_head, load_pretrained
+    from fairsure.models.pretrained import load_pretrained
     from fairsure.models.tokenizer import copy_tokenizer, load_tokenizer
 
     folder = _locate_pretrained_encoder(task, encoder_settings)
@@ -100,12 +117,10 @@ def _copy_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) ->
         encoder_settings.max_tokens,
         encoder_settings.as_declared,  # whether to use the prompt and layers that its files name
         encoder_settings.prompt,  # what to put before every text, or None for the encoder's own
+        encoder_settings.lora,
     )
     write_weights(task.output_folder / "encoder.safetensors", to_arrays(weights))
     copy_tokenizer(load_tokenizer(folder), folder, task.output_folder / "tokenizer")
-    if has_own_head(folder):  # the pretrained model came with a classification head
-        task.add_note("data", DISCARDED_HEAD_NOTE)
-        log.warning("Warning: %s", DISCARDED_HEAD_NOTE)
     # With `max_tokens` the user wants long texts cut, and `load_pretrained` has set "cut" already.
     if encoder_settings.max_tokens:
         return architecture

@@ -49,10 +49,15 @@ class Prepared:
 class Encoded:
     """What the stage `encode` returns about the model's input."""
 
-    # "given": the rows came with features. "features": a frozen text encoder has computed them.
+    # "given": the rows came with features. "features": a frozen encoder has computed them.
     # "tokens": the texts are token ids, for an encoder that is trained as part of the network.
     kind: Literal["given", "features", "tokens"]
-    architecture: Json | None = None  # of the text encoder, if there is one
+    architecture: Json | None = None  # of the encoder, if there is one
+
+    @property
+    def has_adapter(self) -> bool:
+        """Whether the encoder is trained through a LoRA adapter, and so keeps its own weights."""
+        return bool(self.architecture and self.architecture.get("lora"))
 
 
 @dataclass(frozen=True)

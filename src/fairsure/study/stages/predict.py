@@ -46,7 +46,7 @@ from fairsure.models.weights import class_weights, read_weights
 from fairsure.store.files import to_vectors
 from fairsure.study.plan.settings import Predict
 from fairsure.study.stages.cached import read_prepared_rows, write_outputs
-from fairsure.study.stages.facts import ChosenWeights, Trained
+from fairsure.study.stages.facts import ChosenWeights, Encoded, Trained
 from fairsure.study.stages.networks import hardware_of, load_inputs
 from fairsure.study.stages.task import Task
 
@@ -150,6 +150,9 @@ def _read_final_weights(task: Task[Predict], variant: str) -> dict[str, np.ndarr
     # `variant_for` names the variant of "train" that this evaluation split chose.
     trained_variant = task.returned_by("train", Trained).variant_for(eval_split)
     weights = read_weights(task.input_folder("train") / f"{trained_variant}.safetensors")
+    if task.returned_by("encode", Encoded).has_adapter:  # The run has stored only the adapter.
+        pretrained = read_weights(task.input_folder("encode") / "encoder.safetensors")
+        weights = {f"encoder.{name}": array for name, array in pretrained.items()} | weights
     if task.has_input("refit"):
         layer_number = task.returned_by("refit", Trained).variants[variant]
         if layer_number:  # 0 means that the method found no usable layer

@@ -35,6 +35,7 @@ from fairsure.data import demo, group_sizes, splits
 from fairsure.data.dataset import Dataset, read_dataset
 from fairsure.data.groups import GROUP, grouping_columns, lacks_training_groups
 from fairsure.data.inputs.base import Input
+from fairsure.data.inputs.image import ImageInput
 from fairsure.data.inputs.text import TextInput
 from fairsure.data.sheet import Sheet
 from fairsure.data.splitter import split_for_study
@@ -69,10 +70,16 @@ def prepare(task: Task[Prepare]) -> Prepared | None:
         _prepare_ood_rows(task, files)
     # The check comes after the reading, so that no edit can slip in between the two.
     for name, path in files.items():
+        images_checksum = settings.image_checksums.get(name)
+        if images_checksum and images_checksum != settings.columns.checksum_of_images(path):
+            raise FairsureError(f"An image of {path} changed after the run began. Run it again.")
         if checksum(path) != settings.checksums[name]:
             raise FairsureError(f"{path} changed after the run began. Run it again.")
     task.provenance.checksums = {
         path.name: settings.checksums[name] for name, path in files.items()
+    } | {
+        f"the images of {files[name].name}": sha256
+        for name, sha256 in settings.image_checksums.items()
     }
     return prepared
 
@@ -181,8 +188,11 @@ def _add_notes_about_rows(
 def _prepare_ood_rows(task: Task[Prepare], files: dict[str, Path]) -> None:
     """Write the rows of all the OOD sets one after another, their inputs, and each set's size."""
     # Features must be coded just as the labelled rows' were, so their job is an input here. Texts
-    # need no such job.
-    model_input: Input = TextInput(column=task.settings.columns.text or "text")
+    # and images need no such job.
+    columns = task.settings.columns
+    model_input: Input = TextInput(column=columns.text or "text")
+    if columns.image:
+        model_input = ImageInput(column=columns.image)
     if task.has_input("labelled"):
         model_input = task.returned_by("labelled", Prepared).input
     inputs_by_set = _read_ood_sets(task, files, model_input)
@@ -221,6 +231,7 @@ def _read_ood_sets(
     file_format = settings.columns.layout  # such as the text encoding and the decimal mark
     for name, path in files.items():
         file_contents = Sheet.read(path, columns_to_read, file_format)
+        model_input.refuse_unusable(file_contents, model_input.columns)
         # The first column of the result has the texts or feature vectors.
         inputs_by_set[name] = model_input.read(file_contents).table.select([0])
     return inputs_by_set
