@@ -148,6 +148,11 @@ class VisionEncoder:
         config = safe_config(architecture.config)
         self.model = transformers.AutoModel.from_config(config, trust_remote_code=False)
         self.model.float().eval().load_state_dict(weights)
+        if config.model_type == "dinov2":
+            # Its features are its first token's, and the last MLP works on each token alone. So
+            # that need not see the others, which saves a twentieth of the arithmetic.
+            last_norm = self.model.encoder.layer[-1].norm2
+            last_norm.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
     def embed(
         self, images: Images, positions: Sequence[int], runtime: Runtime
