@@ -1,4 +1,4 @@
-# The rule that turns texts into a model's input.
+# The rule that turns texts or images into a model's input.
 #
 # A `Stage` looks up each job's inputs, command and resources in the plan that fairsure made from
 # the config. `{out}` is the results folder, and `{job}` is a job's name with a hash of its settings
@@ -8,7 +8,7 @@ ENCODE = Stage(pipeline, "encode")
 
 
 rule encode:
-    """Turn texts into tokens, or through a frozen pretrained encoder into features.
+    """Turn texts into tokens, or texts or images through a frozen encoder into features.
 
     It runs once for all debiasing methods and seeds. A job for out-of-distribution texts takes its
     encoder from the input `labelled`, which is the job for the labelled texts.
