@@ -45,6 +45,12 @@ def test_every_form_of_a_table_gives_the_same_images(tmp_path):
             assert images.content(position) == rows["image"][position]["bytes"], path.name
 
 
+@pytest.mark.parametrize(("on_disk", "in_table"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_a_name_is_found_however_its_accents_are_composed(on_disk, in_table, tmp_path):
+    (tmp_path / on_disk).write_bytes(b"content")
+    assert Images([tmp_path / in_table]).content(0) == b"content"
+
+
 def test_a_rotation_tag_is_followed():
     upright, tags = noise(), Image.Exif()
     tags[ExifTags.Base.Orientation] = 6  # The camera was held so that it must be turned clockwise.

@@ -7,12 +7,14 @@ is a user's table.
 """
 
 import hashlib
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -71,10 +73,9 @@ class Images:
         try:
             if isinstance(location, Link):
                 location = _locate(self._read_record(location), location.file.parent)
-            # A device or a pipe is no file, and could be read without end.
-            if isinstance(location, Path) and location.is_file():
-                _check_size(location.stat().st_size)
-                return location.read_bytes()
+            if isinstance(location, Path) and (file := _find_file(location)):
+                _check_size(file.stat().st_size)
+                return file.read_bytes()
         except (OSError, LookupError, ValueError) as error:
             raise UnusableImageError(MISSING) from error
         if not isinstance(location, bytes):
@@ -132,6 +133,15 @@ def _or_its_error(step: Callable[[Any], Any], value: Any) -> Any:
         return value if isinstance(value, UnusableImageError) else step(value)
     except UnusableImageError as error:
         return error
+
+
+def _find_file(path: Path) -> Path | None:
+    """Return the regular file at a path, whichever way its accents are composed, or else None.
+
+    A device or a pipe does not count, since it could be read without end.
+    """
+    spellings = (Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))
+    return next((each for each in chain([path], spellings) if each.is_file()), None)
 
 
 def _check_size(n_bytes: int) -> None:
