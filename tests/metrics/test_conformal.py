@@ -147,6 +147,19 @@ def test_an_audit_never_calibrates_on_rows_that_may_have_chosen_the_model():
     assert select(first, metric="set_rows", group=None, label=None)["value"].item() == 1000
 
 
+def test_too_few_calibration_rows_are_not_passed_off_as_full_coverage(tmp_path):
+    rows = predictions(2000).assign(split="test")
+    for label, size in ("no", 300), ("yes", 8):
+        rows.loc[rows.index[rows["label"] == label][:size], "split"] = "calibration"
+    decisions = rows.assign(prediction=rows["label"]).drop(columns=["logit_no", "logit_yes"])
+    result = fairsure.audit({"old": decisions, "new": rows}, conformal=0.9, bootstrap=0)
+    result.save(tmp_path)
+    for name in ("summary.txt", "tables/set_coverage.md", "figures/prediction_sets.txt"):
+        text = " ".join((tmp_path / name).read_text().split())
+        assert "on 308 rows. Too few of them are “yes” (8), so" in text
+    assert "no prediction sets for old" in " ".join(repr(result).split())
+
+
 def test_a_study_holds_out_rows_for_the_sets_of_every_method(tmp_path):
     settings = small_study(tmp_path, skewed_rows(3000), conformal=0.9, learners=["logistic"])
     out = run_here(settings, views=True)[1]

@@ -22,6 +22,15 @@ def test_it_is_the_least_accuracy_of_a_cell_that_is_not_tiny():
     assert found["value"].item() == pytest.approx(expected)
 
 
+def test_a_class_whose_groups_are_unknown_still_counts():
+    rows = predictions(3000, classes=("a", "b", "c")).eval("logit_c = logit_c - 3")
+    is_c = rows["label"] == "c"
+    recall = 100 * (rows[is_c].filter(like="logit").idxmax(axis=1) == "logit_c").mean()
+    metrics = fairsure.audit(rows.assign(group=rows["group"].mask(is_c)), bootstrap=0).metrics
+    found = select(metrics, metric="worst_group_accuracy", eval_split="imbalanced")
+    assert found["value"].item() == pytest.approx(recall)
+
+
 def test_it_prefers_the_better_worst_cell_but_never_a_collapsed_model():
     candidates = [
         Performance(accuracy=95, fairness=99, collapsed=False, worst_group_accuracy=60),

@@ -84,6 +84,15 @@ def test_the_outputs_are_pefts(kind, tmp_path, encoders):
     np.testing.assert_allclose(embed(pair.ours, pair.tokens), expected, atol=1e-5)
 
 
+def test_mamba_gets_an_adapter_on_the_layers_that_peft_allows(tmp_path, encoders):
+    saved(tmp_path, encoders)
+    config = transformers.MambaConfig(vocab_size=500, hidden_size=16, num_hidden_layers=1)
+    transformers.MambaModel(config).save_pretrained(tmp_path)
+    architecture, weights = load_pretrained(tmp_path, "auto", None, lora_rank=2)
+    adapted = [name for name in architecture.build(weights).state_dict() if "lora_" in name]
+    assert any("in_proj" in name for name in adapted) and not any("out_proj" in n for n in adapted)
+
+
 class InOrder(Method):
     def batches(self, epoch):
         return [np.arange(20), np.arange(20, 40)]

@@ -1,6 +1,7 @@
 """Image features and classifiers against transformers' own, and a whole study of images."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from fairsure.data.hub import fetch_model
 from fairsure.data.images import Images
 from fairsure.decision import load_model
 from fairsure.models.batches import Runtime
+from fairsure.models.classifier import classify
+from fairsure.models.pretrained import load_pretrained
 from fairsure.models.vision import VisionEncoder, load_vision_encoder
 from fairsure.study.config.load import load_study
 
@@ -48,6 +51,22 @@ def test_features_are_those_of_transformers_pipeline(kind, is_classifier, pooled
     np.testing.assert_allclose(
         our_features(folder, tmp_path), their_features(folder, pooled), atol=1e-5
     )
+
+
+def test_a_model_with_no_class_token_gives_the_mean_of_its_patches(tmp_path):
+    folder = vision_model(tmp_path / "model", "ijepa", is_classifier=True)
+    pixels = transformers.AutoImageProcessor.from_pretrained(folder)(PICTURES, return_tensors="pt")
+    classifier = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    with torch.no_grad():
+        ours = classifier.classifier(torch.tensor(our_features(folder, tmp_path)))
+        np.testing.assert_allclose(ours, classifier(**pixels).logits, atol=1e-5)
+
+
+def test_a_model_of_images_that_is_given_texts_names_the_option(tmp_path):
+    folder = vision_model(tmp_path, "vit", is_classifier=True)
+    for run in (partial(load_pretrained, folder, "auto", None), partial(classify, folder, ["a"])):
+        with pytest.raises(FairsureError, match="reads images. Name their column with .*image"):
+            run()
 
 
 @pytest.mark.slow
@@ -139,6 +158,9 @@ def test_predict_reviews_an_unusable_image_and_monitor_reads_what_it_wrote(study
     np.testing.assert_allclose(model.predict(rows)["prob_yes"], decided["prob_yes"], atol=1e-5)
     assert model.predict([tmp_path / "absent.png"])["abstain"].all()
     assert not model.monitor(tmp_path / "decided.csv").broken
+    rows[::-1].to_parquet(tmp_path / "new.parquet", index=False)
+    with pytest.raises(FairsureError, match="no longer has the image"):
+        model.monitor(tmp_path / "decided.csv")
     with pytest.raises(FairsureError, match="most of the rows. A path starts from"):
         model.predict(rows.assign(image="absent.png"))
 

@@ -165,7 +165,7 @@ class Auditor:
         if settings.fail_if_worse is not None:
             check_comparable(self.models)
         if settings.conformal:
-            self.add_warnings("left_out", cautions.check_models_have_sets(self.models))
+            self.add_warnings("data", cautions.check_models_have_sets(self.models))
 
         self._frames_by_table: dict[str, list[pd.DataFrame]] = defaultdict(list)
         self.candidates: list[CandidateModel] = []

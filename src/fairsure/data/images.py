@@ -76,7 +76,9 @@ class Images:
             if isinstance(location, Path) and (file := _find_file(location)):
                 _check_size(file.stat().st_size)
                 return file.read_bytes()
-        except (OSError, LookupError, ValueError) as error:
+        except FairsureError:
+            raise
+        except (OSError, ValueError) as error:
             raise UnusableImageError(MISSING) from error
         if not isinstance(location, bytes):
             raise UnusableImageError(MISSING)
@@ -89,7 +91,7 @@ class Images:
             if not link.file.is_file():
                 raise FileNotFoundError(link.file)
             self._reader = RecordReader(link.file, link.column)
-        return self._reader.read(link.row)
+        return self._reader.follow(link)
 
     @cached_property
     def hashes(self) -> list[bytes | None]:

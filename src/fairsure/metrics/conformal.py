@@ -50,10 +50,15 @@ def aps_scores(probabilities: np.ndarray, uniform_draws: np.ndarray) -> np.ndarr
     return totals - uniform_draws[:, None] * probabilities
 
 
-def conformal_threshold(true_class_scores: np.ndarray, level: float) -> float:
-    """Return the ⌈(n + 1) × level⌉-th lowest of n scores, or infinity if there are too few."""
+def conformal_rank(n_rows: int, level: float) -> int:
+    """Return ⌈(n + 1) × level⌉, the rank of the threshold. Above n, the rows are too few."""
     # Rounding keeps an error in the last bit from raising a whole number by one.
-    rank = math.ceil(round((len(true_class_scores) + 1) * level, 9))
+    return math.ceil(round((n_rows + 1) * level, 9))
+
+
+def conformal_threshold(true_class_scores: np.ndarray, level: float) -> float:
+    """Return the score at the `conformal_rank`, or infinity if there are too few."""
+    rank = conformal_rank(len(true_class_scores), level)
     return np.sort(true_class_scores)[rank - 1] if rank <= len(true_class_scores) else np.inf
 
 

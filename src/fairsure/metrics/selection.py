@@ -56,14 +56,14 @@ class Performance:
 def worst_group_accuracy(attributes: Sequence[Attribute], correct: np.ndarray) -> float:
     """Return the lowest accuracy, in percent, of any cell that has enough rows to be compared.
 
-    The work on distributional robustness calls a cell a group (Sagawa et al. 2020). If no cell is
-    large enough, the classes take their place.
+    The work on distributional robustness calls a cell a group (Sagawa et al. 2020). Each whole
+    class counts too, so that the rows of tiny or unknown groups are not overlooked. Where there are
+    no such rows, that changes nothing.
     """
-    recalls = np.concatenate([attribute.rates(correct).ravel() for attribute in attributes])
-    if np.isnan(recalls).all():
-        cells = attributes[0].cells
-        recalls = divide_or_nan(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
-    return 100 * float(np.nanmin(recalls))
+    cells = attributes[0].cells
+    class_recalls = divide_or_nan(cells.totals(correct).sum(axis=1), cells.sizes.sum(axis=1))
+    cell_recalls = [attribute.rates(correct).ravel() for attribute in attributes]
+    return 100 * float(np.nanmin(np.concatenate([class_recalls, *cell_recalls])))
 
 
 def skill(attributes: Sequence[Attribute], correct: np.ndarray) -> float:

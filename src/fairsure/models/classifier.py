@@ -27,7 +27,12 @@ from fairsure.common.errors import FairsureError, short_list, unknown_name_messa
 from fairsure.common.options import setting
 from fairsure.data.images import Images
 from fairsure.models.batches import DEFAULT_RUNTIME, Arrays, Runtime, run_in_batches
-from fairsure.models.pretrained import load_checkpoint, load_config, token_limit
+from fairsure.models.pretrained import (
+    load_checkpoint,
+    load_config,
+    refuse_model_of_images,
+    token_limit,
+)
 from fairsure.models.tokenizer import load_tokenizer, unknown_shares
 from fairsure.models.vision import load_processor, run_on_images
 from fairsure.uncertainty.base import Outputs
@@ -138,6 +143,7 @@ def classify(
     `unreadable`. `runtime` says which device to use and where to save progress. By default it is
     any device, and nowhere. `assumed_limit` is passed to `token_limit`.
     """
+    refuse_model_of_images(folder)
     classifier = _Classifier(folder, transformers.AutoModelForSequenceClassification)
     model = classifier.model
     text_config = model.config.get_text_config()

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 ADAPTER_MARK = ".lora_"  # peft puts this in the names of an adapter's tensors
 SCALE = 2  # The product is multiplied by this, which peft calls alpha / rank.
 TEXTS_PER_PART = 8
+# peft refuses an adapter on these models' layer "out_proj", which their kernels would bypass.
+MAMBA_TYPES = {"mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h"}
 
 
 def usual_targets(model_type: str) -> list[str]:
@@ -49,6 +51,7 @@ class LoraEncoder(PaddedEncoder):
             r=adapter.rank,
             lora_alpha=SCALE * adapter.rank,
             target_modules=adapter.targets or "all-linear",
+            exclude_modules=["out_proj"] if config["model_type"] in MAMBA_TYPES else None,
         )
         try:
             with warnings.catch_warnings():

@@ -99,6 +99,7 @@ def load_pretrained(
         prompt: What to put before every text, or None for the declared prompt.
         lora_rank: The rank of an adapter that is to be trained on it, if any.
     """
+    refuse_model_of_images(folder)
     model, has_pooler = load_encoder(folder)
     preprocessing = read_declared_preprocessing(folder) if as_declared else Preprocessing()
     if prompt is None:
@@ -135,6 +136,16 @@ def load_pretrained(
         architecture, steps=declared.steps, prompt=prompt, lowercase=preprocessing.lowercase
     )
     return architecture, weights
+
+
+def refuse_model_of_images(folder: Path) -> None:
+    """Raise an error if the model in `folder`, which is to be given texts, reads only images."""
+    config = load_config(folder)
+    is_for_images = (folder / "preprocessor_config.json").is_file()
+    if is_for_images and not hasattr(config.get_text_config(), "vocab_size"):
+        raise FairsureError(
+            f"The model in {folder} reads images. Name their column with {setting('image')}."
+        )
 
 
 def load_encoder(folder: Path) -> tuple[Any, bool]:

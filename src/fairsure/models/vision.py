@@ -29,6 +29,9 @@ from fairsure.models.pretrained import load_encoder
 PROCESSOR_FOLDER = "processor"  # where a study or a saved model keeps the preprocessing's settings
 TOKENS_PER_IMAGE = 256  # Batches are sized as if each image were a text of this length.
 BLANK_SIZE = (224, 224)  # of the picture that takes the place of an unusable one
+# The features are the model's own pooled output, the state of its class token, the mean over its
+# patches, or for a model of both texts and images, such as CLIP, its embedding of the image.
+Pooling = Literal["pooler", "first", "mean", "embedding"]
 ModelInputs = dict[str, Tensor]  # such as "pixel_values"
 
 
@@ -91,9 +94,7 @@ class VisionArchitecture:
     """All that defines an image encoder, apart from its weights and its preprocessing."""
 
     config: dict[str, Any]  # the model's Hugging Face config
-    # The features are the model's own pooled output, the state of its first token, or for a model
-    # of both texts and images, such as CLIP, its embedding of the image.
-    pooling: Literal["pooler", "first", "embedding"]
+    pooling: Pooling
 
     def features(self, model: Any, inputs: ModelInputs) -> Tensor:
         """Run the model on a batch, and return images × features."""
@@ -101,7 +102,21 @@ class VisionArchitecture:
         outputs = run(**inputs)
         if self.pooling == "first":
             return outputs.last_hidden_state[:, 0]
+        if self.pooling == "mean":
+            states = outputs.last_hidden_state  # by patch and feature, or by feature and pixel
+            return states.mean(dim=1) if states.ndim == 3 else states.mean(dim=(2, 3))
         return outputs.pooler_output.flatten(1)
+
+
+def _choose_pooling(model: Any, has_trained_pooler: bool, example: ModelInputs) -> Pooling:
+    """Find how a model's outputs are best made into one vector, by running it on an example."""
+    if hasattr(model, "get_image_features"):
+        return "embedding"
+    # A pooler that has no weights, as in ResNet or DINOv2, shows only in the outputs.
+    is_pooled = getattr(model(**example), "pooler_output", None) is not None
+    if is_pooled and (has_trained_pooler or getattr(model, "pooler", None) is None):
+        return "pooler"
+    return "first" if any(name.endswith("cls_token") for name in model.state_dict()) else "mean"
 
 
 @torch.no_grad()
@@ -113,21 +128,13 @@ def load_vision_encoder(folder: Path, target: Path) -> tuple[VisionArchitecture,
     config.pop("_name_or_path", None)
     example = dict(processor(Image.radial_gradient("L").convert("RGB"), return_tensors="pt"))
     try:
-        if hasattr(model, "get_image_features"):
-            architecture = VisionArchitecture(config, "embedding")
-        else:
-            # A pooler that has no weights, as in ResNet or DINOv2, shows only in the outputs.
-            is_pooled = getattr(model(**example), "pooler_output", None) is not None
-            is_untrained = getattr(model, "pooler", None) is not None and not has_pooler
-            architecture = VisionArchitecture(
-                config, "pooler" if is_pooled and not is_untrained else "first"
-            )
+        architecture = VisionArchitecture(config, _choose_pooling(model, has_pooler, example))
         first, second = (architecture.features(model, example) for _ in range(2))
     except (AttributeError, TypeError, ValueError) as fault:
         raise FairsureError(
             f"The model in {folder} gives no features of images: {fault}"
         ) from fault
-    if first.ndim != 2 or not torch.allclose(first, second, atol=1e-4):
+    if not torch.allclose(first, second, atol=1e-4):
         raise FairsureError(
             f"The model in {folder} does not give one fixed vector for an image, as when it masks "
             "parts at random. Give another encoder."

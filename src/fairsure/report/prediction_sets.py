@@ -7,9 +7,12 @@ compared with others.
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
+from fairsure.common.errors import short_list
 from fairsure.data.group_sizes import with_titles
+from fairsure.metrics.conformal import conformal_rank
 from fairsure.report.views import Panel
 from fairsure.results.gather import Results, select
 
@@ -23,9 +26,14 @@ class Subset:
     attribute: str | None
     group: str | None
     label: str | None
-    title: str
+    group_title: str | None
     rows: int
     is_compared_cell: bool  # whether it is a cell that is not tiny
+
+    @property
+    def title(self) -> str:
+        """Its display name, such as "nurse / male"."""
+        return " / ".join(filter(None, [self.label, self.group_title])) or "all"
 
     def select(self, metrics: pd.DataFrame, metric: str, kind: str) -> pd.DataFrame:
         """Select its results for one metric and one kind of set."""
@@ -47,10 +55,29 @@ def list_subsets(results: Results, panel: Panel) -> list[Subset]:
         attribute, group, label = (
             None if pd.isna(name) else name for name in entry[SUBSET_COLUMNS]
         )
-        title = " / ".join(filter(None, [label, group_titles.get(index)])) or "all"
+        title = group_titles.get(index)
         is_compared = (attribute, group, label) in compared_cells
         subsets.append(Subset(attribute, group, label, title, int(entry["value"]), is_compared))
     return sorted(subsets, key=lambda each: (bool(each.group), bool(each.label), each.title))
+
+
+def describe_calibration(metrics: pd.DataFrame, level: float) -> str:
+    """Say how many rows calibrated the sets, and where they were too few to set a threshold."""
+    sizes = (
+        select(metrics, metric="set_calibration_rows").groupby("label")["value"].min().astype(int)
+    )
+    text = f"The sets were calibrated on {sizes.sum():,} rows."
+    too_few = [
+        f"“{label}” ({size})" for label, size in sizes.items() if conformal_rank(size, level) > size
+    ]
+    if conformal_rank(sizes.sum(), level) > sizes.sum():
+        return f"{text} That is too few, so every set holds every class, and 100% means nothing."
+    if too_few:
+        text += (
+            f" Too few of them are {short_list(too_few)}, so every set by class holds that class, "
+            "and its coverage of 100% means nothing."
+        )
+    return text
 
 
 def least_covered_first(metrics: pd.DataFrame, subsets: list[Subset], kind: str) -> list[Subset]:
@@ -68,4 +95,5 @@ def least_covered_first(metrics: pd.DataFrame, subsets: list[Subset], kind: str)
             cell.select(coverages, "set_coverage", kind).groupby("debiasing")["value"].mean().min()
         )
 
-    return sorted(cells, key=least_coverage)
+    # A cell gets NaN if these models were measured on other rows, which lack it.
+    return sorted(cells, key=lambda cell: np.nan_to_num(least_coverage(cell), nan=np.inf))

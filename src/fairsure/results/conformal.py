@@ -46,6 +46,10 @@ def measure_sets(
         classes=list(test.rows["label"].cat.categories),
         predictions=read_predictions(test.rows),
     )
+    class_sizes = calibration.rows["label"].value_counts(sort=False)
+    yield MetricRows(
+        "set_calibration_rows", class_sizes.to_numpy(), label=class_sizes.index.to_numpy(object)
+    )
     for name, kind in SET_KINDS.items():
         rng = np.random.default_rng(0)  # All models get the same draws, and so compare fairly.
         sets = prediction_sets(

@@ -36,6 +36,7 @@ def read(file: BinaryIO | Path, limit: int | None, wanted: Sequence[str] = ()) -
     with pq.ParquetFile(file) as parquet_file:
         schema = parquet_file.schema_arrow
         linked = embedded.image_columns(schema, wanted) if isinstance(file, Path) else []
+        # Reading a column's paths keeps its place in the table, and leaves its bytes in the file.
         columns = [f"{name}.path" if name in linked else name for name in schema.names]
         selection = {"columns": columns} if linked else {}
         if limit is None or not parquet_file.metadata.num_rows:
@@ -43,7 +44,8 @@ def read(file: BinaryIO | Path, limit: int | None, wanted: Sequence[str] = ()) -
         else:
             table = pa.Table.from_batches([next(parquet_file.iter_batches(limit, **selection))])
     for name in linked:
-        table = embedded.with_links(table, Path(str(file)), name)
+        links = embedded.link_to_records(Path(str(file)), name, len(table))
+        table = table.set_column(table.column_names.index(name), name, links)
     return NumberedTable.number_from_one(table.replace_schema_metadata())
 
 

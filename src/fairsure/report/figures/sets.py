@@ -4,7 +4,7 @@
 `Panel` is the test rows as they were given, which are the only ones that have sets.
 """
 
-from textwrap import shorten
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairsure.metrics.conformal import SET_KINDS
+from fairsure.report.explorer import shorten_names
 from fairsure.report.figures.style import (
     ERROR_BAR_STYLE,
     GREY,
@@ -20,13 +21,17 @@ from fairsure.report.figures.style import (
     create_subplots,
     method_style,
 )
-from fairsure.report.prediction_sets import least_covered_first, list_subsets
+from fairsure.report.prediction_sets import (
+    Subset,
+    describe_calibration,
+    least_covered_first,
+    list_subsets,
+)
 from fairsure.report.views import Legend, Panel
 from fairsure.report.wording import method_titles
 from fairsure.results.gather import Results, select
 
 MAX_CELLS = 5
-MAX_LABEL_CHARACTERS = 30
 AXIS_TITLES = {"set_coverage": "Coverage, %", "set_size": "Classes in a set"}
 BAND_HEIGHT = 0.6  # the methods' points for one cell are spread over this share of its line
 
@@ -34,7 +39,8 @@ BAND_HEIGHT = 0.6  # the methods' points for one cell are spread over this share
 def prediction_sets(results: Results, legend: Legend, panels: list[Panel]) -> Figure:
     """Draw a row of two charts for each kind of set, with a line for each of the same cells."""
     panel = panels[0]
-    metrics = results.where("metrics", **panel.where, metric=list(AXIS_TITLES))
+    level = panel.scope.conformal or 0
+    metrics = results.where("metrics", **panel.where, metric=[*AXIS_TITLES, "set_calibration_rows"])
     all_rows, *others = list_subsets(results, panel)
     cells = least_covered_first(metrics, others, "lac")
     shown = [all_rows, *cells[:MAX_CELLS]]
@@ -51,18 +57,27 @@ def prediction_sets(results: Results, legend: Legend, panels: list[Panel]) -> Fi
                 values = subset.select(metrics, metric, name)
                 for offset, (method, style) in zip(offsets, styles.items(), strict=True):
                     _draw_point(axes, select(values, debiasing=method), line + offset, style)
-            labels = [shorten(each.title, MAX_LABEL_CHARACTERS, placeholder="…") for each in shown]
-            axes.set_yticks(range(len(shown)), [] if column else labels)
+            axes.set_yticks(range(len(shown)), [] if column else _short_titles(shown))
             axes.set(xlabel=axis_title, ylim=(len(shown) - 0.5, -0.5))
         axes_pair[0].set_title(kind.title, loc="left")
-        axes_pair[0].axvline(100 * (panel.scope.conformal or 0), color=GREY, linestyle="--", lw=1)
+        axes_pair[0].axvline(100 * level, color=GREY, linestyle="--", lw=1)
     add_legend_box(figure, {titles[method]: style for method, style in styles.items()})
     bars = "one standard deviation over seeds" if panel.scope.seeds > 1 else "95% intervals"
     caption = f"The dashed line is the coverage that was asked for. Bars are {bars}."
     if cells[MAX_CELLS:]:
         caption += f" Of {len(cells)} cells, it shows the {MAX_CELLS} that LAC covers least."
-    figure.set_label(caption)
+    figure.set_label(f"{caption} {describe_calibration(metrics, level)}")
     return figure
+
+
+def _short_titles(subsets: list[Subset]) -> list[str]:
+    """Name the subsets with their classes and groups shortened apart, so that neither is lost."""
+    names = sorted({name for each in subsets for name in (each.label, each.group_title) if name})
+    short: dict[str | None, str] = dict(zip(names, shorten_names(names), strict=True))
+    return [
+        replace(each, label=short.get(each.label), group_title=short.get(each.group_title)).title
+        for each in subsets
+    ]
 
 
 def _draw_point(axes: Axes, runs: pd.DataFrame, height: float, style: Style) -> None:

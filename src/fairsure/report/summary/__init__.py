@@ -58,7 +58,7 @@ from fairsure.report.summary.sets import SetCoverage, read_set_coverage
 from fairsure.report.table import Table
 from fairsure.report.views import Legend, Panel, SetupScope
 from fairsure.report.wording import number, ratio, run_name
-from fairsure.results.gather import Results, select
+from fairsure.results.gather import Results
 from fairsure.sources.trained import TrainedModel
 from fairsure.uncertainty.base import Score
 
@@ -81,7 +81,7 @@ class Summary:
     # These are the titles of the setups with the same rows and goals that it beat, or lost to.
     beaten_setups: list[str] = field(default_factory=list)
     better_setup: str | None = None
-    set_coverage: SetCoverage | None = None  # of the first model's prediction sets, if it has any
+    set_coverage: SetCoverage | None = None  # of one model's prediction sets, if there are any
     # The rest are set only in an audit that asks for them.
     impact: list[ImpactLine] = field(default_factory=list)  # of each model, with no review
     policy_impact: list[ImpactLine] = field(default_factory=list)
@@ -178,8 +178,8 @@ class Summary:
         all_metrics = results.where("metrics", **panel.where)
         set_coverage = None
         if scope.conformal:
-            first_metrics = select(shown.metrics, debiasing=list(shown.names)[:1])
-            set_coverage = read_set_coverage(first_metrics, list_subsets(results, panel), names)
+            subsets = list_subsets(results, panel)
+            set_coverage = read_set_coverage(shown, subsets, names, scope.conformal)
         return replace(
             summary,
             names=names,

@@ -30,7 +30,7 @@ import pandas as pd
 
 from fairsure.data.group_sizes import with_titles
 from fairsure.metrics.conformal import SET_KINDS
-from fairsure.report.prediction_sets import list_subsets
+from fairsure.report.prediction_sets import describe_calibration, list_subsets
 from fairsure.report.table import Table
 from fairsure.report.views import ENSEMBLE, Legend, Panel
 from fairsure.report.wording import (
@@ -207,7 +207,7 @@ def tpr(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     blocks = [mean_rows, class_rows]
     if not legend.is_paper:  # The paper's own tables keep their rows.
         blocks.append([RowSpec("Worst-group accuracy", "worst_group_accuracy")])
-        caption += " The worst-group accuracy is each seed's lowest in a cell that is not tiny."
+        caption += " The worst-group accuracy is each seed's lowest, leaving out tiny cells."
     return _build_method_table(results, legend, panel, caption, blocks)
 
 
@@ -287,10 +287,7 @@ def set_coverage(results: Results, legend: Legend, panels: list[Panel]) -> Table
 
 def set_size(results: Results, legend: Legend, panels: list[Panel]) -> Table:
     """Build the table of the mean size of each kind of conformal prediction set."""
-    caption = (
-        "The mean number of classes in a prediction set, which can be empty. A class with too few "
-        "calibration rows is in every set that is calibrated by class."
-    )
+    caption = "The mean number of classes in a prediction set, which can be empty."
     return _build_set_table(results, legend, panels[0], "set_size", caption)
 
 
@@ -299,6 +296,8 @@ def _build_set_table(
 ) -> Table:
     """Build a table with a block for each kind of set, and a line for each `Subset` of rows."""
     subsets = list_subsets(results, panel)
+    metrics = results.where("metrics", **panel.where)
+    caption += f" {describe_calibration(metrics, panel.scope.conformal or 0)}"
     blocks = [
         [
             RowSpec(
