@@ -32,6 +32,8 @@ from fairsure.report.wording import method_titles
 from fairsure.results.gather import Results, select
 
 MAX_CELLS = 5
+MIN_INCHES_FOR_SIZES = 4.5  # A narrower figure shows only the coverage.
+SIDE_MARGIN_INCHES = 0.12  # Long labels come out a little wider in a PNG than the layout expects.
 AXIS_TITLES = {"set_coverage": "Coverage, %", "set_size": "Classes in a set"}
 BAND_HEIGHT = 0.6  # the methods' points for one cell are spread over this share of its line
 
@@ -48,10 +50,15 @@ def prediction_sets(results: Results, legend: Legend, panels: list[Panel]) -> Fi
     styles = {method: method_style(method, legend) | {"linestyle": ""} for method in titles}
     offsets = BAND_HEIGHT * ((np.arange(len(titles)) + 0.5) / len(titles) - 0.5)
     height = 0.7 + len(shown) * min(0.16 + 0.02 * len(titles), 0.3)
-    figure, axes_grid = create_subplots(legend, len(SET_KINDS), 2, height, 3.6, can_wrap=False)
-    for axes_pair, (name, kind) in zip(axes_grid, SET_KINDS.items(), strict=True):
-        for column, (metric, axis_title) in enumerate(AXIS_TITLES.items()):
-            axes = axes_pair[column]
+    is_narrow = legend.figure_width and legend.figure_width < MIN_INCHES_FOR_SIZES
+    columns = list(AXIS_TITLES.items())[: 1 if is_narrow else 2]
+    figure, axes_grid = create_subplots(
+        legend, len(SET_KINDS), len(columns), height, 3.6, can_wrap=False
+    )
+    figure.set_layout_engine("constrained", w_pad=SIDE_MARGIN_INCHES)
+    for axes_row, (name, kind) in zip(axes_grid, SET_KINDS.items(), strict=True):
+        for column, (metric, axis_title) in enumerate(columns):
+            axes = axes_row[column]
             axes.sharex(axes_grid[0, column])
             for line, subset in enumerate(shown):
                 values = subset.select(metrics, metric, name)
@@ -59,8 +66,8 @@ def prediction_sets(results: Results, legend: Legend, panels: list[Panel]) -> Fi
                     _draw_point(axes, select(values, debiasing=method), line + offset, style)
             axes.set_yticks(range(len(shown)), [] if column else _short_titles(shown))
             axes.set(xlabel=axis_title, ylim=(len(shown) - 0.5, -0.5))
-        axes_pair[0].set_title(kind.title, loc="left")
-        axes_pair[0].axvline(100 * level, color=GREY, linestyle="--", lw=1)
+        axes_row[0].set_title(kind.title, loc="left")
+        axes_row[0].axvline(100 * level, color=GREY, linestyle="--", lw=1)
     add_legend_box(figure, {titles[method]: style for method, style in styles.items()})
     bars = "one standard deviation over seeds" if panel.scope.seeds > 1 else "95% intervals"
     caption = f"The dashed line is the coverage that was asked for. Bars are {bars}."
