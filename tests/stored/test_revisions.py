@@ -23,4 +23,11 @@ def test_a_default_that_format_1_lacked_does_what_it_did():
     # So does `methods: all`.
     later = {path for path in later if not {"jtt", "afr", "dfr"} & set(path.split("."))}
     later -= {"infer_groups"}  # a stored policy is kept, and only a new one can use it
-    assert {present_defaults()[path] for path in later} == {None}
+    # These apply only with LoRA or images, which no earlier study can have.
+    later = {path for path in later if not path.startswith(("lora.", "images."))}
+    values = {path: present_defaults()[path] for path in later}
+    # Earlier releases always trained by Adam, with no warm-up.
+    assert {path: value for path, value in values.items() if value is not None} == {
+        "training.optimiser": "adam",
+        "training.warmup_steps": 0,
+    }
