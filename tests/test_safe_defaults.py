@@ -84,7 +84,7 @@ def test_unmet_goals_end_in_a_report_with_status_3_and_every_row_abstains(tmp_pa
     certified = (tmp_path / "audit/policy.json").read_bytes()
     assert "stays in use" in command(*audit, 0.0001, cwd=tmp_path, status=3)
     assert (tmp_path / "audit/policy.json").read_bytes() == certified
-    assert "cannot be certified" in (tmp_path / "audit/report.html").read_text()
+    assert "cannot be guaranteed" in (tmp_path / "audit/report.html").read_text()
     run = [
         "run",
         "rows.csv",

@@ -24,7 +24,10 @@ def test_two_setups_get_one_table_one_figure_and_one_recommendation(tmp_path):
     (tmp_path / "two.yaml").write_text(yaml.safe_dump(config))
     words = "run rows.csv --config two.yaml --methods btj --scores sr --seeds 1 --max-miss 0.25"
     output = command(*words.split(), "--out", "out", cwd=tmp_path)
-    assert "favour good" in output and output.count("Errors stay within") == 1
+    assert (
+        "because it did better than" in " ".join(output.split())
+        and output.count("Errors stay within") == 1
+    )
     assert json.loads((tmp_path / "out/decision.json").read_text())["recommended"] == ["good"]
     table = pd.read_csv(tmp_path / "out/tables/setups.csv").set_index("Setup")
     assert table.Choice.str.startswith("recommended").to_dict() == {"good": True, "weak": False}

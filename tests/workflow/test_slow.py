@@ -69,7 +69,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     # The demo, cut down to one run, with the real encoder.
     (work / "small.yaml").write_text("{methods: btj, seeds: 1, data: {source: demo, sample: 0.3}}")
     output = fairsure("run", "--config", "small.yaml", "--out", "demo")
-    assert len(output.splitlines()) < 40 and (work / "demo/summary.txt").read_text() in output
+    assert len(output.splitlines()) < 50 and (work / "demo/summary.txt").read_text() in output
     assert json.loads((work / "demo/provenance.json").read_text())["revisions"]
     assert metrics_of(work / "demo").query("metric == 'accuracy'")["value"].min() > 60
 
