@@ -81,9 +81,7 @@ class Impact:
                     f"{attribute.groups[reference]!r}, so no ratio to it exists. Name another with "
                     f"{setting('reference')}, or leave that out."
                 )
-            ratios = impact_ratio(rates, rates[reference])
-            ratios.low[reference] = ratios.high[reference] = np.nan
-            yield self._by_group("impact_ratio", attribute, ratios)
+            yield self._by_group("impact_ratio", attribute, _ratios_to(reference, rates))
             yield self._mark_reference("impact_reference", attribute, reference)
 
     def measure_policy(self, test: PolicyResult) -> Iterator[MetricRows]:
@@ -104,18 +102,16 @@ class Impact:
                 continue
             least = selection_rates(attribute, is_automatic).value
             most = selection_rates(attribute, is_automatic | is_reviewed).value
-            ratios = impact_ratio(rates, rates[reference])
-            ratios.low[reference] = ratios.high[reference] = np.nan
-            yield self._by_group("policy_impact_ratio", attribute, ratios)
-            lowest = self._ratios_at_odds(attribute, own_rates=least, other_rates=most)
-            highest = self._ratios_at_odds(attribute, own_rates=most, other_rates=least)
+            yield self._by_group("policy_impact_ratio", attribute, _ratios_to(reference, rates))
+            lowest = self._extreme_ratios(attribute, own_rates=least, other_rates=most)
+            highest = self._extreme_ratios(attribute, own_rates=most, other_rates=least)
             for name, limits in {"min": lowest, "max": highest}.items():
                 no_interval = np.full(len(limits), np.nan)
                 limit = Estimate(value=100 * limits, low=no_interval, high=no_interval)
                 yield self._by_group(f"policy_impact_ratio_{name}", attribute, limit)
             yield self._mark_reference("policy_impact_reference", attribute, reference)
 
-    def _ratios_at_odds(
+    def _extreme_ratios(
         self, attribute: Attribute, own_rates: np.ndarray, other_rates: np.ndarray
     ) -> np.ndarray:
         """Return each group's ratio at its `own_rates`, with all others at their `other_rates`."""
@@ -151,6 +147,13 @@ def selection_rates(attribute: Attribute, is_favoured: np.ndarray) -> Estimate:
 
     all_rows = np.ones(len(is_favoured), bool)
     return shares_over_units(count, attribute, all_rows)["favoured"].estimate()
+
+
+def _ratios_to(reference: int, rates: Estimate) -> Estimate:
+    """Divide each group's rate by that of the group with this code, which gets no interval."""
+    ratios = impact_ratio(rates, rates[reference])
+    ratios.low[reference] = ratios.high[reference] = np.nan
+    return ratios
 
 
 def _find_group(reference: str, groups_by_attribute: dict[str, list[str]]) -> tuple[str, str]:

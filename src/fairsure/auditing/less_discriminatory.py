@@ -33,9 +33,8 @@ ACCURACY_LOSS_POINTS = (0, 1, 2, 5)
 # Every threshold is tried, unless thresholds × cells would pass this. They are then thinned evenly.
 MAX_COUNTS = 2_000_000
 N_CURVE_POINTS = 80
-SCORE_DECIMALS = (
-    9  # A score is computed back from the logits, and rounded to the user's own number.
-)
+# A score is computed back from the logits, and rounded to the user's own number.
+SCORE_DECIMALS = 9
 OWN_DECISIONS = "As it decides now"
 
 

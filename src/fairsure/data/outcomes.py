@@ -1,4 +1,4 @@
-"""Reads the user's words for the outcomes, such as "approved" for the class 1.
+"""This module reads the user's words for the outcomes, such as "approved" for the class 1.
 
 Reports then say "wrongly approved", and not "wrongly flagged as 1". The words change no number.
 """

@@ -38,7 +38,7 @@ class BreakEven:
             goal_bounds = test.with_rows([bound for bound in bounds if bound.goal == goal])
             if goal_bounds:
                 tally = BoundList(goal_bounds).tally(_count_final_decisions(test, goal_bounds))
-                by_goal[goal] = _last_percent(tally.rates() <= tally.bounds.limits + 1e-12)
+                by_goal[goal] = _last_percent(tally.rates() <= tally.highest_allowed())
         return cls(_last_percent(final_errors <= 100 * (overall.incumbent_errors or 0)), by_goal)
 
     @property

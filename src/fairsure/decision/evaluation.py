@@ -171,6 +171,7 @@ class Evaluation:
             return []
         tally = self.tally(bounds)
         rates = tally.rates()[0]
+        is_past_limit = rates > tally.highest_allowed()
         clearest_first = np.argsort(
             tally.ask(lambda test: test.breach_p_values())[0], kind="stable"
         )
@@ -180,8 +181,7 @@ class Evaluation:
                 gap=float(rates[position]) if bounds[position].kind.compares_groups else None,
             )
             for position in clearest_first.tolist()
-            # The 1e-12 keeps floating-point error from pushing a rate at its limit past it.
-            if rates[position] > tally.bounds.limits[position] + 1e-12
+            if is_past_limit[position]
         ]
 
 

@@ -163,6 +163,10 @@ class Tally:
         """
         return self.ask(lambda test: test.rates())
 
+    def highest_allowed(self) -> np.ndarray:
+        """Return each bound's limit, with room for floating-point error in a rate that is at it."""
+        return self.bounds.limits + 1e-12
+
     def p_values(self) -> np.ndarray:
         """Return the p-values of "the bound is broken", as steps × bounds. Small ones certify."""
         return self.ask(lambda test: test.p_values())

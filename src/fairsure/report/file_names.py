@@ -1,4 +1,4 @@
-"""Shortens the user's paths to their last part, for the outputs that are meant to be shared.
+"""This module shortens the user's paths to their last part, in the outputs that will be shared.
 
 A path can give away a user's name, a host's layout or a client. `provenance.json` keeps them whole.
 """

@@ -1,4 +1,4 @@
-"""Reads the results of conformal prediction sets, for their tables, figure and summary.
+"""This module reads the results of conformal prediction sets, for their tables, figure and summary.
 
 `metrics/conformal.py` explains the sets. In the long table of metrics, the column `score` has the
 kind of set. A *cell* is the rows of one class in one group, and a *tiny* one has too few rows to be

@@ -15,7 +15,7 @@ from fairsure.metrics.conformal import SET_KINDS, aps_scores, lac_scores, predic
 from fairsure.results.by_cell import CellMetrics
 from fairsure.results.rows import MetricRows
 from fairsure.results.scored import read_predictions
-from fairsure.uncertainty.probabilities import log_softmax
+from fairsure.uncertainty.probabilities import softmax
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class RowsWithLogits:
 
     def nonconformity(self, is_adaptive: bool, rng: np.random.Generator) -> np.ndarray:
         """Compute the scores of APS or of LAC, as rows × classes."""
-        probabilities = np.exp(log_softmax(self.logits.astype(float)))
+        probabilities = softmax(self.logits)
         if is_adaptive:
             return aps_scores(probabilities, rng.random(len(probabilities)))
         return lac_scores(probabilities)

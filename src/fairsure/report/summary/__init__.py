@@ -531,9 +531,8 @@ class Summary:
             columns.append("Lowest impact ratio" + (" of any seed" if self.impact[0].seed else ""))
             for row, model in zip(rows, self.models.lines, strict=True):
                 ratios = [line.ratio for line in self.impact_of(model) if not line.is_tiny]
-                row.append(
-                    ratio(min(100, *ratios) if ratios else math.nan)
-                )  # 100 is the reference's
+                # The reference group's own ratio is 100, and is not among these.
+                row.append(ratio(min(100, *ratios) if ratios else math.nan))
         caption = f"Each model on all {self.models.test_rows:,} test cases."
         return self._with_data_notices(Table(caption=caption, columns=columns, rows=rows, stubs=2))
 

@@ -1,4 +1,4 @@
-"""Finds the gaps between groups, each as two named groups whose miss rates differ in one class.
+"""This module finds the gaps, each between two named groups whose miss rates differ in a class.
 
 A *cell* is the rows of one class in one group, and its *miss rate* is the percent of them that get
 a wrong automatic decision. Groups are compared only within an *attribute*, such as sex.

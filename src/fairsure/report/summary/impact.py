@@ -1,4 +1,4 @@
-"""Reads each group's impact ratio from the long table of metrics, for the summary and its table.
+"""This module reads each group's impact ratio from the metrics, for the summary and its table.
 
 An *impact ratio* is the share of a group's rows that get the favourable outcome, divided by that of
 a *reference* group. It is stored in percent. Under a *policy*, a person decides some of the rows.

@@ -1,4 +1,4 @@
-"""Picks the stored warnings, each a `Note`, that a summary repeats.
+"""This module picks the stored warnings, each a `Note`, that a summary repeats.
 
 A *run* is one method with one seed. A `Panel` is one setup on one test set (`eval_split`).
 """

@@ -1,4 +1,4 @@
-"""Reads how far each cell's error rate has risen from the incumbent's, and judges each rise.
+"""This module reads how far each cell's error rate has risen from the incumbent's, and judges it.
 
 The *incumbent* is the model in use now, and a *cell* is the rows of one class in one group. An
 audit measures these rises if it has the setting `fail_if_worse`, which is the rise that it allows.

@@ -1,4 +1,4 @@
-"""Finds whom one model's conformal prediction sets cover least, for a sentence in the summary."""
+"""This module finds whom one model's conformal prediction sets cover least, for the summary."""
 
 from dataclasses import dataclass
 

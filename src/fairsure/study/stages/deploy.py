@@ -49,7 +49,7 @@ from fairsure.report.summary.texts import model_card
 from fairsure.results.analysis import fit_scores
 from fairsure.results.lineage import record_of
 from fairsure.sources.base import Signals
-from fairsure.sources.trained import ENCODER, TrainedModel
+from fairsure.sources.trained import TrainedModel
 from fairsure.store.files import (
     checksum,
     files_in,
@@ -67,13 +67,12 @@ from fairsure.study.stages.cached import (
     read_features,
     read_prepared_rows,
 )
-from fairsure.study.stages.facts import ChosenWeights, Encoded, Prepared, Recommended
+from fairsure.study.stages.facts import ENCODER_FILE, ChosenWeights, Encoded, Prepared, Recommended
 from fairsure.study.stages.task import Task, facts_of
 from fairsure.uncertainty.base import Score, State
 
 log = logging.getLogger(__name__)
 MANIFEST_FILE = MODEL  # "model.json"
-ENCODER_FILE = f"{ENCODER}.safetensors"  # the weights of a frozen text encoder
 MAX_ROWS_TO_VERIFY = 128
 # The saved model's outputs may differ from the cached ones by this share of their largest absolute
 # value, or by this much if that value is under 1.

@@ -40,7 +40,7 @@ from fairsure.results.lineage import record_of
 from fairsure.store.files import checksum, read_table, to_vectors
 from fairsure.study.plan.settings import Encode, TextModel
 from fairsure.study.stages.encode_images import encode_images
-from fairsure.study.stages.facts import Encoded
+from fairsure.study.stages.facts import ENCODER_FILE, Encoded
 from fairsure.study.stages.task import Task
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def _copy_pretrained_encoder(task: Task[Encode], encoder_settings: TextModel) ->
         encoder_settings.prompt,  # what to put before every text, or None for the encoder's own
         encoder_settings.lora,
     )
-    write_weights(task.output_folder / "encoder.safetensors", to_arrays(weights))
+    write_weights(task.output_folder / ENCODER_FILE, to_arrays(weights))
     copy_tokenizer(load_tokenizer(folder), folder, task.output_folder / "tokenizer")
     # With `max_tokens` the user wants long texts cut, and `load_pretrained` has set "cut" already.
     if encoder_settings.max_tokens:
@@ -191,7 +191,7 @@ def _run_frozen_encoder(
     from fairsure.models.frozen import frozen_features
     from fairsure.models.network import to_tensors
 
-    weights = to_tensors(read_weights(encoder_folder / "encoder.safetensors"))
+    weights = to_tensors(read_weights(encoder_folder / ENCODER_FILE))
     shared_cache = task.settings.shared
     # The shared cache keeps apart the features that other versions of this code computed.
     code_version_hash = task.job.code.digest()

@@ -15,7 +15,7 @@ from fairsure.models.weights import read_weights, write_weights
 from fairsure.records import from_json, to_json
 from fairsure.store.files import read_table, to_vectors
 from fairsure.study.plan.settings import Encode
-from fairsure.study.stages.facts import Encoded
+from fairsure.study.stages.facts import ENCODER_FILE, Encoded
 from fairsure.study.stages.task import Task
 
 
@@ -35,12 +35,12 @@ def encode_images(task: Task[Encode], pretrained_folder: Path | None) -> Encoded
     if pretrained_folder:
         folder = task.output_folder
         architecture, weights = load_vision_encoder(pretrained_folder, folder)
-        write_weights(folder / "encoder.safetensors", to_arrays(weights))
+        write_weights(folder / ENCODER_FILE, to_arrays(weights))
     else:
         folder = task.input_folder("labelled")
         saved_architecture = task.returned_by("labelled", Encoded).architecture
         architecture = from_json(VisionArchitecture, saved_architecture)
-        weights = to_tensors(read_weights(folder / "encoder.safetensors"))
+        weights = to_tensors(read_weights(folder / ENCODER_FILE))
     encoder = VisionEncoder(architecture, weights, folder)
 
     def encode(hashes: list[bytes]) -> np.ndarray:

@@ -24,6 +24,9 @@ from fairsure.metrics.selection import Performance
 from fairsure.store.files import Json
 from fairsure.study.plan.settings import Options
 
+# The stage `encode` stores the pretrained weights in this file, and a saved model has a copy.
+ENCODER_FILE = "encoder.safetensors"
+
 
 @dataclass(frozen=True)
 class Downloaded:

@@ -46,7 +46,7 @@ from fairsure.models.weights import class_weights, read_weights
 from fairsure.store.files import to_vectors
 from fairsure.study.plan.settings import Predict
 from fairsure.study.stages.cached import read_prepared_rows, write_outputs
-from fairsure.study.stages.facts import ChosenWeights, Encoded, Trained
+from fairsure.study.stages.facts import ENCODER_FILE, ChosenWeights, Encoded, Trained
 from fairsure.study.stages.networks import hardware_of, load_inputs
 from fairsure.study.stages.task import Task
 
@@ -151,7 +151,7 @@ def _read_final_weights(task: Task[Predict], variant: str) -> dict[str, np.ndarr
     trained_variant = task.returned_by("train", Trained).variant_for(eval_split)
     weights = read_weights(task.input_folder("train") / f"{trained_variant}.safetensors")
     if task.returned_by("encode", Encoded).has_adapter:  # The run has stored only the adapter.
-        pretrained = read_weights(task.input_folder("encode") / "encoder.safetensors")
+        pretrained = read_weights(task.input_folder("encode") / ENCODER_FILE)
         weights = {f"encoder.{name}": array for name, array in pretrained.items()} | weights
     if task.has_input("refit"):
         layer_number = task.returned_by("refit", Trained).variants[variant]

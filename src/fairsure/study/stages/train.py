@@ -45,7 +45,7 @@ from fairsure.records import to_json
 from fairsure.store.files import digest
 from fairsure.study.plan.settings import Train
 from fairsure.study.stages.cached import read_prepared_rows
-from fairsure.study.stages.facts import Trained
+from fairsure.study.stages.facts import ENCODER_FILE, Trained
 from fairsure.study.stages.fit_results import (
     is_failure_of_grid_point,
     merge_into_variants,
@@ -230,5 +230,5 @@ def _build_encoder(
         assert isinstance(inputs, Features)
         return None, inputs.width
     # The earlier job "encode", which tokenised the texts, also saved the encoder's weights.
-    pretrained = to_tensors(read_weights(task.input_folder("encode") / "encoder.safetensors"))
+    pretrained = to_tensors(read_weights(task.input_folder("encode") / ENCODER_FILE))
     return architecture.build(pretrained), architecture.width(pretrained)
